@@ -1,0 +1,92 @@
+"""Every error that gerewrite raises on purpose, and the wording they share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class GerewriteError(Exception):
+    """Base of all errors. `exit_status` is what the command line exits with."""
+
+    exit_status = 1
+
+
+class UsageError(GerewriteError):
+    """The request itself is wrong: an unknown pass, a bad option."""
+
+    exit_status = 2
+
+
+class ReadError(GerewriteError):
+    """A model or its weights cannot be read."""
+
+    exit_status = 2
+
+
+class WriteError(GerewriteError):
+    """A model cannot be written to that place or in that format."""
+
+    exit_status = 2
+
+
+class PluginError(GerewriteError):
+    """A plugin does not load, or defines a pass or hook wrongly."""
+
+    exit_status = 2
+
+
+class EditError(GerewriteError, RuntimeError):
+    """A graph call was refused and changed nothing. A `RuntimeError`, as in GE."""
+
+
+class SpellingError(EditError):
+    """The graph's dialect or opset has no way to write this operator."""
+
+
+class ArgumentError(GerewriteError, TypeError):
+    """An argument is of the wrong kind. A `TypeError`, as in GE."""
+
+
+class UnknownOperatorError(GerewriteError, AttributeError):
+    """`op.X` names no operator."""
+
+
+class SymbolicDimError(GerewriteError, TypeError):
+    """A symbolic dim was used where only a number will do."""
+
+
+class InvariantError(GerewriteError):
+    """Edits left the graph invalid, so it is not written."""
+
+
+class PassError(GerewriteError):
+    """A pass raised, or broke what it must keep. Its edits have been undone."""
+
+    def __init__(self, message: str, pass_name: str = "") -> None:
+        super().__init__(message)
+        self.pass_name = pass_name
+
+
+class GerewriteWarning(UserWarning):
+    """Something the user should know, though the work was done."""
+
+
+def suggest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """Return "; did you mean ...?" for the choice nearest to `word`, or "" if none is near."""
+    import difflib
+
+    by_folded = {choice.casefold(): choice for choice in sorted(choices)}
+    close = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=cutoff)
+    return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that text from a model cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def plural(count: int, noun: str) -> str:
+    """Return "1 node" or "2 nodes"."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s")

@@ -1,0 +1,1 @@
+"""The graph representation that both dialects share, and the journal behind its edits."""

@@ -1,0 +1,91 @@
+"""A node's attributes, as a mapping whose changes go through the journal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from gerewrite.errors import ArgumentError, EditError
+from gerewrite.ir import edits
+from gerewrite.ir.tensor import Tensor
+
+if TYPE_CHECKING:
+    from gerewrite.ir.node import Node
+
+
+class FrozenList(list[Any]):
+    """A list that refuses changes in place, since the journal would not see them."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise EditError("an attribute's list cannot change in place; copy it with list(...) and assign that")
+
+    __setitem__ = __delitem__ = append = extend = insert = pop = remove = clear = sort = reverse = _refuse
+
+    def __iadd__(self, other: Any) -> list[Any]:  # type: ignore[override,misc]
+        return [*self, *other]
+
+    def __imul__(self, count: Any) -> list[Any]:  # type: ignore[override,misc]
+        return [*self * count]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def freeze(value: Any) -> Any:
+    """The immutable form in which a node keeps an attribute."""
+    if isinstance(value, np.ndarray):
+        return Tensor.of(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, list | tuple | range):
+        return FrozenList(map(freeze, value))
+    if isinstance(value, type) and issubclass(value, np.generic):
+        return np.dtype(value)
+    if value is None:
+        raise ArgumentError("an attribute cannot be None; leave it out or delete it")
+    return value
+
+
+def thaw(value: Any) -> Any:
+    """An attribute as users see it: tensors are arrays."""
+    if isinstance(value, Tensor):
+        return value.array()
+    if isinstance(value, list) and value and isinstance(value[0], Tensor):
+        return FrozenList(map(thaw, value))
+    return value
+
+
+class Attrs(MutableMapping[str, Any]):
+    """The attributes that the file spells, under the dialect's own names."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __getitem__(self, key: str) -> Any:
+        return thaw(self._node._attr_dict()[key])
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not isinstance(key, str):
+            raise ArgumentError(f"an attribute's name is a str, not {key!r}")
+        edits.set_attrs(self._node, {**self._node._attr_dict(), key: freeze(value)})
+
+    def __delitem__(self, key: str) -> None:
+        attrs = dict(self._node._attr_dict())
+        del attrs[key]
+        edits.set_attrs(self._node, attrs)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._node._attr_dict()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._node._attr_dict())
+
+    def __len__(self) -> int:
+        return len(self._node._attr_dict())
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

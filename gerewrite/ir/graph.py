@@ -1,0 +1,393 @@
+"""A graph: the calls that read it and the calls that edit it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Self
+
+from gerewrite.errors import ArgumentError, EditError, suggest
+from gerewrite.ir import edits, protocols, surgery
+from gerewrite.ir.book import Book
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.node import InPort, Node, Role
+from gerewrite.ir.operator import Operator
+from gerewrite.ir.value import Value
+
+_stored_order = attrgetter("_order")
+# A port number above this is a mistake, and would allocate that many gaps.
+MAX_PORTS = 1_000_000
+
+
+class DumpFormat(enum.Enum):
+    """What `Graph.dump_to_file` writes."""
+
+    kTxt = "ge_proto"
+    kReadable = "ge_readable"
+
+
+class Graph:
+    """Nodes in a stored order, which need not be topological, with data and control edges.
+
+    Inputs are `Data` nodes and outputs are the inputs of one `NetOutput` node, in both dialects.
+    A call that raises has changed nothing. Lists that calls return are snapshots.
+    """
+
+    def __init__(
+        self, name: str = "graph", dialect: str = "onnx", *, opset: int | None = None, _book: Book | None = None
+    ) -> None:
+        self._name = name
+        self._book = _book or Book(protocols.services().new_dialect(dialect, opset))
+        # The node that runs this graph, and the graph around it; None for a root graph.
+        self.parent: Node | None = None
+        self._outer: Graph | None = None
+        self._nodes: dict[Node, None] = {}
+        self._by_type: dict[str, dict[Node, None]] = {}
+        # In ONNX, the name of each output, which outlives the value that feeds it.
+        self._output_names: tuple[str, ...] = ()
+        self._source: Any = None
+
+    # Reading
+
+    @property
+    def name(self) -> str:
+        """The graph's name."""
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        edits.set_field(self, self, "_name", name)
+
+    @property
+    def dialect(self) -> str:
+        """`"onnx"` or `"ge"`."""
+        return self._book.dialect.name
+
+    @property
+    def opset(self) -> int | None:
+        """The ONNX opset of the default domain; None in GE."""
+        return self._book.dialect.opset
+
+    @property
+    def inputs(self) -> list[Value]:
+        """The outputs of the Data nodes, by their `index`."""
+        return [node._outputs[0] for node in self._input_nodes() if node._outputs]
+
+    @property
+    def outputs(self) -> list[Value]:
+        """The values that the graph returns."""
+        node = self._output_node()
+        return [value for value in node._inputs if value is not None] if node else []
+
+    def value(self, name: str) -> Value:
+        """The value of that name, here or in an enclosing graph. In GE, `node` or `node:k`."""
+        book = self._book
+        if book.dialect.names_values:
+            found = book.value_names.holders(name)
+            if name in self._output_names and (output := self._output_node()):
+                found += filter(None, output._inputs[self._output_names.index(name) :][:1])
+        else:
+            stem, _, port = name.rpartition(":")
+            found = [value for node in book.node_names.holders(name) for value in node._outputs[:1]]
+            if port.isdecimal():
+                found += [v for node in book.node_names.holders(stem) for v in node._outputs if v.index == int(port)]
+        for graph in self._scopes():
+            if here := [value for value in found if value.graph is graph]:
+                return here[0]
+        names = (value.name for node in self._nodes for value in node._outputs)
+        raise EditError(f"graph {self.name!r} has no value {name!r}{suggest(name, names)}")
+
+    def find(self, op: Operator | str) -> list[Node]:
+        """This graph's own nodes that are instances of `op`, or have that native type, in stored order."""
+        if isinstance(op, str):
+            return sorted(self._by_type.get(op, ()), key=_stored_order)
+        op, dialect = self._operator(op), self._book.dialect
+        candidates = (node for type in dialect.native_types(op) for node in self._by_type.get(type, ()))
+        return sorted((node for node in candidates if dialect.view(node, op)), key=_stored_order)
+
+    def get_direct_nodes(self) -> list[Node]:
+        """This graph's own nodes, in stored order."""
+        return sorted(self._nodes, key=_stored_order)
+
+    def get_all_nodes(self) -> list[Node]:
+        """The nodes in stored order, each followed by those of its subgraphs."""
+        nodes: list[Node] = []
+        stack = self.get_direct_nodes()[::-1]
+        while stack:
+            nodes.append(node := stack.pop())
+            for subgraph in reversed(node._subgraphs):
+                stack += reversed(subgraph.get_direct_nodes())
+        return nodes
+
+    def get_all_subgraphs(self) -> list[Graph]:
+        """The subgraphs at any depth, each before its own."""
+        return self._graphs()[1:]
+
+    def get_subgraph(self, name: str) -> Graph | None:
+        """The subgraph of that name, at any depth, or None."""
+        return next((graph for graph in self.get_all_subgraphs() if graph.name == name), None)
+
+    def find_node_by_name(self, name: str) -> Node:
+        """The node of that name, here or else in a subgraph. Raises `EditError` if there is none."""
+        _expect(name, str, "a name")
+        implicit = (value.producer for value in self._book.value_names.holders(name))
+        found = self._book.node_names.holders(name) + [node for node in implicit if node and node._implicit]
+        found = [node for node in found if self in node.graph._scopes()]
+        if not found:
+            names = (node.name for node in self.get_all_nodes())
+            raise EditError(f"graph {self.name!r} has no node {name!r}{suggest(name, names)}")
+        return min(found, key=lambda node: (node.graph is not self, node._implicit, node._order))
+
+    def dump_to_file(self, format: DumpFormat = DumpFormat.kReadable, suffix: str = "") -> Path:
+        """Write a dump without weights, under GE's file name and in GE's dump folder. Returns its path."""
+        _expect(format, DumpFormat, "a DumpFormat")
+        return protocols.services().dump(self, format, suffix)
+
+    def __str__(self) -> str:
+        return protocols.services().render(self)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {self.dialect}, {len(self._nodes)} nodes>"
+
+    # GE's calls, which may leave the graph half-wired
+
+    def add_node(self, op: Operator | str, /, name: str | None = None, **attrs: Any) -> Node:
+        """Append an unconnected node. `outputs=` gives the count, for an operator where it varies."""
+        return GraphBuilder(self).build(self._operator(op), None, {**attrs, "name": name})[0]
+
+    def remove_node(self, node: Node) -> None:
+        """Remove a node with its subgraphs. Cuts its edges and relinks nothing."""
+        self._check_own(node)
+        surgery.drop(node, by_removal=True)
+
+    def add_data_edge(self, src_node: Node, src_port_index: int, dst_node: Node, dst_port_index: int) -> None:
+        """Connect an output to a free input. Checks neither types nor cycles, and copies no desc."""
+        self._check_own(dst_node)
+        _expect(src_node, Node, "a Node")
+        _expect(dst_port_index, int, "a port index")
+        src_node._check_port(src_port_index, len(src_node._outputs), "output")
+        value = src_node._outputs[src_port_index]
+        dst_node.graph._check_visible(value)
+        port = InPort(dst_node, dst_port_index)
+        if not 0 <= port.index < len(dst_node._inputs) and (
+            not 0 <= port.index < MAX_PORTS or self._book.dialect.input_name(dst_node, port.index) is None
+        ):
+            raise EditError(f"{dst_node.label} has no input {port.index}")
+        if port.is_connected:
+            raise EditError(f"{port} already reads {port.value.name!r}; remove that edge first")
+        surgery.rewire([(dst_node, port.index)], value)
+
+    def add_control_edge(self, src_node: Node, dst_node: Node) -> None:
+        """Make `dst_node` run after `src_node`. ONNX cannot store such an edge."""
+        self._check_own(src_node)
+        self._check_own(dst_node)
+        if src_node.graph is not dst_node.graph:
+            raise EditError(f"a control edge cannot join two graphs: {src_node.label}, {dst_node.label}")
+        if src_node not in dst_node._before:
+            edits.set_control(src_node, dst_node, True)
+
+    def remove_edge(self, src_node: Node, src_port_index: int, dst_node: Node, dst_port_index: int) -> None:
+        """Remove a data edge, or with -1 as the destination's port, a control edge."""
+        self._check_own(dst_node)
+        _expect(src_node, Node, "a Node")
+        _expect(dst_port_index, int, "a port index")
+        if src_port_index != -1 or dst_port_index != -1:
+            src_node._check_port(src_port_index, len(src_node._outputs), "output")
+        if dst_port_index == -1:
+            if src_node not in dst_node._before:
+                raise EditError(f"there is no control edge from {src_node.label} to {dst_node.label}")
+            edits.set_control(src_node, dst_node, False)
+        elif (dst_node, dst_port_index) in src_node._outputs[src_port_index]._uses:
+            edits.set_input(dst_node, dst_port_index, None)
+        else:
+            port = InPort(dst_node, dst_port_index)
+            raise EditError(f"there is no edge from output {src_port_index} of {src_node.label} to {port}")
+
+    def set_inputs(self, inputs: Iterable[Node | Value]) -> Self:
+        """Make these Data nodes the inputs, in this order. Other Data nodes are removed."""
+        nodes = [item.producer if isinstance(item, Value) else item for item in inputs]
+        with self.transaction():
+            for index, node in enumerate(nodes):
+                node = self._check_own(node)
+                if node._role is not Role.INPUT or node.graph is not self or node in nodes[:index]:
+                    raise EditError(f"{node.label} is not a Data node of {self.name!r}, or is listed twice")
+                if node.attrs.get("index") != index:
+                    node.attrs["index"] = index
+            for node in self._input_nodes():
+                if node not in nodes:
+                    self.remove_node(node)
+        return self
+
+    def set_outputs(self, outputs: Iterable[Node | Value | tuple[Node, int]]) -> Self:
+        """Make these the outputs, in this order. A node stands for all its outputs."""
+        values: list[Value] = []
+        for item in outputs:
+            if isinstance(item, tuple):
+                node = self._check_own(item[0])
+                node._check_port(item[1], len(node._outputs), "output")
+                item = node._outputs[item[1]]
+            values += [item] if isinstance(item, Value) else self._check_own(item)._outputs
+        for value in values:
+            self._check_visible(value)
+        with self.transaction():
+            output = self._output_node() or self.add_node("NetOutput", "Node_Output")
+            # An output that stays keeps its name and desc, wherever it moves.
+            kept: dict[Value | None, list[int]] = {}
+            for port, old in enumerate(output._inputs):
+                kept.setdefault(old, []).append(port)
+            ports = [kept[value].pop(0) if kept.get(value) else None for value in values]
+            descs = {new: output._input_descs[old] for new, old in enumerate(ports) if old in output._input_descs}
+            if self._book.dialect.names_values:
+                names = (
+                    v.name if old is None else self._output_names[old] for v, old in zip(values, ports, strict=True)
+                )
+                edits.set_field(self, self, "_output_names", tuple(names))
+            edits.set_inputs(output, list(values))
+            edits.set_input_descs(output, descs)
+        return self
+
+    # Edits that keep the graph whole
+
+    def add_input(self, name: str, type: str | TensorDesc) -> Value:
+        """Append an input, with a type such as `"float32[N,2]"`."""
+        desc = TensorDesc.parse(type) if isinstance(type, str) else type
+        with self.transaction():
+            node = self.add_node("Data", name)
+            node.update_output_desc(0, desc)
+        return node._outputs[0]
+
+    def add_const(self, value: Any, name: str | None = None) -> Value:
+        """Append a Const. Python numbers and lists become float32 or int64."""
+        return self.add_node(protocols.services().operator("Const"), name, value=value)._outputs[0]
+
+    def new_subgraph(self, name: str) -> Graph:
+        """An empty graph, to fill and then give to a node as an attribute. In ONNX it sees this one's values."""
+        subgraph = Graph(name, _book=self._book)
+        subgraph._outer = self
+        return subgraph
+
+    def insert(
+        self, op: Operator | str, /, *, before: InPort | None = None, after: Value | None = None, **attrs: Any
+    ) -> Node:
+        """Put a one-input operator on the edge into a port, or between a value and all its readers."""
+        if (before is None) == (after is None):
+            raise ArgumentError("insert takes exactly one of before=port and after=value")
+        if before is not None:
+            _expect(before, InPort, "one of node.in_ports")
+            near, value, uses = self._check_own(before.node), before.value, [(before.node, before.index)]
+        else:
+            value = _expect(after, Value, "a Value")
+            near, uses = self._check_own(value.producer), list(value._uses)
+        with self.transaction():
+            stem = near.name or (near._outputs[0] if near._outputs else value).name
+            return surgery.insert(near.graph, self._operator(op), value, uses, stem, attrs)
+
+    def bypass(self, node: Node) -> None:
+        """Remove a node; its readers read its first input, and inherit its control edges."""
+        self._check_own(node)
+        with self.transaction():
+            surgery.bypass(node)
+
+    def replace_uses(self, old: Value, new: Value) -> None:
+        """Have every reader of `old` read `new`, except the nodes that `new` is computed from."""
+        _expect(old, Value, "a Value")
+        _expect(new, Value, "a Value")._live_producer()
+        if old.graph._book is not self._book or new.graph._book is not self._book:
+            raise EditError(f"{old.name!r} and {new.name!r} must both belong to this model")
+        if old is not new:
+            with self.transaction():
+                surgery.replace_uses(old, new)
+
+    def reconnect(self, port: InPort, new: Value) -> None:
+        """Have one port read `new`."""
+        self._check_own(_expect(port, InPort, "one of node.in_ports").node)
+        port.node.graph._check_visible(_expect(new, Value, "a Value"))
+        with self.transaction():
+            surgery.reconnect(port.node, port.index, port.value, new)
+
+    def prune(self) -> int:
+        """Remove the nodes that no output needs, and return their count. Inputs and stateful nodes stay."""
+        with self.transaction():
+            return surgery.prune(self)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Undo the block's edits if it raises. Transactions nest."""
+        with self._book.journal.savepoint():
+            yield
+
+    # For the rest of the package
+
+    def _graphs(self) -> list[Graph]:
+        """This graph and its subgraphs, each before its own."""
+        graphs, stack = [], [self]
+        while stack:
+            graphs.append(graph := stack.pop())
+            owners = sorted((node for node in graph._nodes if node._subgraphs), key=_stored_order)
+            stack += reversed([subgraph for node in owners for subgraph in node._subgraphs])
+        return graphs
+
+    def _scopes(self) -> Iterator[Graph]:
+        """This graph, then each one around it."""
+        graph: Graph | None = self
+        while graph is not None:
+            yield graph
+            graph = graph._outer
+
+    def _root(self) -> Graph:
+        return list(self._scopes())[-1]
+
+    def _input_nodes(self) -> list[Node]:
+        types = ("Data", "RefData", "AippData")
+        nodes = [node for type in types for node in self._by_type.get(type, ()) if node._role is Role.INPUT]
+
+        def rank(node: Node) -> tuple[int, int]:
+            index = node._attr_dict().get("index")
+            return index if isinstance(index, int) else MAX_PORTS, node._order
+
+        return sorted(nodes, key=rank)
+
+    def _output_node(self) -> Node | None:
+        nodes = (node for node in self._by_type.get("NetOutput", ()) if node._role is Role.OUTPUT)
+        return min(nodes, key=_stored_order, default=None)
+
+    def _sees(self, value: Value) -> bool:
+        return value.graph is self or (self._book.dialect.names_values and value.graph in self._scopes())
+
+    def _check_visible(self, value: Value) -> None:
+        value._live_producer()
+        if not self._sees(value):
+            raise EditError(f"{value.name!r} belongs to graph {value.graph.name!r}, which {self.name!r} cannot read")
+
+    def _check_own(self, node: Any) -> Node:
+        checked: Node = _expect(node, Node, "a Node")
+        edits.require_present(checked)
+        if checked.graph is not self and self not in checked.graph._scopes():
+            raise EditError(f"{checked.label} belongs to graph {checked.graph.name!r}, not to {self.name!r}")
+        return checked
+
+    def _check_adoptable(self, subgraph: Graph, node: Node) -> None:
+        if subgraph._outer is not self or subgraph.parent not in (None, node):
+            raise EditError(f"subgraph {subgraph.name!r} must come from new_subgraph() of {self.name!r}, unused")
+
+    def _operator(self, op: Operator | str) -> Operator:
+        if isinstance(op, str):
+            return Operator(op, self.dialect)
+        checked: Operator = _expect(op, Operator, "an operator such as op.Abs")
+        return checked
+
+    def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder:
+        """Keep a builder whose graph can read this graph's values; otherwise build here."""
+        if proposed is None or (isinstance(proposed, GraphBuilder) and self not in proposed.graph._scopes()):
+            return GraphBuilder(self)
+        return proposed
+
+
+def _expect(argument: Any, kind: type, wanted: str) -> Any:
+    if not isinstance(argument, kind):
+        raise ArgumentError(f"expected {wanted}, not {argument!r:.80}")
+    return argument

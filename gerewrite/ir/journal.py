@@ -1,0 +1,110 @@
+"""The undo journal: every change to a graph is one reversible entry here."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+from gerewrite.errors import EditError
+
+# Stores a value under (subject, key), keeping every index in step.
+Setter: TypeAlias = Callable[[Any, Any, Any], None]
+
+_OWN_MODULES = ("gerewrite.", "collections.", "_collections_abc", "contextlib", "importlib.", "pluggy.", "runpy")
+
+
+class Site(NamedTuple):
+    """A line of a user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+# setter, subject, key, old value, new value, and who asked for it.
+Entry: TypeAlias = tuple[Setter, Any, Any, Any, Any, Site | None]
+
+
+def is_own_module(frame: Any) -> bool:
+    """Whether a stack frame is gerewrite's, or that of a library which only passes its calls on."""
+    return bool(frame.f_globals.get("__name__", "").startswith(_OWN_MODULES))
+
+
+def calling_site() -> Site | None:
+    """The innermost line on the stack that is not gerewrite's own."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and is_own_module(frame):
+        frame = frame.f_back
+    return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+class Journal:
+    """Applies edits, and keeps them for as long as a savepoint is open."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        # Grows with every edit and every undo, so equal revisions mean an unchanged graph.
+        self.revision = 0
+        # While set, edits are refused with this reason.
+        self.locked: str | None = None
+        # While set, edits are credited to this line, which saves walking the stack.
+        self.site: Site | None = None
+        # Called once, on the graph as it is before any edit.
+        self.before_first_edit: Callable[[], None] | None = None
+        self._depth = 0
+
+    def write(self, setter: Setter, subject: Any, key: Any, old: Any, new: Any) -> None:
+        """Make one change."""
+        if self.locked:
+            raise EditError(self.locked)
+        if self.before_first_edit:
+            self.start()
+        self.revision += 1
+        if self._depth:
+            self.entries.append((setter, subject, key, old, new, self.site or calling_site()))
+        setter(subject, key, new)
+
+    def start(self) -> None:
+        """Run `before_first_edit` now, if it has not run."""
+        if self.before_first_edit:
+            self.before_first_edit()
+            self.before_first_edit = None
+
+    @contextmanager
+    def savepoint(self) -> Iterator[int]:
+        """Undo the block's edits if it raises. Savepoints nest. Yields the mark for `rollback`."""
+        mark = len(self.entries)
+        self._depth += 1
+        try:
+            yield mark
+        except BaseException:
+            self.rollback(mark)
+            raise
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                self.entries.clear()
+
+    def rollback(self, mark: int) -> None:
+        """Undo every edit since `mark`."""
+        while len(self.entries) > mark:
+            setter, subject, key, old, _, _ = self.entries.pop()
+            self.revision += 1
+            setter(subject, key, old)
+
+    @contextmanager
+    def rewound(self, mark: int) -> Iterator[None]:
+        """Show the graph as it was at `mark`, for reading, and then redo the edits."""
+        undone = self.entries[mark:]
+        self.rollback(mark)
+        try:
+            yield
+        finally:
+            for setter, subject, key, _, new, _ in undone:
+                setter(subject, key, new)
+            self.entries += undone
+            self.revision += 1

@@ -1,0 +1,220 @@
+"""A node: one operator, with its ports, attributes, control edges and subgraphs."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gerewrite.errors import ArgumentError, EditError
+from gerewrite.ir import edits
+from gerewrite.ir.attrs import Attrs
+from gerewrite.ir.desc import TensorDesc
+
+if TYPE_CHECKING:
+    from gerewrite.ir.graph import Graph
+    from gerewrite.ir.operator import Operator
+    from gerewrite.ir.value import Value
+
+# Shared by all nodes that have nothing to put in such a field. Never written to.
+EMPTY: dict[Any, Any] = {}
+
+
+class Role(enum.Enum):
+    """What a node is to its graph, whatever the dialect calls it."""
+
+    OP = enum.auto()
+    INPUT = enum.auto()
+    CONST = enum.auto()
+    OUTPUT = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class InPort:
+    """One data input of a node."""
+
+    node: Node
+    index: int
+
+    @property
+    def value(self) -> Value:
+        """What the port reads. Raises `EditError` if it is unconnected."""
+        if not self.is_connected:
+            raise EditError(f"{self} is not connected")
+        return self.node._inputs[self.index]  # type: ignore[return-value]
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether an edge ends here."""
+        node = self.node
+        return node._present and self.index < len(node._inputs) and node._inputs[self.index] is not None
+
+    @property
+    def name(self) -> str:
+        """The operator's name for the port, or "" if that is unknown."""
+        return self.node.graph._book.dialect.input_name(self.node, self.index) or ""
+
+    def __str__(self) -> str:
+        return f"input {self.index}{f' ({self.name})' if self.name else ''} of {self.node.label}"
+
+
+class Node:
+    """An operator in a graph, under its dialect's own type name. Graphs make nodes; users do not."""
+
+    __slots__ = (
+        "graph", "type", "domain", "_name", "_role", "_implicit", "_present", "_order",
+        "_inputs", "_outputs", "_input_descs", "_before", "_after", "_subgraphs",
+        "_attrs", "_stored_attrs", "_source", "_dirty", "_stream", "_fault", "_origin", "_definition",
+    )  # fmt: skip
+
+    def __init__(self, graph: Graph, type: str, name: str, order: int, source: Any = None, domain: str = "") -> None:
+        self.graph = graph
+        self.type = type
+        self.domain = domain
+        self._name = name
+        self._role = Role.OP
+        # True if the file has no such node: ONNX's inputs, initializers and outputs.
+        self._implicit = False
+        self._present = False
+        self._order = order
+        self._inputs: list[Value | None] = []
+        self._outputs: tuple[Value, ...] = ()
+        self._input_descs: dict[int, TensorDesc] = EMPTY
+        # Control edges, each with a stamp that gives their order.
+        self._before: dict[Node, int] = EMPTY
+        self._after: dict[Node, int] = EMPTY
+        self._subgraphs: tuple[Graph, ...] = ()
+        # Decoded on first use. Writers encode only those that are not `_stored_attrs`' own objects.
+        self._attrs: dict[str, Any] | None = None
+        self._stored_attrs: dict[str, Any] = EMPTY
+        # The message it was read from, which is written back as it is unless `_dirty`.
+        self._source = source
+        self._dirty = source is None
+        self._stream: int | None = None
+        # Why inference last failed here, if it did.
+        self._fault: str | None = None
+        self._origin: Any = None
+        # The custom operator that it is an instance of, if a pass built it as one.
+        self._definition: Any = None
+
+    @property
+    def name(self) -> str:
+        """May be empty in ONNX, where an input or an initializer goes by its value's name."""
+        return self._outputs[0]._name if self._implicit and self._outputs else self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise ArgumentError(f"a node's name is a str, not {name!r}")
+        edits.require_present(self)
+        if self._implicit and self._outputs:
+            self._outputs[0].name = name
+        else:
+            edits.set_node_name(self, name)
+
+    @property
+    def label(self) -> str:
+        """The node as messages name it."""
+        if self.name or not self._outputs:
+            return f"{self.type} {self.name!r}" if self.name else self.type
+        return f"the {self.type} that makes {self._outputs[0].name!r}"
+
+    @property
+    def is_output(self) -> bool:
+        """Whether this is the NetOutput, whose inputs are the graph's outputs."""
+        return self._role is Role.OUTPUT
+
+    @property
+    def is_removed(self) -> bool:
+        """Whether it has left the graph, as a node in a snapshot may have."""
+        return not self._present
+
+    @property
+    def attrs(self) -> Attrs:
+        """A live mapping; assigning or deleting an item is an edit."""
+        return Attrs(self)
+
+    @property
+    def inputs(self) -> tuple[Value | None, ...]:
+        """One entry per port, None where it is unconnected."""
+        return tuple(self._inputs) if self._present else (None,) * len(self._inputs)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        """One value per output port."""
+        return self._outputs
+
+    @property
+    def in_ports(self) -> list[InPort]:
+        """The connected data inputs."""
+        return [InPort(self, index) for index, value in enumerate(self.inputs) if value is not None]
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        """The graphs that this node runs."""
+        return self._subgraphs
+
+    def is_a(self, op: Operator) -> bool:
+        """Whether the node is an instance of `op`, as `Graph.find` sees it."""
+        dialect = self.graph._book.dialect
+        return self.type in dialect.native_types(op) and dialect.view(self, op) is not None
+
+    def get_in_control_nodes(self) -> list[Node]:
+        """The nodes that a control edge makes run before this one."""
+        return sorted(self._before, key=self._before.__getitem__)
+
+    def get_out_control_nodes(self) -> list[Node]:
+        """The nodes that a control edge makes run after this one."""
+        return sorted(self._after, key=self._after.__getitem__)
+
+    def get_input_desc(self, index: int) -> TensorDesc:
+        """A copy of the port's own desc; if it has none, of its producer's."""
+        self._check_port(index, len(self._inputs), "input")
+        if index in self._input_descs:
+            return self._input_descs[index].replace()
+        value = self._inputs[index]
+        if value is None or value.producer is None:
+            return TensorDesc()
+        return value.producer.get_output_desc(value.index)
+
+    def update_input_desc(self, index: int, tensor_desc: TensorDesc) -> None:
+        """Store a copy of `tensor_desc` on the port. The producer's desc does not change."""
+        self._check_port(index, len(self._inputs), "input")
+        edits.set_input_descs(self, {**self._input_descs, index: self._accept(tensor_desc)})
+
+    def get_output_desc(self, index: int) -> TensorDesc:
+        """A copy of the output's desc, with what inference adds to it."""
+        self._check_port(index, len(self._outputs), "output")
+        value = self._outputs[index]
+        return (value._desc or TensorDesc()).replace(dtype=value.dtype, shape=value.shape, format=value.format)
+
+    def update_output_desc(self, index: int, tensor_desc: TensorDesc) -> None:
+        """Store a copy of `tensor_desc` on the output."""
+        self._check_port(index, len(self._outputs), "output")
+        edits.set_desc(self._outputs[index], self._accept(tensor_desc))
+
+    def __repr__(self) -> str:
+        return f"<Node {self.label}>"
+
+    def _attr_dict(self) -> dict[str, Any]:
+        if self._attrs is None:
+            self._attrs = self._stored_attrs = self.graph._book.dialect.decode_attrs(self)
+        return self._attrs
+
+    def _subgraphs_in(self, attrs: Mapping[str, Any]) -> tuple[Graph, ...]:
+        graph_type = type(self.graph)
+        items = (item for value in attrs.values() for item in (value if isinstance(value, list) else (value,)))
+        return tuple(item for item in items if isinstance(item, graph_type))
+
+    def _check_port(self, index: int, count: int, side: str) -> None:
+        if not isinstance(index, int):
+            raise ArgumentError(f"a port index is an int, not {index!r}")
+        if not 0 <= index < count:
+            raise EditError(f"{self.label} has no {side} {index}; it has {count}")
+
+    def _accept(self, desc: TensorDesc) -> TensorDesc:
+        edits.require_present(self)
+        if not isinstance(desc, TensorDesc):
+            raise ArgumentError(f"expected a TensorDesc, not {desc!r}")
+        return desc.replace()

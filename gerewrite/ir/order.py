@@ -1,0 +1,109 @@
+"""Walks over a graph's dependencies. All are iterative: real graphs are deeper than Python's stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gerewrite.ir.graph import Graph
+    from gerewrite.ir.node import Node
+    from gerewrite.ir.value import Value
+
+
+def reads(node: Node) -> list[Value]:
+    """The values that a node needs: its inputs, and what its subgraphs capture."""
+    values = [value for value in node._inputs if value is not None]
+    for subgraph in node._subgraphs:
+        inner = set(subgraph._graphs())
+        for user in subgraph.get_all_nodes():
+            values += [value for value in user._inputs if value is not None and value.graph not in inner]
+    return values
+
+
+def predecessors(node: Node) -> list[Node]:
+    """The nodes of the same graph that must run directly before this one."""
+    graph = node.graph
+    values = reads(node) if node._subgraphs else node._inputs
+    nodes = [v.producer for v in values if v is not None and v.producer is not None and v.graph is graph]
+    return nodes + node.get_in_control_nodes() if node._before else nodes
+
+
+def successors(node: Node) -> Iterator[Node]:
+    """The nodes of the same graph that must run directly after this one."""
+    for value in node._outputs:
+        for user, _ in value._uses:
+            if (owner := enclosing(user, node.graph)) is not None:
+                yield owner
+    yield from node._after
+
+
+def enclosing(node: Node, graph: Graph) -> Node | None:
+    """`node` if it is in `graph`; otherwise the node of `graph` whose subgraph holds it."""
+    current: Node | None = node
+    while current is not None and current.graph is not graph:
+        current = current.graph.parent
+    return current
+
+
+def ancestors(nodes: Iterable[Node]) -> set[Node]:
+    """`nodes`, and all that must run before them."""
+    seen = set(nodes)
+    stack = list(seen)
+    while stack:
+        for before in predecessors(stack.pop()):
+            if before not in seen:
+                seen.add(before)
+                stack.append(before)
+    return seen
+
+
+def reaches(src: Node, dst: Node) -> bool:
+    """Whether `dst` is `src` or must run after it.
+
+    Searches from both ends in turn, so the cost is that of the smaller side.
+    """
+    forward, backward = [src], [dst]
+    after, before = {src}, {dst}
+    while forward and backward and src is not dst:
+        for stack, seen, other, step in ((forward, after, before, successors), (backward, before, after, predecessors)):
+            for node in step(stack.pop()):
+                if node in other:
+                    return True
+                if node not in seen:
+                    seen.add(node)
+                    stack.append(node)
+    return src is dst
+
+
+def sort(graph: Graph) -> tuple[list[Node], list[list[Node]]]:
+    """Order a graph's own nodes so that each follows what it needs, and list the cycles met.
+
+    A node moves only to get ahead of one that needs it, so a sorted graph keeps its order.
+    """
+    done: dict[Node, None] = {}
+    cycles: list[list[Node]] = []
+    for root in graph.get_direct_nodes():
+        if root in done:
+            continue
+        waiting = [before for before in predecessors(root) if before not in done]
+        if not waiting:
+            done[root] = None
+            continue
+        path = {root: iter(waiting)}
+        while path:
+            node = next(reversed(path))
+            before = next((before for before in path[node] if before not in done), None)
+            if before is None:
+                path.popitem()
+                done[node] = None
+            elif before in path:
+                cycle = []
+                for member in reversed(path):
+                    cycle.append(member)
+                    if member is before:
+                        break
+                cycles.append(cycle)
+            else:
+                path[before] = iter(predecessors(before))
+    return list(done), cycles

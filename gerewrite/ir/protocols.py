@@ -1,0 +1,109 @@
+"""What the IR needs from the layers above it. Importing this module loads nothing heavy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from os import PathLike
+    from pathlib import Path
+
+    from onnx import ModelProto
+
+    from gerewrite.ir.builder import GraphBuilder
+    from gerewrite.ir.desc import DType, Facts
+    from gerewrite.ir.graph import DumpFormat, Graph
+    from gerewrite.ir.model import Model
+    from gerewrite.ir.node import Node
+    from gerewrite.ir.operator import Call, Operator
+    from gerewrite.ir.tensor import Tensor
+    from gerewrite.ir.value import Value
+
+
+class Dialect(Protocol):
+    """The operators of one file format. Each model has an instance of its own."""
+
+    name: str
+    # ONNX names values, and its subgraphs capture them. GE names nodes, and stores a desc per port.
+    names_values: bool
+
+    @property
+    def opset(self) -> int | None:
+        """The version of the default operator set, where the dialect has one."""
+
+    def decode_attrs(self, node: Node) -> dict[str, Any]:
+        """The attributes of a node that was read from a file."""
+
+    def tensor(self, node: Node) -> Tensor | None:
+        """What a Const node holds."""
+
+    def stream_id(self, node: Node) -> int:
+        """The stream that the file gives a node."""
+
+    def input_name(self, node: Node, index: int) -> str | None:
+        """The name of an input port; "" if it has none, and None if there can be no such port."""
+
+    def is_stateful(self, node: Node) -> bool:
+        """Whether running the node may matter even when nothing reads its outputs."""
+
+    def native_types(self, op: Operator, *, indirect: bool = False) -> Iterable[str]:
+        """The node types that can be instances of `op`; with `indirect`, also such as Square for Mul."""
+
+    def lift(self, node: Node) -> tuple[Any, Call] | None:
+        """The node as a call of some portable operator, with all required inputs connected."""
+
+    def infer_lifted(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts] | None:
+        """Infer through the portable operator that the node is, if it is one."""
+
+    def view(self, node: Node, op: Operator) -> Call | None:
+        """The node as a call of `op`, if it is one."""
+
+    def spell(
+        self, builder: GraphBuilder, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]
+    ) -> Sequence[Value]:
+        """Add the nodes that compute `op`, and return its outputs."""
+
+    def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+        """The facts of a node's outputs, as far as they can be told. May raise `Mismatch`."""
+
+    def definition(self, node: Node) -> Mapping[str, Any] | None:
+        """The attributes of a node's operator, each with its default or None; None if it is opaque."""
+
+    def dtype_code(self, dtype: DType) -> int:
+        """The number that stands for a dtype in an attribute."""
+
+    def dtype_name(self, dtype: DType) -> str:
+        """A dtype as the readable dump spells it."""
+
+    def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
+        """The port names and the attributes that the readable dump shows."""
+
+    def reads_constants(self, node: Node) -> bool:
+        """Whether `infer` looks at constant inputs beyond what their facts say."""
+
+    def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
+        """Faults against the operator's definition, as (code, input port, message)."""
+
+
+class Builder(Protocol):
+    """What `op.X(...)` and `+` call: a graph, or a tracer."""
+
+    def call(self, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        """Apply `op`. The result is one value, or a tuple if it has several outputs."""
+
+
+class Services(Protocol):
+    """The entry points of the upper layers."""
+
+    def new_dialect(self, name: str, opset: int | None) -> Dialect: ...
+    def operator(self, name: str) -> Operator: ...
+    def infer(self, value: Value) -> Facts: ...
+    def render(self, graph: Graph) -> str: ...
+    def dump(self, graph: Graph, format: DumpFormat, suffix: str) -> Path: ...
+    def to_onnx(self, model: Model) -> ModelProto: ...
+    def save(self, model: Model, path: str | PathLike[str], format: str | None) -> None: ...
+
+
+# `gerewrite/__init__.py` sets this.
+services: Callable[[], Services]

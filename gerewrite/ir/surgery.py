@@ -1,0 +1,182 @@
+"""The edits that keep a graph whole. `Graph` checks the arguments and makes each one atomic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gerewrite.errors import EditError
+from gerewrite.ir import edits, order
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.operator import Operator
+from gerewrite.ir.value import Value
+
+if TYPE_CHECKING:
+    from gerewrite.ir.graph import Graph
+
+Use = tuple[Node, int]
+
+
+def insert(graph: Graph, op: Operator, value: Value, uses: Sequence[Use], stem: str, attrs: Mapping[str, Any]) -> Node:
+    """Apply `op` to `value`, and have `uses` read the result."""
+    owners = filter(None, (order.enclosing(user, graph) for user, _ in uses))
+    anchor = min(owners, key=lambda node: node._order, default=None)
+    builder = GraphBuilder(graph, anchor, stem)
+    node, outputs = builder.build(op, [value], attrs)
+    if not outputs:
+        raise EditError(f"{op!r} has no output, so it cannot stand on an edge")
+    # Known facts let the rewiring see that nothing downstream has to be inferred again.
+    outputs[0]._infer()
+    rewire(uses, outputs[0])
+    return node
+
+
+def bypass(node: Node) -> None:
+    """Have the readers of a node's first output read its first input, and remove it."""
+    source = next(iter(node._inputs), None)
+    if source is None or not node._outputs:
+        raise EditError(f"cannot bypass {node.label}: it has no first input or no output")
+    if used := [value for value in node._outputs[1:] if value._uses]:
+        raise EditError(f"cannot bypass {node.label}: its output {used[0].index} is used too")
+    graph, result = node.graph, node._outputs[0]
+    if graph._book.control_edges:
+        # Whatever ran before the node still runs before whatever it held back, and the reverse.
+        inherited = _control_sources(node, keep=source)
+        for successor in dict.fromkeys(order.successors(node)):
+            _order_after(inherited, successor)
+        for successor in node.get_out_control_nodes():
+            _order_after([p for p in order.predecessors(node) if _orders(p, source)], successor)
+    rewire(list(result._uses), source)
+    drop(node)
+
+
+def replace_uses(old: Value, new: Value) -> None:
+    """Have the readers of `old` read `new`, except those that `new` is itself computed from."""
+    uses = []
+    for user, port in old._uses:
+        owner = order.enclosing(user, new.graph)
+        if owner is None:
+            raise EditError(f"{new.name!r} is inside subgraph {new.graph.name!r}, out of {user.label}'s reach")
+        if new.producer is None or not order.reaches(owner, new.producer):
+            uses.append((user, port))
+    if old.producer is not None and old.graph._book.control_edges:
+        sources = _control_sources(old.producer, keep=new)
+        for user, _ in uses:
+            if (owner := order.enclosing(user, old.graph)) is not None:
+                _order_after(sources, owner)
+    rewire(uses, new)
+
+
+def reconnect(node: Node, port: int, old: Value, new: Value) -> None:
+    """Have one port read `new`, and still run after whatever control edges held `old` back."""
+    owner = order.enclosing(node, new.graph)
+    if owner is not None and new.producer is not None and order.reaches(owner, new.producer):
+        raise EditError(f"{new.name!r} is computed from {node.label}, so reading it there would make a cycle")
+    if old.producer is not None and old.graph._book.control_edges and old.graph is node.graph:
+        _order_after(_control_sources(old.producer, keep=new), node)
+    rewire([(node, port)], new)
+
+
+def prune(graph: Graph) -> int:
+    """Remove the nodes that nothing needs, here and in subgraphs. Returns how many."""
+    removed = 0
+    # Inner graphs go first, since their dead nodes may be all that captures an outer value.
+    for current in reversed(graph._graphs()):
+        nodes = current.get_direct_nodes()
+        if not current.outputs:
+            continue
+        live = order.ancestors(n for n in nodes if n._role in (Role.INPUT, Role.OUTPUT) or is_stateful(n))
+        for node in nodes:
+            if node not in live:
+                drop(node)
+                removed += 1
+    return removed
+
+
+def is_stateful(node: Node) -> bool:
+    """Whether the node, or one in its subgraphs, may have an effect beyond its outputs."""
+    inner = (member for subgraph in node._subgraphs for member in subgraph.get_all_nodes())
+    return any(map(node.graph._book.dialect.is_stateful, (node, *inner)))
+
+
+def drop(node: Node, *, by_removal: bool = False) -> None:
+    """Cut a node's edges and take it out of the graph."""
+    for value in node._outputs:
+        for user, port in list(value._uses):
+            edits.set_input(user, port, None)
+    for before in list(node._before):
+        edits.set_control(before, node, False, by_removal=by_removal)
+    for after in list(node._after):
+        edits.set_control(node, after, False, by_removal=by_removal)
+    edits.set_present(node, False)
+
+
+def rewire(uses: Iterable[Use], value: Value) -> None:
+    """Point ports at `value`. A graph output keeps its name."""
+    outputs = []
+    for user, port in uses:
+        edits.set_input(user, port, value)
+        if user._role is Role.OUTPUT:
+            outputs.append((user, port))
+    if outputs and value.graph._book.dialect.names_values:
+        for user, port in outputs:
+            _hand_over_name(user, port, value)
+
+
+def _hand_over_name(output: Node, port: int, value: Value) -> None:
+    """Give `value` the name of the output it now feeds, if it is free to take one.
+
+    Where it is not (an input, an outer value, another output), the writer adds an Identity.
+    """
+    graph = output.graph
+    names, index = graph._output_names, graph._book.value_names
+    name = names[port] if port < len(names) else value._name
+    for holder in index.holders(name):
+        if holder is value or holder.producer is None or not graph._sees(holder):
+            continue
+        if holder.producer._role is Role.INPUT or _is_named_output(holder):
+            name = value._name
+        else:
+            edits.set_value_name(holder, index.fresh(f"{name}_inner", names))
+    if names[port : port + 1] != (name,):
+        padded = (*names, *[""] * (port - len(names)))
+        edits.set_field(graph, graph, "_output_names", (*padded[:port], name, *padded[port + 1 :]))
+    is_input = value.producer is None or value.producer._role is Role.INPUT
+    # Sibling subgraphs may share a name, but an outer value may not take one used further in.
+    is_taken = any(holder.graph._sees(value) for holder in index.holders(name))
+    if value.graph is graph and not (is_taken or is_input or _is_named_output(value)):
+        edits.set_value_name(value, name)
+
+
+def _is_named_output(value: Value) -> bool:
+    return any(
+        user._role is Role.OUTPUT and user.graph._output_names[port : port + 1] == (value._name,)
+        for user, port in value._uses
+    )
+
+
+def _control_sources(node: Node, keep: Value) -> list[Node]:
+    """The control inputs of `node`, and of the producers that only it needs, short of `keep`."""
+    region = {node: None}
+    stack = [node]
+    while stack:
+        for value in order.reads(stack.pop()):
+            producer = value.producer
+            if producer is None or producer in region or producer is keep.producer or value.graph is not node.graph:
+                continue
+            if all(user in region for user in order.successors(producer)):
+                region[producer] = None
+                stack.append(producer)
+    return [before for member in region for before in member.get_in_control_nodes() if before not in region]
+
+
+def _orders(node: Node, source: Value) -> bool:
+    """Whether waiting for `node` can matter. A bare Const is ready from the start."""
+    return node is source.producer or node._role is not Role.CONST or bool(node._before)
+
+
+def _order_after(sources: Iterable[Node], node: Node) -> None:
+    for source in sources:
+        if source is not node and source not in order.predecessors(node):
+            edits.set_control(source, node, True)

@@ -1,0 +1,60 @@
+"""Constant tensors, whose elements stay in their file until someone asks."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gerewrite.errors import ArgumentError
+from gerewrite.ir.desc import Array, DType, Facts, as_dtype, tracks_data
+
+# Larger arrays are kept only while a caller holds them, so a pass can read every weight in turn.
+_KEEP_BYTES = 4096
+
+
+class Tensor:
+    """An immutable constant. `source` is the message it came from, or None if a pass made it."""
+
+    __slots__ = ("dtype", "shape", "source", "_read", "_cached")
+
+    def __init__(
+        self, dtype: DType | None, shape: tuple[int, ...], read: Callable[[], Array | None], source: Any = None
+    ) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.source = source
+        self._read = read
+        self._cached: Callable[[], Array | None] | None = None
+
+    @classmethod
+    def of(cls, value: Any, dtype: DType | None = None) -> Tensor:
+        """Copy `value`. Python numbers become float32 or int64 unless `dtype` says otherwise."""
+        if isinstance(value, Tensor):
+            return value
+        try:
+            array = np.array(value, dtype=dtype, order="C")
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ArgumentError(f"cannot make a constant of {value!r:.60}: {error}") from None
+        if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
+            raise ArgumentError(f"cannot make a constant of {value!r:.60}")
+        if dtype is None and array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
+            array = array.astype(np.float32)
+        array = array.astype(as_dtype(array.dtype), copy=False)
+        array.flags.writeable = False
+        return cls(array.dtype, array.shape, lambda: array)
+
+    def array(self) -> Array | None:
+        """The elements, read-only; None if the file does not hold them."""
+        array = self._cached() if self._cached else None
+        if array is None and (array := self._read()) is not None:
+            array.flags.writeable = False
+            self._cached = (lambda: array) if array.nbytes <= _KEEP_BYTES else weakref.ref(array)
+        return array
+
+    def facts(self) -> Facts:
+        """Its type, and its elements if it is small enough to be a shape."""
+        array = self.array() if tracks_data(self.dtype, self.shape) else None
+        return Facts(self.dtype, self.shape, None if array is None else tuple(array.ravel().tolist()))

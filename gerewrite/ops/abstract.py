@@ -1,0 +1,70 @@
+"""Runs a function of portable operators on types alone, to learn the types of its results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gerewrite.ir import protocols
+from gerewrite.ir.desc import UNKNOWN, DType, Facts
+from gerewrite.ir.dims import Shape
+from gerewrite.ir.operator import Operand, Operator, active_builder
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ops.calls import infer_call, literals, plain_attrs
+from gerewrite.ops.portable import Portable
+
+
+class Abstract(Operand):
+    """Stands for any value that has these facts."""
+
+    __slots__ = ("facts",)
+    is_const = False
+    const = None
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+
+    @property
+    def dtype(self) -> DType | None:
+        """As on a value."""
+        return self.facts.dtype
+
+    @property
+    def shape(self) -> Shape | None:
+        """As on a value."""
+        return self.facts.shape
+
+    @property
+    def rank(self) -> int | None:
+        """As on a value."""
+        return None if self.facts.shape is None else len(self.facts.shape)
+
+    def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder:
+        return _INFERRING
+
+
+class _Inferring:
+    def call(self, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        if not isinstance(op, Portable):
+            return Abstract(UNKNOWN)
+        operands, given = op.bind(args, attrs)
+        op.require_operands(operands)
+        inputs = literals(
+            operands, lambda index: op.port(index).dtype, lambda array: Abstract(Tensor.of(array).facts())
+        )
+        complete = op.complete(inputs, plain_attrs(op, given))
+        results = infer_call(op, [operand and operand.facts for operand in inputs], complete)
+        return Abstract(results[0]) if len(results) == 1 else tuple(map(Abstract, results))
+
+
+_INFERRING = _Inferring()
+
+
+def run(function: Callable[..., Any], inputs: Sequence[Facts | None]) -> list[Facts]:
+    """The facts of what `function` returns for operands that have these. May raise `Mismatch`."""
+    token = active_builder.set(_INFERRING)
+    try:
+        results = function(*(facts and Abstract(facts._replace(format=None)) for facts in inputs))
+    finally:
+        active_builder.reset(token)
+    return [result.facts for result in (results if isinstance(results, tuple | list) else (results,))]

@@ -1,0 +1,177 @@
+"""What inference needs to know about symbolic dims: bounds, broadcasting, axes, small tensors.
+
+A named size is taken to be at least 1, and an unknown one at least 0.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gerewrite.ir.desc import MAX_DATA, Array, DType, Facts, tracks_data
+from gerewrite.ir.dims import Dim, Shape, Symbol, format_shape, opaque, terms_of, unknown_dim
+from gerewrite.ops.portable import Mismatch
+
+# A slice bound this large means "to the end".
+UNBOUNDED = 2**31 - 1
+
+
+def lower_bound(dim: Dim) -> float:
+    """A number that `dim` is never below."""
+    if not isinstance(dim, Symbol):
+        return dim
+    if dim._call is not None:
+        function, left, right = dim._call
+        a, b = lower_bound(left), lower_bound(right)
+        if function == "floordiv":
+            return -math.inf if a < 0 or b < 0 else a // right if isinstance(right, int) and right else 0
+        return max(a, b) if function == "max" else min(a, b)
+    if dim._terms is None:
+        return 0 if dim.is_unknown else 1
+    total = 0.0
+    for factors, scale in terms_of(dim).items():
+        bounds = [lower_bound(factor) for factor in factors]
+        if bounds and (scale < 0 or min(bounds) < 0):
+            return -math.inf
+        total += scale * math.prod(bounds)
+    return total
+
+
+def at_most(a: Dim, b: Dim) -> bool:
+    """Whether `a <= b` is certain."""
+    if lower_bound(b - a) >= 0 or (isinstance(a, Symbol) and isinstance(b, int) and b >= UNBOUNDED):
+        return True
+    if isinstance(a, Symbol) and a._call is not None and a._call[0] == "min":
+        return at_most(a._call[1], b) or at_most(a._call[2], b)
+    return False
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    """The smaller dim."""
+    return a if at_most(a, b) else b if at_most(b, a) else opaque("min", *sorted((a, b), key=str))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    """The larger dim."""
+    return b if at_most(a, b) else a if at_most(b, a) else opaque("max", *sorted((a, b), key=str))
+
+
+def agree(a: Dim, b: Dim, what: str) -> Dim:
+    """The more telling of two dims that must be equal."""
+    if isinstance(a, int) and isinstance(b, int) and a != b:
+        raise Mismatch(f"{what} differ: {a} and {b}")
+    return b if isinstance(b, int) or (isinstance(a, Symbol) and a.is_unknown) else a
+
+
+def broadcast(shapes: Sequence[Shape | None]) -> Shape | None:
+    """The shape that NumPy's broadcasting gives."""
+    result: Shape = ()
+    for shape in shapes:
+        if shape is None:
+            return None
+        if shape != result:
+            rank = max(len(result), len(shape))
+            pairs = zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape, strict=True)
+            try:
+                result = tuple([_broadcast_dim(a, b) for a, b in pairs])
+            except Mismatch:
+                raise Mismatch(f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast") from None
+    return result
+
+
+def require_fits(shape: Shape | None, target: Shape | None, what: str) -> None:
+    """Refuse a `shape` that certainly cannot be broadcast to `target`."""
+    if shape is not None and target is not None:
+        pairs = zip(reversed(shape), reversed(target), strict=False)
+        if len(shape) > len(target) or any(type(a) is type(b) is int and a not in (1, b) for a, b in pairs):
+            raise Mismatch(f"{what} {format_shape(shape)} does not broadcast to {format_shape(target)}")
+
+
+def _broadcast_dim(a: Dim, b: Dim) -> Dim:
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int) or isinstance(b, int):
+        return agree(a, b, "dims")
+    for wide, narrow in ((a, b), (b, a)):
+        if wide._call is not None and wide._call[0] == "broadcast" and narrow in wide._call[1:]:
+            return wide
+        # A table cut to `wide` rows either has that many, or the broadcast fails.
+        limits = narrow._call[1:] if narrow._call is not None and narrow._call[0] == "min" else ()
+        if wide in limits and any(isinstance(limit, int) and limit > 1 for limit in limits):
+            return wide
+    return opaque("broadcast", *sorted((a, b), key=str))
+
+
+def common_dtype(*inputs: Facts | None) -> DType | None:
+    """The one dtype that the operands share."""
+    dtype = None
+    for facts in inputs:
+        if facts is not None and facts.dtype is not None:
+            if dtype is not None and dtype != facts.dtype:
+                raise Mismatch(f"operands are {dtype.name} and {facts.dtype.name}, but must have one dtype")
+            dtype = facts.dtype
+    return dtype
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    """Count `axis` from the front."""
+    if not isinstance(axis, int) or not -rank <= axis < rank:
+        raise Mismatch(f"axis {axis} is out of range at rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Iterable[Any], rank: int) -> list[int]:
+    """Count each axis from the front."""
+    result = [axis_of(axis, rank) for axis in axes]
+    if len(set(result)) < len(result):
+        raise Mismatch(f"axes {list(axes)} name one axis twice")
+    return result
+
+
+def unknown_shape(rank: int | None) -> Shape | None:
+    """A shape of which only the rank is known."""
+    return None if rank is None else tuple(unknown_dim() for _ in range(rank))
+
+
+def listed(facts: Facts) -> tuple[Dim | None, ...] | None:
+    """The elements of a shape tensor, with None for each unknown; None if even their count is."""
+    if facts.data is not None:
+        return facts.data
+    if facts.shape is not None and len(facts.shape) == 1 and type(size := facts.shape[0]) is int:
+        return (None,) * size if size <= MAX_DATA else None
+    return None
+
+
+def integers(facts: Facts | None) -> list[int] | None:
+    """The elements, if all are plain numbers."""
+    if facts is None or facts.data is None:
+        return None
+    numbers = [item for item in facts.data if isinstance(item, int)]
+    return numbers if len(numbers) == len(facts.data) else None
+
+
+def as_array(facts: Facts) -> Array | None:
+    """A small tensor as an array of objects, so that NumPy can move its elements about."""
+    if facts.data is None and not tracks_data(facts.dtype, facts.shape):
+        return None
+    shape: Any = facts.shape
+    array: Any = np.empty(shape, dtype=object)
+    if facts.data is not None:
+        array.ravel()[:] = facts.data
+    return np.asarray(array)
+
+
+def with_data(dtype: DType | None, shape: Shape | None, elements: Any) -> Facts:
+    """Facts that carry `elements`, if the tensor is small and any of them is known."""
+    if elements is None or dtype is None or not tracks_data(dtype, shape):
+        return Facts(dtype, shape)
+    data = tuple(elements.ravel().tolist() if isinstance(elements, np.ndarray) else elements)
+    if dtype.kind != "b":
+        limits = np.iinfo(dtype)
+        data = tuple(None if isinstance(x, int) and not limits.min <= x <= limits.max else x for x in data)
+    return Facts(dtype, shape, None if data and all(item is None for item in data) else data)

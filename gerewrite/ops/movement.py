@@ -1,0 +1,308 @@
+"""Operators that move, pick or make elements without computing on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gerewrite.ir.desc import Facts, tracks_data
+from gerewrite.ir.dims import Dim, Shape, format_shape, product, unknown_dim
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ops.algebra import (
+    UNBOUNDED,
+    agree,
+    as_array,
+    axes_of,
+    axis_of,
+    broadcast,
+    common_dtype,
+    integers,
+    listed,
+    lower_bound,
+    maximum,
+    minimum,
+    unknown_shape,
+    with_data,
+)
+from gerewrite.ops.portable import REQUIRED, Mismatch, portable
+
+INT64 = np.dtype(np.int64)
+
+
+def _sizes(facts: Facts) -> Shape | None:
+    """A shape tensor's elements, as the dims of a result."""
+    elements = listed(facts)
+    if elements is not None and any(isinstance(size, int) and size < 0 for size in elements):
+        raise Mismatch(f"shape {format_shape(elements)} has a negative size")
+    return None if elements is None else tuple(unknown_dim() if size is None else size for size in elements)
+
+
+@portable("Shape", "x", start=0, end=None)
+def _shape(x: Facts, *, start: int, end: int | None) -> Facts:
+    if x.shape is None:
+        return Facts(INT64, unknown_shape(1))
+    return with_data(INT64, (len(x.shape[start:end]),), x.shape[start:end])
+
+
+@portable("Size", "x")
+def _size(x: Facts) -> Facts:
+    return with_data(INT64, (), None if x.shape is None else [product(x.shape)])
+
+
+@portable("Reshape", "x shape:int64", allowzero=0)
+def _reshape(x: Facts, shape: Facts, *, allowzero: int) -> Facts:
+    target = listed(shape)
+    if target is None:
+        return Facts(x.dtype)
+    if target.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in target):
+        raise Mismatch(f"{format_shape(target)} is not a shape to reshape to")
+    dims: list[Dim | None] = []
+    for axis, size in enumerate(target):
+        if size == 0 and not allowzero:
+            if x.shape is not None and axis >= len(x.shape):
+                raise Mismatch(f"{format_shape(target)} copies dim {axis} of {format_shape(x.shape)}")
+            size = None if x.shape is None else x.shape[axis]
+        elif size is not None and lower_bound(size) < 0:
+            size = None
+        dims.append(size)
+    if x.shape is not None and dims.count(None) <= 1:
+        total, rest = product(x.shape), product(dim for dim in dims if dim is not None)
+        if (
+            isinstance(total, int)
+            and isinstance(rest, int)
+            and (total % (rest or 1) if None in dims else total != rest)
+        ):
+            raise Mismatch(f"cannot reshape {format_shape(x.shape)} to {format_shape(target)}")
+        if rest != 0:
+            dims = [total // rest if dim is None else dim for dim in dims]
+    return with_data(x.dtype, tuple(unknown_dim() if dim is None else dim for dim in dims), x.data)
+
+
+@portable("Flatten", "x", axis=1)
+def _flatten(x: Facts, *, axis: int) -> Facts:
+    if x.shape is None:
+        return Facts(x.dtype, unknown_shape(2))
+    axis = axis if axis == len(x.shape) else axis_of(axis, len(x.shape))
+    return with_data(x.dtype, (product(x.shape[:axis]), product(x.shape[axis:])), x.data)
+
+
+def _ones(shape: Shape | None) -> list[int] | None:
+    if shape is None or not all(isinstance(dim, int) for dim in shape):
+        return None
+    return [axis for axis, dim in enumerate(shape) if dim == 1]
+
+
+@portable("Squeeze", "x", axes=_ones)
+def _squeeze(x: Facts, *, axes: Sequence[int] | None) -> Facts:
+    if x.shape is None or axes is None:
+        return Facts(x.dtype)
+    dropped = axes_of(axes, len(x.shape))
+    for axis in dropped:
+        agree(x.shape[axis], 1, f"squeezed dim {axis} and 1")
+    return with_data(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in dropped), x.data)
+
+
+@portable("Unsqueeze", "x", axes=REQUIRED)
+def _unsqueeze(x: Facts, *, axes: Sequence[int]) -> Facts:
+    if x.shape is None:
+        return Facts(x.dtype)
+    dims = list(x.shape)
+    for axis in sorted(axes_of(axes, len(dims) + len(axes))):
+        dims.insert(axis, 1)
+    return with_data(x.dtype, tuple(dims), x.data)
+
+
+@portable("Transpose", "x", perm=lambda shape: None if shape is None else list(range(len(shape)))[::-1])
+def _transpose(x: Facts, *, perm: Sequence[int] | None) -> Facts:
+    if x.shape is None or perm is None:
+        return Facts(x.dtype, unknown_shape(None if perm is None else len(perm)))
+    if sorted(perm) != list(range(len(x.shape))):
+        raise Mismatch(f"perm {list(perm)} does not fit rank {len(x.shape)}")
+    array = as_array(x)
+    return with_data(x.dtype, tuple(x.shape[i] for i in perm), None if array is None else array.transpose(perm))
+
+
+@portable("Concat", "xs*", axis=REQUIRED)
+def _concat(*xs: Facts, axis: int) -> Facts:
+    dtype = common_dtype(*xs)
+    shapes = [x.shape for x in xs if x.shape is not None]
+    if not shapes:
+        return Facts(dtype)
+    axis, dims = axis_of(axis, len(shapes[0])), list(shapes[0])
+    for shape in shapes[1:]:
+        if len(shape) != len(dims):
+            raise Mismatch(f"cannot join {format_shape(shapes[0])} and {format_shape(shape)}")
+        for i, dim in enumerate(shape):
+            dims[i] = dims[i] + dim if i == axis else agree(dims[i], dim, f"the sizes of axis {i}")
+    if len(shapes) < len(xs):
+        dims[axis] = unknown_dim()
+    arrays = [array for x in xs if (array := as_array(x)) is not None] if tracks_data(dtype, tuple(dims)) else []
+    return with_data(dtype, tuple(dims), np.concatenate(arrays, axis) if len(arrays) == len(xs) else None)
+
+
+@portable("Split", "x", split=None, axis=0, num_outputs=None)
+def _split(x: Facts, *, split: Sequence[int] | None, axis: int, num_outputs: int | None) -> list[Facts]:
+    count = len(split) if split is not None else num_outputs or 1
+    if x.shape is None:
+        return [Facts(x.dtype)] * count
+    axis = axis_of(axis, len(x.shape))
+    size = x.shape[axis]
+    if split is None:
+        part = (size + count - 1) // count
+        sizes: Sequence[Dim] = [part] * (count - 1) + [size - part * (count - 1)]
+    else:
+        agree(size, sum(split), "the size of the axis and the sum of its parts")
+        sizes = split
+    if any(isinstance(part, int) and part < 0 for part in sizes):
+        raise Mismatch(f"cannot split {size} into {count} parts")
+    array, bounds = as_array(x), [part for part in sizes if isinstance(part, int)]
+    parts: Sequence[Any] = [None] * count if array is None else np.split(array, np.cumsum(bounds)[:-1], axis)
+    shapes = [(*x.shape[:axis], part, *x.shape[axis + 1 :]) for part in sizes]
+    return [with_data(x.dtype, shape, part) for shape, part in zip(shapes, parts, strict=True)]
+
+
+@portable("Gather", "x indices:int64", axis=0)
+def _gather(x: Facts, indices: Facts, *, axis: int) -> Facts:
+    if x.shape is None or indices.shape is None:
+        return Facts(x.dtype)
+    axis = axis_of(axis, len(x.shape))
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    array, picks, size = as_array(x), integers(indices), x.shape[axis]
+    if picks and isinstance(size, int) and not -size <= min(picks) <= max(picks) < size:
+        raise Mismatch(f"indices {picks} are out of range for an axis of {size}")
+    return with_data(x.dtype, shape, array.take(picks, axis) if array is not None and picks else None)
+
+
+@portable("GatherElements", "x indices:int64", axis=0)
+def _gather_elements(x: Facts, indices: Facts, *, axis: int) -> Facts:
+    return Facts(x.dtype, indices.shape)
+
+
+@portable("GatherND", "x indices:int64", batch_dims=0)
+def _gather_nd(x: Facts, indices: Facts, *, batch_dims: int) -> Facts:
+    if x.shape is None or not indices.shape or not isinstance(depth := indices.shape[-1], int):
+        return Facts(x.dtype)
+    return Facts(x.dtype, (*indices.shape[:-1], *x.shape[batch_dims + depth :]))
+
+
+@portable("Slice", "x starts:int64 ends:int64 axes?:int64 steps?:int64")
+def _slice(x: Facts, starts: Facts, ends: Facts, axes: Facts | None, steps: Facts | None) -> Facts:
+    if x.shape is None:
+        return Facts(x.dtype)
+    begin, end = listed(starts), listed(ends)
+    which = integers(axes) if axes is not None else None if begin is None else list(range(len(begin)))
+    if which is None:
+        return Facts(x.dtype, unknown_shape(len(x.shape)))
+    blank = (None,) * len(which)
+    strides = (1,) * len(which) if steps is None else listed(steps)
+    columns = [blank if column is None else column for column in (begin, end, strides)]
+    if any(len(column) != len(which) for column in columns):
+        raise Mismatch("starts, ends, axes and steps differ in length")
+    dims, array = list(x.shape), as_array(x)
+    for axis, *bounds in zip(axes_of(which, len(dims)), *columns, strict=True):
+        dims[axis] = _slice_length(dims[axis], *bounds)
+        if array is not None and all(isinstance(bound, int) for bound in bounds):
+            array = array.take(_slice_range(array.shape[axis], *bounds), axis)
+        else:
+            array = None
+    return with_data(x.dtype, tuple(dims), array)
+
+
+def _slice_range(size: int, start: int, end: int, step: int) -> range:
+    """The indices of a slice. Going backwards, ONNX clamps the start to 0 where Python clamps it to -1."""
+    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+    if step > 0:
+        return range(min(max(start, 0), size), min(max(end, 0), size), step)
+    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
+
+
+def _slice_length(size: Dim, start: Dim | None, end: Dim | None, step: Dim | None) -> Dim:
+    if step == 0:
+        raise Mismatch("a step is 0")
+    if start is None or end is None or not isinstance(step, int):
+        return unknown_dim()
+    if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
+        return len(_slice_range(size, start, end, step))
+    if step < 0:
+        whole = (
+            isinstance(start, int)
+            and isinstance(end, int)
+            and (start == -1 or start >= UNBOUNDED)
+            and end <= -UNBOUNDED
+        )
+        return (size - step - 1) // -step if whole else unknown_dim()
+    clamped = []
+    for bound in (start, end):
+        if lower_bound(bound) >= 0:
+            clamped.append(minimum(bound, size))
+        elif lower_bound(-bound) > 0:
+            clamped.append(0 if isinstance(bound, int) and bound <= -UNBOUNDED else maximum(size + bound, 0))
+        else:
+            return unknown_dim()
+    return (maximum(clamped[1] - clamped[0], 0) + step - 1) // step
+
+
+@portable("Tile", "x repeats:int64")
+def _tile(x: Facts, repeats: Facts) -> Facts:
+    counts = _sizes(repeats)
+    if x.shape is None or counts is None:
+        known = x.shape if counts is None else counts
+        return Facts(x.dtype, unknown_shape(None if known is None else len(known)))
+    if len(counts) != len(x.shape):
+        raise Mismatch(f"{len(counts)} repeats do not fit rank {len(x.shape)}")
+    return Facts(x.dtype, tuple(dim * count for dim, count in zip(x.shape, counts, strict=True)))
+
+
+@portable("Expand", "x shape:int64")
+def _expand(x: Facts, shape: Facts) -> Facts:
+    result: Any = broadcast([x.shape, _sizes(shape)])
+    array = as_array(x) if tracks_data(x.dtype, result) else None
+    return with_data(x.dtype, result, None if array is None else np.broadcast_to(array, result))
+
+
+@portable("ConstantOfShape", "shape:int64", value=np.zeros(1, np.float32))
+def _constant_of_shape(shape: Facts, *, value: Any) -> Facts:
+    fill = Tensor.of(value).facts()
+    result: Any = _sizes(shape)
+    tracked = fill.data is not None and tracks_data(fill.dtype, result)
+    return with_data(fill.dtype, result, (fill.data or ())[:1] * math.prod(result) if tracked else None)
+
+
+@portable("Range", "start limit delta")
+def _range(start: Facts, limit: Facts, delta: Facts) -> Facts:
+    dtype = common_dtype(start, limit, delta)
+    first, last, step = ((facts.data or (None,))[0] for facts in (start, limit, delta))
+    if first is None or last is None or not isinstance(step, int) or step == 0:
+        return Facts(dtype, unknown_shape(1))
+    span = last - first if step > 0 else first - last
+    count = maximum((span + abs(step) - 1) // abs(step), 0)
+    tracked = isinstance(count, int) and tracks_data(dtype, (count,))
+    return with_data(dtype, (count,), [first + step * i for i in range(int(count))] if tracked else None)
+
+
+@portable("Pad", "x pads:int64 constant_value?", mode="constant")
+def _pad(x: Facts, pads: Facts, constant_value: Facts | None, *, mode: str) -> Facts:
+    dtype, amounts = common_dtype(x, constant_value), listed(pads)
+    if x.shape is None:
+        return Facts(dtype, unknown_shape(None if amounts is None else len(amounts) // 2))
+    rank = len(x.shape)
+    amounts = (None,) * (2 * rank) if amounts is None else amounts
+    if len(amounts) != 2 * rank:
+        raise Mismatch(f"{len(amounts)} pads do not fit rank {rank}")
+    sides = zip(x.shape, amounts[:rank], amounts[rank:], strict=True)
+    dims = tuple(unknown_dim() if a is None or b is None else dim + a + b for dim, a, b in sides)
+    if any(isinstance(dim, int) and dim < 0 for dim in dims):
+        raise Mismatch(f"pads {format_shape(amounts)} cut more than {format_shape(x.shape)} has")
+    return Facts(dtype, dims)
+
+
+@portable("OneHot", "indices:int64 depth:int64 values:float32", axis=-1)
+def _one_hot(indices: Facts, depth: Facts, values: Facts, *, axis: int) -> Facts:
+    if indices.shape is None:
+        return Facts(values.dtype)
+    dims, size = list(indices.shape), (depth.data or (None,))[0]
+    dims.insert(axis_of(axis, len(dims) + 1), unknown_dim() if size is None else size)
+    return Facts(values.dtype, tuple(dims))

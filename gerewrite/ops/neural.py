@@ -1,0 +1,161 @@
+"""Matrix products, convolution, pooling and normalisation. Images are channels-first, as in ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gerewrite.ir.desc import Facts
+from gerewrite.ir.dims import Dim, Shape, format_shape, unknown_dim
+from gerewrite.ops.algebra import agree, axis_of, broadcast, common_dtype, require_fits, unknown_shape
+from gerewrite.ops.portable import REQUIRED, Mismatch, portable
+
+
+@portable("MatMul", "x y")
+def _matmul(x: Facts, y: Facts) -> Facts:
+    dtype, a, b = common_dtype(x, y), x.shape, y.shape
+    if a is None or b is None:
+        return Facts(dtype)
+    if not a or not b:
+        raise Mismatch("an operand is a scalar")
+    agree(a[-1], b[-2:][0], "the inner dims")
+    batch = broadcast([a[:-2], b[:-2]]) or ()
+    return Facts(dtype, (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ())))
+
+
+@portable("Gemm", "a b c?", alpha=1.0, beta=1.0, transA=0, transB=0)
+@portable("Linear", "x w b")
+def _gemm(a: Facts, b: Facts, c: Facts | None, *, transA: int = 0, transB: int = 0, **scales: float) -> Facts:
+    left, right = (unknown_shape(2) or () if facts.shape is None else facts.shape for facts in (a, b))
+    if len(left) != 2 or len(right) != 2:
+        raise Mismatch(f"operands {format_shape(a.shape)} and {format_shape(b.shape)} are not both matrices")
+    (rows, inner), (other, columns) = left[:: -1 if transA else 1], right[:: -1 if transB else 1]
+    agree(inner, other, "the inner dims")
+    require_fits(c and c.shape, (rows, columns), "the bias")
+    return Facts(common_dtype(a, b, c), (rows, columns))
+
+
+def _per_axis(fill: int, count: int = 1) -> Callable[..., list[int] | None]:
+    """A default of `count` times `fill` for each spatial axis."""
+
+    def default(*shapes: Shape | None) -> list[int] | None:
+        shape = next((shape for shape in shapes[:2] if shape is not None), None)
+        return None if shape is None else [fill] * (count * (len(shape) - 2))
+
+    return default
+
+
+def _kernel(x: Shape | None, w: Shape | None, b: Shape | None) -> list[Dim] | None:
+    return list(w[2:]) if w is not None and all(isinstance(dim, int) for dim in w[2:]) else None
+
+
+_WINDOW: dict[str, Any] = {
+    "auto_pad": "NOTSET",
+    "dilations": _per_axis(1),
+    "pads": _per_axis(0, 2),
+    "strides": _per_axis(1),
+}
+
+
+def _windows(x: Shape, kernel: Sequence[Dim], attrs: dict[str, Any]) -> list[tuple[Dim, Dim, int, int, int]]:
+    """Per spatial axis: the size, the kernel's reach, the stride, and the padding before and after."""
+    count = len(x) - 2
+    strides, dilations, pads = attrs["strides"], attrs["dilations"], attrs["pads"]
+    if count < 1 or not len(kernel) == len(strides) == len(dilations) == count or len(pads) != 2 * count:
+        raise Mismatch(f"kernel, strides, dilations or pads do not fit an input of {format_shape(x)}")
+    if min(strides) < 1 or min(dilations) < 1:
+        raise Mismatch("strides and dilations must be positive")
+    if attrs["auto_pad"] != "NOTSET":
+        pads = [0] * (2 * count)
+    return [(x[2 + i], (kernel[i] - 1) * dilations[i] + 1, strides[i], pads[i], pads[count + i]) for i in range(count)]
+
+
+def _slide(x: Shape, kernel: Sequence[Dim], attrs: dict[str, Any]) -> list[Dim]:
+    dims: list[Dim] = []
+    for size, reach, stride, before, after in _windows(x, kernel, attrs):
+        room = size + before + after - reach
+        if attrs["auto_pad"].startswith("SAME"):
+            dims.append((size + stride - 1) // stride)
+        elif isinstance(room, int) and room < 0:
+            # Runtimes differ on a kernel larger than its input: empty, one window, or an error.
+            dims.append(unknown_dim())
+        elif not attrs.get("ceil_mode") or stride == 1:
+            dims.append(room // stride + 1)
+        elif isinstance(room, int) and isinstance(size, int):
+            last = (room + stride - 1) // stride
+            dims.append(last if last * stride >= size + before else last + 1)
+        else:
+            dims.append(unknown_dim())
+    return dims
+
+
+def _one_per_channel(facts: Facts | None, channels: Dim, what: str) -> None:
+    if facts is not None and facts.shape is not None:
+        if len(facts.shape) != 1:
+            raise Mismatch(f"{what} is {format_shape(facts.shape)}, not a vector")
+        agree(facts.shape[0], channels, f"the length of {what} and the channels")
+
+
+@portable("Conv", "x w b?", group=1, kernel_shape=_kernel, **_WINDOW)
+def _conv(x: Facts, w: Facts, b: Facts | None, *, group: int, **attrs: Any) -> Facts:
+    dtype = common_dtype(x, w, b)
+    if w.shape is None:
+        return Facts(dtype, None if x.shape is None else (*x.shape[:1], *(unknown_shape(len(x.shape) - 1) or ())))
+    shape = x.shape if x.shape is not None else unknown_shape(len(w.shape)) or ()
+    spatial = _slide(shape, w.shape[2:], attrs)
+    for size, stated in zip(w.shape[2:], attrs["kernel_shape"] or (), strict=False):
+        agree(size, stated, "the filter and kernel_shape")
+    agree(shape[1], w.shape[1] * group, "the channels of input and filter")
+    _one_per_channel(b, w.shape[0], "the bias")
+    return Facts(dtype, (shape[0], w.shape[0], *spatial))
+
+
+@portable(
+    "ConvTranspose", "x w b?", group=1, kernel_shape=_kernel, output_padding=_per_axis(0), output_shape=None, **_WINDOW
+)
+def _conv_transpose(x: Facts, w: Facts, b: Facts | None, *, group: int, **attrs: Any) -> Facts:
+    dtype = common_dtype(x, w, b)
+    if w.shape is None:
+        return Facts(dtype, unknown_shape(None if x.shape is None else len(x.shape)))
+    shape = x.shape if x.shape is not None else unknown_shape(len(w.shape)) or ()
+    windows = zip(_windows(shape, w.shape[2:], attrs), attrs["output_padding"], strict=False)
+    spatial = [
+        size * stride if attrs["auto_pad"].startswith("SAME") else (size - 1) * stride + extra + reach - before - after
+        for (size, reach, stride, before, after), extra in windows
+    ]
+    agree(shape[1], w.shape[0], "the channels of input and filter")
+    _one_per_channel(b, w.shape[1] * group, "the bias")
+    return Facts(dtype, (shape[0], w.shape[1] * group, *(attrs["output_shape"] or spatial)[-len(spatial) :]))
+
+
+@portable("MaxPool", "x", kernel_shape=REQUIRED, ceil_mode=0, **_WINDOW)
+@portable("AveragePool", "x", kernel_shape=REQUIRED, ceil_mode=0, count_include_pad=0, **_WINDOW)
+def _pool(x: Facts, **attrs: Any) -> Facts:
+    if x.shape is None:
+        return Facts(x.dtype, unknown_shape(2 + len(attrs["kernel_shape"])))
+    return Facts(x.dtype, (*x.shape[:2], *_slide(x.shape, attrs["kernel_shape"], attrs)))
+
+
+@portable("GlobalAveragePool", "x")
+def _global_pool(x: Facts) -> Facts:
+    return Facts(x.dtype, None if x.shape is None else (*x.shape[:2], *[1] * (len(x.shape) - 2)))
+
+
+# Inference only: a node in training mode is not an instance of it.
+@portable("BatchNormalization", "x scale bias mean var", epsilon=1e-5, momentum=0.9, training_mode=0)
+def _batch_norm(x: Facts, *statistics: Facts, **attrs: Any) -> Facts:
+    if x.shape is not None and len(x.shape) > 1:
+        for facts, name in zip(statistics, ("scale", "bias", "mean", "var"), strict=True):
+            _one_per_channel(facts, x.shape[1], name)
+    return Facts(x.dtype, x.shape)
+
+
+@portable("LayerNormalization", "x scale bias?", axis=-1, epsilon=1e-5, stash_type=1)
+@portable("RMSNormalization", "x scale", axis=-1, epsilon=1e-5, stash_type=1)
+@portable("Softmax LogSoftmax", "x", axis=-1)
+def _normalize(x: Facts, *weights: Facts | None, axis: int, **attrs: Any) -> Facts:
+    if x.shape is not None:
+        axis_of(axis, len(x.shape))
+    for facts in weights:
+        require_fits(facts and facts.shape, x.shape, "a weight of")
+    return Facts(x.dtype, x.shape)
