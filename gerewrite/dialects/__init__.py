@@ -1,0 +1,1 @@
+"""File formats: reading, writing, and the spelling of portable operators in each."""

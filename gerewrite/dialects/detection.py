@@ -1,0 +1,117 @@
+"""Tells a file's format by its content."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+from gerewrite.dialects import wire
+from gerewrite.dialects.files import Source, is_lfs_pointer
+from gerewrite.errors import ReadError
+
+_HEAD = 64 << 10
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_FOREIGN = {
+    b"PK\x03\x04": "a ZIP archive (a PyTorch checkpoint, an .npz, or GE's OM2)",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x89HDF": "an HDF5 file",
+    b"\x89PNG": "an image",
+    b"GGUF": "a GGUF file",
+    b"IMOD": "an .om file, which gerewrite cannot read",
+}
+# The wire type of each top-level field: 0 for a number, 2 for the rest.
+_FIELDS = {
+    "onnx": {1: 0, 2: 2, 3: 2, 4: 2, 5: 0, 6: 2, 7: 2, 8: 2, 14: 2, 20: 2, 25: 2, 26: 2},
+    "air": {1: 2, 2: 0, 3: 2, 7: 2, 11: 2, 12: 2},
+}
+_TEXTS = {
+    "onnxtxt": re.compile(
+        r"<\s*(ir_version|opset_import|producer_\w+|domain|model_version|doc_string|metadata_props)\s*:|[\w.\"]+\s*\(.*?\)\s*=>",
+        re.S,
+    ),
+    "ge_readable": re.compile(r'graph\("'),
+    "ge_proto": re.compile(r"(?:(?:name|version|custom_version)\s*:.*\s*)*(graph|attr|attr_groups)\s*:?\s*[{<]"),
+}
+NOT_A_MODEL = "it is not an ONNX model or a GE graph"
+
+
+def detect(source: Source) -> tuple[str, str]:
+    """The name of the file's format, and its text if it is a text format."""
+    head = source.read(0, min(source.size, _HEAD))
+    if is_lfs_pointer(head):
+        raise ReadError(f"{source.path}: it is a Git LFS pointer, not the model; run `git lfs pull`")
+    for magic, what in _FOREIGN.items():
+        if head.startswith(magic):
+            raise ReadError(f"{source.path}: it is {what}")
+    encoding = _encoding(head)
+    if encoding is None:
+        return _binary_format(source), ""
+    text = _decode(source, encoding)
+    start = re.sub(r"(?m)^\s*#.*", "", text[: 4 * _HEAD]).lstrip()
+    if not start:
+        raise ReadError(f"{source.path}: the file is empty")
+    if start.startswith("version https://git-lfs"):
+        raise ReadError(f"{source.path}: it is a Git LFS pointer, not the model; run `git lfs pull`")
+    for name, opening in _TEXTS.items():
+        if opening.match(start):
+            return name, text
+    page = (
+        " (it looks like a web page; the download may have failed)" if re.match(r"(?i)<(!doctype|html)", start) else ""
+    )
+    raise ReadError(f"{source.path}: {NOT_A_MODEL}{page}")
+
+
+def _encoding(head: bytes) -> str | None:
+    """How to decode a text; None for a binary file."""
+    for bom, encoding in _BOMS:
+        if head.startswith(bom):
+            return encoding
+    if re.match(rb"(?:[\t-~]\x00){8}", head):
+        return "utf-16-le"
+    if re.match(rb"(?:\x00[\t-~]){8}", head):
+        return "utf-16-be"
+    return None if _CONTROL.search(head.rstrip(b"\0")) or head.startswith(b"\0") else "utf-8-sig"
+
+
+def _decode(source: Source, encoding: str) -> str:
+    data = source.read(0, source.size)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        if error.end >= len(data):
+            raise ReadError(f"{source.path}: it is cut off in the middle of a character") from None
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ReadError(f"{source.path}: {NOT_A_MODEL}, or line {line} is not UTF-8 or UTF-16 text") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
+
+
+def _binary_format(source: Source) -> str:
+    seen: list[tuple[int, int]] = []
+    has_ops, failure = False, None
+    try:
+        for number, kind, _, start, end in wire.fields(source, 0, source.size):
+            seen.append((number, kind))
+            if len(seen) == 1 and (number, kind) == (7, 2):
+                has_ops = any(field[0] == 6 for field in wire.fields(source, start, end))
+            if len(seen) > 64:
+                break
+    except wire.WireError as error:
+        failure = error
+        seen += error.field
+    for name in ("air", "onnx") if has_ops or (len(seen) == 1 and seen[0][0] == 7) else ("onnx", "air"):
+        fields = _FIELDS[name]
+        if not seen or seen[0][0] not in fields or any(fields.get(number, kind) != kind for number, kind in seen):
+            continue
+        if failure is None and (7, 2) in seen:
+            return name
+        if (7, 2) in seen or (name == "onnx" and seen[0] == (1, 0) and all(number in fields for number, _ in seen)):
+            damage = "is cut off" if failure is None or failure.cut_off else "is damaged"
+            raise ReadError(f"{source.path}: the model {damage}: {failure or 'it ends before its graph'}")
+    raise ReadError(f"{source.path}: {NOT_A_MODEL}, or it is cut off")

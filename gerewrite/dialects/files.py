@@ -1,0 +1,226 @@
+"""File access that cannot do harm: weights read in place, and output that appears whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import signal
+import stat
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import BinaryIO, NamedTuple
+
+from gerewrite.errors import ReadError, WriteError
+
+CHUNK = 4 << 20
+# An open file outlives its deletion or replacement, but a model may have one file per tensor.
+_MAX_OPEN = 64
+_open_sources: weakref.WeakSet[Source] = weakref.WeakSet()
+
+Writer = Callable[[BinaryIO], object]
+
+
+class Source:
+    """A file that weights are read from on demand. Reading fails if it has changed since."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._absolute = path.resolve()
+        self._lock = threading.Lock()
+        self._file: BinaryIO | None = None
+        file = self._open()
+        status = os.fstat(file.fileno())
+        self._stamp = (status.st_size, status.st_mtime_ns)
+        if not stat.S_ISREG(status.st_mode):
+            with file:
+                self._file = io.BytesIO(file.read())
+        elif len(_open_sources) < _MAX_OPEN:
+            self._file = file
+            self._close = weakref.finalize(self, file.close)
+            _open_sources.add(self)
+        else:
+            file.close()
+        self.size = len(self._file.getbuffer()) if isinstance(self._file, io.BytesIO) else status.st_size
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Exactly those bytes."""
+        try:
+            with self._lock, contextlib.nullcontext(self._file) if self._file else self._open() as file:
+                file.seek(offset)
+                data = file.read(length)
+                status = None if isinstance(file, io.BytesIO) else os.fstat(file.fileno())
+        except OSError as error:
+            raise ReadError(f"{self.path}: cannot read it: {error.strerror}") from None
+        if len(data) != length or (status and (status.st_size, status.st_mtime_ns) != self._stamp):
+            raise ReadError(f"{self.path}: it has changed since it was loaded, so its weights are gone")
+        return data
+
+    def detach(self) -> None:
+        """Move the content into memory and close the file."""
+        self._file = io.BytesIO(self.read(0, self.size))
+        self._close()
+        _open_sources.discard(self)
+
+    def _open(self) -> BinaryIO:
+        try:
+            return self.path.open("rb") if self.path.is_fifo() else self._absolute.open("rb")
+        except FileNotFoundError:
+            raise ReadError(f"{self.path}: no such file") from None
+        except IsADirectoryError:
+            raise ReadError(f"{self.path}: it is a folder, not a file") from None
+        except OSError as error:
+            raise ReadError(f"{self.path}: cannot read it: {error.strerror}") from None
+
+
+class Span(NamedTuple):
+    """Some bytes of a file."""
+
+    source: Source
+    offset: int
+    length: int
+
+    def read(self) -> bytes:
+        """All of them at once."""
+        return self.source.read(self.offset, self.length)
+
+    def copy_to(self, out: BinaryIO) -> None:
+        """Write them, a chunk at a time."""
+        for done in range(0, self.length, CHUNK):
+            out.write(self.source.read(self.offset + done, min(CHUNK, self.length - done)))
+
+
+def is_lfs_pointer(head: bytes) -> bool:
+    """Whether a file that starts so is Git LFS's stand-in for the real one."""
+    return head.removeprefix(b"\xef\xbb\xbf").startswith(b"version https://git-lfs")
+
+
+class WeightFiles:
+    """The files beside a model that hold its weights."""
+
+    def __init__(self, model: Path) -> None:
+        self.model = model
+        self.folder = model.parent.resolve()
+        # In a Hugging Face cache, model and weights are both links into one folder of blobs.
+        self._allowed = (self.folder, model.resolve().parent)
+        self.sources: dict[str, Source] = {}
+
+    def span(self, tensor: str, location: str, offset: int, length: int | None) -> Span:
+        """Find a tensor's bytes, refusing a place outside the model's folder."""
+        source = self.sources.get(location) or self._open(tensor, location)
+        length = max(source.size - offset, 0) if length is None else length
+        if offset < 0 or length < 0 or offset + length > source.size:
+            raise ReadError(
+                f"{self.model}: weights file {location!r} is cut off: it has {source.size:,} bytes, "
+                f"and {tensor!r} lies at {offset:,} to {offset + length:,}"
+            )
+        return Span(source, offset, length)
+
+    def _open(self, tensor: str, location: str) -> Source:
+        if not location or "\0" in location:
+            raise ReadError(f"{self.model}: tensor {tensor!r} is external, but names no valid weights file")
+        path = self.folder / location.replace("\\", "/")
+        real = Path(os.path.realpath(path))
+        inside = Path(os.path.normpath(path)).is_relative_to(self.folder) and not PureWindowsPath(location).anchor
+        if not inside or not any(real.is_relative_to(folder) for folder in self._allowed):
+            raise ReadError(f"{self.model}: external data {location!r} of {tensor!r} is outside the model's folder")
+        if not os.path.isfile(real):  # noqa: PTH113  (Path.is_file raises on a name that is too long)
+            raise ReadError(f"{self.model}: weights file {location!r}, which holds {tensor!r}, is missing")
+        source = self.sources[location] = Source(path)
+        if is_lfs_pointer(source.read(0, min(source.size, 64))):
+            raise ReadError(f"{self.model}: weights file {location!r} is a Git LFS pointer; run `git lfs pull`")
+        return source
+
+
+def check_writable(path: Path) -> None:
+    """Refuse an output that cannot be written, before any work is spent on it."""
+    real = Path(os.path.realpath(path))
+    try:
+        if real.exists() and not real.is_file():
+            cause = "it is a folder" if real.is_dir() else "it is not a regular file"
+        elif not real.parent.is_dir():
+            cause = f"folder {str(path.parent)!r} does not exist"
+        elif not os.access(real.parent, os.W_OK) or (real.exists() and not os.access(real, os.W_OK)):
+            cause = "permission denied"
+        else:
+            return
+    except OSError as error:
+        cause = str(error.strerror)
+    raise WriteError(f"{path}: cannot write it: {cause}")
+
+
+def write_files(files: Mapping[Path, Writer]) -> None:
+    """Write all the files or none. They take their places in order, so list the model last."""
+    staged: dict[Path, Path] = {}
+    path = next(iter(files))
+    try:
+        for path, write in files.items():
+            check_writable(path)
+            real = Path(os.path.realpath(path))
+            staged[real] = temporary = _temporary(real)
+            with temporary.open("xb") as out:
+                write(out)
+                out.flush()
+                os.fsync(out.fileno())
+            if real.exists():
+                temporary.chmod(stat.S_IMODE(real.stat().st_mode))
+        with _uninterrupted():
+            _move_into_place(staged)
+    except OSError as error:
+        raise WriteError(f"{path}: cannot write it: {error.strerror or error}") from None
+    finally:
+        for temporary in staged.values():
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+
+
+def _temporary(path: Path) -> Path:
+    return path.with_name(f".gerewrite-{os.urandom(6).hex()}.tmp")
+
+
+def _move_into_place(staged: dict[Path, Path]) -> None:
+    """Rename each file. If one fails, those before it are put back as they were."""
+    *companions, last = staged
+    moved: dict[Path, Path | None] = {}
+    try:
+        for path in companions:
+            moved[path] = _replace(path, _temporary(path)) if path.exists() else None
+            staged[path].replace(path)
+        _replace(staged[last], last)
+    except OSError:
+        for path, backup in moved.items():
+            path.unlink(missing_ok=True)
+            if backup:
+                backup.replace(path)
+        raise
+    for backup in filter(None, moved.values()):
+        backup.unlink()
+
+
+def _replace(old: Path, new: Path) -> Path:
+    try:
+        return old.replace(new)
+    except PermissionError:
+        # Windows renames neither from nor onto a file that is open.
+        for source in [source for source in _open_sources if source._absolute in (old, new)]:
+            source.detach()
+        return old.replace(new)
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C and termination back until the block is done."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        for pending in caught:
+            signal.raise_signal(pending)

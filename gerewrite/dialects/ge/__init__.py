@@ -1,0 +1,1 @@
+"""GE graphs: `.air` files and `ge_proto` dumps."""

@@ -1,0 +1,158 @@
+"""Attributes and tensors, between GE's messages and Python values."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gerewrite.dialects.ge import descs
+from gerewrite.dialects.ge.schema import AttrDef, GraphDef
+from gerewrite.dialects.wire import LARGE, Blobs, Piece, bytes_of, size_of
+from gerewrite.errors import SpellingError
+from gerewrite.ir.attrs import FrozenList
+from gerewrite.ir.desc import Array, TensorDesc
+from gerewrite.ir.tensor import Tensor
+
+PAYLOADS = frozenset({"ge.proto.TensorDef.data"})
+# A kind is the field that holds a single value, or `[field]` for a list. These go by `val_type`.
+_LIST_FIELDS = ("", "s", "i", "f", "b", "bt", "td", "t", "g", "na", "dt")
+_NESTED = {"list_list_int": ("list_list_i", "list_i"), "list_list_float": ("list_list_f", "list_f")}
+# What else a value of each kind may be written as, where the attribute expects that.
+_ALSO = {"i": ("f", "b", "dt"), "b": ("i",), "dt": ("i",), "bt": ("s",), "s": ("bt",)}
+
+
+def stored_kind(proto: Any) -> str | None:
+    """The kind of an attribute in a file."""
+    field: str | None = proto.WhichOneof("value")
+    if field != "list":
+        return field
+    listed = proto.list
+    if 0 < listed.val_type < len(_LIST_FIELDS):
+        return f"[{_LIST_FIELDS[listed.val_type]}]"
+    return next((f"[{name}]" for name in _LIST_FIELDS[1:] if getattr(listed, name)), "[i]")
+
+
+def decode(proto: Any, blobs: Blobs) -> Any:
+    """An attribute's value; the message itself if Python has no type for it."""
+    kind = stored_kind(proto)
+    if kind in _NESTED:
+        outer, inner = _NESTED[kind]
+        return FrozenList(FrozenList(getattr(row, inner)) for row in getattr(getattr(proto, kind), outer))
+    if kind is None or kind in ("func", "expression", "g", "[g]", "[na]"):
+        return proto
+    if kind.startswith("["):
+        return FrozenList(_decode_item(item, kind[1:-1], blobs) for item in getattr(proto.list, kind[1:-1]))
+    return _decode_item(getattr(proto, kind), kind, blobs)
+
+
+def _decode_item(item: Any, field: str, blobs: Blobs) -> Any:
+    if field == "s":
+        try:
+            return item.decode()
+        except UnicodeDecodeError:
+            return item
+    if field == "t":
+        return read_tensor(item, blobs.resolve(item.data))
+    if field == "td":
+        return descs.read_desc(item)
+    return descs.API_DTYPES.get(item, item) if field == "dt" else item
+
+
+def read_tensor(proto: Any, data: Piece) -> Tensor:
+    """A tensor that reads `data` when asked. Bytes that are missing make its value unknown."""
+    dtype, shape = descs.DTYPES.get(proto.desc.dtype), tuple(proto.desc.shape.dim)
+
+    def read() -> Array | None:
+        if dtype is None or dtype.name in ("object", "int4") or min(shape, default=0) < 0:
+            return None
+        if size_of(data) != math.prod(shape) * dtype.itemsize:
+            return None
+        return np.frombuffer(bytes_of(data), dtype).reshape(shape)
+
+    return Tensor(dtype, shape, read, proto)
+
+
+def kind_of(value: Any, expected: str | None = None) -> str | None:
+    """The kind that `value` is written as: `expected` if it can be, and None if GE has none for it."""
+    if isinstance(value, AttrDef):
+        return stored_kind(value) or "empty"
+    if isinstance(value, list):
+        inner = expected[1:-1] if expected and expected.startswith("[") else None
+        if not value:
+            return expected if inner or expected in _NESTED else "[i]"
+        kinds = {kind_of(item, "[f]" if expected == "list_list_float" else inner) for item in value}
+        kind = (
+            "f"
+            if kinds == {"i", "f"}
+            else "[f]"
+            if kinds == {"[i]", "[f]"}
+            else kinds.pop()
+            if len(kinds) == 1
+            else None
+        )
+        return (
+            f"[{kind}]" if kind in _LIST_FIELDS else {"[i]": "list_list_int", "[f]": "list_list_float"}.get(kind or "")
+        )
+    simple = (
+        (bool, "b"),
+        (int, "i"),
+        (float, "f"),
+        (str, "s"),
+        (bytes, "bt"),
+        (np.dtype, "dt"),
+        (Tensor, "t"),
+        (TensorDesc, "td"),
+        (GraphDef, "g"),
+    )
+    kind = next((kind for type, kind in simple if isinstance(value, type)), None)
+    if kind == "i" and not -(2**63) <= value < 2**63:
+        return None
+    return expected if expected in _ALSO.get(kind or "", ()) else kind
+
+
+def encode(proto: Any, value: Any, expected: str | None, blobs: Blobs) -> None:
+    """Put a value that `kind_of` accepts into `proto`."""
+    if isinstance(value, AttrDef):
+        proto.CopyFrom(value)
+        return
+    kind = kind_of(value, expected) or ""
+    proto.Clear()
+    if kind in _NESTED:
+        outer, inner = _NESTED[kind]
+        getattr(proto, kind).SetInParent()
+        for row in value:
+            getattr(getattr(getattr(proto, kind), outer).add(), inner).extend(row)
+        return
+    single, field = not kind.startswith("["), kind.strip("[]")
+    if not single:
+        proto.list.val_type = _LIST_FIELDS.index(field)
+    for item in [value] if single else value:
+        if field in ("t", "td", "g"):
+            message = getattr(proto, field) if single else getattr(proto.list, field).add()
+            if isinstance(item, Tensor):
+                _write_tensor(message, item, blobs)
+            elif isinstance(item, TensorDesc):
+                descs.write_desc(message, item)
+            else:
+                message.CopyFrom(item)
+            continue
+        item = item.encode() if isinstance(item, str) else descs.api_code(item) if isinstance(item, np.dtype) else item
+        item = bool(item) if field == "b" else int(item) if isinstance(item, bool) else item
+        if single:
+            setattr(proto, field, item)
+        else:
+            getattr(proto.list, field).append(item)
+
+
+def _write_tensor(proto: Any, tensor: Tensor, blobs: Blobs) -> None:
+    array = tensor.array()
+    if array is None and tensor.source is not None and tensor.source.DESCRIPTOR is proto.DESCRIPTOR:
+        proto.CopyFrom(tensor.source)
+        return
+    if array is None or array.dtype.name in ("object", "int4"):
+        raise SpellingError("a constant is unknown, or of a dtype whose layout in GE is not known")
+    descs.write_desc(proto.desc, TensorDesc(array.dtype, array.shape))
+    large = array.nbytes > LARGE
+    proto.data = blobs.token(array.reshape(-1).view(np.uint8).data) if large else array.tobytes()

@@ -1,0 +1,231 @@
+"""The GE dialect of one model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gerewrite.dialects.files import Span
+from gerewrite.dialects.ge import attributes, descs, meanings, nodes
+from gerewrite.dialects.ge.prototypes import PROTOTYPES, STATEFUL, expand, prototype_of
+from gerewrite.dialects.ge.schema import ModelDef
+from gerewrite.dialects.ge.spellings import TABLE
+from gerewrite.dialects.table import TableDialect
+from gerewrite.dialects.wire import Blobs, size_of
+from gerewrite.errors import plural, suggest
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import DType, Facts
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.operator import Operator
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value
+from gerewrite.ops.portable import Port, Portable
+
+# Ports where a literal is an index or a size, whatever the other operands are.
+_INDEX_PORTS = frozenset(
+    "axes axis begin concat_dim depth dimension dims end index indices input_size k multiples "
+    "normalized_shape offsets paddings perm shape size size_splits split_dim strides".split()
+)
+# Operators after which the axes of a format such as NCHW no longer mean the same.
+_REARRANGING = frozenset(
+    "ExpandDims Fill Flatten FlattenV2 Pack Range Reshape Shape Size Squeeze SqueezeV3 Transpose "
+    "TransposeD Unpack Unsqueeze UnsqueezeV3".split()
+)
+
+
+# Marks a custom operator in a file, so that it is never taken for GE's operator of the same name.
+DOMAIN_KEY = "_gerewrite_domain"
+
+
+class GeDialect(TableDialect):
+    """Implements `Dialect`. `header` is the model's message, of which the graphs are not consulted."""
+
+    name = "ge"
+    names_values = False
+    table = TABLE
+
+    def __init__(self, header: Any = None, blobs: Blobs | None = None) -> None:
+        self.header = ModelDef() if header is None else header
+        self.blobs = blobs or Blobs()
+        # Weights that are not in their node's message, by node; and the files that hold them, by location.
+        self.outside: dict[Node, Span] = {}
+        self.side_files: dict[str, Span] = {}
+        # The graphs of the file that no node names. They are written back as they are.
+        self.orphans: set[int] = set()
+
+    @property
+    def opset(self) -> None:
+        """GE has no opsets."""
+
+    def decode_attrs(self, node: Node) -> dict[str, Any]:
+        stored = node._source.attr
+        attrs = {key: attributes.decode(stored[key], self.blobs) for key in sorted(stored)}
+        if node in self.outside and isinstance(attrs.get("value"), Tensor):
+            attrs["value"] = attributes.read_tensor(stored["value"].t, self.outside[node])
+        return attrs
+
+    def tensor(self, node: Node) -> Tensor | None:
+        value = node._attr_dict().get("value")
+        if isinstance(value, Tensor):
+            return value
+        desc = node._outputs[0]._desc if node._outputs else None
+        if desc is None:
+            return Tensor(None, (), lambda: None)
+        return Tensor(desc.dtype, tuple(descs.stored_dims(desc.shape)), lambda: None)
+
+    def stream_id(self, node: Node) -> int:
+        return 0 if node._source is None else int(node._source.stream_id)
+
+    def input_name(self, node: Node, index: int) -> str | None:
+        if node._source is not None and index in (names := _stored_port_names(node)):
+            return names[index]
+        prototype = prototype_of(node)
+        if prototype is None:
+            return ""
+        ports = expand(prototype.inputs, max(len(node._inputs), index + 1))
+        return ports[index].name if index < len(ports) else None
+
+    def is_stateful(self, node: Node) -> bool:
+        if node._role is not Role.OP or node._definition is not None:
+            return node.type == "RefData"
+        return node.type in STATEFUL or prototype_of(node) is None
+
+    def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+        if node.domain:
+            results = self.infer_lifted(node, inputs) or ()
+        elif (
+            node._subgraphs
+            or nodes.has_device_format(node)
+            or any(f and f.format not in descs.PLAIN_FORMATS for f in inputs)
+        ):
+            results = meanings.infer_in_any_format(node, inputs)
+        else:
+            results = (
+                meanings.infer(node, inputs)
+                or self.infer_lifted(node, inputs)
+                or meanings.infer_in_any_format(node, inputs)
+            )
+        return [facts._replace(format=facts.format or _format(node, inputs, facts)) for facts in results]
+
+    def definition(self, node: Node) -> Mapping[str, Any] | None:
+        prototype = prototype_of(node)
+        return None if prototype is None else {name: prototype.defaults.get(name) for name in prototype.kinds}
+
+    def dtype_code(self, dtype: DType) -> int:
+        return descs.api_code(dtype)
+
+    def dtype_name(self, dtype: DType) -> str:
+        return descs.dtype_name(dtype)
+
+    def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
+        prototype, attrs = prototype_of(node), node._attr_dict()
+        if prototype is not None:
+            ports = [port.name for port in expand(prototype.inputs, len(node._inputs), "_", int(node.type == "For"))]
+            keys: Iterable[str] = prototype.kinds
+        else:
+            ports = [self.input_name(node, index) or "" for index in range(len(node._inputs))]
+            keys = attrs.get("_ir_attr_names") or [key for key in attrs if node._source is None or node.domain]
+        shown = {key: attrs[key] for key in keys if key in attrs and not key.startswith("_") and key != "pass_name"}
+        if node._role is Role.CONST:
+            shown["value"] = self.tensor(node)
+        return ports, shown
+
+    def reads_constants(self, node: Node) -> bool:
+        return False
+
+    def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
+        if node._implicit:
+            return
+        if not node._name:
+            yield "name", None, "a node of a GE graph needs a name"
+        prototype, attrs = prototype_of(node), node._attr_dict()
+        yield from self._check_ports(node, inputs)
+        for name in prototype.required if prototype else ():
+            # Compiling a node strips the attributes that went into its kernel.
+            if name not in attrs and (name in node._stored_attrs or not nodes.has_device_format(node)):
+                yield f"attribute {name}", None, f"the attribute {name!r} is required"
+        for name, value in attrs.items():
+            if value is node._stored_attrs.get(name) or node._subgraphs_in({name: value}):
+                continue
+            expected = prototype.kinds.get(name) if prototype else None
+            if (kind := attributes.kind_of(value, expected)) is None:
+                yield f"attribute {name}", None, f"GE cannot store {value!r:.60} as the attribute {name!r}"
+            elif expected and kind != expected:
+                yield (f"attribute {name}", None, f"the attribute {name!r} is of kind {expected}, not {value!r:.60}")
+        if node._role is Role.CONST and (fault := self._constant_fault(node)):
+            yield "constant", None, fault
+        if node._source is not None:
+            held = {graph._source.name for graph in node._stored_attrs.values() if isinstance(graph, Graph)}
+            for name in filter(None, node._source.subgraph_name):
+                if name not in held:
+                    yield "subgraph", None, f"the file does not hold its subgraph {name!r}"
+
+    def _check_ports(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
+        prototype = prototype_of(node)
+        if prototype is not None:
+            ports = expand(prototype.inputs, max(len(inputs), len(prototype.inputs) - 1))
+            if node._source is None and len(inputs) > len(ports):
+                yield "arity", None, f"it has {plural(len(inputs), 'input')}, but takes at most {len(ports)}"
+        else:
+            # Of an opaque operator we know only what it had when it was loaded.
+            optional = node._attr_dict().get("_opt_input", ())
+            slots = [] if node._source is None else [entry for entry in node._source.input if ":-" not in entry]
+            ports = [
+                Port("", ":" not in entry or self.input_name(node, k) in optional) for k, entry in enumerate(slots)
+            ]
+        for index, port in enumerate(() if node.is_output else ports):
+            if not port.optional and (index >= len(inputs) or inputs[index] is None):
+                yield "unconnected", index, "it is required, but has no producer"
+
+    def _constant_fault(self, node: Node) -> str | None:
+        tensor = node._attr_dict().get("value")
+        if not isinstance(tensor, Tensor):
+            return "it has no value" if node._source is None else None
+        if tensor.dtype is None or tensor.dtype.kind not in "biufc" or tensor.source is None:
+            return None
+        size, needed = (
+            size_of(self.blobs.resolve(tensor.source.data)),
+            math.prod(tensor.shape) * tensor.dtype.itemsize,
+        )
+        return None if size in (0, needed) else f"it has {size:,} bytes, but its type needs {needed:,}"
+
+    def _is_readable(self, node: Node, op: Portable) -> bool:
+        return not node.domain and (op.elementwise or node._role is not Role.OP or not nodes.has_device_format(node))
+
+    def _literal_dtype(self, op: Operator, index: int) -> DType | None:
+        ports = PROTOTYPES[op.name].inputs if op.name in PROTOTYPES else ()
+        is_index = index < len(ports) and ports[index].name in _INDEX_PORTS
+        return np.dtype(np.int64) if is_index and not any(port.variadic for port in ports[:index]) else None
+
+    def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
+        if op.name not in PROTOTYPES and (hint := suggest(op.name, PROTOTYPES, cutoff=0.8)):
+            builder.graph._book.notes[f"GE's {op.name} is not an operator that gerewrite knows{hint}"] = None
+        if op.name in ("Const", "Constant") and "value" in attrs:
+            attrs = {**attrs, "value": Tensor.of(attrs["value"])}
+        return nodes.add(builder, op.name, inputs, builder.outputs, **attrs)
+
+
+def _stored_port_names(node: Node) -> dict[int, str]:
+    attrs = node._attr_dict()
+    for prefix in ("_input_name", "_input_name_idx"):
+        keys, slots = attrs.get(f"{prefix}_key"), attrs.get(f"{prefix}_value")
+        if isinstance(keys, list) and isinstance(slots, list):
+            return {slot: str(key) for key, slot in zip(keys, slots, strict=False) if isinstance(slot, int)}
+    return {}
+
+
+def _format(node: Node, inputs: Sequence[Facts | None], result: Facts) -> str:
+    """A result is laid out like the first operand that has its rank."""
+    if node.type not in _REARRANGING:
+        for facts in inputs:
+            if (
+                facts
+                and facts.format
+                and (facts.shape is None or result.shape is None or len(facts.shape) == len(result.shape))
+            ):
+                return facts.format
+    return "ND"

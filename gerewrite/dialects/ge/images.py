@@ -1,0 +1,175 @@
+"""Convolution, pooling and batch normalisation in GE. The portable forms are the channels-first ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gerewrite.dialects.ge.nodes import add, attr, ints, layout, operand, port_format
+from gerewrite.dialects.table import Table
+from gerewrite.errors import SpellingError
+from gerewrite.ir import edits
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.node import Node
+from gerewrite.ir.operator import Call
+from gerewrite.ir.value import Value
+
+Operand = Value | None
+_AUTO_PAD = {"SAME": "SAME_UPPER", "SAME_UPPER": "SAME_UPPER", "SAME_LOWER": "SAME_LOWER", "VALID": "VALID"}
+
+
+def register(table: Table) -> None:
+    """Add these operators to GE's table."""
+    table.reads("Conv", "Conv2D Conv2DV2")(_read_conv)
+    table.reads("ConvTranspose", "Conv2DTranspose")(_read_conv_transpose)
+    table.reads("MaxPool", "MaxPool MaxPoolV3")(_read_pool)
+    table.reads("AveragePool", "AvgPool AvgPoolV2")(_read_pool)
+    table.reads("GlobalAveragePool", "GlobalAveragePool")(lambda node: _channels_first(node, node._inputs, {}))
+    table.reads("BatchNormalization", "BatchNorm")(_read_batch_norm)
+    table.writes("Conv")(_write_conv)
+    table.writes("ConvTranspose")(_write_conv_transpose)
+    table.writes("MaxPool")(lambda b, x, **attrs: _write_pool(b, "MaxPoolV3", x, attrs))
+    table.writes("AveragePool")(lambda b, x, **attrs: _write_pool(b, "AvgPoolV2", x, attrs))
+    table.writes("GlobalAveragePool")(lambda b, x: _add_nchw(b, "GlobalAveragePool", [x], [0]))
+    table.writes("BatchNormalization")(_write_batch_norm)
+
+
+def _spatial(node: Node, name: str, port: int = 0) -> list[int]:
+    order, values = layout(node, port), attr(node, name)
+    return [values[order.index("H")], values[order.index("W")]]
+
+
+def _padding(node: Node, mode: Any) -> dict[str, Any]:
+    if mode in _AUTO_PAD:
+        return {"auto_pad": _AUTO_PAD[mode]}
+    top, bottom, left, right = attr(node, "pads")
+    # Until shapes are known, GE writes -1 for the padding that keeps the size.
+    return {"pads": [top, left, bottom, right]} if min(top, bottom, left, right) >= 0 else {"auto_pad": "SAME_UPPER"}
+
+
+def conv_attrs(node: Node, port: int = 0) -> dict[str, Any]:
+    """The portable attributes of a convolution in either layout."""
+    stored = node._attr_dict()
+    if attr(node, "offset_x") or operand(node, port + 3):
+        raise ValueError("it is quantised")
+    mode = next((stored[key] for key in ("auto_pad", "pad_mode", "padding") if key in stored), None)
+    return {
+        "strides": _spatial(node, "strides", port),
+        "dilations": _spatial(node, "dilations", port),
+        "group": attr(node, "groups"),
+        **_padding(node, None if any(pad > 0 for pad in attr(node, "pads")) else mode),
+    }
+
+
+def pool_attrs(node: Node) -> dict[str, Any]:
+    """The portable attributes of a pooling in either layout."""
+    attrs: dict[str, Any] = {"kernel_shape": _spatial(node, "ksize"), "strides": _spatial(node, "strides")}
+    if np.prod(attr(node, "ksize")) != np.prod(attrs["kernel_shape"]):
+        raise ValueError("it pools over channels")
+    if node.type in ("MaxPool", "AvgPool"):
+        return {**attrs, "auto_pad": _AUTO_PAD[attr(node, "padding")]}
+    if attr(node, "global_pooling") or node._attr_dict().get("divisor_override"):
+        raise ValueError("it has no portable form")
+    if node.type == "AvgPoolV2":
+        attrs["count_include_pad"] = int(not attr(node, "exclusive"))
+    return {**attrs, **_padding(node, attr(node, "padding_mode")), "ceil_mode": int(attr(node, "ceil_mode"))}
+
+
+def _channels_first(node: Node, inputs: Sequence[Operand], attrs: dict[str, Any], port: int = 0) -> Call | None:
+    return Call(inputs, attrs) if layout(node, port) == "NCHW" else None
+
+
+def _read_conv(node: Node) -> Call | None:
+    if port_format(node, 1) not in (None, "ND", "NCHW"):
+        return None
+    return _channels_first(node, node._inputs, conv_attrs(node))
+
+
+def _read_conv_transpose(node: Node) -> Call | None:
+    if port_format(node, 2) not in (None, "ND", "NCHW"):
+        return None
+    attrs = {**conv_attrs(node, 1), "output_padding": _spatial(node, "output_padding", 1)}
+    # A size that is stated, not left at zeros, could cut or extend the result.
+    return None if any(ints(node, 0)) else _channels_first(node, node._inputs[1:], attrs, 1)
+
+
+def _read_pool(node: Node) -> Call | None:
+    return _channels_first(node, node._inputs, pool_attrs(node))
+
+
+def _read_batch_norm(node: Node) -> Call | None:
+    if attr(node, "is_training") or any(value._uses for value in node._outputs[1:]):
+        return None
+    return _channels_first(node, node._inputs, {"epsilon": attr(node, "epsilon")})
+
+
+def _add_nchw(b: GraphBuilder, type: str, inputs: Sequence[Operand], ports: Sequence[int], **attrs: Any) -> Value:
+    node = add(b, type, inputs, **attrs)
+    edits.set_input_descs(node, {port: TensorDesc(format="NCHW") for port in ports})
+    return node._outputs[0]
+
+
+def _write_window(b: GraphBuilder, type: str, images: Sequence[Operand], attrs: dict[str, Any], build: Any) -> Value:
+    """Build a 2-D operator. A 1-D one gets a height of 1, as GE's importer gives it."""
+    strides = attrs["strides"] or [1, 1]
+    if len(strides) > 2:
+        raise SpellingError(f"GE's {type} has two spatial axes, not {len(strides)}")
+    lift = 2 - len(strides)
+    begin, end = ([0] * lift + list(side) for side in np.reshape(attrs["pads"] or [0] * 4, (2, -1)).tolist())
+    window = {
+        "strides": [1] * (2 + lift) + list(strides),
+        "dilations": [1] * (2 + lift) + list(attrs["dilations"] or [1, 1]),
+        "pads": [begin[0], end[0], begin[1], end[1]] if attrs["auto_pad"] == "NOTSET" else [0] * 4,
+        "data_format": "NCHW",
+    }
+    if not lift:
+        return build(images, window)  # type: ignore[no-any-return]
+    result = build([add(b, "Unsqueeze", [image], axes=[2])._outputs[0] for image in images], window)
+    return add(b, "Squeeze", [result], axis=[2])._outputs[0]
+
+
+def _write_conv(b: GraphBuilder, x: Operand, w: Operand, bias: Operand, **attrs: Any) -> Value:
+    def build(images: Sequence[Operand], window: dict[str, Any]) -> Value:
+        if attrs["auto_pad"].startswith("SAME"):
+            window["auto_pad"] = attrs["auto_pad"]
+        return _add_nchw(b, "Conv2D", [*images, bias], [0, 1], groups=attrs["group"], **window)
+
+    return _write_window(b, "Conv2D", [x, w], attrs, build)
+
+
+def _write_conv_transpose(b: GraphBuilder, x: Operand, w: Operand, bias: Operand, **attrs: Any) -> Value:
+    if attrs["auto_pad"].startswith("SAME") or attrs["output_shape"]:
+        raise SpellingError("GE's Conv2DTranspose is written with explicit pads only")
+
+    def build(images: Sequence[Operand], window: dict[str, Any]) -> Value:
+        inputs = [b.const([0] * 4, np.dtype(np.int32)), *images, bias]
+        extra = [0, 0, 0, 0, *(attrs["output_padding"] or ())][-4:]
+        return _add_nchw(b, "Conv2DTranspose", inputs, [1, 2], groups=attrs["group"], output_padding=extra, **window)
+
+    return _write_window(b, "Conv2DTranspose", [x, w], attrs, build)
+
+
+def _write_pool(b: GraphBuilder, type: str, x: Operand, attrs: dict[str, Any]) -> Value:
+    if attrs["auto_pad"] == "SAME_LOWER" or set(attrs["dilations"] or [1]) != {1}:
+        raise SpellingError(f"GE's {type} has neither dilations nor SAME_LOWER")
+
+    def build(images: Sequence[Operand], window: dict[str, Any]) -> Value:
+        del window["dilations"]
+        if type == "AvgPoolV2":
+            window["exclusive"] = not attrs["count_include_pad"]
+        mode = {"NOTSET": "CALCULATED", "SAME_UPPER": "SAME"}.get(attrs["auto_pad"], attrs["auto_pad"])
+        ksize = [1, 1, 1, *attrs["kernel_shape"]][-4:]
+        return _add_nchw(
+            b, type, images, [0], ksize=ksize, padding_mode=mode, ceil_mode=bool(attrs["ceil_mode"]), **window
+        )
+
+    return _write_window(b, type, [x], attrs, build)
+
+
+def _write_batch_norm(b: GraphBuilder, *inputs: Operand, epsilon: float, momentum: float, training_mode: int) -> Value:
+    if training_mode:
+        raise SpellingError("op.BatchNormalization is for inference; op.ge.BatchNorm also trains")
+    return _add_nchw(b, "BatchNorm", inputs, [0], epsilon=epsilon, data_format="NCHW", is_training=False)

@@ -1,0 +1,240 @@
+"""What the GE operators that are no single portable operator compute, written in portable ones.
+
+A meaning runs on stand-ins to infer a node's types, and on a scratch ONNX graph to check its numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gerewrite.dialects.ge import descs, images
+from gerewrite.dialects.ge.nodes import attr, ints, layout, port_format
+from gerewrite.dialects.ge.spellings import transposes
+from gerewrite.errors import GerewriteError
+from gerewrite.ir.desc import UNKNOWN, Facts
+from gerewrite.ir.node import Node
+from gerewrite.ops import OPERATORS, abstract
+from gerewrite.ops.algebra import UNBOUNDED, axis_of
+from gerewrite.ops.calls import MALFORMED
+from gerewrite.ops.portable import Mismatch
+
+# Takes the node, then one operand per port. Raises one of `MALFORMED` where it does not apply.
+Meaning = Callable[..., Any]
+MEANINGS: dict[str, Meaning] = {}
+# Operators whose first output has the type of their first input, whatever they compute.
+_SAME_TYPE = frozenset(
+    "Assign AssignAdd BNInference BatchNorm BiasAdd Exp FastGelu Log LogSoftmaxV2 MatrixInverse PRelu "
+    "Relu6 Rsqrt ScatterUpdate SoftmaxV2 Swish TensorMove ZerosLike Adds Muls".split()
+)
+
+
+class _Portable:
+    def __getattr__(self, name: str) -> Any:
+        return OPERATORS[name]
+
+
+op = _Portable()
+
+
+def means(types: str) -> Callable[[Meaning], Meaning]:
+    """Register the decorated function as the meaning of each of `types`."""
+
+    def register(meaning: Meaning) -> Meaning:
+        MEANINGS.update(dict.fromkeys(types.split(), meaning))
+        return meaning
+
+    return register
+
+
+def infer(node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+    """The facts of a node's outputs by its meaning; none if it has no meaning that applies."""
+    meaning = MEANINGS.get(node.type)
+    try:
+        return () if meaning is None else abstract.run(lambda *operands: meaning(node, *operands), inputs)
+    except (*MALFORMED, GerewriteError):
+        return ()
+
+
+def infer_in_any_format(node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+    """What can be told without knowing what the axes mean."""
+    if node._subgraphs:
+        return _returned(node)
+    first = next(iter(inputs), None) or UNKNOWN
+    lifted = node.graph._book.dialect.lift(node)
+    if lifted and lifted[0].elementwise and len({facts.format for facts in inputs if facts}) == 1:
+        try:
+            return node.graph._book.dialect.infer_lifted(node, inputs) or ()
+        except Mismatch:
+            return ()
+    if node.type == "FileConstant":
+        dtype, shape = (node._attr_dict().get(key) for key in ("dtype", "shape"))
+        return [Facts(dtype, tuple(shape))] if isinstance(dtype, np.dtype) and isinstance(shape, list) else ()
+    return [Facts(first.dtype, first.shape)] if node.type in _SAME_TYPE else ()
+
+
+def _returned(node: Node) -> list[Facts]:
+    """What all the branches of an If, a Case or a call agree on."""
+    if node.type not in ("If", "Case", "PartitionedCall"):
+        return []
+    branches = [[value._infer() for value in subgraph.outputs] for subgraph in node._subgraphs]
+    return [
+        Facts(first.dtype, first.shape if all(other.shape == first.shape for other in others) else None)
+        for first, *others in zip(*branches, strict=False)
+    ]
+
+
+means("TensorMove")(lambda node, x: op.Identity(x))
+means("IdentityN")(lambda node, *xs: tuple(map(op.Identity, xs)))
+means("Rsqrt")(lambda node, x: op.Reciprocal(op.Sqrt(x)))
+means("FastGelu")(lambda node, x: x * op.Sigmoid(x * 1.702))
+means("Swish")(lambda node, x: x * op.Sigmoid(x * attr(node, "scale")))
+means("ZerosLike")(lambda node, x: op.ConstantOfShape(op.Shape(x), value=np.zeros(1, x.dtype)))
+means("Pack")(
+    lambda node, *xs: op.Concat(*(op.Unsqueeze(x, axes=[attr(node, "axis")]) for x in xs), axis=attr(node, "axis"))
+)
+
+
+@means("FloorDiv")
+def _floor_div(node: Node, x: Any, y: Any) -> Any:
+    return (
+        op.Floor(x / y)
+        if x.dtype.kind == "f"
+        else op.Cast(op.Floor(op.Cast(x, to=np.float64) / op.Cast(y, to=np.float64)), to=x.dtype)
+    )
+
+
+@means("Select")
+def _select(node: Node, condition: Any, x: Any, y: Any) -> Any:
+    if condition.rank not in (0, x.rank):
+        raise ValueError("the condition picks rows")
+    return op.Where(condition, x, y)
+
+
+@means("BiasAdd")
+def _bias_add(node: Node, x: Any, bias: Any) -> Any:
+    trailing = x.rank - 2 if layout(node) == "NCHW" else 0
+    return x + (op.Unsqueeze(bias, axes=list(range(1, trailing + 1))) if trailing > 0 else bias)
+
+
+@means("Shape Size")
+def _measure(node: Node, x: Any) -> Any:
+    dtype = attr(node, "dtype")
+    return op.Cast(OPERATORS[node.type](x), to=dtype if isinstance(dtype, np.dtype) else descs.API_DTYPES[dtype])
+
+
+@means("MatMul MatMulV2 MatMulV3 BatchMatMul BatchMatMulV2")
+def _product(node: Node, x: Any, w: Any, bias: Any = None, offset: Any = None) -> Any:
+    if offset is not None or node._attr_dict().get("offset_x") or (x.dtype is not None and x.dtype.itemsize == 1):
+        raise ValueError("it is quantised")
+    if node.type.startswith("MatMul"):
+        first, second = transposes(node)
+        return op.Gemm(x, w, bias, transA=int(first), transB=int(second))
+    x, w = (
+        op.Transpose(side, perm=[*range(side.rank - 2), side.rank - 1, side.rank - 2]) if swapped else side
+        for side, swapped in zip((x, w), transposes(node), strict=True)
+    )
+    return x @ w if bias is None else x @ w + bias
+
+
+def _reorder(x: Any, source: str, target: str) -> Any:
+    return x if source == target else op.Transpose(x, perm=[source.index(axis) for axis in target])
+
+
+@means("Conv2D Conv2DV2")
+def _conv(node: Node, x: Any, w: Any, bias: Any = None, offset: Any = None) -> Any:
+    order, filter_order = layout(node), port_format(node, 1)
+    if filter_order in (None, "ND"):
+        filter_order = "NCHW" if order == "NCHW" else "HWCN"
+    y = op.Conv(_reorder(x, order, "NCHW"), _reorder(w, str(filter_order), "NCHW"), bias, **images.conv_attrs(node))
+    return _reorder(y, "NCHW", order)
+
+
+@means("MaxPool MaxPoolV3 AvgPool AvgPoolV2")
+def _pool(node: Node, x: Any) -> Any:
+    pool = op.MaxPool if node.type.startswith("Max") else op.AveragePool
+    return _reorder(pool(_reorder(x, layout(node), "NCHW"), **images.pool_attrs(node)), "NCHW", layout(node))
+
+
+@means("BatchNorm")
+def _batch_norm(node: Node, x: Any, scale: Any, bias: Any, mean: Any, variance: Any) -> Any:
+    if attr(node, "is_training"):
+        raise ValueError("it uses the statistics of the batch")
+    order = layout(node) if x.rank == 4 else "NCHW"
+    y = op.BatchNormalization(_reorder(x, order, "NCHW"), scale, bias, mean, variance, epsilon=attr(node, "epsilon"))
+    return _reorder(y, "NCHW", order), *map(op.Identity, (mean, variance, mean, variance))
+
+
+@means("LayerNorm LayerNormV3")
+def _layer_norm(node: Node, x: Any, scale: Any, bias: Any) -> Any:
+    axes = list(range(axis_of(attr(node, "begin_norm_axis"), x.rank), x.rank))
+    mean = op.ReduceMean(x, axes=axes)
+    centred = x - mean
+    variance = op.ReduceMean(centred * centred, axes=axes)
+    y = op.LayerNormalization(x, scale, bias, axis=axes[0], epsilon=attr(node, "epsilon"))
+    return (y, mean, variance if node.type == "LayerNorm" else op.Reciprocal(op.Sqrt(variance + attr(node, "epsilon"))))
+
+
+@means("RmsNorm")
+def _rms_norm(node: Node, x: Any, scale: Any) -> Any:
+    wide = op.Cast(x, to=np.float32) if x.dtype.itemsize < 4 else x
+    rstd = op.Reciprocal(op.Sqrt(op.ReduceMean(wide * wide, axes=list(range(-scale.rank, 0))) + attr(node, "epsilon")))
+    return op.Cast(wide * rstd, to=x.dtype) * scale, rstd
+
+
+@means("AddRmsNorm")
+def _add_rms_norm(node: Node, x: Any, y: Any, scale: Any) -> Any:
+    total = x + y
+    return *_rms_norm(node, total, scale), total
+
+
+@means("FlattenV2")
+def _flatten(node: Node, x: Any) -> Any:
+    first, last = (axis_of(attr(node, key), x.rank) for key in ("axis", "end_axis"))
+    return op.Reshape(x, op.Concat(op.Shape(x, end=first), np.array([-1]), op.Shape(x, start=last + 1), axis=0))
+
+
+@means("Unpack")
+def _unpack(node: Node, x: Any) -> Any:
+    axis, parts = attr(node, "axis"), op.Split(x, split=[1] * len(node._outputs), axis=attr(node, "axis"))
+    return tuple(op.Squeeze(part, axes=[axis]) for part in (parts if isinstance(parts, tuple) else [parts]))
+
+
+@means("Slice SliceD")
+def _slice(node: Node, x: Any, *bounds: Any) -> Any:
+    offsets, sizes = ints(node, 1, "offsets"), ints(node, 2, "size")
+    return op.Slice(
+        x, offsets, [UNBOUNDED if size < 0 else start + size for start, size in zip(offsets, sizes, strict=True)]
+    )
+
+
+@means("StridedSlice StridedSliceD")
+def _strided_slice(node: Node, x: Any, *bounds: Any) -> Any:
+    if attr(node, "ellipsis_mask") or attr(node, "new_axis_mask"):
+        raise ValueError("it adds axes")
+    begin, end, strides = (ints(node, port, name) for port, name in enumerate(("begin", "end", "strides"), 1))
+    dropped = [axis for axis in range(len(begin)) if attr(node, "shrink_axis_mask") >> axis & 1]
+    for axis, stride in enumerate(strides):
+        if axis in dropped:
+            end[axis], strides[axis] = begin[axis] + 1 or UNBOUNDED, 1
+            continue
+        if attr(node, "begin_mask") >> axis & 1:
+            begin[axis] = 0 if stride > 0 else -1
+        if attr(node, "end_mask") >> axis & 1:
+            end[axis] = UNBOUNDED if stride > 0 else -UNBOUNDED
+    y = op.Slice(x, begin, end, list(range(len(begin))), strides)
+    return op.Squeeze(y, axes=dropped) if dropped else y
+
+
+@means("TopK TopKV2")
+def _top_k(node: Node, x: Any, k: Any) -> Any:
+    flags = {"axis": attr(node, "dim"), "largest": int(attr(node, "largest")), "sorted": int(attr(node, "sorted"))}
+    values, indices = op.TopK(x, op.Reshape(op.Cast(k, to=np.int64), [1]), **flags)
+    return values, op.Cast(indices, to=node._attr_dict().get("indices_dtype", np.int32))
+
+
+@means("ArgMaxV2")
+def _arg_max(node: Node, x: Any, axis: Any) -> Any:
+    return op.Cast(op.ArgMax(x, axis=ints(node, 1)[0], keepdims=0), to=node._attr_dict().get("dtype", np.int64))

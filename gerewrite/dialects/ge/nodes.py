@@ -1,0 +1,90 @@
+"""Small steps that GE's spellings and meanings share: reading a node, and adding one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gerewrite.dialects.ge import descs
+from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.table import constant_ints
+from gerewrite.ir.attrs import freeze
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import as_dtype
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
+
+# Attributes that hold the number of a dynamic port.
+_INPUT_COUNT, _OUTPUT_COUNTS = "N", ("num_split", "num")
+
+
+def attr(node: Node, name: str) -> Any:
+    """An attribute, or its default. Raises `KeyError` if it has neither."""
+    attrs = node._attr_dict()
+    return attrs[name] if name in attrs else PROTOTYPES[node.type].defaults[name]
+
+
+def operand(node: Node, index: int) -> Value | None:
+    """What a port reads, if the node has that port."""
+    return node._inputs[index] if index < len(node._inputs) else None
+
+
+def ints(node: Node, index: int, name: str = "") -> list[int]:
+    """A constant input, or in an operator whose name ends in D, the attribute `name` in its place.
+
+    Raises `ValueError` if the input is not a known constant.
+    """
+    if name and node.type.endswith("D"):
+        held = attr(node, name)
+        return list(held) if isinstance(held, list) else [held]
+    numbers = constant_ints(node._inputs[index])
+    if numbers is None:
+        raise ValueError(f"input {index} is not a known constant")
+    return numbers
+
+
+def port_format(node: Node, index: int) -> str | None:
+    """The format in which a node takes an input."""
+    desc, value = node._input_descs.get(index), operand(node, index)
+    return desc.format if desc is not None and desc.format else value.format if value else None
+
+
+def layout(node: Node, index: int = 0) -> str:
+    """The axis order of an image operator. Its descs win over its `data_format`."""
+    format = port_format(node, index)
+    if format in ("NCHW", "NHWC"):
+        return str(format)
+    return str(attr(node, "data_format")) if "data_format" in PROTOTYPES[node.type].kinds else "NCHW"
+
+
+def has_device_format(node: Node) -> bool:
+    """Whether a port is laid out for the device, so that its shape is not the tensor's own."""
+    stored = (*node._input_descs.values(), *(value._desc for value in node._outputs))
+    return any(desc is not None and desc.format not in descs.PLAIN_FORMATS for desc in stored)
+
+
+def add(
+    b: GraphBuilder, type: str, inputs: Sequence[Value | None], outputs: int | None = None, /, **given: Any
+) -> Node:
+    """Add a native node, with a port for each that its prototype has and with its default attributes."""
+    attrs = {key: freeze(value) for key, value in given.items()}
+    prototype, ports = PROTOTYPES.get(type), list(inputs)
+    if prototype is None:
+        return b.node(type, ports, attrs, int(type != "NetOutput") if outputs is None else outputs)
+    if type in ("Data", "RefData", "AippData"):
+        attrs.setdefault("index", len(b.graph._input_nodes()))
+    fixed = sum(not port.variadic for port in prototype.inputs)
+    if prototype.is_variadic and _INPUT_COUNT in prototype.kinds and ports:
+        attrs.setdefault(_INPUT_COUNT, len(ports) - fixed)
+    dynamic = attrs.get(_INPUT_COUNT, 0) if prototype.is_variadic else 0
+    ports += [None] * (fixed + dynamic - len(ports))
+    if not any(port.variadic for port in prototype.outputs):
+        outputs = len(prototype.outputs)
+    elif outputs is None:
+        counts = (attrs[key] for key in _OUTPUT_COUNTS if key in attrs)
+        branches = (len(attrs[key].outputs) for key in ("then_branch", "body", "f") if key in attrs)
+        outputs = next(counts, None) or next(branches, None) or (len(ports) if type == "IdentityN" else 1)
+    for key in ("dst_type", "dtype"):
+        if prototype.kinds.get(key) == "i" and key in attrs and not isinstance(attrs[key], int):
+            attrs[key] = descs.api_code(as_dtype(attrs[key]))
+    return b.node(type, ports, {**prototype.defaults, **attrs}, outputs)

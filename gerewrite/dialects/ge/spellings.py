@@ -1,0 +1,463 @@
+"""The portable operators in GE. A reader that raises on a malformed node has found no instance."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gerewrite.dialects.ge import descs, images
+from gerewrite.dialects.ge.nodes import add, attr, ints, operand
+from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.table import Table
+from gerewrite.errors import SpellingError
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.node import Node
+from gerewrite.ir.operator import Call
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value, phantom
+from gerewrite.ops import OPERATORS
+
+TABLE = Table()
+images.register(TABLE)
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+Operand = Value | None
+
+# Operators that differ in their name at most. The first name is the one written.
+_PLAIN = {
+    **{name: name for name in (
+        "Identity", "Abs", "Neg", "Sqrt", "Reciprocal", "Erf", "Tanh", "Sigmoid", "Relu", "Exp", "Log", "Sin", "Cos",
+        "Tan", "Atan", "Floor", "Ceil", "Round", "Sign", "Softplus", "Softsign", "HardSwish", "Mish", "Add", "Sub",
+        "Mul", "Pow", "Equal", "Less", "Greater", "Range", "Tile",
+    )},
+    "Div": "Div RealDiv", "GreaterOrEqual": "GreaterEqual", "LessOrEqual": "LessEqual", "And": "LogicalAnd",
+    "Or": "LogicalOr", "Not": "LogicalNot", "Where": "SelectV2", "Sum": "AddN AccumulateNV2",
+    "Expand": "Expand BroadcastTo",
+}  # fmt: skip
+# Operators whose attributes correspond one to one: the native type, and its name for each.
+_RENAMED = {
+    "LeakyRelu": ("LeakyRelu", {"alpha": "negative_slope"}),
+    "Gelu": ("GeluV2", {"approximate": "approximate"}),
+    "Flatten": ("Flatten", {"axis": "axis"}),
+    "GatherElements": ("GatherElements", {"axis": "dim"}),
+    "CumSum": ("Cumsum", {"exclusive": "exclusive", "reverse": "reverse"}),
+}
+
+
+def _one(b: GraphBuilder, type: str, *inputs: Operand, **attrs: Any) -> Value:
+    return add(b, type, inputs, **attrs)._outputs[0]
+
+
+def _has_defaults(node: Node, *names: str) -> bool:
+    """Whether the named attributes, or else all, have their defaults."""
+    defaults = PROTOTYPES[node.type].defaults
+    return all(attr(node, name) == defaults[name] for name in names or defaults if name in defaults and name != "N")
+
+
+def _only_first_output(node: Node) -> bool:
+    return not any(value._uses for value in node._outputs[1:])
+
+
+def _require(condition: Any, what: str) -> None:
+    if not condition:
+        raise SpellingError(f"GE has no spelling of {what}")
+
+
+def _plain(name: str, types: str) -> None:
+    TABLE.reads(name, types)(lambda node: Call(node._inputs, {}) if _has_defaults(node) else None)
+    TABLE.writes(name)(lambda b, *inputs: _one(b, types.split()[0], *inputs))
+
+
+def _renamed(name: str, type: str, keys: dict[str, str]) -> None:
+    TABLE.reads(name, type)(
+        lambda node: Call(node._inputs, {ours: attr(node, theirs) for ours, theirs in keys.items()})
+    )
+    TABLE.writes(name)(lambda b, *inputs, **attrs: _one(b, type, *inputs, **{keys[k]: v for k, v in attrs.items()}))
+
+
+def _extreme(name: str, type: str) -> None:
+    @TABLE.writes(name)
+    def write(b: GraphBuilder, *xs: Operand) -> Any:
+        if len(xs) < 2:
+            return _one(b, "Identity" if xs else type, *xs)
+        return functools.reduce(lambda x, y: _one(b, type, x, y), xs)
+
+    TABLE.reads(name, type)(lambda node: Call(node._inputs, {}))
+
+
+for _name, _types in _PLAIN.items():
+    _plain(_name, _types)
+for _name, (_type, _keys) in _RENAMED.items():
+    _renamed(_name, _type, _keys)
+_extreme("Max", "Maximum")
+_extreme("Min", "Minimum")
+
+TABLE.reads("Const", "Const Constant")(lambda node: Call((), {"value": node.graph._book.dialect.tensor(node)}))
+TABLE.writes("Const")(lambda b, *, value: b.const(value))
+TABLE.reads("Data", "Data RefData AippData")(lambda node: Call((), node._attr_dict()))
+TABLE.writes("Data")(lambda b, *, index: _one(b, "Data", **{} if index is None else {"index": index}))
+
+# Elementwise
+
+TABLE.reads("Gelu", "Gelu")(lambda node: Call(node._inputs, {"approximate": "tanh"}))
+TABLE.reads("Mul", "Square", indirect=True)(lambda node: Call([node._inputs[0]] * 2, {}))
+TABLE.reads("Clip", "ClipByValue")(lambda node: Call(node._inputs, {}))
+TABLE.reads("Cast", "Cast")(lambda node: Call(node._inputs, {"to": _dtype(attr(node, "dst_type"))}))
+TABLE.writes("Cast")(lambda b, x, *, to: _one(b, "Cast", x, dst_type=to))
+
+
+def _dtype(stored: Any) -> Any:
+    return stored if isinstance(stored, np.dtype) else descs.API_DTYPES[stored]
+
+
+def _with_numbers(node: Node, *numbers: float) -> Call | None:
+    x = node._inputs[0]
+    if x is None or x.dtype is None or (x.dtype.kind in "biu" and any(n != int(n) for n in numbers)):
+        return None
+    return Call([x, *(phantom(node.graph, number, x.dtype) for number in numbers)], {})
+
+
+TABLE.reads("Add", "Adds", indirect=True)(lambda node: _with_numbers(node, attr(node, "value")))
+TABLE.reads("Mul", "Muls", indirect=True)(lambda node: _with_numbers(node, attr(node, "value")))
+TABLE.reads("Clip", "Relu6", indirect=True)(lambda node: _with_numbers(node, 0, 6))
+
+
+@TABLE.writes("Clip")
+def _write_clip(b: GraphBuilder, x: Operand, low: Operand, high: Operand) -> Value:
+    if x is None or (low is not None and high is not None):
+        return _one(b, "ClipByValue", x, low, high)
+    if low is None and high is None:
+        return _one(b, "Identity", x)
+    return _one(b, "Maximum" if high is None else "Minimum", x, low or high)
+
+
+@TABLE.reads("PRelu", "PRelu")
+def _read_prelu(node: Node) -> Call | None:
+    """A vector of slopes goes by channel in GE, and by the last axis in ONNX."""
+    slope = node._inputs[1]
+    return (
+        Call(node._inputs, {})
+        if slope and slope.shape is not None and (slope.rank != 1 or slope.shape == (1,))
+        else None
+    )
+
+
+@TABLE.writes("PRelu")
+def _write_prelu(b: GraphBuilder, x: Operand, slope: Operand) -> Value:
+    _require(slope is None or slope.rank not in (None, 1) or slope.shape == (1,), "PRelu with a vector of slopes")
+    return _one(b, "PRelu", x, slope)
+
+
+# Matrix products
+
+_MATMULS = "MatMul MatMulV2 MatMulV3"
+
+
+def transposes(node: Node) -> tuple[bool, bool]:
+    """Whether a product swaps the last two axes of each operand."""
+    first, second = [key for key in PROTOTYPES[node.type].defaults if key.startswith(("adj_", "transpose_"))]
+    return bool(attr(node, first)), bool(attr(node, second))
+
+
+@TABLE.reads("MatMul", f"{_MATMULS} BatchMatMul BatchMatMulV2")
+def _read_matmul(node: Node) -> Call | None:
+    return None if any(transposes(node)) or not _has_defaults(node, "offset_x") else Call(node._inputs, {})
+
+
+@TABLE.writes("MatMul")
+def _write_matmul(b: GraphBuilder, x: Operand, y: Operand) -> Value:
+    return _one(b, "MatMulV2" if x and y and x.rank == y.rank == 2 else "BatchMatMulV2", x, y)
+
+
+@TABLE.reads("Linear", _MATMULS)
+def _read_linear(node: Node) -> Call | None:
+    return _read_matmul(node) if operand(node, 2) else None
+
+
+@TABLE.writes("Linear")
+def _write_linear(b: GraphBuilder, x: Operand, w: Operand, bias: Operand) -> Value | Sequence[Value]:
+    return _write_gemm(b, x, w, bias, alpha=1.0, beta=1.0, transA=0, transB=0)
+
+
+@TABLE.reads("Gemm", _MATMULS, indirect=True)
+def _read_matmul_as_gemm(node: Node) -> Call | None:
+    flags = dict(zip(("transA", "transB"), map(int, transposes(node)), strict=True))
+    return Call(node._inputs, flags) if _has_defaults(node, "offset_x") else None
+
+
+@TABLE.reads("Gemm", "GEMM")
+def _read_gemm(node: Node) -> Call | None:
+    alpha, beta = (float(value.const.item()) for value in node._inputs[3:5])  # type: ignore[union-attr]
+    flags = dict(zip(("transA", "transB"), map(int, transposes(node)), strict=True))
+    return Call(node._inputs[:3], {"alpha": alpha, "beta": beta, **flags})
+
+
+@TABLE.writes("Gemm")
+def _write_gemm(
+    b: GraphBuilder, x: Operand, w: Operand, c: Operand, *, alpha: float, beta: float, transA: int, transB: int
+) -> Any:
+    columns = w.shape[0 if transB else -1] if w and w.shape else None
+    is_bias = c is not None and beta == 1 and c.rank == 1 and (c.shape != (1,) or columns == 1)
+    if c is None or (is_bias and alpha == 1):
+        y = _one(b, "MatMulV2", x, w, c, transpose_x1=bool(transA), transpose_x2=bool(transB))
+        return y if alpha == 1 else _one(b, "Muls", y, value=alpha)
+    _require(c.dtype is not None, "Gemm on operands of unknown dtype")
+    scales = [b.const(scale, c.dtype) for scale in (alpha, beta)]
+    return _one(b, "GEMM", x, w, c, *scales, transpose_a=bool(transA), transpose_b=bool(transB))
+
+
+# Normalisation
+
+
+@TABLE.reads("LayerNormalization", "LayerNorm LayerNormV3")
+def _read_layer_norm(node: Node) -> Call | None:
+    attrs = {"axis": attr(node, "begin_norm_axis"), "epsilon": attr(node, "epsilon")}
+    return Call(node._inputs, attrs) if _only_first_output(node) else None
+
+
+@TABLE.reads("LayerNormalization", "LayerNormV4")
+def _read_layer_norm_v4(node: Node) -> Call | None:
+    attrs = {"axis": -len(ints(node, 1)), "epsilon": attr(node, "epsilon")}
+    return Call([node._inputs[0], operand(node, 2), operand(node, 3)], attrs) if _only_first_output(node) else None
+
+
+@TABLE.writes("LayerNormalization")
+def _write_layer_norm(
+    b: GraphBuilder, x: Operand, scale: Operand, bias: Operand, *, axis: int, epsilon: float, stash_type: int
+) -> Value:
+    params = axis
+    if x is not None and scale is not None:
+        _require(
+            scale.shape and x.shape and x.shape[-len(scale.shape) :] == scale.shape,
+            "LayerNormalization with a scale that broadcasts",
+        )
+        _require(bias is None or bias.shape == scale.shape, "LayerNormalization with a bias that broadcasts")
+        params = -(scale.rank or 0)
+        bias = bias or _one(b, "ZerosLike", scale)
+    return _one(b, "LayerNorm", x, scale, bias, begin_norm_axis=axis, begin_params_axis=params, epsilon=epsilon)
+
+
+@TABLE.reads("RMSNormalization", "RmsNorm")
+def _read_rms_norm(node: Node) -> Call | None:
+    rank = node._inputs[1].rank  # type: ignore[union-attr]
+    return (
+        Call(node._inputs, {"axis": -rank, "epsilon": attr(node, "epsilon")})
+        if rank and _only_first_output(node)
+        else None
+    )
+
+
+@TABLE.writes("RMSNormalization")
+def _write_rms_norm(
+    b: GraphBuilder, x: Operand, scale: Operand, *, axis: int, epsilon: float, stash_type: int
+) -> Value:
+    _require(
+        not (x and scale) or (x.shape and x.shape[axis:] == scale.shape),
+        "RMSNormalization with a scale that broadcasts",
+    )
+    return _one(b, "RmsNorm", x, scale, epsilon=epsilon)
+
+
+def _softmax(name: str) -> None:
+    @TABLE.reads(name, f"{name}V2")
+    def read(node: Node) -> Call | None:
+        (axis,), x = attr(node, "axes"), node._inputs[0]
+        # `need_fusion` marks the Softmax of ONNX's early opsets, which flattens from its axis on.
+        flattens = node._attr_dict().get("need_fusion") and axis != -1 and not (x and x.rank == axis + 1)
+        return Call(node._inputs, {"axis": axis}) if _has_defaults(node, "half_to_float") and not flattens else None
+
+    TABLE.writes(name)(lambda b, x, *, axis: _one(b, f"{name}V2", x, axes=[axis]))
+
+
+_softmax("Softmax")
+_softmax("LogSoftmax")
+
+# Shapes and data movement
+
+
+@TABLE.reads("Reshape", "Reshape")
+def _read_reshape(node: Node) -> Call | None:
+    return Call(node._inputs, {"allowzero": node._attr_dict().get("allowzero")}) if _has_defaults(node) else None
+
+
+@TABLE.writes("Reshape")
+def _write_reshape(b: GraphBuilder, x: Operand, shape: Operand, *, allowzero: int) -> Value:
+    return _one(b, "Reshape", x, shape, **{"allowzero": 1} if allowzero else {})
+
+
+for _name in ("Shape", "Size"):
+    TABLE.reads(_name, _name)(lambda node: Call(node._inputs, {}) if _dtype(attr(node, "dtype")) == INT64 else None)
+TABLE.writes("Size")(lambda b, x: _one(b, "Size", x, dtype=INT64))
+
+
+@TABLE.writes("Shape")
+def _write_shape(b: GraphBuilder, x: Operand, *, start: int, end: int | None) -> Value:
+    shape = _one(b, "Shape", x, dtype=INT64)
+    if start == 0 and end is None:
+        return shape
+    return _one(b, "StridedSliceV2", shape, b.const([start]), b.const([2**31 - 1 if end is None else end]))
+
+
+TABLE.reads("Squeeze", "Squeeze")(lambda node: Call(node._inputs, {"axes": attr(node, "axis") or None}))
+TABLE.reads("Squeeze", "SqueezeV3")(
+    lambda node: Call(node._inputs[:1], {"axes": operand(node, 1) and (ints(node, 1) or None)})
+)
+TABLE.writes("Squeeze")(lambda b, x, *, axes: _one(b, "Squeeze", x, axis=axes or []))
+TABLE.reads("Unsqueeze", "Unsqueeze")(lambda node: Call(node._inputs, {"axes": attr(node, "axes")}))
+TABLE.reads("Unsqueeze", "UnsqueezeV3 ExpandDims")(lambda node: Call(node._inputs[:1], {"axes": ints(node, 1)}))
+TABLE.writes("Unsqueeze")(lambda b, x, *, axes: _one(b, "Unsqueeze", x, axes=axes))
+TABLE.reads("Transpose", "Transpose TransposeD")(lambda node: Call(node._inputs[:1], {"perm": ints(node, 1, "perm")}))
+TABLE.reads("Concat", "Concat")(lambda node: Call(node._inputs[1:], {"axis": ints(node, 0)[0]}))
+TABLE.reads("Concat", "ConcatV2")(lambda node: Call(node._inputs[:-1], {"axis": ints(node, -1)[0]}))
+TABLE.reads("Concat", "ConcatD ConcatV2D")(lambda node: Call(node._inputs, {"axis": attr(node, "concat_dim")}))
+TABLE.writes("Concat")(lambda b, *xs, axis: _one(b, "ConcatD", *xs, concat_dim=axis))
+TABLE.reads("Tile", "TileD")(
+    lambda node: Call([node._inputs[0], phantom(node.graph, attr(node, "multiples"), INT64)], {})
+)
+TABLE.reads("GatherND", "GatherNd")(lambda node: Call(node._inputs, {}))
+
+
+@TABLE.writes("Transpose")
+def _write_transpose(b: GraphBuilder, x: Operand, *, perm: Sequence[int] | None) -> Value:
+    _require(perm is not None, "Transpose without a perm, on an input of unknown rank")
+    return _one(b, "Transpose", x, b.const(perm, INT64))
+
+
+@TABLE.reads("Split", "Split SplitD")
+def _read_split(node: Node) -> Call | None:
+    x = node._inputs[0 if node.type == "SplitD" else 1]
+    return Call([x], {"axis": ints(node, 0, "split_dim")[0], "num_outputs": len(node._outputs)})
+
+
+@TABLE.reads("Split", "SplitV SplitVD")
+def _read_split_v(node: Node) -> Call | None:
+    sizes = ints(node, 1, "size_splits")
+    return Call(node._inputs[:1], {"axis": ints(node, 2, "split_dim")[0], "split": sizes}) if min(sizes) >= 0 else None
+
+
+@TABLE.writes("Split")
+def _write_split(b: GraphBuilder, x: Operand, *, split: Any, axis: int, num_outputs: int | None) -> Sequence[Value]:
+    count = len(split) if split is not None else num_outputs or b.outputs
+    if not count:
+        raise SpellingError("op.Split needs split= or num_outputs=")
+    size = x.shape[axis] if x is not None and x.shape and -len(x.shape) <= axis < len(x.shape) else None
+    if split is None and isinstance(size, int) and size % count:
+        part = -(-size // count)
+        split = [part] * (count - 1) + [size - part * (count - 1)]
+    if split is None:
+        return add(b, "Split", [b.const(axis, INT32), x], num_split=count)._outputs
+    return add(b, "SplitV", [x, b.const(split, INT64), b.const(axis, INT32)], num_split=count)._outputs
+
+
+@TABLE.reads("Gather", "Gather GatherV2 GatherV2D")
+def _read_gather(node: Node) -> Call | None:
+    axis = 0 if node.type == "Gather" else ints(node, 2, "axis")[0]
+    return Call(node._inputs[:2], {"axis": axis}) if _has_defaults(node, "batch_dims") else None
+
+
+@TABLE.writes("Gather")
+def _write_gather(b: GraphBuilder, x: Operand, indices: Operand, *, axis: int) -> Value:
+    return _one(b, "GatherV2", x, indices, b.const([axis], INT64), negative_index_support=True)
+
+
+@TABLE.writes("GatherND")
+def _write_gather_nd(b: GraphBuilder, x: Operand, indices: Operand, *, batch_dims: int) -> Value:
+    _require(not batch_dims, "GatherND with batch_dims")
+    return _one(b, "GatherNd", x, indices, negative_index_support=True)
+
+
+TABLE.reads("Slice", "StridedSliceV2")(lambda node: Call(node._inputs, {}) if _has_defaults(node) else None)
+TABLE.writes("Slice")(lambda b, *inputs: _one(b, "StridedSliceV2", *inputs))
+
+
+@TABLE.reads("Slice", "StridedSlice")
+def _read_strided_slice(node: Node) -> Call | None:
+    x, begin, end, strides = node._inputs[:4]
+    return Call([x, begin, end, None, strides], {}) if _has_defaults(node) else None
+
+
+@TABLE.reads("ConstantOfShape", "Fill")
+def _read_fill(node: Node) -> Call | None:
+    return Call(node._inputs[:1], {"value": Tensor.of(node._inputs[1].const.reshape(1))})  # type: ignore[union-attr]
+
+
+@TABLE.writes("ConstantOfShape")
+def _write_fill(b: GraphBuilder, shape: Operand, *, value: Any) -> Value:
+    return _one(b, "Fill", shape, b.const(np.reshape(Tensor.of(value).array(), ())))  # type: ignore[arg-type]
+
+
+@TABLE.reads("Pad", "Pad PadV3")
+def _read_pad(node: Node) -> Call | None:
+    x, pads = node._inputs[:2]
+    if node.type == "Pad" or attr(node, "paddings_contiguous"):
+        pairs = ints(node, 1)
+        pads = phantom(node.graph, pairs[::2] + pairs[1::2], INT64)
+    return Call([x, pads, operand(node, 2)], {"mode": str(node._attr_dict().get("mode", "constant")).lower()})
+
+
+@TABLE.writes("Pad")
+def _write_pad(b: GraphBuilder, *inputs: Operand, mode: str) -> Value:
+    return _one(b, "PadV3", *inputs, mode=mode, paddings_contiguous=False)
+
+
+@TABLE.reads("OneHot", "OneHot")
+def _read_one_hot(node: Node) -> Call | None:
+    on, off = (value.const.reshape(()) for value in node._inputs[2:4])  # type: ignore[union-attr]
+    return Call([*node._inputs[:2], phantom(node.graph, np.stack([off, on]))], {"axis": attr(node, "axis")})
+
+
+@TABLE.writes("OneHot")
+def _write_one_hot(b: GraphBuilder, indices: Operand, depth: Operand, values: Operand, *, axis: int) -> Value:
+    pair: Any = values and values.const
+    _require(pair is not None, "OneHot with values that are not constant")
+    return _one(b, "OneHot", indices, depth, b.const(pair[1]), b.const(pair[0]), axis=axis)
+
+
+# Reductions
+
+
+def _reduction(name: str) -> None:
+    @TABLE.reads(name, f"{name} {name}D" if f"{name}D" in PROTOTYPES else name)
+    def read(node: Node) -> Call | None:
+        axes = ints(node, 1, "axes")
+        noop = not axes and node.type != "ReduceSumD" and attr(node, "noop_with_empty_axes")
+        attrs = {"axes": axes if axes or noop else None, "noop_with_empty_axes": int(noop)}
+        return Call(node._inputs[:1], {**attrs, "keepdims": int(attr(node, "keep_dims"))})
+
+    @TABLE.writes(name)
+    def write(b: GraphBuilder, x: Operand, *, axes: Any, keepdims: int, noop_with_empty_axes: int) -> Value:
+        flags = {"keep_dims": bool(keepdims), "noop_with_empty_axes": bool(axes or noop_with_empty_axes)}
+        return _one(b, name, x, b.const(axes or [], INT64), **flags)
+
+
+for _name in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"):
+    _reduction(_name)
+
+
+@TABLE.writes("ReduceL2")
+def _write_l2(b: GraphBuilder, x: Operand, **attrs: Any) -> Value:
+    total: Any = TABLE.writers[OPERATORS["ReduceSum"]](b, _one(b, "Square", x), **attrs)
+    return _one(b, "Sqrt", total)
+
+
+@TABLE.reads("ArgMax", "ArgMaxV2")
+def _read_arg_max(node: Node) -> Call | None:
+    attrs = {"axis": ints(node, 1)[0], "keepdims": 0}
+    return Call(node._inputs[:1], attrs) if _dtype(node._attr_dict().get("dtype", INT64)) == INT64 else None
+
+
+@TABLE.writes("ArgMax")
+def _write_arg_max(b: GraphBuilder, x: Operand, *, axis: int, keepdims: int, select_last_index: int) -> Value:
+    _require(not select_last_index, "ArgMax with select_last_index")
+    y = _one(b, "ArgMaxV2", x, b.const(axis, INT32), dtype=INT64)
+    return _one(b, "ExpandDims", y, b.const(axis, INT32)) if keepdims else y
+
+
+@TABLE.writes("TopK")
+def _write_top_k(b: GraphBuilder, x: Operand, k: Operand, *, axis: int, largest: int, sorted: int) -> Sequence[Value]:
+    count: Any = k and k.const
+    k = k if count is None else b.const(count.reshape(()), INT32)
+    values, indices = add(b, "TopKV2", [x, k], dim=axis, largest=bool(largest), sorted=bool(sorted))._outputs
+    return values, _one(b, "Cast", indices, dst_type=INT64)

@@ -1,0 +1,72 @@
+"""`op`: every operator that a pass can name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from gerewrite.errors import UnknownOperatorError, suggest
+from gerewrite.ir.operator import Operator
+from gerewrite.ops import OPERATORS
+
+
+class Natives:
+    """One dialect's own operators. `known` lists them where the set is closed."""
+
+    def __init__(
+        self, dialect: str, known: Callable[[], Collection[str]] | None = None, domain: str = "", version: int = 1
+    ) -> None:
+        self._dialect = dialect
+        self._known = known
+        self._domain = domain
+        self._version = version
+
+    def __getattr__(self, name: str) -> Operator:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if self._known is not None and name not in (known := self._known()):
+            raise UnknownOperatorError(f"op.{self._dialect}.{name} is not an operator{suggest(name, known)}")
+        operator = Operator(name, self._dialect, self._domain, self._version)
+        setattr(self, name, operator)
+        return operator
+
+    def __dir__(self) -> Collection[str]:
+        return self._known() if self._known else ()
+
+
+class OnnxNatives(Natives):
+    """ONNX's standard operators, and the way to those of other domains."""
+
+    def domain(self, name: str, version: int = 1) -> Natives:
+        """The operators of a domain such as `com.microsoft`, which a model then imports at `version`."""
+        return Natives("onnx", None, name, version)
+
+
+def _onnx_operators() -> Collection[str]:
+    from gerewrite.dialects.onnx.schemas import first_opsets
+
+    return first_opsets()
+
+
+class Operators:
+    """`op.Relu` is portable. `op.onnx.Gemm` and `op.ge.MatMulV2` are native."""
+
+    onnx = OnnxNatives("onnx", _onnx_operators)
+    ge = Natives("ge")
+
+    def __init__(self) -> None:
+        vars(self).update(OPERATORS)
+
+    def __getattr__(self, name: str) -> Operator:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        from gerewrite.dialects.ge.prototypes import PROTOTYPES
+
+        homes = [
+            f"op.{home}.{name}" for home, known in (("onnx", _onnx_operators()), ("ge", PROTOTYPES)) if name in known
+        ]
+        hint = suggest(name, OPERATORS, cutoff=0.85 if homes else 0.6)
+        native = f"; the native one is {' or '.join(homes)}" if homes else ""
+        raise UnknownOperatorError(f"op.{name} is not a portable operator{native}{hint}")
+
+
+op = Operators()

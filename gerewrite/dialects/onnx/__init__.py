@@ -1,0 +1,1 @@
+"""ONNX: binary and text files, with external data, subgraphs and functions."""

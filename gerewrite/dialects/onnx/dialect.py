@@ -1,0 +1,198 @@
+"""The ONNX dialect of one model: its opsets, its functions and its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from gerewrite.dialects.onnx import attributes, inference, schemas
+from gerewrite.dialects.onnx.spellings import TABLE
+from gerewrite.dialects.onnx.tensors import Weights, code_of
+from gerewrite.dialects.table import TableDialect
+from gerewrite.errors import SpellingError, UsageError
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import DType, Facts
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.operator import Operator
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value
+from gerewrite.ops.portable import Portable
+
+DEFAULT_OPSET = 21
+STREAM_KEY = "gerewrite.stream_id"
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+_LITERALS: dict[str, Any] = {"float": np.float32, "int": np.int64, "string": object}
+
+
+class OnnxDialect(TableDialect):
+    """Implements `Dialect`. `header` is the model's message, of which the graph is not consulted."""
+
+    name = "onnx"
+    names_values = True
+    table = TABLE
+
+    def __init__(self, header: onnx.ModelProto, weights: Weights) -> None:
+        self.header = header
+        self.weights = weights
+        self.opsets = {domain_of(entry.domain): entry.version for entry in header.opset_import}
+        if header.ir_version < 3:
+            self.opsets.setdefault("", 1)
+        self.functions = {(domain_of(f.domain), f.name, f.overload): f for f in header.functions}
+        # Domains of operators that passes have added. The writer imports those still in use.
+        self.added_opsets: dict[str, int] = {"": DEFAULT_OPSET}
+        self.inferred: dict[object, Any] = {}
+
+    @classmethod
+    def blank(cls, opset: int | None = None) -> OnnxDialect:
+        """The dialect of a model that is built from nothing."""
+        opset = DEFAULT_OPSET if opset is None else opset
+        if not isinstance(opset, int) or not 1 <= opset <= onnx.defs.onnx_opset_version():
+            raise UsageError(f"opset {opset!r} is not between 1 and {onnx.defs.onnx_opset_version()}")
+        header = onnx.ModelProto(producer_name="gerewrite", opset_import=[onnx.helper.make_opsetid("", opset)])
+        header.ir_version = max(8, onnx.helper.find_min_ir_version_for(header.opset_import, ignore_unknown=True))
+        return cls(header, Weights())
+
+    @property
+    def opset(self) -> int:
+        """The version of the default domain."""
+        return self.opsets.get("", DEFAULT_OPSET)
+
+    def version_of(self, domain: str) -> int | None:
+        """The version at which the model imports a domain."""
+        return self.opsets.get(domain, self.added_opsets.get(domain))
+
+    def schema(self, node: Node) -> schemas.Schema | None:
+        """The definition of a node's operator, if it is a standard one."""
+        version = self.version_of(node.domain)
+        return None if node._implicit or version is None else schemas.schema_of(node.type, node.domain, version)
+
+    def function(self, node: Node) -> onnx.FunctionProto | None:
+        """The function that a node calls, if it calls one."""
+        if not self.functions or node._implicit:
+            return None
+        return self.functions.get((node.domain, node.type, node._source.overload if node._source else ""))
+
+    def decode_attrs(self, node: Node) -> dict[str, Any]:
+        return {proto.name: attributes.decode(proto, self.weights) for proto in node._source.attribute}
+
+    def tensor(self, node: Node) -> Tensor | None:
+        for key, value in node._attr_dict().items():
+            if isinstance(value, Tensor):
+                return value
+            if dtype := _LITERALS.get(str(key).removeprefix("value_").removesuffix("s")):
+                return None if isinstance(value, onnx.AttributeProto) else Tensor.of(value, np.dtype(dtype))
+        return None
+
+    def stream_id(self, node: Node) -> int:
+        entries = () if node._implicit or node._source is None else node._source.metadata_props
+        stored = next((entry.value for entry in entries if entry.key == STREAM_KEY), "")
+        return int(stored) if stored.isdecimal() else 0 if node._role is Role.OP else -1
+
+    def input_name(self, node: Node, index: int) -> str | None:
+        if node._implicit:
+            return "" if node.is_output else None
+        if (schema := self.schema(node)) is None:
+            return ""
+        return None if (port := schema.port(index)) is None else port.name
+
+    def is_stateful(self, node: Node) -> bool:
+        if node._role is not Role.OP:
+            return False
+        return node.type in RANDOM_OPS or (self.schema(node) is None and self.function(node) is None)
+
+    def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+        return self.infer_lifted(node, inputs) or inference.infer(self, node, inputs)
+
+    def definition(self, node: Node) -> Mapping[str, Any] | None:
+        if (schema := self.schema(node)) is not None:
+            return {name: schema.defaults.get(name) for name in schema.kinds}
+        if (function := self.function(node)) is None:
+            return None
+        defaults = {proto.name: attributes.decode(proto, self.weights) for proto in function.attribute_proto}
+        return {**dict.fromkeys(function.attribute), **defaults}
+
+    def dtype_code(self, dtype: DType) -> int:
+        return code_of(dtype)
+
+    def dtype_name(self, dtype: DType) -> str:
+        return dtype.name
+
+    def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
+        schema, ports = self.schema(node), []
+        for index in range(len(node._inputs) if schema else 0):
+            if schema and (port := schema.port(index)):
+                ports.append(f"{port.name}_{index - len(schema.ports) + 1}" if port.variadic else port.name)
+        return ports, {"value": self.tensor(node)} if node._role is Role.CONST else node._attr_dict()
+
+    def reads_constants(self, node: Node) -> bool:
+        return node.type in inference.READ_FLOATS
+
+    def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
+        if node._role is Role.CONST or (node._role is Role.INPUT and "value" in node._attr_dict()):
+            tensor = self.tensor(node)
+            if fault := "it has no value" if tensor is None else self.weights.fault(tensor):
+                yield "constant", None, fault
+            return
+        if node._implicit:
+            if node._role is Role.INPUT and node.graph._outer is None:
+                desc = node._outputs[0]._desc
+                if desc is None or (desc.dtype is None and desc._source is None):
+                    yield "dtype", None, "an input of an ONNX model needs a dtype"
+            return
+        version = self.version_of(node.domain)
+        if (schema := self.schema(node)) is not None:
+            yield from schemas.check(node, schema, inputs)
+            return
+        if version is None:
+            yield "operator", None, f"the model does not import its domain {node.domain!r}"
+        elif node.domain in schemas.STANDARD_DOMAINS and self.function(node) is None:
+            yield "operator", None, schemas.why_missing(node.type, node.domain, version)
+        for name, value in node._attr_dict().items():
+            if attributes.kind_of(value) is None:
+                yield f"attribute {name}", None, f"ONNX cannot store {value!r:.60} as the attribute {name!r}"
+
+    def _in_domain(self, node: Node, domain: str) -> bool:
+        return node.domain == domain
+
+    def _is_readable(self, node: Node, op: Portable) -> bool:
+        if node.domain or (self.functions and self.function(node)):
+            return False
+        # Before opset 7, broadcasting was by attribute and differed from NumPy's.
+        return self.opset >= 7 or node._role is not Role.OP or "axis" not in node._attr_dict() or not op.elementwise
+
+    def _literal_dtype(self, op: Operator, index: int) -> DType | None:
+        schema = schemas.schema_of(op.name, op.domain, self.version_of(op.domain) or op.version)
+        if schema is None or schema.port(index) is None:
+            return None
+        allowed = schema.input_types[min(index, len(schema.ports) - 1)][1]
+        if len(allowed) == 1:
+            return next(iter(allowed))
+        return (
+            np.dtype(np.int64)
+            if allowed and all(dtype.kind == "i" and dtype.itemsize >= 4 for dtype in allowed)
+            else None
+        )
+
+    def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
+        if op.name in ("Data", "Const", "NetOutput") and not op.domain:
+            return builder.node(op.name, inputs, attrs, int(op.name != "NetOutput"))
+        version = self.version_of(op.domain) or self.added_opsets.setdefault(op.domain, op.version)
+        schema = schemas.schema_of(op.name, op.domain, version)
+        if schema is None and op.domain in schemas.STANDARD_DOMAINS and (op.domain, op.name, "") not in self.functions:
+            raise SpellingError(schemas.why_missing(op.name, op.domain, version))
+        attrs = {key: code_of(value) if isinstance(value, np.dtype) else value for key, value in attrs.items()}
+        outputs = builder.outputs or attrs.get("num_outputs") or (max(schema.min_outputs, 1) if schema else 1)
+        if op.name == "If" and "then_branch" in attrs:
+            outputs = len(attrs["then_branch"].outputs)
+        ports = inputs + [None] * ((schema.min_inputs if schema else 0) - len(inputs))
+        return builder.node(op.name, ports, attrs, outputs, op.domain)
+
+
+def domain_of(domain: str) -> str:
+    """The default domain has two names."""
+    return "" if domain == "ai.onnx" else domain

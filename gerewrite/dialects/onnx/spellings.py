@@ -1,0 +1,290 @@
+"""The portable operators in ONNX, at every opset from 7 on.
+
+Most have ONNX's own name and form. The rest differ by opset in whether a parameter is an
+attribute or a constant input, or in what a default means.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gerewrite.dialects.onnx import schemas
+from gerewrite.dialects.onnx.tensors import DTYPES, code_of
+from gerewrite.dialects.table import Table, constant_ints
+from gerewrite.errors import SpellingError
+from gerewrite.ir.attrs import freeze
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import is_float
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.operator import Call
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value, phantom
+from gerewrite.ops import OPERATORS
+from gerewrite.ops.portable import Portable
+
+TABLE = Table()
+INT64 = np.dtype(np.int64)
+# Portable inputs that early opsets keep as attributes: the name there of each input after the first.
+_EARLY_ATTRIBUTES = {
+    "Clip": ("min", "max"),
+    "Pad": ("pads", "value"),
+    "Reshape": ("shape",),
+    "Slice": ("starts", "ends", "axes", "steps"),
+    "TopK": ("k",),
+}
+
+
+def _schema(type: str, graph: Any) -> schemas.Schema:
+    schema = schemas.schema_of(type, "", graph.opset)
+    if schema is None:
+        raise SpellingError(schemas.why_missing(type, "", graph.opset))
+    return schema
+
+
+def _read(op: Portable, node: Node) -> Call | None:
+    """Read a node that has the operator's name."""
+    if len(node._outputs) > 1 and op.name not in ("Split", "TopK") and any(v._uses for v in node._outputs[1:]):
+        return None
+    if not op.defaults and op.name not in _EARLY_ATTRIBUTES:
+        return Call(node._inputs, {})
+    schema = schemas.schema_of(node.type, "", node.graph._book.dialect.opset or 0)
+    if schema is None:
+        return None
+    inputs, stored = node._inputs, node._attr_dict()
+    attrs = {key: stored.get(key, schema.defaults.get(key)) for key in op.defaults}
+    if op.name in _EARLY_ATTRIBUTES and len(schema.ports) == 1 and (x := inputs[0]) is not None:
+        inputs = [x]
+        for key, port in zip(_EARLY_ATTRIBUTES[op.name], op.ports[1:], strict=True):
+            if key in stored and port.dtype is None and x.dtype is None:
+                return None
+            held = [stored[key]] if key == "k" else stored.get(key)
+            inputs.append(None if held is None else phantom(node.graph, held, x.dtype if port.dtype is None else INT64))
+    for index, port in enumerate(schema.ports):
+        if port.name in op.defaults and index < len(inputs):
+            if inputs[index] is not None and (held := constant_ints(inputs[index])) is None:
+                return None
+            attrs[port.name] = None if inputs[index] is None else freeze(held)
+            inputs = inputs[:index]
+    return Call(inputs, attrs)
+
+
+def _write(
+    op: Portable, b: GraphBuilder, inputs: Sequence[Value | None], attrs: dict[str, Any], outputs: int = 1
+) -> Any:
+    """Write a node that has the operator's name, leaving out attributes that have their default."""
+    schema = _schema(op.name, b.graph)
+    ports, stored = list(inputs), {}
+    for key, value in attrs.items():
+        default = schema.defaults[key] if key in schema.defaults else op.default(key, inputs)
+        if value is None or (key not in schema.required and not isinstance(value, Tensor) and _same(value, default)):
+            continue
+        if key in schema.kinds:
+            stored[key] = freeze(value)
+        elif any(port.name == key for port in schema.ports):
+            ports.append(b.const(value, INT64))
+        else:
+            raise SpellingError(f"at opset {b.graph.opset}, {op.name} has no {key}={value!r}")
+    if op.name in _EARLY_ATTRIBUTES and len(schema.ports) == 1:
+        for key, value in zip(_EARLY_ATTRIBUTES[op.name], ports[1:], strict=True):
+            if value is None or (key == "steps" and set(constant_ints(value) or [0]) == {1}):
+                continue
+            if value.const is None or key not in schema.kinds:
+                raise SpellingError(f"at opset {b.graph.opset}, {op.name} cannot take {key} as an input")
+            stored[key] = freeze(value.const.item() if key in ("min", "max", "value", "k") else value.const.tolist())
+        ports = ports[:1]
+    while len(ports) > schema.min_inputs and ports[-1] is None:
+        ports.pop()
+    ports += [None] * (schema.min_inputs - len(ports))
+    node = b.node(op.name, ports, stored, outputs)
+    x = ports[0] if ports else None
+    if x is not None and x.dtype is not None and x.dtype not in schema.input_types[0][1]:
+        raise SpellingError(f"at opset {b.graph.opset}, {op.name} does not take {x.dtype.name}")
+    return node._outputs
+
+
+def _same(value: Any, default: Any) -> bool:
+    if isinstance(value, float) and isinstance(default, float):
+        return bool(np.float32(value) == np.float32(default))
+    return bool(value == default)
+
+
+def _same_name(op: Portable) -> None:
+    TABLE.reads(op, op.name)(lambda node: _read(op, node))
+    TABLE.writes(op)(lambda b, *inputs, **attrs: _write(op, b, inputs, attrs))
+
+
+for _op in OPERATORS.values():
+    if _op.name not in ("Const", "Data", "Linear"):
+        _same_name(_op)
+
+
+@TABLE.reads("Const", "Const Constant")
+def _read_const(node: Node) -> Call | None:
+    tensor = node.graph._book.dialect.tensor(node) if node._role is Role.CONST else None
+    return None if tensor is None else Call((), {"value": tensor})
+
+
+@TABLE.writes("Const")
+def _write_const(b: GraphBuilder, *, value: Any) -> Value:
+    return b.const(value)
+
+
+@TABLE.reads("Data", "Data")
+def _read_data(node: Node) -> Call | None:
+    return Call((), node._attr_dict()) if node._role is Role.INPUT else None
+
+
+@TABLE.writes("Data")
+def _write_data(b: GraphBuilder, *, index: int | None) -> Value:
+    return b.node("Data", (), {} if index is None else {"index": index})._outputs[0]
+
+
+@TABLE.reads("Cast", "Cast")
+def _read_cast(node: Node) -> Call | None:
+    attrs = node._attr_dict()
+    if attrs.get("saturate", 1) != 1 or attrs.get("round_mode", "up") != "up":
+        return None
+    return Call(node._inputs, {"to": attrs["to"] if isinstance(attrs["to"], np.dtype) else DTYPES[attrs["to"]]})
+
+
+@TABLE.writes("Cast")
+def _write_cast(b: GraphBuilder, x: Value | None, *, to: Any) -> Any:
+    if to not in _schema("Cast", b.graph).output_types[0][1]:
+        raise SpellingError(f"at opset {b.graph.opset}, Cast cannot give {to.name}")
+    return _write(OPERATORS["Cast"], b, [x], {"to": code_of(to)})
+
+
+@TABLE.writes("ConstantOfShape")
+def _write_constant_of_shape(b: GraphBuilder, shape: Value | None, *, value: Any) -> Any:
+    fill = Tensor.of(np.reshape(Tensor.of(value).array(), 1))  # type: ignore[arg-type]
+    return _write(OPERATORS["ConstantOfShape"], b, [shape], {"value": fill})
+
+
+@TABLE.reads("Gemm", "Gemm")
+def _read_gemm(node: Node) -> Call | None:
+    """From opset 29 the first operand may have any rank. The portable operator is that on matrices."""
+    x = node._inputs[0]
+    return None if (node.graph.opset or 0) >= 29 and x and x.rank != 2 else _read(OPERATORS["Gemm"], node)
+
+
+@TABLE.reads("Linear", "Gemm")
+def _read_linear(node: Node) -> Call | None:
+    attrs = node._attr_dict()
+    if _read_gemm(node) is None:
+        return None
+    plain = all(attrs.get(key, default) == default for key, default in OPERATORS["Gemm"].defaults.items())
+    return Call(node._inputs, {}) if plain and len(node._inputs) == 3 and node._inputs[2] is not None else None
+
+
+@TABLE.writes("Linear")
+def _write_linear(b: GraphBuilder, x: Value | None, w: Value | None, bias: Value | None) -> Any:
+    if x is not None and x.dtype is not None and not is_float(x.dtype):
+        raise SpellingError(f"Linear is a Gemm in ONNX, and runtimes have no Gemm for {x.dtype.name}")
+    return _write(OPERATORS["Gemm"], b, [x, w, bias], {})
+
+
+@TABLE.writes("Gemm")
+def _write_gemm(b: GraphBuilder, x: Value | None, w: Value | None, c: Value | None, **attrs: Any) -> Any:
+    if c is None and x is not None and _schema("Gemm", b.graph).min_inputs == 3:
+        c = b.const([0], x.dtype)
+    return _write(OPERATORS["Gemm"], b, [x, w, c], attrs)
+
+
+@TABLE.reads("Split", "Split")
+def _read_split(node: Node) -> Call | None:
+    call = _read(OPERATORS["Split"], node)
+    return call and Call(
+        call.inputs, {**call.attrs, "num_outputs": None if call.attrs["split"] else len(node._outputs)}
+    )
+
+
+@TABLE.writes("Split")
+def _write_split(b: GraphBuilder, x: Value | None, *, split: Any, axis: int, num_outputs: int | None) -> Any:
+    count = len(split) if split is not None else num_outputs or b.outputs
+    if not count:
+        raise SpellingError("op.Split needs split= or num_outputs=")
+    counted = "num_outputs" in _schema("Split", b.graph).kinds
+    size = x.shape[axis] if x is not None and x.shape and -len(x.shape) <= axis < len(x.shape) else None
+    if split is None and not counted and isinstance(size, int) and size % count:
+        part = -(-size // count)
+        split = [part] * (count - 1) + [size - part * (count - 1)]
+    attrs = {"split": split, "axis": axis, "num_outputs": count if counted and split is None else None}
+    return _write(OPERATORS["Split"], b, [x], attrs, count)
+
+
+@TABLE.writes("TopK")
+def _write_top_k(b: GraphBuilder, x: Value | None, k: Value | None, **attrs: Any) -> Any:
+    if k is not None and k.const is not None and k.rank == 0:
+        k = phantom(b.graph, k.const.reshape(1))
+    return _write(OPERATORS["TopK"], b, [x, k], attrs, 2)
+
+
+@TABLE.reads("BatchNormalization", "BatchNormalization")
+def _read_batch_norm(node: Node) -> Call | None:
+    attrs, opset = node._attr_dict(), node.graph.opset or 0
+    training = attrs.get("training_mode") or len(node._outputs) > 1 or (opset < 7 and not attrs.get("is_test"))
+    # Momentum has no effect outside training, so it never prevents a match.
+    return None if training or not attrs.get("spatial", 1) else Call(node._inputs, {"epsilon": attrs.get("epsilon")})
+
+
+def _softmax(op: Portable) -> None:
+    """Before opset 13, Softmax flattens from its axis on. That is one axis only if it is the last."""
+
+    def is_one_axis(x: Value | None, axis: int) -> bool:
+        return axis == -1 or (x is not None and x.shape is not None and all(d == 1 for d in x.shape[axis:][1:]))
+
+    @TABLE.reads(op, op.name)
+    def read(node: Node) -> Call | None:
+        call = _read(op, node)
+        return (
+            call
+            if call and ((node.graph.opset or 0) >= 13 or is_one_axis(call.inputs[0], call.attrs["axis"]))
+            else None
+        )
+
+    @TABLE.writes(op)
+    def write(b: GraphBuilder, x: Value | None, *, axis: int) -> Any:
+        if (b.graph.opset or 0) >= 13 or is_one_axis(x, axis):
+            return _write(op, b, [x], {"axis": axis % x.rank if x and x.rank and (b.graph.opset or 0) < 11 else axis})
+        if x is None or x.rank is None:
+            raise SpellingError(f"before opset 13, {op.name} over an inner axis needs the rank of its input")
+        perm = list(range(x.rank))
+        perm[axis], perm[-1] = perm[-1], perm[axis]
+        (moved,) = _write(OPERATORS["Transpose"], b, [x], {"perm": perm})
+        (result,) = _write(op, b, [moved], {"axis": x.rank - 1})
+        return _write(OPERATORS["Transpose"], b, [result], {"perm": perm})
+
+
+def _reduction(op: Portable) -> None:
+    @TABLE.reads(op, op.name)
+    def read(node: Node) -> Call | None:
+        call = _read(op, node)
+        if call is None:
+            return None
+        axes, noop = call.attrs["axes"], call.attrs["noop_with_empty_axes"]
+        return Call(
+            call.inputs,
+            {
+                **call.attrs,
+                "axes": axes or (freeze([]) if noop else None),
+                "noop_with_empty_axes": int(bool(noop and not axes)),
+            },
+        )
+
+    @TABLE.writes(op)
+    def write(b: GraphBuilder, x: Value | None, *, axes: Any, keepdims: int, noop_with_empty_axes: int) -> Any:
+        attrs = {
+            "axes": axes or None,
+            "keepdims": keepdims,
+            "noop_with_empty_axes": int(noop_with_empty_axes and not axes),
+        }
+        return _write(op, b, [x], attrs)
+
+
+for _name in ("Softmax", "LogSoftmax"):
+    _softmax(OPERATORS[_name])
+for _name in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL2"):
+    _reduction(OPERATORS[_name])

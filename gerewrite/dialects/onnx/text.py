@@ -1,0 +1,105 @@
+"""ONNX's own text syntax, `.onnxtxt`."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf import unknown_fields
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from gerewrite.dialects.files import WeightFiles
+from gerewrite.dialects.onnx.reader import read_model
+from gerewrite.dialects.onnx.storage import to_message
+from gerewrite.dialects.onnx.tensors import Weights
+from gerewrite.errors import GerewriteWarning, ReadError, WriteError
+from gerewrite.ir.graph import Graph
+
+# The parser recurses in C++, where too deep a text would end the process.
+MAX_NESTING = 200
+_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|#.*|[({<]|[)}]|(?<!=)>')
+# Fields that the syntax cannot hold, and whose loss does not change what the model computes.
+_REMARKS = frozenset({"doc_string", "metadata_props", "denotation", "quantization_annotation"})
+
+
+def read(text: str, path: Path) -> Graph:
+    """Parse a model."""
+    depth = 0
+    for match in _BRACKETS.finditer(text):
+        depth += (match[0] in "({<") - (match[0] in ")}>")
+        if depth > MAX_NESTING:
+            raise ReadError(f"{path}: its brackets are nested more than {MAX_NESTING} deep")
+    try:
+        model = onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, DecodeError, ValueError, IndexError, OverflowError, RuntimeError) as error:
+        fault = "cut-off or invalid" if depth > 0 or not text.rstrip().endswith("}") else "invalid"
+        raise ReadError(f"{path}: {fault} ONNX text: {_explain(error)}") from None
+    return read_model(model, Weights(None, WeightFiles(path)), str(path))
+
+
+def write(graph: Graph, path: Path) -> bytes:
+    """Print a model, and read it back to be sure that the text holds the same one."""
+    model = to_message(graph)
+    try:
+        text = onnx.printer.to_text(model)
+        lost = _differences(model, onnx.parser.parse_model(text))
+    except Exception as error:
+        raise WriteError(f"ONNX's text syntax cannot hold this model ({_explain(error)}); write .onnx") from None
+    if harmful := sorted(lost - _REMARKS - {"unknown fields"}):
+        raise WriteError(f"ONNX's text syntax cannot hold this model's {', '.join(harmful)}; write .onnx")
+    if lost:
+        warnings.warn(f"{path}: ONNX's text syntax leaves out {', '.join(sorted(lost))}", GerewriteWarning, 2)
+    return text.encode() + b"\n"
+
+
+def _explain(error: Exception) -> str:
+    detail = error.args[0] if error.args else error
+    text = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
+    place = re.search(r"line: (\d+) column: (\d+)", text)
+    cause = text.strip().splitlines()[-1][:200] if text.strip() else type(error).__name__
+    return f"line {place[1]}, column {place[2]}: {cause}" if place else cause
+
+
+def _differences(original: Any, parsed: Any) -> set[str]:
+    """The names of the fields in which two models differ, other than in how they spell a value."""
+    lost = set()
+    stack = [(original, parsed, "")]
+    while stack:
+        a, b, where = stack.pop()
+        if a == b:
+            continue
+        if len(unknown_fields.UnknownFieldSet(a)):
+            lost.add("unknown fields")
+        is_tensor = isinstance(a, onnx.TensorProto)
+        if is_tensor and not _same_elements(a, b):
+            lost.add("tensor values")
+        for field in a.DESCRIPTOR.fields:
+            name = field.name
+            x, y = getattr(a, name), getattr(b, name)
+            if is_tensor and (name.endswith("_data") or name == "data_location" or (name == "name" and where == "t")):
+                continue
+            if name == "value_info":
+                # The parser lists a type here for each node output that the text gives one.
+                by_name = {info.name: info for info in y}
+                stack += [(info, by_name[info.name], name) for info in x if info.name in by_name]
+            elif name in _REMARKS or field.message_type is None:
+                if x != y and str(x) != str(y):
+                    lost.add(name)
+            elif not hasattr(x, "add"):
+                stack.append((x, y, name))
+            elif len(x) == len(y):
+                stack += [(p, q, name) for p, q in zip(x, y, strict=True)]
+            else:
+                lost.add(name)
+    return lost
+
+
+def _same_elements(a: onnx.TensorProto, b: onnx.TensorProto) -> bool:
+    x, y = numpy_helper.to_array(a), numpy_helper.to_array(b)
+    if x.dtype != y.dtype or x.shape != y.shape:
+        return False
+    return (x.dtype != object and x.tobytes() == y.tobytes()) or bool(((x == y) | ((x != x) & (y != y))).all())

@@ -1,0 +1,236 @@
+"""Builds an ONNX model from the IR. What nobody edited is a copy of the message it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import onnx
+
+from gerewrite.dialects.onnx import attributes
+from gerewrite.dialects.onnx.dialect import STREAM_KEY, OnnxDialect
+from gerewrite.dialects.onnx.tensors import Weights, write_tensor, write_type
+from gerewrite.errors import WriteError
+from gerewrite.ir import order
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value
+
+
+def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
+    """The model's message, and where to find the tensors that it only points to."""
+    dialect = graph._book.dialect
+    if not isinstance(dialect, OnnxDialect):
+        raise WriteError("a GE graph cannot be written as ONNX; write .air or .txt")
+    if graph._book.control_edges and (held := next((n for n in graph.get_all_nodes() if n._before), None)):
+        first = held.get_in_control_nodes()[0]
+        raise WriteError(f"ONNX cannot store the control edge from {first.label} to {held.label}")
+    writer = _Writer(dialect, edited=graph._book.journal.revision > 0)
+    model = onnx.ModelProto()
+    model.CopyFrom(dialect.header)
+    writer.graph(graph, model.graph)
+    for domain in sorted(writer.domains - dialect.opsets.keys()):
+        if domain in dialect.added_opsets:
+            model.opset_import.add(domain=domain, version=dialect.added_opsets[domain])
+    return model, writer.weights
+
+
+class _Writer:
+    def __init__(self, dialect: OnnxDialect, edited: bool) -> None:
+        self.dialect = dialect
+        self.edited = edited
+        self.weights = Weights(dialect.weights.blobs.copy(), dialect.weights.files)
+        self.weights.has_external = dialect.weights.has_external
+        # The domains of new nodes.
+        self.domains: set[str] = set()
+
+    def graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
+        source = graph._source or onnx.GraphProto()
+        if graph._outer is not None:
+            proto.CopyFrom(source)
+        if not self.edited and graph._source is not None:
+            return
+        for field in ("node", "input", "output", "initializer", "sparse_initializer", "value_info"):
+            proto.ClearField(field)
+        if graph.name != source.name:
+            proto.name = graph.name
+        nodes = order.sort(graph)[0]
+        sources = [node for node in graph.get_direct_nodes() if node._implicit and node._outputs]
+        as_nodes = [node for node in sources if self._needs_constant_node(node)]
+        for node in as_nodes:
+            constant = proto.node.add(op_type="Constant", output=[node.name])
+            self._attribute(constant.attribute.add(), "value", node._attr_dict()["value"], None)
+        sources = [node for node in sources if node not in as_nodes] if as_nodes else sources
+        self._inputs(graph, sources, proto)
+        self._initializers(sources, source, proto)
+        add = proto.node.append
+        for node in nodes:
+            if node._implicit:
+                continue
+            if node._dirty or node._subgraphs or node._stream is not None:
+                self._node(node, proto.node.add())
+            else:
+                add(node._source)
+        self._outputs(graph, source, proto)
+        self._value_info(graph, nodes, source, proto)
+        self._annotations(sources, nodes, source, proto)
+
+    def _needs_constant_node(self, node: Node) -> bool:
+        """Before IR version 4 an initializer must be an input too, so a new one would change the inputs."""
+        if self.dialect.header.ir_version >= 4 or node._role is not Role.CONST or node._stored_attrs:
+            return False
+        dtype = node._outputs[0].dtype
+        return self.dialect.opset >= 9 or node.graph._outer is not None or (dtype is not None and dtype.kind == "f")
+
+    def _inputs(self, graph: Graph, sources: list[Node], proto: onnx.GraphProto) -> None:
+        ranked = iter(graph._input_nodes())
+        for node in sources:
+            if node._role is Role.INPUT:
+                node = next(ranked)
+            elif node._source is None and (self.dialect.header.ir_version >= 4 or node._stored_attrs):
+                continue
+            value = node._outputs[0]
+            self._info(proto.input.add(), node._source, value._name, value._desc or _desc_of(value))
+
+    def _initializers(self, sources: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
+        stored = [t.name for t in source.initializer] + [t.values.name for t in source.sparse_initializer]
+        rank = {name: index for index, name in enumerate(stored)}
+        holders = [node for node in sources if isinstance(node._attr_dict().get("value"), Tensor)]
+        for node in sorted(holders, key=lambda node: rank.get(_stored_name(node), len(stored))):
+            tensor, before = node._attr_dict()["value"], node._stored_attrs.get("value")
+            if isinstance(tensor.source, onnx.SparseTensorProto):
+                proto.sparse_initializer.append(tensor.source)
+                proto.sparse_initializer[-1].values.name = node.name
+                continue
+            message = proto.initializer.add()
+            write_tensor(message, tensor, self.weights.blobs)
+            message.name = node.name
+            if before is not None and before is not tensor and isinstance(before.source, onnx.TensorProto):
+                message.metadata_props.extend(before.source.metadata_props)
+                if before.source.doc_string:
+                    message.doc_string = before.source.doc_string
+
+    def _node(self, node: Node, proto: onnx.NodeProto) -> None:
+        if node._source is None:
+            proto.op_type = node.type
+            self.domains.add(node.domain)
+            if node.domain:
+                proto.domain = node.domain
+        else:
+            proto.CopyFrom(node._source)
+        if node._name != proto.name:
+            proto.name = node._name
+        proto.input[:] = ["" if value is None else value._name for value in node._inputs]
+        proto.output[:] = [value._name for value in node._outputs]
+        if node._attrs is not None and (node._attrs is not node._stored_attrs or node._subgraphs):
+            self._attributes(node, proto)
+        if node._stream is not None:
+            _set_metadata(proto, STREAM_KEY, str(node._stream))
+
+    def _attributes(self, node: Node, proto: onnx.NodeProto) -> None:
+        stored = {attribute.name: attribute for attribute in node._source.attribute} if node._source else {}
+        schema = self.dialect.schema(node)
+        del proto.attribute[:]
+        for name, value in node._attr_dict().items():
+            message = proto.attribute.add()
+            if name in stored:
+                message.CopyFrom(stored[name])
+            if value is not node._stored_attrs.get(name) or node._subgraphs_in({name: value}):
+                self._attribute(message, name, value, schema.kinds.get(name) if schema else message.type)
+
+    def _attribute(self, proto: onnx.AttributeProto, name: str, value: Any, expected: int | None) -> None:
+        if attributes.kind_of(value, expected) is None:
+            raise WriteError(f"ONNX cannot store {value!r:.60} as the attribute {name!r}")
+        attributes.encode(proto, name, value, expected, self.weights.blobs, self.graph)
+
+    def _outputs(self, graph: Graph, source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
+        output = graph._output_node()
+        stored = {id(info.type): info for info in source.output}
+        made = set()
+        for port, value in enumerate(output._inputs if output else ()):
+            if output is None or value is None:
+                continue
+            name, desc = graph._output_names[port], output._input_descs.get(port) or _desc_of(value)
+            untouched = port < len(source.output) and source.output[port].name == name
+            foreign = value.graph is not graph and not untouched
+            if (value._name != name or foreign) and name not in made:
+                if value._name == name:
+                    name = graph._book.value_names.fresh(f"{name}_{graph.name}", graph._output_names)
+                proto.node.add(op_type="Identity", input=[value._name], output=[name])
+                made.add(name)
+            self._info(proto.output.add(), stored.get(id(desc._source)), name, desc)
+
+    def _value_info(self, graph: Graph, nodes: Iterable[Node], source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
+        values = [value for node in nodes for value in node._outputs]
+        described = {id(value._source): value for value in values if value._source is not None}
+        defined = _defined_names(source) if len(described) < len(source.value_info) else set()
+        for info in source.value_info:
+            if (value := described.get(id(info))) is not None:
+                unchanged = (
+                    value._desc is not None
+                    and value._desc._source is not None
+                    and value.producer
+                    and not value.producer._dirty
+                )
+                if unchanged:
+                    proto.value_info.append(info)
+                else:
+                    self._info(proto.value_info.add(), info, value._name, value._desc)
+            elif (info.name not in defined and info.name not in graph._book.value_names) or any(
+                v._source is not None and v._source.name == info.name
+                for v in graph._book.value_names.holders(info.name)
+            ):
+                proto.value_info.append(info)
+        for value in values:
+            desc = value._desc
+            stated = desc is not None and desc._source is None and desc.dtype is not None and value._source is None
+            if stated and value.producer and not value.producer._implicit and value._name not in graph._output_names:
+                self._info(proto.value_info.add(), None, value._name, desc)
+
+    def _annotations(
+        self, sources: list[Node], nodes: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto
+    ) -> None:
+        """Quantisation annotations name tensors, so they follow a rename."""
+        if not source.quantization_annotation:
+            return
+        renamed = {_stored_name(node): node.name for node in sources}
+        for node in nodes:
+            if not node._implicit and node._source is not None:
+                renamed.update(zip(node._source.output, (value._name for value in node._outputs), strict=True))
+        for annotation in proto.quantization_annotation:
+            annotation.tensor_name = renamed.get(annotation.tensor_name, annotation.tensor_name)
+            for entry in annotation.quant_parameter_tensor_names:
+                entry.value = renamed.get(entry.value, entry.value)
+
+    def _info(self, proto: onnx.ValueInfoProto, source: Any, name: str, desc: TensorDesc | None) -> None:
+        if source is not None:
+            proto.CopyFrom(source)
+        elif desc is not None and isinstance(desc._source, onnx.TypeProto):
+            proto.type.CopyFrom(desc._source)
+        proto.name = name
+        if desc is not None:
+            write_type(proto.type, desc.dtype, desc.shape)
+
+
+def _desc_of(value: Value) -> TensorDesc:
+    return (value._desc or TensorDesc()).replace(dtype=value.dtype, shape=value.shape)
+
+
+def _stored_name(node: Node) -> str:
+    """The name that an input or initializer has in the file."""
+    if node._source is not None:
+        return str(node._source.name)
+    message = node._stored_attrs["value"].source if "value" in node._stored_attrs else onnx.TensorProto()
+    return str(message.values.name if isinstance(message, onnx.SparseTensorProto) else message.name)
+
+
+def _defined_names(graph: onnx.GraphProto) -> set[str]:
+    named: list[Any] = [*graph.input, *graph.initializer, *(tensor.values for tensor in graph.sparse_initializer)]
+    return {name for node in graph.node for name in node.output} | {item.name for item in named}
+
+
+def _set_metadata(proto: onnx.NodeProto, key: str, value: str) -> None:
+    entry = next((entry for entry in proto.metadata_props if entry.key == key), None)
+    (entry or proto.metadata_props.add(key=key)).value = value

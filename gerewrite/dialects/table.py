@@ -1,0 +1,153 @@
+"""A dialect's table of spellings, and the part of a dialect that only consults it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gerewrite.errors import SpellingError
+from gerewrite.ir.attrs import freeze
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import DType, Facts
+from gerewrite.ir.node import Node
+from gerewrite.ir.operator import Call, Operator
+from gerewrite.ir.value import Value
+from gerewrite.ops import OPERATORS
+from gerewrite.ops.calls import MALFORMED, infer_call, literals, plain_attrs
+from gerewrite.ops.portable import Portable
+
+# Gives a node's portable inputs and attributes (defaults may be left out), or None if it has none.
+Reader = Callable[[Node], "Call | None"]
+# Takes a builder, then the inputs, then every attribute by keyword; gives the output or outputs.
+Speller = Callable[..., "Value | Sequence[Value]"]
+
+
+@dataclass
+class Table:
+    """How each portable operator is recognised and written in one dialect."""
+
+    readers: dict[str, dict[Portable, Reader]] = field(default_factory=dict)
+    types: dict[Portable, dict[str, None]] = field(default_factory=dict)
+    writers: dict[Portable, Speller] = field(default_factory=dict)
+    # Readings that only rules and inference use, as `graph.find(op.Mul)` should not return a Square.
+    indirect: set[tuple[str, Portable]] = field(default_factory=set)
+
+    def reads(self, op: str | Portable, types: str, *, indirect: bool = False) -> Callable[[Reader], Reader]:
+        """Register the decorated function as the reader of `op` for each native type in `types`."""
+        operator = OPERATORS[op] if isinstance(op, str) else op
+
+        def register(reader: Reader) -> Reader:
+            for type in types.split():
+                self.readers.setdefault(type, {})[operator] = reader
+                self.types.setdefault(operator, {})[type] = None
+                if indirect:
+                    self.indirect.add((type, operator))
+            return reader
+
+        return register
+
+    def writes(self, op: str | Portable) -> Callable[[Speller], Speller]:
+        """Register the decorated function as the writer of `op`."""
+
+        def register(writer: Speller) -> Speller:
+            self.writers[OPERATORS[op] if isinstance(op, str) else op] = writer
+            return writer
+
+        return register
+
+
+def constant_ints(value: Value | None) -> list[int] | None:
+    """The elements of a constant integer input, flat."""
+    array = None if value is None else value.const
+    return None if array is None or array.dtype.kind not in "iu" else array.ravel().tolist()
+
+
+class TableDialect:
+    """What both dialects do alike."""
+
+    name: str
+    table: Table
+
+    def native_types(self, op: Operator, *, indirect: bool = False) -> Iterable[str]:
+        """The node types that can be instances of `op`."""
+        if not isinstance(op, Portable) or op.domain:
+            return (op.name,) if op.dialect in (None, self.name) else ()
+        return [type for type in self.table.types.get(op, ()) if indirect or (type, op) not in self.table.indirect]
+
+    def view(self, node: Node, op: Operator) -> Call | None:
+        """The node as a call of `op`, with one input per port and every attribute, if it is one."""
+        if not isinstance(op, Portable):
+            is_instance = op.dialect == self.name and node.type == op.name and self._in_domain(node, op.domain)
+            return Call(node._inputs, node._attr_dict()) if is_instance else None
+        readers = self.table.readers.get(node.type)
+        if readers is None or op not in readers or not self._is_readable(node, op):
+            return None
+        try:
+            call = readers[op](node)
+            if call is None:
+                return None
+            inputs = call.inputs
+            if len(inputs) != len(op.ports) and not op.variadic:
+                if any(value is not None for value in inputs[len(op.ports) :]):
+                    return None
+                inputs = [*inputs, *[None] * len(op.ports)][: len(op.ports)]
+            return Call(inputs, op.complete(inputs, call.attrs) if op.defaults else call.attrs)
+        except MALFORMED:
+            return None
+
+    def lift(self, node: Node) -> tuple[Portable, Call] | None:
+        """The node as a call of some portable operator, with all required inputs connected."""
+        for op in self.table.readers.get(node.type, ()):
+            if (call := self.view(node, op)) is not None and is_wired(op, call):
+                return op, call
+        return None
+
+    def spell(
+        self, builder: GraphBuilder, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]
+    ) -> Sequence[Value]:
+        """Add the nodes that compute `op`, and return its outputs."""
+        if not isinstance(op, Portable):
+            if op.dialect != self.name:
+                raise SpellingError(f"{op!r} cannot go into a graph of the {self.name} dialect")
+            inputs = literals(args, lambda index: self._literal_dtype(op, index), builder.const)
+            return self._native(builder, op, inputs, {key: freeze(value) for key, value in attrs.items()})._outputs
+        writer = self.table.writers.get(op)
+        if writer is None:
+            raise SpellingError(f"{op!r} has no spelling in the {self.name} dialect")
+        operands, given = op.bind(args, attrs)
+        if args:
+            op.require_operands(operands)
+        inputs = literals(operands, lambda index: op.port(index).dtype, builder.const)
+        result = writer(builder, *inputs, **op.complete(inputs, plain_attrs(op, given)))
+        return (result,) if isinstance(result, Value) else result
+
+    def infer_lifted(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts] | None:
+        """Infer through the portable operator that the node is, if it is one."""
+        lifted = self.lift(node)
+        if lifted is None:
+            return None
+        op, call = lifted
+        if call.inputs is not node._inputs:
+            known = dict(zip(node._inputs, inputs, strict=True))
+            inputs = [None if value is None else known.get(value) or value._infer() for value in call.inputs]
+        return infer_call(op, inputs, call.attrs)
+
+    def _in_domain(self, node: Node, domain: str) -> bool:
+        return True
+
+    def _is_readable(self, node: Node, op: Portable) -> bool:
+        raise NotImplementedError
+
+    def _literal_dtype(self, op: Operator, index: int) -> DType | None:
+        raise NotImplementedError
+
+    def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
+        raise NotImplementedError
+
+
+def is_wired(op: Portable, call: Call) -> bool:
+    """Whether every required input of the call is connected."""
+    if None not in call.inputs:
+        return bool(call.inputs) or not op.ports
+    return all(value is not None or op.port(index).optional for index, value in enumerate(call.inputs))

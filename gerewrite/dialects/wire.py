@@ -1,0 +1,190 @@
+"""Keeps large tensors out of protobuf.
+
+Reading finds them in the wire format and leaves a short token in the place of each, so that
+protobuf parses only the graph. Writing serialises the graph and copies the bytes in for the tokens.
+"""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, TypeAlias
+
+from gerewrite.dialects.files import Source, Span
+
+# Fields up to this size are left to protobuf.
+LARGE = 16 << 10
+# Protobuf's own limit on nested messages, which allows about 30 levels of ONNX subgraphs.
+MAX_DEPTH = 100
+MAX_MESSAGE = 2**31 - 1
+LENGTH_DELIMITED = 2
+
+_WINDOW = 64 << 10
+# A token is ASCII, so that it is also a run of finite floats, and random, so that no file holds one.
+_MAGIC = os.urandom(12).hex().encode()
+_TOKEN_SIZE = len(_MAGIC) + 8
+
+Piece: TypeAlias = bytes | memoryview | Span
+
+
+class WireError(Exception):
+    """The bytes are not a protobuf message."""
+
+    def __init__(self, message: str, cut_off: bool = False, field: Sequence[tuple[int, int]] = ()) -> None:
+        super().__init__(message)
+        # The number and wire type of the field that is cut off, if those could be read.
+        self.field = field
+        self.cut_off = cut_off
+
+
+class Blobs:
+    """The bytes that tokens stand for."""
+
+    def __init__(self) -> None:
+        self._pieces: list[Piece] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._pieces)
+
+    def token(self, piece: Piece) -> bytes:
+        """A token for `piece`."""
+        self._pieces.append(piece)
+        return b"%s%08d" % (_MAGIC, len(self._pieces) - 1)
+
+    def resolve(self, data: bytes) -> Piece:
+        """What `data` stands for if it is a token; otherwise `data`."""
+        is_token = len(data) == _TOKEN_SIZE and data.startswith(_MAGIC)
+        return self._pieces[int(data[len(_MAGIC) :])] if is_token else data
+
+    def split(self, text: bytes) -> list[Piece]:
+        """Cut `text` at its tokens, and put in what each stands for."""
+        first, *rest = text.split(_MAGIC)
+        digits = _TOKEN_SIZE - len(_MAGIC)
+        return [first, *(piece for part in rest for piece in (self._pieces[int(part[:digits])], part[digits:]))]
+
+    def copy(self) -> Blobs:
+        """A table that a writer may add to."""
+        blobs = Blobs()
+        blobs._pieces = list(self._pieces)
+        return blobs
+
+
+def size_of(piece: Piece) -> int:
+    """Its length in bytes."""
+    return piece.length if isinstance(piece, Span) else len(piece)
+
+
+def bytes_of(piece: Piece) -> bytes:
+    """Its content."""
+    return piece.read() if isinstance(piece, Span) else bytes(piece)
+
+
+def write_pieces(pieces: list[Piece], out: BinaryIO) -> None:
+    """Write them in order, holding no more than a chunk of any span."""
+    for piece in pieces:
+        if isinstance(piece, Span):
+            piece.copy_to(out)
+        else:
+            out.write(piece)
+
+
+def fields(source: Source | bytes, start: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
+    """Yield (number, wire type, start of field, start of payload, end) for each field of a message."""
+    window, base = (source, 0) if isinstance(source, bytes) else (b"", start)
+    position = start
+    while position < end:
+        if position + 20 > base + len(window) < end and not isinstance(source, bytes):
+            window, base = source.read(position, min(_WINDOW, end - position)), position
+        try:
+            tag, at = _varint(window, position - base)
+            kind, payload = tag & 7, at
+            if kind == LENGTH_DELIMITED:
+                length, payload = _varint(window, at)
+                at = payload + length
+            elif kind == 0:
+                at = _varint(window, at)[1]
+            elif kind in (1, 5):
+                at += 8 if kind == 1 else 4
+        except IndexError:
+            raise WireError(f"it ends in the middle of a field at byte {position:,}", cut_off=True) from None
+        if tag < 8 or kind in (3, 4, 6, 7):
+            raise WireError(f"byte {position:,} does not start a field")
+        if base + at > end:
+            raise WireError(
+                f"a field at byte {position:,} runs to {base + at:,}, past the end at {end:,}", True, [(tag >> 3, kind)]
+            )
+        yield tag >> 3, kind, position, base + payload, base + at
+        position = base + at
+
+
+def strip(source: Source, descriptor: Any, payloads: frozenset[str], blobs: Blobs) -> bytes:
+    """The file's message, with a token for each large field whose full name is in `payloads`."""
+
+    def walk(message: Any, start: int, end: int, depth: int) -> bytes:
+        if depth > MAX_DEPTH:
+            raise WireError(f"its messages are nested more than {MAX_DEPTH} deep")
+        parts, copied = [], start
+        found = list(fields(source, start, end)) if message.name.startswith("Tensor") else None
+        for number, kind, head, payload, stop in found or fields(source, start, end):
+            if stop - payload <= LARGE or (field := message.fields_by_number.get(number)) is None:
+                continue
+            if field.message_type is not None:
+                body = walk(field.message_type, payload, stop, depth + 1)
+            elif field.full_name in payloads and sum(other[0] == number for other in found or ()) == 1:
+                body = blobs.token(Span(source, payload, stop - payload))
+            else:
+                continue
+            parts += [source.read(copied, head - copied), _header(number, kind, len(body)), body]
+            copied = stop
+        return b"".join([*parts, source.read(copied, end - copied)])
+
+    return walk(descriptor, 0, source.size, 0)
+
+
+def splice(data: bytes, blobs: Blobs) -> list[Piece]:
+    """The message `data`, with what each token stands for in its place."""
+    tokens = []
+    position = data.find(_MAGIC)
+    while position >= 0:
+        tokens.append(position)
+        position = data.find(_MAGIC, position + _TOKEN_SIZE)
+    view = memoryview(data)
+
+    def walk(start: int, end: int) -> list[Piece]:
+        pieces: list[Piece] = []
+        copied, index = start, bisect_left(tokens, start)
+        for number, kind, head, payload, stop in fields(data, start, end):
+            if index == len(tokens) or tokens[index] >= end:
+                break
+            if tokens[index] >= stop:
+                continue
+            body = [blobs.resolve(data[payload:stop])] if tokens[index] == payload else walk(payload, stop)
+            pieces += [view[copied:head], _header(number, kind, sum(map(size_of, body))), *body]
+            copied, index = stop, bisect_left(tokens, stop)
+        return [*pieces, view[copied:end]]
+
+    return walk(0, len(data))
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    value = data[position]
+    if value < 0x80:
+        return value, position + 1
+    value &= 0x7F
+    for count in range(1, 10):
+        byte = data[position + count]
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, position + count + 1
+    raise WireError("a number in it is longer than ten bytes")
+
+
+def _header(number: int, kind: int, length: int) -> bytes:
+    out = bytearray()
+    for value in (number << 3 | kind, length):
+        while value >= 0x80:
+            out.append(value & 0x7F | 0x80)
+            value >>= 7
+        out.append(value)
+    return bytes(out)
