@@ -1,0 +1,80 @@
+"""Write, test and apply graph passes for ONNX models and Ascend GE graphs.
+
+Names are imported on first use, so that importing the package costs nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gerewrite.ir import protocols as _protocols
+
+if TYPE_CHECKING:
+    from gerewrite._wiring import load as load
+    from gerewrite.analysis.invariants import Violation as Violation
+    from gerewrite.analysis.invariants import check as check
+    from gerewrite.dialects.namespace import op as op
+    from gerewrite.errors import EditError as EditError
+    from gerewrite.errors import GerewriteError as GerewriteError
+    from gerewrite.errors import GerewriteWarning as GerewriteWarning
+    from gerewrite.errors import InvariantError as InvariantError
+    from gerewrite.errors import PassError as PassError
+    from gerewrite.errors import PluginError as PluginError
+    from gerewrite.errors import ReadError as ReadError
+    from gerewrite.errors import UsageError as UsageError
+    from gerewrite.errors import WriteError as WriteError
+    from gerewrite.ir.desc import TensorDesc as TensorDesc
+    from gerewrite.ir.graph import DumpFormat as DumpFormat
+    from gerewrite.ir.graph import Graph as Graph
+    from gerewrite.ir.model import Model as Model
+    from gerewrite.ir.node import InPort as InPort
+    from gerewrite.ir.node import Node as Node
+    from gerewrite.ir.value import Value as Value
+    from gerewrite.pipeline.apply import apply as apply
+    from gerewrite.pipeline.hooks import hookimpl as hookimpl
+    from gerewrite.rewrite.passes import Context as Context
+    from gerewrite.rewrite.passes import Pass as Pass
+    from gerewrite.rewrite.passes import graph_pass as graph_pass
+    from gerewrite.rewrite.report import Report as Report
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "_wiring": "load",
+    "analysis.invariants": "Violation check",
+    "dialects.namespace": "op",
+    "errors": "EditError GerewriteError GerewriteWarning InvariantError PassError PluginError "
+    "ReadError UsageError WriteError",
+    "ir.desc": "TensorDesc",
+    "ir.graph": "DumpFormat Graph",
+    "ir.model": "Model",
+    "ir.node": "InPort Node",
+    "ir.value": "Value",
+    "pipeline.apply": "apply",
+    "pipeline.hooks": "hookimpl",
+    "rewrite.passes": "Context Pass graph_pass",
+    "rewrite.report": "Report",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gerewrite' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"gerewrite.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
+
+@functools.cache
+def _services() -> Any:
+    return importlib.import_module("gerewrite._wiring")
+
+
+_protocols.services = _services

@@ -1,0 +1,75 @@
+"""Joins the layers: this module is the `Services` that the IR calls, and it defines `load`."""
+
+from __future__ import annotations
+
+import os
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gerewrite.analysis import invariants, settling
+from gerewrite.analysis.inference import infer
+from gerewrite.dialects import formats
+from gerewrite.dialects.dumps import dump
+from gerewrite.dialects.formats import new_dialect
+from gerewrite.dialects.readable import render
+from gerewrite.errors import ArgumentError, InvariantError
+from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.model import Model
+from gerewrite.ir.operator import Operator
+from gerewrite.ops import OPERATORS
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["dump", "infer", "load", "new_dialect", "operator", "render", "save", "to_onnx"]
+
+
+def load(source: str | PathLike[str] | ModelProto) -> Model:
+    """Read a model. A file's format is told by its content; a `ModelProto` is copied, and never changed.
+
+    Large weights stay in their file, which must not change while the model is in use, except by `save`.
+    """
+    with bulk_work():
+        if isinstance(source, str | PathLike):
+            path = Path(os.fsdecode(source))
+            model = Model(formats.read(path))
+            model.path = path
+        elif getattr(getattr(source, "DESCRIPTOR", None), "full_name", None) == "onnx.ModelProto":
+            model = Model(formats.read_message(source))
+        else:
+            raise ArgumentError(f"load takes a path or an onnx.ModelProto, not {type(source).__name__}")
+    graph = model.graph
+    graph._book.journal.before_first_edit = lambda: settling.take_baseline(graph)
+    return model
+
+
+def operator(name: str) -> Operator:
+    """The portable operator of that name."""
+    return OPERATORS[name]
+
+
+def to_onnx(model: Model) -> Any:
+    """Implements `Model.to_onnx`."""
+    with bulk_work():
+        _require_valid(model.graph, "the model is")
+        return formats.to_message(model.graph)
+
+
+def save(model: Model, path: str | PathLike[str], format: str | None) -> None:
+    """Implements `Model.save`."""
+    target = Path(os.fsdecode(path))
+    chosen = formats.choose(model.graph, target, format)
+    with bulk_work():
+        _require_valid(model.graph, f"{target} was not written, because the model is")
+        formats.write(model.graph, target, chosen)
+
+
+def _require_valid(graph: Graph, subject: str) -> None:
+    book = graph._book
+    if book.journal.before_first_edit is not None:
+        return
+    if new := invariants.beyond(invariants.check(graph), book.baseline):
+        raise InvariantError(f"{subject} not valid: {invariants.describe(new)}")
+    settling.settle(graph)

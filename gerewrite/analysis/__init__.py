@@ -1,0 +1,1 @@
+"""What follows from a graph: its types, its invariants, its numbers."""

@@ -1,0 +1,222 @@
+"""The facts of values, computed on demand and kept until an edit upstream drops them.
+
+A file also states types, and those can be stale. In ONNX they only fill in what inference cannot
+tell. In GE they are what the compiler decided, so they win until an edit changes the node's inputs.
+A desc that a pass sets always wins, and is a fault if inference contradicts it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gerewrite.analysis.facts import conflicts, fill, refines, sharpen, without_symbols
+from gerewrite.ir.book import Pending
+from gerewrite.ir.desc import UNKNOWN, Facts, facts_of, other_dtype
+from gerewrite.ir.dims import Dim, Symbol
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+from gerewrite.ops.portable import Mismatch
+
+
+def infer(value: Value) -> Facts:
+    """Compute the facts of `value`, and first of whatever it needs."""
+    if value.producer is None:
+        value._facts = facts_of(value._desc)
+        return value._facts
+    stack, opened = [value.producer], set()
+    while stack:
+        node = stack[-1]
+        if node._outputs[0]._facts is None:
+            missing = [needed for needed in _needs(node) if needed is not None and needed._facts is None]
+            if missing and node not in opened:
+                opened.add(node)
+                stack += [needed.producer for needed in missing if needed.producer and needed.producer not in opened]
+                continue
+            # What is still missing now lies on a cycle, or has no producer.
+            for needed in missing:
+                needed._facts = facts_of(needed._desc) if needed.producer is None else None
+            compute(node)
+        stack.pop()
+    return value._facts or UNKNOWN
+
+
+def free_sizes(graph: Graph) -> set[Dim]:
+    """The symbols in the shapes of the model's inputs: the sizes that a caller chooses."""
+    return {dim for value in graph._root().inputs for dim in value.shape or () if isinstance(dim, Symbol)}
+
+
+def port_facts(node: Node) -> list[Facts | None]:
+    """What a node takes at each port. In GE the port's own desc counts, while it is up to date."""
+    inputs = [None if value is None else value._facts or _on_cycle(value) for value in node._inputs]
+    book = node.graph._book
+    if not node._input_descs or book.dialect.names_values:
+        return inputs
+    for index, facts in enumerate(inputs):
+        if facts is None or (desc := node._input_descs.get(index)) is None:
+            continue
+        stated = facts_of(desc)
+        if is_port_stale(node, index, facts):
+            inputs[index] = (
+                facts._replace(format=stated.format or facts.format) if _keeps_format(node, index, facts) else facts
+            )
+        elif conflicts(facts, stated):
+            inputs[index] = stated
+        else:
+            inputs[index] = fill(facts, stated)._replace(format=stated.format or facts.format)
+    return inputs
+
+
+def is_port_stale(node: Node, index: int, facts: Facts) -> bool:
+    """Whether a port's desc dates from before a change to what it reads."""
+    pending = node.graph._book.pending
+    if node in pending.input_descs and node._input_descs.get(index) is not pending.input_descs[node].get(index):
+        return False
+    old = _settled_input(node, index, pending)
+    return node.graph._book.settled is not None and (old is None or not old.same(facts))
+
+
+def is_new(node: Node) -> bool:
+    """Whether the node was added after the last settling."""
+    return node in node.graph._book.pending.added and (not node._outputs or node._outputs[0]._settled is None)
+
+
+def is_pinned(value: Value) -> bool:
+    """Whether its desc was set after the last settling."""
+    return value._desc is not None and value.graph._book.pending.descs.get(value, value._desc) is not value._desc
+
+
+def is_disturbed(node: Node) -> bool:
+    """Whether anything that the node's types follow from has changed since the last settling."""
+    book = node.graph._book
+    pending = book.pending
+    if book.settled is None:
+        return node in pending.added
+    if node in pending.added and is_new(node):
+        return True
+    if (node in pending.attrs and _attrs_changed(node)) or pending.input_descs.get(
+        node, node._input_descs
+    ) is not node._input_descs:
+        return True
+    before = pending.inputs.get(node, node._inputs)
+    if len(before) != len(node._inputs):
+        return True
+    for old, new in zip(before, node._inputs, strict=True):
+        if old is None or new is None:
+            if old is not new:
+                return True
+        elif (
+            old._settled is not new._facts and not (old._settled and new._facts and old._settled.same(new._facts))
+        ) or (
+            new.is_const and (old is not new or new.producer in pending.attrs) and book.dialect.reads_constants(node)
+        ):
+            return True
+    return any(output is None or is_disturbed(output) for output in map(Graph._output_node, node._subgraphs))
+
+
+def compute(node: Node) -> None:
+    """Set the facts of a node's outputs from those of its inputs."""
+    book, outputs = node.graph._book, node._outputs
+    pending, disturbed = book.pending, is_disturbed(node)
+    if not disturbed and outputs[0]._settled is not None and not (pending.descs and any(map(is_pinned, outputs))):
+        node._fault = book.faults.get(node)
+        for value in outputs:
+            value._facts = value._settled
+        return
+    node._fault = None
+    inferred = _infer_node(node)
+    for index, value in enumerate(outputs):
+        facts = inferred[index] if index < len(inferred) else UNKNOWN
+        if value._desc is not None:
+            facts = _reconcile(node, value, facts, disturbed)
+        if pending.inherited and (inherited := pending.inherited.get(value)) and not conflicts(inherited, facts):
+            facts = sharpen(inherited, facts)
+        value._facts = value._settled if value._settled is not None and value._settled.same(facts) else facts
+
+
+def _needs(node: Node) -> Sequence[Value | None]:
+    if not node._subgraphs:
+        return node._inputs
+    return [*node._inputs, *(value for subgraph in node._subgraphs for value in subgraph.outputs)]
+
+
+def _on_cycle(value: Value) -> Facts:
+    return facts_of(value._desc)
+
+
+def _infer_node(node: Node) -> Sequence[Facts]:
+    dialect = node.graph._book.dialect
+    if node._role is Role.INPUT:
+        return [facts_of(node._outputs[0]._desc or node._input_descs.get(0))]
+    if node._role is Role.CONST:
+        tensor, desc = dialect.tensor(node), node._outputs[0]._desc
+        facts = UNKNOWN if tensor is None or min(tensor.shape, default=0) < 0 else tensor.facts()
+        return [facts if dialect.names_values else facts._replace(format=(desc and desc.format) or "ND")]
+    if any(value is not None and value._facts is None for value in _needs(node)):
+        return ()
+    try:
+        return dialect.infer(node, port_facts(node))
+    except Mismatch as mismatch:
+        node._fault = str(mismatch)
+        return ()
+
+
+def _reconcile(node: Node, value: Value, inferred: Facts, disturbed: bool) -> Facts:
+    stated = facts_of(value._desc)
+    clash = conflicts(inferred, stated)
+    if is_pinned(value):
+        if clash and stated.format in (None, inferred.format):
+            node._fault = f"output {value.index} is set to {stated}, but it is {inferred}"
+        return stated if clash else fill(stated, inferred)
+    if disturbed:
+        stated = _still_true(node, stated)
+        return inferred if conflicts(inferred, stated) else fill(inferred, stated)
+    if node.graph._book.dialect.names_values:
+        # A number where the inputs give a symbol is left over from when the inputs were fixed.
+        fixed = not clash and any(
+            isinstance(b, int) and isinstance(a, Symbol) and not a.is_unknown
+            for a, b in zip(inferred.shape or (), stated.shape or (), strict=False)
+        )
+        return inferred if clash or fixed else fill(inferred, stated)
+    return stated if clash else fill(inferred, stated)._replace(format=stated.format or inferred.format)
+
+
+def _still_true(node: Node, stated: Facts) -> Facts:
+    """What is left of a stated type after the node's inputs or attributes have changed."""
+    pending = node.graph._book.pending
+    if node._role is Role.INPUT:
+        return stated
+    if node in pending.attrs and _attrs_changed(node):
+        return UNKNOWN
+    pairs = [
+        (_settled_input(node, index, pending) or UNKNOWN, (value and value._facts) or UNKNOWN)
+        for index, value in enumerate(node._inputs)
+    ]
+    for subgraph in node._subgraphs:
+        if (output := subgraph._output_node()) is not None:
+            pairs += [
+                (_settled_input(output, k, pending) or UNKNOWN, v._facts or UNKNOWN)
+                for k, v in enumerate(subgraph.outputs)
+            ]
+    if all(refines(new, old) for old, new in pairs):
+        return stated if all(old.same(new) for old, new in pairs) else without_symbols(stated)
+    return UNKNOWN if any(other_dtype(old.dtype, new.dtype) for old, new in pairs) else Facts(stated.dtype)
+
+
+def _attrs_changed(node: Node) -> bool:
+    """Private attributes, which are notes for the compiler, do not count."""
+    old, new = node.graph._book.pending.attrs[node], node._attr_dict()
+    return any(old.get(key) is not new.get(key) for key in {*old, *new} if not str(key).startswith("_"))
+
+
+def _settled_input(node: Node, index: int, pending: Pending) -> Facts | None:
+    before = pending.inputs.get(node, node._inputs)
+    old = before[index] if index < len(before) else None
+    return None if old is None else old._settled
+
+
+def _keeps_format(node: Node, index: int, facts: Facts) -> bool:
+    """Whether a port whose input has changed still takes it in the format that its desc gives."""
+    old = _settled_input(node, index, node.graph._book.pending)
+    same_rank = old is None or old.shape is None or facts.shape is None or len(old.shape) == len(facts.shape)
+    return same_rank and (old is None or facts.format in (old.format, None, "ND"))

@@ -1,0 +1,199 @@
+"""What makes a graph valid, and the check of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gerewrite.analysis import inference
+from gerewrite.errors import plural
+from gerewrite.ir import order
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.model import Model
+from gerewrite.ir.node import InPort, Node, Role
+
+# TensorFlow's first kind of loop is a cycle through one of these.
+_BACK_EDGES = ("NextIteration", "RefNextIteration")
+# Codes of the violations that involve more than one node, and so are looked for anew each time.
+_SHARED = ("cycle", "name", "name of value", "scope", "uses", "unconnected output", "input index")
+_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Violation:
+    """One fault. `code` says of what kind; `port` is the input it concerns, if any."""
+
+    code: str
+    node: Node
+    port: int | None
+    message: str
+    # For a cycle, all the nodes that lie on it.
+    members: frozenset[Node] = frozenset()
+
+    def __str__(self) -> str:
+        place = self.node.label if self.port is None else str(InPort(self.node, self.port))
+        graph = self.node.graph
+        return f"{place}{'' if graph._outer is None else f' in subgraph {graph.name!r}'}: {self.message}"
+
+
+def check(subject: Model | Graph) -> list[Violation]:
+    """Every violation of the invariants in a model, subgraphs included."""
+    root = (subject.graph if isinstance(subject, Model) else subject)._root()
+    book = root._book
+    if book.checked is not None and book.checked[0] == book.journal.revision:
+        return list(book.checked[1])
+    # A node's own faults cannot have changed unless it or its inputs' types have.
+    earlier: dict[Node, list[Violation]] = {}
+    for violation in book.settled or ():
+        if violation.code not in _SHARED:
+            earlier.setdefault(violation.node, []).append(violation)
+    touched, found = book.pending.nodes(), list[Violation]()
+    for graph in root._graphs():
+        nodes, cycles = order.sort(graph)
+        if cycles:
+            found += _cycles(nodes)
+        for node in nodes:
+            if node._outputs and node._outputs[0]._facts is None:
+                node._outputs[0]._infer()
+            if book.settled is None or node in touched or inference.is_disturbed(node):
+                found += check_node(node, is_touched=node in touched)
+            elif earlier:
+                found += earlier.get(node, ())
+            found += _edges(node)
+        found += _boundary(graph)
+    found += _names(root)
+    book.checked = (book.journal.revision, found)
+    return list(found)
+
+
+def check_node(node: Node, *, is_touched: bool = True) -> list[Violation]:
+    """A node's faults against its operator's definition."""
+    for value in (*node._inputs, *node._outputs[:1]):
+        if value is not None and value._facts is None:
+            value._infer()
+    faults = node.graph._book.dialect.check(node, inference.port_facts(node))
+    found = [Violation(code, node, port, message) for code, port, message in faults]
+    # A branch that is never taken for the present shapes need not fit them.
+    if node._fault and not found and (is_touched or node.graph._outer is None):
+        found.append(Violation("shape", node, None, node._fault))
+    return found
+
+
+def beyond(found: Iterable[Violation], known: Sequence[Violation]) -> list[Violation]:
+    """The violations that are not among the `known` ones."""
+    keys = {(violation.code, violation.node, violation.port) for violation in known}
+    cyclic = {node for violation in known for node in violation.members}
+
+    def is_known(violation: Violation) -> bool:
+        old = {node for node in violation.members if node._source is not None}
+        return old <= cyclic if old else (violation.code, violation.node, violation.port) in keys
+
+    return [violation for violation in found if not is_known(violation)]
+
+
+def describe(violations: Sequence[object]) -> str:
+    """The first few violations, as the end of a message."""
+    if len(violations) == 1:
+        return str(violations[0])
+    more = [f"and {len(violations) - _LISTED:,} more"] * (len(violations) > _LISTED)
+    return plural(len(violations), "violation") + "".join(f"\n  {line}" for line in [*violations[:_LISTED], *more])
+
+
+def _edges(node: Node) -> Sequence[Violation]:
+    found, graph = [], node.graph
+    for index, value in enumerate(node._inputs):
+        if value is None:
+            if node._role is Role.OUTPUT:
+                found.append(Violation("unconnected output", node, index, "this output of the graph has no producer"))
+        elif value.producer is None or not value.producer._present:
+            found.append(Violation("scope", node, index, f"it reads {value.name!r}, which nothing produces"))
+        elif value.graph is not graph and not graph._sees(value):
+            found.append(Violation("scope", node, index, f"it reads {value.name!r}, which is in another graph"))
+        elif (node, index) not in value._uses:
+            found.append(Violation("uses", node, index, f"it is missing from the uses of {value.name!r}"))
+    for value in node._outputs:
+        for user, index in value._uses:
+            if not user._present or index >= len(user._inputs) or user._inputs[index] is not value:
+                found.append(
+                    Violation("uses", user, index, f"it is among the uses of {value.name!r}, but does not read it")
+                )
+            elif user.graph is not graph and order.enclosing(user, graph) is None and user.graph.parent is None:
+                found.append(Violation("scope", user, index, "its subgraph was never given to a node"))
+    return found
+
+
+def _cycles(nodes: list[Node]) -> Iterator[Violation]:
+    import networkx
+
+    edges: networkx.DiGraph[Node] = networkx.DiGraph()
+    edges.add_edges_from((p, node) for node in nodes for p in order.predecessors(node) if p.type not in _BACK_EDGES)
+    for members in networkx.strongly_connected_components(edges):
+        first = min(members, key=lambda node: node._order)
+        if len(members) > 1 or edges.has_edge(first, first):
+            inner = edges.subgraph(members)
+            path = min(
+                (networkx.shortest_path(inner, after, first) for after in list(inner.successors(first))[:8]), key=len
+            )
+            labels = [node.label for node in (first, *path)]
+            labels = labels if len(labels) <= 8 else [*labels[:4], "...", *labels[-3:]]
+            yield Violation("cycle", first, None, f"it lies on a cycle: {' -> '.join(labels)}", frozenset(members))
+
+
+def _boundary(graph: Graph) -> Iterator[Violation]:
+    taken = set()
+    for node in graph._input_nodes():
+        index = node._attr_dict().get("index")
+        # Old GE dumps leave `index` out, or at its default.
+        if isinstance(index, int) and index in taken and index is not node._stored_attrs.get("index"):
+            yield Violation("input index", node, None, f"another input has index {index} too")
+        taken.add(index if isinstance(index, int) else None)
+    output, book = graph._output_node(), graph._book
+    named: dict[str, object] = {}
+    for port, (name, value) in enumerate(zip(graph._output_names, output._inputs if output else (), strict=False)):
+        if output is None or value is None:
+            continue
+        others = (
+            holder
+            for holder in book.value_names.holders(name)
+            if graph._sees(holder) or (holder.graph._sees(value) and graph in holder.graph._scopes())
+        )
+        if named.setdefault(name, value) is not value or (value._name != name and any(others)):
+            yield Violation("name", output, port, f"another value has the name {name!r} of this output")
+
+
+def _names(root: Graph) -> Iterator[Violation]:
+    book = root._book
+    for name, nodes in book.node_names.shared.items():
+        graphs = Counter(node.graph for node in nodes)
+        for node in sorted(nodes, key=lambda node: node._order):
+            if graphs[node.graph] > 1:
+                yield Violation("name", node, None, f"another node has the name {name!r} too")
+    for name, values in book.value_names.shared.items():
+        producers = sorted(
+            (v.producer for v in values if v.producer), key=lambda node: (len(list(node.graph._scopes())), node._order)
+        )
+        first: dict[Graph, Node] = {}
+        for node in producers:
+            # A subgraph's input or initializer may shadow an outer value that the subgraph does not read.
+            shadows = (
+                node._implicit and node._stored_attrs and node.graph not in first and not _is_captured(name, node.graph)
+            )
+            if not shadows and any(graph in first for graph in node.graph._scopes()):
+                yield Violation("name of value", node, None, f"another value has the name {name!r} too")
+            first.setdefault(node.graph, node)
+    seen = set()
+    for graph in () if book.dialect.names_values else root._graphs():
+        if graph.name in seen and graph.parent is not None:
+            yield Violation("name", graph.parent, None, f"another graph has the name {graph.name!r} of its subgraph")
+        seen.add(graph.name)
+
+
+def _is_captured(name: str, graph: Graph) -> bool:
+    """Whether `graph` reads an outer value of that name."""
+    outer = (value for value in graph._book.value_names.holders(name) if value.graph is not graph)
+    return any(
+        graph in user.graph._scopes() and graph not in value.graph._scopes()
+        for value in outer
+        for user, _ in value._uses
+    )

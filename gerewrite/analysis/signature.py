@@ -1,0 +1,62 @@
+"""A model's inputs and outputs, which a pass that claims to keep them must keep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gerewrite.analysis import inference
+from gerewrite.analysis.facts import conflicts, fill
+from gerewrite.analysis.invariants import Violation
+from gerewrite.ir.desc import UNKNOWN, Facts, facts_of
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
+
+
+class Terminal(NamedTuple):
+    """One input or output."""
+
+    name: str
+    facts: Facts
+    node: Node
+    port: int | None
+
+
+class Signature(NamedTuple):
+    """The inputs and outputs of a graph at one moment."""
+
+    inputs: list[Terminal]
+    outputs: list[Terminal]
+
+    @classmethod
+    def of(cls, graph: Graph) -> Signature:
+        """Take them down."""
+        inputs = [Terminal(node.name, node._outputs[0]._infer(), node, None) for node in graph._input_nodes()]
+        output, outputs = graph._output_node(), []
+        for port, value in enumerate(output._inputs if output else ()):
+            facts, stated = (
+                UNKNOWN if value is None else value._infer(),
+                facts_of(output._input_descs.get(port) if output else None),
+            )
+            name = graph._output_names[port] if port < len(graph._output_names) else value.name if value else ""
+            if output is not None:
+                outputs.append(Terminal(name, facts if conflicts(facts, stated) else fill(facts, stated), output, port))
+        return cls(inputs, outputs)
+
+    def changes(self, graph: Graph) -> Iterator[Violation]:
+        """How the graph's signature now differs from this one. GE's outputs go by position, not name."""
+        now, free = Signature.of(graph), inference.free_sizes(graph)
+        free.update(dim for terminal in self.inputs for dim in terminal.facts.shape or ())
+        for side, before, after in (("input", self.inputs, now.inputs), ("output", self.outputs, now.outputs)):
+            named = side == "input" or graph._book.dialect.names_values
+            old, new = ([terminal.name for terminal in terminals] for terminals in (before, after))
+            if len(old) != len(new) or (named and old != new):
+                odd = next((t for t in (*after, *before) if (t.name in old) != (t.name in new)), (after or before)[0])
+                yield Violation("signature", odd.node, None, f"the model's {side}s were {old}, and are now {new}")
+                continue
+            for was, is_now in zip(before, after, strict=True):
+                if conflicts(was.facts, is_now.facts, free) or (
+                    side == "input" and str(was.facts) != str(is_now.facts)
+                ):
+                    message = f"the model's {side} {was.name!r} was {was.facts}, and is now {is_now.facts}"
+                    yield Violation("signature", is_now.node, is_now.port, message)

@@ -1,0 +1,130 @@
+"""The command line's grammar. It imports nothing heavy, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import NoReturn
+
+from gerewrite import __version__
+from gerewrite.errors import suggest
+
+_EPILOG = "exit status: 0 done; 1 a pass, check or comparison failed; 2 wrong usage or unreadable input"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if wrong := re.search(r"invalid choice: '(.*?)' \(choose from (.*)\)", message):
+            message += suggest(wrong[1], re.findall(r"[\w-]+", wrong[2]))
+        super().error(message)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    """Read `KEY=VALUE`."""
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return key, value
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser. Each command's `handler` is `module.function` within this package."""
+    parser = _Parser(
+        prog="gerewrite",
+        description="Write, test and apply graph passes for ONNX models and GE graphs.",
+        epilog=_EPILOG,
+    )
+    parser.add_argument("--version", action="version", version=f"gerewrite {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, handler: str, summary: str, *, reads: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=_EPILOG, allow_abbrev=False
+        )
+        sub.set_defaults(handler=handler)
+        if reads:
+            sub.add_argument("input", metavar="IN", help="an ONNX model or a GE graph; the format is told by content")
+        sub.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+        return sub
+
+    apply = command("apply", "rewriting.apply", "run the named passes, each at its stage, and change nothing else")
+    _passes(apply, required=True)
+    _output(apply)
+    _running(apply)
+    apply.add_argument("--require-match", action="store_true", help="fail if a pass rewrites nothing")
+
+    _plugins(command("passes", "listing.passes", "list the passes, with their stages and plugins", reads=False))
+    info = command("info", "inspecting.info", "show a model's counts, inputs and outputs")
+    info.add_argument("--graph", action="store_true", help="print the graph itself, as GE's readable dump")
+    command("check", "inspecting.check", "list a model's violations of the invariants")
+
+    convert = command("convert", "converting.convert", "write a model in another file format")
+    convert.add_argument("output", metavar="OUT", help="the suffix names the format: .onnx, .onnxtxt, .air, .txt")
+    _format(convert)
+    convert.add_argument(
+        "--rename",
+        metavar="OLD=NEW",
+        type=assignment,
+        action="append",
+        default=[],
+        help="rename an input, an output or any other tensor or node",
+    )
+    return parser
+
+
+def _plugins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="load a plugin: a file, a package folder or a module",
+    )
+
+
+def _passes(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    parser.add_argument(
+        "--pass",
+        dest="passes",
+        metavar="NAME",
+        nargs="+",
+        action="extend",
+        default=[],
+        required=required,
+        help="a pass, as NAME or PLUGIN:NAME",
+    )
+    _plugins(parser)
+    parser.add_argument(
+        "--option",
+        metavar="KEY=VALUE",
+        type=assignment,
+        action="append",
+        default=[],
+        help="a value for context.options",
+    )
+
+
+def _format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--format", metavar="F", help="write onnx, onnxtxt, air, ge_proto or readable, whatever the suffix"
+    )
+
+
+def _output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write the result; may be IN")
+    _format(parser)
+
+
+def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
+    parser.add_argument(
+        "--no-verify",
+        dest="verify",
+        action="store_false",
+        help="skip the numeric checks; the structural ones always run",
+    )
+    parser.add_argument(
+        "--on-error",
+        choices=("stop", "skip"),
+        default=on_error,
+        help="stop, or undo the failed rewrite and go on (default: %(default)s)",
+    )

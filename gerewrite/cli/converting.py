@@ -1,0 +1,43 @@
+"""The commands that write a model, or a part of one, without running passes."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+from gerewrite._wiring import load
+from gerewrite.cli.output import Result
+from gerewrite.dialects import files
+from gerewrite.errors import EditError, InvariantError, UsageError
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
+
+
+def convert(arguments: Namespace) -> Result:
+    """`gerewrite convert`."""
+    files.check_writable(Path(arguments.output))
+    model = load(arguments.input)
+    # All are looked up before the first is renamed, so that two names can be swapped.
+    targets = [(_named(model.graph, old), new) for old, new in arguments.rename]
+    try:
+        for position, (target, _) in enumerate(targets):
+            target.name = f"\0renaming {position}"
+        for target, new in targets:
+            if not new:
+                raise UsageError("--rename: a new name cannot be empty")
+            target.name = new
+        model.save(arguments.output, arguments.format)
+    except (EditError, InvariantError) as error:
+        raise UsageError(f"--rename: {error}") from None
+    return Result({"output": arguments.output}, f"wrote {arguments.output}")
+
+
+def _named(graph: Graph, name: str) -> Value | Node:
+    try:
+        return graph.value(name)
+    except EditError as error:
+        try:
+            return graph.find_node_by_name(name)
+        except EditError:
+            raise UsageError(f"--rename: {error}") from None

@@ -1,0 +1,80 @@
+"""The commands that read one model and report on it."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import Counter
+from typing import Any
+
+from gerewrite._wiring import load
+from gerewrite.analysis import invariants
+from gerewrite.analysis.facts import conflicts
+from gerewrite.analysis.signature import Signature, Terminal
+from gerewrite.cli.output import Result, table
+from gerewrite.errors import plural
+from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.desc import Facts, facts_of
+from gerewrite.ir.dims import is_unknown
+from gerewrite.ir.graph import Graph
+
+
+def counts(graph: Graph) -> dict[str, Any]:
+    """What the file stores, subgraphs included. In ONNX, inputs, initializers and outputs are no nodes."""
+    nodes = [node for node in graph.get_all_nodes() if not node._implicit]
+    ops = Counter(str(node.type) for node in nodes)
+    return {
+        "dialect": graph.dialect,
+        "graphs": len(graph._graphs()),
+        "nodes": len(nodes),
+        "data_edges": sum(value is not None for node in nodes for value in node._inputs),
+        "control_edges": sum(len(node._before) for node in nodes),
+        "ops": dict(sorted(ops.items(), key=lambda item: (-item[1], item[0]))),
+    }
+
+
+def info(arguments: Namespace) -> Result:
+    """`gerewrite info`."""
+    graph = load(arguments.input).graph
+    with bulk_work():
+        data, signature = counts(graph), Signature.of(graph)
+    sides = {"inputs": signature.inputs, "outputs": signature.outputs}
+    opset = "" if graph.opset is None else f", opset {graph.opset}"
+    sizes = ", ".join(
+        plural(data[key], key[:-1].replace("_", " ")) for key in ("graphs", "nodes", "data_edges", "control_edges")
+    )
+    text = [f"{arguments.input}: {graph.dialect} graph {graph.name!r}{opset}", sizes]
+    for side, terminals in sides.items():
+        text += [f"\n{side}:", table([(each.name, _declared(each)) for each in terminals], "  ") or "  none"]
+    text += ["\noperators:", table(data["ops"].items(), "  ") or "  none"]
+    described = {side: [_describe(each) for each in terminals] for side, terminals in sides.items()}
+    data |= {"name": graph.name, "opset": graph.opset, **described}
+    if arguments.graph:
+        data["graph"] = str(graph)
+    return Result(data, data.get("graph") or "\n".join(text))
+
+
+def _declared(terminal: Terminal) -> Facts:
+    """The type in the file's own words, where it has any."""
+    stated = facts_of(None if terminal.port is None else terminal.node._input_descs.get(terminal.port))
+    return (
+        terminal.facts if stated.shape is None or stated.dtype is None or conflicts(stated, terminal.facts) else stated
+    )
+
+
+def _describe(terminal: Terminal) -> dict[str, Any]:
+    dtype, shape = _declared(terminal)[:2]
+    dims = None if shape is None else [None if is_unknown(dim) else dim for dim in shape]
+    return {"name": terminal.name, "dtype": None if dtype is None else dtype.name, "shape": dims}
+
+
+def check(arguments: Namespace) -> Result:
+    """`gerewrite check`."""
+    graph = load(arguments.input).graph
+    with bulk_work():
+        found = invariants.check(graph)
+    listed = [
+        {"code": each.code.split()[0], "node": each.node.name, "port": each.port, "message": str(each)}
+        for each in found
+    ]
+    verdict = f"{arguments.input}: {plural(len(found), 'violation') if found else 'no violations'}"
+    return Result({"valid": not found, "violations": listed}, "\n".join([*map(str, found), verdict]), int(bool(found)))

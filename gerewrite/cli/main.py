@@ -1,0 +1,88 @@
+"""The entry point: runs a command, and turns its errors into a message and an exit status."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gerewrite.cli.arguments import build_parser
+from gerewrite.cli.output import Result, emit, say
+from gerewrite.errors import GerewriteError, GerewriteWarning
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        with _quiet_stdout(arguments.json), _warnings_as_notes(), _termination_as_interrupt():
+            module, function = arguments.handler.split(".")
+            result: Result = getattr(importlib.import_module(f"gerewrite.cli.{module}"), function)(arguments)
+    except GerewriteError as error:
+        _show_plugin_traceback(error)
+        say(f"gerewrite: error: {error}")
+        result = Result({"error": str(error)}, "", error.exit_status)
+    except KeyboardInterrupt:
+        say("gerewrite: interrupted")
+        return 130
+    try:
+        emit(result, as_json=arguments.json)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return result.status
+
+
+def _show_plugin_traceback(error: GerewriteError) -> None:
+    """Show the frames of a plugin's own code, if that is where the error came from."""
+    from gerewrite.ir.journal import is_own_module
+
+    cause = error.__cause__
+    frames = [
+        entry for entry in traceback.walk_tb(cause.__traceback__ if cause else None) if not is_own_module(entry[0])
+    ]
+    if frames:
+        say("Traceback (most recent call last):\n" + "".join(traceback.StackSummary.extract(frames).format()).rstrip())
+
+
+@contextlib.contextmanager
+def _quiet_stdout(active: bool) -> Iterator[None]:
+    """Send whatever a plugin prints to standard error, so that it cannot spoil the JSON."""
+    with contextlib.redirect_stdout(sys.stderr) if active else contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
+def _warnings_as_notes() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", GerewriteWarning)
+        show, said = warnings.showwarning, set()
+
+        def note(message: Any, category: Any, *args: Any, **kwargs: Any) -> None:
+            if not issubclass(category, GerewriteWarning):
+                show(message, category, *args, **kwargs)
+            elif str(message) not in said:
+                said.add(str(message))
+                say(f"gerewrite: warning: {message}")
+
+        warnings.showwarning = note
+        yield
+
+
+@contextlib.contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """Let `kill` clean up temporary files, as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,45 @@
+"""What commands print. Text from a model is escaped here, so that it cannot drive a terminal."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TextIO
+
+from gerewrite.errors import printable
+
+
+class Result(NamedTuple):
+    """A command's answer, as JSON and as text, and its exit status."""
+
+    data: dict[str, Any]
+    text: str
+    status: int = 0
+
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Print lines, by default to standard error, in whatever encoding the stream has."""
+    stream = stream or sys.stderr
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    safe = "\n".join(map(printable, text.split("\n")))
+    print(safe.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def emit(result: Result, *, as_json: bool) -> None:
+    """Print a result to standard output."""
+    if as_json or result.text:
+        say(json.dumps(result.data, indent=2, default=str) if as_json else result.text, sys.stdout)
+
+
+def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
+    """Rows in aligned columns, numbers to the right. Lines are never cut or wrapped."""
+    listed = [list(row) for row in rows]
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in listed]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    numeric = [any(isinstance(cell, int) for cell in column) for column in zip(*listed, strict=True)]
+    lines = (
+        "  ".join(c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True))
+        for row in cells
+    )
+    return "\n".join(indent + line.rstrip() for line in lines)

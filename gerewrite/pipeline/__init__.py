@@ -1,0 +1,1 @@
+"""Hooks, plugins and stages: which passes run, and in what order."""

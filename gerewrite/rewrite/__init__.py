@@ -1,0 +1,1 @@
+"""Passes, and running them so that a wrong one leaves no trace."""

@@ -1,0 +1,83 @@
+"""The frame around every pass: settle, run, check, and undo all of it on a failure."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from gerewrite.analysis import invariants, settling
+from gerewrite.analysis.changes import Changes
+from gerewrite.analysis.invariants import Violation
+from gerewrite.analysis.signature import Signature
+from gerewrite.errors import GerewriteError, PassError
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.journal import is_own_module
+from gerewrite.rewrite.passes import Pass
+
+
+@dataclass
+class Settings:
+    """How passes are run."""
+
+    verify: bool = True
+    # Whether a failure is undone and noted, rather than raised.
+    skip_errors: bool = False
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+class Frame:
+    """The state of a graph before a pass, to hold the result against."""
+
+    def __init__(self, graph: Graph, mark: int) -> None:
+        self.graph = graph
+        self.mark = mark
+        self.known = invariants.check(graph)
+        self.signature = Signature.of(graph)
+
+    def changes(self) -> Changes:
+        """What has been edited since."""
+        return Changes(self.graph._book.journal.entries[self.mark :])
+
+    def require_valid(
+        self, preserves: str, culprit: Callable[[Violation], Pass], changes: Changes | None = None
+    ) -> None:
+        """Raise `PassError` if the graph has new violations, or has lost a signature that it must keep."""
+        found = invariants.beyond(invariants.check(self.graph), self.known)
+        found += changes.lost_orderings() if changes else ()
+        broken = "broke the graph"
+        if not found and preserves != "structure":
+            found, broken = (
+                list(self.signature.changes(self.graph)),
+                f"claims to preserve {preserves}, but changed the signature",
+            )
+        if found:
+            changes, name = changes or self.changes(), culprit(found[0]).name
+            lines = [
+                f"{each} (edit at {site})" if index < 5 and (site := changes.site_of(each)) else each
+                for index, each in enumerate(found)
+            ]
+            raise PassError(f"pass {name!r} {broken}, and was undone: {invariants.describe(lines)}", name)
+
+
+@contextmanager
+def framed(graph: Graph, preserves: str) -> Iterator[Frame]:
+    """Run a pass in the block. If the block raises, the graph is as it was."""
+    settling.settle(graph)
+    journal = graph._book.journal
+    with journal.savepoint() as mark:
+        yield Frame(graph, mark)
+        if len(journal.entries) > mark:
+            settling.settle(graph, keep_signature=preserves != "structure")
+
+
+def raised(culprit: Pass, error: BaseException, where: str = "") -> PassError:
+    """The error for an exception in a pass's own code."""
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_own_module(frame)]
+    own = [(frame, line) for frame, line in frames if culprit.site and frame.f_code.co_filename == culprit.site.file]
+    at = "".join(f" at {frame.f_code.co_filename}:{line}" for frame, line in (own or frames)[-1:])
+    what = str(error) if isinstance(error, GerewriteError) else f"{type(error).__name__}: {error}"
+    failure = PassError(f"pass {culprit.name!r} failed{where}{at}, and was undone: {what}", culprit.name)
+    failure.__cause__ = error
+    return failure

@@ -1,0 +1,161 @@
+"""What a pass is: a named function, with a claim of what it preserves."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from gerewrite.errors import EditError, PluginError, suggest
+from gerewrite.ir import edits
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.journal import Site
+from gerewrite.ir.node import Node
+
+STAGES = (
+    "before_infer_shape",
+    "after_infer_shape",
+    "after_builtin_fusion",
+    "after_origin_graph_optimize",
+    "after_assign_logic_stream",
+)
+STREAM_STAGE = STAGES[-1]
+CLAIMS = ("values", "signature", "structure")
+
+
+class PassOptions(TypedDict, total=False):
+    """The keywords that every kind of pass takes."""
+
+    preserves: Literal["values", "signature", "structure"]
+    subgraphs: bool
+    tolerance: float
+    opt_in: bool
+    after: Pass | str | Iterable[Pass | str]
+    before: Pass | str | Iterable[Pass | str]
+
+
+class Pass:
+    """What `graph_pass` and `rule` make of a function. Hooks return these, and `apply` takes them."""
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        if isinstance(function, Pass) or not callable(function):
+            raise PluginError(f"a pass is made of a function, not of {function!r}; options are keywords")
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        self.site = code and Site(code.co_filename, code.co_firstlineno)
+        self.parameters = inspect.signature(function).parameters
+        for key in options:
+            if key not in PassOptions.__annotations__:
+                raise self.error(f"there is no option {key!r}{suggest(key, PassOptions.__annotations__)}")
+        self.preserves: str = options.get("preserves", "values")
+        if self.preserves not in CLAIMS:
+            raise self.error(
+                f"preserves= is one of {CLAIMS}, not {self.preserves!r}{suggest(str(self.preserves), CLAIMS)}"
+            )
+        self.tolerance: float = options.get("tolerance") or 0.0
+        if not isinstance(self.tolerance, int | float) or not self.tolerance >= 0:
+            raise self.error(f"tolerance= is a number that is not negative, not {self.tolerance!r}")
+        self.subgraphs = bool(options.get("subgraphs", True))
+        self.opt_in = bool(options.get("opt_in", False))
+        self.after, self.before = (self._names(options.get(key, ())) for key in ("after", "before"))
+
+    @property
+    def summary(self) -> str:
+        """The first line of the function's docstring."""
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+    def error(self, problem: str) -> PluginError:
+        """An error in the pass's definition."""
+        return PluginError(f"{f'{self.site}: ' if self.site else ''}pass {self.name!r}: {problem}")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the bare function, unchecked, as one pass may call another."""
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<pass {self.name}>"
+
+    def _names(self, passes: Any) -> tuple[str, ...]:
+        listed = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
+        if not all(isinstance(each, Pass | str) for each in listed):
+            raise self.error(f"after= and before= take passes or their names, not {passes!r}")
+        return tuple(each if isinstance(each, str) else each.name for each in listed)
+
+
+class GraphPass(Pass):
+    """A function that edits a whole graph."""
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        super().__init__(function, options)
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise self.error("it is a generator or a coroutine, so calling it would do nothing")
+        try:
+            inspect.signature(function).bind(None, **{"context": None} if "context" in self.parameters else {})
+        except TypeError:
+            raise self.error("a graph pass takes (graph) or (graph, context)") from None
+
+    def run(self, graph: Graph, context: Context) -> None:
+        """Call the function on one graph."""
+        result = self.function(graph, context=context) if "context" in self.parameters else self.function(graph)
+        if isinstance(result, Graph) and result is not graph:
+            raise EditError("a pass edits its graph in place; another graph that it returns is not used")
+
+
+@overload
+def graph_pass(function: Callable[..., object], /, **options: Unpack[PassOptions]) -> Pass: ...
+@overload
+def graph_pass(**options: Unpack[PassOptions]) -> Callable[[Callable[..., object]], Pass]: ...
+def graph_pass(function: Callable[..., object] | None = None, /, **options: Unpack[PassOptions]) -> Any:
+    """Make a pass of `function(graph)` or `function(graph, context)`, which edits the graph in place.
+
+    `preserves` is what is checked when it returns: `"values"`, `"signature"` or `"structure"`.
+    """
+    return (lambda function: GraphPass(function, options)) if function is None else GraphPass(function, options)
+
+
+class Context:
+    """What a pass is told of its run: `stage`, and `options` from `--option KEY=VALUE`."""
+
+    def __init__(self, graph: Graph, stage: str, options: Mapping[str, str]) -> None:
+        self.stage = stage
+        self.options = options
+        self._graph = graph
+        self._highest: int | None = None
+
+    def get_stream_id(self, node: Node) -> int:
+        """The node's stream, or -1 if it has none."""
+        self._require_stream_stage()
+        return self._graph._book.dialect.stream_id(node) if node._stream is None else node._stream
+
+    def set_stream_id(self, node: Node, stream_id: int) -> None:
+        """Move a node to a stream that exists or has been allocated."""
+        self._graph._check_own(node)
+        if not isinstance(stream_id, int) or not 0 <= stream_id <= self._highest_stream():
+            raise EditError(
+                f"stream {stream_id!r} for {node.label} has not been allocated; the highest is {self._highest}"
+            )
+        journal = self._graph._book.journal
+        locked, journal.locked = journal.locked, None
+        try:
+            if stream_id != self.get_stream_id(node):
+                edits.set_field(self._graph, node, "_stream", stream_id)
+        finally:
+            journal.locked = locked
+
+    def allocate_next_stream_id(self) -> int:
+        """A stream that nothing uses yet."""
+        self._highest = self._highest_stream() + 1
+        return self._highest
+
+    def _highest_stream(self) -> int:
+        self._require_stream_stage()
+        if self._highest is None:
+            self._highest = max([0, *map(self.get_stream_id, self._graph.get_all_nodes())])
+        return self._highest
+
+    def _require_stream_stage(self) -> None:
+        if self.stage != STREAM_STAGE:
+            raise EditError(f"streams exist only at the hook run_custom_pass_{STREAM_STAGE}")
