@@ -1,0 +1,46 @@
+# Every target sets up what it needs in .venv. Only Python 3.11+ and make are required.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint proto clean
+
+demo: $(VENV)/.demo
+	@mkdir -p build
+	@echo "Before:"
+	@$(BIN)/gerewrite info examples/shift.onnxtxt --graph
+	@echo
+	$(BIN)/gerewrite apply examples/shift.onnxtxt --plugin examples/abs_plugin.py --pass abs_before_add -o build/shift_abs.onnx
+	@echo
+	@echo "After:"
+	@$(BIN)/gerewrite info build/shift_abs.onnx --graph
+
+test: lint
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: $(VENV)/.dev
+	$(BIN)/python proto/generate.py --check
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: $(VENV)/.dev
+	$(BIN)/python proto/generate.py
+
+clean:
+	rm -rf $(VENV) build dist
+
+# Debian's Python lacks ensurepip until python3-venv is installed; an outer pip can stand in for it.
+$(VENV)/.made:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gerewrite needs Python 3.11+; try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV) || { $(PYTHON) -m venv --without-pip $(VENV) && $(PYTHON) -m pip --python $(BIN)/python install pip; }
+	@touch $@
+
+$(VENV)/.demo: pyproject.toml $(VENV)/.made
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[verify]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml $(VENV)/.made
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.demo
