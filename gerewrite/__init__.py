@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from gerewrite._wiring import load as load
     from gerewrite.analysis.invariants import Violation as Violation
     from gerewrite.analysis.invariants import check as check
+    from gerewrite.analysis.numeric.models import evaluate as evaluate
+    from gerewrite.dialects.extending import reads as reads
+    from gerewrite.dialects.extending import writes as writes
     from gerewrite.dialects.namespace import op as op
     from gerewrite.errors import EditError as EditError
+    from gerewrite.errors import EvaluationError as EvaluationError
     from gerewrite.errors import GerewriteError as GerewriteError
     from gerewrite.errors import GerewriteWarning as GerewriteWarning
     from gerewrite.errors import InvariantError as InvariantError
@@ -32,20 +36,32 @@ if TYPE_CHECKING:
     from gerewrite.ir.node import InPort as InPort
     from gerewrite.ir.node import Node as Node
     from gerewrite.ir.value import Value as Value
+    from gerewrite.ops.custom import custom_op as custom_op
     from gerewrite.pipeline.apply import apply as apply
+    from gerewrite.pipeline.explain import explain as explain
     from gerewrite.pipeline.hooks import hookimpl as hookimpl
     from gerewrite.rewrite.passes import Context as Context
     from gerewrite.rewrite.passes import Pass as Pass
     from gerewrite.rewrite.passes import graph_pass as graph_pass
     from gerewrite.rewrite.report import Report as Report
+    from gerewrite.rewrite.rules import require as require
+    from gerewrite.rewrite.rules import rule as rule
+    from gerewrite.rewrite.terms import named as named
+    from gerewrite.rewrite.terms import one_of as one_of
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
     "_wiring": "load",
+    "analysis.numeric.models": "evaluate",
+    "dialects.extending": "reads writes",
+    "ops.custom": "custom_op",
+    "pipeline.explain": "explain",
+    "rewrite.rules": "require rule",
+    "rewrite.terms": "named one_of",
     "analysis.invariants": "Violation check",
     "dialects.namespace": "op",
-    "errors": "EditError GerewriteError GerewriteWarning InvariantError PassError PluginError "
+    "errors": "EditError EvaluationError GerewriteError GerewriteWarning InvariantError PassError PluginError "
     "ReadError UsageError WriteError",
     "ir.desc": "TensorDesc",
     "ir.graph": "DumpFormat Graph",

@@ -55,6 +55,10 @@ class SymbolicDimError(GerewriteError, TypeError):
     """A symbolic dim was used where only a number will do."""
 
 
+class EvaluationError(GerewriteError):
+    """Values cannot be computed: an input is missing, or an operator's meaning is not known."""
+
+
 class InvariantError(GerewriteError):
     """Edits left the graph invalid, so it is not written."""
 
@@ -65,6 +69,8 @@ class PassError(GerewriteError):
     def __init__(self, message: str, pass_name: str = "") -> None:
         super().__init__(message)
         self.pass_name = pass_name
+        # For a change of values: the inputs that showed it, and both results.
+        self.evidence: object = None
 
 
 class GerewriteWarning(UserWarning):

@@ -51,16 +51,51 @@ def build_parser() -> argparse.ArgumentParser:
     _passes(apply, required=True)
     _output(apply)
     _running(apply)
+    _preparing(apply)
     apply.add_argument("--require-match", action="store_true", help="fail if a pass rewrites nothing")
+
+    explain = command("explain", "comparing.explain", "say where a pass fires, and why not elsewhere")
+    _passes(explain, required=True)
+    _preparing(explain)
+    explain.add_argument("--no-verify", dest="verify", action="store_false", help="skip the numeric checks")
+    explain.add_argument("--all", action="store_true", help="list every site")
+
+    diff = command("diff", "comparing.diff", "compare the structure or the results of two models", reads=False)
+    diff.add_argument("first", metavar="A")
+    diff.add_argument("second", metavar="B")
+    diff.add_argument("--values", action="store_true", help="run both on the same inputs, and compare the results")
+    diff.add_argument(
+        "--input",
+        dest="inputs",
+        metavar="NAME=FILE.npy",
+        type=assignment,
+        action="append",
+        default=[],
+        help="use this array, not samples",
+    )
+    diff.add_argument(
+        "--shape",
+        metavar="NAME=1,128",
+        type=assignment,
+        action="append",
+        default=[],
+        help="sample an input at this shape",
+    )
+    diff.add_argument(
+        "--tolerance", metavar="T", type=float, default=0.0, help="allow this much more than rounding explains"
+    )
+    diff.add_argument("--all", action="store_true", help="list every difference")
 
     _plugins(command("passes", "listing.passes", "list the passes, with their stages and plugins", reads=False))
     info = command("info", "inspecting.info", "show a model's counts, inputs and outputs")
+    _preparing(info)
     info.add_argument("--graph", action="store_true", help="print the graph itself, as GE's readable dump")
-    command("check", "inspecting.check", "list a model's violations of the invariants")
+    _preparing(command("check", "inspecting.check", "list a model's violations of the invariants"))
 
     convert = command("convert", "converting.convert", "write a model in another file format")
     convert.add_argument("output", metavar="OUT", help="the suffix names the format: .onnx, .onnxtxt, .air, .txt")
     _format(convert)
+    _preparing(convert)
     convert.add_argument(
         "--rename",
         metavar="OLD=NEW",
@@ -127,4 +162,15 @@ def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
         choices=("stop", "skip"),
         default=on_error,
         help="stop, or undo the failed rewrite and go on (default: %(default)s)",
+    )
+
+
+def _preparing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shape",
+        metavar="NAME=N,128",
+        type=assignment,
+        action="append",
+        default=[],
+        help="set an input's shape, and infer the rest again",
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from gerewrite._wiring import load
+from gerewrite.cli.models import open_model
 from gerewrite.cli.output import Result
 from gerewrite.dialects import files
 from gerewrite.errors import EditError, InvariantError, UsageError
@@ -17,7 +17,7 @@ from gerewrite.ir.value import Value
 def convert(arguments: Namespace) -> Result:
     """`gerewrite convert`."""
     files.check_writable(Path(arguments.output))
-    model = load(arguments.input)
+    model = open_model(arguments)
     # All are looked up before the first is renamed, so that two names can be swapped.
     targets = [(_named(model.graph, old), new) for old, new in arguments.rename]
     try:

@@ -6,10 +6,10 @@ from argparse import Namespace
 from collections import Counter
 from typing import Any
 
-from gerewrite._wiring import load
 from gerewrite.analysis import invariants
 from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.signature import Signature, Terminal
+from gerewrite.cli.models import open_model
 from gerewrite.cli.output import Result, table
 from gerewrite.errors import plural
 from gerewrite.ir.bulk import bulk_work
@@ -34,7 +34,7 @@ def counts(graph: Graph) -> dict[str, Any]:
 
 def info(arguments: Namespace) -> Result:
     """`gerewrite info`."""
-    graph = load(arguments.input).graph
+    graph = open_model(arguments).graph
     with bulk_work():
         data, signature = counts(graph), Signature.of(graph)
     sides = {"inputs": signature.inputs, "outputs": signature.outputs}
@@ -69,7 +69,7 @@ def _describe(terminal: Terminal) -> dict[str, Any]:
 
 def check(arguments: Namespace) -> Result:
     """`gerewrite check`."""
-    graph = load(arguments.input).graph
+    graph = open_model(arguments).graph
     with bulk_work():
         found = invariants.check(graph)
     listed = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from gerewrite._wiring import load
+from gerewrite.cli.models import open_model
 from gerewrite.cli.output import Result, say
 from gerewrite.dialects import files, formats
 from gerewrite.pipeline.apply import choose, make_settings, run
@@ -16,7 +16,7 @@ def apply(arguments: Namespace) -> Result:
     output = Path(arguments.output)
     files.check_writable(output)
     scheduled = choose(arguments.passes, arguments.plugin)
-    model = load(arguments.input)
+    model = open_model(arguments)
     formats.choose(model.graph, output, arguments.format)
     report = run(model.graph, scheduled, make_settings(dict(arguments.option), arguments.verify, arguments.on_error))
     idle = {entry.name for entry in report.passes} - {entry.name for entry in report.passes if entry.applied}

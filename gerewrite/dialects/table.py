@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gerewrite.errors import SpellingError
+from gerewrite.dialects import bodies
+from gerewrite.errors import GerewriteError, SpellingError
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.node import Node
-from gerewrite.ir.operator import Call, Operator
+from gerewrite.ir.operator import Call, Operator, building
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.calls import MALFORMED, infer_call, literals, plain_attrs
-from gerewrite.ops.portable import Portable
+from gerewrite.ops.custom import CustomOp
+from gerewrite.ops.portable import Mismatch, Portable
 
 # Gives a node's portable inputs and attributes (defaults may be left out), or None if it has none.
 Reader = Callable[[Node], "Call | None"]
@@ -32,6 +35,9 @@ class Table:
     writers: dict[Portable, Speller] = field(default_factory=dict)
     # Readings that only rules and inference use, as `graph.find(op.Mul)` should not return a Square.
     indirect: set[tuple[str, Portable]] = field(default_factory=set)
+
+    # Native operators outside the default domain that a plugin has added readers for.
+    foreign: set[tuple[str, str]] = field(default_factory=set)
 
     def reads(self, op: str | Portable, types: str, *, indirect: bool = False) -> Callable[[Reader], Reader]:
         """Register the decorated function as the reader of `op` for each native type in `types`."""
@@ -68,23 +74,32 @@ class TableDialect:
 
     name: str
     table: Table
+    # Whether this is the dialect of a throwaway graph.
+    is_scratch = False
 
     def native_types(self, op: Operator, *, indirect: bool = False) -> Iterable[str]:
         """The node types that can be instances of `op`."""
-        if not isinstance(op, Portable) or op.domain:
-            return (op.name,) if op.dialect in (None, self.name) else ()
-        return [type for type in self.table.types.get(op, ()) if indirect or (type, op) not in self.table.indirect]
+        if not isinstance(op, Portable):
+            return (op.name,) if op.dialect == self.name else ()
+        types = [type for type in self.table.types.get(op, ()) if indirect or (type, op) not in self.table.indirect]
+        return [op.name, *types] if op.domain and op.name not in types else types
 
     def view(self, node: Node, op: Operator) -> Call | None:
         """The node as a call of `op`, with one input per port and every attribute, if it is one."""
         if not isinstance(op, Portable):
             is_instance = op.dialect == self.name and node.type == op.name and self._in_domain(node, op.domain)
             return Call(node._inputs, node._attr_dict()) if is_instance else None
-        readers = self.table.readers.get(node.type)
-        if readers is None or op not in readers or not self._is_readable(node, op):
+        if op.domain and (node.domain, node.type) == (op.domain, op.name):
+            reader: Reader | None = _read_custom
+            # A GE file holds no body, so the plugin that asks for the operator supplies its meaning.
+            if node._definition is None and self.name == "ge":
+                node._definition = op
+        elif self._is_readable(node, op) or (node.domain and (node.domain, node.type) in self.table.foreign):
+            reader = self.table.readers.get(node.type, {}).get(op)
+        else:
             return None
         try:
-            call = readers[op](node)
+            call = None if reader is None else reader(node)
             if call is None:
                 return None
             inputs = call.inputs
@@ -92,13 +107,13 @@ class TableDialect:
                 if any(value is not None for value in inputs[len(op.ports) :]):
                     return None
                 inputs = [*inputs, *[None] * len(op.ports)][: len(op.ports)]
-            return Call(inputs, op.complete(inputs, call.attrs) if op.defaults else call.attrs)
+            return Call(inputs, op.complete(inputs, call.attrs) if op.defaults or op.domain else call.attrs)
         except MALFORMED:
             return None
 
     def lift(self, node: Node) -> tuple[Portable, Call] | None:
         """The node as a call of some portable operator, with all required inputs connected."""
-        for op in self.table.readers.get(node.type, ()):
+        for op in (node._definition,) if node._definition else self.table.readers.get(node.type, ()):
             if (call := self.view(node, op)) is not None and is_wired(op, call):
                 return op, call
         return None
@@ -113,6 +128,8 @@ class TableDialect:
             inputs = literals(args, lambda index: self._literal_dtype(op, index), builder.const)
             return self._native(builder, op, inputs, {key: freeze(value) for key, value in attrs.items()})._outputs
         writer = self.table.writers.get(op)
+        if isinstance(op, CustomOp) and (writer is None or self.is_scratch):
+            writer = functools.partial(self._custom, op)
         if writer is None:
             raise SpellingError(f"{op!r} has no spelling in the {self.name} dialect")
         operands, given = op.bind(args, attrs)
@@ -131,7 +148,23 @@ class TableDialect:
         if call.inputs is not node._inputs:
             known = dict(zip(node._inputs, inputs, strict=True))
             inputs = [None if value is None else known.get(value) or value._infer() for value in call.inputs]
-        return infer_call(op, inputs, call.attrs)
+        if not isinstance(op, CustomOp):
+            return infer_call(op, inputs, call.attrs)
+        try:
+            return bodies.infer(node.graph._book.dialect, op, inputs, call.attrs)
+        except (*MALFORMED, GerewriteError) as error:
+            raise Mismatch(f"its body fails on these operands: {error}") from None
+
+    def _custom(self, op: CustomOp, builder: GraphBuilder, /, *inputs: Value | None, **attrs: Any) -> Sequence[Value]:
+        if self.is_scratch and op.has_body:
+            with building(builder):
+                return op.body(inputs, attrs)
+        node = bodies.add(builder, op, list(inputs), attrs)
+        self._added_custom(node)
+        return node._outputs
+
+    def _added_custom(self, node: Node) -> None:
+        raise NotImplementedError
 
     def _in_domain(self, node: Node, domain: str) -> bool:
         return True
@@ -144,6 +177,10 @@ class TableDialect:
 
     def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
         raise NotImplementedError
+
+
+def _read_custom(node: Node) -> Call:
+    return Call(node._inputs, node._attr_dict())
 
 
 def is_wired(op: Portable, call: Call) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Hashable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -55,6 +55,20 @@ def thaw(value: Any) -> Any:
     if isinstance(value, list) and value and isinstance(value[0], Tensor):
         return FrozenList(map(thaw, value))
     return value
+
+
+def plain(attribute: Any) -> Any:
+    """A copy of an attribute, or of a mapping of them, that a user's function may change."""
+    if isinstance(attribute, Mapping):
+        return {key: plain(value) for key, value in attribute.items()}
+    return [plain(item) for item in attribute] if isinstance(attribute, list) else thaw(attribute)
+
+
+def hashable(attribute: Any) -> Hashable:
+    """A key that is equal for equal attributes. Tensors and graphs go by identity."""
+    if isinstance(attribute, list):
+        return tuple(map(hashable, attribute))
+    return (type(attribute), attribute) if isinstance(attribute, Hashable) else object()
 
 
 class Attrs(MutableMapping[str, Any]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gerewrite.errors import ArgumentError, EditError
+from gerewrite.errors import ArgumentError
 from gerewrite.ir import edits
 from gerewrite.ir.desc import DType
 from gerewrite.ir.node import Node, Role
@@ -44,6 +44,8 @@ class GraphBuilder:
         self.anchor = anchor
         self.stem = stem
         self.created: list[Node] = []
+        # For each node that has been copied with this builder, its copy.
+        self.copies: dict[Node, Node] = {}
         # The number of outputs that the caller asked of the operator being spelled, if any.
         self.outputs: int | None = None
 
@@ -59,14 +61,14 @@ class GraphBuilder:
         for arg in args or ():
             if isinstance(arg, Node):
                 raise ArgumentError(f"{op!r} takes values, not {arg!r}; pass node.outputs[0]")
+            if isinstance(arg, tuple) and any(isinstance(item, Value) for item in arg):
+                raise ArgumentError(f"{op!r} was given all the outputs of a node as one operand; pick one, as in [0]")
             if isinstance(arg, Value) and not is_phantom(arg):
                 self.graph._check_visible(arg)
         count = len(self.created)
         with self.graph._book.journal.savepoint():
             outputs = self.graph._book.dialect.spell(self, op, args or (), attrs)
-            if len(self.created) == count:
-                raise EditError(f"{op!r} needs no node here")
-            node = self.created[-1]
+            node = self.created[-1] if len(self.created) > count else outputs[0]._live_producer()
             if name is not None:
                 self._rename(node, name)
         return node, outputs

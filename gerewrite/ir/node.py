@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits
@@ -28,6 +28,14 @@ class Role(enum.Enum):
     INPUT = enum.auto()
     CONST = enum.auto()
     OUTPUT = enum.auto()
+
+
+class Origin(NamedTuple):
+    """Where a node that a rule built came from: the rules, and the file's nodes that they replaced."""
+
+    passes: tuple[str, ...]
+    names: tuple[str, ...]
+    types: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +73,7 @@ class Node:
     __slots__ = (
         "graph", "type", "domain", "_name", "_role", "_implicit", "_present", "_order",
         "_inputs", "_outputs", "_input_descs", "_before", "_after", "_subgraphs",
-        "_attrs", "_stored_attrs", "_source", "_dirty", "_stream", "_fault", "_origin", "_definition",
+        "_attrs", "_stored_attrs", "_source", "_dirty", "_stream", "_fault", "_origin", "_definition", "_overload",
     )  # fmt: skip
 
     def __init__(self, graph: Graph, type: str, name: str, order: int, source: Any = None, domain: str = "") -> None:
@@ -94,9 +102,11 @@ class Node:
         self._stream: int | None = None
         # Why inference last failed here, if it did.
         self._fault: str | None = None
-        self._origin: Any = None
+        self._origin: Origin | None = None
         # The custom operator that it is an instance of, if a pass built it as one.
         self._definition: Any = None
+        # Which of the ONNX functions of its name it calls.
+        self._overload = ""
 
     @property
     def name(self) -> str:
@@ -129,6 +139,11 @@ class Node:
     def is_removed(self) -> bool:
         """Whether it has left the graph, as a node in a snapshot may have."""
         return not self._present
+
+    @property
+    def origin(self) -> Origin | None:
+        """The rules that built it and the nodes that it replaced; None for a node of the original model."""
+        return self._origin or self.graph._book.dialect.stored_origin(self)
 
     @property
     def attrs(self) -> Attrs:

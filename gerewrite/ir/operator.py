@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
@@ -14,6 +15,16 @@ if TYPE_CHECKING:
 
 # Where `op.X(...)` builds while a pass, a rule or a trace is running.
 active_builder: ContextVar[protocols.Builder | None] = ContextVar("gerewrite.builder", default=None)
+
+
+@contextmanager
+def building(builder: protocols.Builder | None) -> Iterator[None]:
+    """Have `op.X(...)` build with `builder` in the block."""
+    token = active_builder.set(builder)
+    try:
+        yield
+    finally:
+        active_builder.reset(token)
 
 
 class Operator:
@@ -28,7 +39,7 @@ class Operator:
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
         builder = active_builder.get()
-        for arg in args:
+        for arg in (*args, *attrs.values()) if attrs else args:
             if isinstance(arg, Operand):
                 builder = arg._builder(builder)
         if builder is None:

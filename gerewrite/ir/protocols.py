@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gerewrite.ir.desc import DType, Facts
     from gerewrite.ir.graph import DumpFormat, Graph
     from gerewrite.ir.model import Model
-    from gerewrite.ir.node import Node
+    from gerewrite.ir.node import Node, Origin
     from gerewrite.ir.operator import Call, Operator
     from gerewrite.ir.tensor import Tensor
     from gerewrite.ir.value import Value
@@ -31,6 +31,12 @@ class Dialect(Protocol):
     @property
     def opset(self) -> int | None:
         """The version of the default operator set, where the dialect has one."""
+
+    def scratch(self) -> Dialect:
+        """A dialect with the same operators, for a throwaway graph. There, custom operators are their bodies."""
+
+    def stored_origin(self, node: Node) -> Origin | None:
+        """The origin that the file records for a node."""
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
         """The attributes of a node that was read from a file."""
@@ -69,6 +75,9 @@ class Dialect(Protocol):
 
     def definition(self, node: Node) -> Mapping[str, Any] | None:
         """The attributes of a node's operator, each with its default or None; None if it is opaque."""
+
+    def required(self, node: Node) -> Sequence[str]:
+        """The attributes that a node's operator must be given."""
 
     def dtype_code(self, dtype: DType) -> int:
         """The number that stands for a dtype in an attribute."""

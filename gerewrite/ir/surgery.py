@@ -87,7 +87,7 @@ def prune(graph: Graph) -> int:
         if not current.outputs:
             continue
         live = order.ancestors(n for n in nodes if n._role in (Role.INPUT, Role.OUTPUT) or is_stateful(n))
-        for node in nodes:
+        for node in reversed(nodes):
             if node not in live:
                 drop(node)
                 removed += 1

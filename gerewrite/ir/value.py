@@ -9,7 +9,7 @@ import numpy as np
 from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits, protocols
 from gerewrite.ir.desc import Array, DType, Facts, TensorDesc
-from gerewrite.ir.dims import Shape
+from gerewrite.ir.dims import Dim, Shape
 from gerewrite.ir.node import InPort, Node, Role
 from gerewrite.ir.operator import Operand
 from gerewrite.ir.tensor import Tensor
@@ -122,6 +122,11 @@ class Value(Operand):
         """The number of dims, or None if unknown."""
         shape = (self._facts or self._infer()).shape
         return None if shape is None else len(shape)
+
+    @property
+    def elements(self) -> tuple[Dim | None, ...] | None:
+        """The flat elements of a small integer or bool tensor, such as a shape, as far as they can be inferred."""
+        return (self._facts or self._infer()).data
 
     @property
     def format(self) -> str | None:

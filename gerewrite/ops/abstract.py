@@ -6,12 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gerewrite.ir import protocols
-from gerewrite.ir.desc import UNKNOWN, DType, Facts
+from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.dims import Shape
-from gerewrite.ir.operator import Operand, Operator, active_builder
+from gerewrite.ir.operator import Operand, Operator, building
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ops.calls import infer_call, literals, plain_attrs
 from gerewrite.ops.portable import Portable
+
+
+class NativeOperatorError(Exception):
+    """The function used a native operator, whose types only its dialect can tell."""
 
 
 class Abstract(Operand):
@@ -46,8 +50,8 @@ class Abstract(Operand):
 class _Inferring:
     def call(self, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         if not isinstance(op, Portable):
-            return Abstract(UNKNOWN)
-        operands, given = op.bind(args, attrs)
+            raise NativeOperatorError
+        operands, given = op.bind(args, {key: value for key, value in attrs.items() if key not in ("name", "outputs")})
         op.require_operands(operands)
         inputs = literals(
             operands, lambda index: op.port(index).dtype, lambda array: Abstract(Tensor.of(array).facts())
@@ -62,9 +66,6 @@ _INFERRING = _Inferring()
 
 def run(function: Callable[..., Any], inputs: Sequence[Facts | None]) -> list[Facts]:
     """The facts of what `function` returns for operands that have these. May raise `Mismatch`."""
-    token = active_builder.set(_INFERRING)
-    try:
+    with building(_INFERRING):
         results = function(*(facts and Abstract(facts._replace(format=None)) for facts in inputs))
-    finally:
-        active_builder.reset(token)
     return [result.facts for result in (results if isinstance(results, tuple | list) else (results,))]

@@ -6,8 +6,10 @@ A named size is taken to be at least 1, and an unknown one at least 0.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,34 @@ from gerewrite.ops.portable import Mismatch
 
 # A slice bound this large means "to the end".
 UNBOUNDED = 2**31 - 1
+
+
+class Demand(NamedTuple):
+    """Two dims that an operator needs to be equal, or with `broadcast`, one of them to be 1."""
+
+    left: Dim
+    right: Dim
+    broadcast: bool = False
+
+
+_demands: ContextVar[list[Demand] | None] = ContextVar("gerewrite.demands", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[list[Demand]]:
+    """Collect what the inference in the block demands of symbolic dims."""
+    demands: list[Demand] = []
+    token = _demands.set(demands)
+    try:
+        yield demands
+    finally:
+        _demands.reset(token)
+
+
+def demand(a: Dim, b: Dim, *, broadcast: bool = False) -> None:
+    """Note that two dims must agree."""
+    if a != b and (demands := _demands.get()) is not None:
+        demands.append(Demand(a, b, broadcast))
 
 
 def lower_bound(dim: Dim) -> float:
@@ -59,10 +89,11 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return b if at_most(a, b) else a if at_most(b, a) else opaque("max", *sorted((a, b), key=str))
 
 
-def agree(a: Dim, b: Dim, what: str) -> Dim:
+def agree(a: Dim, b: Dim, what: str, *, broadcast: bool = False) -> Dim:
     """The more telling of two dims that must be equal."""
     if isinstance(a, int) and isinstance(b, int) and a != b:
         raise Mismatch(f"{what} differ: {a} and {b}")
+    demand(a, b, broadcast=broadcast)
     return b if isinstance(b, int) or (isinstance(a, Symbol) and a.is_unknown) else a
 
 
@@ -88,6 +119,9 @@ def require_fits(shape: Shape | None, target: Shape | None, what: str) -> None:
         pairs = zip(reversed(shape), reversed(target), strict=False)
         if len(shape) > len(target) or any(type(a) is type(b) is int and a not in (1, b) for a, b in pairs):
             raise Mismatch(f"{what} {format_shape(shape)} does not broadcast to {format_shape(target)}")
+        for a, b in zip(reversed(shape), reversed(target), strict=False):
+            if a != 1:
+                demand(a, b)
 
 
 def _broadcast_dim(a: Dim, b: Dim) -> Dim:
@@ -96,7 +130,8 @@ def _broadcast_dim(a: Dim, b: Dim) -> Dim:
     if a == 1:
         return b
     if isinstance(a, int) or isinstance(b, int):
-        return agree(a, b, "dims")
+        return agree(a, b, "dims", broadcast=True)
+    demand(a, b, broadcast=True)
     for wide, narrow in ((a, b), (b, a)):
         if wide._call is not None and wide._call[0] == "broadcast" and narrow in wide._call[1:]:
             return wide

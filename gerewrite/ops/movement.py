@@ -19,6 +19,7 @@ from gerewrite.ops.algebra import (
     axis_of,
     broadcast,
     common_dtype,
+    demand,
     integers,
     listed,
     lower_bound,
@@ -76,6 +77,8 @@ def _reshape(x: Facts, shape: Facts, *, allowzero: int) -> Facts:
             and (total % (rest or 1) if None in dims else total != rest)
         ):
             raise Mismatch(f"cannot reshape {format_shape(x.shape)} to {format_shape(target)}")
+        if None not in dims:
+            demand(total, rest)
         if rest != 0:
             dims = [total // rest if dim is None else dim for dim in dims]
     return with_data(x.dtype, tuple(unknown_dim() if dim is None else dim for dim in dims), x.data)

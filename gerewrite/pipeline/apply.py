@@ -16,9 +16,14 @@ from gerewrite.ir.model import Model
 from gerewrite.pipeline import hooks, ordering
 from gerewrite.pipeline.plugins import HOOKS, Hooked, Registry, collect
 from gerewrite.rewrite.checks import Settings
+from gerewrite.rewrite.driver import run_rules
 from gerewrite.rewrite.passes import STAGES, Context, GraphPass, Pass
 from gerewrite.rewrite.report import PassReport, Report
+from gerewrite.rewrite.rules import Rule
 from gerewrite.rewrite.runner import run_graph_pass
+
+# Errors of one pass that are shown as warnings. The report has them all.
+_SHOWN = 3
 
 
 def apply(
@@ -90,16 +95,49 @@ def _hooked_at_home(item: Pass) -> list[Hooked]:
 def run(graph: Graph, scheduled: Sequence[Hooked], settings: Settings) -> Report:
     """Run passes that are in running order."""
     report, contexts = Report(), {stage: Context(graph, stage, settings.options) for stage in STAGES}
-    notes = graph._book.notes
-    with bulk_work():
-        for each in scheduled:
-            entry = PassReport(each.item.name, each.stage, preserves=each.item.preserves)
-            started = time.perf_counter()
-            notes.clear()
-            assert isinstance(each.item, GraphPass)
-            run_graph_pass(graph, each.item, contexts[each.stage], settings, entry)
-            entry.seconds, entry.notes = time.perf_counter() - started, list(notes)
-            report.passes.append(entry)
-            for message in (*entry.errors, *(f"pass {entry.name!r}: {note}" for note in entry.notes)):
-                warnings.warn(message, GerewriteWarning, 3)
+    for group in groups(scheduled):
+        report.passes += run_group(graph, group, contexts[group[0].stage], settings)
     return report
+
+
+def groups(scheduled: Sequence[Hooked]) -> list[list[Hooked]]:
+    """Neighbouring rules of a stage run together, unless a constraint says that one comes after another."""
+    found: list[list[Hooked]] = []
+    for each in scheduled:
+        group = found[-1] if found else []
+        fits = (
+            isinstance(other.item, Rule)
+            and other.stage == each.stage
+            and other.item is not each.item
+            and not ordering.must_precede(other, each)
+            for other in group
+        )
+        if group and isinstance(each.item, Rule) and all(fits):
+            group.append(each)
+        else:
+            found.append([each])
+    return found
+
+
+def run_group(graph: Graph, group: Sequence[Hooked], context: Context, settings: Settings) -> list[PassReport]:
+    """Run one graph pass, or some rules to their common fixpoint."""
+    entries = [PassReport(each.item.name, each.stage, preserves=each.item.preserves) for each in group]
+    notes, started = graph._book.notes, time.perf_counter()
+    notes.clear()
+    with bulk_work():
+        if isinstance(item := group[0].item, GraphPass):
+            run_graph_pass(graph, item, context, settings, entries[0])
+            entries[0].seconds = time.perf_counter() - started
+        else:
+            rules = [
+                (each.item, entry) for each, entry in zip(group, entries, strict=True) if isinstance(each.item, Rule)
+            ]
+            run_rules(graph, rules, context, settings)
+    next((entry for entry in entries if entry.applied), entries[0]).notes = list(notes)
+    for entry in entries:
+        more = [f"pass {entry.name!r}: {len(entry.errors) - _SHOWN} more rewrites were undone"] * (
+            len(entry.errors) > _SHOWN
+        )
+        for message in (*entry.errors[:_SHOWN], *more, *entry.notes):
+            warnings.warn(message, GerewriteWarning, 4)
+    return entries

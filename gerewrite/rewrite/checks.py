@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from gerewrite.analysis import invariants, settling
 from gerewrite.analysis.changes import Changes
@@ -14,7 +16,16 @@ from gerewrite.analysis.signature import Signature
 from gerewrite.errors import GerewriteError, PassError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import is_own_module
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
 from gerewrite.rewrite.passes import Pass
+
+if TYPE_CHECKING:
+    from gerewrite.analysis.numeric.checker import Checker
+    from gerewrite.analysis.numeric.trial import Verdict
+
+UNCHECKED = "numeric checks are off"
+_LISTED = 4
 
 
 @dataclass
@@ -25,6 +36,14 @@ class Settings:
     # Whether a failure is undone and noted, rather than raised.
     skip_errors: bool = False
     options: Mapping[str, str] = field(default_factory=dict)
+    seed: int = 0
+
+    @functools.cached_property
+    def checker(self) -> Checker:
+        """Imported on first use, since it brings in a runtime."""
+        from gerewrite.analysis.numeric.checker import Checker
+
+        return Checker(self.seed)
 
 
 class Frame:
@@ -81,3 +100,20 @@ def raised(culprit: Pass, error: BaseException, where: str = "") -> PassError:
     failure = PassError(f"pass {culprit.name!r} failed{where}{at}, and was undone: {what}", culprit.name)
     failure.__cause__ = error
     return failure
+
+
+def listed(nodes: Sequence[Node]) -> str:
+    """The first few nodes, for a message."""
+    more = f" and {len(nodes) - _LISTED} more" if len(nodes) > _LISTED else ""
+    return ", ".join(node.label for node in nodes[:_LISTED]) + more
+
+
+def values_changed(
+    culprit: Pass, nodes: Sequence[Node], value: Value, verdict: Verdict, site: object = None
+) -> PassError:
+    """The error for a rewrite that gives other numbers."""
+    where = f" ({site or culprit.site})" if site or culprit.site else ""
+    message = f"pass {culprit.name!r}{where} changed the values of {value.name!r} at {listed(nodes)}, and was undone"
+    error = PassError(f"{message}: {verdict.different}", culprit.name)
+    error.evidence = verdict
+    return error

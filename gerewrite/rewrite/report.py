@@ -35,6 +35,11 @@ class PassReport:
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
 
+    def clear(self) -> None:
+        """Forget a run that has been undone."""
+        self.matched = self.applied = self.verified = self.unverified = self.undone = 0
+        self.reasons, self.errors = {}, []
+
     def count(self, unverified_because: str | None) -> None:
         """Count one rewrite that has been applied."""
         self.applied += 1

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
+from gerewrite.analysis.changes import Changes
+from gerewrite.analysis.invariants import Violation
 from gerewrite.errors import PassError, ReadError
 from gerewrite.ir.graph import Graph
-from gerewrite.rewrite.checks import Settings, framed, raised
+from gerewrite.ir.node import Node
+from gerewrite.rewrite.checks import UNCHECKED, Settings, framed, raised, values_changed
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
 from gerewrite.rewrite.report import PassReport
 
@@ -15,8 +19,8 @@ _READ_ONLY = f"at run_custom_pass_{STREAM_STAGE} the graph is read-only; only st
 
 def run_graph_pass(
     graph: Graph, graph_pass: GraphPass, context: Context, settings: Settings, report: PassReport
-) -> None:
-    """Call the pass on each graph, check the result, and count it in `report`."""
+) -> list[list[Any]]:
+    """Call the pass on each graph, check the result, and count it in `report`. Returns its rewrites."""
     try:
         with framed(graph, graph_pass.preserves) as frame:
             _call(graph, graph_pass, context)
@@ -24,15 +28,31 @@ def run_graph_pass(
             pieces = changes.pieces()
             report.matched = len(pieces)
             frame.require_valid(graph_pass.preserves, lambda violation: graph_pass, changes)
-            reasons = ["values are not compared" if graph_pass.preserves == "values" else None for _ in pieces]
+            unverified = _check_values(graph_pass, changes, settings) if pieces else {}
     except PassError as error:
         if not settings.skip_errors:
             raise
         report.undone = max(report.matched, 1)
         report.errors.append(str(error))
-        return
-    for reason in reasons:
-        report.count(reason)
+        return []
+    for piece in pieces:
+        unchecked = UNCHECKED if graph_pass.preserves == "values" and not settings.verify else None
+        report.count(unchecked or next((unverified[node] for node in piece if node in unverified), None))
+    return pieces
+
+
+def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -> dict[Node, str]:
+    """Raise if the pass changed values that it claims to keep. Returns the nodes that could not be checked."""
+    if graph_pass.preserves != "values" or not settings.verify:
+        return {}
+    from gerewrite.analysis.numeric.edited import EditCheck
+
+    check = EditCheck(changes, settings.checker, graph_pass.tolerance)
+    if (difference := check.run()) is not None:
+        value, nodes, verdict = difference
+        site = changes.site_of(Violation("values", nodes[-1], None, "", frozenset(nodes)))
+        raise values_changed(graph_pass, nodes, value, verdict, site)
+    return check.unverified
 
 
 def _call(root: Graph, graph_pass: GraphPass, context: Context) -> None:

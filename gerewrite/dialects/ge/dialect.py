@@ -19,7 +19,7 @@ from gerewrite.errors import plural, suggest
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
@@ -39,6 +39,8 @@ _REARRANGING = frozenset(
 
 # Marks a custom operator in a file, so that it is never taken for GE's operator of the same name.
 DOMAIN_KEY = "_gerewrite_domain"
+# Where GE records the fields of an `Origin`.
+ORIGIN_KEYS = ("pass_name", "_datadump_original_op_names", "_datadump_original_op_types")
 
 
 class GeDialect(TableDialect):
@@ -60,6 +62,15 @@ class GeDialect(TableDialect):
     @property
     def opset(self) -> None:
         """GE has no opsets."""
+
+    def scratch(self) -> GeDialect:
+        dialect = GeDialect(None, self.blobs)
+        dialect.is_scratch = True
+        return dialect
+
+    def stored_origin(self, node: Node) -> Origin | None:
+        lists = [node._attr_dict().get(key) for key in ORIGIN_KEYS]
+        return Origin(*(tuple(each) if isinstance(each, list) else () for each in lists)) if any(lists) else None
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
         stored = node._source.attr
@@ -92,7 +103,7 @@ class GeDialect(TableDialect):
     def is_stateful(self, node: Node) -> bool:
         if node._role is not Role.OP or node._definition is not None:
             return node.type == "RefData"
-        return node.type in STATEFUL or prototype_of(node) is None
+        return node.type in STATEFUL or (prototype_of(node) is None and not self.lift(node))
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.domain:
@@ -114,6 +125,10 @@ class GeDialect(TableDialect):
     def definition(self, node: Node) -> Mapping[str, Any] | None:
         prototype = prototype_of(node)
         return None if prototype is None else {name: prototype.defaults.get(name) for name in prototype.kinds}
+
+    def required(self, node: Node) -> Sequence[str]:
+        # N only restates the number of inputs.
+        return (*prototype.required, "N", "value") if (prototype := prototype_of(node)) else ()
 
     def dtype_code(self, dtype: DType) -> int:
         return descs.api_code(dtype)
@@ -192,6 +207,10 @@ class GeDialect(TableDialect):
             math.prod(tensor.shape) * tensor.dtype.itemsize,
         )
         return None if size in (0, needed) else f"it has {size:,} bytes, but its type needs {needed:,}"
+
+    def _added_custom(self, node: Node) -> None:
+        if node.type in PROTOTYPES:
+            node.graph._book.notes[f"GE has a {node.type} of its own, and will take this custom operator for it"] = None
 
     def _is_readable(self, node: Node, op: Portable) -> bool:
         return not node.domain and (op.elementwise or node._role is not Role.OP or not nodes.has_device_format(node))

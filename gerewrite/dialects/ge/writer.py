@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gerewrite.dialects.ge import attributes, descs, edges
-from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
+from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS, GeDialect
 from gerewrite.dialects.ge.prototypes import expand, prototype_of
 from gerewrite.dialects.ge.schema import GraphDef, ModelDef
 from gerewrite.dialects.wire import Blobs
@@ -60,6 +60,8 @@ class _Writer:
             if node._source is None:
                 op.type, op.has_out_attr, op.id = node.type, True, next_id
                 next_id += 1
+                for key, listed in zip(ORIGIN_KEYS, node._origin or (), strict=False):
+                    attributes.encode(op.attr[key], list(listed), "[s]", self.blobs)
                 if node.domain:
                     op.attr[DOMAIN_KEY].s = node.domain.encode()
                 self._port_names(node, op)

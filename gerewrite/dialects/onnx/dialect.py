@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
+from gerewrite.dialects import bodies
 from gerewrite.dialects.onnx import attributes, inference, schemas
 from gerewrite.dialects.onnx.spellings import TABLE
 from gerewrite.dialects.onnx.tensors import Weights, code_of
 from gerewrite.dialects.table import TableDialect
 from gerewrite.errors import SpellingError, UsageError
+from gerewrite.ir.attrs import hashable
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
@@ -23,6 +27,9 @@ from gerewrite.ops.portable import Portable
 
 DEFAULT_OPSET = 21
 STREAM_KEY = "gerewrite.stream_id"
+ORIGIN_KEY = "gerewrite.origin"
+# The IR versions that brought functions, and overloads of them.
+FUNCTIONS_IR, OVERLOADS_IR = 8, 10
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
@@ -46,6 +53,7 @@ class OnnxDialect(TableDialect):
         # Domains of operators that passes have added. The writer imports those still in use.
         self.added_opsets: dict[str, int] = {"": DEFAULT_OPSET}
         self.inferred: dict[object, Any] = {}
+        self.bodies: dict[object, Graph] = {}
 
     @classmethod
     def blank(cls, opset: int | None = None) -> OnnxDialect:
@@ -62,6 +70,21 @@ class OnnxDialect(TableDialect):
         """The version of the default domain."""
         return self.opsets.get("", DEFAULT_OPSET)
 
+    def scratch(self) -> OnnxDialect:
+        header = onnx.ModelProto(ir_version=max(self.header.ir_version, FUNCTIONS_IR))
+        header.opset_import.add(domain="", version=self.opset)
+        dialect = OnnxDialect(header, self.weights)
+        dialect.is_scratch, dialect.functions, dialect.inferred = True, self.functions, self.inferred
+        dialect.added_opsets = {**self.added_opsets, **self.opsets}
+        return dialect
+
+    def stored_origin(self, node: Node) -> Origin | None:
+        entries = () if node._implicit or node._source is None else node._source.metadata_props
+        try:
+            return next((Origin(*map(tuple, json.loads(e.value))) for e in entries if e.key == ORIGIN_KEY), None)
+        except (ValueError, TypeError):
+            return None
+
     def version_of(self, domain: str) -> int | None:
         """The version at which the model imports a domain."""
         return self.opsets.get(domain, self.added_opsets.get(domain))
@@ -73,9 +96,9 @@ class OnnxDialect(TableDialect):
 
     def function(self, node: Node) -> onnx.FunctionProto | None:
         """The function that a node calls, if it calls one."""
-        if not self.functions or node._implicit:
+        if not self.functions or node._implicit or node._definition:
             return None
-        return self.functions.get((node.domain, node.type, node._source.overload if node._source else ""))
+        return self.functions.get((node.domain, node.type, node._overload))
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
         return {proto.name: attributes.decode(proto, self.weights) for proto in node._source.attribute}
@@ -101,9 +124,27 @@ class OnnxDialect(TableDialect):
         return None if (port := schema.port(index)) is None else port.name
 
     def is_stateful(self, node: Node) -> bool:
-        if node._role is not Role.OP:
+        if node._role is not Role.OP or node._definition:
             return False
-        return node.type in RANDOM_OPS or (self.schema(node) is None and self.function(node) is None)
+        if (function := self.function(node)) is not None:
+            return self._is_random(function)
+        if node.type == "Dropout" and len(node._inputs) > 2 and (training := node._inputs[2]) is not None:
+            return training.const is None or bool(training.const.any())
+        return node.type in RANDOM_OPS or (self.schema(node) is None and not self.lift(node))
+
+    def _is_random(self, function: onnx.FunctionProto) -> bool:
+        """Whether a function, or one that it calls, has an operator that draws random numbers."""
+        seen, stack = {id(function)}, list[Any]([function])
+        while stack:
+            for node in stack.pop().node:
+                if node.op_type in RANDOM_OPS or (node.op_type == "Dropout" and len(node.input) > 2):
+                    return True
+                stack += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+                called = self.functions.get((domain_of(node.domain), node.op_type, node.overload))
+                if called is not None and id(called) not in seen:
+                    seen.add(id(called))
+                    stack.append(called)
+        return False
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         return self.infer_lifted(node, inputs) or inference.infer(self, node, inputs)
@@ -115,6 +156,9 @@ class OnnxDialect(TableDialect):
             return None
         defaults = {proto.name: attributes.decode(proto, self.weights) for proto in function.attribute_proto}
         return {**dict.fromkeys(function.attribute), **defaults}
+
+    def required(self, node: Node) -> Sequence[str]:
+        return schema.required if (schema := self.schema(node)) else ()
 
     def dtype_code(self, dtype: DType) -> int:
         return code_of(dtype)
@@ -155,6 +199,25 @@ class OnnxDialect(TableDialect):
         for name, value in node._attr_dict().items():
             if attributes.kind_of(value) is None:
                 yield f"attribute {name}", None, f"ONNX cannot store {value!r:.60} as the attribute {name!r}"
+
+    def _added_custom(self, node: Node) -> None:
+        op = node._definition
+        self.added_opsets.setdefault(op.domain, op.version)
+        # A body that this opset cannot spell must fail now, not when the model is saved.
+        if op.has_body and any(node._inputs):
+            self.body_of(node)
+
+    def body_of(self, node: Node) -> Graph:
+        """The body of a custom operator, as traced for this node."""
+        op, inputs = node._definition, [None if value is None else value._infer() for value in node._inputs]
+        key = (
+            op,
+            *(f and (str(f.dtype), f.shape) for f in inputs),
+            *map(hashable, map(list, node._attr_dict().items())),
+        )
+        if key not in self.bodies:
+            self.bodies[key] = bodies.trace(self, op, inputs, op.complete(node._inputs, node._attr_dict()))
+        return self.bodies[key]
 
     def _in_domain(self, node: Node, domain: str) -> bool:
         return node.domain == domain

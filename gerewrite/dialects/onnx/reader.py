@@ -66,6 +66,8 @@ class _Reader:
         for source in proto.node:
             node = Node(graph, source.op_type, source.name, appended_order(graph), source, domain_of(source.domain))
             node._outputs = tuple([Value(graph, node, k, name) for k, name in enumerate(source.output)])
+            if node.domain:
+                node._overload = source.overload
             if node.type == "Constant" and not node.domain and len(node._outputs) == 1:
                 node._role = Role.CONST
             for value in node._outputs:

@@ -129,3 +129,10 @@ def check(node: Node, schema: Schema, inputs: Sequence[Facts | None]) -> Iterato
         elif attributes.kind_of(value, expected) != expected:
             kind = AttributeProto.AttributeType.Name(expected).lower()
             yield f"attribute {name}", None, f"the attribute {name!r} must be {kind}, not {value!r:.60}"
+
+
+@functools.cache
+def attribute_names(type: str) -> frozenset[str]:
+    """The attributes that a standard operator has at any opset."""
+    versions = (schema_of(type, "", opset) for opset in range(1, onnx.defs.onnx_opset_version() + 1))
+    return frozenset(name for schema in versions if schema for name in schema.kinds)

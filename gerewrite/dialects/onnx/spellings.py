@@ -81,6 +81,8 @@ def _write(
         default = schema.defaults[key] if key in schema.defaults else op.default(key, inputs)
         if value is None or (key not in schema.required and not isinstance(value, Tensor) and _same(value, default)):
             continue
+        if key in ("axis", "axes") and (b.graph.opset or 0) < 11 and np.min(value, initial=0) < 0:
+            value = _from_the_front(op, inputs[0], value)
         if key in schema.kinds:
             stored[key] = freeze(value)
         elif any(port.name == key for port in schema.ports):
@@ -103,6 +105,14 @@ def _write(
     if x is not None and x.dtype is not None and x.dtype not in schema.input_types[0][1]:
         raise SpellingError(f"at opset {b.graph.opset}, {op.name} does not take {x.dtype.name}")
     return node._outputs
+
+
+def _from_the_front(op: Portable, x: Value | None, axes: Any) -> Any:
+    """Negative axes came with opset 11."""
+    if x is None or x.rank is None:
+        raise SpellingError(f"before opset 11, a negative axis of {op.name} needs the rank of its input")
+    rank = x.rank + (np.size(axes) if op.name in ("Unsqueeze", "OneHot") else 0)
+    return np.where(np.less(axes, 0), np.add(axes, rank), axes).tolist()
 
 
 def _same(value: Any, default: Any) -> bool:
@@ -248,7 +258,7 @@ def _softmax(op: Portable) -> None:
     @TABLE.writes(op)
     def write(b: GraphBuilder, x: Value | None, *, axis: int) -> Any:
         if (b.graph.opset or 0) >= 13 or is_one_axis(x, axis):
-            return _write(op, b, [x], {"axis": axis % x.rank if x and x.rank and (b.graph.opset or 0) < 11 else axis})
+            return _write(op, b, [x], {"axis": axis})
         if x is None or x.rank is None:
             raise SpellingError(f"before opset 13, {op.name} over an inner axis needs the rank of its input")
         perm = list(range(x.rank))

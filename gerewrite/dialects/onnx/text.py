@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from gerewrite.dialects.files import WeightFiles
+from gerewrite.dialects.onnx.dialect import ORIGIN_KEY
 from gerewrite.dialects.onnx.reader import read_model
 from gerewrite.dialects.onnx.storage import to_message
 from gerewrite.dialects.onnx.tensors import Weights
@@ -44,6 +45,10 @@ def read(text: str, path: Path) -> Graph:
 def write(graph: Graph, path: Path) -> bytes:
     """Print a model, and read it back to be sure that the text holds the same one."""
     model = to_message(graph)
+    # The syntax has no place for a node's origin, and its loss is not worth a warning.
+    for node in model.graph.node:
+        if [entry.key for entry in node.metadata_props] == [ORIGIN_KEY]:
+            node.ClearField("metadata_props")
     try:
         text = onnx.printer.to_text(model)
         lost = _differences(model, onnx.parser.parse_model(text))

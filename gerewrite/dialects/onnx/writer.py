@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
 import onnx
 
-from gerewrite.dialects.onnx import attributes
-from gerewrite.dialects.onnx.dialect import STREAM_KEY, OnnxDialect
+from gerewrite.dialects.onnx import attributes, functions
+from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, ORIGIN_KEY, OVERLOADS_IR, STREAM_KEY, OnnxDialect
 from gerewrite.dialects.onnx.tensors import Weights, write_tensor, write_type
 from gerewrite.errors import WriteError
 from gerewrite.ir import order
@@ -27,9 +28,11 @@ def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
     if graph._book.control_edges and (held := next((n for n in graph.get_all_nodes() if n._before), None)):
         first = held.get_in_control_nodes()[0]
         raise WriteError(f"ONNX cannot store the control edge from {first.label} to {held.label}")
-    writer = _Writer(dialect, edited=graph._book.journal.revision > 0)
     model = onnx.ModelProto()
     model.CopyFrom(dialect.header)
+    if dialect.bodies and any(node._definition and node._definition.has_body for node in graph.get_all_nodes()):
+        model.ir_version = max(model.ir_version, FUNCTIONS_IR)
+    writer = _Writer(dialect, model, edited=graph._book.journal.revision > 0)
     writer.graph(graph, model.graph)
     for domain in sorted(writer.domains - dialect.opsets.keys()):
         if domain in dialect.added_opsets:
@@ -38,8 +41,10 @@ def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
 
 
 class _Writer:
-    def __init__(self, dialect: OnnxDialect, edited: bool) -> None:
+    def __init__(self, dialect: OnnxDialect, model: onnx.ModelProto, edited: bool) -> None:
         self.dialect = dialect
+        self.model = model
+        self.overloads: dict[Graph, str] = {}
         self.edited = edited
         self.weights = Weights(dialect.weights.blobs.copy(), dialect.weights.files)
         self.weights.has_external = dialect.weights.has_external
@@ -79,7 +84,7 @@ class _Writer:
 
     def _needs_constant_node(self, node: Node) -> bool:
         """Before IR version 4 an initializer must be an input too, so a new one would change the inputs."""
-        if self.dialect.header.ir_version >= 4 or node._role is not Role.CONST or node._stored_attrs:
+        if self.model.ir_version >= 4 or node._role is not Role.CONST or node._stored_attrs:
             return False
         dtype = node._outputs[0].dtype
         return self.dialect.opset >= 9 or node.graph._outer is not None or (dtype is not None and dtype.kind == "f")
@@ -89,7 +94,7 @@ class _Writer:
         for node in sources:
             if node._role is Role.INPUT:
                 node = next(ranked)
-            elif node._source is None and (self.dialect.header.ir_version >= 4 or node._stored_attrs):
+            elif self.model.ir_version >= 4 or (node._source is None and node._stored_attrs):
                 continue
             value = node._outputs[0]
             self._info(proto.input.add(), node._source, value._name, value._desc or _desc_of(value))
@@ -118,6 +123,10 @@ class _Writer:
             self.domains.add(node.domain)
             if node.domain:
                 proto.domain = node.domain
+            if overload := self._function(node) if node._definition and node._definition.has_body else node._overload:
+                proto.overload = overload
+            if node._origin is not None:
+                _set_metadata(proto, ORIGIN_KEY, json.dumps(node._origin, ensure_ascii=False, default=str))
         else:
             proto.CopyFrom(node._source)
         if node._name != proto.name:
@@ -128,6 +137,21 @@ class _Writer:
             self._attributes(node, proto)
         if node._stream is not None:
             _set_metadata(proto, STREAM_KEY, str(node._stream))
+
+    def _function(self, node: Node) -> str:
+        """Add the function that a custom operator's node calls. Returns its overload."""
+        body = self.dialect.body_of(node)
+        if body not in self.overloads:
+            traced, weights = build_model(body)
+            function = functions.from_model(
+                traced, weights, node._definition, len(node._inputs), list(node._attr_dict())
+            )
+            self.domains.update(entry.domain for entry in function.opset_import)
+            self.dialect.added_opsets |= {e.domain: e.version for e in function.opset_import if e.domain}
+            self.overloads[body] = functions.overload_for(self.model, function)
+            if self.overloads[body]:
+                self.model.ir_version = max(self.model.ir_version, OVERLOADS_IR)
+        return self.overloads[body]
 
     def _attributes(self, node: Node, proto: onnx.NodeProto) -> None:
         stored = {attribute.name: attribute for attribute in node._source.attribute} if node._source else {}

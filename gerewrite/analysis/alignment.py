@@ -1,0 +1,220 @@
+"""Pairs up the nodes of two graphs, to say what was added, removed and changed. Node names do not count."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gerewrite.analysis.signature import Signature
+from gerewrite.ir import order
+from gerewrite.ir.attrs import thaw
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.tensor import Tensor
+
+
+@dataclass
+class Alignment:
+    """`pairs` maps each node of the first graph that the second also has. `changed` says how some differ."""
+
+    pairs: dict[Node, Node] = field(default_factory=dict)
+    removed: list[Node] = field(default_factory=list)
+    added: list[Node] = field(default_factory=list)
+    changed: dict[Node, list[str]] = field(default_factory=dict)
+    # Differences of the model as a whole.
+    general: list[str] = field(default_factory=list)
+
+    @property
+    def is_same(self) -> bool:
+        """Whether the graphs are the same, up to the names of inner nodes and values."""
+        return not (self.removed or self.added or self.changed or self.general)
+
+    def lines(self) -> list[str]:
+        """One line for each difference."""
+        return [
+            *(f"! {line}" for line in self.general),
+            *(f"- {node.label}" for node in self.removed),
+            *(f"+ {node.label}" for node in self.added),
+            *(f"~ {node.label}: {what}" for node, changes in self.changed.items() for what in changes),
+        ]
+
+
+def align(a: Graph, b: Graph) -> Alignment:
+    """Nodes that compute the same pair first, then those of one name, then neighbours of pairs."""
+    result, sides = Alignment(), [_Side(a), _Side(b)]
+    first, second = sides
+    taken: set[Node] = set()
+
+    def pair_by(key: Callable[[_Side, Node], Hashable], nodes: Iterable[Node], others: Iterable[Node]) -> list[Node]:
+        waiting: dict[Hashable, deque[Node]] = {}
+        for other in others:
+            if other not in taken:
+                waiting.setdefault(key(second, other), deque()).append(other)
+        made = []
+        for node in nodes:
+            if node not in result.pairs and (found := key(first, node)) is not None and waiting.get(found):
+                result.pairs[node] = waiting[found].popleft()
+                taken.add(result.pairs[node])
+                made.append(node)
+        return made
+
+    def spread(seeds: list[Node]) -> None:
+        while seeds:
+            node = seeds.pop()
+            other = result.pairs[node]
+            for mine, theirs in zip(node._inputs, other._inputs, strict=False):
+                if mine and theirs and mine.producer and theirs.producer:
+                    seeds += pair_by(lambda _, each: _type(each), [mine.producer], [theirs.producer])
+            for ours, yours in zip(node._subgraphs, other._subgraphs, strict=False):
+                seeds += pair_by(lambda _, each: each.is_output or None, ours._nodes, yours._nodes)
+
+    operators = [[node for node in side.nodes if node._role is not Role.CONST] for side in sides]
+    # Twins are told apart by what reads them, so pairing goes from the outputs back.
+    ends = [[node for node in nodes if not any(value._uses for value in node._outputs)] for nodes in operators]
+    spread(pair_by(lambda side, node: side.deep[node], *ends))
+    keys: list[Callable[[_Side, Node], Hashable]] = [
+        lambda side, node: (side.deep[node], node.name),
+        lambda side, node: side.deep[node],
+        lambda _, node: (_type(node), node.name or node._outputs[0].name) if node.name or node._outputs else None,
+        lambda _, node: (node.is_output and node.graph._outer is None) or None,
+    ]
+    for key in keys:
+        pair_by(key, *operators)
+    spread(list(result.pairs))
+    for node in first.nodes:
+        for mine, theirs in (
+            zip(node._outputs, result.pairs[node]._outputs, strict=False) if node in result.pairs else ()
+        ):
+            spread(
+                pair_by(
+                    lambda _, each: _type(each), (port.node for port in mine.uses), (port.node for port in theirs.uses)
+                )
+            )
+    pair_by(lambda side, node: side.deep[node], first.nodes, second.nodes)
+    pair_by(lambda side, node: side.own[node], *operators)
+    result.removed = [node for node in first.nodes if node not in result.pairs]
+    result.added = [node for node in second.nodes if node not in taken]
+    result.changed = {
+        node: found
+        for node in first.nodes
+        if node in result.pairs and (found := _changes(node, result.pairs, first, second))
+    }
+    result.general = _general(a, b)
+    return result
+
+
+class _Side:
+    """A graph's nodes, each with a digest of itself (`own`) and of all that it is computed from (`deep`)."""
+
+    def __init__(self, root: Graph) -> None:
+        self.nodes = [node for graph in root._graphs() for node in order.sort(graph)[0]]
+        self.attrs = {node: _attributes(node) for node in self.nodes}
+        self.own = {node: _digest(_type(node), sorted(self.attrs[node].items())) for node in self.nodes}
+        self.deep: dict[Node | None, bytes] = {}
+        for node in self.nodes:
+            inputs = [value and (self.deep.get(value.producer), value.index) for value in node._inputs]
+            scope = node.graph.parent and (
+                self.deep.get(node.graph.parent),
+                node.graph.parent._subgraphs.index(node.graph),
+            )
+            controls = sorted(self.deep.get(before, b"") for before in node._before)
+            self.deep[node] = _digest(self.own[node], _trimmed(inputs), scope, controls)
+
+
+def _type(node: Node) -> tuple[str, str]:
+    return node.domain, "Const" if node._role is Role.CONST else node.type
+
+
+def _trimmed(items: list[Any]) -> list[Any]:
+    while items and items[-1] is None:
+        items = items[:-1]
+    return items
+
+
+def _attributes(node: Node) -> dict[str, str]:
+    """What defines a node, as text: its attributes with their defaults, and in GE its output formats."""
+    dialect = node.graph._book.dialect
+    if node._role is Role.CONST:
+        return {"value": _text(dialect.tensor(node))}
+    attrs = {key: value for key, value in (dialect.definition(node) or {}).items() if value is not None}
+    attrs |= {key: value for key, value in node._attr_dict().items() if key[:1] != "_" and key != "pass_name"}
+    texts = {key: _text(value) for key, value in attrs.items()}
+    if node._role is Role.INPUT:
+        texts["type"] = str(node._outputs[0]._infer())
+    if formats := [value.format for value in node._outputs if value.format not in (None, "ND") and not node.is_output]:
+        texts["format"] = ", ".join(map(str, formats))
+    if (function := getattr(dialect, "function", lambda _: None)(node)) is not None:
+        texts["function"] = _digest(function.SerializeToString(deterministic=True)).hex()[:8]
+    return texts
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, Tensor):
+        array, head = thaw(value), f"{value.dtype}{list(value.shape)}".replace(" ", "")
+        if array is None or array.size <= 6:
+            return f"{head} unknown" if array is None else f"{head} [{', '.join(map(str, array.ravel()))}]"
+        content = (
+            repr(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).view(np.uint8).data
+        )
+        return f"{head} with digest {hashlib.sha256(content).hexdigest()[:16]}"
+    if isinstance(value, Graph):
+        return "a subgraph"
+    return (
+        str(np.float32(value))
+        if isinstance(value, float)
+        else repr(value)
+        if isinstance(value, str)
+        else str(int(value) if isinstance(value, bool) else value)
+    )
+
+
+def _digest(*parts: Any) -> bytes:
+    return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).digest()
+
+
+def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -> list[str]:
+    other = pairs[node]
+    old, new = first.attrs[node], second.attrs[other]
+    found = [
+        f"{key} was {old.get(key, 'unset')}, and is {new.get(key, 'unset')}"
+        for key in sorted({*old, *new})
+        if old.get(key) != new.get(key)
+    ]
+    for port in range(max(len(node._inputs), len(other._inputs))):
+        was, now = (each._inputs[port] if port < len(each._inputs) else None for each in (node, other))
+        if was is None or now is None or was.producer is None or now.producer is None:
+            same = (was and was.name) == (now and now.name)
+        else:
+            equal_constants = was.is_const and first.own[was.producer] == second.own[now.producer]
+            same = equal_constants or (pairs.get(was.producer) is now.producer and was.index == now.index)
+        if not same:
+            names = [
+                "nothing"
+                if value is None
+                else f"{value.name!r} of {value.producer.type}"
+                if value.producer
+                else repr(value.name)
+                for value in (was, now)
+            ]
+            found.append(f"input {port} read {names[0]}, and reads {names[1]}")
+    if {pairs.get(before) for before in node._before} != set(other._before):
+        found.append(f"it ran after {[n.name for n in node._before]}, and runs after {[n.name for n in other._before]}")
+    return found
+
+
+def _general(a: Graph, b: Graph) -> list[str]:
+    signatures = [Signature.of(graph) for graph in (a, b)]
+    aspects: dict[str, list[Any]] = {
+        "dialect": [a.dialect, b.dialect],
+        "opset": [a.opset, b.opset],
+        "list of inputs": [[each.name for each in signature.inputs] for signature in signatures],
+        "list of outputs": [list(graph._output_names) for graph in (a, b)],
+    }
+    return [f"the {aspect} was {old}, and is {new}" for aspect, (old, new) in aspects.items() if old != new]

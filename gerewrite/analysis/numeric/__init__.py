@@ -1,0 +1,1 @@
+"""Whether two computations give the same numbers: equal on the samples, different, or unverified."""

@@ -1,0 +1,145 @@
+"""Whether two results differ by more than rounding explains.
+
+No fixed tolerance can tell that: a right LayerNorm fusion can differ by more than a wrong GELU.
+So an element that is not plainly close is held against the original's own noise there: how far it
+is from the float64 result, and how far it moves when inputs and constants move by a few ulps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from gerewrite.analysis.numeric import sampling
+from gerewrite.analysis.numeric.sampling import Kind
+from gerewrite.ir.desc import Array, DType, is_float
+
+
+class Gap(NamedTuple):
+    """The worst element of a result that differs; or with no `element`, a result of another type."""
+
+    output: int
+    element: tuple[int, ...] | None
+    old: Any
+    new: Any
+    allowed: float = 0.0
+
+    def __str__(self) -> str:
+        if self.element is None:
+            return f"it was {self.old}, and is now {self.new}"
+        where = f"element [{','.join(map(str, self.element))}]" if self.element else "it"
+        rounding = f" (rounding explains a difference of {self.allowed:.2g})" if 0 < self.allowed < np.inf else ""
+        return f"{where} was {self.old!s}, and is now {self.new!s}{rounding}"
+
+
+class Evidence(NamedTuple):
+    """Further runs on the same inputs, made only when asked for. Each gives None where it cannot run."""
+
+    nudged: Callable[[], Sequence[Sequence[Array]]]
+    old_in_float64: Callable[[], Sequence[Array] | None]
+    new_in_float64: Callable[[], Sequence[Array] | None]
+
+
+def epsilon(dtypes: Sequence[DType]) -> float:
+    """The precision of the narrowest floating-point type among these."""
+    return max((float(ml_dtypes.finfo(dtype).eps) for dtype in dtypes if is_float(dtype)), default=0.0)
+
+
+def judge(
+    index: int, old: Array, new: Array, kind: Kind, eps: float, tolerance: float, evidence: Evidence
+) -> Gap | None:
+    """Compare output number `index` on one sample."""
+    if old.dtype != new.dtype or old.shape != new.shape:
+        return Gap(index, None, *(f"{each.dtype.name}{list(each.shape)}".replace(" ", "") for each in (old, new)))
+    if (old == new).all():
+        return None
+    with np.errstate(all="ignore"):
+        if is_float(old.dtype) or old.dtype.kind == "c":
+            wrong, allowed = _compare_floats(index, old, new, kind, max(eps, epsilon([old.dtype])), tolerance, evidence)
+        else:
+            wrong, allowed = _compare_exactly(index, old, new, kind, evidence), np.zeros(old.shape)
+        if not wrong.any():
+            return None
+        distance = np.nan_to_num(abs(_wide(old) - _wide(new)), nan=np.inf) if old.dtype.kind != "O" else wrong
+    worst = np.unravel_index(np.argmax(np.where(wrong, distance, -1)), old.shape)
+    return Gap(index, tuple(map(int, worst)), old[worst], new[worst], float(allowed[worst]))
+
+
+def _wide(array: Array) -> Any:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _compare_exactly(index: int, old: Array, new: Array, kind: Kind, evidence: Evidence) -> Any:
+    """Integers and bools are exact, except where rounding tips a comparison. Round inputs tie on purpose."""
+    wrong = np.asarray(old != new)
+    for run in () if kind in (sampling.ROUND, sampling.ZERO) else evidence.nudged():
+        if run[index].shape == old.shape:
+            wrong &= run[index] == old
+    return wrong
+
+
+def _compare_floats(
+    index: int, before: Array, after: Array, kind: Kind, eps: float, tolerance: float, evidence: Evidence
+) -> tuple[Any, Any]:
+    old, new = _wide(before), _wide(after)
+    finite = np.isfinite(old)
+    size = np.where(finite, abs(old), 0)
+    scale = size.sum() / max(finite.sum(), 1)
+    # Half precision has too few bits to spare many.
+    ulps, margin = (2, 4) if eps > 1e-4 else (4, 8)
+    limits = ml_dtypes.finfo(before.dtype)
+    # Runtimes flush subnormal numbers to zero, except in float16, where they are ordinary magnitudes.
+    least = float(limits.smallest_subnormal if before.dtype == np.float16 else limits.tiny)
+    floor = ulps * (eps * (size + scale) + least)
+    allowed = np.asarray(floor + tolerance * (size + max(scale, 1)))
+    wrong = _apart(old, new, allowed)
+    if kind in (sampling.LARGE, sampling.HUGE, sampling.SMALL, sampling.TINY):
+        wrong &= finite
+    elif kind is sampling.INFINITE:
+        wrong &= ~np.isnan(old)
+    if not wrong.any():
+        return wrong, allowed
+    noise = np.zeros(old.shape)
+    for run in evidence.nudged():
+        if run[index].shape == old.shape:
+            noise = np.maximum(noise, _distance(old, _wide(run[index])))
+    if kind in (sampling.ROUND, sampling.ZERO):
+        # These sit on ties and poles on purpose, where a jump is no rounding.
+        noise = np.where(noise > 256 * floor, 0, noise)
+    else:
+        noise = np.where(finite, noise, 0)
+    allowed = allowed + margin * _spread(noise)
+    wrong &= _apart(old, new, allowed)
+    exact = evidence.old_in_float64() if wrong.any() else None
+    if exact is None or exact[index].shape != old.shape:
+        return wrong, allowed
+    truth = _wide(exact[index])
+    total = np.asarray(allowed + margin * _spread(_distance(old, truth)))
+    wrong &= _apart(old, new, total) & (finite | ~np.isfinite(truth))
+    # A replacement that is right in float64 may round worse in a hard case, but not on most ordinary inputs.
+    if wrong.any() and (kind is not sampling.ORDINARY or wrong.sum() <= max(wrong.size // 2, 2)):
+        theirs = evidence.new_in_float64()
+        if theirs is not None and theirs[index].shape == old.shape:
+            wrong &= _apart(truth, _wide(theirs[index]), allowed) | ~np.isfinite(new)
+    return wrong, total
+
+
+def _distance(a: Any, b: Any) -> Any:
+    """0 where both are the same non-finite value, and infinite where only one is."""
+    same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(same, 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
+
+
+def _apart(old: Any, new: Any, allowed: Any) -> Any:
+    """A NaN may stand for an infinity, since the order of a sum decides which of them comes out."""
+    both_lost = ~np.isfinite(old) & ~np.isfinite(new) & (np.isnan(old) | np.isnan(new))
+    return np.asarray((_distance(old, new) > allowed) & ~both_lost)
+
+
+def _spread(noise: Any) -> Any:
+    """One element's noise may be 0 by luck, so none is taken to have less than the typical one."""
+    typical = noise[np.isfinite(noise)]
+    return np.maximum(noise, np.quantile(typical, 0.75) if typical.size else 0)

@@ -1,0 +1,83 @@
+"""Operators for ONNX's reference evaluator: those that it gets wrong, and custom ones written in NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.reference.op_run import OpRun
+
+from gerewrite.ir.attrs import plain
+from gerewrite.ir.desc import Array
+
+
+def overrides(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> list[Any]:
+    """The classes that replace or extend the evaluator's own for this model."""
+    opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
+    classes = [_operator("Erf", "", _erf), _operator("Gelu", "", _gelu), _operator("Div", "", _divide)]
+    if opset < 13:
+        classes += [_operator(name, "", _flattening(name)) for name in ("Softmax", "LogSoftmax", "Hardmax")]
+    if 7 <= opset < 14:
+        classes.append(_operator("BatchNormalization", "", _batch_norm))
+    for name, (op, attrs) in numpy_ops.items():
+        classes.append(
+            _operator(name, op.domain, lambda _, *inputs, op=op, attrs=attrs: op.numpy(*inputs, **plain(attrs)))
+        )
+    return classes
+
+
+def _operator(name: str, domain: str, function: Callable[..., Any]) -> type:
+    """`function` takes the attributes that the node spells, then its inputs."""
+
+    def run(self: Any, *inputs: Array, **attrs: Any) -> tuple[Array, ...]:
+        spelled = {each.name: attrs.get(each.name) for each in self.onnx_node.attribute}
+        results = function(spelled, *inputs)
+        return tuple(map(np.asarray, results if isinstance(results, tuple | list) else [results]))
+
+    return type(name, (OpRun,), {"op_domain": domain, "op_schema": None, "_run": run})
+
+
+def _erf(attrs: Mapping[str, Any], x: Array) -> Any:
+    """The evaluator's own has only single precision."""
+    return np.vectorize(math.erf, otypes=["d"])(x.astype("d")).astype(x.dtype)
+
+
+def _gelu(attrs: Mapping[str, Any], x: Array) -> Any:
+    wide = x.astype("d")
+    tanh = attrs.get("approximate") == "tanh"
+    step = np.tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3)) if tanh else _erf({}, wide / math.sqrt(2))
+    return (0.5 * wide * (1 + step)).astype(x.dtype)
+
+
+def _divide(attrs: Mapping[str, Any], x: Array, y: Array) -> Any:
+    """Integers divide towards zero, exactly."""
+    if x.dtype.kind not in "iu":
+        return (x / y).astype(x.dtype)
+    if not y.all():
+        raise ZeroDivisionError("integer division by zero")
+    return (x - np.fmod(x, y)) // y
+
+
+def _flattening(name: str) -> Callable[..., Any]:
+    """Before opset 13 these work on all the axes from `axis` on."""
+
+    def run(attrs: Mapping[str, Any], x: Array) -> Any:
+        if not x.size:
+            return x
+        rows = x.reshape(math.prod(x.shape[: attrs.get("axis", 1)]), -1)
+        if name == "Hardmax":
+            return (np.arange(rows.shape[1]) == rows.argmax(1)[:, None]).astype(x.dtype).reshape(x.shape)
+        shifted = rows - rows.max(1, keepdims=True)
+        total = np.exp(shifted).sum(1, keepdims=True)
+        return (np.exp(shifted) / total if name == "Softmax" else shifted - np.log(total)).reshape(x.shape)
+
+    return run
+
+
+def _batch_norm(attrs: Mapping[str, Any], x: Array, *statistics: Array) -> Any:
+    """The evaluator takes a `momentum` to mean training."""
+    scale, bias, mean, variance = (each.reshape(each.shape + (1,) * (x.ndim - 1 - each.ndim)) for each in statistics)
+    return ((x - mean) / np.sqrt(variance + attrs.get("epsilon", 1e-5)) * scale + bias).astype(x.dtype)

@@ -1,0 +1,79 @@
+"""A region: the nodes that compute some values, back to a boundary of leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from gerewrite.ir import order
+from gerewrite.ir.attrs import hashable
+from gerewrite.ir.desc import tracks_data
+from gerewrite.ir.dims import Symbol
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+
+
+class Region(NamedTuple):
+    """`nodes` are in an order in which they can run. Constants and inputs are always leaves."""
+
+    nodes: list[Node]
+    leaves: list[Value]
+    outputs: list[Value]
+
+
+def collect(outputs: Sequence[Value], inside: Callable[[Node], bool]) -> Region:
+    """Walk back from `outputs` for as long as the producers are `inside`."""
+    nodes: dict[Node, None] = {}
+    leaves: dict[Value, None] = {}
+    opened: set[Node] = set()
+    stack = list(outputs)[::-1]
+    while stack:
+        value = stack[-1]
+        node = value.producer
+        if node is None or node._role is not Role.OP or not inside(node):
+            leaves[stack.pop()] = None
+        elif node in opened:
+            nodes[node] = None
+            stack.pop()
+        else:
+            opened.add(node)
+            stack += [each for each in reversed(order.reads(node)) if each.producer not in opened]
+    return Region(list(nodes), list(leaves), list(outputs))
+
+
+def is_weight(leaf: Value) -> bool:
+    """Whether a leaf is a constant of which only the type matters to a region's structure."""
+    if not leaf.is_const:
+        return False
+    dtype, shape = leaf.dtype, leaf.shape
+    return not tracks_data(dtype, shape) and shape is not None and any(dim != 1 for dim in shape)
+
+
+def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
+    """A key that is equal for regions which differ only in their names and weights."""
+    numbers: dict[Value | None, Hashable] = {leaf: index for index, leaf in enumerate(leaves)}
+    facts = [leaf._infer() for leaf in leaves]
+    symbols = [dim for each in facts for dim in (*(each.shape or ()), *(each.data or ())) if isinstance(dim, Symbol)]
+    # Plain symbols are told apart by number. An expression ties its symbols together by name.
+    alias = {} if any(s._terms or s._call for s in symbols) else {s: (n,) for n, s in enumerate(dict.fromkeys(symbols))}
+    key: list[Hashable] = []
+    for leaf, (dtype, shape, data, format) in zip(leaves, facts, strict=True):
+        scalar = leaf.const if data is None and not is_weight(leaf) else None
+        if alias:
+            shape, data = (dims and tuple([alias.get(dim, dim) for dim in dims]) for dims in (shape, data))  # type: ignore[arg-type,misc]
+        key.append(
+            (dtype, dtype is None, shape, data, format, leaf.is_const, None if scalar is None else scalar.tobytes())
+        )
+    for region in regions:
+        for node in region.nodes:
+            attrs = tuple([(name, hashable(value)) for name, value in node._attr_dict().items() if name[:1] != "_"])
+            formats = tuple([desc.format for desc in node._input_descs.values()])
+            inputs = tuple([numbers.get(value) for value in node._inputs])
+            used = tuple([bool(value._uses) for value in node._outputs[1:]])
+            key.append((node.type, node.domain, node._definition, node._overload, attrs, inputs, formats, used))
+            if node._subgraphs:
+                key.append(object())
+            for value in node._outputs:
+                numbers[value] = (len(key), value.index)
+        key.append(tuple([numbers[value] for value in region.outputs]))
+    return tuple(key)

@@ -1,0 +1,28 @@
+"""Opens a command's input, and applies the options that prepare it."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from gerewrite._wiring import load
+from gerewrite.analysis.resizing import set_input_shapes
+from gerewrite.errors import ArgumentError, UsageError
+from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.dims import Shape, parse_shape
+from gerewrite.ir.model import Model
+
+
+def shapes_of(arguments: Namespace) -> dict[str, Shape]:
+    """The `--shape` options."""
+    try:
+        return {name: parse_shape(text) for name, text in arguments.shape}
+    except ArgumentError as error:
+        raise UsageError(f"--shape: {error}") from None
+
+
+def open_model(arguments: Namespace) -> Model:
+    """Load `IN`, with the shapes that were asked for."""
+    shapes, model = shapes_of(arguments), load(arguments.input)
+    with bulk_work():
+        set_input_shapes(model.graph, shapes)
+    return model

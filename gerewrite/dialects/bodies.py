@@ -1,0 +1,60 @@
+"""Custom operators in a graph: adding one, and tracing its body for the types at one site."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gerewrite.errors import EditError
+from gerewrite.ir import edits
+from gerewrite.ir.attrs import freeze
+from gerewrite.ir.book import Book
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import Facts, TensorDesc
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
+from gerewrite.ir.operator import building
+from gerewrite.ir.protocols import Dialect
+from gerewrite.ir.value import Value
+from gerewrite.ops.abstract import NativeOperatorError
+from gerewrite.ops.custom import CustomOp
+from gerewrite.ops.portable import Mismatch
+
+
+def trace(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> Graph:
+    """The body as a graph of its own, with an input `x<k>` for each connected port k."""
+    graph = Graph(op.name, _book=Book(dialect.scratch()))
+    operands = [
+        None if f is None else graph.add_input(f"x{k}", TensorDesc(f.dtype, f.shape)) for k, f in enumerate(inputs)
+    ]
+    with building(GraphBuilder(graph)):
+        return graph.set_outputs(op.body(operands, attrs))
+
+
+def infer(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> list[Facts]:
+    """The facts of the operator's outputs."""
+    try:
+        return list(op.infer(*inputs, **attrs))
+    except NativeOperatorError:
+        graph = trace(dialect, op, inputs, attrs)
+        results = [value._infer() for value in graph.outputs]
+        if fault := next((node._fault for node in graph._nodes if node._fault), None):
+            raise Mismatch(fault) from None
+        return results
+
+
+def add(builder: GraphBuilder, op: CustomOp, inputs: list[Value | None], attrs: Mapping[str, Any]) -> Node:
+    """Add a node of the operator."""
+    dialect, count, results = builder.graph._book.dialect, builder.outputs, list[Facts]()
+    if any(inputs) or not op.ports:
+        try:
+            results = infer(dialect, op, [None if value is None else value._infer() for value in inputs], attrs)
+        except Mismatch as mismatch:
+            raise EditError(f"{op!r} cannot take these operands: {mismatch}") from None
+    stored = {key: freeze(value) for key, value in attrs.items() if value is not None}
+    node = builder.node(op.name, inputs, stored, count or len(results) or 1, op.domain)
+    node._definition = op
+    # Without a body, a file can tell its readers the types only by stating them.
+    for value, facts in zip(() if op.has_body else node._outputs, results, strict=False):
+        edits.set_desc(value, TensorDesc(facts.dtype, facts.shape))
+    return node

@@ -1,0 +1,69 @@
+"""Lets a plugin add rows to a dialect's table of spellings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from gerewrite.dialects import formats
+from gerewrite.dialects.table import Table
+from gerewrite.errors import PluginError
+from gerewrite.ir.attrs import plain
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.node import Node
+from gerewrite.ir.operator import Call, Operator, building
+from gerewrite.ir.value import Value
+from gerewrite.ops.portable import Portable
+
+Reader = TypeVar("Reader", bound=Callable[[Node], "tuple[Sequence[Value | None], Mapping[str, Any]] | None"])
+Writer = TypeVar("Writer", bound=Callable[..., Any])
+
+
+def reads(op: Operator, native: Operator) -> Callable[[Reader], Reader]:
+    """Teach gerewrite that nodes of `native` can be instances of the portable or custom `op`.
+
+    The decorated function takes such a node, and returns `op`'s inputs and attributes, or None.
+    """
+    table, portable = _table(native.dialect), _portable(op)
+
+    def register(function: Reader) -> Reader:
+        def read(node: Node) -> Call | None:
+            found = function(node) if node.domain == native.domain else None
+            return None if found is None else Call(list(found[0]), found[1])
+
+        table.reads(portable, native.name)(read)
+        table.foreign.add((native.domain, native.name))
+        return function
+
+    return register
+
+
+def writes(op: Operator, dialect: str) -> Callable[[Writer], Writer]:
+    """Teach gerewrite how to spell `op` in a dialect.
+
+    The decorated function takes `op`'s inputs and all its attributes, and builds native operators.
+    """
+    table, portable = _table(dialect), _portable(op)
+
+    def register(function: Writer) -> Writer:
+        def write(builder: GraphBuilder, *inputs: Value | None, **attrs: Any) -> Any:
+            with building(builder):
+                return function(*inputs, **plain(attrs))
+
+        table.writes(portable)(write)
+        return function
+
+    return register
+
+
+def _table(dialect: str | None) -> Table:
+    if dialect not in ("onnx", "ge"):
+        raise PluginError("a spelling is for op.onnx.X or op.ge.X, in the dialect 'onnx' or 'ge'")
+    table: Table = formats.new_dialect(dialect, None).table  # type: ignore[attr-defined]
+    return table
+
+
+def _portable(op: Operator) -> Portable:
+    if not isinstance(op, Portable):
+        raise PluginError(f"{op!r} is native already; only a portable or custom operator has spellings")
+    return op

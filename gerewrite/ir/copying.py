@@ -1,0 +1,62 @@
+"""Copies nodes, with their subgraphs, into a graph of the same dialect."""
+
+from __future__ import annotations
+
+from collections.abc import MutableMapping
+from typing import Any
+
+from gerewrite.ir import edits, order
+from gerewrite.ir.attrs import FrozenList
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+
+
+def copy_node(
+    builder: GraphBuilder, node: Node, values: MutableMapping[Value, Value], *, keep_names: bool = False
+) -> Node:
+    """Add a copy that reads `values[v]` where the original reads `v`, and record its outputs there too."""
+
+    def adopt(attribute: Any) -> Any:
+        if isinstance(attribute, Graph):
+            return _copy_subgraph(builder.graph, attribute, values, keep_names)
+        return FrozenList(map(adopt, attribute)) if isinstance(attribute, list) else attribute
+
+    attrs = (
+        {key: adopt(value) for key, value in node._attr_dict().items()} if node._subgraphs else dict(node._attr_dict())
+    )
+    inputs = [None if value is None else values.get(value, value) for value in node._inputs]
+    copy = builder.node(node.type, inputs, attrs, len(node._outputs), node.domain)
+    copy._definition, copy._overload = node._definition, node._overload
+    names_values = node.graph._book.dialect.names_values
+    if keep_names and not copy._implicit:
+        edits.set_node_name(copy, node._name)
+    for old, new in zip(node._outputs, copy._outputs, strict=True):
+        values[old] = new
+        # In ONNX an output without a name is one that is not computed.
+        if names_values and (keep_names or not old._name):
+            edits.set_value_name(new, old._name)
+        if old._desc is not None and (node._role is Role.INPUT or not names_values):
+            edits.set_desc(new, old._desc)
+    if node._input_descs and not names_values:
+        edits.set_input_descs(copy, node._input_descs)
+    for before in node.get_in_control_nodes():
+        if before in builder.copies:
+            edits.set_control(builder.copies[before], copy, True)
+    builder.copies[node] = copy
+    return copy
+
+
+def _copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, Value], keep_names: bool) -> Graph:
+    taken = {graph.name for graph in outer._root()._graphs()} if not outer._book.dialect.names_values else set()
+    graph = outer.new_subgraph(f"{original.name}_{outer._book.tick()}" if original.name in taken else original.name)
+    builder = GraphBuilder(graph)
+    for node in order.sort(original)[0]:
+        if not node.is_output:
+            copy_node(builder, node, values, keep_names=keep_names)
+    graph.set_outputs([values.get(value, value) for value in original.outputs])
+    old, new = original._output_node(), graph._output_node()
+    if old is not None and new is not None:
+        edits.set_input_descs(new, old._input_descs)
+    return graph

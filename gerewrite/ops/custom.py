@@ -1,0 +1,148 @@
+"""Operators of one's own: the usual target of a fusion."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gerewrite.errors import ArgumentError, PluginError
+from gerewrite.ir.attrs import plain
+from gerewrite.ir.desc import Facts, TensorDesc, facts_of
+from gerewrite.ir.dims import Dim, Symbol, substitute, unknown_dim
+from gerewrite.ops import abstract
+from gerewrite.ops.portable import REQUIRED, Port, Portable
+
+# Sizes for symbols when a NumPy implementation is run to learn its shapes.
+_PROBES = ((7, 11, 13, 17, 19, 23), (12, 24, 36, 48, 60, 72))
+
+
+class CustomOp(Portable):
+    """What `custom_op` makes of a function. It is the same node type in both dialects."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        domain: str,
+        version: int,
+        numpy: Callable[..., Any] | None,
+        shapes: Callable[..., Any] | None,
+    ) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        ports = [
+            Port(each.name, each.default is None, each.kind is each.VAR_POSITIONAL)
+            for each in parameters
+            if each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD)
+        ]
+        defaults = {
+            each.name: REQUIRED if each.default is each.empty else each.default
+            for each in parameters
+            if each.kind is each.KEYWORD_ONLY
+        }
+        for each in parameters:
+            if each.kind is each.POSITIONAL_OR_KEYWORD and each.default is not None and each.default is not each.empty:
+                raise PluginError(
+                    f"custom_op {function.__name__}: {each.name} is an input; put it after `*` to make it an attribute"
+                )
+        if reserved := {"name", "outputs"} & defaults.keys():
+            raise PluginError(
+                f"custom_op {function.__name__}: {min(reserved)}= is for the node, and cannot be an attribute"
+            )
+        super().__init__(function.__name__, ports, defaults, self._infer, domain=domain)
+        functools.update_wrapper(self, function, updated=())
+        self.version = version
+        self.numpy = numpy
+        self.has_body = numpy is None and shapes is None
+        self._function = function
+        self._shapes = shapes
+        self._is_open = any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+    def body(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> list[Any]:
+        """Build what the operator computes, on whatever the operands are."""
+        results = self._function(*operands, **plain(attrs))
+        if results is None:
+            raise PluginError(f"custom_op {self.name} returns nothing; give it a body, numpy= or shapes=")
+        return list(results) if isinstance(results, tuple | list) else [results]
+
+    def bind(self, args: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        known = {*self.defaults, *(port.name for port in self.ports)}
+        extra = {key: value for key, value in attrs.items() if self._is_open and key not in known}
+        operands, given = super().bind(args, {key: value for key, value in attrs.items() if key not in extra})
+        return operands, {**given, **{key: value for key, value in extra.items() if value is not None}}
+
+    def complete(self, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
+        extra = {
+            key: value
+            for key, value in attrs.items()
+            if self._is_open and not key.startswith("_") and key != "pass_name"
+        }
+        return {**extra, **super().complete(inputs, attrs)}
+
+    def default(self, key: str, inputs: Sequence[Any]) -> Any:
+        return self.defaults[key]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def _infer(self, *inputs: Facts | None, **attrs: Any) -> list[Facts]:
+        if self.has_body:
+            return abstract.run(lambda *operands: self.body(operands, attrs), inputs)
+        if self._shapes is None:
+            return self._probe(inputs, attrs)
+        results = self._shapes(
+            *(None if facts is None else abstract.Abstract(facts) for facts in inputs), **plain(attrs)
+        )
+        return [_facts_of(result) for result in (results if isinstance(results, tuple | list) else [results])]
+
+    def _probe(self, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> list[Facts]:
+        """Run the implementation at two sizes. A dim that follows a symbol in both is that symbol."""
+        given = [facts for facts in inputs if facts is not None]
+        if self.numpy is None or any(facts.dtype is None or facts.shape is None for facts in given):
+            return [Facts()]
+        symbols = list(dict.fromkeys(dim for facts in given for dim in facts.shape or () if isinstance(dim, Symbol)))
+        atoms = sorted({atom for symbol in symbols for atom in symbol.atoms()}, key=str)
+        sizes = [{atom: probe[index % len(probe)] for index, atom in enumerate(atoms)} for probe in _PROBES]
+        runs = []
+        for each in sizes:
+            arrays = [
+                None if f is None else np.ones([substitute(d, each) for d in f.shape or ()], f.dtype) for f in inputs
+            ]
+            with np.errstate(all="ignore"):
+                results = self.numpy(*arrays, **plain(attrs))
+            runs.append(
+                [np.asarray(result) for result in (results if isinstance(results, tuple | list) else [results])]
+            )
+        follows: dict[tuple[int, ...], Dim] = {tuple(substitute(s, each) for each in sizes): s for s in symbols}
+        return [
+            Facts(
+                a.dtype,
+                tuple(
+                    x if x == y else follows.get((x, y)) or unknown_dim() for x, y in zip(a.shape, b.shape, strict=True)
+                ),
+            )
+            for a, b in zip(*runs, strict=True)
+        ]
+
+
+def _facts_of(result: Any) -> Facts:
+    if isinstance(result, abstract.Abstract):
+        return Facts(result.dtype, result.shape)
+    if not isinstance(result, TensorDesc):
+        raise ArgumentError(f"shapes= returns operands or TensorDescs, not {result!r:.80}")
+    return facts_of(result)
+
+
+def custom_op(
+    *, domain: str, version: int = 1, numpy: Callable[..., Any] | None = None, shapes: Callable[..., Any] | None = None
+) -> Callable[[Callable[..., Any]], CustomOp]:
+    """Declare an operator. Positional parameters are its inputs, keyword-only ones its attributes.
+
+    The body gives its shapes and meaning, and is saved as an ONNX function. Where none can be
+    written, `numpy=` computes it on arrays, and `shapes=` returns an operand or a `TensorDesc` for each output.
+    """
+    if not isinstance(domain, str) or domain in ("", "ai.onnx"):
+        raise PluginError(f"custom_op needs a domain of your own, such as 'acme', not {domain!r}")
+    return lambda function: CustomOp(function, domain, version, numpy, shapes)

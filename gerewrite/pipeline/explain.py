@@ -1,0 +1,27 @@
+"""`explain`: say where a pass fires, and why not elsewhere."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterable, Mapping
+from os import PathLike
+
+from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.model import Model
+from gerewrite.pipeline.apply import choose, make_settings, root_of
+from gerewrite.rewrite.explaining import Explanation, explain_pass
+from gerewrite.rewrite.passes import Context, Pass
+
+
+def explain(
+    model: Model,
+    item: Pass | str,
+    *,
+    plugins: Iterable[str | PathLike[str] | types.ModuleType] = (),
+    options: Mapping[str, str] | None = None,
+    verify: bool = True,
+) -> Explanation:
+    """Try one pass on a model, and leave the model as it was."""
+    graph, settings, hooked = root_of(model), make_settings(options, verify, "skip"), choose([item], plugins)[0]
+    with bulk_work():
+        return explain_pass(graph, hooked.item, Context(graph, hooked.stage, settings.options), settings)

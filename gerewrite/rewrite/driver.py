@@ -1,0 +1,272 @@
+"""Runs rules to a common fixpoint.
+
+Each rule has a worklist of nodes of its root types, and the first rule with work always goes next.
+After a rewrite, the nodes around it go to the front of the lists. A guard may look anywhere, so the
+run ends only when a sweep of the whole graph changes nothing.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gerewrite.analysis.invariants import Violation
+from gerewrite.errors import PassError
+from gerewrite.ir import order
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.rewrite import replacing
+from gerewrite.rewrite.checks import Settings, framed
+from gerewrite.rewrite.matcher import Match, Matcher
+from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
+from gerewrite.rewrite.replacing import Replacer, Rewrite
+from gerewrite.rewrite.report import PassReport
+from gerewrite.rewrite.rules import Declined, Rule
+from gerewrite.rewrite.terms import heads
+
+# A rewrite that only consumes what other rewrites built, and does not shrink the graph, is one
+# generation after them. Sound rules end long before this, give or take one generation per operand.
+MAX_GENERATIONS = 200
+# And no sound run makes this many rewrites per node.
+MAX_REWRITES_PER_NODE, MIN_BUDGET = 50, 2000
+_MAX_NEIGHBOURS = 16
+
+
+class Miss(NamedTuple):
+    """Why a rule did not fire at a node. `reached` counts the pattern's operators that matched."""
+
+    reached: int
+    reason: str
+    matched: bool = False
+
+
+class Unsettled(PassError):
+    """Rules that keep rewriting what they have built."""
+
+    rules: Sequence[Rule] = ()
+
+
+@dataclass
+class RuleRun:
+    """One rule's part in a run. `fired` and `misses` are kept only when explaining."""
+
+    rule: Rule
+    report: PassReport
+    matcher: Matcher
+    types: list[str]
+    queue: deque[Node] = field(default_factory=deque)
+    # The number of rewrites when its last sweep began.
+    swept_at: int = -1
+    matched: set[Node] = field(default_factory=set)
+    # Sites where it has failed, or has fired and left the root in place.
+    spent: set[Node] = field(default_factory=set)
+    fired: list[tuple[Match, Rewrite]] = field(default_factory=list)
+    misses: dict[Node, Miss] = field(default_factory=dict)
+
+
+def run_rules(
+    graph: Graph,
+    rules: Sequence[tuple[Rule, PassReport]],
+    context: Context,
+    settings: Settings,
+    *,
+    explaining: bool = False,
+) -> list[RuleRun]:
+    """Run the rules together. Where errors are skipped, one that fails as a whole is dropped and the rest run again."""
+    active = dict(rules)
+    while True:
+        driver = Driver(graph, active, context, settings, explaining)
+        try:
+            driver.run()
+        except PassError as error:
+            if not settings.skip_errors:
+                raise
+            guilty = getattr(error, "rules", None) or [
+                next((rule for rule in active if rule.name == error.pass_name), next(iter(active)))
+            ]
+            for rule, report in list(active.items()):
+                undone = max(report.applied, 1)
+                report.clear()
+                if rule in guilty:
+                    report.undone, report.errors = undone, [str(error)]
+                    del active[rule]
+        else:
+            return driver.runs
+
+
+class Driver:
+    """One attempt to run some rules to their fixpoint. If `run` raises, the graph is as it was."""
+
+    def __init__(
+        self, graph: Graph, rules: dict[Rule, PassReport], context: Context, settings: Settings, explaining: bool
+    ) -> None:
+        self._graph = graph
+        self._context = context
+        self._settings = settings
+        self._explaining = explaining
+        self._replacer = Replacer(graph, context, settings)
+        matchers = {rule: Matcher(rule.pattern, explaining=explaining) for rule in rules}
+        self.runs = [
+            RuleRun(rule, report, matchers[rule], matchers[rule].root_types(graph)) for rule, report in rules.items()
+        ]
+        self._by_type: dict[str, list[int]] = {}
+        for index, run in enumerate(self.runs):
+            for type in run.types:
+                self._by_type.setdefault(type, []).append(index)
+        self._depth = max((rule.pattern.depth for rule in rules), default=1)
+        self._next = 0
+        self._rewrites = 0
+        self._budget = 0
+        self._generations: dict[Node, int] = {}
+        self._stems: dict[Node, str] = {}
+        self._recent: deque[Rule] = deque(maxlen=MAX_GENERATIONS // 2)
+
+    def run(self) -> None:
+        """Rewrite until no rule applies, then check the whole graph."""
+        if not self.runs:
+            return
+        if self._context.stage == STREAM_STAGE:
+            name = self.runs[0].rule.name
+            raise PassError(
+                f"rule {name!r} cannot run at run_custom_pass_{STREAM_STAGE}, where the graph is read-only", name
+            )
+        journal = self._graph._book.journal
+        weakest = max((run.rule.preserves for run in self.runs), key=CLAIMS.index)
+        with framed(self._graph, weakest) as frame:
+            self._budget = MIN_BUDGET + MAX_REWRITES_PER_NODE * sum(len(each._nodes) for each in self._graph._graphs())
+            try:
+                while self._sweep():
+                    self._drain()
+            finally:
+                journal.site = None
+            if self._rewrites:
+                claims = (run.rule.preserves for run in self.runs if run.report.applied)
+                frame.require_valid(max(claims, key=CLAIMS.index), self._culprit)
+
+    def _sweep(self) -> bool:
+        """Refill the worklist of each rule that has not seen the graph as it is now."""
+        stale = [run for run in self.runs if run.swept_at != self._rewrites]
+        graphs = self._graph._graphs() if stale else []
+        for run in stale:
+            run.swept_at = self._rewrites
+            # Among alternatives the larger one should win, and it ends later.
+            backwards = len(heads(run.rule.pattern.roots[0])) > 1
+            for graph in graphs if run.rule.subgraphs else graphs[:1]:
+                nodes = [node for type in run.types for node in graph._by_type.get(type, ())]
+                run.queue.extend(sorted(nodes, key=lambda node: node._order, reverse=backwards))
+        self._next = 0
+        return bool(stale)
+
+    def _drain(self) -> None:
+        journal = self._graph._book.journal
+        while self._next < len(self.runs):
+            index = self._next
+            run = self.runs[index]
+            journal.site, started = run.rule.site, time.perf_counter()
+            while run.queue and self._next == index:
+                node = run.queue.popleft()
+                if node._present and node not in run.spent:
+                    self._try(run, node)
+            run.report.seconds += time.perf_counter() - started
+            self._next += self._next == index
+
+    def _try(self, run: RuleRun, node: Node) -> None:
+        rule, journal, miss = run.rule, self._graph._book.journal, None
+        for match in run.matcher.matches(node):
+            mark = len(journal.entries)
+            try:
+                shared = replacing.sharing(rule, match)
+                if node not in run.matched:
+                    run.matched.update(value.producer for value in match.roots if value.producer)
+                    run.report.matched += 1
+                stem = self._stems.get(node) or node.name or node._outputs[0].name
+                rewrite = self._replacer.replace(rule, match, shared, stem)
+            except Declined as reason:
+                journal.rollback(mark)
+                miss = miss or Miss(len(match.nodes), str(reason), True)
+                continue
+            except PassError as error:
+                journal.rollback(mark)
+                if not self._settings.skip_errors:
+                    raise
+                run.spent.add(node)
+                run.report.undone += 1
+                run.report.errors.append(str(error))
+                miss = Miss(len(match.nodes), str(error), True)
+                break
+            self._note(run, match, rewrite, stem)
+            return
+        if self._explaining and (miss := miss or (run.matcher.miss and Miss(*run.matcher.miss))):
+            run.misses[node] = miss
+
+    def _note(self, run: RuleRun, match: Match, rewrite: Rewrite, stem: str) -> None:
+        self._rewrites += 1
+        self._recent.append(run.rule)
+        run.report.count(rewrite.unverified)
+        run.spent.update(value.producer for value in match.roots if value.producer and value.producer._present)
+        if self._explaining:
+            run.fired.append((match, rewrite))
+            run.misses.pop(match.nodes[0], None)
+        consumed = [node for node in rewrite.removed if node._role is Role.OP] or match.nodes
+        built = sum(node._role is Role.OP for node in rewrite.added)
+        generation = min(self._generations.get(node, 0) for node in consumed) + (
+            built >= len(consumed) or match.nodes[0]._present
+        )
+        for node in rewrite.added:
+            self._generations[node], self._stems[node] = generation, stem
+        if generation > MAX_GENERATIONS or self._rewrites > self._budget:
+            self._stop_if_unsettled(generation, stem, match)
+        self._requeue(rewrite)
+
+    def _stop_if_unsettled(self, generation: int, stem: str, match: Match) -> None:
+        allowance = max(
+            len(node._inputs) for node in self._graph._nodes if node._source is not None or node not in self._stems
+        )
+        if generation <= MAX_GENERATIONS + allowance and self._rewrites <= self._budget:
+            return
+        rules = [run.rule for run in self.runs if run.rule in self._recent]
+        names = " and ".join(repr(rule.name) for rule in rules)
+        subject = (
+            f"rules {names} keep undoing or feeding each other"
+            if len(rules) > 1
+            else f"rule {names} keeps matching its own result"
+        )
+        error = Unsettled(
+            f"{subject} near {stem!r}, and did not settle in {self._rewrites:,} rewrites; all were undone",
+            rules[0].name,
+        )
+        error.rules = rules
+        raise error
+
+    def _requeue(self, rewrite: Rewrite) -> None:
+        """A new match has its root at a new node or shortly after, or beside an input that lost a reader."""
+        near = dict.fromkeys((*rewrite.added, *rewrite.readers))
+        layer: Iterable[Node] = rewrite.readers
+        for _ in range(self._depth - 2):
+            layer = [after for node in layer for after in order.successors(node) if after not in near][:_MAX_NEIGHBOURS]
+            near.update(dict.fromkeys(layer))
+        for node in rewrite.removed:
+            for value in node._inputs:
+                if value is not None and len(value._uses) == 1:
+                    near[next(iter(value._uses))[0]] = None
+        for node in reversed(near):
+            for index in self._by_type.get(node.type, ()):
+                if node.graph._outer is None or self.runs[index].rule.subgraphs:
+                    self.runs[index].queue.appendleft(node)
+                    self._next = min(self._next, index)
+
+    def _culprit(self, violation: Violation) -> Rule:
+        """The rule that built the nearest node at or before a violation."""
+        fired = {run.rule.name: run.rule for run in self.runs if run.report.applied}
+        loose = [rule for rule in fired.values() if rule.preserves != "values"]
+        layer = seen = {violation.node}
+        while layer and len(loose) != 1:
+            for node in sorted(layer, key=lambda node: node._order):
+                if node in self._stems and node._origin is not None:
+                    return fired[node._origin.passes[-1]]
+            layer = {before for node in layer for before in order.predecessors(node)} - seen
+            seen = seen | layer
+        return next(iter(loose or fired.values()))

@@ -1,0 +1,348 @@
+"""Finds the ways in which a pattern matches at a node.
+
+Each step is a generator that binds, yields, and unbinds, so that a later failure, or a guard that
+declines, goes back to the next alternative.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gerewrite.errors import plural
+from gerewrite.ir import order
+from gerewrite.ir.attrs import plain
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.operator import Call
+from gerewrite.ir.value import Value, is_phantom, phantom
+from gerewrite.ops.portable import REQUIRED, Portable
+from gerewrite.rewrite import sameness
+from gerewrite.rewrite.terms import Apply, Capture, Keyword, Literal, Named, OneOf, Output, Pattern, Term, heads
+
+Steps = Iterator[None]
+# A port as the pattern sees it: the node, its operands, and the number among those.
+Port = tuple[Node, Sequence[Value | None], int]
+_UNBOUND: Any = object()
+# More operands than this are matched in their stored order only.
+_MAX_PERMUTED = 4
+# Attributes that say nothing of what a node computes.
+_FREE = frozenset({"index", "num_outputs"})
+
+
+class Match(NamedTuple):
+    """`roots` are the values to replace, and `nodes` all that the pattern's operators matched."""
+
+    roots: list[Value]
+    nodes: list[Node]
+    captures: dict[str, Any]
+
+
+class Matcher:
+    """With `explaining` set, `miss` holds how far the last search got, and why no further."""
+
+    def __init__(self, pattern: Pattern, *, explaining: bool = False) -> None:
+        self.pattern = pattern
+        self.explaining = explaining
+        self.miss: tuple[int, str] | None = None
+        self._graph: Graph | None = None
+        self._bound: dict[Any, Any] = {}
+        self._nodes: dict[Apply, Node] = {}
+        self._score = 0
+        self._best = -1
+
+    def root_types(self, graph: Graph, root: int = 0) -> list[str]:
+        """The node types at which a search can start."""
+        dialect = graph._book.dialect
+        types = (
+            type for head in heads(self.pattern.roots[root]) for type in dialect.native_types(head.op, indirect=True)
+        )
+        return list(dict.fromkeys(types))
+
+    def matches(self, node: Node) -> Iterator[Match]:
+        """Each match whose first root is an output of `node`. The graph must not change between them."""
+        self._graph, self._bound, self._nodes, self.miss, self._score, self._best = node.graph, {}, {}, None, 0, -1
+        first, many = self.pattern.roots[0], len(self.pattern.roots) > 1
+        for value in node._outputs:
+            for _ in self._term(first, value, None):
+                for roots in self._further_roots([value]) if many else ([value],):
+                    yield Match(roots, list(dict.fromkeys(self._nodes.values())), self._captures())
+
+    def _captures(self) -> dict[str, Any]:
+        bound, captures = self._bound, {}
+        for name, repeated in self.pattern.captures.items():
+            if repeated:
+                count = bound.get(_UNBOUND, 0) if name not in bound else len(bound[name])
+                captures[name] = bound[name] if name in bound else [bound.get((name, k)) for k in range(count)]
+            else:
+                captures[name] = bound.get(name)
+        return captures
+
+    def _further_roots(self, found: list[Value]) -> Iterator[list[Value]]:
+        if len(found) == len(self.pattern.roots):
+            yield found
+            return
+        term = self.pattern.roots[len(found)]
+        self._missed(lambda: f"nothing nearby matches output {len(found)} of the pattern, {term}")
+        for node in self._candidates(term, len(found)):
+            for value in node._outputs:
+                if value not in found:
+                    for _ in self._term(term, value, None):
+                        yield from self._further_roots([*found, value])
+
+    def _candidates(self, term: Term, root: int) -> list[Node]:
+        """The nodes that may give another output: those at or shortly after what it shares with the match."""
+        graph = self._graph
+        assert graph is not None
+        types, layer = self.root_types(graph, root), set[Node]()
+        for part in term.walk():
+            if isinstance(part, Apply) and part in self._nodes:
+                layer.add(self._nodes[part])
+            elif isinstance(part, Capture) and isinstance(value := self._bound.get(part.key), Value):
+                layer.update(user for user, _ in value._uses)
+        near = set(layer) if layer else {node for type in types for node in graph._by_type.get(type, ())}
+        for _ in range(self.pattern.depth - 1):
+            layer = {after for node in layer for after in order.successors(node)} - near
+            near |= layer
+        return sorted((node for node in near if node.type in types), key=lambda node: node._order)
+
+    def _term(self, term: Term | None, value: Value | None, port: Port | None) -> Steps:
+        if type(term) is Capture and (value is not None or term.optional):
+            return self._bind(term.key, value, port)
+        if type(term) is Apply and value is not None:
+            return self._apply(term, value, 0, port)
+        return self._other(term, value, port)
+
+    def _other(self, term: Term | None, value: Value | None, port: Port | None) -> Steps:
+        if isinstance(term, OneOf):
+            for option in term.parts:
+                yield from self._term(option, value, port)
+        elif isinstance(term, Named):
+            for _ in self._term(term.parts[0], value, port):
+                yield from self._bind(term.key, value, port)
+        elif isinstance(term, Keyword) and (value is None or value.const is not None):
+            array = None if value is None else value.const
+            held = array.tolist() if array is not None and (array.ndim == 0 or array.dtype.kind in "iu") else array
+            yield from self._bind(term.parts[0].key, held, port)  # type: ignore[attr-defined]
+        elif term is None or (isinstance(term, Literal) and term.value is None):
+            if value is None:
+                yield
+            else:
+                self._missed(lambda: f"{_place(port)} is connected, and the pattern leaves it out")
+        elif value is None:
+            self._missed(lambda: f"{_place(port)} is not connected")
+        elif isinstance(term, Output):
+            yield from self._apply(term.apply, value, term.index, port)
+        elif isinstance(term, Literal) and port is not None:
+            node, operands, index = port
+            if why := sameness.why_not_literal(term.value, value, node, [*operands[:index], *operands[index + 1 :]]):
+                self._score += value.is_const
+                self._missed(lambda: f"{_place(port)} {why}; the pattern has {term}")
+                self._score -= value.is_const
+            else:
+                yield
+        else:
+            self._missed(lambda: f"{_place(port)} is not a constant whose value is known")
+
+    def _bind(self, key: Any, value: Any, port: Port | None) -> Steps:
+        earlier = self._bound.get(key, _UNBOUND)
+        if earlier is _UNBOUND:
+            self._bound[key] = value
+            yield
+            del self._bound[key]
+        elif earlier is value or _equal(earlier, value):
+            yield
+        else:
+            self._missed(lambda: f"{_place(port)} is {_shown(value)}, but {key} is already {_shown(earlier)}")
+
+    def _apply(self, term: Apply, value: Value, index: int, port: Port | None) -> Steps:
+        node = value.producer
+        if term in self._nodes:
+            if node is self._nodes[term] and value.index == index:
+                yield
+            else:
+                self._missed(lambda: f"{_place(port)} is not the same {term} that the pattern has elsewhere")
+            return
+        if node is None or (node.graph is not self._graph and node._role is not Role.CONST):
+            self._missed(lambda: f"{_place(port)} comes from outside this subgraph")
+            return
+        call = node.graph._book.dialect.view(node, term.op)
+        if call is None or value.index != index or term.count not in (None, len(node._outputs)):
+            if port is not None or (call is None and value.index == index):
+                self._missed(lambda: _not_an_instance(term, value, call, port))
+            return
+        self._nodes[term] = node
+        self._score += 2
+        for _ in self._attributes(term, node, call) if call.attrs or term.attrs or term.rest is not None else (None,):
+            yield from self._operands(term, node, call.inputs)
+        self._score -= 2
+        del self._nodes[term]
+
+    def _operands(self, term: Apply, node: Node, operands: Sequence[Value | None]) -> Steps:
+        terms = term.inputs
+        if term.variadic is not None:
+            yield from self._variadic(term, term.variadic, node, operands)
+            return
+        if len(operands) != len(terms):
+            if any(operands[len(terms) :]) or (
+                isinstance(term.op, Portable) and term.op.variadic and not term.op.domain
+            ):
+                self._missed(
+                    lambda: (
+                        f"{node.label} has {plural(sum(map(bool, operands)), 'input')}, and the pattern {len(terms)}"
+                    )
+                )
+                return
+            operands = [*operands, *[None] * len(terms)][: len(terms)]
+        if len(terms) == 2:
+            left, right = operands
+            for a, b in ((0, 1), (1, 0)) if term.is_commutative and left is not right else ((0, 1),):
+                for _ in self._term(terms[0], operands[a], (node, operands, a)):
+                    yield from self._term(terms[1], operands[b], (node, operands, b))
+            return
+        ports = range(len(terms))
+        for ordering in (
+            itertools.permutations(ports) if term.is_commutative and len(terms) <= _MAX_PERMUTED else (ports,)
+        ):
+            yield from _all(
+                len(terms), lambda k, o=ordering: self._term(terms[k], operands[o[k]], (node, operands, o[k]))
+            )  # type: ignore[misc]
+
+    def _variadic(self, term: Apply, at: int, node: Node, operands: Sequence[Value | None]) -> Steps:
+        each, count = term.inputs[at], len(operands) - len(term.inputs) + 1
+        assert each is not None
+        if count < 0:
+            self._missed(lambda: f"{node.label} has too few inputs")
+            return
+        terms = [*term.inputs[:at], *(each.instance(k) for k in range(count)), *term.inputs[at + 1 :]]
+        # All the repeated parts of a pattern have one length, which is bound like a capture.
+        for _ in self._bind(_UNBOUND, count, (node, operands, at)):
+            yield from _all(len(terms), lambda k: self._term(terms[k], operands[k], (node, operands, k)))
+
+    def _attributes(self, term: Apply, node: Node, call: Call) -> Steps:
+        op, attrs = term.op, call.attrs
+        if isinstance(op, Portable):
+            defaults = {
+                key: op.default(key, call.inputs) if key in op.defaults else None
+                for key in attrs
+                if key not in term.attrs
+            }
+        else:
+            definition = node.graph._book.dialect.definition(node)
+            defined = {
+                key: default
+                for key, default in (definition or {}).items()
+                if not node._subgraphs_in({key: attrs.get(key)})
+            }
+            # Of an opaque operator nothing can be left to a default, but everything can be passed on.
+            opaque = [key for key in attrs if definition is None and term.rest is not None and key[:1] != "_"]
+            defaults = {key: defined.get(key) for key in (*defined, *opaque) if key not in term.attrs}
+            attrs = {**defined, **attrs}
+        for key, default in () if term.rest is not None else defaults.items():
+            if default is REQUIRED or key in _FREE or (default is None and _is_implied(op, key, node, call)):
+                continue
+            if not sameness.same_attribute(key, default, attrs[key], node, call.inputs):
+                self._missed(functools.partial(_not_the_default, node, key, attrs[key]))
+                return
+        keys = list(term.attrs)
+        for _ in _all(
+            len(keys), lambda k: self._attribute(term.attrs[keys[k]], keys[k], attrs.get(keys[k]), term, node, call)
+        ):
+            if term.rest is None:
+                yield
+            else:
+                rest = {key: plain(attrs[key]) for key in defaults if attrs[key] is not None}
+                yield from self._bind(term.rest.key, rest, (node, call.inputs, -1))
+
+    def _attribute(self, wanted: Term, key: str, found: Any, term: Apply, node: Node, call: Call) -> Steps:
+        if isinstance(wanted, OneOf):
+            for option in wanted.parts:
+                yield from self._attribute(option, key, found, term, node, call)
+            return
+        if isinstance(wanted, Named):
+            for _ in self._attribute(wanted.parts[0], key, found, term, node, call):
+                yield from self._bind(wanted.key, plain(found), None)
+            return
+        expected = (
+            wanted.value if isinstance(wanted, Literal) else self._bound.get(getattr(wanted, "key", None), _UNBOUND)
+        )
+        if expected is _UNBOUND and isinstance(wanted, Capture):
+            if (
+                found is None
+                and isinstance(term.op, Portable)
+                and callable(term.op.defaults.get(key))
+                and not wanted.optional
+            ):
+                self._missed(lambda: f"the {key} of {node.label} follows from a shape that is not known")
+                return
+            held = phantom(node.graph, found) if key in term.positional and found is not None else plain(found)
+            yield from self._bind(wanted.key, held, None)
+        elif sameness.same_attribute(
+            key, expected.const if isinstance(expected, Value) else expected, found, node, call.inputs
+        ):
+            yield
+        else:
+            self._missed(lambda: f"{node.label} has {key}={_shown(found)}, and the pattern has {_shown(expected)}")
+
+    def _missed(self, why: Callable[[], str]) -> None:
+        if self.explaining and self._score > self._best:
+            self._best, self.miss = self._score, (len(self._nodes), why())
+
+
+def _all(count: int, start: Callable[[int], Steps]) -> Steps:
+    """Yield for each way in which all `count` steps succeed. It does not recurse: a Concat may have thousands."""
+    stack: list[Steps] = []
+    while True:
+        if len(stack) == count:
+            yield
+        else:
+            stack.append(start(len(stack)))
+        while stack and next(stack[-1], _UNBOUND) is _UNBOUND:
+            stack.pop()
+        if not stack:
+            return
+
+
+def _is_implied(op: Any, key: str, node: Node, call: Call) -> bool:
+    """Whether an attribute that has no default here may be left out of a pattern all the same."""
+    if isinstance(op, Portable):
+        return key == "kernel_shape"
+    twin = node.graph._book.dialect.lift(node)
+    if twin is None or key not in twin[0].defaults:
+        return key in node.graph._book.dialect.required(node)
+    default = twin[0].default(key, twin[1].inputs)
+    return default is REQUIRED or sameness.same_attribute(key, default, twin[1].attrs[key], node, call.inputs)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    """Whether two captured things that are not one object are the same all the same."""
+    if isinstance(a, Value) or isinstance(b, Value):
+        both = isinstance(a, Value) and isinstance(b, Value) and (is_phantom(a) or is_phantom(b))
+        return both and a.const is not None and a.dtype == b.dtype and _equal(a.const, b.const)
+    return np.array_equal(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else bool(a == b)
+
+
+def _place(port: Port | None) -> str:
+    return "it" if port is None else port[0].label if port[2] < 0 else f"input {port[2]} of {port[0].label}"
+
+
+def _shown(thing: Any) -> str:
+    return repr(thing.name) if isinstance(thing, Value) else f"{plain(thing)!r:.60}"
+
+
+def _not_an_instance(term: Apply, value: Value, call: Call | None, port: Port | None) -> str:
+    node = value.producer
+    assert node is not None
+    if call is not None:
+        return f"{_place(port)} is output {value.index} of the {len(node._outputs)} that {node.label} has"
+    if node.type in node.graph._book.dialect.native_types(term.op, indirect=True):
+        return f"{node.label} is not a plain {term.op!r}: its attributes, layout or inputs give it another meaning"
+    return f"{_place(port)} comes from {node.label}, not from {term}"
+
+
+def _not_the_default(node: Node, key: str, found: Any) -> str:
+    return f"{node.label} has {key}={_shown(found)}, and the pattern leaves it at its default"

@@ -1,0 +1,77 @@
+"""Rules: a pattern, and a function that builds what replaces it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+from gerewrite.errors import GerewriteError, suggest
+from gerewrite.rewrite.passes import Context, Pass, PassOptions
+from gerewrite.rewrite.terms import Pattern
+
+
+class Declined(GerewriteError):
+    """A rule does not apply at this site. The message says why."""
+
+
+def require(condition: object, reason: str = "a require() failed") -> None:
+    """In a rule: decline this match unless `condition` holds. `explain` shows `reason`."""
+    if not condition:
+        raise Declined(reason)
+
+
+class Rule(Pass):
+    """A pass that replaces each match of a pattern."""
+
+    def __init__(
+        self, pattern: Callable[..., Any], function: Callable[..., Any], shared: bool, options: Mapping[str, Any]
+    ) -> None:
+        super().__init__(function, options)
+        self.shared = shared
+        try:
+            self.pattern = Pattern(pattern)
+        except (GerewriteError, TypeError) as error:
+            raise self.error(f"in its pattern, {error}") from error
+        captures, listed = self.pattern.captures, self.parameters.values()
+        self._variadic = next((each.name for each in listed if each.kind is each.VAR_POSITIONAL), None)
+        self._spreads = any(each.kind is each.VAR_KEYWORD for each in listed)
+        by_position = (
+            each
+            for each in listed
+            if each.kind is each.POSITIONAL_ONLY or (self._variadic and each.kind is each.POSITIONAL_OR_KEYWORD)
+        )
+        self._positional = [each.name for each in by_position]
+        self._keywords = []
+        for name, each in self.parameters.items():
+            if each.kind is each.VAR_KEYWORD:
+                continue
+            if name not in captures and name != "context":
+                if each.default is each.empty:
+                    raise self.error(f"its pattern captures no {name!r}{suggest(name, captures)}")
+            elif name not in self._positional and name != self._variadic:
+                self._keywords.append(name)
+        # Whether the replacement can keep an inner value, and so do no harm to its other readers.
+        self.may_keep_inner = not self.pattern.inner.isdisjoint(self.parameters)
+
+    def build(self, captures: Mapping[str, Any], context: Context) -> Any:
+        """Call the function with the captures that it asks for."""
+        keywords = {name: captures.get(name, context) for name in self._keywords}
+        if self._spreads and self.pattern.rest is not None:
+            keywords = {**(captures[self.pattern.rest] or {}), **keywords}
+        if not self._positional and not self._variadic:
+            return self.function(**keywords)
+        args = [captures.get(name, context) for name in self._positional]
+        return self.function(*args, *captures.get(self._variadic or "", ()), **keywords)
+
+
+def rule(
+    pattern: Callable[..., Any], /, *, shared: bool = False, **options: Unpack[PassOptions]
+) -> Callable[[Callable[..., Any]], Pass]:
+    """Make a pass that replaces each match of `pattern` with what the decorated function returns.
+
+    The function takes the captures that it needs, by name. With `shared=True` the rule also fires
+    where an inner value has other readers, for which it then stays.
+    """
+    if not callable(pattern) or isinstance(pattern, Pass):
+        raise TypeError("rule takes a pattern, as in @rule(lambda x: op.Relu(x))")
+    return lambda function: Rule(pattern, function, shared, options)
