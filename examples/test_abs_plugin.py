@@ -1,16 +1,19 @@
-from pathlib import Path
-
-import gerewrite
 from abs_plugin import abs_before_add
+from gerewrite import op
+from gerewrite.testing import check_pass
 
-MODEL = Path(__file__).with_name("shift.onnxtxt")
+
+def test_inserts_abs(rewrites):  # runs once per dialect
+    rewrites(
+        abs_before_add,
+        before=lambda b: b.input("x", "float32[N,2]") + b.const([-1.0, 2.0]),
+        after=lambda b: b.input("x", "float32[N,2]") + op.Abs(b.const([-1.0, 2.0])),
+    )
 
 
-def test_only_the_constant_gets_an_abs():
-    model = gerewrite.load(MODEL)
+def test_leaves_other_operators_alone(declines):
+    declines(abs_before_add, lambda b: b.input("x", "float32[N,2]") * b.const([-1.0, 2.0]))
 
-    report = gerewrite.apply(model, [abs_before_add])
 
-    add = model.graph.find_node_by_name("add")
-    assert [value.producer.type for value in add.inputs] == ["Abs", "Data"]
-    assert report.passes[0].applied == 1
+def test_keeps_the_signature():
+    check_pass(abs_before_add, seed=0)

@@ -70,6 +70,6 @@ def _require_valid(graph: Graph, subject: str) -> None:
     book = graph._book
     if book.journal.before_first_edit is not None:
         return
-    if new := invariants.beyond(invariants.check(graph), book.baseline):
+    if new := invariants.beyond(invariants.check_graph(graph), book.baseline):
         raise InvariantError(f"{subject} not valid: {invariants.describe(new)}")
     settling.settle(graph)

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import build, parse, write
 
 from gerewrite import op
+from helpers import build, parse, write
 
 CHAIN = "g (float[N,2] x) => (float[N,2] y) <float[2] c = {{1, {}}}> {{ a = Relu(x) b = {}(a, c) y = LeakyRelu{}(b) }}"
 
@@ -16,7 +16,8 @@ def save(name, constant=2, operator="Add", attribute=""):
 
 
 def test_explain(cli):
-    text = """g (float[2,2] m, float[3,2,2] t, float[2] b) => (float[2,2] y, float[3,2,2] z, float[2,2] u, float[2,2] v) {
+    text = """g (float[2,2] m, float[3,2,2] t, float[2] b)
+        => (float[2,2] y, float[3,2,2] z, float[2,2] u, float[2,2] v) {
         p = MatMul(m, m) [hit] y = Add(p, b)  q = MatMul(t, m) [batched] z = Add(q, b)
         u = MatMul(m, y) [shared] s = Add(u, b)  [plain] v = Add(s, m) }"""
     onnx.save(parse(text), "m.onnx")
@@ -25,7 +26,8 @@ def test_explain(cli):
         "fires at 1 site:\n  Add 'hit': MatMul, Add -> Gemm (verified)",
         "Add 'batched': operands are not matrices",
         "Add 'shared': its inner value 'u' is also an output of the graph",
-        "gets as far as 1 of its 2 operators, at 1 site:\n  Add 'plain': input 0 of Add 'plain' comes from Add 'shared', not",
+        "gets as far as 1 of its 2 operators, at 1 site:",
+        "Add 'plain': input 0 of Add 'plain' comes from Add 'shared', not",
     ):
         assert line in out
     (found,) = cli("explain", "m.onnx", "--pass", "fuse_matmul_add", "--json").json["passes"]

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import pytest
-from helpers import build, model_of, ops, snapshot
 
 import gerewrite
 from gerewrite import PassError, graph_pass, op, rule
 from gerewrite.analysis.numeric import runtimes
+from helpers import build, model_of, ops, snapshot
 
 RNG = np.random.default_rng(0)
 W, B = RNG.normal(size=(8, 8)).astype("f"), RNG.normal(size=8).astype("f")
@@ -104,7 +104,7 @@ def replace(dialect, type, old, new, **options):
 
 @pytest.mark.parametrize("name", WRONG)
 def test_wrong(dialect, name):
-    with pytest.raises(PassError, match="'swap'.* changed the values"):
+    with pytest.raises(PassError, match=r"'swap'.* changed the values"):
         replace(dialect, *WRONG[name])
 
 

@@ -6,7 +6,6 @@ import networkx
 import numpy as np
 import onnx
 import pytest
-from helpers import DIALECTS, build, model_of, ops
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from networkx.algorithms.isomorphism import DiGraphMatcher
@@ -15,6 +14,7 @@ import gerewrite
 from gerewrite import Graph, Model, PluginError, named, one_of, op, require, rule
 from gerewrite.rewrite.matcher import Matcher
 from gerewrite.rewrite.terms import Pattern
+from helpers import DIALECTS, build, model_of, ops
 
 pytestmark = pytest.mark.filterwarnings("error")
 both = pytest.mark.parametrize("dialect", DIALECTS)

@@ -3,13 +3,13 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import build, run
 
 import gerewrite
 from gerewrite import op
 from gerewrite.errors import SpellingError
 from gerewrite.ir.dims import substitute
 from gerewrite.ops import OPERATORS
+from helpers import build, run
 
 RNG = np.random.default_rng(0)
 IMAGE = RNG.uniform(0.1, 2, (2, 4, 6, 7)).astype("f")

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import ROOT, ops, run, tokens
 
 import gerewrite
 from gerewrite import custom_op, op, require, rule
+from helpers import ROOT, ops, run, tokens
 
 
 def test_minilm_matmul_add_matches_everywhere_and_knows_ranks(minilm):

@@ -3,11 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import DIALECTS, build, ge_message, model_of, ops, run, snapshot
 
 import gerewrite
 from gerewrite import GerewriteWarning, PassError, TensorDesc, custom_op, op, require, rule
 from gerewrite_passes import fuse_matmul_add
+from helpers import DIALECTS, build, ge_message, model_of, ops, run, snapshot
 
 both = pytest.mark.parametrize("dialect", DIALECTS)
 TARGETS = [("onnx", 11), ("onnx", 21), ("ge", None)]

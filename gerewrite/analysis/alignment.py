@@ -8,14 +8,11 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
+from gerewrite.analysis.describing import attributes_of, text_of
 from gerewrite.analysis.signature import Signature
 from gerewrite.ir import order
-from gerewrite.ir.attrs import thaw
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.ir.tensor import Tensor
 
 
 @dataclass
@@ -137,42 +134,17 @@ def _trimmed(items: list[Any]) -> list[Any]:
 
 
 def _attributes(node: Node) -> dict[str, str]:
-    """What defines a node, as text: its attributes with their defaults, and in GE its output formats."""
-    dialect = node.graph._book.dialect
-    if node._role is Role.CONST:
-        return {"value": _text(dialect.tensor(node))}
-    attrs = {key: value for key, value in (dialect.definition(node) or {}).items() if value is not None}
-    attrs |= {key: value for key, value in node._attr_dict().items() if key[:1] != "_" and key != "pass_name"}
-    texts = {key: _text(value) for key, value in attrs.items()}
+    """What defines a node, as text: its attributes, its type if it is an input, and in GE its formats."""
+    texts = {key: text_of(value) for key, value in attributes_of(node).items()}
     if node._role is Role.INPUT:
         texts["type"] = str(node._outputs[0]._infer())
-    if formats := [value.format for value in node._outputs if value.format not in (None, "ND") and not node.is_output]:
+    if node._role is Role.OP and (
+        formats := [value.format for value in node._outputs if value.format not in (None, "ND")]
+    ):
         texts["format"] = ", ".join(map(str, formats))
-    if (function := getattr(dialect, "function", lambda _: None)(node)) is not None:
+    if (function := getattr(node.graph._book.dialect, "function", lambda _: None)(node)) is not None:
         texts["function"] = _digest(function.SerializeToString(deterministic=True)).hex()[:8]
     return texts
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_text, value))}]"
-    if isinstance(value, Tensor):
-        array, head = thaw(value), f"{value.dtype}{list(value.shape)}".replace(" ", "")
-        if array is None or array.size <= 6:
-            return f"{head} unknown" if array is None else f"{head} [{', '.join(map(str, array.ravel()))}]"
-        content = (
-            repr(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).view(np.uint8).data
-        )
-        return f"{head} with digest {hashlib.sha256(content).hexdigest()[:16]}"
-    if isinstance(value, Graph):
-        return "a subgraph"
-    return (
-        str(np.float32(value))
-        if isinstance(value, float)
-        else repr(value)
-        if isinstance(value, str)
-        else str(int(value) if isinstance(value, bool) else value)
-    )
 
 
 def _digest(*parts: Any) -> bytes:

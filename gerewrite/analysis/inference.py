@@ -24,6 +24,15 @@ def infer(value: Value) -> Facts:
     if value.producer is None:
         value._facts = facts_of(value._desc)
         return value._facts
+    if (
+        value.producer._role is Role.CONST
+        and value._desc is None
+        and not value.producer._inputs
+        and len(value.producer._outputs) == 1
+    ):
+        facts = _infer_node(value.producer)[0]
+        value._facts = value._settled if value._settled is not None and value._settled.same(facts) else facts
+        return value._facts
     stack, opened = [value.producer], set()
     while stack:
         node = stack[-1]
@@ -111,7 +120,9 @@ def is_disturbed(node: Node) -> bool:
             new.is_const and (old is not new or new.producer in pending.attrs) and book.dialect.reads_constants(node)
         ):
             return True
-    return any(output is None or is_disturbed(output) for output in map(Graph._output_node, node._subgraphs))
+    return bool(node._subgraphs) and any(
+        output is None or is_disturbed(output) for output in map(Graph._output_node, node._subgraphs)
+    )
 
 
 def compute(node: Node) -> None:
@@ -152,8 +163,9 @@ def _infer_node(node: Node) -> Sequence[Facts]:
         tensor, desc = dialect.tensor(node), node._outputs[0]._desc
         facts = UNKNOWN if tensor is None or min(tensor.shape, default=0) < 0 else tensor.facts()
         return [facts if dialect.names_values else facts._replace(format=(desc and desc.format) or "ND")]
-    if any(value is not None and value._facts is None for value in _needs(node)):
-        return ()
+    for value in _needs(node):
+        if value is not None and value._facts is None:
+            return ()
     try:
         return dialect.infer(node, port_facts(node))
     except Mismatch as mismatch:

@@ -40,6 +40,15 @@ class Violation:
 def check(subject: Model | Graph) -> list[Violation]:
     """Every violation of the invariants in a model, subgraphs included."""
     root = (subject.graph if isinstance(subject, Model) else subject)._root()
+    faults = (
+        (node, root._book.dialect.weight_fault(node)) for node in root.get_all_nodes() if node._role is not Role.OP
+    )
+    return check_graph(root) + [Violation("constant", node, None, fault) for node, fault in faults if fault]
+
+
+def check_graph(graph: Graph) -> list[Violation]:
+    """The violations that an edit can make: all but damaged weights."""
+    root = graph._root()
     book = root._book
     if book.checked is not None and book.checked[0] == book.journal.revision:
         return list(book.checked[1])
@@ -48,20 +57,23 @@ def check(subject: Model | Graph) -> list[Violation]:
     for violation in book.settled or ():
         if violation.code not in _SHARED:
             earlier.setdefault(violation.node, []).append(violation)
-    touched, found = book.pending.nodes(), list[Violation]()
-    for graph in root._graphs():
-        nodes, cycles = order.sort(graph)
-        if cycles:
-            found += _cycles(nodes)
+    touched, found, is_first = book.pending.nodes(), list[Violation](), book.settled is None
+    for each in root._graphs():
+        nodes = each.get_direct_nodes()
+        if not order.is_sorted(nodes):
+            nodes, cycles = order.sort(each)
+            found += _cycles(nodes) if cycles else ()
         for node in nodes:
             if node._outputs and node._outputs[0]._facts is None:
-                node._outputs[0]._infer()
-            if book.settled is None or node in touched or inference.is_disturbed(node):
+                inference.infer(node._outputs[0])
+            if node._role is Role.CONST and node._implicit and node not in touched:
+                pass
+            elif is_first or node in touched or inference.is_disturbed(node):
                 found += check_node(node, is_touched=node in touched)
             elif earlier:
                 found += earlier.get(node, ())
             found += _edges(node)
-        found += _boundary(graph)
+        found += _boundary(each)
     found += _names(root)
     book.checked = (book.journal.revision, found)
     return list(found)
@@ -69,10 +81,12 @@ def check(subject: Model | Graph) -> list[Violation]:
 
 def check_node(node: Node, *, is_touched: bool = True) -> list[Violation]:
     """A node's faults against its operator's definition."""
-    for value in (*node._inputs, *node._outputs[:1]):
+    for value in (*node._inputs, *node._outputs):
         if value is not None and value._facts is None:
-            value._infer()
+            inference.infer(value)
     faults = node.graph._book.dialect.check(node, inference.port_facts(node))
+    if not faults and not node._fault:
+        return []
     found = [Violation(code, node, port, message) for code, port, message in faults]
     # A branch that is never taken for the present shapes need not fit them.
     if node._fault and not found and (is_touched or node.graph._outer is None):

@@ -23,11 +23,11 @@ def set_input_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
     if not shapes:
         return
     settling.settle(graph)
-    known, old_sizes = invariants.check(graph), inference.free_sizes(graph)
+    known, old_sizes = invariants.check_graph(graph), inference.free_sizes(graph)
     with graph.transaction():
         for name, shape in shapes.items():
             inputs[name].shape = shape
-        found = invariants.beyond(invariants.check(graph), known)
+        found = invariants.beyond(invariants.check_graph(graph), known)
         found = found or list(_fixed_sizes(graph, inference.free_sizes(graph) - old_sizes))
         if found:
             asked = ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())

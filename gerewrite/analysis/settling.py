@@ -20,7 +20,7 @@ def take_baseline(graph: Graph) -> None:
     """Record the types and the violations of a graph as it was loaded."""
     book = graph._book
     with bulk_work():
-        book.baseline = invariants.check(graph)
+        book.baseline = invariants.check_graph(graph)
         _store(book, None, (book.pending, book.baseline, {v: v._facts for v in _values(graph.get_all_nodes())}))
 
 
@@ -32,9 +32,9 @@ def settle(graph: Graph, *, keep_signature: bool = False) -> None:
     if book.settled is not None and not (
         pending.added or pending.inputs or pending.attrs or pending.descs or pending.input_descs
     ):
-        book.settled = invariants.check(graph)
+        book.settled = invariants.check_graph(graph)
         return
-    found, nodes = invariants.check(graph), graph._root().get_all_nodes()
+    found, nodes = invariants.check_graph(graph), graph._root().get_all_nodes()
     values = [value for value in _values(nodes) if value._facts is not value._settled]
     facts = {value: value._facts for value in values}
     resized = any(inference.is_pinned(value) for value in graph._root().inputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gerewrite import __version__
 from gerewrite.errors import suggest
@@ -104,6 +104,21 @@ def build_parser() -> argparse.ArgumentParser:
         default=[],
         help="rename an input, an output or any other tensor or node",
     )
+
+    extract = command("extract", "converting.extract", "cut a region out of a model, with its shapes and constants")
+    names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    extract.add_argument("--node", dest="nodes", metavar="NAME", help="keep these nodes", **names)
+    extract.add_argument(
+        "--from", dest="sources", metavar="TENSOR", help="make these the inputs (default: the model's)", **names
+    )
+    extract.add_argument(
+        "--to", dest="targets", metavar="TENSOR", help="make these the outputs (default: the model's)", **names
+    )
+    _output(extract)
+    _preparing(extract)
+
+    new = command("new", "scaffold.new", "start a plugin package, with a rule and passing tests", reads=False)
+    new.add_argument("name", metavar="NAME", help="the package's name, and the folder to create")
     return parser
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
+from gerewrite.analysis import extraction
 from gerewrite.cli.models import open_model
 from gerewrite.cli.output import Result
 from gerewrite.dialects import files
@@ -31,6 +32,29 @@ def convert(arguments: Namespace) -> Result:
     except (EditError, InvariantError) as error:
         raise UsageError(f"--rename: {error}") from None
     return Result({"output": arguments.output}, f"wrote {arguments.output}")
+
+
+def extract(arguments: Namespace) -> Result:
+    """`gerewrite extract`."""
+    if bool(arguments.nodes) == bool(arguments.sources or arguments.targets):
+        raise UsageError("extract takes either --node, or --from and --to")
+    files.check_writable(Path(arguments.output))
+    model = open_model(arguments)
+    graph = model.graph
+    try:
+        if arguments.nodes:
+            extraction.keep_nodes(graph, [graph.find_node_by_name(name) for name in arguments.nodes])
+        else:
+            sources, targets = (
+                [graph.value(name) for name in names] for names in (arguments.sources, arguments.targets)
+            )
+            extraction.keep_between(graph, sources, targets or graph.outputs)
+    except EditError as error:
+        raise UsageError(f"{arguments.input}: {error}") from None
+    model.save(arguments.output, arguments.format)
+    sides = {side: [value.name for value in getattr(graph, side)] for side in ("inputs", "outputs")}
+    text = "".join(f"{side}: {', '.join(names) or 'none'}\n" for side, names in sides.items())
+    return Result({"output": arguments.output, **sides}, f"{text}wrote {arguments.output}")
 
 
 def _named(graph: Graph, name: str) -> Value | Node:

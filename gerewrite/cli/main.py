@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -16,6 +17,15 @@ from typing import Any
 from gerewrite.cli.arguments import build_parser
 from gerewrite.cli.output import Result, emit, say
 from gerewrite.errors import GerewriteError, GerewriteWarning
+from gerewrite.ir.bulk import bulk_work
+
+
+def run() -> int:
+    """The console script. What is still in memory at the end is left to the operating system to free."""
+    with bulk_work():
+        status = main()
+        gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

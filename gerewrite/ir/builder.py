@@ -44,6 +44,8 @@ class GraphBuilder:
         self.anchor = anchor
         self.stem = stem
         self.created: list[Node] = []
+        # Nodes that are only a part of how one portable operator is spelled.
+        self.parts: list[Node] = []
         # For each node that has been copied with this builder, its copy.
         self.copies: dict[Node, Node] = {}
         # The number of outputs that the caller asked of the operator being spelled, if any.
@@ -66,9 +68,10 @@ class GraphBuilder:
             if isinstance(arg, Value) and not is_phantom(arg):
                 self.graph._check_visible(arg)
         count = len(self.created)
-        with self.graph._book.journal.savepoint():
+        with self.graph._book.journal:
             outputs = self.graph._book.dialect.spell(self, op, args or (), attrs)
             node = self.created[-1] if len(self.created) > count else outputs[0]._live_producer()
+            self.parts += self.created[count:-1]
             if name is not None:
                 self._rename(node, name)
         return node, outputs

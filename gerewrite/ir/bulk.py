@@ -12,7 +12,7 @@ def bulk_work() -> Iterator[None]:
     """Let only the cheap collections of young objects run. A full one would walk the graph again and again."""
     thresholds = gc.get_threshold()
     if thresholds[0]:
-        gc.set_threshold(200_000, 10_000, 10_000)
+        gc.set_threshold(1_000_000, 10_000, 10_000)
     try:
         yield
     finally:

@@ -13,14 +13,12 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 
 
-def copy_node(
-    builder: GraphBuilder, node: Node, values: MutableMapping[Value, Value], *, keep_names: bool = False
-) -> Node:
+def copy_node(builder: GraphBuilder, node: Node, values: MutableMapping[Value, Value]) -> Node:
     """Add a copy that reads `values[v]` where the original reads `v`, and record its outputs there too."""
 
     def adopt(attribute: Any) -> Any:
         if isinstance(attribute, Graph):
-            return _copy_subgraph(builder.graph, attribute, values, keep_names)
+            return copy_subgraph(builder.graph, attribute, values)
         return FrozenList(map(adopt, attribute)) if isinstance(attribute, list) else attribute
 
     attrs = (
@@ -30,12 +28,10 @@ def copy_node(
     copy = builder.node(node.type, inputs, attrs, len(node._outputs), node.domain)
     copy._definition, copy._overload = node._definition, node._overload
     names_values = node.graph._book.dialect.names_values
-    if keep_names and not copy._implicit:
-        edits.set_node_name(copy, node._name)
     for old, new in zip(node._outputs, copy._outputs, strict=True):
         values[old] = new
         # In ONNX an output without a name is one that is not computed.
-        if names_values and (keep_names or not old._name):
+        if names_values and not old._name:
             edits.set_value_name(new, old._name)
         if old._desc is not None and (node._role is Role.INPUT or not names_values):
             edits.set_desc(new, old._desc)
@@ -48,13 +44,16 @@ def copy_node(
     return copy
 
 
-def _copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, Value], keep_names: bool) -> Graph:
+def copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, Value], name: str = "") -> Graph:
+    """A copy of a subgraph, to give to a node of `outer`."""
     taken = {graph.name for graph in outer._root()._graphs()} if not outer._book.dialect.names_values else set()
-    graph = outer.new_subgraph(f"{original.name}_{outer._book.tick()}" if original.name in taken else original.name)
+    graph = outer.new_subgraph(
+        f"{original.name}_{outer._book.tick()}" if not name and original.name in taken else name or original.name
+    )
     builder = GraphBuilder(graph)
     for node in order.sort(original)[0]:
         if not node.is_output:
-            copy_node(builder, node, values, keep_names=keep_names)
+            copy_node(builder, node, values)
     graph.set_outputs([values.get(value, value) for value in original.outputs])
     old, new = original._output_node(), graph._output_node()
     if old is not None and new is not None:

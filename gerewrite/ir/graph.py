@@ -317,7 +317,7 @@ class Graph:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Undo the block's edits if it raises. Transactions nest."""
-        with self._book.journal.savepoint():
+        with self._book.journal:
             yield
 
     # For the rest of the package

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from gerewrite.errors import EditError
@@ -55,7 +54,7 @@ class Journal:
         self.site: Site | None = None
         # Called once, on the graph as it is before any edit.
         self.before_first_edit: Callable[[], None] | None = None
-        self._depth = 0
+        self._marks: list[int] = []
 
     def write(self, setter: Setter, subject: Any, key: Any, old: Any, new: Any) -> None:
         """Make one change."""
@@ -64,7 +63,7 @@ class Journal:
         if self.before_first_edit:
             self.start()
         self.revision += 1
-        if self._depth:
+        if self._marks:
             self.entries.append((setter, subject, key, old, new, self.site or calling_site()))
         setter(subject, key, new)
 
@@ -74,20 +73,17 @@ class Journal:
             self.before_first_edit()
             self.before_first_edit = None
 
-    @contextmanager
-    def savepoint(self) -> Iterator[int]:
-        """Undo the block's edits if it raises. Savepoints nest. Yields the mark for `rollback`."""
-        mark = len(self.entries)
-        self._depth += 1
-        try:
-            yield mark
-        except BaseException:
+    def __enter__(self) -> int:
+        """Open a savepoint, which undoes the block's edits if it raises. They nest. Gives the mark for `rollback`."""
+        self._marks.append(mark := len(self.entries))
+        return mark
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        mark = self._marks.pop()
+        if error is not None:
             self.rollback(mark)
-            raise
-        finally:
-            self._depth -= 1
-            if not self._depth:
-                self.entries.clear()
+        if not self._marks:
+            self.entries.clear()
 
     def rollback(self, mark: int) -> None:
         """Undo every edit since `mark`."""
@@ -95,16 +91,3 @@ class Journal:
             setter, subject, key, old, _, _ = self.entries.pop()
             self.revision += 1
             setter(subject, key, old)
-
-    @contextmanager
-    def rewound(self, mark: int) -> Iterator[None]:
-        """Show the graph as it was at `mark`, for reading, and then redo the edits."""
-        undone = self.entries[mark:]
-        self.rollback(mark)
-        try:
-            yield
-        finally:
-            for setter, subject, key, _, new, _ in undone:
-                setter(subject, key, new)
-            self.entries += undone
-            self.revision += 1

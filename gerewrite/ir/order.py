@@ -76,14 +76,31 @@ def reaches(src: Node, dst: Node) -> bool:
     return src is dst
 
 
+def is_sorted(nodes: Iterable[Node]) -> bool:
+    """Whether each node is stored after all that it needs."""
+    for node in nodes:
+        place = node._order
+        if node._subgraphs or node._before:
+            if any(before._order >= place for before in predecessors(node)):
+                return False
+            continue
+        for value in node._inputs:
+            if value and value.producer and value.producer._order >= place and value.graph is node.graph:
+                return False
+    return True
+
+
 def sort(graph: Graph) -> tuple[list[Node], list[list[Node]]]:
     """Order a graph's own nodes so that each follows what it needs, and list the cycles met.
 
     A node moves only to get ahead of one that needs it, so a sorted graph keeps its order.
     """
+    stored = graph.get_direct_nodes()
+    if is_sorted(stored):
+        return stored, []
     done: dict[Node, None] = {}
     cycles: list[list[Node]] = []
-    for root in graph.get_direct_nodes():
+    for root in stored:
         if root in done:
             continue
         waiting = [before for before in predecessors(root) if before not in done]

@@ -88,6 +88,9 @@ class Dialect(Protocol):
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
         """The port names and the attributes that the readable dump shows."""
 
+    def weight_fault(self, node: Node) -> str | None:
+        """Why the bytes of a node's tensor cannot be what its type says, if that shows without reading them."""
+
     def reads_constants(self, node: Node) -> bool:
         """Whether `infer` looks at constant inputs beyond what their facts say."""
 

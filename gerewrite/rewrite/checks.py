@@ -37,13 +37,15 @@ class Settings:
     skip_errors: bool = False
     options: Mapping[str, str] = field(default_factory=dict)
     seed: int = 0
+    # Whether ONNX's reference evaluator decides, even where onnxruntime is installed.
+    reference: bool = False
 
     @functools.cached_property
     def checker(self) -> Checker:
         """Imported on first use, since it brings in a runtime."""
         from gerewrite.analysis.numeric.checker import Checker
 
-        return Checker(self.seed)
+        return Checker(self.seed, reference=self.reference)
 
 
 class Frame:
@@ -52,7 +54,7 @@ class Frame:
     def __init__(self, graph: Graph, mark: int) -> None:
         self.graph = graph
         self.mark = mark
-        self.known = invariants.check(graph)
+        self.known = invariants.check_graph(graph)
         self.signature = Signature.of(graph)
 
     def changes(self) -> Changes:
@@ -63,7 +65,7 @@ class Frame:
         self, preserves: str, culprit: Callable[[Violation], Pass], changes: Changes | None = None
     ) -> None:
         """Raise `PassError` if the graph has new violations, or has lost a signature that it must keep."""
-        found = invariants.beyond(invariants.check(self.graph), self.known)
+        found = invariants.beyond(invariants.check_graph(self.graph), self.known)
         found += changes.lost_orderings() if changes else ()
         broken = "broke the graph"
         if not found and preserves != "structure":
@@ -85,7 +87,7 @@ def framed(graph: Graph, preserves: str) -> Iterator[Frame]:
     """Run a pass in the block. If the block raises, the graph is as it was."""
     settling.settle(graph)
     journal = graph._book.journal
-    with journal.savepoint() as mark:
+    with journal as mark:
         yield Frame(graph, mark)
         if len(journal.entries) > mark:
             settling.settle(graph, keep_signature=preserves != "structure")

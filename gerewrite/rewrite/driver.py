@@ -207,6 +207,8 @@ class Driver:
         self._recent.append(run.rule)
         run.report.count(rewrite.unverified)
         run.spent.update(value.producer for value in match.roots if value.producer and value.producer._present)
+        # The rule did not ask for these: an inner-axis Softmax at opset 11 comes with two Transposes.
+        run.spent.update(node for node in rewrite.parts if node._role is Role.OP)
         if self._explaining:
             run.fired.append((match, rewrite))
             run.misses.pop(match.nodes[0], None)

@@ -34,6 +34,7 @@ class Rewrite(NamedTuple):
     removed: list[Node]
     readers: list[Node]
     unverified: str | None
+    parts: list[Node]
 
 
 class Sharing(NamedTuple):
@@ -126,7 +127,7 @@ class Replacer:
         self._check_acyclic(rule, match, pairs, new_nodes, readers)
         if rule.preserves != "values":
             self._check_readers(rule, match, readers)
-        return Rewrite(list(new_nodes), removed, readers, unverified)
+        return Rewrite(list(new_nodes), removed, readers, unverified, builder.parts)
 
     def _build(self, rule: Rule, match: Match, builder: GraphBuilder) -> list[tuple[Value, Value]]:
         token = active_builder.set(builder)
@@ -146,9 +147,6 @@ class Replacer:
             active_builder.reset(token)
         if all(old is new for old, new in pairs):
             raise Declined("the rule returned what it matched")
-        for old, new in pairs:
-            if _only_renames(old, new):
-                raise Declined("its result is an output of the graph, whose name needs this Identity")
         return [(old, new) for old, new in pairs if old is not new]
 
     def _created(self, rule: Rule, match: Match, mark: int) -> dict[Node, None]:
@@ -254,15 +252,6 @@ def _as_value(new: Any, old: Value, builder: GraphBuilder) -> Value:
         return builder.const(new._tensor())
     builder.graph._check_visible(new)
     return new
-
-
-def _only_renames(old: Value, new: Value) -> bool:
-    """Whether `old` is an Identity that the ONNX writer would only put back."""
-    node, source = old.producer, new.producer
-    if node is None or node.type != "Identity" or not old.graph._book.dialect.names_values:
-        return False
-    only_output = bool(old._uses) and all(user.is_output for user, _ in old._uses)
-    return only_output and (source is None or source._role is Role.INPUT or new.is_output or new.graph is not old.graph)
 
 
 def _without_unused(created: dict[Node, None], pairs: Pairs) -> dict[Node, None]:

@@ -99,11 +99,7 @@ def _useless(pairs: Pairs, matched: Sequence[Node]) -> dict[Node, None]:
         node = stack.pop()
         if node is None or node in dead or node in kept or node._role is Role.INPUT:
             continue
-        if any(
-            user not in dead and order.enclosing(user, node.graph) not in dead
-            for value in node._outputs
-            for user, _ in value._uses
-        ):
+        if _is_read(node, dead):
             continue
         is_foreign = node not in matched
         if is_foreign and (
@@ -115,6 +111,14 @@ def _useless(pairs: Pairs, matched: Sequence[Node]) -> dict[Node, None]:
         dead[node] = None
         stack += [value.producer for value in order.reads(node)]
     return dead
+
+
+def _is_read(node: Node, dead: dict[Node, None]) -> bool:
+    for value in node._outputs:
+        for user, _ in value._uses:
+            if user not in dead and (user.graph is node.graph or order.enclosing(user, node.graph) not in dead):
+                return True
+    return False
 
 
 def _move_control_edges(dead: dict[Node, None], pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]) -> None:

@@ -45,7 +45,9 @@ class _Known:
 class Checker:
     """Sites of the same structure share their loaded models, and where they can, their verdict."""
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int = 0, *, reference: bool = False) -> None:
+        """With `reference`, ONNX's own evaluator decides even where onnxruntime is installed."""
+        self._reference = reference
         self._seed = seed
         self._known: dict[Hashable, _Known | Verdict] = {}
 
@@ -112,7 +114,7 @@ class Checker:
         numbers, failure = {leaf: number for number, leaf in enumerate(leaves)}, None
         for facts, is_guess in _types(leaves):
             try:
-                trial = Trial(old, new, numbers, facts)
+                trial = Trial(old, new, numbers, facts, reference=self._reference)
                 if is_guess:
                     trial.results(_constants(leaves))
                 return _Known(trial)

@@ -7,7 +7,7 @@ is from the float64 result, and how far it moves when inputs and constants move 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -38,7 +38,7 @@ class Gap(NamedTuple):
 class Evidence(NamedTuple):
     """Further runs on the same inputs, made only when asked for. Each gives None where it cannot run."""
 
-    nudged: Callable[[], Sequence[Sequence[Array]]]
+    nudged: Callable[[], Iterable[Sequence[Array]]]
     old_in_float64: Callable[[], Sequence[Array] | None]
     new_in_float64: Callable[[], Sequence[Array] | None]
 
@@ -99,20 +99,22 @@ def _compare_floats(
     if kind in (sampling.LARGE, sampling.HUGE, sampling.SMALL, sampling.TINY):
         wrong &= finite
     elif kind is sampling.INFINITE:
-        wrong &= ~np.isnan(old)
+        # Once the original has made a NaN of an infinity, how far that spreads is an accident.
+        wrong &= ~np.isnan(old) & ~(np.isnan(new) & np.isnan(old).any())
     if not wrong.any():
         return wrong, allowed
-    noise = np.zeros(old.shape)
+    noise, plain = np.zeros(old.shape), allowed
     for run in evidence.nudged():
-        if run[index].shape == old.shape:
-            noise = np.maximum(noise, _distance(old, _wide(run[index])))
-    if kind in (sampling.ROUND, sampling.ZERO):
-        # These sit on ties and poles on purpose, where a jump is no rounding.
-        noise = np.where(noise > 256 * floor, 0, noise)
-    else:
-        noise = np.where(finite, noise, 0)
-    allowed = allowed + margin * _spread(noise)
-    wrong &= _apart(old, new, allowed)
+        if run[index].shape != old.shape:
+            continue
+        moved = _distance(old, _wide(run[index]))
+        # Round and zero inputs sit on ties and poles on purpose, where a jump is no rounding.
+        is_jump = moved > 256 * floor if kind in (sampling.ROUND, sampling.ZERO) else ~finite
+        noise = np.maximum(noise, np.where(is_jump, 0, moved))
+        allowed = plain + margin * _spread(noise)
+        wrong &= _apart(old, new, allowed)
+        if not wrong.any():
+            break
     exact = evidence.old_in_float64() if wrong.any() else None
     if exact is None or exact[index].shape != old.shape:
         return wrong, allowed
@@ -129,8 +131,11 @@ def _compare_floats(
 
 def _distance(a: Any, b: Any) -> Any:
     """0 where both are the same non-finite value, and infinite where only one is."""
+    distance = abs(a - b)
+    if np.isfinite(distance).all():
+        return distance
     same = (a == b) | (np.isnan(a) & np.isnan(b))
-    return np.where(same, 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
+    return np.where(same, 0, np.nan_to_num(distance, nan=np.inf, posinf=np.inf))
 
 
 def _apart(old: Any, new: Any, allowed: Any) -> Any:
@@ -141,5 +146,6 @@ def _apart(old: Any, new: Any, allowed: Any) -> Any:
 
 def _spread(noise: Any) -> Any:
     """One element's noise may be 0 by luck, so none is taken to have less than the typical one."""
-    typical = noise[np.isfinite(noise)]
+    some = noise.reshape(-1)[:: noise.size // 4001 | 1]
+    typical = some[np.isfinite(some)]
     return np.maximum(noise, np.quantile(typical, 0.75) if typical.size else 0)

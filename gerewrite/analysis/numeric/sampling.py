@@ -52,7 +52,11 @@ class Needs:
         self.bounds: dict[str, list[Dim | None]] = {}
         self.computed: set[str] = set()
         self.slice_bounds: set[int] = set()
-        self.divides = self.casts = self.truncates = self.nan_unspecified = False
+        self.divides = self.casts = self.nan_unspecified = self.is_empty = False
+        # Attributes have 32 bits, so an operator with a floating-point one is no more precise than that.
+        self.has_float_attributes = False
+        # The range of the integers that a float is cast to, if one is. Beyond it the result is undefined.
+        self.limits: tuple[int, int] | None = None
         for graph in graphs:
             nodes = graph.get_all_nodes()
             for node in nodes:
@@ -64,8 +68,13 @@ class Needs:
         inputs, output = node._inputs, next(iter(node._outputs), None)
         is_integer = output is not None and output.dtype is not None and output.dtype.kind in "iu"
         self.divides |= is_integer and node.type in ("Div", "Mod")
+        self.is_empty |= output is not None and 0 in (output.shape or ()) and is_float(output.dtype)
+        attrs = {**(node.graph._book.dialect.definition(node) or {}), **node._attr_dict()}
+        self.has_float_attributes |= node.type in ("Gelu", "HardSwish") or float in map(type, attrs.values())
         self.casts |= node.type == "Cast"
-        self.truncates |= is_integer and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype)
+        if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
+            info, (low, high) = np.iinfo(np.dtype(output.dtype)), self.limits or (-(2**62), 2**62)
+            self.limits = max(low, info.min // 2), min(high, info.max // 2)
         self.nan_unspecified |= node.type in _NAN_UNSPECIFIED
         if node.type == "Slice":
             stored = [node._attr_dict().get(key, ()) for key in ("starts", "ends")]
@@ -89,7 +98,7 @@ class Needs:
         kinds = [ROUND, LARGE, POSITIVE, ZERO] + [HUGE] * (not approximate and (bool(floats) or self.casts))
         if floats:
             kinds = [SMALL, *kinds] + [TINY] * all(dtype.itemsize >= 4 for dtype in floats)
-            if not approximate and not self.truncates:
+            if not approximate and not self.limits and not self.is_empty:
                 kinds += [INFINITE] + [NAN] * (not self.nan_unspecified)
         return kinds
 
@@ -135,6 +144,8 @@ def draw(
             array = np.where(array == 0, 1, array)
     else:
         array = _floats(dtype, shape, kind, rng)
+    if needs.limits and dtype.kind not in "bO":
+        array = np.clip(array, *needs.limits)
     array = np.array(array, dtype, order="C")
     for index, element in enumerate(facts.data or ()):
         if element is not None:
@@ -180,4 +191,5 @@ def _floats(dtype: DType, shape: tuple[int, ...], kind: Kind, rng: np.random.Gen
         flat = array.reshape(-1)
         special = rng.choice(flat.size, min(flat.size // 4 + 1, 16), replace=False)
         flat[special] = np.nan if kind is NAN else np.copysign(np.inf, flat[special])
-    return array * (min(kind.scale, 100) if dtype == np.float16 else kind.scale)
+    # In float16 a product of three larger numbers overflows, whatever their order.
+    return array * (min(kind.scale, 12) if dtype == np.float16 else kind.scale)

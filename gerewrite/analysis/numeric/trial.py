@@ -29,6 +29,7 @@ _REFERENCE_LIMIT = 1 << 21
 # Small results are drawn again until this many elements have been compared.
 _ENOUGH, _MAX_DRAWS = 32, 8
 _NUDGES = 3
+UNLOADABLE = "it does not load where the original does"
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Trial:
         facts: Sequence[Facts],
         *,
         decisive: int | None = None,
+        reference: bool = False,
     ) -> None:
         self.facts = facts
         # Only this many of the outputs decide. The rest say where a difference starts.
@@ -73,17 +75,18 @@ class Trial:
         self.chooser = SizeChooser(facts, self.old.demands)
         self.chooser.bounds |= self.needs.slice_bounds
         self.weights = {number for leaf, number in numbers.items() if leaf.is_const and is_float(leaf.dtype)}
-        self.eps = judging.epsilon([facts[numbers[leaf]].dtype for leaf in old.leaves if leaf.dtype is not None])  # type: ignore[misc]
+        dtypes = [np.dtype(facts[numbers[leaf]].dtype) for leaf in old.leaves]
+        self.eps = judging.epsilon(dtypes + [np.dtype(np.float32)] * self.needs.has_float_attributes)
         self._is_native = new.outputs[0].graph._book.dialect.names_values
         self._start: tuple[Sizes, bool] | None = None
         self._unloadable: str | None = None
-        self._runners = self._load()
+        self._runners = self._load(reference)
         self._wide: dict[int, Runner | None] = {}
 
     def run(self, given: Mapping[int, Array], tolerance: float = 0.0, *, seed: int = 0, vary: bool = True) -> Verdict:
         """Compare on samples of the leaves that are not `given`."""
         if self._unloadable:
-            return Verdict(different=f"it does not load where the original does: {self._unloadable}")
+            return Verdict(different=f"{UNLOADABLE}: {self._unloadable}")
         rng, compared = np.random.default_rng(seed), 0
         try:
             for kind, feeds, old in self._samples(given, rng, tolerance, vary):
@@ -100,8 +103,8 @@ class Trial:
                     judging.judge, kind=kind, eps=self.eps, tolerance=tolerance, evidence=evidence
                 )
                 gaps = (gap for k, pair in enumerate(zip(old, new, strict=True)) if (gap := judge(k, *pair)))
-                if any(judge(k, old[k], new[k]) for k in range(self.decisive)):
-                    found = list(gaps)
+                if (first := next(gaps, None)) is not None and first.output < self.decisive:
+                    found = [first, *gaps]
                     return self._different(f"{found[0]}{self._on(kind, feeds, given)}", feeds, found, (old, new))
                 compared += sum(
                     not each.size or not is_float(each.dtype) or bool(np.isfinite(each).any()) for each in old
@@ -115,9 +118,13 @@ class Trial:
         _, feeds, first = next(self._samples(given, np.random.default_rng(0), 0, False))
         return [first, self._runners[0](feeds)]
 
-    def _load(self) -> tuple[Runner, Runner]:
+    def _load(self, reference: bool) -> tuple[Runner, Runner]:
         old, new, cause = self.old, self.new, "onnxruntime is not installed"
-        if runtimes.onnxruntime() and not (old.numpy_ops or new.numpy_ops) and all(_is_plain(f) for f in self.facts):
+        if (
+            runtimes.onnxruntime()
+            and not (reference or old.numpy_ops or new.numpy_ops)
+            and all(_is_plain(f) for f in self.facts)
+        ):
             first, threads = None, 0 if self._elements(next(self.chooser.candidates(), {})) > BIG else 1
             try:
                 first = runtimes.in_onnxruntime(old.model, threads=threads)
@@ -219,12 +226,10 @@ class Trial:
             return [name for name, array in feeds.items() if is_float(array.dtype) and name not in self.needs.sizes]
 
         @functools.cache
-        def nudged() -> list[list[Array]]:
-            runs = []
-            for _ in range(_NUDGES if floats() else 0):
-                with contextlib.suppress(RunError), np.errstate(all="ignore"):
-                    runs.append(self._runners[0]({**feeds, **{name: _nudge(feeds[name], rng) for name in floats()}}))
-            return runs
+        def nudged(attempt: int) -> list[Array] | None:
+            with contextlib.suppress(RunError), np.errstate(all="ignore"):
+                return self._runners[0]({**feeds, **{name: _nudge(feeds[name], rng) for name in floats()}})
+            return None
 
         @functools.cache
         def wide(side: int) -> list[Array] | None:
@@ -233,7 +238,9 @@ class Trial:
                 return runner({**feeds, **{name: feeds[name].astype("d") for name in floats()}}) if runner else None
             return None
 
-        return Evidence(nudged, lambda: wide(0), lambda: wide(1))
+        return Evidence(
+            lambda: filter(None, map(nudged, range(_NUDGES if floats() else 0))), lambda: wide(0), lambda: wide(1)
+        )
 
     def _wide_runner(self, side: int, elements: int) -> Runner | None:
         if side not in self._wide:
@@ -275,8 +282,9 @@ def _nudge(array: Array, rng: np.random.Generator) -> Array:
     """Move each element by one or two ulps. Whole-number scalars are exact, and may be exponents."""
     if array.size == 1 and array.item() == np.floor(array.item()):
         return array
-    steps = rng.choice(np.array([-2, -1, 1, 2], np.int8), array.shape)
-    return np.asarray(array + array * (steps * judging.epsilon([array.dtype])).astype(array.dtype), array.dtype)
+    # A prime number of steps, repeated, falls in line with no axis.
+    steps = rng.choice([-2, -1, 1, 2], min(array.size, 1009)) * judging.epsilon([array.dtype])
+    return np.asarray(array * np.resize((1 + steps).astype(array.dtype), array.shape), array.dtype)
 
 
 def _is_fixed(facts: Facts) -> bool:

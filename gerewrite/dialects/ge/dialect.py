@@ -171,8 +171,8 @@ class GeDialect(TableDialect):
                 yield f"attribute {name}", None, f"GE cannot store {value!r:.60} as the attribute {name!r}"
             elif expected and kind != expected:
                 yield (f"attribute {name}", None, f"the attribute {name!r} is of kind {expected}, not {value!r:.60}")
-        if node._role is Role.CONST and (fault := self._constant_fault(node)):
-            yield "constant", None, fault
+        if node._role is Role.CONST and node._source is None and "value" not in attrs:
+            yield "constant", None, "it has no value"
         if node._source is not None:
             held = {graph._source.name for graph in node._stored_attrs.values() if isinstance(graph, Graph)}
             for name in filter(None, node._source.subgraph_name):
@@ -196,10 +196,10 @@ class GeDialect(TableDialect):
             if not port.optional and (index >= len(inputs) or inputs[index] is None):
                 yield "unconnected", index, "it is required, but has no producer"
 
-    def _constant_fault(self, node: Node) -> str | None:
+    def weight_fault(self, node: Node) -> str | None:
         tensor = node._attr_dict().get("value")
         if not isinstance(tensor, Tensor):
-            return "it has no value" if node._source is None else None
+            return None
         if tensor.dtype is None or tensor.dtype.kind not in "biufc" or tensor.source is None:
             return None
         size, needed = (

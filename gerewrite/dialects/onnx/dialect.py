@@ -18,6 +18,7 @@ from gerewrite.errors import SpellingError, UsageError
 from gerewrite.ir.attrs import hashable
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
+from gerewrite.ir.dims import is_unknown
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Operator
@@ -54,6 +55,9 @@ class OnnxDialect(TableDialect):
         self.added_opsets: dict[str, int] = {"": DEFAULT_OPSET}
         self.inferred: dict[object, Any] = {}
         self.bodies: dict[object, Graph] = {}
+        # For nodes without attributes, by operator and input types: their results, and those that are valid.
+        self._plain_results: dict[object, Sequence[Facts]] = {}
+        self._plain_valid: set[object] = set()
 
     @classmethod
     def blank(cls, opset: int | None = None) -> OnnxDialect:
@@ -79,7 +83,8 @@ class OnnxDialect(TableDialect):
         return dialect
 
     def stored_origin(self, node: Node) -> Origin | None:
-        entries = () if node._implicit or node._source is None else node._source.metadata_props
+        if node._implicit or node._source is None or not (entries := node._source.metadata_props):
+            return None
         try:
             return next((Origin(*map(tuple, json.loads(e.value))) for e in entries if e.key == ORIGIN_KEY), None)
         except (ValueError, TypeError):
@@ -147,7 +152,16 @@ class OnnxDialect(TableDialect):
         return False
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
-        return self.infer_lifted(node, inputs) or inference.infer(self, node, inputs)
+        key = _plain_key(node, inputs)
+        if key is not None and (known := self._plain_results.get(key)) is not None:
+            return known
+        results = self.infer_lifted(node, inputs) or inference.infer(self, node, inputs)
+        if key is not None and results:
+            # A size that is new and unknown belongs to this one node.
+            given = {dim for facts in inputs if facts for dim in facts.shape or ()}
+            if not any(is_unknown(dim) and dim not in given for dim in results[0].shape or ()):
+                self._plain_results[key] = results
+        return results
 
     def definition(self, node: Node) -> Mapping[str, Any] | None:
         if (schema := self.schema(node)) is not None:
@@ -177,10 +191,22 @@ class OnnxDialect(TableDialect):
         return node.type in inference.READ_FLOATS
 
     def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        if node._role is Role.CONST or (node._role is Role.INPUT and "value" in node._attr_dict()):
-            tensor = self.tensor(node)
-            if fault := "it has no value" if tensor is None else self.weights.fault(tensor):
-                yield "constant", None, fault
+        key = _plain_key(node, inputs)
+        if key in self._plain_valid:
+            return ()
+        faults = list(self._faults(node, inputs))
+        if key is not None and not faults:
+            self._plain_valid.add(key)
+        return faults
+
+    def weight_fault(self, node: Node) -> str | None:
+        tensor = self.tensor(node) if node._role is not Role.OP else None
+        return None if tensor is None else self.weights.fault(tensor)
+
+    def _faults(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
+        if node._role is Role.CONST:
+            if self.tensor(node) is None:
+                yield "constant", None, "it has no value"
             return
         if node._implicit:
             if node._role is Role.INPUT and node.graph._outer is None:
@@ -254,6 +280,20 @@ class OnnxDialect(TableDialect):
             outputs = len(attrs["then_branch"].outputs)
         ports = inputs + [None] * ((schema.min_inputs if schema else 0) - len(inputs))
         return builder.node(op.name, ports, attrs, outputs, op.domain)
+
+
+def _plain_key(node: Node, inputs: Sequence[Facts | None]) -> object:
+    """All that the type and the validity of a node without attributes depend on; None for other nodes."""
+    if (
+        node._attrs is None
+        or node._attrs
+        or node.domain
+        or len(node._outputs) != 1
+        or node._implicit
+        or node.type in inference.READ_FLOATS
+    ):
+        return None
+    return node.type, *inputs
 
 
 def domain_of(domain: str) -> str:

@@ -116,7 +116,7 @@ def _from_the_front(op: Portable, x: Value | None, axes: Any) -> Any:
 
 
 def _same(value: Any, default: Any) -> bool:
-    if isinstance(value, float) and isinstance(default, float):
+    if isinstance(value, float) and isinstance(default, float) and value != default:
         return bool(np.float32(value) == np.float32(default))
     return bool(value == default)
 

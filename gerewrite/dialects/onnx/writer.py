@@ -16,8 +16,9 @@ from gerewrite.ir import order
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
+
+_JSON = json.JSONEncoder(ensure_ascii=False, default=str)
 
 
 def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
@@ -57,7 +58,7 @@ class _Writer:
             proto.CopyFrom(source)
         if not self.edited and graph._source is not None:
             return
-        for field in ("node", "input", "output", "initializer", "sparse_initializer", "value_info"):
+        for field in ("node", "input", "output", "value_info"):
             proto.ClearField(field)
         if graph.name != source.name:
             proto.name = graph.name
@@ -100,9 +101,14 @@ class _Writer:
             self._info(proto.input.add(), node._source, value._name, value._desc or _desc_of(value))
 
     def _initializers(self, sources: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
+        holders = [node for node in sources if "value" in node._attr_dict()]
         stored = [t.name for t in source.initializer] + [t.values.name for t in source.sparse_initializer]
+        if len(holders) == len(stored) and all(
+            node._attrs is node._stored_attrs and node.name == name for node, name in zip(holders, stored, strict=True)
+        ):
+            return
+        del proto.initializer[:], proto.sparse_initializer[:]
         rank = {name: index for index, name in enumerate(stored)}
-        holders = [node for node in sources if isinstance(node._attr_dict().get("value"), Tensor)]
         for node in sorted(holders, key=lambda node: rank.get(_stored_name(node), len(stored))):
             tensor, before = node._attr_dict()["value"], node._stored_attrs.get("value")
             if isinstance(tensor.source, onnx.SparseTensorProto):
@@ -126,7 +132,7 @@ class _Writer:
             if overload := self._function(node) if node._definition and node._definition.has_body else node._overload:
                 proto.overload = overload
             if node._origin is not None:
-                _set_metadata(proto, ORIGIN_KEY, json.dumps(node._origin, ensure_ascii=False, default=str))
+                _set_metadata(proto, ORIGIN_KEY, _JSON.encode(node._origin))
         else:
             proto.CopyFrom(node._source)
         if node._name != proto.name:

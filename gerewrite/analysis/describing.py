@@ -1,0 +1,49 @@
+"""A node's attributes in a form that can be compared across files."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.tensor import Tensor
+
+_SHOWN_ELEMENTS = 12
+
+
+def attributes_of(node: Node) -> dict[str, Any]:
+    """The attributes that differ from their defaults, without private ones. Of a Const, its `value`."""
+    dialect = node.graph._book.dialect
+    if node._role is Role.CONST:
+        return {"value": dialect.tensor(node)}
+    defaults = {key: text_of(value) for key, value in (dialect.definition(node) or {}).items() if value is not None}
+    if (lifted := dialect.lift(node)) and dialect.names_values and not node.domain:
+        op, call = lifted
+        implied = {key: op.default(key, call.inputs) for key, default in op.defaults.items() if callable(default)}
+        defaults |= {key: text_of(value) for key, value in implied.items() if value is not None}
+    public = ((key, value) for key, value in node._attr_dict().items() if key[:1] != "_" and key != "pass_name")
+    return {
+        key: value
+        for key, value in sorted(public, key=lambda item: item[0])
+        if key not in defaults or text_of(value) != defaults[key]
+    }
+
+
+def text_of(value: Any) -> str:
+    """An attribute as a file stores it: floats in 32 bits, and a long tensor by its digest."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(text_of, value))}]"
+    if isinstance(value, Tensor):
+        array, head = value.array(), f"{value.dtype}{list(value.shape)}".replace(" ", "")
+        if array is None or array.size <= _SHOWN_ELEMENTS:
+            return f"{head} unknown" if array is None else f"{head} [{', '.join(map(str, array.ravel()))}]"
+        content = repr(array.tolist()).encode() if array.dtype == object else array.reshape(-1).view(np.uint8).data
+        return f"{head} with digest {hashlib.sha256(content).hexdigest()[:16]}"
+    if isinstance(value, Graph):
+        return "a subgraph"
+    if isinstance(value, float):
+        return str(np.float32(value)).removesuffix(".0")
+    return repr(value) if isinstance(value, str) else str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,102 @@
+"""Cuts a model down to a region. It edits the model, so the nodes that stay are as they were."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from gerewrite.errors import EditError, GerewriteWarning
+from gerewrite.ir import edits, order, surgery
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.dims import format_dim, is_unknown
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+
+
+def keep_nodes(graph: Graph, nodes: Sequence[Node]) -> None:
+    """Keep these nodes. What they read becomes inputs or stays constant, and what others read of them, outputs."""
+    for node in nodes:
+        if node.graph is not graph:
+            raise EditError(f"{node.label} is inside subgraph {node.graph.name!r}; extract the node that runs that")
+    kept = dict.fromkeys(node for node in nodes if not node.is_output)
+    outputs = [
+        value
+        for node in kept
+        for value in node._outputs
+        if any(order.enclosing(user, graph) not in kept for user, _ in value._uses)
+        or not (value.index or any(each._uses for each in node._outputs))
+    ]
+    _cut(graph, kept, (), outputs)
+
+
+def keep_between(graph: Graph, sources: Sequence[Value], targets: Sequence[Value]) -> None:
+    """Keep what computes `targets` from `sources`, and from any other inputs of the model that they need."""
+    kept: dict[Node, None] = {}
+    reached, stack = set(), list(targets)
+    while stack:
+        reached.add(value := stack.pop())
+        node = value.producer
+        if value not in sources and node is not None and node not in kept and not _is_known(value):
+            kept[node] = None
+            stack += order.reads(node)
+    if unused := [value.name for value in sources if value not in reached]:
+        raise EditError(f"{[value.name for value in targets]} cannot be computed from {unused[0]!r}")
+    _cut(graph, kept, sources, targets)
+
+
+def _is_known(value: Value) -> bool:
+    """Whether a computed shape is fixed, so that a constant can stand for it."""
+    return not value.is_const and value.elements is not None and all(isinstance(each, int) for each in value.elements)
+
+
+def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outputs: Sequence[Value]) -> None:
+    if not outputs:
+        raise EditError("the region has no output; name one with --to")
+    read = [value for node in kept for value in order.reads(node)]
+    names_values = graph._book.dialect.names_values
+    for value in (*sources, *read, *outputs):
+        value._infer()
+    standing_for: dict[Value, tuple[Value, str]] = {}
+    for value in dict.fromkeys((*sources, *read, *outputs)):
+        node = value.producer
+        if node is not None and (
+            node._role is Role.INPUT or (value not in sources and (node in kept or value.is_const))
+        ):
+            kept[node] = None
+        elif node is not None:
+            standing_for[value] = _stand_in(graph, value, is_input=value in sources), value.name
+    descs = [TensorDesc(value.dtype, value.shape) for value in outputs]
+    for value, (new, _) in standing_for.items():
+        for user, port in [use for use in value._uses if order.enclosing(use[0], graph) in kept]:
+            edits.set_input(user, port, new)
+        kept[new._live_producer()] = None
+    graph.set_outputs([standing_for[value][0] if value in standing_for else value for value in outputs])
+    for node in reversed(order.sort(graph)[0]):
+        if node not in kept and not node.is_output:
+            surgery.drop(node)
+    for value, (new, name) in standing_for.items():
+        if names_values and value.producer in kept:
+            value.name = f"{name}_unused"
+        new.name = name if names_values else graph._book.node_names.fresh(name.replace(":", "_"))
+    inputs = [standing_for[value][0] if value in standing_for else value for value in sources]
+    graph.set_inputs(dict.fromkeys((*inputs, *graph.inputs)))
+    if names_values and (output := graph._output_node()):
+        edits.set_input_descs(output, {**dict(enumerate(descs)), **output._input_descs})
+    for value in (*graph.inputs, *graph.outputs):
+        if value.shape is None:
+            warnings.warn(f"the rank of {value.name!r} is not known; --shape may help", GerewriteWarning, 2)
+
+
+def _stand_in(graph: Graph, value: Value, *, is_input: bool) -> Value:
+    name = f"\0cut {graph._book.tick()}"
+    if not is_input and _is_known(value):
+        return graph.add_const(np.array(value.elements, value.dtype).reshape(value.shape), name)  # type: ignore[arg-type]
+    if value.dtype is None and graph._book.dialect.names_values:
+        raise EditError(f"the dtype of {value.name!r} is not known, so it cannot become an input")
+    desc = value._live_producer().get_output_desc(value.index)
+    # In a file of its own, an expression over sizes is just a name.
+    shape = desc.shape and [dim if isinstance(dim, int) or is_unknown(dim) else format_dim(dim) for dim in desc.shape]
+    return graph.add_input(name, desc.replace(shape=shape))

@@ -1,0 +1,186 @@
+"""`check_pass`: look for a graph on which a pass is wrong.
+
+Blind graphs seldom get past a rule's guards, and a missing guard shows just beside those that do.
+So most graphs are made by changing a decision or two of one on which the pass fired.
+"""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import hypothesis
+from hypothesis import strategies as st
+
+from gerewrite.errors import plural
+from gerewrite.ir.model import Model
+from gerewrite.ir.operator import Operator
+from gerewrite.rewrite.explaining import explain_pass
+from gerewrite.rewrite.passes import Context, Pass
+from gerewrite.testing import choices as sources
+from gerewrite.testing.building import dialects_of
+from gerewrite.testing.choices import Choices
+from gerewrite.testing.generating import Generator
+from gerewrite.testing.sketch import Unbuildable
+from gerewrite.testing.soundness import Examiner, Outcome, describe
+from gerewrite.testing.source import regression_test
+from gerewrite.testing.strategies import generators_for
+
+# Hypothesis seeds this many rounds. A graph on which the pass does not fire costs a fraction of one where it does.
+_ROUNDS, _ATTEMPTS_PER_FIRING, _SHRINK_STEPS = 10, 10, 300
+Decisions = dict[str, int]
+
+
+def check_pass(
+    item: Pass,
+    *,
+    examples: Iterable[Any] = (),
+    ops: Iterable[Operator] = (),
+    dialects: str | Iterable[str] | None = None,
+    opset: int | None = None,
+    options: Mapping[str, str] | None = None,
+    firings: int = 200,
+    seed: int | None = None,
+) -> None:
+    """Raise `AssertionError`, with a small graph and a regression test, if the pass can be shown wrong.
+
+    It also fails if the pass never fires, or if it claims to keep values and none could be compared.
+    `examples` are graphs to vary; `ops` are the operators that a graph pass cares about; `firings`
+    is the number of graphs to rewrite. Without `seed`, Hypothesis's settings and `--hypothesis-seed` decide.
+    """
+    __tracebackhide__ = True
+    examiner = Examiner(item, options)
+    given = list(examples) if isinstance(examples, Iterable) and not isinstance(examples, str) else [examples]
+    search = _Search(examiner, generators_for(examiner.item, given, list(ops), dialects_of(dialects), opset))
+    for round, number in enumerate(_seeds(seed), 1):
+        search.explore(random.Random(number), firings * round // _ROUNDS)
+    if search.failure is not None:
+        decisions, outcome = search.shrink(*search.failure)
+        graph = search.build(decisions).graph
+        test = regression_test(graph, examiner.item.name, dict(options or {}))
+        raise AssertionError(f"{describe(outcome, graph)}\n\nA regression test:\n\n{test}") from (
+            outcome.error and outcome.error.__cause__
+        )
+    if problem := search.vacuity():
+        raise AssertionError(problem)
+
+
+def _seeds(seed: int | None) -> list[int]:
+    found: list[int] = []
+
+    @hypothesis.settings(
+        max_examples=_ROUNDS,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(st.integers(0, 2**64))
+    def collect(number: int) -> None:
+        found.append(number)
+
+    (collect if seed is None else hypothesis.seed(seed)(collect))()
+    return [hash((number, *found)) for number in (found * _ROUNDS)[:_ROUNDS]]
+
+
+class _Search:
+    def __init__(self, examiner: Examiner, generators: Sequence[Generator]) -> None:
+        self.failure: tuple[Decisions, Outcome] | None = None
+        self._examiner = examiner
+        self._generators = generators
+        self._fired: list[Choices] = []
+        self._matched: list[Choices] = []
+        self._built: list[Choices] = []
+        self._seen: set[frozenset[tuple[str, int]]] = set()
+        self._attempts = self._verified = 0
+        self._unbuildable: Counter[str] = Counter()
+        self._unverified: Counter[str] = Counter()
+
+    def build(self, decisions: Decisions | Choices) -> Model:
+        choices = decisions if isinstance(decisions, Choices) else Choices(fixed=decisions)
+        return choices.pick("generator", self._generators)(choices)
+
+    def explore(self, rng: random.Random, firings: int) -> None:
+        """Go on until the pass has fired that often in all, or has had its share of attempts."""
+        while not self.failure and len(self._fired) < firings and self._attempts < firings * _ATTEMPTS_PER_FIRING:
+            choices = self._next(rng)
+            self._attempts += 1
+            try:
+                model = self.build(choices)
+            except Unbuildable as error:
+                self._unbuildable[str(error)] += 1
+                continue
+            if (key := frozenset(choices.made.items())) in self._seen:
+                continue
+            self._seen.add(key)
+            outcome = self._examiner.examine(lambda made=choices.made: self.build(made), model)  # type: ignore[misc]
+            report = outcome.report
+            (self._fired if report.applied else self._matched if report.matched else self._built).append(choices)
+            self._verified += report.verified
+            self._unverified.update(report.reasons)
+            if outcome.failure:
+                self.failure = choices.made, outcome
+
+    def _next(self, rng: random.Random) -> Choices:
+        if self._attempts < 2 * len(self._generators):
+            # First each example as it is, in each dialect.
+            return Choices(fixed=dict(zip(("generator", "dialect"), divmod(self._attempts, 2), strict=True)))
+        stock = self._fired or self._matched
+        if not stock or rng.random() < 0.45:
+            return Choices(sources.seeded(rng))
+        parent = rng.choice(stock)
+        fixed, keys = (
+            dict(parent.made),
+            [key for key, count in parent.counts.items() if count > 1 and not key.endswith(".seed")],
+        )
+        for key in rng.sample(keys, min(rng.choice((1, 2, 2, 3, 4, 6)), len(keys))):
+            if rng.random() < 0.5:
+                fixed[key] = (fixed[key] + rng.randrange(1, parent.counts[key])) % parent.counts[key]
+            else:
+                del fixed[key]
+        return Choices(sources.seeded(rng), fixed)
+
+    def shrink(self, decisions: Decisions, outcome: Outcome) -> tuple[Decisions, Outcome]:
+        """Take each decision back to a simpler option, for as long as the pass still fails."""
+        steps, improved = 0, True
+        while improved and steps < _SHRINK_STEPS:
+            improved = False
+            for key in list(decisions):
+                for simpler in range(min(decisions.get(key, 0), 3)):
+                    steps += 1
+                    choices = Choices(fixed={**decisions, key: simpler})
+                    try:
+                        model = self.build(choices)
+                    except Unbuildable:
+                        continue
+                    again = self._examiner.examine(lambda made=choices.made: self.build(made), model)  # type: ignore[misc]
+                    if again.failure and self._size(choices.made) <= self._size(decisions):
+                        decisions, outcome, improved = choices.made, again, True
+                        break
+        return decisions, outcome
+
+    def _size(self, decisions: Decisions) -> int:
+        return sum(node.type not in ("Const", "Data") for node in self.build(decisions).graph.get_all_nodes())
+
+    def vacuity(self) -> str | None:
+        """Why the search has shown nothing, if it has not."""
+        item, tried = self._examiner.item, [*self._matched, *self._built]
+        if not self._fired and not tried:
+            causes = "; ".join(cause for cause, _ in self._unbuildable.most_common(3) if cause)
+            return f"every dialect was skipped: no graph for {item.name} could be built ({causes}); give it examples="
+        if not self._fired:
+            reasons: Counter[str] = Counter()
+            for choices in tried[:40]:
+                graph, settings = self.build(choices.made).graph, self._examiner.settings
+                why = explain_pass(
+                    graph, item, Context(graph, self._examiner.scheduled[0].stage, settings.options), settings
+                )
+                reasons.update(miss.detail for miss in why.misses[:1])
+            listed = "".join(f"\n  {reason}" for reason, _ in reasons.most_common(3))
+            hint = "give it examples= on which it does, or for a graph pass, ops="
+            return f"{item.name} never fired on {plural(len(tried), 'graph')}; {hint}{listed}"
+        if item.preserves == "values" and not self._verified:
+            return f"nothing could be verified: {'; '.join(reason for reason, _ in self._unverified.most_common(3))}"
+        return None

@@ -1,0 +1,106 @@
+"""Writes a graph as a builder function, for a regression test."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gerewrite.analysis.describing import attributes_of
+from gerewrite.ir import order
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value
+
+
+def regression_test(graph: Graph, pass_name: str, options: dict[str, str]) -> str:
+    """A test that fails as long as the pass is wrong on this graph."""
+    writer = _Writer()
+    body = [*writer.graph(graph), f"return {', '.join(map(writer.names.__getitem__, graph.outputs))}"]
+    name = pass_name if pass_name.isidentifier() else "the_pass"
+    target = (
+        f'dialects=["{graph.dialect}"]'
+        + (f", opset={graph.opset}" if graph.opset else "")
+        + (f", options={options!r}" if options else "")
+    )
+    return "\n".join(
+        [
+            f"def test_{name}_regression():",
+            *["    import numpy as np"] * any("np." in line for line in body),
+            "    from gerewrite import op",
+            "    from gerewrite.testing import assert_sound",
+            "",
+            "    def graph(b):",
+            *(f"        {line}" for line in body),
+            "",
+            f"    assert_sound({name}, graph, {target})",
+        ]
+    )
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.names: dict[Value | Graph, str] = {}
+        self._taken = {"b", "op", "np", "graph"}
+
+    def graph(self, graph: Graph) -> Iterator[str]:
+        for node in order.sort(graph)[0]:
+            for subgraph in node._subgraphs:
+                yield f"with b.subgraph({subgraph.name!r}) as {self._name(subgraph, 'branch')}:"
+                yield from (f"    {line}" for line in self.graph(subgraph))
+                results = ", ".join(self.names[value] for value in subgraph.outputs)
+                yield f"    {self.names[subgraph]}.set_outputs([{results}])"
+            if not node.is_output and node._outputs:
+                call = self._call(node)
+                stem = node.name if node._role is not Role.OP else node.type
+                yield f"{', '.join(self._name(value, stem) for value in node._outputs)} = {call}"
+        for node in graph.get_direct_nodes():
+            for before in node.get_in_control_nodes():
+                ends = (f"{self.names[each._outputs[0]]}.producer" for each in (before, node))
+                yield f"b.graph.add_control_edge({', '.join(ends)})"
+
+    def _call(self, node: Node) -> str:
+        value = node._outputs[0]
+        if node._role is Role.INPUT:
+            default = node._attr_dict().get("value")
+            rest = "" if default is None else f", default={self._literal(default)}"
+            return f"b.input({node.name!r}, {str(value._infer())!r}{rest})"
+        if node._role is Role.CONST:
+            return f"b.const({self._literal(value._tensor())})"
+        inputs = ["None" if each is None else self.names[each] for each in node._inputs]
+        while inputs and inputs[-1] == "None":
+            inputs.pop()
+        attrs = [f"{key}={self._literal(each)}" for key, each in attributes_of(node).items()]
+        domain = f".domain({node.domain!r})" if node.domain else ""
+        operator = node.type if node._definition else f"op.{node.graph.dialect}{domain}.{node.type}"
+        return (
+            f"{operator}({', '.join([*inputs, *attrs, *[f'outputs={len(node._outputs)}'] * (len(node._outputs) > 1)])})"
+        )
+
+    def _literal(self, value: Any) -> str:
+        if isinstance(value, Graph):
+            return self.names[value]
+        if isinstance(value, np.dtype):
+            return f'np.dtype("{value.name}")'
+        if isinstance(value, Tensor) and (array := value.array()) is not None:
+            text = np.array2string(array, 10**6, separator=", ", threshold=10**6, floatmode="unique")
+            elements = re.sub(r"\b(nan|inf)\b", r"np.\1", " ".join(text.split()))
+            return (
+                f'np.array({elements}, "{array.dtype.name}")'
+                if array.size
+                else f'np.zeros({array.shape}, "{array.dtype.name}")'
+            )
+        return repr(value)
+
+    def _name(self, thing: Value | Graph, stem: str) -> str:
+        name = re.sub(r"\W+", "_", str(stem)).strip("_").lower()
+        name = name if name.isidentifier() and not keyword.iskeyword(name) else f"v_{name}"
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        self.names[thing] = name
+        return name

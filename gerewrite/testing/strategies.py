@@ -1,0 +1,104 @@
+"""The kit's graphs as Hypothesis strategies, for an author's own `@given` tests."""
+
+from __future__ import annotations
+
+import itertools
+import types
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from gerewrite.ir.model import Model
+from gerewrite.ir.operator import Operator
+from gerewrite.ops import OPERATORS
+from gerewrite.rewrite.passes import Pass
+from gerewrite.rewrite.rules import Rule
+from gerewrite.rewrite.terms import Apply
+from gerewrite.testing import generating
+from gerewrite.testing.building import dialects_of
+from gerewrite.testing.choices import Choices
+from gerewrite.testing.generating import Generator
+from gerewrite.testing.sketch import Unbuildable
+
+_ATTEMPTS = 10
+
+
+def models(
+    ops: Iterable[Operator] = (), *, dialects: str | Iterable[str] | None = None, opset: int | None = None
+) -> st.SearchStrategy[Model]:
+    """Small valid models, in which the operators `ops` are frequent."""
+    return _strategy([generating.from_operators(list(ops), dialects_of(dialects), opset)])
+
+
+def models_for(
+    item: Pass,
+    *,
+    examples: Iterable[Any] = (),
+    ops: Iterable[Operator] = (),
+    dialects: str | Iterable[str] | None = None,
+    opset: int | None = None,
+) -> st.SearchStrategy[Model]:
+    """The valid models that `check_pass` would try on a pass. A rule's guards may still decline them."""
+    return _strategy(generators_for(item, list(examples), list(ops), dialects_of(dialects), opset))
+
+
+def generators_for(
+    item: Pass, examples: Sequence[Any], ops: Sequence[Operator], dialects: Sequence[str], opset: int | None
+) -> list[Generator]:
+    """One generator for each example, and one that builds blind."""
+    if isinstance(item, Rule):
+        terms = [term for root in item.pattern.roots for term in root.walk() if isinstance(term, Apply)]
+        native = {term.op.dialect for term in terms} - {None}
+        usable = [each for each in dialects if not native or each in native] or dialects
+        blind = [generating.from_pattern(item.pattern.roots, usable, opset)] + [
+            generating.from_operators(ops, usable, opset)
+        ] * bool(ops)
+    else:
+        blind = [generating.from_operators(ops or _operators_in(item.function), dialects, opset)]
+    return [*(generating.from_example(example, dialects, opset) for example in examples), *blind]
+
+
+def _operators_in(function: Any) -> list[Operator]:
+    """The portable operators that a function, or a helper of its module, names."""
+    words: list[Any] = []
+    scope, seen = getattr(function, "__globals__", {}), set()
+    stack = [getattr(function, "__code__", None)]
+    while stack:
+        if (code := stack.pop()) is not None and code not in seen:
+            seen.add(code)
+            words += [*code.co_names, *code.co_consts]
+            helpers = (scope.get(name) for name in code.co_names)
+            stack += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+            stack += [
+                each.__code__ for each in helpers if isinstance(each, types.FunctionType) and each.__globals__ is scope
+            ]
+    flat = itertools.chain.from_iterable(each if isinstance(each, tuple | frozenset) else [each] for each in words)
+    return [OPERATORS[name] for name in sorted({word for word in flat if isinstance(word, str)} & OPERATORS.keys())]
+
+
+def _strategy(generators: Sequence[Generator]) -> st.SearchStrategy[Model]:
+    @st.composite
+    def graphs(draw: st.DrawFn) -> Model:
+        def source(weights: Sequence[float]) -> int:
+            return draw(
+                st.sampled_from(
+                    [
+                        k
+                        for k, weight in enumerate(weights)
+                        for _ in range(round(20 * weight / sum(weights)) or bool(weight))
+                    ]
+                )
+            )
+
+        for _ in range(_ATTEMPTS):
+            try:
+                choices = Choices(source)
+                return choices.pick("generator", generators)(choices)
+            except Unbuildable:
+                continue
+        assume(False)
+        raise AssertionError
+
+    return graphs()
