@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint proto clean
+.PHONY: demo test lint proto bench clean
 
 demo: $(VENV)/.demo
 	@mkdir -p build
@@ -27,6 +27,10 @@ lint: $(VENV)/.dev
 
 proto: $(VENV)/.dev
 	$(BIN)/python proto/generate.py
+
+bench: $(VENV)/.made
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python benchmarks/chain.py
 
 clean:
 	rm -rf $(VENV) build dist

@@ -51,6 +51,7 @@ def fuse_attention(
     require(q.rank == 3 and q.shape == k.shape == v.shape == shape.elements, "the result is not shaped like q, k and v")
     require(split == k_shape.elements == v_shape.elements and split[:2] == q.shape[:2], "the heads are split unevenly")
     require(isinstance(split[2], int) and split[2] > 0 and scale.size == 1, "the heads or the scale are not fixed")
+    require(1e-30 < abs(scale.item()) < 1e30, "the divisor has no usable reciprocal")
     return Attention(q, k, v, mask, heads=split[2], scale=1 / scale.item())
 
 

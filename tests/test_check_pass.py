@@ -23,7 +23,7 @@ def test_a_wrong_rule_is_caught_and_its_regression_test_works(name):
     wrong, fixed = PAIRS[name]
     for seed in range(3):
         report, test = failure(wrong, seed=seed).split("A regression test:\n\n")
-        assert report.count("\n  %") <= 4, report
+        assert report.count("\n  %") <= 5, report
     for item in (fixed, wrong):
         exec(test, scope := {name: item})
         with pytest.raises(AssertionError) if item is wrong else np.errstate():

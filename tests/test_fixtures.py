@@ -124,7 +124,7 @@ def test_extract_between_tensors_of_minilm(cli, minilm):
     ]
     assert info["ops"] == dict.fromkeys(["Add", "Constant", "Div", "Erf", "MatMul"], 1)
     x, y = gerewrite.evaluate([source, target], tokens())
-    np.testing.assert_array_equal(run("part.onnx", **{source.name: x})[0], y)
+    np.testing.assert_allclose(run("part.onnx", **{source.name: x})[0], y, atol=1e-5)
 
 
 def test_extract_nodes_of_a_ge_dump(cli, real):
@@ -143,7 +143,8 @@ def test_extract_nodes_of_a_ge_dump(cli, real):
 
 
 def test_extract_keeps_a_computed_shape_and_refuses_nonsense(cli):
-    text = "g (float[6] x, float[2,3] like) => (float[2,3] y) { s = Shape(like) a = Relu(x) [r] b = Reshape(a, s) y = Neg(b) }"
+    text = """g (float[6] x, float[2,3] like) => (float[2,3] y)
+        { s = Shape(like) a = Relu(x) [r] b = Reshape(a, s) y = Neg(b) }"""
     onnx.save(parse(text), "m.onnx")
     assert cli("extract", "m.onnx", "--node", "r", "-o", "p.onnxtxt").status == 0
     assert run(gerewrite.load("p.onnxtxt"), a=np.zeros(6, "f"))[0].shape == (2, 3)

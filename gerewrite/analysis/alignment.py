@@ -154,8 +154,13 @@ def _digest(*parts: Any) -> bytes:
 def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -> list[str]:
     other = pairs[node]
     old, new = first.attrs[node], second.attrs[other]
+    defaults = {
+        key: text_of(value)
+        for key, value in (node.graph._book.dialect.definition(node) or {}).items()
+        if value is not None
+    }
     found = [
-        f"{key} was {old.get(key, 'unset')}, and is {new.get(key, 'unset')}"
+        f"{key} was {old.get(key) or defaults.get(key, 'unset')}, and is {new.get(key) or defaults.get(key, 'unset')}"
         for key in sorted({*old, *new})
         if old.get(key) != new.get(key)
     ]

@@ -93,7 +93,7 @@ def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outpu
 def _stand_in(graph: Graph, value: Value, *, is_input: bool) -> Value:
     name = f"\0cut {graph._book.tick()}"
     if not is_input and _is_known(value):
-        return graph.add_const(np.array(value.elements, value.dtype).reshape(value.shape), name)  # type: ignore[arg-type]
+        return graph.add_const(np.array(value.elements, value.dtype).reshape(value.shape), name)
     if value.dtype is None and graph._book.dialect.names_values:
         raise EditError(f"the dtype of {value.name!r} is not known, so it cannot become an input")
     desc = value._live_producer().get_output_desc(value.index)

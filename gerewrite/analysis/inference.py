@@ -30,6 +30,7 @@ def infer(value: Value) -> Facts:
         and not value.producer._inputs
         and len(value.producer._outputs) == 1
     ):
+        value.producer._fault = None
         facts = _infer_node(value.producer)[0]
         value._facts = value._settled if value._settled is not None and value._settled.same(facts) else facts
         return value._facts

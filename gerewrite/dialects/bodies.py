@@ -34,7 +34,7 @@ def trace(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs:
 def infer(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> list[Facts]:
     """The facts of the operator's outputs."""
     try:
-        return list(op.infer(*inputs, **attrs))
+        return op._infer(*inputs, **attrs)
     except NativeOperatorError:
         graph = trace(dialect, op, inputs, attrs)
         results = [value._infer() for value in graph.outputs]

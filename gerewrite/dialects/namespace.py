@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from gerewrite.errors import UnknownOperatorError, suggest
-from gerewrite.ir.operator import Operator
+from gerewrite.ir.operator import Operator, Returning
+from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
 
 
@@ -52,11 +53,14 @@ class Operators:
 
     onnx = OnnxNatives("onnx", _onnx_operators)
     ge = Natives("ge")
+    # These have several outputs.
+    Split: Operator
+    TopK: Operator
 
     def __init__(self) -> None:
         vars(self).update(OPERATORS)
 
-    def __getattr__(self, name: str) -> Operator:
+    def __getattr__(self, name: str) -> Returning[Value]:
         if name.startswith("_"):
             raise AttributeError(name)
         from gerewrite.dialects.ge.prototypes import PROTOTYPES

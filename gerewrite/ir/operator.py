@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
 
 from gerewrite.errors import ArgumentError
 from gerewrite.ir import protocols
 
 if TYPE_CHECKING:
     from gerewrite.ir.value import Value
+
+Result = TypeVar("Result")
 
 # Where `op.X(...)` builds while a pass, a rule or a trace is running.
 active_builder: ContextVar[protocols.Builder | None] = ContextVar("gerewrite.builder", default=None)
@@ -48,6 +50,14 @@ class Operator:
 
     def __repr__(self) -> str:
         return ".".join(filter(None, ("op", self.dialect, self.domain, self.name)))
+
+
+class Returning(Operator, Generic[Result]):
+    """For type checkers only: an operator whose call gives a `Result`."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **attrs: Any) -> Result: ...
 
 
 class Call(NamedTuple):

@@ -43,6 +43,11 @@ def recording() -> Iterator[list[Demand]]:
         _demands.reset(token)
 
 
+def is_recording() -> bool:
+    """Whether demands are being collected, so that inference must really run."""
+    return _demands.get() is not None
+
+
 def demand(a: Dim, b: Dim, *, broadcast: bool = False) -> None:
     """Note that two dims must agree."""
     if a != b and (demands := _demands.get()) is not None:

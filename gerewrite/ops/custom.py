@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from gerewrite.errors import ArgumentError, PluginError
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.desc import Facts, TensorDesc, facts_of
 from gerewrite.ir.dims import Dim, Symbol, substitute, unknown_dim
+from gerewrite.ir.operator import Result, Returning
 from gerewrite.ops import abstract
 from gerewrite.ops.portable import REQUIRED, Port, Portable
 
@@ -137,7 +138,7 @@ def _facts_of(result: Any) -> Facts:
 
 def custom_op(
     *, domain: str, version: int = 1, numpy: Callable[..., Any] | None = None, shapes: Callable[..., Any] | None = None
-) -> Callable[[Callable[..., Any]], CustomOp]:
+) -> Callable[[Callable[..., Result]], Returning[Result]]:
     """Declare an operator. Positional parameters are its inputs, keyword-only ones its attributes.
 
     The body gives its shapes and meaning, and is saved as an ONNX function. Where none can be
@@ -145,4 +146,4 @@ def custom_op(
     """
     if not isinstance(domain, str) or domain in ("", "ai.onnx"):
         raise PluginError(f"custom_op needs a domain of your own, such as 'acme', not {domain!r}")
-    return lambda function: CustomOp(function, domain, version, numpy, shapes)
+    return lambda function: cast("Any", CustomOp(function, domain, version, numpy, shapes))

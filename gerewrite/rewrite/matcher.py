@@ -204,13 +204,15 @@ class Matcher:
                 for _ in self._term(terms[0], operands[a], (node, operands, a)):
                     yield from self._term(terms[1], operands[b], (node, operands, b))
             return
+
+        def step(ordering: Sequence[int], k: int) -> Steps:
+            return self._term(terms[k], operands[ordering[k]], (node, operands, ordering[k]))
+
         ports = range(len(terms))
         for ordering in (
             itertools.permutations(ports) if term.is_commutative and len(terms) <= _MAX_PERMUTED else (ports,)
         ):
-            yield from _all(
-                len(terms), lambda k, o=ordering: self._term(terms[k], operands[o[k]], (node, operands, o[k]))
-            )  # type: ignore[misc]
+            yield from _all(len(terms), functools.partial(step, ordering))
 
     def _variadic(self, term: Apply, at: int, node: Node, operands: Sequence[Value | None]) -> Steps:
         each, count = term.inputs[at], len(operands) - len(term.inputs) + 1

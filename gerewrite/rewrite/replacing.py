@@ -154,7 +154,7 @@ class Replacer:
         for setter, subject, _, _, new, _ in self._root._book.journal.entries[mark:]:
             owner = subject.producer if isinstance(subject, Value) else subject
             if setter is edits.store_present and new:
-                created[owner] = None
+                created[subject] = None
             elif isinstance(owner, Node) and owner not in created:
                 raise _failure(
                     rule,

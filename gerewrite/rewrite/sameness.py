@@ -33,7 +33,7 @@ def same_attribute(key: str, wanted: Any, found: Any, node: Node, inputs: Sequen
         return (expected.shape == found.shape or expected.size == found.size == 1) and has_elements(found, expected)
     wanted = wanted.tolist() if isinstance(wanted, np.ndarray | np.generic) else wanted
     if key in _AXIS_KEYS:
-        return _axes(wanted, node, inputs) == _axes(found, node, inputs)
+        return bool(_axes(wanted, node, inputs) == _axes(found, node, inputs))
     if isinstance(wanted, list | tuple | range) and isinstance(found, list | tuple):
         return len(wanted) == len(found) and all(map(_same_scalar, wanted, found))
     return _same_scalar(wanted, found)

@@ -76,7 +76,7 @@ def is_builder(subject: Subject) -> bool:
 
 def model_of(subject: Subject, dialect: str = "onnx", opset: int | None = None, folder: Path | None = None) -> Model:
     """A fresh model. A relative path is looked for in `folder` first."""
-    if is_builder(subject):
+    if callable(subject):
         return _build(subject, dialect, opset)
     if isinstance(subject, Graph | Model):
         return _copy(subject if isinstance(subject, Model) else Model(subject))

@@ -128,7 +128,8 @@ def _finished(sketch: Sketch, outputs: list[Value]) -> Model:
             outputs = [read(outputs[0]), *outputs[not choices.maybe("result is also output", 0.3) :]]
         if inner and choices.maybe("shared inner value", 0.1):
             value = choices.pick("which inner value", inner)
-            outputs.append(choices.pick("inner reader", (lambda each: each, read, op["Shape"]))(value))
+            readers: tuple[Any, ...] = (lambda each: each, read, op["Shape"])
+            outputs.append(choices.pick("inner reader", readers)(value))
         if constants and choices.maybe("shared constant", 0.15):
             outputs.append(read(choices.pick("which constant", constants)))
         if nodes and graph.dialect == "ge" and choices.maybe("control edges", 0.2):

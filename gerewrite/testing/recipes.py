@@ -143,6 +143,7 @@ def _product(s: Site, want: Type) -> Any:
     full = s.with_rank(want.shape, 4)
     inner, dtype, batch = s.sketch.dim(f"{s.key}.inner"), want.dtype, full[:-2]
     outer = list(full[-2:])
+    shape: Any
     for port in s.rigid_first([0, 1]):
         matrix = (outer[0], inner) if port == 0 else (inner, outer[1])
         shape = (
@@ -305,7 +306,7 @@ def _transpose(s: Site, want: Type) -> Any:
         )
         way = s.choices.weighted(f"{key}.way", ways)
         if way in ("inverse", "echo"):
-            return np.argsort(earlier).tolist() if way == "inverse" else list(earlier)  # type: ignore[arg-type,no-any-return]
+            return np.argsort(earlier).tolist() if way == "inverse" else list(earlier)  # type: ignore[arg-type]
         if way == "any" and rank <= 5:
             return list(s.choices.pick(key, list(itertools.permutations(range(rank)))))
         return [*range(rank - 2), rank - 1, rank - 2] if way == "swap" and rank > 1 else list(range(rank))

@@ -50,7 +50,8 @@ class Sketch:
         if self._dims == "square":
             return max(self.choices.pick("side", (2, 3)), least)
         weights = {"mixed": (6, 6, 3, 3, 1, 0.5, 0.3), "symbolic": (3, 3, 1, 1, 5, 3, 0), "tiny": (2, 1, 0, 6, 1, 0, 2)}
-        dim = self.choices.pick(key, (2, 3, 4, 1, Symbol("N"), Symbol("M"), 0), weights[self._dims])
+        options: tuple[Dim, ...] = (2, 3, 4, 1, Symbol("N"), Symbol("M"), 0)
+        dim = self.choices.pick(key, options, weights[self._dims])
         return dim if not least else max(dim if isinstance(dim, int) else 2, least)
 
     def shape(self, key: str, rank: int) -> Shape:

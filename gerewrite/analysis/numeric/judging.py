@@ -17,6 +17,8 @@ from gerewrite.analysis.numeric import sampling
 from gerewrite.analysis.numeric.sampling import Kind
 from gerewrite.ir.desc import Array, DType, is_float
 
+_finfo: Any = ml_dtypes.finfo
+
 
 class Gap(NamedTuple):
     """The worst element of a result that differs; or with no `element`, a result of another type."""
@@ -45,7 +47,7 @@ class Evidence(NamedTuple):
 
 def epsilon(dtypes: Sequence[DType]) -> float:
     """The precision of the narrowest floating-point type among these."""
-    return max((float(ml_dtypes.finfo(dtype).eps) for dtype in dtypes if is_float(dtype)), default=0.0)
+    return max((float(_finfo(dtype).eps) for dtype in dtypes if is_float(dtype)), default=0.0)
 
 
 def judge(
@@ -53,7 +55,8 @@ def judge(
 ) -> Gap | None:
     """Compare output number `index` on one sample."""
     if old.dtype != new.dtype or old.shape != new.shape:
-        return Gap(index, None, *(f"{each.dtype.name}{list(each.shape)}".replace(" ", "") for each in (old, new)))
+        was, now = (f"{each.dtype.name}{list(each.shape)}".replace(" ", "") for each in (old, new))
+        return Gap(index, None, was, now)
     if (old == new).all():
         return None
     with np.errstate(all="ignore"):
@@ -90,9 +93,11 @@ def _compare_floats(
     scale = size.sum() / max(finite.sum(), 1)
     # Half precision has too few bits to spare many.
     ulps, margin = (2, 4) if eps > 1e-4 else (4, 8)
-    limits = ml_dtypes.finfo(before.dtype)
+    limits = _finfo(before.dtype)
     # Runtimes flush subnormal numbers to zero, except in float16, where they are ordinary magnitudes.
     least = float(limits.smallest_subnormal if before.dtype == np.float16 else limits.tiny)
+    # Beside inputs that are far above 1, a result far below one ulp of 1 is as good as 0.
+    least = max(least, eps) if kind in (sampling.LARGE, sampling.HUGE) and not scale else least
     floor = ulps * (eps * (size + scale) + least)
     allowed = np.asarray(floor + tolerance * (size + max(scale, 1)))
     wrong = _apart(old, new, allowed)

@@ -132,7 +132,7 @@ def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequ
     def inline(target: GraphBuilder, subgraph: Graph, skipped: int) -> list[Value]:
         for position, value in enumerate(subgraph.inputs):
             port = value.producer._attr_dict().get("_parent_node_index", position + skipped)  # type: ignore[union-attr]
-            values[value] = values[node._inputs[port]]  # type: ignore[index]
+            values[value] = values[node._inputs[port]]
         with building(target):
             for inner in order.sort(subgraph)[0]:
                 if inner._role is Role.CONST:
@@ -152,7 +152,7 @@ def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequ
 
 def _finish(graph: Graph, demands: list[algebra.Demand]) -> Lowered:
     dialect: Any = graph._book.dialect
-    numpy_ops, opaque, calls = {}, None, False
+    numpy_ops, opaque, calls = dict[str, Any](), None, False
     for node in graph.get_all_nodes():
         if (definition := node._definition) is not None:
             if definition.numpy is None:

@@ -60,7 +60,7 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     for leaf, (dtype, shape, data, format) in zip(leaves, facts, strict=True):
         scalar = leaf.const if data is None and not is_weight(leaf) else None
         if alias:
-            shape, data = (dims and tuple([alias.get(dim, dim) for dim in dims]) for dims in (shape, data))  # type: ignore[arg-type,misc]
+            shape, data = (dims and tuple([alias.get(dim, dim) for dim in dims]) for dims in (shape, data))  # type: ignore[arg-type,assignment,misc]
         key.append(
             (dtype, dtype is None, shape, data, format, leaf.is_const, None if scalar is None else scalar.tobytes())
         )

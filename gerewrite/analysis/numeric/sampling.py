@@ -73,7 +73,7 @@ class Needs:
         self.has_float_attributes |= node.type in ("Gelu", "HardSwish") or float in map(type, attrs.values())
         self.casts |= node.type == "Cast"
         if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
-            info, (low, high) = np.iinfo(np.dtype(output.dtype)), self.limits or (-(2**62), 2**62)
+            info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
             self.limits = max(low, info.min // 2), min(high, info.max // 2)
         self.nan_unspecified |= node.type in _NAN_UNSPECIFIED
         if node.type == "Slice":
@@ -122,7 +122,7 @@ def draw(
     name: str, facts: Facts, sizes: Sizes, kind: Kind, needs: Needs, rng: np.random.Generator, *, timid: bool = False
 ) -> Array:
     """One leaf. A `timid` draw keeps integers to 0 and 1, for a region that failed on others."""
-    dtype = np.dtype(facts.dtype)
+    dtype: DType = np.dtype(facts.dtype)
     shape = tuple(substitute(dim, sizes) for dim in facts.shape or ())
     array: Any
     if dtype.kind == "b":
@@ -184,7 +184,7 @@ def _integers(dtype: DType, shape: tuple[int, ...], kind: Kind, needs: Needs, rn
 def _floats(dtype: DType, shape: tuple[int, ...], kind: Kind, rng: np.random.Generator) -> Any:
     if kind is ROUND:
         return rng.integers(-6, 7, shape) / 2
-    array = np.asarray(rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32))
+    array: Any = np.asarray(rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32))
     if kind is POSITIVE:
         return abs(array) + 0.1
     if kind in (NAN, INFINITE) and array.size:

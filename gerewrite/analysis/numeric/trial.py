@@ -106,9 +106,7 @@ class Trial:
                 if (first := next(gaps, None)) is not None and first.output < self.decisive:
                     found = [first, *gaps]
                     return self._different(f"{found[0]}{self._on(kind, feeds, given)}", feeds, found, (old, new))
-                compared += sum(
-                    not each.size or not is_float(each.dtype) or bool(np.isfinite(each).any()) for each in old
-                )
+                compared += sum(map(_shows_something, old))
         except UnverifiableError as error:
             return Verdict(unverified=str(error))
         return EQUAL if compared else Verdict(unverified="the original gives no finite result on any sample")
@@ -176,7 +174,7 @@ class Trial:
         self, given: Mapping[int, Array], rng: np.random.Generator
     ) -> tuple[Sizes, bool, Feeds, list[Array]]:
         options = ((sizes, timid) for sizes in self.chooser.candidates() for timid in (False, True))
-        cause = None
+        cause, lost = None, None
         for sizes, timid in itertools.chain([self._start] if self._start else [], options):
             if self._elements(sizes) > TOO_BIG:
                 cause = cause or f"its tensors have over {TOO_BIG:,} elements"
@@ -188,6 +186,10 @@ class Trial:
                 cause = cause or str(error)
                 continue
             self._start = sizes, timid
+            if not timid and self._takes_integers(given) and not any(map(_shows_something, results[: self.decisive])):
+                # A mask that is neither 0 nor 1 can turn every result into NaN.
+                lost = sizes, timid, feeds, results
+                continue
             if (
                 all(each.size for each in results[: self.decisive])
                 or not self.chooser.atoms
@@ -198,7 +200,14 @@ class Trial:
             empty = sizes, timid, feeds, results
         if cause == "its results are empty":
             return empty
+        if lost is not None:
+            return lost
         raise UnverifiableError(f"the original runs on no sample: {cause}")
+
+    def _takes_integers(self, given: Mapping[int, Array]) -> bool:
+        return any(
+            k not in given and not _is_fixed(f) and np.dtype(f.dtype).kind in "iu" for k, f in enumerate(self.facts)
+        )
 
     def _draw(
         self, given: Mapping[int, Array], sizes: Sizes, kind: Kind, timid: bool, rng: np.random.Generator
@@ -285,6 +294,10 @@ def _nudge(array: Array, rng: np.random.Generator) -> Array:
     # A prime number of steps, repeated, falls in line with no axis.
     steps = rng.choice([-2, -1, 1, 2], min(array.size, 1009)) * judging.epsilon([array.dtype])
     return np.asarray(array * np.resize((1 + steps).astype(array.dtype), array.shape), array.dtype)
+
+
+def _shows_something(result: Array) -> bool:
+    return not result.size or not is_float(result.dtype) or bool(np.isfinite(result).any())
 
 
 def _is_fixed(facts: Facts) -> bool:

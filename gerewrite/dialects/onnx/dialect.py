@@ -24,6 +24,7 @@ from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
+from gerewrite.ops.algebra import is_recording
 from gerewrite.ops.portable import Portable
 
 DEFAULT_OPSET = 21
@@ -153,7 +154,7 @@ class OnnxDialect(TableDialect):
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         key = _plain_key(node, inputs)
-        if key is not None and (known := self._plain_results.get(key)) is not None:
+        if key is not None and (known := self._plain_results.get(key)) is not None and not is_recording():
             return known
         results = self.infer_lifted(node, inputs) or inference.infer(self, node, inputs)
         if key is not None and results:
