@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gerewrite.errors import UsageError as UsageError
     from gerewrite.errors import WriteError as WriteError
     from gerewrite.ir.desc import TensorDesc as TensorDesc
+    from gerewrite.ir.dims import Symbol as Symbol
     from gerewrite.ir.graph import DumpFormat as DumpFormat
     from gerewrite.ir.graph import Graph as Graph
     from gerewrite.ir.model import Model as Model
@@ -38,8 +39,11 @@ if TYPE_CHECKING:
     from gerewrite.ir.value import Value as Value
     from gerewrite.ops.custom import custom_op as custom_op
     from gerewrite.pipeline.apply import apply as apply
+    from gerewrite.pipeline.dumping import DumpOptions as DumpOptions
     from gerewrite.pipeline.explain import explain as explain
     from gerewrite.pipeline.hooks import hookimpl as hookimpl
+    from gerewrite.pipeline.optimize import optimize as optimize
+    from gerewrite.rewrite.node_rules import node_rule as node_rule
     from gerewrite.rewrite.passes import Context as Context
     from gerewrite.rewrite.passes import Pass as Pass
     from gerewrite.rewrite.passes import graph_pass as graph_pass
@@ -57,6 +61,10 @@ _EXPORTS = {
     "dialects.extending": "reads writes",
     "ops.custom": "custom_op",
     "pipeline.explain": "explain",
+    "rewrite.node_rules": "node_rule",
+    "ir.dims": "Symbol",
+    "pipeline.optimize": "optimize",
+    "pipeline.dumping": "DumpOptions",
     "rewrite.rules": "require rule",
     "rewrite.terms": "named one_of",
     "analysis.invariants": "Violation check",

@@ -11,6 +11,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 MODELS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
 
 settings.register_profile(
@@ -40,6 +41,11 @@ def minilm():
 @pytest.fixture(scope="session")
 def piper():
     return download("piper")
+
+
+@pytest.fixture(scope="session")
+def kokoro():
+    return download("kokoro")
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,8 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Mismatch
 
+_SELECTING = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+
 
 def infer(value: Value) -> Facts:
     """Compute the facts of `value`, and first of whatever it needs."""
@@ -176,6 +178,8 @@ def _infer_node(node: Node) -> Sequence[Facts]:
 
 def _reconcile(node: Node, value: Value, inferred: Facts, disturbed: bool) -> Facts:
     stated = facts_of(value._desc)
+    if node.graph._book.dialect.names_values and _is_authoritative(node, value, inferred):
+        return inferred
     clash = conflicts(inferred, stated)
     if is_pinned(value):
         if clash and stated.format in (None, inferred.format):
@@ -187,11 +191,31 @@ def _reconcile(node: Node, value: Value, inferred: Facts, disturbed: bool) -> Fa
     if node.graph._book.dialect.names_values:
         # A number where the inputs give a symbol is left over from when the inputs were fixed.
         fixed = not clash and any(
-            isinstance(b, int) and isinstance(a, Symbol) and not a.is_unknown
+            isinstance(b, int) and isinstance(a, Symbol) and _is_variable(a, node)
             for a, b in zip(inferred.shape or (), stated.shape or (), strict=False)
         )
         return inferred if clash or fixed else fill(inferred, stated)
     return stated if clash else fill(inferred, stated)._replace(format=stated.format or inferred.format)
+
+
+def _is_authoritative(node: Node, value: Value, inferred: Facts) -> bool:
+    """What a portable operator's inference leaves open depends on data, whatever an exporter saw once."""
+    is_complete = inferred.dtype is not None and inferred.shape is not None
+    return (
+        is_complete
+        and node._role is Role.OP
+        and not is_pinned(value)
+        and not node.domain
+        and node.graph._book.dialect.lift(node) is not None
+    )
+
+
+def _is_variable(dim: Symbol, node: Node) -> bool:
+    """Whether a size follows the node's inputs or their elements, so that no one number can be right for it."""
+    if not dim.is_unknown or node.type in _SELECTING:
+        return True
+    given = (each for facts in port_facts(node) if facts for each in (*(facts.shape or ()), *(facts.data or ())))
+    return any(isinstance(each, Symbol) and each.atoms() & dim.atoms() for each in given)
 
 
 def _still_true(node: Node, stated: Facts) -> Facts:

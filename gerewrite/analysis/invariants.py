@@ -58,9 +58,11 @@ def check_graph(graph: Graph) -> list[Violation]:
         if violation.code not in _SHARED:
             earlier.setdefault(violation.node, []).append(violation)
     touched, found, is_first = book.pending.nodes(), list[Violation](), book.settled is None
+    book.is_sorted = True
     for each in root._graphs():
         nodes = each.get_direct_nodes()
         if not order.is_sorted(nodes):
+            book.is_sorted = False
             nodes, cycles = order.sort(each)
             found += _cycles(nodes) if cycles else ()
         for node in nodes:

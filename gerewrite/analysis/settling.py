@@ -64,6 +64,29 @@ def settle(graph: Graph, *, keep_signature: bool = False) -> None:
     book.checked = (book.journal.revision, found)
 
 
+def state_types(graph: Graph) -> None:
+    """Write what inference adds to a GE graph's descs, where GE's own inference had not reached them."""
+    settle(graph)
+    if graph._book.dialect.names_values:
+        return
+    nodes = [node for node in graph.get_all_nodes() if not node.has_device_format and not node.is_stateful]
+    for node in nodes:
+        for value in node._outputs:
+            if value._desc is not None and _adds_to(facts := value._infer(), value._desc):
+                edits.restate(value, _with_facts(value._desc, facts))
+        ports = {
+            index: _with_facts(desc, taken)
+            for index, taken in enumerate(inference.port_facts(node))
+            if taken and (desc := node._input_descs.get(index)) and _adds_to(taken, desc)
+        }
+        if ports:
+            edits.restate_inputs(node, {**node._input_descs, **ports})
+
+
+def _adds_to(facts: Facts, desc: TensorDesc) -> bool:
+    return not _alike(fill(facts, facts_of(desc))._replace(format=None), facts_of(desc)._replace(format=None))
+
+
 def _values(nodes: list[Node]) -> list[Value]:
     values = [value for node in nodes for value in node._outputs]
     return values + [value for node in nodes for value in node._inputs if value is not None and value.producer is None]

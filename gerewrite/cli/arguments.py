@@ -49,10 +49,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     apply = command("apply", "rewriting.apply", "run the named passes, each at its stage, and change nothing else")
     _passes(apply, required=True)
-    _output(apply)
+    _results(apply)
     _running(apply)
     _preparing(apply)
-    apply.add_argument("--require-match", action="store_true", help="fail if a pass rewrites nothing")
+
+    optimize = command("optimize", "rewriting.optimize", "run all stages, with every pass that preserves values")
+    _results(optimize)
+    _optimizing(optimize)
 
     explain = command("explain", "comparing.explain", "say where a pass fires, and why not elsewhere")
     _passes(explain, required=True)
@@ -87,6 +90,8 @@ def build_parser() -> argparse.ArgumentParser:
     diff.add_argument("--all", action="store_true", help="list every difference")
 
     _plugins(command("passes", "listing.passes", "list the passes, with their stages and plugins", reads=False))
+    _plugins(command("stages", "listing.stages", "list GE's stages, and what runs at each", reads=False))
+
     info = command("info", "inspecting.info", "show a model's counts, inputs and outputs")
     _preparing(info)
     info.add_argument("--graph", action="store_true", help="print the graph itself, as GE's readable dump")
@@ -178,6 +183,26 @@ def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
         default=on_error,
         help="stop, or undo the failed rewrite and go on (default: %(default)s)",
     )
+    parser.add_argument(
+        "--fusion-switch-file",
+        "--fusion_switch_file",
+        metavar="FILE",
+        help="GE's JSON file that turns passes on and off",
+    )
+    parser.add_argument(
+        "--optimization-switch", "--optimization_switch", metavar="A:on;B:off", help="switches that override the file's"
+    )
+    dumps = parser.add_argument_group("dumps", "Each overrides GE's variable of that name, and turns dumps on.")
+    dumps.add_argument("--dump-ge-graph", metavar="N", help="1: everything; 2: no weights (default); 3: structure")
+    dumps.add_argument(
+        "--dump-graph-level",
+        metavar="L",
+        help="1: all stages; 2: the trustlist (default); 3: the last; 4: the first; or A|B",
+    )
+    dumps.add_argument("--dump-graph-path", metavar="DIR", help="where to make the dump folder")
+    dumps.add_argument(
+        "--dump-graph-format", metavar="F", help="any of ge_proto|onnx|readable (default: the first two)"
+    )
 
 
 def _preparing(parser: argparse.ArgumentParser) -> None:
@@ -188,4 +213,37 @@ def _preparing(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         help="set an input's shape, and infer the rest again",
+    )
+    parser.add_argument("--opset", metavar="N", type=int, help="raise an ONNX model's opset first")
+
+
+def _optimizing(parser: argparse.ArgumentParser) -> None:
+    _passes(parser, required=False)
+    several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    parser.add_argument("--skip", metavar="NAME", help="leave a pass out", **several)
+    _running(parser, "skip")
+    _preparing(parser)
+    parser.add_argument(
+        "--dtype",
+        metavar="NAME=DTYPE",
+        type=assignment,
+        action="append",
+        default=[],
+        help="take an input in this dtype",
+    )
+    parser.add_argument("--out-nodes", metavar="NAME", help="make these tensors or nodes the outputs", **several)
+    parser.add_argument(
+        "--output-type", metavar="[NAME=]DTYPE", action="append", default=[], help="give one output, or all, this dtype"
+    )
+
+
+def _results(parser: argparse.ArgumentParser) -> None:
+    _output(parser)
+    parser.add_argument("--require-match", action="store_true", help="fail if a named pass rewrites nothing")
+    parser.add_argument(
+        "--fusion-result",
+        metavar="FILE",
+        nargs="?",
+        const="fusion_result.json",
+        help="write each pass's counts, as GE does (default: %(const)s)",
     )

@@ -21,8 +21,12 @@ def shapes_of(arguments: Namespace) -> dict[str, Shape]:
 
 
 def open_model(arguments: Namespace) -> Model:
-    """Load `IN`, with the shapes that were asked for."""
+    """Load `IN`, with the opset and the shapes that were asked for."""
     shapes, model = shapes_of(arguments), load(arguments.input)
     with bulk_work():
+        if arguments.opset is not None:
+            from gerewrite.rewrite.upgrading import upgrade
+
+            upgrade(model.graph, arguments.opset, verify=getattr(arguments, "verify", True))
         set_input_shapes(model.graph, shapes)
     return model

@@ -53,7 +53,7 @@ def detect(source: Source) -> tuple[str, str]:
     encoding = _encoding(head)
     if encoding is None:
         return _binary_format(source), ""
-    text = _decode(source, encoding)
+    text = _decode(source, encoding, f"{NOT_A_MODEL}, or ")
     start = re.sub(r"(?m)^\s*#.*", "", text[: 4 * _HEAD]).lstrip()
     if not start:
         raise ReadError(f"{source.path}: the file is empty")
@@ -68,6 +68,14 @@ def detect(source: Source) -> tuple[str, str]:
     raise ReadError(f"{source.path}: {NOT_A_MODEL}{page}")
 
 
+def read_text(source: Source) -> str:
+    """The content of a text file in any common encoding, with plain line ends."""
+    encoding = _encoding(source.read(0, min(source.size, _HEAD)))
+    if encoding is None:
+        raise ReadError(f"{source.path}: it is not a text file")
+    return _decode(source, encoding)
+
+
 def _encoding(head: bytes) -> str | None:
     """How to decode a text; None for a binary file."""
     for bom, encoding in _BOMS:
@@ -80,7 +88,7 @@ def _encoding(head: bytes) -> str | None:
     return None if _CONTROL.search(head.rstrip(b"\0")) or head.startswith(b"\0") else "utf-8-sig"
 
 
-def _decode(source: Source, encoding: str) -> str:
+def _decode(source: Source, encoding: str, doubt: str = "") -> str:
     data = source.read(0, source.size)
     try:
         text = data.decode(encoding)
@@ -88,7 +96,7 @@ def _decode(source: Source, encoding: str) -> str:
         if error.end >= len(data):
             raise ReadError(f"{source.path}: it is cut off in the middle of a character") from None
         line = data.count(b"\n", 0, error.start) + 1
-        raise ReadError(f"{source.path}: {NOT_A_MODEL}, or line {line} is not UTF-8 or UTF-16 text") from None
+        raise ReadError(f"{source.path}: {doubt}line {line} is not UTF-8 or UTF-16 text") from None
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
 
 

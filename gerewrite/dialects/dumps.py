@@ -6,11 +6,14 @@ import collections
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterator
+from os import PathLike
 from pathlib import Path
 
 from gerewrite.dialects import files
 from gerewrite.dialects.readable import render
+from gerewrite.errors import GerewriteWarning
 from gerewrite.ir.graph import DumpFormat, Graph
 
 # GE numbers the dumps of each format apart, from 0 in each process.
@@ -18,30 +21,38 @@ _counters: dict[DumpFormat, Iterator[int]] = collections.defaultdict(itertools.c
 _MAX_STAGE_BYTES = 180
 
 
-def dump(graph: Graph, format: DumpFormat, suffix: str) -> Path:
-    """Implements `Graph.dump_to_file`."""
+def dump(
+    graph: Graph, format: DumpFormat, suffix: str, content: int = 3, base: str | PathLike[str] | None = None
+) -> Path:
+    """Write one dump. `content` and `base` are as GE's `DUMP_GE_GRAPH` and `DUMP_GRAPH_PATH`."""
     stage = re.sub(r'[/\\:*?"<>|\x00-\x1f\x7f]', "_", suffix).encode()[:_MAX_STAGE_BYTES].decode(errors="ignore")
-    path = _folder() / f"{format.value}_{next(_counters[format]):08d}_graph_0_{stage}.txt"
-    if format is DumpFormat.kTxt:
+    name = f"{format.value}_{next(_counters[format]):08d}_graph_0_{stage}"
+    path = _folder(base) / (f"{name}.pbtxt" if format is DumpFormat.kOnnx else f"{name}.txt")
+    if format is DumpFormat.kReadable:
+        files.write_files({path: lambda out: out.write(render(graph).encode() + b"\n")})
+    else:
         from gerewrite.dialects.ge import storage
 
-        files.write_files(storage.text_files(graph._root(), path, weights=False))
-    else:
-        files.write_files({path: lambda out: out.write(render(graph).encode() + b"\n")})
+        write = storage.text_files if format is DumpFormat.kTxt else storage.ge_onnx_files
+        files.write_files(write(graph._root(), path, content))
     return path
 
 
-def _folder() -> Path:
+def _folder(base: str | PathLike[str] | None) -> Path:
     """The first dump folder that is set, or else the current one."""
     pid = os.getpid()
-    below = {
-        "NPU_COLLECT_PATH": f"extra-info/graph/{pid}_0",
-        "DUMP_GRAPH_PATH": f"pid_{pid}_deviceid_0",
-        "ASCEND_WORK_PATH": "",
-    }
-    folder = next((Path(os.environ[name], rest) for name, rest in below.items() if os.environ.get(name)), Path())
+    places = [
+        (base, f"pid_{pid}_deviceid_0"),
+        (os.environ.get("NPU_COLLECT_PATH"), f"extra-info/graph/{pid}_0"),
+        (os.environ.get("DUMP_GRAPH_PATH"), f"pid_{pid}_deviceid_0"),
+        (os.environ.get("ASCEND_WORK_PATH"), ""),
+    ]
+    folder = next((Path(root, rest) for root, rest in places if root), Path())
     try:
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
+    except OSError as error:
+        warnings.warn(
+            f"cannot make the dump folder {folder}: {error.strerror}; dumps go to the current one", GerewriteWarning, 2
+        )
         return Path()
     return folder

@@ -26,6 +26,7 @@ FORMATS = (
     Format("onnxtxt", ".onnxtxt", ("onnx",)),
     Format("air", ".air", ("ge",)),
     Format("ge_proto", ".txt", ("ge",)),
+    Format("ge_onnx", ".pbtxt", ("ge",)),
     Format("readable", "", ("onnx", "ge")),
 )
 
@@ -121,10 +122,11 @@ def write(graph: Graph, path: Path, format: Format) -> None:
 
 
 def _files(graph: Graph, path: Path, format: str) -> dict[Path, Writer]:
-    if format in ("air", "ge_proto"):
+    if format in ("air", "ge_proto", "ge_onnx"):
         from gerewrite.dialects.ge import storage as ge
 
-        return ge.binary_files(graph, path) if format == "air" else ge.text_files(graph, path)
+        writers: dict[str, Any] = {"air": ge.binary_files, "ge_proto": ge.text_files, "ge_onnx": ge.ge_onnx_files}
+        return dict(writers[format](graph, path))
     if format == "readable":
         content = render(graph).encode() + b"\n"
     else:

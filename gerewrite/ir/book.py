@@ -48,6 +48,8 @@ class Book:
         self.value_names: Names[Value] = Names()
         self.pending = Pending()
         self.control_edges = 0
+        # Whether each node that has inputs is known to be stored before all that need it.
+        self.is_sorted = False
         # Violations that the model arrived with, and so are nobody's fault.
         self.baseline: Sequence[Any] = ()
         # The violations at the last settling; None before the first.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 from gerewrite.ir import edits, order
@@ -59,3 +59,16 @@ def copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, V
     if old is not None and new is not None:
         edits.set_input_descs(new, old._input_descs)
     return graph
+
+
+def inline(builder: GraphBuilder, original: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """Copy a graph's operators and constants, with `inputs` for its own. Returns the copies of its outputs."""
+    values = dict(zip(original.inputs, inputs, strict=True))
+    for node in order.sort(original)[0]:
+        if node._role in (Role.OP, Role.CONST):
+            copy = copy_node(builder, node, values)
+            if node._name and not any(
+                each.graph is builder.graph for each in builder.graph._book.node_names.holders(node._name)
+            ):
+                edits.set_node_name(copy, node._name)
+    return [values.get(value, value) for value in original.outputs]

@@ -15,6 +15,11 @@ from gerewrite.ir.dims import Dim, Shape, as_shape, format_shape, parse_shape, p
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, DType]
 
+# Formats that only name a tensor's axes. The others tile and pad it for the device.
+PLAIN_FORMATS = frozenset(
+    {None, "ND", "NCHW", "NHWC", "CHWN", "HWCN", "NDHWC", "NCDHW", "DHWCN", "DHWNC", "CN", "NC", "NCL"}
+)
+
 
 def as_dtype(dtype: Any) -> DType:
     """Take anything that names a NumPy dtype. Strings are `object`, as in ONNX's arrays."""

@@ -37,6 +37,14 @@ class Symbol(str):
     _terms: _Terms | None = None
     _call: tuple[str, Dim, Dim] | None = None
 
+    # Set on a name that a file gives to an inner size, such as that of a NonZero.
+    _may_be_zero = False
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether it is certainly at least 1, given that the sizes which the model's inputs name are."""
+        return lower_bound(self) >= 1
+
     @property
     def is_unknown(self) -> bool:
         """Whether it involves a size that has no name."""
@@ -167,6 +175,27 @@ def terms_of(dim: Dim) -> _Terms:
     if not isinstance(dim, Symbol):
         return {(): operator.index(dim)}
     return dim._terms or {(dim,): 1}
+
+
+def lower_bound(dim: Dim) -> float:
+    """A number that `dim` is never below. A size that an input names is taken to be at least 1."""
+    if not isinstance(dim, Symbol):
+        return dim
+    if dim._call is not None:
+        function, left, right = dim._call
+        a, b = lower_bound(left), lower_bound(right)
+        if function == "floordiv":
+            return -math.inf if a < 0 or b < 0 else a // right if isinstance(right, int) and right else 0
+        return max(a, b) if function == "max" else min(a, b)
+    if dim._terms is None:
+        return 0 if dim.is_unknown or dim._may_be_zero else 1
+    total = 0.0
+    for factors, scale in terms_of(dim).items():
+        bounds = [lower_bound(factor) for factor in factors]
+        if bounds and (scale < 0 or min(bounds) < 0):
+            return -math.inf
+        total += scale * math.prod(bounds)
+    return total
 
 
 def floor_divide(dim: Dim, divisor: Dim) -> Dim:

@@ -99,6 +99,7 @@ def store_input(node: Node, index: int, value: Value | None) -> None:
         old._uses.pop((node, index), None)
     if value is not None:
         value._uses[node, index] = None
+        _note_order(value.producer, node)
     if not _interchangeable(old, value):
         forget_facts(node)
 
@@ -106,6 +107,7 @@ def store_input(node: Node, index: int, value: Value | None) -> None:
 def store_inputs(node: Node, _: None, values: list[Value | None]) -> None:
     _note_rewiring(node)
     _unlink(node)
+    node.graph._book.is_sorted &= bool(node._inputs) or not node._outputs
     node._inputs = values
     _link(node)
     forget_facts(node)
@@ -135,6 +137,7 @@ def store_control(dst: Node, src: Node, stamp: int | None) -> None:
         dst._before = dst._before or {}
         src._after = src._after or {}
         dst._before[src] = src._after[dst] = stamp
+        dst.graph._book.is_sorted = False
 
 
 def store_cut(dst: Node, src: Node, stamp: int | None) -> None:
@@ -152,6 +155,7 @@ def store_attrs(node: Node, _: None, attrs: dict[str, Any]) -> None:
     for subgraph in subgraphs:
         if subgraph not in node._subgraphs:
             _set_subgraph_present(subgraph, node, True)
+    node.graph._book.is_sorted &= not subgraphs
     node._subgraphs = subgraphs
     forget_facts(node)
 
@@ -239,6 +243,17 @@ def _link(node: Node) -> None:
     for index, value in enumerate(node._inputs):
         if value is not None:
             value._uses[node, index] = None
+            _note_order(value.producer, node)
+
+
+def _note_order(src: Node | None, dst: Node) -> None:
+    """A new edge may run against the stored order."""
+    book = dst.graph._book
+    if book.is_sorted and src is not None and (src._inputs or src._before or src._subgraphs):
+        owner: Node | None = dst
+        while owner is not None and owner.graph is not src.graph:
+            owner = owner.graph.parent
+        book.is_sorted = owner is not None and src._order < owner._order
 
 
 def _unlink(node: Node) -> None:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
 from gerewrite.errors import ArgumentError, EditError, suggest
-from gerewrite.ir import edits, protocols, surgery
+from gerewrite.ir import edits, order, protocols, surgery
 from gerewrite.ir.book import Book
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.node import InPort, Node, Role
-from gerewrite.ir.operator import Operator
+from gerewrite.ir.operator import Operator, active_builder
 from gerewrite.ir.value import Value
 
 _stored_order = attrgetter("_order")
@@ -27,6 +27,7 @@ class DumpFormat(enum.Enum):
     """What `Graph.dump_to_file` writes."""
 
     kTxt = "ge_proto"
+    kOnnx = "ge_onnx"
     kReadable = "ge_readable"
 
 
@@ -112,6 +113,10 @@ class Graph:
     def get_direct_nodes(self) -> list[Node]:
         """This graph's own nodes, in stored order."""
         return sorted(self._nodes, key=_stored_order)
+
+    def topological_order(self) -> list[Node]:
+        """This graph's own nodes, each after all that it needs."""
+        return order.sort(self)[0]
 
     def get_all_nodes(self) -> list[Node]:
         """The nodes in stored order, each followed by those of its subgraphs."""
@@ -308,6 +313,20 @@ class Graph:
         port.node.graph._check_visible(_expect(new, Value, "a Value"))
         with self.transaction():
             surgery.reconnect(port.node, port.index, port.value, new)
+
+    def inline(self, subgraph: Graph, inputs: Sequence[Value] = ()) -> list[Value]:
+        """Copy a subgraph's nodes into this graph, reading `inputs` for its own. Returns the copies of its outputs."""
+        from gerewrite.ir.copying import inline
+
+        if len(inputs) != len(_expect(subgraph, Graph, "a Graph").inputs):
+            raise EditError(f"subgraph {subgraph.name!r} has {len(subgraph.inputs)} inputs, not {len(inputs)}")
+        builder = active_builder.get()
+        with self.transaction():
+            return inline(
+                builder if isinstance(builder, GraphBuilder) and builder.graph is self else GraphBuilder(self),
+                subgraph,
+                inputs,
+            )
 
     def prune(self) -> int:
         """Remove the nodes that no output needs, and return their count. Inputs and stateful nodes stay."""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits
-from gerewrite.ir.attrs import Attrs
-from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.attrs import Attrs, plain
+from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 
 if TYPE_CHECKING:
     from gerewrite.ir.graph import Graph
@@ -28,6 +28,14 @@ class Role(enum.Enum):
     INPUT = enum.auto()
     CONST = enum.auto()
     OUTPUT = enum.auto()
+
+
+class Application(NamedTuple):
+    """What `Node.portable` returns. `op(*inputs, **attrs)` computes what the node does."""
+
+    op: Operator
+    inputs: list[Any]
+    attrs: dict[str, Any]
 
 
 class Origin(NamedTuple):
@@ -124,6 +132,11 @@ class Node:
             edits.set_node_name(self, name)
 
     @property
+    def overload(self) -> str:
+        """Which of the ONNX functions of its type it calls, where a model has several."""
+        return self._overload
+
+    @property
     def label(self) -> str:
         """The node as messages name it."""
         if self.name or not self._outputs:
@@ -174,6 +187,28 @@ class Node:
         """Whether the node is an instance of `op`, as `Graph.find` sees it."""
         dialect = self.graph._book.dialect
         return self.type in dialect.native_types(op) and dialect.view(self, op) is not None
+
+    def portable(self, op: Operator | None = None) -> Application | None:
+        """The node as a call of `op`, or of whichever portable operator it is, with every attribute filled in."""
+        dialect = self.graph._book.dialect
+        if op is None:
+            lifted = dialect.lift(self)
+        else:
+            call = dialect.view(self, op)
+            lifted = None if call is None else (op, call)
+        return None if lifted is None else Application(lifted[0], list(lifted[1].inputs), plain(lifted[1].attrs))
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether running it may matter beyond its outputs, or give others each time. An unknown operator may."""
+        inner = (member for subgraph in self._subgraphs for member in subgraph.get_all_nodes())
+        return any(map(self.graph._book.dialect.is_stateful, (self, *inner)))
+
+    @property
+    def has_device_format(self) -> bool:
+        """Whether a port is laid out for the device, as in NC1HWC0, so that its shape is not the tensor's own."""
+        stored = (*self._input_descs.values(), *(value._desc for value in self._outputs))
+        return any(desc is not None and desc.format not in PLAIN_FORMATS for desc in stored)
 
     def get_in_control_nodes(self) -> list[Node]:
         """The nodes that a control edge makes run before this one."""

@@ -32,6 +32,9 @@ def building(builder: protocols.Builder | None) -> Iterator[None]:
 class Operator:
     """A portable operator, or with `dialect` set, a native one. Calling it builds a node."""
 
+    # Whether it works element by element, with NumPy's broadcasting.
+    elementwise = False
+
     def __init__(self, name: str, dialect: str | None = None, domain: str = "", version: int = 1) -> None:
         self.name = name
         self.dialect = dialect

@@ -63,6 +63,8 @@ def reaches(src: Node, dst: Node) -> bool:
 
     Searches from both ends in turn, so the cost is that of the smaller side.
     """
+    if src.graph._book.is_sorted and src._order > dst._order and src._inputs and src.graph is dst.graph:
+        return False
     forward, backward = [src], [dst]
     after, before = {src}, {dst}
     while forward and backward and src is not dst:

@@ -86,18 +86,12 @@ def prune(graph: Graph) -> int:
         nodes = current.get_direct_nodes()
         if not current.outputs:
             continue
-        live = order.ancestors(n for n in nodes if n._role in (Role.INPUT, Role.OUTPUT) or is_stateful(n))
+        live = order.ancestors(n for n in nodes if n._role in (Role.INPUT, Role.OUTPUT) or n.is_stateful)
         for node in reversed(nodes):
             if node not in live:
                 drop(node)
                 removed += 1
     return removed
-
-
-def is_stateful(node: Node) -> bool:
-    """Whether the node, or one in its subgraphs, may have an effect beyond its outputs."""
-    inner = (member for subgraph in node._subgraphs for member in subgraph.get_all_nodes())
-    return any(map(node.graph._book.dialect.is_stateful, (node, *inner)))
 
 
 def drop(node: Node, *, by_removal: bool = False) -> None:

@@ -1,11 +1,7 @@
-"""What inference needs to know about symbolic dims: bounds, broadcasting, axes, small tensors.
-
-A named size is taken to be at least 1, and an unknown one at least 0.
-"""
+"""What inference needs to know about symbolic dims: bounds, broadcasting, axes, small tensors."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import MAX_DATA, Array, DType, Facts, tracks_data
-from gerewrite.ir.dims import Dim, Shape, Symbol, format_shape, opaque, terms_of, unknown_dim
+from gerewrite.ir.dims import Dim, Shape, Symbol, format_shape, lower_bound, opaque, unknown_dim
 from gerewrite.ops.portable import Mismatch
 
 # A slice bound this large means "to the end".
@@ -52,27 +48,6 @@ def demand(a: Dim, b: Dim, *, broadcast: bool = False) -> None:
     """Note that two dims must agree."""
     if a != b and (demands := _demands.get()) is not None:
         demands.append(Demand(a, b, broadcast))
-
-
-def lower_bound(dim: Dim) -> float:
-    """A number that `dim` is never below."""
-    if not isinstance(dim, Symbol):
-        return dim
-    if dim._call is not None:
-        function, left, right = dim._call
-        a, b = lower_bound(left), lower_bound(right)
-        if function == "floordiv":
-            return -math.inf if a < 0 or b < 0 else a // right if isinstance(right, int) and right else 0
-        return max(a, b) if function == "max" else min(a, b)
-    if dim._terms is None:
-        return 0 if dim.is_unknown else 1
-    total = 0.0
-    for factors, scale in terms_of(dim).items():
-        bounds = [lower_bound(factor) for factor in factors]
-        if bounds and (scale < 0 or min(bounds) < 0):
-            return -math.inf
-        total += scale * math.prod(bounds)
-    return total
 
 
 def at_most(a: Dim, b: Dim) -> bool:

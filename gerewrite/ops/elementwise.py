@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gerewrite.ir.desc import UNKNOWN, DType, Facts, tracks_data
-from gerewrite.ir.dims import Dim, Symbol
+from gerewrite.ir.dims import Dim, Symbol, lower_bound
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ops import algebra
-from gerewrite.ops.algebra import at_most, broadcast, common_dtype, lower_bound, with_data
+from gerewrite.ops.algebra import at_most, broadcast, common_dtype, with_data
 from gerewrite.ops.portable import REQUIRED, Mismatch, portable
 
 BOOL = np.dtype(bool)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gerewrite.ir.desc import Facts, tracks_data
-from gerewrite.ir.dims import Dim, Shape, format_shape, product, unknown_dim
+from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, product, unknown_dim
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ops.algebra import (
     UNBOUNDED,
@@ -22,7 +22,6 @@ from gerewrite.ops.algebra import (
     demand,
     integers,
     listed,
-    lower_bound,
     maximum,
     minimum,
     unknown_shape,

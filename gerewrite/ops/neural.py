@@ -89,6 +89,11 @@ def _slide(x: Shape, kernel: Sequence[Dim], attrs: dict[str, Any]) -> list[Dim]:
     return dims
 
 
+def _require_groups(filters: Dim, group: int) -> None:
+    if group < 1 or (isinstance(filters, int) and filters % group):
+        raise Mismatch(f"{filters} filters do not make {group} groups")
+
+
 def _one_per_channel(facts: Facts | None, channels: Dim, what: str) -> None:
     if facts is not None and facts.shape is not None:
         if len(facts.shape) != 1:
@@ -106,6 +111,7 @@ def _conv(x: Facts, w: Facts, b: Facts | None, *, group: int, **attrs: Any) -> F
     for size, stated in zip(w.shape[2:], attrs["kernel_shape"] or (), strict=False):
         agree(size, stated, "the filter and kernel_shape")
     agree(shape[1], w.shape[1] * group, "the channels of input and filter")
+    _require_groups(w.shape[0], group)
     _one_per_channel(b, w.shape[0], "the bias")
     return Facts(dtype, (shape[0], w.shape[0], *spatial))
 
@@ -124,6 +130,7 @@ def _conv_transpose(x: Facts, w: Facts, b: Facts | None, *, group: int, **attrs:
         for (size, reach, stride, before, after), extra in windows
     ]
     agree(shape[1], w.shape[0], "the channels of input and filter")
+    _require_groups(w.shape[0], group)
     _one_per_channel(b, w.shape[1] * group, "the bias")
     return Facts(dtype, (shape[0], w.shape[1] * group, *(attrs["output_shape"] or spatial)[-len(spatial) :]))
 

@@ -8,7 +8,8 @@ from os import PathLike
 
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.apply import choose, make_settings, root_of
+from gerewrite.pipeline.apply import make_settings, root_of
+from gerewrite.pipeline.choosing import choose
 from gerewrite.rewrite.explaining import Explanation, explain_pass
 from gerewrite.rewrite.passes import Context, Pass
 

@@ -1,8 +1,8 @@
-"""The five hooks, one for each of GE's RunCustomPass stages. Each returns passes."""
+"""The hooks: one for each of GE's five RunCustomPass stages, and one for the stages between them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import pluggy
@@ -39,3 +39,8 @@ def run_custom_pass_after_origin_graph_optimize() -> Iterable[Pass] | None:
 @hookspec
 def run_custom_pass_after_assign_logic_stream() -> Iterable[Pass] | None:
     """Passes that read the graph and set stream ids."""
+
+
+@hookspec
+def run_stage_passes() -> Mapping[str, Iterable[Pass]] | None:
+    """Passes for the portable stages, by GE's name of the stage. They are repeated until none applies."""

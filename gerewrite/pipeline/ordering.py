@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from gerewrite.errors import PluginError
 from gerewrite.pipeline.plugins import Hooked
-from gerewrite.rewrite.passes import STAGES
+from gerewrite.pipeline.stages import ORDER
 
 
 def schedule(chosen: Sequence[Hooked]) -> list[Hooked]:
     """Sort passes into running order. A constraint on a pass that does not run at that stage is ignored."""
-    return [each for stage in STAGES for each in _within_stage([each for each in chosen if each.stage == stage])]
+    return [each for stage in ORDER for each in _within_stage([each for each in chosen if each.stage == stage])]
 
 
 def must_precede(first: Hooked, second: Hooked) -> bool:

@@ -10,7 +10,7 @@ import os
 import sys
 import types
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,9 +19,10 @@ import pluggy
 
 from gerewrite.errors import GerewriteError, GerewriteWarning, PluginError, UsageError, suggest
 from gerewrite.pipeline import hooks
+from gerewrite.pipeline.stages import PORTABLE
 from gerewrite.rewrite.passes import STAGES, Pass
 
-HOOKS = tuple(hooks.PREFIX + stage for stage in STAGES)
+HOOKS = (*(hooks.PREFIX + stage for stage in STAGES), "run_stage_passes")
 _serial = itertools.count()
 
 
@@ -115,11 +116,11 @@ def collect(plugin: object, name: str, *, installed: bool = False) -> list[Hooke
         if hook not in HOOKS and not all(impl.optionalhook for impl in caller.get_hookimpls()):
             raise PluginError(f"{hook!r} is not a hook{suggest(hook, HOOKS, cutoff=0.3)}")
     found: list[Hooked] = []
-    for hook, stage in zip(HOOKS, STAGES, strict=True):
+    for hook in HOOKS:
         caller = getattr(manager.hook, hook)
         if callable(getattr(plugin, hook, None)) and not caller.get_hookimpls():
             raise PluginError(f"{hook} needs the decorator @hookimpl")
-        for result in reversed(caller()):
+        for stage, result in (pair for each in reversed(caller()) for pair in _by_stage(hook, each)):
             for item in result if isinstance(result, Iterable) and not isinstance(result, str) else [result]:
                 if not isinstance(item, Pass):
                     what = getattr(item, "__name__", item)
@@ -131,6 +132,16 @@ def collect(plugin: object, name: str, *, installed: bool = False) -> list[Hooke
                 if not any(each.item is item and each.stage == stage for each in found):
                     found.append(Hooked(item, stage, name, installed))
     return found
+
+
+def _by_stage(hook: str, result: Any) -> Iterable[tuple[str, Any]]:
+    if hook.startswith(hooks.PREFIX):
+        return [(hook.removeprefix(hooks.PREFIX), result)]
+    if not isinstance(result, Mapping):
+        raise PluginError(f"{hook} returns a dict from the names of stages to passes")
+    for name in result.keys() - PORTABLE:
+        raise PluginError(f"{hook}: {name!r} is not a portable stage{suggest(str(name), PORTABLE)}")
+    return result.items()
 
 
 def _import(source: str) -> types.ModuleType:

@@ -16,16 +16,16 @@ from typing import NamedTuple
 from gerewrite.analysis.invariants import Violation
 from gerewrite.errors import PassError
 from gerewrite.ir import order
+from gerewrite.ir.builder import ROLES
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.rewrite import replacing
 from gerewrite.rewrite.checks import Settings, framed
-from gerewrite.rewrite.matcher import Match, Matcher
+from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
 from gerewrite.rewrite.replacing import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
-from gerewrite.rewrite.rules import Declined, Rule
-from gerewrite.rewrite.terms import heads
+from gerewrite.rewrite.rules import Declined, NoMatch, Rule, Search
 
 # A rewrite that only consumes what other rewrites built, and does not shrink the graph, is one
 # generation after them. Sound rules end long before this, give or take one generation per operand.
@@ -55,8 +55,8 @@ class RuleRun:
 
     rule: Rule
     report: PassReport
-    matcher: Matcher
-    types: list[str]
+    matcher: Search
+    types: list[str] | None
     queue: deque[Node] = field(default_factory=deque)
     # The number of rewrites when its last sweep began.
     swept_at: int = -1
@@ -108,15 +108,16 @@ class Driver:
         self._settings = settings
         self._explaining = explaining
         self._replacer = Replacer(graph, context, settings)
-        matchers = {rule: Matcher(rule.pattern, explaining=explaining) for rule in rules}
+        matchers = {rule: rule.search(explaining=explaining) for rule in rules}
         self.runs = [
             RuleRun(rule, report, matchers[rule], matchers[rule].root_types(graph)) for rule, report in rules.items()
         ]
+        self._for_all = [index for index, run in enumerate(self.runs) if run.types is None]
         self._by_type: dict[str, list[int]] = {}
         for index, run in enumerate(self.runs):
-            for type in run.types:
-                self._by_type.setdefault(type, []).append(index)
-        self._depth = max((rule.pattern.depth for rule in rules), default=1)
+            for type in run.types or ():
+                self._by_type.setdefault(type, list(self._for_all)).append(index)
+        self._depth = max((rule.depth for rule in rules), default=1)
         self._next = 0
         self._rewrites = 0
         self._budget = 0
@@ -152,11 +153,10 @@ class Driver:
         graphs = self._graph._graphs() if stale else []
         for run in stale:
             run.swept_at = self._rewrites
-            # Among alternatives the larger one should win, and it ends later.
-            backwards = len(heads(run.rule.pattern.roots[0])) > 1
             for graph in graphs if run.rule.subgraphs else graphs[:1]:
-                nodes = [node for type in run.types for node in graph._by_type.get(type, ())]
-                run.queue.extend(sorted(nodes, key=lambda node: node._order, reverse=backwards))
+                types = graph._by_type.keys() - ROLES.keys() if run.types is None else run.types
+                nodes = [node for type in types for node in graph._by_type.get(type, ())]
+                run.queue.extend(sorted(nodes, key=lambda node: node._order, reverse=run.rule.backwards))
         self._next = 0
         return bool(stale)
 
@@ -179,11 +179,17 @@ class Driver:
             mark = len(journal.entries)
             try:
                 shared = replacing.sharing(rule, match)
-                if node not in run.matched:
-                    run.matched.update(value.producer for value in match.roots if value.producer)
+                if is_first := node not in run.matched:
+                    run.matched.update([value.producer for value in match.roots if value.producer])
                     run.report.matched += 1
                 stem = self._stems.get(node) or node.name or node._outputs[0].name
                 rewrite = self._replacer.replace(rule, match, shared, stem)
+            except NoMatch:
+                journal.rollback(mark)
+                if is_first:
+                    run.matched.remove(node)
+                    run.report.matched -= 1
+                return
             except Declined as reason:
                 journal.rollback(mark)
                 miss = miss or Miss(len(match.nodes), str(reason), True)
@@ -255,7 +261,7 @@ class Driver:
                 if value is not None and len(value._uses) == 1:
                     near[next(iter(value._uses))[0]] = None
         for node in reversed(near):
-            for index in self._by_type.get(node.type, ()):
+            for index in self._by_type.get(node.type, self._for_all):
                 if node.graph._outer is None or self.runs[index].rule.subgraphs:
                     self.runs[index].queue.appendleft(node)
                     self._next = min(self._next, index)

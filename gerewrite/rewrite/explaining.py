@@ -14,7 +14,7 @@ from gerewrite.rewrite.checks import Settings, listed
 from gerewrite.rewrite.driver import run_rules
 from gerewrite.rewrite.passes import Context, GraphPass, Pass
 from gerewrite.rewrite.report import PassReport
-from gerewrite.rewrite.rules import Rule
+from gerewrite.rewrite.rules import PatternRule, Rule
 from gerewrite.rewrite.runner import run_graph_pass
 
 
@@ -87,7 +87,7 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
 
     with contextlib.suppress(_Done), graph.transaction():
         if isinstance(item, Rule):
-            result.pattern_size = item.pattern.size
+            result.pattern_size = item.size
             for run in run_rules(graph, [(item, report)], context, settings, explaining=True):
                 for match, rewrite in run.fired:
                     built = ", ".join(node.type for node in rewrite.added if node._role is Role.OP) or "no operator"
@@ -106,9 +106,9 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
                     if node._present and node in names
                 ]
                 result.misses = sorted(misses, key=lambda each: (not each.matched, -each.reached))
-                if not run.fired and not misses:
+                if not run.fired and not misses and isinstance(item, PatternRule):
                     types = (
-                        " or ".join(run.types)
+                        " or ".join(run.types or ())
                         or f"operator of the pattern, which is for another dialect than {graph.dialect}"
                     )
                     result.notes.append(f"the graph has no {types}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from gerewrite.errors import EditError, PluginError, suggest
@@ -35,8 +35,16 @@ class PassOptions(TypedDict, total=False):
     before: Pass | str | Iterable[Pass | str]
 
 
+class RuleOptions(PassOptions, total=False):
+    """The further keywords of a rule."""
+
+    only: Callable[[Node], bool]
+
+
 class Pass:
     """What `graph_pass` and `rule` make of a function. Hooks return these, and `apply` takes them."""
+
+    _OPTIONS: Collection[str] = PassOptions.__annotations__
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         if isinstance(function, Pass) or not callable(function):
@@ -48,8 +56,8 @@ class Pass:
         self.site = code and Site(code.co_filename, code.co_firstlineno)
         self.parameters = inspect.signature(function).parameters
         for key in options:
-            if key not in PassOptions.__annotations__:
-                raise self.error(f"there is no option {key!r}{suggest(key, PassOptions.__annotations__)}")
+            if key not in self._OPTIONS:
+                raise self.error(f"there is no option {key!r}{suggest(key, self._OPTIONS)}")
         self.preserves: str = options.get("preserves", "values")
         if self.preserves not in CLAIMS:
             raise self.error(

@@ -22,6 +22,7 @@ from gerewrite.ops.calls import literal
 from gerewrite.rewrite import shape_readers, splicing
 from gerewrite.rewrite.checks import UNCHECKED, Settings, listed, raised, values_changed
 from gerewrite.rewrite.matcher import Match
+from gerewrite.rewrite.node_rules import NodeRule
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.rules import Declined, Rule
 from gerewrite.rewrite.splicing import Pairs
@@ -98,7 +99,6 @@ class Replacer:
         assert root is not None
         graph, journal = root.graph, self._root._book.journal
         operators = [node for node in match.nodes if node._role is Role.OP or node is root]
-        scope = {} if graph._book.dialect.names_values else splicing.scope_of(operators)
         mark, builder = len(journal.entries), GraphBuilder(graph, root, stem)
         pairs = self._build(rule, match, builder)
         if shared.obstacles:
@@ -112,10 +112,18 @@ class Replacer:
                 ]
             operators += shared.shape_readers
         new_nodes = _without_unused(self._created(rule, match, mark), pairs)
+        inside = {*operators, *new_nodes}
+        if isinstance(rule, NodeRule):
+            operators += splicing.needed_only_by(pairs, root)
+            # The elements of a shape are inferred, and stand for all that computed them.
+            inside.update(node for node in operators if not any(value.elements for value in node._outputs))
+        if rule.only is not None and (barred := next((node for node in operators if not rule.only(node)), None)):
+            raise Declined(f"it leaves nodes such as {barred.label} alone")
+        if not root._outputs[0]._uses and pairs[0][1].producer not in new_nodes and not graph.outputs:
+            raise Declined("in a graph without outputs its result counts as one, and would be lost")
+        scope = {} if graph._book.dialect.names_values else splicing.scope_of(operators)
         self._check_structure(rule, match, pairs, new_nodes)
-        unverified = (
-            self._check_values(rule, match, pairs, {*operators, *new_nodes}) if rule.preserves == "values" else None
-        )
+        unverified = self._check_values(rule, match, pairs, inside) if rule.preserves == "values" else None
         origin = splicing.origin_of(rule.name, reversed(operators))
         for node in new_nodes:
             node._origin = origin
@@ -132,7 +140,7 @@ class Replacer:
     def _build(self, rule: Rule, match: Match, builder: GraphBuilder) -> list[tuple[Value, Value]]:
         token = active_builder.set(builder)
         try:
-            result = rule.build(match.captures, self._context)
+            result = rule.build(match, self._context)
             if result is None:
                 raise Declined("the rule returned None")
             results = _results(result, match.roots)

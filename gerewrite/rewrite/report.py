@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,6 +41,18 @@ class PassReport:
         self.matched = self.applied = self.verified = self.unverified = self.undone = 0
         self.reasons, self.errors = {}, []
 
+    def extend(self, later: PassReport) -> None:
+        """Add a later run. It has met again the sites that declined or failed in this one."""
+        self.matched = self.applied + later.matched
+        self.errors = list(dict.fromkeys((*self.errors, *later.errors)))
+        self.notes = list(dict.fromkeys((*self.notes, *later.notes)))
+        self.undone = max(self.undone, later.undone, len(self.errors))
+        self.applied += later.applied
+        self.verified += later.verified
+        self.unverified += later.unverified
+        self.seconds += later.seconds
+        self.reasons = dict(Counter(self.reasons) + Counter(later.reasons))
+
     def count(self, unverified_because: str | None) -> None:
         """Count one rewrite that has been applied."""
         self.applied += 1
@@ -64,13 +77,37 @@ class PassReport:
 
 @dataclass
 class Report:
-    """What `apply` returns: one entry in `passes` for each pass, in running order."""
+    """What `apply` and `optimize` return: one entry in `passes` for each pass and stage, in running order."""
 
     passes: list[PassReport] = field(default_factory=list)
+    # The operators by type, without inputs, constants and outputs.
+    ops_before: dict[str, int] = field(default_factory=dict)
+    ops_after: dict[str, int] = field(default_factory=dict)
+    # The dump files that were written.
+    dumps: list[str] = field(default_factory=list)
+
+    def totals(self) -> list[PassReport]:
+        """One entry for each pass, over all the stages at which it ran."""
+        totals: dict[str, PassReport] = {}
+        for entry in self.passes:
+            if entry.name in totals:
+                totals[entry.name].extend(entry)
+            else:
+                totals[entry.name] = dataclasses.replace(entry)
+        return list(totals.values())
+
+    def fusion_result(self) -> dict[str, Any]:
+        """The content of GE's `fusion_result.json`."""
+        counts = {
+            entry.name: {"effect_times": str(entry.applied), "match_times": str(entry.matched)}
+            for entry in sorted(self.totals(), key=lambda entry: entry.name)
+            if entry.matched
+        }
+        return {"session_and_graph_id_0_0": {"graph_fusion": counts}}
 
     def to_dict(self) -> dict[str, Any]:
         """The report as `--json` prints it."""
         return dataclasses.asdict(self)
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.passes))
+        return "\n".join(map(str, self.totals()))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, Unpack
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol, Unpack
 
 from gerewrite.errors import GerewriteError, suggest
-from gerewrite.rewrite.passes import Context, Pass, PassOptions
-from gerewrite.rewrite.terms import Pattern
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
+from gerewrite.rewrite.matcher import Match, Matcher
+from gerewrite.rewrite.passes import Context, Pass, RuleOptions
+from gerewrite.rewrite.terms import Pattern, heads
 
 
 class Declined(GerewriteError):
@@ -20,8 +23,46 @@ def require(condition: object, reason: str = "a require() failed") -> None:
         raise Declined(reason)
 
 
+class NoMatch(Declined):
+    """A node rule has nothing to say of this node."""
+
+
+class Search(Protocol):
+    """Finds a rule's sites. `miss` has how far the last search got, and why no further."""
+
+    miss: tuple[int, str] | None
+
+    def root_types(self, graph: Graph) -> list[str] | None:
+        """The node types at which a search can start; None for all."""
+
+    def matches(self, node: Node) -> Iterable[Match]:
+        """Each match that ends at `node`."""
+
+
 class Rule(Pass):
-    """A pass that replaces each match of a pattern."""
+    """A pass that the driver runs site by site. `size` and `depth` count the operators of a match."""
+
+    _OPTIONS = RuleOptions.__annotations__
+    size = depth = 1
+    shared = may_keep_inner = False
+    # Whether sites are visited from the outputs back.
+    backwards = False
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        super().__init__(function, options)
+        self.only: Callable[[Node], bool] | None = options.get("only")
+
+    def search(self, *, explaining: bool) -> Search:
+        """A new search for its sites."""
+        raise NotImplementedError
+
+    def build(self, match: Match, context: Context) -> Any:
+        """Call the function, which builds what replaces the match's roots."""
+        raise NotImplementedError
+
+
+class PatternRule(Rule):
+    """A rule that replaces each match of a pattern."""
 
     def __init__(
         self, pattern: Callable[..., Any], function: Callable[..., Any], shared: bool, options: Mapping[str, Any]
@@ -32,6 +73,9 @@ class Rule(Pass):
             self.pattern = Pattern(pattern)
         except (GerewriteError, TypeError) as error:
             raise self.error(f"in its pattern, {error}") from error
+        self.size, self.depth = self.pattern.size, self.pattern.depth
+        # Among alternatives the larger one should win, and it ends later.
+        self.backwards = len(heads(self.pattern.roots[0])) > 1
         captures, listed = self.pattern.captures, self.parameters.values()
         self._variadic = next((each.name for each in listed if each.kind is each.VAR_POSITIONAL), None)
         self._spreads = any(each.kind is each.VAR_KEYWORD for each in listed)
@@ -53,8 +97,11 @@ class Rule(Pass):
         # Whether the replacement can keep an inner value, and so do no harm to its other readers.
         self.may_keep_inner = not self.pattern.inner.isdisjoint(self.parameters)
 
-    def build(self, captures: Mapping[str, Any], context: Context) -> Any:
-        """Call the function with the captures that it asks for."""
+    def search(self, *, explaining: bool) -> Search:
+        return Matcher(self.pattern, explaining=explaining)
+
+    def build(self, match: Match, context: Context) -> Any:
+        captures = match.captures
         keywords = {name: captures.get(name, context) for name in self._keywords}
         if self._spreads and self.pattern.rest is not None:
             keywords = {**(captures[self.pattern.rest] or {}), **keywords}
@@ -65,7 +112,7 @@ class Rule(Pass):
 
 
 def rule(
-    pattern: Callable[..., Any], /, *, shared: bool = False, **options: Unpack[PassOptions]
+    pattern: Callable[..., Any], /, *, shared: bool = False, **options: Unpack[RuleOptions]
 ) -> Callable[[Callable[..., Any]], Pass]:
     """Make a pass that replaces each match of `pattern` with what the decorated function returns.
 
@@ -74,4 +121,4 @@ def rule(
     """
     if not callable(pattern) or isinstance(pattern, Pass):
         raise TypeError("rule takes a pattern, as in @rule(lambda x: op.Relu(x))")
-    return lambda function: Rule(pattern, function, shared, options)
+    return lambda function: PatternRule(pattern, function, shared, options)

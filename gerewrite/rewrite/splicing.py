@@ -79,7 +79,7 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
         uses = [use for use in old._uses if use[0] not in new_nodes and use[0] not in matched]
         surgery.rewire(uses, new)
         readers += [user for user, _ in uses]
-    dead = _useless(pairs, matched)
+    dead = _useless(pairs, matched, {})
     if graph._book.control_edges:
         _move_control_edges(dead, pairs, new_nodes, readers)
     for node in dead:
@@ -90,11 +90,17 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
     return list(dead), readers
 
 
-def _useless(pairs: Pairs, matched: Sequence[Node]) -> dict[Node, None]:
-    """The nodes that only the old values needed, each after all that read it."""
-    dead: dict[Node, None] = {}
+def needed_only_by(pairs: Pairs, root: Node) -> list[Node]:
+    """The operators that will go with `root`, the nearest first."""
+    return [node for node in _useless(pairs, [root], {root: None}) if node._role is Role.OP and node is not root][
+        :_MAX_ORIGIN
+    ]
+
+
+def _useless(pairs: Pairs, matched: Sequence[Node], dead: dict[Node, None]) -> dict[Node, None]:
+    """The nodes that only the old values needed, each after all that read it. `dead` are known to be such."""
     kept = [new.producer for _, new in pairs]
-    stack = [old.producer for old, _ in pairs]
+    stack = [old.producer for old, _ in pairs] + [value.producer for node in dead for value in order.reads(node)]
     while stack:
         node = stack.pop()
         if node is None or node in dead or node in kept or node._role is Role.INPUT:
@@ -105,7 +111,7 @@ def _useless(pairs: Pairs, matched: Sequence[Node]) -> dict[Node, None]:
         if is_foreign and (
             node._after
             or (node._before and node.graph is not matched[0].graph)
-            or (node._role is Role.OP and surgery.is_stateful(node))
+            or (node._role is Role.OP and node.is_stateful)
         ):
             continue
         dead[node] = None

@@ -16,7 +16,9 @@ from gerewrite.analysis.numeric.trial import UNLOADABLE, Verdict
 from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, SpellingError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.apply import choose, make_settings, run
+from gerewrite.pipeline.apply import make_settings
+from gerewrite.pipeline.choosing import choose
+from gerewrite.pipeline.running import Pipeline
 from gerewrite.rewrite.checks import Settings
 from gerewrite.rewrite.passes import GraphPass, Pass
 from gerewrite.rewrite.report import PassReport
@@ -83,7 +85,7 @@ class Examiner:
     def apply(self, model: Model, settings: Settings | None = None) -> PassReport:
         """Run the pass once."""
         with _quiet():
-            return run(model.graph, self.scheduled, settings or self.settings).passes[0]
+            return Pipeline(model.graph, self.scheduled, settings or self.settings).run().passes[0]
 
     def examine(self, make: Callable[[], Model], model: Model | None = None) -> Outcome:
         """`make` gives a fresh copy of the graph each time; `model` is one, if there is one already."""

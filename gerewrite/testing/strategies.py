@@ -14,7 +14,7 @@ from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
 from gerewrite.ops import OPERATORS
 from gerewrite.rewrite.passes import Pass
-from gerewrite.rewrite.rules import Rule
+from gerewrite.rewrite.rules import PatternRule
 from gerewrite.rewrite.terms import Apply
 from gerewrite.testing import generating
 from gerewrite.testing.building import dialects_of
@@ -48,7 +48,7 @@ def generators_for(
     item: Pass, examples: Sequence[Any], ops: Sequence[Operator], dialects: Sequence[str], opset: int | None
 ) -> list[Generator]:
     """One generator for each example, and one that builds blind."""
-    if isinstance(item, Rule):
+    if isinstance(item, PatternRule):
         terms = [term for root in item.pattern.roots for term in root.walk() if isinstance(term, Apply)]
         native = {term.op.dialect for term in terms} - {None}
         usable = [each for each in dialects if not native or each in native] or dialects
@@ -56,7 +56,8 @@ def generators_for(
             generating.from_operators(ops, usable, opset)
         ] * bool(ops)
     else:
-        blind = [generating.from_operators(ops or _operators_in(item.function), dialects, opset)]
+        roots = [op for op in getattr(item, "ops", ()) if op in OPERATORS.values()]
+        blind = [generating.from_operators(ops or [*roots, *_operators_in(item.function)], dialects, opset)]
     return [*(generating.from_example(example, dialects, opset) for example in examples), *blind]
 
 

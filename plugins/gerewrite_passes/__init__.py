@@ -1,10 +1,79 @@
 """The built-in passes. This is an ordinary plugin: it uses gerewrite's public names only."""
 
+from __future__ import annotations
+
 from gerewrite import Pass, hookimpl
+from gerewrite_passes import (
+    affine,
+    ascend,
+    branches,
+    constants,
+    duplicates,
+    formats,
+    linear,
+    merges,
+    narrowing,
+    no_ops,
+    normalization,
+    reshapes,
+    shapes,
+    transposes,
+)
 from gerewrite_passes.absolute import insert_abs, remove_abs
 from gerewrite_passes.linear import fuse_matmul_add
 
 __all__ = ["fuse_matmul_add", "insert_abs", "remove_abs"]
+
+_FOLDING = [shapes.fold_shapes, constants.fold_constants, branches.inline_constant_branches]
+_SHARING = [shapes.merge_equal_shapes, duplicates.merge_equal_constants, duplicates.merge_common_subexpressions]
+_MERGES = [
+    no_ops.remove_no_ops,
+    reshapes.fold_reshape_targets,
+    reshapes.merge_reshapes,
+    reshapes.cancel_reshapes,
+    shapes.merge_shape_reads,
+    no_ops.remove_needless_broadcasts,
+    merges.resolve_cast_like,
+    merges.merge_casts,
+    merges.merge_slices,
+    merges.merge_concats,
+    merges.merge_clips,
+    merges.merge_expands,
+    transposes.merge_transposes,
+    transposes.move_transposes,
+    transposes.sink_transposes,
+]
+_FUSIONS = [
+    normalization.fuse_layer_norm,
+    normalization.fuse_rms_norm,
+    normalization.fold_into_norm,
+    normalization.fuse_gelu,
+    normalization.fuse_tanh_gelu,
+    affine.fold_pad_into_conv,
+    affine.fold_into_conv,
+    affine.fold_scale_before_conv,
+    fuse_matmul_add,
+    affine.fold_into_gemm,
+    linear.fuse_gemm_addend,
+    transposes.fold_transposes_into_gemm,
+]
+
+
+@hookimpl
+def run_stage_passes() -> dict[str, list[Pass]]:
+    dead = duplicates.remove_dead_code
+    return {
+        "PreRunAfterHandleSummaryOp": [no_ops.remove_summaries],
+        "PrepareAfterProcessBeforeInfershape": [branches.inline_constant_branches],
+        "AfterFirstInferformat": [formats.spread_formats],
+        "AfterInfershape": [shapes.merge_equal_shapes, *_FOLDING],
+        "AfterSecondInferformat": [formats.spread_formats],
+        "PrepareAfterPrepareOptimize": [dead, *_SHARING, *_FOLDING, *_MERGES, *_FUSIONS, formats.spread_formats],
+        "OptimizeStage1_1": _SHARING,
+        "OptimizeStage1_2": [duplicates.remove_idle_control_edges, dead, *_FOLDING, *_MERGES],
+        "PreRunAfterOptimize2": [dead, *_FOLDING],
+        "PreRunAfterOptimizeTensorMove": [no_ops.remove_tensor_moves],
+    }
 
 
 @hookimpl
@@ -13,5 +82,18 @@ def run_custom_pass_before_infer_shape() -> list[Pass]:
 
 
 @hookimpl
-def run_custom_pass_after_infer_shape() -> list[Pass]:
-    return [fuse_matmul_add]
+def run_custom_pass_after_builtin_fusion() -> list[Pass]:
+    return [
+        ascend.split_parallel_matmuls,
+        ascend.merge_parallel_matmuls,
+        ascend.gathers_to_split,
+        ascend.conv1d_to_conv2d,
+        ascend.split_grouped_conv,
+        ascend.flatten_batched_matmul,
+        ascend.relu_before_concat,
+    ]
+
+
+@hookimpl
+def run_custom_pass_after_origin_graph_optimize() -> list[Pass]:
+    return [narrowing.int64_to_int32, narrowing.float32_to_float16]

@@ -59,6 +59,8 @@ class Checker:
         The leaves take any value of their types. Before a difference counts, the region is widened
         to the producers that may rule out the inputs that showed it: an Abs after a Relu may go.
         """
+        if all(regions.are_twins(old, new, inside) for old, new in pairs):
+            return EQUAL
         olds, news = [old for old, _ in pairs], [new for _, new in pairs]
         widened: set[Node] = set()
 

@@ -16,7 +16,7 @@ from gerewrite.analysis.numeric import regions
 from gerewrite.analysis.numeric.checker import Checker
 from gerewrite.analysis.numeric.lowering import can_run
 from gerewrite.analysis.numeric.trial import Verdict
-from gerewrite.ir import order, surgery
+from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -98,9 +98,7 @@ class EditCheck:
         was_read = any(value._uses or value in self._old_uses for value in node._outputs)
         if node._role is Role.INPUT and node in self._altered:
             self.unverified[node] = "the attributes of an input were changed"
-        elif (
-            node._role is Role.OP and not was_read and surgery.is_stateful(node) and not node.type.startswith("Random")
-        ):
+        elif node._role is Role.OP and not was_read and node.is_stateful and not node.type.startswith("Random"):
             self.unverified[node] = f"the effects of {node.type} are not known"
         elif node in self._changes.removed and not was_read and node._outputs and not node.graph.outputs:
             self.unverified[node] = "a result of a graph without outputs was removed"

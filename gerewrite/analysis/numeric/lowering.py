@@ -10,7 +10,6 @@ import onnx
 
 from gerewrite.analysis.numeric.regions import Region
 from gerewrite.dialects.ge import meanings
-from gerewrite.dialects.ge.nodes import has_device_format
 from gerewrite.dialects.onnx import storage
 from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.tensors import all_tensors
@@ -111,7 +110,7 @@ def _add(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> None:
 
     lifted, results = dialect.lift(node), None
     uses_all = any(value._uses for value in node._outputs[1:])
-    meaning = None if node.domain or has_device_format(node) else meanings.MEANINGS.get(node.type)
+    meaning = None if node.domain or node.has_device_format else meanings.MEANINGS.get(node.type)
     if meaning is not None and (lifted is None or uses_all or node.type == "RmsNorm"):
         try:
             results = meaning(node, *operands(node._inputs))

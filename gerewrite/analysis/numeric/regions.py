@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gerewrite.ir import order
 from gerewrite.ir.attrs import hashable
-from gerewrite.ir.desc import tracks_data
+from gerewrite.ir.desc import Array, tracks_data
 from gerewrite.ir.dims import Symbol
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -39,6 +39,40 @@ def collect(outputs: Sequence[Value], inside: Callable[[Node], bool]) -> Region:
             opened.add(node)
             stack += [each for each in reversed(order.reads(node)) if each.producer not in opened]
     return Region(list(nodes), list(leaves), list(outputs))
+
+
+def are_twins(old: Value, new: Value, inside: Callable[[Node], bool]) -> bool:
+    """Whether two values are equal by construction: equal constants, or one operator applied to such twins."""
+    seen, stack = set(), [(old, new)]
+    while stack:
+        a, b = pair = stack.pop()
+        x, y = a.producer, b.producer
+        if a is b or pair in seen:
+            continue
+        seen.add(pair)
+        if x is None or y is None or x._role is not y._role or not (inside(x) or inside(y)):
+            return False
+        if x._role is Role.CONST:
+            if a.dtype != b.dtype or a.shape != b.shape or a.format != b.format or not _same_bytes(a.const, b.const):
+                return False
+        elif x._role is Role.OP and a.index == b.index and _recipe(x) == _recipe(y) and not x.is_stateful:
+            stack += [(p, q) for p, q in zip(x._inputs, y._inputs, strict=True) if p and q]
+        else:
+            return False
+    return True
+
+
+def _same_bytes(a: Array | None, b: Array | None) -> bool:
+    if a is None or b is None:
+        return False
+    return a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes()
+
+
+def _recipe(node: Node) -> object:
+    attrs = {name: hashable(value) for name, value in node._attr_dict().items() if name[:1] != "_"}
+    formats = [desc.format for desc in node._input_descs.values()]
+    ports = [value is None for value in node._inputs], len(node._outputs)
+    return node.type, node.domain, node._definition, node._overload, attrs, formats, ports
 
 
 def is_weight(leaf: Value) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gerewrite.dialects.ge.schema import DataType, TensorDescriptor
 from gerewrite.errors import SpellingError
-from gerewrite.ir.desc import DType, TensorDesc, other_dtype
+from gerewrite.ir.desc import PLAIN_FORMATS, DType, TensorDesc, other_dtype
 from gerewrite.ir.dims import Shape, unknown_dim
 
 _NUMPY_NAMES = {
@@ -33,10 +33,6 @@ FORMATS = {
     14: "CHWN", 16: "HWCN", 27: "NDHWC", 29: "FRACTAL_NZ", 30: "NCDHW", 31: "DHWCN", 32: "NDC1HWC0",
     33: "FRACTAL_Z_3D", 34: "CN", 35: "NC", 36: "DHWNC", 40: "FORMAT_RESERVED", 47: "NCL",
 }  # fmt: skip
-# Formats that only name a tensor's axes. The others tile and pad it for the device.
-PLAIN_FORMATS = frozenset(
-    {None, "ND", "NCHW", "NHWC", "CHWN", "HWCN", "NDHWC", "NCDHW", "DHWCN", "DHWNC", "CN", "NC", "NCL"}
-)
 _PLACEMENT = ("size", "weight_size", "reuse_input", "output_tensor", "input_tensor", "reuse_input_index", "data_offset")
 _INT_LIST = 2
 

@@ -17,7 +17,7 @@ from gerewrite.dialects.table import TableDialect
 from gerewrite.dialects.wire import Blobs, size_of
 from gerewrite.errors import plural, suggest
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.desc import DType, Facts
+from gerewrite.ir.desc import PLAIN_FORMATS, DType, Facts
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Operator
@@ -108,11 +108,7 @@ class GeDialect(TableDialect):
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.domain:
             results = self.infer_lifted(node, inputs) or ()
-        elif (
-            node._subgraphs
-            or nodes.has_device_format(node)
-            or any(f and f.format not in descs.PLAIN_FORMATS for f in inputs)
-        ):
+        elif node._subgraphs or node.has_device_format or any(f and f.format not in PLAIN_FORMATS for f in inputs):
             results = meanings.infer_in_any_format(node, inputs)
         else:
             results = (
@@ -161,7 +157,7 @@ class GeDialect(TableDialect):
         yield from self._check_ports(node, inputs)
         for name in prototype.required if prototype else ():
             # Compiling a node strips the attributes that went into its kernel.
-            if name not in attrs and (name in node._stored_attrs or not nodes.has_device_format(node)):
+            if name not in attrs and (name in node._stored_attrs or not node.has_device_format):
                 yield f"attribute {name}", None, f"the attribute {name!r} is required"
         for name, value in attrs.items():
             if value is node._stored_attrs.get(name) or node._subgraphs_in({name: value}):
@@ -213,7 +209,7 @@ class GeDialect(TableDialect):
             node.graph._book.notes[f"GE has a {node.type} of its own, and will take this custom operator for it"] = None
 
     def _is_readable(self, node: Node, op: Portable) -> bool:
-        return not node.domain and (op.elementwise or node._role is not Role.OP or not nodes.has_device_format(node))
+        return not node.domain and (op.elementwise or node._role is not Role.OP or not node.has_device_format)
 
     def _literal_dtype(self, op: Operator, index: int) -> DType | None:
         ports = PROTOTYPES[op.name].inputs if op.name in PROTOTYPES else ()

@@ -86,7 +86,7 @@ def _returned(node: Node) -> list[Facts]:
     ]
 
 
-means("TensorMove")(lambda node, x: op.Identity(x))
+means("TensorMove StopGradient")(lambda node, x: op.Identity(x))
 means("IdentityN")(lambda node, *xs: tuple(map(op.Identity, xs)))
 means("Rsqrt")(lambda node, x: op.Reciprocal(op.Sqrt(x)))
 means("FastGelu")(lambda node, x: x * op.Sigmoid(x * 1.702))

@@ -57,12 +57,6 @@ def layout(node: Node, index: int = 0) -> str:
     return str(attr(node, "data_format")) if "data_format" in PROTOTYPES[node.type].kinds else "NCHW"
 
 
-def has_device_format(node: Node) -> bool:
-    """Whether a port is laid out for the device, so that its shape is not the tensor's own."""
-    stored = (*node._input_descs.values(), *(value._desc for value in node._outputs))
-    return any(desc is not None and desc.format not in descs.PLAIN_FORMATS for desc in stored)
-
-
 def add(
     b: GraphBuilder, type: str, inputs: Sequence[Value | None], outputs: int | None = None, /, **given: Any
 ) -> Node:

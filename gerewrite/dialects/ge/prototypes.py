@@ -37,6 +37,7 @@ _TABLE = {
     "Assign": "ref value -> ref; validate_shape=True use_locking=False",
     "AssignAdd": "ref value -> ref; use_locking=False",
     "ScatterUpdate": "var indices updates -> var; use_locking=False",
+    "StopGradient": "x -> y",
     "Identity TensorMove Abs Neg Sqrt Reciprocal Erf Tanh Sigmoid Relu Square Rsqrt Relu6 Gelu FastGelu": "x -> y",
     "LogicalNot ZerosLike GlobalAveragePool": "x -> y",
     "Sin Cos Tan Atan Floor Ceil Round Sign Softplus Softsign HardSwish Mish": "x -> y",

@@ -10,6 +10,7 @@ from typing import Any
 
 from gerewrite.dialects import prototext, wire
 from gerewrite.dialects.files import Writer
+from gerewrite.dialects.ge import foreign
 from gerewrite.dialects.ge.writer import build_model
 from gerewrite.errors import WriteError
 from gerewrite.ir.graph import Graph
@@ -28,15 +29,31 @@ def binary_files(graph: Graph, path: Path) -> dict[Path, Writer]:
     return {**files, path: lambda out: wire.write_pieces(pieces, out)}
 
 
-def text_files(graph: Graph, path: Path, *, weights: bool = True) -> dict[Path, Writer]:
-    """The files that make up the `ge_proto` text at `path`, which comes last."""
-    model, blobs = build_model(graph)
-    for op in () if weights else _ops(model):
-        if op.type in ("Const", "Constant"):
-            for key in ("value", "location", "length"):
-                op.attr.pop(key, None)
-    files = _side_files(graph, model, path) if weights else {}
+def text_files(graph: Graph, path: Path, content: int = 1) -> dict[Path, Writer]:
+    """The files that make up the `ge_proto` text at `path`, which comes last. `content` is as `DUMP_GE_GRAPH`."""
+    model, blobs = _message(graph, content)
+    for op in _ops(model) if content > 1 else ():
+        for key in (
+            "node_def",
+            "op_def",
+            "func_def",
+            *(("value", "location", "length") if op.type in ("Const", "Constant") else ()),
+        ):
+            op.attr.pop(key, None)
+    files = _side_files(graph, model, path) if content == 1 and graph.dialect == "ge" else {}
     return {**files, path: lambda out: prototext.write(model, blobs, out)}
+
+
+def ge_onnx_files(graph: Graph, path: Path, content: int = 1) -> dict[Path, Writer]:
+    """The `ge_onnx` text at `path`."""
+    from gerewrite.dialects.ge import ge_onnx
+
+    model, blobs = _message(graph, content)
+    return {path: lambda out: prototext.write(ge_onnx.encode(model, content, graph.dialect), blobs, out)}
+
+
+def _message(graph: Graph, content: int) -> tuple[Any, wire.Blobs]:
+    return build_model(graph) if graph.dialect == "ge" else foreign.build_model(graph, weights=content == 1)
 
 
 def _ops(model: Any) -> Iterator[Any]:

@@ -46,14 +46,18 @@ class OnnxDialect(TableDialect):
     table = TABLE
 
     def __init__(self, header: onnx.ModelProto, weights: Weights) -> None:
-        self.header = header
         self.weights = weights
+        # Domains of operators that passes have added. The writer imports those still in use.
+        self.added_opsets: dict[str, int] = {"": DEFAULT_OPSET}
+        self.adopt(header)
+
+    def adopt(self, header: onnx.ModelProto) -> None:
+        """Take on a model's opsets and functions, and forget what followed from any before."""
+        self.header = header
         self.opsets = {domain_of(entry.domain): entry.version for entry in header.opset_import}
         if header.ir_version < 3:
             self.opsets.setdefault("", 1)
         self.functions = {(domain_of(f.domain), f.name, f.overload): f for f in header.functions}
-        # Domains of operators that passes have added. The writer imports those still in use.
-        self.added_opsets: dict[str, int] = {"": DEFAULT_OPSET}
         self.inferred: dict[object, Any] = {}
         self.bodies: dict[object, Graph] = {}
         # For nodes without attributes, by operator and input types: their results, and those that are valid.

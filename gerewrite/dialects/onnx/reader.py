@@ -18,6 +18,8 @@ from gerewrite.errors import ReadError
 from gerewrite.ir import edits
 from gerewrite.ir.book import Book
 from gerewrite.ir.builder import appended_order
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import EMPTY, Node, Role
 from gerewrite.ir.value import Value
@@ -53,6 +55,9 @@ class _Reader:
     def __init__(self, dialect: OnnxDialect) -> None:
         self.dialect = dialect
         self.book = Book(dialect)
+        self.input_sizes = {
+            dim.dim_param for info in dialect.header.graph.input for dim in info.type.tensor_type.shape.dim
+        }
 
     def graph(self, proto: onnx.GraphProto, outer: Graph | None, enclosing: ChainMap[str, Value]) -> Graph:
         graph = Graph(proto.name, _book=self.book)
@@ -89,7 +94,7 @@ class _Reader:
                 self._subgraphs(node, scope)
         output = self._implicit(graph, "NetOutput", Role.OUTPUT, None, {})
         output._inputs = [lookup(info.name) for info in proto.output]
-        output._input_descs = {port: read_type(info.type) for port, info in enumerate(proto.output)}
+        output._input_descs = {port: self._inner(read_type(info.type)) for port, info in enumerate(proto.output)}
         graph._output_names = tuple(info.name for info in proto.output)
         self._describe(proto, local, output)
         for node in (*nodes, output):
@@ -145,4 +150,10 @@ class _Reader:
         for info in proto.value_info:
             if (value := local.get(info.name)) is not None and value._source is None:
                 value._source = info
-                value._desc = value._desc or read_type(info.type)
+                value._desc = value._desc or self._inner(read_type(info.type))
+
+    def _inner(self, desc: TensorDesc) -> TensorDesc:
+        for dim in desc.shape or ():
+            if isinstance(dim, Symbol) and dim not in self.input_sizes:
+                dim._may_be_zero = True
+        return desc

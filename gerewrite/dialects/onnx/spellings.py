@@ -203,6 +203,21 @@ def _write_gemm(b: GraphBuilder, x: Value | None, w: Value | None, c: Value | No
     return _write(OPERATORS["Gemm"], b, [x, w, c], attrs)
 
 
+@TABLE.reads("Pad", "Pad")
+def _read_pad(node: Node) -> Call | None:
+    """From opset 18 the pads may be for some axes only."""
+    call = _read(OPERATORS["Pad"], node)
+    if call is None or not any(call.inputs[3:]):
+        return call
+    x, pads, fill, axes = call.inputs
+    amounts, chosen = constant_ints(pads), constant_ints(axes)
+    if x is None or x.rank is None or amounts is None or chosen is None:
+        return None
+    full = np.zeros((2, x.rank), INT64)
+    full[:, chosen] = np.reshape(amounts, (2, -1))
+    return Call([x, phantom(node.graph, full.ravel()), fill], call.attrs)
+
+
 @TABLE.reads("Split", "Split")
 def _read_split(node: Node) -> Call | None:
     call = _read(OPERATORS["Split"], node)

@@ -183,6 +183,12 @@ class _Writer:
             if output is None or value is None:
                 continue
             name, desc = graph._output_names[port], output._input_descs.get(port) or _desc_of(value)
+            # ONNX holds an initializer against the type of the output that it is, even a blank one.
+            desc = (
+                _desc_of(value)
+                if desc.dtype is None and value.is_const and value.producer and value.producer._source is None
+                else desc
+            )
             untouched = port < len(source.output) and source.output[port].name == name
             foreign = value.graph is not graph and not untouched
             if (value._name != name or foreign) and name not in made:

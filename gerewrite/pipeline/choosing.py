@@ -1,0 +1,75 @@
+"""Which passes run: those named, the default ones, and what the switches leave of them."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterable, Mapping
+from os import PathLike
+
+from gerewrite.errors import ArgumentError, UsageError, suggest
+from gerewrite.pipeline import hooks, ordering
+from gerewrite.pipeline.plugins import HOOKS, Hooked, Registry, collect
+from gerewrite.pipeline.stages import ORDER
+from gerewrite.pipeline.switches import ALL
+from gerewrite.rewrite.passes import STAGES, Pass
+
+Passes = Pass | str | Iterable[Pass | str]
+Plugins = Iterable[str | PathLike[str] | types.ModuleType]
+
+
+def choose(
+    passes: Passes, plugins: Plugins = (), stage: str | None = None, switches: Mapping[str, bool] | None = None
+) -> list[Hooked]:
+    """Resolve passes and their names, and put them in running order."""
+    if stage is not None and (stage := stage.removeprefix(hooks.PREFIX)) not in ORDER:
+        raise UsageError(f"{stage!r} is not a stage{suggest(stage, ORDER, cutoff=0.3)}")
+    wanted, chosen = _listed(passes), list[Hooked]()
+    if names := [item for item in wanted if isinstance(item, str)]:
+        registry = Registry(plugins)
+        named = {each for name in dict.fromkeys(names) for each in registry.find(name)}
+        chosen = [each for each in registry.hooked if each in named]
+    for item in wanted:
+        if isinstance(item, Pass):
+            chosen += [Hooked(item, stage, "")] if stage else _hooked_at_home(item)
+    return ordering.schedule([each for each in chosen if _switch(each, switches or {}) is not False])
+
+
+def with_defaults(passes: Passes, skip: Passes, plugins: Plugins, switches: Mapping[str, bool]) -> list[Hooked]:
+    """What `optimize` runs. A pass goes by `skip`, then its own switch, then `passes`, then the switch for all."""
+    registry = Registry(plugins)
+
+    def resolve(items: Passes) -> list[Pass]:
+        return [item if isinstance(item, Pass) else registry.find(item)[0].item for item in _listed(items)]
+
+    named, skipped, visible = resolve(passes), resolve(skip), registry.visible()
+
+    def runs(each: Hooked) -> bool:
+        if each.item in skipped or (switch := _switch(each, switches)) is False:
+            return False
+        is_default = each.item.preserves == "values" and not each.item.opt_in and switches.get(ALL, True)
+        return each.item in named or (each in visible and bool(switch or is_default))
+
+    known = {each.item for each in registry.hooked}
+    loose = [each for item in dict.fromkeys(named) if item not in known for each in _hooked_at_home(item)]
+    return ordering.schedule(list(filter(runs, (*registry.hooked, *loose))))
+
+
+def _switch(each: Hooked, switches: Mapping[str, bool]) -> bool | None:
+    return switches.get(each.full_name, switches.get(each.item.name))
+
+
+def _listed(passes: Passes) -> list[Pass | str]:
+    listed = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
+    for item in listed:
+        if not isinstance(item, Pass | str):
+            raise ArgumentError(
+                f"{getattr(item, '__name__', item)!r} is not a pass; decorate it with @graph_pass or @rule"
+            )
+    return listed
+
+
+def _hooked_at_home(item: Pass) -> list[Hooked]:
+    scope = getattr(item.function, "__globals__", {})
+    marked = {hook: scope[hook] for hook in HOOKS if hasattr(scope.get(hook), f"{hooks.PROJECT}_impl")}
+    found = collect(type("Plugin", (), {hook: staticmethod(f) for hook, f in marked.items()}), "") if marked else []
+    return [each for each in found if each.item is item] or [Hooked(item, STAGES[0], "")]

@@ -1,0 +1,103 @@
+"""Which stages are dumped, and how: GE's four environment variables, and the options that override them."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from dataclasses import dataclass
+from os import PathLike
+
+from gerewrite.dialects import dumps
+from gerewrite.errors import GerewriteWarning, suggest
+from gerewrite.ir.graph import DumpFormat, Graph
+from gerewrite.pipeline.stages import TABLE, Stage
+
+_FORMATS = {"ge_proto": DumpFormat.kTxt, "onnx": DumpFormat.kOnnx, "readable": DumpFormat.kReadable}
+_ONLY = {"3": "Build", "4": "PreRunBegin"}
+
+
+@dataclass(frozen=True)
+class DumpOptions:
+    """Each field overrides one of GE's variables. Setting any of them turns dumps on, by default without weights."""
+
+    # DUMP_GE_GRAPH: 1 for everything, 2 for no weights, 3 for the bare structure, 0 for no dump.
+    content: int | str | None = None
+    # DUMP_GRAPH_LEVEL: 1 for every stage, 2 for the trustlist, 3 for the last, 4 for the first, or "A|B".
+    level: int | str | None = None
+    # DUMP_GRAPH_PATH and DUMP_GRAPH_FORMAT.
+    path: str | PathLike[str] | None = None
+    format: str | None = None
+
+
+class Dumper:
+    """Writes the dumps of one run. `written` has their paths."""
+
+    def __init__(self, options: DumpOptions | None) -> None:
+        given = options or DumpOptions()
+        self.written: list[str] = []
+        self._path = given.path
+        content = _setting(given.content, "DUMP_GE_GRAPH", "")
+        self._content = _content(content or ("2" if options else ""))
+        self._level = _setting(given.level, "DUMP_GRAPH_LEVEL", "2")
+        self._formats = _formats(_setting(given.format, "DUMP_GRAPH_FORMAT", "")) if self._content else []
+        if self._content:
+            _check_level(self._level)
+
+    def after(self, stage: Stage, graph: Graph, pass_name: str = "") -> None:
+        """Dump the graph, if this stage is among those asked for."""
+        name = stage.name.replace("{pass_name}", pass_name)
+        for format in self._formats if self._formats and self._wants(stage, name) else ():
+            self.written.append(str(dumps.dump(graph, format, name, self._content, self._path)))
+
+    def _wants(self, stage: Stage, name: str) -> bool:
+        if self._level in ("1", "2"):
+            return self._level == "1" or stage.trustlisted
+        if _is_number(self._level):
+            return name == _ONLY.get(self._level)
+        return any(part and part in name for part in self._level.split("|"))
+
+
+def _setting(given: object, variable: str, default: str) -> str:
+    return (os.environ.get(variable, default) if given is None else str(given)).strip()
+
+
+def _is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d*", text))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, GerewriteWarning, 2)
+
+
+def _content(text: str) -> int:
+    """GE reads a leading integer, and takes a negative one for 2."""
+    if text in ("", "0", "1", "2", "3"):
+        return int(text or 0)
+    number = int(leading[0]) if (leading := re.match(r"[-+]?\d{1,18}", text)) else 0
+    content = 2 if number < 0 else number if number <= 3 else 0
+    _warn(
+        f"DUMP_GE_GRAPH is {text!r}, not 1, 2 or 3; " + (f"it counts as {content}" if content else "nothing is dumped")
+    )
+    return content
+
+
+def _formats(text: str) -> list[DumpFormat]:
+    wanted = (text or "ge_proto|onnx").lower()
+    chosen = [format for word, format in _FORMATS.items() if word in wanted]
+    for part in wanted.split("|"):
+        if not any(word in part for word in _FORMATS):
+            outcome = "" if chosen else ", so nothing is dumped"
+            _warn(f"DUMP_GRAPH_FORMAT: {part!r} is none of {', '.join(_FORMATS)}{outcome}{suggest(part, _FORMATS)}")
+    return chosen
+
+
+def _check_level(level: str) -> None:
+    if _is_number(level):
+        if level not in ("1", "2", "3", "4"):
+            _warn(f"DUMP_GRAPH_LEVEL is {level!r}, not 1, 2, 3, 4 or a list of stages; nothing is dumped")
+        return
+    names = [stage.name.removesuffix("{pass_name}") for stage in TABLE if stage.runs]
+    for part in filter(None, level.split("|")):
+        if not any(part in name or (name.endswith("Stream") and part.startswith(name)) for name in names):
+            _warn(f"DUMP_GRAPH_LEVEL: no stage that runs here has {part!r} in its name{suggest(part, names)}")
