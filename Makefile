@@ -31,6 +31,7 @@ proto: $(VENV)/.dev
 bench: $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python benchmarks/chain.py
+	$(BIN)/python benchmarks/dump_loading.py
 
 clean:
 	rm -rf $(VENV) build dist

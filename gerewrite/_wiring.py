@@ -26,15 +26,16 @@ if TYPE_CHECKING:
 __all__ = ["dump", "infer", "load", "new_dialect", "operator", "render", "save", "to_onnx"]
 
 
-def load(source: str | PathLike[str] | ModelProto) -> Model:
+def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None = None) -> Model:
     """Read a model. A file's format is told by its content; a `ModelProto` is copied, and never changed.
 
     Large weights stay in their file, which must not change while the model is in use, except by `save`.
+    `member` is the name or the number of a model in an `.om` that holds several.
     """
     with bulk_work():
         if isinstance(source, str | PathLike):
             path = Path(os.fsdecode(source))
-            model = Model(formats.read(path))
+            model = Model(formats.read(path, None if member is None else str(member)))
             model.path = path
         elif getattr(getattr(source, "DESCRIPTOR", None), "full_name", None) == "onnx.ModelProto":
             model = Model(formats.read_message(source))

@@ -43,7 +43,8 @@ def build_parser() -> argparse.ArgumentParser:
         )
         sub.set_defaults(handler=handler)
         if reads:
-            sub.add_argument("input", metavar="IN", help="an ONNX model or a GE graph; the format is told by content")
+            sub.add_argument("input", metavar="IN", help="an ONNX, GE or Caffe model; the format is told by content")
+            sub.add_argument("--member", metavar="NAME", help="which model of an .om that holds several")
         sub.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
         return sub
 
@@ -98,7 +99,10 @@ def build_parser() -> argparse.ArgumentParser:
     _preparing(command("check", "inspecting.check", "list a model's violations of the invariants"))
 
     convert = command("convert", "converting.convert", "write a model in another file format")
-    convert.add_argument("output", metavar="OUT", help="the suffix names the format: .onnx, .onnxtxt, .air, .txt")
+    convert.add_argument(
+        "output", metavar="OUT", help="the suffix names the format: .onnx, .onnxtxt, .air, .txt, .pbtxt, .json"
+    )
+    convert.add_argument("--dialect", choices=("ge", "onnx"), help="translate the operators to that dialect")
     _format(convert)
     _preparing(convert)
     convert.add_argument(
@@ -161,7 +165,9 @@ def _passes(parser: argparse.ArgumentParser, *, required: bool) -> None:
 
 def _format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--format", metavar="F", help="write onnx, onnxtxt, air, ge_proto or readable, whatever the suffix"
+        "--format",
+        metavar="F",
+        help="write onnx, onnxtxt, air, ge_proto, ge_onnx, json or readable, whatever the suffix",
     )
 
 

@@ -22,7 +22,7 @@ def shapes_of(arguments: Namespace) -> dict[str, Shape]:
 
 def open_model(arguments: Namespace) -> Model:
     """Load `IN`, with the opset and the shapes that were asked for."""
-    shapes, model = shapes_of(arguments), load(arguments.input)
+    shapes, model = shapes_of(arguments), load(arguments.input, member=arguments.member)
     with bulk_work():
         if arguments.opset is not None:
             from gerewrite.rewrite.upgrading import upgrade

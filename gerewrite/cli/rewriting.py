@@ -44,7 +44,7 @@ def apply(arguments: Namespace) -> Result:
 def optimize(arguments: Namespace) -> Result:
     """`gerewrite optimize`."""
     output = _writable(arguments)
-    keywords, model = optimize_keywords(arguments), load(arguments.input)
+    keywords, model = optimize_keywords(arguments), load(arguments.input, member=arguments.member)
     formats.choose(model.graph, output, arguments.format)
     with progress_display() as progress:
         report = optimizing.optimize(

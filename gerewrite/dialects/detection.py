@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import re
 
 from gerewrite.dialects import wire
@@ -24,7 +25,6 @@ _FOREIGN = {
     b"\x89HDF": "an HDF5 file",
     b"\x89PNG": "an image",
     b"GGUF": "a GGUF file",
-    b"IMOD": "an .om file, which gerewrite cannot read",
 }
 # The wire type of each top-level field: 0 for a number, 2 for the rest.
 _FIELDS = {
@@ -37,9 +37,15 @@ _TEXTS = {
         re.S,
     ),
     "ge_readable": re.compile(r'graph\("'),
-    "ge_proto": re.compile(r"(?:(?:name|version|custom_version)\s*:.*\s*)*(graph|attr|attr_groups)\s*:?\s*[{<]"),
+    "json": re.compile(r'\{\s*"'),
 }
-NOT_A_MODEL = "it is not an ONNX model or a GE graph"
+# Protobuf text has no header, and newer releases may add fields, so it is told by the first field that only one has.
+_PROTOTEXT = re.compile(r"\w+\s*[:{<]")
+_TELLING = re.compile(
+    r'"(?:[^"\\\n]|\\.)*+"|\b(?:(?P<caffe>layers?\s*:?\s*[{<]|input_dim\s*:)'
+    r"|(?P<ge_onnx>(?:ir_version|producer_name|op_type)\s*:)|(?P<ge_proto>(?:op|attr|attr_groups)\s*:?\s*[{<\[])|(?P<graph>graph\s*:?\s*[{<]))"
+)
+NOT_A_MODEL = "it is not an ONNX model or a GE graph, nor a Caffe network"
 
 
 def detect(source: Source) -> tuple[str, str]:
@@ -50,11 +56,14 @@ def detect(source: Source) -> tuple[str, str]:
     for magic, what in _FOREIGN.items():
         if head.startswith(magic):
             raise ReadError(f"{source.path}: it is {what}")
+    # A bundle of models has no magic.
+    if head.startswith(b"IMOD") or (head.startswith(b"\0\0\0\0\0\1\0\0") and head[82:83] == b"\5"):
+        return "om", ""
     encoding = _encoding(head)
     if encoding is None:
         return _binary_format(source), ""
     text = _decode(source, encoding, f"{NOT_A_MODEL}, or ")
-    start = re.sub(r"(?m)^\s*#.*", "", text[: 4 * _HEAD]).lstrip()
+    start = re.sub(r"(?m)^[ \t]*#.*", "", text[: 4 * _HEAD]).lstrip()
     if not start:
         raise ReadError(f"{source.path}: the file is empty")
     if start.startswith("version https://git-lfs"):
@@ -62,6 +71,11 @@ def detect(source: Source) -> tuple[str, str]:
     for name, opening in _TEXTS.items():
         if opening.match(start):
             return name, text
+    found = (
+        (match.lastgroup for match in _TELLING.finditer(start) if match.lastgroup) if _PROTOTEXT.match(start) else ()
+    )
+    if told := sorted(itertools.islice(found, 2), key=lambda name: name == "graph"):
+        return "ge_proto" if told[0] == "graph" else told[0], text
     page = (
         " (it looks like a web page; the download may have failed)" if re.match(r"(?i)<(!doctype|html)", start) else ""
     )
@@ -93,9 +107,9 @@ def _decode(source: Source, encoding: str, doubt: str = "") -> str:
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        if error.end >= len(data):
-            raise ReadError(f"{source.path}: it is cut off in the middle of a character") from None
         line = data.count(b"\n", 0, error.start) + 1
+        if error.end >= len(data):
+            raise ReadError(f"{source.path}: line {line}: it is cut off in the middle of a character") from None
         raise ReadError(f"{source.path}: {doubt}line {line} is not UTF-8 or UTF-16 text") from None
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
 
@@ -113,6 +127,8 @@ def _binary_format(source: Source) -> str:
     except wire.WireError as error:
         failure = error
         seen += error.field
+    if (100, 2) in seen or (seen.count((2, 2)) > 1 and seen[0] in ((1, 2), (2, 2)) and (7, 2) not in seen):
+        return "caffe"
     for name in ("air", "onnx") if has_ops or (len(seen) == 1 and seen[0][0] == 7) else ("onnx", "air"):
         fields = _FIELDS[name]
         if not seen or seen[0][0] not in fields or any(fields.get(number, kind) != kind for number, kind in seen):

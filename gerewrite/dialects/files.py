@@ -16,6 +16,7 @@ from typing import BinaryIO, NamedTuple
 from gerewrite.errors import ReadError, WriteError
 
 CHUNK = 4 << 20
+MAX_NODES = 5_000_000
 # An open file outlives its deletion or replacement, but a model may have one file per tensor.
 _MAX_OPEN = 64
 _open_sources: weakref.WeakSet[Source] = weakref.WeakSet()
@@ -90,6 +91,12 @@ class Span(NamedTuple):
         """Write them, a chunk at a time."""
         for done in range(0, self.length, CHUNK):
             out.write(self.source.read(self.offset + done, min(CHUNK, self.length - done)))
+
+
+def require_node_count(count: int, where: object) -> None:
+    """Refuse a graph that would not fit in memory, before building it."""
+    if count > MAX_NODES:
+        raise ReadError(f"{where}: it has {count:,} nodes, and the limit is {MAX_NODES:,}")
 
 
 def is_lfs_pointer(head: bytes) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gerewrite.dialects import detection, files, wire
 from gerewrite.dialects.files import Source, Writer
 from gerewrite.dialects.readable import render
-from gerewrite.errors import ReadError, SpellingError, UsageError, WriteError, suggest
+from gerewrite.errors import GerewriteWarning, ReadError, SpellingError, UsageError, WriteError, suggest
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.protocols import Dialect
 
@@ -24,11 +25,24 @@ class Format(NamedTuple):
 FORMATS = (
     Format("onnx", ".onnx", ("onnx",)),
     Format("onnxtxt", ".onnxtxt", ("onnx",)),
-    Format("air", ".air", ("ge",)),
-    Format("ge_proto", ".txt", ("ge",)),
-    Format("ge_onnx", ".pbtxt", ("ge",)),
-    Format("readable", "", ("onnx", "ge")),
+    Format("air", ".air", ("ge", "caffe")),
+    Format("ge_proto", ".txt", ("ge", "caffe")),
+    Format("ge_onnx", ".pbtxt", ("ge", "caffe")),
+    Format("json", ".json", ("ge", "caffe")),
+    Format("readable", "", ("onnx", "ge", "caffe")),
 )
+_NOT_WRITTEN = {
+    "om": "an .om holds compiled kernels, which only the vendor's atc can build; write .air or .onnx, and give it that",
+    **dict.fromkeys(
+        ("caffe", "prototxt", "caffemodel"), "Caffe is only read, since GE's and ONNX's operators are no Caffe layers"
+    ),
+}
+# What a format cannot hold of any graph.
+_LOSSES = {
+    "ge_onnx": "a ge_onnx dump is for viewers: it leaves out model and graph attributes, "
+    "dtype attributes and the owners of subgraphs",
+    "readable": "a readable dump leaves out types, weights and control edges, and cannot be loaded",
+}
 
 
 def new_dialect(name: str, opset: int | None) -> Dialect:
@@ -44,33 +58,92 @@ def new_dialect(name: str, opset: int | None) -> Dialect:
     raise UsageError(f"a dialect is 'onnx' or 'ge', not {name!r}")
 
 
-def read(path: Path) -> Graph:
+def read(path: Path, member: str | None = None) -> Graph:
     """Read a file in any format."""
     source = Source(path)
     format, text = detection.detect(source)
-    if format == "ge_readable":
-        raise ReadError(
-            f"{path}: a readable dump has no types or weights, so it cannot be loaded; use the ge_proto dump"
-        )
+    if member is not None and format != "om":
+        raise UsageError(f"{path}: only an .om has members")
     try:
-        return _read_onnx(format, source, text) if format.startswith("onnx") else _read_ge(format, source, text)
+        return _read_om(source, member) if format == "om" else _READERS[format](source, text)
     except wire.WireError as error:
         raise ReadError(f"{path}: the model is {'cut off' if error.cut_off else 'damaged'}: {error}") from None
 
 
-def _read_onnx(format: str, source: Source, content: str) -> Graph:
-    from gerewrite.dialects.onnx import reader, text
+def _read_onnx(source: Source, _: str) -> Graph:
+    from gerewrite.dialects.onnx import reader
 
-    return reader.read_binary(source) if format == "onnx" else text.read(content, source.path)
+    return reader.read_binary(source)
 
 
-def _read_ge(format: str, source: Source, text: str) -> Graph:
+def _read_onnx_syntax(source: Source, content: str) -> Graph:
+    from gerewrite.dialects.onnx import text
+
+    return text.read(content, source.path)
+
+
+def _read_onnx_prototext(source: Source, text: str) -> Graph:
+    """GE's `ge_onnx` dump, or a real ONNX model in the same syntax."""
+    import onnx
+
     from gerewrite.dialects import prototext
-    from gerewrite.dialects.ge import dialect, reader, schema
+    from gerewrite.dialects.ge import ge_onnx_reader
+    from gerewrite.dialects.onnx import reader, tensors
 
-    if format == "air":
-        return reader.read_binary(source)
-    return reader.read_model(dialect.GeDialect(prototext.parse(text, schema.ModelDef, source.path)), source.path)
+    model = prototext.parse(text, onnx.ModelProto, source.path)
+    if ge_onnx_reader.is_dump(model) and model.HasField("graph"):
+        return ge_onnx_reader.read(model, source.path)
+    return reader.read_model(model, tensors.Weights(None, files.WeightFiles(source.path)), str(source.path))
+
+
+def _read_air(source: Source, _: str) -> Graph:
+    from gerewrite.dialects.ge import reader
+
+    return reader.read_binary(source)
+
+
+def _read_om(source: Source, member: str | None) -> Graph:
+    from gerewrite.dialects.ge import om
+
+    return om.read(source, member)
+
+
+def _read_ge_text(source: Source, text: str) -> Graph:
+    from gerewrite.dialects import prototext
+    from gerewrite.dialects.ge import dialect, ge_json, reader, schema
+
+    is_json = text[:4096].lstrip().startswith("{")
+    model = ge_json.parse(text, source.path) if is_json else prototext.parse(text, schema.ModelDef, source.path)
+    return reader.read_model(dialect.GeDialect(model), source.path, needs_weights=False)
+
+
+def _read_caffe(source: Source, text: str) -> Graph:
+    """Given the weights, it reads the network beside them."""
+    from gerewrite.dialects.caffe import reader
+
+    if text:
+        return reader.read(text, source.path)
+    if (network := reader.beside(source.path, ".prototxt")) is None:
+        raise ReadError(f"{source.path}: these are Caffe weights, and their .prototxt is not beside them")
+    return reader.read(detection.read_text(Source(network)), network, source.path)
+
+
+def _refuse_readable(source: Source, _: str) -> Graph:
+    raise ReadError(
+        f"{source.path}: a readable dump has no types or weights, so it cannot be loaded; use the ge_proto dump"
+    )
+
+
+_READERS = {
+    "onnx": _read_onnx,
+    "onnxtxt": _read_onnx_syntax,
+    "ge_onnx": _read_onnx_prototext,
+    "air": _read_air,
+    "ge_proto": _read_ge_text,
+    "json": _read_ge_text,
+    "caffe": _read_caffe,
+    "ge_readable": _refuse_readable,
+}
 
 
 def read_message(message: Any) -> Graph:
@@ -94,6 +167,8 @@ def choose(graph: Graph, path: Path, name: str | None) -> Format:
     files.check_writable(path)
     fitting = [format for format in FORMATS if graph.dialect in format.dialects]
     suffixes = " or ".join(format.suffix for format in fitting if format.suffix)
+    if reason := _NOT_WRITTEN.get(name or path.suffix.lower()[1:]):
+        raise WriteError(f"{path}: {reason}")
     if name is not None:
         chosen = next((format for format in FORMATS if name in (format.name, format.suffix[1:])), None)
         if chosen is None:
@@ -107,7 +182,8 @@ def choose(graph: Graph, path: Path, name: str | None) -> Format:
             )
     if chosen not in fitting:
         raise WriteError(
-            f"{path}: a graph of the {graph.dialect} dialect cannot be saved as {chosen.name}; use {suffixes}"
+            f"{path}: a graph of the {graph.dialect} dialect cannot be saved as {chosen.name}; use {suffixes}, "
+            "or `gerewrite convert --dialect`"
         )
     return chosen
 
@@ -119,13 +195,23 @@ def write(graph: Graph, path: Path, format: Format) -> None:
     except (WriteError, SpellingError) as error:
         raise WriteError(f"{path}: {error}") from None
     files.write_files(staged)
+    losses = [*getattr(graph._book.dialect, "losses", ()), *filter(None, [_LOSSES.get(format.name)])]
+    if graph.dialect == "caffe" and format.name != "readable":
+        losses.append("the layers keep Caffe's names, which GE cannot compile; `convert --dialect ge` translates them")
+    for loss in losses:
+        warnings.warn(f"{path}: {loss}", GerewriteWarning, 2)
 
 
 def _files(graph: Graph, path: Path, format: str) -> dict[Path, Writer]:
-    if format in ("air", "ge_proto", "ge_onnx"):
+    if format in ("air", "ge_proto", "ge_onnx", "json"):
         from gerewrite.dialects.ge import storage as ge
 
-        writers: dict[str, Any] = {"air": ge.binary_files, "ge_proto": ge.text_files, "ge_onnx": ge.ge_onnx_files}
+        writers: dict[str, Any] = {
+            "air": ge.binary_files,
+            "ge_proto": ge.text_files,
+            "ge_onnx": ge.ge_onnx_files,
+            "json": ge.json_files,
+        }
         return dict(writers[format](graph, path))
     if format == "readable":
         content = render(graph).encode() + b"\n"

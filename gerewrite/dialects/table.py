@@ -111,6 +111,10 @@ class TableDialect:
         except MALFORMED:
             return None
 
+    def meaning(self, node: Node) -> Callable[..., Any] | None:
+        """A function of the node and its operands that computes it in portable operators."""
+        return None
+
     def lift(self, node: Node) -> tuple[Portable, Call] | None:
         """The node as a call of some portable operator, with all required inputs connected."""
         for op in (node._definition,) if node._definition else self.table.readers.get(node.type, ()):

@@ -118,8 +118,9 @@ def fields(source: Source | bytes, start: int, end: int) -> Iterator[tuple[int, 
         position = base + at
 
 
-def strip(source: Source, descriptor: Any, payloads: frozenset[str], blobs: Blobs) -> bytes:
-    """The file's message, with a token for each large field whose full name is in `payloads`."""
+def strip(span: Span, descriptor: Any, payloads: frozenset[str], blobs: Blobs) -> bytes:
+    """The message in `span`, with a token for each large field whose full name is in `payloads`."""
+    source = span.source
 
     def walk(message: Any, start: int, end: int, depth: int) -> bytes:
         if depth > MAX_DEPTH:
@@ -135,11 +136,11 @@ def strip(source: Source, descriptor: Any, payloads: frozenset[str], blobs: Blob
                 body = blobs.token(Span(source, payload, stop - payload))
             else:
                 continue
-            parts += [source.read(copied, head - copied), _header(number, kind, len(body)), body]
+            parts += [source.read(copied, head - copied), header(number, kind, len(body)), body]
             copied = stop
         return b"".join([*parts, source.read(copied, end - copied)])
 
-    return walk(descriptor, 0, source.size, 0)
+    return walk(descriptor, span.offset, span.offset + span.length, 0)
 
 
 def splice(data: bytes, blobs: Blobs) -> list[Piece]:
@@ -160,7 +161,7 @@ def splice(data: bytes, blobs: Blobs) -> list[Piece]:
             if tokens[index] >= stop:
                 continue
             body = [blobs.resolve(data[payload:stop])] if tokens[index] == payload else walk(payload, stop)
-            pieces += [view[copied:head], _header(number, kind, sum(map(size_of, body))), *body]
+            pieces += [view[copied:head], header(number, kind, sum(map(size_of, body))), *body]
             copied, index = stop, bisect_left(tokens, stop)
         return [*pieces, view[copied:end]]
 
@@ -180,11 +181,27 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
     raise WireError("a number in it is longer than ten bytes")
 
 
-def _header(number: int, kind: int, length: int) -> bytes:
+def varints(data: bytes) -> Iterator[int]:
+    """The numbers of a packed list."""
+    position = 0
+    while position < len(data):
+        try:
+            value, position = _varint(data, position)
+        except IndexError:
+            raise WireError("a list of numbers ends in the middle of one") from None
+        yield value
+
+
+def varint(value: int) -> bytes:
+    """A number that is not negative, as the wire format has it."""
     out = bytearray()
-    for value in (number << 3 | kind, length):
-        while value >= 0x80:
-            out.append(value & 0x7F | 0x80)
-            value >>= 7
-        out.append(value)
+    while value >= 0x80:
+        out.append(value & 0x7F | 0x80)
+        value >>= 7
+    out.append(value)
     return bytes(out)
+
+
+def header(number: int, kind: int, length: int) -> bytes:
+    """The start of a field, up to its payload; or for a number, the whole field."""
+    return varint(number << 3 | kind) + varint(length)

@@ -361,7 +361,7 @@ class Graph:
         return list(self._scopes())[-1]
 
     def _input_nodes(self) -> list[Node]:
-        types = ("Data", "RefData", "AippData")
+        types = ("Data", "RefData", "AippData", "Input")
         nodes = [node for type in types for node in self._by_type.get(type, ()) if node._role is Role.INPUT]
 
         def rank(node: Node) -> tuple[int, int]:

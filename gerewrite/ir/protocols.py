@@ -59,6 +59,9 @@ class Dialect(Protocol):
     def lift(self, node: Node) -> tuple[Any, Call] | None:
         """The node as a call of some portable operator, with all required inputs connected."""
 
+    def meaning(self, node: Node) -> Callable[..., Any] | None:
+        """A function of the node and its operands that computes it in portable operators, where it is not just one."""
+
     def infer_lifted(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts] | None:
         """Infer through the portable operator that the node is, if it is one."""
 

@@ -54,6 +54,10 @@ class Tensor:
             self._cached = (lambda: array) if array.nbytes <= _KEEP_BYTES else weakref.ref(array)
         return array
 
+    def detached(self) -> Tensor:
+        """The same elements, without the message that they came from."""
+        return Tensor(self.dtype, self.shape, self._read)
+
     def facts(self) -> Facts:
         """Its type, and its elements if it is small enough to be a shape."""
         array = self.array() if tracks_data(self.dtype, self.shape) else None

@@ -178,7 +178,7 @@ def _per_channel(constant: Value, x: Value, axis: int) -> Array | None:
     channels, aligned = shape[axis], (1,) * (len(shape) - len(own)) + own
     if (
         not isinstance(channels, int)
-        or not channels
+        or not 0 < channels < 1 << 24
         or any(dim != 1 and (k != axis % len(shape) or dim != channels) for k, dim in enumerate(aligned))
     ):
         return None

@@ -9,7 +9,6 @@ from typing import Any
 import onnx
 
 from gerewrite.analysis.numeric.regions import Region
-from gerewrite.dialects.ge import meanings
 from gerewrite.dialects.onnx import storage
 from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.tensors import all_tensors
@@ -53,7 +52,7 @@ def lower(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) 
     """`numbers` has each leaf's number, and `facts` the type to give the leaf of each number."""
     dialect = region.outputs[0].graph._book.dialect
     failure = None
-    for scratch in [dialect.scratch()] if dialect.names_values else map(_blank, _GE_OPSETS):
+    for scratch in [dialect.scratch()] if dialect.name == "onnx" else map(_blank, _GE_OPSETS):
         try:
             with algebra.recording() as demands:
                 graph = _build(Graph("region", _book=Book(scratch)), region, numbers, facts)
@@ -72,7 +71,7 @@ def can_run(node: Node) -> bool:
         return False
     if node._definition is not None:
         return bool(node._definition.has_body or node._definition.numpy)
-    return dialect.names_values or node.type in meanings.MEANINGS or dialect.lift(node) is not None
+    return dialect.name == "onnx" or dialect.meaning(node) is not None or dialect.lift(node) is not None
 
 
 def _blank(opset: int) -> OnnxDialect:
@@ -101,7 +100,7 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
 def _add(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> None:
     dialect = node.graph._book.dialect
     is_opaque = node.domain and node._definition is None and (node.domain, node.type) in dialect.table.foreign  # type: ignore[attr-defined]
-    if dialect.names_values and node._definition is None and not is_opaque:
+    if dialect.name == "onnx" and node._definition is None and not is_opaque:
         copy_node(builder, node, values)
         return
 
@@ -110,7 +109,7 @@ def _add(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> None:
 
     lifted, results = dialect.lift(node), None
     uses_all = any(value._uses for value in node._outputs[1:])
-    meaning = None if node.domain or node.has_device_format else meanings.MEANINGS.get(node.type)
+    meaning = dialect.meaning(node)
     if meaning is not None and (lifted is None or uses_all or node.type == "RmsNorm"):
         try:
             results = meaning(node, *operands(node._inputs))

@@ -77,7 +77,7 @@ class Trial:
         self.weights = {number for leaf, number in numbers.items() if leaf.is_const and is_float(leaf.dtype)}
         dtypes = [np.dtype(facts[numbers[leaf]].dtype) for leaf in old.leaves]
         self.eps = judging.epsilon(dtypes + [np.dtype(np.float32)] * self.needs.has_float_attributes)
-        self._is_native = new.outputs[0].graph._book.dialect.names_values
+        self._is_native = new.outputs[0].graph.dialect == "onnx"
         self._start: tuple[Sizes, bool] | None = None
         self._unloadable: str | None = None
         self._runners = self._load(reference)

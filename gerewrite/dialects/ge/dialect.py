@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,12 +52,18 @@ class GeDialect(TableDialect):
 
     def __init__(self, header: Any = None, blobs: Blobs | None = None) -> None:
         self.header = ModelDef() if header is None else header
-        self.blobs = blobs or Blobs()
+        self.blobs = Blobs() if blobs is None else blobs
         # Weights that are not in their node's message, by node; and the files that hold them, by location.
         self.outside: dict[Node, Span] = {}
         self.side_files: dict[str, Span] = {}
         # The graphs of the file that no node names. They are written back as they are.
         self.orphans: set[int] = set()
+        # The messages of the static parts of a dynamic `.om`.
+        self.parts: list[Any] = []
+        # The kinds of attribute that the file's format leaves out, so that their absence says nothing.
+        self.unstated: frozenset[str] = frozenset()
+        # What the file had, or should have had, that writing the graph does not give.
+        self.losses: list[str] = []
 
     @property
     def opset(self) -> None:
@@ -104,6 +110,9 @@ class GeDialect(TableDialect):
         if node._role is not Role.OP or node._definition is not None:
             return node.type == "RefData"
         return node.type in STATEFUL or (prototype_of(node) is None and not self.lift(node))
+
+    def meaning(self, node: Node) -> Callable[..., Any] | None:
+        return None if node.domain or node.has_device_format else meanings.MEANINGS.get(node.type)
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.domain:
@@ -157,6 +166,8 @@ class GeDialect(TableDialect):
         yield from self._check_ports(node, inputs)
         for name in prototype.required if prototype else ():
             # Compiling a node strips the attributes that went into its kernel.
+            if prototype and prototype.kinds[name] in self.unstated and node._source is not None:
+                continue
             if name not in attrs and (name in node._stored_attrs or not node.has_device_format):
                 yield f"attribute {name}", None, f"the attribute {name!r} is required"
         for name, value in attrs.items():

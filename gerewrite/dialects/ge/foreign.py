@@ -1,4 +1,4 @@
-"""An ONNX graph in GE's messages, under its own operator names. That is for dumps: GE could not compile it."""
+"""An ONNX or Caffe graph in GE's messages, under its own operator names. That is for dumps: GE could not compile it."""
 
 from __future__ import annotations
 
@@ -77,7 +77,11 @@ class _Writer:
             _write_desc(op.output_desc.add(), value)
         op.subgraph_name.extend(self.titles[subgraph] for subgraph in node._subgraphs)
         if node._role is Role.OP:
-            attrs = {**node._attr_dict(), DOMAIN_KEY: node.domain or "ai.onnx"}
+            attrs = {
+                **node._attr_dict(),
+                DOMAIN_KEY: node.domain or ("ai.onnx" if dialect.name == "onnx" else dialect.name),
+            }
+            attrs = {key: held for key, held in attrs.items() if self.weights or key != "blobs"}
             attrs |= {key: list(listed) for key, listed in zip(ORIGIN_KEYS, node.origin or (), strict=False)}
         elif node._role is Role.CONST:
             attrs = {"value": dialect.tensor(node)} if self.weights else {}

@@ -16,7 +16,7 @@ from gerewrite.dialects.ge.spellings import transposes
 from gerewrite.errors import GerewriteError
 from gerewrite.ir.desc import UNKNOWN, Facts
 from gerewrite.ir.node import Node
-from gerewrite.ops import OPERATORS, abstract
+from gerewrite.ops import OPERATORS, abstract, op
 from gerewrite.ops.algebra import UNBOUNDED, axis_of
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.portable import Mismatch
@@ -31,14 +31,6 @@ _SAME_TYPE = frozenset(
 )
 
 
-class _Portable:
-    def __getattr__(self, name: str) -> Any:
-        return OPERATORS[name]
-
-
-op = _Portable()
-
-
 def means(types: str) -> Callable[[Meaning], Meaning]:
     """Register the decorated function as the meaning of each of `types`."""
 
@@ -51,7 +43,7 @@ def means(types: str) -> Callable[[Meaning], Meaning]:
 
 def infer(node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
     """The facts of a node's outputs by its meaning; none if it has no meaning that applies."""
-    meaning = MEANINGS.get(node.type)
+    meaning = MEANINGS.get(node.type) if inputs else None
     try:
         return () if meaning is None else abstract.run(lambda *operands: meaning(node, *operands), inputs)
     except (*MALFORMED, GerewriteError):
@@ -95,6 +87,22 @@ means("ZerosLike")(lambda node, x: op.ConstantOfShape(op.Shape(x), value=np.zero
 means("Pack")(
     lambda node, *xs: op.Concat(*(op.Unsqueeze(x, axes=[attr(node, "axis")]) for x in xs), axis=attr(node, "axis"))
 )
+
+
+@means("FileConstant")
+def _file_constant(node: Node) -> Any:
+    span = node.graph._book.dialect.outside[node]  # type: ignore[attr-defined]
+    return op.Const(value=np.frombuffer(span.read(), attr(node, "dtype")).reshape(attr(node, "shape")))
+
+
+@means("SoftmaxV2 LogSoftmaxV2")
+def _softmax(node: Node, x: Any) -> Any:
+    """`need_fusion` marks the Softmax of ONNX's early opsets, which flattens from its axis on."""
+    (axis,), function = attr(node, "axes"), OPERATORS[node.type.removesuffix("V2")]
+    if node._attr_dict().get("half_to_float"):
+        raise ValueError("it changes the dtype")
+    flattens = node._attr_dict().get("need_fusion") and axis != -1 and axis + 1 != x.rank
+    return op.Reshape(function(op.Flatten(x, axis=axis), axis=-1), op.Shape(x)) if flattens else function(x, axis=axis)
 
 
 @means("FloorDiv")

@@ -21,7 +21,12 @@ _INPUT_COUNT, _OUTPUT_COUNTS = "N", ("num_split", "num")
 def attr(node: Node, name: str) -> Any:
     """An attribute, or its default. Raises `KeyError` if it has neither."""
     attrs = node._attr_dict()
-    return attrs[name] if name in attrs else PROTOTYPES[node.type].defaults[name]
+    if name in attrs:
+        return attrs[name]
+    prototype = PROTOTYPES[node.type]
+    if node._source is not None and prototype.kinds[name] in node.graph._book.dialect.unstated:  # type: ignore[attr-defined]
+        raise KeyError(name)
+    return prototype.defaults[name]
 
 
 def operand(node: Node, index: int) -> Value | None:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from gerewrite.dialects import wire
-from gerewrite.dialects.files import Source, Span, WeightFiles
+from gerewrite.dialects.files import Source, Span, WeightFiles, require_node_count
 from gerewrite.dialects.ge import attributes
 from gerewrite.dialects.ge.descs import read_desc
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
 from gerewrite.dialects.ge.edges import split_entry
 from gerewrite.dialects.ge.prototypes import expand, prototype_of
 from gerewrite.dialects.ge.schema import ModelDef
-from gerewrite.errors import ReadError
+from gerewrite.errors import GerewriteWarning, ReadError
 from gerewrite.ir import edits
 from gerewrite.ir.book import Book
 from gerewrite.ir.builder import ROLES, appended_order
@@ -23,33 +24,57 @@ from gerewrite.ir.graph import MAX_PORTS, Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 
+MAX_SUBGRAPH_DEPTH = 100
+
 
 def read_binary(source: Source) -> Graph:
     """Read an `.air` file, leaving its large tensors where they are."""
     blobs = wire.Blobs()
+    return read_model(GeDialect(read_message(Span(source, 0, source.size), blobs), blobs), source.path)
+
+
+def read_message(span: Span, blobs: wire.Blobs) -> Any:
+    """A binary `ModelDef`, with a token for each large tensor."""
     try:
-        model = ModelDef.FromString(wire.strip(source, ModelDef.DESCRIPTOR, attributes.PAYLOADS, blobs))
+        return ModelDef.FromString(wire.strip(span, ModelDef.DESCRIPTOR, attributes.PAYLOADS, blobs))
     except DecodeError:
         raise wire.WireError("protobuf cannot parse it") from None
-    return read_model(GeDialect(model, blobs), source.path)
 
 
-def read_model(dialect: GeDialect, path: Path) -> Graph:
-    """Take over the dialect's `header`, which nobody may change afterwards."""
+def read_model(dialect: GeDialect, path: Path, *, needs_weights: bool = True, adopts_orphans: bool = False) -> Graph:
+    """Take over the dialect's `header`, which nobody may change afterwards.
+
+    Without `needs_weights`, a FileConstant's file may be missing, as it is when a dump has left its machine.
+    """
     if not dialect.header.graph:
         raise ReadError(f"{path}: the GE model has no graph; it may be cut off")
-    reader = _Reader(dialect, path)
+    require_node_count(sum(len(graph.op) for graph in dialect.header.graph), path)
+    reader = _Reader(dialect, path, needs_weights)
     root = reader.graph(0, None)
-    waiting = [root]
+    waiting = [(root, 0)]
     while waiting:
-        for node in waiting.pop()._nodes:
+        graph, depth = waiting.pop()
+        if depth > MAX_SUBGRAPH_DEPTH:
+            raise ReadError(f"{path}: its subgraphs are nested more than {MAX_SUBGRAPH_DEPTH} deep")
+        for node in graph._nodes:
             if node._source is not None and node._source.subgraph_name:
-                waiting += reader.subgraphs(node)
+                waiting += [(subgraph, depth + 1) for subgraph in reader.subgraphs(node)]
+    for position in sorted(dialect.orphans) if adopts_orphans else ():
+        holder = Node(root, "subgraph", "", appended_order(root))
+        holder._implicit, holder._subgraphs = True, (reader.graph(position, holder),)
+        holder._attrs = holder._stored_attrs = {"graph": holder._subgraphs[0]}
+        edits.enter(holder)
     return root
 
 
+def location_key(op: Any) -> str | None:
+    """The attribute that names the file with a node's weights, if one does."""
+    return next((key for key in ("location", "file_path") if key in op.attr and op.attr[key].s), None)
+
+
 class _Reader:
-    def __init__(self, dialect: GeDialect, path: Path) -> None:
+    def __init__(self, dialect: GeDialect, path: Path, needs_weights: bool) -> None:
+        self.needs_weights = needs_weights
         self.dialect = dialect
         self.path = path
         self.book = Book(dialect)
@@ -105,16 +130,24 @@ class _Reader:
             node._outputs = (Value(graph, node, 0),)
         if source.input_desc:
             node._input_descs = {k: read_desc(desc, is_source=is_source) for k, desc in enumerate(source.input_desc)}
-        if "location" in source.attr and (node._role is Role.CONST or node.type == "FileConstant"):
-            self._find_weights(node)
+        if node._role is Role.CONST and "location" in source.attr:
+            self._find_weights(node, "location")
+        elif node.type == "FileConstant" and (key := location_key(source)):
+            try:
+                self._find_weights(node, key)
+            except ReadError as error:
+                # An absolute path is for the machine that runs the model, and is written back as it is.
+                if self.needs_weights and not source.attr[key].s.startswith(b"/"):
+                    raise
+                warnings.warn(f"{error}; its value is unknown, and its path stays as it is", GerewriteWarning, 2)
         return node
 
-    def _find_weights(self, node: Node) -> None:
+    def _find_weights(self, node: Node, key: str) -> None:
         attr = node._source.attr
-        location = attr["location"].s.decode(errors="replace")
+        location = attr[key].s.decode(errors="replace")
         if not location or (node._role is Role.CONST and ("value" not in attr or attr["value"].t.data)):
             return
-        offset, length = (attr[key].i if key in attr else 0 for key in ("offset", "length"))
+        offset, length = (attr[name].i if name in attr else 0 for name in ("offset", "length"))
         span = self.dialect.outside[node] = self.files.span(node._name, location, offset, length or None)
         self.dialect.side_files[location] = Span(span.source, 0, span.source.size)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,15 @@ from typing import Any
 from gerewrite.dialects import prototext, wire
 from gerewrite.dialects.files import Writer
 from gerewrite.dialects.ge import foreign
+from gerewrite.dialects.ge.reader import location_key
 from gerewrite.dialects.ge.writer import build_model
-from gerewrite.errors import WriteError
+from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.ir.graph import Graph
 
 
 def binary_files(graph: Graph, path: Path) -> dict[Path, Writer]:
     """The files that make up the `.air` model at `path`, which comes last."""
-    model, blobs = build_model(graph)
+    model, blobs = _message(graph, 1)
     files = _side_files(graph, model, path)
     pieces = wire.splice(model.SerializeToString(deterministic=True), blobs)
     if sum(map(wire.size_of, pieces)) > wire.MAX_MESSAGE:
@@ -40,7 +42,7 @@ def text_files(graph: Graph, path: Path, content: int = 1) -> dict[Path, Writer]
             *(("value", "location", "length") if op.type in ("Const", "Constant") else ()),
         ):
             op.attr.pop(key, None)
-    files = _side_files(graph, model, path) if content == 1 and graph.dialect == "ge" else {}
+    files = _side_files(graph, model, path) if content == 1 else {}
     return {**files, path: lambda out: prototext.write(model, blobs, out)}
 
 
@@ -50,6 +52,16 @@ def ge_onnx_files(graph: Graph, path: Path, content: int = 1) -> dict[Path, Writ
 
     model, blobs = _message(graph, content)
     return {path: lambda out: prototext.write(ge_onnx.encode(model, content, graph.dialect), blobs, out)}
+
+
+def json_files(graph: Graph, path: Path) -> dict[Path, Writer]:
+    """GE's JSON at `path`."""
+    from gerewrite.dialects.ge import ge_json
+
+    content, lost = ge_json.encode(_message(graph, 1)[0])
+    if lost:
+        warnings.warn(f"{path}: GE's JSON leaves out {', '.join(lost)}", GerewriteWarning, 2)
+    return {path: lambda out: out.write(content)}
 
 
 def _message(graph: Graph, content: int) -> tuple[Any, wire.Blobs]:
@@ -65,14 +77,15 @@ def _side_files(graph: Graph, model: Any, path: Path) -> dict[Path, Writer]:
 
     The copies get names of their own, since another model's files may have the present ones.
     """
-    held = graph._book.dialect.side_files  # type: ignore[attr-defined]
+    held = getattr(graph._book.dialect, "side_files", {})
     targets: dict[str, Path] = {}
     for op in _ops(model) if held else ():
-        location = op.attr["location"].s.decode(errors="replace") if "location" in op.attr else ""
+        key = location_key(op)
+        location = op.attr[key].s.decode(errors="replace") if key else ""
         if location in held and Path(os.path.realpath(path.parent / location)) != held[location].source._absolute:
             if location not in targets:
                 targets[location] = _weights_path(graph, path, len(targets))
-            op.attr["location"].s = targets[location].name.encode()
+            op.attr[key].s = targets[location].name.encode()
     return {target: held[location].copy_to for location, target in targets.items()}
 
 

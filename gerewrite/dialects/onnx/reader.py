@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from typing import Any
 
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto
 
 from gerewrite.dialects import wire
-from gerewrite.dialects.files import Source, WeightFiles
+from gerewrite.dialects.files import Source, Span, WeightFiles, require_node_count
 from gerewrite.dialects.onnx import attributes
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.dialects.onnx.tensors import PAYLOADS, Weights, all_tensors, read_type
@@ -28,7 +29,7 @@ from gerewrite.ir.value import Value
 def read_binary(source: Source) -> Graph:
     """Read an `.onnx` file, leaving its large tensors where they are."""
     blobs = wire.Blobs()
-    skeleton = wire.strip(source, onnx.ModelProto.DESCRIPTOR, PAYLOADS, blobs)
+    skeleton = wire.strip(Span(source, 0, source.size), onnx.ModelProto.DESCRIPTOR, PAYLOADS, blobs)
     try:
         model = onnx.ModelProto.FromString(skeleton)
     except DecodeError:
@@ -48,12 +49,19 @@ def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_e
             weights.has_external = True
             weights.external(tensor)
     dialect = OnnxDialect(model, weights)
-    return _Reader(dialect).graph(model.graph, None, ChainMap())
+    graph = _Reader(dialect, where).graph(model.graph, None, ChainMap())
+    # Protobuf hands out a string that is not UTF-8 as bytes.
+    names = itertools.chain(
+        graph._book.value_names, graph._book.node_names, graph._by_type, graph._output_names, dialect.opsets
+    )
+    if (odd := next((name for name in names if type(name) is not str), None)) is not None:
+        raise ReadError(f"{where}: the name {odd!r:.80} is not UTF-8")
+    return graph
 
 
 class _Reader:
-    def __init__(self, dialect: OnnxDialect) -> None:
-        self.dialect = dialect
+    def __init__(self, dialect: OnnxDialect, where: str) -> None:
+        self.dialect, self.where, self.nodes = dialect, where, 0
         self.book = Book(dialect)
         self.input_sizes = {
             dim.dim_param for info in dialect.header.graph.input for dim in info.type.tensor_type.shape.dim
@@ -64,6 +72,8 @@ class _Reader:
         graph._source, graph._outer = proto, outer
         local: dict[str, Value] = {}
         scope = enclosing.new_child(local)
+        self.nodes += len(proto.node)
+        require_node_count(self.nodes, self.where)
         nodes = self._sources(graph, proto)
         for node in nodes:
             local.setdefault(node._outputs[0]._name, node._outputs[0])
@@ -81,7 +91,7 @@ class _Reader:
 
         def lookup(name: str) -> Value:
             # A name that nothing defines becomes a value without a producer, for `check` to report.
-            return scope.get(name) or local.setdefault(name, Value(graph, None, 0, name))
+            return scope.get(name) or local.setdefault(name, Value(graph, None, 0, str(name)))
 
         for node in nodes[first_op:]:
             source = node._source

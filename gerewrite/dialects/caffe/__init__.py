@@ -1,0 +1,1 @@
+"""Caffe: a `.prototxt` with the `.caffemodel` beside it. It is read, and never written."""

@@ -1,0 +1,162 @@
+"""The Caffe dialect. Its layers can be matched and evaluated, but none can be built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from gerewrite.dialects.caffe.layers import MEANINGS, Layer
+from gerewrite.dialects.table import Table, TableDialect
+from gerewrite.errors import GerewriteError, SpellingError
+from gerewrite.ir.builder import ROLES, GraphBuilder
+from gerewrite.ir.desc import DType, Facts, facts_of
+from gerewrite.ir.node import Node, Origin, Role
+from gerewrite.ir.operator import Call, Operator
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value, phantom
+from gerewrite.ops import abstract
+from gerewrite.ops.calls import MALFORMED
+from gerewrite.ops.portable import Portable
+
+TABLE = Table()
+# Layers of unknown meaning whose result has the type of their input.
+_SAME_TYPE = frozenset({"Clip", "Exp", "Log", "MVN", "Normalize", "ShuffleChannel", "Swish", "Threshold"})
+
+
+def _parameter(node: Node, key: str, default: Any) -> Any:
+    return node._attr_dict().get(key, default)
+
+
+for _name, _type in {"Sigmoid": "Sigmoid", "Tanh": "TanH", "Abs": "AbsVal", "Identity": "Dropout"}.items():
+    TABLE.reads(_name, _type)(lambda node: Call(node._inputs, {}))
+TABLE.reads("Relu", "ReLU")(
+    lambda node: None if _parameter(node, "relu_param.negative_slope", 0) else Call(node._inputs, {})
+)
+TABLE.reads("LeakyRelu", "ReLU")(
+    lambda node: (
+        Call(node._inputs, {"alpha": slope}) if (slope := _parameter(node, "relu_param.negative_slope", 0)) else None
+    )
+)
+TABLE.reads("Softmax", "Softmax")(lambda node: Call(node._inputs, {"axis": _parameter(node, "softmax_param.axis", 1)}))
+TABLE.reads("Concat", "Concat")(
+    lambda node: Call(
+        node._inputs, {"axis": _parameter(node, "concat_param.axis", _parameter(node, "concat_param.concat_dim", 1))}
+    )
+)
+TABLE.reads("Add", "Eltwise")(
+    lambda node: (
+        Call(node._inputs, {})
+        if _parameter(node, "eltwise_param.operation", "SUM") == "SUM"
+        and "eltwise_param.coeff" not in node._attr_dict()
+        else None
+    )
+)
+TABLE.reads("Data", "Data Input")(lambda node: Call((), {}) if node._role is Role.INPUT else None)
+TABLE.writes("Const")(lambda b, *, value: b.const(value))
+
+
+@TABLE.reads("Conv", "Convolution")
+def _read_convolution(node: Node) -> Call | None:
+    """The blobs are seen as constant inputs."""
+    layer = Layer(node, "convolution", is_abstract=True)
+    filters, *bias = node._attr_dict()["blobs"]
+    count = len(filters.shape) - 2
+    attrs = {
+        f"{key}s": layer.per_axis(key, key, count, default)
+        for key, default in (("stride", 1), ("pad", 0), ("dilation", 1))
+    }
+    vectors = [Tensor(each.dtype, filters.shape[:1], lambda each=each: each.array().ravel()) for each in bias]  # type: ignore[misc]
+    weights = [phantom(node.graph, each) for each in (filters, *vectors)]
+    return Call([*node._inputs, *weights], {**attrs, "pads": attrs["pads"] * 2, "group": layer.get("group", 1)})
+
+
+class CaffeDialect(TableDialect):
+    """Implements `Dialect`."""
+
+    name = "caffe"
+    names_values = True
+    table = TABLE
+
+    @property
+    def opset(self) -> None:
+        """Caffe has no opsets."""
+
+    def scratch(self) -> CaffeDialect:
+        return CaffeDialect()
+
+    def stored_origin(self, node: Node) -> Origin | None:
+        return None
+
+    def decode_attrs(self, node: Node) -> dict[str, Any]:
+        return node._stored_attrs
+
+    def tensor(self, node: Node) -> Tensor | None:
+        return node._attr_dict().get("value")
+
+    def stream_id(self, node: Node) -> int:
+        return 0 if node._role is Role.OP else -1
+
+    def input_name(self, node: Node, index: int) -> str | None:
+        return ""
+
+    def is_stateful(self, node: Node) -> bool:
+        return node._role is Role.OP and node.type not in MEANINGS
+
+    def meaning(self, node: Node) -> Callable[..., Any] | None:
+        return MEANINGS.get(node.type)
+
+    def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+        if node.type == "Input":
+            return [facts_of(value._desc) for value in node._outputs]
+        if not inputs or inputs[0] is None:
+            return ()
+        try:
+            if node.type in MEANINGS:
+                return abstract.run(lambda *operands: MEANINGS[node.type](node, *operands), inputs)
+        except (*MALFORMED, GerewriteError):
+            return ()
+        return [inputs[0]] if node.type in _SAME_TYPE else ()
+
+    def definition(self, node: Node) -> Mapping[str, Any] | None:
+        return None
+
+    def required(self, node: Node) -> Sequence[str]:
+        return ()
+
+    def dtype_code(self, dtype: DType) -> int:
+        return dtype.num
+
+    def dtype_name(self, dtype: DType) -> str:
+        return dtype.name
+
+    def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
+        return [], {
+            key: value
+            for key, value in node._attr_dict().items()
+            if "filler" not in key and not key.startswith("param.")
+        }
+
+    def weight_fault(self, node: Node) -> str | None:
+        return None
+
+    def reads_constants(self, node: Node) -> bool:
+        return False
+
+    def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
+        for index, facts in enumerate(() if node.is_output else inputs or [None] * (node.type in MEANINGS)):
+            if facts is None:
+                yield "unconnected", index, "it is required, but has no producer"
+
+    def _is_readable(self, node: Node, op: Portable) -> bool:
+        return True
+
+    def _literal_dtype(self, op: Operator, index: int) -> DType | None:
+        return None
+
+    def _added_custom(self, node: Node) -> None:
+        pass
+
+    def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
+        if op.name not in ROLES:
+            raise SpellingError("no layer can be added to a Caffe network; convert it to ONNX first")
+        return builder.node(op.name, inputs, attrs, int(op.name != "NetOutput"))

@@ -1,0 +1,187 @@
+"""Builds the IR from a Caffe network. The text gives the structure, and the binary only the blobs."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gerewrite.dialects.caffe import weights
+from gerewrite.dialects.caffe.dialect import CaffeDialect
+from gerewrite.dialects.files import Source
+from gerewrite.dialects.prototext import syntax
+from gerewrite.dialects.prototext.syntax import TextError, Tree
+from gerewrite.errors import ArgumentError, GerewriteWarning, ReadError
+from gerewrite.ir import edits
+from gerewrite.ir.attrs import freeze
+from gerewrite.ir.book import Book
+from gerewrite.ir.builder import appended_order
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value
+
+# Old layers have an enum for a type. Most become the new name in title case; these do not, or may be numbers.
+_OLD_TYPES = {
+    "RELU": "ReLU",
+    "TANH": "TanH",
+    "LRN": "LRN",
+    "BNLL": "BNLL",
+    "MVN": "MVN",
+    "ABSVAL": "AbsVal",
+    "ARGMAX": "ArgMax",
+    "SOFTMAX_LOSS": "SoftmaxWithLoss",
+    "HDF5_DATA": "HDF5Data",
+}
+_OLD_NUMBERS = {
+    3: "CONCAT", 4: "CONVOLUTION", 5: "DATA", 6: "DROPOUT", 8: "FLATTEN", 14: "INNER_PRODUCT", 15: "LRN", 17: "POOLING",
+    18: "RELU", 19: "SIGMOID", 20: "SOFTMAX", 22: "SPLIT", 23: "TANH", 25: "ELTWISE", 33: "SLICE", 39: "DECONVOLUTION",
+}  # fmt: skip
+_WIRING = ("name", "type", "bottom", "top")
+Fields = dict[str, list[Any]]
+
+
+def read(text: str, path: Path, binary: Path | None = None) -> Graph:
+    """Read a network, with the weights in `binary` or else in the file beside it."""
+    try:
+        tree = syntax.read_tree(text)
+        layers = [
+            _flattened(value) for name, value, _ in tree if name in ("layer", "layers") and not isinstance(value, str)
+        ]
+        net = _flattened([field for field in tree if field[0] not in ("layer", "layers")])
+    except TextError as error:
+        raise ReadError(f"{path}: {error.describe(text)}") from None
+    if not layers:
+        raise ReadError(f"{path}: the Caffe network has no layers; it may be cut off")
+    binary = binary or beside(path, ".caffemodel")
+    if binary is None:
+        warnings.warn(f"{path}: there is no .caffemodel beside it, so its weights are unknown", GerewriteWarning, 2)
+    try:
+        return _Reader(path, {} if binary is None else weights.read(Source(binary))).graph(net, layers)
+    except ArgumentError as error:
+        raise ReadError(f"{path}: the shape of an input is wrong: {error}") from None
+
+
+def beside(path: Path, suffix: str) -> Path | None:
+    """The file of that suffix that has the same stem, or else the only one in the folder."""
+    found = sorted(
+        each for each in path.parent.iterdir() if each.suffix.lower() == suffix and each != path and each.is_file()
+    )
+    same = [each for each in found if each.stem in (path.stem, path.name)]
+    return same[0] if same else found[0] if len(found) == 1 else None
+
+
+def _flattened(tree: Tree, prefix: str = "", into: Fields | None = None) -> Fields:
+    """All the values of each field, under names such as `pooling_param.stride`. A shape is one list."""
+    fields = {} if into is None else into
+    for name, value, position in tree:
+        if isinstance(value, str):
+            fields.setdefault(prefix + name, []).append(_scalar(value, position))
+        elif name.endswith("shape"):
+            fields.setdefault(prefix + name, []).append(_flattened(value).get("dim", []))
+        else:
+            _flattened(value, f"{prefix}{name}.", fields)
+    return fields
+
+
+def _scalar(text: str, position: int) -> Any:
+    try:
+        if syntax.is_string(text):
+            return syntax.unquote(text).decode(errors="replace")
+    except ValueError as error:
+        raise TextError(f"a string is wrong: {error}", position) from None
+    for convert in (int, lambda text: float(text.removesuffix("f") if text[-2:-1].isdigit() else text)):
+        try:
+            return convert(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+class _Reader:
+    def __init__(self, path: Path, blobs: dict[str, list[Tensor]]) -> None:
+        self.path, self.blobs = path, blobs
+        self.book = Book(CaffeDialect())
+        self.latest: dict[str, Value] = {}
+        self.nodes: list[Node] = []
+
+    def graph(self, net: Fields, layers: list[Fields]) -> Graph:
+        graph = self._graph = Graph(str(net.get("name", [self.path.stem])[0]), _book=self.book)
+        dims = net.get("input_dim", [])
+        shapes = net.get("input_shape") or [dims[k : k + 4] for k in range(0, len(dims), 4)]
+        for index, name in enumerate(net.get("input", ())):
+            node = self._add("Data", "", [], [str(name)], {})
+            node._role, node._implicit = Role.INPUT, True
+            node._outputs[0]._desc = TensorDesc(np.dtype(np.float32), shapes[index] if index < len(shapes) else None)
+        for fields in layers:
+            self._layer(fields)
+        read = {value for node in self.nodes if not _only_trains(node) for value in node._inputs}
+        results = [
+            value
+            for node in self.nodes
+            for value in node._outputs
+            if value not in read and node._role is Role.OP and not _only_trains(node)
+        ]
+        output = self._add("NetOutput", "", [], [], {})
+        output._role, output._implicit, output._inputs = Role.OUTPUT, True, list(results)
+        self._name_apart()
+        graph._output_names = tuple(value._name for value in results)
+        for node in self.nodes:
+            edits.enter(node)
+        return graph
+
+    def _layer(self, fields: Fields) -> None:
+        name, type = (str(fields.get(key, [""])[0]) for key in ("name", "type"))
+        type = _OLD_NUMBERS.get(int(type), type) if type.isdecimal() and len(type) < 9 else type
+        if type.isupper() and (
+            type in _OLD_TYPES
+            or type in _OLD_NUMBERS.values()
+            or "_" in type
+            or type in ("POWER", "EXP", "ACCURACY", "THRESHOLD", "SILENCE")
+        ):
+            type = _OLD_TYPES.get(type) or type.title().replace("_", "")
+        attrs = {
+            key: freeze(held[0] if len(held) == 1 and not key.endswith("shape") else held)
+            for key, held in fields.items()
+            if key not in _WIRING
+        }
+        if self.blobs.get(name):
+            attrs["blobs"] = freeze(self.blobs[name])
+        bottoms, tops = (list(map(str, fields.get(key, ()))) for key in ("bottom", "top"))
+        if missing := [bottom for bottom in bottoms if bottom not in self.latest]:
+            raise ReadError(f"{self.path}: layer {name!r} reads {missing[0]!r}, which no layer before it makes")
+        node = self._add(type, name, [self.latest[bottom] for bottom in bottoms], tops, attrs)
+        if type == "Input":
+            shapes = fields.get("input_param.shape", [None])
+            node._role = Role.INPUT if len(tops) == 1 else Role.OP
+            for value in node._outputs:
+                value._desc = TensorDesc(np.dtype(np.float32), shapes[min(value.index, len(shapes) - 1)])
+
+    def _add(self, type: str, name: str, inputs: list[Value | None], tops: list[str], attrs: dict[str, Any]) -> Node:
+        node = Node(self._graph, type, name, appended_order(self._graph))
+        node._inputs, node._attrs = inputs, attrs
+        node._stored_attrs = attrs
+        node._outputs = tuple(Value(self._graph, node, index, top) for index, top in enumerate(tops))
+        self.latest.update(zip(tops, node._outputs, strict=True))
+        self.nodes.append(node)
+        return node
+
+    def _name_apart(self) -> None:
+        """A blob that layers overwrite in place is several values. An input keeps the name, or else the last one."""
+        values = [value for node in self.nodes for value in node._outputs]
+        owners = {value._name: value for value in values} | {
+            v._name: v for v in values if v.producer and v.producer._role is Role.INPUT
+        }
+        counts = Counter[str]()
+        for value in values:
+            if owners[value._name] is not value:
+                counts[value._name] += 1
+                value._name = f"{value._name}#{counts[value._name]}"
+
+
+def _only_trains(node: Node) -> bool:
+    return bool(node._attr_dict().get("include.phase") == "TRAIN")
