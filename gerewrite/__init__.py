@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gerewrite.dialects.extending import reads as reads
     from gerewrite.dialects.extending import writes as writes
     from gerewrite.dialects.namespace import op as op
+    from gerewrite.errors import DynamicGraphError as DynamicGraphError
     from gerewrite.errors import EditError as EditError
     from gerewrite.errors import EvaluationError as EvaluationError
     from gerewrite.errors import GerewriteError as GerewriteError
@@ -43,6 +44,10 @@ if TYPE_CHECKING:
     from gerewrite.pipeline.explain import explain as explain
     from gerewrite.pipeline.hooks import hookimpl as hookimpl
     from gerewrite.pipeline.optimize import optimize as optimize
+    from gerewrite.pipeline.summarize import summarize as summarize
+    from gerewrite.planning.summary import CompiledGraphSummary as CompiledGraphSummary
+    from gerewrite.planning.summary import FeatureMemory as FeatureMemory
+    from gerewrite.planning.summary import MemoryType as MemoryType
     from gerewrite.rewrite.node_rules import node_rule as node_rule
     from gerewrite.rewrite.passes import Context as Context
     from gerewrite.rewrite.passes import Pass as Pass
@@ -65,12 +70,14 @@ _EXPORTS = {
     "ir.dims": "Symbol",
     "pipeline.optimize": "optimize",
     "pipeline.dumping": "DumpOptions",
+    "pipeline.summarize": "summarize",
+    "planning.summary": "CompiledGraphSummary FeatureMemory MemoryType",
     "rewrite.rules": "require rule",
     "rewrite.terms": "named one_of",
     "analysis.invariants": "Violation check",
     "dialects.namespace": "op",
-    "errors": "EditError EvaluationError GerewriteError GerewriteWarning InvariantError PassError PluginError "
-    "ReadError UsageError WriteError",
+    "errors": "DynamicGraphError EditError EvaluationError GerewriteError GerewriteWarning InvariantError "
+    "PassError PluginError ReadError UsageError WriteError",
     "ir.desc": "TensorDesc",
     "ir.graph": "DumpFormat Graph",
     "ir.model": "Model",

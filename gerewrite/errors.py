@@ -59,6 +59,10 @@ class EvaluationError(GerewriteError):
     """Values cannot be computed: an input is missing, or an operator's meaning is not known."""
 
 
+class DynamicGraphError(GerewriteError):
+    """A figure exists only for a static graph. The message names the node that makes this one dynamic."""
+
+
 class InvariantError(GerewriteError):
     """Edits left the graph invalid, so it is not written."""
 

@@ -179,6 +179,7 @@ CASES = {
     ],
     "gathers_to_split": [(lambda b: (op.Gather(x(b), -1, axis=1), op.Gather(x(b), [0, 1], axis=1)), "Split Squeeze")],
     "relu_before_concat": [(lambda b: op.Relu(op.Concat(x(b), x(b, name="y"), axis=1)), "Relu Relu Concat")],
+    "parallelize_branches": [(lambda b: op.Tanh(x(b)) + op.Exp(x(b)), "Tanh Exp Add")],
     "int64_to_int32": [
         (lambda b: op.Gather(x(b), op.Cast(x(b, "2", "i", "bool"), to=np.int64) + 1, axis=1), "Cast Add Gather")
     ],

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from gerewrite.analysis import inference, invariants, settling
 from gerewrite.analysis.invariants import Violation
-from gerewrite.errors import InvariantError, UsageError, suggest
-from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, format_shape
+from gerewrite.errors import ArgumentError, InvariantError, UsageError, suggest
+from gerewrite.ir.dims import Dim, Shape, Symbol, as_shape, format_dim, format_shape, parse_shape
 from gerewrite.ir.graph import Graph
 from gerewrite.ops import algebra
 from gerewrite.ops.portable import Mismatch
+
+
+def parse_shapes(shapes: Mapping[str, Any]) -> dict[str, Shape]:
+    """Take each shape as a sequence of dims, or as text such as `N,128`."""
+    try:
+        return {
+            name: parse_shape(each) if isinstance(each, str) else as_shape(each) or () for name, each in shapes.items()
+        }
+    except ArgumentError as error:
+        raise UsageError(f"--shape: {error}") from None
 
 
 def set_input_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:

@@ -58,6 +58,16 @@ def build_parser() -> argparse.ArgumentParser:
     _results(optimize)
     _optimizing(optimize)
 
+    summary = command(
+        "summary", "summarizing.summary", "optimize, then estimate streams and memory as GE would plan them"
+    )
+    summary.add_argument("other", metavar="OTHER", nargs="?", help="a second model, to show beside the first")
+    summary.add_argument("--compare", action="store_true", help="show the model without and with the named passes")
+    summary.add_argument("--subgraph", metavar="NAME", help="summarise this subgraph")
+    summary.add_argument("--no-optimize", dest="optimize", action="store_false", help="run only the named passes")
+    summary.add_argument("--all", action="store_true", help="list every tensor that is alive at the peak")
+    _optimizing(summary)
+
     explain = command("explain", "comparing.explain", "say where a pass fires, and why not elsewhere")
     _passes(explain, required=True)
     _preparing(explain)

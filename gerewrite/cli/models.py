@@ -5,19 +5,15 @@ from __future__ import annotations
 from argparse import Namespace
 
 from gerewrite._wiring import load
-from gerewrite.analysis.resizing import set_input_shapes
-from gerewrite.errors import ArgumentError, UsageError
+from gerewrite.analysis.resizing import parse_shapes, set_input_shapes
 from gerewrite.ir.bulk import bulk_work
-from gerewrite.ir.dims import Shape, parse_shape
+from gerewrite.ir.dims import Shape
 from gerewrite.ir.model import Model
 
 
 def shapes_of(arguments: Namespace) -> dict[str, Shape]:
     """The `--shape` options."""
-    try:
-        return {name: parse_shape(text) for name, text in arguments.shape}
-    except ArgumentError as error:
-        raise UsageError(f"--shape: {error}") from None
+    return parse_shapes(dict(arguments.shape))
 
 
 def open_model(arguments: Namespace) -> Model:

@@ -111,6 +111,12 @@ class TableDialect:
         except MALFORMED:
             return None
 
+    def annotation(self, node: Node, key: str) -> Any:
+        """A note for the compiler, or None."""
+        if node._attrs is None and key not in node._source.attr:
+            return None
+        return node._attr_dict().get(key)
+
     def meaning(self, node: Node) -> Callable[..., Any] | None:
         """A function of the node and its operands that computes it in portable operators."""
         return None

@@ -47,6 +47,9 @@ class Dialect(Protocol):
     def stream_id(self, node: Node) -> int:
         """The stream that the file gives a node."""
 
+    def annotation(self, node: Node, key: str) -> Any:
+        """A note for the compiler, such as a stream label: an attribute in GE, and node metadata in ONNX."""
+
     def input_name(self, node: Node, index: int) -> str | None:
         """The name of an input port; "" if it has none, and None if there can be no such port."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -72,4 +73,7 @@ def _hooked_at_home(item: Pass) -> list[Hooked]:
     scope = getattr(item.function, "__globals__", {})
     marked = {hook: scope[hook] for hook in HOOKS if hasattr(scope.get(hook), f"{hooks.PROJECT}_impl")}
     found = collect(type("Plugin", (), {hook: staticmethod(f) for hook, f in marked.items()}), "") if marked else []
+    # A package may keep its hooks in another module than its passes.
+    package = sys.modules.get(str(scope.get("__name__")).rpartition(".")[0])
+    found = found or (collect(package, "") if package and any(hasattr(package, hook) for hook in HOOKS) else [])
     return [each for each in found if each.item is item] or [Hooked(item, STAGES[0], "")]

@@ -8,9 +8,7 @@ from os import PathLike
 from typing import Any, Literal
 
 from gerewrite.analysis import settling
-from gerewrite.analysis.resizing import set_input_shapes
-from gerewrite.errors import ArgumentError, UsageError
-from gerewrite.ir.dims import as_shape, parse_shape
+from gerewrite.analysis.resizing import parse_shapes, set_input_shapes
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import boundary, choosing
@@ -59,14 +57,7 @@ def optimize(
             from gerewrite.rewrite.upgrading import upgrade
 
             upgrade(graph, opset, verify=verify)
-        try:
-            parsed = {
-                name: parse_shape(each) if isinstance(each, str) else as_shape(each) or ()
-                for name, each in (shapes or {}).items()
-            }
-        except ArgumentError as error:
-            raise UsageError(str(error)) from None
-        set_input_shapes(graph, parsed)
+        set_input_shapes(graph, parse_shapes(shapes or {}))
 
     work: dict[str, Work] = {
         "PreRunBegin": prepare,

@@ -15,6 +15,7 @@ from gerewrite.pipeline import ordering
 from gerewrite.pipeline.dumping import Dumper
 from gerewrite.pipeline.plugins import Hooked
 from gerewrite.pipeline.stages import TABLE, Stage
+from gerewrite.planning import streams, tensors
 from gerewrite.rewrite.checks import Settings
 from gerewrite.rewrite.driver import run_rules
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass
@@ -109,15 +110,30 @@ class Pipeline:
         warnings.warn(f"the passes of {stage.name} had not settled after {MAX_ROUNDS} rounds", GerewriteWarning, 4)
 
     def _run_stream_passes(self, before: Stage, after: Stage) -> None:
-        if self._work and STREAM_STAGE in self._work:
-            self._work[STREAM_STAGE](self._graph)
-        context = Context(self._graph, STREAM_STAGE, self._settings.options)
-        for group in self._groups(before):
-            self._dump(before, group[0].item.name)
-            try:
-                self._run_group(group, context)
-            finally:
-                self._dump(after, group[0].item.name)
+        """Assign streams by GE's rules, and let the passes change them. A graph on one stream need not say so."""
+        graph, options, groups = self._graph, self._settings.options, self._groups(before)
+        if not groups and self._work is None:
+            return
+        assigned, is_single = streams.streams_of(graph, options), streams.is_single_stream(options)
+        journal, clock = graph._book.journal, self._clock
+        with journal as mark:
+            if groups or is_single or max(assigned.values(), default=0) > 0:
+                streams.store(graph, assigned)
+            context = Context(graph, STREAM_STAGE, options, assigned)
+            for group in () if is_single else groups:
+                self._dump(before, group[0].item.name)
+                try:
+                    self._run_group(group, context)
+                finally:
+                    self._dump(after, group[0].item.name)
+            if self._clock != clock:
+                streams.store(graph, streams.without_gaps({node: context.get_stream_id(node) for node in assigned}))
+            elif (
+                self._work is None
+                or tensors.is_compiled(graph)
+                or (max(assigned.values(), default=0) <= 0 and not is_single)
+            ):
+                journal.rollback(mark)
 
     def _dump(self, stage: Stage, pass_name: str = "") -> None:
         if self._dumper:

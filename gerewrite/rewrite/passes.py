@@ -127,7 +127,10 @@ def graph_pass(function: Callable[..., object] | None = None, /, **options: Unpa
 class Context:
     """What a pass is told of its run: `stage`, and `options` from `--option KEY=VALUE`."""
 
-    def __init__(self, graph: Graph, stage: str, options: Mapping[str, str]) -> None:
+    def __init__(
+        self, graph: Graph, stage: str, options: Mapping[str, str], streams: Mapping[Node, int] | None = None
+    ) -> None:
+        self._streams = streams or {}
         self.stage = stage
         self.options = options
         self._graph = graph
@@ -136,7 +139,9 @@ class Context:
     def get_stream_id(self, node: Node) -> int:
         """The node's stream, or -1 if it has none."""
         self._require_stream_stage()
-        return self._graph._book.dialect.stream_id(node) if node._stream is None else node._stream
+        if node._stream is not None:
+            return node._stream
+        return self._streams[node] if node in self._streams else self._graph._book.dialect.stream_id(node)
 
     def set_stream_id(self, node: Node, stream_id: int) -> None:
         """Move a node to a stream that exists or has been allocated."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import DType, TensorDesc, is_float
-from gerewrite.ir.dims import Dim, Shape, Symbol
+from gerewrite.ir.dims import Dim, Shape, Symbol, is_unknown
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.value import Value
 from gerewrite.testing.choices import Choices
@@ -78,7 +78,9 @@ class Sketch:
         """An input of the model."""
         names = {value.name for value in self.root.inputs}
         name = next(each for each in (name, *(f"{name}{k}" for k in range(len(names) + 1))) if each not in names)
-        value = self.root.add_input(name, TensorDesc(*type))
+        # A size that inference could not name belongs to the node that made it.
+        shape = type[1] and [None if is_unknown(dim) else dim for dim in type[1]]
+        value = self.root.add_input(name, TensorDesc(type[0], shape))
         if self.graph is self.root or self.root.dialect == "onnx":
             return value
         self.passed.append(value)

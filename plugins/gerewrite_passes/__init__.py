@@ -17,6 +17,7 @@ from gerewrite_passes import (
     normalization,
     reshapes,
     shapes,
+    streams,
     transposes,
 )
 from gerewrite_passes.absolute import insert_abs, remove_abs
@@ -97,3 +98,8 @@ def run_custom_pass_after_builtin_fusion() -> list[Pass]:
 @hookimpl
 def run_custom_pass_after_origin_graph_optimize() -> list[Pass]:
     return [narrowing.int64_to_int32, narrowing.float32_to_float16]
+
+
+@hookimpl
+def run_custom_pass_after_assign_logic_stream() -> list[Pass]:
+    return [streams.parallelize_branches]

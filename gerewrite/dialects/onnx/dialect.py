@@ -122,9 +122,12 @@ class OnnxDialect(TableDialect):
         return None
 
     def stream_id(self, node: Node) -> int:
-        entries = () if node._implicit or node._source is None else node._source.metadata_props
-        stored = next((entry.value for entry in entries if entry.key == STREAM_KEY), "")
-        return int(stored) if stored.isdecimal() else 0 if node._role is Role.OP else -1
+        stored = str(self.annotation(node, STREAM_KEY))
+        return int(stored) if stored.isdecimal() or stored == "-1" else 0 if node._role is Role.OP else -1
+
+    def annotation(self, node: Node, key: str) -> Any:
+        entries = None if node._implicit or node._source is None else node._source.metadata_props
+        return next((entry.value for entry in entries if entry.key == key), None) if entries else None
 
     def input_name(self, node: Node, index: int) -> str | None:
         if node._implicit:

@@ -1,0 +1,128 @@
+"""Gives offsets to blocks, so that two that can be alive together never overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gerewrite.ir.node import Node
+from gerewrite.planning.streams import NO_STREAM, Streams, events_of
+
+# An order of placing that ends this close to the lower bound is good enough.
+_CLOSE = 1.01
+# The search for a better order stops after placing this many blocks in all.
+_EFFORT, _MAX_TRIES = 30_000, 60
+
+
+class Use(NamedTuple):
+    """A block's size, the node that first writes it unless it is there from the start, and all that touch it."""
+
+    size: int
+    writer: Node | None
+    nodes: Sequence[Node]
+    outlives: bool = False
+
+
+class Packing(NamedTuple):
+    """`alive` are the blocks at the step where most bytes are, which no packing can beat."""
+
+    offsets: list[int]
+    size: int
+    lower_bound: int
+    alive: list[int]
+    peak: Node | None
+
+
+def pack(uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, *, reuse: bool = True) -> Packing:
+    """`nodes` are one graph's, in running order."""
+    if not uses:
+        return Packing([], 0, 0, [], None)
+    step = {node: index for index, node in enumerate(nodes)}
+    sizes = np.array([use.size for use in uses], object if sum(use.size for use in uses) >= 2**62 else np.int64)
+    first = np.array([0 if use.writer is None else step[use.writer] for use in uses])
+    last = np.array([len(nodes) - 1 if use.outlives else max(step[node] for node in use.nodes) for use in uses])
+    load = np.zeros(len(nodes) + 1, sizes.dtype)
+    np.add.at(load, first, sizes)
+    np.subtract.at(load, last + 1, sizes)
+    load = np.cumsum(load)
+    peak = int(np.argmax(load))
+    bound, alive = int(load[peak]), np.flatnonzero((first <= peak) & (last >= peak)).tolist()
+    if not reuse:
+        return Packing((np.cumsum(sizes) - sizes).tolist(), int(sizes.sum()), bound, alive, nodes[peak])
+    clashes = _Clashes(uses, nodes, streams, step)
+    indexes = range(len(uses))
+    pressure = [int(load[a : b + 1].max()) for a, b in zip(first, last, strict=True)] if len(uses) < 5000 else sizes
+    starts = [
+        sorted(indexes, key=lambda k: (-sizes[k], first[k])),
+        sorted(indexes, key=lambda k: (-pressure[k], first[k] - last[k], -sizes[k])),
+        sorted(indexes, key=lambda k: (first[k] - last[k], -sizes[k])),
+    ]
+    best, top, sequence, offsets = sizes, None, starts[0], sizes
+    for attempt in range(max(min(_EFFORT // len(uses), _MAX_TRIES), 1)):
+        if attempt < len(starts):
+            sequence = starts[attempt]
+        else:
+            # The blocks that stuck out go first next time.
+            over = offsets + sizes > bound
+            sequence = sorted(sequence, key=lambda k: not over[k])
+        offsets = _place(sequence, sizes, clashes)
+        if top is None or (offsets + sizes).max() < top:
+            best, top = offsets, int((offsets + sizes).max())
+        if top <= bound * _CLOSE:
+            break
+    return Packing(best.tolist(), top or 0, bound, alive, nodes[peak])
+
+
+def _place(sequence: Sequence[int], sizes: Any, clashes: _Clashes) -> Any:
+    """Put each block in turn at the lowest offset that is free throughout its life."""
+    offsets, placed = np.zeros_like(sizes), np.zeros(len(sizes), bool)
+    for index in sequence:
+        others = np.flatnonzero(clashes.of(index) & placed)
+        others = others[np.argsort(offsets[others])]
+        floors = np.concatenate([np.zeros(1, sizes.dtype), np.maximum.accumulate(offsets[others] + sizes[others])])
+        fitting = np.flatnonzero(offsets[others] - floors[:-1] >= sizes[index])
+        offsets[index], placed[index] = floors[fitting[0] if len(fitting) else -1], True
+    return offsets
+
+
+class _Clashes:
+    """Which blocks can be alive together. Across streams, only events order two nodes."""
+
+    def __init__(self, uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, step: dict[Node, int]) -> None:
+        lanes = {stream: lane for lane, stream in enumerate(sorted({streams[node] for node in nodes} - {NO_STREAM}))}
+        senders: dict[Node, list[Node]] = {}
+        for sender, receiver in events_of(nodes, streams):
+            senders.setdefault(receiver, []).append(sender)
+        # For each node and lane, the last step of that lane that is certainly over when the node is.
+        done = np.full((len(nodes), max(len(lanes), 1)), -1, np.int32)
+        members: list[list[int]] = [[] for _ in lanes]
+        for index, node in enumerate(nodes):
+            if (lane := lanes.get(streams[node])) is not None:
+                for before in (*members[lane][-1:], *(step[sender] for sender in senders.get(node, ()))):
+                    np.maximum(done[index], done[before], out=done[index])
+                done[index, lane] = index
+                members[lane].append(index)
+        touches = [
+            (k, lanes[streams[node]], step[node])
+            for k, use in enumerate(uses)
+            for node in use.nodes
+            if streams[node] in lanes
+        ]
+        blocks, touched_lanes, steps = np.array(touches, np.int64).reshape(-1, 3).T
+        # For each lane and block, the first step of that lane that may write over the block.
+        self._free = np.zeros((max(len(lanes), 1), len(uses)), np.int64)
+        for lane, own in enumerate(members):
+            ends = np.array([*own, len(nodes)])
+            for other in np.unique(touched_lanes):
+                chosen = touched_lanes == other
+                found = np.searchsorted(done[own, other], steps[chosen], "right" if other == lane else "left")
+                np.maximum.at(self._free[lane], blocks[chosen], ends[found])
+        self._free[:, [use.outlives for use in uses]] = len(nodes)
+        writers = [use.writer if use.writer is not None and streams[use.writer] in lanes else None for use in uses]
+        self._lane = np.array([0 if writer is None else lanes[streams[writer]] for writer in writers])
+        self._start = np.array([-1 if writer is None else step[writer] for writer in writers])
+
+    def of(self, index: int) -> Any:
+        return (self._free[self._lane[index]] > self._start[index]) & (self._free[:, index][self._lane] > self._start)

@@ -1,0 +1,91 @@
+"""Plans one graph as it is, and fills in its summary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gerewrite.errors import UsageError, suggest
+from gerewrite.ir import order
+from gerewrite.ir.graph import Graph
+from gerewrite.planning import streams, tensors
+from gerewrite.planning.memory import Block, plan_memory
+from gerewrite.planning.summary import CompiledGraphSummary, Figures, Placement, Shards
+from gerewrite.planning.weights import const_memory
+
+_RECORDED = ("memory_size", "zero_copy_memory_size", "weight_size", "stream_num", "event_num")
+SHARD_OPTION = "shard."
+
+
+def summary_of(graph: Graph, options: Mapping[str, str]) -> CompiledGraphSummary:
+    """`graph` may be a subgraph. `options` are GE's."""
+    root = graph._root()
+    compiled = tensors.is_compiled(root)
+    dynamic = tensors.why_dynamic(graph, compiled)
+    if dynamic is None and graph is root and getattr(root._book.dialect, "parts", None):
+        dynamic = "GE has split it into separately compiled parts"
+    assigned = streams.streams_of(root, options)
+    if dynamic and not streams.allows_dynamic_streams():
+        assigned = {node: min(stream, 0) for node, stream in assigned.items()}
+    folded = set() if compiled else tensors.foldable(graph)
+    reuse = not tensors.is_set(str(options.get("ge.exec.disableReuseMemory", "")))
+    plan = plan_memory(graph, assigned, folded, compiled=compiled, reuse=reuse)
+    figures = Figures(
+        0 if dynamic else const_memory(graph, folded, compiled),
+        plan.size,
+        plan.fixed_size,
+        max(len({assigned[node] for node in graph.get_all_nodes()} - {streams.NO_STREAM}), 1),
+        sum(len(streams.events_of(order.sort(each)[0], assigned)) for each in graph._graphs()),
+    )
+    return CompiledGraphSummary(
+        dynamic,
+        figures,
+        {},
+        [_placement(offset, block) for offset, block in plan.all_blocks()],
+        [_placement(block.offset, block) for block in sorted(plan.alive, key=lambda block: -block.size)],
+        plan.lower_bound,
+        plan.peak.label if plan.peak else None,
+        [(value.dtype, tensors.shape_of(value, compiled)) for value in graph.outputs],
+        plan.same_address,
+        _shards(graph, options),
+        str(options.get("ge.featureBaseRefreshable")) == "1",
+    )
+
+
+def recorded_figures(graph: Graph) -> dict[str, int]:
+    """What GE wrote into the model when it compiled it. In a dump from before that, they are all 0."""
+    if graph.dialect != "ge":
+        return {}
+    dialect: Any = graph._book.dialect
+    models = (
+        [dialect.header]
+        if graph._outer is None
+        else [part for part in dialect.parts if part.graph and part.graph[0].name == graph.name]
+    )
+    found = {key: model.attr[key].i for model in models for key in _RECORDED if key in model.attr}
+    return found if any(found.values()) else {}
+
+
+def _placement(offset: int, block: Block) -> Placement:
+    return Placement(block.name, offset, block.size, tuple(value.name for value in block.values))
+
+
+def _shards(graph: Graph, options: Mapping[str, str]) -> Shards:
+    """Read options such as `shard.x=0:0-4,0-8;1:4-8,0-8`."""
+    inputs, shards = {value.name: value for value in graph.inputs}, Shards()
+    for key, text in ((key, text) for key, text in options.items() if key.startswith(SHARD_OPTION)):
+        if (name := key.removeprefix(SHARD_OPTION)) not in inputs:
+            raise UsageError(f"{key}: the graph has no input {name!r}{suggest(name, inputs)}")
+        for part in text.replace(" ", "").split(";"):
+            if not re.fullmatch(r"\d+:\d+-\d+(,\d+-\d+)*", part):
+                raise UsageError(f"{key}: {part!r} is not of the form DEVICE:START-END,START-END")
+            ranges = [(int(start), int(end)) for start, end in re.findall(r"(\d+)-(\d+)", part)]
+            shape = inputs[name].shape or ()
+            if len(ranges) != len(shape) or any(
+                start > end or (isinstance(dim, int) and end > dim)
+                for (start, end), dim in zip(ranges, shape, strict=True)
+            ):
+                raise UsageError(f"{key}: {part!r} does not fit {inputs[name]._infer()}")
+            shards.setdefault(name, {})[int(part.partition(":")[0])] = ranges
+    return shards

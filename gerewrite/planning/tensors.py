@@ -1,0 +1,146 @@
+"""What each tensor takes: its bytes, whose memory it shares, and whether it is known before the graph runs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gerewrite.dialects.ge.prototypes import prototype_of
+from gerewrite.ir import order
+from gerewrite.ir.dims import format_shape
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+
+ALIGNMENT, PADDING, BLOCK = 32, 32, 512
+# Their memory is neither constant nor feature memory.
+HOLDERS = ("Variable", "FileConstant", "Constant")
+_VIEWS = frozenset(
+    "Bitcast ExpandDims Flatten FlattenV2 ReFormat Reshape "
+    "Squeeze SqueezeV2 SqueezeV3 Unsqueeze UnsqueezeV2 UnsqueezeV3".split()
+)
+_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+
+
+def round_up(size: int, unit: int) -> int:
+    """The next multiple of `unit`."""
+    return -(-size // unit) * unit
+
+
+def block_size(size: int) -> int:
+    """What a tensor of so many bytes takes in feature memory."""
+    return round_up(round_up(size, ALIGNMENT) + PADDING, BLOCK)
+
+
+def message_of(node: Node) -> Any:
+    """The message of a GE node that was read from a file."""
+    return node._source if node.graph.dialect == "ge" and not node._implicit else None
+
+
+def is_compiled(root: Graph) -> bool:
+    """Whether GE has already chosen kernels for the graph."""
+    return root.dialect == "ge" and any(
+        (op := message_of(node)) is not None and (op.output_i or "_fe_imply_type" in op.attr)
+        for node in root.get_all_nodes()
+    )
+
+
+def shape_of(value: Value, compiled: bool) -> tuple[Any, ...] | None:
+    """In a compiled graph every desc is final, so one without dims is a scalar."""
+    stored = value._desc._source if value._desc else None
+    return () if value.shape is None and compiled and stored is not None and not stored.shape.dim else value.shape
+
+
+def bytes_of(value: Value, compiled: bool) -> int | None:
+    """The size of a tensor's elements; None if it is not fixed, or not known."""
+    shape, dtype = shape_of(value, compiled), value.dtype
+    if shape is None or not all(isinstance(dim, int) for dim in shape):
+        return None
+    stored = value._desc._source if compiled and value._desc else None
+    if dtype is None:
+        return None if stored is None else max(stored.size - PADDING, 0) or 4 * math.prod(shape)
+    return int(-(-math.prod(shape) * _BITS.get(dtype.name, 8 * dtype.itemsize) // 8))
+
+
+def is_needed(value: Value) -> bool:
+    """Whether a node makes this output. An optional one that nothing reads may have no type."""
+    return (
+        bool(value._uses)
+        or not value.index
+        or (value.shape is not None and value.dtype is not None and bool(value.name))
+    )
+
+
+def why_dynamic(graph: Graph, compiled: bool) -> str | None:
+    """The first node that makes a graph dynamic, and how."""
+    annotation = graph._book.dialect.annotation
+    for each in graph._graphs():
+        for node in order.sort(each)[0]:
+            for flag in ("_force_unknown_shape", "_is_unknown_shape"):
+                if is_set(annotation(node, flag)):
+                    return f"{node.label} has {flag}"
+            for value in () if node.is_output else filter(is_needed, node._outputs):
+                if bytes_of(value, compiled) is None:
+                    shape = shape_of(value, compiled)
+                    is_symbolic = shape is not None and not all(isinstance(dim, int) for dim in shape)
+                    return (
+                        f"{node.label} gives the shape {format_shape(shape)}"
+                        if is_symbolic
+                        else f"the type of what {node.label} gives is not known"
+                    )
+    return None
+
+
+def is_set(flag: object) -> bool:
+    """Whether an attribute, or ONNX metadata, says yes."""
+    return flag.lower() in ("1", "true") if isinstance(flag, str) else bool(flag)
+
+
+def is_view(node: Node) -> bool:
+    """Whether it only gives its input another shape."""
+    return node.type in _VIEWS and not node.domain and bool(node._inputs)
+
+
+def alias_of(value: Value) -> Value | None:
+    """The input whose memory an output shares: that of a view, or the one of the same name in a reference operator."""
+    node = value.producer
+    if node is None or node._role is not Role.OP:
+        return None
+    if is_view(node):
+        return None if value.index else node._inputs[0]
+    if node.graph.dialect != "ge":
+        return None
+    attrs, prototype = node._attr_dict(), prototype_of(node)
+    if prototype is not None:
+        name = (
+            prototype.outputs[value.index].name if value.index < len(prototype.outputs) and node.is_stateful else None
+        )
+    else:
+        names = dict(zip(attrs.get("_output_name_value", ()), attrs.get("_output_name_key", ()), strict=False))
+        name = names.get(value.index) if attrs.get("reference") else None
+    shared = next((port.value for port in node.in_ports if name and port.name == name), None)
+    return shared or (
+        node._inputs[0] if attrs.get("reference") and not name and not value.index and node._inputs else None
+    )
+
+
+def foldable(graph: Graph) -> set[Node]:
+    """The operators that GE computes while it compiles, however large their results."""
+    folded: set[Node] = set()
+    for each in graph._graphs():
+        for node in order.sort(each)[0]:
+            if (
+                node._role is not Role.OP
+                or node._subgraphs
+                or not node._outputs
+                or not any(node._inputs)
+                or "QuantizeLinear" in node.type.replace("Deq", "Q")
+            ):
+                continue
+            elements = node._outputs[0].elements if len(node._outputs) == 1 else None
+            is_known = elements is not None and all(isinstance(element, int) for element in elements)
+            if (
+                is_known or all(v is None or v.is_const or v.producer in folded for v in node._inputs)
+            ) and not node.is_stateful:
+                folded.add(node)
+    return folded
