@@ -27,6 +27,11 @@ def assignment(text: str) -> tuple[str, str]:
     return key, value
 
 
+def optional_assignment(text: str) -> tuple[str, str]:
+    """Read `KEY=VALUE`, or `VALUE` with an empty key."""
+    return text.rpartition("=")[::2]
+
+
 def build_parser() -> argparse.ArgumentParser:
     """The parser. Each command's `handler` is `module.function` within this package."""
     parser = _Parser(
@@ -171,6 +176,14 @@ def _passes(parser: argparse.ArgumentParser, *, required: bool) -> None:
         default=[],
         help="a value for context.options",
     )
+    parser.add_argument(
+        "--preserves",
+        metavar="[PASS=]CLAIM",
+        type=optional_assignment,
+        action="append",
+        default=[],
+        help="hold a pass, or all that use GE's API, to values, signature or structure",
+    )
 
 
 def _format(parser: argparse.ArgumentParser) -> None:
@@ -249,7 +262,12 @@ def _optimizing(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out-nodes", metavar="NAME", help="make these tensors or nodes the outputs", **several)
     parser.add_argument(
-        "--output-type", metavar="[NAME=]DTYPE", action="append", default=[], help="give one output, or all, this dtype"
+        "--output-type",
+        metavar="[NAME=]DTYPE",
+        type=optional_assignment,
+        action="append",
+        default=[],
+        help="give one output, or all, this dtype",
     )
 
 

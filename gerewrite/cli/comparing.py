@@ -21,7 +21,12 @@ _SITES, _LINES = 40, 200
 def explain(arguments: Namespace) -> Result:
     """`gerewrite explain`."""
     model = open_model(arguments)
-    options = {"plugins": arguments.plugin, "options": dict(arguments.option), "verify": arguments.verify}
+    options = {
+        "plugins": arguments.plugin,
+        "options": dict(arguments.option),
+        "verify": arguments.verify,
+        "preserves": dict(arguments.preserves),
+    }
     found = [explain_pass(model, name, **options) for name in arguments.passes]
     text = "\n\n".join(each.text(None if arguments.all else _SITES) for each in found)
     return Result({"passes": [each.to_dict() for each in found]}, text)

@@ -18,7 +18,7 @@ from gerewrite.errors import plural
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import optimize as optimizing
 from gerewrite.pipeline.apply import make_settings
-from gerewrite.pipeline.choosing import choose
+from gerewrite.pipeline.choosing import choose, with_claims
 from gerewrite.pipeline.dumping import Dumper, DumpOptions
 from gerewrite.pipeline.running import Pipeline, Progress
 from gerewrite.pipeline.switches import read_switches
@@ -29,7 +29,7 @@ def apply(arguments: Namespace) -> Result:
     """`gerewrite apply`."""
     output = _writable(arguments)
     switches = read_switches(arguments.fusion_switch_file, arguments.optimization_switch)
-    scheduled = choose(arguments.passes, arguments.plugin, switches=switches)
+    scheduled = with_claims(choose(arguments.passes, arguments.plugin, switches=switches), dict(arguments.preserves))
     model = open_model(arguments)
     formats.choose(model.graph, output, arguments.format)
     settings = make_settings(dict(arguments.option), arguments.verify, arguments.on_error)
@@ -71,10 +71,11 @@ def optimize_keywords(arguments: Namespace) -> dict[str, Any]:
         "options": dict(arguments.option),
         "verify": arguments.verify,
         "on_error": arguments.on_error,
+        "preserves": dict(arguments.preserves),
         "opset": arguments.opset,
         "dtypes": dict(arguments.dtype),
         "outputs": [name for each in arguments.out_nodes for name in each.split(";") if name],
-        "output_types": dict(each.rpartition("=")[::2] for each in arguments.output_type),
+        "output_types": dict(arguments.output_type),
         "switch_file": arguments.fusion_switch_file,
         "switches": arguments.optimization_switch,
         "dump": dump_options(arguments),

@@ -67,7 +67,10 @@ def _summarize(arguments: Namespace, path: str, passes: list[str], skipped: list
     # GE has optimised a compiled graph already.
     optimize = arguments.optimize and not (is_compiled(model.graph) or recorded_figures(model.graph))
     if not optimize:
-        keywords = {key: keywords[key] for key in ("plugins", "options", *(("verify", "on_error") if passes else ()))}
+        keywords = {
+            key: keywords[key]
+            for key in ("plugins", "options", *(("verify", "on_error", "preserves") if passes else ()))
+        }
     return summarize(
         model, passes, shapes=_profiles(arguments.shape), subgraph=arguments.subgraph, optimize=optimize, **keywords
     ).to_dict()

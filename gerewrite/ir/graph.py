@@ -51,6 +51,8 @@ class Graph:
         # In ONNX, the name of each output, which outlives the value that feeds it.
         self._output_names: tuple[str, ...] = ()
         self._source: Any = None
+        # Attributes of the graph itself that a pass has set. Only GE has those.
+        self._attrs: dict[str, Any] = {}
 
     # Reading
 

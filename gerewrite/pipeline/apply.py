@@ -10,23 +10,23 @@ from typing import Literal
 from gerewrite.errors import ArgumentError, UsageError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.choosing import choose
+from gerewrite.pipeline.choosing import Passes, choose, with_claims
 from gerewrite.pipeline.dumping import Dumper, DumpOptions
 from gerewrite.pipeline.running import Pipeline
 from gerewrite.rewrite.checks import Settings
-from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.report import Report
 
 
 def apply(
     model: Model,
-    passes: Pass | str | Iterable[Pass | str],
+    passes: Passes,
     *,
     plugins: Iterable[str | PathLike[str] | types.ModuleType] = (),
     options: Mapping[str, str] | None = None,
     verify: bool = True,
     on_error: Literal["stop", "skip"] = "stop",
     stage: str | None = None,
+    preserves: str | Mapping[str, str] | None = None,
     dump: DumpOptions | None = None,
 ) -> Report:
     """Run passes on a model, in place.
@@ -36,7 +36,9 @@ def apply(
     undone, and raises `PassError` unless `on_error` is `"skip"`; the passes before it stay applied.
     """
     settings = make_settings(options, verify, on_error)
-    return Pipeline(root_of(model), choose(passes, plugins, stage), settings, Dumper(dump)).run()
+    return Pipeline(
+        root_of(model), with_claims(choose(passes, plugins, stage), preserves), settings, Dumper(dump)
+    ).run()
 
 
 def root_of(model: Model) -> Graph:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 import types
+import warnings
 from collections.abc import Iterable, Mapping
 from os import PathLike
+from typing import Any
 
-from gerewrite.errors import ArgumentError, UsageError, suggest
+from gerewrite.errors import ArgumentError, GerewriteWarning, UsageError, suggest
 from gerewrite.pipeline import hooks, ordering
-from gerewrite.pipeline.plugins import HOOKS, Hooked, Registry, collect
+from gerewrite.pipeline.plugins import HOOKS, Hooked, Registry, collect, hooked_class
 from gerewrite.pipeline.stages import ORDER
 from gerewrite.pipeline.switches import ALL
-from gerewrite.rewrite.passes import STAGES, Pass
+from gerewrite.rewrite.passes import CLAIMS, STAGES, Pass
 
-Passes = Pass | str | Iterable[Pass | str]
+# A class is one of GE's.
+Passes = Pass | str | type | Iterable[Pass | str | type]
 Plugins = Iterable[str | PathLike[str] | types.ModuleType]
 
 
@@ -35,7 +39,9 @@ def choose(
     return ordering.schedule([each for each in chosen if _switch(each, switches or {}) is not False])
 
 
-def with_defaults(passes: Passes, skip: Passes, plugins: Plugins, switches: Mapping[str, bool]) -> list[Hooked]:
+def with_defaults(
+    passes: Passes, skip: Passes, plugins: Plugins, switches: Mapping[str, bool], dialect: str
+) -> list[Hooked]:
     """What `optimize` runs. A pass goes by `skip`, then its own switch, then `passes`, then the switch for all."""
     registry = Registry(plugins)
 
@@ -47,7 +53,17 @@ def with_defaults(passes: Passes, skip: Passes, plugins: Plugins, switches: Mapp
     def runs(each: Hooked) -> bool:
         if each.item in skipped or (switch := _switch(each, switches)) is False:
             return False
-        is_default = each.item.preserves == "values" and not each.item.opt_in and switches.get(ALL, True)
+        if each.installed and each.item not in named and each.item.dialect not in (None, dialect):
+            warnings.warn(
+                f"pass {each.item.name!r} is left out, since it is for GE's graphs; see `convert --dialect ge`",
+                GerewriteWarning,
+                4,
+            )
+            return False
+        # GE runs every pass that is registered with it.
+        is_default = (
+            (each.item.preserves == "values" or each.item.dialect) and not each.item.opt_in and switches.get(ALL, True)
+        )
         return each.item in named or (each in visible and bool(switch or is_default))
 
     known = {each.item for each in registry.hooked}
@@ -55,12 +71,32 @@ def with_defaults(passes: Passes, skip: Passes, plugins: Plugins, switches: Mapp
     return ordering.schedule(list(filter(runs, (*registry.hooked, *loose))))
 
 
+def with_claims(scheduled: list[Hooked], claims: str | Mapping[str, str] | None) -> list[Hooked]:
+    """Hold passes to other claims than their own: those named, or for a bare claim, all that are written for GE."""
+    by_name = {"": claims} if isinstance(claims, str) else dict(claims or {})
+    names = [each.item.name for each in scheduled]
+    for name, claim in by_name.items():
+        if claim not in CLAIMS or (name and name not in names):
+            raise UsageError(
+                "--preserves takes [PASS=]CLAIM, where the pass is one that runs and the claim one of "
+                f"{CLAIMS}{suggest(name or claim, [*names, *CLAIMS])}"
+            )
+    changed = []
+    for each in scheduled:
+        if wanted := by_name.get(each.item.name, by_name.get("") if each.item.dialect else None):
+            each = each._replace(item=copy.copy(each.item))
+            each.item.preserves = wanted
+        changed.append(each)
+    return changed
+
+
 def _switch(each: Hooked, switches: Mapping[str, bool]) -> bool | None:
     return switches.get(each.full_name, switches.get(each.item.name))
 
 
 def _listed(passes: Passes) -> list[Pass | str]:
-    listed = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
+    listed: list[Any] = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
+    listed = [hooked_class(item).item if isinstance(item, type) else item for item in listed]
     for item in listed:
         if not isinstance(item, Pass | str):
             raise ArgumentError(
@@ -70,6 +106,8 @@ def _listed(passes: Passes) -> list[Pass | str]:
 
 
 def _hooked_at_home(item: Pass) -> list[Hooked]:
+    if isinstance(item.function, type):
+        return [hooked_class(item.function)]
     scope = getattr(item.function, "__globals__", {})
     marked = {hook: scope[hook] for hook in HOOKS if hasattr(scope.get(hook), f"{hooks.PROJECT}_impl")}
     found = collect(type("Plugin", (), {hook: staticmethod(f) for hook, f in marked.items()}), "") if marked else []

@@ -9,20 +9,25 @@ from os import PathLike
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
 from gerewrite.pipeline.apply import make_settings, root_of
-from gerewrite.pipeline.choosing import choose
+from gerewrite.pipeline.choosing import choose, with_claims
 from gerewrite.rewrite.explaining import Explanation, explain_pass
 from gerewrite.rewrite.passes import Context, Pass
 
 
 def explain(
     model: Model,
-    item: Pass | str,
+    item: Pass | str | type,
     *,
     plugins: Iterable[str | PathLike[str] | types.ModuleType] = (),
     options: Mapping[str, str] | None = None,
     verify: bool = True,
+    preserves: str | Mapping[str, str] | None = None,
 ) -> Explanation:
     """Try one pass on a model, and leave the model as it was."""
-    graph, settings, hooked = root_of(model), make_settings(options, verify, "skip"), choose([item], plugins)[0]
+    graph, settings, hooked = (
+        root_of(model),
+        make_settings(options, verify, "skip"),
+        with_claims(choose([item], plugins), preserves)[0],
+    )
     with bulk_work():
         return explain_pass(graph, hooked.item, Context(graph, hooked.stage, settings.options), settings)

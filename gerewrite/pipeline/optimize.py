@@ -16,19 +16,19 @@ from gerewrite.pipeline.apply import make_settings, root_of
 from gerewrite.pipeline.dumping import Dumper, DumpOptions
 from gerewrite.pipeline.running import Pipeline, Progress, Work
 from gerewrite.pipeline.switches import read_switches
-from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.report import Report
 
 
 def optimize(
     model: Model,
-    passes: Pass | str | Iterable[Pass | str] = (),
+    passes: choosing.Passes = (),
     *,
-    skip: Pass | str | Iterable[Pass | str] = (),
+    skip: choosing.Passes = (),
     plugins: Iterable[str | PathLike[str] | types.ModuleType] = (),
     options: Mapping[str, str] | None = None,
     verify: bool = True,
     on_error: Literal["stop", "skip"] = "skip",
+    preserves: str | Mapping[str, str] | None = None,
     opset: int | None = None,
     shapes: Mapping[str, Any] | None = None,
     dtypes: Mapping[str, Any] | None = None,
@@ -45,7 +45,8 @@ def optimize(
     `output_types` is one dtype for them all, or a dtype by name. A rewrite that fails is undone with a warning.
     """
     graph, settings = root_of(model), make_settings(options, verify, on_error)
-    scheduled = choosing.with_defaults(passes, skip, plugins, read_switches(switch_file, switches))
+    scheduled = choosing.with_defaults(passes, skip, plugins, read_switches(switch_file, switches), graph.dialect)
+    scheduled = choosing.with_claims(scheduled, preserves)
     if not isinstance(output_types, Mapping):
         output_types = {} if output_types is None else {"": output_types}
     takes, gives = (

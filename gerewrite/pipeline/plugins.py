@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 
 import pluggy
 
+from gerewrite.compat import discovery
 from gerewrite.errors import GerewriteError, GerewriteWarning, PluginError, UsageError, suggest
 from gerewrite.pipeline import hooks
 from gerewrite.pipeline.stages import PORTABLE
@@ -48,6 +50,7 @@ class Registry:
         # Installed plugins that do not load, with the cause.
         self.broken: dict[str, str] = {}
         self._unhooked: dict[str, str] = {}
+        self._ge_passes: dict[str, Any] = {}
         for entry in importlib.metadata.entry_points(group=hooks.PROJECT):
             try:
                 self.hooked += collect(entry.load(), entry.name, installed=True)
@@ -56,11 +59,18 @@ class Registry:
                 warnings.warn(
                     f"the installed plugin {entry.name!r} does not load: {_cause(error)}", GerewriteWarning, 2
                 )
-        for source in dict.fromkeys(
-            os.path.normpath(each) if isinstance(each, str | PathLike) else each for each in plugins
-        ):
-            self._add(source)
-        self.hooked.sort(key=lambda each: each.plugin)
+        given = [each for source in plugins for each in _expanded(source)]
+        # A file loads once, however it is named.
+        sources = {
+            Path(each).resolve() if isinstance(each, str) else each: each
+            for each in (*map(str, discovery.listed_sources()), *given)
+        }
+        for source in sources.values():
+            self._add(source, is_given=source in given)
+        # As in GE, its class passes come last, in the order of their names.
+        self.hooked.sort(
+            key=lambda each: (1, each.item.name.encode()) if each.item.dialect else (0, each.plugin.encode())
+        )
 
     def visible(self) -> list[Hooked]:
         """The passes, without installed ones that a given plugin's shadow."""
@@ -91,20 +101,45 @@ class Registry:
                 warnings.warn(f"{found[0].full_name} shadows the installed pass {each.full_name}", GerewriteWarning, 2)
         return list({each.stage: each for each in found}.values())
 
-    def _add(self, source: Any) -> None:
+    def _add(self, source: Any, *, is_given: bool) -> None:
         label = getattr(source, "__name__", None) or str(source)
         try:
-            module = _import(source) if isinstance(source, str) else source
+            is_ge, known = isinstance(source, str) and discovery.uses_ge(Path(source)), set(self._ge_passes)
+            with discovery.registering(self._ge_passes) if is_ge else contextlib.nullcontext():
+                module = _import(source) if isinstance(source, str) else source
             name = getattr(module, "__plugin_name__", label)
-            found = collect(module, name)
+            classes = [each.cls for key, each in self._ge_passes.items() if key not in known]
+            classes += [
+                each for each in vars(module).values() if isinstance(each, type) and "_ge_descriptor" in vars(each)
+            ]
+            adapted = [hooked_class(each, name)._replace(installed=not is_given) for each in dict.fromkeys(classes)]
+            found = collect(module, name) + [
+                each for each in adapted if all(each.item is not other.item for other in self.hooked)
+            ]
         except UsageError:
             raise
         except (Exception, SystemExit) as error:
             raise PluginError(f"the plugin {label} does not load: {_cause(error)}") from error
         self.hooked += found
         self._unhooked.update({value.name: label for value in vars(module).values() if isinstance(value, Pass)})
-        if not found:
+        if not found and is_given and not adapted:
             warnings.warn(f"the plugin {label} has no hook that returns a pass", GerewriteWarning, 2)
+
+
+def hooked_class(cls: type, plugin: str = "") -> Hooked:
+    """A pass that is written against GE's API, at the stage that it is registered for."""
+    from gerewrite.compat.adapters import adapt
+
+    return Hooked(*adapt(cls), plugin)
+
+
+def _expanded(source: Any) -> list[Any]:
+    """A folder that is no package stands for the plugins in it."""
+    if not isinstance(source, str | PathLike):
+        return [source]
+    path = Path(source)
+    inside = discovery.sources_in(path) if path.is_dir() and not (path / "__init__.py").exists() else []
+    return [os.path.normpath(each) for each in inside or [path]]
 
 
 def collect(plugin: object, name: str, *, installed: bool = False) -> list[Hooked]:

@@ -62,6 +62,8 @@ class Pipeline:
     def run(self) -> Report:
         """Run, and report."""
         graph, keys = self._graph, {each.stage for each in self._scheduled}
+        for each in self._scheduled:
+            each.item.require_dialect(graph)
         stages = [
             stage
             for stage in TABLE
@@ -147,10 +149,13 @@ class Pipeline:
                 continue
             group = found[-1] if found else []
             fits = (
-                isinstance(other.item, Rule) and other.item is not each.item and not ordering.must_precede(other, each)
+                isinstance(other.item, Rule)
+                and not other.item.driver
+                and other.item is not each.item
+                and not ordering.must_precede(other, each)
                 for other in group
             )
-            if group and isinstance(each.item, Rule) and all(fits):
+            if group and isinstance(each.item, Rule) and not each.item.driver and all(fits):
                 group.append(each)
             else:
                 found.append([each])

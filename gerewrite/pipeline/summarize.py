@@ -15,6 +15,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import optimize as optimizing
 from gerewrite.pipeline.apply import apply, root_of
+from gerewrite.pipeline.choosing import Passes
 from gerewrite.planning.planner import recorded_figures, summary_of
 from gerewrite.planning.summary import CompiledGraphSummary
 from gerewrite.rewrite.passes import Pass
@@ -22,7 +23,7 @@ from gerewrite.rewrite.passes import Pass
 
 def summarize(
     model: Model,
-    passes: Pass | str | Iterable[Pass | str] = (),
+    passes: Passes = (),
     *,
     shapes: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     subgraph: str | None = None,
@@ -37,7 +38,7 @@ def summarize(
     those of `apply` or `optimize`.
     """
     root, journal, summaries = root_of(model), model.graph._book.journal, []
-    passes, plugins = [passes] if isinstance(passes, Pass | str) else list(passes), list(plugins)
+    passes, plugins = [passes] if isinstance(passes, Pass | str | type) else list(passes), list(plugins)
     for profile in [shapes or {}] if isinstance(shapes, Mapping | None) else shapes or [{}]:
         with bulk_work(), journal as mark:
             if optimize:

@@ -78,8 +78,9 @@ def run_rules(
     """Run the rules together. Where errors are skipped, one that fails as a whole is dropped and the rest run again."""
     active = dict(rules)
     while True:
-        driver = Driver(graph, active, context, settings, explaining)
         try:
+            kind = next((rule.driver for rule in active if rule.driver), Driver)
+            driver: Driver = kind(graph, active, context, settings, explaining)
             driver.run()
         except PassError as error:
             if not settings.skip_errors:
@@ -206,7 +207,13 @@ class Driver:
             self._note(run, match, rewrite, stem)
             return
         if self._explaining and (miss := miss or (run.matcher.miss and Miss(*run.matcher.miss))):
-            run.misses[node] = miss
+            # Of several patterns, the one that got furthest says the most.
+            earlier = run.misses.get(node)
+            run.misses[node] = (
+                earlier
+                if earlier and run.rule.driver and (earlier.matched, earlier.reached) >= (miss.matched, miss.reached)
+                else miss
+            )
 
     def _note(self, run: RuleRun, match: Match, rewrite: Rewrite, stem: str) -> None:
         self._rewrites += 1

@@ -12,9 +12,10 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.rewrite.checks import Settings, listed
 from gerewrite.rewrite.driver import run_rules
+from gerewrite.rewrite.node_rules import NodeRule
 from gerewrite.rewrite.passes import Context, GraphPass, Pass
 from gerewrite.rewrite.report import PassReport
-from gerewrite.rewrite.rules import PatternRule, Rule
+from gerewrite.rewrite.rules import Rule
 from gerewrite.rewrite.runner import run_graph_pass
 
 
@@ -74,6 +75,7 @@ class _Done(Exception):
 
 def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings) -> Explanation:
     """Run the pass, note what happens, and undo it."""
+    item.require_dialect(graph)
     settings = dataclasses.replace(settings, skip_errors=True)
     report, result = PassReport(item.name, context.stage, preserves=item.preserves), Explanation(item.name)
     # The names are taken first, since rewrites hand them on.
@@ -85,10 +87,11 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
     def site(node: Node, detail: str, *rest: Any) -> Site:
         return Site(*names.get(node, (node.name, node.label)), detail, *rest)
 
+    graph._book.notes.clear()
     with contextlib.suppress(_Done), graph.transaction():
         if isinstance(item, Rule):
-            result.pattern_size = item.size
             for run in run_rules(graph, [(item, report)], context, settings, explaining=True):
+                result.pattern_size = item.size
                 for match, rewrite in run.fired:
                     built = ", ".join(node.type for node in rewrite.added if node._role is Role.OP) or "no operator"
                     check = (
@@ -106,7 +109,7 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
                     if node._present and node in names
                 ]
                 result.misses = sorted(misses, key=lambda each: (not each.matched, -each.reached))
-                if not run.fired and not misses and isinstance(item, PatternRule):
+                if not run.fired and not misses and not isinstance(item, NodeRule) and not graph._book.notes:
                     types = (
                         " or ".join(run.types or ())
                         or f"operator of the pattern, which is for another dialect than {graph.dialect}"
@@ -126,5 +129,6 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
                     )
             result.notes.append("a graph pass has no pattern, so there are no near misses to show")
         result.notes += [error for error in report.errors if all(error != miss.detail for miss in result.misses)]
+        result.notes += [note for note in graph._book.notes if not any(miss.detail in note for miss in result.misses)]
         raise _Done
     return result

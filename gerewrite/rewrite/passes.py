@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from gerewrite.errors import EditError, PluginError, suggest
+from gerewrite.errors import EditError, PluginError, UsageError, suggest
 from gerewrite.ir import edits
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Site
@@ -44,6 +44,8 @@ class RuleOptions(PassOptions, total=False):
 class Pass:
     """What `graph_pass` and `rule` make of a function. Hooks return these, and `apply` takes them."""
 
+    # The one dialect that it is written for, if it is not for all.
+    dialect: str | None = None
     _OPTIONS: Collection[str] = PassOptions.__annotations__
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
@@ -74,6 +76,14 @@ class Pass:
     def summary(self) -> str:
         """The first line of the function's docstring."""
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+    def require_dialect(self, graph: Graph) -> None:
+        """Refuse a graph that the pass is not written for."""
+        if self.dialect not in (None, graph.dialect):
+            raise UsageError(
+                f"pass {self.name!r} is written for GE's graphs, and this one is of the {graph.dialect} dialect; "
+                "first run `gerewrite convert model.onnx model.air --dialect ge`"
+            )
 
     def error(self, problem: str) -> PluginError:
         """An error in the pass's definition."""

@@ -47,6 +47,8 @@ class Rule(Pass):
     shared = may_keep_inner = False
     # Whether sites are visited from the outputs back.
     backwards = False
+    # A subclass of `Driver` that runs it alone, if the usual one does not.
+    driver: Any = None
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         super().__init__(function, options)

@@ -33,7 +33,7 @@ class Kit:
 
     def rewrites(
         self,
-        item: Pass,
+        item: Pass | type,
         before: Subject,
         after: Subject = None,
         *,
@@ -46,7 +46,8 @@ class Kit:
         __tracebackhide__ = True
         if (after is None) == (snapshot is False):
             raise UsageError("rewrites takes exactly one of after= and snapshot=")
-        model, examiner = self._open([before, after], dialects, opset), Examiner(item, options)
+        examiner = Examiner(item, options)
+        model = self._open([before, after], examiner.item.dialect or dialects, opset)
         if not self._apply(examiner, model).applied:
             why = explain(model, examiner.item, options=options)
             raise AssertionError(f"{examiner.item.name} did not fire.\n\n{why}\n\n{Listing(model.graph)}")
@@ -60,7 +61,7 @@ class Kit:
 
     def declines(
         self,
-        item: Pass,
+        item: Pass | type,
         graph: Subject,
         because: str | re.Pattern[str] | None = None,
         *,
@@ -70,7 +71,8 @@ class Kit:
     ) -> None:
         """Assert that the pass leaves `graph` alone, and that `because` is among the reasons that `explain` gives."""
         __tracebackhide__ = True
-        model, examiner = self._open([graph], dialects, opset), Examiner(item, options)
+        examiner = Examiner(item, options)
+        model = self._open([graph], examiner.item.dialect or dialects, opset)
         before, name = str(Listing(model.graph)), examiner.item.name
         if self._apply(examiner, model).applied:
             raise AssertionError(f"{name} should decline, but fired:\n{difference(before, str(Listing(model.graph)))}")

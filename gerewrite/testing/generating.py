@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gerewrite.analysis import invariants
+from gerewrite.dialects.ge.prototypes import PROTOTYPES
 from gerewrite.errors import GerewriteError, SpellingError
 from gerewrite.ir import order
 from gerewrite.ir.builder import GraphBuilder
@@ -57,6 +58,10 @@ def from_operators(named: Sequence[Operator], dialects: Sequence[str], opset: in
             op = choices.pick(f"op{k}", operators if operators and not choices.maybe(f"op{k}.common", 0.2) else COMMON)
             twin = op if isinstance(op, Portable) else OPERATORS.get(op.name)
             ports = [False] * 2 if twin is None or twin.variadic else [port.optional for port in twin.ports]
+            if op.dialect == "ge" and (prototype := PROTOTYPES.get(op.name)):
+                ports = [port.optional for port in prototype.inputs if port.name != "offset_w"] + [
+                    False
+                ] * prototype.is_variadic
             inputs: list[Term | None] = [
                 Capture(f"{'xwcde'[min(j, 4)]}{k}", optional=optional) for j, optional in enumerate(ports)
             ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -14,6 +15,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("gerewrite").addoption(
         "--update-graphs", action="store_true", help="write the snapshot files of rewrites(snapshot=...)"
     )
+
+
+def pytest_load_initial_conftests() -> None:
+    """Let tests import `ge`, where no real one is installed."""
+    from gerewrite.compat.importing import Fallback
+
+    if not any(isinstance(finder, Fallback) for finder in sys.meta_path):
+        sys.meta_path.append(Fallback())
 
 
 @pytest.fixture(params=["onnx", "ge"])

@@ -386,11 +386,16 @@ def _unsqueeze(s: Site, want: Type) -> Any:
     return s.finish()
 
 
-@recipe("Concat ge.ConcatD ge.ConcatV2D")
+@recipe("Concat ge.ConcatD ge.ConcatV2D ge.Concat ge.ConcatV2")
 def _concat(s: Site, want: Type) -> Any:
-    first, *rest = s.rigid_first(range(len(s.terms)))
+    axis_port = {"ge.Concat": 0, "ge.ConcatV2": len(s.terms) - 1}.get(s.name)
+    first, *rest = s.rigid_first([port for port in range(len(s.terms)) if port != axis_port])
     dtype, shape = s.operand(first, want.dtype, s.with_rank(want.shape, 1))
-    axis = s.axis("axis" if s.name == "Concat" else "concat_dim", len(shape))
+    if axis_port is None:
+        axis = s.axis("axis" if s.name == "Concat" else "concat_dim", len(shape))
+    else:
+        s.integers(axis_port, axis := s.some_axis(f"{s.key}.axis", len(shape)))
+        axis %= len(shape)
     for port in rest:
         size = s.sketch.dim(f"{s.key}.{port}.size") if s.choices.maybe(f"{s.key}.{port}.other", 0.5) else shape[axis]
         s.operand(port, dtype, (*shape[:axis], size, *shape[axis + 1 :]), const=0.15)

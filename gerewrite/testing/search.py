@@ -34,7 +34,7 @@ Decisions = dict[str, int]
 
 
 def check_pass(
-    item: Pass,
+    item: Pass | type,
     *,
     examples: Iterable[Any] = (),
     ops: Iterable[Operator] = (),
@@ -53,13 +53,15 @@ def check_pass(
     __tracebackhide__ = True
     examiner = Examiner(item, options)
     given = list(examples) if isinstance(examples, Iterable) and not isinstance(examples, str) else [examples]
-    search = _Search(examiner, generators_for(examiner.item, given, list(ops), dialects_of(dialects), opset))
+    search = _Search(
+        examiner, generators_for(examiner.item, given, list(ops), dialects_of(examiner.item.dialect or dialects), opset)
+    )
     for round, number in enumerate(_seeds(seed), 1):
         search.explore(random.Random(number), firings * round // _ROUNDS)
     if search.failure is not None:
         decisions, outcome = search.shrink(*search.failure)
         graph = search.build(decisions).graph
-        test = regression_test(graph, examiner.item.name, dict(options or {}))
+        test = regression_test(graph, getattr(item, "__name__", examiner.item.name), dict(options or {}))
         raise AssertionError(f"{describe(outcome, graph)}\n\nA regression test:\n\n{test}") from (
             outcome.error and outcome.error.__cause__
         )

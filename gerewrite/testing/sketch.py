@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import DType, TensorDesc, is_float
-from gerewrite.ir.dims import Dim, Shape, Symbol, is_unknown
+from gerewrite.ir.dims import Dim, Shape, Symbol, is_unknown, unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.value import Value
 from gerewrite.testing.choices import Choices
@@ -79,7 +79,7 @@ class Sketch:
         names = {value.name for value in self.root.inputs}
         name = next(each for each in (name, *(f"{name}{k}" for k in range(len(names) + 1))) if each not in names)
         # A size that inference could not name belongs to the node that made it.
-        shape = type[1] and [None if is_unknown(dim) else dim for dim in type[1]]
+        shape = tuple(unknown_dim() if is_unknown(dim) else dim for dim in type[1])
         value = self.root.add_input(name, TensorDesc(type[0], shape))
         if self.graph is self.root or self.root.dialect == "onnx":
             return value

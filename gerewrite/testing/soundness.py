@@ -45,7 +45,7 @@ def assert_valid(subject: Model | Graph) -> None:
 
 
 def assert_sound(
-    item: Pass,
+    item: Pass | type,
     graph: building.Subject,
     *,
     dialects: str | Iterable[str] | None = None,
@@ -55,7 +55,7 @@ def assert_sound(
     """Assert that on this one graph the pass either declines, or keeps all that `check_pass` checks."""
     __tracebackhide__ = True
     examiner, skipped = Examiner(item, options), []
-    chosen = building.dialects_of(dialects) if building.is_builder(graph) else ("",)
+    chosen = building.dialects_of(examiner.item.dialect or dialects) if building.is_builder(graph) else ("",)
     for dialect in chosen:
         try:
             outcome = examiner.examine(lambda dialect=dialect: building.model_of(graph, dialect, opset))  # type: ignore[misc]
@@ -73,8 +73,8 @@ def assert_sound(
 class Examiner:
     """Examines one pass. Graphs of one structure share their numeric checks."""
 
-    def __init__(self, item: Pass, options: Mapping[str, str] | None = None) -> None:
-        if not isinstance(item, Pass | str):
+    def __init__(self, item: Pass | type, options: Mapping[str, str] | None = None) -> None:
+        if not isinstance(item, Pass | str | type):
             raise ArgumentError(f"{item!r} is not a pass; decorate it with @graph_pass or @rule")
         self.scheduled = choose([item])[:1]
         self.item = self.scheduled[0].item

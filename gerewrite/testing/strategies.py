@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
 from gerewrite.ops import OPERATORS
+from gerewrite.pipeline.choosing import choose
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.rules import PatternRule
 from gerewrite.rewrite.terms import Apply
@@ -33,7 +34,7 @@ def models(
 
 
 def models_for(
-    item: Pass,
+    item: Pass | type,
     *,
     examples: Iterable[Any] = (),
     ops: Iterable[Operator] = (),
@@ -41,14 +42,19 @@ def models_for(
     opset: int | None = None,
 ) -> st.SearchStrategy[Model]:
     """The valid models that `check_pass` would try on a pass. A rule's guards may still decline them."""
-    return _strategy(generators_for(item, list(examples), list(ops), dialects_of(dialects), opset))
+    chosen = choose([item])[0].item
+    return _strategy(generators_for(chosen, list(examples), list(ops), dialects_of(chosen.dialect or dialects), opset))
 
 
 def generators_for(
     item: Pass, examples: Sequence[Any], ops: Sequence[Operator], dialects: Sequence[str], opset: int | None
 ) -> list[Generator]:
     """One generator for each example, and one that builds blind."""
-    if isinstance(item, PatternRule):
+    if item.dialect:
+        from gerewrite.testing import ge_classes
+
+        blind = ge_classes.generators(item, ops, _words_in(*vars(item.function).values()))
+    elif isinstance(item, PatternRule):
         terms = [term for root in item.pattern.roots for term in root.walk() if isinstance(term, Apply)]
         native = {term.op.dialect for term in terms} - {None}
         usable = [each for each in dialects if not native or each in native] or dialects
@@ -62,21 +68,27 @@ def generators_for(
 
 
 def _operators_in(function: Any) -> list[Operator]:
-    """The portable operators that a function, or a helper of its module, names."""
+    return [OPERATORS[name] for name in sorted(_words_in(function) & OPERATORS.keys())]
+
+
+def _words_in(*functions: Any) -> set[str]:
+    """The names and strings in some functions, and in the helpers and constants of their module that they use."""
     words: list[Any] = []
-    scope, seen = getattr(function, "__globals__", {}), set()
-    stack = [getattr(function, "__code__", None)]
+    scope: dict[str, Any] = next((each.__globals__ for each in functions if hasattr(each, "__globals__")), {})
+    stack, seen = [getattr(function, "__code__", None) for function in functions], set()
     while stack:
         if (code := stack.pop()) is not None and code not in seen:
             seen.add(code)
-            words += [*code.co_names, *code.co_consts]
+            words += [*code.co_names, *code.co_consts, *map(scope.get, code.co_names)]
             helpers = (scope.get(name) for name in code.co_names)
             stack += [each for each in code.co_consts if isinstance(each, types.CodeType)]
             stack += [
                 each.__code__ for each in helpers if isinstance(each, types.FunctionType) and each.__globals__ is scope
             ]
-    flat = itertools.chain.from_iterable(each if isinstance(each, tuple | frozenset) else [each] for each in words)
-    return [OPERATORS[name] for name in sorted({word for word in flat if isinstance(word, str)} & OPERATORS.keys())]
+    flat = itertools.chain.from_iterable(
+        each if isinstance(each, tuple | frozenset | set | list) else [each] for each in words
+    )
+    return {word for word in flat if isinstance(word, str)}
 
 
 def _strategy(generators: Sequence[Generator]) -> st.SearchStrategy[Model]:

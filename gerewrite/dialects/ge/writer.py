@@ -51,6 +51,8 @@ class _Writer:
         source = GraphDef() if graph._source is None else graph._source
         proto.CopyFrom(source)
         proto.name = graph.name
+        for key, value in graph._attrs.items():
+            attributes.encode(proto.attr[key], value, None, self.blobs)
         del proto.op[:]
         next_id = max((op.id for op in source.op), default=-1) + 1
         nodes = [node for node in graph.get_direct_nodes() if not node._implicit]

@@ -1,0 +1,236 @@
+"""`ge.passes`: replacing a region from within a whole-graph pass, and the helpers around that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gerewrite.compat.graphs import Graph, Node, inner
+from gerewrite.compat.passes import MatchResult, PassContext
+from gerewrite.compat.tensors import expect
+from gerewrite.errors import EditError, plural
+from gerewrite.ir import edits, graph, order
+from gerewrite.ir import node as ir
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.value import Value
+from gerewrite.rewrite import splicing
+from gerewrite.rewrite.rules import Declined
+
+SUCCESS, FAILED, NOT_CHANGED = 0, 0xFFFFFFFF, 1343242304
+
+
+class SubgraphInput:
+    """The ports inside a region that read one tensor from outside."""
+
+    def __init__(self, node_inputs: Iterable[tuple[Node, int]] = ()) -> None:
+        self._ports: list[ir.InPort] = []
+        if any(self.add_input(*pair) != SUCCESS for pair in node_inputs):
+            raise RuntimeError("the ports of a SubgraphInput must be connected, and to one tensor")
+
+    def add_input(self, node: Node, out_index: int) -> int:
+        port = ir.InPort(inner(node), expect(out_index, int, "a port"))
+        if not port.is_connected or any(each.value is not port.value for each in self._ports):
+            return FAILED
+        self._ports.append(port)
+        return SUCCESS
+
+
+class SubgraphOutput:
+    """A tensor that leaves a region."""
+
+    def __init__(self, node: Node | None = None, out_index: int = 0) -> None:
+        self._value = None if node is None else expect(node, Node, "a node")._output(out_index)
+
+    def set_output(self, node: Node, out_index: int) -> int:
+        if self._value is not None:
+            return FAILED
+        self._value = expect(node, Node, "a node")._output(out_index)
+        return SUCCESS
+
+
+class SubgraphBoundary:
+    """A region, given by its inputs and outputs."""
+
+    def __init__(self) -> None:
+        self._inputs: dict[int, SubgraphInput] = {}
+        self._outputs: dict[int, SubgraphOutput] = {}
+
+    def add_input(self, index: int, input: SubgraphInput) -> int:
+        if index in self._inputs:
+            return FAILED
+        self._inputs[index] = expect(input, SubgraphInput, "input")
+        return SUCCESS
+
+    def add_output(self, index: int, output: SubgraphOutput) -> int:
+        if index in self._outputs:
+            return FAILED
+        self._outputs[index] = expect(output, SubgraphOutput, "output")
+        return SUCCESS
+
+    def _sources(self) -> list[Value | None]:
+        return [next((port.value for port in each._ports), None) for _, each in sorted(self._inputs.items())]
+
+    def _region(self) -> tuple[list[Value], list[ir.Node]]:
+        outputs = [each._value for _, each in sorted(self._outputs.items()) if each._value is not None]
+        if not outputs or len(outputs) < len(self._outputs):
+            raise EditError("the boundary has no output, or one that is not set")
+        ends = {port for each in self._inputs.values() for port in each._ports}
+        nodes = list(dict.fromkeys(value._live_producer() for value in outputs))
+        for node in nodes:
+            if node._role is ir.Role.INPUT:
+                raise EditError(f"the boundary is not closed: the region reaches {node.label}")
+            nodes += [
+                each
+                for each in dict.fromkeys(port.value._live_producer() for port in node.in_ports if port not in ends)
+                if each not in nodes
+            ]
+        for value in (
+            value for node in nodes if node._role is ir.Role.OP for value in node._outputs if value not in outputs
+        ):
+            if outside := [user for user, _ in value._uses if user not in nodes]:
+                raise EditError(
+                    f"{value.name!r} is read by {outside[0].label} outside the region, and is no output of it"
+                )
+        return outputs, nodes
+
+
+class SubgraphRewriter:
+    """Puts a graph in the place of a region."""
+
+    @staticmethod
+    def replace(boundary: SubgraphBoundary, replacement: Graph, *, context: PassContext | None = None) -> int | None:
+        expect(boundary, SubgraphBoundary, "boundary")
+        expect(replacement, Graph, "replacement")
+        try:
+            outputs, nodes = boundary._region()
+            if context is not None and not (check := can_fuse(map(Node._of, nodes))).ok:
+                raise EditError(check.reason)
+            with outputs[0].graph.transaction():
+                _replace(
+                    outputs, nodes, boundary._sources(), replacement._graph, context.get_pass_name() if context else ""
+                )
+        except (EditError, Declined) as error:
+            if context is not None:
+                raise EditError(str(error)) from None
+            # GE logs the cause, and returns only the status.
+            for each in boundary._outputs.values():
+                if each._value is not None:
+                    each._value.graph._book.notes[f"SubgraphRewriter.replace failed: {error}"] = None
+            return FAILED
+        return SUCCESS if context is None else None
+
+
+def _replace(
+    outputs: list[Value], nodes: list[ir.Node], inputs: Sequence[Value | None], replacement: graph.Graph, name: str
+) -> None:
+    operators = [node for node in nodes if node._role is ir.Role.OP] or nodes
+    builder, scope = GraphBuilder(nodes[0].graph, nodes[0], nodes[0].name), splicing.scope_of(operators)
+    results = instantiate(builder, replacement, inputs, len(outputs))
+    for node in builder.created:
+        node._origin = splicing.origin_of(name or "SubgraphRewriter", reversed(operators))
+        node._attrs = {**scope, **node._attr_dict()} if node._role is ir.Role.OP else node._attrs
+    pairs, created = list(zip(outputs, results, strict=True)), dict.fromkeys(builder.created)
+    splicing.inherit_types([(old, new) for old, new in pairs if new.shape is None], created)
+    splicing.splice(pairs, operators, created)
+
+
+def instantiate(
+    builder: GraphBuilder, replacement: graph.Graph, inputs: Sequence[Value | None], outputs: int
+) -> list[Value]:
+    """Copy a replacement in. Of its descs the formats count, and the types only where none can be inferred."""
+    for side, has, needs in (
+        ("input", len(replacement.inputs), len(inputs)),
+        ("output", len(replacement.outputs), outputs),
+    ):
+        if has != needs:
+            raise EditError(f"the replacement has {plural(has, side)}, and what it replaces has {needs}")
+    values: dict[Value | None, Value | None] = dict(zip(replacement.inputs, inputs, strict=True))
+    copies: dict[ir.Node, ir.Node] = {}
+    for node in order.sort(replacement)[0]:
+        if node._role in (ir.Role.INPUT, ir.Role.OUTPUT):
+            continue
+        copy = copies[node] = builder.node(
+            node.type, [values.get(value) for value in node._inputs], dict(node._attr_dict()), len(node._outputs)
+        )
+        values.update(zip(node._outputs, copy._outputs, strict=True))
+        if formats := {
+            port: TensorDesc(format=desc.format)
+            for port, desc in node._input_descs.items()
+            if desc.format not in (None, "ND")
+        }:
+            edits.set_input_descs(copy, formats)
+        for old, new in zip(node._outputs, copy._outputs, strict=True):
+            if (desc := old._desc) is not None:
+                kept = (
+                    desc
+                    if desc.shape and new.shape is None
+                    else TensorDesc(format=desc.format, origin_format=desc.origin_format, _source=desc._source)
+                )
+                edits.set_desc(new, kept.replace(format=None if kept.format == "ND" else kept.format))
+        for before in filter(None, map(copies.get, node.get_in_control_nodes())):
+            edits.set_control(before, copy, True)
+    results = [values[value] for value in replacement.outputs]
+    if None in results:
+        raise EditError("the replacement returns an input that nothing feeds")
+    return [value for value in results if value is not None]
+
+
+def inputs_of(node: ir.Node) -> list[Value | None]:
+    """What a decomposed node gives its replacement: its distinct tensors."""
+    return list(dict.fromkeys(port.value for port in node.in_ports))
+
+
+def infer_shape(replacement: Graph, source: MatchResult | Node | SubgraphBoundary) -> None:
+    """Give a replacement's inputs the types that they will have. Its other descs follow."""
+    expect(source, MatchResult | Node | SubgraphBoundary, "source")
+    values = (
+        source._inputs
+        if isinstance(source, MatchResult)
+        else inputs_of(source._node)
+        if isinstance(source, Node)
+        else source._sources()
+    )
+    own = expect(replacement, Graph, "replacement")._graph.inputs
+    if len(own) != len(values):
+        raise EditError(f"the replacement has {plural(len(own), 'input')}, and what it replaces has {len(values)}")
+    for input, value in zip(own, values, strict=True):
+        if value is not None:
+            edits.set_desc(input, TensorDesc(value.dtype, value.shape, value.format))
+    for input, value in zip(own, values, strict=True):
+        input._facts = value and value._infer()
+
+
+class FuseCheckResult(NamedTuple):
+    """Whether some nodes can become one."""
+
+    ok: bool
+    reason: str = ""
+
+
+def can_fuse(nodes: Iterable[Node]) -> FuseCheckResult:
+    """They must be of one graph and one scope, and merging them must make no cycle."""
+    members = list(map(inner, nodes))
+    if len({node.graph for node in members}) != 1:
+        return FuseCheckResult(False, "the nodes are none, or of several graphs")
+    try:
+        splicing.scope_of(members)
+    except Declined as error:
+        return FuseCheckResult(False, str(error))
+    between = way_around(members)
+    return FuseCheckResult(
+        between is None, "" if between is None else f"merging them would make a cycle through {between.label}"
+    )
+
+
+def way_around(members: Sequence[ir.Node]) -> ir.Node | None:
+    """A node outside that runs after one of them and before another."""
+    outside = dict.fromkeys(after for node in members for after in order.successors(node) if after not in members)
+    return next((after for after in outside if any(order.reaches(after, node) for node in members)), None)
+
+
+def report_fuse(nodes_before: Iterable[Node], nodes_after: Iterable[Node], context: PassContext) -> None:
+    """Record in the new nodes which ones they replace."""
+    origin = splicing.origin_of(expect(context, PassContext, "context").get_pass_name(), map(inner, nodes_before))
+    for node in map(inner, nodes_after):
+        edits.set_field(node.graph, node, "_origin", origin)
