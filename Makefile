@@ -3,7 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint proto bench clean
+WEB := gerewrite/viewer/web
+
+.PHONY: demo test lint proto viewer bench clean
 
 demo: $(VENV)/.demo
 	@mkdir -p build
@@ -16,6 +18,7 @@ demo: $(VENV)/.demo
 	@$(BIN)/gerewrite info build/shift_abs.onnx --graph
 
 test: lint
+	$(BIN)/python tests/chromium.py
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 lint: $(VENV)/.dev
@@ -24,9 +27,14 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@if command -v npm >/dev/null; then $(MAKE) --no-print-directory $(WEB)/node_modules && npm --prefix $(WEB) run --silent check; \
+	else echo "npm is not installed, so the viewer's script is not checked"; test -z "$$CI"; fi
 
 proto: $(VENV)/.dev
 	$(BIN)/python proto/generate.py
+
+viewer: $(WEB)/node_modules
+	npm --prefix $(WEB) run build
 
 bench: $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
@@ -49,3 +57,7 @@ $(VENV)/.demo: pyproject.toml $(VENV)/.made
 $(VENV)/.dev: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.demo
+
+$(WEB)/node_modules: $(WEB)/package-lock.json
+	npm --prefix $(WEB) ci --no-audit --no-fund
+	@touch $@

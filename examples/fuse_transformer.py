@@ -1,7 +1,7 @@
 """Fuse the attention, LayerNorm and GELU blocks of an exported BERT into operators of one's own.
 
     gerewrite apply model.onnx --plugin fuse_transformer.py -o fused.onnx \
-        --pass fuse_attention fuse_layer_norm fuse_erf_gelu
+        --pass fuse_attention fuse_normalize fuse_erf_gelu
 
 Each operator's body is saved as an ONNX function, so the result still runs in onnxruntime.
 """
@@ -68,7 +68,7 @@ def layer_norm(x, epsilon, scale, bias):  # type: ignore[no-untyped-def]
 
 
 @rule(layer_norm)
-def fuse_layer_norm(x: Value, epsilon: Value, scale: Value, bias: Value) -> Value | None:
+def fuse_normalize(x: Value, epsilon: Value, scale: Value, bias: Value) -> Value | None:
     """Fuse a LayerNorm that is spelled out."""
     if epsilon.const is None or epsilon.rank != 0:
         return None
@@ -89,4 +89,4 @@ def fuse_erf_gelu(x: Value) -> Value:
 
 @hookimpl
 def run_custom_pass_after_infer_shape() -> list[Pass]:
-    return [fuse_attention, fuse_layer_norm, fuse_erf_gelu]
+    return [fuse_attention, fuse_normalize, fuse_erf_gelu]

@@ -1,4 +1,4 @@
-from fuse_transformer import attention, fuse_attention, fuse_erf_gelu, fuse_layer_norm
+from fuse_transformer import attention, fuse_attention, fuse_erf_gelu, fuse_normalize
 from gerewrite.testing import check_pass
 
 
@@ -13,7 +13,7 @@ def test_attention():
 
 
 def test_layer_norm():
-    check_pass(fuse_layer_norm, firings=60, seed=0)
+    check_pass(fuse_normalize, firings=60, seed=0)
 
 
 def test_gelu():

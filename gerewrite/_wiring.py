@@ -23,7 +23,7 @@ from gerewrite.ops import OPERATORS
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["dump", "infer", "load", "new_dialect", "operator", "render", "save", "to_onnx"]
+__all__ = ["dump", "html", "infer", "load", "new_dialect", "operator", "render", "save", "to_onnx"]
 
 
 def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None = None) -> Model:
@@ -49,6 +49,13 @@ def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None =
 def operator(name: str) -> Operator:
     """The portable operator of that name."""
     return OPERATORS[name]
+
+
+def html(graph: Graph) -> str:
+    """A graph as a notebook shows it."""
+    from gerewrite.viewer.page import view
+
+    return view(graph)._repr_html_()
 
 
 def to_onnx(model: Model) -> Any:

@@ -20,7 +20,7 @@ def test_minilm_matmul_add_matches_everywhere_and_knows_ranks(minilm):
 
 
 def test_minilm_fused_into_custom_operators(cli, minilm):
-    names = ["fuse_attention", "fuse_layer_norm", "fuse_erf_gelu"]
+    names = ["fuse_attention", "fuse_normalize", "fuse_erf_gelu"]
     outcome = cli(
         "apply", minilm, "--plugin", ROOT / "examples/fuse_transformer.py", "--pass", *names, "-o", "f.onnx", "--json"
     )
@@ -38,7 +38,7 @@ def test_minilm_with_a_wrong_epsilon_is_refused(cli, minilm, tmp_path):
     source = (ROOT / "examples/fuse_transformer.py").read_text()
     (tmp_path / "p.py").write_text(source.replace("epsilon.const.item()", "1e-5"))
     outcome = cli(
-        "apply", minilm, "--plugin", "p.py", "--pass", "fuse_layer_norm", "-o", "f.onnx", "--on-error", "skip", "--json"
+        "apply", minilm, "--plugin", "p.py", "--pass", "fuse_normalize", "-o", "f.onnx", "--on-error", "skip", "--json"
     )
     assert [(entry["applied"], entry["undone"]) for entry in outcome.json["passes"]] == [(0, 13)]
 

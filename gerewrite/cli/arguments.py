@@ -141,6 +141,15 @@ def build_parser() -> argparse.ArgumentParser:
     _output(extract)
     _preparing(extract)
 
+    view = command("view", "viewing.view", "show a model, or what has changed in it, as an offline page", reads=False)
+    view.add_argument("input", metavar="IN", nargs="?", help="a model or a folder of dumps; without one, choose it")
+    view.add_argument("other", metavar="B", nargs="?", help="a second model, to show what has changed")
+    view.add_argument("-o", "--output", metavar="OUT.html", help="save the page, and do not open it")
+    view.add_argument("--member", metavar="NAME", help="which model of an .om that holds several")
+    view.add_argument("--no-verify", dest="verify", action="store_false", help="skip the numeric checks")
+    _passes(view, required=False)
+    _preparing(view)
+
     new = command("new", "scaffold.new", "start a plugin package, with a rule and passing tests", reads=False)
     new.add_argument("name", metavar="NAME", help="the package's name, and the folder to create")
     return parser

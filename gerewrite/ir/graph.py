@@ -157,6 +157,9 @@ class Graph:
     def __str__(self) -> str:
         return protocols.services().render(self)
 
+    def _repr_html_(self) -> str:
+        return protocols.services().html(self)
+
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {self.dialect}, {len(self._nodes)} nodes>"
 

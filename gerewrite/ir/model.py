@@ -39,5 +39,8 @@ class Model:
         """
         protocols.services().save(self, path, format)
 
+    def _repr_html_(self) -> str:
+        return self._graph._repr_html_()
+
     def __repr__(self) -> str:
         return f"<Model of {self._graph!r}>"

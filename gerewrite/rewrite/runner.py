@@ -9,10 +9,11 @@ from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.invariants import Violation
 from gerewrite.errors import PassError, ReadError
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node
+from gerewrite.ir.node import Node, Role
 from gerewrite.rewrite.checks import UNCHECKED, Settings, framed, raised, values_changed
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
 from gerewrite.rewrite.report import PassReport
+from gerewrite.rewrite.splicing import origin_of
 
 _READ_ONLY = f"at run_custom_pass_{STREAM_STAGE} the graph is read-only; only stream ids can be set"
 
@@ -36,6 +37,11 @@ def run_graph_pass(
         report.errors.append(str(error))
         return []
     for piece in pieces:
+        if added := [node for node in piece if node in changes.added and node._origin is None]:
+            replaced = [node for node in piece if node in changes.removed and node._role is Role.OP and node._outputs]
+            origin = origin_of(graph_pass.name, replaced)
+            for node in added:
+                node._origin = origin
         unchecked = UNCHECKED if graph_pass.preserves == "values" and not settings.verify else None
         report.count(unchecked or next((unverified[node] for node in piece if node in unverified), None))
     return pieces

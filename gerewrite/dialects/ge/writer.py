@@ -63,7 +63,8 @@ class _Writer:
                 op.type, op.has_out_attr, op.id = node.type, True, next_id
                 next_id += 1
                 for key, listed in zip(ORIGIN_KEYS, node._origin or (), strict=False):
-                    attributes.encode(op.attr[key], list(listed), "[s]", self.blobs)
+                    if listed:
+                        attributes.encode(op.attr[key], list(listed), "[s]", self.blobs)
                 if node.domain:
                     op.attr[DOMAIN_KEY].s = node.domain.encode()
                 self._port_names(node, op)

@@ -1,0 +1,127 @@
+"""`gerewrite view`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import tempfile
+import warnings
+import webbrowser
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from gerewrite._wiring import load
+from gerewrite.cli.models import open_model
+from gerewrite.cli.output import Result, say
+from gerewrite.dialects import files
+from gerewrite.errors import GerewriteWarning, ReadError, UsageError
+from gerewrite.ir.graph import Graph
+from gerewrite.pipeline.apply import apply
+from gerewrite.viewer.page import Page
+
+_SUFFIXES = (".onnx", ".onnxtxt", ".om", ".air", ".prototxt", ".txt", ".pbtxt", ".json")
+_DUMP = re.compile(r"(ge_proto|ge_onnx)_(\d+)_(?:(?:aclop_)?graph_\d+_)?(.*)\.(?:txt|pbtxt)")
+_OFFERED = 50
+
+
+def view(arguments: Namespace) -> Result:
+    """Write the page, and unless it is to be saved, open it."""
+    if arguments.output:
+        files.check_writable(Path(arguments.output))
+        if any(
+            Path(each).resolve() == Path(arguments.output).resolve()
+            for each in (arguments.input, arguments.other)
+            if each
+        ):
+            raise UsageError(f"{arguments.output}: the page would overwrite the model")
+    arguments.input = arguments.input or _choose()
+    page = _page(arguments)
+    path = Path(arguments.output or Path(tempfile.mkdtemp(prefix="gerewrite-"), "view.html"))
+    page.save(path)
+    is_opened = not arguments.output and (_has_screen() or "BROWSER" in os.environ) and webbrowser.open(path.as_uri())
+    return Result({"output": str(path)}, f"{'opened' if is_opened else 'wrote'} {path}")
+
+
+def _page(arguments: Namespace) -> Page:
+    first = Path(arguments.input)
+    if sum(map(bool, (arguments.other, arguments.passes, first.is_dir()))) > 1:
+        raise UsageError("view takes one of: two files, a file and --pass, a folder of dumps")
+    if first.is_dir():
+        return Page(first.resolve().name, _dumps(first), start=0)
+    stages = [(first.name, open_model(arguments).graph)]
+    if arguments.other:
+        stages.append(
+            (Path(arguments.other).name, open_model(Namespace(**{**vars(arguments), "input": arguments.other})).graph)
+        )
+        return Page(" → ".join(name for name, _ in stages), stages)
+    if arguments.passes:
+        model, keywords = (
+            open_model(arguments),
+            {"plugins": arguments.plugin, "options": dict(arguments.option), "preserves": dict(arguments.preserves)},
+        )
+        say(str(apply(model, arguments.passes, verify=arguments.verify, **keywords)))
+        stages = [("before", stages[0][1]), (f"after {', '.join(arguments.passes)}", model.graph)]
+    return Page(first.name, stages)
+
+
+def _dumps(folder: Path) -> Iterator[tuple[str, Graph]]:
+    """The dumps of the latest run under a folder, in their order. Those in `ge_proto` form say the most."""
+    found = [(match, path) for path in folder.rglob("ge_*") if (match := _DUMP.fullmatch(path.name))]
+    if not found:
+        raise UsageError(f"{folder}: it holds no ge_proto or ge_onnx dumps")
+    run = max((path for _, path in found), key=lambda path: path.stat().st_mtime_ns).parent
+    if any(path.parent != run for _, path in found):
+        warnings.warn(f"{folder} holds several runs; the latest is shown, {run}", GerewriteWarning, 2)
+    found = [(match, path) for match, path in found if path.parent == run]
+    format, failures, shown = max(match[1] for match, _ in found), list[ReadError](), 0
+    for match, path in sorted(found, key=lambda each: (int(each[0][2]), each[1])):
+        if match[1] == format:
+            try:
+                graph = load(path).graph
+            except ReadError as error:
+                failures.append(error)
+                continue
+            shown += 1
+            yield f"{int(match[2])} {match[3]}", graph
+    if not shown:
+        raise failures[0]
+    for failure in failures:
+        warnings.warn(f"{failure}; that stage is left out", GerewriteWarning, 2)
+
+
+def _has_screen() -> bool:
+    return sys.platform in ("darwin", "win32") or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def _choose() -> str:
+    """Ask for a file: in a dialog if there can be one, and else on the terminal."""
+    answer = None
+    with contextlib.suppress(Exception):
+        if _has_screen():
+            from tkinter import Tk, filedialog
+
+            Tk().withdraw()
+            answer = (
+                filedialog.askopenfilename(
+                    title="Choose a model", filetypes=[("Models", " ".join(_SUFFIXES)), ("All files", "*")]
+                )
+                or ""
+            )
+    if answer is None:
+        offered = sorted(path.name for path in Path().iterdir() if path.suffix.lower() in _SUFFIXES)[:_OFFERED]
+        say(
+            "\n".join(
+                [
+                    *(f"{number:3}  {name}" for number, name in enumerate(offered, 1)),
+                    "Which model? Give a number or a path:",
+                ]
+            )
+        )
+        answer = sys.stdin.readline().strip().strip("'\"")
+        answer = offered[int(answer) - 1] if answer.isdecimal() and 0 < int(answer) <= len(offered) else answer
+    if not answer:
+        raise UsageError("no model was chosen; name one, as in `gerewrite view model.onnx`")
+    return answer

@@ -1,0 +1,1 @@
+"""The viewer: one offline HTML page. `web` has the sources of its script, and `static` what they build to."""

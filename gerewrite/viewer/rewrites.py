@@ -1,0 +1,78 @@
+"""Groups the differences of two graphs into rewrites, to step through."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import networkx
+
+from gerewrite.analysis.alignment import Alignment
+from gerewrite.ir import order
+from gerewrite.ir.node import Node, Role
+
+
+def rewrites_of(alignment: Alignment, places: Mapping[Node, tuple[int, int]]) -> list[dict[str, Any]]:
+    """New nodes go with those that they say they replaced; and where they do not say, with their neighbours."""
+    added, removed = (
+        {node: None for node in nodes if node in places and node._role is not Role.CONST}
+        for nodes in (alignment.added, alignment.removed)
+    )
+    changed = [
+        new for old in alignment.changed if (new := alignment.pairs[old]) in places and new._role is not Role.CONST
+    ]
+    by_name = {node.name or node._outputs[0].name: node for node in removed if node.name or node._outputs}
+    groups = networkx.utils.UnionFind([*added, *removed, *changed])
+    claimed = set()
+    for node in added:
+        replaced = [by_name[name] for name in (node.origin.names if node.origin else ()) if name in by_name]
+        claimed.update(replaced)
+        groups.union(
+            node,
+            *replaced,
+            *(each for each in order.predecessors(node) if each in added and each.origin == node.origin),
+        )
+    # What died with a replaced node goes with it, but never ties two rewrites together.
+    for node in sorted(removed, key=places.__getitem__, reverse=True):
+        unclaimed = [each for each in order.predecessors(node) if each in removed and each not in claimed]
+        groups.union(node, *unclaimed)
+        if node in claimed:
+            claimed.update(unclaimed)
+    for old in alignment.changed:
+        new = alignment.pairs[old]
+        for port, value in enumerate(new._inputs):
+            before = old._inputs[port] if port < len(old._inputs) else None
+            sides = [
+                each.producer
+                for each in (value, before)
+                if each and (each.producer in added or each.producer in removed)
+            ]
+            if sides and new in places:
+                groups.union(*sides, *[new] * (groups.weights[groups[new]] == 1))
+    listed = []
+    for group in groups.to_sets():
+        nodes = sorted((node for node in group if node in places), key=places.__getitem__)
+        new_nodes, old_nodes = ([node for node in nodes if node in side] for side in (added, removed))
+        passes = [str(node.origin.passes[-1]) for node in new_nodes if node.origin and node.origin.passes]
+        listed.append(
+            {
+                "title": _title(old_nodes, new_nodes) or f"{_types(nodes)} changed",
+                "rule": ", ".join(dict.fromkeys(passes)),
+                "at": places[(new_nodes or old_nodes or nodes)[-1]],
+                "nodes": [places[node][1] for node in nodes],
+            }
+        )
+    return sorted(listed, key=lambda rewrite: rewrite["at"])
+
+
+def _title(old: list[Node], new: list[Node]) -> str:
+    if old and new:
+        return f"{_types(old)} → {_types(new)}"
+    return f"{_types(old or new)} {'removed' if old else 'added'}" if old or new else ""
+
+
+def _types(nodes: list[Node]) -> str:
+    counts = Counter(node.type for node in nodes)
+    parts = [f"{count} {type}" if count > 1 else type for type, count in counts.items()]
+    return ", ".join([*parts[:5], "…"] if len(parts) > 5 else parts)

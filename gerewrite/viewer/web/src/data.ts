@@ -1,0 +1,76 @@
+// What the page is given. frames.py writes it.
+
+/** A graph of the frame, and a node of that graph. */
+export type Place = [graph: number, node: number];
+/** The shape is null where even the rank is unknown. */
+export type TensorType = [dtype: string, shape: string | null, format: string | null];
+export type Status = "added" | "removed" | "changed";
+
+export interface Node {
+  name: string;
+  type: string;
+  kind: "op" | "input" | "const" | "output";
+  ins: [node: number, port: number, name: string, type: number][];
+  outs: [name: string, type: number][];
+  /** The nodes that control edges come from, and removed nodes that it used to read. */
+  after?: number[];
+  gone?: number[];
+  attrs?: number;
+  preview?: string;
+  stream?: number;
+  subgraphs?: number[];
+  origin?: [passes: string[], replaced: string[]];
+  status?: Status;
+  changes?: string[];
+}
+
+export interface Graph {
+  name: string;
+  owner: Place | null;
+  nodes: Node[];
+}
+
+export interface Rewrite {
+  title: string;
+  rule: string;
+  at: Place;
+  nodes: number[];
+}
+
+/** A model at one stage. Nodes refer to its types and its lists of attributes by number. */
+export interface Frame {
+  dialect: string;
+  opset: number | null;
+  graphs: Graph[];
+  types: TensorType[];
+  attrs: [name: string, value: string][][];
+  rewrites: Rewrite[];
+  general: string[];
+}
+
+export interface Index {
+  title: string;
+  stages: { title: string; frame: number; rewrites: number }[];
+  start: number;
+}
+
+export function read<T>(id: string): T {
+  return JSON.parse(document.getElementById(id)?.textContent ?? "null");
+}
+
+/** An item that is known to be there. */
+export function at<T>(items: readonly T[], index: number): T {
+  const item = items[index];
+  if (item === undefined) throw new RangeError(`there is no item ${index}`);
+  return item;
+}
+
+export function shapeText([, shape]: TensorType): string {
+  return shape === null ? "[…]" : `[${shape}]`;
+}
+
+/** The name under which the Model Converter offers a dtype, where it has one. */
+export function dtypeText([dtype]: TensorType): string {
+  const short = { DT_FLOAT: "FP32", DT_FLOAT16: "FP16", DT_UINT8: "UINT8" }[dtype];
+  return short ? `${dtype} (${short})` : dtype;
+}
