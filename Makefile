@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 
 WEB := gerewrite/viewer/web
 
-.PHONY: demo test lint proto viewer bench clean
+.PHONY: demo test lint proto viewer docs bench clean
 
 demo: $(VENV)/.demo
 	@mkdir -p build
@@ -36,10 +36,13 @@ proto: $(VENV)/.dev
 viewer: $(WEB)/node_modules
 	npm --prefix $(WEB) run build
 
+docs: $(VENV)/.dev
+	$(BIN)/python docs/reference.py > docs/api.md
+
 bench: $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
-	$(BIN)/python benchmarks/chain.py
-	$(BIN)/python benchmarks/dump_loading.py
+	$(BIN)/python tests/chromium.py
+	for each in start_up chain optimizing dump_loading viewer; do $(BIN)/python benchmarks/$$each.py || exit; echo; done
 
 clean:
 	rm -rf $(VENV) build dist

@@ -1,85 +1,63 @@
-"""MatMul + Add -> Gemm on a long chain: gerewrite beside onnxscript's rewriter, and beside doing nothing.
-
-Each contender is a process of its own that loads, rewrites and saves. Times are ratios within one run.
-"""
+"""MatMul + Add -> Gemm on a long chain."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
-WIDTH = 4
-FLOOR = """
-import sys, onnx
-model = onnx.load(sys.argv[1])
-sum(node.op_type == "Add" for node in model.graph.node)
-onnx.save(model, sys.argv[2])
-"""
-ONNXSCRIPT = """
-import sys
-from onnxscript import ir
-from onnxscript.rewriter import pattern
+from timing import HERE, ours, peer, race, table, verified_share
+from workloads import make_chain
 
-def fits(context, x, w, b):
-    return all(v.shape is not None for v in (w, b)) and len(w.shape) == 2 and list(b.shape) == [w.shape[1]]
-
-rule = pattern.RewriteRule(lambda op, x, w, b: op.Add(op.MatMul(x, w), b), lambda op, x, w, b: op.Gemm(x, w, b), fits)
-model = ir.load(sys.argv[1])
-pattern.RewriteRuleSet([rule]).apply_to_model(model)
-ir.save(model, sys.argv[2])
-"""
+FLOOR, OURS = "load, visit, save", "gerewrite --no-verify"
 
 
-def make_chain(path: Path, nodes: int) -> None:
-    """Write a model of `nodes` operators, each pair with weights of its own."""
-    rng, model = np.random.default_rng(0), onnx.ModelProto(ir_version=8)
-    model.opset_import.add(domain="", version=17)
-    graph = model.graph
-    graph.name = "chain"
+def is_fused(path: Path, nodes: int) -> bool:
+    """Whether the file is the chain, with each pair as one Gemm of the same weights."""
+    graph = onnx.load(path).graph
+    readers, value = {node.input[0]: node for node in graph.node}, graph.input[0].name
     for k in range(nodes // 2):
-        graph.initializer.append(numpy_helper.from_array(rng.random((WIDTH, WIDTH), np.float32) / 2, f"w{k}"))
-        graph.initializer.append(numpy_helper.from_array(rng.random(WIDTH, np.float32), f"b{k}"))
-        graph.node.add(op_type="MatMul", name=f"matmul{k}", input=[f"x{k}", f"w{k}"], output=[f"p{k}"])
-        graph.node.add(op_type="Add", name=f"add{k}", input=[f"p{k}", f"b{k}"], output=[f"x{k + 1}"])
-    graph.input.append(helper.make_tensor_value_info("x0", onnx.TensorProto.FLOAT, ["N", WIDTH]))
-    graph.output.append(helper.make_tensor_value_info(f"x{nodes // 2}", onnx.TensorProto.FLOAT, ["N", WIDTH]))
-    onnx.save(model, path)
+        if value not in readers or readers[value].input[1:] != [f"w{k}", f"b{k}"]:
+            return False
+        value = readers[value].output[0]
+    return value == graph.output[0].name and Counter(node.op_type for node in graph.node) == {"Gemm": nodes // 2}
 
 
 def main() -> None:
-    """Print each contender's best time."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=100_000)
     parser.add_argument("--repeat", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        source, result = Path(folder, "chain.onnx"), Path(folder, "out.onnx")
-        make_chain(source, arguments.nodes)
-        ours = ["-m", "gerewrite", "apply", str(source), "--pass", "fuse_matmul_add", "-o", str(result)]
+        long, short = (
+            make_chain(Path(folder, f"{size}.onnx"), size) for size in (arguments.nodes, arguments.nodes // 10)
+        )
+        outs = [Path(folder, f"out{number}.onnx") for number in range(7)]
+        fuse = ["--json", "--pass", "fuse_matmul_add"]
+        idle = [*(f"idle_{number}" for number in range(200)), "--plugin", str(HERE / "idle_rules.py")]
         commands = {
-            "onnxscript": ["-c", ONNXSCRIPT, str(source), str(result)],
-            "gerewrite --no-verify": [*ours, "--no-verify"],
-            "gerewrite": ours,
-            "load, visit, save": ["-c", FLOOR, str(source), str(result)],
+            OURS: ours("apply", long, *fuse, "--no-verify", "-o", outs[0]),
+            "onnxscript": peer("onnxscript_rule", long, outs[1]),
+            "onnx-graphsurgeon": peer("graphsurgeon_loop", long, outs[2]),
+            FLOOR: peer("floor", long, outs[3]),
+            f"{OURS}, a tenth of the nodes": ours("apply", short, *fuse, "--no-verify", "-o", outs[4]),
+            f"{OURS}, 200 idle rules": ours("apply", long, *fuse, *idle, "--no-verify", "-o", outs[5]),
+            "gerewrite, verifying": ours("apply", long, *fuse, "-o", outs[6]),
         }
-        best = dict.fromkeys(commands, float("inf"))
-        for _ in range(arguments.repeat):
-            for name, command in commands.items():
-                started = time.perf_counter()
-                subprocess.run([sys.executable, *command], check=True, stdout=subprocess.DEVNULL)
-                best[name] = min(best[name], time.perf_counter() - started)
-                found = Counter(node.op_type for node in onnx.load(result).graph.node)
-                if FLOOR not in command and found != {"Gemm": arguments.nodes // 2}:
-                    sys.exit(f"{name} gave {dict(found)}")
-    for name, seconds in best.items():
-        print(f"{name:24}{seconds:7.2f} s{seconds / best['onnxscript']:7.2f} x onnxscript")
+        runs = race(commands, arguments.repeat)
+        for (name, command), out in zip(commands.items(), outs, strict=True):
+            if runs[name].status or (
+                name != FLOOR and not is_fused(out, arguments.nodes // (10 if short in command else 1))
+            ):
+                sys.exit(f"{name} did not fuse the chain\n{runs[name].errors}")
+    rows = (
+        [name, f"{run.seconds:.1f} s", f"{run.seconds / runs[OURS].seconds:.2f}", f"{run.megabytes:.0f} MB"]
+        for name, run in runs.items()
+    )
+    table(["Contender", "Time", "Ratio", "Peak memory"], rows)
+    print(f"\n{verified_share(runs['gerewrite, verifying']):.1%} of the rewrites were verified.")
 
 
 if __name__ == "__main__":

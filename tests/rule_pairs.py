@@ -188,7 +188,9 @@ def negative_scale_through_relu(fixed, x, c):
 @pair(lambda x, low, high: op.Relu(op.Clip(x, low, high)))
 def relu_into_clip(fixed, x, low, high):
     require(low.is_const and high.is_const)
-    return op.Clip(x, np.asarray(np.maximum(low.const, 0)), np.asarray(np.maximum(high.const, 0)) if fixed else high)
+    return op.Clip(
+        x, np.array(low.const.clip(0), low.dtype), np.array(high.const.clip(0), high.dtype) if fixed else high
+    )
 
 
 @pair(lambda x, s, e, a, t: op.Slice(x, s, e, a, t))

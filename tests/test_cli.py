@@ -1,14 +1,17 @@
 """info, check and convert; and the command as a wheel installs it."""
 
 import csv
+import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import onnx
+import pytest
 
 import gerewrite
-from helpers import ROOT, parse
+from helpers import ROOT, model_of, parse
 
 MODEL = ROOT / "examples/shift.onnxtxt"
 
@@ -81,3 +84,35 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     command = ["apply", MODEL, "--pass", "insert_abs", "-o", "o.onnx"]
     subprocess.run([sys.executable, "-c", script, *command], cwd=tmp_path, check=True)
     assert [node.op_type for node in onnx.load(tmp_path / "o.onnx").graph.node] == ["Abs", "Add", "Relu"]
+
+
+def test_diff_says_which_stage_changed_a_node(cli):
+    model_of(
+        """g (float[2,3] x, float[3,4] w, float[4] b) => (float[2,4] y) {
+        [product] p = MatMul(x, w)  [bias] s = Add(p, b)  [last] y = Relu(s) }"""
+    ).save("m.onnx")
+    cli("optimize", "m.onnx", "-o", "o.onnx", "--dump-graph-level", "1", "--dump-graph-path", "dumps")
+    [stage] = cli("diff", "dumps", "--node", "product", "--json").json["stages"]
+    assert stage["stage"].endswith(" PrepareAfterPrepareOptimize")
+    assert [[each["type"] for each in stage[word]] for word in ("removed", "added")] == [["MatMul"], ["Gemm"]]
+    assert cli("diff", "dumps").out.endswith("PrepareAfterPrepareOptimize: 2 removed, 1 added, 1 changed\n")
+    assert cli("diff", "dumps", "--node", "x")[:2] == (0, "no stage changed 'x'\n")
+    assert "'product'" in cli("diff", "dumps", "--node", "prodcut").err
+    assert cli("diff", "m.onnx").status == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "word"),
+    [("opti", "optimize"), ("apply m --no-v", "--no-verify"), ("apply m --pass fuse_matm", "fuse_matmul_add")],
+)
+def test_completion(cli, line, word):
+    assert "_ARGCOMPLETE" in cli("completion", "bash").out
+    line = f"gerewrite {line}"
+    asked = {
+        "_ARGCOMPLETE": "1",
+        "_ARGCOMPLETE_STDOUT_FILENAME": "answer",
+        "COMP_LINE": line,
+        "COMP_POINT": str(len(line)),
+    }
+    subprocess.run([sys.executable, "-m", "gerewrite"], env={**os.environ, **asked}, check=True)
+    assert Path("answer").read_text().strip() == word

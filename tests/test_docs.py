@@ -5,6 +5,7 @@ stands for any text.
 """
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -52,3 +53,8 @@ def run(words, cli):
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs/reference.py"))["page"]()
+    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == page, "run `make docs`"

@@ -230,3 +230,17 @@ def test_an_edit_in_a_subgraph_is_checked():
     with pytest.raises(PassError, match="changed the values"):
         gerewrite.apply(model, graph_pass(lambda graph: [graph.bypass(node) for node in graph.find(op.Neg)]))
     assert ops(model) == ["If", "Neg", "Relu", "Abs"]
+
+
+def test_an_original_that_never_runs_is_not_blamed_on_the_pass():
+    model = model_of(
+        """g (bool[2] i, float[N,1,4] x) => (float[N,2,4] y, int64[2] k) <int64 one = {1}> {
+        c = Cast <to = 7> (i)  k = Add(c, one)  y = Gather <axis = 1> (x, k) }"""
+    )
+    [entry] = gerewrite.apply(model, ["int64_to_int32"]).passes
+    assert (entry.applied, entry.unverified) == (1, 1)
+
+
+def test_no_elements_do_not_fill_a_named_size():
+    model = model_of("g (float[N,0,2] x) => (float[N,2] y) <int64[2] s = {0, 2}> { y = Reshape(x, s) }")
+    assert [each.message for each in gerewrite.check(model)] == ["cannot reshape [N,0,2] to [0,2]"]

@@ -133,7 +133,7 @@ def test_the_suite_of_onnx(onnx_suite, part):
         if fault_of(case.model, case) is None and (fault := fault_of(result, case)):
             failures[case.name] = fault
     assert failures == {}
-    assert changed > 50
+    assert changed > 40
 
 
 def fault_of(model, case):

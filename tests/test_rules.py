@@ -294,3 +294,21 @@ def test_a_plugin_can_extend_a_dialects_table():
     assert ops(model) == ["AcmeElu", "Relu"]
     drop = rule(lambda x, a: op.Relu(op.Elu(x, alpha=a)))(lambda x: op.Relu(x))
     assert gerewrite.apply(model, drop).passes[0].verified == 1
+
+
+def test_a_rule_wakes_when_another_builds_what_it_needs():
+    @rule(lambda x: op.Abs(op.Abs(x)))
+    def once(x):
+        return op.Abs(x)
+
+    @rule(lambda x: op.Max(x, op.Neg(x)))
+    def as_abs(x):
+        return op.Abs(x)
+
+    def twice(x):
+        inner = op.Max(x, op.Neg(x))
+        return op.Max(inner, op.Neg(inner))
+
+    model = build("onnx", twice, "float32[3]")
+    gerewrite.apply(model, [once, as_abs])
+    assert ops(model) == ["Abs"]

@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-import chromium
 import gerewrite
 from conftest import missing
 from gerewrite import Graph, Model, op
@@ -37,6 +36,8 @@ PLUGIN = """
 
 @pytest.fixture(scope="module")
 def browser():
+    import chromium
+
     with playwright.sync_playwright() as running:
         if not (path := chromium.find(running)):
             missing("Chromium is not installed; `make test` installs it")
@@ -163,7 +164,7 @@ def test_control_edges_and_streams(show, cli):
     assert cli("optimize", "m.onnx", "--pass", "parallelize_branches", "-o", "s.onnx").status == 0
     page = show("s.onnx")
     page.click("#by-stream")
-    expect(page.locator("#streams .tag")).to_have_text(["stream 0", "stream 1"])
+    expect(page.locator("#streams .tag")).to_have_text(["no stream", "stream 0", "stream 1"])
     assert len({style(node(page, name).locator(".head"), "fill") for name in "ab"}) == 2
 
 
@@ -240,7 +241,9 @@ def test_a_folder_of_dumps_says_which_stage_changed_a_node(show, cli, monkeypatc
     page = show("dumps")
     [stage] = [each for each in page.locator("#stage option").all_text_contents() if "change" in each]
     assert "PrepareAfterPrepareOptimize" in stage
-    page.select_option("#stage", label=stage)
+    node(page, "bias").click()
+    page.locator("#details .row", has_text="removed").locator("button").click()
+    assert page.locator("#stage option:checked").text_content() == stage
     expect(page.locator(".node.added")).to_contain_text(["Gemm"])
 
 
@@ -278,6 +281,7 @@ def test_real_files(show, real, minilm, tmp_path):
     names = ("fuse_attention", "fuse_normalize")
     page = show(minilm, "--plugin", ROOT / "examples/fuse_transformer.py", "--pass", *names, "--no-verify")
     assert [page.locator("#rewrite-list b", has_text=name).count() for name in names] == [6, 13]
+    expect(page.locator("#rewrite-count")).to_have_text("1 of 19 rewrites")
     assert (tmp_path / "页 1.html").stat().st_size < minilm.stat().st_size / 50
 
 

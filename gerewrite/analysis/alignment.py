@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,11 +41,20 @@ class Alignment:
         ]
 
 
-def align(a: Graph, b: Graph) -> Alignment:
-    """Nodes that compute the same pair first, then those of one name, then neighbours of pairs."""
+def align(a: Graph, b: Graph, *, by_origin: bool = False) -> Alignment:
+    """Nodes that compute the same pair first, then those of one name, then neighbours of pairs.
+
+    With `by_origin`, an operator of `b` that says a pass made it is new, unless `a` has one of its name and type.
+    """
     result, sides = Alignment(), [_Side(a), _Side(b)]
     first, second = sides
-    taken: set[Node] = set()
+    known = {(node.name, node.type) for node in first.nodes}
+    fresh = {
+        node
+        for node in (second.nodes if by_origin else ())
+        if node._role is Role.OP and node.origin and node.origin.passes and (node.name, node.type) not in known
+    }
+    taken = set(fresh)
 
     def pair_by(key: Callable[[_Side, Node], Hashable], nodes: Iterable[Node], others: Iterable[Node]) -> list[Node]:
         waiting: dict[Hashable, deque[Node]] = {}
@@ -93,9 +102,14 @@ def align(a: Graph, b: Graph) -> Alignment:
                 )
             )
     pair_by(lambda side, node: side.deep[node], first.nodes, second.nodes)
-    pair_by(lambda side, node: side.own[node], *operators)
+    # What is left pairs only where there is no choice.
+    left = [
+        Counter(side.own[node] for node in nodes if node not in result.pairs and node not in taken)
+        for side, nodes in zip(sides, operators, strict=True)
+    ]
+    pair_by(lambda side, node: side.own[node] if all(each[side.own[node]] == 1 for each in left) else None, *operators)
     result.removed = [node for node in first.nodes if node not in result.pairs]
-    result.added = [node for node in second.nodes if node not in taken]
+    result.added = [node for node in second.nodes if node not in taken or node in fresh]
     result.changed = {
         node: found
         for node in first.nodes

@@ -80,8 +80,9 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--all", action="store_true", help="list every site")
 
     diff = command("diff", "comparing.diff", "compare the structure or the results of two models", reads=False)
-    diff.add_argument("first", metavar="A")
-    diff.add_argument("second", metavar="B")
+    diff.add_argument("first", metavar="A", help="a model; or a folder of dumps, to compare each stage with the last")
+    diff.add_argument("second", metavar="B", nargs="?", help="another model")
+    diff.add_argument("--node", metavar="NAME", help="list only the stages that changed this node")
     diff.add_argument("--values", action="store_true", help="run both on the same inputs, and compare the results")
     diff.add_argument(
         "--input",
@@ -152,6 +153,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     new = command("new", "scaffold.new", "start a plugin package, with a rule and passing tests", reads=False)
     new.add_argument("name", metavar="NAME", help="the package's name, and the folder to create")
+
+    completion = command("completion", "completing.completion", "print a script for tab completion", reads=False)
+    completion.add_argument("shell", choices=("bash", "zsh", "fish", "powershell"), help="the shell that will run it")
     return parser
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gerewrite._wiring import load
-from gerewrite.analysis.alignment import align
+from gerewrite.analysis.alignment import Alignment, align
+from gerewrite.cli.dump_folders import stages_of
 from gerewrite.cli.models import open_model, shapes_of
 from gerewrite.cli.output import Result
-from gerewrite.errors import ReadError, UsageError
+from gerewrite.errors import ReadError, UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.node import Node
 from gerewrite.pipeline.explain import explain as explain_pass
 
 _SITES, _LINES = 40, 200
@@ -34,6 +37,10 @@ def explain(arguments: Namespace) -> Result:
 
 def diff(arguments: Namespace) -> Result:
     """`gerewrite diff`."""
+    if arguments.second is None:
+        return _diff_stages(arguments)
+    if arguments.node:
+        raise UsageError("--node is for a folder of dumps")
     a, b = load(arguments.first).graph, load(arguments.second).graph
     if arguments.values:
         from gerewrite.analysis.numeric.models import compare_models
@@ -52,23 +59,62 @@ def diff(arguments: Namespace) -> Result:
         raise UsageError("--input, --shape and --tolerance are for --values")
     with bulk_work():
         aligned = align(a, b)
-    lines = aligned.lines()
-    shown = (
-        lines
-        if arguments.all
-        else lines[:_LINES] + [f"and {len(lines) - _LINES:,} more (--all lists them)"] * (len(lines) > _LINES)
+    text = "the same structure" if aligned.is_same else "\n".join([*_shown(aligned, arguments.all), _counts(aligned)])
+    return Result(_data(aligned), text, int(not aligned.is_same))
+
+
+def _diff_stages(arguments: Namespace) -> Result:
+    """The stages of a folder of dumps that changed something, or that changed `--node`."""
+    folder, name = Path(arguments.first), arguments.node
+    if not folder.is_dir() or arguments.values:
+        raise UsageError("diff takes two models; or, without --values, one folder of dumps")
+    stages, lines, names, earlier = [], [], set[str](), None
+    with bulk_work():
+        for title, graph in stages_of(folder):
+            names.update(each for node in graph.get_all_nodes() for each in _names(node))
+            aligned = Alignment() if earlier is None else align(earlier, graph, by_origin=True)
+            aligned, earlier = _about(name, aligned) if name else aligned, graph
+            if not aligned.is_same:
+                stages.append({"stage": title, **_data(aligned)})
+                lines.append(f"{title}: {_counts(aligned)}")
+                lines += [f"  {line}" for line in _shown(aligned, arguments.all) if name or arguments.all]
+    if name and name not in names:
+        raise UsageError(f"{folder}: no dump has a node or tensor {name!r}{suggest(name, sorted(names))}")
+    text = "\n".join(lines) or f"no stage changed {repr(name) if name else 'the structure'}"
+    return Result({"equal": not stages, "stages": stages}, text, int(bool(stages)))
+
+
+def _names(node: Node) -> list[str]:
+    return [node.name, *(value.name for value in node.outputs)]
+
+
+def _about(name: str, aligned: Alignment) -> Alignment:
+    """What concerns one node, with the nodes that say they replaced it."""
+    return Alignment(
+        removed=[node for node in aligned.removed if name in _names(node)],
+        added=[node for node in aligned.added if name in (*_names(node), *(node.origin.names if node.origin else ()))],
+        changed={node: what for node, what in aligned.changed.items() if name in _names(node)},
     )
-    counts = ", ".join(f"{len(getattr(aligned, word)):,} {word}" for word in ("removed", "added", "changed"))
-    data = {
+
+
+def _shown(aligned: Alignment, everything: bool) -> list[str]:
+    lines = aligned.lines()
+    more = 0 if everything else len(lines) - _LINES
+    return [*lines[:_LINES], f"and {more:,} more (--all lists them)"] if more > 0 else lines
+
+
+def _counts(aligned: Alignment) -> str:
+    return ", ".join(f"{len(getattr(aligned, word)):,} {word}" for word in ("removed", "added", "changed"))
+
+
+def _data(aligned: Alignment) -> dict[str, Any]:
+    return {
         "equal": aligned.is_same,
         "general": aligned.general,
         "removed": [{"name": node.name, "type": node.type} for node in aligned.removed],
         "added": [{"name": node.name, "type": node.type} for node in aligned.added],
         "changed": [{"name": node.name, "type": node.type, "changes": what} for node, what in aligned.changed.items()],
     }
-    return Result(
-        data, "the same structure" if aligned.is_same else "\n".join([*shown, counts]), int(not aligned.is_same)
-    )
 
 
 def _read_array(path: str) -> Any:

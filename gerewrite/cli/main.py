@@ -30,7 +30,12 @@ def run() -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
-    arguments = build_parser().parse_args(argv)
+    parser = build_parser()
+    if "_ARGCOMPLETE" in os.environ:
+        from gerewrite.cli.completing import complete
+
+        complete(parser)
+    arguments = parser.parse_args(argv)
     try:
         with _quiet_stdout(arguments.json), _warnings_as_notes(), _termination_as_interrupt():
             module, function = arguments.handler.split(".")

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sys
 import tempfile
-import warnings
 import webbrowser
 from argparse import Namespace
-from collections.abc import Iterator
 from pathlib import Path
 
-from gerewrite._wiring import load
+from gerewrite.cli.dump_folders import stages_of
 from gerewrite.cli.models import open_model
 from gerewrite.cli.output import Result, say
 from gerewrite.dialects import files
-from gerewrite.errors import GerewriteWarning, ReadError, UsageError
-from gerewrite.ir.graph import Graph
+from gerewrite.errors import UsageError
 from gerewrite.pipeline.apply import apply
 from gerewrite.viewer.page import Page
 
 _SUFFIXES = (".onnx", ".onnxtxt", ".om", ".air", ".prototxt", ".txt", ".pbtxt", ".json")
-_DUMP = re.compile(r"(ge_proto|ge_onnx)_(\d+)_(?:(?:aclop_)?graph_\d+_)?(.*)\.(?:txt|pbtxt)")
 _OFFERED = 50
 
 
@@ -50,7 +45,7 @@ def _page(arguments: Namespace) -> Page:
     if sum(map(bool, (arguments.other, arguments.passes, first.is_dir()))) > 1:
         raise UsageError("view takes one of: two files, a file and --pass, a folder of dumps")
     if first.is_dir():
-        return Page(first.resolve().name, _dumps(first), start=0)
+        return Page(first.resolve().name, stages_of(first), start=0)
     stages = [(first.name, open_model(arguments).graph)]
     if arguments.other:
         stages.append(
@@ -65,31 +60,6 @@ def _page(arguments: Namespace) -> Page:
         say(str(apply(model, arguments.passes, verify=arguments.verify, **keywords)))
         stages = [("before", stages[0][1]), (f"after {', '.join(arguments.passes)}", model.graph)]
     return Page(first.name, stages)
-
-
-def _dumps(folder: Path) -> Iterator[tuple[str, Graph]]:
-    """The dumps of the latest run under a folder, in their order. Those in `ge_proto` form say the most."""
-    found = [(match, path) for path in folder.rglob("ge_*") if (match := _DUMP.fullmatch(path.name))]
-    if not found:
-        raise UsageError(f"{folder}: it holds no ge_proto or ge_onnx dumps")
-    run = max((path for _, path in found), key=lambda path: path.stat().st_mtime_ns).parent
-    if any(path.parent != run for _, path in found):
-        warnings.warn(f"{folder} holds several runs; the latest is shown, {run}", GerewriteWarning, 2)
-    found = [(match, path) for match, path in found if path.parent == run]
-    format, failures, shown = max(match[1] for match, _ in found), list[ReadError](), 0
-    for match, path in sorted(found, key=lambda each: (int(each[0][2]), each[1])):
-        if match[1] == format:
-            try:
-                graph = load(path).graph
-            except ReadError as error:
-                failures.append(error)
-                continue
-            shown += 1
-            yield f"{int(match[2])} {match[3]}", graph
-    if not shown:
-        raise failures[0]
-    for failure in failures:
-        warnings.warn(f"{failure}; that stage is left out", GerewriteWarning, 2)
 
 
 def _has_screen() -> bool:

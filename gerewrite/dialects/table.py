@@ -69,6 +69,9 @@ def constant_ints(value: Value | None) -> list[int] | None:
     return None if array is None or array.dtype.kind not in "iu" else array.ravel().tolist()
 
 
+_NO_READERS: Mapping[Portable, Reader] = {}
+
+
 class TableDialect:
     """What both dialects do alike."""
 
@@ -94,9 +97,9 @@ class TableDialect:
             # A GE file holds no body, so the plugin that asks for the operator supplies its meaning.
             if node._definition is None and self.name == "ge":
                 node._definition = op
-        elif self._is_readable(node, op) or (node.domain and (node.domain, node.type) in self.table.foreign):
-            reader = self.table.readers.get(node.type, {}).get(op)
-        else:
+        elif (reader := self.table.readers.get(node.type, _NO_READERS).get(op)) is None or not (
+            self._is_readable(node, op) or (node.domain and (node.domain, node.type) in self.table.foreign)
+        ):
             return None
         try:
             call = None if reader is None else reader(node)

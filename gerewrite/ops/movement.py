@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gerewrite.ir.desc import Facts, tracks_data
-from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, product, unknown_dim
+from gerewrite.ir.dims import Dim, Shape, Symbol, format_shape, lower_bound, product, unknown_dim
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ops.algebra import (
     UNBOUNDED,
@@ -70,7 +70,8 @@ def _reshape(x: Facts, shape: Facts, *, allowzero: int) -> Facts:
         dims.append(size)
     if x.shape is not None and dims.count(None) <= 1:
         total, rest = product(x.shape), product(dim for dim in dims if dim is not None)
-        if (
+        is_emptied = total == 0 and None not in dims and isinstance(rest, Symbol) and rest.is_positive
+        if is_emptied or (
             isinstance(total, int)
             and isinstance(rest, int)
             and (total % (rest or 1) if None in dims else total != rest)

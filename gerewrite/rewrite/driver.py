@@ -2,7 +2,8 @@
 
 Each rule has a worklist of nodes of its root types, and the first rule with work always goes next.
 After a rewrite, the nodes around it go to the front of the lists. A guard may look anywhere, so the
-run ends only when a sweep of the whole graph changes nothing.
+run ends only when a sweep of the whole graph changes nothing. A rule sleeps while the model has
+no node of some operator in its pattern.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
 from gerewrite.rewrite.replacing import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
-from gerewrite.rewrite.rules import Declined, NoMatch, Rule, Search
+from gerewrite.rewrite.rules import Declined, Rule, Search
 
 # A rewrite that only consumes what other rewrites built, and does not shrink the graph, is one
 # generation after them. Sound rules end long before this, give or take one generation per operand.
@@ -115,10 +116,9 @@ class Driver:
         ]
         self._for_all = [index for index, run in enumerate(self.runs) if run.types is None]
         self._by_type: dict[str, list[int]] = {}
-        for index, run in enumerate(self.runs):
-            for type in run.types or ():
-                self._by_type.setdefault(type, list(self._for_all)).append(index)
-        self._depth = max((rule.depth for rule in rules), default=1)
+        self._asleep = {index: run for index, run in enumerate(self.runs) if run.types is not None}
+        self._types = set(ROLES)
+        self._depth = max((self.runs[index].rule.depth for index in self._for_all), default=1)
         self._next = 0
         self._rewrites = 0
         self._budget = 0
@@ -148,10 +148,24 @@ class Driver:
                 claims = (run.rule.preserves for run in self.runs if run.report.applied)
                 frame.require_valid(max(claims, key=CLAIMS.index), self._culprit)
 
+    def _wake(self, types: Iterable[str]) -> None:
+        """Note that the model has nodes of these types, and wake the rules that were waiting for them."""
+        self._types.update(types)
+        native = self._graph._book.dialect.native_types
+        for index, run in list(self._asleep.items()):
+            if self._explaining or not any(self._types.isdisjoint(native(op, indirect=True)) for op in run.rule.needs):
+                del self._asleep[index]
+                self._depth = max(self._depth, run.rule.depth)
+                for type in run.types or ():
+                    self._by_type.setdefault(type, list(self._for_all)).append(index)
+
     def _sweep(self) -> bool:
         """Refill the worklist of each rule that has not seen the graph as it is now."""
-        stale = [run for run in self.runs if run.swept_at != self._rewrites]
-        graphs = self._graph._graphs() if stale else []
+        graphs = self._graph._graphs()
+        self._wake(type for graph in graphs for type, nodes in graph._by_type.items() if nodes)
+        stale = [
+            run for index, run in enumerate(self.runs) if run.swept_at != self._rewrites and index not in self._asleep
+        ]
         for run in stale:
             run.swept_at = self._rewrites
             for graph in graphs if run.rule.subgraphs else graphs[:1]:
@@ -185,12 +199,6 @@ class Driver:
                     run.report.matched += 1
                 stem = self._stems.get(node) or node.name or node._outputs[0].name
                 rewrite = self._replacer.replace(rule, match, shared, stem)
-            except NoMatch:
-                journal.rollback(mark)
-                if is_first:
-                    run.matched.remove(node)
-                    run.report.matched -= 1
-                return
             except Declined as reason:
                 journal.rollback(mark)
                 miss = miss or Miss(len(match.nodes), str(reason), True)
@@ -204,7 +212,14 @@ class Driver:
                 run.report.errors.append(str(error))
                 miss = Miss(len(match.nodes), str(error), True)
                 break
-            self._note(run, match, rewrite, stem)
+            if rewrite is not None:
+                self._note(run, match, rewrite, stem)
+                return
+            if len(journal.entries) > mark:
+                journal.rollback(mark)
+            if is_first:
+                run.matched.remove(node)
+                run.report.matched -= 1
             return
         if self._explaining and (miss := miss or (run.matcher.miss and Miss(*run.matcher.miss))):
             # Of several patterns, the one that got furthest says the most.
@@ -258,6 +273,8 @@ class Driver:
 
     def _requeue(self, rewrite: Rewrite) -> None:
         """A new match has its root at a new node or shortly after, or beside an input that lost a reader."""
+        if self._asleep and (types := {node.type for node in rewrite.added} - self._types):
+            self._wake(types)
         near = dict.fromkeys((*rewrite.added, *rewrite.readers))
         layer: Iterable[Node] = rewrite.readers
         for _ in range(self._depth - 2):

@@ -11,7 +11,7 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import Operator
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import Context, Pass, RuleOptions
-from gerewrite.rewrite.rules import Declined, NoMatch, Rule, Search
+from gerewrite.rewrite.rules import Declined, Rule, Search
 
 
 class NodeRule(Rule):
@@ -25,7 +25,7 @@ class NodeRule(Rule):
         super().__init__(function, options)
         self.ops = ops
         if len(self.parameters) - ("context" in self.parameters) != 1:
-            raise self.error("a node rule takes (node) or (node, context)")
+            raise self._error("a node rule takes (node) or (node, context)")
 
     def search(self, *, explaining: bool) -> Search:
         return self
@@ -38,13 +38,14 @@ class NodeRule(Rule):
         outputs = node._outputs
         if node._role is not Role.OP or not outputs or (self.ops and node.domain and not any(map(node.is_a, self.ops))):
             return ()
-        return (Match([outputs[0], *(value for value in outputs[1:] if value._uses)], [node], {}),)
+        more = [value for value in outputs[1:] if value._uses] if len(outputs) > 1 else ()
+        return (Match([outputs[0], *more], [node], {}),)
 
     def build(self, match: Match, context: Context) -> Any:
         node = match.nodes[0]
         result = self.function(node, context=context) if "context" in self.parameters else self.function(node)
         if result is None:
-            raise NoMatch("the rule returned None")
+            return None
         if not isinstance(result, tuple):
             if len(match.roots) > 1:
                 raise Declined(f"output {match.roots[1].index} of {node.label} is used too")

@@ -59,15 +59,15 @@ class Pass:
         self.parameters = inspect.signature(function).parameters
         for key in options:
             if key not in self._OPTIONS:
-                raise self.error(f"there is no option {key!r}{suggest(key, self._OPTIONS)}")
+                raise self._error(f"there is no option {key!r}{suggest(key, self._OPTIONS)}")
         self.preserves: str = options.get("preserves", "values")
         if self.preserves not in CLAIMS:
-            raise self.error(
+            raise self._error(
                 f"preserves= is one of {CLAIMS}, not {self.preserves!r}{suggest(str(self.preserves), CLAIMS)}"
             )
         self.tolerance: float = options.get("tolerance") or 0.0
         if not isinstance(self.tolerance, int | float) or not self.tolerance >= 0:
-            raise self.error(f"tolerance= is a number that is not negative, not {self.tolerance!r}")
+            raise self._error(f"tolerance= is a number that is not negative, not {self.tolerance!r}")
         self.subgraphs = bool(options.get("subgraphs", True))
         self.opt_in = bool(options.get("opt_in", False))
         self.after, self.before = (self._names(options.get(key, ())) for key in ("after", "before"))
@@ -77,7 +77,7 @@ class Pass:
         """The first line of the function's docstring."""
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
-    def require_dialect(self, graph: Graph) -> None:
+    def _require_dialect(self, graph: Graph) -> None:
         """Refuse a graph that the pass is not written for."""
         if self.dialect not in (None, graph.dialect):
             raise UsageError(
@@ -85,7 +85,7 @@ class Pass:
                 "first run `gerewrite convert model.onnx model.air --dialect ge`"
             )
 
-    def error(self, problem: str) -> PluginError:
+    def _error(self, problem: str) -> PluginError:
         """An error in the pass's definition."""
         return PluginError(f"{f'{self.site}: ' if self.site else ''}pass {self.name!r}: {problem}")
 
@@ -99,7 +99,7 @@ class Pass:
     def _names(self, passes: Any) -> tuple[str, ...]:
         listed = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
         if not all(isinstance(each, Pass | str) for each in listed):
-            raise self.error(f"after= and before= take passes or their names, not {passes!r}")
+            raise self._error(f"after= and before= take passes or their names, not {passes!r}")
         return tuple(each if isinstance(each, str) else each.name for each in listed)
 
 
@@ -109,11 +109,11 @@ class GraphPass(Pass):
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         super().__init__(function, options)
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
-            raise self.error("it is a generator or a coroutine, so calling it would do nothing")
+            raise self._error("it is a generator or a coroutine, so calling it would do nothing")
         try:
             inspect.signature(function).bind(None, **{"context": None} if "context" in self.parameters else {})
         except TypeError:
-            raise self.error("a graph pass takes (graph) or (graph, context)") from None
+            raise self._error("a graph pass takes (graph) or (graph, context)") from None
 
     def run(self, graph: Graph, context: Context) -> None:
         """Call the function on one graph."""

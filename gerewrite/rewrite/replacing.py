@@ -48,8 +48,13 @@ class Sharing(NamedTuple):
     obstacles: Sequence[tuple[Node, str]] = ()
 
 
+_UNSHARED = Sharing()
+
+
 def sharing(rule: Rule, match: Match) -> Sharing:
     """Find the other readers. Declines at once if the replacement cannot avoid computing their values twice."""
+    if rule.shared or (len(match.nodes) == 1 and len(match.nodes[0]._outputs) == 1):
+        return _UNSHARED
     outside = [
         (node, value, user)
         for node in match.nodes
@@ -59,8 +64,8 @@ def sharing(rule: Rule, match: Match) -> Sharing:
         for user, _ in value._uses
         if user not in match.nodes
     ]
-    if not outside or rule.shared:
-        return Sharing()
+    if not outside:
+        return _UNSHARED
     readers = list(
         {user: None for node, _, user in outside if shape_readers.is_reader(user) and user.graph is node.graph}
     )
@@ -93,14 +98,18 @@ class Replacer:
     def _free_sizes(self) -> set[Dim]:
         return inference.free_sizes(self._root)
 
-    def replace(self, rule: Rule, match: Match, shared: Sharing, stem: str) -> Rewrite:
-        """Raises `Declined` if the rule does not apply here, and `PassError` if it is wrong."""
+    def replace(self, rule: Rule, match: Match, shared: Sharing, stem: str) -> Rewrite | None:
+        """Raises `Declined` if the rule does not apply here, and `PassError` if it is wrong.
+
+        None is from a node rule that has nothing to say of the node.
+        """
         root = match.roots[0].producer
         assert root is not None
         graph, journal = root.graph, self._root._book.journal
-        operators = [node for node in match.nodes if node._role is Role.OP or node is root]
         mark, builder = len(journal.entries), GraphBuilder(graph, root, stem)
-        pairs = self._build(rule, match, builder)
+        if not (pairs := self._build(rule, match, builder)):
+            return None
+        operators = [node for node in match.nodes if node._role is Role.OP or node is root]
         if shared.obstacles:
             _require_kept(pairs, match, shared, self._created(rule, match, mark))
         if shared.sizes is not None:
@@ -142,6 +151,8 @@ class Replacer:
         try:
             result = rule.build(match, self._context)
             if result is None:
+                if isinstance(rule, NodeRule):
+                    return []
                 raise Declined("the rule returned None")
             results = _results(result, match.roots)
             pairs = [(old, _as_value(new, old, builder)) for old, new in zip(match.roots, results, strict=True)]

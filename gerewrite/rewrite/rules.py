@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Protocol, Unpack
 
 from gerewrite.errors import GerewriteError, suggest
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
+from gerewrite.ir.operator import Operator
 from gerewrite.rewrite.matcher import Match, Matcher
 from gerewrite.rewrite.passes import Context, Pass, RuleOptions
-from gerewrite.rewrite.terms import Pattern, heads
+from gerewrite.rewrite.terms import Pattern, heads, needed
 
 
 class Declined(GerewriteError):
@@ -21,10 +22,6 @@ def require(condition: object, reason: str = "a require() failed") -> None:
     """In a rule: decline this match unless `condition` holds. `explain` shows `reason`."""
     if not condition:
         raise Declined(reason)
-
-
-class NoMatch(Declined):
-    """A node rule has nothing to say of this node."""
 
 
 class Search(Protocol):
@@ -47,6 +44,8 @@ class Rule(Pass):
     shared = may_keep_inner = False
     # Whether sites are visited from the outputs back.
     backwards = False
+    # The operators without which it cannot match.
+    needs: Collection[Operator] = ()
     # A subclass of `Driver` that runs it alone, if the usual one does not.
     driver: Any = None
 
@@ -74,8 +73,9 @@ class PatternRule(Rule):
         try:
             self.pattern = Pattern(pattern)
         except (GerewriteError, TypeError) as error:
-            raise self.error(f"in its pattern, {error}") from error
+            raise self._error(f"in its pattern, {error}") from error
         self.size, self.depth = self.pattern.size, self.pattern.depth
+        self.needs = set().union(*map(needed, self.pattern.roots))
         # Among alternatives the larger one should win, and it ends later.
         self.backwards = len(heads(self.pattern.roots[0])) > 1
         captures, listed = self.pattern.captures, self.parameters.values()
@@ -93,7 +93,7 @@ class PatternRule(Rule):
                 continue
             if name not in captures and name != "context":
                 if each.default is each.empty:
-                    raise self.error(f"its pattern captures no {name!r}{suggest(name, captures)}")
+                    raise self._error(f"its pattern captures no {name!r}{suggest(name, captures)}")
             elif name not in self._positional and name != self._variadic:
                 self._keywords.append(name)
         # Whether the replacement can keep an inner value, and so do no harm to its other readers.

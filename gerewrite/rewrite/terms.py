@@ -285,6 +285,21 @@ def heads(term: Term) -> list[Apply]:
     return [head for each in found for head in each] if all(found) else []
 
 
+def needed(term: Term) -> set[Operator]:
+    """The operators of which every match has an instance."""
+    found: dict[Term, set[Operator]] = {}
+
+    def of(term: Term) -> set[Operator]:
+        if term not in found:
+            parts = [of(part) for part in term.parts if not part.repeated]
+            found[term] = set.intersection(*parts) if parts and isinstance(term, OneOf) else set().union(*parts)
+            if isinstance(term, Apply):
+                found[term].add(term.op)
+        return found[term]
+
+    return of(term)
+
+
 def _depth(root: Term) -> int:
     depths: dict[Term, int] = {}
 

@@ -20,7 +20,7 @@ Entry = dict[str, Any]
 
 def frame_of(graph: Graph, earlier: Graph | None = None) -> dict[str, Any]:
     """The nodes that only `earlier` has are among the frame's, marked as removed."""
-    return _Framer(graph, Alignment() if earlier is None else align(earlier, graph), earlier).frame()
+    return _Framer(graph, Alignment() if earlier is None else align(earlier, graph, by_origin=True), earlier).frame()
 
 
 class _Framer:

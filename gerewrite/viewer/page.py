@@ -23,14 +23,17 @@ class Page:
 
     def __init__(self, title: str, stages: Iterable[tuple[str, Graph]], *, start: int = -1) -> None:
         """Each stage is shown with what has changed since the one before. `start` is the first to show."""
-        listed, frames, earlier = [], dict[str, int](), None
+        listed, frames, earlier = list[dict[str, object]](), dict[str, int](), None
+        history: dict[str, list[tuple[int, str]]] = {}
         with bulk_work():
             for name, graph in stages:
                 frame = frame_of(graph, earlier)
                 number = frames.setdefault(_json(frame), len(frames))
+                for node in (node for each in frame["graphs"] for node in each["nodes"] if "status" in node):
+                    history.setdefault(node["name"], []).append((len(listed), node["status"]))
                 listed.append({"title": name, "frame": number, "rewrites": len(frame["rewrites"])})
                 earlier = graph
-        index = {"title": title, "stages": listed, "start": start % len(listed)}
+        index = {"title": title, "stages": listed, "start": start % len(listed), "history": history}
         blocks = [("index", _json(index)), *((f"frame-{number}", text) for text, number in frames.items())]
         self.html = Template(_static("page.html")).substitute(
             title=html.escape(title),

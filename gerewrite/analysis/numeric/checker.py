@@ -11,7 +11,7 @@ import numpy as np
 from gerewrite.analysis.numeric import regions
 from gerewrite.analysis.numeric.lowering import UnverifiableError, can_run
 from gerewrite.analysis.numeric.regions import Region
-from gerewrite.analysis.numeric.trial import EQUAL, Trial, Verdict
+from gerewrite.analysis.numeric.trial import EQUAL, FAILS, NEVER_RUNS, Trial, Verdict
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array, Facts, is_float
 from gerewrite.ir.dims import unknown_dim
@@ -70,6 +70,12 @@ class Checker:
 
         old, new = sides()
         verdict = first = self._compare(old, new, tolerance)
+        # A run that fails may only show that leaves of the original were drawn apart from what they follow from.
+        is_loose = (
+            (first.different or "").startswith(FAILS)
+            and set(old.leaves) - set(new.leaves)
+            and set(new.leaves) - set(old.leaves)
+        )
         for depth in () if verdict.is_equal else _WIDENINGS:
             count = len(widened)
             for _ in range(depth):
@@ -80,7 +86,10 @@ class Checker:
             verdict = self._compare(old, new, tolerance)
             if verdict.is_equal:
                 return verdict
-            first = verdict if first.unverified and verdict.different else first
+            if (first.unverified and verdict.different) or (
+                is_loose and (verdict.unverified or "").startswith(NEVER_RUNS)
+            ):
+                first = verdict
         return first
 
     def _compare(self, old: Region, new: Region, tolerance: float) -> Verdict:

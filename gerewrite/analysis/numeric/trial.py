@@ -29,6 +29,7 @@ _REFERENCE_LIMIT = 1 << 21
 # Small results are drawn again until this many elements have been compared.
 _ENOUGH, _MAX_DRAWS = 32, 8
 _NUDGES = 3
+FAILS, NEVER_RUNS = "it fails where the original runs", "the original runs on no sample"
 UNLOADABLE = "it does not load where the original does"
 
 
@@ -95,9 +96,7 @@ class Trial:
                 except RunError as error:
                     if "NOT_IMPLEMENTED" in str(error) or self.new.opaque:
                         raise UnverifiableError(f"the replacement cannot be run: {error}") from None
-                    return self._different(
-                        f"it fails where the original runs{self._on(kind, feeds, given)}: {error}", feeds
-                    )
+                    return self._different(f"{FAILS}{self._on(kind, feeds, given)}: {error}", feeds)
                 evidence = self._evidence(feeds, rng)
                 judge = functools.partial(
                     judging.judge, kind=kind, eps=self.eps, tolerance=tolerance, evidence=evidence
@@ -202,7 +201,7 @@ class Trial:
             return empty
         if lost is not None:
             return lost
-        raise UnverifiableError(f"the original runs on no sample: {cause}")
+        raise UnverifiableError(f"{NEVER_RUNS}: {cause}")
 
     def _takes_integers(self, given: Mapping[int, Array]) -> bool:
         return any(

@@ -52,6 +52,8 @@ export interface Index {
   title: string;
   stages: { title: string; frame: number; rewrites: number }[];
   start: number;
+  /** For the name of a node, the stages that did something to it. */
+  history: Record<string, [number, Status][]>;
 }
 
 export function read<T>(id: string): T {

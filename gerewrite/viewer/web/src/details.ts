@@ -88,6 +88,7 @@ function node(viewer: Viewer, index: number): Child[] {
     Boolean(own.stream || viewer.options.streams) && row("stream", String(own.stream ?? 0)),
     own.preview !== undefined && row("values", element("code", "preview", own.preview)),
     section("Origin", origin(viewer, own)),
+    section("History", history(viewer, own)),
     section(
       "Changes",
       (own.changes ?? []).map((change) => element("p", "", change)),
@@ -129,6 +130,17 @@ function origin(viewer: Viewer, own: Node): Element[] {
     ...(passes.length ? [row("made by", passes.join(", "))] : []),
     ...(names.length ? [row("replaces", ...names)] : []),
   ];
+}
+
+function history(viewer: Viewer, own: Node): Element[] {
+  const { stages, history: all } = viewer.index;
+  const events = (stages.length > 2 && Object.hasOwn(all, own.name) && all[own.name]) || [];
+  return events.map(([stage, status]) =>
+    row(
+      status,
+      button("link", () => viewer.showStage(stage), at(stages, stage).title),
+    ),
+  );
 }
 
 function scope(viewer: Viewer, own: Scope): Child[] {

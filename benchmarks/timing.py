@@ -1,0 +1,64 @@
+"""Runs contenders, each in a process of its own."""
+
+from __future__ import annotations
+
+import compileall
+import json
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+Command = Sequence[str | Path]
+# A child's peak memory starts at its parent's, so a small process in between starts it.
+_LAUNCHER = """
+import json, resource, subprocess, sys, time
+started = time.perf_counter()
+done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
+seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)
+print(json.dumps([seconds, megabytes, done.returncode, done.stdout, done.stderr]))
+"""
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+    status: int
+    output: str
+    errors: str
+
+
+def ours(*arguments: str | Path) -> Command:
+    return ["-m", "gerewrite", *arguments]
+
+
+def peer(job: str, source: Path, result: Path) -> Command:
+    return [HERE / "peers.py", job, source, result]
+
+
+def race(commands: Mapping[str, Command], repeat: int) -> dict[str, Run]:
+    """The fastest run of each. They take turns, so that a slow spell of the machine falls on all."""
+    for folder in ("gerewrite", "plugins"):  # as pip does for the peers
+        compileall.compile_dir(HERE.parent / folder, quiet=2)
+    best: dict[str, Run] = {}
+    for _ in range(repeat):
+        for name, command in commands.items():
+            run = Run(*json.loads(subprocess.check_output([sys.executable, "-c", _LAUNCHER, sys.executable, *command])))
+            if run.status and name.startswith("gerewrite"):
+                sys.exit(f"{name} failed:\n{run.errors}")
+            best[name] = min(best.get(name, run), run)
+    return best
+
+
+def verified_share(run: Run) -> float:
+    """From the output of `--json`."""
+    passes = json.loads(run.output)["passes"]
+    return float(sum(each["verified"] for each in passes) / sum(each["applied"] for each in passes))
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    for row in [head, ["---"] * len(head), *rows]:
+        print(f"| {' | '.join(row)} |", flush=True)

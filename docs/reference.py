@@ -1,0 +1,77 @@
+"""Prints api.md, from the public names and their docstrings."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import gerewrite
+import gerewrite.testing
+
+HEAD = """# API reference
+
+These are the public names. Modules, and names that start with an underscore, may change. `help()` has the types and
+the whole docstrings. `make docs` writes this page from them.
+"""
+# Objects that have no docstring of their own.
+OBJECTS = {
+    "hookimpl": "Marks a function as a plugin's [hook](passes.md).",
+    "op": "The [operators](rules.md): portable ones as `op.Add`, native ones as `op.onnx.X` and `op.ge.X`.",
+}
+
+
+def signature(function: Any, *, bound: bool = False) -> str:
+    listed = list(inspect.signature(function).parameters.values())[bound:]
+    text = str(inspect.Signature([each.replace(annotation=each.empty) for each in listed]))
+    return re.sub(r"<([\w.]+): .*?>", r"\1", text)  # the repr of an enum
+
+
+def summary(subject: Any) -> str:
+    return " ".join((inspect.getdoc(subject) or "").split("\n\n")[0].split())
+
+
+def members(kind: type) -> Iterator[str]:
+    if issubclass(kind, enum.Enum):
+        yield from (f"- `{name}`" for name in kind.__members__)
+        return
+    own = [base for base in reversed(kind.__mro__) if base.__module__.startswith("gerewrite")]
+    fields = [name for base in own for name in inspect.get_annotations(base) if not name.startswith("_")]
+    if fields:
+        yield "- " + ", ".join(f"`{name}`" for name in dict.fromkeys(fields))
+    for name, member in {name: member for base in own for name, member in vars(base).items()}.items():
+        if name.startswith("_") or name in fields:
+            continue
+        if isinstance(member, property | functools.cached_property):
+            yield f"- `{name}`: {summary(member)}".rstrip(": ")
+        elif inspect.isfunction(function := getattr(member, "__func__", member)):
+            yield f"- `{name}{signature(function, bound=True)}`: {summary(function)}".rstrip(": ")
+
+
+def page() -> str:
+    parts = [HEAD]
+    for module in (gerewrite, gerewrite.testing):
+        subjects = {name: getattr(module, name) for name in vars(module)["__all__"]}
+        errors = {
+            name: each for name, each in subjects.items() if inspect.isclass(each) and issubclass(each, Exception)
+        }
+        parts.append(f"## `{module.__name__}`\n")
+        for name, subject in subjects.items():
+            if name in OBJECTS:
+                parts.append(f"- `{name}`: {OBJECTS[name]}")
+            elif not inspect.isclass(subject):
+                parts.append(f"- `{name}{signature(subject)}`: {summary(subject)}")
+        for name, subject in subjects.items():
+            if inspect.isclass(subject) and name not in errors:
+                parts += [f"\n### `{name}`\n\n{summary(subject)}\n", *members(subject)]
+        if errors:
+            parts += ["\n### Errors\n", *(f"- `{name}`: {summary(each)}" for name, each in errors.items())]
+        parts.append("")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(page(), end="")
