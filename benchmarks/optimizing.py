@@ -20,6 +20,11 @@ OURS = "gerewrite --no-verify"
 ROUNDS = 15
 
 
+def operators(graph: onnx.GraphProto) -> int:
+    """Those of subgraphs too, and no Constant."""
+    return sum((node.op_type != "Constant") + sum(operators(each.g) for each in node.attribute) for node in graph.node)
+
+
 def session(path: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
@@ -70,7 +75,7 @@ def rows(model: str, repeat: int) -> Iterator[list[str]]:
             speed = running(model, original, outs[name])
             if name.startswith("gerewrite") and not speed[0].isdigit():
                 sys.exit(f"{name} on {model}: {speed}")
-            nodes = len(onnx.load(outs[name]).graph.node)
+            nodes = operators(onnx.load(outs[name]).graph)
             label = f"{name}, {verified_share(run):.1%} verified" if name == "gerewrite" else name
             ratio = run.seconds / runs[OURS].seconds
             yield [model, label, f"{run.seconds:.1f} s", f"{ratio:.2f}", f"{run.megabytes:.0f} MB", f"{nodes:,}", speed]
@@ -81,7 +86,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--repeat", type=int, default=2)
     arguments = parser.parse_args()
-    head = ["Model", "Tool", "Time", "Ratio", "Peak memory", "Nodes", "Running the result"]
+    head = ["Model", "Tool", "Time", "Ratio", "Peak memory", "Operators", "Running the result"]
     table(head, [row for model in arguments.models for row in rows(model, arguments.repeat)])
 
 

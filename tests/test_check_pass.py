@@ -1,6 +1,8 @@
 """check_pass finds the graph that breaks a wrong pass, and raises no false alarm."""
 
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -138,3 +140,8 @@ def test_assert_valid_can_fail():
     graph.add_node(op.Relu)
     with pytest.raises(AssertionError, match="no producer"):
         assert_valid(graph)
+
+
+def test_without_the_extra_the_error_names_it():
+    code = "import sys; sys.modules['hypothesis'] = None; from gerewrite.testing import check_pass"
+    assert "gerewrite[testing]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import gerewrite
@@ -230,13 +231,15 @@ def test_a_custom_operator_with_different_attributes_at_each_site(dialect, opset
     expected = gerewrite.evaluate(model, {"x0": x})
     with pytest.warns(GerewriteWarning, match="GE has a Swish") if dialect == "ge" else np.errstate():
         assert gerewrite.apply(model, fuse_swish).passes[0].verified == 3
-    model.save(path := tmp_path / ("m.onnx" if opset else "m.air"))
+    with pytest.warns(GerewriteWarning, match="onnxruntime before 1.28") if opset else np.errstate():
+        model.save(path := tmp_path / ("m.onnx" if opset else "m.air"))
     again = gerewrite.load(path)
     assert [node.attrs["beta"] for node in again.graph.find(Swish)] == [1.5, 2, 1.5]
     assert again.graph.outputs[0].rank == 1
     if opset:
         onnx.checker.check_model(path, full_check=True)
         assert len(onnx.load(path).functions) == 2
+    if opset and tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 28):
         np.testing.assert_array_equal(run(path, x0=x), expected)
     unfuse = rule(lambda x, beta: Swish(x, beta=beta))(lambda x, beta: x * op.Sigmoid(x * beta))
     assert gerewrite.apply(again, unfuse).passes[0].verified == 3

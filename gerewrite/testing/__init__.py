@@ -28,7 +28,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'gerewrite.testing' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"gerewrite.testing.{_HOMES[name]}"), name)
+        try:
+            return getattr(importlib.import_module(f"gerewrite.testing.{_HOMES[name]}"), name)
+        except ModuleNotFoundError as error:
+            error.add_note("the test kit needs an extra: pip install 'gerewrite[testing]'")
+            raise
 
     def __dir__() -> list[str]:
         return __all__

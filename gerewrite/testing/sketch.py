@@ -113,7 +113,7 @@ class Sketch:
 
     def broadcastable(self, key: str, shape: Shape, *, may_widen: bool = True) -> Shape:
         """A shape that broadcasts with this one, in one of the ways that rules overlook."""
-        ways = {"same": 5, "scalar": 4, "last": 4, "one": 1, "ones": 1.5, "channels": 1.5, "column": 1, "row": 1}
+        ways = {"same": 5, "scalar": 4, "last": 4, "one": 1, "ones": 1.5, "channels": 1.5, "column": 3, "row": 1}
         way = self.choices.weighted(f"{key}.broadcast", ways | ({"higher": 1, "wider": 2} if may_widen else {}))
         if way == "ones":
             return tuple(1 if self.choices.maybe(f"{key}.one{axis}", 0.5) else dim for axis, dim in enumerate(shape))

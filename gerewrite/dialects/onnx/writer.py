@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +12,7 @@ import onnx
 from gerewrite.dialects.onnx import attributes, functions
 from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, ORIGIN_KEY, OVERLOADS_IR, STREAM_KEY, OnnxDialect
 from gerewrite.dialects.onnx.tensors import Weights, write_tensor, write_type
-from gerewrite.errors import WriteError
+from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.ir import order
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
@@ -157,6 +158,13 @@ class _Writer:
             self.overloads[body] = functions.overload_for(self.model, function)
             if self.overloads[body]:
                 self.model.ir_version = max(self.model.ir_version, OVERLOADS_IR)
+            if self.overloads[body] and not self.dialect.is_scratch:
+                warnings.warn(
+                    f"the sites of {node.type} need different bodies, which are saved as overloads; "
+                    "onnxruntime before 1.28 runs one body at all of them, and gives wrong results",
+                    GerewriteWarning,
+                    2,
+                )
         return self.overloads[body]
 
     def _attributes(self, node: Node, proto: onnx.NodeProto) -> None:
