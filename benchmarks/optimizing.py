@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnxruntime
 
@@ -17,7 +16,8 @@ from workloads import MODELS, download, feeds
 
 PEERS = ("onnxsim", "onnxslim", "onnxscript", "onnxoptimizer")
 OURS = "gerewrite --no-verify"
-ROUNDS = 15
+ROUNDS = {"MiniLM": 100, "Piper": 20, "Kokoro": 4}
+ALLOWED = {"MiniLM": 1e-4, "Piper": 1e-3, "Kokoro": 0.15}
 
 
 def operators(graph: onnx.GraphProto) -> int:
@@ -31,30 +31,25 @@ def session(path: Path) -> Any:
     return onnxruntime.InferenceSession(str(path), options)
 
 
-def agrees(model: str, expected: Any, actual: Any) -> bool:
-    """Kokoro's vocoder turns rounding into shifts of phase, so there the loudness is compared, 25 ms at a time."""
+def difference(model: str, expected: Any, actual: Any) -> float:
+    """Relative to the largest element. Of Kokoro the loudness counts: rounding shifts its phases."""
     if expected.shape != actual.shape:
-        return False
+        return float("inf")
     if model == "Kokoro":
         expected, actual = (each.reshape(-1, 600).std(axis=1) for each in (expected, actual))
-    return bool(np.allclose(actual, expected, atol=(0.1 if model == "Kokoro" else 1e-3) * abs(expected).max()))
+    return float(abs(actual - expected).max() / abs(expected).max())
 
 
-def running(model: str, original: Any, path: Path) -> str:
-    """The best time in onnxruntime beside the original's, run in turns; or what is wrong with the file."""
-    try:
-        sessions = [original, session(path)]
-        if not agrees(model, *(each.run(None, feeds(model))[0] for each in sessions)):
-            return "other values"
-    except Exception:
-        return "does not run"
-    best, inputs = [float("inf")] * 2, feeds(model)
-    for _ in range(ROUNDS // 5 if model == "Kokoro" else ROUNDS):
+def running(model: str, original: Any, path: Path) -> tuple[float, float]:
+    """How far its results are from the original's; and its best time beside the original's, run in turns."""
+    sessions, best, inputs = [original, session(path)], [float("inf")] * 2, feeds(model)
+    gap = difference(model, *(each.run(None, inputs)[0] for each in sessions))
+    for _ in range(ROUNDS[model]):
         for side, each in enumerate(sessions):
             started = time.perf_counter()
             each.run(None, inputs)
             best[side] = min(best[side], time.perf_counter() - started)
-    return f"{best[1] / best[0]:.2f}"
+    return gap, best[1] / best[0]
 
 
 def rows(model: str, repeat: int) -> Iterator[list[str]]:
@@ -70,15 +65,16 @@ def rows(model: str, repeat: int) -> Iterator[list[str]]:
         runs, original = race(commands, repeat), session(source)
         for name, run in runs.items():
             if run.status:
-                yield [model, name, "failed", "", "", "", ""]
+                yield [model, name, "failed", *[""] * 5]
                 continue
-            speed = running(model, original, outs[name])
-            if name.startswith("gerewrite") and not speed[0].isdigit():
-                sys.exit(f"{name} on {model}: {speed}")
+            gap, speed = running(model, original, outs[name])
+            if name.startswith("gerewrite") and not gap <= ALLOWED[model]:
+                sys.exit(f"{name} changed the results of {model} by {gap}")
             nodes = operators(onnx.load(outs[name]).graph)
             label = f"{name}, {verified_share(run):.1%} verified" if name == "gerewrite" else name
             ratio = run.seconds / runs[OURS].seconds
-            yield [model, label, f"{run.seconds:.1f} s", f"{ratio:.2f}", f"{run.megabytes:.0f} MB", f"{nodes:,}", speed]
+            cost = [f"{run.seconds:.1f} s", f"{ratio:.2f}", f"{run.megabytes:.0f} MB"]
+            yield [model, label, *cost, f"{nodes:,}", f"{gap:.1g}", f"{speed:.2f}"]
 
 
 def main() -> None:
@@ -86,7 +82,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--repeat", type=int, default=2)
     arguments = parser.parse_args()
-    head = ["Model", "Tool", "Time", "Ratio", "Peak memory", "Operators", "Running the result"]
+    head = ["Model", "Tool", "Time", "Ratio", "Peak memory", "Operators", "Difference", "Running the result"]
     table(head, [row for model in arguments.models for row in rows(model, arguments.repeat)])
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits
@@ -21,13 +20,23 @@ if TYPE_CHECKING:
 EMPTY: dict[Any, Any] = {}
 
 
-class Role(enum.Enum):
-    """What a node is to its graph, whatever the dialect calls it."""
+class Role:
+    """What a node is to its graph, whatever the dialect calls it. Not an `Enum`, whose members are slow to look up."""
 
-    OP = enum.auto()
-    INPUT = enum.auto()
-    CONST = enum.auto()
-    OUTPUT = enum.auto()
+    OP: ClassVar[Role]
+    INPUT: ClassVar[Role]
+    CONST: ClassVar[Role]
+    OUTPUT: ClassVar[Role]
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __reduce__(self) -> str:
+        """A copy is the member itself."""
+        return f"Role.{self._name}"
+
+
+Role.OP, Role.INPUT, Role.CONST, Role.OUTPUT = map(Role, ("OP", "INPUT", "CONST", "OUTPUT"))
 
 
 class Application(NamedTuple):
