@@ -176,7 +176,9 @@ def test_a_failure_while_writing_damages_nothing(cli, tmp_path, monkeypatch, fai
 def test_a_real_ctrl_c(tmp_path):
     before = save(tmp_path / "m.onnx").read_bytes()
     source = (ROOT / "examples/abs_plugin.py").read_text()
-    write(tmp_path / "p.py", source.replace("graph.insert(op.Abs, before=port)", "print(flush=True); input()"))
+    # In short naps: a signal that comes just before a blocking call does not end it.
+    wait = "import time; print(flush=True); [time.sleep(0.02) for _ in range(1500)]"
+    write(tmp_path / "p.py", source.replace("graph.insert(op.Abs, before=port)", wait))
     command = [sys.executable, "-m", "gerewrite", "apply", "m.onnx", "--plugin", "p.py", "--pass", "abs_before_add"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     # A runner that was started in the background ignores SIGINT, and its children would too.
