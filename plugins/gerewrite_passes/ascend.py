@@ -139,6 +139,7 @@ def flatten_batched_matmul(x: Value, w: Value, b: Value | None) -> Value:
     )
     require(b is None or (is_float(x) and w.shape and b.shape == w.shape[1:]), "not one bias per column")
     inner, columns = sizes or (0, 0)
+    require(isinstance(last := shape[-1], int) or last.is_unknown, "the inner size of the batch is a named one")
     leading = [dim if isinstance(dim, int) else -1 for dim in shape[:-1]]
     require(all(map(is_positive, shape[:-1])), "the batch may be empty")
     if leading.count(-1) > 1:

@@ -11,6 +11,7 @@ import onnx
 from gerewrite.analysis.numeric.regions import Region
 from gerewrite.dialects.onnx import storage
 from gerewrite.dialects.onnx.dialect import OnnxDialect
+from gerewrite.dialects.onnx.functions import without_overloads
 from gerewrite.dialects.onnx.tensors import all_tensors
 from gerewrite.errors import GerewriteError
 from gerewrite.ir import edits, order
@@ -172,6 +173,7 @@ def _finish(graph: Graph, demands: list[algebra.Demand]) -> Lowered:
     del model.graph.value_info[:]
     if calls:
         model.functions.extend(dialect.functions.values())
+        without_overloads(model)
         imported = {entry.domain for entry in model.opset_import}
         model.opset_import.extend(
             onnx.helper.make_opsetid(*each) for each in dialect.added_opsets.items() if each[0] not in imported

@@ -219,11 +219,11 @@ def _crop(layer: Layer, x: Any, like: Any) -> Any:
 @means("LRN")
 def _local_response(layer: Layer, x: Any) -> Any:
     size, shape = layer.get("local_size", 5), [0, 1, int(x.shape[1]), -1]
+    # With a Pad of its own, since some releases of onnxruntime miscount a pool's padding.
+    half = size // 2
     if layer.get("norm_region") in ("WITHIN_CHANNEL", 1):
-        mean, shift = op.AveragePool(x * x, kernel_shape=[size] * 2, pads=[size // 2] * 4, count_include_pad=1), 1
+        mean, shift = op.AveragePool(op.Pad(x * x, [0, 0, half, half] * 2), kernel_shape=[size] * 2), 1
     else:
-        pooled = op.AveragePool(
-            op.Reshape(x * x, shape), kernel_shape=[size, 1], pads=[size // 2, 0] * 2, count_include_pad=1
-        )
+        pooled = op.AveragePool(op.Pad(op.Reshape(x * x, shape), [0, 0, half, 0] * 2), kernel_shape=[size, 1])
         mean, shift = op.Reshape(pooled, op.Shape(x)), layer.get("k", 1)
     return x / (mean * layer.get("alpha", 1) + shift) ** layer.get("beta", 0.75)

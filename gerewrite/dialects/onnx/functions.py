@@ -49,3 +49,16 @@ def overload_for(model: onnx.ModelProto, function: onnx.FunctionProto) -> str:
         taken = {each.overload for each in namesakes}
         model.functions[-1].overload = next(str(n) for n in range(1, len(taken) + 2) if str(n) not in taken)
     return model.functions[-1].overload
+
+
+def without_overloads(model: onnx.ModelProto) -> None:
+    """Give each overload a name of its own. onnxruntime before 1.28 does not tell them apart."""
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    for function in model.functions:
+        if function.overload:
+            function.name, function.overload = f"{function.name}__{function.overload}", ""
+    while bodies:
+        for node in bodies.pop():
+            if node.overload:
+                node.op_type, node.overload = f"{node.op_type}__{node.overload}", ""
+            bodies += [graph.node for each in node.attribute for graph in (each.g, *each.graphs)]
