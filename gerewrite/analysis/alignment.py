@@ -48,12 +48,7 @@ def align(a: Graph, b: Graph, *, by_origin: bool = False) -> Alignment:
     """
     result, sides = Alignment(), [_Side(a), _Side(b)]
     first, second = sides
-    known = {(node.name, node.type) for node in first.nodes}
-    fresh = {
-        node
-        for node in (second.nodes if by_origin else ())
-        if node._role is Role.OP and node.origin and node.origin.passes and (node.name, node.type) not in known
-    }
+    fresh = _made_by_passes(first.nodes, second.nodes) if by_origin else set()
     taken = set(fresh)
 
     def pair_by(key: Callable[[_Side, Node], Hashable], nodes: Iterable[Node], others: Iterable[Node]) -> list[Node]:
@@ -117,6 +112,15 @@ def align(a: Graph, b: Graph, *, by_origin: bool = False) -> Alignment:
     }
     result.general = _general(a, b)
     return result
+
+
+def _made_by_passes(before: list[Node], after: list[Node]) -> set[Node]:
+    known = {(node.name, node.type) for node in before}
+    return {
+        node
+        for node in after
+        if node._role is Role.OP and node.origin and node.origin.passes and (node.name, node.type) not in known
+    }
 
 
 class _Side:

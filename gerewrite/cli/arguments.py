@@ -32,6 +32,12 @@ def optional_assignment(text: str) -> tuple[str, str]:
     return text.rpartition("=")[::2]
 
 
+# Options that can be given again. argparse copies a default list before it adds to it.
+_REPEATED: dict[str, Any] = {"action": "append", "default": []}
+_ASSIGNMENTS: dict[str, Any] = {**_REPEATED, "type": assignment}
+_NAMES: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+
+
 def build_parser() -> argparse.ArgumentParser:
     """The parser. Each command's `handler` is `module.function` within this package."""
     parser = _Parser(
@@ -85,22 +91,9 @@ def build_parser() -> argparse.ArgumentParser:
     diff.add_argument("--node", metavar="NAME", help="list only the stages that changed this node")
     diff.add_argument("--values", action="store_true", help="run both on the same inputs, and compare the results")
     diff.add_argument(
-        "--input",
-        dest="inputs",
-        metavar="NAME=FILE.npy",
-        type=assignment,
-        action="append",
-        default=[],
-        help="use this array, not samples",
+        "--input", dest="inputs", metavar="NAME=FILE.npy", help="use this array, not samples", **_ASSIGNMENTS
     )
-    diff.add_argument(
-        "--shape",
-        metavar="NAME=1,128",
-        type=assignment,
-        action="append",
-        default=[],
-        help="sample an input at this shape",
-    )
+    diff.add_argument("--shape", metavar="NAME=1,128", help="sample an input at this shape", **_ASSIGNMENTS)
     diff.add_argument(
         "--tolerance", metavar="T", type=float, default=0.0, help="allow this much more than rounding explains"
     )
@@ -122,22 +115,16 @@ def build_parser() -> argparse.ArgumentParser:
     _format(convert)
     _preparing(convert)
     convert.add_argument(
-        "--rename",
-        metavar="OLD=NEW",
-        type=assignment,
-        action="append",
-        default=[],
-        help="rename an input, an output or any other tensor or node",
+        "--rename", metavar="OLD=NEW", help="rename an input, an output or any other tensor or node", **_ASSIGNMENTS
     )
 
     extract = command("extract", "converting.extract", "cut a region out of a model, with its shapes and constants")
-    names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    extract.add_argument("--node", dest="nodes", metavar="NAME", help="keep these nodes", **names)
+    extract.add_argument("--node", dest="nodes", metavar="NAME", help="keep these nodes", **_NAMES)
     extract.add_argument(
-        "--from", dest="sources", metavar="TENSOR", help="make these the inputs (default: the model's)", **names
+        "--from", dest="sources", metavar="TENSOR", help="make these the inputs (default: the model's)", **_NAMES
     )
     extract.add_argument(
-        "--to", dest="targets", metavar="TENSOR", help="make these the outputs (default: the model's)", **names
+        "--to", dest="targets", metavar="TENSOR", help="make these the outputs (default: the model's)", **_NAMES
     )
     _output(extract)
     _preparing(extract)
@@ -161,41 +148,22 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _plugins(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--plugin",
-        metavar="FILE",
-        action="append",
-        default=[],
-        help="load a plugin: a file, a package folder or a module",
+        "--plugin", metavar="FILE", help="load a plugin: a file, a package folder or a module", **_REPEATED
     )
 
 
 def _passes(parser: argparse.ArgumentParser, *, required: bool) -> None:
     parser.add_argument(
-        "--pass",
-        dest="passes",
-        metavar="NAME",
-        nargs="+",
-        action="extend",
-        default=[],
-        required=required,
-        help="a pass, as NAME or PLUGIN:NAME",
+        "--pass", dest="passes", metavar="NAME", required=required, help="a pass, as NAME or PLUGIN:NAME", **_NAMES
     )
     _plugins(parser)
-    parser.add_argument(
-        "--option",
-        metavar="KEY=VALUE",
-        type=assignment,
-        action="append",
-        default=[],
-        help="a value for context.options",
-    )
+    parser.add_argument("--option", metavar="KEY=VALUE", help="a value for context.options", **_ASSIGNMENTS)
     parser.add_argument(
         "--preserves",
         metavar="[PASS=]CLAIM",
-        type=optional_assignment,
-        action="append",
-        default=[],
         help="hold a pass, or all that use GE's API, to values, signature or structure",
+        type=optional_assignment,
+        **_REPEATED,
     )
 
 
@@ -249,38 +217,24 @@ def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
 
 def _preparing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--shape",
-        metavar="NAME=N,128",
-        type=assignment,
-        action="append",
-        default=[],
-        help="set an input's shape, and infer the rest again",
+        "--shape", metavar="NAME=N,128", help="set an input's shape, and infer the rest again", **_ASSIGNMENTS
     )
     parser.add_argument("--opset", metavar="N", type=int, help="raise an ONNX model's opset first")
 
 
 def _optimizing(parser: argparse.ArgumentParser) -> None:
     _passes(parser, required=False)
-    several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
-    parser.add_argument("--skip", metavar="NAME", help="leave a pass out", **several)
+    parser.add_argument("--skip", metavar="NAME", help="leave a pass out", **_NAMES)
     _running(parser, "skip")
     _preparing(parser)
-    parser.add_argument(
-        "--dtype",
-        metavar="NAME=DTYPE",
-        type=assignment,
-        action="append",
-        default=[],
-        help="take an input in this dtype",
-    )
-    parser.add_argument("--out-nodes", metavar="NAME", help="make these tensors or nodes the outputs", **several)
+    parser.add_argument("--dtype", metavar="NAME=DTYPE", help="take an input in this dtype", **_ASSIGNMENTS)
+    parser.add_argument("--out-nodes", metavar="NAME", help="make these tensors or nodes the outputs", **_NAMES)
     parser.add_argument(
         "--output-type",
         metavar="[NAME=]DTYPE",
-        type=optional_assignment,
-        action="append",
-        default=[],
         help="give one output, or all, this dtype",
+        type=optional_assignment,
+        **_REPEATED,
     )
 
 

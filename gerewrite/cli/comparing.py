@@ -11,7 +11,7 @@ import numpy as np
 from gerewrite._wiring import load
 from gerewrite.analysis.alignment import Alignment, align
 from gerewrite.cli.dump_folders import stages_of
-from gerewrite.cli.models import open_model, shapes_of
+from gerewrite.cli.models import open_model, pass_keywords, shapes_of
 from gerewrite.cli.output import Result
 from gerewrite.errors import ReadError, UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
@@ -24,13 +24,7 @@ _SITES, _LINES = 40, 200
 def explain(arguments: Namespace) -> Result:
     """`gerewrite explain`."""
     model = open_model(arguments)
-    options = {
-        "plugins": arguments.plugin,
-        "options": dict(arguments.option),
-        "verify": arguments.verify,
-        "preserves": dict(arguments.preserves),
-    }
-    found = [explain_pass(model, name, **options) for name in arguments.passes]
+    found = [explain_pass(model, name, **pass_keywords(arguments)) for name in arguments.passes]
     text = "\n\n".join(each.text(None if arguments.all else _SITES) for each in found)
     return Result({"passes": [each.to_dict() for each in found]}, text)
 

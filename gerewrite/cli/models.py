@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from typing import Any
 
 from gerewrite._wiring import load
 from gerewrite.analysis.resizing import parse_shapes, set_input_shapes
@@ -16,9 +17,19 @@ def shapes_of(arguments: Namespace) -> dict[str, Shape]:
     return parse_shapes(dict(arguments.shape))
 
 
-def open_model(arguments: Namespace) -> Model:
-    """Load `IN`, with the opset and the shapes that were asked for."""
-    shapes, model = shapes_of(arguments), load(arguments.input, member=arguments.member)
+def pass_keywords(arguments: Namespace) -> dict[str, Any]:
+    """The keywords that `apply`, `explain` and `optimize` all take."""
+    return {
+        "plugins": arguments.plugin,
+        "options": dict(arguments.option),
+        "verify": arguments.verify,
+        "preserves": dict(arguments.preserves),
+    }
+
+
+def open_model(arguments: Namespace, path: str | None = None) -> Model:
+    """Load `path` or else `IN`, with the opset and the shapes that were asked for."""
+    shapes, model = shapes_of(arguments), load(path or arguments.input, member=arguments.member)
     with bulk_work():
         if arguments.opset is not None:
             from gerewrite.rewrite.upgrading import upgrade

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gerewrite._wiring import load
-from gerewrite.cli.models import open_model, shapes_of
+from gerewrite.cli.models import open_model, pass_keywords, shapes_of
 from gerewrite.cli.output import Result, say, table
 from gerewrite.dialects import files, formats
 from gerewrite.errors import plural
@@ -66,12 +66,9 @@ def optimize(arguments: Namespace) -> Result:
 def optimize_keywords(arguments: Namespace) -> dict[str, Any]:
     """The keywords of `optimize` that options give, but for passes and shapes."""
     return {
+        **pass_keywords(arguments),
         "skip": arguments.skip,
-        "plugins": arguments.plugin,
-        "options": dict(arguments.option),
-        "verify": arguments.verify,
         "on_error": arguments.on_error,
-        "preserves": dict(arguments.preserves),
         "opset": arguments.opset,
         "dtypes": dict(arguments.dtype),
         "outputs": [name for each in arguments.out_nodes for name in each.split(";") if name],

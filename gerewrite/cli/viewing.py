@@ -11,7 +11,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from gerewrite.cli.dump_folders import stages_of
-from gerewrite.cli.models import open_model
+from gerewrite.cli.models import open_model, pass_keywords
 from gerewrite.cli.output import Result, say
 from gerewrite.dialects import files
 from gerewrite.errors import UsageError
@@ -48,16 +48,11 @@ def _page(arguments: Namespace) -> Page:
         return Page(first.resolve().name, stages_of(first), start=0)
     stages = [(first.name, open_model(arguments).graph)]
     if arguments.other:
-        stages.append(
-            (Path(arguments.other).name, open_model(Namespace(**{**vars(arguments), "input": arguments.other})).graph)
-        )
+        stages.append((Path(arguments.other).name, open_model(arguments, arguments.other).graph))
         return Page(" → ".join(name for name, _ in stages), stages)
     if arguments.passes:
-        model, keywords = (
-            open_model(arguments),
-            {"plugins": arguments.plugin, "options": dict(arguments.option), "preserves": dict(arguments.preserves)},
-        )
-        say(str(apply(model, arguments.passes, verify=arguments.verify, **keywords)))
+        model = open_model(arguments)
+        say(str(apply(model, arguments.passes, **pass_keywords(arguments))))
         stages = [("before", stages[0][1]), (f"after {', '.join(arguments.passes)}", model.graph)]
     return Page(first.name, stages)
 

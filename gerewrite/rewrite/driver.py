@@ -215,8 +215,7 @@ class Driver:
             if rewrite is not None:
                 self._note(run, match, rewrite, stem)
                 return
-            if len(journal.entries) > mark:
-                journal.rollback(mark)
+            journal.rollback(mark)
             if is_first:
                 run.matched.remove(node)
                 run.report.matched -= 1
