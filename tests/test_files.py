@@ -192,3 +192,17 @@ def test_a_real_ctrl_c(tmp_path):
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (130, b"gerewrite: interrupted\n")
     assert (tmp_path / "m.onnx").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.air"])
+def test_a_large_weight_tells_its_place_until_the_file_is_replaced(tmp_path, name):
+    path, weight = tmp_path / name, np.arange(8192, dtype=np.float32)
+    graph = gerewrite.Graph("g", "onnx" if name.endswith("onnx") else "ge")
+    gerewrite.Model(graph.set_outputs([graph.add_input("x", "float32[8192]") + graph.add_const(weight, "w")])).save(
+        path
+    )
+    tensor = gerewrite.load(path).graph.value("w")._tensor().detached()
+    file, offset = tensor.place()
+    assert np.array_equal(np.fromfile(file, np.float32, 8192, offset=offset), weight)
+    gerewrite.Model(graph).save(path)
+    assert tensor.place() is None

@@ -14,6 +14,7 @@ from pathlib import Path, PureWindowsPath
 from typing import BinaryIO, NamedTuple
 
 from gerewrite.errors import ReadError, WriteError
+from gerewrite.ir.tensor import Place
 
 CHUNK = 4 << 20
 MAX_NODES = 5_000_000
@@ -35,6 +36,7 @@ class Source:
         file = self._open()
         status = os.fstat(file.fileno())
         self._stamp = (status.st_size, status.st_mtime_ns)
+        self._status = status
         if not stat.S_ISREG(status.st_mode):
             with file:
                 self._file = io.BytesIO(file.read())
@@ -58,6 +60,15 @@ class Source:
         if len(data) != length or (status and (status.st_size, status.st_mtime_ns) != self._stamp):
             raise ReadError(f"{self.path}: it has changed since it was loaded, so its weights are gone")
         return data
+
+    def is_in_place(self) -> bool:
+        """Whether its path still leads to the regular file that was opened, unchanged."""
+        try:
+            status = self._absolute.stat()
+        except OSError:
+            return False
+        is_same = os.path.samestat(status, self._status) and (status.st_size, status.st_mtime_ns) == self._stamp
+        return is_same and stat.S_ISREG(status.st_mode)
 
     def detach(self) -> None:
         """Move the content into memory and close the file."""
@@ -86,6 +97,10 @@ class Span(NamedTuple):
     def read(self) -> bytes:
         """All of them at once."""
         return self.source.read(self.offset, self.length)
+
+    def place(self) -> Place | None:
+        """Where another process can find them; None if the file has been changed or replaced."""
+        return (self.source._absolute, self.offset) if self.source.is_in_place() else None
 
     def copy_to(self, out: BinaryIO) -> None:
         """Write them, a chunk at a time."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,18 +15,30 @@ from gerewrite.ir.desc import Array, DType, Facts, as_dtype, tracks_data
 # Larger arrays are kept only while a caller holds them, so a pass can read every weight in turn.
 _KEEP_BYTES = 4096
 
+# A file, by its absolute path, and an offset in it.
+Place: TypeAlias = tuple[Path, int]
+
 
 class Tensor:
-    """An immutable constant. `source` is the message it came from, or None if a pass made it."""
+    """An immutable constant. `source` is the message it came from, or None if a pass made it.
 
-    __slots__ = ("dtype", "shape", "source", "_read", "_cached")
+    `place()` tells where its elements lie as plain little-endian bytes, if they do and that file is still there.
+    """
+
+    __slots__ = ("dtype", "shape", "source", "place", "_read", "_cached")
 
     def __init__(
-        self, dtype: DType | None, shape: tuple[int, ...], read: Callable[[], Array | None], source: Any = None
+        self,
+        dtype: DType | None,
+        shape: tuple[int, ...],
+        read: Callable[[], Array | None],
+        source: Any = None,
+        place: Callable[[], Place | None] = lambda: None,
     ) -> None:
         self.dtype = dtype
         self.shape = shape
         self.source = source
+        self.place = place
         self._read = read
         self._cached: Callable[[], Array | None] | None = None
 
@@ -56,7 +69,7 @@ class Tensor:
 
     def detached(self) -> Tensor:
         """The same elements, without the message that they came from."""
-        return Tensor(self.dtype, self.shape, self._read)
+        return Tensor(self.dtype, self.shape, self._read, place=self.place)
 
     def facts(self) -> Facts:
         """Its type, and its elements if it is small enough to be a shape."""

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from gerewrite.dialects.files import Span
 from gerewrite.dialects.ge import descs
 from gerewrite.dialects.ge.schema import AttrDef, GraphDef
 from gerewrite.dialects.wire import LARGE, Blobs, Piece, bytes_of, size_of
 from gerewrite.errors import SpellingError
 from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.desc import Array, TensorDesc
-from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.tensor import Place, Tensor
 
 PAYLOADS = frozenset({"ge.proto.TensorDef.data"})
 # A kind is the field that holds a single value, or `[field]` for a list. These go by `val_type`.
@@ -64,14 +65,18 @@ def read_tensor(proto: Any, data: Piece) -> Tensor:
     """A tensor that reads `data` when asked. Bytes that are missing make its value unknown."""
     dtype, shape = descs.DTYPES.get(proto.desc.dtype), tuple(proto.desc.shape.dim)
 
-    def read() -> Array | None:
+    def is_plain() -> bool:
         if dtype is None or dtype.name in ("object", "int4") or min(shape, default=0) < 0:
-            return None
-        if size_of(data) != math.prod(shape) * dtype.itemsize:
-            return None
-        return np.frombuffer(bytes_of(data), dtype).reshape(shape)
+            return False
+        return size_of(data) == math.prod(shape) * dtype.itemsize
 
-    return Tensor(dtype, shape, read, proto)
+    def read() -> Array | None:
+        return np.frombuffer(bytes_of(data), dtype).reshape(shape) if is_plain() else None
+
+    def place() -> Place | None:
+        return data.place() if isinstance(data, Span) and is_plain() else None
+
+    return Tensor(dtype, shape, read, proto, place)
 
 
 def kind_of(value: Any, expected: str | None = None) -> str | None:

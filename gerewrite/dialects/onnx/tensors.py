@@ -16,7 +16,7 @@ from gerewrite.dialects.wire import LARGE, Blobs, Piece, bytes_of, size_of
 from gerewrite.errors import ReadError, SpellingError
 from gerewrite.ir.desc import Array, DType, TensorDesc
 from gerewrite.ir.dims import Dim, Shape, Symbol, as_dim, unknown_dim
-from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.tensor import Place, Tensor
 
 # Packed floats lie in the file exactly as raw data does, so they can stay there too.
 PAYLOADS = frozenset({"onnx.TensorProto.raw_data", "onnx.TensorProto.float_data", "onnx.TensorProto.double_data"})
@@ -129,7 +129,14 @@ class Weights:
         """A tensor that reads its elements when asked."""
         if isinstance(proto, SparseTensorProto):
             return Tensor(DTYPES.get(proto.values.data_type), tuple(proto.dims), lambda: self._dense(proto), proto)
-        return Tensor(DTYPES.get(proto.data_type), tuple(proto.dims), functools.partial(self._array, proto), proto)
+        read, place = functools.partial(self._array, proto), functools.partial(self._place, proto)
+        return Tensor(DTYPES.get(proto.data_type), tuple(proto.dims), read, proto, place)
+
+    def _place(self, proto: TensorProto) -> Place | None:
+        dtype, payload = DTYPES.get(proto.data_type), self.payload(proto)
+        if dtype is None or payload is None or not isinstance(span := payload[1], Span):
+            return None
+        return span.place() if span.length == math.prod(proto.dims) * dtype.itemsize else None
 
     def _array(self, proto: TensorProto) -> Array | None:
         dtype, payload = DTYPES.get(proto.data_type), self.payload(proto)
