@@ -241,6 +241,8 @@ def test_an_original_that_never_runs_is_not_blamed_on_the_pass():
     assert (entry.applied, entry.unverified) == (1, 1)
 
 
-def test_no_elements_do_not_fill_a_named_size():
-    model = model_of("g (float[N,0,2] x) => (float[N,2] y) <int64[2] s = {0, 2}> { y = Reshape(x, s) }")
-    assert [each.message for each in gerewrite.check(model)] == ["cannot reshape [N,0,2] to [0,2]"]
+def test_no_elements_fill_only_a_size_that_may_be_zero():
+    text = "g (float[{},0,2] x) => (float[?,2] y) <int64[2] s = {{0, 2}}> {{ y = Reshape(x, s) }}"
+    assert not gerewrite.check(model_of(text.format("N")))
+    (violation,) = gerewrite.check(model_of(text.format('"N+1"')))
+    assert violation.message == "cannot reshape [N+1,0,2] to [0,2]"

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn, SupportsIndex, TypeAlias
+from typing import Any, NamedTuple, NoReturn, SupportsIndex, TypeAlias
 
 from gerewrite.errors import ArgumentError, SymbolicDimError
+from gerewrite.ir import dim_syntax
 
 _Terms: TypeAlias = "dict[tuple[Symbol, ...], int]"
 
 _serial = itertools.count()
 _ANONYMOUS = re.compile(r"\?\d+")
 # Exporters write these for "any size"; two dims that share one need not be equal.
-_NOT_NAMES = frozenset({"", "?", "*", "-1", "None"})
+_NOT_A_NAME = re.compile(
+    r"[\W\d_]*|.*\?.*|[\W_]*(any|dyn|dynamic([ _-]?(ax[ei]s|dim|dimension|shape|size))?|n/a|nan|none|null|undefined"
+    r"|unk|unknown([ _-]?(dim|size))?|unspecified|variable)[\W_]*",
+    re.IGNORECASE | re.DOTALL,
+)
+# `seq-len` is a name, where `seq - len` and `seq-1` are differences.
+_HYPHENATED = re.compile(r"[^\W\d]\w*(-[^\W\d]\w*)+")
 # Longer polynomials become unknown dims, which bounds the cost of a deep shape computation.
 _MAX_TEXT = 400
 _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
@@ -24,26 +32,51 @@ _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "min": min,
     "max": max,
     "broadcast": lambda a, b: b if a == 1 else a,
+    "nonzero": lambda a, b: a or b,
 }
+# The limits that inference takes for granted: on one size, and on a product of sizes.
+MAX_SIZE, MAX_ELEMENTS = 2**31 - 1, 2**48
+
+
+class Bounds(NamedTuple):
+    """The least and the most that a dim can be."""
+
+    least: int
+    most: int
+
+
+ANY_SIZE = Bounds(0, MAX_SIZE)
 
 
 class Symbol(str):
     """A named size such as `batch`, an expression over such sizes, or an unknown one.
 
     It compares as its text, which is canonical, so `==` holds only for sizes that are provably
-    equal. `+`, `-`, `*` and `//` give dims. An ordering raises `SymbolicDimError`.
+    equal. `+`, `-`, `*` and `//` give dims, and `Symbol("past + seq")` is that sum. An ordering raises
+    `SymbolicDimError`.
     """
 
     _terms: _Terms | None = None
     _call: tuple[str, Dim, Dim] | None = None
 
-    # Set on a name that a file gives to an inner size, such as that of a NonZero.
-    _may_be_zero = False
+    # Of a plain symbol, what is known or assumed of it. Of an expression, a cache.
+    _bounds: Bounds | None = None
+    # Further assumptions that involve a plain symbol: expressions that are never negative.
+    _conditions: tuple[Symbol, ...] = ()
+
+    def __new__(cls, text: object = "") -> Symbol:
+        dim = _read(str(text))
+        return dim if isinstance(dim, Symbol) else atom(str(text))
 
     @property
     def is_positive(self) -> bool:
-        """Whether it is certainly at least 1, given that the sizes which the model's inputs name are."""
+        """Whether it is certainly at least 1. A size may be 0, unless `assume=` or the model itself rules that out."""
         return lower_bound(self) >= 1
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one size, and not an expression."""
+        return self._terms is None and self._call is None
 
     @property
     def is_unknown(self) -> bool:
@@ -109,9 +142,40 @@ Dim: TypeAlias = int | Symbol
 Shape: TypeAlias = tuple[Dim, ...]
 
 
+def atom(name: str, bounds: Bounds | None = None, conditions: Iterable[Symbol] = ()) -> Symbol:
+    """The plain symbol of that name, whatever characters it has."""
+    symbol = str.__new__(Symbol, name)
+    if bounds is not None:
+        symbol._bounds = bounds
+        symbol._conditions = tuple(conditions)
+    return symbol
+
+
+def conditions_on(symbol: Symbol) -> tuple[Symbol, ...]:
+    """The expressions in a plain symbol that are assumed never to be negative."""
+    return symbol._conditions
+
+
 def unknown_dim() -> Symbol:
     """A dim that equals only itself."""
-    return Symbol(f"?{next(_serial)}")
+    return atom(f"?{next(_serial)}")
+
+
+def _read(text: str) -> Dim:
+    """A name, or the arithmetic that the text spells."""
+    is_name = text.isidentifier() or _HYPHENATED.fullmatch(text) or len(text) > _MAX_TEXT
+    try:
+        return atom(text) if is_name else dim_syntax.compute(dim_syntax.parse(text), atom, SYMBOLIC_FUNCTIONS)
+    except dim_syntax.NotArithmeticError:
+        return atom(text)
+
+
+def _named(text: str) -> Dim:
+    """The dim that a file means by a text. A number in a text is no promise, since runtimes do not enforce it."""
+    dim = None if _NOT_A_NAME.fullmatch(text) else _read(text)
+    if not isinstance(dim, Symbol) or any(_NOT_A_NAME.fullmatch(each) for each in dim.atoms()):
+        return unknown_dim()
+    return dim
 
 
 def is_unknown(dim: Dim | None) -> bool:
@@ -124,7 +188,7 @@ def as_dim(dim: Any) -> Dim:
     if isinstance(dim, Symbol):
         return dim
     if isinstance(dim, str):
-        return unknown_dim() if dim in _NOT_NAMES else Symbol(dim)
+        return _named(dim)
     if dim is None:
         return unknown_dim()
     if not isinstance(dim, SupportsIndex):
@@ -177,25 +241,55 @@ def terms_of(dim: Dim) -> _Terms:
     return dim._terms or {(dim,): 1}
 
 
-def lower_bound(dim: Dim) -> float:
-    """A number that `dim` is never below. A size that an input names is taken to be at least 1."""
+def lower_bound(dim: Dim) -> int:
+    """A number that `dim` is never below."""
+    return bounds_of(dim).least if isinstance(dim, Symbol) else dim
+
+
+def bounds_of(dim: Dim) -> Bounds:
+    """Numbers between which `dim` always lies, by interval arithmetic."""
     if not isinstance(dim, Symbol):
-        return dim
-    if dim._call is not None:
-        function, left, right = dim._call
-        a, b = lower_bound(left), lower_bound(right)
-        if function == "floordiv":
-            return -math.inf if a < 0 or b < 0 else a // right if isinstance(right, int) and right else 0
-        return max(a, b) if function == "max" else min(a, b)
-    if dim._terms is None:
-        return 0 if dim.is_unknown or dim._may_be_zero else 1
-    total = 0.0
-    for factors, scale in terms_of(dim).items():
-        bounds = [lower_bound(factor) for factor in factors]
-        if bounds and (scale < 0 or min(bounds) < 0):
-            return -math.inf
-        total += scale * math.prod(bounds)
-    return total
+        return Bounds(dim, dim)
+    if dim._bounds is None:
+        if dim._call is not None:
+            function, left, right = dim._call
+            dim._bounds = _call_bounds(function, bounds_of(left), bounds_of(right))
+        elif dim._terms is not None:
+            terms = [_term_bounds(factors, scale) for factors, scale in dim._terms.items()]
+            dim._bounds = Bounds(sum(term.least for term in terms), sum(term.most for term in terms))
+        else:
+            return ANY_SIZE
+    return dim._bounds
+
+
+def _term_bounds(factors: Iterable[Symbol], scale: int) -> Bounds:
+    least = most = 1
+    largest_factor = 0
+    for factor in factors:
+        bounds = bounds_of(factor)
+        corners = [a * b for a in (least, most) for b in bounds]
+        least, most = min(corners), max(corners)
+        largest_factor = max(largest_factor, *map(abs, bounds))
+    limit = max(MAX_ELEMENTS, largest_factor)
+    ends = (max(-limit, min(end, limit)) * scale for end in (least, most))
+    return Bounds(*sorted(ends))
+
+
+def _call_bounds(function: str, a: Bounds, b: Bounds) -> Bounds:
+    if function == "floordiv":
+        if b.least < 0:
+            reach = max(map(abs, a))
+            return Bounds(-reach, reach)
+        # A model that runs does not divide by 0.
+        corners = [dividend // max(divisor, 1) for dividend in a for divisor in b]
+        return Bounds(min(corners), max(corners))
+    if function == "min":
+        return Bounds(min(a.least, b.least), min(a.most, b.most))
+    if function == "max":
+        return Bounds(max(a.least, b.least), max(a.most, b.most))
+    # The other two choose one of two sizes, and a size is not negative.
+    least = min(a.least, b.least) if function == "broadcast" else min(max(a.least, 1), b.least)
+    return Bounds(max(least, 0), max(a.most, b.most))
 
 
 def floor_divide(dim: Dim, divisor: Dim) -> Dim:
@@ -224,9 +318,36 @@ def floor_divide(dim: Dim, divisor: Dim) -> Dim:
 
 def opaque(function: str, left: Dim, right: Dim) -> Symbol:
     """One of `_FUNCTIONS` of two dims, as a symbol that equals the same call only."""
-    symbol = Symbol(f"{function}({left},{right})")
+    symbol = atom(f"{function}({_operand(left)},{_operand(right)})")
     symbol._call = (function, left, right)
-    return symbol if len(symbol) <= _MAX_TEXT else unknown_dim()
+    return _shortened(symbol)
+
+
+def apply_function(function: str, left: Dim, right: Dim) -> Dim:
+    """One of `_FUNCTIONS` of two dims, worked out if both are numbers."""
+    if function == "floordiv":
+        return floor_divide(left, right)
+    if isinstance(left, Symbol) or isinstance(right, Symbol):
+        return opaque(function, left, right)
+    return _FUNCTIONS[function](left, right)
+
+
+SYMBOLIC_FUNCTIONS = {name: functools.partial(apply_function, name) for name in _FUNCTIONS}
+
+
+def replace_atoms(dim: Dim, replacements: Mapping[Symbol, Dim]) -> Dim:
+    """`dim`, with other dims in the place of some of its plain symbols."""
+    if not isinstance(dim, Symbol):
+        return dim
+    if dim._call is not None:
+        function, left, right = dim._call
+        return apply_function(function, replace_atoms(left, replacements), replace_atoms(right, replacements))
+    if dim._terms is None:
+        return replacements.get(dim, dim)
+    total: Dim = 0
+    for factors, scale in dim._terms.items():
+        total = total + product(replace_atoms(factor, replacements) for factor in factors) * scale
+    return total
 
 
 def substitute(dim: Dim, sizes: Mapping[Symbol, int]) -> int:
@@ -250,9 +371,26 @@ def _from_terms(terms: _Terms) -> Dim:
         if scale == 1 and len(factors) == 1:
             return factors[0]
     words = [
-        "*".join([str(scale)] * (scale != 1 or not factors) + [str(factor) for factor in factors])
+        "*".join([str(scale)] * (scale != 1 or not factors) + [_operand(factor) for factor in factors])
         for factors, scale in sorted(terms.items(), key=lambda term: (not term[0], list(map(str, term[0]))))
     ]
-    symbol = Symbol("+".join(words).replace("+-", "-"))
+    symbol = atom(words[0] + "".join(word if word.startswith("-") else f"+{word}" for word in words[1:]))
     symbol._terms = terms
-    return symbol if len(symbol) <= _MAX_TEXT else unknown_dim()
+    return _shortened(symbol)
+
+
+def _operand(dim: Dim) -> str:
+    """A dim's text within an expression. An odd name is quoted, or two expressions could come to have one text."""
+    is_odd = (
+        isinstance(dim, Symbol)
+        and dim.is_plain
+        and not (dim_syntax.PLAIN_NAME.fullmatch(dim) or _ANONYMOUS.fullmatch(dim))
+    )
+    return repr(str(dim)) if is_odd else str(dim)
+
+
+def _shortened(expression: Symbol) -> Symbol:
+    """An expression that is too long becomes an unknown dim. It keeps its bounds, since it may be negative."""
+    if len(expression) <= _MAX_TEXT:
+        return expression
+    return atom(unknown_dim(), bounds_of(expression))

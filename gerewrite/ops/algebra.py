@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import MAX_DATA, Array, DType, Facts, tracks_data
-from gerewrite.ir.dims import Dim, Shape, Symbol, format_shape, lower_bound, opaque, unknown_dim
+from gerewrite.ir.dims import Dim, Shape, Symbol, bounds_of, format_shape, lower_bound, opaque, unknown_dim
 from gerewrite.ops.portable import Mismatch
 
 # A slice bound this large means "to the end".
@@ -52,10 +53,17 @@ def demand(a: Dim, b: Dim, *, broadcast: bool = False) -> None:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` is certain."""
-    if lower_bound(b - a) >= 0 or (isinstance(a, Symbol) and isinstance(b, int) and b >= UNBOUNDED):
+    if not isinstance(a, Symbol) and not isinstance(b, Symbol):
+        return a <= b
+    if lower_bound(b - a) >= 0:
         return True
-    if isinstance(a, Symbol) and a._call is not None and a._call[0] == "min":
-        return at_most(a._call[1], b) or at_most(a._call[2], b)
+    if isinstance(a, Symbol) and a._call is not None and a._call[0] in ("min", "max"):
+        combine = any if a._call[0] == "min" else all
+        if combine(at_most(part, b) for part in a._call[1:]):
+            return True
+    if isinstance(b, Symbol) and b._call is not None and b._call[0] in ("min", "max"):
+        combine = any if b._call[0] == "max" else all
+        return combine(at_most(a, part) for part in b._call[1:])
     return False
 
 
@@ -187,6 +195,20 @@ def with_data(dtype: DType | None, shape: Shape | None, elements: Any) -> Facts:
         return Facts(dtype, shape)
     data = tuple(elements.ravel().tolist() if isinstance(elements, np.ndarray) else elements)
     if dtype.kind != "b":
-        limits = np.iinfo(dtype)
-        data = tuple(None if isinstance(x, int) and not limits.min <= x <= limits.max else x for x in data)
+        least, most = _integer_limits(dtype)
+        data = tuple([item if item is not None and _lies_within(item, least, most) else None for item in data])
     return Facts(dtype, shape, None if data and all(item is None for item in data) else data)
+
+
+@functools.cache
+def _integer_limits(dtype: DType) -> tuple[int, int]:
+    limits = np.iinfo(dtype)
+    return limits.min, limits.max
+
+
+def _lies_within(element: Dim, least: int, most: int) -> bool:
+    """An element that may be beyond its integer type may have wrapped round, and so is not known."""
+    if not isinstance(element, Symbol):
+        return least <= element <= most
+    bounds = bounds_of(element)
+    return least <= bounds.least and bounds.most <= most

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gerewrite.ir.desc import UNKNOWN, DType, Facts, tracks_data
-from gerewrite.ir.dims import Dim, Symbol, lower_bound
+from gerewrite.ir.dims import Dim, lower_bound
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ops import algebra
 from gerewrite.ops.algebra import at_most, broadcast, common_dtype, with_data
@@ -64,9 +64,7 @@ def _pow(x: Facts, y: Facts) -> Facts:
 def _cast(x: Facts, *, to: DType) -> Facts:
     if x.data is None or to.kind not in "iu":
         return Facts(to, x.shape)
-    # A size is taken to fit 32 bits.
-    kept = [int(d) if isinstance(d, int) else d if to.itemsize >= 4 else None for d in x.data]
-    return with_data(to, x.shape, kept)
+    return with_data(to, x.shape, [int(item) if isinstance(item, bool) else item for item in x.data])
 
 
 @portable("Where", "condition:bool x y", elementwise=True)
@@ -109,7 +107,7 @@ def _define(name: str, ports: str, function: Callable[..., Any], result: DType |
 def _truncating_divide(a: Dim, b: Dim) -> Dim | None:
     if isinstance(a, int) and isinstance(b, int):
         return None if b == 0 else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-    return a // b if lower_bound(a) >= 0 and lower_bound(b) > 0 else None
+    return a // b if lower_bound(a) >= 0 and lower_bound(b) >= 0 and b != 0 else None
 
 
 def _less(a: Dim, b: Dim) -> bool | None:
@@ -124,16 +122,6 @@ def _equal(a: Dim, b: Dim) -> bool | None:
     return True if a == b else False if _less(a, b) or _less(b, a) else None
 
 
-def _about_sizes(compare: Callable[[Dim, Dim], bool | None]) -> Callable[[Dim, Dim], bool | None]:
-    """Leave `size == 0` and its like undecided: a model asks that because it expects empty inputs."""
-
-    def careful(a: Dim, b: Dim) -> bool | None:
-        symbolic = isinstance(a - b, Symbol)
-        return None if symbolic and not any(isinstance(d, int) and d < 0 for d in (a, b)) else compare(a, b)
-
-    return careful
-
-
 _define("Abs", "x", lambda a: a if lower_bound(a) >= 0 else -a if isinstance(a, int) else None)
 _define("Neg", "x", operator.neg)
 _define("Add", "x y", operator.add)
@@ -146,8 +134,8 @@ _define("Min", "xs*", algebra.minimum)
 _define("Not", "x:bool", operator.not_)
 _define("And", "x:bool y:bool", operator.and_)
 _define("Or", "x:bool y:bool", operator.or_)
-_define("Equal", "x y", _about_sizes(_equal), BOOL)
-_define("Less", "x y", _about_sizes(_less), BOOL)
-_define("Greater", "x y", _about_sizes(lambda a, b: _less(b, a)), BOOL)
-_define("GreaterOrEqual", "x y", _about_sizes(_at_least), BOOL)
-_define("LessOrEqual", "x y", _about_sizes(lambda a, b: _at_least(b, a)), BOOL)
+_define("Equal", "x y", _equal, BOOL)
+_define("Less", "x y", _less, BOOL)
+_define("Greater", "x y", lambda a, b: _less(b, a), BOOL)
+_define("GreaterOrEqual", "x y", _at_least, BOOL)
+_define("LessOrEqual", "x y", lambda a, b: _at_least(b, a), BOOL)

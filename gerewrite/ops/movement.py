@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gerewrite.ir.desc import Facts, tracks_data
-from gerewrite.ir.dims import Dim, Shape, Symbol, format_shape, lower_bound, product, unknown_dim
+from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, product, unknown_dim
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ops.algebra import (
     UNBOUNDED,
@@ -19,7 +19,6 @@ from gerewrite.ops.algebra import (
     axis_of,
     broadcast,
     common_dtype,
-    demand,
     integers,
     listed,
     maximum,
@@ -50,38 +49,6 @@ def _shape(x: Facts, *, start: int, end: int | None) -> Facts:
 @portable("Size", "x")
 def _size(x: Facts) -> Facts:
     return with_data(INT64, (), None if x.shape is None else [product(x.shape)])
-
-
-@portable("Reshape", "x shape:int64", allowzero=0)
-def _reshape(x: Facts, shape: Facts, *, allowzero: int) -> Facts:
-    target = listed(shape)
-    if target is None:
-        return Facts(x.dtype)
-    if target.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in target):
-        raise Mismatch(f"{format_shape(target)} is not a shape to reshape to")
-    dims: list[Dim | None] = []
-    for axis, size in enumerate(target):
-        if size == 0 and not allowzero:
-            if x.shape is not None and axis >= len(x.shape):
-                raise Mismatch(f"{format_shape(target)} copies dim {axis} of {format_shape(x.shape)}")
-            size = None if x.shape is None else x.shape[axis]
-        elif size is not None and lower_bound(size) < 0:
-            size = None
-        dims.append(size)
-    if x.shape is not None and dims.count(None) <= 1:
-        total, rest = product(x.shape), product(dim for dim in dims if dim is not None)
-        is_emptied = total == 0 and None not in dims and isinstance(rest, Symbol) and rest.is_positive
-        if is_emptied or (
-            isinstance(total, int)
-            and isinstance(rest, int)
-            and (total % (rest or 1) if None in dims else total != rest)
-        ):
-            raise Mismatch(f"cannot reshape {format_shape(x.shape)} to {format_shape(target)}")
-        if None not in dims:
-            demand(total, rest)
-        if rest != 0:
-            dims = [total // rest if dim is None else dim for dim in dims]
-    return with_data(x.dtype, tuple(unknown_dim() if dim is None else dim for dim in dims), x.data)
 
 
 @portable("Flatten", "x", axis=1)
@@ -237,15 +204,24 @@ def _slice_length(size: Dim, start: Dim | None, end: Dim | None, step: Dim | Non
             and end <= -UNBOUNDED
         )
         return (size - step - 1) // -step if whole else unknown_dim()
-    clamped = []
-    for bound in (start, end):
-        if lower_bound(bound) >= 0:
-            clamped.append(minimum(bound, size))
-        elif lower_bound(-bound) > 0:
-            clamped.append(0 if isinstance(bound, int) and bound <= -UNBOUNDED else maximum(size + bound, 0))
-        else:
-            return unknown_dim()
-    return (maximum(clamped[1] - clamped[0], 0) + step - 1) // step
+    first, stop = _from_the_front(start, size), _from_the_front(end, size)
+    if first is None or stop is None:
+        return unknown_dim()
+    # A start beyond the end, or an end before the start, needs no clamping: the length is 0 either way.
+    if lower_bound(start) < 0:
+        first = maximum(first, 0)
+    if lower_bound(end) >= 0:
+        stop = minimum(stop, size)
+    return (maximum(stop - first, 0) + step - 1) // step
+
+
+def _from_the_front(bound: Dim, size: Dim) -> Dim | None:
+    """A bound of a forward slice as an offset from the front; None if it may count from either end."""
+    if isinstance(bound, int) and abs(bound) >= UNBOUNDED:
+        return size if bound > 0 else 0
+    if lower_bound(bound) >= 0:
+        return bound
+    return size + bound if lower_bound(-bound) > 0 else None
 
 
 @portable("Tile", "x repeats:int64")

@@ -141,14 +141,18 @@ def flatten_batched_matmul(x: Value, w: Value, b: Value | None) -> Value:
     inner, columns = sizes or (0, 0)
     require(isinstance(last := shape[-1], int) or last.is_unknown, "the inner size of the batch is a named one")
     leading = [dim if isinstance(dim, int) else -1 for dim in shape[:-1]]
-    require(all(map(is_positive, shape[:-1])), "the batch may be empty")
-    if leading.count(-1) > 1:
-        target: Any = op.Concat(
-            op.Gather(op.Shape(x), list(range(len(leading)))), np.array([columns], np.int64), axis=0
-        )
-    else:
-        target = [*leading, columns]
-    return op.Reshape(_project(op.Reshape(x, [-1, inner]), w, b, 0), target)
+    require(0 not in leading, "the batch is empty")
+    product = _project(op.Reshape(x, [-1, inner]), w, b, 0)
+    if leading.count(-1) <= 1:
+        return op.Reshape(product, [*leading, columns])
+    # A 0 in a target copies a dim of the product, which is right only for the first.
+    needs_allowzero = not all(map(is_positive, shape[1:-1]))
+    require(
+        not needs_allowzero or (x.graph.opset or 14) >= 14,
+        "the rows may be none, and before opset 14 a Reshape cannot say so; --assume can rule it out",
+    )
+    target = op.Concat(op.Gather(op.Shape(x), list(range(len(leading)))), np.array([columns], np.int64), axis=0)
+    return op.Reshape(product, target, allowzero=int(needs_allowzero))
 
 
 @graph_pass(opt_in=True)

@@ -19,8 +19,6 @@ from gerewrite.errors import ReadError
 from gerewrite.ir import edits
 from gerewrite.ir.book import Book
 from gerewrite.ir.builder import appended_order
-from gerewrite.ir.desc import TensorDesc
-from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import EMPTY, Node, Role
 from gerewrite.ir.value import Value
@@ -63,9 +61,6 @@ class _Reader:
     def __init__(self, dialect: OnnxDialect, where: str) -> None:
         self.dialect, self.where, self.nodes = dialect, where, 0
         self.book = Book(dialect)
-        self.input_sizes = {
-            dim.dim_param for info in dialect.header.graph.input for dim in info.type.tensor_type.shape.dim
-        }
 
     def graph(self, proto: onnx.GraphProto, outer: Graph | None, enclosing: ChainMap[str, Value]) -> Graph:
         graph = Graph(proto.name, _book=self.book)
@@ -104,7 +99,7 @@ class _Reader:
                 self._subgraphs(node, scope)
         output = self._implicit(graph, "NetOutput", Role.OUTPUT, None, {})
         output._inputs = [lookup(info.name) for info in proto.output]
-        output._input_descs = {port: self._inner(read_type(info.type)) for port, info in enumerate(proto.output)}
+        output._input_descs = {port: read_type(info.type) for port, info in enumerate(proto.output)}
         graph._output_names = tuple(info.name for info in proto.output)
         self._describe(proto, local, output)
         for node in (*nodes, output):
@@ -160,10 +155,4 @@ class _Reader:
         for info in proto.value_info:
             if (value := local.get(info.name)) is not None and value._source is None:
                 value._source = info
-                value._desc = value._desc or self._inner(read_type(info.type))
-
-    def _inner(self, desc: TensorDesc) -> TensorDesc:
-        for dim in desc.shape or ():
-            if isinstance(dim, Symbol) and dim not in self.input_sizes:
-                dim._may_be_zero = True
-        return desc
+                value._desc = value._desc or read_type(info.type)

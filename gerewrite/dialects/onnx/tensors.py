@@ -70,7 +70,9 @@ def write_type(proto: TypeProto, dtype: DType | None, shape: Shape | None) -> No
         if not isinstance(size, Symbol):
             dim.dim_value = size
         elif not size.is_unknown:
-            dim.dim_param = str(size)
+            # The file may have its own way to write the same sum.
+            if _read_dim(dim) != size:
+                dim.dim_param = str(size)
         elif not (isinstance(old := _read_dim(dim), Symbol) and old.is_unknown):
             dim.ClearField("value")
 
