@@ -82,6 +82,7 @@ def build_parser() -> argparse.ArgumentParser:
     explain = command("explain", "comparing.explain", "say where a pass fires, and why not elsewhere")
     _passes(explain, required=True)
     _preparing(explain)
+    _assume(explain)
     explain.add_argument("--no-verify", dest="verify", action="store_false", help="skip the numeric checks")
     explain.add_argument("--all", action="store_true", help="list every site")
 
@@ -93,6 +94,8 @@ def build_parser() -> argparse.ArgumentParser:
     diff.add_argument(
         "--input", dest="inputs", metavar="NAME=FILE.npy", help="use this array, not samples", **_ASSIGNMENTS
     )
+    _samples(diff)
+    _assume(diff)
     diff.add_argument("--shape", metavar="NAME=1,128", help="sample an input at this shape", **_ASSIGNMENTS)
     diff.add_argument(
         "--tolerance", metavar="T", type=float, default=0.0, help="allow this much more than rounding explains"
@@ -180,6 +183,22 @@ def _output(parser: argparse.ArgumentParser) -> None:
     _format(parser)
 
 
+def _samples(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--sample",
+        dest="samples",
+        metavar="FILE.npz",
+        help="compare the whole model on these inputs, saved by name with numpy.savez",
+        **_REPEATED,
+    )
+
+
+def _assume(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--assume", metavar="FACT", help="a fact about named sizes, such as 'seq>=1' or 'total==past+seq'", **_REPEATED
+    )
+
+
 def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
     parser.add_argument(
         "--no-verify",
@@ -187,6 +206,11 @@ def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
         action="store_false",
         help="skip the numeric checks; the structural ones always run",
     )
+    parser.add_argument(
+        "--require-verified", action="store_true", help="count a rewrite that cannot be checked as failed"
+    )
+    _samples(parser)
+    _assume(parser)
     parser.add_argument(
         "--on-error",
         choices=("stop", "skip"),

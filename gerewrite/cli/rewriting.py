@@ -6,39 +6,37 @@ import contextlib
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from gerewrite._wiring import load
-from gerewrite.cli.models import open_model, pass_keywords, shapes_of
+from gerewrite.cli.checking import check_keywords, closing_lines
+from gerewrite.cli.models import pass_keywords, shapes_of
 from gerewrite.cli.output import Result, say, table
 from gerewrite.dialects import files, formats
 from gerewrite.errors import plural
 from gerewrite.ir.model import Model
+from gerewrite.pipeline import apply as applying
 from gerewrite.pipeline import optimize as optimizing
-from gerewrite.pipeline.apply import make_settings
-from gerewrite.pipeline.choosing import choose, with_claims
-from gerewrite.pipeline.dumping import Dumper, DumpOptions
-from gerewrite.pipeline.running import Pipeline, Progress
-from gerewrite.pipeline.switches import read_switches
+from gerewrite.pipeline.dumping import DumpOptions
+from gerewrite.pipeline.running import Progress
 from gerewrite.rewrite.report import Report
 
 
 def apply(arguments: Namespace) -> Result:
     """`gerewrite apply`."""
     output = _writable(arguments)
-    switches = read_switches(arguments.fusion_switch_file, arguments.optimization_switch)
-    scheduled = with_claims(choose(arguments.passes, arguments.plugin, switches=switches), dict(arguments.preserves))
-    model = open_model(arguments)
+    model = load(arguments.input, member=arguments.member)
     formats.choose(model.graph, output, arguments.format)
-    settings = make_settings(dict(arguments.option), arguments.verify, arguments.on_error)
     with progress_display() as progress:
-        report = Pipeline(model.graph, scheduled, settings, Dumper(dump_options(arguments)), None, progress).run()
-    if arguments.require_match and (idle := sorted(entry.name for entry in report.totals() if not entry.applied)):
-        say(f"gerewrite: error: {', '.join(idle)} matched nothing to rewrite, so {output} was not written")
-        return Result(report.to_dict(), str(report), 1)
-    return _finish(model, report, str(report), arguments)
+        report = applying.apply(
+            model, arguments.passes, **_run_keywords(arguments), shapes=shapes_of(arguments), progress=progress
+        )
+    text = "\n".join([str(report), *closing_lines(report, is_brief=True)])
+    if arguments.require_match and _refuse_idle(report, [entry.name for entry in report.totals()], output):
+        return Result(report.to_dict(), text, 1)
+    return _finish(model, report, text, arguments)
 
 
 def optimize(arguments: Namespace) -> Result:
@@ -50,32 +48,51 @@ def optimize(arguments: Namespace) -> Result:
         report = optimizing.optimize(
             model, arguments.passes, **keywords, shapes=shapes_of(arguments), progress=progress
         )
-    applied = {entry.name for entry in report.totals() if entry.applied}
-    idle = [name for name in arguments.passes if name.rpartition(":")[2] not in applied]
-    if idle and arguments.require_match:
-        say(f"gerewrite: error: {', '.join(idle)} matched nothing to rewrite, so {output} was not written")
+    named = [name.rpartition(":")[2] for name in arguments.passes]
+    if arguments.require_match and _refuse_idle(report, named, output):
         return Result(report.to_dict(), "", 1)
-    return _finish(
-        model,
-        report,
-        "\n".join([_closing_table(report), *(f"{name}: matched nothing to rewrite" for name in idle)]),
-        arguments,
-    )
+    idle = [f"{name}: matched nothing to rewrite" for name in _idle(report, named)]
+    return _finish(model, report, "\n".join([_closing_table(report), *idle, *closing_lines(report)]), arguments)
+
+
+def _idle(report: Report, names: Iterable[str]) -> list[str]:
+    """Those of the passes that found nothing to rewrite. One whose rewrites were undone did find something."""
+    active = {entry.name for entry in report.totals() if entry.applied or entry.undone}
+    return [name for name in names if name not in active]
+
+
+def _refuse_idle(report: Report, names: Sequence[str], output: Path) -> bool:
+    """For `--require-match`: say which of the passes have rewritten nothing, and return whether there are any."""
+    idle = _idle(report, names)
+    undone = [entry.name for entry in report.totals() if entry.name in names and entry.undone and not entry.applied]
+    if idle:
+        say(f"gerewrite: error: {', '.join(sorted(idle))} matched nothing to rewrite, so {output} was not written")
+    if undone:
+        say(f"gerewrite: error: every rewrite of {', '.join(undone)} was undone, so {output} was not written")
+    return bool(idle or undone)
+
+
+def _run_keywords(arguments: Namespace) -> dict[str, Any]:
+    """The keywords of both `apply` and `optimize` that options give, but for passes and shapes."""
+    return {
+        **pass_keywords(arguments),
+        **check_keywords(arguments),
+        "on_error": arguments.on_error,
+        "opset": arguments.opset,
+        "switch_file": arguments.fusion_switch_file,
+        "switches": arguments.optimization_switch,
+        "dump": dump_options(arguments),
+    }
 
 
 def optimize_keywords(arguments: Namespace) -> dict[str, Any]:
     """The keywords of `optimize` that options give, but for passes and shapes."""
     return {
-        **pass_keywords(arguments),
+        **_run_keywords(arguments),
         "skip": arguments.skip,
-        "on_error": arguments.on_error,
-        "opset": arguments.opset,
         "dtypes": dict(arguments.dtype),
         "outputs": [name for each in arguments.out_nodes for name in each.split(";") if name],
         "output_types": dict(arguments.output_type),
-        "switch_file": arguments.fusion_switch_file,
-        "switches": arguments.optimization_switch,
-        "dump": dump_options(arguments),
     }
 
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
 from gerewrite.analysis import settling
-from gerewrite.analysis.resizing import parse_shapes, set_input_shapes
-from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import boundary, choosing
-from gerewrite.pipeline.apply import make_settings, root_of
+from gerewrite.pipeline.apply import prepare, root_of
 from gerewrite.pipeline.dumping import Dumper, DumpOptions
 from gerewrite.pipeline.running import Pipeline, Progress, Work
+from gerewrite.pipeline.settings import Samples, make_settings
 from gerewrite.pipeline.switches import read_switches
 from gerewrite.rewrite.report import Report
 
@@ -38,13 +38,18 @@ def optimize(
     switches: str | Mapping[str, bool] | None = None,
     dump: DumpOptions | None = None,
     progress: Progress | None = None,
+    samples: Samples = (),
+    assume: str | Iterable[str] = (),
+    require_verified: bool = False,
 ) -> Report:
     """Take a model through GE's portable stages, in place. `passes` are run besides the default ones.
 
     `shapes` and `dtypes` are those of inputs, by name. `outputs` chooses tensors or nodes as the outputs, and
     `output_types` is one dtype for them all, or a dtype by name. A rewrite that fails is undone with a warning.
+    `samples`, `assume` and `require_verified` are as for `apply`.
     """
-    graph, settings = root_of(model), make_settings(options, verify, on_error)
+    graph = root_of(model)
+    settings = make_settings(options, verify, on_error, samples, assume, require_verified)
     scheduled = choosing.with_defaults(passes, skip, plugins, read_switches(switch_file, switches), graph.dialect)
     scheduled = choosing.with_claims(scheduled, preserves)
     if not isinstance(output_types, Mapping):
@@ -52,23 +57,18 @@ def optimize(
     takes, gives = (
         {name: boundary.dtype_named(each) for name, each in side.items()} for side in (dtypes or {}, output_types)
     )
-
-    def prepare(graph: Graph) -> None:
-        if opset is not None:
-            from gerewrite.rewrite.upgrading import upgrade
-
-            upgrade(graph, opset, verify=verify)
-        set_input_shapes(graph, parse_shapes(shapes or {}))
-
-    work: dict[str, Work] = {
-        "PreRunBegin": prepare,
-        "PrepareAfterCheckAndUpdateInput": boundary.number_inputs,
-        "PrepareAfterProcessOutput": lambda graph: boundary.choose_outputs(
-            graph, [outputs] if isinstance(outputs, str) else outputs
-        ),
-        "AfterInfershape": settling.state_types,
-        "PrepareAfterInferFormatAndShape": settling.state_types,
-        "PrepareAfterUpdateInputOutputByUserOptions": lambda graph: boundary.set_dtypes(graph, takes, gives),
-        "PreRunAfterInferShape2": settling.state_types,
+    work = {
+        "PrepareAfterCheckAndUpdateInput": Work(boundary.number_inputs),
+        "AfterInfershape": Work(settling.state_types),
+        "PrepareAfterInferFormatAndShape": Work(settling.state_types),
+        "PreRunAfterInferShape2": Work(settling.state_types),
     }
-    return Pipeline(graph, scheduled, settings, Dumper(dump), work, progress).run()
+    if outputs:
+        names = [outputs] if isinstance(outputs, str) else outputs
+        choose_outputs = functools.partial(boundary.choose_outputs, names=names)
+        work["PrepareAfterProcessOutput"] = Work(choose_outputs, keeps_signature=False)
+    if takes or gives:
+        set_dtypes = functools.partial(boundary.set_dtypes, inputs=takes, outputs=gives)
+        work["PrepareAfterUpdateInputOutputByUserOptions"] = Work(set_dtypes, keeps_signature=False)
+    preparation = functools.partial(prepare, opset=opset, shapes=shapes, verify=verify)
+    return Pipeline(graph, scheduled, settings, Dumper(dump), work, progress, preparation).run()

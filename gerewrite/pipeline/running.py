@@ -6,6 +6,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from gerewrite.errors import GerewriteWarning
 from gerewrite.ir.bulk import bulk_work
@@ -27,9 +28,16 @@ from gerewrite.rewrite.runner import run_graph_pass
 _SHOWN = 3
 # The passes of a portable stage are repeated until none applies, but no more often than this.
 MAX_ROUNDS = 30
-Work = Callable[[Graph], object]
 # Is told the share of the run that is done, and what is running now.
 Progress = Callable[[float, str], None]
+
+
+class Work(NamedTuple):
+    """What a stage does besides its passes. `run` returns something true if it gives the passes more to do."""
+
+    run: Callable[[Graph], object]
+    # False for what the user has asked to change about the model's inputs or outputs.
+    keeps_signature: bool = True
 
 
 class Pipeline:
@@ -47,7 +55,9 @@ class Pipeline:
         dumper: Dumper | None = None,
         work: Mapping[str, Work] | None = None,
         progress: Progress | None = None,
+        prepare: Callable[[Graph], None] | None = None,
     ) -> None:
+        self._prepare = prepare
         self._graph = graph
         self._scheduled = scheduled
         self._settings = settings
@@ -95,7 +105,9 @@ class Pipeline:
         return Report(list(self._entries.values()), before, after, self._dumper.written if self._dumper else [])
 
     def _run_stage(self, stage: Stage) -> None:
-        if self._work and stage.key in self._work and self._work[stage.key](self._graph):
+        if stage.name == "PreRunBegin" and self._prepare:
+            self._prepare(self._graph)
+        if self._work and stage.key in self._work and self._work[stage.key].run(self._graph):
             self._clock += 1
         context, groups = Context(self._graph, stage.key, self._settings.options), self._groups(stage)
         if stage.kind == "hook":

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from gerewrite.analysis import invariants, settling
 from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.invariants import Violation
+from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import GerewriteError, PassError
 from gerewrite.ir.graph import Graph
@@ -39,6 +40,11 @@ class Settings:
     seed: int = 0
     # Whether ONNX's reference evaluator decides, even where onnxruntime is installed.
     reference: bool = False
+    # Whether a rewrite that claims to keep values, and cannot be checked, has failed.
+    require_verified: bool = False
+    # The user's own inputs for the whole model, and facts about its sizes.
+    samples: Sequence[Sample] = ()
+    assume: Sequence[str] = ()
 
     @functools.cached_property
     def checker(self) -> Checker:

@@ -76,6 +76,23 @@ class PassReport:
 
 
 @dataclass
+class ModelCheck:
+    """The whole model before and after. `verdict` is "equal", "different", "unverified" or "not run"."""
+
+    verdict: str = "not run"
+    detail: str = ""
+    # The inputs that it was run on: how many of the user's samples, and how many drawn ones.
+    samples: int = 0
+    drawn: int = 0
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __str__(self) -> str:
+        return f"{self.verdict} ({self.detail})"
+
+
+@dataclass
 class Report:
     """What `apply` and `optimize` return: one entry in `passes` for each pass and stage, in running order."""
 
@@ -85,6 +102,11 @@ class Report:
     ops_after: dict[str, int] = field(default_factory=dict)
     # The dump files that were written.
     dumps: list[str] = field(default_factory=list)
+    # What rewrites have relied on that the model does not enforce, as sentences.
+    assumptions: list[str] = field(default_factory=list)
+    model_check: ModelCheck = field(default_factory=ModelCheck)
+    # What ran the checks and folded the constants, with its version. Empty if nothing had to run.
+    runtime: str = ""
 
     def totals(self) -> list[PassReport]:
         """One entry for each pass, over all the stages at which it ran."""

@@ -16,9 +16,9 @@ from gerewrite.analysis.numeric.trial import UNLOADABLE, Verdict
 from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, SpellingError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.apply import make_settings
 from gerewrite.pipeline.choosing import choose
 from gerewrite.pipeline.running import Pipeline
+from gerewrite.pipeline.settings import make_settings
 from gerewrite.rewrite.checks import Settings
 from gerewrite.rewrite.passes import GraphPass, Pass
 from gerewrite.rewrite.report import PassReport

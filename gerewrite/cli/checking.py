@@ -1,0 +1,34 @@
+"""The options that say how a run is checked, and the lines that say how the checks went."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+from gerewrite.rewrite.report import Report
+
+
+def check_keywords(arguments: Namespace) -> dict[str, Any]:
+    """The keywords of `apply` and `optimize` for `--sample`, `--assume` and `--require-verified`."""
+    return {"samples": arguments.samples, "assume": arguments.assume, "require_verified": arguments.require_verified}
+
+
+def closing_lines(report: Report, *, is_brief: bool = False) -> list[str]:
+    """What the whole-model check found, and what the rewrites relied on.
+
+    A brief account leaves the check out where it says nothing that the lines of the passes do not.
+    """
+    lines = [f"relies on: {sentence}" for sentence in report.assumptions]
+    if not is_brief or _is_notable(report):
+        lines.insert(0, f"whole model: {report.model_check}")
+    if not is_brief and report.runtime:
+        lines.insert(0, f"runtime: {report.runtime}")
+    return lines
+
+
+def _is_notable(report: Report) -> bool:
+    """Whether the user has asked for the check, or it is missing where values are claimed to be kept."""
+    check = report.model_check
+    if check.verdict == "equal":
+        return check.samples > 0
+    return any(entry.verified for entry in report.passes)

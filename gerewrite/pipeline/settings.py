@@ -1,0 +1,34 @@
+"""Checks the keywords that say how passes are run."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterable, Mapping
+
+from gerewrite.analysis.samples import Samples as Samples
+from gerewrite.analysis.samples import read_samples
+from gerewrite.errors import UsageError
+from gerewrite.rewrite.checks import Settings
+
+
+def make_settings(
+    options: Mapping[str, str] | None,
+    verify: bool,
+    on_error: str,
+    samples: Samples = (),
+    assume: str | Iterable[str] = (),
+    require_verified: bool = False,
+) -> Settings:
+    """The settings for these keywords of `apply`. Reads the samples that are files."""
+    if on_error not in ("stop", "skip"):
+        raise UsageError(f"on_error is 'stop' or 'skip', not {on_error!r}")
+    if require_verified and not verify:
+        raise UsageError("--require-verified needs the numeric checks, which --no-verify turns off")
+    return Settings(
+        verify=verify,
+        skip_errors=on_error == "skip",
+        options=types.MappingProxyType(dict(options or {})),
+        require_verified=require_verified,
+        samples=read_samples(samples),
+        assume=[assume] if isinstance(assume, str) else list(assume),
+    )
