@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gerewrite.analysis import invariants, settling
 from gerewrite.analysis.inference import infer
-from gerewrite.dialects import formats
+from gerewrite.dialects import formats, ledger
 from gerewrite.dialects.dumps import dump
 from gerewrite.dialects.formats import new_dialect
 from gerewrite.dialects.readable import render
@@ -35,7 +35,9 @@ def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None =
     with bulk_work():
         if isinstance(source, str | PathLike):
             path = Path(os.fsdecode(source))
-            model = Model(formats.read(path, None if member is None else str(member)))
+            with ledger.recording() as readings:
+                model = Model(formats.read(path, None if member is None else str(member)))
+            model._readings = tuple(readings)
             model.path = path
         elif getattr(getattr(source, "DESCRIPTOR", None), "full_name", None) == "onnx.ModelProto":
             model = Model(formats.read_message(source))
@@ -68,8 +70,8 @@ def to_onnx(model: Model) -> Any:
 def save(model: Model, path: str | PathLike[str], format: str | None) -> None:
     """Implements `Model.save`."""
     target = Path(os.fsdecode(path))
-    chosen = formats.choose(model.graph, target, format)
-    with bulk_work():
+    with bulk_work(), ledger.recording(model._readings):
+        chosen = formats.choose(model.graph, target, format)
         _require_valid(model.graph, f"{target} was not written, because the model is")
         formats.write(model.graph, target, chosen)
 

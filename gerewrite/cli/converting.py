@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
 from gerewrite.analysis import extraction
-from gerewrite.cli.models import open_model
+from gerewrite.cli.models import in_dialect, open_model
 from gerewrite.cli.output import Result
-from gerewrite.dialects import files
-from gerewrite.errors import EditError, InvariantError, UsageError, WriteError
+from gerewrite.dialects import raw_names, writing
+from gerewrite.errors import EditError, InvariantError, UsageError
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 
 def convert(arguments: Namespace) -> Result:
     """`gerewrite convert`."""
-    files.check_writable(Path(arguments.output))
+    writing.check_writable(Path(arguments.output), writing.ANY_FORMAT)
     model = open_model(arguments)
     # All are looked up before the first is renamed, so that two names can be swapped.
-    targets = [(_named(model.graph, old), new) for old, new in arguments.rename]
+    targets = [(_named(model.graph, raw_names.decode(os.fsencode(old))), new) for old, new in arguments.rename]
     try:
         for position, (target, _) in enumerate(targets):
             target.name = f"\0renaming {position}"
@@ -29,7 +29,7 @@ def convert(arguments: Namespace) -> Result:
             if not new:
                 raise UsageError("--rename: a new name cannot be empty")
             target.name = new
-        _translated(model, arguments).save(arguments.output, arguments.format)
+        in_dialect(model, arguments.dialect, arguments).save(arguments.output, arguments.format)
     except (EditError, InvariantError) as error:
         raise UsageError(f"--rename: {error}") from None
     return Result({"output": arguments.output}, f"wrote {arguments.output}")
@@ -39,7 +39,7 @@ def extract(arguments: Namespace) -> Result:
     """`gerewrite extract`."""
     if bool(arguments.nodes) == bool(arguments.sources or arguments.targets):
         raise UsageError("extract takes either --node, or --from and --to")
-    files.check_writable(Path(arguments.output))
+    writing.check_writable(Path(arguments.output), writing.ANY_FORMAT)
     model = open_model(arguments)
     graph = model.graph
     try:
@@ -52,27 +52,10 @@ def extract(arguments: Namespace) -> Result:
             extraction.keep_between(graph, sources, targets or graph.outputs)
     except EditError as error:
         raise UsageError(f"{arguments.input}: {error}") from None
-    _translated(model, arguments).save(arguments.output, arguments.format)
+    in_dialect(model, None, arguments).save(arguments.output, arguments.format)
     sides = {side: [value.name for value in getattr(graph, side)] for side in ("inputs", "outputs")}
     text = "".join(f"{side}: {', '.join(names) or 'none'}\n" for side, names in sides.items())
     return Result({"output": arguments.output, **sides}, f"{text}wrote {arguments.output}")
-
-
-def _translated(model: Model, arguments: Namespace) -> Model:
-    """A Caffe network has no format of its own to be written in, so for an ONNX file it is translated unasked."""
-    dialect = getattr(arguments, "dialect", None)
-    if model.graph.dialect == "caffe" and (arguments.format or Path(arguments.output).suffix.lower()[1:]).startswith(
-        "onnx"
-    ):
-        dialect = dialect or "onnx"
-    if dialect is None:
-        return model
-    from gerewrite.analysis.translating import translate
-
-    try:
-        return Model(translate(model.graph, dialect))
-    except WriteError as error:
-        raise WriteError(f"{arguments.input}: nothing was written, because {error}") from None
 
 
 def _named(graph: Graph, name: str) -> Value | Node:

@@ -15,8 +15,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gerewrite.cli.arguments import build_parser
-from gerewrite.cli.output import Result, emit, say
-from gerewrite.errors import GerewriteError, GerewriteWarning
+from gerewrite.cli.output import Result, Stream, emit, say
+from gerewrite.dialects import ledger
+from gerewrite.errors import GerewriteError, GerewriteWarning, WriteError
 from gerewrite.ir.bulk import bulk_work
 
 
@@ -30,6 +31,21 @@ def run() -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    out: Any = Stream(sys.stdout)
+    errors: Any = Stream(sys.stderr)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
+        try:
+            status = _run_command(argv)
+        finally:
+            out.flush()
+        # A reader that has seen enough closes the pipe, as `head` does.
+        if out.failure is None or isinstance(out.failure, BrokenPipeError):
+            return status
+        say(f"gerewrite: error: cannot write to standard output: {out.failure.strerror}")
+        return status or WriteError.exit_status
+
+
+def _run_command(argv: Sequence[str] | None) -> int:
     parser = build_parser()
     if "_ARGCOMPLETE" in os.environ:
         from gerewrite.cli.completing import complete
@@ -37,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         complete(parser)
     arguments = parser.parse_args(argv)
     try:
-        with _quiet_stdout(arguments.json), _warnings_as_notes(), _termination_as_interrupt():
+        with _quiet_stdout(arguments.json), _warnings_as_notes(), _termination_as_interrupt(), ledger.recording():
             module, function = arguments.handler.split(".")
             result: Result = getattr(importlib.import_module(f"gerewrite.cli.{module}"), function)(arguments)
     except GerewriteError as error:
@@ -47,10 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("gerewrite: interrupted")
         return 130
-    try:
-        emit(result, as_json=arguments.json)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    emit(result, as_json=arguments.json)
     return result.status
 
 
@@ -92,12 +105,10 @@ def _warnings_as_notes() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _termination_as_interrupt() -> Iterator[None]:
-    """Let `kill` clean up temporary files, as Ctrl-C does."""
-    if threading.current_thread() is not threading.main_thread():
+    """Let `kill` and a terminal that closes clean up, as Ctrl-C does. What `nohup` has ignored stays ignored."""
+    with contextlib.ExitStack() as stack:
+        is_main = threading.current_thread() is threading.main_thread()
+        for number in signal.Signals if is_main else ():
+            if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

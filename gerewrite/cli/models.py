@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from gerewrite._wiring import load
 from gerewrite.analysis.resizing import parse_shapes, set_input_shapes
+from gerewrite.errors import WriteError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.model import Model
@@ -37,3 +39,22 @@ def open_model(arguments: Namespace, path: str | None = None) -> Model:
             upgrade(model.graph, arguments.opset, verify=getattr(arguments, "verify", True))
         set_input_shapes(model.graph, shapes)
     return model
+
+
+def in_dialect(model: Model, dialect: str | None, arguments: Namespace) -> Model:
+    """The model in the dialect to write. Caffe has no format of its own, so for ONNX it is translated unasked."""
+    dialect = dialect or ("onnx" if needs_translation(model, arguments) else None)
+    if dialect is None:
+        return model
+    from gerewrite.analysis.translating import translate
+
+    try:
+        return Model(translate(model.graph, dialect))
+    except WriteError as error:
+        raise WriteError(f"{model.path}: nothing was written, because {error}") from None
+
+
+def needs_translation(model: Model, arguments: Namespace) -> bool:
+    """Whether the model is a Caffe network, and the output an ONNX file."""
+    format = arguments.format or Path(arguments.output).suffix.lower().removeprefix(".")
+    return model.graph.dialect == "caffe" and format.startswith("onnx")

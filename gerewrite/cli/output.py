@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from gerewrite.errors import printable
@@ -16,6 +20,39 @@ class Result(NamedTuple):
     data: dict[str, Any]
     text: str
     status: int = 0
+
+
+class Stream:
+    """A standard stream that may be full or closed. Writing never raises; `failure` has the first error."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        # It is None if the process was started without it.
+        self._stream = io.StringIO() if stream is None or stream.closed else stream
+        self.failure: OSError | None = None
+
+    def write(self, text: str) -> int:
+        """Write, or drop the text."""
+        with self._guard():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        """Flush, or drop what is buffered."""
+        with self._guard():
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = self.failure or error
+            # Or Python would fail on the buffer again as it exits.
+            with contextlib.suppress(OSError), Path(os.devnull).open("wb") as nothing:
+                os.dup2(nothing.fileno(), self._stream.fileno())
 
 
 def say(text: str, stream: TextIO | None = None) -> None:

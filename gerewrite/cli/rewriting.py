@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from gerewrite._wiring import load
+from gerewrite.analysis.resizing import set_input_shapes
 from gerewrite.cli.checking import check_keywords, closing_lines
-from gerewrite.cli.models import pass_keywords, shapes_of
+from gerewrite.cli.models import in_dialect, needs_translation, pass_keywords, shapes_of
 from gerewrite.cli.output import Result, say, table
-from gerewrite.dialects import files, formats
+from gerewrite.dialects import formats, ledger, writing
 from gerewrite.errors import plural
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import apply as applying
@@ -26,9 +27,7 @@ from gerewrite.rewrite.report import Report
 
 def apply(arguments: Namespace) -> Result:
     """`gerewrite apply`."""
-    output = _writable(arguments)
-    model = load(arguments.input, member=arguments.member)
-    formats.choose(model.graph, output, arguments.format)
+    output, model = Path(arguments.output), _open(arguments)
     with progress_display() as progress:
         report = applying.apply(
             model, arguments.passes, **_run_keywords(arguments), shapes=shapes_of(arguments), progress=progress
@@ -41,9 +40,8 @@ def apply(arguments: Namespace) -> Result:
 
 def optimize(arguments: Namespace) -> Result:
     """`gerewrite optimize`."""
-    output = _writable(arguments)
-    keywords, model = optimize_keywords(arguments), load(arguments.input, member=arguments.member)
-    formats.choose(model.graph, output, arguments.format)
+    keywords = optimize_keywords(arguments)
+    output, model = Path(arguments.output), _open(arguments)
     with progress_display() as progress:
         report = optimizing.optimize(
             model, arguments.passes, **keywords, shapes=shapes_of(arguments), progress=progress
@@ -123,18 +121,36 @@ def progress_display() -> Iterator[Progress | None]:
         yield lambda done, stage: bar.update(task, completed=done, description=stage)
 
 
-def _writable(arguments: Namespace) -> Path:
-    for path in filter(None, (arguments.output, arguments.fusion_result)):
-        files.check_writable(Path(path))
-    return Path(arguments.output)
+def _open(arguments: Namespace) -> Model:
+    """Load `IN`, and refuse outputs that cannot be written before any work is spent on them."""
+    for sample in arguments.samples:
+        ledger.note(Path(sample))
+    _check_outputs(arguments)
+    model = load(arguments.input, member=arguments.member)
+    _check_outputs(arguments)
+    if needs_translation(model, arguments):
+        # How a layer is spelled may depend on its sizes.
+        set_input_shapes(model.graph, shapes_of(arguments))
+        model = in_dialect(model, "onnx", arguments)
+    formats.choose(model.graph, Path(arguments.output), arguments.format)
+    return model
+
+
+def _check_outputs(arguments: Namespace) -> None:
+    writing.check_writable(Path(arguments.output), writing.ANY_FORMAT)
+    if arguments.fusion_result:
+        writing.check_apart(Path(arguments.fusion_result), Path(arguments.output))
+        writing.check_writable(Path(arguments.fusion_result))
 
 
 def _finish(model: Model, report: Report, text: str, arguments: Namespace) -> Result:
+    # By now the run has read its plugins too.
+    _check_outputs(arguments)
     model.save(arguments.output, arguments.format)
     lines = [text, f"wrote {arguments.output}"]
     if arguments.fusion_result:
         content = json.dumps(report.fusion_result(), indent=4).encode() + b"\n"
-        files.write_files({Path(arguments.fusion_result): lambda out: out.write(content)})
+        writing.write_file(Path(arguments.fusion_result), lambda out: out.write(content))
         lines.append(f"wrote {arguments.fusion_result}")
     if report.dumps:
         lines.append(f"wrote {plural(len(report.dumps), 'dump')} to {Path(report.dumps[0]).parent}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import keyword
+import operator
 import re
 import sys
 from argparse import Namespace
@@ -12,6 +13,7 @@ from pathlib import Path
 from string import Template
 
 from gerewrite.cli.output import Result
+from gerewrite.dialects import writing
 from gerewrite.errors import UsageError, WriteError
 
 # Each template, and the file that it becomes.
@@ -46,7 +48,8 @@ def new(arguments: Namespace) -> Result:
             text = resources.files(__package__).joinpath("template", template).read_text(encoding="utf-8")
             written.append(path := folder / Template(target).substitute(names))
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(Template(text).substitute(names), encoding="utf-8")
+            content = Template(text).substitute(names).encode()
+            writing.write_file(path, operator.methodcaller("write", content))
     except OSError as error:
         raise WriteError(f"{error.filename}: cannot write it: {error.strerror}") from None
     steps = f"cd {folder}\n  pip install -e '.[test]'\n  pytest"

@@ -13,7 +13,7 @@ from pathlib import Path
 from gerewrite.cli.dump_folders import stages_of
 from gerewrite.cli.models import open_model, pass_keywords
 from gerewrite.cli.output import Result, say
-from gerewrite.dialects import files
+from gerewrite.dialects import writing
 from gerewrite.errors import UsageError
 from gerewrite.pipeline.apply import apply
 from gerewrite.viewer.page import Page
@@ -25,13 +25,7 @@ _OFFERED = 50
 def view(arguments: Namespace) -> Result:
     """Write the page, and unless it is to be saved, open it."""
     if arguments.output:
-        files.check_writable(Path(arguments.output))
-        if any(
-            Path(each).resolve() == Path(arguments.output).resolve()
-            for each in (arguments.input, arguments.other)
-            if each
-        ):
-            raise UsageError(f"{arguments.output}: the page would overwrite the model")
+        writing.check_writable(Path(arguments.output))
     arguments.input = arguments.input or _choose()
     page = _page(arguments)
     path = Path(arguments.output or Path(tempfile.mkdtemp(prefix="gerewrite-"), "view.html"))

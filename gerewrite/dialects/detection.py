@@ -5,8 +5,9 @@ from __future__ import annotations
 import codecs
 import itertools
 import re
+from pathlib import Path
 
-from gerewrite.dialects import wire
+from gerewrite.dialects import ledger, wire
 from gerewrite.dialects.files import Source, is_lfs_pointer
 from gerewrite.errors import ReadError
 
@@ -46,11 +47,19 @@ _TELLING = re.compile(
     r"|(?P<ge_onnx>(?:ir_version|producer_name|op_type)\s*:)|(?P<ge_proto>(?:op|attr|attr_groups)\s*:?\s*[{<\[])|(?P<graph>graph\s*:?\s*[{<]))"
 )
 NOT_A_MODEL = "it is not an ONNX model or a GE graph, nor a Caffe network"
+_OTHER_ENCODING = "is not UTF-8 or UTF-16 text; gerewrite reads no other encoding, so save it as UTF-8"
+# Words and spaces with NULs between the letters: UTF-16 or UTF-32 that has no BOM.
+_WIDE_TEXT = re.compile(rb"(?:[\t-~]\x00{1,3}){24}")
+# A model has a few fields at its top level, but for metadata and functions.
+_MAX_TOP_FIELDS = 1_000_000
 
 
 def detect(source: Source) -> tuple[str, str]:
     """The name of the file's format, and its text if it is a text format."""
     head = source.read(0, min(source.size, _HEAD))
+    # Fields may come in any order, so the start of a whole ONNX model can look like anything, even text.
+    if _is_whole_onnx(source):
+        return "onnx", ""
     if is_lfs_pointer(head):
         raise ReadError(f"{source.path}: it is a Git LFS pointer, not the model; run `git lfs pull`")
     for magic, what in _FOREIGN.items():
@@ -61,8 +70,8 @@ def detect(source: Source) -> tuple[str, str]:
         return "om", ""
     encoding = _encoding(head)
     if encoding is None:
-        return _binary_format(source), ""
-    text = _decode(source, encoding, f"{NOT_A_MODEL}, or ")
+        return _binary_format(source, head), ""
+    text = _decode(source, encoding)
     start = re.sub(r"(?m)^[ \t]*#.*", "", text[: 4 * _HEAD]).lstrip()
     if not start:
         raise ReadError(f"{source.path}: the file is empty")
@@ -82,11 +91,13 @@ def detect(source: Source) -> tuple[str, str]:
     raise ReadError(f"{source.path}: {NOT_A_MODEL}{page}")
 
 
-def read_text(source: Source) -> str:
-    """The content of a text file in any common encoding, with plain line ends."""
+def read_text(path: Path) -> str:
+    """The content of a text file in UTF-8 or UTF-16, with plain line ends."""
+    source = Source(path)
+    ledger.note(path)
     encoding = _encoding(source.read(0, min(source.size, _HEAD)))
     if encoding is None:
-        raise ReadError(f"{source.path}: it is not a text file")
+        raise ReadError(f"{source.path}: it {_OTHER_ENCODING}")
     return _decode(source, encoding)
 
 
@@ -102,19 +113,31 @@ def _encoding(head: bytes) -> str | None:
     return None if _CONTROL.search(head.rstrip(b"\0")) or head.startswith(b"\0") else "utf-8-sig"
 
 
-def _decode(source: Source, encoding: str, doubt: str = "") -> str:
+def _decode(source: Source, encoding: str) -> str:
     data = source.read(0, source.size)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        if error.end >= len(data):
-            raise ReadError(f"{source.path}: line {line}: it is cut off in the middle of a character") from None
-        raise ReadError(f"{source.path}: {doubt}line {line} is not UTF-8 or UTF-16 text") from None
+        doubt = "is cut off in the middle of a character, or " if error.end >= len(data) else ""
+        raise ReadError(f"{source.path}: line {line} {doubt}{_OTHER_ENCODING}") from None
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
 
 
-def _binary_format(source: Source) -> str:
+def _is_whole_onnx(source: Source) -> bool:
+    """Whether the file is a message with an IR version and a graph, whatever else it has."""
+    numbers = set()
+    try:
+        for number, kind, *_ in itertools.islice(wire.fields(source, 0, source.size), _MAX_TOP_FIELDS):
+            if _FIELDS["onnx"].get(number, kind) != kind:
+                return False
+            numbers.add(number)
+    except wire.WireError:
+        return False
+    return {1, 7} <= numbers
+
+
+def _binary_format(source: Source, head: bytes) -> str:
     seen: list[tuple[int, int]] = []
     has_ops, failure = False, None
     try:
@@ -127,7 +150,12 @@ def _binary_format(source: Source) -> str:
     except wire.WireError as error:
         failure = error
         seen += error.field
-    if (100, 2) in seen or (seen.count((2, 2)) > 1 and seen[0] in ((1, 2), (2, 2)) and (7, 2) not in seen):
+    is_model = seen[:1] == [(1, 0)] or (7, 2) in seen
+    if failure is not None and not is_model and _WIDE_TEXT.search(head):
+        raise ReadError(f"{source.path}: it is text in an encoding that gerewrite does not read; save it as UTF-8")
+    if ((100, 2) in seen and not is_model) or (
+        seen.count((2, 2)) > 1 and seen[0] in ((1, 2), (2, 2)) and (7, 2) not in seen
+    ):
         return "caffe"
     for name in ("air", "onnx") if has_ops or (len(seen) == 1 and seen[0][0] == 7) else ("onnx", "air"):
         fields = _FIELDS[name]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
-from gerewrite.dialects import files
+from gerewrite.dialects import writing
 from gerewrite.dialects.readable import render
 from gerewrite.errors import GerewriteWarning
 from gerewrite.ir.graph import DumpFormat, Graph
@@ -22,23 +22,33 @@ _MAX_STAGE_BYTES = 180
 
 
 def dump(
-    graph: Graph, format: DumpFormat, suffix: str, content: int = 3, base: str | PathLike[str] | None = None
+    graph: Graph,
+    format: DumpFormat,
+    suffix: str,
+    content: int = 3,
+    base: str | PathLike[str] | None = None,
+    *,
+    start: Path = Path(),
 ) -> Path:
-    """Write one dump. `content` and `base` are as GE's `DUMP_GE_GRAPH` and `DUMP_GRAPH_PATH`."""
+    """Write one dump. `content` and `base` are as GE's `DUMP_GE_GRAPH` and `DUMP_GRAPH_PATH`.
+
+    A relative folder is taken from `start`.
+    """
     stage = re.sub(r'[/\\:*?"<>|\x00-\x1f\x7f]', "_", suffix).encode()[:_MAX_STAGE_BYTES].decode(errors="ignore")
     name = f"{format.value}_{next(_counters[format]):08d}_graph_0_{stage}"
-    path = _folder(base) / (f"{name}.pbtxt" if format is DumpFormat.kOnnx else f"{name}.txt")
+    path = _folder(base, start) / (f"{name}.pbtxt" if format is DumpFormat.kOnnx else f"{name}.txt")
     if format is DumpFormat.kReadable:
-        files.write_files({path: lambda out: out.write(render(graph).encode() + b"\n")})
+        writing.write_file(path, lambda out: out.write(render(graph).encode() + b"\n"))
     else:
         from gerewrite.dialects.ge import storage
 
-        write = storage.text_files if format is DumpFormat.kTxt else storage.ge_onnx_files
-        files.write_files(write(graph._root(), path, content))
+        write = storage.write_text if format is DumpFormat.kTxt else storage.write_ge_onnx
+        with writing.output_to(path) as output:
+            write(graph._root(), output, content)
     return path
 
 
-def _folder(base: str | PathLike[str] | None) -> Path:
+def _folder(base: str | PathLike[str] | None, start: Path) -> Path:
     """The first dump folder that is set, or else the current one."""
     pid = os.getpid()
     places = [
@@ -47,12 +57,12 @@ def _folder(base: str | PathLike[str] | None) -> Path:
         (os.environ.get("DUMP_GRAPH_PATH"), f"pid_{pid}_deviceid_0"),
         (os.environ.get("ASCEND_WORK_PATH"), ""),
     ]
-    folder = next((Path(root, rest) for root, rest in places if root), Path())
+    folder = next((Path(start, root, rest) for root, rest in places if root), start)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         warnings.warn(
             f"cannot make the dump folder {folder}: {error.strerror}; dumps go to the current one", GerewriteWarning, 2
         )
-        return Path()
+        return start
     return folder

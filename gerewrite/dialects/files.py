@@ -1,28 +1,28 @@
-"""File access that cannot do harm: weights read in place, and output that appears whole or not at all."""
+"""Reads files, and leaves the weights in them until they are needed."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import os
-import signal
 import stat
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO, NamedTuple
 
-from gerewrite.errors import ReadError, WriteError
+from gerewrite.dialects import ledger, raw_names
+from gerewrite.errors import ReadError
 from gerewrite.ir.tensor import Place
 
 CHUNK = 4 << 20
 MAX_NODES = 5_000_000
 # An open file outlives its deletion or replacement, but a model may have one file per tensor.
 _MAX_OPEN = 64
+# One system call reads less than 2 GB.
+_MAX_PREAD = 1 << 30
 _open_sources: weakref.WeakSet[Source] = weakref.WeakSet()
-
-Writer = Callable[[BinaryIO], object]
 
 
 class Source:
@@ -30,7 +30,9 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._absolute = path.resolve()
+        # Whether it holds only weights, beside the model.
+        self.is_external = False
+        self._absolute = Path(os.path.realpath(path))
         self._lock = threading.Lock()
         self._file: BinaryIO | None = None
         file = self._open()
@@ -52,8 +54,7 @@ class Source:
         """Exactly those bytes."""
         try:
             with self._lock, contextlib.nullcontext(self._file) if self._file else self._open() as file:
-                file.seek(offset)
-                data = file.read(length)
+                data = _read_at(file, offset, length)
                 status = None if isinstance(file, io.BytesIO) else os.fstat(file.fileno())
         except OSError as error:
             raise ReadError(f"{self.path}: cannot read it: {error.strerror}") from None
@@ -87,6 +88,14 @@ class Source:
             raise ReadError(f"{self.path}: cannot read it: {error.strerror}") from None
 
 
+def _read_at(file: BinaryIO, offset: int, length: int) -> bytes:
+    # A forked process shares the file's position, so that is not relied on where it can be helped.
+    if sys.platform != "win32" and not isinstance(file, io.BytesIO) and length <= _MAX_PREAD:
+        return os.pread(file.fileno(), length, offset)
+    file.seek(offset)
+    return file.read(length)
+
+
 class Span(NamedTuple):
     """Some bytes of a file."""
 
@@ -108,6 +117,12 @@ class Span(NamedTuple):
             out.write(self.source.read(self.offset + done, min(CHUNK, self.length - done)))
 
 
+def close_sources(path: Path) -> None:
+    """Have what reads from this file go on from memory."""
+    for source in [source for source in _open_sources if source._absolute == path]:
+        source.detach()
+
+
 def require_node_count(count: int, where: object) -> None:
     """Refuse a graph that would not fit in memory, before building it."""
     if count > MAX_NODES:
@@ -119,6 +134,11 @@ def is_lfs_pointer(head: bytes) -> bool:
     return head.removeprefix(b"\xef\xbb\xbf").startswith(b"version https://git-lfs")
 
 
+def locate(folder: Path, location: str) -> Path:
+    """The weights file that a model in `folder` means by `location`."""
+    return folder / os.fsdecode(raw_names.restore(location.encode())).replace("\\", "/")
+
+
 class WeightFiles:
     """The files beside a model that hold its weights."""
 
@@ -126,8 +146,13 @@ class WeightFiles:
         self.model = model
         self.folder = model.parent.resolve()
         # In a Hugging Face cache, model and weights are both links into one folder of blobs.
-        self._allowed = (self.folder, model.resolve().parent)
+        self._real_model = model.resolve()
+        self._allowed = (self.folder, self._real_model.parent)
         self.sources: dict[str, Source] = {}
+
+    def belong_to(self, path: Path) -> bool:
+        """Whether `path` is the model that names these files."""
+        return ledger.is_same_file(path, self._real_model)
 
     def span(self, tensor: str, location: str, offset: int, length: int | None) -> Span:
         """Find a tensor's bytes, refusing a place outside the model's folder."""
@@ -143,7 +168,7 @@ class WeightFiles:
     def _open(self, tensor: str, location: str) -> Source:
         if not location or "\0" in location:
             raise ReadError(f"{self.model}: tensor {tensor!r} is external, but names no valid weights file")
-        path = self.folder / location.replace("\\", "/")
+        path = locate(self.folder, location)
         real = Path(os.path.realpath(path))
         inside = Path(os.path.normpath(path)).is_relative_to(self.folder) and not PureWindowsPath(location).anchor
         if not inside or not any(real.is_relative_to(folder) for folder in self._allowed):
@@ -151,98 +176,8 @@ class WeightFiles:
         if not os.path.isfile(real):  # noqa: PTH113  (Path.is_file raises on a name that is too long)
             raise ReadError(f"{self.model}: weights file {location!r}, which holds {tensor!r}, is missing")
         source = self.sources[location] = Source(path)
+        source.is_external = True
+        ledger.note(path, ledger.Use.WEIGHTS, owner=self._real_model)
         if is_lfs_pointer(source.read(0, min(source.size, 64))):
             raise ReadError(f"{self.model}: weights file {location!r} is a Git LFS pointer; run `git lfs pull`")
         return source
-
-
-def check_writable(path: Path) -> None:
-    """Refuse an output that cannot be written, before any work is spent on it."""
-    real = Path(os.path.realpath(path))
-    try:
-        if real.exists() and not real.is_file():
-            cause = "it is a folder" if real.is_dir() else "it is not a regular file"
-        elif not real.parent.is_dir():
-            cause = f"folder {str(path.parent)!r} does not exist"
-        elif not os.access(real.parent, os.W_OK) or (real.exists() and not os.access(real, os.W_OK)):
-            cause = "permission denied"
-        else:
-            return
-    except OSError as error:
-        cause = str(error.strerror)
-    raise WriteError(f"{path}: cannot write it: {cause}")
-
-
-def write_files(files: Mapping[Path, Writer]) -> None:
-    """Write all the files or none. They take their places in order, so list the model last."""
-    staged: dict[Path, Path] = {}
-    path = next(iter(files))
-    try:
-        for path, write in files.items():
-            check_writable(path)
-            real = Path(os.path.realpath(path))
-            staged[real] = temporary = _temporary(real)
-            with temporary.open("xb") as out:
-                write(out)
-                out.flush()
-                os.fsync(out.fileno())
-            if real.exists():
-                temporary.chmod(stat.S_IMODE(real.stat().st_mode))
-        with _uninterrupted():
-            _move_into_place(staged)
-    except OSError as error:
-        raise WriteError(f"{path}: cannot write it: {error.strerror or error}") from None
-    finally:
-        for temporary in staged.values():
-            with contextlib.suppress(OSError):
-                temporary.unlink()
-
-
-def _temporary(path: Path) -> Path:
-    return path.with_name(f".gerewrite-{os.urandom(6).hex()}.tmp")
-
-
-def _move_into_place(staged: dict[Path, Path]) -> None:
-    """Rename each file. If one fails, those before it are put back as they were."""
-    *companions, last = staged
-    moved: dict[Path, Path | None] = {}
-    try:
-        for path in companions:
-            moved[path] = _replace(path, _temporary(path)) if path.exists() else None
-            staged[path].replace(path)
-        _replace(staged[last], last)
-    except OSError:
-        for path, backup in moved.items():
-            path.unlink(missing_ok=True)
-            if backup:
-                backup.replace(path)
-        raise
-    for backup in filter(None, moved.values()):
-        backup.unlink()
-
-
-def _replace(old: Path, new: Path) -> Path:
-    try:
-        return old.replace(new)
-    except PermissionError:
-        # Windows renames neither from nor onto a file that is open.
-        for source in [source for source in _open_sources if source._absolute in (old, new)]:
-            source.detach()
-        return old.replace(new)
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C and termination back until the block is done."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    handlers = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        for pending in caught:
-            signal.raise_signal(pending)

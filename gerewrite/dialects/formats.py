@@ -6,8 +6,8 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gerewrite.dialects import detection, files, wire
-from gerewrite.dialects.files import Source, Writer
+from gerewrite.dialects import detection, files, ledger, wire, writing
+from gerewrite.dialects.files import Source
 from gerewrite.dialects.readable import render
 from gerewrite.errors import GerewriteWarning, ReadError, SpellingError, UsageError, WriteError, suggest
 from gerewrite.ir.graph import Graph
@@ -62,6 +62,7 @@ def read(path: Path, member: str | None = None) -> Graph:
     """Read a file in any format."""
     source = Source(path)
     format, text = detection.detect(source)
+    ledger.note(path, ledger.Use.MODEL, format)
     if member is not None and format != "om":
         raise UsageError(f"{path}: only an .om has members")
     try:
@@ -125,7 +126,7 @@ def _read_caffe(source: Source, text: str) -> Graph:
         return reader.read(text, source.path)
     if (network := reader.beside(source.path, ".prototxt")) is None:
         raise ReadError(f"{source.path}: these are Caffe weights, and their .prototxt is not beside them")
-    return reader.read(detection.read_text(Source(network)), network, source.path)
+    return reader.read(detection.read_text(network), network, source.path)
 
 
 def _refuse_readable(source: Source, _: str) -> Graph:
@@ -159,12 +160,12 @@ def to_message(graph: Graph) -> Any:
     """The graph as an `onnx.ModelProto`."""
     from gerewrite.dialects.onnx import storage
 
-    return storage.to_message(graph)
+    return storage.to_message(graph, with_raw_names=True)
 
 
 def choose(graph: Graph, path: Path, name: str | None) -> Format:
     """The format to write `path` in. Refuses at once what `write` would refuse for the path or the dialect."""
-    files.check_writable(path)
+    writing.check_writable(path, writing.ANY_FORMAT)
     fitting = [format for format in FORMATS if graph.dialect in format.dialects]
     suffixes = " or ".join(format.suffix for format in fitting if format.suffix)
     if reason := _NOT_WRITTEN.get(name or path.suffix.lower()[1:]):
@@ -185,16 +186,17 @@ def choose(graph: Graph, path: Path, name: str | None) -> Format:
             f"{path}: a graph of the {graph.dialect} dialect cannot be saved as {chosen.name}; use {suffixes}, "
             "or `gerewrite convert --dialect`"
         )
+    writing.check_writable(path, chosen.name)
     return chosen
 
 
 def write(graph: Graph, path: Path, format: Format) -> None:
     """Write a graph, and any weights files that it needs, all or nothing."""
-    try:
-        staged = _files(graph, path, format.name)
-    except (WriteError, SpellingError) as error:
-        raise WriteError(f"{path}: {error}") from None
-    files.write_files(staged)
+    with writing.output_to(path, format.name) as output:
+        try:
+            _write(graph, output, format.name)
+        except (WriteError, SpellingError) as error:
+            raise WriteError(f"{path}: {error}") from None
     losses = [*getattr(graph._book.dialect, "losses", ()), *filter(None, [_LOSSES.get(format.name)])]
     if graph.dialect == "caffe" and format.name != "readable":
         losses.append("the layers keep Caffe's names, which GE cannot compile; `convert --dialect ge` translates them")
@@ -202,23 +204,18 @@ def write(graph: Graph, path: Path, format: Format) -> None:
         warnings.warn(f"{path}: {loss}", GerewriteWarning, 2)
 
 
-def _files(graph: Graph, path: Path, format: str) -> dict[Path, Writer]:
-    if format in ("air", "ge_proto", "ge_onnx", "json"):
+def _write(graph: Graph, output: writing.Output, format: str) -> None:
+    if format == "readable":
+        output.finish(lambda out: out.write(render(graph).encode() + b"\n"))
+    elif format == "onnx":
+        from gerewrite.dialects.onnx import storage
+
+        storage.write_binary(graph, output)
+    elif format == "onnxtxt":
+        from gerewrite.dialects.onnx import text
+
+        output.finish(lambda out: out.write(text.write(graph, output.path)))
+    else:
         from gerewrite.dialects.ge import storage as ge
 
-        writers: dict[str, Any] = {
-            "air": ge.binary_files,
-            "ge_proto": ge.text_files,
-            "ge_onnx": ge.ge_onnx_files,
-            "json": ge.json_files,
-        }
-        return dict(writers[format](graph, path))
-    if format == "readable":
-        content = render(graph).encode() + b"\n"
-    else:
-        from gerewrite.dialects.onnx import storage, text
-
-        if format == "onnx":
-            return storage.binary_files(graph, path)
-        content = text.write(graph, path)
-    return {path: lambda out: out.write(content)}
+        ge.WRITERS[format](graph, output)

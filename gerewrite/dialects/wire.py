@@ -8,9 +8,13 @@ from __future__ import annotations
 
 import os
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, TypeAlias
 
+from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.message import DecodeError
+
+from gerewrite.dialects import raw_names
 from gerewrite.dialects.files import Source, Span
 
 # Fields up to this size are left to protobuf.
@@ -19,6 +23,7 @@ LARGE = 16 << 10
 MAX_DEPTH = 100
 MAX_MESSAGE = 2**31 - 1
 LENGTH_DELIMITED = 2
+_GROUP_START, _GROUP_END = 3, 4
 
 _WINDOW = 64 << 10
 # A token is ASCII, so that it is also a run of finite floats, and random, so that no file holds one.
@@ -43,6 +48,8 @@ class Blobs:
 
     def __init__(self) -> None:
         self._pieces: list[Piece] = []
+        # The table of the model whose tokens this one knows.
+        self.origin = self
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
@@ -67,6 +74,7 @@ class Blobs:
         """A table that a writer may add to."""
         blobs = Blobs()
         blobs._pieces = list(self._pieces)
+        blobs.origin = self.origin
         return blobs
 
 
@@ -93,6 +101,8 @@ def fields(source: Source | bytes, start: int, end: int) -> Iterator[tuple[int, 
     """Yield (number, wire type, start of field, start of payload, end) for each field of a message."""
     window, base = (source, 0) if isinstance(source, bytes) else (b"", start)
     position = start
+    # The groups that are open, each with its number and where it and its payload start. Only unknown fields are such.
+    groups: list[tuple[int, int, int]] = []
     while position < end:
         if position + 20 > base + len(window) < end and not isinstance(source, bytes):
             window, base = source.read(position, min(_WINDOW, end - position)), position
@@ -108,14 +118,26 @@ def fields(source: Source | bytes, start: int, end: int) -> Iterator[tuple[int, 
                 at += 8 if kind == 1 else 4
         except IndexError:
             raise WireError(f"it ends in the middle of a field at byte {position:,}", cut_off=True) from None
-        if tag < 8 or kind in (3, 4, 6, 7):
+        ends_no_group = kind == _GROUP_END and (not groups or groups[-1][0] != tag >> 3)
+        if tag < 8 or kind in (6, 7) or ends_no_group:
             raise WireError(f"byte {position:,} does not start a field")
         if base + at > end:
             raise WireError(
                 f"a field at byte {position:,} runs to {base + at:,}, past the end at {end:,}", True, [(tag >> 3, kind)]
             )
-        yield tag >> 3, kind, position, base + payload, base + at
+        if kind == _GROUP_START:
+            groups.append((tag >> 3, position, base + at))
+            if len(groups) > MAX_DEPTH:
+                raise WireError(f"its messages are nested more than {MAX_DEPTH} deep")
+        elif kind == _GROUP_END:
+            number, head, body = groups.pop()
+            if not groups:
+                yield number, _GROUP_START, head, body, base + at
+        elif not groups:
+            yield tag >> 3, kind, position, base + payload, base + at
         position = base + at
+    if groups:
+        raise WireError(f"it ends in the middle of a field at byte {groups[0][1]:,}", cut_off=True)
 
 
 def strip(span: Span, descriptor: Any, payloads: frozenset[str], blobs: Blobs) -> bytes:
@@ -129,6 +151,8 @@ def strip(span: Span, descriptor: Any, payloads: frozenset[str], blobs: Blobs) -
         found = list(fields(source, start, end)) if message.name.startswith("Tensor") else None
         for number, kind, head, payload, stop in found or fields(source, start, end):
             if stop - payload <= LARGE or (field := message.fields_by_number.get(number)) is None:
+                continue
+            if kind != LENGTH_DELIMITED:
                 continue
             if field.message_type is not None:
                 body = walk(field.message_type, payload, stop, depth + 1)
@@ -166,6 +190,44 @@ def splice(data: bytes, blobs: Blobs) -> list[Piece]:
         return [*pieces, view[copied:end]]
 
     return walk(0, len(data))
+
+
+def parse(data: bytes, message_type: Any) -> Any:
+    """Parse a message whose schema refuses names that are not UTF-8, as GE's does."""
+    try:
+        return message_type.FromString(data)
+    except DecodeError:
+        return parse_escaping(data, message_type)
+
+
+def parse_escaping(data: bytes, message_type: Any) -> Any:
+    """Parse a message that has names that are not UTF-8. This walks all its fields in Python, and so is slow."""
+    return message_type.FromString(
+        _recoded(data, message_type.DESCRIPTOR, lambda name: raw_names.decode(name).encode())
+    )
+
+
+def serialize(message: Any, *, deterministic: bool = False) -> bytes:
+    """A message with each name as it was in its file."""
+    data: bytes = message.SerializeToString(deterministic=deterministic)
+    return _recoded(data, message.DESCRIPTOR, raw_names.restore) if raw_names.occur_in(data) else data
+
+
+def _recoded(data: bytes, descriptor: Any, recode: Callable[[bytes], bytes], depth: int = 0) -> bytes:
+    if depth > MAX_DEPTH:
+        raise WireError(f"its messages are nested more than {MAX_DEPTH} deep")
+    parts = []
+    for number, kind, head, start, end in fields(data, 0, len(data)):
+        field = descriptor.fields_by_number.get(number) if kind == LENGTH_DELIMITED else None
+        if field is None or field.type not in (Field.TYPE_STRING, Field.TYPE_MESSAGE):
+            parts.append(data[head:end])
+            continue
+        if field.type == Field.TYPE_STRING:
+            body = recode(data[start:end])
+        else:
+            body = _recoded(data[start:end], field.message_type, recode, depth + 1)
+        parts += [header(number, kind, len(body)), body]
+    return b"".join(parts)
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:

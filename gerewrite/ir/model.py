@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gerewrite.errors import ArgumentError
 from gerewrite.ir import protocols
@@ -22,6 +22,8 @@ class Model:
             raise ArgumentError(f"Model takes a root Graph, not {graph!r:.80}")
         self._graph = graph
         self.path: Path | None = None
+        # The files that it was read from, which `save` leaves alone.
+        self._readings: tuple[Any, ...] = ()
 
     @property
     def graph(self) -> Graph:

@@ -23,9 +23,10 @@ class Tensor:
     """An immutable constant. `source` is the message it came from, or None if a pass made it.
 
     `place()` tells where its elements lie as plain little-endian bytes, if they do and that file is still there.
+    `home` is what its dialect needs to find those bytes, into whichever model the tensor is copied.
     """
 
-    __slots__ = ("dtype", "shape", "source", "place", "_read", "_cached")
+    __slots__ = ("dtype", "shape", "source", "place", "home", "_read", "_cached")
 
     def __init__(
         self,
@@ -34,11 +35,13 @@ class Tensor:
         read: Callable[[], Array | None],
         source: Any = None,
         place: Callable[[], Place | None] = lambda: None,
+        home: Any = None,
     ) -> None:
         self.dtype = dtype
         self.shape = shape
         self.source = source
         self.place = place
+        self.home = home
         self._read = read
         self._cached: Callable[[], Array | None] | None = None
 
@@ -49,6 +52,9 @@ class Tensor:
             return value
         try:
             array = np.array(value, dtype=dtype, order="C")
+            if array.dtype.kind in "SU" and not isinstance(value, np.ndarray):
+                # NumPy's string types drop trailing NULs.
+                array = np.array(value, dtype=object, order="C")
         except (ValueError, TypeError, OverflowError) as error:
             raise ArgumentError(f"cannot make a constant of {value!r:.60}: {error}") from None
         if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
@@ -69,7 +75,7 @@ class Tensor:
 
     def detached(self) -> Tensor:
         """The same elements, without the message that they came from."""
-        return Tensor(self.dtype, self.shape, self._read, place=self.place)
+        return Tensor(self.dtype, self.shape, self._read, place=self.place, home=self.home)
 
     def facts(self) -> Facts:
         """Its type, and its elements if it is small enough to be a shape."""

@@ -9,6 +9,7 @@ from os import PathLike
 from typing import Any, Literal
 
 from gerewrite.analysis.resizing import parse_shapes, set_input_shapes
+from gerewrite.dialects import ledger
 from gerewrite.errors import ArgumentError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
@@ -53,7 +54,8 @@ def apply(
     settings = make_settings(options, verify, on_error, samples, assume, require_verified)
     scheduled = with_claims(choose(passes, plugins, stage, read_switches(switch_file, switches)), preserves)
     preparation = functools.partial(prepare, opset=opset, shapes=shapes, verify=verify)
-    return Pipeline(graph, scheduled, settings, Dumper(dump), progress=progress, prepare=preparation).run()
+    with ledger.keeping_folder():
+        return Pipeline(graph, scheduled, settings, Dumper(dump), progress=progress, prepare=preparation).run()
 
 
 def prepare(graph: Graph, *, opset: int | None, shapes: Mapping[str, Any] | None, verify: bool) -> None:

@@ -7,6 +7,7 @@ import re
 import warnings
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 
 from gerewrite.dialects import dumps
 from gerewrite.errors import GerewriteWarning, suggest
@@ -41,6 +42,7 @@ class Dumper:
         self._content = _content(content or ("2" if options else ""))
         self._level = _setting(given.level, "DUMP_GRAPH_LEVEL", "2")
         self._formats = _formats(_setting(given.format, "DUMP_GRAPH_FORMAT", "")) if self._content else []
+        self._start = Path.cwd() if self._content else Path()
         if self._content:
             _check_level(self._level)
 
@@ -48,7 +50,9 @@ class Dumper:
         """Dump the graph, if this stage is among those asked for."""
         name = stage.name.replace("{pass_name}", pass_name)
         for format in self._formats if self._formats and self._wants(stage, name) else ():
-            self.written.append(str(dumps.dump(graph, format, name, self._content, self._path)))
+            # A pass may have changed the working folder.
+            start = Path() if Path.cwd() == self._start else self._start
+            self.written.append(str(dumps.dump(graph, format, name, self._content, self._path, start=start)))
 
     def _wants(self, stage: Stage, name: str) -> bool:
         if self._level in ("1", "2"):

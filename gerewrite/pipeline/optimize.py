@@ -9,6 +9,7 @@ from os import PathLike
 from typing import Any, Literal
 
 from gerewrite.analysis import settling
+from gerewrite.dialects import ledger
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import boundary, choosing
 from gerewrite.pipeline.apply import prepare, root_of
@@ -71,4 +72,5 @@ def optimize(
         set_dtypes = functools.partial(boundary.set_dtypes, inputs=takes, outputs=gives)
         work["PrepareAfterUpdateInputOutputByUserOptions"] = Work(set_dtypes, keeps_signature=False)
     preparation = functools.partial(prepare, opset=opset, shapes=shapes, verify=verify)
-    return Pipeline(graph, scheduled, settings, Dumper(dump), work, progress, preparation).run()
+    with ledger.keeping_folder():
+        return Pipeline(graph, scheduled, settings, Dumper(dump), work, progress, preparation).run()

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import pluggy
 
 from gerewrite.compat import discovery
+from gerewrite.dialects import ledger
 from gerewrite.errors import GerewriteError, GerewriteWarning, PluginError, UsageError, suggest
 from gerewrite.pipeline import hooks
 from gerewrite.pipeline.stages import PORTABLE
@@ -53,7 +54,8 @@ class Registry:
         self._ge_passes: dict[str, Any] = {}
         for entry in importlib.metadata.entry_points(group=hooks.PROJECT):
             try:
-                self.hooked += collect(entry.load(), entry.name, installed=True)
+                with ledger.keeping_folder():
+                    self.hooked += collect(entry.load(), entry.name, installed=True)
             except (Exception, SystemExit) as error:
                 self.broken[entry.name] = _cause(error)
                 warnings.warn(
@@ -66,7 +68,8 @@ class Registry:
             for each in (*map(str, discovery.listed_sources()), *given)
         }
         for source in sources.values():
-            self._add(source, is_given=source in given)
+            with ledger.keeping_folder():
+                self._add(source, is_given=source in given)
         # As in GE, its class passes come last, in the order of their names.
         self.hooked.sort(
             key=lambda each: (1, each.item.name.encode()) if each.item.dialect else (0, each.plugin.encode())
@@ -198,6 +201,7 @@ def _import(source: str) -> types.ModuleType:
     if path.is_dir():
         module.__path__, module.__package__ = [str(path.resolve())], module.__name__
     content = file.read_bytes()
+    ledger.note(file, ledger.Use.PLUGIN)
     code = compile(
         content.decode("utf-16") if content[:2] in (b"\xff\xfe", b"\xfe\xff") else content,
         str(file),

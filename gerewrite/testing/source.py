@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import keyword
+import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from gerewrite.analysis.describing import attributes_of
 from gerewrite.ir import order
+from gerewrite.ir.desc import Array
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.tensor import Tensor
@@ -21,7 +24,7 @@ def regression_test(graph: Graph, pass_name: str, options: dict[str, str]) -> st
     """A test that fails as long as the pass is wrong on this graph."""
     writer = _Writer()
     body = [*writer.graph(graph), f"return {', '.join(map(writer.names.__getitem__, graph.outputs))}"]
-    name = pass_name if pass_name.isidentifier() else "the_pass"
+    name = pass_name if _is_name(pass_name) else "the_pass"
     target = (
         f'dialects=["{graph.dialect}"]'
         + (f", opset={graph.opset}" if graph.opset else "")
@@ -45,7 +48,7 @@ def regression_test(graph: Graph, pass_name: str, options: dict[str, str]) -> st
 class _Writer:
     def __init__(self) -> None:
         self.names: dict[Value | Graph, str] = {}
-        self._taken = {"b", "op", "np", "graph"}
+        self._taken = {"b", "op", "np", "graph", "getattr", "float"}
 
     def graph(self, graph: Graph) -> Iterator[str]:
         for node in order.sort(graph)[0]:
@@ -74,33 +77,59 @@ class _Writer:
         inputs = ["None" if each is None else self.names[each] for each in node._inputs]
         while inputs and inputs[-1] == "None":
             inputs.pop()
-        attrs = [f"{key}={self._literal(each)}" for key, each in attributes_of(node).items()]
-        domain = f".domain({node.domain!r})" if node.domain else ""
-        operator = node.type if node._definition else f"op.{node.graph.dialect}{domain}.{node.type}"
-        return (
-            f"{operator}({', '.join([*inputs, *attrs, *[f'outputs={len(node._outputs)}'] * (len(node._outputs) > 1)])})"
-        )
+        attrs = {key: self._literal(each) for key, each in attributes_of(node).items()}
+        arguments = [*inputs, *(f"{key}={text}" for key, text in attrs.items() if _is_name(key))]
+        if odd := [f"{key!r}: {text}" for key, text in attrs.items() if not _is_name(key)]:
+            arguments.append(f"**{{{', '.join(odd)}}}")
+        if len(node._outputs) > 1:
+            arguments.append(f"outputs={len(node._outputs)}")
+        return f"{_operator(node)}({', '.join(arguments)})"
 
     def _literal(self, value: Any) -> str:
         if isinstance(value, Graph):
             return self.names[value]
         if isinstance(value, np.dtype):
             return f'np.dtype("{value.name}")'
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._literal, value))}]"
         if isinstance(value, Tensor) and (array := value.array()) is not None:
-            text = np.array2string(array, 10**6, separator=", ", threshold=10**6, floatmode="unique")
-            elements = re.sub(r"\b(nan|inf)\b", r"np.\1", " ".join(text.split()))
-            return (
-                f'np.array({elements}, "{array.dtype.name}")'
-                if array.size
-                else f'np.zeros({array.shape}, "{array.dtype.name}")'
-            )
-        return repr(value)
+            return _array(array)
+        if isinstance(value, float) and not math.isfinite(value):
+            return f'float("{value}")'
+        # Anything else has no literal, and its `repr` may hold a model's text as it is.
+        return repr(value if isinstance(value, int | float | str | bytes | None) else str(value))
 
     def _name(self, thing: Value | Graph, stem: str) -> str:
-        name = re.sub(r"\W+", "_", str(stem)).strip("_").lower()
-        name = name if name.isidentifier() and not keyword.iskeyword(name) else f"v_{name}"
+        name = re.sub(r"\W+", "_", str(stem), flags=re.ASCII).strip("_").lower()
+        name = name if _is_name(name) else f"v_{name}"
         while name in self._taken:
             name += "_"
         self._taken.add(name)
         self.names[thing] = name
         return name
+
+
+def _operator(node: Node) -> str:
+    if node._definition and _is_name(node.type):
+        return node.type
+    home = f"op.{node.graph.dialect}"
+    if node.domain:
+        home += f".domain({node.domain!r})"
+    return f"{home}.{node.type}" if _is_name(node.type) else f"getattr({home}, {node.type!r})"
+
+
+def _array(array: Array) -> str:
+    if not array.size:
+        return f'np.zeros({array.shape}, "{array.dtype.name}")'
+    if array.dtype == object:
+        return f'np.array({array.tolist()!r}, "object")'
+    text = np.array2string(array, 10**6, separator=", ", threshold=10**6, floatmode="unique")
+    elements = re.sub(r"\b(nan|inf)\b", r"np.\1", " ".join(text.split()))
+    return f'np.array({elements}, "{array.dtype.name}")'
+
+
+def _is_name(text: object) -> bool:
+    """Whether text can stand in code as a name, and is then that very name. Python normalises names."""
+    if not isinstance(text, str) or keyword.iskeyword(text) or text == "__debug__":
+        return False
+    return text.isidentifier() and unicodedata.is_normalized("NFKC", text)

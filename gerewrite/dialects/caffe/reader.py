@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gerewrite.dialects import ledger, raw_names
 from gerewrite.dialects.caffe import weights
 from gerewrite.dialects.caffe.dialect import CaffeDialect
 from gerewrite.dialects.files import Source
@@ -60,6 +61,8 @@ def read(text: str, path: Path, binary: Path | None = None) -> Graph:
     binary = binary or beside(path, ".caffemodel")
     if binary is None:
         warnings.warn(f"{path}: there is no .caffemodel beside it, so its weights are unknown", GerewriteWarning, 2)
+    else:
+        ledger.note(binary, ledger.Use.WEIGHTS)
     try:
         return _Reader(path, {} if binary is None else weights.read(Source(binary))).graph(net, layers)
     except ArgumentError as error:
@@ -91,7 +94,7 @@ def _flattened(tree: Tree, prefix: str = "", into: Fields | None = None) -> Fiel
 def _scalar(text: str, position: int) -> Any:
     try:
         if syntax.is_string(text):
-            return syntax.unquote(text).decode(errors="replace")
+            return raw_names.decode(syntax.unquote(text))
     except ValueError as error:
         raise TextError(f"a string is wrong: {error}", position) from None
     for convert in (int, lambda text: float(text.removesuffix("f") if text[-2:-1].isdigit() else text)):

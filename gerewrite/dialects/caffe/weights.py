@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from gerewrite.dialects import wire
+from gerewrite.dialects import raw_names, wire
 from gerewrite.dialects.files import Source, Span, is_lfs_pointer
 from gerewrite.errors import ReadError
 from gerewrite.ir.desc import Array, DType
@@ -28,9 +28,7 @@ def read(source: Source) -> dict[str, list[Tensor]]:
             if number in _LAYERS and kind == wire.LENGTH_DELIMITED:
                 name_field, blob_field = _LAYERS[number]
                 parts = [(n, a, b) for n, k, _, a, b in wire.fields(source, start, end) if k == wire.LENGTH_DELIMITED]
-                name = next(
-                    (source.read(a, b - a).decode(errors="replace") for n, a, b in parts if n == name_field), ""
-                )
+                name = next((raw_names.decode(source.read(a, b - a)) for n, a, b in parts if n == name_field), "")
                 layers[name] = layers.get(name) or [_blob(source, a, b) for n, a, b in parts if n == blob_field]
     except wire.WireError as error:
         raise ReadError(

@@ -76,7 +76,7 @@ def read_tensor(proto: Any, data: Piece) -> Tensor:
     def place() -> Place | None:
         return data.place() if isinstance(data, Span) and is_plain() else None
 
-    return Tensor(dtype, shape, read, proto, place)
+    return Tensor(dtype, shape, read, proto, place, data)
 
 
 def kind_of(value: Any, expected: str | None = None) -> str | None:
@@ -152,9 +152,15 @@ def encode(proto: Any, value: Any, expected: str | None, blobs: Blobs) -> None:
 
 
 def _write_tensor(proto: Any, tensor: Tensor, blobs: Blobs) -> None:
+    if isinstance(tensor.home, Span) and tensor.place() is not None:
+        descs.write_desc(proto.desc, TensorDesc(tensor.dtype, tensor.shape))
+        proto.data = blobs.token(tensor.home)
+        return
     array = tensor.array()
     if array is None and tensor.source is not None and tensor.source.DESCRIPTOR is proto.DESCRIPTOR:
         proto.CopyFrom(tensor.source)
+        # The token that the message has may be another model's.
+        proto.data = blobs.token(tensor.home) if isinstance(tensor.home, Span) else tensor.home
         return
     if array is None or array.dtype.name in ("object", "int4"):
         raise SpellingError("a constant is unknown, or of a dtype whose layout in GE is not known")

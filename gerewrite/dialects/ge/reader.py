@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from gerewrite.dialects import wire
+from gerewrite.dialects import raw_names, wire
 from gerewrite.dialects.files import Source, Span, WeightFiles, require_node_count
 from gerewrite.dialects.ge import attributes
 from gerewrite.dialects.ge.descs import read_desc
@@ -36,7 +36,7 @@ def read_binary(source: Source) -> Graph:
 def read_message(span: Span, blobs: wire.Blobs) -> Any:
     """A binary `ModelDef`, with a token for each large tensor."""
     try:
-        return ModelDef.FromString(wire.strip(span, ModelDef.DESCRIPTOR, attributes.PAYLOADS, blobs))
+        return wire.parse(wire.strip(span, ModelDef.DESCRIPTOR, attributes.PAYLOADS, blobs), ModelDef)
     except DecodeError:
         raise wire.WireError("protobuf cannot parse it") from None
 
@@ -144,7 +144,7 @@ class _Reader:
 
     def _find_weights(self, node: Node, key: str) -> None:
         attr = node._source.attr
-        location = attr[key].s.decode(errors="replace")
+        location = raw_names.decode(attr[key].s)
         if not location or (node._role is Role.CONST and ("value" not in attr or attr["value"].t.data)):
             return
         offset, length = (attr[name].i if name in attr else 0 for name in ("offset", "length"))

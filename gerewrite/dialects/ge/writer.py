@@ -118,7 +118,7 @@ class _Writer:
             attributes.encode(op.attr[name], value, expected, self.blobs)
             if name == "value" and node._role is Role.CONST:
                 op.attr[name].t.desc.layout = node._outputs[0].format or "ND"
-                for key in ("location", "length"):
+                for key in ("location", "offset", "length"):
                     op.attr.pop(key, None)
 
     def _subgraph_names(self, node: Node, op: Any) -> None:

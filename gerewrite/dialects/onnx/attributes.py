@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TypeProto
 
-from gerewrite.dialects.onnx.tensors import Weights, code_of, write_tensor
+from gerewrite.dialects.onnx.tensors import Weights, code_of, write_sparse_tensor, write_tensor
 from gerewrite.dialects.wire import Blobs
 from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.graph import Graph
@@ -97,8 +97,10 @@ def encode(
                 subgraph(item, message)
             elif kind in (A.TENSOR, A.TENSORS) and isinstance(item, Tensor):
                 write_tensor(message, item, blobs)
+            elif isinstance(item, Tensor):
+                write_sparse_tensor(message, item, blobs)
             else:
-                message.CopyFrom(item.source if isinstance(item, Tensor) else item)
+                message.CopyFrom(item)
             continue
         item = item.encode() if isinstance(item, str) else code_of(item) if isinstance(item, np.dtype) else item
         item = int(item) if isinstance(item, bool) else item

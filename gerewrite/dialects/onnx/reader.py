@@ -52,8 +52,8 @@ def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_e
     names = itertools.chain(
         graph._book.value_names, graph._book.node_names, graph._by_type, graph._output_names, dialect.opsets
     )
-    if (odd := next((name for name in names if type(name) is not str), None)) is not None:
-        raise ReadError(f"{where}: the name {odd!r:.80} is not UTF-8")
+    if any(type(name) is not str for name in names):
+        return read_model(wire.parse_escaping(model.SerializeToString(), onnx.ModelProto), weights, where)
     return graph
 
 

@@ -2,93 +2,130 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import os
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import onnx
 from onnx import TensorProto
 
-from gerewrite.dialects import wire
-from gerewrite.dialects.files import Span, Writer
-from gerewrite.dialects.onnx.tensors import Weights, all_tensors
+from gerewrite.dialects import raw_names, wire
+from gerewrite.dialects.files import Span
+from gerewrite.dialects.onnx.tensors import Weights, all_tensors, location_of
 from gerewrite.dialects.onnx.writer import build_model
+from gerewrite.dialects.writing import Output
 from gerewrite.errors import WriteError
 from gerewrite.ir.graph import Graph
 
 # Runtimes map large external tensors into memory, which needs them at a page boundary.
 _ALIGN, _ALIGN_FROM = 64 << 10, 1 << 20
+# A tensor, the field that its bytes are of, and the bytes.
+_Stored: TypeAlias = tuple[TensorProto, Any, wire.Piece]
 
 
-def to_message(graph: Graph) -> onnx.ModelProto:
-    """The model with all its weights in it."""
+def to_message(graph: Graph, *, with_raw_names: bool = False) -> onnx.ModelProto:
+    """The model with all its weights in it. `with_raw_names` spells names that are not UTF-8 as their file did."""
     model, weights = build_model(graph)
+    names = itertools.chain(graph._book.value_names, graph._book.node_names)
+    if with_raw_names and raw_names.occur_in("".join(names).encode(errors="replace")):
+        model = onnx.ModelProto.FromString(wire.serialize(model))
     if weights.blobs or weights.has_external:
         for tensor in all_tensors(model):
             weights.fill(tensor)
     return model
 
 
-def binary_files(graph: Graph, path: Path) -> dict[Path, Writer]:
-    """The files that make up the model at `path`: that one, and before it a weights file if needed."""
+def write_binary(graph: Graph, output: Output) -> None:
+    """Write an `.onnx` model, with a weights file if it had external data or would be too large."""
     model, weights = build_model(graph)
-    files: dict[Path, Writer] = {}
     pieces = [] if weights.has_external else _serialise(model, weights)
-    if weights.has_external or sum(map(wire.size_of, pieces)) > wire.MAX_MESSAGE:
-        files = _move_weights_out(model, weights, path)
+    if weights.has_external or any(map(_is_external, pieces)) or _is_too_large(pieces):
+        _move_weights_out(model, weights, output)
         pieces = _serialise(model, weights)
-    if sum(map(wire.size_of, pieces)) > wire.MAX_MESSAGE:
+    if _is_too_large(pieces):
         raise WriteError("even without its weights, the model is over protobuf's limit of 2 GB")
-    return {**files, path: lambda out: wire.write_pieces(pieces, out)}
+    output.finish(functools.partial(wire.write_pieces, pieces))
 
 
 def _serialise(model: onnx.ModelProto, weights: Weights) -> list[wire.Piece]:
-    return wire.splice(model.SerializeToString(), weights.blobs)
+    return wire.splice(wire.serialize(model), weights.blobs)
 
 
-def _move_weights_out(model: onnx.ModelProto, weights: Weights, path: Path) -> dict[Path, Writer]:
-    """Point the external tensors, and large new ones, into a weights file that belongs to `path`.
+def _is_external(piece: wire.Piece) -> bool:
+    return isinstance(piece, Span) and piece.source.is_external
 
-    Saving over the input leaves its external tensors where they are: then one rename replaces the
-    model, and no failure can part it from its weights.
-    """
-    origin = weights.files
-    in_place = origin is not None and path.parent.resolve() / path.name == origin.folder / origin.model.name
-    taken = {source._absolute for source in origin.sources.values()} if origin else set()
-    names = (f"{path.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
-    target = next(p for p in map(path.with_name, names) if Path(os.path.realpath(p)) not in taken)
+
+def _is_too_large(pieces: list[wire.Piece]) -> bool:
+    return sum(map(wire.size_of, pieces)) > wire.MAX_MESSAGE
+
+
+def _move_weights_out(model: onnx.ModelProto, weights: Weights, output: Output) -> None:
+    """Write the weights file, and point tensors into it."""
+    moved = _tensors_to_move(model, weights, output)
+    if not moved:
+        return
     placed: dict[object, tuple[int, wire.Piece]] = {}
+    offsets = []
     end = 0
-    for tensor in all_tensors(model):
-        external, payload = tensor.data_location == TensorProto.EXTERNAL, weights.payload(tensor)
-        if external and payload is None:
-            _require_beside(tensor, path)
-        if payload is None or (external and in_place):
-            continue
-        field, piece = payload
-        if not external and weights.has_external and isinstance(piece, Span):
-            continue
-        key, size = piece if isinstance(piece, Span) else id(piece), wire.size_of(piece)
+    for _, _, piece in moved:
+        key = piece if isinstance(piece, Span) else id(piece)
         if key not in placed:
-            placed[key] = (-(-end // _ALIGN) * _ALIGN if size >= _ALIGN_FROM else end, piece)
-            end = placed[key][0] + size
-        tensor.ClearField(field)
-        tensor.data_location = TensorProto.EXTERNAL
-        kept = {e.key: e.value for e in tensor.external_data if e.key not in ("checksum", "basepath")}
-        del tensor.external_data[:]
-        for name, value in {**kept, "location": target.name, "offset": placed[key][0], "length": size}.items():
-            tensor.external_data.add(key=name, value=str(value))
+            size = wire.size_of(piece)
+            start = -(-end // _ALIGN) * _ALIGN if size >= _ALIGN_FROM else end
+            placed[key] = (start, piece)
+            end = start + size
+        offsets.append(placed[key][0])
 
     def write(out: BinaryIO) -> None:
         for offset, piece in placed.values():
             wire.write_pieces([bytes(offset - out.tell()), piece], out)
 
-    return {target: write} if placed else {}
+    location = output.add_weights(".data", write)
+    for (tensor, field, piece), offset in zip(moved, offsets, strict=True):
+        tensor.ClearField(field)
+        tensor.data_location = TensorProto.EXTERNAL
+        kept = {e.key: e.value for e in tensor.external_data if e.key not in ("checksum", "basepath")}
+        del tensor.external_data[:]
+        for name, value in {**kept, "location": location, "offset": offset, "length": wire.size_of(piece)}.items():
+            tensor.external_data.add(key=name, value=str(value))
+
+
+def _tensors_to_move(model: onnx.ModelProto, weights: Weights, output: Output) -> list[_Stored]:
+    """The external tensors and the large new ones.
+
+    A save over the input leaves external tensors where they are. Large tensors that a model's own file held
+    stay in the model, as long as it can hold them.
+    """
+    in_place = weights.files is not None and weights.files.belong_to(output.path)
+    finds = functools.cache(output.finds)
+    moved: list[_Stored] = []
+    inline: list[_Stored] = []
+    supplements: list[_Stored] = []
+    for tensor in all_tensors(model):
+        is_external, payload = tensor.data_location == TensorProto.EXTERNAL, weights.payload(tensor)
+        if payload is None:
+            if is_external:
+                _require_beside(tensor, output.path)
+            continue
+        field, piece = payload
+        if not isinstance(piece, Span):
+            moved.append((tensor, field, piece))
+        elif not piece.source.is_external:
+            inline.append((tensor, field, piece))
+        elif not (is_external and in_place and finds(location_of(tensor), piece.source)):
+            moved.append((tensor, field, piece))
+        elif output.is_supplement(location_of(tensor)):
+            supplements.append((tensor, field, piece))
+    has_external = weights.has_external or any(_is_external(piece) for _, _, piece in moved)
+    if not has_external or model.ByteSize() + sum(wire.size_of(piece) for _, _, piece in inline) > wire.MAX_MESSAGE:
+        moved += inline
+    # The new file takes in what is left of the last one, so that saves do not pile them up.
+    return [*moved, *supplements] if moved else []
 
 
 def _require_beside(tensor: TensorProto, path: Path) -> None:
-    location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+    location = location_of(tensor)
     if not (path.parent / location).is_file():
         raise WriteError(
             f"the weights of {tensor.name!r} are in {location!r}, which is not there; "

@@ -7,10 +7,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto, TypeProto, numpy_helper
 
+from gerewrite.dialects import raw_names
 from gerewrite.dialects.files import Span, WeightFiles
 from gerewrite.dialects.wire import LARGE, Blobs, Piece, bytes_of, size_of
 from gerewrite.errors import ReadError, SpellingError
@@ -81,7 +83,7 @@ class Weights:
     """Finds the bytes of one model's tensors: inline, left in the model's file, or external."""
 
     def __init__(self, blobs: Blobs | None = None, files: WeightFiles | None = None) -> None:
-        self.blobs = blobs or Blobs()
+        self.blobs = Blobs() if blobs is None else blobs
         self.files = files
         self.has_external = False
 
@@ -92,10 +94,11 @@ class Weights:
         entries = {entry.key: entry.value for entry in proto.external_data}
         try:
             offset = int(entries.get("offset") or 0)
-            length = int(entries["length"]) if entries.get("length") else _byte_size(proto)
+            # Runtimes take a length of 0 for none.
+            length = int(entries.get("length") or 0) or _byte_size(proto)
         except ValueError:
             raise ReadError(f"{self.files.model}: the offset or length of {proto.name!r} is not a number") from None
-        return self.files.span(proto.name, str(entries.get("location", "")), offset, length)
+        return self.files.span(proto.name, location_of(proto), offset, length)
 
     def payload(self, proto: TensorProto) -> tuple[str, Piece] | None:
         """The field and the bytes of a tensor whose message does not hold them."""
@@ -127,18 +130,37 @@ class Weights:
                 np.frombuffer(bytes_of(piece), "<f4" if field == "float_data" else "<f8").tolist()
             )
 
+    def hand_over(self, proto: TensorProto, blobs: Blobs) -> None:
+        """Make the copy of one of these tensors' messages hold in the model that has `blobs`.
+
+        A token or a location means something only in the model that it was read with.
+        """
+        if blobs.origin is self.blobs.origin:
+            return
+        payload = self.payload(proto)
+        if payload is None and proto.data_location == TensorProto.EXTERNAL:
+            raise SpellingError(f"the weights of {proto.name!r} cannot be found; load their model from its path")
+        if payload is None or size_of(payload[1]) <= LARGE:
+            self.fill(proto)
+            return
+        for field in (payload[0], "data_location", "external_data"):
+            proto.ClearField(field)
+        proto.raw_data = blobs.token(payload[1])
+
     def tensor(self, proto: TensorProto | SparseTensorProto) -> Tensor:
         """A tensor that reads its elements when asked."""
         if isinstance(proto, SparseTensorProto):
-            return Tensor(DTYPES.get(proto.values.data_type), tuple(proto.dims), lambda: self._dense(proto), proto)
+            return Tensor(
+                DTYPES.get(proto.values.data_type), tuple(proto.dims), lambda: self._dense(proto), proto, home=self
+            )
         read, place = functools.partial(self._array, proto), functools.partial(self._place, proto)
-        return Tensor(DTYPES.get(proto.data_type), tuple(proto.dims), read, proto, place)
+        return Tensor(DTYPES.get(proto.data_type), tuple(proto.dims), read, proto, place, self)
 
     def _place(self, proto: TensorProto) -> Place | None:
         dtype, payload = DTYPES.get(proto.data_type), self.payload(proto)
         if dtype is None or payload is None or not isinstance(span := payload[1], Span):
             return None
-        return span.place() if span.length == math.prod(proto.dims) * dtype.itemsize else None
+        return span.place() if span.length == _byte_size(proto) and _bits(dtype) >= 8 else None
 
     def _array(self, proto: TensorProto) -> Array | None:
         dtype, payload = DTYPES.get(proto.data_type), self.payload(proto)
@@ -146,8 +168,8 @@ class Weights:
             return None
         try:
             if payload is None:
-                return numpy_helper.to_array(proto)
-            if dtype.kind in "biufc" and size_of(payload[1]) == _byte_size(proto):
+                return to_array(proto)
+            if size_of(payload[1]) == _byte_size(proto) and _bits(dtype) >= 8:
                 return np.frombuffer(bytes_of(payload[1]), dtype).reshape(proto.dims)
             whole = TensorProto()
             whole.CopyFrom(proto)
@@ -177,7 +199,7 @@ class Weights:
             return None
         if min(tensor.shape, default=0) < 0:
             return f"its shape {list(tensor.shape)} has a negative size"
-        payload, expected = self.payload(proto), _byte_size(proto)
+        payload, expected = tensor.home.payload(proto), _byte_size(proto)
         if payload is None and not proto.HasField("raw_data"):
             return None
         size = len(proto.raw_data) if payload is None else size_of(payload[1])
@@ -188,6 +210,7 @@ def write_tensor(proto: TensorProto, tensor: Tensor, blobs: Blobs) -> None:
     """Fill an empty message. A large array is only pointed to, by a token."""
     if isinstance(tensor.source, TensorProto):
         proto.CopyFrom(tensor.source)
+        tensor.home.hand_over(proto, blobs)
         return
     array = tensor.array()
     if array is None:
@@ -199,6 +222,27 @@ def write_tensor(proto: TensorProto, tensor: Tensor, blobs: Blobs) -> None:
         proto.raw_data = blobs.token(array.reshape(-1).view(np.uint8).data) if large else array.tobytes()
     else:
         proto.CopyFrom(numpy_helper.from_array(array))
+
+
+def write_sparse_tensor(proto: SparseTensorProto, tensor: Tensor, blobs: Blobs) -> None:
+    """Fill an empty message with a sparse tensor that has been read."""
+    proto.CopyFrom(tensor.source)
+    tensor.home.hand_over(proto.values, blobs)
+    tensor.home.hand_over(proto.indices, blobs)
+
+
+def to_array(proto: TensorProto) -> Array:
+    """The elements that a message holds."""
+    if proto.data_type != TensorProto.STRING:
+        return numpy_helper.to_array(proto)
+    # ONNX's own function goes through NumPy's string type, which drops trailing NULs.
+    return np.array([each.decode() for each in proto.string_data], object).reshape(proto.dims)
+
+
+def location_of(proto: TensorProto) -> str:
+    """The name of an external tensor's weights file."""
+    location = next((entry.value for entry in proto.external_data if entry.key == "location"), "")
+    return raw_names.decode(location) if isinstance(location, bytes) else location
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
@@ -219,8 +263,17 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
 
 
 def _byte_size(proto: TensorProto) -> int | None:
-    """The size of a tensor's raw data, for the types whose elements are whole bytes."""
+    """The size of a tensor's raw data, in which elements of less than a byte are packed."""
     dtype = DTYPES.get(proto.data_type)
-    if dtype is None or not (dtype.kind in "biufc" or dtype.name == "bfloat16"):
+    if dtype is None or dtype.kind == "O":
         return None
-    return math.prod(proto.dims) * dtype.itemsize
+    return -(-math.prod(proto.dims) * _bits(dtype) // 8)
+
+
+@functools.cache
+def _bits(dtype: DType) -> int:
+    if dtype.name.startswith(("int", "uint")):
+        return int(ml_dtypes.iinfo(dtype).bits)  # type: ignore[no-untyped-call]
+    if dtype.name.startswith("float"):
+        return int(ml_dtypes.finfo(dtype).bits)  # type: ignore[no-untyped-call]
+    return 8 * dtype.itemsize

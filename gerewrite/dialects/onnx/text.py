@@ -10,13 +10,12 @@ from typing import Any
 import onnx
 from google.protobuf import unknown_fields
 from google.protobuf.message import DecodeError
-from onnx import numpy_helper
 
 from gerewrite.dialects.files import WeightFiles
 from gerewrite.dialects.onnx.dialect import ORIGIN_KEY
 from gerewrite.dialects.onnx.reader import read_model
 from gerewrite.dialects.onnx.storage import to_message
-from gerewrite.dialects.onnx.tensors import Weights
+from gerewrite.dialects.onnx.tensors import Weights, to_array
 from gerewrite.errors import GerewriteWarning, ReadError, WriteError
 from gerewrite.ir.graph import Graph
 
@@ -104,7 +103,7 @@ def _differences(original: Any, parsed: Any) -> set[str]:
 
 
 def _same_elements(a: onnx.TensorProto, b: onnx.TensorProto) -> bool:
-    x, y = numpy_helper.to_array(a), numpy_helper.to_array(b)
+    x, y = to_array(a), to_array(b)
     if x.dtype != y.dtype or x.shape != y.shape:
         return False
     return (x.dtype != object and x.tobytes() == y.tobytes()) or bool(((x == y) | ((x != x) & (y != y))).all())

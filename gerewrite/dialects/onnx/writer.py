@@ -11,7 +11,7 @@ import onnx
 
 from gerewrite.dialects.onnx import attributes, functions
 from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, ORIGIN_KEY, OVERLOADS_IR, STREAM_KEY, OnnxDialect
-from gerewrite.dialects.onnx.tensors import Weights, write_tensor, write_type
+from gerewrite.dialects.onnx.tensors import Weights, write_sparse_tensor, write_tensor, write_type
 from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.ir import order
 from gerewrite.ir.desc import TensorDesc
@@ -113,7 +113,7 @@ class _Writer:
         for node in sorted(holders, key=lambda node: rank.get(_stored_name(node), len(stored))):
             tensor, before = node._attr_dict()["value"], node._stored_attrs.get("value")
             if isinstance(tensor.source, onnx.SparseTensorProto):
-                proto.sparse_initializer.append(tensor.source)
+                write_sparse_tensor(proto.sparse_initializer.add(), tensor, self.weights.blobs)
                 proto.sparse_initializer[-1].values.name = node.name
                 continue
             message = proto.initializer.add()

@@ -11,7 +11,7 @@ import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import DecodeError
 
-from gerewrite.dialects import wire
+from gerewrite.dialects import raw_names, wire
 from gerewrite.dialects.prototext import syntax
 from gerewrite.dialects.prototext.syntax import TextError, Tree
 from gerewrite.errors import ReadError
@@ -112,9 +112,8 @@ def _encode(tree: Tree, descriptor: Any) -> bytes:
             else:
                 body = _encode(value, field.message_type)
                 data = wire.header(field.number, wire.LENGTH_DELIMITED, len(body)) + body
-        except (ValueError, KeyError) as error:
-            cause = "it is not UTF-8" if isinstance(error, UnicodeError) else "it is not of its type"
-            raise TextError(f"{name} cannot be {str(value).strip()[:40]}: {cause}", position) from None
+        except (ValueError, KeyError):
+            raise TextError(f"{name} cannot be {str(value).strip()[:40]}: it is not of its type", position) from None
         if data is None:
             kept = "\n".join(syntax.lines_of([entry])).encode(errors="backslashreplace")
             data = wire.header(KEPT_TEXT, wire.LENGTH_DELIMITED, len(kept)) + kept
@@ -128,7 +127,7 @@ def _scalar(field: Any, text: str) -> bytes | None:
     if kind in (Field.TYPE_STRING, Field.TYPE_BYTES):
         data = syntax.unquote(text)
         if kind == Field.TYPE_STRING:
-            data.decode()
+            data = raw_names.decode(data).encode()
         return wire.header(field.number, wire.LENGTH_DELIMITED, len(data)) + data
     if kind in (Field.TYPE_FLOAT, Field.TYPE_DOUBLE):
         number = float(re.sub(r"(?<=[\d.])[fF]$|\s", "", text))

@@ -24,7 +24,7 @@ def write(message: Any, blobs: wire.Blobs, out: BinaryIO) -> None:
     """Print a message, with the bytes that its tokens stand for."""
     printer = _Printer()
     try:
-        text = printer.message(message.SerializeToString(), message.DESCRIPTOR, "")
+        text = printer.message(wire.serialize(message), message.DESCRIPTOR, "")
     except wire.WireError as error:
         raise WriteError(f"the model has a damaged field that text cannot hold: {error}") from None
     if printer.nameless:

@@ -1,0 +1,215 @@
+"""The one way to write a file. It appears whole, by one rename, and takes the place of nothing that the run needs.
+
+A model's weights files are put beside it before that rename, under names that no other content has. So the old
+model is whole until the rename, and the new one from then on.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import filecmp
+import hashlib
+import itertools
+import os
+import re
+import stat
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from gerewrite.dialects import files, ledger, leftovers
+from gerewrite.dialects.ledger import Reading, Use
+from gerewrite.errors import GerewriteWarning, WriteError
+
+Writer = Callable[[BinaryIO], object]
+# The formats that hold all of a model, so that one may take the place of another.
+_COMPLETE_FORMATS = ("onnx", "onnxtxt", "air", "ge_proto")
+# For the check of an output that is a model, before its format is known.
+ANY_FORMAT = "any"
+_DIGEST_LENGTH = 12
+
+
+def write_file(path: Path, write: Writer) -> None:
+    """Write a file that is no model."""
+    with output_to(path) as output:
+        output.finish(write)
+
+
+def check_writable(path: Path, format: str | None = None) -> None:
+    """Refuse an output that cannot be written, before any work is spent on it. `format` is that of a model."""
+    try:
+        cause = _obstacle(path) or _need(path, format)
+    except OSError as error:
+        cause = error.strerror
+    if cause:
+        raise WriteError(f"{path}: cannot write it: {cause}")
+
+
+def check_apart(path: Path, model: Path) -> None:
+    """Refuse a second output that is the model which the run writes, or may be its weights."""
+    if ledger.is_same_file(path, model):
+        raise WriteError(f"{path}: cannot write it: this run writes the model there")
+    if ledger.is_same_file(path.parent, model.parent) and _is_weights_name(path.name, model):
+        raise WriteError(f"{path}: cannot write it: that is a name for the weights of {model}")
+
+
+def _obstacle(path: Path) -> str | None:
+    """Why the file system does not let a file be put there."""
+    if path.is_dir():
+        return "it is a folder"
+    # /dev/stdout is a link, and may lead to a regular file.
+    is_device = path.is_symlink() and (
+        path.parent.resolve() == Path("/dev") or path.parent.resolve().match("/proc/*/fd")
+    )
+    if is_device or (path.exists() and not path.is_file()):
+        return "it is not a regular file"
+    if not path.parent.is_dir():
+        return f"folder {str(path.parent)!r} does not exist"
+    is_read_only = path.exists() and not path.is_symlink() and not os.access(path, os.W_OK)
+    if is_read_only or not os.access(path.parent, os.W_OK):
+        return "permission denied"
+    return None
+
+
+def _need(path: Path, format: str | None) -> str | None:
+    """Why the run needs the file that is there. Only a model may replace the input, and only if nothing is lost."""
+    for reading in ledger.readings_of(path):
+        if reading.use is not Use.MODEL or format is None:
+            return f"it is {reading.use.value}"
+        if not _can_replace(reading, format):
+            return f"it is the input, and {format} does not hold all that is in it"
+    return None
+
+
+def _can_replace(model: Reading, format: str) -> bool:
+    return format in (model.format, ANY_FORMAT) or (format in _COMPLETE_FORMATS and model.format not in ("om", "caffe"))
+
+
+@contextlib.contextmanager
+def output_to(path: Path, format: str | None = None) -> Iterator[Output]:
+    """Write `path` in the block, which ends with `Output.finish`. `format` is that of a model."""
+    check_writable(path, format)
+    output = Output(path)
+    leftovers.sweep(output.folder)
+    try:
+        with output.resources:
+            output.list_old_weights()
+            yield output
+    except OSError as error:
+        raise WriteError(f"{path}: cannot write it: {error.strerror or error}") from None
+    finally:
+        leftovers.sweep(output.folder, output.list_path)
+
+
+class Output:
+    """A file that is being written, with any weights files. A link at `path` is replaced, and not followed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folder = path.parent.resolve()
+        self.resources = contextlib.ExitStack()
+        # The list of the weights files that this save may leave without a model: the old ones, or the new ones.
+        self.list_path: Path | None = None
+        self._list: BinaryIO | None = None
+        self._target = self.folder / path.name
+        self._old_weights: set[str] = set()
+        self._remarks: list[str] = []
+
+    def list_old_weights(self) -> None:
+        """List the weights files that a save made for the model which is there now."""
+        if self._target.is_symlink() or not self._target.exists():
+            return
+        names = [each.name for each in self.folder.iterdir() if _is_weights_name(each.name, self.path)]
+        self._old_weights = leftovers.names_in(self._target, names) if names else set()
+        for name in sorted(self._old_weights):
+            if all(reading.owner == self._target for reading in ledger.readings_of(self.folder / name)):
+                self._add_to_list(name)
+
+    def finds(self, location: str, source: files.Source) -> bool:
+        """Whether the new model would find this weights file at `location`, within its own folder."""
+        real = Path(os.path.realpath(files.locate(self.folder, location)))
+        return real.is_relative_to(self.folder) and real == source._absolute and source.is_in_place()
+
+    def is_supplement(self, location: str) -> bool:
+        """Whether a weights file is one that an earlier save added because the usual name was taken."""
+        return bool(re.fullmatch(rf"{re.escape(_stem(self.path))}\.[0-9a-f]{{{_DIGEST_LENGTH},}}\.data", location))
+
+    def add_weights(self, suffix: str, write: Writer) -> str:
+        """Put a weights file beside the model, or find one there that has the same bytes. Returns its name."""
+        usual = _stem(self.path) + suffix
+        with self._staged(write) as staged:
+            name = next(name for name in self._names(usual, staged) if self._place(staged, name))
+        if name != usual and name not in self._old_weights and not self._remarks:
+            self._remarks.append(f"it has weights in {name}, because another model may rely on the name {usual}")
+        return name
+
+    def finish(self, write: Writer) -> None:
+        """Write the file itself, and put it in its place."""
+        if self._target.is_symlink():
+            self._remarks.append(f"it was a link, and is now a file; {self._target.readlink()} is as it was")
+        with self._staged(write) as staged:
+            try:
+                staged.replace(self._target)
+            except PermissionError:
+                # Windows does not rename onto a file that is open.
+                files.close_sources(self._target)
+                staged.replace(self._target)
+        for remark in self._remarks:
+            warnings.warn(f"{self.path}: {remark}", GerewriteWarning, 2)
+
+    @contextlib.contextmanager
+    def _staged(self, write: Writer) -> Iterator[Path]:
+        with leftovers.temporary(self.folder, leftovers.CONTENT) as (path, file):
+            if self._target.exists():
+                path.chmod(stat.S_IMODE(self._target.stat().st_mode) | stat.S_IWUSR)
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+            if sys.platform == "win32":
+                file.close()
+            yield path
+
+    def _names(self, usual: str, content: Path) -> Iterator[str]:
+        """The names to try for a weights file: the usual one, then those that its content gives."""
+        # Once a save has given up the usual name, a copy of an earlier model must not find other weights under it.
+        if not self._old_weights or (self.folder / usual).exists():
+            yield usual
+        with content.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
+        stem, _, suffix = usual.rpartition(".")
+        for number in itertools.count():
+            yield f"{stem}.{digest}{number or ''}.{suffix}"
+
+    def _place(self, staged: Path, name: str) -> bool:
+        """Have the file of that name hold the staged bytes, if that replaces nothing."""
+        target = self.folder / name
+        if os.path.lexists(target):
+            return target.is_file() and not target.is_symlink() and filecmp.cmp(staged, target, shallow=False)
+        self._add_to_list(name)
+        try:
+            # Unlike a rename, this fails if another run has just taken the name.
+            target.hardlink_to(staged)
+        except FileExistsError:
+            return False
+        except OSError:
+            # The file system has no hard links.
+            staged.rename(target)
+        return True
+
+    def _add_to_list(self, name: str) -> None:
+        if self._list is None:
+            self.list_path, self._list = self.resources.enter_context(leftovers.temporary(self.folder, leftovers.LIST))
+        self._list.write(os.fsencode(name) + b"\0")
+        self._list.flush()
+
+
+def _stem(model: Path) -> str:
+    """The model's file name, as far as the name of a weights file within a model can hold it."""
+    return re.sub(r"[\\\ud800-\udfff]", "_", model.name)
+
+
+def _is_weights_name(name: str, model: Path) -> bool:
+    """Whether a save of `model`, by this release or an earlier one, may give a weights file that name."""
+    return bool(re.fullmatch(rf"{re.escape(_stem(model))}(\.[0-9a-fw_]+)*\.(data|weight)", name))
