@@ -1,14 +1,16 @@
 """The facts of values, computed on demand and kept until an edit upstream drops them.
 
-A file also states types, and those can be stale. In ONNX they only fill in what inference cannot
-tell. In GE they are what the compiler decided, so they win until an edit changes the node's inputs.
-A desc that a pass sets always wins, and is a fault if inference contradicts it.
+A file also states types, and those can be stale. In ONNX a stated dtype fills in what inference
+cannot tell, since runtimes enforce it; a stated shape counts only behind an operator of unknown
+meaning, where nothing else can be had. In GE descs are what the compiler decided, so they win until
+an edit changes the node's inputs. A desc that a pass sets wins, and is a fault if inference contradicts it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gerewrite.analysis import loops
 from gerewrite.analysis.facts import conflicts, fill, refines, sharpen, without_symbols
 from gerewrite.ir.book import Pending
 from gerewrite.ir.desc import UNKNOWN, Facts, facts_of, other_dtype
@@ -18,7 +20,8 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Mismatch
 
-_SELECTING = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
+# How many nodes back to look for the operator of unknown meaning that left a rank unknown.
+_MAX_BEHIND = 32
 
 
 def infer(value: Value) -> Facts:
@@ -55,7 +58,8 @@ def infer(value: Value) -> Facts:
 
 def free_sizes(graph: Graph) -> set[Dim]:
     """The symbols in the shapes of the model's inputs: the sizes that a caller chooses."""
-    return {dim for value in graph._root().inputs for dim in value.shape or () if isinstance(dim, Symbol)}
+    dims = (dim for value in graph._root().inputs for dim in value._infer().shape or ())
+    return {atom for dim in dims if isinstance(dim, Symbol) for atom in dim.atoms()}
 
 
 def port_facts(node: Node) -> list[Facts | None]:
@@ -131,8 +135,15 @@ def is_disturbed(node: Node) -> bool:
 def compute(node: Node) -> None:
     """Set the facts of a node's outputs from those of its inputs."""
     book, outputs = node.graph._book, node._outputs
+    if node._role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
+        loops.infer_inputs(node.graph.parent, node.graph)
+        return
+    for body in filter(loops.is_body, node._subgraphs):
+        loops.widen(node, body)
     pending, disturbed = book.pending, is_disturbed(node)
-    if not disturbed and outputs[0]._settled is not None and not (pending.descs and any(map(is_pinned, outputs))):
+    withdrawn = book.beliefs.withdrawn
+    is_overruled = (pending.descs and any(map(is_pinned, outputs))) or (withdrawn and not withdrawn.isdisjoint(outputs))
+    if not disturbed and outputs[0]._settled is not None and not is_overruled:
         node._fault = book.faults.get(node)
         for value in outputs:
             value._facts = value._settled
@@ -145,10 +156,14 @@ def compute(node: Node) -> None:
             facts = _reconcile(node, value, facts, disturbed)
         if pending.inherited and (inherited := pending.inherited.get(value)) and not conflicts(inherited, facts):
             facts = sharpen(inherited, facts)
+        if value in withdrawn:
+            facts = Facts(facts.dtype, format=facts.format)
         value._facts = value._settled if value._settled is not None and value._settled.same(facts) else facts
 
 
 def _needs(node: Node) -> Sequence[Value | None]:
+    if node._role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
+        return node.graph.parent._inputs
     if not node._subgraphs:
         return node._inputs
     return [*node._inputs, *(value for subgraph in node._subgraphs for value in subgraph.outputs)]
@@ -161,7 +176,7 @@ def _on_cycle(value: Value) -> Facts:
 def _infer_node(node: Node) -> Sequence[Facts]:
     dialect = node.graph._book.dialect
     if node._role is Role.INPUT:
-        return [facts_of(node._outputs[0]._desc or node._input_descs.get(0))]
+        return [node.graph._book.beliefs.sizes.read(facts_of(node._outputs[0]._desc or node._input_descs.get(0)))]
     if node._role is Role.CONST:
         tensor, desc = dialect.tensor(node), node._outputs[0]._desc
         facts = UNKNOWN if tensor is None or min(tensor.shape, default=0) < 0 else tensor.facts()
@@ -177,52 +192,66 @@ def _infer_node(node: Node) -> Sequence[Facts]:
 
 
 def _reconcile(node: Node, value: Value, inferred: Facts, disturbed: bool) -> Facts:
-    stated = facts_of(value._desc)
-    if node.graph._book.dialect.names_values and _is_authoritative(node, value, inferred):
+    """Combine what is inferred of a value with what its desc states."""
+    book = node.graph._book
+    if node._role is Role.INPUT:
+        if node.graph.parent is not None and book.dialect.names_values:
+            book.beliefs.on_trust.add(value)
         return inferred
-    clash = conflicts(inferred, stated)
+    stated = book.beliefs.sizes.read(facts_of(value._desc))
     if is_pinned(value):
+        clash = conflicts(inferred, stated)
         if clash and stated.format in (None, inferred.format):
             node._fault = f"output {value.index} is set to {stated}, but it is {inferred}"
         return stated if clash else fill(stated, inferred)
+    if book.dialect.names_values:
+        return _reconcile_onnx(node, value, inferred, stated, disturbed)
     if disturbed:
         stated = _still_true(node, stated)
         return inferred if conflicts(inferred, stated) else fill(inferred, stated)
-    if node.graph._book.dialect.names_values:
-        # A number where the inputs give a symbol is left over from when the inputs were fixed.
-        fixed = not clash and any(
-            isinstance(b, int) and isinstance(a, Symbol) and _is_variable(a, node)
-            for a, b in zip(inferred.shape or (), stated.shape or (), strict=False)
-        )
-        return inferred if clash or fixed else fill(inferred, stated)
-    return stated if clash else fill(inferred, stated)._replace(format=stated.format or inferred.format)
+    if conflicts(inferred, stated):
+        return stated
+    return fill(inferred, stated)._replace(format=stated.format or inferred.format)
 
 
-def _is_authoritative(node: Node, value: Value, inferred: Facts) -> bool:
-    """What a portable operator's inference leaves open depends on data, whatever an exporter saw once."""
-    is_complete = inferred.dtype is not None and inferred.shape is not None
-    return (
-        is_complete
-        and node._role is Role.OP
-        and not is_pinned(value)
-        and not node.domain
-        and node.graph._book.dialect.lift(node) is not None
-    )
+def _reconcile_onnx(node: Node, value: Value, inferred: Facts, stated: Facts, disturbed: bool) -> Facts:
+    on_trust = node.graph._book.beliefs.on_trust
+    on_trust.discard(value)
+    if inferred.dtype is not None and inferred.shape is not None:
+        return inferred
+    if disturbed:
+        stated = _still_true(node, stated)
+    if conflicts(inferred, stated):
+        return inferred
+    if inferred.shape is None and stated.shape is not None and _is_behind_the_unknown(node):
+        on_trust.add(value)
+        return fill(inferred, stated)
+    return fill(inferred, Facts(stated.dtype))
 
 
-def _is_variable(dim: Symbol, node: Node) -> bool:
-    """Whether a size follows the node's inputs or their elements, so that no one number can be right for it."""
-    if not dim.is_unknown or node.type in _SELECTING:
-        return True
-    given = (each for facts in port_facts(node) if facts for each in (*(facts.shape or ()), *(facts.data or ())))
-    return any(isinstance(each, Symbol) and each.atoms() & dim.atoms() for each in given)
+def is_opaque(node: Node) -> bool:
+    """Whether nothing is known of what a node's operator computes."""
+    dialect = node.graph._book.dialect
+    return node._role is Role.OP and dialect.definition(node) is None and dialect.lift(node) is None
+
+
+def _is_behind_the_unknown(node: Node) -> bool:
+    """Whether the node is opaque, or has an input whose rank an opaque node has left unknown."""
+    stack = [node]
+    for _ in range(_MAX_BEHIND):
+        if not stack:
+            break
+        current = stack.pop()
+        if is_opaque(current):
+            return True
+        unranked = (value for value in current._inputs if value and (value._facts or UNKNOWN).shape is None)
+        stack += [value.producer for value in unranked if value.producer]
+    return False
 
 
 def _still_true(node: Node, stated: Facts) -> Facts:
     """What is left of a stated type after the node's inputs or attributes have changed."""
     pending = node.graph._book.pending
-    if node._role is Role.INPUT:
-        return stated
     if node in pending.attrs and _attrs_changed(node):
         return UNKNOWN
     pairs = [

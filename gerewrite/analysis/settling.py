@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts, fill
 from gerewrite.ir import edits
+from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.book import Book, Pending
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import UNKNOWN, Facts, TensorDesc, facts_of, other_dtype
@@ -62,6 +64,39 @@ def settle(graph: Graph, *, keep_signature: bool = False) -> None:
     before = (book.pending, book.settled, {value: value._settled for value in facts})
     book.journal.write(_store, book, None, before, (Pending(), found, facts))
     book.checked = (book.journal.revision, found)
+
+
+def believe(graph: Graph, sizes: NamedSizes) -> None:
+    """Read the names of sizes in this way from now on, and infer all types again. No desc is restated."""
+    book = graph._book
+    settle(graph)
+    values = _values(graph.get_all_nodes())
+    before = (book.beliefs.sizes, book.settled, {value: value._settled for value in values})
+    book.journal.write(_store_sizes, book, None, before, (sizes, None, dict.fromkeys(values)))
+    found = invariants.check_graph(graph)
+    unsettled = (book.pending, None, dict.fromkeys(values))
+    book.journal.write(_store, book, None, unsettled, (Pending(), found, {value: value._facts for value in values}))
+    book.checked = (book.journal.revision, found)
+
+
+def _store_sizes(book: Book, _: None, state: tuple[NamedSizes, Any, dict[Value, Facts | None]]) -> None:
+    sizes, violations, facts = state
+    book.beliefs.sizes = sizes
+    getattr(book.dialect, "_plain_results", {}).clear()
+    _store(book, None, (Pending(), violations, facts))
+    for value in facts:
+        value._facts = None
+
+
+def withdraw(values: Iterable[Value]) -> None:
+    """Stop believing the shape and the elements of these values, and all that followed from them. No undo ends that."""
+    for value in values:
+        book = value.graph._book
+        book.beliefs.withdrawn.add(value)
+        book.pending.inherited.clear()
+        book.checked = None
+        if value.producer is not None:
+            edits.forget_facts(value.producer)
 
 
 def state_types(graph: Graph) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from gerewrite.ir.beliefs import Beliefs
 from gerewrite.ir.journal import Journal
 from gerewrite.ir.names import Names
 
@@ -47,6 +48,7 @@ class Book:
         self.node_names: Names[Node] = Names()
         self.value_names: Names[Value] = Names()
         self.pending = Pending()
+        self.beliefs = Beliefs()
         self.control_edges = 0
         # Whether each node that has inputs is known to be stored before all that need it.
         self.is_sorted = False

@@ -219,9 +219,13 @@ def forget_facts(start: Node) -> None:
     while stack:
         node = stack.pop()
         if not node._outputs or node.is_output:
-            if node.graph.parent is not None:
-                stack.append(node.graph.parent)
-            continue
+            if node.graph.parent is None:
+                continue
+            node = node.graph.parent
+        else:
+            # The inputs of a body follow from those of the node that runs it.
+            for subgraph in node._subgraphs:
+                stack += subgraph._by_type.get("Data", ())
         for value in node._outputs:
             if value._facts is not None:
                 value._facts = None

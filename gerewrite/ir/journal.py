@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from gerewrite.errors import EditError
@@ -39,6 +40,10 @@ def calling_site() -> Site | None:
     while frame is not None and is_own_module(frame):
         frame = frame.f_back
     return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _store_nothing(subject: object, key: object, value: object) -> None:
+    """The setter of a label."""
 
 
 class Journal:
@@ -84,6 +89,42 @@ class Journal:
             self.rollback(mark)
         if not self._marks:
             self.entries.clear()
+
+    @contextmanager
+    def keeping(self) -> Iterator[int]:
+        """A savepoint that leaves the block's edits as they are if it raises."""
+        mark = self.__enter__()
+        try:
+            yield mark
+        finally:
+            self.__exit__(None)
+
+    def label(self, label: object) -> None:
+        """Mark the present place. An undo takes the label with it."""
+        self.entries.append((_store_nothing, label, None, None, None, None))
+
+    def labels(self, mark: int) -> list[tuple[int, object]]:
+        """The labels since `mark`, each with the mark just after it."""
+        entries = enumerate(self.entries[mark:], mark + 1)
+        return [(position, entry[1]) for position, entry in entries if entry[0] is _store_nothing]
+
+    @contextmanager
+    def travelling(self) -> Iterator[Callable[[int], None]]:
+        """Gives a function that undoes and redoes edits until the graph is as it was at a mark.
+
+        The graph must not be edited in the block. What is undone when the block ends stays undone.
+        """
+        history = list(self.entries)
+
+        def go_to(mark: int) -> None:
+            self.rollback(mark)
+            for entry in history[len(self.entries) : mark]:
+                setter, subject, key, _, new, _ = entry
+                self.revision += 1
+                self.entries.append(entry)
+                setter(subject, key, new)
+
+        yield go_to
 
     def rollback(self, mark: int) -> None:
         """Undo every edit since `mark`."""

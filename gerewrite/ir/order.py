@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -48,13 +48,22 @@ def enclosing(node: Node, graph: Graph) -> Node | None:
 
 def ancestors(nodes: Iterable[Node]) -> set[Node]:
     """`nodes`, and all that must run before them."""
+    return _closure(nodes, predecessors)
+
+
+def descendants(nodes: Iterable[Node]) -> set[Node]:
+    """`nodes`, and all that must run after them."""
+    return _closure(nodes, successors)
+
+
+def _closure(nodes: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
     seen = set(nodes)
     stack = list(seen)
     while stack:
-        for before in predecessors(stack.pop()):
-            if before not in seen:
-                seen.add(before)
-                stack.append(before)
+        for other in neighbours(stack.pop()):
+            if other not in seen:
+                seen.add(other)
+                stack.append(other)
     return seen
 
 

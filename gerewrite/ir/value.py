@@ -111,6 +111,8 @@ class Value(Operand):
     @property
     def shape(self) -> Shape | None:
         """A tuple of ints and symbols, or None if even the rank is unknown."""
+        if (asked := self.graph._book.beliefs.asked) is not None:
+            asked[self] = True
         return (self._facts or self._infer()).shape
 
     @shape.setter
@@ -120,13 +122,18 @@ class Value(Operand):
     @property
     def rank(self) -> int | None:
         """The number of dims, or None if unknown."""
+        if (asked := self.graph._book.beliefs.asked) is not None:
+            asked.setdefault(self, False)
         shape = (self._facts or self._infer()).shape
         return None if shape is None else len(shape)
 
     @property
     def elements(self) -> tuple[Dim | None, ...] | None:
         """The flat elements of a small integer or bool tensor, such as a shape, as far as they can be inferred."""
-        return (self._facts or self._infer()).data
+        elements = (self._facts or self._infer()).data
+        if elements is not None and (asked := self.graph._book.beliefs.asked) is not None:
+            asked[self] = True
+        return elements
 
     @property
     def format(self) -> str | None:
