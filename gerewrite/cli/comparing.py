@@ -10,6 +10,7 @@ import numpy as np
 
 from gerewrite._wiring import load
 from gerewrite.analysis.alignment import Alignment, align
+from gerewrite.analysis.samples import read_samples
 from gerewrite.cli.dump_folders import stages_of
 from gerewrite.cli.models import open_model, pass_keywords, shapes_of
 from gerewrite.cli.output import Result
@@ -24,7 +25,9 @@ _SITES, _LINES = 40, 200
 def explain(arguments: Namespace) -> Result:
     """`gerewrite explain`."""
     model = open_model(arguments)
-    found = [explain_pass(model, name, **pass_keywords(arguments)) for name in arguments.passes]
+    found = [
+        explain_pass(model, name, **pass_keywords(arguments), assume=arguments.assume) for name in arguments.passes
+    ]
     text = "\n\n".join(each.text(None if arguments.all else _SITES) for each in found)
     return Result({"passes": [each.to_dict() for each in found]}, text)
 
@@ -37,20 +40,32 @@ def diff(arguments: Namespace) -> Result:
         raise UsageError("--node is for a folder of dumps")
     a, b = load(arguments.first).graph, load(arguments.second).graph
     if arguments.values:
+        from gerewrite.analysis.numeric import runtimes
         from gerewrite.analysis.numeric.models import compare_models
 
         inputs = {name: _read_array(path) for name, path in arguments.inputs}
-        found = compare_models(a, b, inputs, shapes_of(arguments), tolerance=arguments.tolerance)
+        samples = read_samples(arguments.samples)
+        with bulk_work():
+            found = compare_models(
+                a,
+                b,
+                inputs,
+                shapes_of(arguments),
+                samples=samples,
+                assume=arguments.assume,
+                tolerance=arguments.tolerance,
+            )
         text = "equal on the samples" if found.verdict == "equal" else f"{found.verdict}: {found.detail}"
         data = {
             "verdict": found.verdict,
             "equal": found.verdict == "equal",
             "tensor": found.tensor,
             "detail": found.detail,
+            "runtime": runtimes.description(),
         }
         return Result(data, text, int(found.verdict != "equal"))
-    if arguments.inputs or arguments.shape or arguments.tolerance:
-        raise UsageError("--input, --shape and --tolerance are for --values")
+    if arguments.inputs or arguments.shape or arguments.tolerance or arguments.samples or arguments.assume:
+        raise UsageError("--input, --sample, --assume, --shape and --tolerance are for --values")
     with bulk_work():
         aligned = align(a, b)
     text = "the same structure" if aligned.is_same else "\n".join([*_shown(aligned, arguments.all), _counts(aligned)])

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gerewrite.analysis import invariants
-from gerewrite.analysis.numeric.trial import UNLOADABLE, Verdict
+from gerewrite.analysis.numeric.mapped import Feed, in_memory
+from gerewrite.analysis.numeric.verdict import Fault, Verdict
 from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, SpellingError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
@@ -78,7 +79,7 @@ class Examiner:
             raise ArgumentError(f"{item!r} is not a pass; decorate it with @graph_pass or @rule")
         self.scheduled = choose([item])[:1]
         self.item = self.scheduled[0].item
-        self.settings = make_settings(options, True, "stop")
+        self.settings = dataclasses.replace(make_settings(options, True, "stop"), checks_whole_model=False)
         self._unchecked = dataclasses.replace(self.settings, verify=False)
         self._reference = dataclasses.replace(self.settings, reference=True)
 
@@ -111,7 +112,7 @@ class Examiner:
         """A fault of onnxruntime in a corner is no fault of the pass, so a difference needs a second opinion."""
         report, verdict = PassReport(self.item.name, "", matched=1, undone=1), error.evidence
         if isinstance(verdict, Verdict):
-            if str(verdict.different).startswith(UNLOADABLE) and all(
+            if verdict.fault is Fault.UNLOADABLE and all(
                 leaf.dtype in (np.float32, np.int32) for leaf in verdict.leaves[:1]
             ):
                 return Outcome(report, str(error), error)
@@ -126,7 +127,7 @@ class Examiner:
 
     def _is_corner(self, verdict: Verdict) -> bool:
         """Empty tensors, a missing kernel, non-finite inputs, and types other than float32."""
-        arrays = [*verdict.inputs.values(), *verdict.results[0]]
+        arrays = [*map(in_memory, verdict.inputs.values()), *verdict.results[0]]
         floats = [array for array in arrays if array.dtype.kind == "f"]
         return (
             not verdict.gaps
@@ -152,7 +153,8 @@ def describe(outcome: Outcome, graph: Graph) -> str:
     )
 
 
-def _array(array: Any) -> str:
+def _array(feed: Feed) -> str:
+    array = in_memory(feed)
     return f"{array.dtype.name}{list(array.shape)} ".replace(", ", ",") + " ".join(
         np.array2string(array, separator=", ", threshold=48).split()
     )

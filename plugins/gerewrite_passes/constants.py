@@ -57,6 +57,7 @@ def fold_constants(node: Node, context: Context) -> Any:
     )
     require(all(each.dtype is not None for each in results), "the result is not a tensor of known dtype")
     require(all(each.const is not None for each in sources), "the file does not hold its weights")
+    require(not _may_trap(node), "an integer division by 0 or -1 can crash a runtime")
     if all(fixed(each.shape) is not None for each in results):
         arrays = _in_numpy(node)
     else:
@@ -65,7 +66,7 @@ def fold_constants(node: Node, context: Context) -> Any:
         arrays = None
     if arrays is None:
         try:
-            arrays = gerewrite.evaluate(results)
+            arrays = gerewrite.evaluate(results, strict=True)
         except gerewrite.EvaluationError as error:
             require(False, str(error))
             return None
@@ -91,6 +92,15 @@ def _is_static(node: Node, reach: int) -> bool:
             if size is None or size > MAX_BYTES >> 4:
                 return False
     return any(inputs) and not (node.subgraphs or node.type in QUANTIZERS or node.is_stateful or _dequantizes(node))
+
+
+def _may_trap(node: Node) -> bool:
+    if node.type not in ("Div", "Mod") or len(node.inputs) != 2:
+        return False
+    dividend, divisor = (None if value is None else value.const for value in node.inputs)
+    if dividend is None or divisor is None or dividend.dtype.kind not in "iu":
+        return False
+    return bool((divisor == 0).any() or ((divisor == -1).any() and (dividend == np.iinfo(dividend.dtype).min).any()))
 
 
 def _dequantizes(node: Node) -> bool:

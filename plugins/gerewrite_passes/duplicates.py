@@ -85,7 +85,8 @@ def _operands(node: Node) -> Hashable:
 def _recipe(node: Node) -> Hashable:
     call = node.portable() if node.graph.dialect == "onnx" and not node.domain else None
     attrs = {**node.attrs, **(call.attrs if call else {})}
-    ports = [(each.index, node.get_input_desc(each.index).format) for each in node.in_ports]
+    is_ge = node.graph.dialect != "onnx"
+    ports = [(each.index, is_ge and node.get_input_desc(each.index).format) for each in node.in_ports]
     listed = ((key, _frozen(attrs[key])) for key in sorted(attrs) if not key.startswith(_BOOKKEEPING))
     return (
         node.overload,

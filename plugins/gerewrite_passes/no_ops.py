@@ -89,18 +89,17 @@ def _same_as(node: Node) -> Value | None:
 
 def _is_identity(operator: Any, inputs: list[Any], attrs: dict[str, Any], node: Node) -> bool:
     x, y, name = inputs[0], node.outputs[0], operator.name
-    keeps_shape = x.shape is not None and x.shape == y.shape
     if operator in _RESHAPING:
-        return keeps_shape
+        return _keeps_shape(x, y)
     if operator in _REDUCING:
-        return keeps_shape or bool(attrs["noop_with_empty_axes"] and not attrs["axes"])
+        return _keeps_shape(x, y) or bool(attrs["noop_with_empty_axes"] and not attrs["axes"])
     if name == "Cast":
         return x.dtype is not None and x.dtype == attrs["to"]
     if name == "Transpose":
         return attrs["perm"] is not None and attrs["perm"] == sorted(attrs["perm"])
     if name == "Slice":
         steps = [1] if inputs[4] is None else fixed(inputs[4].elements)
-        return keeps_shape and steps is not None and min(steps, default=1) > 0
+        return _keeps_shape(x, y) and steps is not None and min(steps, default=1) > 0
     if name == "Pad":
         return (pads := fixed(inputs[1].elements)) is not None and not any(pads)
     if name == "Clip":
@@ -108,6 +107,10 @@ def _is_identity(operator: Any, inputs: list[Any], attrs: dict[str, Any], node: 
     if name == "Split":
         return len(node.outputs) == 1
     return name == "Identity" or len(inputs) == 1
+
+
+def _keeps_shape(x: Value, y: Value) -> bool:
+    return x.shape is not None and x.shape == y.shape
 
 
 def _is_neutral(constant: Value, number: int, other: Value, result: Value) -> bool:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gerewrite.analysis.numeric import regions
-from gerewrite.analysis.numeric.lowering import UnverifiableError, can_run
+from gerewrite.analysis import settling
+from gerewrite.analysis.numeric import refuting, regions
+from gerewrite.analysis.numeric.lowering import UnverifiableError, can_run, lower
+from gerewrite.analysis.numeric.mapped import Feed, feed_of
 from gerewrite.analysis.numeric.regions import Region
-from gerewrite.analysis.numeric.trial import EQUAL, FAILS, NEVER_RUNS, Trial, Verdict
+from gerewrite.analysis.numeric.sizes import atoms_of
+from gerewrite.analysis.numeric.trial import Trial
+from gerewrite.analysis.numeric.verdict import EQUAL, Verdict
 from gerewrite.ir import order
-from gerewrite.ir.desc import Array, Facts, is_float
+from gerewrite.ir.desc import Facts, is_float
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
@@ -38,7 +43,7 @@ class _Known:
 
     trial: Trial
     sites: int = 0
-    holds_for_any_weights: bool = False
+    for_any_weights: Verdict | None = None
     last: tuple[list[Any], Verdict] | None = None
 
 
@@ -58,6 +63,7 @@ class Checker:
 
         The leaves take any value of their types. Before a difference counts, the region is widened
         to the producers that may rule out the inputs that showed it: an Abs after a Relu may go.
+        Whatever inference had wrong on such an input is withdrawn.
         """
         if all(regions.are_twins(old, new, inside) for old, new in pairs):
             return EQUAL
@@ -68,15 +74,11 @@ class Checker:
             within = (lambda node: node in widened or inside(node)) if widened else inside
             return regions.collect(olds, within), regions.collect(news, within)
 
-        old, new = sides()
-        verdict = first = self._compare(old, new, tolerance)
-        # A run that fails may only show that leaves of the original were drawn apart from what they follow from.
-        is_loose = (
-            (first.different or "").startswith(FAILS)
-            and set(old.leaves) - set(new.leaves)
-            and set(new.leaves) - set(old.leaves)
-        )
-        for depth in () if verdict.is_equal else _WIDENINGS:
+        old, new = guilty = sides()
+        verdict = best = self._compare(old, new, tolerance)
+        for depth in _WIDENINGS:
+            if best.is_equal and not best.fails_at_zero:
+                break
             count = len(widened)
             for _ in range(depth):
                 widened.update(_worth_including(old, new, is_stuck=verdict.unverified is not None))
@@ -84,13 +86,11 @@ class Checker:
             if len(widened) == count or len(widened) > _MAX_WIDENED:
                 break
             verdict = self._compare(old, new, tolerance)
-            if verdict.is_equal:
-                return verdict
-            if (first.unverified and verdict.different) or (
-                is_loose and (verdict.unverified or "").startswith(NEVER_RUNS)
-            ):
-                first = verdict
-        return first
+            if verdict.is_equal or (verdict.different and not best.different):
+                best, guilty = verdict, (old, new)
+        if best.different and best.inputs:
+            _withdraw_refuted(guilty[0], best)
+        return best
 
     def _compare(self, old: Region, new: Region, tolerance: float) -> Verdict:
         if old.outputs == new.outputs:
@@ -105,15 +105,22 @@ class Checker:
             regions.structure((old, new), leaves),
         )
         known = self._known.get(key)
-        if isinstance(known, _Known) and known.holds_for_any_weights:
-            return EQUAL
         if known is None:
             known = self._prepare(old, new, leaves, tolerance)
             if len(self._known) >= _MAX_CACHED:
                 del self._known[next(iter(self._known))]
             self._known[key] = known
-        verdict = known if isinstance(known, Verdict) else self._run(known, old, leaves, tolerance)
-        return verdict if verdict.different is None else dataclasses.replace(verdict, leaves=leaves)
+        if isinstance(known, Verdict):
+            return known
+        verdict = known.for_any_weights or self._run(known, old, leaves, tolerance)
+        fails_at_zero = verdict.fails_at_zero
+        if fails_at_zero:
+            # The trial has the symbols of the first site.
+            own = dict(zip(known.trial.plan.chooser.atoms, atoms_of([leaf._infer() for leaf in leaves]), strict=False))
+            fails_at_zero = {own.get(size, size): cause for size, cause in fails_at_zero.items()}
+        return dataclasses.replace(
+            verdict, leaves=leaves, compares_sizes=_compares_sizes(old, new), fails_at_zero=fails_at_zero
+        )
 
     def _prepare(self, old: Region, new: Region, leaves: list[Value], tolerance: float) -> _Known | Verdict:
         for node in (*old.nodes, *new.nodes):
@@ -127,7 +134,7 @@ class Checker:
             try:
                 trial = Trial(old, new, numbers, facts, reference=self._reference)
                 if is_guess:
-                    trial.results(_constants(leaves))
+                    trial.probe(_constants(leaves))
                 return _Known(trial)
             except UnverifiableError as error:
                 failure = failure or error
@@ -141,16 +148,35 @@ class Checker:
         known.sites += 1
         if known.sites == 2 and all(leaf in old.leaves and is_float(leaf.dtype) for leaf in weights):
             scalars = _constants([None if leaf in weights else leaf for leaf in leaves])
-            known.holds_for_any_weights = known.trial.run(scalars, tolerance, seed=self._seed).is_equal
-            if known.holds_for_any_weights:
-                return EQUAL
+            if (verdict := known.trial.run(scalars, tolerance, seed=self._seed)).is_equal:
+                known.for_any_weights = verdict
+                return verdict
         known.last = tensors, known.trial.run(_constants(leaves), tolerance, seed=self._seed)
         return known.last[1]
 
 
-def _constants(leaves: Sequence[Value | None]) -> dict[int, Array]:
+def _constants(leaves: Sequence[Value | None]) -> dict[int, Feed]:
     """The known values among the leaves. A weight that a dump lacks is sampled."""
-    return {number: array for number, leaf in enumerate(leaves) if leaf and (array := leaf.const) is not None}
+    feeds = {number: feed_of(leaf._tensor()) for number, leaf in enumerate(leaves) if leaf}
+    return {number: feed for number, feed in feeds.items() if feed is not None}
+
+
+def _compares_sizes(old: Region, new: Region) -> bool:
+    """Whether one side may take a size from another tensor than the other side does."""
+    before, after = ({leaf for leaf in side.leaves if not leaf.is_const} for side in (old, new))
+    reads_a_shape = any(node.type in ("Shape", "Size") for node in (*old.nodes, *new.nodes))
+    return before != after or reads_a_shape or any(leaf._infer().data for leaf in before)
+
+
+def _withdraw_refuted(old: Region, verdict: Verdict) -> None:
+    """The rewrite may have acted on a wrong inference. No other pass may then go on believing it."""
+    numbers = {leaf: number for number, leaf in enumerate(verdict.leaves)}
+    facts = [
+        leaf._infer()._replace(dtype=verdict.inputs[number].dtype, shape=verdict.inputs[number].shape)
+        for leaf, number in numbers.items()
+    ]
+    with contextlib.suppress(UnverifiableError):
+        settling.withdraw(refuting.refuted(lower(old, numbers, facts), verdict.inputs))
 
 
 def _types(leaves: Sequence[Value]) -> Iterator[tuple[list[Facts], bool]]:

@@ -15,7 +15,7 @@ from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.numeric import regions
 from gerewrite.analysis.numeric.checker import Checker
 from gerewrite.analysis.numeric.lowering import can_run
-from gerewrite.analysis.numeric.trial import Verdict
+from gerewrite.analysis.numeric.verdict import Verdict
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
@@ -34,10 +34,14 @@ class Difference(NamedTuple):
 
 
 class EditCheck:
-    """After `run`, `unverified` has the reason for each edited node that could not be checked."""
+    """After `run`, `unverified` has the reason for each edited node that could not be checked.
+
+    `passed` has the verdict of each comparison that came out equal.
+    """
 
     def __init__(self, changes: Changes, checker: Checker, tolerance: float) -> None:
         self.unverified: dict[Node, str] = {}
+        self.passed: list[Verdict] = []
         self._changes = changes
         self._checker = checker
         self._tolerance = tolerance
@@ -147,6 +151,7 @@ class EditCheck:
 
         verdict = self._checker.compare(sides, is_inside, self._tolerance)
         if verdict.is_equal:
+            self.passed.append(verdict)
             return None
         region = regions.collect([value for pair in sides for value in pair], is_inside)
         behind = (*region.nodes, *(leaf.producer for leaf in region.leaves if leaf.producer))

@@ -18,6 +18,8 @@ from gerewrite.analysis.numeric.sampling import Kind
 from gerewrite.ir.desc import Array, DType, is_float
 
 _finfo: Any = ml_dtypes.finfo
+# A whole model gets this many times the ulps of a region. For float32 that is about one part in 100,000.
+_WHOLE_MODEL_ULPS = 16
 
 
 class Gap(NamedTuple):
@@ -45,14 +47,22 @@ class Evidence(NamedTuple):
     new_in_float64: Callable[[], Sequence[Array] | None]
 
 
+class Standard(NamedTuple):
+    """What a result is held to: the kind of its sample, the precision of its computation, and a pass's `tolerance=`."""
+
+    kind: Kind
+    eps: float
+    tolerance: float
+    # Whether it is a whole model's result, in which the rounding of many right rewrites has added up.
+    is_whole: bool = False
+
+
 def epsilon(dtypes: Sequence[DType]) -> float:
     """The precision of the narrowest floating-point type among these."""
     return max((float(_finfo(dtype).eps) for dtype in dtypes if is_float(dtype)), default=0.0)
 
 
-def judge(
-    index: int, old: Array, new: Array, kind: Kind, eps: float, tolerance: float, evidence: Evidence
-) -> Gap | None:
+def judge(index: int, old: Array, new: Array, standard: Standard, evidence: Evidence) -> Gap | None:
     """Compare output number `index` on one sample."""
     if old.dtype != new.dtype or old.shape != new.shape:
         was, now = (f"{each.dtype.name}{list(each.shape)}".replace(" ", "") for each in (old, new))
@@ -61,9 +71,9 @@ def judge(
         return None
     with np.errstate(all="ignore"):
         if is_float(old.dtype) or old.dtype.kind == "c":
-            wrong, allowed = _compare_floats(index, old, new, kind, max(eps, epsilon([old.dtype])), tolerance, evidence)
+            wrong, allowed = _compare_floats(index, old, new, standard, evidence)
         else:
-            wrong, allowed = _compare_exactly(index, old, new, kind, evidence), np.zeros(old.shape)
+            wrong, allowed = _compare_exactly(index, old, new, standard.kind, evidence), np.zeros(old.shape)
         if not wrong.any():
             return None
         distance = np.nan_to_num(abs(_wide(old) - _wide(new)), nan=np.inf) if old.dtype.kind != "O" else wrong
@@ -84,15 +94,17 @@ def _compare_exactly(index: int, old: Array, new: Array, kind: Kind, evidence: E
     return wrong
 
 
-def _compare_floats(
-    index: int, before: Array, after: Array, kind: Kind, eps: float, tolerance: float, evidence: Evidence
-) -> tuple[Any, Any]:
+def _compare_floats(index: int, before: Array, after: Array, standard: Standard, evidence: Evidence) -> tuple[Any, Any]:
+    kind, tolerance = standard.kind, standard.tolerance
+    eps = max(standard.eps, epsilon([before.dtype]))
     old, new = _wide(before), _wide(after)
     finite = np.isfinite(old)
     size = np.where(finite, abs(old), 0)
     scale = size.sum() / max(finite.sum(), 1)
     # Half precision has too few bits to spare many.
     ulps, margin = (2, 4) if eps > 1e-4 else (4, 8)
+    if standard.is_whole and eps <= 1e-4:
+        ulps *= _WHOLE_MODEL_ULPS
     limits = _finfo(before.dtype)
     # Runtimes flush subnormal numbers to zero, except in float16, where they are ordinary magnitudes.
     least = float(limits.smallest_subnormal if before.dtype == np.float16 else limits.tiny)
@@ -101,11 +113,17 @@ def _compare_floats(
     floor = ulps * (eps * (size + scale) + least)
     allowed = np.asarray(floor + tolerance * (size + max(scale, 1)))
     wrong = _apart(old, new, allowed)
-    if kind in (sampling.LARGE, sampling.HUGE, sampling.SMALL, sampling.TINY):
+    # On a user's own input even an infinity is a result, such as a masked logit, and no NaN stands for it.
+    lost = (np.isnan(old) != np.isnan(new)) & (kind is sampling.GIVEN)
+    if lost.any():
+        return lost, allowed
+    is_far_out = kind in (sampling.LARGE, sampling.HUGE, sampling.SMALL, sampling.TINY)
+    if is_far_out or (standard.is_whole and kind is not sampling.GIVEN):
+        # Where the original overflows, or has been given nonsense, the replacement may do better.
         wrong &= finite
-    elif kind is sampling.INFINITE:
-        # Once the original has made a NaN of an infinity, how far that spreads is an accident.
-        wrong &= ~np.isnan(old) & ~(np.isnan(new) & np.isnan(old).any())
+    elif kind in (sampling.INFINITE, sampling.MASKED):
+        # A NaN that the original has made of an infinity excuses that one element.
+        wrong &= ~np.isnan(old)
     if not wrong.any():
         return wrong, allowed
     noise, plain = np.zeros(old.shape), allowed
@@ -127,7 +145,7 @@ def _compare_floats(
     total = np.asarray(allowed + margin * _spread(_distance(old, truth)))
     wrong &= _apart(old, new, total) & (finite | ~np.isfinite(truth))
     # A replacement that is right in float64 may round worse in a hard case, but not on most ordinary inputs.
-    if wrong.any() and (kind is not sampling.ORDINARY or wrong.sum() <= max(wrong.size // 2, 2)):
+    if wrong.any() and (kind not in (sampling.ORDINARY, sampling.GIVEN) or wrong.sum() <= max(wrong.size // 2, 2)):
         theirs = evidence.new_in_float64()
         if theirs is not None and theirs[index].shape == old.shape:
             wrong &= _apart(truth, _wide(theirs[index]), allowed) | ~np.isfinite(new)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import onnx
 
+from gerewrite.analysis.numeric import regions
+from gerewrite.analysis.numeric.mapped import is_large
 from gerewrite.analysis.numeric.regions import Region
 from gerewrite.dialects.onnx import storage
 from gerewrite.dialects.onnx.dialect import OnnxDialect
@@ -23,8 +25,9 @@ from gerewrite.ir.desc import Facts, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import building
+from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, is_phantom
-from gerewrite.ops import algebra
+from gerewrite.ops import OPERATORS, algebra
 from gerewrite.ops.calls import MALFORMED
 
 # GE regions are written at the first of these that can spell them.
@@ -37,16 +40,30 @@ class UnverifiableError(Exception):
 
 @dataclass
 class Lowered:
-    """A region as ONNX. Leaf k is the input `leaf<k>`, unless it is a small integer constant."""
+    """A region as ONNX. Leaf k is the input `leaf<k>`, unless it is a constant that is built in."""
 
     graph: Graph
     model: onnx.ModelProto
+    # The number of each of the region's leaves, and the name in `model` of each value that it computes.
+    leaves: dict[Value, int]
+    names: dict[Value, str]
+    # Large constants of subgraphs, which have been made inputs too, by name.
+    held: dict[str, Tensor]
     # What the operators need of the symbolic dims.
     demands: list[algebra.Demand]
     # Nodes that compute a custom operator with NumPy, by their operator type in `model`.
     numpy_ops: dict[str, Any]
-    # An operator that only some runtimes may know, if there is one.
-    opaque: str | None
+    # The domain and the type of each operator that only some runtimes may know.
+    opaque: list[tuple[str, str]]
+    # Whether the region was ONNX before.
+    is_native: bool
+    has_loop: bool
+    has_random: bool
+
+    @property
+    def suits_onnxruntime(self) -> bool:
+        """Whether it has only operators and inputs of the kinds that onnxruntime takes."""
+        return not self.numpy_ops and all(regions.is_plain(value.dtype) for value in self.graph.inputs)
 
 
 def lower(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Lowered:
@@ -56,8 +73,9 @@ def lower(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) 
     for scratch in [dialect.scratch()] if dialect.name == "onnx" else map(_blank, _GE_OPSETS):
         try:
             with algebra.recording() as demands:
-                graph = _build(Graph("region", _book=Book(scratch)), region, numbers, facts)
-            return _finish(graph, demands)
+                graph = Graph("region", _book=Book(scratch))
+                copies = _build(graph, region, numbers, facts)
+            return _finish(graph, region, numbers, copies, demands)
         except (GerewriteError, *MALFORMED) as error:
             failure = failure or error
     raise UnverifiableError(f"it cannot be written as ONNX: {failure}")
@@ -79,11 +97,12 @@ def _blank(opset: int) -> OnnxDialect:
     return OnnxDialect.blank(opset).scratch()
 
 
-def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Graph:
+def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> dict[Value, Value]:
+    """Fill the graph. Returns the copy of each value."""
     builder, values = GraphBuilder(graph), dict[Value, Value]()
     for leaf in region.leaves:
         known = facts[numbers[leaf]]
-        if leaf.is_const and known.data is not None:
+        if is_built_in(leaf, known):
             values[leaf] = builder.const(leaf.const)
             continue
         values[leaf] = value = graph.add_input(f"leaf{numbers[leaf]}", TensorDesc(known.dtype, known.shape))
@@ -95,7 +114,28 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
         for value in node._outputs[:1]:
             value._infer()
     results = [builder.node("Identity", [values[value]], {})._outputs[0] for value in region.outputs]
-    return graph.set_outputs(results)
+    graph.set_outputs(results)
+    return values
+
+
+def is_built_in(leaf: Value, facts: Facts) -> bool:
+    """Whether a leaf stays a constant: one that may be a shape, or of a type that onnxruntime cannot be fed."""
+    return leaf.is_const and (facts.data is not None or (not regions.is_plain(facts.dtype) and leaf.const is not None))
+
+
+def _hoist_weights(graph: Graph) -> dict[str, Tensor]:
+    """Make inputs of the large constants in subgraphs, so that the model's message stays small."""
+    held: dict[str, Tensor] = {}
+    for subgraph in graph.get_all_subgraphs():
+        for node in subgraph.find(OPERATORS["Const"]):
+            (value,) = node.outputs
+            tensor = value._tensor()
+            if tensor and not value.is_output and regions.is_plain(tensor.dtype) and is_large(tensor):
+                name = f"held{len(held)}"
+                graph.replace_uses(value, graph.add_input(name, TensorDesc(tensor.dtype, tensor.shape)))
+                subgraph.remove_node(node)
+                held[name] = tensor
+    return held
 
 
 def _add(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> None:
@@ -149,9 +189,16 @@ def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequ
     return builder.node("If", [condition], branches, len(node._outputs))._outputs
 
 
-def _finish(graph: Graph, demands: list[algebra.Demand]) -> Lowered:
+def _finish(
+    graph: Graph,
+    region: Region,
+    numbers: Mapping[Value, int],
+    copies: Mapping[Value, Value],
+    demands: list[algebra.Demand],
+) -> Lowered:
     dialect: Any = graph._book.dialect
-    numpy_ops, opaque, calls = dict[str, Any](), None, False
+    held = _hoist_weights(graph)
+    numpy_ops, opaque, calls, has_random = dict[str, Any](), list[tuple[str, str]](), False, False
     for node in graph.get_all_nodes():
         if (definition := node._definition) is not None:
             if definition.numpy is None:
@@ -161,8 +208,11 @@ def _finish(graph: Graph, demands: list[algebra.Demand]) -> Lowered:
             edits.set_attrs(node, {})
         elif dialect.function(node) is not None:
             calls = True
+            has_random |= dialect.is_stateful(node)
         elif not node._implicit and dialect.schema(node) is None:
-            opaque = node.type
+            opaque.append((node.domain, node.type))
+        else:
+            has_random |= dialect.is_stateful(node)
     model = storage.to_message(graph)
     # Symbols may take any size, and what the outputs are is for the runtime to say.
     for info in model.graph.input:
@@ -180,10 +230,33 @@ def _finish(graph: Graph, demands: list[algebra.Demand]) -> Lowered:
         )
     needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = max(needed, min(model.ir_version, 10))
-    return Lowered(graph, model, demands, numpy_ops, opaque)
+    computed = (value for node in region.nodes for value in node._outputs if value in copies)
+    return Lowered(
+        graph=graph,
+        model=model,
+        leaves={leaf: numbers[leaf] for leaf in region.leaves},
+        names={value: copies[value].name for value in computed if copies[value].name},
+        held=held,
+        demands=demands,
+        numpy_ops=numpy_ops,
+        opaque=opaque,
+        is_native=region.outputs[0].graph.dialect == "onnx",
+        has_loop=_has_loop(model),
+        has_random=has_random,
+    )
 
 
-def in_float64(model: onnx.ModelProto, kept: set[str]) -> onnx.ModelProto | None:
+def _has_loop(model: onnx.ModelProto) -> bool:
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    while bodies:
+        for node in bodies.pop():
+            if node.op_type == "Loop":
+                return True
+            bodies += [attribute.g.node for attribute in node.attribute if attribute.HasField("g")]
+    return False
+
+
+def in_float64(model: onnx.ModelProto, kept: Collection[str]) -> onnx.ModelProto | None:
     """The model computing in float64, except on the `kept` inputs. A Cast still rounds as it did."""
     tensor = onnx.TensorProto
     narrow = (tensor.FLOAT, tensor.FLOAT16, tensor.BFLOAT16)

@@ -1,61 +1,27 @@
-"""Running whole models: to evaluate one, or to compare two."""
+"""Compares the results of two models, and finds the first tensor that differs."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from gerewrite.analysis.facts import conflicts
-from gerewrite.analysis.numeric import regions, runtimes
-from gerewrite.analysis.numeric.lowering import UnverifiableError, lower
-from gerewrite.analysis.numeric.regions import Region
-from gerewrite.analysis.numeric.trial import Trial
+from gerewrite.analysis.numeric import regions
+from gerewrite.analysis.numeric.evaluating import evaluate as evaluate
+from gerewrite.analysis.numeric.lowering import UnverifiableError
+from gerewrite.analysis.numeric.whole import Finding, Original, Rival, default_of
+from gerewrite.analysis.premises import Premises
+from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.analysis.signature import Signature
-from gerewrite.errors import ArgumentError, EvaluationError, UsageError, suggest
-from gerewrite.ir.desc import Array, Facts, is_float
-from gerewrite.ir.dims import Dim, Shape, Symbol
+from gerewrite.errors import UsageError, suggest
+from gerewrite.ir.beliefs import NamedSizes
+from gerewrite.ir.desc import Array, Facts
+from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, replace_atoms
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.model import Model
 from gerewrite.ir.value import Value
 
-
-def evaluate(subject: Model | Graph | Iterable[Value], inputs: Mapping[str, Any] | None = None) -> list[Array]:
-    """Compute a model's outputs, or any values, in either dialect. `inputs` may name inner values too.
-
-    Raises `EvaluationError` if an input is missing, or an operator's meaning is not known.
-    """
-    subject = subject.graph if isinstance(subject, Model) else subject
-    outputs = subject.outputs if isinstance(subject, Graph) else list(subject)
-    if not all(isinstance(value, Value) for value in outputs):
-        raise ArgumentError("evaluate takes a model, a graph or a list of values")
-    if not outputs:
-        return []
-    given = {outputs[0].graph.value(name): array for name, array in (inputs or {}).items()}
-    cut = {value.producer for value in given}
-    region = regions.collect(outputs, lambda node: node not in cut)
-    arrays = []
-    for leaf in region.leaves:
-        array = np.asarray(given[leaf], leaf.dtype) if leaf in given else _stored(leaf)
-        if array is None:
-            raise EvaluationError(f"the value of {leaf.name!r} is not known; give it among the inputs")
-        arrays.append(array)
-    facts = [
-        leaf._infer() if leaf.is_const and leaf not in given else Facts(a.dtype, a.shape)
-        for leaf, a in zip(region.leaves, arrays, strict=True)
-    ]
-    feeds = {f"leaf{number}": array for number, array in enumerate(arrays)}
-    try:
-        lowered = lower(region, {leaf: number for number, leaf in enumerate(region.leaves)}, facts)
-        with contextlib.suppress(runtimes.RunError):
-            if runtimes.onnxruntime() and not lowered.numpy_ops:
-                return runtimes.in_onnxruntime(lowered.model)(feeds)
-        return runtimes.in_reference(lowered.model, lowered.numpy_ops)(feeds)
-    except (UnverifiableError, runtimes.RunError) as error:
-        raise EvaluationError(f"cannot evaluate {outputs[0].name!r}: {error}") from None
+Pairs = Mapping[str, tuple[Value, Value]]
 
 
 @dataclass
@@ -77,147 +43,124 @@ def compare_models(
     inputs: Mapping[str, Array] | None = None,
     shapes: Mapping[str, Shape] | None = None,
     *,
+    samples: Sequence[Sample] = (),
+    assume: Sequence[str] = (),
     tolerance: float = 0.0,
     seed: int = 0,
 ) -> Comparison:
-    """Run two models on the same inputs: those given, and samples of the rest."""
-    inputs, shapes = inputs or {}, shapes or {}
-    first, second = ({value.name: value for value in graph.inputs} for graph in (a, b))
+    """Run two models on each of the `samples`; or without any, on the `inputs` that are given and drawn ones."""
+    inputs, shapes = dict(inputs or {}), shapes or {}
+    first = {value.name: value for value in a.inputs}
     for name in (*inputs, *shapes):
         if name not in first:
             raise UsageError(f"the model has no input {name!r}{suggest(name, first)}")
-    required = [[name for name, value in side.items() if _stored(value) is None] for side in (first, second)]
-    if sorted(required[0]) != sorted(required[1]):
-        return Comparison("different", f"the inputs are {required[0]} in one, and {required[1]} in the other")
     pairs = _outputs(a, b)
-    if not pairs:
-        counts = len(a.outputs), len(b.outputs)
-        return (
-            Comparison("different", f"they have {counts[0]} and {counts[1]} outputs")
-            if any(counts)
-            else Comparison("unverified", "they have no outputs")
-        )
-    for name in required[0]:
-        if conflicts(first[name]._infer(), second[name]._infer()):
-            return Comparison(
-                "different",
-                f"input {name!r} is {first[name]._infer()} in one, and {second[name]._infer()} in the other",
-                name,
-            )
+    if (mismatch := _other_signature(a, b, pairs)) is not None:
+        return mismatch
+    samples = [fitted(Sample(each.label, {**inputs, **each.arrays}), a) for each in samples]
+    types = _input_types(a, b, Premises(a, assume, samples).assumed, {**shapes, **_shapes_of(inputs)})
+    inputs = {name: array.astype(first[name].dtype, copy=False) for name, array in inputs.items()}
     try:
-        return _Runs(first, second, inputs, shapes).compare(pairs, tolerance, seed)
+        rival = _side_by_side(pairs, {}, types)
+        findings = (rival.on(each.arrays, tolerance, each.label) for each in samples)
+        unverified = None
+        for finding in findings if samples else [rival.on_drawn(inputs, tolerance, seed)]:
+            if finding.verdict.different:
+                return _difference(finding, pairs, types, tolerance)
+            for size, cause in finding.verdict.fails_at_zero.items():
+                hint = "" if size.is_unknown else f" (--assume '{size}>=1' leaves that size out)"
+                detail = f"the second model fails where {format_dim(size)} is 0, and the first runs{hint}: {cause}"
+                return Comparison("different", detail)
+            if finding.verdict.unverified:
+                unverified = unverified or _labelled(finding, finding.verdict.unverified)
     except UnverifiableError as error:
-        return Comparison("unverified", str(error))
+        unverified = str(error)
+    return Comparison("unverified", unverified) if unverified else Comparison("equal")
 
 
-class _Runs:
-    def __init__(
-        self,
-        first: dict[str, Value],
-        second: dict[str, Value],
-        inputs: Mapping[str, Array],
-        shapes: Mapping[str, Shape],
-    ) -> None:
-        self.first, self.second, self.inputs = first, second, inputs
-        self.fixed: dict[str, Shape] = {**shapes, **{name: array.shape for name, array in inputs.items()}}
-        # A size given for one input holds for all that have its symbol.
-        self.sizes: dict[Dim, Dim] = {}
-        for name, shape in self.fixed.items():
-            if conflicts(Facts(None, shape), first[name]._infer()):
-                raise UsageError(f"input {name!r} is {first[name]._infer()}, so it cannot have the shape {list(shape)}")
-            self.sizes |= {
-                old: new for old, new in zip(first[name].shape or (), shape, strict=False) if isinstance(old, Symbol)
-            }
-        for name in first.keys() & second.keys():
-            pairs = zip(first[name].shape or (), second[name].shape or (), strict=False)
-            self.sizes = {
-                old: new for old, new in pairs if isinstance(old, Symbol) and isinstance(new, int)
-            } | self.sizes
+def _shapes_of(arrays: Mapping[str, Array]) -> dict[str, Shape]:
+    return {name: array.shape for name, array in arrays.items()}
 
-    def compare(self, outputs: dict[str, tuple[Value, Value]], tolerance: float, seed: int) -> Comparison:
-        trial, given, names = self._trial(list(outputs.values()), len(outputs))
-        if any(
-            node.type.startswith(("Random", "Bernoulli", "Multinomial", "Dropout"))
-            for node in trial.old.graph.get_all_nodes()
-        ):
-            runs = zip(*trial.results(given), strict=True)
-            if not all(np.array_equal(x, y, equal_nan=is_float(x.dtype)) for x, y in runs):
-                return Comparison("unverified", "the first model is random: two runs of it differ")
-        verdict = trial.run(given, tolerance, seed=seed)
-        if verdict.different is None:
-            return Comparison("unverified", verdict.unverified) if verdict.unverified else Comparison("equal")
-        fed = {name: verdict.inputs[number] for name, number in names.items()}
-        if not verdict.gaps:
-            return Comparison("different", f"the second model: {verdict.different}", None, fed)
-        tensor = list(outputs)[verdict.gaps[0].output]
-        detail = f"output {tensor!r}: {verdict.different}"
-        inner = self._common(outputs)
-        with contextlib.suppress(UnverifiableError):
-            trial, given, names = self._trial([*outputs.values(), *inner.values()], len(outputs))
-            given |= {number: fed[name] for name, number in names.items() if name in fed}
-            if gap := next(
-                (gap for gap in trial.run(given, tolerance, vary=False).gaps if gap.output >= len(outputs)), None
-            ):
-                tensor = list(inner)[gap.output - len(outputs)]
-                detail += f"\nthe first tensor that differs is {tensor!r}: {gap}"
-        return Comparison("different", detail, tensor, fed, verdict.results)
 
-    def _common(self, outputs: dict[str, tuple[Value, Value]]) -> dict[str, tuple[Value, Value]]:
-        """The inner tensors that have one name in both models, in running order."""
-        old, new = (
-            {
-                value.name: value
-                for node in _whole([pair[side] for pair in outputs.values()]).nodes
-                for value in node._outputs
-                if value._uses
-            }
-            for side in (0, 1)
+def _labelled(finding: Finding, text: str) -> str:
+    return f"on {finding.sample}, {text}" if finding.sample else text
+
+
+def _other_signature(a: Graph, b: Graph, outputs: Pairs) -> Comparison | None:
+    """The answer, if the models' inputs and outputs are enough to give it."""
+    first, second = ({value.name: value for value in each.inputs if default_of(value) is None} for each in (a, b))
+    if first.keys() != second.keys():
+        return Comparison("different", f"the inputs are {list(first)} in one, and {list(second)} in the other")
+    if not a.outputs and not b.outputs:
+        return Comparison("unverified", "they have no outputs")
+    if not outputs:
+        return Comparison("different", f"they have {len(a.outputs)} and {len(b.outputs)} outputs")
+    for name, value in first.items():
+        ours, theirs = value._infer(), second[name]._infer()
+        if conflicts(ours, theirs):
+            return Comparison("different", f"input {name!r} is {ours} in one, and {theirs} in the other", name)
+    return None
+
+
+def _input_types(a: Graph, b: Graph, assumed: NamedSizes, fixed: Mapping[str, Shape]) -> dict[str, Facts]:
+    """The types to draw the inputs at. A size that is fixed for one input holds for all that have its symbol."""
+    types = {value.name: assumed.read(value._infer()) for value in a.inputs}
+    sizes: dict[Symbol, Dim] = {}
+    for value in b.inputs:
+        pairs = zip(types.get(value.name, Facts()).shape or (), value.shape or (), strict=False)
+        sizes |= {old: new for old, new in pairs if isinstance(old, Symbol) and isinstance(new, int)}
+    for name, shape in fixed.items():
+        if conflicts(Facts(None, shape), types[name]):
+            raise UsageError(f"input {name!r} is {types[name]}, so it cannot have the shape {list(shape)}")
+        pairs = zip(types[name].shape or (), shape, strict=False)
+        sizes |= {old: new for old, new in pairs if isinstance(old, Symbol)}
+    for name, facts in types.items():
+        if name in fixed:
+            types[name] = facts._replace(shape=fixed[name])
+        elif facts.shape is not None:
+            types[name] = facts._replace(shape=tuple(_with_sizes(dim, sizes) for dim in facts.shape))
+    return types
+
+
+def _with_sizes(dim: Dim, sizes: Mapping[Symbol, Dim]) -> Dim:
+    return sizes[dim] if isinstance(dim, Symbol) and dim in sizes else replace_atoms(dim, sizes)
+
+
+def _side_by_side(outputs: Pairs, inner: Pairs, types: Mapping[str, Facts]) -> Rival:
+    pairs = [*outputs.values(), *inner.values()]
+    original = Original([old for old, _ in pairs], types, is_light=False)
+    return original.against([new for _, new in pairs], decisive=len(outputs))
+
+
+def _difference(finding: Finding, outputs: Pairs, types: Mapping[str, Facts], tolerance: float) -> Comparison:
+    verdict = finding.verdict
+    if not verdict.gaps:
+        return Comparison(
+            "different", _labelled(finding, f"the second model: {verdict.different}"), None, finding.inputs
         )
-        return {name: (value, new[name]) for name, value in old.items() if name in new and value.dtype is not None}
-
-    def _trial(self, pairs: list[tuple[Value, Value]], decisive: int) -> tuple[Trial, dict[int, Array], dict[str, int]]:
-        old, new = (_whole([pair[side] for pair in pairs]) for side in (0, 1))
-        numbers: dict[Value, int] = {}
-        slots: dict[object, int] = {}
-        facts: list[Facts] = []
-        given: dict[int, Array] = {}
-        for leaf in (*old.leaves, *new.leaves):
-            is_input = leaf.name in self.first and leaf in (self.first[leaf.name], self.second.get(leaf.name))
-            array = self.inputs.get(leaf.name) if is_input else None
-            # An input, or a weight that both dumps lack, is one leaf for both models.
-            stored = _stored(leaf) if array is None else None
-            slot = leaf if stored is not None else leaf.name
-            if slot not in slots:
-                if not is_input and stored is None and not leaf.is_const:
-                    raise UnverifiableError(f"nothing produces {leaf.name!r}")
-                slots[slot] = len(facts)
-                facts.append(
-                    self._facts(leaf) if stored is None or leaf.is_const else Facts(stored.dtype, stored.shape)
-                )
-                if array is not None or stored is not None:
-                    given[slots[slot]] = np.asarray(array, leaf.dtype) if stored is None else stored
-            numbers[leaf] = slots[slot]
-        missing = [
-            {leaf.name for leaf in side.leaves if leaf.is_const and numbers[leaf] not in given} for side in (old, new)
-        ]
-        if missing[0] != missing[1]:
-            raise UnverifiableError(f"the value of {min(missing[0] ^ missing[1])!r} is not in the file")
-        names = {name: number for name, number in slots.items() if isinstance(name, str)}
-        return Trial(old, new, numbers, facts, decisive=decisive), given, names
-
-    def _facts(self, leaf: Value) -> Facts:
-        facts = leaf._infer()
-        shape = self.fixed.get(leaf.name, facts.shape)
-        if facts.dtype is None or shape is None:
-            raise UnverifiableError(f"the type of {leaf.name!r} is {facts}; give its shape or its value")
-        return facts._replace(shape=tuple(self.sizes.get(dim, dim) for dim in shape))
+    tensor = list(outputs)[verdict.gaps[0].output]
+    detail = _labelled(finding, f"output {tensor!r}: {verdict.different}")
+    inner = _common(outputs)
+    with contextlib.suppress(UnverifiableError):
+        gaps = _side_by_side(outputs, inner, types).on(finding.inputs, tolerance, finding.sample).verdict.gaps
+        if gap := next((gap for gap in gaps if gap.output >= len(outputs)), None):
+            tensor = list(inner)[gap.output - len(outputs)]
+            detail += f"\nthe first tensor that differs is {tensor!r}: {gap}"
+    return Comparison("different", detail, tensor, finding.inputs, verdict.results)
 
 
-def _whole(outputs: Sequence[Value]) -> Region:
-    return regions.collect(outputs, lambda node: True)
+def _common(outputs: Pairs) -> Pairs:
+    """The inner tensors that have one name in both models, in running order."""
+
+    def by_name(side: int) -> dict[str, Value]:
+        nodes = regions.collect([pair[side] for pair in outputs.values()], lambda node: True).nodes
+        return {value.name: value for node in nodes for value in node._outputs if value._uses}
+
+    old, new = by_name(0), by_name(1)
+    return {name: (value, new[name]) for name, value in old.items() if name in new and regions.is_plain(value.dtype)}
 
 
-def _outputs(a: Graph, b: Graph) -> dict[str, tuple[Value, Value]]:
+def _outputs(a: Graph, b: Graph) -> Pairs:
     """The outputs in pairs: by name if the names agree, and else by position."""
     names = [[terminal.name for terminal in Signature.of(graph).outputs] for graph in (a, b)]
     if not len(names[0]) == len(names[1]) == len(a.outputs) == len(b.outputs):
@@ -226,9 +169,3 @@ def _outputs(a: Graph, b: Graph) -> dict[str, tuple[Value, Value]]:
     others = [b.outputs[names[1].index(name)] for name in names[0]] if by_name else b.outputs
     labels = [name if names[0].count(name) == 1 else f"{name} ({k})" for k, name in enumerate(names[0])]
     return dict(zip(labels, zip(a.outputs, others, strict=True), strict=True))
-
-
-def _stored(leaf: Value) -> Array | None:
-    """A constant's value, or an input's default."""
-    default = None if leaf.producer is None or leaf.is_const else leaf.producer.attrs.get("value")
-    return default if isinstance(default, np.ndarray) else leaf.const

@@ -1,20 +1,34 @@
-"""Operators for ONNX's reference evaluator: those that it gets wrong, and custom ones written in NumPy."""
+"""ONNX's reference evaluator, with our own operators for those that it gets wrong, and custom ones in NumPy."""
 
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.desc import Array
 
 
-def overrides(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> list[Any]:
+def load(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> Callable[[dict[str, Any]], list[Any]]:
+    """The model as a function of its inputs."""
+    evaluator = ReferenceEvaluator(model, new_ops=_overrides(model, numpy_ops))
+
+    def run(arrays: dict[str, Any]) -> list[Any]:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return list(evaluator.run(None, arrays))
+
+    return run
+
+
+def _overrides(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> list[Any]:
     """The classes that replace or extend the evaluator's own for this model."""
     opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
     classes = [_operator("Erf", "", _erf), _operator("Gelu", "", _gelu), _operator("Div", "", _divide)]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from gerewrite.analysis.numeric.sizes import atoms_of
 from gerewrite.ir import order
 from gerewrite.ir.attrs import hashable
-from gerewrite.ir.desc import Array, tracks_data
-from gerewrite.ir.dims import Symbol
+from gerewrite.ir.desc import Array, DType, tracks_data
+from gerewrite.ir.dims import Symbol, bounds_of, conditions_on
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 
@@ -45,7 +46,7 @@ def are_twins(old: Value, new: Value, inside: Callable[[Node], bool]) -> bool:
     """Whether two values are equal by construction: equal constants, or one operator applied to such twins."""
     seen, stack = set(), [(old, new)]
     while stack:
-        a, b = pair = stack.pop()
+        a, b = pair = tuple(_before_identities(value, inside) for value in stack.pop())
         x, y = a.producer, b.producer
         if a is b or pair in seen:
             continue
@@ -62,6 +63,14 @@ def are_twins(old: Value, new: Value, inside: Callable[[Node], bool]) -> bool:
     return True
 
 
+def _before_identities(value: Value, inside: Callable[[Node], bool]) -> Value:
+    while (node := value.producer) is not None and node.type == "Identity" and node.graph.dialect == "onnx":
+        if node.domain or not inside(node) or len(node._inputs) != 1 or (source := node._inputs[0]) is None:
+            break
+        value = source
+    return value
+
+
 def _same_bytes(a: Array | None, b: Array | None) -> bool:
     if a is None or b is None:
         return False
@@ -75,12 +84,17 @@ def _recipe(node: Node) -> object:
     return node.type, node.domain, node._definition, node._overload, attrs, formats, ports
 
 
+def is_plain(dtype: DType | None) -> bool:
+    """Whether onnxruntime takes arrays of this type."""
+    return dtype is not None and dtype.isbuiltin != 2
+
+
 def is_weight(leaf: Value) -> bool:
     """Whether a leaf is a constant of which only the type matters to a region's structure."""
     if not leaf.is_const:
         return False
     dtype, shape = leaf.dtype, leaf.shape
-    return not tracks_data(dtype, shape) and shape is not None and any(dim != 1 for dim in shape)
+    return is_plain(dtype) and not tracks_data(dtype, shape) and shape is not None and any(dim != 1 for dim in shape)
 
 
 def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
@@ -90,7 +104,10 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     symbols = [dim for each in facts for dim in (*(each.shape or ()), *(each.data or ())) if isinstance(dim, Symbol)]
     # Plain symbols are told apart by number. An expression ties its symbols together by name.
     alias = {} if any(s._terms or s._call for s in symbols) else {s: (n,) for n, s in enumerate(dict.fromkeys(symbols))}
-    key: list[Hashable] = []
+    atoms = atoms_of(facts)
+    if any(map(conditions_on, atoms)):
+        alias = {}
+    key: list[Hashable] = [tuple(map(bounds_of, atoms))]
     for leaf, (dtype, shape, data, format) in zip(leaves, facts, strict=True):
         scalar = leaf.const if data is None and not is_weight(leaf) else None
         if alias:

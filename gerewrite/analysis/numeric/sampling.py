@@ -27,6 +27,10 @@ class Kind(NamedTuple):
 ORDINARY, POSITIVE, ROUND, ZERO = Kind("ordinary", 2), Kind("positive"), Kind("round"), Kind("zero", 0)
 SMALL, TINY, LARGE, HUGE = Kind("small", 1e-3), Kind("tiny", 1e-6), Kind("large", 30), Kind("huge", 1e4)
 NAN, INFINITE = Kind("NaN"), Kind("infinite")
+# One row of -inf, as in an attention mask for a token of padding.
+MASKED = Kind("masked")
+# Not drawn at all, but a user's own.
+GIVEN = Kind("given")
 
 # The ports whose elements say how large a result is.
 _SIZE_PORTS = {
@@ -191,5 +195,7 @@ def _floats(dtype: DType, shape: tuple[int, ...], kind: Kind, rng: np.random.Gen
         flat = array.reshape(-1)
         special = rng.choice(flat.size, min(flat.size // 4 + 1, 16), replace=False)
         flat[special] = np.nan if kind is NAN else np.copysign(np.inf, flat[special])
+    if kind is MASKED and array.size:
+        array.reshape(-1)[: shape[-1] if shape else 1] = -np.inf
     # In float16 a product of three larger numbers overflows, whatever their order.
     return array * (min(kind.scale, 12) if dtype == np.float16 else kind.scale)

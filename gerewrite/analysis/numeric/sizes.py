@@ -6,14 +6,24 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Symbol, substitute
+from gerewrite.ir.dims import Dim, Symbol, bounds_of, conditions_on, substitute
 from gerewrite.ops.algebra import Demand
 
 Sizes = dict[Symbol, int]
 # Distinct sizes. The later rows are for regions that the first does not fit: kernels, strides, reshapes.
 _ROWS = ((3, 5, 2, 7, 4, 6), (17, 19, 23, 18, 21, 22), (24, 48, 72, 96), (64, 128, 192), (256,))
-_MAX_ONES = 4
+# Each of this many symbols is tried at its least size, at 1, and beyond the bound of a slice.
+_MAX_VARIED = 8
 MAX_BOUND = 8192
+
+
+def atoms_of(facts: Sequence[Facts]) -> list[Symbol]:
+    """The plain symbols in some types and elements, in the order in which they are met."""
+    return list(dict.fromkeys(atom for symbol in _symbols(facts) for atom in sorted(symbol.atoms(), key=str)))
+
+
+def _symbols(facts: Sequence[Facts]) -> list[Symbol]:
+    return [dim for each in facts for dim in (*(each.shape or ()), *(each.data or ())) if isinstance(dim, Symbol)]
 
 
 class SizeChooser:
@@ -21,8 +31,11 @@ class SizeChooser:
 
     def __init__(self, facts: Sequence[Facts], demands: Iterable[Demand]) -> None:
         self._dims = [dim for each in facts for dim in each.shape or () if isinstance(dim, Symbol)]
-        symbols = [*self._dims, *(dim for each in facts for dim in each.data or () if isinstance(dim, Symbol))]
-        self.atoms = list(dict.fromkeys(atom for symbol in symbols for atom in sorted(symbol.atoms(), key=str)))
+        symbols, self.atoms = _symbols(facts), atoms_of(facts)
+        inner = [Facts(None, (each.shape or ())[1:], each.data) for each in facts]
+        self._batches = set(self.atoms) - set(atoms_of(inner)) if atoms_of(inner) else set()
+        known = set(self.atoms)
+        self._conditions = [each for atom in self.atoms for each in conditions_on(atom) if each.atoms() <= known]
         self._demands = [*demands, *(Demand(a, b, True) for name, a, b in _calls(symbols) if name == "broadcast")]
         self._numbers = sorted({dim for each in facts for dim in each.shape or () if isinstance(dim, int) and dim > 1})
         self.bounds = {dim for name, *pair in _calls(symbols) if name == "min" for dim in pair if isinstance(dim, int)}
@@ -30,25 +43,45 @@ class SizeChooser:
     def candidates(self) -> Iterator[Sizes]:
         """Sizes to try in turn, until the original runs on one."""
         rows = [*_ROWS, *((size,) for size in (2, 4, *self._numbers[:4], 1))] if self.atoms else _ROWS[:1]
-        yield from self._distinct(self._solve(dict(zip(self.atoms, itertools.cycle(row))), set()) for row in rows)
+        options = (self._from_row(row, keeps_batch_small) for row in rows for keeps_batch_small in (True, False))
+        yield from self._distinct(self._solve(sizes, set()) for sizes in options)
+
+    def _from_row(self, row: Sequence[int], keeps_batch_small: bool) -> Sizes:
+        """The larger rows are there for kernels and strides, so a size that only counts images need not grow."""
+        sizes = {}
+        for atom, size, small in zip(self.atoms, itertools.cycle(row), itertools.cycle(_ROWS[0])):
+            if keeps_batch_small and atom in self._batches:
+                size = min(size, small)
+            least, most = bounds_of(atom)
+            sizes[atom] = min(size if size >= least else least + size, most)
+        return sizes
 
     def variations(self, sizes: Sizes) -> Iterator[Sizes]:
-        """Sizes that a rewrite is likely to get wrong: 1, and beyond the bound of a slice."""
-        changes = [{atom: 1} for atom in self.atoms[:_MAX_ONES]]
+        """Sizes that a rewrite is likely to get wrong: 1, beyond the bound of a slice, and the least, such as 0."""
+        varied = self.atoms[:_MAX_VARIED]
+        changes = [{atom: 1} for atom in varied]
         if beyond := max((bound + 1 for bound in self.bounds if bound < MAX_BOUND), default=0):
-            changes += [{atom: beyond} for atom in self.atoms[:_MAX_ONES] if sizes[atom] < beyond]
+            changes += [{atom: beyond} for atom in varied if sizes[atom] < beyond]
+        least = {atom: max(bounds_of(atom).least, 0) for atom in self.atoms}
+        changes += [{atom: least[atom]} for atom in varied]
+        changes.append(least)
         tried = (self._solve({**sizes, **change}, set(change)) for change in changes)
         yield from (each for each in self._distinct(tried) if each != sizes)
 
     def _distinct(self, options: Iterable[Sizes]) -> Iterator[Sizes]:
         seen: list[Sizes] = []
         for sizes in options:
-            try:
-                if sizes not in seen and all(substitute(dim, sizes) >= 0 for dim in self._dims):
-                    seen.append(sizes)
-                    yield sizes
-            except ZeroDivisionError:
-                continue
+            if sizes not in seen and self._are_allowed(sizes):
+                seen.append(sizes)
+                yield sizes
+
+    def _are_allowed(self, sizes: Sizes) -> bool:
+        if not all(bounds_of(atom).least <= sizes[atom] <= bounds_of(atom).most for atom in self.atoms):
+            return False
+        try:
+            return all(substitute(dim, sizes) >= 0 for dim in (*self._dims, *self._conditions))
+        except ZeroDivisionError:
+            return False
 
     def _solve(self, sizes: Sizes, fixed: set[Symbol]) -> Sizes:
         """Meet each demand by changing a plain symbol in it, where there is one."""

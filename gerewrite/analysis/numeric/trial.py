@@ -2,307 +2,277 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import dataclasses
 import itertools
-import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite.analysis.numeric import judging, runtimes, sampling
-from gerewrite.analysis.numeric.judging import Evidence, Gap
-from gerewrite.analysis.numeric.lowering import Lowered, UnverifiableError, in_float64, lower
+from gerewrite.analysis.numeric import judging, plans, sampling, sides
+from gerewrite.analysis.numeric.judging import Gap, Standard
+from gerewrite.analysis.numeric.lowering import UnverifiableError, lower
+from gerewrite.analysis.numeric.mapped import Feed, Feeds
+from gerewrite.analysis.numeric.plans import Draw, Plan
+from gerewrite.analysis.numeric.process import CrashError, RunError, StallError
 from gerewrite.analysis.numeric.regions import Region
-from gerewrite.analysis.numeric.runtimes import Feeds, RunError, Runner
-from gerewrite.analysis.numeric.sampling import Kind
-from gerewrite.analysis.numeric.sizes import SizeChooser, Sizes
+from gerewrite.analysis.numeric.sides import Side, UnloadableError
+from gerewrite.analysis.numeric.sizes import Sizes
+from gerewrite.analysis.numeric.verdict import Fault
+from gerewrite.analysis.numeric.verdict import Verdict as Verdict
+from gerewrite.analysis.numeric.worker import Limits
 from gerewrite.ir.desc import Array, Facts, is_float
-from gerewrite.ir.dims import substitute
+from gerewrite.ir.dims import Symbol, format_shape
 from gerewrite.ir.value import Value
 
-# In elements of all the leaves. Above the first, fewer samples are drawn; above the second, none.
-BIG, TOO_BIG = 1 << 19, 1 << 28
-# The reference evaluator is too slow for more.
-_REFERENCE_LIMIT = 1 << 21
-# Small results are drawn again until this many elements have been compared.
-_ENOUGH, _MAX_DRAWS = 32, 8
-_NUDGES = 3
-FAILS, NEVER_RUNS = "it fails where the original runs", "the original runs on no sample"
-UNLOADABLE = "it does not load where the original does"
+# A run gets this long, and a second more for each million elements. Only a Loop is likely to need it all.
+_SECONDS, _SECONDS_WITH_LOOP, _ELEMENTS_PER_SECOND = 30, 3, 1e6
+# A run on drawn inputs may take this much memory, and more for large tensors.
+_BYTES, _BYTES_PER_ELEMENT = 3 << 30, 16
+# After each crash the runtime has to start again.
+_MAX_CRASHES = 3
+# How often a random original must repeat itself before its results are compared, and before a difference counts.
+_REPEATS, _REPEATS_FOR_A_FAULT = 1, 16
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """Equal on the samples, unless `different` or `unverified` says why not."""
-
-    different: str | None = None
-    unverified: str | None = None
-    # For a difference in the results: each output that differs, the inputs by leaf number, and both results.
-    gaps: Sequence[Gap] = ()
-    inputs: Mapping[int, Array] = field(default_factory=dict)
-    results: tuple[Sequence[Array], Sequence[Array]] = ((), ())
-    # The leaves that those numbers stand for.
-    leaves: Sequence[Value] = ()
-
-    @property
-    def is_equal(self) -> bool:
-        """Whether the two were run, and agreed."""
-        return self.different is None and self.unverified is None
+class TooCostlyError(UnverifiableError):
+    """The original might run, but not cheaply."""
 
 
-EQUAL = Verdict()
+class _Run(NamedTuple):
+    """A sample on which the original has run."""
+
+    draw: Draw
+    feeds: Feeds
+    limits: Limits
+    results: list[Array]
+    seconds: float
 
 
 class Trial:
-    """Raises `UnverifiableError` if the regions cannot be run. `facts` has the type of each leaf, by number."""
+    """Raises `UnverifiableError` if the regions cannot be run. `facts` has the type of each leaf, by number.
+
+    Only the first `decisive` outputs decide; the rest say where a difference starts. For `is_whole`
+    sides, which are models, the check is a light one: a few ordinary samples, and more room for rounding.
+    """
 
     def __init__(
         self,
-        old: Region,
-        new: Region,
+        old: Region | Side,
+        new: Region | Side,
         numbers: Mapping[Value, int],
         facts: Sequence[Facts],
         *,
         decisive: int | None = None,
         reference: bool = False,
+        is_whole: bool = False,
     ) -> None:
-        self.facts = facts
-        # Only this many of the outputs decide. The rest say where a difference starts.
-        self.decisive = len(old.outputs) if decisive is None else decisive
-        self.old, self.new = lower(old, numbers, facts), lower(new, numbers, facts)
-        self.needs = sampling.Needs([self.old.graph, self.new.graph])
-        self.chooser = SizeChooser(facts, self.old.demands)
-        self.chooser.bounds |= self.needs.slice_bounds
-        self.weights = {number for leaf, number in numbers.items() if leaf.is_const and is_float(leaf.dtype)}
-        dtypes = [np.dtype(facts[numbers[leaf]].dtype) for leaf in old.leaves]
-        self.eps = judging.epsilon(dtypes + [np.dtype(np.float32)] * self.needs.has_float_attributes)
-        self._is_native = new.outputs[0].graph.dialect == "onnx"
+        self.old = old if isinstance(old, Side) else Side(lower(old, numbers, facts))
+        self.new = new if isinstance(new, Side) else Side(lower(new, numbers, facts))
+        before = self.old.lowered
+        weights = {number for leaf, number in numbers.items() if leaf.is_const and is_float(facts[number].dtype)}
+        self.plan = Plan(before, self.new.lowered, facts, weights)
+        self._decisive = len(before.model.graph.output) if decisive is None else decisive
+        self._is_whole = is_whole
+        dtypes = [np.dtype(facts[number].dtype) for number in before.leaves.values()]
+        if self.plan.needs.has_float_attributes:
+            dtypes.append(np.dtype(np.float32))
+        self._eps = judging.epsilon(dtypes)
         self._start: tuple[Sizes, bool] | None = None
+        self._crashes = 0
+        self._is_random = False
         self._unloadable: str | None = None
-        self._runners = self._load(reference)
-        self._wide: dict[int, Runner | None] = {}
-
-    def run(self, given: Mapping[int, Array], tolerance: float = 0.0, *, seed: int = 0, vary: bool = True) -> Verdict:
-        """Compare on samples of the leaves that are not `given`."""
-        if self._unloadable:
-            return Verdict(different=f"{UNLOADABLE}: {self._unloadable}")
-        rng, compared = np.random.default_rng(seed), 0
+        is_big = self.plan.elements(next(self.plan.chooser.candidates(), {})) > plans.BIG
         try:
-            for kind, feeds, old in self._samples(given, rng, tolerance, vary):
+            sides.load_both(self.old, self.new, reference=reference, threads=0 if is_big else 1)
+        except UnloadableError as error:
+            self._unloadable = f"{Fault.UNLOADABLE.value}: {error}"
+
+    def run(self, given: Mapping[int, Feed], tolerance: float = 0.0, *, seed: int = 0) -> Verdict:
+        """Compare on samples of the leaves that are not `given`. Raises `TooCostlyError` for a costly whole."""
+        rng = np.random.default_rng(seed)
+        return self._verdict(self._drawn_runs(given, rng, tolerance), given, tolerance, rng)
+
+    def run_on(self, inputs: Mapping[int, Feed], tolerance: float = 0.0, *, are_drawn: bool = False) -> Verdict:
+        """Compare on these values of all the leaves: a user's own, or some that `run` has drawn."""
+        draw = Draw(sampling.ORDINARY if are_drawn else sampling.GIVEN, {})
+        return self._verdict(self._one_run(draw, inputs), inputs, tolerance, np.random.default_rng(0))
+
+    def probe(self, given: Mapping[int, Feed]) -> None:
+        """Raise `UnverifiableError` unless the original runs on some sample."""
+        self._first_run(given, np.random.default_rng(0))
+
+    def _verdict(
+        self, runs: Iterator[_Run], given: Mapping[int, Feed], tolerance: float, rng: np.random.Generator
+    ) -> Verdict:
+        if self._unloadable:
+            return Verdict(different=self._unloadable, fault=Fault.UNLOADABLE)
+        count, shows_something, failure_at_zero = 0, False, None
+        fails_at_zero: dict[Symbol, str] = {}
+        self._crashes, self._is_random = 0, False
+        try:
+            for run in runs:
                 try:
-                    new = self._runners[1](feeds)
+                    results = self.new.run(run.feeds, _with_time_for(run))
                 except RunError as error:
-                    if "NOT_IMPLEMENTED" in str(error) or self.new.opaque:
-                        raise UnverifiableError(f"the replacement cannot be run: {error}") from None
-                    return self._different(f"{FAILS}{self._on(kind, feeds, given)}: {error}", feeds)
-                evidence = self._evidence(feeds, rng)
-                judge = functools.partial(
-                    judging.judge, kind=kind, eps=self.eps, tolerance=tolerance, evidence=evidence
-                )
-                gaps = (gap for k, pair in enumerate(zip(old, new, strict=True)) if (gap := judge(k, *pair)))
-                if (first := next(gaps, None)) is not None and first.output < self.decisive:
-                    found = [first, *gaps]
-                    return self._different(f"{found[0]}{self._on(kind, feeds, given)}", feeds, found, (old, new))
-                compared += sum(map(_shows_something, old))
+                    failure = self._different(Fault.FAILS, f"{Fault.FAILS.value}{self._on(run, given)}: {error}", run)
+                    zeros = [name for name, size in run.draw.sizes.items() if size == 0]
+                    if not zeros:
+                        return failure
+                    failure_at_zero = failure_at_zero or failure
+                    if fails_at_zero.keys().isdisjoint(zeros):
+                        fails_at_zero.update(dict.fromkeys(zeros, str(error)))
+                    continue
+                if gaps := self._gaps(run, results, tolerance, rng):
+                    verdict = self._different(Fault.VALUES, f"{gaps[0]}{self._on(run, given)}", run)
+                    return dataclasses.replace(verdict, gaps=gaps, results=(run.results, results))
+                count += 1
+                is_chosen_to_be_empty = 0 in run.draw.sizes.values()
+                shows_something |= not is_chosen_to_be_empty and any(map(_shows_something, run.results))
+        except TooCostlyError:
+            raise
         except UnverifiableError as error:
             return Verdict(unverified=str(error))
-        return EQUAL if compared else Verdict(unverified="the original gives no finite result on any sample")
+        if self._is_random:
+            return Verdict(unverified="the original is random: two runs of it differ")
+        if not shows_something:
+            return Verdict(unverified="the original gives no finite result on any sample")
+        return Verdict(fails_at_zero=fails_at_zero, failure_at_zero=failure_at_zero, runs=count)
 
-    def results(self, given: Mapping[int, Array]) -> list[list[Array]]:
-        """What the original gives on one sample, in two runs."""
-        _, feeds, first = next(self._samples(given, np.random.default_rng(0), 0, False))
-        return [first, self._runners[0](feeds)]
+    def _gaps(self, run: _Run, results: list[Array], tolerance: float, rng: np.random.Generator) -> list[Gap]:
+        """The outputs that differ, if a decisive one does."""
+        step = tolerance if self._is_whole else 0.0
+        evidence = sides.evidence(self.old, self.new, run.feeds, self.plan.needs.sizes, run.limits, rng, step)
+        standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole)
+        varying = self._varying(run, _REPEATS)
+        gaps: list[Gap] = []
+        for index, (old, new) in enumerate(zip(run.results, results, strict=True)):
+            if index >= self._decisive and not gaps:
+                break
+            if index not in varying and (gap := judging.judge(index, old, new, standard, evidence)):
+                gaps.append(gap)
+        if gaps:
+            varying = self._varying(run, _REPEATS_FOR_A_FAULT)
+        gaps = [gap for gap in gaps if gap.output not in varying]
+        return gaps if gaps and gaps[0].output < self._decisive else []
 
-    def _load(self, reference: bool) -> tuple[Runner, Runner]:
-        old, new, cause = self.old, self.new, "onnxruntime is not installed"
-        if (
-            runtimes.onnxruntime()
-            and not (reference or old.numpy_ops or new.numpy_ops)
-            and all(_is_plain(f) for f in self.facts)
-        ):
-            first, threads = None, 0 if self._elements(next(self.chooser.candidates(), {})) > BIG else 1
+    def _varying(self, run: _Run, repeats: int) -> set[int]:
+        """The outputs that the original itself does not repeat. A random operator may be idle, as with no noise."""
+        varying: set[int] = set()
+        for _ in range(repeats if self.old.lowered.has_random else 0):
             try:
-                first = runtimes.in_onnxruntime(old.model, threads=threads)
-                return first, runtimes.in_onnxruntime(new.model, threads=threads)
+                again = self.old.run(run.feeds, run.limits)
             except RunError as error:
-                cause = str(error)
-                if first is not None and self._is_native and not new.opaque:
-                    self._unloadable = cause
-                    return first, first
-        if opaque := old.opaque or new.opaque:
-            raise UnverifiableError(f"the meaning of {opaque} is not known")
+                raise UnverifiableError(f"the original is random, and may fail: {error}") from None
+            varying.update(k for k, pair in enumerate(zip(run.results, again, strict=True)) if not _are_same(*pair))
+        self._is_random |= any(index < self._decisive for index in varying)
+        return varying
+
+    def _one_run(self, draw: Draw, inputs: Mapping[int, Feed]) -> Iterator[_Run]:
         try:
-            return runtimes.in_reference(old.model, old.numpy_ops), runtimes.in_reference(new.model, new.numpy_ops)
+            yield self._run_original(draw, {f"leaf{number}": feed for number, feed in inputs.items()})
         except RunError as error:
-            raise UnverifiableError(f"no runtime loads it: {cause}; {error}") from None
+            raise UnverifiableError(f"the original fails on it: {error}") from None
 
-    def _samples(
-        self, given: Mapping[int, Array], rng: np.random.Generator, tolerance: float, vary: bool
-    ) -> Iterator[tuple[Kind, Feeds, list[Array]]]:
-        """Each sample on which the original runs, with its results."""
-        sizes, timid, feeds, results = self._first_sample(given, rng)
-        yield sampling.ORDINARY, feeds, results
-        free = {k: facts for k, facts in enumerate(self.facts) if k not in given and not _is_fixed(facts)}
-        plan: list[tuple[Kind, Sizes]] = []
-        if free:
-            kinds = self.needs.kinds([f.dtype for f in free.values() if f.dtype is not None], approximate=tolerance > 0)
-            produced = max(sum(each.size for each in results[: self.decisive]), 1)
-            if max(self._elements(sizes, free), produced) > BIG or self._elements(sizes) > 16 * BIG:
-                kinds = [kind for kind in kinds if kind in (sampling.SMALL, sampling.LARGE, sampling.POSITIVE)]
-            draws = min(-(-_ENOUGH // produced), _MAX_DRAWS)
-            plan = [
-                (kind, sizes)
-                for kind in [sampling.ORDINARY] * (draws - 1)
-                + kinds
-                + [k for k in kinds if k is not sampling.ZERO] * (draws - 1)
-            ]
-        plan += [
-            (sampling.ORDINARY, other)
-            for other in (self.chooser.variations(sizes) if vary else ())
-            if self._elements(other, free) < 16 * BIG
-        ]
-        for kind, each in plan:
-            feeds = self._draw(given, each, kind, timid, rng)
-            with contextlib.suppress(RunError):
-                results = self._runners[0](feeds)
-                yield kind, feeds, results
-
-    def _first_sample(
-        self, given: Mapping[int, Array], rng: np.random.Generator
-    ) -> tuple[Sizes, bool, Feeds, list[Array]]:
-        options = ((sizes, timid) for sizes in self.chooser.candidates() for timid in (False, True))
-        cause, lost = None, None
-        for sizes, timid in itertools.chain([self._start] if self._start else [], options):
-            if self._elements(sizes) > TOO_BIG:
-                cause = cause or f"its tensors have over {TOO_BIG:,} elements"
-                continue
-            feeds = self._draw(given, sizes, sampling.ORDINARY, timid, rng)
+    def _drawn_runs(self, given: Mapping[int, Feed], rng: np.random.Generator, tolerance: float) -> Iterator[_Run]:
+        """Each sample on which the original runs."""
+        first, timid = self._first_run(given, rng)
+        yield first
+        sizes = first.draw.sizes
+        if not self._is_whole:
+            produced = sum(result.size for result in first.results[: self._decisive])
+            draws = list(self.plan.kinds(given, sizes, produced, approximate=tolerance > 0))
+        else:
+            draws = [Draw(sampling.POSITIVE, sizes)] if self.plan.free(given) else []
+        for draw in (*draws, *self.plan.other_sizes(sizes)):
             try:
-                results = self._runners[0](feeds)
+                run = self._run_original(draw, self.plan.feeds(draw, given, rng, timid=timid))
+            except RunError:
+                continue
+            yield run
+
+    def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[_Run, bool]:
+        """Find sizes at which the original runs and shows something. Also says whether integers must be timid."""
+        plan = self.plan
+        free = plan.free(given)
+        takes_integers = any(np.dtype(plan.facts[number].dtype).kind in "iu" for number in free)
+        options = itertools.product(plan.chooser.candidates(), (False, True) if takes_integers else (False,))
+        cause, is_costly, second_best = None, False, None
+        for sizes, timid in itertools.chain([self._start] if self._start else [], options):
+            if self._is_whole and plan.work(sizes) > plans.CHEAP_WORK:
+                is_costly = True
+                continue
+            if plan.elements(sizes, free) > plans.TOO_BIG:
+                cause = cause or f"its tensors have over {plans.TOO_BIG:,} elements"
+                continue
+            draw = Draw(sampling.ORDINARY, sizes)
+            try:
+                run = self._run_original(draw, plan.feeds(draw, given, rng, timid=timid))
             except RunError as error:
                 cause = cause or str(error)
                 continue
-            self._start = sizes, timid
-            if not timid and self._takes_integers(given) and not any(map(_shows_something, results[: self.decisive])):
-                # A mask that is neither 0 nor 1 can turn every result into NaN.
-                lost = sizes, timid, feeds, results
-                continue
-            if (
-                all(each.size for each in results[: self.decisive])
-                or not self.chooser.atoms
-                or any(0 in (f.shape or ()) for f in self.facts)
-            ):
-                return sizes, timid, feeds, results
-            cause = cause or "its results are empty"
-            empty = sizes, timid, feeds, results
-        if cause == "its results are empty":
-            return empty
-        if lost is not None:
-            return lost
-        raise UnverifiableError(f"{NEVER_RUNS}: {cause}")
+            if self._is_telling(run, may_be_tamed=takes_integers and not timid):
+                self._start = sizes, timid
+                return run, timid
+            second_best = run, timid
+        if second_best is not None:
+            self._start = second_best[0].draw.sizes, second_best[1]
+            return second_best
+        if is_costly:
+            raise TooCostlyError("one run of it is too much work")
+        raise UnverifiableError(f"the original runs on no sample: {cause or 'no sizes meet the assumptions'}")
 
-    def _takes_integers(self, given: Mapping[int, Array]) -> bool:
-        return any(
-            k not in given and not _is_fixed(f) and np.dtype(f.dtype).kind in "iu" for k, f in enumerate(self.facts)
-        )
+    def _is_telling(self, run: _Run, *, may_be_tamed: bool) -> bool:
+        """Whether other sizes or smaller integers would show no more than this run."""
+        results = run.results[: self._decisive]
+        # A mask that is neither 0 nor 1 can turn every result into NaN.
+        if may_be_tamed and not any(map(_shows_something, results)):
+            return False
+        if not self.plan.chooser.atoms or any(0 in (facts.shape or ()) for facts in self.plan.facts):
+            return True
+        enough = any if self._is_whole else all
+        return enough(result.size for result in results)
 
-    def _draw(
-        self, given: Mapping[int, Array], sizes: Sizes, kind: Kind, timid: bool, rng: np.random.Generator
-    ) -> Feeds:
-        feeds = {}
-        for number, facts in enumerate(self.facts):
-            name = f"leaf{number}"
-            if number in given:
-                feeds[name] = given[number]
-            elif number in self.weights and name not in self.needs.sizes:
-                feeds[name] = sampling.draw_weight(facts, kind, rng)
-            else:
-                feeds[name] = sampling.draw(name, facts, sizes, kind, self.needs, rng, timid=timid)
-        return feeds
-
-    def _elements(self, sizes: Sizes, leaves: Mapping[int, Facts] | None = None) -> int:
-        chosen = self.facts if leaves is None else leaves.values()
+    def _run_original(self, draw: Draw, feeds: Feeds) -> _Run:
+        """Raises `RunError` if it fails on this sample, and `UnverifiableError` if it is no use to try more."""
+        limits, started = self._limits(draw, feeds), time.monotonic()
         try:
-            return sum(math.prod(substitute(dim, sizes) for dim in facts.shape or ()) for facts in chosen)
-        except KeyError:
-            return 0
+            results = self.old.run(feeds, limits)
+        except StallError as error:
+            raise UnverifiableError(f"the original cannot be run: {error}") from None
+        except CrashError as error:
+            self._crashes += 1
+            if self._crashes >= _MAX_CRASHES:
+                raise UnverifiableError(f"the original cannot be run: {error}") from None
+            raise
+        return _Run(draw, feeds, limits, results, time.monotonic() - started)
 
-    def _evidence(self, feeds: Feeds, rng: np.random.Generator) -> Evidence:
-        def floats() -> list[str]:
-            return [name for name, array in feeds.items() if is_float(array.dtype) and name not in self.needs.sizes]
+    def _limits(self, draw: Draw, feeds: Feeds) -> Limits:
+        elements = sum(feed.size for feed in feeds.values())
+        if draw.kind is sampling.GIVEN:
+            return Limits(_SECONDS + elements / _ELEMENTS_PER_SECOND)
+        elements += min(self.plan.work(draw.sizes), plans.TOO_BIG)
+        seconds = _SECONDS_WITH_LOOP if self.old.lowered.has_loop or self.new.lowered.has_loop else _SECONDS
+        return Limits(seconds + elements / _ELEMENTS_PER_SECOND, _BYTES + _BYTES_PER_ELEMENT * elements)
 
-        @functools.cache
-        def nudged(attempt: int) -> list[Array] | None:
-            with contextlib.suppress(RunError), np.errstate(all="ignore"):
-                return self._runners[0]({**feeds, **{name: _nudge(feeds[name], rng) for name in floats()}})
-            return None
+    def _on(self, run: _Run, given: Mapping[int, Feed]) -> str:
+        shapes = [format_shape(run.feeds[f"leaf{number}"].shape) for number in self.plan.free(given)]
+        return f", on {run.draw.kind.name} inputs of shape {', '.join(shapes[:4])}" if shapes else ""
 
-        @functools.cache
-        def wide(side: int) -> list[Array] | None:
-            runner = self._wide_runner(side, sum(array.size for array in feeds.values()))
-            with contextlib.suppress(RunError):
-                return runner({**feeds, **{name: feeds[name].astype("d") for name in floats()}}) if runner else None
-            return None
-
-        return Evidence(
-            lambda: filter(None, map(nudged, range(_NUDGES if floats() else 0))), lambda: wide(0), lambda: wide(1)
-        )
-
-    def _wide_runner(self, side: int, elements: int) -> Runner | None:
-        if side not in self._wide:
-            self._wide[side] = _in_float64((self.old, self.new)[side], self.needs.sizes, elements)
-        return self._wide[side]
-
-    def _on(self, kind: Kind, feeds: Feeds, given: Mapping[int, Array]) -> str:
-        shapes = [
-            str(list(feeds[f"leaf{k}"].shape)).replace(" ", "")
-            for k, f in enumerate(self.facts)
-            if k not in given and not _is_fixed(f)
-        ]
-        return f", on {kind.name} inputs of shape {', '.join(shapes[:4])}" if shapes else ""
-
-    def _different(
-        self,
-        why: str,
-        feeds: Feeds,
-        gaps: Sequence[Gap] = (),
-        results: tuple[Sequence[Array], Sequence[Array]] = ((), ()),
-    ) -> Verdict:
-        return Verdict(why, None, gaps, {k: feeds[f"leaf{k}"] for k in range(len(self.facts))}, results)
+    def _different(self, fault: Fault, why: str, run: _Run) -> Verdict:
+        inputs = {int(name.removeprefix("leaf")): feed for name, feed in run.feeds.items()}
+        return Verdict(different=why, fault=fault, inputs=inputs)
 
 
-def _in_float64(lowered: Lowered, kept: set[str], elements: int) -> Runner | None:
-    model = in_float64(lowered.model, kept)
-    if model is None or lowered.opaque:
-        return None
-    with contextlib.suppress(RunError):
-        if runtimes.onnxruntime() and not lowered.numpy_ops:
-            return runtimes.in_onnxruntime(model)
-    with contextlib.suppress(RunError):
-        if elements <= _REFERENCE_LIMIT:
-            return runtimes.in_reference(model, lowered.numpy_ops)
-    return None
+def _with_time_for(run: _Run) -> Limits:
+    """A replacement may be slower than the original, and the machine busier, without having failed."""
+    return run.limits._replace(seconds=(run.limits.seconds or 0) + 10 * run.seconds)
 
 
-def _nudge(array: Array, rng: np.random.Generator) -> Array:
-    """Move each element by one or two ulps. Whole-number scalars are exact, and may be exponents."""
-    if array.size == 1 and array.item() == np.floor(array.item()):
-        return array
-    # A prime number of steps, repeated, falls in line with no axis.
-    steps = rng.choice([-2, -1, 1, 2], min(array.size, 1009)) * judging.epsilon([array.dtype])
-    return np.asarray(array * np.resize((1 + steps).astype(array.dtype), array.shape), array.dtype)
+def _are_same(a: Array, b: Array) -> bool:
+    return bool(np.array_equal(a, b, equal_nan=a.dtype.kind == "f"))
 
 
 def _shows_something(result: Array) -> bool:
     return not result.size or not is_float(result.dtype) or bool(np.isfinite(result).any())
-
-
-def _is_fixed(facts: Facts) -> bool:
-    return facts.data is not None and None not in facts.data
-
-
-def _is_plain(facts: Facts) -> bool:
-    """Whether onnxruntime takes arrays of this type."""
-    return facts.dtype is not None and facts.dtype.isbuiltin != 2
