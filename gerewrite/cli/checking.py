@@ -21,7 +21,7 @@ def closing_lines(report: Report, *, is_brief: bool = False) -> list[str]:
     lines = [f"relies on: {sentence}" for sentence in report.assumptions]
     if not is_brief or _is_notable(report):
         lines.insert(0, f"whole model: {report.model_check}")
-    if not is_brief and report.runtime:
+    if not is_brief:
         lines.insert(0, f"runtime: {report.runtime}")
     return lines
 

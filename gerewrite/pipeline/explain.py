@@ -6,6 +6,7 @@ import types
 from collections.abc import Iterable, Mapping
 from os import PathLike
 
+from gerewrite.analysis.premises import Premises
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
 from gerewrite.pipeline.apply import root_of
@@ -23,12 +24,10 @@ def explain(
     options: Mapping[str, str] | None = None,
     verify: bool = True,
     preserves: str | Mapping[str, str] | None = None,
+    assume: str | Iterable[str] = (),
 ) -> Explanation:
     """Try one pass on a model, and leave the model as it was."""
-    graph, settings, hooked = (
-        root_of(model),
-        make_settings(options, verify, "skip"),
-        with_claims(choose([item], plugins), preserves)[0],
-    )
-    with bulk_work():
+    graph, settings = root_of(model), make_settings(options, verify, "skip", assume=assume)
+    hooked = with_claims(choose([item], plugins), preserves)[0]
+    with bulk_work(), Premises(graph, settings.assume).in_force():
         return explain_pass(graph, hooked.item, Context(graph, hooked.stage, settings.options), settings)

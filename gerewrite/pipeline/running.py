@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import copy
+import functools
+import itertools
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from gerewrite.errors import GerewriteWarning
+from gerewrite.analysis.numeric import runtimes
+from gerewrite.analysis.numeric.process import WORKER
+from gerewrite.errors import GerewriteWarning, PassError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Role
 from gerewrite.pipeline import ordering
 from gerewrite.pipeline.dumping import Dumper
+from gerewrite.pipeline.overseeing import Effect, Overseer, Task, overall
 from gerewrite.pipeline.plugins import Hooked
 from gerewrite.pipeline.stages import TABLE, Stage
 from gerewrite.planning import streams, tensors
 from gerewrite.rewrite.checks import Settings
 from gerewrite.rewrite.driver import run_rules
+from gerewrite.rewrite.ledger import Step
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass
 from gerewrite.rewrite.report import PassReport, Report
 from gerewrite.rewrite.rules import Rule
@@ -85,35 +93,80 @@ class Pipeline:
                 or stage.name in ("PreRunBegin", "Build")
             )
         ]
+        # The passes start from the opset and the shapes that were asked for, and so do the checks.
+        begun = 1 + next(position for position, stage in enumerate(stages) if stage.name == "PreRunBegin")
+        tasks = [self._tasks(stages, position) for position in range(len(stages))]
+        if self._settings.verify:
+            WORKER.start()
+        requests = WORKER.requests
         with bulk_work():
             before = _operators(graph)
-            for position, stage in enumerate(stages):
-                if self._progress:
-                    self._progress(position / len(stages), stage.key)
-                if stage.key != STREAM_STAGE:
-                    self._run_stage(stage)
-                    self._dump(stage)
-                elif "Before" in stage.name:
-                    self._run_stream_passes(stage, stages[position + 1])
+            for task in itertools.chain.from_iterable(tasks[:begun]):
+                task.run()
+            overseer = Overseer(graph, self._settings, self)
+            overseer.run(list(itertools.chain.from_iterable(tasks[begun:])))
             after = _operators(graph)
-        for entry in self._entries.values():
-            more = [f"pass {entry.name!r}: {len(entry.errors) - _SHOWN} more rewrites were undone"] * (
-                len(entry.errors) > _SHOWN
-            )
-            for message in (*entry.errors[:_SHOWN], *more, *entry.notes):
-                warnings.warn(message, GerewriteWarning, 3)
-        return Report(list(self._entries.values()), before, after, self._dumper.written if self._dumper else [])
+        entries = list(self._entries.values())
+        changing = dict.fromkeys(entry.name for entry in entries if entry.applied and entry.preserves != "values")
+        report = Report(
+            passes=entries,
+            ops_before=before,
+            ops_after=after,
+            dumps=self._dumper.written if self._dumper else [],
+            assumptions=list(dict.fromkeys(sentence for entry in entries for sentence in entry.assumptions)),
+            model_check=overall(overseer.outcomes, list(changing)),
+            runtime=runtimes.description() if self._settings.verify or WORKER.requests > requests else "none",
+        )
+        _warn(report, has_samples=bool(self._settings.samples))
+        return report
 
-    def _run_stage(self, stage: Stage) -> None:
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that forgets the reports and removes the dumps from now on."""
+        entries, clock, finished = copy.deepcopy(list(self._entries.values())), self._clock, dict(self._finished)
+        keys, dumps = list(self._entries), self._dumper.written if self._dumper else []
+        count = len(dumps)
+
+        def restore() -> None:
+            self._entries = dict(zip(keys, copy.deepcopy(entries), strict=True))
+            self._clock, self._finished = clock, dict(finished)
+            while len(dumps) > count:
+                Path(dumps.pop()).unlink(missing_ok=True)
+
+        return restore
+
+    def note_undone(self, step: Step, error: PassError) -> None:
+        """Enter a step that the whole-model check has undone."""
+        entry = self._entries[step.item, step.stage]
+        entry.undone += 1
+        entry.matched = max(entry.matched, entry.applied + entry.undone)
+        entry.errors.append(str(error))
+
+    def _tasks(self, stages: Sequence[Stage], position: int) -> list[Task]:
+        """All that one stage does."""
+        stage, tasks = stages[position], []
+        if self._progress:
+            tasks.append(Task(functools.partial(self._progress, position / len(stages), stage.key)))
+        if stage.key == STREAM_STAGE:
+            if "Before" in stage.name:
+                tasks.append(Task(functools.partial(self._run_stream_passes, stage, stages[position + 1])))
+            return tasks
         if stage.name == "PreRunBegin" and self._prepare:
-            self._prepare(self._graph)
-        if self._work and stage.key in self._work and self._work[stage.key].run(self._graph):
-            self._clock += 1
+            tasks.append(Task(functools.partial(self._prepare, self._graph)))
+        if self._work and (work := self._work.get(stage.key)):
+            effect = Effect.NONE if work.keeps_signature else Effect.MAY_CHANGE
+            tasks.append(Task(functools.partial(self._do_work, work), effect))
         context, groups = Context(self._graph, stage.key, self._settings.options), self._groups(stage)
         if stage.kind == "hook":
-            for group in groups:
-                self._run_group(group, context)
-            return
+            tasks += [Task(functools.partial(self._run_group, group, context), _effect([group])) for group in groups]
+        elif groups:
+            tasks.append(Task(functools.partial(self._run_to_fixpoint, stage, groups, context), _effect(groups)))
+        return [*tasks, Task(functools.partial(self._dump, stage))]
+
+    def _do_work(self, work: Work) -> None:
+        if work.run(self._graph):
+            self._clock += 1
+
+    def _run_to_fixpoint(self, stage: Stage, groups: Sequence[Sequence[Hooked]], context: Context) -> None:
         for _ in range(MAX_ROUNDS):
             started = self._clock
             for group in groups:
@@ -187,12 +240,30 @@ class Pipeline:
                 (each.item, entry) for each, entry in zip(group, entries, strict=True) if isinstance(each.item, Rule)
             ]
             run_rules(graph, rules, context, settings)
-        next((entry for entry in entries if entry.applied), entries[0]).notes = list(notes)
+        next((entry for entry in entries if entry.applied), entries[0]).notes.extend(notes)
         self._clock += any(entry.applied for entry in entries)
         for each, entry in zip(group, entries, strict=True):
             self._finished[each.item] = self._clock
             if (earlier := self._entries.setdefault((each.item, each.stage), entry)) is not entry:
                 earlier.extend(entry)
+
+
+def _effect(groups: Sequence[Sequence[Hooked]]) -> Effect:
+    keeps_values = all(each.item.preserves == "values" for group in groups for each in group)
+    return Effect.KEEPS_VALUES if keeps_values else Effect.MAY_CHANGE
+
+
+def _warn(report: Report, *, has_samples: bool) -> None:
+    messages = []
+    for entry in report.passes:
+        messages += entry.errors[:_SHOWN]
+        if len(entry.errors) > _SHOWN:
+            messages.append(f"pass {entry.name!r}: {len(entry.errors) - _SHOWN} more rewrites were undone")
+        messages += entry.notes
+    if has_samples and report.model_check.verdict != "equal":
+        messages.append(f"the whole model was not compared on the samples: {report.model_check.detail}")
+    for message in messages:
+        warnings.warn(message, GerewriteWarning, 4)
 
 
 def _operators(graph: Graph) -> dict[str, int]:

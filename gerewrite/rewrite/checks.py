@@ -15,15 +15,18 @@ from gerewrite.analysis.invariants import Violation
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import GerewriteError, PassError
+from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import is_own_module
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
+from gerewrite.rewrite.ledger import Ledger
 from gerewrite.rewrite.passes import Pass
+from gerewrite.rewrite.report import Caveats
 
 if TYPE_CHECKING:
     from gerewrite.analysis.numeric.checker import Checker
-    from gerewrite.analysis.numeric.trial import Verdict
+    from gerewrite.analysis.numeric.verdict import Verdict
 
 UNCHECKED = "numeric checks are off"
 _LISTED = 4
@@ -45,6 +48,9 @@ class Settings:
     # The user's own inputs for the whole model, and facts about its sizes.
     samples: Sequence[Sample] = ()
     assume: Sequence[str] = ()
+    checks_whole_model: bool = True
+    # That of the stretch of passes that is running.
+    ledger: Ledger = field(default_factory=Ledger)
 
     @functools.cached_property
     def checker(self) -> Checker:
@@ -68,9 +74,17 @@ class Frame:
         return Changes(self.graph._book.journal.entries[self.mark :])
 
     def require_valid(
-        self, preserves: str, culprit: Callable[[Violation], Pass], changes: Changes | None = None
+        self,
+        preserves: str,
+        culprit: Callable[[Violation], Pass],
+        changes: Changes | None = None,
+        *,
+        is_verified: bool = False,
     ) -> None:
-        """Raise `PassError` if the graph has new violations, or has lost a signature that it must keep."""
+        """Raise `PassError` if the graph has new violations, or has lost a signature that it must keep.
+
+        `is_verified` says that every edit has been seen to keep the values.
+        """
         found = invariants.beyond(invariants.check_graph(self.graph), self.known)
         found += changes.lost_orderings() if changes else ()
         broken = "broke the graph"
@@ -81,11 +95,21 @@ class Frame:
             )
         if found:
             changes, name = changes or self.changes(), culprit(found[0]).name
+            if preserves == "values" and all(_is_uncovered(each, changes) for each in found):
+                whose = "had already" if is_verified else "may have had already"
+                message = f"pass {name!r} was undone, since it brought to light a fault that the model {whose}"
+                raise PassError(f"{message}: {invariants.describe(found)}", name)
             lines = [
                 f"{each} (edit at {site})" if index < 5 and (site := changes.site_of(each)) else each
                 for index, each in enumerate(found)
             ]
             raise PassError(f"pass {name!r} {broken}, and was undone: {invariants.describe(lines)}", name)
+
+
+def _is_uncovered(violation: Violation, changes: Changes) -> bool:
+    """Whether a node that is as it was only turns out not to fit its operands, now that more is known of them."""
+    node = violation.node
+    return violation.code == "shape" and node not in changes.added and node not in changes.altered
 
 
 @contextmanager
@@ -120,8 +144,50 @@ def values_changed(
     culprit: Pass, nodes: Sequence[Node], value: Value, verdict: Verdict, site: object = None
 ) -> PassError:
     """The error for a rewrite that gives other numbers."""
-    where = f" ({site or culprit.site})" if site or culprit.site else ""
-    message = f"pass {culprit.name!r}{where} changed the values of {value.name!r} at {listed(nodes)}, and was undone"
+    message = f"{_named(culprit, site)} changed the values of {value.name!r} at {listed(nodes)}, and was undone"
     error = PassError(f"{message}: {verdict.different}", culprit.name)
     error.evidence = verdict
     return error
+
+
+def not_verified(culprit: Pass, nodes: Sequence[Node], reason: str) -> PassError:
+    """The error for a rewrite that could not be checked, where that is required."""
+    return PassError(
+        f"{_named(culprit)} could not be verified at {listed(nodes)}, and was undone: {reason}", culprit.name
+    )
+
+
+def caveats_of(
+    culprit: Pass, nodes: Sequence[Node], verdicts: Sequence[Verdict], asked: Mapping[Value, bool], settings: Settings
+) -> Caveats:
+    """What a rewrite that has passed these checks relies on.
+
+    One that only fails to run at a size of 0 gives no wrong result, and such rules are common. It stays,
+    unless verification is required.
+    """
+    assumptions, warnings = settings.ledger.premises(asked, verdicts), []
+    for verdict in verdicts:
+        for size, cause in verdict.fails_at_zero.items():
+            subject = _size_in_words(size, verdict.leaves)
+            failure = f"fails where {subject} is 0, although the original runs there"
+            if settings.require_verified:
+                raise not_verified(culprit, nodes, f"its replacement {failure}: {cause}")
+            advice = "" if size.is_unknown else f"; if that cannot happen, say --assume '{size}>=1'"
+            warnings.append(f"the result of pass {culprit.name!r} {failure}{advice}")
+            assumptions.append(f"{subject} is not 0, where the result of pass {culprit.name!r} fails to run")
+            settings.ledger.has_gaps_at_zero = True
+    return Caveats(assumptions, warnings)
+
+
+def _size_in_words(size: Symbol, leaves: Sequence[Value]) -> str:
+    if not size.is_unknown:
+        return str(size)
+    for leaf in leaves:
+        if size in (shape := leaf.shape or ()):
+            return f"axis {shape.index(size)} of {leaf.name!r}"
+    return "a size that has no name"
+
+
+def _named(culprit: Pass, site: object = None) -> str:
+    site = site or culprit.site
+    return f"pass {culprit.name!r} ({site})" if site else f"pass {culprit.name!r}"

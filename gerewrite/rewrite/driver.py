@@ -22,6 +22,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.rewrite import replacing
 from gerewrite.rewrite.checks import Settings, framed
+from gerewrite.rewrite.ledger import Step
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
 from gerewrite.rewrite.replacing import Replacer, Rewrite
@@ -93,7 +94,7 @@ def run_rules(
                 undone = max(report.applied, 1)
                 report.clear()
                 if rule in guilty:
-                    report.undone, report.errors = undone, [str(error)]
+                    report.matched, report.undone, report.errors = undone, undone, [str(error)]
                     del active[rule]
         else:
             return driver.runs
@@ -146,7 +147,8 @@ class Driver:
                 journal.site = None
             if self._rewrites:
                 claims = (run.rule.preserves for run in self.runs if run.report.applied)
-                frame.require_valid(max(claims, key=CLAIMS.index), self._culprit)
+                is_verified = all(run.report.verified == run.report.applied for run in self.runs)
+                frame.require_valid(max(claims, key=CLAIMS.index), self._culprit, is_verified=is_verified)
 
     def _wake(self, types: Iterable[str]) -> None:
         """Note that the model has nodes of these types, and wake the rules that were waiting for them."""
@@ -190,8 +192,11 @@ class Driver:
 
     def _try(self, run: RuleRun, node: Node) -> None:
         rule, journal, miss = run.rule, self._graph._book.journal, None
+        ledger = self._settings.ledger
         for match in run.matcher.matches(node):
-            mark = len(journal.entries)
+            mark, site = len(journal.entries), match.roots[0].name
+            if ledger.bars(rule, site):
+                return
             try:
                 shared = replacing.sharing(rule, match)
                 if is_first := node not in run.matched:
@@ -213,6 +218,7 @@ class Driver:
                 miss = Miss(len(match.nodes), str(error), True)
                 break
             if rewrite is not None:
+                ledger.record(self._graph, Step(rule, self._context.stage, site, match.nodes))
                 self._note(run, match, rewrite, stem)
                 return
             journal.rollback(mark)
@@ -233,6 +239,7 @@ class Driver:
         self._rewrites += 1
         self._recent.append(run.rule)
         run.report.count(rewrite.unverified)
+        run.report.note(rewrite.caveats)
         run.spent.update(value.producer for value in match.roots if value.producer and value.producer._present)
         # The rule did not ask for these: an inner-axis Softmax at opset 11 comes with two Transposes.
         run.spent.update(node for node in rewrite.parts if node._role is Role.OP)

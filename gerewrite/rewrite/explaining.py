@@ -128,6 +128,7 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
                         site(nodes[-1], "; ".join(f"{verb} {listed(some)}" for verb, some in parts.items() if some))
                     )
             result.notes.append("a graph pass has no pattern, so there are no near misses to show")
+        result.notes += [*report.notes, *(f"relies on: {each}" for each in report.assumptions)]
         result.notes += [error for error in report.errors if all(error != miss.detail for miss in result.misses)]
         result.notes += [note for note in graph._book.notes if not any(miss.detail in note for miss in result.misses)]
         raise _Done

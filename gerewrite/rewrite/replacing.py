@@ -20,10 +20,11 @@ from gerewrite.ir.operator import active_builder, building
 from gerewrite.ir.value import Value, is_phantom
 from gerewrite.ops.calls import literal
 from gerewrite.rewrite import shape_readers, splicing
-from gerewrite.rewrite.checks import UNCHECKED, Settings, listed, raised, values_changed
+from gerewrite.rewrite.checks import UNCHECKED, Settings, caveats_of, listed, not_verified, raised, values_changed
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.node_rules import NodeRule
 from gerewrite.rewrite.passes import Context
+from gerewrite.rewrite.report import Caveats
 from gerewrite.rewrite.rules import Declined, Rule
 from gerewrite.rewrite.splicing import Pairs
 
@@ -36,6 +37,7 @@ class Rewrite(NamedTuple):
     readers: list[Node]
     unverified: str | None
     parts: list[Node]
+    caveats: Caveats = Caveats()
 
 
 class Sharing(NamedTuple):
@@ -107,7 +109,13 @@ class Replacer:
         assert root is not None
         graph, journal = root.graph, self._root._book.journal
         mark, builder = len(journal.entries), GraphBuilder(graph, root, stem)
-        if not (pairs := self._build(rule, match, builder)):
+        ledger = self._settings.ledger
+        asked = ledger.watch(graph)
+        try:
+            pairs = self._build(rule, match, builder)
+        finally:
+            ledger.unwatch(graph)
+        if not pairs:
             return None
         operators = [node for node in match.nodes if node._role is Role.OP or node is root]
         if shared.obstacles:
@@ -120,6 +128,7 @@ class Replacer:
                     for node in shared.shape_readers
                 ]
             operators += shared.shape_readers
+            asked |= dict.fromkeys([*shapes, *(node._outputs[0] for node in shared.shape_readers)], True)
         new_nodes = _without_unused(self._created(rule, match, mark), pairs)
         inside = {*operators, *new_nodes}
         if isinstance(rule, NodeRule):
@@ -132,7 +141,7 @@ class Replacer:
             raise Declined("in a graph without outputs its result counts as one, and would be lost")
         scope = {} if graph._book.dialect.names_values else splicing.scope_of(operators)
         self._check_structure(rule, match, pairs, new_nodes)
-        unverified = self._check_values(rule, match, pairs, inside) if rule.preserves == "values" else None
+        unverified, caveats = self._check_values(rule, match, pairs, inside, asked)
         origin = splicing.origin_of(rule.name, reversed(operators))
         for node in new_nodes:
             node._origin = origin
@@ -140,11 +149,14 @@ class Replacer:
                 node._attrs = {**scope, **node._attr_dict()}
         if rule.preserves == "values":
             splicing.inherit_types(pairs, new_nodes)
+            for old, new in pairs:
+                if new.producer in new_nodes and not new.is_const:
+                    ledger.hand_on(old, new)
         removed, readers = splicing.splice(pairs, operators, new_nodes)
         self._check_acyclic(rule, match, pairs, new_nodes, readers)
         if rule.preserves != "values":
             self._check_readers(rule, match, readers)
-        return Rewrite(list(new_nodes), removed, readers, unverified, builder.parts)
+        return Rewrite(list(new_nodes), removed, readers, unverified, builder.parts, caveats)
 
     def _build(self, rule: Rule, match: Match, builder: GraphBuilder) -> list[tuple[Value, Value]]:
         token = active_builder.set(builder)
@@ -187,6 +199,7 @@ class Replacer:
     def _check_structure(self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None]) -> None:
         for node in new_nodes:
             if found := invariants.check_node(node):
+                _decline_if_faulty(match)
                 raise _failure(rule, match, "built an invalid node", invariants.describe(found))
         for old, new in pairs:
             before, after = old._infer(), new._infer()
@@ -197,15 +210,23 @@ class Replacer:
                 and before[:2] != after[:2]
                 and conflicts(before, after, self._free_sizes)
             ):
+                _decline_if_faulty(match)
                 raise _failure(rule, match, "changed a type", f"{old.name!r} was {before}, and is now {after}")
 
-    def _check_values(self, rule: Rule, match: Match, pairs: Pairs, inside: set[Node]) -> str | None:
-        if not self._settings.verify:
-            return UNCHECKED
-        verdict = self._settings.checker.compare(pairs, inside.__contains__, rule.tolerance)
+    def _check_values(
+        self, rule: Rule, match: Match, pairs: Pairs, inside: set[Node], asked: dict[Value, bool]
+    ) -> tuple[str | None, Caveats]:
+        """Why the rewrite is unverified, if it is; and what it relies on."""
+        settings = self._settings
+        if rule.preserves != "values" or not settings.verify:
+            unverified = UNCHECKED if rule.preserves == "values" else None
+            return unverified, caveats_of(rule, match.nodes, (), asked, settings)
+        verdict = settings.checker.compare(pairs, inside.__contains__, rule.tolerance)
         if verdict.different:
             raise values_changed(rule, match.nodes, pairs[verdict.gaps[0].output if verdict.gaps else 0][0], verdict)
-        return verdict.unverified
+        if verdict.unverified and settings.require_verified:
+            raise not_verified(rule, match.nodes, verdict.unverified)
+        return verdict.unverified, caveats_of(rule, match.nodes, [verdict], asked, settings)
 
     def _check_acyclic(
         self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]
@@ -243,6 +264,15 @@ class Replacer:
 def _failure(rule: Rule, match: Match, what: str, detail: str) -> PassError:
     where = f" ({rule.site})" if rule.site else ""
     return PassError(f"rule {rule.name!r}{where} {what} at {listed(match.nodes)}, and was undone: {detail}", rule.name)
+
+
+def _decline_if_faulty(match: Match) -> None:
+    """A rule is not to blame for what it has copied from a node that was wrong before."""
+    for node in match.nodes:
+        inner = (each for subgraph in node._subgraphs for each in subgraph.get_all_nodes())
+        for each in (node, *inner):
+            if found := invariants.check_node(each):
+                raise Declined(f"the model has a fault here already: {invariants.describe(found)}")
 
 
 def _results(result: Any, roots: Sequence[Value]) -> Sequence[Any]:

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from gerewrite.errors import plural
+
+
+class Caveats(NamedTuple):
+    """What a rewrite that stays has relied on, and what the user must be warned of."""
+
+    assumptions: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 @dataclass
@@ -32,6 +40,8 @@ class PassReport:
     errors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: float = field(default=0.0, compare=False)
+    # What its rewrites have relied on that the model does not enforce.
+    assumptions: list[str] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
@@ -39,13 +49,14 @@ class PassReport:
     def clear(self) -> None:
         """Forget a run that has been undone."""
         self.matched = self.applied = self.verified = self.unverified = self.undone = 0
-        self.reasons, self.errors = {}, []
+        self.reasons, self.errors, self.notes, self.assumptions = {}, [], [], []
 
     def extend(self, later: PassReport) -> None:
         """Add a later run. It has met again the sites that declined or failed in this one."""
         self.matched = self.applied + later.matched
         self.errors = list(dict.fromkeys((*self.errors, *later.errors)))
         self.notes = list(dict.fromkeys((*self.notes, *later.notes)))
+        self.assumptions = list(dict.fromkeys((*self.assumptions, *later.assumptions)))
         self.undone = max(self.undone, later.undone, len(self.errors))
         self.applied += later.applied
         self.verified += later.verified
@@ -61,6 +72,11 @@ class PassReport:
             self.reasons[unverified_because] = self.reasons.get(unverified_because, 0) + 1
         elif self.preserves == "values":
             self.verified += 1
+
+    def note(self, caveats: Caveats) -> None:
+        """Add what a rewrite comes with."""
+        self.assumptions += [each for each in caveats.assumptions if each not in self.assumptions]
+        self.notes += [each for each in caveats.warnings if each not in self.notes]
 
     def __str__(self) -> str:
         if not self.applied and not self.undone:
@@ -105,8 +121,8 @@ class Report:
     # What rewrites have relied on that the model does not enforce, as sentences.
     assumptions: list[str] = field(default_factory=list)
     model_check: ModelCheck = field(default_factory=ModelCheck)
-    # What ran the checks and folded the constants, with its version. Empty if nothing had to run.
-    runtime: str = ""
+    # What ran the checks and folded the constants, with its version.
+    runtime: str = "none"
 
     def totals(self) -> list[PassReport]:
         """One entry for each pass, over all the stages at which it ran."""

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.invariants import Violation
 from gerewrite.errors import PassError, ReadError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.rewrite.checks import UNCHECKED, Settings, framed, raised, values_changed
+from gerewrite.ir.value import Value
+from gerewrite.rewrite.checks import UNCHECKED, Settings, caveats_of, framed, not_verified, raised, values_changed
+from gerewrite.rewrite.ledger import Ledger, Step
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.splicing import origin_of
+
+if TYPE_CHECKING:
+    from gerewrite.analysis.numeric.verdict import Verdict
 
 _READ_ONLY = f"at run_custom_pass_{STREAM_STAGE} the graph is read-only; only stream ids can be set"
 
@@ -22,14 +27,22 @@ def run_graph_pass(
     graph: Graph, graph_pass: GraphPass, context: Context, settings: Settings, report: PassReport
 ) -> list[list[Any]]:
     """Call the pass on each graph, check the result, and count it in `report`. Returns its rewrites."""
+    ledger = settings.ledger
+    if ledger.bars(graph_pass):
+        return []
     try:
         with framed(graph, graph_pass.preserves) as frame:
-            _call(graph, graph_pass, context)
+            asked = _call(graph, graph_pass, context, ledger)
             changes = frame.changes()
             pieces = changes.pieces()
             report.matched = len(pieces)
             frame.require_valid(graph_pass.preserves, lambda violation: graph_pass, changes)
-            unverified = _check_values(graph_pass, changes, settings) if pieces else {}
+            if not pieces:
+                return []
+            nodes = [node for piece in pieces for node in piece if isinstance(node, Node)]
+            unverified, verdicts = _check_values(graph_pass, changes, settings)
+            report.note(caveats_of(graph_pass, nodes, verdicts, asked, settings))
+            ledger.record(graph, Step(graph_pass, context.stage, None, nodes))
     except PassError as error:
         if not settings.skip_errors:
             raise
@@ -47,10 +60,13 @@ def run_graph_pass(
     return pieces
 
 
-def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -> dict[Node, str]:
-    """Raise if the pass changed values that it claims to keep. Returns the nodes that could not be checked."""
+def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -> tuple[dict[Node, str], list[Verdict]]:
+    """Raise if the pass changed values that it claims to keep.
+
+    Returns the nodes that could not be checked, and the verdicts of the checks that were passed.
+    """
     if graph_pass.preserves != "values" or not settings.verify:
-        return {}
+        return {}, []
     from gerewrite.analysis.numeric.edited import EditCheck
 
     check = EditCheck(changes, settings.checker, graph_pass.tolerance)
@@ -58,11 +74,14 @@ def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -
         value, nodes, verdict = difference
         site = changes.site_of(Violation("values", nodes[-1], None, "", frozenset(nodes)))
         raise values_changed(graph_pass, nodes, value, verdict, site)
-    return check.unverified
+    if check.unverified and settings.require_verified:
+        raise not_verified(graph_pass, list(check.unverified), next(iter(check.unverified.values())))
+    return check.unverified, check.passed
 
 
-def _call(root: Graph, graph_pass: GraphPass, context: Context) -> None:
-    journal = root._book.journal
+def _call(root: Graph, graph_pass: GraphPass, context: Context, ledger: Ledger) -> dict[Value, bool]:
+    """Returns the values whose types the pass has asked about."""
+    journal, asked = root._book.journal, ledger.watch(root)
     journal.locked = _READ_ONLY if context.stage == STREAM_STAGE else None
     try:
         for graph in graphs_of(root) if graph_pass.subgraphs else [root]:
@@ -73,6 +92,8 @@ def _call(root: Graph, graph_pass: GraphPass, context: Context) -> None:
         raise raised(graph_pass, error) from error
     finally:
         journal.locked = None
+        ledger.unwatch(root)
+    return asked
 
 
 def graphs_of(root: Graph) -> Iterator[Graph]:

@@ -63,6 +63,9 @@ def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
     for old, new in pairs:
         if new.producer in new_nodes and not conflicts(before := old._infer(), after := new._infer()):
             new.graph._book.pending.inherited[new] = before
+            if old in (withdrawn := new.graph._book.beliefs.withdrawn) and not new.is_const:
+                withdrawn.add(new)
+                after = before
             new._facts = sharpen(before, after)
             if new._desc is None and not new.is_const:
                 new._desc, new._source = old._desc, old._source

@@ -7,6 +7,7 @@ So most graphs are made by changing a decision or two of one on which the pass f
 from __future__ import annotations
 
 import random
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import hypothesis
 from hypothesis import strategies as st
 
-from gerewrite.errors import plural
+from gerewrite.errors import GerewriteWarning, plural
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
 from gerewrite.rewrite.explaining import explain_pass
@@ -23,6 +24,7 @@ from gerewrite.testing import choices as sources
 from gerewrite.testing.building import dialects_of
 from gerewrite.testing.choices import Choices
 from gerewrite.testing.generating import Generator
+from gerewrite.testing.listing import Listing
 from gerewrite.testing.sketch import Unbuildable
 from gerewrite.testing.soundness import Examiner, Outcome, describe
 from gerewrite.testing.source import regression_test
@@ -67,6 +69,8 @@ def check_pass(
         )
     if problem := search.vacuity():
         raise AssertionError(problem)
+    if search.caveat:
+        warnings.warn(search.caveat, GerewriteWarning, 2)
 
 
 def _seeds(seed: int | None) -> list[int]:
@@ -90,6 +94,8 @@ def _seeds(seed: int | None) -> list[int]:
 class _Search:
     def __init__(self, examiner: Examiner, generators: Sequence[Generator]) -> None:
         self.failure: tuple[Decisions, Outcome] | None = None
+        # The first warning that `apply` would give of a rewrite that stays, such as one that fails at a size of 0.
+        self.caveat: str | None = None
         self._examiner = examiner
         self._generators = generators
         self._fired: list[Choices] = []
@@ -121,6 +127,8 @@ class _Search:
             report = outcome.report
             (self._fired if report.applied else self._matched if report.matched else self._built).append(choices)
             self._verified += report.verified
+            if report.assumptions and report.notes and not self.caveat:
+                self.caveat = f"{report.notes[0]}\n{Listing(self.build(choices.made).graph)}"
             self._unverified.update(report.reasons)
             if outcome.failure:
                 self.failure = choices.made, outcome

@@ -1,0 +1,185 @@
+"""The whole-model check of a stretch of passes that all claim to preserve values.
+
+A region is checked at the shapes that inference gives its leaves, so a rewrite that acts on a wrong
+inference passes its own check. This one shares nothing with inference: it runs the model as it was
+before the stretch and as it is after. On a difference it bisects the journal for the step to blame.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gerewrite.analysis import settling
+from gerewrite.analysis.inference import is_opaque
+from gerewrite.analysis.numeric.lowering import UnverifiableError
+from gerewrite.analysis.numeric.trial import TooCostlyError
+from gerewrite.analysis.numeric.whole import Finding, Original, Rival
+from gerewrite.analysis.samples import Sample
+from gerewrite.analysis.signature import Signature
+from gerewrite.errors import PassError, plural
+from gerewrite.ir import order
+from gerewrite.ir.beliefs import NamedSizes
+from gerewrite.ir.desc import Facts, facts_of
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Role
+from gerewrite.rewrite.checks import UNCHECKED, Settings, listed
+from gerewrite.rewrite.ledger import Step
+from gerewrite.rewrite.report import ModelCheck
+
+# Beyond these, drawn inputs would cost more time or memory than the passes themselves.
+_CHEAP_BYTES, _CHEAP_OPERATORS = 128 << 20, 6000
+_ADVICE = "--sample checks it on your own inputs"
+
+
+class Culprit(NamedTuple):
+    """The first step after which the model differs, and where in the journal it ends."""
+
+    step: Step
+    position: int
+    finding: Finding
+
+
+class StretchCheck:
+    """Make it before the stretch. If `outcome` is set then, the check cannot run; otherwise `compare` sets it."""
+
+    def __init__(self, graph: Graph, settings: Settings, samples: Sequence[Sample], assumed: NamedSizes) -> None:
+        self._graph = graph
+        self._settings = settings
+        self._samples = samples
+        self._names = [terminal.name for terminal in Signature.of(graph).outputs]
+        self._tolerance = 0.0
+        self._why_not_drawn = _why_not_cheap(graph) if settings.verify else UNCHECKED
+        self.outcome: ModelCheck | None = None
+        if self._why_not_drawn and not samples:
+            self.outcome = ModelCheck("not run", self._why_not_drawn)
+        elif not graph.outputs:
+            self.outcome = ModelCheck("unverified", "the graph has no outputs")
+        else:
+            try:
+                self._original = Original(graph.outputs, _stated_inputs(graph, assumed), is_light=True)
+            except UnverifiableError as error:
+                self.outcome = ModelCheck("unverified", str(error))
+
+    def compare(self, steps: Sequence[Step]) -> Finding | None:
+        """Hold the graph as it is now against the original. Returns a difference, or else sets `outcome`."""
+        if not steps and not self._samples:
+            self.outcome = ModelCheck("equal", "no rewrite has changed it")
+            return None
+        self._tolerance = max((step.item.tolerance for step in steps), default=0.0)
+        try:
+            rival = self._original.against(self._graph.outputs)
+        except UnverifiableError as error:
+            self.outcome = ModelCheck("unverified", str(error))
+            return None
+        doubts, samples = [], 0
+        for sample in self._samples:
+            finding = rival.on(sample.arrays, self._tolerance, sample.label)
+            if finding.verdict.different and steps:
+                return finding
+            # With no step to blame, it is the runtime that does not repeat itself.
+            if not finding.verdict.is_equal:
+                doubts.append(f"on {sample.label}, {finding.verdict.unverified or finding.verdict.different}")
+            samples += finding.verdict.runs
+        drawn = self._on_drawn(rival) if steps else ModelCheck()
+        if isinstance(drawn, Finding):
+            return drawn
+        self.outcome = _outcome(doubts, samples, drawn)
+        return None
+
+    def _on_drawn(self, rival: Rival) -> Finding | ModelCheck:
+        if self._why_not_drawn:
+            return ModelCheck("not run", self._why_not_drawn)
+        if self._original.is_random and _depends_on_chance(self._graph):
+            return ModelCheck("unverified", f"its results are random; {_ADVICE}, if some turn the noise off")
+        try:
+            finding = rival.on_drawn({}, self._tolerance, self._settings.seed)
+        except TooCostlyError as error:
+            return ModelCheck("not run", f"{error}; {_ADVICE}")
+        verdict = finding.verdict
+        if verdict.different:
+            return finding
+        if verdict.failure_at_zero is not None and not self._settings.ledger.has_gaps_at_zero:
+            # No rewrite has owned up to this.
+            return rival.finding(verdict.failure_at_zero)
+        if verdict.unverified:
+            return ModelCheck("unverified", f"on drawn inputs, {verdict.unverified}")
+        return ModelCheck("equal", drawn=verdict.runs)
+
+    def culprit(self, steps: Sequence[tuple[int, Step]], finding: Finding) -> Culprit:
+        """Bisect the steps, each with its end in the journal. The graph is left at the end of the one to blame."""
+        findings = {len(steps) - 1: finding}
+        with self._graph._book.journal.travelling() as go_to:
+
+            def differs(index: int) -> bool:
+                go_to(steps[index][0])
+                try:
+                    rival = self._original.against(self._graph.outputs)
+                except UnverifiableError:
+                    return False
+                findings[index] = rival.on(finding.inputs, self._tolerance, finding.sample)
+                return findings[index].verdict.different is not None
+
+            first = bisect.bisect_left(range(len(steps) - 1), True, key=differs)
+            position, step = steps[first]
+            go_to(position)
+        return Culprit(step, position, dataclasses.replace(findings[first], inputs=finding.inputs))
+
+    def withdraw_refuted(self, finding: Finding) -> bool:
+        """With the graph as it was before the stretch: withdraw what these inputs refute, and say if there is any."""
+        refuted = self._original.refuted(finding.inputs)
+        settling.withdraw(refuted)
+        return bool(refuted)
+
+    def error(self, culprit: Culprit) -> PassError:
+        """Ask once the step has been undone, so that its nodes have their own names again."""
+        (item, _, _, nodes), finding = culprit.step, culprit.finding
+        verdict = finding.verdict
+        what = f"output {self._names[verdict.gaps[0].output]!r}: " if verdict.gaps else ""
+        shapes = ", ".join(f"{name}={Facts(each.dtype, each.shape)}" for name, each in list(finding.inputs.items())[:4])
+        inputs = finding.sample or f"drawn inputs ({shapes})"
+        defined = f" ({item.site})" if item.site else ""
+        error = PassError(
+            f"pass {item.name!r}{defined} changed the results of the whole model at {listed(nodes)}, and was undone: "
+            f"on {inputs}, {what}{verdict.gaps[0] if verdict.gaps else verdict.different}",
+            item.name,
+        )
+        error.evidence = verdict
+        return error
+
+
+def _outcome(doubts: Sequence[str], samples: int, drawn: ModelCheck) -> ModelCheck:
+    """A sample that could not be compared is a doubt. Drawn inputs that could not are none, beside samples."""
+    if doubts:
+        return ModelCheck("unverified", "; ".join(doubts), samples, drawn.drawn)
+    if not samples and drawn.verdict != "equal":
+        return drawn
+    counts = [plural(count, noun) for count, noun in ((samples, "sample"), (drawn.drawn, "drawn input")) if count]
+    return ModelCheck("equal", f"on {' and '.join(counts)}", samples, drawn.drawn)
+
+
+def _why_not_cheap(graph: Graph) -> str | None:
+    nodes = graph.get_all_nodes()
+    if sum(node._role is Role.OP for node in nodes) > _CHEAP_OPERATORS:
+        return f"it has over {_CHEAP_OPERATORS:,} operators; {_ADVICE}"
+    tensors = (node._outputs[0]._tensor() for node in nodes if node._role is Role.CONST and node._outputs)
+    size = sum(math.prod(each.shape) * each.dtype.itemsize for each in tensors if each and each.dtype is not None)
+    if size > _CHEAP_BYTES:
+        return f"it has over {_CHEAP_BYTES >> 20} MB of weights; {_ADVICE}"
+    return None
+
+
+def _stated_inputs(graph: Graph, assumed: NamedSizes) -> dict[str, Facts]:
+    """The types of the inputs by the model's and the user's word, without what inference has added."""
+    return {
+        value.name: assumed.read(facts_of(value._desc)) if value._desc else value._infer() for value in graph.inputs
+    }
+
+
+def _depends_on_chance(graph: Graph) -> bool:
+    """Whether every output comes after a node that may be random."""
+    after = order.descendants(node for node in graph.get_direct_nodes() if node.is_stateful and not is_opaque(node))
+    return all(value.producer in after for value in graph.outputs)
