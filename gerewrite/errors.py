@@ -59,6 +59,10 @@ class EvaluationError(GerewriteError):
     """Values cannot be computed: an input is missing, or an operator's meaning is not known."""
 
 
+class InferenceError(GerewriteError):
+    """A shape function raised. That is a fault of gerewrite or of a plugin, and not of the model."""
+
+
 class DynamicGraphError(GerewriteError):
     """A figure exists only for a static graph. The message names the node that makes this one dynamic."""
 

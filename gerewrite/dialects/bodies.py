@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gerewrite.errors import EditError
+from gerewrite.dialects import blame
+from gerewrite.errors import EditError, InferenceError
 from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.book import Book
@@ -31,8 +32,25 @@ def trace(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs:
         return graph.set_outputs(op.body(operands, attrs))
 
 
-def infer(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> list[Facts]:
-    """The facts of the operator's outputs."""
+def infer(
+    dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any], site: str
+) -> list[Facts]:
+    """The facts of the operator's outputs at the node that messages call `site`."""
+    try:
+        return _infer(dialect, op, inputs, attrs)
+    except (Mismatch, InferenceError):
+        raise
+    except Exception as error:
+        if op._shapes is None:
+            # A body, or NumPy code, is also how its author says which operands the operator takes.
+            raise Mismatch(f"its body fails on these operands: {error}") from None
+        is_vague = any(facts.dtype is None or facts.shape is None for facts in inputs if facts is not None)
+        if is_vague or isinstance(error, blame.DECLINED):
+            return []
+        raise blame.failure(error, op.name, site, "the plugin that declares it") from error
+
+
+def _infer(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> list[Facts]:
     try:
         return op._infer(*inputs, **attrs)
     except NativeOperatorError:
@@ -47,8 +65,13 @@ def add(builder: GraphBuilder, op: CustomOp, inputs: list[Value | None], attrs: 
     """Add a node of the operator."""
     dialect, count, results = builder.graph._book.dialect, builder.outputs, list[Facts]()
     if any(inputs) or not op.ports:
+        given = [None if value is None else value._infer() for value in inputs]
         try:
-            results = infer(dialect, op, [None if value is None else value._infer() for value in inputs], attrs)
+            if op._shapes is None:
+                # What a body raises here is best shown as it is, to the pass that is building the node.
+                results = _infer(dialect, op, given, attrs)
+            else:
+                results = infer(dialect, op, given, attrs, "a new node")
         except Mismatch as mismatch:
             raise EditError(f"{op!r} cannot take these operands: {mismatch}") from None
     stored = {key: freeze(value) for key, value in attrs.items() if value is not None}

@@ -7,18 +7,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gerewrite.dialects import bodies
-from gerewrite.errors import GerewriteError, SpellingError
+from gerewrite.dialects import blame, bodies
+from gerewrite.dialects.declarations import Declarations
+from gerewrite.errors import SpellingError
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator, building
 from gerewrite.ir.value import Value
-from gerewrite.ops import OPERATORS
+from gerewrite.ops import OPERATORS, abstract
 from gerewrite.ops.calls import MALFORMED, infer_call, literals, plain_attrs
 from gerewrite.ops.custom import CustomOp
-from gerewrite.ops.portable import Mismatch, Portable
+from gerewrite.ops.portable import Portable
 
 # Gives a node's portable inputs and attributes (defaults may be left out), or None if it has none.
 Reader = Callable[[Node], "Call | None"]
@@ -30,6 +31,7 @@ Speller = Callable[..., "Value | Sequence[Value]"]
 class Table:
     """How each portable operator is recognised and written in one dialect."""
 
+    declarations: Declarations
     readers: dict[str, dict[Portable, Reader]] = field(default_factory=dict)
     types: dict[Portable, dict[str, None]] = field(default_factory=dict)
     writers: dict[Portable, Speller] = field(default_factory=dict)
@@ -94,11 +96,15 @@ class TableDialect:
             return Call(node._inputs, node._attr_dict()) if is_instance else None
         if op.domain and (node.domain, node.type) == (op.domain, op.name):
             reader: Reader | None = _read_custom
+            if not all(op.knows(name) or self.table.declarations.is_note(node, name) for name in node._attr_dict()):
+                return None
             # A GE file holds no body, so the plugin that asks for the operator supplies its meaning.
             if node._definition is None and self.name == "ge":
                 node._definition = op
-        elif (reader := self.table.readers.get(node.type, _NO_READERS).get(op)) is None or not (
-            self._is_readable(node, op) or (node.domain and (node.domain, node.type) in self.table.foreign)
+        elif (
+            (reader := self.table.readers.get(node.type, _NO_READERS).get(op)) is None
+            or not (self._is_readable(node, op) or (node.domain and (node.domain, node.type) in self.table.foreign))
+            or (not op.domain and self.is_opaque(node))
         ):
             return None
         try:
@@ -113,6 +119,10 @@ class TableDialect:
             return Call(inputs, op.complete(inputs, call.attrs) if op.defaults or op.domain else call.attrs)
         except MALFORMED:
             return None
+
+    def is_opaque(self, node: Node) -> bool:
+        """Whether the node has an attribute that its declaration does not know, so that its meaning is unknown."""
+        return self.table.declarations.has_unknown_attribute(node)
 
     def annotation(self, node: Node, key: str) -> Any:
         """A note for the compiler, or None."""
@@ -161,12 +171,22 @@ class TableDialect:
         if call.inputs is not node._inputs:
             known = dict(zip(node._inputs, inputs, strict=True))
             inputs = [None if value is None else known.get(value) or value._infer() for value in call.inputs]
-        if not isinstance(op, CustomOp):
-            return infer_call(op, inputs, call.attrs)
+        if isinstance(op, CustomOp):
+            return bodies.infer(node.graph._book.dialect, op, inputs, call.attrs, node.label)
         try:
-            return bodies.infer(node.graph._book.dialect, op, inputs, call.attrs)
-        except (*MALFORMED, GerewriteError) as error:
-            raise Mismatch(f"its body fails on these operands: {error}") from None
+            return infer_call(op, inputs, call.attrs)
+        except Exception as error:
+            return blame.unknown_or_raise(error, node, self.table.declarations)
+
+    def infer_by_meaning(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+        """Infer by running the node's meaning on types alone. Nothing, if it has no meaning that applies."""
+        meaning = self.meaning(node)
+        if meaning is None or not inputs:
+            return ()
+        try:
+            return abstract.run(functools.partial(meaning, node), inputs)
+        except Exception as error:
+            return blame.unknown_or_raise(error, node, self.table.declarations)
 
     def _custom(self, op: CustomOp, builder: GraphBuilder, /, *inputs: Value | None, **attrs: Any) -> Sequence[Value]:
         if self.is_scratch and op.has_body:

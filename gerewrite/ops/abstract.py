@@ -11,7 +11,7 @@ from gerewrite.ir.dims import Shape
 from gerewrite.ir.operator import Operand, Operator, building
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ops.calls import infer_call, literals, plain_attrs
-from gerewrite.ops.portable import Portable
+from gerewrite.ops.portable import Inapplicable, Portable
 
 
 class NativeOperatorError(Exception):
@@ -62,6 +62,21 @@ class _Inferring:
 
 
 _INFERRING = _Inferring()
+
+
+def rank_of(operand: Any) -> int:
+    """The rank of an operand, for a meaning that cannot be written without it."""
+    if operand.rank is None:
+        raise Inapplicable("the rank of an operand is not known")
+    return int(operand.rank)
+
+
+def dtype_of(operand: Any) -> DType:
+    """The dtype of an operand, for a meaning that cannot be written without it."""
+    dtype: DType | None = operand.dtype
+    if dtype is None:
+        raise Inapplicable("the dtype of an operand is not known")
+    return dtype
 
 
 def run(function: Callable[..., Any], inputs: Sequence[Facts | None]) -> list[Facts]:

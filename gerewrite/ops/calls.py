@@ -9,24 +9,19 @@ import numpy as np
 
 from gerewrite.errors import ArgumentError, SpellingError
 from gerewrite.ir.attrs import freeze
-from gerewrite.ir.desc import UNKNOWN, DType, Facts, as_dtype, is_float
+from gerewrite.ir.desc import DType, Facts, as_dtype, is_float
 from gerewrite.ir.dims import Symbol
 from gerewrite.ir.operator import Operand
 from gerewrite.ir.value import Value
-from gerewrite.ops.portable import Mismatch, Portable
+from gerewrite.ops.portable import Portable
 
-# What malformed attributes and operands make a reader or an inference function raise.
+# What malformed attributes and operands make a reader raise. It includes `Inapplicable`.
 MALFORMED = (TypeError, ValueError, IndexError, KeyError, AttributeError, ArithmeticError)
 
 
 def infer_call(op: Portable, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> Sequence[Facts]:
-    """Run an operator's inference. Attributes that it cannot even read tell nothing."""
-    try:
-        result = op.infer(*inputs, **attrs)
-    except Mismatch:
-        raise
-    except MALFORMED:
-        return (UNKNOWN,)
+    """Run an operator's inference. May raise `Mismatch`."""
+    result = op.infer(*inputs, **attrs)
     return (result,) if isinstance(result, Facts) else result
 
 

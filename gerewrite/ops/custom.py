@@ -7,18 +7,12 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
-
 from gerewrite.errors import ArgumentError, PluginError
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.desc import Facts, TensorDesc, facts_of
-from gerewrite.ir.dims import Dim, Symbol, substitute, unknown_dim
 from gerewrite.ir.operator import Result, Returning
-from gerewrite.ops import abstract
+from gerewrite.ops import abstract, probing
 from gerewrite.ops.portable import REQUIRED, Port, Portable
-
-# Sizes for symbols when a NumPy implementation is run to learn its shapes.
-_PROBES = ((7, 11, 13, 17, 19, 23), (12, 24, 36, 48, 60, 72))
 
 
 class CustomOp(Portable):
@@ -82,6 +76,9 @@ class CustomOp(Portable):
         }
         return {**extra, **super().complete(inputs, attrs)}
 
+    def knows(self, attribute: str) -> bool:
+        return self._is_open or super().knows(attribute)
+
     def default(self, key: str, inputs: Sequence[Any]) -> Any:
         return self.defaults[key]
 
@@ -92,40 +89,12 @@ class CustomOp(Portable):
         if self.has_body:
             return abstract.run(lambda *operands: self.body(operands, attrs), inputs)
         if self._shapes is None:
-            return self._probe(inputs, attrs)
+            implementation: Any = self.numpy
+            return probing.probe(lambda *arrays: implementation(*arrays, **plain(attrs)), inputs)
         results = self._shapes(
             *(None if facts is None else abstract.Abstract(facts) for facts in inputs), **plain(attrs)
         )
         return [_facts_of(result) for result in (results if isinstance(results, tuple | list) else [results])]
-
-    def _probe(self, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> list[Facts]:
-        """Run the implementation at two sizes. A dim that follows a symbol in both is that symbol."""
-        given = [facts for facts in inputs if facts is not None]
-        if self.numpy is None or any(facts.dtype is None or facts.shape is None for facts in given):
-            return [Facts()]
-        symbols = list(dict.fromkeys(dim for facts in given for dim in facts.shape or () if isinstance(dim, Symbol)))
-        atoms = sorted({atom for symbol in symbols for atom in symbol.atoms()}, key=str)
-        sizes = [{atom: probe[index % len(probe)] for index, atom in enumerate(atoms)} for probe in _PROBES]
-        runs = []
-        for each in sizes:
-            arrays = [
-                None if f is None else np.ones([substitute(d, each) for d in f.shape or ()], f.dtype) for f in inputs
-            ]
-            with np.errstate(all="ignore"):
-                results = self.numpy(*arrays, **plain(attrs))
-            runs.append(
-                [np.asarray(result) for result in (results if isinstance(results, tuple | list) else [results])]
-            )
-        follows: dict[tuple[int, ...], Dim] = {tuple(substitute(s, each) for each in sizes): s for s in symbols}
-        return [
-            Facts(
-                a.dtype,
-                tuple(
-                    x if x == y else follows.get((x, y)) or unknown_dim() for x, y in zip(a.shape, b.shape, strict=True)
-                ),
-            )
-            for a, b in zip(*runs, strict=True)
-        ]
 
 
 def _facts_of(result: Any) -> Facts:

@@ -51,8 +51,8 @@ def _clip(x: Facts, low: Facts | None, high: Facts | None) -> Facts:
 
 @portable("PRelu", "x slope")
 def _prelu(x: Facts, slope: Facts) -> Facts:
-    algebra.require_fits(slope.shape, x.shape, "slope")
-    return Facts(common_dtype(x, slope), x.shape)
+    # By the specification only the slope is broadcast, but onnxruntime broadcasts `x` too.
+    return Facts(common_dtype(x, slope), broadcast([x.shape, slope.shape]))
 
 
 @portable("Pow", "x y", elementwise=True)

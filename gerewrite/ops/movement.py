@@ -29,6 +29,8 @@ from gerewrite.ops.algebra import (
 from gerewrite.ops.portable import REQUIRED, Mismatch, portable
 
 INT64 = np.dtype(np.int64)
+# Ends of a slice that onnxruntime takes for "as far as it goes" in either direction. ONNX does so only forwards.
+OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 def _sizes(facts: Facts) -> Shape | None:
@@ -102,12 +104,19 @@ def _concat(*xs: Facts, axis: int) -> Facts:
     if not shapes:
         return Facts(dtype)
     axis, dims = axis_of(axis, len(shapes[0])), list(shapes[0])
+    # onnxruntime passes over an operand that has no elements, whatever its dims.
+    has_empty, is_ragged = any(0 in shape for shape in shapes), False
     for shape in shapes[1:]:
         if len(shape) != len(dims):
             raise Mismatch(f"cannot join {format_shape(shapes[0])} and {format_shape(shape)}")
         for i, dim in enumerate(shape):
-            dims[i] = dims[i] + dim if i == axis else agree(dims[i], dim, f"the sizes of axis {i}")
-    if len(shapes) < len(xs):
+            if i == axis:
+                dims[i] += dim
+            elif has_empty and dims[i] != dim:
+                dims[i], is_ragged = unknown_dim(), True
+            else:
+                dims[i] = agree(dims[i], dim, f"the sizes of axis {i}")
+    if len(shapes) < len(xs) or (is_ragged and any(0 in shape and shape[axis] != 0 for shape in shapes)):
         dims[axis] = unknown_dim()
     arrays = [array for x in xs if (array := as_array(x)) is not None] if tracks_data(dtype, tuple(dims)) else []
     return with_data(dtype, tuple(dims), np.concatenate(arrays, axis) if len(arrays) == len(xs) else None)
@@ -174,7 +183,7 @@ def _slice(x: Facts, starts: Facts, ends: Facts, axes: Facts | None, steps: Fact
     dims, array = list(x.shape), as_array(x)
     for axis, *bounds in zip(axes_of(which, len(dims)), *columns, strict=True):
         dims[axis] = _slice_length(dims[axis], *bounds)
-        if array is not None and all(isinstance(bound, int) for bound in bounds):
+        if array is not None and all(isinstance(bound, int) for bound in (dims[axis], *bounds)):
             array = array.take(_slice_range(array.shape[axis], *bounds), axis)
         else:
             array = None
@@ -193,6 +202,8 @@ def _slice_length(size: Dim, start: Dim | None, end: Dim | None, step: Dim | Non
     if step == 0:
         raise Mismatch("a step is 0")
     if start is None or end is None or not isinstance(step, int):
+        return unknown_dim()
+    if step < 0 and isinstance(end, int) and end in OPEN_ENDS:
         return unknown_dim()
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
         return len(_slice_range(size, start, end, step))
@@ -283,5 +294,7 @@ def _one_hot(indices: Facts, depth: Facts, values: Facts, *, axis: int) -> Facts
     if indices.shape is None:
         return Facts(values.dtype)
     dims, size = list(indices.shape), (depth.data or (None,))[0]
+    if isinstance(size, int) and size < 0:
+        raise Mismatch(f"the depth is {size}")
     dims.insert(axis_of(axis, len(dims) + 1), unknown_dim() if size is None else size)
     return Facts(values.dtype, tuple(dims))

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Shape, format_shape, unknown_dim
-from gerewrite.ops.algebra import agree, axis_of, broadcast, common_dtype, require_fits, unknown_shape
-from gerewrite.ops.portable import REQUIRED, Mismatch, portable
+from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, unknown_dim
+from gerewrite.ops.algebra import agree, at_most, axis_of, broadcast, common_dtype, require_fits, unknown_shape
+from gerewrite.ops.portable import REQUIRED, Inapplicable, Mismatch, portable
 
 
 @portable("MatMul", "x y")
@@ -65,23 +65,27 @@ def _windows(x: Shape, kernel: Sequence[Dim], attrs: dict[str, Any]) -> list[tup
         raise Mismatch(f"kernel, strides, dilations or pads do not fit an input of {format_shape(x)}")
     if min(strides) < 1 or min(dilations) < 1:
         raise Mismatch("strides and dilations must be positive")
+    if attrs["auto_pad"] not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise Inapplicable(f"auto_pad is {attrs['auto_pad']!r}")
     if attrs["auto_pad"] != "NOTSET":
         pads = [0] * (2 * count)
     return [(x[2 + i], (kernel[i] - 1) * dilations[i] + 1, strides[i], pads[i], pads[count + i]) for i in range(count)]
 
 
-def _slide(x: Shape, kernel: Sequence[Dim], attrs: dict[str, Any]) -> list[Dim]:
+def _slide(x: Shape, kernel: Sequence[Dim], attrs: dict[str, Any], *, may_overhang: bool) -> list[Dim]:
+    """The number of windows on each spatial axis. `may_overhang` if a kernel larger than its input is no error."""
     dims: list[Dim] = []
     for size, reach, stride, before, after in _windows(x, kernel, attrs):
         room = size + before + after - reach
         if attrs["auto_pad"].startswith("SAME"):
             dims.append((size + stride - 1) // stride)
-        elif isinstance(room, int) and room < 0:
+        elif lower_bound(room) < 0 and (isinstance(room, int) or (may_overhang and stride > 1)):
             # Runtimes differ on a kernel larger than its input: empty, one window, or an error.
             dims.append(unknown_dim())
-        elif not attrs.get("ceil_mode") or stride == 1:
+        elif not attrs.get("ceil_mode") or (stride == 1 and at_most(after + 1, reach)):
             dims.append(room // stride + 1)
         elif isinstance(room, int) and isinstance(size, int):
+            # The last window is dropped if it would start in the padding.
             last = (room + stride - 1) // stride
             dims.append(last if last * stride >= size + before else last + 1)
         else:
@@ -107,7 +111,7 @@ def _conv(x: Facts, w: Facts, b: Facts | None, *, group: int, **attrs: Any) -> F
     if w.shape is None:
         return Facts(dtype, None if x.shape is None else (*x.shape[:1], *(unknown_shape(len(x.shape) - 1) or ())))
     shape = x.shape if x.shape is not None else unknown_shape(len(w.shape)) or ()
-    spatial = _slide(shape, w.shape[2:], attrs)
+    spatial = _slide(shape, w.shape[2:], attrs, may_overhang=False)
     for size, stated in zip(w.shape[2:], attrs["kernel_shape"] or (), strict=False):
         agree(size, stated, "the filter and kernel_shape")
     agree(shape[1], w.shape[1] * group, "the channels of input and filter")
@@ -124,15 +128,25 @@ def _conv_transpose(x: Facts, w: Facts, b: Facts | None, *, group: int, **attrs:
     if w.shape is None:
         return Facts(dtype, unknown_shape(None if x.shape is None else len(x.shape)))
     shape = x.shape if x.shape is not None else unknown_shape(len(w.shape)) or ()
-    windows = zip(_windows(shape, w.shape[2:], attrs), attrs["output_padding"], strict=False)
-    spatial = [
-        size * stride if attrs["auto_pad"].startswith("SAME") else (size - 1) * stride + extra + reach - before - after
-        for (size, reach, stride, before, after), extra in windows
-    ]
+    windows = _windows(shape, w.shape[2:], attrs)
+    spatial: list[Dim] = []
+    for (size, reach, stride, before, after), extra in zip(windows, attrs["output_padding"], strict=False):
+        if not attrs["auto_pad"].startswith("SAME"):
+            spatial.append((size - 1) * stride + extra + reach - before - after)
+        elif at_most(stride, reach + extra):
+            spatial.append(size * stride)
+        else:
+            # That size would take negative padding, which onnxruntime leaves out.
+            spatial.append(unknown_dim())
+    if len(spatial) != len(windows) or len(attrs["output_shape"] or spatial) < len(windows):
+        raise Mismatch(f"output_padding or output_shape do not fit an input of {format_shape(shape)}")
+    spatial = (attrs["output_shape"] or spatial)[-len(windows) :]
+    if any(isinstance(size, int) and size < 0 for size in spatial):
+        raise Mismatch(f"the result would be {format_shape(spatial)}")
     agree(shape[1], w.shape[0], "the channels of input and filter")
     _require_groups(w.shape[0], group)
     _one_per_channel(b, w.shape[1] * group, "the bias")
-    return Facts(dtype, (shape[0], w.shape[1] * group, *(attrs["output_shape"] or spatial)[-len(spatial) :]))
+    return Facts(dtype, (shape[0], w.shape[1] * group, *spatial))
 
 
 @portable("MaxPool", "x", kernel_shape=REQUIRED, ceil_mode=0, **_WINDOW)
@@ -140,7 +154,7 @@ def _conv_transpose(x: Facts, w: Facts, b: Facts | None, *, group: int, **attrs:
 def _pool(x: Facts, **attrs: Any) -> Facts:
     if x.shape is None:
         return Facts(x.dtype, unknown_shape(2 + len(attrs["kernel_shape"])))
-    return Facts(x.dtype, (*x.shape[:2], *_slide(x.shape, attrs["kernel_shape"], attrs)))
+    return Facts(x.dtype, (*x.shape[:2], *_slide(x.shape, attrs["kernel_shape"], attrs, may_overhang=True)))
 
 
 @portable("GlobalAveragePool", "x")

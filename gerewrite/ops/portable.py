@@ -23,6 +23,10 @@ class Mismatch(Exception):
     """Inference found operands or attributes that the operator cannot take."""
 
 
+class Inapplicable(ValueError):
+    """A reader or a meaning does not cover this node, or needs to know more of its operands. That is no fault."""
+
+
 class Port(NamedTuple):
     """An input of an operator. `dtype` is what a literal becomes there, if not its sibling's."""
 
@@ -67,6 +71,10 @@ class Portable(Operator):
     def port(self, index: int) -> Port:
         """The port that the operand at `index` goes to."""
         return self.ports[min(index, len(self.ports) - 1)]
+
+    def knows(self, attribute: str) -> bool:
+        """Whether the operator has an attribute of this name."""
+        return attribute in self.defaults
 
     def bind(self, args: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Sort a call's arguments into one operand per port and the attributes given.

@@ -9,7 +9,7 @@ from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Shape, product, unknown_dim
 from gerewrite.ops.algebra import axes_of, axis_of, with_data
 from gerewrite.ops.movement import INT64
-from gerewrite.ops.portable import portable
+from gerewrite.ops.portable import Mismatch, portable
 
 
 def _all_axes(shape: Shape | None) -> list[int] | None:
@@ -51,6 +51,8 @@ def _top_k(x: Facts, k: Facts, *, axis: int, **attrs: Any) -> list[Facts]:
     shape = x.shape
     if shape is not None:
         axis, count = axis_of(axis, len(shape)), (k.data or (None,))[0]
+        if isinstance(count, int) and count < 0:
+            raise Mismatch(f"k is {count}")
         shape = (*shape[:axis], unknown_dim() if count is None else count, *shape[axis + 1 :])
     return [Facts(x.dtype, shape), Facts(INT64, shape)]
 

@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from gerewrite.dialects.caffe.declarations import CaffeDeclarations
 from gerewrite.dialects.caffe.layers import MEANINGS, Layer
 from gerewrite.dialects.table import Table, TableDialect
-from gerewrite.errors import GerewriteError, SpellingError
+from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import ROLES, GraphBuilder
 from gerewrite.ir.desc import DType, Facts, facts_of
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Call, Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, phantom
-from gerewrite.ops import abstract
-from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.portable import Portable
 
-TABLE = Table()
+TABLE = Table(CaffeDeclarations())
 # Layers of unknown meaning whose result has the type of their input.
 _SAME_TYPE = frozenset({"Clip", "Exp", "Log", "MVN", "Normalize", "ShuffleChannel", "Swish", "Threshold"})
 
@@ -60,6 +59,8 @@ def _read_convolution(node: Node) -> Call | None:
     """The blobs are seen as constant inputs."""
     layer = Layer(node, "convolution", is_abstract=True)
     filters, *bias = node._attr_dict()["blobs"]
+    if layer.get("axis", 1) != 1 or bool(bias) != bool(layer.get("bias_term", True)):
+        return None
     count = len(filters.shape) - 2
     attrs = {
         f"{key}s": layer.per_axis(key, key, count, default)
@@ -100,22 +101,17 @@ class CaffeDialect(TableDialect):
         return ""
 
     def is_stateful(self, node: Node) -> bool:
-        return node._role is Role.OP and node.type not in MEANINGS
+        return node._role is Role.OP and self.meaning(node) is None
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
-        return MEANINGS.get(node.type)
+        return None if self.is_opaque(node) else MEANINGS.get(node.type)
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.type == "Input":
             return [facts_of(value._desc) for value in node._outputs]
         if not inputs or inputs[0] is None:
             return ()
-        try:
-            if node.type in MEANINGS:
-                return abstract.run(lambda *operands: MEANINGS[node.type](node, *operands), inputs)
-        except (*MALFORMED, GerewriteError):
-            return ()
-        return [inputs[0]] if node.type in _SAME_TYPE else ()
+        return [inputs[0]] if node.type in _SAME_TYPE else self.infer_by_meaning(node, inputs)
 
     def definition(self, node: Node) -> Mapping[str, Any] | None:
         return None

@@ -17,9 +17,9 @@ from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, product
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
-from gerewrite.ops.abstract import Abstract
+from gerewrite.ops.abstract import Abstract, rank_of
 from gerewrite.ops.algebra import axis_of
-from gerewrite.ops.portable import Mismatch
+from gerewrite.ops.portable import Inapplicable, Mismatch
 
 MEANINGS: dict[str, Callable[..., Any]] = {}
 
@@ -39,13 +39,21 @@ class Layer:
     def per_axis(self, name: str, stem: str, count: int, default: int | None) -> list[int]:
         """A parameter that is given once, once per spatial axis, or as `<stem>_h` and `<stem>_w`."""
         held = self.get(name, default)
-        listed = list(held) if isinstance(held, list) else [held] * count
-        sizes = (
-            [self.get(f"{stem}_{axis}", size) for axis, size in zip("hw", listed, strict=True)]
-            if count == 2
-            else listed
-        )
+        sizes = list(held) if isinstance(held, list) else [held] * count
+        if len(sizes) != count:
+            raise Mismatch(f"{name} has {len(sizes)} entries for {count} spatial axes")
+        if count == 2:
+            sizes = [self.get(f"{stem}_{axis}", size) for axis, size in zip("hw", sizes, strict=True)]
+        if None in sizes:
+            raise Mismatch(f"it needs a {name}")
         return [operator.index(size) for size in sizes]
+
+    def count(self, name: str, default: int | None = None) -> int:
+        """A parameter that must be a positive number."""
+        held = self.get(name, default)
+        if held is None or held < 1:
+            raise Mismatch(f"it needs a positive {name}")
+        return operator.index(held)
 
     def blob(self, index: int, *shape: Dim) -> Any:
         """A blob in that shape."""
@@ -77,6 +85,12 @@ def means(types: str, block: str = "") -> Callable[[Callable[..., Any]], Callabl
     return register
 
 
+def _channels(x: Any) -> Any:
+    if rank_of(x) < 2:
+        raise Inapplicable("its input has no axis of channels")
+    return x.shape[1]
+
+
 means("Dropout")(lambda layer, x: op.Identity(x))
 means("Split")(lambda layer, x: tuple(op.Identity(x) for _ in layer.node._outputs))
 means("Sigmoid")(lambda layer, x: op.Sigmoid(x))
@@ -97,19 +111,14 @@ def _relu(layer: Layer, x: Any) -> Any:
 
 @means("PReLU")
 def _prelu(layer: Layer, x: Any) -> Any:
-    return op.PRelu(x, layer.blob(0, 1, 1 if layer.get("channel_shared") else x.shape[1], *[1] * (x.rank - 2)))
+    return op.PRelu(x, layer.blob(0, 1, 1 if layer.get("channel_shared") else _channels(x), *[1] * (rank_of(x) - 2)))
 
 
 @means("Convolution Deconvolution ConvolutionDepthwise", "convolution")
 def _convolution(layer: Layer, x: Any) -> Any:
-    count, channels, filters, group = (
-        x.rank - 2,
-        x.shape[1],
-        operator.index(layer.get("num_output")),
-        layer.get("group", 1),
-    )
+    count, channels, filters, group = (rank_of(x) - 2, _channels(x), layer.count("num_output"), layer.count("group", 1))
     if layer.get("axis", 1) != 1:
-        raise ValueError("its channels are not on axis 1")
+        raise Inapplicable("its channels are not on axis 1")
     kernel = layer.per_axis("kernel_size", "kernel", count, None)
     attrs = {
         "strides": layer.per_axis("stride", "stride", count, 1),
@@ -127,7 +136,9 @@ def _convolution(layer: Layer, x: Any) -> Any:
 def _pooling(layer: Layer, x: Any) -> Any:
     method = {0: "MAX", 1: "AVE"}.get(pool := layer.get("pool", "MAX"), pool)
     if method not in ("MAX", "AVE"):
-        raise ValueError("it is stochastic")
+        raise Inapplicable("it is stochastic")
+    if layer.get("round_mode", "CEIL") not in ("CEIL", "FLOOR", 0, 1):
+        raise Inapplicable(f"its round_mode is {layer.get('round_mode')}")
     if layer.get("global_pooling"):
         return op.GlobalAveragePool(x) if method == "AVE" else op.ReduceMax(x, axes=[2, 3])
     attrs = {
@@ -142,8 +153,8 @@ def _pooling(layer: Layer, x: Any) -> Any:
 @means("InnerProduct", "inner_product")
 def _inner_product(layer: Layer, x: Any) -> Any:
     axis, columns, swapped = (
-        axis_of(layer.get("axis", 1), x.rank),
-        operator.index(layer.get("num_output")),
+        axis_of(layer.get("axis", 1), rank_of(x)),
+        layer.count("num_output"),
         bool(layer.get("transpose")),
     )
     weights = layer.blob(0, *(columns, product(x.shape[axis:]))[:: -1 if swapped else 1])
@@ -155,16 +166,21 @@ def _inner_product(layer: Layer, x: Any) -> Any:
 @means("BatchNorm", "batch_norm")
 def _batch_norm(layer: Layer, x: Any) -> Any:
     """The third blob is what the other two have been multiplied by."""
-    shape, count = (x.shape[1], *[1] * (x.rank - 2)), layer.blob(2, 1)
+    if not layer.get("use_global_stats", True):
+        raise Inapplicable("it uses the statistics of the batch")
+    shape, count = (_channels(x), *[1] * (rank_of(x) - 2)), layer.blob(2, 1)
     factor = op.Where(op.Equal(count, 0.0), 0.0 * count, op.Reciprocal(count))
     return (x - layer.blob(0, *shape) * factor) / op.Sqrt(layer.blob(1, *shape) * factor + layer.get("eps", 1e-5))
 
 
 @means("Scale Bias")
 def _scale(layer: Layer, x: Any, given: Any = None) -> Any:
-    axis, count = axis_of(layer.get("axis", 1), x.rank), layer.get("num_axes", 1) if given is None else given.rank
+    axis, count = (
+        axis_of(layer.get("axis", 1), rank_of(x)),
+        layer.get("num_axes", 1) if given is None else rank_of(given),
+    )
     sizes = x.shape[axis:] if count < 0 else x.shape[axis : axis + count]
-    ones = [1] * (x.rank - axis - len(sizes))
+    ones = [1] * (rank_of(x) - axis - len(sizes))
     if given is None:
         term = layer.blob(0, *sizes, *ones)
     else:
@@ -177,28 +193,36 @@ def _scale(layer: Layer, x: Any, given: Any = None) -> Any:
 @means("Eltwise")
 def _eltwise(layer: Layer, *xs: Any) -> Any:
     kind = {0: "PROD", 1: "SUM", 2: "MAX"}.get(given := layer.get("operation", "SUM"), given)
+    if kind not in ("PROD", "SUM", "MAX"):
+        raise Inapplicable(f"its operation is {kind}")
     if kind == "SUM" and layer.get("coeff") is not None:
-        xs = tuple(x * factor for x, factor in zip(xs, layer.get("coeff"), strict=True))
+        factors = np.ravel(layer.get("coeff")).tolist()
+        if len(factors) != len(xs):
+            raise Mismatch(f"it has {len(factors)} coefficients for {len(xs)} inputs")
+        xs = tuple(x * factor for x, factor in zip(xs, factors, strict=True))
     return functools.reduce({"PROD": op.Mul, "SUM": op.Add, "MAX": op.Max}[kind], xs)
 
 
 @means("Flatten")
 def _flatten(layer: Layer, x: Any) -> Any:
-    first, last = axis_of(layer.get("axis", 1), x.rank), axis_of(layer.get("end_axis", -1), x.rank)
+    first, last = axis_of(layer.get("axis", 1), rank_of(x)), axis_of(layer.get("end_axis", -1), rank_of(x))
     return op.Reshape(x, [*[0] * first, -1, *x.shape[last + 1 :]])
 
 
 @means("Reshape")
 def _reshape(layer: Layer, x: Any) -> Any:
     first, count = layer.get("axis", 0), layer.get("num_axes", -1)
-    first += (x.rank + 1) * (first < 0)
+    if layer.get("shape") is None:
+        raise Mismatch("it needs a shape")
+    if first != 0 or count >= 0:
+        first = axis_of(first, rank_of(x) + 1)
     return op.Reshape(x, [*[0] * first, *layer.get("shape")[0], *(x.shape[first + count :] if count >= 0 else ())])
 
 
 @means("Permute")
 def _permute(layer: Layer, x: Any) -> Any:
-    order = np.ravel(layer.get("order")).tolist()
-    return op.Transpose(x, perm=order + [axis for axis in range(x.rank) if axis not in order])
+    order = np.ravel(layer.get("order", [])).tolist()
+    return op.Transpose(x, perm=order + [axis for axis in range(rank_of(x)) if axis not in order])
 
 
 @means("Slice")
@@ -206,19 +230,22 @@ def _slice(layer: Layer, x: Any) -> Any:
     axis = layer.get("axis", layer.get("slice_dim", 1))
     if layer.get("slice_point") is None:
         return op.Split(x, num_outputs=len(layer.node._outputs), axis=axis)
+    axis = axis_of(axis, rank_of(x))
     return op.Split(x, split=np.diff([0, *np.ravel(layer.get("slice_point")), int(x.shape[axis])]).tolist(), axis=axis)
 
 
 @means("Crop")
 def _crop(layer: Layer, x: Any, like: Any) -> Any:
-    axes = list(range(axis_of(layer.get("axis", 2), x.rank), x.rank))
+    axes = list(range(axis_of(layer.get("axis", 2), rank_of(x)), rank_of(x)))
+    if rank_of(like) != rank_of(x) or np.size(layer.get("offset", 0)) not in (1, len(axes)):
+        raise Mismatch("its inputs and its offsets differ in rank")
     starts = np.broadcast_to(layer.get("offset", 0), len(axes)).tolist()
     return op.Slice(x, starts, [start + like.shape[axis] for start, axis in zip(starts, axes, strict=True)], axes)
 
 
 @means("LRN")
 def _local_response(layer: Layer, x: Any) -> Any:
-    size, shape = layer.get("local_size", 5), [0, 1, int(x.shape[1]), -1]
+    size, shape = layer.count("local_size", 5), [0, 1, int(_channels(x)), -1]
     # With a Pad of its own, since some releases of onnxruntime miscount a pool's padding.
     half = size // 2
     if layer.get("norm_region") in ("WITHIN_CHANNEL", 1):

@@ -109,19 +109,25 @@ class GeDialect(TableDialect):
     def is_stateful(self, node: Node) -> bool:
         if node._role is not Role.OP or node._definition is not None:
             return node.type == "RefData"
-        return node.type in STATEFUL or (prototype_of(node) is None and not self.lift(node))
+        if node.type in STATEFUL:
+            return True
+        is_unknown = prototype_of(node) is None or self.is_opaque(node)
+        return is_unknown and not self.lift(node)
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
-        return None if node.domain or node.has_device_format else meanings.MEANINGS.get(node.type)
+        meaning = meanings.MEANINGS.get(node.type)
+        if meaning is None or node.domain or node.has_device_format or self.is_opaque(node):
+            return None
+        return meaning
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
-        if node.domain:
+        if node.domain or self.is_opaque(node):
             results = self.infer_lifted(node, inputs) or ()
         elif node._subgraphs or node.has_device_format or any(f and f.format not in PLAIN_FORMATS for f in inputs):
             results = meanings.infer_in_any_format(node, inputs)
         else:
             results = (
-                meanings.infer(node, inputs)
+                self.infer_by_meaning(node, inputs)
                 or self.infer_lifted(node, inputs)
                 or meanings.infer_in_any_format(node, inputs)
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge.nodes import add, attr, ints, layout, operand, port_format
+from gerewrite.dialects.ge.nodes import add, attr, ints, is_quantised, layout, port_format
 from gerewrite.dialects.table import Table
 from gerewrite.errors import SpellingError
 from gerewrite.ir import edits
@@ -16,9 +16,12 @@ from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
 from gerewrite.ir.value import Value
+from gerewrite.ops.portable import Inapplicable
 
 Operand = Value | None
 _AUTO_PAD = {"SAME": "SAME_UPPER", "SAME_UPPER": "SAME_UPPER", "SAME_LOWER": "SAME_LOWER", "VALID": "VALID"}
+# The ways to say that `pads` holds the padding.
+_EXPLICIT = (None, "", "NOTSET", "CALCULATED", "SPECIFIC", "EXPLICIT")
 
 
 def register(table: Table) -> None:
@@ -37,42 +40,65 @@ def register(table: Table) -> None:
     table.writes("BatchNormalization")(_write_batch_norm)
 
 
-def _spatial(node: Node, name: str, port: int = 0) -> list[int]:
-    order, values = layout(node, port), attr(node, name)
-    return [values[order.index("H")], values[order.index("W")]]
+def image_layout(node: Node, port: int = 0) -> str:
+    """NCHW or NHWC. Raises `Inapplicable` for any other."""
+    order = layout(node, port)
+    if order not in ("NCHW", "NHWC"):
+        raise Inapplicable(f"its layout is {order}")
+    return order
+
+
+def _spatial(node: Node, name: str, port: int = 0, neutral: int = 1) -> list[int]:
+    """The height and width of an attribute that has an entry per axis. The other two must be `neutral`."""
+    order, values = image_layout(node, port), attr(node, name)
+    if len(values) != len(order):
+        raise Inapplicable(f"its {name} has {len(values)} entries")
+    by_axis = dict(zip(order, values, strict=True))
+    if by_axis["N"] != neutral or by_axis["C"] != neutral:
+        raise Inapplicable(f"its {name} applies to the batch or the channels")
+    return [by_axis["H"], by_axis["W"]]
 
 
 def _padding(node: Node, mode: Any) -> dict[str, Any]:
     if mode in _AUTO_PAD:
         return {"auto_pad": _AUTO_PAD[mode]}
-    top, bottom, left, right = attr(node, "pads")
+    pads = attr(node, "pads")
+    if mode not in _EXPLICIT or len(pads) != 4:
+        raise Inapplicable(f"its padding is {mode} with {pads}")
+    top, bottom, left, right = pads
+    if min(pads) >= 0:
+        return {"pads": [top, left, bottom, right]}
     # Until shapes are known, GE writes -1 for the padding that keeps the size.
-    return {"pads": [top, left, bottom, right]} if min(top, bottom, left, right) >= 0 else {"auto_pad": "SAME_UPPER"}
+    if set(pads) != {-1}:
+        raise Inapplicable(f"its pads are {pads}")
+    return {"auto_pad": "SAME_UPPER"}
 
 
 def conv_attrs(node: Node, port: int = 0) -> dict[str, Any]:
     """The portable attributes of a convolution in either layout."""
     stored = node._attr_dict()
-    if attr(node, "offset_x") or operand(node, port + 3):
-        raise ValueError("it is quantised")
-    mode = next((stored[key] for key in ("auto_pad", "pad_mode", "padding") if key in stored), None)
+    if is_quantised(node, port):
+        raise Inapplicable("it is quantised")
+    modes = [stored[key] for key in ("auto_pad", "pad_mode", "padding") if stored.get(key) not in _EXPLICIT]
+    # Once GE has worked the pads out, they stand for the mode.
+    mode = modes[0] if modes and max(attr(node, "pads"), default=0) <= 0 else None
     return {
         "strides": _spatial(node, "strides", port),
         "dilations": _spatial(node, "dilations", port),
         "group": attr(node, "groups"),
-        **_padding(node, None if any(pad > 0 for pad in attr(node, "pads")) else mode),
+        **_padding(node, mode),
     }
 
 
 def pool_attrs(node: Node) -> dict[str, Any]:
     """The portable attributes of a pooling in either layout."""
     attrs: dict[str, Any] = {"kernel_shape": _spatial(node, "ksize"), "strides": _spatial(node, "strides")}
-    if np.prod(attr(node, "ksize")) != np.prod(attrs["kernel_shape"]):
-        raise ValueError("it pools over channels")
     if node.type in ("MaxPool", "AvgPool"):
+        if attr(node, "padding") not in _AUTO_PAD:
+            raise Inapplicable(f"its padding is {attr(node, 'padding')}")
         return {**attrs, "auto_pad": _AUTO_PAD[attr(node, "padding")]}
     if attr(node, "global_pooling") or node._attr_dict().get("divisor_override"):
-        raise ValueError("it has no portable form")
+        raise Inapplicable("it has no portable form")
     if node.type == "AvgPoolV2":
         attrs["count_include_pad"] = int(not attr(node, "exclusive"))
     return {**attrs, **_padding(node, attr(node, "padding_mode")), "ceil_mode": int(attr(node, "ceil_mode"))}
@@ -91,7 +117,7 @@ def _read_conv(node: Node) -> Call | None:
 def _read_conv_transpose(node: Node) -> Call | None:
     if port_format(node, 2) not in (None, "ND", "NCHW"):
         return None
-    attrs = {**conv_attrs(node, 1), "output_padding": _spatial(node, "output_padding", 1)}
+    attrs = {**conv_attrs(node, 1), "output_padding": _spatial(node, "output_padding", 1, neutral=0)}
     # A size that is stated, not left at zeros, could cut or extend the result.
     return None if any(ints(node, 0)) else _channels_first(node, node._inputs[1:], attrs, 1)
 

@@ -10,18 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge import descs, images
-from gerewrite.dialects.ge.nodes import attr, ints, layout, port_format
-from gerewrite.dialects.ge.spellings import transposes
-from gerewrite.errors import GerewriteError
+from gerewrite.dialects.ge import images
+from gerewrite.dialects.ge.nodes import attr, ints, is_quantised, layout, named_dtype, port_format
+from gerewrite.dialects.ge.spellings import INT32, INT64, transposes
 from gerewrite.ir.desc import UNKNOWN, Facts
 from gerewrite.ir.node import Node
-from gerewrite.ops import OPERATORS, abstract, op
+from gerewrite.ops import OPERATORS, op
+from gerewrite.ops.abstract import dtype_of, rank_of
 from gerewrite.ops.algebra import UNBOUNDED, axis_of
-from gerewrite.ops.calls import MALFORMED
-from gerewrite.ops.portable import Mismatch
+from gerewrite.ops.portable import Inapplicable, Mismatch
 
-# Takes the node, then one operand per port. Raises one of `MALFORMED` where it does not apply.
+# Takes the node, then one operand per port. Raises `Inapplicable` where it does not apply.
 Meaning = Callable[..., Any]
 MEANINGS: dict[str, Meaning] = {}
 # Operators whose first output has the type of their first input, whatever they compute.
@@ -41,15 +40,6 @@ def means(types: str) -> Callable[[Meaning], Meaning]:
     return register
 
 
-def infer(node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
-    """The facts of a node's outputs by its meaning; none if it has no meaning that applies."""
-    meaning = MEANINGS.get(node.type) if inputs else None
-    try:
-        return () if meaning is None else abstract.run(lambda *operands: meaning(node, *operands), inputs)
-    except (*MALFORMED, GerewriteError):
-        return ()
-
-
 def infer_in_any_format(node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
     """What can be told without knowing what the axes mean."""
     if node._subgraphs:
@@ -64,7 +54,8 @@ def infer_in_any_format(node: Node, inputs: Sequence[Facts | None]) -> Sequence[
     if node.type == "FileConstant":
         dtype, shape = (node._attr_dict().get(key) for key in ("dtype", "shape"))
         return [Facts(dtype, tuple(shape))] if isinstance(dtype, np.dtype) and isinstance(shape, list) else ()
-    return [Facts(first.dtype, first.shape)] if node.type in _SAME_TYPE else ()
+    changes_dtype = node._attr_dict().get("half_to_float")
+    return [Facts(first.dtype, first.shape)] if node.type in _SAME_TYPE and not changes_dtype else ()
 
 
 def _returned(node: Node) -> list[Facts]:
@@ -83,7 +74,7 @@ means("IdentityN")(lambda node, *xs: tuple(map(op.Identity, xs)))
 means("Rsqrt")(lambda node, x: op.Reciprocal(op.Sqrt(x)))
 means("FastGelu")(lambda node, x: x * op.Sigmoid(x * 1.702))
 means("Swish")(lambda node, x: x * op.Sigmoid(x * attr(node, "scale")))
-means("ZerosLike")(lambda node, x: op.ConstantOfShape(op.Shape(x), value=np.zeros(1, x.dtype)))
+means("ZerosLike")(lambda node, x: op.ConstantOfShape(op.Shape(x), value=np.zeros(1, dtype_of(x))))
 means("Pack")(
     lambda node, *xs: op.Concat(*(op.Unsqueeze(x, axes=[attr(node, "axis")]) for x in xs), axis=attr(node, "axis"))
 )
@@ -98,10 +89,12 @@ def _file_constant(node: Node) -> Any:
 @means("SoftmaxV2 LogSoftmaxV2")
 def _softmax(node: Node, x: Any) -> Any:
     """`need_fusion` marks the Softmax of ONNX's early opsets, which flattens from its axis on."""
+    if len(attr(node, "axes")) != 1:
+        raise Inapplicable("it is not over one axis")
     (axis,), function = attr(node, "axes"), OPERATORS[node.type.removesuffix("V2")]
     if node._attr_dict().get("half_to_float"):
-        raise ValueError("it changes the dtype")
-    flattens = node._attr_dict().get("need_fusion") and axis != -1 and axis + 1 != x.rank
+        raise Inapplicable("it changes the dtype")
+    flattens = node._attr_dict().get("need_fusion") and axis != -1 and axis + 1 != rank_of(x)
     return op.Reshape(function(op.Flatten(x, axis=axis), axis=-1), op.Shape(x)) if flattens else function(x, axis=axis)
 
 
@@ -109,45 +102,46 @@ def _softmax(node: Node, x: Any) -> Any:
 def _floor_div(node: Node, x: Any, y: Any) -> Any:
     return (
         op.Floor(x / y)
-        if x.dtype.kind == "f"
+        if dtype_of(x).kind not in "iu"
         else op.Cast(op.Floor(op.Cast(x, to=np.float64) / op.Cast(y, to=np.float64)), to=x.dtype)
     )
 
 
 @means("Select")
 def _select(node: Node, condition: Any, x: Any, y: Any) -> Any:
-    if condition.rank not in (0, x.rank):
-        raise ValueError("the condition picks rows")
+    if rank_of(condition) not in (0, rank_of(x)):
+        raise Inapplicable("the condition picks rows")
     return op.Where(condition, x, y)
 
 
 @means("BiasAdd")
 def _bias_add(node: Node, x: Any, bias: Any) -> Any:
-    trailing = x.rank - 2 if layout(node) == "NCHW" else 0
+    trailing = rank_of(x) - 2 if layout(node).startswith("NC") else 0
     return x + (op.Unsqueeze(bias, axes=list(range(1, trailing + 1))) if trailing > 0 else bias)
 
 
 @means("Shape Size")
 def _measure(node: Node, x: Any) -> Any:
-    dtype = attr(node, "dtype")
-    return op.Cast(OPERATORS[node.type](x), to=dtype if isinstance(dtype, np.dtype) else descs.API_DTYPES[dtype])
+    return op.Cast(OPERATORS[node.type](x), to=named_dtype(attr(node, "dtype")))
 
 
 @means("MatMul MatMulV2 MatMulV3 BatchMatMul BatchMatMulV2")
 def _product(node: Node, x: Any, w: Any, bias: Any = None, offset: Any = None) -> Any:
-    if offset is not None or node._attr_dict().get("offset_x") or (x.dtype is not None and x.dtype.itemsize == 1):
-        raise ValueError("it is quantised")
+    if is_quantised(node):
+        raise Inapplicable("it is quantised")
     if node.type.startswith("MatMul"):
         first, second = transposes(node)
         return op.Gemm(x, w, bias, transA=int(first), transB=int(second))
     x, w = (
-        op.Transpose(side, perm=[*range(side.rank - 2), side.rank - 1, side.rank - 2]) if swapped else side
+        op.Transpose(side, perm=[*range(rank_of(side) - 2), rank_of(side) - 1, rank_of(side) - 2]) if swapped else side
         for side, swapped in zip((x, w), transposes(node), strict=True)
     )
     return x @ w if bias is None else x @ w + bias
 
 
 def _reorder(x: Any, source: str, target: str) -> Any:
+    if sorted(source) != sorted(target):
+        raise Inapplicable(f"{source} is no order of the axes {target}")
     return x if source == target else op.Transpose(x, perm=[source.index(axis) for axis in target])
 
 
@@ -167,17 +161,19 @@ def _pool(node: Node, x: Any) -> Any:
 
 
 @means("BatchNorm")
-def _batch_norm(node: Node, x: Any, scale: Any, bias: Any, mean: Any, variance: Any) -> Any:
-    if attr(node, "is_training"):
-        raise ValueError("it uses the statistics of the batch")
-    order = layout(node) if x.rank == 4 else "NCHW"
+def _batch_norm(node: Node, x: Any, scale: Any, bias: Any, mean: Any = None, variance: Any = None) -> Any:
+    if attr(node, "is_training") or mean is None or variance is None:
+        raise Inapplicable("it uses the statistics of the batch")
+    if rank_of(x) not in (2, 4) and not layout(node).startswith("NC"):
+        raise Inapplicable("its channels are last, but it is no image")
+    order = layout(node) if rank_of(x) == 4 else "NCHW"
     y = op.BatchNormalization(_reorder(x, order, "NCHW"), scale, bias, mean, variance, epsilon=attr(node, "epsilon"))
     return _reorder(y, "NCHW", order), *map(op.Identity, (mean, variance, mean, variance))
 
 
 @means("LayerNorm LayerNormV3")
 def _layer_norm(node: Node, x: Any, scale: Any, bias: Any) -> Any:
-    axes = list(range(axis_of(attr(node, "begin_norm_axis"), x.rank), x.rank))
+    axes = list(range(axis_of(attr(node, "begin_norm_axis"), rank_of(x)), rank_of(x)))
     mean = op.ReduceMean(x, axes=axes)
     centred = x - mean
     variance = op.ReduceMean(centred * centred, axes=axes)
@@ -187,8 +183,10 @@ def _layer_norm(node: Node, x: Any, scale: Any, bias: Any) -> Any:
 
 @means("RmsNorm")
 def _rms_norm(node: Node, x: Any, scale: Any) -> Any:
-    wide = op.Cast(x, to=np.float32) if x.dtype.itemsize < 4 else x
-    rstd = op.Reciprocal(op.Sqrt(op.ReduceMean(wide * wide, axes=list(range(-scale.rank, 0))) + attr(node, "epsilon")))
+    wide = op.Cast(x, to=np.float32) if dtype_of(x).itemsize < 4 else x
+    rstd = op.Reciprocal(
+        op.Sqrt(op.ReduceMean(wide * wide, axes=list(range(-rank_of(scale), 0))) + attr(node, "epsilon"))
+    )
     return op.Cast(wide * rstd, to=x.dtype) * scale, rstd
 
 
@@ -200,7 +198,7 @@ def _add_rms_norm(node: Node, x: Any, y: Any, scale: Any) -> Any:
 
 @means("FlattenV2")
 def _flatten(node: Node, x: Any) -> Any:
-    first, last = (axis_of(attr(node, key), x.rank) for key in ("axis", "end_axis"))
+    first, last = (axis_of(attr(node, key), rank_of(x)) for key in ("axis", "end_axis"))
     return op.Reshape(x, op.Concat(op.Shape(x, end=first), np.array([-1]), op.Shape(x, start=last + 1), axis=0))
 
 
@@ -213,6 +211,8 @@ def _unpack(node: Node, x: Any) -> Any:
 @means("Slice SliceD")
 def _slice(node: Node, x: Any, *bounds: Any) -> Any:
     offsets, sizes = ints(node, 1, "offsets"), ints(node, 2, "size")
+    if len(offsets) != len(sizes):
+        raise Mismatch("offsets and size differ in length")
     return op.Slice(
         x, offsets, [UNBOUNDED if size < 0 else start + size for start, size in zip(offsets, sizes, strict=True)]
     )
@@ -221,8 +221,10 @@ def _slice(node: Node, x: Any, *bounds: Any) -> Any:
 @means("StridedSlice StridedSliceD")
 def _strided_slice(node: Node, x: Any, *bounds: Any) -> Any:
     if attr(node, "ellipsis_mask") or attr(node, "new_axis_mask"):
-        raise ValueError("it adds axes")
+        raise Inapplicable("it adds axes")
     begin, end, strides = (ints(node, port, name) for port, name in enumerate(("begin", "end", "strides"), 1))
+    if not len(begin) == len(end) == len(strides):
+        raise Mismatch("begin, end and strides differ in length")
     dropped = [axis for axis in range(len(begin)) if attr(node, "shrink_axis_mask") >> axis & 1]
     for axis, stride in enumerate(strides):
         if axis in dropped:
@@ -240,9 +242,12 @@ def _strided_slice(node: Node, x: Any, *bounds: Any) -> Any:
 def _top_k(node: Node, x: Any, k: Any) -> Any:
     flags = {"axis": attr(node, "dim"), "largest": int(attr(node, "largest")), "sorted": int(attr(node, "sorted"))}
     values, indices = op.TopK(x, op.Reshape(op.Cast(k, to=np.int64), [1]), **flags)
-    return values, op.Cast(indices, to=node._attr_dict().get("indices_dtype", np.int32))
+    return values, op.Cast(indices, to=named_dtype(node._attr_dict().get("indices_dtype", INT32)))
 
 
 @means("ArgMaxV2")
 def _arg_max(node: Node, x: Any, axis: Any) -> Any:
-    return op.Cast(op.ArgMax(x, axis=ints(node, 1)[0], keepdims=0), to=node._attr_dict().get("dtype", np.int64))
+    axes = ints(node, 1)
+    if len(axes) != 1:
+        raise Mismatch(f"dimension {axes} is not one axis")
+    return op.Cast(op.ArgMax(x, axis=axes[0], keepdims=0), to=named_dtype(node._attr_dict().get("dtype", INT64)))

@@ -5,28 +5,48 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gerewrite.dialects.ge import descs
 from gerewrite.dialects.ge.prototypes import PROTOTYPES
 from gerewrite.dialects.table import constant_ints
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.desc import as_dtype
+from gerewrite.ir.desc import DType, as_dtype
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
+from gerewrite.ops.portable import Inapplicable
 
 # Attributes that hold the number of a dynamic port.
 _INPUT_COUNT, _OUTPUT_COUNTS = "N", ("num_split", "num")
 
 
 def attr(node: Node, name: str) -> Any:
-    """An attribute, or its default. Raises `KeyError` if it has neither."""
+    """An attribute, or its default. Raises `Inapplicable` if it has neither, or the file does not say."""
     attrs = node._attr_dict()
     if name in attrs:
         return attrs[name]
     prototype = PROTOTYPES[node.type]
-    if node._source is not None and prototype.kinds[name] in node.graph._book.dialect.unstated:  # type: ignore[attr-defined]
-        raise KeyError(name)
+    is_unstated = node._source is not None and prototype.kinds[name] in node.graph._book.dialect.unstated  # type: ignore[attr-defined]
+    if is_unstated or name not in prototype.defaults:
+        raise Inapplicable(f"its {name} is not known")
     return prototype.defaults[name]
+
+
+def named_dtype(stored: Any) -> DType:
+    """The dtype that an attribute holds, as itself or as GE's number for it."""
+    if isinstance(stored, np.dtype):
+        return stored
+    if stored not in descs.API_DTYPES:
+        raise Inapplicable(f"dtype {stored} is not known")
+    return descs.API_DTYPES[stored]
+
+
+def is_quantised(node: Node, port: int = 0) -> bool:
+    """Whether a product or a convolution, whose data is at `port`, works on bytes or has offsets."""
+    x = operand(node, port)
+    has_bytes = x is not None and x.dtype is not None and x.dtype.itemsize == 1
+    return has_bytes or bool(node._attr_dict().get("offset_x")) or operand(node, port + 3) is not None
 
 
 def operand(node: Node, index: int) -> Value | None:
@@ -37,14 +57,14 @@ def operand(node: Node, index: int) -> Value | None:
 def ints(node: Node, index: int, name: str = "") -> list[int]:
     """A constant input, or in an operator whose name ends in D, the attribute `name` in its place.
 
-    Raises `ValueError` if the input is not a known constant.
+    Raises `Inapplicable` if the input is not a known constant.
     """
     if name and node.type.endswith("D"):
         held = attr(node, name)
         return list(held) if isinstance(held, list) else [held]
-    numbers = constant_ints(node._inputs[index])
+    numbers = constant_ints(operand(node, index))
     if numbers is None:
-        raise ValueError(f"input {index} is not a known constant")
+        raise Inapplicable(f"input {index} is not a known constant")
     return numbers
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge import descs, images
-from gerewrite.dialects.ge.nodes import add, attr, ints, operand
+from gerewrite.dialects.ge import images
+from gerewrite.dialects.ge.declarations import GeDeclarations
+from gerewrite.dialects.ge.nodes import add, attr, ints, is_quantised, named_dtype, operand
 from gerewrite.dialects.ge.prototypes import PROTOTYPES
 from gerewrite.dialects.table import Table
 from gerewrite.errors import SpellingError
@@ -20,7 +21,7 @@ from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, phantom
 from gerewrite.ops import OPERATORS
 
-TABLE = Table()
+TABLE = Table(GeDeclarations())
 images.register(TABLE)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 Operand = Value | None
@@ -104,12 +105,8 @@ TABLE.writes("Data")(lambda b, *, index: _one(b, "Data", **{} if index is None e
 TABLE.reads("Gelu", "Gelu")(lambda node: Call(node._inputs, {"approximate": "tanh"}))
 TABLE.reads("Mul", "Square", indirect=True)(lambda node: Call([node._inputs[0]] * 2, {}))
 TABLE.reads("Clip", "ClipByValue")(lambda node: Call(node._inputs, {}))
-TABLE.reads("Cast", "Cast")(lambda node: Call(node._inputs, {"to": _dtype(attr(node, "dst_type"))}))
+TABLE.reads("Cast", "Cast")(lambda node: Call(node._inputs, {"to": named_dtype(attr(node, "dst_type"))}))
 TABLE.writes("Cast")(lambda b, x, *, to: _one(b, "Cast", x, dst_type=to))
-
-
-def _dtype(stored: Any) -> Any:
-    return stored if isinstance(stored, np.dtype) else descs.API_DTYPES[stored]
 
 
 def _with_numbers(node: Node, *numbers: float) -> Call | None:
@@ -163,7 +160,7 @@ def transposes(node: Node) -> tuple[bool, bool]:
 
 @TABLE.reads("MatMul", f"{_MATMULS} BatchMatMul BatchMatMulV2")
 def _read_matmul(node: Node) -> Call | None:
-    return None if any(transposes(node)) or not _has_defaults(node, "offset_x") else Call(node._inputs, {})
+    return None if any(transposes(node)) or is_quantised(node) else Call(node._inputs, {})
 
 
 @TABLE.writes("MatMul")
@@ -184,7 +181,7 @@ def _write_linear(b: GraphBuilder, x: Operand, w: Operand, bias: Operand) -> Val
 @TABLE.reads("Gemm", _MATMULS, indirect=True)
 def _read_matmul_as_gemm(node: Node) -> Call | None:
     flags = dict(zip(("transA", "transB"), map(int, transposes(node)), strict=True))
-    return Call(node._inputs, flags) if _has_defaults(node, "offset_x") else None
+    return None if is_quantised(node) else Call(node._inputs, flags)
 
 
 @TABLE.reads("Gemm", "GEMM")
@@ -288,7 +285,9 @@ def _write_reshape(b: GraphBuilder, x: Operand, shape: Operand, *, allowzero: in
 
 
 for _name in ("Shape", "Size"):
-    TABLE.reads(_name, _name)(lambda node: Call(node._inputs, {}) if _dtype(attr(node, "dtype")) == INT64 else None)
+    TABLE.reads(_name, _name)(
+        lambda node: Call(node._inputs, {}) if named_dtype(attr(node, "dtype")) == INT64 else None
+    )
 TABLE.writes("Size")(lambda b, x: _one(b, "Size", x, dtype=INT64))
 
 
@@ -354,7 +353,7 @@ def _write_split(b: GraphBuilder, x: Operand, *, split: Any, axis: int, num_outp
 @TABLE.reads("Gather", "Gather GatherV2 GatherV2D")
 def _read_gather(node: Node) -> Call | None:
     axis = 0 if node.type == "Gather" else ints(node, 2, "axis")[0]
-    return Call(node._inputs[:2], {"axis": axis}) if _has_defaults(node, "batch_dims") else None
+    return Call(node._inputs[:2], {"axis": axis}) if _has_defaults(node, "batch_dims", "is_preprocessed") else None
 
 
 @TABLE.writes("Gather")
@@ -394,7 +393,10 @@ def _read_pad(node: Node) -> Call | None:
     if node.type == "Pad" or attr(node, "paddings_contiguous"):
         pairs = ints(node, 1)
         pads = phantom(node.graph, pairs[::2] + pairs[1::2], INT64)
-    return Call([x, pads, operand(node, 2)], {"mode": str(node._attr_dict().get("mode", "constant")).lower()})
+    mode = str(node._attr_dict().get("mode", "constant")).lower()
+    return (
+        Call([x, pads, operand(node, 2)], {"mode": mode}) if mode in ("constant", "reflect", "edge", "wrap") else None
+    )
 
 
 @TABLE.writes("Pad")
@@ -445,7 +447,7 @@ def _write_l2(b: GraphBuilder, x: Operand, **attrs: Any) -> Value:
 @TABLE.reads("ArgMax", "ArgMaxV2")
 def _read_arg_max(node: Node) -> Call | None:
     attrs = {"axis": ints(node, 1)[0], "keepdims": 0}
-    return Call(node._inputs[:1], attrs) if _dtype(node._attr_dict().get("dtype", INT64)) == INT64 else None
+    return Call(node._inputs[:1], attrs) if named_dtype(node._attr_dict().get("dtype", INT64)) == INT64 else None
 
 
 @TABLE.writes("ArgMax")

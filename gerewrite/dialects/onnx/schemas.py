@@ -11,11 +11,12 @@ import onnx
 from onnx import AttributeProto, TensorProto
 from onnx.defs import OpSchema
 
+from gerewrite.dialects.declarations import Declarations
 from gerewrite.dialects.onnx import attributes
 from gerewrite.dialects.onnx.tensors import DTYPES, Weights
 from gerewrite.errors import plural, suggest
 from gerewrite.ir.desc import DType, Facts
-from gerewrite.ir.node import Node
+from gerewrite.ir.node import Node, Role
 from gerewrite.ops.portable import Port
 
 STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training")
@@ -51,7 +52,8 @@ def schema_of(type: str, domain: str, opset: int) -> Schema | None:
         native = onnx.defs.get_schema(type, min(opset, 2**31 - 1), domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
-    if native.deprecated:
+    # GroupNormalization was withdrawn from opsets 18 to 20 after the fact. Files have it, and runtimes run it.
+    if native.deprecated and type != "GroupNormalization":
         return None
     option = OpSchema.FormalParameterOption
 
@@ -136,3 +138,32 @@ def attribute_names(type: str) -> frozenset[str]:
     """The attributes that a standard operator has at any opset."""
     versions = (schema_of(type, "", opset) for opset in range(1, onnx.defs.onnx_opset_version() + 1))
     return frozenset(name for schema in versions if schema for name in schema.kinds)
+
+
+class OnnxDeclarations(Declarations):
+    """The standard's schemas."""
+
+    def is_note(self, node: Node, name: str) -> bool:
+        return str(name).startswith("__")
+
+    def has_unknown_attribute(self, node: Node) -> bool:
+        if node._role is not Role.OP or not (attrs := node._attr_dict()):
+            return False
+        schema = _schema_at(node)
+        if schema is None or attrs.keys() <= schema.kinds.keys():
+            return False
+        return not all(name in schema.kinds or self.is_note(node, name) for name in attrs)
+
+    def is_malformed(self, node: Node) -> bool:
+        schema = _schema_at(node)
+        if schema is None:
+            return False
+        # An attribute that could not be decoded is held as its message.
+        if any(isinstance(value, AttributeProto) for value in node._attr_dict().values()):
+            return True
+        return any(check(node, schema, [None if value is None else value._infer() for value in node._inputs]))
+
+
+def _schema_at(node: Node) -> Schema | None:
+    dialect: Any = node.graph._book.dialect
+    return cast("Schema | None", dialect.schema(node))

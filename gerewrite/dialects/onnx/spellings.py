@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.onnx import schemas
+from gerewrite.dialects.onnx import disputes, schemas
 from gerewrite.dialects.onnx.tensors import DTYPES, code_of
 from gerewrite.dialects.table import Table, constant_ints
 from gerewrite.errors import SpellingError
@@ -25,7 +25,7 @@ from gerewrite.ir.value import Value, phantom
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.portable import Portable
 
-TABLE = Table()
+TABLE = Table(schemas.OnnxDeclarations())
 INT64 = np.dtype(np.int64)
 # Portable inputs that early opsets keep as attributes: the name there of each input after the first.
 _EARLY_ATTRIBUTES = {
@@ -35,6 +35,8 @@ _EARLY_ATTRIBUTES = {
     "Slice": ("starts", "ends", "axes", "steps"),
     "TopK": ("k",),
 }
+# A hint of the first opsets, their switch for broadcasting, and the order of indices that nothing reads.
+_WITHOUT_EFFECT = ("consumed_inputs", "broadcast", "storage_order")
 
 
 def _schema(type: str, graph: Any) -> schemas.Schema:
@@ -48,12 +50,14 @@ def _read(op: Portable, node: Node) -> Call | None:
     """Read a node that has the operator's name."""
     if len(node._outputs) > 1 and op.name not in ("Split", "TopK") and any(v._uses for v in node._outputs[1:]):
         return None
-    if not op.defaults and op.name not in _EARLY_ATTRIBUTES:
+    if not op.defaults and op.name not in _EARLY_ATTRIBUTES and not node._attr_dict():
         return Call(node._inputs, {})
     schema = schemas.schema_of(node.type, "", node.graph._book.dialect.opset or 0)
     if schema is None:
         return None
     inputs, stored = node._inputs, node._attr_dict()
+    if any(_is_lost(op, schema, key, value) for key, value in stored.items() if key not in op.defaults):
+        return None
     attrs = {key: stored.get(key, schema.defaults.get(key)) for key in op.defaults}
     if op.name in _EARLY_ATTRIBUTES and len(schema.ports) == 1 and (x := inputs[0]) is not None:
         inputs = [x]
@@ -68,7 +72,15 @@ def _read(op: Portable, node: Node) -> Call | None:
                 return None
             attrs[port.name] = None if inputs[index] is None else freeze(held)
             inputs = inputs[:index]
-    return Call(inputs, attrs)
+    call = Call(inputs, attrs)
+    return None if disputes.is_disputed(op.name, call) else call
+
+
+def _is_lost(op: Portable, schema: schemas.Schema, key: str, value: Any) -> bool:
+    """Whether an attribute that the portable operator lacks has a say in the result."""
+    if key not in schema.kinds or key in _WITHOUT_EFFECT or key in _EARLY_ATTRIBUTES.get(op.name, ()):
+        return False
+    return bool(value != schema.defaults.get(key))
 
 
 def _write(

@@ -1,0 +1,102 @@
+"""Holds a GE node against its prototype. Real nodes carry many attributes beyond it, most of them harmless."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from gerewrite.dialects.declarations import Declarations
+from gerewrite.dialects.ge import attributes
+from gerewrite.dialects.ge.prototypes import Prototype, expand, prototype_of
+from gerewrite.dialects.ge.schema import AttrDef
+from gerewrite.ir.node import Node, Role
+
+# What the compiler and the front ends record of scheduling, memory, kernels and provenance.
+_NOTES = frozenset(
+    "INPUT_IS_VAR OUTPUT_IS_VAR LxFusionOptimized OwnerGraphIsUnknown continuous_input continuous_output "
+    "fusion_scope imply_type isCheckSupported is_atomic_node is_first_node is_input_const is_last_node op_para_size "
+    "pass_name ub_atomic_params reference input_format output_format input_layout_info output_layout_info "
+    "original_type node_def op_def func_def use_cudnn_on_gpu has_bias DstT SrcT Index".split()
+)
+# Private attributes, families of the compiler's, and TensorFlow's names for the dtypes of operands, such as `Tidx`.
+_NOTE_PATTERN = re.compile(r"(_|tvm_|tbe_|atomic_|ref_var_).*|T[a-z]*", re.DOTALL)
+# The compiler puts the name of a node before these. The node may have been renamed since.
+_KERNEL_SUFFIXES = ("_kernelname", "_pattern")
+
+_PADDING = {"auto_pad": "s", "pad_mode": "s", "padding": "s"}
+# Attributes beyond the prototype that the readers and meanings take into account, with their kinds.
+_UNDERSTOOD: dict[str, dict[str, str]] = {
+    "Reshape": {"allowzero": "i"},
+    "SoftmaxV2": {"need_fusion": "i"},
+    "LogSoftmaxV2": {"need_fusion": "i"},
+    "TopKV2": {"indices_dtype": "dt"},
+    "FileConstant": {"location": "s", "offset": "i", "length": "i"},
+    # It has an effect only in training, and a node that trains has no meaning here.
+    "BatchNorm": {"exponential_avg_factor": "f"},
+    "Conv2D": _PADDING,
+    "Conv2DV2": _PADDING,
+    "Conv2DTranspose": _PADDING,
+}
+# Attributes beyond the prototype that change nothing as long as they have this value.
+_NEUTRAL = {
+    "is_closed": False,
+    "truncate": False,
+    "fixed_shift_value": 0,
+    "quant_sqrt_mode": False,
+    "dequant_sqrt_mode": False,
+}
+# TensorFlow's own name for an attribute stays beside GE's.
+_ALIASES = {"transpose_a": "transpose_x1", "transpose_b": "transpose_x2", "adj_x": "adj_x1", "adj_y": "adj_x2"}
+# Files and passes hold flags and dtypes as plain integers too.
+_STAND_INS = {"i": ("b", "dt"), "b": ("i",), "dt": ("i",), "f": ("i",)}
+
+
+class GeDeclarations(Declarations):
+    """GE's prototypes."""
+
+    def is_note(self, node: Node, name: str) -> bool:
+        return name in _NOTES or name.endswith(_KERNEL_SUFFIXES) or _NOTE_PATTERN.fullmatch(name) is not None
+
+    def has_unknown_attribute(self, node: Node) -> bool:
+        prototype = prototype_of(node)
+        if prototype is None or node._role is not Role.OP:
+            return False
+        for name, value in node._attr_dict().items():
+            if name in prototype.kinds or self.is_note(node, name) or node._subgraphs_in({name: value}):
+                continue
+            if not _is_accounted_for(node, prototype, name, value):
+                return True
+        return False
+
+    def is_malformed(self, node: Node) -> bool:
+        prototype = prototype_of(node)
+        if prototype is None:
+            return False
+        ports = expand(prototype.inputs, len(node._inputs))
+        connected = {index for index, value in enumerate(node._inputs) if value is not None}
+        required = {index for index, port in enumerate(ports) if not port.optional}
+        if len(node._inputs) > len(ports) or not required <= connected:
+            return True
+        attrs = node._attr_dict()
+        kinds = {**_UNDERSTOOD.get(node.type, {}), **prototype.kinds}
+        if any(name not in attrs for name in prototype.required):
+            return True
+        return not all(_is_of_kind(attrs[name], kind) for name, kind in kinds.items() if name in attrs)
+
+
+def _is_accounted_for(node: Node, prototype: Prototype, name: str, value: Any) -> bool:
+    if name in _UNDERSTOOD.get(node.type, ()):
+        return True
+    if name in _NEUTRAL:
+        return bool(value == _NEUTRAL[name])
+    own = _ALIASES.get(name)
+    if own is None or own not in prototype.defaults:
+        return False
+    return bool(value == node._attr_dict().get(own, prototype.defaults[own]))
+
+
+def _is_of_kind(value: Any, kind: str) -> bool:
+    # An attribute that could not be decoded is held as its message.
+    if isinstance(value, AttrDef):
+        return False
+    return attributes.kind_of(value, kind) in (kind, *_STAND_INS.get(kind, ()))

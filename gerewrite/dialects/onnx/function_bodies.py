@@ -1,0 +1,134 @@
+"""The body of a model's function as a graph, bound to the attributes of one call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import onnx
+
+from gerewrite.dialects.onnx import attributes
+from gerewrite.dialects.onnx.tensors import write_type
+from gerewrite.dialects.onnx.witness import Aliases
+from gerewrite.errors import ReadError, SpellingError
+from gerewrite.ir.attrs import hashable
+from gerewrite.ir.desc import Facts
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
+
+if TYPE_CHECKING:
+    from gerewrite.dialects.onnx.dialect import OnnxDialect
+
+# Calls nest on Python's stack, and a malformed file may even have a function call itself.
+_MAX_DEPTH = 24
+_callers: ContextVar[tuple[int, ...]] = ContextVar("gerewrite.callers", default=())
+
+
+def infer(
+    dialect: OnnxDialect, node: Node, function: onnx.FunctionProto, inputs: Sequence[Facts | None]
+) -> list[Facts]:
+    """The types that a call returns, by our own inference of the body. The shapes that the body states are not used."""
+    callers = _callers.get()
+    if id(function) in callers or len(callers) >= _MAX_DEPTH or len(inputs) > len(function.input):
+        return []
+    aliases = Aliases(inputs)
+    given = [facts and aliases.shorten(facts) for facts in inputs]
+    attrs = tuple((name, hashable(value)) for name, value in node._attr_dict().items())
+    key = (id(function), attrs, *(facts and (str(facts.dtype), facts.shape, facts.data) for facts in given))
+    if key not in dialect.inferred:
+        token = _callers.set((*callers, id(function)))
+        try:
+            dialect.inferred[key] = _results(dialect, node, function, given)
+        finally:
+            _callers.reset(token)
+    return [aliases.restore(facts) for facts in dialect.inferred[key]]
+
+
+def _results(
+    dialect: OnnxDialect, node: Node, function: onnx.FunctionProto, given: Sequence[Facts | None]
+) -> list[Facts]:
+    try:
+        graph = of_call(dialect, node, function, given)
+    except (ReadError, SpellingError):
+        return []
+    for value, facts in zip(graph.inputs, filter(None, given), strict=False):
+        value._facts = facts
+    return [value._infer() for value in graph.outputs]
+
+
+def of_call(dialect: OnnxDialect, node: Node, function: onnx.FunctionProto, inputs: Sequence[Facts | None]) -> Graph:
+    """The body as a graph of its own, with an input for each connected port of the call."""
+    return _read(dialect, function, _bound_body(function, _arguments(dialect, node), inputs))
+
+
+def _arguments(dialect: OnnxDialect, node: Node) -> dict[str, onnx.AttributeProto]:
+    arguments = {}
+    for name, value in node._attr_dict().items():
+        if attributes.kind_of(value) is None:
+            raise SpellingError(f"ONNX cannot store the attribute {name!r}")
+        arguments[name] = onnx.AttributeProto()
+        attributes.encode(arguments[name], name, value, None, dialect.weights.blobs, lambda *graphs: None)
+    return arguments
+
+
+def _bound_body(
+    function: onnx.FunctionProto, arguments: Mapping[str, onnx.AttributeProto], inputs: Sequence[Facts | None]
+) -> onnx.GraphProto:
+    """The body with these attributes put in, without the inputs that are left out, and with no shape stated inside."""
+    body = onnx.GraphProto(name=function.name, node=function.node)
+    omitted = set(function.input)
+    for name, facts in zip(function.input, inputs, strict=False):
+        if facts is not None:
+            write_type(body.input.add(name=name).type, facts.dtype, facts.shape)
+            omitted.discard(name)
+    body.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
+    values = {**{default.name: default for default in function.attribute_proto}, **arguments}
+    for node in nodes_within(body):
+        node.input[:] = ["" if name in omitted else name for name in node.input]
+        _bind(node, values)
+        for graph in _subgraphs(node):
+            del graph.value_info[:]
+            for info in (*graph.input, *graph.output):
+                if info.type.HasField("tensor_type"):
+                    info.type.tensor_type.ClearField("shape")
+    return body
+
+
+def _bind(node: onnx.NodeProto, values: Mapping[str, onnx.AttributeProto]) -> None:
+    for index in reversed(range(len(node.attribute))):
+        attribute = node.attribute[index]
+        name, reference = attribute.name, attribute.ref_attr_name
+        if reference in values:
+            attribute.CopyFrom(values[reference])
+            attribute.name = name
+        elif reference:
+            del node.attribute[index]
+
+
+def _read(dialect: OnnxDialect, function: onnx.FunctionProto, body: onnx.GraphProto) -> Graph:
+    """A body of `function` as a graph of its own, which can call the model's other functions."""
+    # The reader builds dialects, which infer through this module.
+    from gerewrite.dialects.onnx.reader import read_model
+
+    model = onnx.ModelProto(ir_version=max(dialect.header.ir_version, 8), graph=body)
+    model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in dialect.opsets.items())
+    model.opset_import.extend(function.opset_import)
+    graph = read_model(model, dialect.weights, f"the function {function.name!r}", may_be_external=False)
+    inner: Any = graph._book.dialect
+    inner.functions, inner.inferred = dialect.functions, dialect.inferred
+    return graph
+
+
+def nodes_within(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    """The nodes at every depth. A node may be edited before its subgraphs are entered."""
+    stack = [body]
+    while stack:
+        for node in stack.pop().node:
+            yield node
+            stack += _subgraphs(node)
+
+
+def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    single = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return single + [graph for attribute in node.attribute for graph in attribute.graphs]

@@ -1,0 +1,216 @@
+"""The shapes of standard operators that are not portable, where ONNX's own inference is wrong or says too little."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gerewrite.dialects.onnx.disputes import are_odd_axes, is_window_disputed
+from gerewrite.ir.desc import MAX_DATA, Facts
+from gerewrite.ir.dims import Dim, Shape, unknown_dim
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
+from gerewrite.ops import OPERATORS
+from gerewrite.ops.algebra import axes_of, broadcast, integers, listed, unknown_shape
+from gerewrite.ops.calls import infer_call
+from gerewrite.ops.portable import Mismatch
+
+Attrs = Mapping[str, Any]
+# Takes a well-formed node, its attributes with their defaults, and the facts of each port; gives a shape per output.
+ShapeFunction = Callable[..., Sequence["Shape | None"]]
+SHAPES: dict[str, ShapeFunction] = {}
+
+
+def _shapes(types: str) -> Callable[[ShapeFunction], ShapeFunction]:
+    def register(function: ShapeFunction) -> ShapeFunction:
+        SHAPES.update(dict.fromkeys(types.split(), function))
+        return function
+
+    return register
+
+
+def _like(name: str, attrs: Attrs, *operands: Facts | None) -> Shape | None:
+    """The shape that a portable operator gives, whatever the dtypes."""
+    op, inputs = OPERATORS[name], [facts and Facts(None, facts.shape) for facts in operands]
+    return infer_call(op, inputs, op.complete(inputs, attrs))[0].shape
+
+
+def _same_rank(x: Facts) -> Shape | None:
+    return None if x.shape is None else unknown_shape(len(x.shape))
+
+
+@_shapes("GroupNormalization MeanVarianceNormalization")
+def _same_shape(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[Shape | None]:
+    return [x.shape]
+
+
+@_shapes("Conv ConvTranspose DFT Slice")
+def _only_the_rank(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[Shape | None]:
+    """The three portable ones come here only in a disputed configuration."""
+    return [_same_rank(x)]
+
+
+@_shapes("NonZero")
+def _non_zero(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
+    # For a scalar the specification gives no rows, and the runtime one.
+    return [(len(x.shape) if x.shape else unknown_dim(), unknown_dim())]
+
+
+@_shapes("MaxPool AveragePool LpPool")
+def _pool(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
+    shape = None
+    if not is_window_disputed(attrs):
+        shape = _like("MaxPool", attrs, x)
+    elif x.shape is not None:
+        shape = (*x.shape[:2], *(unknown_dim() for _ in x.shape[2:]))
+    return [shape, shape]
+
+
+@_shapes("ConvInteger")
+def _conv_integer(node: Node, attrs: Attrs, x: Facts, w: Facts, *others: Facts | None) -> list[Shape | None]:
+    return [_same_rank(x) if is_window_disputed(attrs) else _like("Conv", attrs, x, w, None)]
+
+
+@_shapes("QLinearConv")
+def _q_linear_conv(node: Node, attrs: Attrs, *inputs: Any) -> Sequence[Shape | None]:
+    return _conv_integer(node, attrs, inputs[0], inputs[3])
+
+
+@_shapes(
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
+)
+def _reduce(node: Node, attrs: Attrs, x: Facts, axes: Facts | None = None) -> list[Shape | None]:
+    chosen = attrs.get("axes") if axes is None else integers(axes)
+    if axes is not None and chosen is None:
+        return [_same_rank(x) if attrs["keepdims"] else None]
+    if x.shape is not None and are_odd_axes(chosen, len(x.shape)):
+        return [None]
+    return [_like("ReduceSum", {**attrs, "axes": chosen or []}, x)]
+
+
+@_shapes("Squeeze")
+def _squeeze(node: Node, attrs: Attrs, x: Facts, axes: Facts | None = None) -> list[Shape | None]:
+    chosen = integers(axes)
+    if x.shape is None or not chosen or are_odd_axes(chosen, len(x.shape)):
+        return [None]
+    return [_like("Squeeze", {"axes": chosen}, x)]
+
+
+@_shapes("ArgMax ArgMin")
+def _arg_extreme(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
+    return [_like("ArgMax", attrs, x) if x.shape else None]
+
+
+@_shapes("Resize Upsample")
+def _resize(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[Shape | None]:
+    if x.shape is None:
+        return [None]
+    axes = axes_of(attrs.get("axes") or range(len(x.shape)), len(x.shape))
+    sizes = others[2] if len(others) == 3 else None
+    targets: Sequence[Dim | None] | None = None
+    if sizes is not None and sizes.shape != (0,):
+        if attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch":
+            targets = listed(sizes)
+    # The specification scales only the region of interest, and the runtime the whole.
+    elif attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize":
+        port = 2 if len(others) > 1 else 1
+        scales = attrs.get("scales") or _floats(node._inputs[port] if port < len(node._inputs) else None)
+        if scales is not None and len(scales) == len(axes):
+            targets = [_scaled(x.shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
+    if targets is None or len(targets) != len(axes):
+        targets = [None] * len(axes)
+    dims = list(x.shape)
+    for axis, target in zip(axes, targets, strict=True):
+        is_negative = isinstance(target, int) and target < 0
+        dims[axis] = unknown_dim() if target is None or is_negative else target
+    return [tuple(dims)]
+
+
+def _floats(value: Value | None) -> list[float] | None:
+    tensor = None if value is None else value._tensor()
+    if tensor is None or len(tensor.shape) != 1 or tensor.shape[0] > MAX_DATA:
+        return None
+    array = tensor.array()
+    return None if array is None else array.tolist()
+
+
+def _scaled(size: Dim, scale: float) -> Dim | None:
+    """The runtime multiplies in float32, where 10 times 0.7 is 7 although 0.7 is stored as a little less."""
+    if not 0 < scale < 2**24:
+        return None
+    if scale == 1:
+        return size
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(scale))
+    # A whole number and a power of two multiply exactly, at any size that float32 can count to.
+    numerator, denominator = float(scale).as_integer_ratio()
+    return size * numerator // denominator if 1 in (numerator, denominator) else None
+
+
+@_shapes("Attention")
+def _attention(node: Node, attrs: Attrs, q: Facts, k: Facts, v: Facts, *others: Facts | None) -> list[Shape | None]:
+    rest = [unknown_shape(4) for _ in node._outputs[1:]]
+    if q.shape is None or v.shape is None or len(q.shape) != len(v.shape) or len(q.shape) not in (3, 4):
+        return [None, *rest]
+    width = v.shape[-1]
+    if len(q.shape) == 3:
+        heads, shared = attrs.get("q_num_heads", 0), attrs.get("kv_num_heads", 0)
+        is_grouped = heads > 0 and shared > 0 and heads % shared == 0
+        width = width * (heads // shared) if is_grouped else unknown_dim()
+    return [(*q.shape[:-1], width), *rest]
+
+
+@_shapes("STFT")
+def _stft(
+    node: Node, attrs: Attrs, signal: Facts, step: Facts, window: Facts | None = None, length: Facts | None = None
+) -> list[Shape | None]:
+    if signal.shape is None or len(signal.shape) < 2:
+        return [unknown_shape(4)]
+    hop, frame = _positive(step), _positive(length)
+    if length is None and window is not None and window.shape and isinstance(window.shape[0], int):
+        frame = window.shape[0]
+    frames: Dim = unknown_dim()
+    bins: Dim = unknown_dim()
+    if frame is not None:
+        bins = frame // 2 + 1 if attrs["onesided"] else frame
+        if hop is not None and isinstance(signal.shape[1], int) and signal.shape[1] >= frame:
+            frames = (signal.shape[1] - frame) // hop + 1
+    return [(signal.shape[0], frames, bins, 2)]
+
+
+def _positive(facts: Facts | None) -> int | None:
+    numbers = integers(facts)
+    return numbers[0] if numbers and numbers[0] > 0 else None
+
+
+_EQUATION = re.compile(r"[a-zA-Z]*\.?[a-zA-Z]*")
+
+
+@_shapes("Einsum")
+def _einsum(node: Node, attrs: Attrs, *operands: Facts) -> list[Shape | None]:
+    """The dims of one label broadcast. An ellipsis is treated as a label that stands for several axes."""
+    left, arrow, result = str(attrs["equation"]).replace(" ", "").replace("...", ".").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(operands) or not all(map(_EQUATION.fullmatch, (*terms, result))):
+        return [None]
+    spans: dict[str, list[Shape]] = {".": [()]}
+    for term, facts in zip(terms, operands, strict=True):
+        if facts.shape is None:
+            return [None]
+        extra, position = len(facts.shape) - len(term.replace(".", "")), 0
+        if extra < 0 or (extra and "." not in term):
+            raise Mismatch(f"the term {term.replace('.', '...')!r} does not fit rank {len(facts.shape)}")
+        for label in term:
+            width = extra if label == "." else 1
+            spans.setdefault(label, []).append(facts.shape[position : position + width])
+            position += width
+    if not arrow:
+        counts = Counter(left.replace(",", "").replace(".", ""))
+        result = "." + "".join(sorted(label for label, count in counts.items() if count == 1))
+    if not set(result) <= spans.keys():
+        return [None]
+    return [tuple(dim for label in result for dim in broadcast(spans[label]) or ())]
