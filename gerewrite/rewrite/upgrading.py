@@ -1,14 +1,13 @@
 """Raises an ONNX model's opset, node by node, so that all else stays as it was.
 
-A portable operator is spelled anew, which leaves no wrappers. Other nodes go through ONNX's converter, one at a time.
+A node whose definition changed is spelled anew. A function that holds such a node is inlined first, since the new
+spelling may depend on the types and the attributes of each call.
 """
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import onnx
 
@@ -17,7 +16,7 @@ from gerewrite.analysis.numeric import regions
 from gerewrite.analysis.numeric.lowering import UnverifiableError
 from gerewrite.analysis.numeric.trial import Trial, Verdict
 from gerewrite.dialects import formats
-from gerewrite.dialects.onnx import schemas
+from gerewrite.dialects.onnx import function_bodies, upgrades
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError, UsageError
 from gerewrite.ir import edits
@@ -28,12 +27,8 @@ from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort, Node, Role
 from gerewrite.ir.value import Value
-from gerewrite.rewrite import splicing
+from gerewrite.rewrite import inlining, kernels, splicing
 
-# Operators whose meaning changed at an opset although their ports and defaults did not show it.
-_CHANGED_QUIETLY = {"RoiAlign": 16, "Split": 18, "GroupNormalization": 21, "Scan": 9, "BatchNormalization": 14}
-# What a Resize or an Upsample meant before opset 11. The converter leaves these out.
-_OLD_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 Respell = Callable[[GraphBuilder], Sequence[Value]]
 
 
@@ -49,52 +44,60 @@ def upgrade(graph: Graph, opset: int, *, verify: bool = True) -> None:
     if opset == dialect.opset:
         return
     settling.settle(graph)
-    known, header = invariants.check_graph(graph), _header(dialect, opset)
-    nodes = [node for node in graph.get_all_nodes() if _must_change(node, dialect.opset, opset)]
-    plans = [(node, _alone(node), _plan(node, opset)) for node in nodes]
-    verdicts: dict[Hashable, Verdict] = {}
+    old = dialect.opset
     with graph.transaction():
-        graph._book.journal.write(_store_header, dialect, None, dialect.header, header)
-        for node, (twin, key), respell in plans:
+        inlined = inlining.with_callers(dialect, lambda function: _must_inline(function, old, opset))
+        if inlined:
+            _inline(graph, dialect, inlined)
+        known, probes = invariants.check_graph(graph), kernels.probes_of(graph)
+        nodes = [node for node in graph.get_all_nodes() if _must_change(node, old, opset)]
+        plans = [(node, _alone(node), _plan(node, old, opset)) for node in nodes]
+        _set_header(graph, dialect, _at_opset(dialect.header, opset))
+        verdicts: dict[Hashable, Verdict] = {}
+        for node, (twins, key), respell in plans:
             builder = GraphBuilder(node.graph, node, node.name or node._outputs[0].name)
             try:
                 results = respell(builder)
             except SpellingError as error:
                 raise InvariantError(f"cannot raise {node.label} to opset {opset}: {error}") from None
-            pairs = [(old, new) for old, new in zip(node._outputs, results, strict=False) if old._uses or not old.index]
+            pairs = [pair for pair in zip(node._outputs, results, strict=False) if pair[0]._uses or not pair[0].index]
             if verify and key not in verdicts:
-                verdicts[key] = verdict = _compare(node, twin, pairs, builder.created)
-                if verdict.different:
-                    raise InvariantError(f"at opset {opset}, {node.label} would give other values: {verdict.different}")
-                if verdict.unverified:
-                    warnings.warn(
-                        f"the upgrade of {node.label} is unverified: {verdict.unverified}", GerewriteWarning, 2
-                    )
-            created = dict.fromkeys(builder.created)
-            splicing.inherit_types(pairs, created)
-            splicing.splice(pairs, [node], created)
-            if node._name and (last := pairs[0][1].producer) in created and not last._implicit:
-                edits.set_node_name(last, node._name)
+                verdicts[key] = _compare(node, twins, pairs, builder.created)
+                _heed(verdicts[key], node, opset)
+            _replace(node, pairs, builder.created)
         for node in graph.get_all_nodes():
             if found := invariants.beyond(invariants.check_node(node), known):
                 raise InvariantError(f"the model is not valid at opset {opset}: {invariants.describe(found)}")
+        kernels.require_support(graph, probes)
         settling.settle(graph, keep_signature=True)
+
+
+def _heed(verdict: Verdict, node: Node, opset: int) -> None:
+    if verdict.different:
+        raise InvariantError(f"at opset {opset}, {node.label} would give other values: {verdict.different}")
+    if verdict.unverified:
+        warnings.warn(f"the upgrade of {node.label} is unverified: {verdict.unverified}", GerewriteWarning, 3)
+
+
+def _replace(node: Node, pairs: splicing.Pairs, nodes: Sequence[Node]) -> None:
+    created = dict.fromkeys(nodes)
+    splicing.inherit_types(pairs, created)
+    splicing.splice(pairs, [node], created)
+    if node._name and (last := pairs[0][1].producer) in created and not last._implicit:
+        edits.set_node_name(last, node._name)
+
+
+def _set_header(graph: Graph, dialect: OnnxDialect, header: onnx.ModelProto) -> None:
+    graph._book.journal.write(_store_header, dialect, None, dialect.header, header)
 
 
 def _store_header(dialect: OnnxDialect, _: None, header: onnx.ModelProto) -> None:
     dialect.adopt(header)
 
 
-def _header(dialect: OnnxDialect, opset: int) -> onnx.ModelProto:
+def _at_opset(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     header = onnx.ModelProto()
-    header.CopyFrom(dialect.header)
-    for function in header.functions:
-        for node in _nodes_within(function):
-            if not domain_of(node.domain) and _differs(node.op_type, dialect.opset, opset):
-                raise InvariantError(
-                    f"cannot raise the opset: {node.op_type} in the function {function.name!r} changes "
-                    f"by opset {opset}; inline the function first"
-                )
+    header.CopyFrom(original)
     if not any(not domain_of(entry.domain) for entry in header.opset_import):
         header.opset_import.add(domain="")
     for entry in (*header.opset_import, *(each for function in header.functions for each in function.opset_import)):
@@ -104,31 +107,38 @@ def _header(dialect: OnnxDialect, opset: int) -> onnx.ModelProto:
     return header
 
 
-def _nodes_within(body: Any) -> list[onnx.NodeProto]:
-    nodes = list(body.node)
-    for node in nodes:
-        nodes.extend(inner for attribute in node.attribute for inner in attribute.g.node)
-    return nodes
+def _must_inline(function: onnx.FunctionProto, old: int, new: int) -> bool:
+    own = next((entry.version for entry in function.opset_import if not domain_of(entry.domain)), old)
+    types = {node.op_type for node in function_bodies.nodes_within(function) if not domain_of(node.domain)}
+    for type in sorted(types):
+        if upgrades.differs(type, min(own, old), max(own, old)):
+            raise InvariantError(
+                f"cannot raise the opset: the function {function.name!r} imports opset {own} and the model {old}, "
+                f"between which {type} changes"
+            )
+    return any(upgrades.differs(type, old, new) for type in types)
 
 
-@functools.cache
-def _differs(type: str, old: int, new: int) -> bool:
-    """Whether a node that is valid at the old opset may be invalid, or mean something else, at the new one."""
-    before, after = schemas.schema_of(type, "", old), schemas.schema_of(type, "", new)
-    if before is None or after is None:
-        return before is not None
-    return (
-        old < _CHANGED_QUIETLY.get(type, 0) <= new
-        or (type == "Resize" and old < 11)
-        or after.min_inputs > before.min_inputs
-        or not set(after.required) <= set(before.required)
-        or any(name not in after.kinds for name in before.kinds)
-        or any(after.defaults.get(name, default) != default for name, default in before.defaults.items())
-    )
+def _inline(graph: Graph, dialect: OnnxDialect, keys: Sequence[inlining.Key]) -> None:
+    """Inline these functions and drop them. The model takes over the domains that they import."""
+    header = onnx.ModelProto()
+    header.CopyFrom(dialect.header)
+    imported = set(dialect.opsets)
+    for key in keys:
+        inlining.inline_calls(graph, dialect, key)
+        for entry in dialect.functions[key].opset_import:
+            if domain_of(entry.domain) not in imported:
+                imported.add(domain_of(entry.domain))
+                header.opset_import.append(entry)
+    del header.functions[:]
+    header.functions.extend(function for key, function in dialect.functions.items() if key not in keys)
+    _set_header(graph, dialect, header)
+    settling.settle(graph, keep_signature=True)
 
 
 def _must_change(node: Node, old: int, new: int) -> bool:
-    return node._role is Role.OP and not node.domain and bool(node._outputs) and _differs(node.type, old, new)
+    is_standard = node._role is Role.OP and not node.domain and bool(node._outputs)
+    return is_standard and upgrades.differs(node.type, old, new)
 
 
 def _alone(node: Node) -> tuple[dict[Value, Value], Hashable]:
@@ -146,8 +156,14 @@ def _alone(node: Node) -> tuple[dict[Value, Value], Hashable]:
     return twins, regions.structure([region], region.leaves)
 
 
-def _plan(node: Node, opset: int) -> Respell:
+def _plan(node: Node, old: int, opset: int) -> Respell:
     """How to build the node at the new opset. It reads its operands when it runs, since they may be replaced first."""
+    declarations = node.graph._book.dialect.table.declarations  # type: ignore[attr-defined]
+    if declarations.is_malformed(node):
+        raise InvariantError(f"cannot raise {node.label} to opset {opset}: it is not valid at opset {old}")
+    if upgrades.covers(node.type, old):
+        return lambda builder: upgrades.respell(builder, node, old)
+    # What is left has a definition from before opset 7.
     if (call := node.portable()) is not None:
         ports = [node._inputs.index(value) if value in node._inputs and value else value for value in call.inputs]
         count = {"outputs": len(node._outputs)} if node.type == "Split" else {}
@@ -162,8 +178,9 @@ def _plan(node: Node, opset: int) -> Respell:
         cause = " ".join(str(error).rpartition("failed: ")[2].split())[:200]
         raise InvariantError(f"cannot raise {node.label} to opset {opset}: {cause}") from None
     converted = formats.read_message(message)
-    for resize in converted.find("Resize") if (node.graph.opset or 0) < 11 <= opset else ():
-        resize.attrs.update(_OLD_RESIZE)
+    for resize in converted.find("Resize") if opset >= 11 else ():
+        # What an Upsample meant, which the converter leaves out.
+        resize.attrs.update(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
     def respell(builder: GraphBuilder) -> Sequence[Value]:
         if converted.inputs and any(value.name not in fed for value in converted.inputs):

@@ -1,0 +1,106 @@
+"""Whether the installed onnxruntime can still run a model whose opset has been raised."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import onnx
+
+from gerewrite.analysis.numeric import runtimes
+from gerewrite.analysis.numeric.process import RunError
+from gerewrite.dialects.onnx import attributes, function_bodies
+from gerewrite.dialects.onnx.tensors import write_type
+from gerewrite.dialects.wire import Blobs
+from gerewrite.errors import GerewriteWarning, InvariantError, ReadError, SpellingError
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+
+# By an operator and the dtype of its first input, a model of one such node alone.
+Probes = dict[tuple[str, str], onnx.ModelProto]
+
+
+def probes_of(graph: Graph) -> Probes:
+    """A probe for each kernel that the model needs at its present opset, as far as the dtypes are known."""
+    probes: Probes = {}
+    for node in _standard_nodes(graph):
+        dtypes = [value.dtype for value in node._inputs if value is not None]
+        if dtypes and not node._subgraphs and all(dtype is not None for dtype in dtypes):
+            key = node.type, str(dtypes[0])
+            if key not in probes:
+                with suppress(SpellingError):
+                    probes[key] = _probe(node, graph.opset or 0)
+    return probes
+
+
+def require_support(graph: Graph, before: Probes) -> None:
+    """Warn of an opset that the runtime does not know. Refuse one at which it lacks a kernel that it had `before`."""
+    opset = graph.opset or 0
+    if runtimes.onnxruntime() is None:
+        return
+    if not _runs_opset(opset):
+        newest = next((each for each in range(opset - 1, 6, -1) if _runs_opset(each)), None)
+        advice = f"; the newest that it runs is {newest}" if newest else ""
+        warnings.warn(f"{runtimes.description()} cannot run opset {opset}{advice}", GerewriteWarning, 3)
+        return
+    for (type, dtype), probe in probes_of(graph).items():
+        if (type, dtype) in before and not _loads(probe) and _loads(before[type, dtype]):
+            raise InvariantError(f"{runtimes.description()} has no {type} for {dtype} at opset {opset}")
+
+
+def _standard_nodes(graph: Graph) -> Iterator[Node]:
+    """Those of the model, and of each function as its first call types them."""
+    dialect: Any = graph._book.dialect
+    graphs, entered = [graph], set()
+    while graphs:
+        for node in graphs.pop().get_all_nodes():
+            function = dialect.function(node)
+            if function is None and node._role is Role.OP and not node.domain:
+                yield node
+            elif function is not None and id(function) not in entered:
+                entered.add(id(function))
+                given = [None if value is None else value._infer() for value in node._inputs]
+                with suppress(ReadError, SpellingError):
+                    graphs.append(function_bodies.of_call(dialect, node, function, given))
+
+
+def _probe(node: Node, opset: int) -> onnx.ModelProto:
+    model = _model(opset)
+    proto = model.graph.node.add(op_type=node.type)
+    for index, value in enumerate(node._inputs):
+        proto.input.append("" if value is None else f"x{index}")
+        if value is not None:
+            write_type(model.graph.input.add(name=f"x{index}").type, value.dtype, None)
+    proto.output.extend(f"y{value.index}" for value in node._outputs)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in proto.output)
+    dialect: Any = node.graph._book.dialect
+    schema = dialect.schema(node)
+    for name, held in node._attr_dict().items():
+        kind = schema.kinds.get(name) if schema else None
+        if kind is not None and attributes.kind_of(held, kind) == kind:
+            attributes.encode(proto.attribute.add(), name, held, kind, Blobs(), lambda *graphs: None)
+    return model
+
+
+def _model(opset: int) -> onnx.ModelProto:
+    imports = [onnx.helper.make_opsetid("", opset)]
+    version = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+    return onnx.ModelProto(ir_version=version, opset_import=imports, graph=onnx.GraphProto(name="probe"))
+
+
+@functools.cache
+def _runs_opset(opset: int) -> bool:
+    model = _model(opset)
+    model.graph.CopyFrom(onnx.parser.parse_graph("probe (float x) => (float y) { y = Identity(x) }"))
+    return _loads(model)
+
+
+def _loads(model: onnx.ModelProto) -> bool:
+    try:
+        runtimes.in_onnxruntime(model)
+    except RunError:
+        return False
+    return True
