@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite import Context, Graph, Node, Value, graph_pass, op
+from gerewrite import Context, Graph, InPort, Node, Value, graph_pass, op
 from gerewrite_passes._guards import is_ordinary
 
 _INT32 = np.iinfo(np.int32)
 Interval = tuple[int, int]
+_SMALL_INTEGERS: dict[str, Interval] = {
+    "bool": (0, 1),
+    **{name: (np.iinfo(name).min, np.iinfo(name).max) for name in ("int8", "uint8", "int16", "uint16", "int32")},
+}
 # The ports at which these take either integer type, with the same result. All of one node's must agree.
 _INDEX_PORTS = {"Gather": (1,), "GatherElements": (1,), "CumSum": (1,), "Slice": (1, 2, 3, 4), "Cast": (0,)}
 _COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
@@ -54,9 +58,7 @@ def int64_to_int32(graph: Graph) -> None:
         ):
             continue
         if name == "Slice" and all(port.value.const is not None for port in ports):
-            # A bound beyond 32 bits means "to the end".
-            bounds = (np.clip(call.inputs[port.index].const, -_INT32.max, _INT32.max) for port in ports)
-            news = [graph.add_const(each.astype(np.int32)) for each in bounds]
+            news = [graph.add_const(each) for each in _narrow_bounds({p.index: p.value.const for p in ports})]
         elif all(narrower.fits(port.value) for port in ports) and (
             name != "Cast" or narrower.is_rebuilt(ports[0].value)
         ):
@@ -68,6 +70,15 @@ def int64_to_int32(graph: Graph) -> None:
             changed = True
     if changed:
         graph.prune()
+
+
+def _narrow_bounds(by_port: dict[int, Any]) -> list[Any]:
+    """The constant operands of a Slice. A bound beyond 32 bits means "to the end"."""
+    clipped = {port: np.clip(array, -_INT32.max, _INT32.max) for port, array in by_port.items()}
+    if 4 in by_port and by_port[2].shape == by_port[4].shape:
+        # Going backwards, onnxruntime takes the largest int32 for the front, and any other large end for the back.
+        clipped[2] = np.where((by_port[4] < 0) & (by_port[2] > _INT32.max), _INT32.max - 1, clipped[2])
+    return [array.astype(np.int32) for array in clipped.values()]
 
 
 class _Narrower:
@@ -85,12 +96,8 @@ class _Narrower:
         found: Interval | None = None
         if name in ("Shape", "ArgMax"):
             found = 0, _INT32.max
-        elif name == "Cast" and inputs[0].dtype is not None and np.can_cast(inputs[0].dtype, np.int32):
-            found = (
-                (0, 1)
-                if inputs[0].dtype == bool
-                else (int(np.iinfo(inputs[0].dtype).min), int(np.iinfo(inputs[0].dtype).max))
-            )
+        elif name == "Cast" and inputs[0].dtype is not None and inputs[0].dtype.name in _SMALL_INTEGERS:
+            found = _SMALL_INTEGERS[inputs[0].dtype.name]
             self._recipes[value] = value.producer, []
         elif name in _MOVING or name in _ARITHMETIC:
             ports = [k for k in range(_MOVING.get(name) or len(inputs)) if name != "Where" or k]
@@ -151,56 +158,75 @@ _HALF = np.finfo(np.float16)
 @graph_pass(preserves="signature", opt_in=True)
 def float32_to_float16(graph: Graph, context: Context) -> None:
     """Compute in float16, but for the types or names in `--option keep=A,B` and where a constant would not fit."""
-    keep = {word.strip() for word in context.options.get("keep", "").split(",")}
-    nodes = graph.topological_order()
-    ports = {node: [port for port in node.in_ports if port.value.dtype == np.float32] for node in nodes}
-    singles = {value for node in nodes for value in node.outputs if value.dtype == np.float32}
-    halved, extreme = dict[Node, None](), dict[Value, str]()
-    for node in (node for node in nodes if ports[node]):
-        call = node.portable() if is_ordinary(node) else None
-        reasons = {extreme.get(port.value) or _why_extreme(port.value) for port in ports[node]} - {None}
-        if call is None or call.op.domain or call.op.name in _NEVER_HALF:
-            continue
-        name = call.op.name
-        if "large" in reasons and name not in _BOUNDED and (call.op.elementwise or name in _MOVING):
-            extreme[node.outputs[0]] = "large"
-        elif "small" in reasons and name in ("Add", "Max", "Clip", "Sqrt", "Reciprocal"):
-            extreme[node.outputs[0]] = "small"
-        if not reasons and not {name, node.type, node.name} & keep:
-            halved[node] = None
+    keep = {word.strip() for word in context.options.get("keep", "").split(",")} - {""}
+    halved = _choose(graph, keep)
+    # Read now, since the dtypes change as the operands are replaced.
+    ports = [port for node in halved for port in _single_ports(node)]
+    results = [value for node in halved for value in node.outputs if value.dtype == np.float32]
     twins: dict[Value, Value] = {}
-    for node in halved:
-        for port in (port for port in ports[node] if port.value.producer not in halved):
-            value = port.value
+    for port in ports:
+        value = port.value
+        if value.producer not in halved:
             if value not in twins:
-                array = value.const
-                twins[value] = (
-                    op.Cast(value, to=np.float16) if array is None else value.graph.add_const(array.astype(np.float16))
-                )
+                twins[value] = _half(value)
             graph.reconnect(port, twins[value])
-    for value in (value for node in halved for value in node.outputs if value in singles):
-        readers = [use for use in value.uses if use.node not in halved and use.node.type not in ("Shape", "Size")]
+    for value in results:
+        readers = [use for use in value.uses if use.node not in halved and not _only_measures(use.node)]
         single = op.Cast(value, to=np.float32) if readers else value
         for use in readers:
             graph.reconnect(use, single)
     for value in twins:
-        if (
-            value.is_const
-            and not value.uses
-            and value.producer is not None
-            and not value.producer.get_out_control_nodes()
-        ):
-            value.graph.remove_node(value.producer)
+        producer = value.producer
+        if value.is_const and not value.uses and producer is not None and not producer.get_out_control_nodes():
+            value.graph.remove_node(producer)
+
+
+def _choose(graph: Graph, keep: set[str]) -> dict[Node, None]:
+    """The nodes to compute in float16, in order."""
+    halved: dict[Node, None] = {}
+    extreme: dict[Value, str] = {}
+    for node in graph.topological_order():
+        ports = _single_ports(node)
+        call = node.portable() if ports and is_ordinary(node) else None
+        if call is None or call.op.domain or call.op.name in _NEVER_HALF:
+            continue
+        name = call.op.name
+        reasons = {extreme.get(port.value) or _why_extreme(port.value) for port in ports} - {None}
+        if "large" in reasons and name not in _BOUNDED and (call.op.elementwise or name in _MOVING):
+            extreme[node.outputs[0]] = "large"
+        elif "small" in reasons and name in ("Add", "Max", "Clip", "Sqrt", "Reciprocal"):
+            extreme[node.outputs[0]] = "small"
+        if not reasons and _can_be_halved(node) and not {name, node.type, node.name} & keep:
+            halved[node] = None
+    return halved
+
+
+def _can_be_halved(node: Node) -> bool:
+    """An operand of unknown dtype may be a float32 that would stay one, and a result one that nothing casts back."""
+    operands = [port.value for port in node.in_ports]
+    if any(value.dtype is None for value in (*operands, *(each for each in node.outputs if each.uses))):
+        return False
+    # Where a float32 operand is only an exponent or a statistic of other data, runtimes have no kernel for a mix.
+    return node.is_a(op.Where) or node.graph.dialect != "onnx" or operands[0].dtype == np.float32
+
+
+def _single_ports(node: Node) -> list[InPort]:
+    return [port for port in node.in_ports if port.value.dtype == np.float32]
+
+
+def _half(value: Value) -> Any:
+    array = value.const
+    return op.Cast(value, to=np.float16) if array is None else value.graph.add_const(array.astype(np.float16))
+
+
+def _only_measures(node: Node) -> bool:
+    return node.type in ("Shape", "Size") and not node.domain
 
 
 def _why_extreme(value: Value) -> str | None:
     """Whether a constant overflows float16, or is a number such as an epsilon that would all but vanish."""
     array = value.const
     largest = 0.0 if array is None else float(abs(array[np.isfinite(array)]).max(initial=0))
-    return (
-        "large"
-        if largest > float(_HALF.max)
-        else "small"
-        if 0 < largest < float(_HALF.smallest_subnormal) * 16
-        else None
-    )
+    if largest > float(_HALF.max):
+        return "large"
+    return "small" if 0 < largest < float(_HALF.smallest_subnormal) * 16 else None
