@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.rules import rule as rule
     from gerewrite.rewrite.terms import named as named
     from gerewrite.rewrite.terms import one_of as one_of
+    from gerewrite.transforms.joining import join as join
     from gerewrite.viewer.page import view as view
 
 __version__ = "0.1.0"
@@ -73,6 +74,7 @@ _EXPORTS = {
     "pipeline.dumping": "DumpOptions",
     "pipeline.summarize": "summarize",
     "planning.summary": "CompiledGraphSummary FeatureMemory MemoryType",
+    "transforms.joining": "join",
     "viewer.page": "view",
     "rewrite.rules": "require rule",
     "rewrite.terms": "named one_of",

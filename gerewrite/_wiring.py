@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,23 @@ from gerewrite.ops import OPERATORS
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["dump", "html", "infer", "load", "new_dialect", "operator", "render", "save", "to_onnx"]
+    from gerewrite.ir.builder import GraphBuilder
+    from gerewrite.ir.node import Node
+    from gerewrite.ir.value import Value
+
+__all__ = [
+    "dump",
+    "html",
+    "infer",
+    "inline_call",
+    "inline_foreign",
+    "load",
+    "new_dialect",
+    "operator",
+    "render",
+    "save",
+    "to_onnx",
+]
 
 
 def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None = None) -> Model:
@@ -58,6 +75,20 @@ def html(graph: Graph) -> str:
     from gerewrite.viewer.page import view
 
     return view(graph)._repr_html_()
+
+
+def inline_foreign(builder: GraphBuilder, source: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """Implements `Graph.inline` for the graph of another model."""
+    from gerewrite.transforms import importing
+
+    return importing.inline_foreign(builder, source, inputs)
+
+
+def inline_call(builder: GraphBuilder, call: Node) -> list[Value] | None:
+    """Implements `Graph.inline_call`."""
+    from gerewrite.transforms import importing
+
+    return importing.inline_call(builder, call)
 
 
 def to_onnx(model: Model) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from gerewrite.errors import EditError, GerewriteWarning
 from gerewrite.ir import edits, order, surgery
 from gerewrite.ir.desc import TensorDesc
-from gerewrite.ir.dims import format_dim, is_unknown
+from gerewrite.ir.dims import Shape, format_dim, is_unknown, unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -18,9 +18,6 @@ from gerewrite.ir.value import Value
 
 def keep_nodes(graph: Graph, nodes: Sequence[Node]) -> None:
     """Keep these nodes. What they read becomes inputs or stays constant, and what others read of them, outputs."""
-    for node in nodes:
-        if node.graph is not graph:
-            raise EditError(f"{node.label} is inside subgraph {node.graph.name!r}; extract the node that runs that")
     kept = dict.fromkeys(node for node in nodes if not node.is_output)
     outputs = [
         value
@@ -68,7 +65,7 @@ def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outpu
             kept[node] = None
         elif node is not None:
             standing_for[value] = _stand_in(graph, value, is_input=value in sources), value.name
-    descs = [TensorDesc(value.dtype, value.shape) for value in outputs]
+    descs = [TensorDesc(value.dtype, _shape_of(value)) for value in outputs]
     for value, (new, _) in standing_for.items():
         for user, port in [use for use in value._uses if order.enclosing(use[0], graph) in kept]:
             edits.set_input(user, port, new)
@@ -86,8 +83,16 @@ def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outpu
     if names_values and (output := graph._output_node()):
         edits.set_input_descs(output, {**dict(enumerate(descs)), **output._input_descs})
     for value in (*graph.inputs, *graph.outputs):
-        if value.shape is None:
+        if _shape_of(value) is None:
             warnings.warn(f"the rank of {value.name!r} is not known; --shape may help", GerewriteWarning, 2)
+
+
+def _shape_of(value: Value) -> Shape | None:
+    """An input or an output needs a rank. If inference has none, the file's will do, but its sizes may be stale."""
+    stated = None if value._desc is None else value._desc.shape
+    if value.shape is None and stated is not None:
+        return tuple(unknown_dim() for _ in stated)
+    return value.shape
 
 
 def _stand_in(graph: Graph, value: Value, *, is_input: bool) -> Value:
@@ -98,5 +103,6 @@ def _stand_in(graph: Graph, value: Value, *, is_input: bool) -> Value:
         raise EditError(f"the dtype of {value.name!r} is not known, so it cannot become an input")
     desc = value._live_producer().get_output_desc(value.index)
     # In a file of its own, an expression over sizes is just a name.
-    shape = desc.shape and [dim if isinstance(dim, int) or is_unknown(dim) else format_dim(dim) for dim in desc.shape]
+    dims = _shape_of(value)
+    shape = dims and [dim if isinstance(dim, int) or is_unknown(dim) else format_dim(dim) for dim in dims]
     return graph.add_input(name, desc.replace(shape=shape))

@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import operator
+import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
-from gerewrite.analysis import inference, invariants, settling
+from gerewrite.analysis import batch_sizes, inference, invariants, settling
 from gerewrite.analysis.invariants import Violation
-from gerewrite.errors import ArgumentError, InvariantError, UsageError, suggest
-from gerewrite.ir.dims import Dim, Shape, Symbol, as_shape, format_dim, format_shape, parse_shape
+from gerewrite.errors import ArgumentError, GerewriteWarning, InvariantError, UsageError, suggest
+from gerewrite.ir import edits
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.dims import (
+    Dim,
+    Shape,
+    Symbol,
+    as_dim,
+    as_shape,
+    format_dim,
+    format_shape,
+    is_unknown,
+    parse_shape,
+    replace_atoms,
+)
 from gerewrite.ir.graph import Graph
-from gerewrite.ops import algebra
+from gerewrite.ir.value import Value
+from gerewrite.ops import OPERATORS, algebra
 from gerewrite.ops.portable import Mismatch
 
 
@@ -25,6 +41,81 @@ def parse_shapes(shapes: Mapping[str, Any]) -> dict[str, Shape]:
         raise UsageError(f"--shape: {error}") from None
 
 
+def parse_size(size: object, option: str) -> Dim:
+    """Take a number, or a name for a size, or either as text."""
+    if isinstance(size, SupportsIndex) and not isinstance(size, bool):
+        size = str(operator.index(size))
+    try:
+        shape = parse_shape(size) if isinstance(size, str) else ()
+    except ArgumentError:
+        shape = ()
+    if len(shape) != 1 or is_unknown(shape[0]):
+        raise UsageError(f"{option}: {size!r:.60} is neither a size nor a name that can be given to one")
+    return shape[0]
+
+
+def named_sizes(graph: Graph) -> set[Symbol]:
+    """The plain symbols in the shapes of the model's inputs."""
+    dims = (dim for value in graph.inputs for dim in value.shape or ())
+    return {name for dim in dims if isinstance(dim, Symbol) for name in dim.atoms()}
+
+
+def set_dims(graph: Graph, dims: Mapping[str, object]) -> None:
+    """Fix or rename named sizes on every input, or raise and change nothing."""
+    if not dims:
+        return
+    spelled = _spelled_sizes(graph)
+    sizes: dict[Symbol, Dim] = {}
+    for name, size in dims.items():
+        if name not in spelled:
+            hint = suggest(str(name), spelled) or f"; they name {', '.join(map(repr, sorted(spelled))) or 'none'}"
+            advice = "" if spelled else ", so use --shape or --batch"
+            raise UsageError(f"--dim: the model's inputs name no size {name!r}{hint}{advice}")
+        sizes |= dict.fromkeys(spelled[name], parse_size(size, f"--dim {name}"))
+    replace_sizes(graph, sizes, ", ".join(f"{name}={size}" for name, size in dims.items()))
+
+
+def _spelled_sizes(graph: Graph) -> dict[str, list[Symbol]]:
+    """What each word in the inputs' shapes stands for. One such as `dynamic` is another unknown size at each place."""
+    spelled = {str(name): [name] for name in named_sizes(graph) if not name.is_unknown}
+    for value in graph.inputs if graph.dialect == "onnx" else ():
+        message = value._desc and value._desc._source
+        stored = message.tensor_type.shape.dim if message else ()
+        for dim, source in zip(value.shape or (), stored, strict=False):
+            word = str(source.dim_param)
+            if not word or not isinstance(dim, Symbol) or dim in spelled.get(word, ()):
+                continue
+            if dim.is_unknown or dim == as_dim(word):
+                spelled.setdefault(word, []).append(dim)
+    return spelled
+
+
+def replace_sizes(graph: Graph, sizes: Mapping[Symbol, Dim], asked: str = "") -> None:
+    """Put other dims in the place of these, wherever the model states them. Raises if it cannot follow."""
+    shapes = {}
+    for value in graph.inputs if sizes else ():
+        shape = _replaced(value.shape, sizes)
+        if shape is not None and shape != value.shape:
+            if any(isinstance(dim, int) and dim < 0 for dim in shape):
+                raise UsageError(f"with {asked}, the input {value.name!r} would have the shape {format_shape(shape)}")
+            shapes[value] = shape
+    asked = asked or ", ".join(f"{format_dim(name)}={size}" for name, size in sizes.items())
+    if shapes:
+        with resized(graph, shapes, f"the size {asked}", sizes):
+            pass
+
+
+def _replaced(shape: Shape | None, sizes: Mapping[Symbol, Dim]) -> Shape | None:
+    if shape is None:
+        return None
+    try:
+        return tuple(
+            sizes[dim] if isinstance(dim, Symbol) and dim in sizes else replace_atoms(dim, sizes) for dim in shape
+        )
+    except ZeroDivisionError:
+        raise UsageError(f"with these sizes, the shape {format_shape(shape)} divides by 0") from None
+
+
 def set_input_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
     """Set the shapes and infer the rest again, or raise and change nothing."""
     inputs = {value.name: value for value in graph.inputs}
@@ -33,17 +124,72 @@ def set_input_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
             raise UsageError(f"the model has no input {name!r}{suggest(name, inputs) or f'; it has {list(inputs)}'}")
     if not shapes:
         return
+    wanted = {inputs[name]: shape for name, shape in shapes.items()}
+    asked = "the shape " + ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
+    sites = list(_holding_the_batch(graph, wanted))
+    advice = "; --batch changes such targets too"
+    with resized(graph, wanted, asked, advice=advice if sites else ""):
+        # A multiple of the batch may be a coincidence, and the first dim of a vector need not be a batch.
+        for site, old in sites:
+            if site.factor == 1 and (site.node.in_ports[0].value.rank or 0) > 1:
+                cause = f"{site.node.label} has the old batch of {old} in its target"
+                raise InvariantError(f"the model cannot follow {asked}: {cause}{advice}")
+    for site, old in sites[:1]:
+        message = f"the target of {site.node.label} seems to hold the old batch of {old}, and may now mix its elements"
+        warnings.warn(message + advice, GerewriteWarning, 2)
+
+
+def _holding_the_batch(graph: Graph, shapes: Mapping[Value, Shape]) -> Iterator[tuple[batch_sizes.Site, int]]:
+    """The Reshapes whose target holds a first dim that these shapes change, each with that dim."""
+    changed: dict[int, list[Value]] = {}
+    for value, shape in shapes.items():
+        old = value.shape[0] if value.shape else None
+        if isinstance(old, int) and old and value.rank == len(shape) and shape[0] != old:
+            changed.setdefault(old, []).append(value)
+    has_reshapes = changed and any(each.find(OPERATORS["Reshape"]) for each in graph._graphs())
+    for old, inputs in changed.items() if has_reshapes else ():
+        for site in batch_sizes.find_sites(graph, inputs, old, with_guesses=False):
+            if site.kind == "Reshape":
+                yield site, old
+
+
+@contextlib.contextmanager
+def resized(
+    graph: Graph, shapes: Mapping[Value, Shape], asked: str, names: Mapping[Symbol, Dim] | None = None, advice: str = ""
+) -> Iterator[None]:
+    """Give inputs other shapes, let the block edit to match, and require that every node follows.
+
+    `names` has what becomes of the sizes that the file names elsewhere, as on its outputs.
+    """
     settling.settle(graph)
     known, old_sizes = invariants.check_graph(graph), inference.free_sizes(graph)
     with graph.transaction():
-        for name, shape in shapes.items():
-            inputs[name].shape = shape
+        _restate_names(graph, names or {})
+        for value, shape in shapes.items():
+            value.shape = shape
+        yield
         found = invariants.beyond(invariants.check_graph(graph), known)
         found = found or list(_fixed_sizes(graph, inference.free_sizes(graph) - old_sizes))
         if found:
-            asked = ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
-            raise InvariantError(f"the model cannot follow the shape {asked}: {invariants.describe(found)}")
+            raise InvariantError(f"the model cannot follow {asked}: {invariants.describe(found)}{advice}")
         settling.settle(graph)
+
+
+def _restate_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:
+    """Where inference cannot tell a size, the file's name for it stays, and so must be the new one."""
+
+    def renamed(desc: TensorDesc) -> TensorDesc:
+        shape = _replaced(desc.shape, names)
+        return desc if shape == desc.shape else desc.replace(shape=shape)
+
+    inputs = set(graph.inputs)
+    for node in graph.get_all_nodes() if names else ():
+        descs = {port: renamed(desc) for port, desc in node._input_descs.items()}
+        if descs != node._input_descs:
+            edits.restate_inputs(node, descs)
+        for value in node.outputs:
+            if value not in inputs and value._desc is not None and (desc := renamed(value._desc)) is not value._desc:
+                edits.restate(value, desc)
 
 
 def _fixed_sizes(graph: Graph, new: set[Dim]) -> Iterator[Violation]:

@@ -117,6 +117,7 @@ def build_parser() -> argparse.ArgumentParser:
     convert.add_argument("--dialect", choices=("ge", "onnx"), help="translate the operators to that dialect")
     _format(convert)
     _preparing(convert)
+    convert.add_argument("--no-verify", dest="verify", action="store_false", help="skip the numeric checks")
     convert.add_argument(
         "--rename", metavar="OLD=NEW", help="rename an input, an output or any other tensor or node", **_ASSIGNMENTS
     )
@@ -131,6 +132,18 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _output(extract)
     _preparing(extract)
+
+    join = command("join", "joining.join", "make one model that runs A, then B", reads=False)
+    join.add_argument("first", metavar="A", help="the model that runs first")
+    join.add_argument("second", metavar="B", help="the model that takes its results")
+    join.add_argument(
+        "--connect",
+        metavar="OUTPUT=INPUT",
+        help="feed an input of B from an output, or an input, of A (default: by name, or else by position)",
+        **_ASSIGNMENTS,
+    )
+    join.add_argument("--no-verify", dest="verify", action="store_false", help="skip the check against A then B")
+    _output(join)
 
     view = command("view", "viewing.view", "show a model, or what has changed in it, as an offline page", reads=False)
     view.add_argument("input", metavar="IN", nargs="?", help="a model or a folder of dumps; without one, choose it")
@@ -242,6 +255,12 @@ def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
 def _preparing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape", metavar="NAME=N,128", help="set an input's shape, and infer the rest again", **_ASSIGNMENTS
+    )
+    parser.add_argument("--dim", metavar="NAME=SIZE", help="fix or rename a named size on every input", **_ASSIGNMENTS)
+    parser.add_argument(
+        "--batch",
+        metavar="N",
+        help="a number or a name: the first dim of the inputs, and of the constants that hold it",
     )
     parser.add_argument("--opset", metavar="N", type=int, help="raise an ONNX model's opset first")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from gerewrite.analysis import extraction
@@ -14,6 +15,7 @@ from gerewrite.errors import EditError, InvariantError, UsageError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
+from gerewrite.transforms import hoisting
 
 
 def convert(arguments: Namespace) -> Result:
@@ -44,18 +46,33 @@ def extract(arguments: Namespace) -> Result:
     graph = model.graph
     try:
         if arguments.nodes:
-            extraction.keep_nodes(graph, [graph.find_node_by_name(name) for name in arguments.nodes])
+            _keep_nodes(graph, arguments.nodes)
         else:
-            sources, targets = (
-                [graph.value(name) for name in names] for names in (arguments.sources, arguments.targets)
-            )
-            extraction.keep_between(graph, sources, targets or graph.outputs)
+            _keep_between(graph, arguments.sources, arguments.targets)
     except EditError as error:
         raise UsageError(f"{arguments.input}: {error}") from None
     in_dialect(model, None, arguments).save(arguments.output, arguments.format)
     sides = {side: [value.name for value in getattr(graph, side)] for side in ("inputs", "outputs")}
     text = "".join(f"{side}: {', '.join(names) or 'none'}\n" for side, names in sides.items())
     return Result({"output": arguments.output, **sides}, f"{text}wrote {arguments.output}")
+
+
+def _keep_nodes(graph: Graph, names: Sequence[str]) -> None:
+    nodes = [graph.find_node_by_name(name) for name in names]
+    innermost = max((node.graph for node in nodes), key=lambda each: len(list(each._scopes())))
+    if innermost is not graph:
+        nodes = list(map(hoisting.Hoisted(innermost).node, nodes))
+    extraction.keep_nodes(graph, nodes)
+
+
+def _keep_between(graph: Graph, source_names: Sequence[str], target_names: Sequence[str]) -> None:
+    """Without targets, the region ends at the outputs of the graph that has the sources."""
+    scope = hoisting.scope_of(graph, [*source_names, *target_names])
+    sources, targets = ([scope.value(name) for name in names] for names in (source_names, target_names))
+    if scope is not graph:
+        hoisted = hoisting.Hoisted(scope)
+        sources, targets = (list(map(hoisted.value, values)) for values in (sources, targets))
+    extraction.keep_between(graph, sources, targets or graph.outputs)
 
 
 def _named(graph: Graph, name: str) -> Value | Node:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from gerewrite._wiring import load
-from gerewrite.analysis.resizing import parse_shapes, set_input_shapes
+from gerewrite.analysis.resizing import parse_shapes
 from gerewrite.errors import WriteError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.model import Model
+from gerewrite.transforms.preparing import Preparation
 
 
 def shapes_of(arguments: Namespace) -> dict[str, Shape]:
@@ -29,15 +30,18 @@ def pass_keywords(arguments: Namespace) -> dict[str, Any]:
     }
 
 
-def open_model(arguments: Namespace, path: str | None = None) -> Model:
-    """Load `path` or else `IN`, with the opset and the shapes that were asked for."""
-    shapes, model = shapes_of(arguments), load(path or arguments.input, member=arguments.member)
-    with bulk_work():
-        if arguments.opset is not None:
-            from gerewrite.rewrite.upgrading import upgrade
+def size_keywords(arguments: Namespace) -> dict[str, Any]:
+    """The keywords for `--dim` and `--batch`."""
+    return {"dims": dict(arguments.dim), "batch": arguments.batch}
 
-            upgrade(model.graph, arguments.opset, verify=getattr(arguments, "verify", True))
-        set_input_shapes(model.graph, shapes)
+
+def open_model(arguments: Namespace, path: str | None = None) -> Model:
+    """Load `path` or else `IN`, with the opset and the sizes that were asked for."""
+    verify = getattr(arguments, "verify", True)
+    prepare = Preparation(arguments.opset, **size_keywords(arguments), shapes=shapes_of(arguments), verify=verify)
+    model = load(path or arguments.input, member=arguments.member)
+    with bulk_work():
+        prepare(model.graph)
     return model
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from gerewrite._wiring import load
 from gerewrite.analysis.resizing import set_input_shapes
 from gerewrite.cli.checking import check_keywords, closing_lines
-from gerewrite.cli.models import in_dialect, needs_translation, pass_keywords, shapes_of
+from gerewrite.cli.models import in_dialect, needs_translation, pass_keywords, shapes_of, size_keywords
 from gerewrite.cli.output import Result, say, table
 from gerewrite.dialects import formats, ledger, writing
 from gerewrite.errors import plural
@@ -75,6 +75,7 @@ def _run_keywords(arguments: Namespace) -> dict[str, Any]:
     return {
         **pass_keywords(arguments),
         **check_keywords(arguments),
+        **size_keywords(arguments),
         "on_error": arguments.on_error,
         "opset": arguments.opset,
         "switch_file": arguments.fusion_switch_file,

@@ -6,12 +6,14 @@ from argparse import Namespace
 from typing import Any
 
 from gerewrite._wiring import load
+from gerewrite.cli.models import size_keywords
 from gerewrite.cli.output import Result, table
 from gerewrite.cli.rewriting import optimize_keywords
 from gerewrite.errors import UsageError
 from gerewrite.pipeline.summarize import summarize
 from gerewrite.planning.planner import recorded_figures
 from gerewrite.planning.tensors import is_compiled
+from gerewrite.transforms.preparing import Preparation
 
 _ROWS = {
     "static": "is_static",
@@ -67,6 +69,7 @@ def _summarize(arguments: Namespace, path: str, passes: list[str], skipped: list
     # GE has optimised a compiled graph already.
     optimize = arguments.optimize and not (is_compiled(model.graph) or recorded_figures(model.graph))
     if not optimize:
+        Preparation(**size_keywords(arguments), verify=arguments.verify)(model.graph)
         keywords = {
             key: keywords[key]
             for key in ("plugins", "options", *(("verify", "on_error", "preserves") if passes else ()))

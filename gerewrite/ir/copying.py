@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from gerewrite.ir import edits, order
@@ -61,9 +61,15 @@ def copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, V
     return graph
 
 
-def inline(builder: GraphBuilder, original: Graph, inputs: Sequence[Value]) -> list[Value]:
-    """Copy a graph's operators and constants, with `inputs` for its own. Returns the copies of its outputs."""
-    values = dict(zip(original.inputs, inputs, strict=True))
+def inline(
+    builder: GraphBuilder, original: Graph, inputs: Sequence[Value], values: dict[Value, Value] | None = None
+) -> list[Value]:
+    """Copy a graph's operators and constants, with `inputs` for its own. Returns the copies of its outputs.
+
+    `values` gains the copy of every value.
+    """
+    values = {} if values is None else values
+    values.update(zip(original.inputs, inputs, strict=True))
     for node in order.sort(original)[0]:
         if node._role in (Role.OP, Role.CONST):
             copy = copy_node(builder, node, values)
@@ -72,3 +78,20 @@ def inline(builder: GraphBuilder, original: Graph, inputs: Sequence[Value]) -> l
             ):
                 edits.set_node_name(copy, node._name)
     return [values.get(value, value) for value in original.outputs]
+
+
+def keep_names(copies: Mapping[Value, Value]) -> None:
+    """Give copies, and their nodes, the names of their originals, with a suffix where a name is taken.
+
+    In ONNX they also take over the originals' messages, and so their doc strings and metadata.
+    """
+    for original, copy in copies.items():
+        book, node, twin = copy.graph._book, original.producer, copy._live_producer()
+        if book.dialect.names_values and original._name != copy._name:
+            copy.name = book.value_names.fresh(original._name, copy.graph._root()._output_names)
+        if node is None or original.index or twin._implicit:
+            continue
+        if node._name != twin._name:
+            edits.set_node_name(twin, node._name and book.node_names.fresh(node._name))
+        if book.dialect.names_values:
+            edits.set_field(twin.graph, twin, "_source", node._source)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, cast
 
 from gerewrite.errors import ArgumentError, EditError, suggest
 from gerewrite.ir import edits, order, protocols, surgery
@@ -320,18 +320,29 @@ class Graph:
             surgery.reconnect(port.node, port.index, port.value, new)
 
     def inline(self, subgraph: Graph, inputs: Sequence[Value] = ()) -> list[Value]:
-        """Copy a subgraph's nodes into this graph, reading `inputs` for its own. Returns the copies of its outputs."""
+        """Copy a graph's nodes into this one, reading `inputs` for its own. Returns the copies of its outputs.
+
+        The graph of another model brings its weights and functions, and is spelled anew for this opset, or refused.
+        """
         from gerewrite.ir.copying import inline
 
         if len(inputs) != len(_expect(subgraph, Graph, "a Graph").inputs):
             raise EditError(f"subgraph {subgraph.name!r} has {len(subgraph.inputs)} inputs, not {len(inputs)}")
-        builder = active_builder.get()
+        for value in inputs:
+            self._check_visible(_expect(value, Value, "a Value"))
+        copy = inline if subgraph._book is self._book else _importer().inline_foreign
         with self.transaction():
-            return inline(
-                builder if isinstance(builder, GraphBuilder) and builder.graph is self else GraphBuilder(self),
-                subgraph,
-                inputs,
-            )
+            return copy(self._active_builder(), subgraph, inputs)
+
+    def inline_call(self, node: Node) -> list[Value] | None:
+        """Copy the body of the ONNX function that a node calls, with the node's operands and attributes.
+
+        Returns the values that can replace the node's outputs, or None if it calls none of the model's functions.
+        """
+        if not getattr(self._book.dialect, "functions", None):
+            return None
+        with self.transaction():
+            return _importer().inline_call(self._check_own(node).graph._active_builder(), node)
 
     def prune(self) -> int:
         """Remove the nodes that no output needs, and return their count. Inputs and stateful nodes stay."""
@@ -345,6 +356,11 @@ class Graph:
             yield
 
     # For the rest of the package
+
+    def _active_builder(self) -> GraphBuilder:
+        """That of the rule which is building in this graph, or else a new one."""
+        builder = active_builder.get()
+        return builder if isinstance(builder, GraphBuilder) and builder.graph is self else GraphBuilder(self)
 
     def _graphs(self) -> list[Graph]:
         """This graph and its subgraphs, each before its own."""
@@ -409,6 +425,17 @@ class Graph:
         if proposed is None or (isinstance(proposed, GraphBuilder) and self not in proposed.graph._scopes()):
             return GraphBuilder(self)
         return proposed
+
+
+class _Importer(Protocol):
+    """The services that bring nodes in from outside a graph's own model."""
+
+    def inline_foreign(self, builder: GraphBuilder, source: Graph, inputs: Sequence[Value], /) -> list[Value]: ...
+    def inline_call(self, builder: GraphBuilder, call: Node, /) -> list[Value] | None: ...
+
+
+def _importer() -> _Importer:
+    return cast(_Importer, protocols.services())
 
 
 def _expect(argument: Any, kind: type, wanted: str) -> Any:

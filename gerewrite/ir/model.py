@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gerewrite.errors import ArgumentError
 from gerewrite.ir import protocols
+from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 
 if TYPE_CHECKING:
@@ -29,6 +30,15 @@ class Model:
     def graph(self) -> Graph:
         """The root graph."""
         return self._graph
+
+    def copy(self) -> Model:
+        """An independent model. Large weights stay in their files, and are not read."""
+        from gerewrite.ir.cloning import clone
+
+        with bulk_work():
+            model = Model(clone(self._graph))
+        model.path, model._readings = self.path, self._readings
+        return model
 
     def to_onnx(self) -> ModelProto:
         """A new `onnx.ModelProto` that holds all its weights. Refuses what `save` refuses."""

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal
 
-from gerewrite.analysis.resizing import parse_shapes, set_input_shapes
 from gerewrite.dialects import ledger
 from gerewrite.errors import ArgumentError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.pipeline.choosing import Passes, choose, with_claims
 from gerewrite.pipeline.dumping import Dumper, DumpOptions
-from gerewrite.pipeline.running import Pipeline, Progress
+from gerewrite.pipeline.plugins import Hooked
+from gerewrite.pipeline.running import Pipeline, Progress, Work
 from gerewrite.pipeline.settings import Samples, make_settings
 from gerewrite.pipeline.switches import read_switches
+from gerewrite.rewrite.checks import Settings
 from gerewrite.rewrite.report import Report
+from gerewrite.transforms.preparing import Preparation
 
 
 def apply(
@@ -37,6 +39,8 @@ def apply(
     require_verified: bool = False,
     opset: int | None = None,
     shapes: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int | str] | None = None,
+    batch: int | str | None = None,
     switch_file: str | PathLike[str] | None = None,
     switches: str | Mapping[str, bool] | None = None,
     progress: Progress | None = None,
@@ -49,23 +53,39 @@ def apply(
 
     The whole model is compared on `samples`, each a mapping from input names to arrays, or an `.npz` file.
     `assume` has facts about named sizes that rewrites may rely on, such as `"seq>=1"`.
+
+    Before any pass runs, `dims` fixes or renames named sizes on every input, and `batch`, a number or a name,
+    changes the first dim of the inputs and the constants that hold the old one.
     """
     graph = root_of(model)
     settings = make_settings(options, verify, on_error, samples, assume, require_verified)
     scheduled = with_claims(choose(passes, plugins, stage, read_switches(switch_file, switches)), preserves)
-    preparation = functools.partial(prepare, opset=opset, shapes=shapes, verify=verify)
+    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified)
+    return run_prepared(graph, scheduled, settings, preparation, Dumper(dump), progress=progress)
+
+
+def run_prepared(
+    graph: Graph,
+    scheduled: Sequence[Hooked],
+    settings: Settings,
+    preparation: Preparation,
+    dumper: Dumper,
+    work: Mapping[str, Work] | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Run the pipeline. If functions are to be inlined and the opset raised, they are inlined first."""
+    inlining = [each for each in scheduled if each.item.name == "inline_functions" and preparation.opset is not None]
     with ledger.keeping_folder():
-        return Pipeline(graph, scheduled, settings, Dumper(dump), progress=progress, prepare=preparation).run()
-
-
-def prepare(graph: Graph, *, opset: int | None, shapes: Mapping[str, Any] | None, verify: bool) -> None:
-    """Give the graph the opset and the input shapes that were asked for, before any pass runs."""
-    wanted = parse_shapes(shapes or {})
-    if opset is not None:
-        from gerewrite.rewrite.upgrading import upgrade
-
-        upgrade(graph, opset, verify=verify)
-    set_input_shapes(graph, wanted)
+        # The samples and the assumptions are of the prepared model.
+        first = Pipeline(graph, inlining, replace(settings, samples=(), assume=())).run() if inlining else None
+        report = Pipeline(graph, scheduled, settings, dumper, work, progress, preparation).run()
+    if first is not None:
+        report.passes = [
+            *first.passes,
+            *(entry for entry in report.passes if entry.matched or entry.name != "inline_functions"),
+        ]
+        report.ops_before = first.ops_before
+    return report
 
 
 def root_of(model: Model) -> Graph:

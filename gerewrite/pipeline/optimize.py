@@ -10,14 +10,16 @@ from typing import Any, Literal
 
 from gerewrite.analysis import settling
 from gerewrite.dialects import ledger
+from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import boundary, choosing
-from gerewrite.pipeline.apply import prepare, root_of
+from gerewrite.pipeline.apply import root_of, run_prepared
 from gerewrite.pipeline.dumping import Dumper, DumpOptions
-from gerewrite.pipeline.running import Pipeline, Progress, Work
+from gerewrite.pipeline.running import Progress, Work
 from gerewrite.pipeline.settings import Samples, make_settings
 from gerewrite.pipeline.switches import read_switches
 from gerewrite.rewrite.report import Report
+from gerewrite.transforms.preparing import Preparation
 
 
 def optimize(
@@ -42,12 +44,14 @@ def optimize(
     samples: Samples = (),
     assume: str | Iterable[str] = (),
     require_verified: bool = False,
+    dims: Mapping[str, int | str] | None = None,
+    batch: int | str | None = None,
 ) -> Report:
     """Take a model through GE's portable stages, in place. `passes` are run besides the default ones.
 
     `shapes` and `dtypes` are those of inputs, by name. `outputs` chooses tensors or nodes as the outputs, and
     `output_types` is one dtype for them all, or a dtype by name. A rewrite that fails is undone with a warning.
-    `samples`, `assume` and `require_verified` are as for `apply`.
+    `dims`, `batch`, `samples`, `assume` and `require_verified` are as for `apply`.
     """
     graph = root_of(model)
     settings = make_settings(options, verify, on_error, samples, assume, require_verified)
@@ -71,6 +75,11 @@ def optimize(
     if takes or gives:
         set_dtypes = functools.partial(boundary.set_dtypes, inputs=takes, outputs=gives)
         work["PrepareAfterUpdateInputOutputByUserOptions"] = Work(set_dtypes, keeps_signature=False)
-    preparation = functools.partial(prepare, opset=opset, shapes=shapes, verify=verify)
-    with ledger.keeping_folder():
-        return Pipeline(graph, scheduled, settings, Dumper(dump), work, progress, preparation).run()
+    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified)
+    report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), work, progress)
+    if getattr(graph._book.dialect, "functions", None):
+        from gerewrite.pipeline.function_bodies import simplify_functions
+
+        with bulk_work(), ledger.keeping_folder():
+            simplify_functions(graph, scheduled, settings, report)
+    return report

@@ -21,9 +21,10 @@ from gerewrite_passes import (
     transposes,
 )
 from gerewrite_passes.absolute import insert_abs, remove_abs
+from gerewrite_passes.functions import inline_functions
 from gerewrite_passes.linear import fuse_matmul_add
 
-__all__ = ["fuse_matmul_add", "insert_abs", "remove_abs"]
+__all__ = ["fuse_matmul_add", "inline_functions", "insert_abs", "remove_abs"]
 
 _FOLDING = [shapes.fold_shapes, constants.fold_constants, branches.inline_constant_branches]
 _SHARING = [shapes.merge_equal_shapes, duplicates.merge_equal_constants, duplicates.merge_common_subexpressions]
@@ -79,7 +80,7 @@ def run_stage_passes() -> dict[str, list[Pass]]:
 
 @hookimpl
 def run_custom_pass_before_infer_shape() -> list[Pass]:
-    return [insert_abs, remove_abs]
+    return [inline_functions, insert_abs, remove_abs]
 
 
 @hookimpl

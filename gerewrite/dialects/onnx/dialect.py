@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 
 from gerewrite.dialects import bodies
-from gerewrite.dialects.onnx import attributes, inference, schemas
+from gerewrite.dialects.onnx import attributes, calls, inference, schemas
+from gerewrite.dialects.onnx.calls import domain_of as domain_of
 from gerewrite.dialects.onnx.spellings import TABLE
-from gerewrite.dialects.onnx.tensors import Weights, code_of
+from gerewrite.dialects.onnx.tensors import Weights, all_tensors, code_of
 from gerewrite.dialects.table import TableDialect
 from gerewrite.errors import SpellingError, UsageError
 from gerewrite.ir.attrs import hashable
@@ -49,6 +50,8 @@ class OnnxDialect(TableDialect):
         self.weights = weights
         # Domains of operators that passes have added. The writer imports those still in use.
         self.added_opsets: dict[str, int] = {"": DEFAULT_OPSET}
+        # The functions that the model came with although nothing calls them. They are written back.
+        self.spare_functions = calls.spare_functions(header)
         self.adopt(header)
 
     def adopt(self, header: onnx.ModelProto) -> None:
@@ -58,6 +61,7 @@ class OnnxDialect(TableDialect):
         if header.ir_version < 3:
             self.opsets.setdefault("", 1)
         self.functions = {(domain_of(f.domain), f.name, f.overload): f for f in header.functions}
+        self._whole_functions: dict[calls.Key, onnx.FunctionProto] | None = None
         self.inferred: dict[object, Any] = {}
         self.bodies: dict[object, Graph] = {}
         # For nodes without attributes, by operator and input types: their results, and those that are valid.
@@ -83,9 +87,21 @@ class OnnxDialect(TableDialect):
         header = onnx.ModelProto(ir_version=max(self.header.ir_version, FUNCTIONS_IR))
         header.opset_import.add(domain="", version=self.opset)
         dialect = OnnxDialect(header, self.weights)
-        dialect.is_scratch, dialect.functions, dialect.inferred = True, self.functions, self.inferred
+        dialect.is_scratch, dialect.functions, dialect.inferred = True, self._with_weights(), self.inferred
         dialect.added_opsets = {**self.added_opsets, **self.opsets}
         return dialect
+
+    def _with_weights(self) -> dict[calls.Key, onnx.FunctionProto]:
+        """The functions as a runtime needs them: with their large constants in them."""
+        if self._whole_functions is None:
+            self._whole_functions = dict(self.functions)
+            for key, function in self.functions.items():
+                holder = onnx.ModelProto(functions=[function])
+                if outside := list(filter(self.weights.payload, all_tensors(holder))):
+                    for tensor in outside:
+                        self.weights.fill(tensor)
+                    self._whole_functions[key] = holder.functions[0]
+        return self._whole_functions
 
     def stored_origin(self, node: Node) -> Origin | None:
         if node._implicit or node._source is None or not (entries := node._source.metadata_props):
@@ -163,6 +179,11 @@ class OnnxDialect(TableDialect):
         key = _plain_key(node, inputs)
         if key is not None and (known := self._plain_results.get(key)) is not None and not is_recording():
             return known
+        # ONNX infers one function alone, and so tells nothing behind a call of another.
+        if (function := self.function(node)) and calls.called_from([function], self.functions):
+            from gerewrite.dialects.onnx.function_graphs import results_of
+
+            return results_of(node, function, inputs)
         results = self.infer_lifted(node, inputs) or inference.infer(self, node, inputs)
         if key is not None and results:
             # A size that is new and unknown belongs to this one node.
@@ -302,8 +323,3 @@ def _plain_key(node: Node, inputs: Sequence[Facts | None]) -> object:
     ):
         return None
     return node.type, *inputs
-
-
-def domain_of(domain: str) -> str:
-    """The default domain has two names."""
-    return "" if domain == "ai.onnx" else domain

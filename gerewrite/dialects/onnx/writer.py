@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from gerewrite.dialects.onnx import attributes, functions
+from gerewrite.dialects.onnx import attributes, calls, functions
 from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, ORIGIN_KEY, OVERLOADS_IR, STREAM_KEY, OnnxDialect
 from gerewrite.dialects.onnx.tensors import Weights, write_sparse_tensor, write_tensor, write_type
 from gerewrite.errors import GerewriteWarning, WriteError
@@ -39,6 +39,8 @@ def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
     for domain in sorted(writer.domains - dialect.opsets.keys()):
         if domain in dialect.added_opsets:
             model.opset_import.add(domain=domain, version=dialect.added_opsets[domain])
+    if writer.edited and dialect.functions and not dialect.is_scratch and not model.training_info:
+        calls.drop_uncalled(model, {*dialect.spare_functions, *map(calls.key_of, calls.nodes_within(model.graph))})
     return model, writer.weights
 
 
@@ -50,7 +52,7 @@ class _Writer:
         self.edited = edited
         self.weights = Weights(dialect.weights.blobs.copy(), dialect.weights.files)
         self.weights.has_external = dialect.weights.has_external
-        # The domains of new nodes.
+        # The domains of new and edited nodes.
         self.domains: set[str] = set()
 
     def graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
@@ -126,8 +128,6 @@ class _Writer:
 
     def _node(self, node: Node, proto: onnx.NodeProto) -> None:
         if node._source is None:
-            proto.op_type = node.type
-            self.domains.add(node.domain)
             if node.domain:
                 proto.domain = node.domain
             if overload := self._function(node) if node._definition and node._definition.has_body else node._overload:
@@ -136,6 +136,8 @@ class _Writer:
                 _set_metadata(proto, ORIGIN_KEY, _JSON.encode(node._origin))
         else:
             proto.CopyFrom(node._source)
+        proto.op_type = node.type
+        self.domains.add(node.domain)
         if node._name != proto.name:
             proto.name = node._name
         proto.input[:] = ["" if value is None else value._name for value in node._inputs]

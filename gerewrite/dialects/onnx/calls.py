@@ -1,0 +1,73 @@
+"""The calls of a model's own functions: who calls whom, and a body as one call sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import onnx
+
+# A function's domain, name and overload.
+Key: TypeAlias = tuple[str, str, str]
+Functions: TypeAlias = Mapping[Key, onnx.FunctionProto]
+
+
+def domain_of(domain: str) -> str:
+    """The default domain has two names."""
+    return "" if domain == "ai.onnx" else domain
+
+
+def key_of(message: onnx.FunctionProto | onnx.NodeProto) -> Key:
+    """A function's key, or that of the function which a node would call."""
+    name = message.name if isinstance(message, onnx.FunctionProto) else message.op_type
+    return domain_of(message.domain), name, message.overload
+
+
+def nodes_within(body: Any) -> Iterator[onnx.NodeProto]:
+    """The nodes of a graph or a function, at any depth. A node may be edited before its subgraphs are entered."""
+    stack = [body, *(attribute.g for attribute in getattr(body, "attribute_proto", ()))]
+    while stack:
+        for node in stack.pop().node:
+            yield node
+            for attribute in node.attribute:
+                stack += (attribute.g,) if attribute.HasField("g") else attribute.graphs
+
+
+def called_from(bodies: Iterable[Any], functions: Functions) -> dict[Key, onnx.FunctionProto]:
+    """The functions that these graphs or functions call, directly or not."""
+    found: dict[Key, onnx.FunctionProto] = {}
+    stack = list(bodies) if functions else []
+    while stack:
+        for key in map(key_of, nodes_within(stack.pop())):
+            if key in functions and key not in found:
+                found[key] = functions[key]
+                stack.append(functions[key])
+    return found
+
+
+def spare_functions(model: onnx.ModelProto) -> list[Key]:
+    """The functions that a model's root graph does not need."""
+    functions = {key_of(function): function for function in model.functions}
+    called = called_from([model.graph], functions)
+    return [key for key in functions if key not in called]
+
+
+def drop_uncalled(model: onnx.ModelProto, used: Collection[Key]) -> None:
+    """Keep the functions that are among the `used` operators, and what they call. Drop the imports of the rest."""
+    functions = {key_of(function): function for function in model.functions}
+    roots = {key: functions[key] for key in used if key in functions}
+    kept = roots | called_from(roots.values(), functions)
+    if len(kept) == len(functions):
+        return
+    inner = (key_of(node) for function in kept.values() for node in nodes_within(function))
+    in_use = {"", *(key[0] for key in (*used, *inner))}
+    unused = {key[0] for key in functions} - in_use
+    _keep_only(model.functions, lambda function: key_of(function) in kept)
+    _keep_only(model.opset_import, lambda entry: domain_of(entry.domain) not in unused)
+
+
+def _keep_only(messages: Any, is_kept: Callable[[Any], bool]) -> None:
+    """Filter a repeated field in place."""
+    for index in reversed(range(len(messages))):
+        if not is_kept(messages[index]):
+            del messages[index]

@@ -1,0 +1,37 @@
+"""What a user may ask of a model before anything else is done with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gerewrite.analysis import resizing
+from gerewrite.ir.graph import Graph
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The options that prepare a model, in the order in which they take effect."""
+
+    opset: int | None = None
+    dims: Mapping[str, int | str] | None = None
+    batch: int | str | None = None
+    shapes: Mapping[str, Any] | None = None
+    verify: bool = True
+    require_verified: bool = False
+
+    def __call__(self, graph: Graph) -> None:
+        """Prepare the graph, or raise and change nothing."""
+        shapes = resizing.parse_shapes(self.shapes or {})
+        with graph.transaction():
+            if self.opset is not None:
+                from gerewrite.transforms import opsets
+
+                opsets.raise_opset(graph, self.opset, verify=self.verify)
+            resizing.set_dims(graph, self.dims or {})
+            if self.batch is not None:
+                from gerewrite.transforms.batching import set_batch
+
+                set_batch(graph, self.batch, verify=self.verify, require_verified=self.require_verified)
+            resizing.set_input_shapes(graph, shapes)
