@@ -10,7 +10,7 @@ import onnx
 
 from gerewrite.analysis import invariants, settling
 from gerewrite.analysis.numeric.models import compare_models
-from gerewrite.dialects.onnx import calls, schemas
+from gerewrite.dialects.onnx import calls, schemas, upgrades
 from gerewrite.dialects.onnx.dialect import domain_of
 from gerewrite.dialects.onnx.function_graphs import dialect_of, function_of
 from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError
@@ -40,7 +40,7 @@ def set_opset(graph: Graph, opset: int, *, verify: bool = True) -> None:
     old = dialect_of(graph).opset
     if opset == old:
         return
-    differs = upgrading._differs if opset > old else _is_redefined
+    differs = upgrades.differs if opset > old else _is_redefined
     with graph.transaction():
         inline_where(graph, lambda node: not domain_of(node.domain) and differs(node.op_type, old, opset))
         if opset > old:
@@ -96,8 +96,8 @@ def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
         if node._role is not Role.OP or node.domain or not _is_redefined(node.type, old, opset):
             continue
         if node.portable() is not None:
-            plans.append((node, upgrading._plan(node, opset)))
-        elif schemas.schema_of(node.type, "", opset) is None or upgrading._differs(node.type, opset, old):
+            plans.append((node, _respelling(node)))
+        elif schemas.schema_of(node.type, "", opset) is None or upgrades.differs(node.type, opset, old):
             raise SpellingError(f"{node.label} of opset {old} has no spelling at opset {opset}")
     with edited_header(graph) as header:
         for body in (header, *header.functions):
@@ -133,3 +133,17 @@ def _replace(node: Node, build: Callable[[GraphBuilder], Sequence[Value]]) -> No
     splicing.splice(pairs, [node], created)
     if node.name and (last := pairs[0][1].producer) in created and not last._implicit:
         edits.set_node_name(last, node.name)
+
+
+def _respelling(node: Node) -> Callable[[GraphBuilder], Sequence[Value]]:
+    """How to build a portable node again. It reads its operands when it runs, since they may be replaced first."""
+    call = node.portable()
+    assert call is not None
+    ports = {value: port for port, value in enumerate(node.inputs) if value is not None}
+    attrs = {**call.attrs, "outputs": len(node.outputs)} if node.type == "Split" else call.attrs
+
+    def respell(builder: GraphBuilder) -> Sequence[Value]:
+        operands = [node.inputs[ports[value]] if value in ports else value for value in call.inputs]
+        return builder.build(call.op, operands, attrs)[1]
+
+    return respell
