@@ -52,10 +52,11 @@ class StretchCheck:
         self._samples = samples
         self._names = [terminal.name for terminal in Signature.of(graph).outputs]
         self._tolerance = 0.0
-        self._why_not_drawn = _why_not_cheap(graph) if settings.verify else UNCHECKED
+        # What stands for the drawn inputs' outcome, if none are to be drawn.
+        self._not_drawn = _why_not_draw(graph) if settings.verify else ModelCheck("not run", UNCHECKED)
         self.outcome: ModelCheck | None = None
-        if self._why_not_drawn and not samples:
-            self.outcome = ModelCheck("not run", self._why_not_drawn)
+        if self._not_drawn and not samples:
+            self.outcome = self._not_drawn
         elif not graph.outputs:
             self.outcome = ModelCheck("unverified", "the graph has no outputs")
         else:
@@ -91,10 +92,8 @@ class StretchCheck:
         return None
 
     def _on_drawn(self, rival: Rival) -> Finding | ModelCheck:
-        if self._why_not_drawn:
-            return ModelCheck("not run", self._why_not_drawn)
-        if self._original.is_random and _depends_on_chance(self._graph):
-            return ModelCheck("unverified", f"its results are random; {_ADVICE}, if some turn the noise off")
+        if self._not_drawn:
+            return self._not_drawn
         try:
             finding = rival.on_drawn({}, self._tolerance, self._settings.seed)
         except TooCostlyError as error:
@@ -161,14 +160,16 @@ def _outcome(doubts: Sequence[str], samples: int, drawn: ModelCheck) -> ModelChe
     return ModelCheck("equal", f"on {' and '.join(counts)}", samples, drawn.drawn)
 
 
-def _why_not_cheap(graph: Graph) -> str | None:
+def _why_not_draw(graph: Graph) -> ModelCheck | None:
     nodes = graph.get_all_nodes()
     if sum(node._role is Role.OP for node in nodes) > _CHEAP_OPERATORS:
-        return f"it has over {_CHEAP_OPERATORS:,} operators; {_ADVICE}"
+        return ModelCheck("not run", f"it has over {_CHEAP_OPERATORS:,} operators; {_ADVICE}")
     tensors = (node._outputs[0]._tensor() for node in nodes if node._role is Role.CONST and node._outputs)
     size = sum(math.prod(each.shape) * each.dtype.itemsize for each in tensors if each and each.dtype is not None)
     if size > _CHEAP_BYTES:
-        return f"it has over {_CHEAP_BYTES >> 20} MB of weights; {_ADVICE}"
+        return ModelCheck("not run", f"it has over {_CHEAP_BYTES >> 20} MB of weights; {_ADVICE}")
+    if _depends_on_chance(graph):
+        return ModelCheck("unverified", f"its results are random; {_ADVICE}, if some turn the noise off")
     return None
 
 
@@ -180,6 +181,9 @@ def _stated_inputs(graph: Graph, assumed: NamedSizes) -> dict[str, Facts]:
 
 
 def _depends_on_chance(graph: Graph) -> bool:
-    """Whether every output comes after a node that may be random."""
-    after = order.descendants(node for node in graph.get_direct_nodes() if node.is_stateful and not is_opaque(node))
-    return all(value.producer in after for value in graph.outputs)
+    """Whether every output comes after an operator that draws random numbers."""
+    random = (
+        node for node in graph.get_direct_nodes() if not node.subgraphs and node.is_stateful and not is_opaque(node)
+    )
+    after = order.descendants(random)
+    return graph.dialect == "onnx" and bool(after) and all(value.producer in after for value in graph.outputs)

@@ -16,7 +16,7 @@ from gerewrite.analysis.numeric.mapped import Feed, feed_of
 from gerewrite.analysis.numeric.regions import Region
 from gerewrite.analysis.numeric.sizes import atoms_of
 from gerewrite.analysis.numeric.trial import Trial
-from gerewrite.analysis.numeric.verdict import EQUAL, Verdict
+from gerewrite.analysis.numeric.verdict import EQUAL, Fault, Verdict
 from gerewrite.ir import order
 from gerewrite.ir.desc import Facts, is_float
 from gerewrite.ir.dims import unknown_dim
@@ -76,6 +76,9 @@ class Checker:
 
         old, new = guilty = sides()
         verdict = best = self._compare(old, new, tolerance)
+        # Where each side has leaves of its own, a failure may only show that those were drawn apart.
+        are_apart = set(old.leaves) - set(new.leaves) and set(new.leaves) - set(old.leaves)
+        may_be_an_artefact = best.fault is Fault.FAILS and are_apart
         for depth in _WIDENINGS:
             if best.is_equal and not best.fails_at_zero:
                 break
@@ -86,7 +89,11 @@ class Checker:
             if len(widened) == count or len(widened) > _MAX_WIDENED:
                 break
             verdict = self._compare(old, new, tolerance)
-            if verdict.is_equal or (verdict.different and not best.different):
+            if (
+                verdict.is_equal
+                or (verdict.different and not best.different)
+                or (may_be_an_artefact and verdict.never_runs)
+            ):
                 best, guilty = verdict, (old, new)
         if best.different and best.inputs:
             _withdraw_refuted(guilty[0], best)

@@ -121,9 +121,10 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
     if is_far_out or (standard.is_whole and kind is not sampling.GIVEN):
         # Where the original overflows, or has been given nonsense, the replacement may do better.
         wrong &= finite
-    elif kind in (sampling.INFINITE, sampling.MASKED):
-        # A NaN that the original has made of an infinity excuses that one element.
+    elif kind is sampling.MASKED:
         wrong &= ~np.isnan(old)
+    elif kind is sampling.INFINITE:
+        wrong &= ~np.isnan(old) & ~(np.isnan(new) & _divided_by_infinity(old))
     if not wrong.any():
         return wrong, allowed
     noise, plain = np.zeros(old.shape), allowed
@@ -150,6 +151,18 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
         if theirs is not None and theirs[index].shape == old.shape:
             wrong &= _apart(truth, _wide(theirs[index]), allowed) | ~np.isfinite(new)
     return wrong, total
+
+
+def _divided_by_infinity(old: Any) -> Any:
+    """The lines of only 0 and NaN. A Softmax that is spelled out gives such a row where the fused one gives NaN.
+
+    Apart from them, a NaN that the original has made of an infinity excuses only itself.
+    """
+    in_line = np.zeros(old.shape, bool)
+    for axis in range(old.ndim):
+        others_vanish = (np.isnan(old) | (old == 0)).all(axis, keepdims=True)
+        in_line |= np.isnan(old).any(axis, keepdims=True) & others_vanish
+    return in_line
 
 
 def _distance(a: Any, b: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,7 +62,7 @@ class Plan:
 
     def kinds(self, given: Mapping[int, Feed], sizes: Sizes, produced: int, *, approximate: bool) -> Iterator[Draw]:
         """The samples that follow an ordinary one at these sizes, whose results had `produced` elements."""
-        free = self.free(given)
+        free = [number for number in self.free(given) if f"leaf{number}" in self.needs.read]
         if not free:
             return
         dtypes = [np.dtype(self.facts[number].dtype) for number in free]
@@ -82,6 +83,22 @@ class Plan:
         for other in self.chooser.variations(sizes):
             if self.work(other) <= limit and self.elements(other) <= self.elements(sizes) + 16 * BIG:
                 yield Draw(sampling.ORDINARY, other)
+
+    def batches(self, draws: Sequence[Draw], *, one_by_one: bool) -> Iterator[list[Draw]]:
+        """The draws in groups that are small enough to hold at once."""
+        batch: list[Draw] = []
+        elements = 0
+        for _, alike in itertools.groupby(draws, lambda draw: draw.sizes):
+            group = list(alike)
+            cost = self.elements(group[0].sizes) + self.work(group[0].sizes)
+            for draw in group:
+                if batch and (one_by_one or elements + cost > BIG):
+                    yield batch
+                    batch, elements = [], 0
+                batch.append(draw)
+                elements += cost
+        if batch:
+            yield batch
 
     def feeds(self, draw: Draw, given: Mapping[int, Feed], rng: np.random.Generator, *, timid: bool) -> Feeds:
         """An array for each leaf."""

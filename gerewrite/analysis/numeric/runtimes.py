@@ -7,13 +7,13 @@ import importlib.util
 import itertools
 import re
 import weakref
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from gerewrite.analysis.numeric import worker
 from gerewrite.analysis.numeric.mapped import Feeds, as_views
 from gerewrite.analysis.numeric.process import WORKER, RunError
-from gerewrite.analysis.numeric.worker import Limits
+from gerewrite.analysis.numeric.worker import Limits, Reply
 from gerewrite.ir.desc import Array
 
 if TYPE_CHECKING:
@@ -23,11 +23,15 @@ _LOADING = Limits(seconds=300)
 _numbers = itertools.count()
 
 
+# A model's results on one input, or why it has none.
+Outcome: TypeAlias = list[Array] | RunError
+
+
 class Runner(Protocol):
     """A loaded model."""
 
-    def __call__(self, feeds: Feeds, limits: Limits) -> list[Array]:
-        """Its results. `feeds` may have more than its inputs. Raises `RunError`."""
+    def __call__(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
+        """Its outcome on each of some inputs, which may have more than it reads. The limits are for them all."""
 
 
 @functools.cache
@@ -92,22 +96,27 @@ class _InWorker:
         self._load = functools.partial(WORKER.call, method, self._number, *arguments, limits=_LOADING)
         self._generation = -1
         weakref.finalize(self, WORKER.dropped.append, self._number)
-        self._call()
+        try:
+            self._ensure_loaded()
+        except RunError as error:
+            raise type(error)(_cause(str(error))) from None
 
-    def __call__(self, feeds: Feeds, limits: Limits) -> list[Array]:
-        results: list[Array] = self._call({name: feeds[name] for name in self._inputs}, limits)
-        return results
-
-    def _call(self, feeds: Feeds | None = None, limits: Limits = _LOADING) -> Any:
-        """Load the model if this worker does not have it, and with `feeds`, run it."""
+    def __call__(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
+        own = [{name: feeds[name] for name in self._inputs} for feeds in batch]
         try:
             with WORKER.lock:
-                if self._generation != WORKER.generation:
-                    self._load()
-                    self._generation = WORKER.generation
-                return None if feeds is None else WORKER.call("run", self._number, feeds, limits=limits)
+                self._ensure_loaded()
+                replies: list[Reply] = WORKER.call("run", self._number, own, limits=limits)
         except RunError as error:
-            raise type(error)(_cause(error)) from None
+            # The worker has died. Of a batch, it is not known on which input.
+            return [error] if len(batch) == 1 else [self([feeds], limits)[0] for feeds in batch]
+        return [reply.result if reply.error is None else RunError(_cause(reply.error)) for reply in replies]
+
+    def _ensure_loaded(self) -> None:
+        with WORKER.lock:
+            if self._generation != WORKER.generation:
+                self._load()
+                self._generation = WORKER.generation
 
 
 class _InThisProcess:
@@ -120,17 +129,21 @@ class _InThisProcess:
         try:
             self._session = reference.load(model, numpy_ops)
         except Exception as error:
-            raise RunError(_cause(error)) from None
+            raise RunError(_cause(str(error) or type(error).__name__)) from None
 
-    def __call__(self, feeds: Feeds, limits: Limits) -> list[Array]:
+    def __call__(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
+        return [self._outcome(feeds) for feeds in batch]
+
+    def _outcome(self, feeds: Feeds) -> Outcome:
         try:
             return worker.tensors(self._session(as_views({name: feeds[name] for name in self._inputs})))
         except Exception as error:
-            raise RunError(_cause(error.__cause__ or error)) from None
+            cause = error.__cause__ or error
+            return RunError(_cause(str(cause) or type(cause).__name__))
 
 
-def _cause(error: BaseException) -> str:
+def _cause(message: str) -> str:
     """A runtime's message, without its status codes and the places in its source."""
-    text = " ".join(str(error).split())
+    text = " ".join(message.split())
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned.*?Status Message: ", "", text)
-    return re.sub(r"\S*/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", text)[:240] or type(error).__name__
+    return re.sub(r"\S*/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", text)[:240]

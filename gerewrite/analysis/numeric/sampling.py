@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from gerewrite.analysis.numeric.sizes import Sizes
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, Facts, is_float
-from gerewrite.ir.dims import Dim, substitute
+from gerewrite.ir.dims import Dim, is_unknown, substitute
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
@@ -50,6 +50,8 @@ class Needs:
     """What the operators of some lowered regions need of their leaves, by leaf name."""
 
     def __init__(self, graphs: Iterable[Graph]) -> None:
+        # The leaves whose elements matter at all, and those whose elements say how large a result is.
+        self.read: set[str] = set()
         self.sizes: set[str] = set()
         self.reshapes: set[str] = set()
         # For indices: the sizes of the axes that they index, and whether they are used as they are.
@@ -65,8 +67,10 @@ class Needs:
             nodes = graph.get_all_nodes()
             for node in nodes:
                 self._note(node)
+            self.read |= _leaves_behind(graph.outputs)
             sizing = (node._inputs[k] for node in nodes for k in _size_ports(node) if k < len(node._inputs))
             self.sizes |= _leaves_behind(value for value in sizing if value is not None)
+            self.read |= self.sizes | _leaves_behind(_deciding_sizes(nodes))
 
     def _note(self, node: Node) -> None:
         inputs, output = node._inputs, next(iter(node._outputs), None)
@@ -109,6 +113,15 @@ class Needs:
 
 def _size_ports(node: Node) -> tuple[int, ...]:
     return (1,) if node.type.startswith("Reduce") else _SIZE_PORTS.get(node.type, ())
+
+
+def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
+    """The operands of the nodes whose result has a size that only a run will tell."""
+    for node in nodes:
+        shapes = [value._infer().shape for value in node._outputs if value._uses]
+        given = {dim for value in order.reads(node) for dim in value._infer().shape or ()}
+        if any(shape is None or any(is_unknown(dim) and dim not in given for dim in shape) for shape in shapes):
+            yield from order.reads(node)
 
 
 def _leaves_behind(values: Iterable[Value]) -> set[str]:

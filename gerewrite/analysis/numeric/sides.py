@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gerewrite.analysis.numeric.judging import Evidence
 from gerewrite.analysis.numeric.lowering import Lowered, UnverifiableError, in_float64
 from gerewrite.analysis.numeric.mapped import Feed, Feeds, feed_of, in_memory
 from gerewrite.analysis.numeric.process import RunError
-from gerewrite.analysis.numeric.runtimes import Runner
+from gerewrite.analysis.numeric.runtimes import Outcome, Runner
 from gerewrite.analysis.numeric.worker import Limits
 from gerewrite.ir.desc import Array, is_float
 
@@ -50,7 +50,14 @@ class Side:
 
     def run(self, feeds: Feeds, limits: Limits) -> list[Array]:
         """Raises `RunError`."""
-        return self._runners[self._in_onnxruntime]({**feeds, **self._held}, limits)
+        (outcome,) = self.run_each([feeds], limits)
+        if isinstance(outcome, RunError):
+            raise outcome
+        return outcome
+
+    def run_each(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
+        """Run on several inputs in one exchange with the worker, which costs more than a small run does."""
+        return self._runners[self._in_onnxruntime]([{**feeds, **self._held} for feeds in batch], limits)
 
     def run_in_float64(self, feeds: Feeds, kept: Collection[str], limits: Limits) -> list[Array] | None:
         """The results with every float but the `kept` feeds in float64; None if no runtime can give them."""
@@ -63,9 +70,8 @@ class Side:
         if (runner := self._wide[may_use_reference]) is None:
             return None
         wide = {name: in_memory(feeds[name]).astype("d") for name in _floats(feeds, kept)}
-        with contextlib.suppress(RunError):
-            return runner({**feeds, **wide}, limits)
-        return None
+        (outcome,) = runner([{**feeds, **wide}], limits)
+        return None if isinstance(outcome, RunError) else outcome
 
     def _load_in_float64(self, kept: Collection[str], may_use_reference: bool) -> Runner | None:
         lowered = self.lowered

@@ -17,6 +17,7 @@ from gerewrite.analysis.numeric.mapped import Feed, Feeds
 from gerewrite.analysis.numeric.plans import Draw, Plan
 from gerewrite.analysis.numeric.process import CrashError, RunError, StallError
 from gerewrite.analysis.numeric.regions import Region
+from gerewrite.analysis.numeric.runtimes import Outcome
 from gerewrite.analysis.numeric.sides import Side, UnloadableError
 from gerewrite.analysis.numeric.sizes import Sizes
 from gerewrite.analysis.numeric.verdict import Fault
@@ -38,6 +39,10 @@ _REPEATS, _REPEATS_FOR_A_FAULT = 1, 16
 
 class TooCostlyError(UnverifiableError):
     """The original might run, but not cheaply."""
+
+
+class _NeverRunsError(UnverifiableError):
+    """The original fails on every sample."""
 
 
 class _Run(NamedTuple):
@@ -75,6 +80,7 @@ class Trial:
         self.plan = Plan(before, self.new.lowered, facts, weights)
         self._decisive = len(before.model.graph.output) if decisive is None else decisive
         self._is_whole = is_whole
+        self._has_loop = before.has_loop or self.new.lowered.has_loop
         dtypes = [np.dtype(facts[number].dtype) for number in before.leaves.values()]
         if self.plan.needs.has_float_attributes:
             dtypes.append(np.dtype(np.float32))
@@ -104,7 +110,7 @@ class Trial:
         self._first_run(given, np.random.default_rng(0))
 
     def _verdict(
-        self, runs: Iterator[_Run], given: Mapping[int, Feed], tolerance: float, rng: np.random.Generator
+        self, batches: Iterator[list[_Run]], given: Mapping[int, Feed], tolerance: float, rng: np.random.Generator
     ) -> Verdict:
         if self._unloadable:
             return Verdict(different=self._unloadable, fault=Fault.UNLOADABLE)
@@ -112,17 +118,15 @@ class Trial:
         fails_at_zero: dict[Symbol, str] = {}
         self._crashes, self._is_random = 0, False
         try:
-            for run in runs:
-                try:
-                    results = self.new.run(run.feeds, _with_time_for(run))
-                except RunError as error:
-                    failure = self._different(Fault.FAILS, f"{Fault.FAILS.value}{self._on(run, given)}: {error}", run)
+            for run, results in self._with_new_results(batches):
+                if isinstance(results, RunError):
+                    failure = self._different(Fault.FAILS, f"{Fault.FAILS.value}{self._on(run, given)}: {results}", run)
                     zeros = [name for name, size in run.draw.sizes.items() if size == 0]
                     if not zeros:
                         return failure
                     failure_at_zero = failure_at_zero or failure
                     if fails_at_zero.keys().isdisjoint(zeros):
-                        fails_at_zero.update(dict.fromkeys(zeros, str(error)))
+                        fails_at_zero.update(dict.fromkeys(zeros, str(results)))
                     continue
                 if gaps := self._gaps(run, results, tolerance, rng):
                     verdict = self._different(Fault.VALUES, f"{gaps[0]}{self._on(run, given)}", run)
@@ -133,12 +137,17 @@ class Trial:
         except TooCostlyError:
             raise
         except UnverifiableError as error:
-            return Verdict(unverified=str(error))
+            return Verdict(unverified=str(error), never_runs=isinstance(error, _NeverRunsError))
         if self._is_random:
             return Verdict(unverified="the original is random: two runs of it differ")
         if not shows_something:
             return Verdict(unverified="the original gives no finite result on any sample")
         return Verdict(fails_at_zero=fails_at_zero, failure_at_zero=failure_at_zero, runs=count)
+
+    def _with_new_results(self, batches: Iterator[list[_Run]]) -> Iterator[tuple[_Run, Outcome]]:
+        for runs in filter(None, batches):
+            outcomes = self.new.run_each([run.feeds for run in runs], _with_time_for(runs[0]))
+            yield from zip(runs, outcomes, strict=True)
 
     def _gaps(self, run: _Run, results: list[Array], tolerance: float, rng: np.random.Generator) -> list[Gap]:
         """The outputs that differ, if a decisive one does."""
@@ -169,28 +178,29 @@ class Trial:
         self._is_random |= any(index < self._decisive for index in varying)
         return varying
 
-    def _one_run(self, draw: Draw, inputs: Mapping[int, Feed]) -> Iterator[_Run]:
-        try:
-            yield self._run_original(draw, {f"leaf{number}": feed for number, feed in inputs.items()})
-        except RunError as error:
-            raise UnverifiableError(f"the original fails on it: {error}") from None
+    def _one_run(self, draw: Draw, inputs: Mapping[int, Feed]) -> Iterator[list[_Run]]:
+        (run,) = self._run_original([(draw, {f"leaf{number}": feed for number, feed in inputs.items()})])
+        if isinstance(run, RunError):
+            raise UnverifiableError(f"the original fails on it: {run}")
+        yield [run]
 
-    def _drawn_runs(self, given: Mapping[int, Feed], rng: np.random.Generator, tolerance: float) -> Iterator[_Run]:
-        """Each sample on which the original runs."""
+    def _drawn_runs(
+        self, given: Mapping[int, Feed], rng: np.random.Generator, tolerance: float
+    ) -> Iterator[list[_Run]]:
+        """The samples on which the original runs, in batches."""
         first, timid = self._first_run(given, rng)
-        yield first
+        yield [first]
         sizes = first.draw.sizes
         if not self._is_whole:
             produced = sum(result.size for result in first.results[: self._decisive])
             draws = list(self.plan.kinds(given, sizes, produced, approximate=tolerance > 0))
         else:
             draws = [Draw(sampling.POSITIVE, sizes)] if self.plan.free(given) else []
-        for draw in (*draws, *self.plan.other_sizes(sizes)):
-            try:
-                run = self._run_original(draw, self.plan.feeds(draw, given, rng, timid=timid))
-            except RunError:
-                continue
-            yield run
+        draws += self.plan.other_sizes(sizes)
+        # A Loop that does not end must be given up on the first sample on which it does not.
+        for batch in self.plan.batches(draws, one_by_one=self._has_loop):
+            samples = [(draw, self.plan.feeds(draw, given, rng, timid=timid)) for draw in batch]
+            yield [run for run in self._run_original(samples) if isinstance(run, _Run)]
 
     def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[_Run, bool]:
         """Find sizes at which the original runs and shows something. Also says whether integers must be timid."""
@@ -207,10 +217,9 @@ class Trial:
                 cause = cause or f"its tensors have over {plans.TOO_BIG:,} elements"
                 continue
             draw = Draw(sampling.ORDINARY, sizes)
-            try:
-                run = self._run_original(draw, plan.feeds(draw, given, rng, timid=timid))
-            except RunError as error:
-                cause = cause or str(error)
+            (run,) = self._run_original([(draw, plan.feeds(draw, given, rng, timid=timid))])
+            if isinstance(run, RunError):
+                cause = cause or str(run)
                 continue
             if self._is_telling(run, may_be_tamed=takes_integers and not timid):
                 self._start = sizes, timid
@@ -221,7 +230,7 @@ class Trial:
             return second_best
         if is_costly:
             raise TooCostlyError("one run of it is too much work")
-        raise UnverifiableError(f"the original runs on no sample: {cause or 'no sizes meet the assumptions'}")
+        raise _NeverRunsError(f"the original runs on no sample: {cause or 'no sizes meet the assumptions'}")
 
     def _is_telling(self, run: _Run, *, may_be_tamed: bool) -> bool:
         """Whether other sizes or smaller integers would show no more than this run."""
@@ -234,26 +243,26 @@ class Trial:
         enough = any if self._is_whole else all
         return enough(result.size for result in results)
 
-    def _run_original(self, draw: Draw, feeds: Feeds) -> _Run:
-        """Raises `RunError` if it fails on this sample, and `UnverifiableError` if it is no use to try more."""
-        limits, started = self._limits(draw, feeds), time.monotonic()
-        try:
-            results = self.old.run(feeds, limits)
-        except StallError as error:
-            raise UnverifiableError(f"the original cannot be run: {error}") from None
-        except CrashError as error:
-            self._crashes += 1
-            if self._crashes >= _MAX_CRASHES:
-                raise UnverifiableError(f"the original cannot be run: {error}") from None
-            raise
-        return _Run(draw, feeds, limits, results, time.monotonic() - started)
+    def _run_original(self, samples: Sequence[tuple[Draw, Feeds]]) -> list[_Run | RunError]:
+        """Its run or its failure on each sample. Raises `UnverifiableError` if it is no use to try more."""
+        limits, started = self._limits(*samples[0]), time.monotonic()
+        outcomes = self.old.run_each([feeds for _, feeds in samples], limits)
+        seconds = time.monotonic() - started
+        for outcome in outcomes:
+            self._crashes += isinstance(outcome, CrashError)
+            if isinstance(outcome, StallError) or self._crashes >= _MAX_CRASHES:
+                raise UnverifiableError(f"the original cannot be run: {outcome}")
+        return [
+            outcome if isinstance(outcome, RunError) else _Run(draw, feeds, limits, outcome, seconds)
+            for (draw, feeds), outcome in zip(samples, outcomes, strict=True)
+        ]
 
     def _limits(self, draw: Draw, feeds: Feeds) -> Limits:
         elements = sum(feed.size for feed in feeds.values())
         if draw.kind is sampling.GIVEN:
             return Limits(_SECONDS + elements / _ELEMENTS_PER_SECOND)
         elements += min(self.plan.work(draw.sizes), plans.TOO_BIG)
-        seconds = _SECONDS_WITH_LOOP if self.old.lowered.has_loop or self.new.lowered.has_loop else _SECONDS
+        seconds = _SECONDS_WITH_LOOP if self._has_loop else _SECONDS
         return Limits(seconds + elements / _ELEMENTS_PER_SECOND, _BYTES + _BYTES_PER_ELEMENT * elements)
 
     def _on(self, run: _Run, given: Mapping[int, Feed]) -> str:

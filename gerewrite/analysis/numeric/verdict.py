@@ -28,6 +28,8 @@ class Verdict:
     different: str | None = None
     unverified: str | None = None
     fault: Fault | None = None
+    # Whether it is unverified because the original fails on every sample.
+    never_runs: bool = False
     # For a difference: each output that differs, the inputs by leaf number, and both results.
     gaps: Sequence[Gap] = ()
     inputs: Mapping[int, Feed] = field(default_factory=dict)

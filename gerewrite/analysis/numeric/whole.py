@@ -109,11 +109,6 @@ class Original:
         """The values that inference has wrong on these inputs. The graph must be as it was."""
         return refuting.refuted(self._side.lowered, self._leaves.with_arrays(inputs))
 
-    @property
-    def is_random(self) -> bool:
-        """Whether it has an operator that draws random numbers."""
-        return self._side.lowered.has_random
-
     def _lowered(self, outputs: Sequence[Value], leaves: Leaves) -> Side:
         region = regions.collect(outputs, lambda node: True)
         leaves.add(region, self._inputs)

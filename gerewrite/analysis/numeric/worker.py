@@ -87,9 +87,9 @@ class Worker:
 
         self.sessions[number] = reference.load(onnx.ModelProto.FromString(model), {})
 
-    def run(self, number: int, feeds: Feeds) -> list[Any]:
-        """The results of a loaded model."""
-        return tensors(self.sessions[number](as_views(feeds)))
+    def run(self, number: int, batch: list[Feeds]) -> list[Reply]:
+        """The results of a loaded model on each of some inputs."""
+        return [_attempt(lambda feeds: tensors(self.sessions[number](as_views(feeds))), feeds) for feeds in batch]
 
 
 def tensors(results: list[Any]) -> list[Any]:
@@ -115,9 +115,13 @@ def serve() -> None:
 def _answer(worker: Worker, request: Request) -> Reply:
     for number in request.dropped:
         worker.sessions.pop(number, None)
+    with _deadline(request.limits.seconds), _memory_limit(request.limits.extra_bytes):
+        return _attempt(getattr(worker, request.method), *request.arguments)
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any) -> Reply:
     try:
-        with _deadline(request.limits.seconds), _memory_limit(request.limits.extra_bytes):
-            return Reply(getattr(worker, request.method)(*request.arguments))
+        return Reply(function(*arguments))
     except Exception as error:
         cause = error.__cause__ or error
         return Reply(None, str(cause) or type(cause).__name__)
