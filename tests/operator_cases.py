@@ -496,7 +496,8 @@ def _cum_sum(d):
 @case("Softmax LogSoftmax Hardmax LpNormalization")
 def _softmax(d):
     x, axis = _with_axis(d, d.array(d.shape(1)))
-    return call(x, axis=d.maybe(axis, 0.7))
+    # The default was 1, which a vector does not have.
+    return call(x, axis=axis if x.ndim == 1 and d.opset < 13 else d.maybe(axis, 0.7))
 
 
 # Products and normalisation

@@ -133,3 +133,32 @@ def test_a_call_is_inferred_from_the_body_and_not_from_what_it_states(body, expe
     )
     model.graph.output[0].ClearField("type")
     assert format_shape(gerewrite.load(model).graph.outputs[0].shape) == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (
+            "y = If(c) <then_branch = a () => (float[N,3] p) { p = Neg(x) },"
+            "else_branch = b () => (float[N,3] q) { q = Concat<axis=0>(x, x) }>",
+            "[?,3]",
+        ),
+        (
+            "y = If(c) <then_branch = a () => (float[N,3] p) { p = Neg(x) },"
+            "else_branch = b () => (float q) { q = ReduceSum<keepdims=0>(x) }>",
+            "[...]",
+        ),
+        # The body may never run, and then the result is what went in.
+        (
+            "y = Loop(, c, x) <body = b (int64 i, bool d, float[N,3] v) => (bool e, float[1,3] w) {"
+            "e = Not(d) w = ReduceMax<axes=[0]>(x) }>",
+            "[?,3]",
+        ),
+        ("y = Scan(x) <num_scan_inputs=1, body = b (float[3] v) => (float[3] w) { w = Neg(v) }>", "[...]"),
+    ],
+)
+def test_control_flow_states_what_holds_on_every_path(body, expected):
+    model = parse(f"g (float[N,3] x, bool c) => (float y) {{ {body} }}")
+    model.graph.output[0].ClearField("type")
+    (result,) = gerewrite.load(model).graph.outputs
+    assert (result.dtype, format_shape(result.shape)) == (np.float32, expected)
