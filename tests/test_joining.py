@@ -251,6 +251,15 @@ def test_what_join_says_of_sizes_and_names():
     assert [each.shape for each in run(valid(joined), x=X, x_1=ONES[:1])] == [(2,), (2, 3, 4)]
 
 
+def test_inputs_of_one_name_are_one_only_between_models_that_connect_by_name():
+    a = model_of("g (float[2] x, float[2] mask) => (float[2] y) { y = Mul(x, mask) }")
+    second = "g (float[2] y, float[2] mask) => (float[2] z) { z = Sub(y, mask) }"
+    assert run(gerewrite.join(a, model_of(second)), x=ONES[:2] * 3, mask=ONES[:2] * 2)[0][0] == 4
+    with pytest.warns(GerewriteWarning, match="--connect mask=mask feeds both from one"):
+        joined = gerewrite.join(a, model_of(second.replace("y", "v")), {"y": "v"})
+    assert run(joined, x=ONES[:2] * 3, mask=ONES[:2] * 2, mask_1=ONES[:2])[0][0] == 5
+
+
 def test_join_keeps_subgraphs_defaults_and_metadata():
     proto = parse("""g (float[2,3,4] y, bool flag) => (float[2,3,4] z, float[2,3,4] y) <bool flag = {1}> {
         z = If(flag) <then_branch = yes () => (float[2,3,4] x) { t = Neg(y) x = Exp(t) },

@@ -239,10 +239,9 @@ def test_a_wrong_rule_inside_a_function_is_undone():
     assert [(entry.applied, entry.undone) for entry in report.totals() if entry.name == "swap"] == [(0, 1)]
 
 
-def test_the_opset_is_raised_once_functions_are_inlined(cli):
+def test_functions_are_inlined_before_the_opset_is_raised(cli):
     body = "F (a) => (b) { m = ReduceMean<axes = [-1]>(a) b = Sub(a, m) } | Spare (a) => (b) { b = Neg(a) }"
     with_function("g (float[N,3] x) => (float[N,3] y) { y = local.F(x) }", body).save("m.onnx")
-    assert "inline" in cli("convert", "m.onnx", "o.onnx", "--opset", 18).err
     outcome = cli("apply", "m.onnx", "--pass", "inline_functions", "--require-match", "--opset", 18, "-o", "o.onnx")
     assert outcome.status == 0
     assert [function.name for function in onnx.load("o.onnx").functions] == ["Spare"]

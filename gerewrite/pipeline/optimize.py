@@ -78,7 +78,7 @@ def optimize(
     preparation = Preparation(opset, dims, batch, shapes, verify, require_verified)
     report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), work, progress)
     if getattr(graph._book.dialect, "functions", None):
-        from gerewrite.pipeline.function_bodies import simplify_functions
+        from gerewrite.pipeline.inside_functions import simplify_functions
 
         with bulk_work(), ledger.keeping_folder():
             simplify_functions(graph, scheduled, settings, report)

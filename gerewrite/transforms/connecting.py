@@ -24,7 +24,10 @@ def connections(first: Graph, second: Graph, connect: Connect) -> dict[str, str]
     sources = {terminal.name: terminal.facts for terminal in signature.inputs} | outputs
     inputs = {terminal.name: terminal.facts for terminal in Signature.of(second).inputs}
     feeders = _named(connect, sources, inputs)
-    feeders |= {name: name for name in inputs if name in outputs and name not in (*feeders, *connect)}
+    namesakes = [name for name in inputs if name in sources and name not in feeders and name not in connect]
+    # Models that connect by name use the same names, as two halves of one do. Between others it is a coincidence.
+    if any(name in outputs for name in namesakes):
+        feeders |= {name: name for name in namesakes if name in outputs or _fits(sources[name], inputs[name])}
     if outputs.keys().isdisjoint(feeders.values()):
         waiting = {value.name: inputs[value.name] for value in required_inputs(second) if value.name not in feeders}
         feeders |= _by_position(outputs, waiting)

@@ -31,7 +31,8 @@ def join(a: Model, b: Model, connect: Connect | None = None, *, verify: bool = T
     """A new model that runs `a`, then `b`. It is checked against the two, which stay as they are.
 
     `connect` maps an output or an input of `a` to the input of `b` that it feeds, or to several. Other outputs feed
-    the inputs that have their names; failing all that, they feed by position if no other pairing fits the types.
+    the inputs that have their names, and so then do inputs. Failing all that, outputs feed by position if no other
+    pairing fits the types.
     What is not connected is an input or an output of the result.
     """
     return checked_join(a, b, connect or {}, verify=verify).model

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import onnx
 
@@ -12,24 +11,16 @@ from gerewrite.analysis import invariants, settling
 from gerewrite.analysis.numeric.models import compare_models
 from gerewrite.dialects.onnx import calls, schemas, upgrades
 from gerewrite.dialects.onnx.dialect import domain_of
-from gerewrite.dialects.onnx.function_graphs import dialect_of, function_of
+from gerewrite.dialects.onnx.function_graphs import dialect_of
 from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.cloning import clone
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.ir.operator import building
 from gerewrite.ir.value import Value
-from gerewrite.rewrite import splicing, upgrading
+from gerewrite.rewrite import inlining, splicing, upgrading
 from gerewrite.transforms.headers import edited_header
-
-
-def raise_opset(graph: Graph, opset: int, *, verify: bool) -> None:
-    """`--opset`. It inlines no function unasked, but those that have been inlined are not in its way."""
-    if graph.dialect == "onnx" and dialect_of(graph).functions:
-        _drop_uncalled(graph)
-    upgrading.upgrade(graph, opset, verify=verify)
 
 
 def set_opset(graph: Graph, opset: int, *, verify: bool = True) -> None:
@@ -38,47 +29,30 @@ def set_opset(graph: Graph, opset: int, *, verify: bool = True) -> None:
     Raises `InvariantError` or `SpellingError`, and changes nothing, if some node cannot be said at that opset.
     """
     old = dialect_of(graph).opset
-    if opset == old:
+    if opset >= old:
+        upgrading.upgrade(graph, opset, verify=verify)
         return
-    differs = upgrades.differs if opset > old else _is_redefined
     with graph.transaction():
-        inline_where(graph, lambda node: not domain_of(node.domain) and differs(node.op_type, old, opset))
-        if opset > old:
-            upgrading.upgrade(graph, opset, verify=verify)
-        else:
-            _lower(graph, opset, verify=verify)
+        inline_where(graph, lambda node: not domain_of(node.domain) and _is_redefined(node.op_type, old, opset))
+        _lower(graph, opset, verify=verify)
 
 
 def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> bool:
     """Inline each function that has such a node in it, or in a function that it calls. Returns whether any has."""
-    known = dialect_of(graph).functions
-    direct = {key for key, function in known.items() if any(map(is_wanted, calls.nodes_within(function)))}
-    wanted = {key for key, function in known.items() if direct & {key, *calls.called_from([function], known)}}
-    if not wanted:
+    dialect = dialect_of(graph)
+    keys = inlining.with_callers(dialect, lambda function: any(map(is_wanted, calls.nodes_within(function))))
+    if not keys:
         return False
-
-    def is_wanted_call(node: Node) -> bool:
-        return (function := function_of(node)) is not None and calls.key_of(function) in wanted
-
     settling.settle(graph)
-    while found := list(filter(is_wanted_call, graph.get_all_nodes())):
-        for call in found:
-            _replace(call, functools.partial(_inlined, call))
-    _drop_uncalled(graph, wanted)
-    settling.settle(graph, keep_signature=True)
-    return True
-
-
-def _drop_uncalled(graph: Graph, unwanted: Collection[calls.Key] = ()) -> None:
-    """The functions that never had a call stay, unless they are `unwanted`."""
+    for key in keys:
+        inlining.inline_calls(graph, dialect, key)
+        for entry in dialect.functions[key].opset_import:
+            dialect.added_opsets.setdefault(domain_of(entry.domain), entry.version)
     used = {(node.domain, node.type, node.overload) for node in graph.get_all_nodes()}
     with edited_header(graph) as header:
-        calls.drop_uncalled(header, used.union(dialect_of(graph).spare_functions).difference(unwanted))
-
-
-def _inlined(call: Node, builder: GraphBuilder) -> list[Value]:
-    with building(builder):
-        return call.graph.inline_call(call) or []
+        calls.drop_uncalled(header, used.union(dialect.spare_functions).difference(keys))
+    settling.settle(graph, keep_signature=True)
+    return True
 
 
 def _is_redefined(type: str, old: int, new: int) -> bool:

@@ -26,9 +26,9 @@ class Preparation:
         shapes = resizing.parse_shapes(self.shapes or {})
         with graph.transaction():
             if self.opset is not None:
-                from gerewrite.transforms import opsets
+                from gerewrite.rewrite.upgrading import upgrade
 
-                opsets.raise_opset(graph, self.opset, verify=self.verify)
+                upgrade(graph, self.opset, verify=self.verify)
             resizing.set_dims(graph, self.dims or {})
             if self.batch is not None:
                 from gerewrite.transforms.batching import set_batch

@@ -1,11 +1,13 @@
-"""The calls of a model's own functions: who calls whom, and a body as one call sees it."""
+"""The calls of a model's own functions: which calls which, and which are no longer needed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import onnx
+
+from gerewrite.dialects.onnx.function_bodies import nodes_within as nodes_within
 
 # A function's domain, name and overload.
 Key: TypeAlias = tuple[str, str, str]
@@ -21,16 +23,6 @@ def key_of(message: onnx.FunctionProto | onnx.NodeProto) -> Key:
     """A function's key, or that of the function which a node would call."""
     name = message.name if isinstance(message, onnx.FunctionProto) else message.op_type
     return domain_of(message.domain), name, message.overload
-
-
-def nodes_within(body: Any) -> Iterator[onnx.NodeProto]:
-    """The nodes of a graph or a function, at any depth. A node may be edited before its subgraphs are entered."""
-    stack = [body, *(attribute.g for attribute in getattr(body, "attribute_proto", ()))]
-    while stack:
-        for node in stack.pop().node:
-            yield node
-            for attribute in node.attribute:
-                stack += (attribute.g,) if attribute.HasField("g") else attribute.graphs
 
 
 def called_from(bodies: Iterable[Any], functions: Functions) -> dict[Key, onnx.FunctionProto]:

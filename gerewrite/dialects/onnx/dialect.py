@@ -179,11 +179,6 @@ class OnnxDialect(TableDialect):
         key = _plain_key(node, inputs)
         if key is not None and (known := self._plain_results.get(key)) is not None and not is_recording():
             return known
-        # ONNX infers one function alone, and so tells nothing behind a call of another.
-        if (function := self.function(node)) and calls.called_from([function], self.functions):
-            from gerewrite.dialects.onnx.function_graphs import results_of
-
-            return results_of(node, function, inputs)
         results = self.infer_lifted(node, inputs) or inference.infer(self, node, inputs)
         if key is not None and results:
             # A size that is new and unknown belongs to this one node.

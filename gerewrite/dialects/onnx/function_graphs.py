@@ -1,20 +1,19 @@
-"""The body of an ONNX function as a graph of its own: for one call, or for all its calls at once."""
+"""The body of an ONNX function as a graph to copy or to rewrite: for one call, or for all its calls at once."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 
-from gerewrite.dialects.onnx import attributes, calls, reader
+from gerewrite.dialects.onnx import calls, function_bodies, reader
 from gerewrite.dialects.onnx.dialect import OVERLOADS_IR, OnnxDialect, domain_of
 from gerewrite.dialects.onnx.tensors import all_tensors, write_type
 from gerewrite.dialects.onnx.writer import build_model
 from gerewrite.errors import SpellingError
-from gerewrite.ir.desc import Array, Facts, TensorDesc
+from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
@@ -50,36 +49,16 @@ def body_at(call: Node, function: onnx.FunctionProto, *, with_constants: bool = 
         raise SpellingError(f"the function {function.name!r} calls itself")
     if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
         raise SpellingError(f"it has more ports than the function {function.name!r}")
-    model = _as_model(function, dialect)
     operands = {name: value for name, value in zip(function.input, call.inputs, strict=False) if value is not None}
-    for name, value in operands.items():
-        if with_constants and (array := small_constant(value)) is not None:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-        else:
-            write_type(model.graph.input.add(name=name).type, value.dtype, value.shape)
-    absent = set(function.input) - operands.keys()
-    if absent.intersection(function.output):
+    if (set(function.input) - operands.keys()).intersection(function.output):
         raise SpellingError(f"the function {function.name!r} returns an operand that this call leaves out")
-    given = {**{each.name: each for each in function.attribute_proto}, **call._attr_dict()}
-    for node in calls.nodes_within(model.graph):
-        node.input[:] = ["" if name in absent else name for name in node.input]
-        _resolve_references(node, given, dialect)
-    return _read(model, dialect)
-
-
-def results_of(call: Node, function: onnx.FunctionProto, inputs: Sequence[Facts | None]) -> list[Facts]:
-    """The facts of a call's outputs, by inference through the body."""
-    bare = onnx.FunctionProto()
-    bare.CopyFrom(function)
-    # What the file states within the body may be true of another call only.
-    bare.ClearField("value_info")
-    try:
-        body = body_at(call, bare)
-    except SpellingError:
-        return []
-    for value, facts in zip(body.inputs, filter(None, inputs), strict=True):
-        value._facts = facts
-    return [value._infer() for value in body.outputs[: len(call.outputs)]]
+    given = [None if value is None else value._infer() for value in call.inputs]
+    body = function_bodies.of_call(dialect, call, function, given)
+    for own, operand in zip(body.inputs, operands.values(), strict=True) if with_constants else ():
+        if (array := small_constant(operand)) is not None and not own.is_output:
+            body.replace_uses(own, body.add_const(array))
+            body.remove_node(own._live_producer())
+    return body
 
 
 def small_constant(value: Value) -> Array | None:
@@ -89,20 +68,6 @@ def small_constant(value: Value) -> Array | None:
     if value.elements is not None and all(isinstance(each, int) for each in value.elements):
         return np.array(value.elements, value.dtype).reshape(value.shape)
     return None
-
-
-def _resolve_references(node: onnx.NodeProto, given: Mapping[str, Any], dialect: OnnxDialect) -> None:
-    """Put in the caller's attributes. One that it does not give is left out, and so has the operator's default."""
-    for index in reversed(range(len(node.attribute))):
-        attribute = node.attribute[index]
-        if not attribute.ref_attr_name:
-            continue
-        value = given.get(attribute.ref_attr_name)
-        if value is None:
-            del node.attribute[index]
-            continue
-        attribute.ClearField("ref_attr_name")
-        attributes.encode(attribute, attribute.name, value, attribute.type, dialect.weights.blobs, lambda *_: None)
 
 
 def open_body(function: onnx.FunctionProto, operands: Sequence[TensorDesc], dialect: OnnxDialect) -> Graph:
@@ -117,7 +82,7 @@ def open_body(function: onnx.FunctionProto, operands: Sequence[TensorDesc], dial
             opaque.add(node.domain)
     for domain in sorted(opaque):
         model.opset_import.add(domain=domain, version=1)
-    return _read(model, dialect)
+    return reader.read_model(model, dialect.weights, f"the function {function.name!r}", may_be_external=False)
 
 
 def close_body(body: Graph, function: onnx.FunctionProto) -> onnx.FunctionProto:
@@ -159,7 +124,3 @@ def _as_model(function: onnx.FunctionProto, dialect: OnnxDialect) -> onnx.ModelP
     for name in function.output:
         model.graph.output.add(name=name)
     return model
-
-
-def _read(model: onnx.ModelProto, dialect: OnnxDialect) -> Graph:
-    return reader.read_model(model, dialect.weights, f"the function {model.graph.name!r}", may_be_external=False)
