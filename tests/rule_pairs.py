@@ -170,6 +170,8 @@ def axes_not_renumbered(fixed, x, a, b):
 
 @pair(lambda x, a, k: op.ReduceMax(-x, axes=a, keepdims=k))
 def maximum_of_negatives(fixed, x, a, k):
+    # The maximum of no integers is the least one, which is not the negative of the greatest.
+    require(is_float(x) or all(isinstance(dim, int) or dim.is_positive for dim in x.shape))
     return -(op.ReduceMin if fixed else op.ReduceMax)(x, axes=a, keepdims=k)
 
 

@@ -20,6 +20,8 @@ class Terminal(NamedTuple):
     facts: Facts
     node: Node
     port: int | None
+    # The part of `facts` that is certain. The rest is only declared, and may be stale.
+    inferred: Facts = UNKNOWN
 
 
 class Signature(NamedTuple):
@@ -40,11 +42,15 @@ class Signature(NamedTuple):
             )
             name = graph._output_names[port] if port < len(graph._output_names) else value.name if value else ""
             if output is not None:
-                outputs.append(Terminal(name, facts if conflicts(facts, stated) else fill(facts, stated), output, port))
+                declared = facts if conflicts(facts, stated) else fill(facts, stated)
+                outputs.append(Terminal(name, declared, output, port, facts))
         return cls(inputs, outputs)
 
-    def changes(self, graph: Graph) -> Iterator[Violation]:
-        """How the graph's signature now differs from this one. GE's outputs go by position, not name."""
+    def changes(self, graph: Graph, *, keeps_values: bool = False) -> Iterator[Violation]:
+        """How the graph's signature now differs from this one. GE's outputs go by position, not name.
+
+        An edit that `keeps_values` may well show that an output's declared shape was wrong all along.
+        """
         now, free = Signature.of(graph), inference.free_sizes(graph)
         free.update(dim for terminal in self.inputs for dim in terminal.facts.shape or ())
         for side, before, after in (("input", self.inputs, now.inputs), ("output", self.outputs, now.outputs)):
@@ -55,6 +61,8 @@ class Signature(NamedTuple):
                 yield Violation("signature", odd.node, None, f"the model's {side}s were {old}, and are now {new}")
                 continue
             for was, is_now in zip(before, after, strict=True):
+                if keeps_values and side == "output" and not conflicts(was.inferred, is_now.inferred, free):
+                    continue
                 if conflicts(was.facts, is_now.facts, free) or (
                     side == "input" and str(was.facts) != str(is_now.facts)
                 ):

@@ -108,6 +108,10 @@ class Journal:
         entries = enumerate(self.entries[mark:], mark + 1)
         return [(position, entry[1]) for position, entry in entries if entry[0] is _store_nothing]
 
+    def edits(self, mark: int) -> list[Entry]:
+        """The entries since `mark`, without the labels."""
+        return [entry for entry in self.entries[mark:] if entry[0] is not _store_nothing]
+
     @contextmanager
     def travelling(self) -> Iterator[Callable[[int], None]]:
         """Gives a function that undoes and redoes edits until the graph is as it was at a mark.

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from gerewrite.analysis.numeric import runtimes
 from gerewrite.analysis.numeric.process import WORKER
+from gerewrite.analysis.stale import correct_stated_shapes
 from gerewrite.errors import GerewriteWarning, PassError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
@@ -105,6 +106,8 @@ class Pipeline:
                 task.run()
             overseer = Overseer(graph, self._settings, self)
             overseer.run(list(itertools.chain.from_iterable(tasks[begun:])))
+            if any(entry.applied for entry in self._entries.values()):
+                correct_stated_shapes(graph)
             after = _operators(graph)
         entries = list(self._entries.values())
         changing = dict.fromkeys(entry.name for entry in entries if entry.applied and entry.preserves != "values")

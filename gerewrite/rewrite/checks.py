@@ -71,7 +71,7 @@ class Frame:
 
     def changes(self) -> Changes:
         """What has been edited since."""
-        return Changes(self.graph._book.journal.entries[self.mark :])
+        return Changes(self.graph._book.journal.edits(self.mark))
 
     def require_valid(
         self,
@@ -90,7 +90,7 @@ class Frame:
         broken = "broke the graph"
         if not found and preserves != "structure":
             found, broken = (
-                list(self.signature.changes(self.graph)),
+                list(self.signature.changes(self.graph, keeps_values=preserves == "values")),
                 f"claims to preserve {preserves}, but changed the signature",
             )
         if found:
