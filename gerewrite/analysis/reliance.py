@@ -16,7 +16,7 @@ from typing import NamedTuple
 from gerewrite.analysis.assuming import Assumption, stated_shapes
 from gerewrite.analysis.inference import is_opaque
 from gerewrite.ir import order
-from gerewrite.ir.desc import Facts, facts_of
+from gerewrite.ir.desc import facts_of
 from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
@@ -50,16 +50,14 @@ _CERTAIN = _Basis(frozenset(), {})
 
 
 class Reliance:
-    """`sentences` has what has been relied on so far. `never_zero` are the names whose bound the model enforces."""
+    """`never_zero` are the names whose bound the model enforces."""
 
     def __init__(self, graph: Graph, assumptions: Sequence[Assumption], never_zero: Collection[Symbol]) -> None:
-        self.sentences: dict[str, None] = {}
         self._beliefs = graph._book.beliefs
         self._assumptions = assumptions
         self._never_zero = never_zero
-        shapes = [self._beliefs.sizes.read(Facts(None, shape)).shape for shape in stated_shapes(graph).values()]
-        uses = Counter(name for shape in shapes for dim in shape or () for name in _atoms(dim))
-        self._shared = {name for name, count in uses.items() if count > 1}
+        uses = Counter(name for shape in stated_shapes(graph).values() for dim in shape for name in _atoms(dim))
+        self._shared = {name for name, count in uses.items() if count > 1} - self._beliefs.sizes.refuted
         self._bases: dict[Value, _Basis] = {}
         self._stated: dict[str, Premise] = {}
 
@@ -118,9 +116,12 @@ class Reliance:
         stated = facts_of(value._desc).shape or ()
         names = {name for dim in stated for name in _atoms(dim)}
         premises = {Premise(f"{each.text}, as assumed", Look.SAMPLED) for each in self._related(names)}
-        shared = Counter(name for dim in value._infer().shape or () for name in _atoms(dim) if name in self._shared)
-        # Another input may be the one that cannot be empty.
-        premises.update(_same_size(name) for name, count in shared.items() if count > 1 or name in self._never_zero)
+        shared = Counter(name for dim in stated for name in _atoms(dim) if name in self._shared)
+        for name, count in shared.items():
+            # Another input may be the one that cannot be empty, or the one that an assumption was meant for.
+            is_restated = name in self._never_zero or self._beliefs.sizes.meanings.get(name, name) != name
+            if count > 1 or is_restated:
+                premises.add(_same_size(name))
         for axis, dim in enumerate(stated):
             if isinstance(dim, Symbol) and not dim.is_plain and dim not in self._beliefs.sizes.refuted:
                 sentence = f"axis {axis} of the input {value.name!r} has the size {dim}, as its type says"

@@ -31,9 +31,9 @@ def correct_stated_shapes(root: Graph) -> None:
                 edits.restate(value, desc)
         if node.is_output:
             descs = {
-                port: _corrected(desc, value._infer(), () if node.graph is root else free)
-                for port, desc in node._input_descs.items()
-                if port < len(node._inputs) and (value := node._inputs[port]) is not None
+                port: _corrected(node._input_descs[port], result._infer(), () if node.graph is root else free)
+                for port, result in enumerate(node._inputs)
+                if result is not None and port in node._input_descs
             }
             if any(desc is not node._input_descs[port] for port, desc in descs.items()):
                 edits.restate_inputs(node, node._input_descs | descs)

@@ -7,6 +7,7 @@ is from the float64 result, and how far it moves when inputs and constants move 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,9 @@ from gerewrite.ir.desc import Array, DType, is_float
 _finfo: Any = ml_dtypes.finfo
 # A whole model gets this many times the ulps of a region. For float32 that is about one part in 100,000.
 _WHOLE_MODEL_ULPS = 16
+# Results that differ by this share of their size are not called equal, however noisy the original is.
+_SWAMPED = 0.05
+_ON_TIES = (sampling.ROUND, sampling.ZERO, sampling.GIVEN)
 
 
 class Gap(NamedTuple):
@@ -42,7 +46,9 @@ class Gap(NamedTuple):
 class Evidence(NamedTuple):
     """Further runs on the same inputs, made only when asked for. Each gives None where it cannot run."""
 
+    # The original with all its floats moved by an ulp or two, and with only its weights moved.
     nudged: Callable[[], Iterable[Sequence[Array]]]
+    nudged_weights: Callable[[], Iterable[Sequence[Array]]]
     old_in_float64: Callable[[], Sequence[Array] | None]
     new_in_float64: Callable[[], Sequence[Array] | None]
 
@@ -81,14 +87,37 @@ def judge(index: int, old: Array, new: Array, standard: Standard, evidence: Evid
     return Gap(index, tuple(map(int, worst)), old[worst], new[worst], float(allowed[worst]))
 
 
+def is_swamped(old: Array, new: Array, standard: Standard) -> bool:
+    """For results that `judge` has let pass: whether they are so far apart that the noise would hide any fault."""
+    if not old.size or old.dtype.kind == "O":
+        return False
+    with np.errstate(all="ignore"):
+        before, after = _wide(old), _wide(new)
+        finite = np.isfinite(before) & np.isfinite(after)
+        distance, size = abs(before - after)[finite].sum(), abs(before)[finite].sum()
+    share = max(_SWAMPED, 100 * standard.eps)
+    return bool(distance > share * size + 10 * standard.tolerance * (size + old.size))
+
+
 def _wide(array: Array) -> Any:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
+def _runs_that_may_jump(kind: Kind, evidence: Evidence) -> Iterable[Sequence[Array]]:
+    """The nudged runs in which even a jump of the result is put down to rounding.
+
+    Round and zero inputs sit on ties and poles on purpose, and a user's may hold a special number such
+    as a padding value. Moving those says nothing of rounding. Moving a model's weights still does.
+    """
+    if kind is sampling.GIVEN:
+        return evidence.nudged_weights()
+    return () if kind in _ON_TIES else evidence.nudged()
+
+
 def _compare_exactly(index: int, old: Array, new: Array, kind: Kind, evidence: Evidence) -> Any:
-    """Integers and bools are exact, except where rounding tips a comparison. Round inputs tie on purpose."""
+    """Integers and bools are exact, except where rounding tips a comparison."""
     wrong = np.asarray(old != new)
-    for run in () if kind in (sampling.ROUND, sampling.ZERO) else evidence.nudged():
+    for run in _runs_that_may_jump(kind, evidence):
         if run[index].shape == old.shape:
             wrong &= run[index] == old
     return wrong
@@ -128,12 +157,15 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
     if not wrong.any():
         return wrong, allowed
     noise, plain = np.zeros(old.shape), allowed
-    for run in evidence.nudged():
+    steady_runs = evidence.nudged() if kind in _ON_TIES else ()
+    runs = itertools.chain(
+        ((run, False) for run in steady_runs), ((run, True) for run in _runs_that_may_jump(kind, evidence))
+    )
+    for run, may_jump in runs:
         if run[index].shape != old.shape:
             continue
         moved = _distance(old, _wide(run[index]))
-        # Round and zero inputs sit on ties and poles on purpose, where a jump is no rounding.
-        is_jump = moved > 256 * floor if kind in (sampling.ROUND, sampling.ZERO) else ~finite
+        is_jump = ~finite if may_jump else moved > 256 * floor
         noise = np.maximum(noise, np.where(is_jump, 0, moved))
         allowed = plain + margin * _spread(noise)
         wrong &= _apart(old, new, allowed)

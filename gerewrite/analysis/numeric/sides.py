@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,16 @@ _NUDGES = 3
 
 class UnloadableError(Exception):
     """The replacement does not load in the runtime that has loaded the original."""
+
+
+class Nudging(NamedTuple):
+    """How feeds are moved to learn the original's noise."""
+
+    # The feeds that decide sizes, and so stay as they are; and those that are constants.
+    kept: Collection[str]
+    weights: Collection[str]
+    # The share by which an element moves, where that is more than an ulp.
+    step: float
 
 
 class Side:
@@ -121,24 +132,28 @@ def _are_known(operators: Collection[tuple[str, str]]) -> bool:
 
 
 def evidence(
-    old: Side, new: Side, feeds: Feeds, kept: Collection[str], limits: Limits, rng: np.random.Generator, step: float = 0
+    old: Side, new: Side, feeds: Feeds, nudging: Nudging, limits: Limits, rng: np.random.Generator
 ) -> Evidence:
-    """Further runs on these feeds, each made at most once. The `kept` feeds decide sizes, so they stay as they are."""
-    names = _within_budget(feeds, _floats(feeds, kept))
+    """Further runs on these feeds, each made at most once."""
 
     @functools.cache
-    def nudged(attempt: int) -> list[Array] | None:
+    def nudged(names: tuple[str, ...], attempt: int) -> list[Array] | None:
         with contextlib.suppress(RunError), np.errstate(all="ignore"):
-            return old.run({**feeds, **{name: _nudge(feeds[name], rng, step) for name in names}}, limits)
+            return old.run({**feeds, **{name: _nudge(feeds[name], rng, nudging.step) for name in names}}, limits)
         return None
 
-    def nudged_runs() -> Iterator[list[Array]]:
-        return filter(None, map(nudged, range(_NUDGES if names else 0)))
+    def nudged_runs(*, only_weights: bool) -> Iterator[list[Array]]:
+        names = _floats(feeds, nudging.kept)
+        if only_weights:
+            names = [name for name in names if name in nudging.weights and feeds[name].size > 1]
+        chosen = tuple(_within_budget(feeds, names))
+        return filter(None, (nudged(chosen, attempt) for attempt in range(_NUDGES if chosen else 0)))
 
     return Evidence(
-        nudged_runs,
-        functools.cache(lambda: old.run_in_float64(feeds, kept, limits)),
-        functools.cache(lambda: new.run_in_float64(feeds, kept, limits)),
+        functools.partial(nudged_runs, only_weights=False),
+        functools.partial(nudged_runs, only_weights=True),
+        functools.cache(lambda: old.run_in_float64(feeds, nudging.kept, limits)),
+        functools.cache(lambda: new.run_in_float64(feeds, nudging.kept, limits)),
     )
 
 

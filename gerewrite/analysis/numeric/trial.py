@@ -18,7 +18,7 @@ from gerewrite.analysis.numeric.plans import Draw, Plan
 from gerewrite.analysis.numeric.process import CrashError, RunError, StallError
 from gerewrite.analysis.numeric.regions import Region
 from gerewrite.analysis.numeric.runtimes import Outcome
-from gerewrite.analysis.numeric.sides import Side, UnloadableError
+from gerewrite.analysis.numeric.sides import Nudging, Side, UnloadableError
 from gerewrite.analysis.numeric.sizes import Sizes
 from gerewrite.analysis.numeric.verdict import Fault
 from gerewrite.analysis.numeric.verdict import Verdict as Verdict
@@ -78,6 +78,7 @@ class Trial:
         before = self.old.lowered
         weights = {number for leaf, number in numbers.items() if leaf.is_const and is_float(facts[number].dtype)}
         self.plan = Plan(before, self.new.lowered, facts, weights)
+        self._weight_names = {f"leaf{number}" for number in weights}
         self._decisive = len(before.model.graph.output) if decisive is None else decisive
         self._is_whole = is_whole
         self._has_loop = before.has_loop or self.new.lowered.has_loop
@@ -87,7 +88,8 @@ class Trial:
         self._eps = judging.epsilon(dtypes)
         self._start: tuple[Sizes, bool] | None = None
         self._crashes = 0
-        self._is_random = False
+        # Why some output could not be compared, although both sides ran.
+        self._doubt: str | None = None
         self._unloadable: str | None = None
         is_big = self.plan.elements(next(self.plan.chooser.candidates(), {})) > plans.BIG
         try:
@@ -116,7 +118,7 @@ class Trial:
             return Verdict(different=self._unloadable, fault=Fault.UNLOADABLE)
         count, shows_something, failure_at_zero = 0, False, None
         fails_at_zero: dict[Symbol, str] = {}
-        self._crashes, self._is_random = 0, False
+        self._crashes, self._doubt = 0, None
         try:
             for run, results in self._with_new_results(batches):
                 if isinstance(results, RunError):
@@ -138,8 +140,8 @@ class Trial:
             raise
         except UnverifiableError as error:
             return Verdict(unverified=str(error), never_runs=isinstance(error, _NeverRunsError))
-        if self._is_random:
-            return Verdict(unverified="the original is random: two runs of it differ")
+        if self._doubt:
+            return Verdict(unverified=self._doubt)
         if not shows_something:
             return Verdict(unverified="the original gives no finite result on any sample")
         return Verdict(fails_at_zero=fails_at_zero, failure_at_zero=failure_at_zero, runs=count)
@@ -151,16 +153,21 @@ class Trial:
 
     def _gaps(self, run: _Run, results: list[Array], tolerance: float, rng: np.random.Generator) -> list[Gap]:
         """The outputs that differ, if a decisive one does."""
-        step = tolerance if self._is_whole else 0.0
-        evidence = sides.evidence(self.old, self.new, run.feeds, self.plan.needs.sizes, run.limits, rng, step)
+        # In a whole model, what an approximation is allowed is amplified as rounding is.
+        nudging = Nudging(self.plan.needs.sizes, self._weight_names, tolerance if self._is_whole else 0.0)
+        evidence = sides.evidence(self.old, self.new, run.feeds, nudging, run.limits, rng)
         standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole)
         varying = self._varying(run, _REPEATS)
         gaps: list[Gap] = []
         for index, (old, new) in enumerate(zip(run.results, results, strict=True)):
             if index >= self._decisive and not gaps:
                 break
-            if index not in varying and (gap := judging.judge(index, old, new, standard, evidence)):
+            if index in varying:
+                continue
+            if gap := judging.judge(index, old, new, standard, evidence):
                 gaps.append(gap)
+            elif (self._is_whole or run.draw.kind is sampling.GIVEN) and judging.is_swamped(old, new, standard):
+                self._doubt = "the results are far apart, but so are the original's own once its numbers move by an ulp"
         if gaps:
             varying = self._varying(run, _REPEATS_FOR_A_FAULT)
         gaps = [gap for gap in gaps if gap.output not in varying]
@@ -175,7 +182,8 @@ class Trial:
             except RunError as error:
                 raise UnverifiableError(f"the original is random, and may fail: {error}") from None
             varying.update(k for k, pair in enumerate(zip(run.results, again, strict=True)) if not _are_same(*pair))
-        self._is_random |= any(index < self._decisive for index in varying)
+        if any(index < self._decisive for index in varying):
+            self._doubt = "the original is random: two runs of it differ"
         return varying
 
     def _one_run(self, draw: Draw, inputs: Mapping[int, Feed]) -> Iterator[list[_Run]]:
