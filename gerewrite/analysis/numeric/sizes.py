@@ -34,6 +34,7 @@ class SizeChooser:
         symbols, self.atoms = _symbols(facts), atoms_of(facts)
         inner = [Facts(None, (each.shape or ())[1:], each.data) for each in facts]
         self._batches = set(self.atoms) - set(atoms_of(inner)) if atoms_of(inner) else set()
+        self._elements = [dim for each in facts for dim in each.data or () if isinstance(dim, Symbol)]
         known = set(self.atoms)
         self._conditions = [each for atom in self.atoms for each in conditions_on(atom) if each.atoms() <= known]
         self._demands = [*demands, *(Demand(a, b, True) for name, a, b in _calls(symbols) if name == "broadcast")]
@@ -79,6 +80,8 @@ class SizeChooser:
         if not all(bounds_of(atom).least <= sizes[atom] <= bounds_of(atom).most for atom in self.atoms):
             return False
         try:
+            for element in self._elements:
+                substitute(element, sizes)
             return all(substitute(dim, sizes) >= 0 for dim in (*self._dims, *self._conditions))
         except ZeroDivisionError:
             return False
