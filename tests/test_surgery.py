@@ -8,7 +8,7 @@ import pytest
 
 import gerewrite
 from gerewrite import GerewriteWarning, InvariantError, UsageError, op, rule
-from helpers import DIALECTS, build, model_of, ops, parse, run, snapshot
+from helpers import DIALECTS, build, model_of, ops, parse, run, snapshot, tokens
 
 LOCAL = ', "local" : 1'
 pytestmark = pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")
@@ -170,10 +170,19 @@ def test_batch_inside_a_function():
 
 
 @pytest.mark.parametrize("shape", ["N,4,6", "2,4,6"])
-@pytest.mark.parametrize("case", ["rest", "flatten", "computed"])
+@pytest.mark.parametrize("case", ["rest", "flatten", "computed", "resize"])
 def test_shape_over_a_target_that_holds_the_batch(case, shape):
-    with pytest.raises(InvariantError, match=r"Reshape.*old batch of 1.*--batch"):
+    with pytest.raises(InvariantError, match=r"old batch of 1.*--batch"):
         gerewrite.apply(fixed(FIXED[case], 1), [], shapes={"x": shape})
+
+
+def test_shape_over_an_expand_that_holds_the_batch():
+    with pytest.raises(InvariantError, match="--batch"):
+        gerewrite.apply(fixed(FIXED["class token"], 1), [], shapes={"x": "N,4,6"})
+    text = """g (float[1,4] x) => (float[1,4] y, float[1,4] z) <float k = {2}, int64[2] s = {1,4}> {
+        y = Neg(x)  z = Expand(k, s) }"""
+    with pytest.warns(GerewriteWarning, match="the Expand that makes 'z' seems to have the old batch"):
+        gerewrite.apply(model_of(text), [], shapes={"x": "N,4"})
 
 
 def test_shape_over_targets_that_follow():
@@ -248,6 +257,21 @@ def test_functions_are_inlined_before_the_opset_is_raised(cli):
     np.testing.assert_allclose(run("o.onnx", x=drawn(2, 3)), run("m.onnx", x=drawn(2, 3)), rtol=1e-5)
 
 
+@pytest.mark.parametrize("passes", [[], ["inline_functions"]])
+def test_a_function_with_a_loop_and_a_large_constant(tmp_path, passes):
+    body = """F (a) => (b) { n = Constant<value_int = 2>()  w = Constant<value = float {0}>()  same = Identity(w)
+        b = Loop(n, , a) <body = step (int64 i, bool go, float[8192] s) => (bool on, float[8192] next) {
+            on = Identity(go)  next = Add(s, same) }> }"""
+    proto = with_function("g (float[8192] x) => (float[8192] y) { y = local.F(x) }", body).to_onnx()
+    proto.functions[0].node[1].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(drawn(8192)))
+    onnx.save(proto, tmp_path / "m.onnx")
+    model = gerewrite.load(tmp_path / "m.onnx")
+    report = gerewrite.optimize(model, passes)
+    model.save(tmp_path / "o.onnx")
+    np.testing.assert_allclose(run(tmp_path / "o.onnx", x=drawn(8192))[0], 3 * drawn(8192), rtol=1e-5)
+    assert {entry.unverified for entry in report.totals() if entry.applied} == {0}
+
+
 def test_a_function_that_calls_itself_is_left_alone():
     model = with_function("g (float[3] x) => (float[3] y) { y = local.F(x) }", "F (a) => (b) { b = local.F(a) }")
     assert "calls itself" in gerewrite.explain(model, "inline_functions").text(None)
@@ -315,3 +339,17 @@ def test_extract_inside_a_branch_of_ge(cli):
 def test_ge_has_no_named_sizes():
     with pytest.raises(UsageError, match="they name none, so use --shape or --batch"):
         gerewrite.apply(build("ge", op.Relu, "float32[?,2]"), [], dims={"batch": 1})
+
+
+def test_a_real_model_is_fixed_rebatched_halved_and_joined(cli, minilm):
+    fixing = "--dim batch_size=1 --dim sequence_length=9 --no-verify"
+    middle = "/encoder/layer.2/output/LayerNorm/Add_1_output_0"
+    assert cli("optimize", minilm, "-o", "m.onnx", *fixing.split()).status == 0
+    for command in (
+        "convert m.onnx m.onnx --batch N",
+        f"extract m.onnx --to {middle} -o a.onnx",
+        f"extract m.onnx --from {middle} -o b.onnx",
+        "join a.onnx b.onnx -o m.onnx",
+    ):
+        assert cli(*command.split())[::2] == (0, "")
+    np.testing.assert_allclose(run("m.onnx", **tokens(4))[0], run(minilm, **tokens(4))[0], atol=1e-4)

@@ -27,7 +27,7 @@ from gerewrite.ir.dims import (
 )
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.value import Value
-from gerewrite.ops import OPERATORS, algebra
+from gerewrite.ops import algebra
 from gerewrite.ops.portable import Mismatch
 
 
@@ -127,30 +127,35 @@ def set_input_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
     wanted = {inputs[name]: shape for name, shape in shapes.items()}
     asked = "the shape " + ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
     sites = list(_holding_the_batch(graph, wanted))
-    advice = "; --batch changes such targets too"
-    with resized(graph, wanted, asked, advice=advice if sites else ""):
-        # A multiple of the batch may be a coincidence, and the first dim of a vector need not be a batch.
+    advice = "; --batch changes such targets too" if sites else ""
+    with resized(graph, wanted, asked, advice=advice):
         for site, old in sites:
-            if site.factor == 1 and (site.node.in_ports[0].value.rank or 0) > 1:
+            if _is_certain(site):
                 cause = f"{site.node.label} has the old batch of {old} in its target"
                 raise InvariantError(f"the model cannot follow {asked}: {cause}{advice}")
-    for site, old in sites[:1]:
-        message = f"the target of {site.node.label} seems to hold the old batch of {old}, and may now mix its elements"
-        warnings.warn(message + advice, GerewriteWarning, 2)
+    for site, old in sites:
+        # What is only broadcast against the batch does no harm, unless an output has kept the old one.
+        if site.kind == "Reshape" or any(value.shape and value.shape[0] == old for value in graph.outputs):
+            message = f"{site.node.label} seems to have the old batch of {old} in its target{advice}"
+            warnings.warn(message, GerewriteWarning, 2)
+            return
+
+
+def _is_certain(site: batch_sizes.Site) -> bool:
+    """Whether it would mix the batch's elements. A multiple may be a coincidence, and a vector need have no batch."""
+    return site.kind in ("Reshape", "Resize") and site.factor == 1 and (site.node.in_ports[0].value.rank or 0) > 1
 
 
 def _holding_the_batch(graph: Graph, shapes: Mapping[Value, Shape]) -> Iterator[tuple[batch_sizes.Site, int]]:
-    """The Reshapes whose target holds a first dim that these shapes change, each with that dim."""
+    """The targets that hold a first dim which these shapes change, each with that dim."""
     changed: dict[int, list[Value]] = {}
     for value, shape in shapes.items():
         old = value.shape[0] if value.shape else None
         if isinstance(old, int) and old and value.rank == len(shape) and shape[0] != old:
             changed.setdefault(old, []).append(value)
-    has_reshapes = changed and any(each.find(OPERATORS["Reshape"]) for each in graph._graphs())
-    for old, inputs in changed.items() if has_reshapes else ():
-        for site in batch_sizes.find_sites(graph, inputs, old, with_guesses=False):
-            if site.kind == "Reshape":
-                yield site, old
+    for old, inputs in changed.items():
+        for site in batch_sizes.find_sites(graph, inputs, old, with_guesses=True):
+            yield site, old
 
 
 @contextlib.contextmanager

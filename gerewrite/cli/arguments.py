@@ -192,7 +192,9 @@ def _format(parser: argparse.ArgumentParser) -> None:
 
 
 def _output(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", metavar="OUT", required=True, help="where to write the result; may be IN")
+    parser.add_argument(
+        "-o", "--output", metavar="OUT", required=True, help="where to write the result; may be the input"
+    )
     _format(parser)
 
 

@@ -22,6 +22,9 @@ from gerewrite.ir.value import Value
 from gerewrite.rewrite import inlining, splicing, upgrading
 from gerewrite.transforms.headers import edited_header
 
+# These take sequences and optionals, whose types inference does not follow, from that opset on.
+_PASS_SEQUENCES, _SEQUENCES_SINCE = ("Identity", "If", "Loop"), 16
+
 
 def set_opset(graph: Graph, opset: int, *, verify: bool = True) -> None:
     """Raise or lower the opset of a root graph, and inline the functions that stand in the way.
@@ -69,6 +72,12 @@ def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
     for node in graph.get_all_nodes():
         if node._role is not Role.OP or node.domain or not _is_redefined(node.type, old, opset):
             continue
+        if (
+            node.type in _PASS_SEQUENCES
+            and opset < _SEQUENCES_SINCE
+            and any(each.dtype is None for each in node.outputs)
+        ):
+            raise SpellingError(f"{node.label} may pass a sequence on, which it cannot at opset {opset}")
         if node.portable() is not None:
             plans.append((node, _respelling(node)))
         elif schemas.schema_of(node.type, "", opset) is None or upgrades.differs(node.type, opset, old):
