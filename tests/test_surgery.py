@@ -172,7 +172,7 @@ def test_batch_inside_a_function():
 @pytest.mark.parametrize("shape", ["N,4,6", "2,4,6"])
 @pytest.mark.parametrize("case", ["rest", "flatten", "computed", "resize"])
 def test_shape_over_a_target_that_holds_the_batch(case, shape):
-    with pytest.raises(InvariantError, match=r"old batch of 1.*--batch"):
+    with pytest.raises(InvariantError, match=r"cannot follow.*the Res.*--batch"):
         gerewrite.apply(fixed(FIXED[case], 1), [], shapes={"x": shape})
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, SupportsIndex
 
 from gerewrite.analysis import batch_sizes, inference, invariants, settling
@@ -101,8 +101,7 @@ def replace_sizes(graph: Graph, sizes: Mapping[Symbol, Dim], asked: str = "") ->
             shapes[value] = shape
     asked = asked or ", ".join(f"{format_dim(name)}={size}" for name, size in sizes.items())
     if shapes:
-        with resized(graph, shapes, f"the size {asked}", sizes):
-            pass
+        resize(graph, shapes, f"the size {asked}", names=sizes)
 
 
 def _replaced(shape: Shape | None, sizes: Mapping[Symbol, Dim]) -> Shape | None:
@@ -128,7 +127,8 @@ def set_input_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
     asked = "the shape " + ", ".join(f"{name}={format_shape(shape)}" for name, shape in shapes.items())
     sites = list(_holding_the_batch(graph, wanted))
     advice = "; --batch changes such targets too" if sites else ""
-    with resized(graph, wanted, asked, advice=advice):
+    with graph.transaction():
+        resize(graph, wanted, asked, advice=advice)
         for site, old in sites:
             if _is_certain(site):
                 cause = f"{site.node.label} has the old batch of {old} in its target"
@@ -158,11 +158,16 @@ def _holding_the_batch(graph: Graph, shapes: Mapping[Value, Shape]) -> Iterator[
             yield site, old
 
 
-@contextlib.contextmanager
-def resized(
-    graph: Graph, shapes: Mapping[Value, Shape], asked: str, names: Mapping[Symbol, Dim] | None = None, advice: str = ""
-) -> Iterator[None]:
-    """Give inputs other shapes, let the block edit to match, and require that every node follows.
+def resize(
+    graph: Graph,
+    shapes: Mapping[Value, Shape],
+    asked: str,
+    *,
+    names: Mapping[Symbol, Dim] | None = None,
+    adjust: Callable[[], None] = lambda: None,
+    advice: str = "",
+) -> None:
+    """Give inputs other shapes, let `adjust` edit the graph to match, and require that every node follows.
 
     `names` has what becomes of the sizes that the file names elsewhere, as on its outputs.
     """
@@ -172,7 +177,7 @@ def resized(
         _restate_names(graph, names or {})
         for value, shape in shapes.items():
             value.shape = shape
-        yield
+        adjust()
         found = invariants.beyond(invariants.check_graph(graph), known)
         found = found or list(_fixed_sizes(graph, inference.free_sizes(graph) - old_sizes))
         if found:

@@ -114,9 +114,12 @@ class _Batcher:
             for value, shape in self.shapes.items()
         }
         changed = {value: shape for value, shape in shapes.items() if shape != self.shapes[value]}
-        with resizing.resized(self.graph, changed, f"a batch of {format_dim(size)}", names):
+
+        def retarget() -> None:
             for site in sites:
                 batch_sizes.retarget(site, self._made_for, self.inputs[0])
+
+        resizing.resize(self.graph, changed, f"a batch of {format_dim(size)}", names=names, adjust=retarget)
 
     @contextmanager
     def _for_now(self, sites: Sequence[Site], size: Dim) -> Iterator[None]:
