@@ -56,11 +56,19 @@ def compare(type, seeds, runtime, newest):
         target = rng.choice([change, rng.randint(change, newest)])
         if type == "AveragePool" and overhangs(case):
             continue
+        # With no terms to sum, the runtime leaves the result uninitialised.
+        if type in ("MatMulInteger", "QLinearMatMul") and has_empty_operand(case):
+            continue
         rng.choice([in_a_branch, in_a_function, *[lambda model: None] * 3])(case.model)
         expected = runtime.run(case.model, case.feeds)
         if expected is not None:
             fault = fault_of(case, target, seed % 8 == 0, expected, runtime)
             yield fault and f"seed {seed}, to opset {target}: {fault}\n{case}"
+
+
+def has_empty_operand(case):
+    shapes = [array.shape for array in case.feeds.values()] + [each.dims for each in case.model.graph.initializer]
+    return any(0 in shape for shape in shapes)
 
 
 def overhangs(case):

@@ -185,6 +185,13 @@ def _attention(u: Upgrade) -> Sequence[Value]:
     return u.rebuilt()
 
 
+@_changed("MeanVarianceNormalization", 13)
+def _mean_variance_norm(u: Upgrade) -> Sequence[Value]:
+    """From then on ONNX infers it through its body, and that fails unless the axes are spelled out."""
+    u.attrs.setdefault("axes", [0, 2, 3])
+    return u.rebuilt()
+
+
 @_changed("DFT", 20)
 def _dft(u: Upgrade) -> Sequence[Value]:
     u.attrs.setdefault("axis", 1)
