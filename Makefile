@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 
 WEB := gerewrite/viewer/web
 
-.PHONY: demo test lint proto viewer docs bench clean
+.PHONY: demo test fuzz lint proto viewer docs bench clean
 
 demo: $(VENV)/.demo
 	@mkdir -p build
@@ -20,6 +20,11 @@ demo: $(VENV)/.demo
 test: lint
 	$(BIN)/python tests/chromium.py
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# The differential tests against onnxruntime, for about half an hour.
+fuzz: $(VENV)/.dev
+	GEREWRITE_FUZZ=20 $(BIN)/pytest -q -n auto tests/test_inference_against_runtime.py tests/test_upgrading.py tests/test_narrowing.py
+	PYTHONPATH=tests $(BIN)/python -m random_models --count 5000 --jobs 2
 
 lint: $(VENV)/.dev
 	$(BIN)/python proto/generate.py --check

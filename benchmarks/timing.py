@@ -12,13 +12,22 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 Command = Sequence[str | Path]
-# A child's peak memory starts at its parent's, so a small process in between starts it.
+# A child's peak memory starts at its parent's, so a small process in between starts it. The kernel knows the peak
+# of the largest process only; that of a contender with a worker process is found by adding them up as they run.
 _LAUNCHER = """
-import json, resource, subprocess, sys, time
+import contextlib, json, psutil, resource, subprocess, sys, threading, time
+together = 0
+def watch():
+    global together
+    while True:
+        with contextlib.suppress(psutil.Error):
+            together = max(together, sum(each.memory_info().rss for each in psutil.Process().children(recursive=True)))
+        time.sleep(0.05)
+threading.Thread(target=watch, daemon=True).start()
 started = time.perf_counter()
 done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
-seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)
+seconds, largest = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+megabytes = max(together, largest * (1 if sys.platform == "darwin" else 1024)) / 1e6
 print(json.dumps([seconds, megabytes, done.returncode, done.stdout, done.stderr]))
 """
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gerewrite._wiring import load as load
     from gerewrite.analysis.invariants import Violation as Violation
     from gerewrite.analysis.invariants import check as check
-    from gerewrite.analysis.numeric.models import evaluate as evaluate
+    from gerewrite.analysis.numeric.evaluating import evaluate as evaluate
     from gerewrite.dialects.extending import reads as reads
     from gerewrite.dialects.extending import writes as writes
     from gerewrite.dialects.namespace import op as op
@@ -64,7 +64,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "_wiring": "load",
-    "analysis.numeric.models": "evaluate",
+    "analysis.numeric.evaluating": "evaluate",
     "dialects.extending": "reads writes",
     "ops.custom": "custom_op",
     "pipeline.explain": "explain",

@@ -10,6 +10,10 @@ class GerewriteError(Exception):
 
     exit_status = 1
 
+    def to_dict(self) -> dict[str, object]:
+        """The error as `--json` prints it."""
+        return {"error": str(self)}
+
 
 class UsageError(GerewriteError):
     """The request itself is wrong: an unknown pass, a bad option."""
@@ -79,6 +83,13 @@ class PassError(GerewriteError):
         self.pass_name = pass_name
         # For a change of values: the inputs that showed it, and both results.
         self.evidence: object = None
+
+
+class ModelCheckError(PassError):
+    """A pass has changed the results of the whole model."""
+
+    def to_dict(self) -> dict[str, object]:
+        return {**super().to_dict(), "model_check": {"verdict": "different", "detail": str(self)}}
 
 
 class GerewriteWarning(UserWarning):

@@ -1,5 +1,6 @@
 """The whole model is compared before and after, and a difference is traced to its rewrite."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -200,8 +201,9 @@ def test_on_the_command_line(cli, tmp_path):
     assert cli("diff", "m.onnx", "wrong.onnx", "--values").status == 0
     outcome = cli("diff", "m.onnx", "wrong.onnx", "--values", "--sample", "rare.npz")
     assert (outcome.status, outcome.out.startswith("different: on rare.npz, output")) == (1, True)
-    outcome = cli("apply", *command, "--sample", "rare.npz", "-o", "out.onnx")
+    outcome = cli("apply", *command, "--sample", "rare.npz", "-o", "out.onnx", "--json")
     assert (outcome.status, "'forget'" in outcome.err, (tmp_path / "out.onnx").exists()) == (1, True, False)
+    assert outcome.json["model_check"]["verdict"] == "different"
     outcome = cli("optimize", *command, "--sample", "rare.npz", "-o", "out.onnx", "--dump-graph-path", "dumps")
     assert "whole model: equal (on 1 sample)" in outcome.out
     assert "matched nothing" not in outcome.out
@@ -229,3 +231,13 @@ def test_weights_stay_in_their_file(tmp_path):
         print(check.verdict, (peak + resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) >> 10)"""
     verdict, megabytes = subprocess.check_output([sys.executable, "-c", program, tmp_path / "m.onnx"]).split()
     assert (verdict, int(megabytes) < 500) == (b"equal", True)
+
+
+def test_raising_the_opset_is_checked_on_the_whole_model():
+    """onnxruntime has two kernels for this pooling, which differ on a window that is larger than the input."""
+    text = """g (float[1,1,2] x) => (float[?,?,?] y) {
+        y = AveragePool <kernel_shape = [3], strides = [2], count_include_pad = 1> (x) }"""
+    model, x = model_of(text), np.ones((1, 1, 2), "f")
+    with contextlib.suppress(gerewrite.InvariantError):
+        gerewrite.apply(model, [], opset=19)
+    assert run(model, x=x)[0].tolist() == run(parse(text), x=x)[0].tolist()

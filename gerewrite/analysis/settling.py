@@ -82,7 +82,7 @@ def believe(graph: Graph, sizes: NamedSizes) -> None:
 def _store_sizes(book: Book, _: None, state: tuple[NamedSizes, Any, dict[Value, Facts | None]]) -> None:
     sizes, violations, facts = state
     book.beliefs.sizes = sizes
-    getattr(book.dialect, "_plain_results", {}).clear()
+    book.dialect.forget_types()
     _store(book, None, (Pending(), violations, facts))
     for value in facts:
         value._facts = None

@@ -1,4 +1,4 @@
-"""Corrects the shapes that an ONNX file states, where they are certainly wrong.
+"""Corrects the shapes that an ONNX file states, where inference does not bear them out.
 
 Inference ignores them, but a runtime plans its memory by them. A model may run in spite of a stale
 `value_info`, and stop running once a rewrite lets the runtime carry that shape further.
@@ -6,15 +6,13 @@ Inference ignores them, but a runtime plans its memory by them. A model may run 
 
 from __future__ import annotations
 
-from collections.abc import Container
-
 from gerewrite.analysis import inference, settling
 from gerewrite.analysis.facts import conflicts
-from gerewrite.ir import edits
-from gerewrite.ir.desc import Facts, TensorDesc, facts_of
+from gerewrite.ir import edits, order
+from gerewrite.ir.desc import Facts, TensorDesc
 from gerewrite.ir.dims import Dim
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Role
+from gerewrite.ir.node import Node, Role
 
 
 def correct_stated_shapes(root: Graph) -> None:
@@ -23,22 +21,40 @@ def correct_stated_shapes(root: Graph) -> None:
         return
     settling.settle(root)
     free = inference.free_sizes(root)
-    for node in root.get_all_nodes():
-        if node._role is Role.INPUT and node.graph is root:
+    nodes = root.get_all_nodes()
+    # Behind these, the file knows more than inference does.
+    trusted = order.descendants(filter(inference.is_opaque, nodes))
+    for node in nodes:
+        if node in trusted or (node._role is Role.INPUT and node.graph is root):
             continue
         for value in node._outputs:
-            if value._desc is not None and (desc := _corrected(value._desc, value._infer(), free)) is not value._desc:
-                edits.restate(value, desc)
+            if value._desc is not None and _is_doubtful(value._desc, value._infer(), free):
+                edits.restate(value, value._desc.replace(shape=value._infer().shape))
         if node.is_output:
-            descs = {
-                port: _corrected(node._input_descs[port], result._infer(), () if node.graph is root else free)
-                for port, result in enumerate(node._inputs)
-                if result is not None and port in node._input_descs
-            }
-            if any(desc is not node._input_descs[port] for port, desc in descs.items()):
-                edits.restate_inputs(node, node._input_descs | descs)
+            _correct_outputs(node, free, are_signature=node.graph is root)
 
 
-def _corrected(desc: TensorDesc, facts: Facts, free: Container[Dim]) -> TensorDesc:
-    is_stale = conflicts(Facts(None, facts_of(desc).shape), Facts(None, facts.shape), free)
-    return desc.replace(shape=facts.shape) if is_stale else desc
+def _correct_outputs(output: Node, free: set[Dim], *, are_signature: bool) -> None:
+    corrected = {}
+    for port, value in enumerate(output._inputs):
+        if value is None or (desc := output._input_descs.get(port)) is None:
+            continue
+        facts = value._infer()
+        is_wrong = conflicts(Facts(None, desc.shape), Facts(None, facts.shape))
+        if is_wrong or (not are_signature and _is_doubtful(desc, facts, free)):
+            corrected[port] = desc.replace(shape=facts.shape)
+    if corrected:
+        edits.restate_inputs(output, output._input_descs | corrected)
+
+
+def _is_doubtful(desc: TensorDesc, facts: Facts, free: set[Dim]) -> bool:
+    """Whether it states another rank, or a number or an input's size that is not the inferred one.
+
+    Any other name is only a label for a size that the run will tell.
+    """
+    if desc.shape is None or facts.shape is None or desc.shape == facts.shape:
+        return False
+    if len(desc.shape) != len(facts.shape):
+        return True
+    pairs = zip(desc.shape, facts.shape, strict=True)
+    return any(stated != inferred and (isinstance(stated, int) or stated in free) for stated, inferred in pairs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from gerewrite.analysis.samples import read_samples
 from gerewrite.cli.dump_folders import stages_of
 from gerewrite.cli.models import open_model, pass_keywords, shapes_of
 from gerewrite.cli.output import Result
-from gerewrite.errors import ReadError, UsageError, suggest
+from gerewrite.errors import GerewriteWarning, ReadError, UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.pipeline.explain import explain as explain_pass
 
@@ -40,36 +42,42 @@ def diff(arguments: Namespace) -> Result:
         raise UsageError("--node is for a folder of dumps")
     a, b = load(arguments.first).graph, load(arguments.second).graph
     if arguments.values:
-        from gerewrite.analysis.numeric import runtimes
-        from gerewrite.analysis.numeric.models import compare_models
-
-        inputs = {name: _read_array(path) for name, path in arguments.inputs}
-        samples = read_samples(arguments.samples)
-        with bulk_work():
-            found = compare_models(
-                a,
-                b,
-                inputs,
-                shapes_of(arguments),
-                samples=samples,
-                assume=arguments.assume,
-                tolerance=arguments.tolerance,
-            )
-        text = "equal on the samples" if found.verdict == "equal" else f"{found.verdict}: {found.detail}"
-        data = {
-            "verdict": found.verdict,
-            "equal": found.verdict == "equal",
-            "tensor": found.tensor,
-            "detail": found.detail,
-            "runtime": runtimes.description(),
-        }
-        return Result(data, text, int(found.verdict != "equal"))
+        return _diff_values(a, b, arguments)
     if arguments.inputs or arguments.shape or arguments.tolerance or arguments.samples or arguments.assume:
         raise UsageError("--input, --sample, --assume, --shape and --tolerance are for --values")
     with bulk_work():
         aligned = align(a, b)
     text = "the same structure" if aligned.is_same else "\n".join([*_shown(aligned, arguments.all), _counts(aligned)])
     return Result(_data(aligned), text, int(not aligned.is_same))
+
+
+def _diff_values(a: Graph, b: Graph, arguments: Namespace) -> Result:
+    from gerewrite.analysis.numeric import runtimes
+    from gerewrite.analysis.numeric.models import compare_models
+
+    inputs = {name: _read_array(path) for name, path in arguments.inputs}
+    with bulk_work():
+        found = compare_models(
+            a,
+            b,
+            inputs,
+            shapes_of(arguments),
+            samples=read_samples(arguments.samples),
+            assume=arguments.assume,
+            tolerance=arguments.tolerance,
+            accepts_failure_at_zero=True,
+        )
+    is_equal = found.verdict == "equal"
+    if is_equal and found.detail:
+        warnings.warn(found.detail, GerewriteWarning, 1)
+    data = {
+        "verdict": found.verdict,
+        "equal": is_equal,
+        "tensor": found.tensor,
+        "detail": found.detail,
+        "runtime": runtimes.description(),
+    }
+    return Result(data, "equal on the samples" if is_equal else f"{found.verdict}: {found.detail}", int(not is_equal))
 
 
 def _diff_stages(arguments: Namespace) -> Result:

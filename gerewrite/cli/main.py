@@ -59,7 +59,7 @@ def _run_command(argv: Sequence[str] | None) -> int:
     except GerewriteError as error:
         _show_plugin_traceback(error)
         say(f"gerewrite: error: {error}")
-        result = Result({"error": str(error)}, "", error.exit_status)
+        result = Result(error.to_dict(), "", error.exit_status)
     except KeyboardInterrupt:
         say("gerewrite: interrupted")
         return 130

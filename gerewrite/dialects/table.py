@@ -124,6 +124,9 @@ class TableDialect:
         """Whether the node has an attribute that its declaration does not know, so that its meaning is unknown."""
         return self.table.declarations.has_unknown_attribute(node)
 
+    def forget_types(self) -> None:
+        """Drop whatever inference has cached."""
+
     def annotation(self, node: Node, key: str) -> Any:
         """A note for the compiler, or None."""
         if node._attrs is None and key not in node._source.attr:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Protocol, Self, cast
+from typing import Any, Self
 
 from gerewrite.errors import ArgumentError, EditError, suggest
 from gerewrite.ir import edits, order, protocols, surgery
@@ -330,7 +330,7 @@ class Graph:
             raise EditError(f"subgraph {subgraph.name!r} has {len(subgraph.inputs)} inputs, not {len(inputs)}")
         for value in inputs:
             self._check_visible(_expect(value, Value, "a Value"))
-        copy = inline if subgraph._book is self._book else _importer().inline_foreign
+        copy = inline if subgraph._book is self._book else protocols.services().inline_foreign
         with self.transaction():
             return copy(self._active_builder(), subgraph, inputs)
 
@@ -342,7 +342,7 @@ class Graph:
         if not getattr(self._book.dialect, "functions", None):
             return None
         with self.transaction():
-            return _importer().inline_call(self._check_own(node).graph._active_builder(), node)
+            return protocols.services().inline_call(self._check_own(node).graph._active_builder(), node)
 
     def prune(self) -> int:
         """Remove the nodes that no output needs, and return their count. Inputs and stateful nodes stay."""
@@ -425,17 +425,6 @@ class Graph:
         if proposed is None or (isinstance(proposed, GraphBuilder) and self not in proposed.graph._scopes()):
             return GraphBuilder(self)
         return proposed
-
-
-class _Importer(Protocol):
-    """The services that bring nodes in from outside a graph's own model."""
-
-    def inline_foreign(self, builder: GraphBuilder, source: Graph, inputs: Sequence[Value], /) -> list[Value]: ...
-    def inline_call(self, builder: GraphBuilder, call: Node, /) -> list[Value] | None: ...
-
-
-def _importer() -> _Importer:
-    return cast(_Importer, protocols.services())
 
 
 def _expect(argument: Any, kind: type, wanted: str) -> Any:

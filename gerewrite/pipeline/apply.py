@@ -60,7 +60,7 @@ def apply(
     graph = root_of(model)
     settings = make_settings(options, verify, on_error, samples, assume, require_verified)
     scheduled = with_claims(choose(passes, plugins, stage, read_switches(switch_file, switches)), preserves)
-    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified)
+    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
     return run_prepared(graph, scheduled, settings, preparation, Dumper(dump), progress=progress)
 
 

@@ -49,7 +49,8 @@ def simplify_functions(graph: Graph, scheduled: Sequence[Hooked], settings: Sett
     report.passes += simplifier.reports
     if not simpler:
         return
-    before = clone(graph) if settings.verify or settings.samples else None
+    # Where the rest of the model was too costly to run, it still is.
+    before = clone(graph) if settings.samples or report.model_check.verdict != "not run" else None
     with graph._book.journal as mark:
         _store(graph, simpler)
         if before is None:

@@ -9,30 +9,23 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gerewrite.analysis import settling
-from gerewrite.analysis.inference import is_opaque
 from gerewrite.analysis.numeric.lowering import UnverifiableError
 from gerewrite.analysis.numeric.trial import TooCostlyError
 from gerewrite.analysis.numeric.whole import Finding, Original, Rival
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
-from gerewrite.errors import PassError, plural
-from gerewrite.ir import order
+from gerewrite.errors import ModelCheckError, PassError, plural
 from gerewrite.ir.beliefs import NamedSizes
-from gerewrite.ir.desc import Facts, facts_of
+from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Role
+from gerewrite.rewrite.affording import ADVICE, stated_inputs, why_not_draw
 from gerewrite.rewrite.checks import UNCHECKED, Settings, listed
-from gerewrite.rewrite.ledger import Step
 from gerewrite.rewrite.report import ModelCheck
-
-# Beyond these, drawn inputs would cost more time or memory than the passes themselves.
-_CHEAP_BYTES, _CHEAP_OPERATORS = 128 << 20, 6000
-_ADVICE = "--sample checks it on your own inputs"
+from gerewrite.rewrite.tracing import Step
 
 
 class Culprit(NamedTuple):
@@ -53,7 +46,7 @@ class StretchCheck:
         self._names = [terminal.name for terminal in Signature.of(graph).outputs]
         self._tolerance = 0.0
         # What stands for the drawn inputs' outcome, if none are to be drawn.
-        self._not_drawn = _why_not_draw(graph) if settings.verify else ModelCheck("not run", UNCHECKED)
+        self._not_drawn = why_not_draw(graph) if settings.verify else ModelCheck("not run", UNCHECKED)
         self.outcome: ModelCheck | None = None
         if self._not_drawn and not samples:
             self.outcome = self._not_drawn
@@ -61,7 +54,7 @@ class StretchCheck:
             self.outcome = ModelCheck("unverified", "the graph has no outputs")
         else:
             try:
-                self._original = Original(graph.outputs, _stated_inputs(graph, assumed), is_light=True)
+                self._original = Original(graph.outputs, stated_inputs(graph, assumed), is_light=True)
             except UnverifiableError as error:
                 self.outcome = ModelCheck("unverified", str(error))
 
@@ -97,11 +90,11 @@ class StretchCheck:
         try:
             finding = rival.on_drawn({}, self._tolerance, self._settings.seed)
         except TooCostlyError as error:
-            return ModelCheck("not run", f"{error}; {_ADVICE}")
+            return ModelCheck("not run", f"{error}; {ADVICE}")
         verdict = finding.verdict
         if verdict.different:
             return finding
-        if verdict.failure_at_zero is not None and not self._settings.ledger.has_gaps_at_zero:
+        if verdict.failure_at_zero is not None and not self._settings.trace.has_gaps_at_zero:
             # No rewrite has owned up to this.
             return rival.finding(verdict.failure_at_zero)
         if verdict.unverified:
@@ -141,7 +134,7 @@ class StretchCheck:
         shapes = ", ".join(f"{name}={Facts(each.dtype, each.shape)}" for name, each in list(finding.inputs.items())[:4])
         inputs = finding.sample or f"drawn inputs ({shapes})"
         defined = f" ({item.site})" if item.site else ""
-        error = PassError(
+        error = ModelCheckError(
             f"pass {item.name!r}{defined} changed the results of the whole model at {listed(nodes)}, and was undone: "
             f"on {inputs}, {what}{verdict.gaps[0] if verdict.gaps else verdict.different}",
             item.name,
@@ -158,32 +151,3 @@ def _outcome(doubts: Sequence[str], samples: int, drawn: ModelCheck) -> ModelChe
         return drawn
     counts = [plural(count, noun) for count, noun in ((samples, "sample"), (drawn.drawn, "drawn input")) if count]
     return ModelCheck("equal", f"on {' and '.join(counts)}", samples, drawn.drawn)
-
-
-def _why_not_draw(graph: Graph) -> ModelCheck | None:
-    nodes = graph.get_all_nodes()
-    if sum(node._role is Role.OP for node in nodes) > _CHEAP_OPERATORS:
-        return ModelCheck("not run", f"it has over {_CHEAP_OPERATORS:,} operators; {_ADVICE}")
-    tensors = (node._outputs[0]._tensor() for node in nodes if node._role is Role.CONST and node._outputs)
-    size = sum(math.prod(each.shape) * each.dtype.itemsize for each in tensors if each and each.dtype is not None)
-    if size > _CHEAP_BYTES:
-        return ModelCheck("not run", f"it has over {_CHEAP_BYTES >> 20} MB of weights; {_ADVICE}")
-    if _depends_on_chance(graph):
-        return ModelCheck("unverified", f"its results are random; {_ADVICE}, if some turn the noise off")
-    return None
-
-
-def _stated_inputs(graph: Graph, assumed: NamedSizes) -> dict[str, Facts]:
-    """The types of the inputs by the model's and the user's word, without what inference has added."""
-    return {
-        value.name: assumed.read(facts_of(value._desc)) if value._desc else value._infer() for value in graph.inputs
-    }
-
-
-def _depends_on_chance(graph: Graph) -> bool:
-    """Whether every output comes after an operator that draws random numbers."""
-    random = (
-        node for node in graph.get_direct_nodes() if not node.subgraphs and node.is_stateful and not is_opaque(node)
-    )
-    after = order.descendants(random)
-    return graph.dialect == "onnx" and bool(after) and all(value.producer in after for value in graph.outputs)

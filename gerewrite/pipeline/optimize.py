@@ -75,7 +75,7 @@ def optimize(
     if takes or gives:
         set_dtypes = functools.partial(boundary.set_dtypes, inputs=takes, outputs=gives)
         work["PrepareAfterUpdateInputOutputByUserOptions"] = Work(set_dtypes, keeps_signature=False)
-    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified)
+    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
     report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), work, progress)
     if getattr(graph._book.dialect, "functions", None):
         from gerewrite.pipeline.inside_functions import simplify_functions

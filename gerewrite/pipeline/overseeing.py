@@ -13,8 +13,8 @@ from gerewrite.analysis.samples import fitted
 from gerewrite.errors import PassError, UsageError
 from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.checks import UNCHECKED, Settings
-from gerewrite.rewrite.ledger import Ledger, Step
 from gerewrite.rewrite.report import ModelCheck
+from gerewrite.rewrite.tracing import Step, Trace
 
 if TYPE_CHECKING:
     from gerewrite.pipeline.model_check import StretchCheck
@@ -80,17 +80,17 @@ class Overseer:
     def _under_premises(self) -> Iterator[None]:
         try:
             with self._premises.in_force() as reliance:
-                self._settings.ledger = Ledger(reliance)
+                self._settings.trace = Trace(reliance)
                 yield
         finally:
-            self._settings.ledger = Ledger()
+            self._settings.trace = Trace()
 
     def _run_checked(self, tasks: Sequence[Task]) -> None:
         check = self._start_check()
         if check is None:
             _run_all(tasks)
             return
-        self._settings.ledger.is_tracing = True
+        self._settings.trace.marks_steps = True
         with self._graph._book.journal.keeping() as start:
             undone = self._run_until_equal(tasks, check, start)
         for step, error in undone:
@@ -119,7 +119,7 @@ class Overseer:
 
     def _run_until_equal(self, tasks: Sequence[Task], check: StretchCheck, start: int) -> list[tuple[Step, PassError]]:
         """Run the stretch again for as long as it changes the model, each time without the step to blame."""
-        journal, ledger = self._graph._book.journal, self._settings.ledger
+        journal, trace = self._graph._book.journal, self._settings.trace
         restore_records = self._records.checkpoint()
         undone: list[tuple[Step, PassError]] = []
         while True:
@@ -136,18 +136,18 @@ class Overseer:
                 raise check.error(culprit)
             journal.rollback(start)
             restore_records()
-            ledger.has_gaps_at_zero = False
+            trace.has_gaps_at_zero = False
             undone.append((culprit.step, check.error(culprit)))
             was_misled = check.withdraw_refuted(finding)
             item, site = culprit.step.item, culprit.step.site
             offences = sum(step.item is item for step, _ in undone)
             if len(undone) >= _MAX_ATTEMPTS:
-                ledger.barred.update((step.item, None) for _, step in steps)
+                trace.barred.update((step.item, None) for _, step in steps)
             elif offences > 2 and not was_misled:
                 # A rule that is wrong at a third site is likely to be wrong at a hundred.
-                ledger.barred.add((item, None))
+                trace.barred.add((item, None))
             elif site is not None or not was_misled:
-                ledger.barred.add((item, site))
+                trace.barred.add((item, site))
 
 
 def _run_all(tasks: Sequence[Task]) -> None:

@@ -27,11 +27,11 @@ from gerewrite.pipeline.stages import TABLE, Stage
 from gerewrite.planning import streams, tensors
 from gerewrite.rewrite.checks import Settings
 from gerewrite.rewrite.driver import run_rules
-from gerewrite.rewrite.ledger import Step
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass
 from gerewrite.rewrite.report import PassReport, Report
 from gerewrite.rewrite.rules import Rule
 from gerewrite.rewrite.runner import run_graph_pass
+from gerewrite.rewrite.tracing import Step
 
 # Errors of one pass that are shown as warnings. The report has them all.
 _SHOWN = 3

@@ -20,9 +20,9 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import is_own_module
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
-from gerewrite.rewrite.ledger import Ledger
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.report import Caveats
+from gerewrite.rewrite.tracing import Trace
 
 if TYPE_CHECKING:
     from gerewrite.analysis.numeric.checker import Checker
@@ -50,7 +50,7 @@ class Settings:
     assume: Sequence[str] = ()
     checks_whole_model: bool = True
     # That of the stretch of passes that is running.
-    ledger: Ledger = field(default_factory=Ledger)
+    trace: Trace = field(default_factory=Trace)
 
     @functools.cached_property
     def checker(self) -> Checker:
@@ -165,7 +165,7 @@ def caveats_of(
     One that only fails to run at a size of 0 gives no wrong result, and such rules are common. It stays,
     unless verification is required.
     """
-    assumptions, warnings = settings.ledger.premises(asked, verdicts), []
+    assumptions, warnings = settings.trace.premises(asked, verdicts), []
     for verdict in verdicts:
         for size, cause in verdict.fails_at_zero.items():
             subject = _size_in_words(size, verdict.leaves)
@@ -175,7 +175,7 @@ def caveats_of(
             advice = "" if size.is_unknown else f"; if that cannot happen, say --assume '{size}>=1'"
             warnings.append(f"the result of pass {culprit.name!r} {failure}{advice}")
             assumptions.append(f"{subject} is not 0, where the result of pass {culprit.name!r} fails to run")
-            settings.ledger.has_gaps_at_zero = True
+            settings.trace.has_gaps_at_zero = True
     return Caveats(assumptions, warnings)
 
 

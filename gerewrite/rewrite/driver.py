@@ -22,12 +22,12 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.rewrite import replacing
 from gerewrite.rewrite.checks import Settings, framed
-from gerewrite.rewrite.ledger import Step
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
 from gerewrite.rewrite.replacing import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.rules import Declined, Rule, Search
+from gerewrite.rewrite.tracing import Step
 
 # A rewrite that only consumes what other rewrites built, and does not shrink the graph, is one
 # generation after them. Sound rules end long before this, give or take one generation per operand.
@@ -192,10 +192,10 @@ class Driver:
 
     def _try(self, run: RuleRun, node: Node) -> None:
         rule, journal, miss = run.rule, self._graph._book.journal, None
-        ledger = self._settings.ledger
+        trace = self._settings.trace
         for match in run.matcher.matches(node):
             mark, site = len(journal.entries), match.roots[0].name
-            if ledger.bars(rule, site):
+            if trace.bars(rule, site):
                 return
             try:
                 shared = replacing.sharing(rule, match)
@@ -218,7 +218,7 @@ class Driver:
                 miss = Miss(len(match.nodes), str(error), True)
                 break
             if rewrite is not None:
-                ledger.record(self._graph, Step(rule, self._context.stage, site, match.nodes))
+                trace.record(self._graph, Step(rule, self._context.stage, site, match.nodes))
                 self._note(run, match, rewrite, stem)
                 return
             journal.rollback(mark)

@@ -109,12 +109,12 @@ class Replacer:
         assert root is not None
         graph, journal = root.graph, self._root._book.journal
         mark, builder = len(journal.entries), GraphBuilder(graph, root, stem)
-        ledger = self._settings.ledger
-        asked = ledger.watch(graph)
+        trace = self._settings.trace
+        asked = trace.watch(graph)
         try:
             pairs = self._build(rule, match, builder)
         finally:
-            ledger.unwatch(graph)
+            trace.unwatch(graph)
         if not pairs:
             return None
         operators = [node for node in match.nodes if node._role is Role.OP or node is root]
@@ -151,7 +151,7 @@ class Replacer:
             splicing.inherit_types(pairs, new_nodes)
             for old, new in pairs:
                 if new.producer in new_nodes and not new.is_const:
-                    ledger.hand_on(old, new)
+                    trace.hand_on(old, new)
         removed, readers = splicing.splice(pairs, operators, new_nodes)
         self._check_acyclic(rule, match, pairs, new_nodes, readers)
         if rule.preserves != "values":

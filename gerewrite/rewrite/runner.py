@@ -12,10 +12,10 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.checks import UNCHECKED, Settings, caveats_of, framed, not_verified, raised, values_changed
-from gerewrite.rewrite.ledger import Ledger, Step
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.splicing import origin_of
+from gerewrite.rewrite.tracing import Step, Trace
 
 if TYPE_CHECKING:
     from gerewrite.analysis.numeric.verdict import Verdict
@@ -27,12 +27,12 @@ def run_graph_pass(
     graph: Graph, graph_pass: GraphPass, context: Context, settings: Settings, report: PassReport
 ) -> list[list[Any]]:
     """Call the pass on each graph, check the result, and count it in `report`. Returns its rewrites."""
-    ledger = settings.ledger
-    if ledger.bars(graph_pass):
+    trace = settings.trace
+    if trace.bars(graph_pass):
         return []
     try:
         with framed(graph, graph_pass.preserves) as frame:
-            asked = _call(graph, graph_pass, context, ledger)
+            asked = _call(graph, graph_pass, context, trace)
             changes = frame.changes()
             pieces = changes.pieces()
             report.matched = len(pieces)
@@ -42,7 +42,7 @@ def run_graph_pass(
             nodes = [node for piece in pieces for node in piece if isinstance(node, Node)]
             unverified, verdicts = _check_values(graph_pass, changes, settings)
             report.note(caveats_of(graph_pass, nodes, verdicts, asked, settings))
-            ledger.record(graph, Step(graph_pass, context.stage, None, nodes))
+            trace.record(graph, Step(graph_pass, context.stage, None, nodes))
     except PassError as error:
         if not settings.skip_errors:
             raise
@@ -79,9 +79,9 @@ def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -
     return check.unverified, check.passed
 
 
-def _call(root: Graph, graph_pass: GraphPass, context: Context, ledger: Ledger) -> dict[Value, bool]:
+def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) -> dict[Value, bool]:
     """Returns the values whose types the pass has asked about."""
-    journal, asked = root._book.journal, ledger.watch(root)
+    journal, asked = root._book.journal, trace.watch(root)
     journal.locked = _READ_ONLY if context.stage == STREAM_STAGE else None
     try:
         for graph in graphs_of(root) if graph_pass.subgraphs else [root]:
@@ -92,7 +92,7 @@ def _call(root: Graph, graph_pass: GraphPass, context: Context, ledger: Ledger) 
         raise raised(graph_pass, error) from error
     finally:
         journal.locked = None
-        ledger.unwatch(root)
+        trace.unwatch(root)
     return asked
 
 

@@ -6,20 +6,25 @@ spelling may depend on the types and the attributes of each call.
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import onnx
 
 from gerewrite.analysis import invariants, settling
 from gerewrite.analysis.numeric import regions
 from gerewrite.analysis.numeric.lowering import UnverifiableError
-from gerewrite.analysis.numeric.trial import Trial, Verdict
+from gerewrite.analysis.numeric.trial import Trial
+from gerewrite.analysis.numeric.verdict import Verdict
+from gerewrite.analysis.numeric.whole import Original
+from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.dialects import formats
 from gerewrite.dialects.onnx import function_bodies, upgrades
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError, UsageError
 from gerewrite.ir import edits
+from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.book import Book
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copying import copy_node, inline
@@ -28,11 +33,14 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort, Node, Role
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import inlining, kernels, splicing
+from gerewrite.rewrite.affording import stated_inputs, why_not_draw
 
 Respell = Callable[[GraphBuilder], Sequence[Value]]
 
 
-def upgrade(graph: Graph, opset: int, *, verify: bool = True) -> None:
+def upgrade(
+    graph: Graph, opset: int, *, verify: bool = True, require_verified: bool = False, samples: Sequence[Sample] = ()
+) -> None:
     """Raise the opset of the default domain, or raise an error and change nothing."""
     dialect = graph._book.dialect
     if not isinstance(dialect, OnnxDialect):
@@ -45,7 +53,7 @@ def upgrade(graph: Graph, opset: int, *, verify: bool = True) -> None:
         return
     settling.settle(graph)
     old = dialect.opset
-    with graph.transaction():
+    with graph.transaction(), _same_results(graph, opset, verify, samples):
         inlined = inlining.with_callers(dialect, lambda function: _must_inline(function, old, opset))
         if inlined:
             _inline(graph, dialect, inlined)
@@ -63,7 +71,7 @@ def upgrade(graph: Graph, opset: int, *, verify: bool = True) -> None:
             pairs = [pair for pair in zip(node._outputs, results, strict=False) if pair[0]._uses or not pair[0].index]
             if verify and key not in verdicts:
                 verdicts[key] = _compare(node, twins, pairs, builder.created)
-                _heed(verdicts[key], node, opset)
+                _heed(verdicts[key], node, opset, require_verified)
             _replace(node, pairs, builder.created)
         for node in graph.get_all_nodes():
             if found := invariants.beyond(invariants.check_node(node), known):
@@ -72,9 +80,37 @@ def upgrade(graph: Graph, opset: int, *, verify: bool = True) -> None:
         settling.settle(graph, keep_signature=True)
 
 
-def _heed(verdict: Verdict, node: Node, opset: int) -> None:
+@contextlib.contextmanager
+def _same_results(graph: Graph, opset: int, verify: bool, samples: Sequence[Sample]) -> Iterator[None]:
+    """Compare the whole model around the block. A runtime may have another kernel for a node that stays as it is."""
+    draws, original, fitting = verify and why_not_draw(graph) is None, None, []
+    for sample in samples:
+        # One that does not fit is for the model with other shapes, and is run then.
+        with contextlib.suppress(UsageError):
+            fitting.append(fitted(sample, graph))
+    if graph.outputs and (draws or fitting):
+        with contextlib.suppress(UnverifiableError):
+            original = Original(graph.outputs, stated_inputs(graph, NamedSizes()), is_light=True)
+    yield
+    if original is None:
+        return
+    verdicts = []
+    # Each node that has changed has had its own check, which warns if it cannot tell.
+    with contextlib.suppress(UnverifiableError):
+        rival = original.against(graph.outputs)
+        verdicts += [rival.on(sample.arrays, 0.0, sample.label).verdict for sample in fitting]
+        if draws:
+            verdicts.append(rival.on_drawn({}, 0.0).verdict)
+    for verdict in verdicts:
+        if difference := (verdict.failure_at_zero or verdict).different:
+            raise InvariantError(f"at opset {opset}, the model would give other results: {difference}")
+
+
+def _heed(verdict: Verdict, node: Node, opset: int, require_verified: bool) -> None:
     if verdict.different:
         raise InvariantError(f"at opset {opset}, {node.label} would give other values: {verdict.different}")
+    if verdict.unverified and require_verified:
+        raise InvariantError(f"the upgrade of {node.label} could not be verified: {verdict.unverified}")
     if verdict.unverified:
         warnings.warn(f"the upgrade of {node.label} is unverified: {verdict.unverified}", GerewriteWarning, 3)
 

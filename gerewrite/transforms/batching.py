@@ -11,7 +11,7 @@ import numpy as np
 
 from gerewrite.analysis import batch_sizes, resizing
 from gerewrite.analysis.batch_sizes import Site
-from gerewrite.analysis.numeric.models import evaluate
+from gerewrite.analysis.numeric.evaluating import evaluate
 from gerewrite.errors import EvaluationError, GerewriteWarning, InvariantError, UsageError
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, is_unknown, replace_atoms

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gerewrite.analysis import invariants, resizing, settling
-from gerewrite.analysis.numeric.models import evaluate
+from gerewrite.analysis.numeric.evaluating import evaluate
 from gerewrite.analysis.signature import Signature
 from gerewrite.dialects.onnx.function_graphs import dialect_of
 from gerewrite.errors import ArgumentError, EditError, GerewriteWarning, InvariantError, UsageError

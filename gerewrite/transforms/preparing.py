@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gerewrite.analysis import resizing
+from gerewrite.analysis.samples import Sample
 from gerewrite.ir.graph import Graph
 
 
@@ -20,6 +21,7 @@ class Preparation:
     shapes: Mapping[str, Any] | None = None
     verify: bool = True
     require_verified: bool = False
+    samples: Sequence[Sample] = ()
 
     def __call__(self, graph: Graph) -> None:
         """Prepare the graph, or raise and change nothing."""
@@ -28,7 +30,9 @@ class Preparation:
             if self.opset is not None:
                 from gerewrite.rewrite.upgrading import upgrade
 
-                upgrade(graph, self.opset, verify=self.verify)
+                upgrade(
+                    graph, self.opset, verify=self.verify, require_verified=self.require_verified, samples=self.samples
+                )
             resizing.set_dims(graph, self.dims or {})
             if self.batch is not None:
                 from gerewrite.transforms.batching import set_batch

@@ -20,8 +20,7 @@ from gerewrite.analysis.numeric.regions import Region
 from gerewrite.analysis.numeric.runtimes import Outcome
 from gerewrite.analysis.numeric.sides import Nudging, Side, UnloadableError
 from gerewrite.analysis.numeric.sizes import Sizes
-from gerewrite.analysis.numeric.verdict import Fault
-from gerewrite.analysis.numeric.verdict import Verdict as Verdict
+from gerewrite.analysis.numeric.verdict import Fault, Verdict
 from gerewrite.analysis.numeric.worker import Limits
 from gerewrite.ir.desc import Array, Facts, is_float
 from gerewrite.ir.dims import Symbol, format_shape

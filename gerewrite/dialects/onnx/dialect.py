@@ -159,7 +159,8 @@ class OnnxDialect(TableDialect):
             return self._is_random(function)
         if node.type == "Dropout" and len(node._inputs) > 2 and (training := node._inputs[2]) is not None:
             return training.const is None or bool(training.const.any())
-        return node.type in RANDOM_OPS or (self.schema(node) is None and not self.lift(node))
+        is_unknown = self.schema(node) is None or self.is_opaque(node)
+        return node.type in RANDOM_OPS or (is_unknown and not self.lift(node))
 
     def _is_random(self, function: onnx.FunctionProto) -> bool:
         """Whether a function, or one that it calls, has an operator that draws random numbers."""
@@ -186,6 +187,10 @@ class OnnxDialect(TableDialect):
             if not any(is_unknown(dim) and dim not in given for dim in results[0].shape or ()):
                 self._plain_results[key] = results
         return results
+
+    def forget_types(self) -> None:
+        self._plain_results.clear()
+        self.inferred.clear()
 
     def definition(self, node: Node) -> Mapping[str, Any] | None:
         if (schema := self.schema(node)) is not None:

@@ -89,7 +89,9 @@ def _bound_body(
         _bind(node, values)
         for graph in _subgraphs(node):
             del graph.value_info[:]
-            for info in (*graph.input, *graph.output):
+            # A runtime needs the shapes of a Loop's counter and condition, which no call can change.
+            inputs = graph.input[2:] if node.op_type == "Loop" else graph.input
+            for info in (*inputs, *graph.output):
                 if info.type.HasField("tensor_type"):
                     info.type.tensor_type.ClearField("shape")
     return body

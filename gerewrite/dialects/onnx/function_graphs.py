@@ -10,10 +10,9 @@ import onnx
 
 from gerewrite.dialects.onnx import calls, function_bodies, reader
 from gerewrite.dialects.onnx.dialect import OVERLOADS_IR, OnnxDialect, domain_of
-from gerewrite.dialects.onnx.tensors import all_tensors, read_type, write_type
+from gerewrite.dialects.onnx.tensors import all_tensors, write_type
 from gerewrite.dialects.onnx.writer import build_model
 from gerewrite.errors import SpellingError
-from gerewrite.ir import edits
 from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
@@ -55,22 +54,11 @@ def body_at(call: Node, function: onnx.FunctionProto, *, with_constants: bool = 
         raise SpellingError(f"the function {function.name!r} returns an operand that this call leaves out")
     given = [None if value is None else value._infer() for value in call.inputs]
     body = function_bodies.of_call(dialect, call, function, given)
-    _restate_loop_inputs(body, function)
     for own, operand in zip(body.inputs, operands.values(), strict=True) if with_constants else ():
         if (array := small_constant(operand)) is not None and not own.is_output:
             body.replace_uses(own, body.add_const(array))
             body.remove_node(own._live_producer())
     return body
-
-
-def _restate_loop_inputs(body: Graph, function: onnx.FunctionProto) -> None:
-    """A bound body states no shapes, but a runtime needs those of a Loop's counter and condition."""
-    loops = [node for node in calls.nodes_within(function) if node.op_type == "Loop"]
-    stated = {info.name: info.type for loop in loops for each in loop.attribute for info in each.g.input[:2]}
-    for subgraph in body.get_all_subgraphs() if stated else ():
-        for value in subgraph.inputs[:2]:
-            if value.name in stated:
-                edits.restate(value, read_type(stated[value.name]))
 
 
 def small_constant(value: Value) -> Array | None:

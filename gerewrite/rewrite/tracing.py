@@ -26,12 +26,12 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Ledger:
+class Trace:
     """Passes that run on their own, as under `explain`, have an empty one."""
 
     reliance: Reliance | None = None
     # Whether each step is marked in the journal, so that a difference in the whole model can be traced to it.
-    is_tracing: bool = False
+    marks_steps: bool = False
     # Steps that the whole-model check has undone. A site of None bars the whole pass.
     barred: set[tuple[Pass, str | None]] = field(default_factory=set)
     # Whether a rewrite has been kept although it fails at a size of 0.
@@ -39,7 +39,7 @@ class Ledger:
 
     def record(self, graph: Graph, step: Step) -> None:
         """Note that a step ends here."""
-        if self.is_tracing:
+        if self.marks_steps:
             graph._book.journal.label(step)
 
     def bars(self, item: Pass, site: str | None = None) -> bool:
