@@ -90,8 +90,8 @@ def _bound_body(
         for graph in _subgraphs(node):
             del graph.value_info[:]
             # A runtime needs the shapes of a Loop's counter and condition, which no call can change.
-            inputs = graph.input[2:] if node.op_type == "Loop" else graph.input
-            for info in (*inputs, *graph.output):
+            varying = graph.input[2:] if node.op_type == "Loop" else graph.input
+            for info in (*varying, *graph.output):
                 if info.type.HasField("tensor_type"):
                     info.type.tensor_type.ClearField("shape")
     return body
