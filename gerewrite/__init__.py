@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from gerewrite._wiring import load as load
     from gerewrite.analysis.invariants import Violation as Violation
     from gerewrite.analysis.invariants import check as check
-    from gerewrite.analysis.numeric.evaluating import evaluate as evaluate
-    from gerewrite.dialects.extending import reads as reads
-    from gerewrite.dialects.extending import writes as writes
+    from gerewrite.dialects.extensions import reads as reads
+    from gerewrite.dialects.extensions import writes as writes
     from gerewrite.dialects.namespace import op as op
     from gerewrite.errors import DynamicGraphError as DynamicGraphError
     from gerewrite.errors import EditError as EditError
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
     from gerewrite.ir.value import Value as Value
     from gerewrite.ops.custom import custom_op as custom_op
     from gerewrite.pipeline.apply import apply as apply
-    from gerewrite.pipeline.dumping import DumpOptions as DumpOptions
+    from gerewrite.pipeline.dump_options import DumpOptions as DumpOptions
     from gerewrite.pipeline.explain import explain as explain
     from gerewrite.pipeline.hooks import hookimpl as hookimpl
     from gerewrite.pipeline.optimize import optimize as optimize
@@ -57,24 +56,25 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.rules import rule as rule
     from gerewrite.rewrite.terms import named as named
     from gerewrite.rewrite.terms import one_of as one_of
-    from gerewrite.transforms.joining import join as join
+    from gerewrite.transforms.join import join as join
+    from gerewrite.verify.evaluation import evaluate as evaluate
     from gerewrite.viewer.page import view as view
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
     "_wiring": "load",
-    "analysis.numeric.evaluating": "evaluate",
-    "dialects.extending": "reads writes",
+    "verify.evaluation": "evaluate",
+    "dialects.extensions": "reads writes",
     "ops.custom": "custom_op",
     "pipeline.explain": "explain",
     "rewrite.node_rules": "node_rule",
     "ir.dims": "Symbol",
     "pipeline.optimize": "optimize",
-    "pipeline.dumping": "DumpOptions",
+    "pipeline.dump_options": "DumpOptions",
     "pipeline.summarize": "summarize",
     "planning.summary": "CompiledGraphSummary FeatureMemory MemoryType",
-    "transforms.joining": "join",
+    "transforms.join": "join",
     "viewer.page": "view",
     "rewrite.rules": "require rule",
     "rewrite.terms": "named one_of",

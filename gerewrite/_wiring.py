@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gerewrite.analysis import invariants, settling
+from gerewrite.analysis import invariants, type_commits
 from gerewrite.analysis.inference import infer
 from gerewrite.dialects import formats, ledger
 from gerewrite.dialects.dumps import dump
@@ -61,7 +61,7 @@ def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None =
         else:
             raise ArgumentError(f"load takes a path or an onnx.ModelProto, not {type(source).__name__}")
     graph = model.graph
-    graph._book.journal.before_first_edit = lambda: settling.take_baseline(graph)
+    graph._book.journal.before_first_edit = lambda: type_commits.take_baseline(graph)
     return model
 
 
@@ -79,16 +79,16 @@ def html(graph: Graph) -> str:
 
 def inline_foreign(builder: GraphBuilder, source: Graph, inputs: Sequence[Value]) -> list[Value]:
     """Implements `Graph.inline` for the graph of another model."""
-    from gerewrite.transforms import importing
+    from gerewrite.transforms import foreign_graphs
 
-    return importing.inline_foreign(builder, source, inputs)
+    return foreign_graphs.inline_foreign(builder, source, inputs)
 
 
 def inline_call(builder: GraphBuilder, call: Node) -> list[Value] | None:
     """Implements `Graph.inline_call`."""
-    from gerewrite.transforms import importing
+    from gerewrite.transforms import foreign_graphs
 
-    return importing.inline_call(builder, call)
+    return foreign_graphs.inline_call(builder, call)
 
 
 def to_onnx(model: Model) -> Any:
@@ -113,4 +113,4 @@ def _require_valid(graph: Graph, subject: str) -> None:
         return
     if new := invariants.beyond(invariants.check_graph(graph), book.baseline):
         raise InvariantError(f"{subject} not valid: {invariants.describe(new)}")
-    settling.settle(graph)
+    type_commits.settle(graph)

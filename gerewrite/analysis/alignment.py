@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gerewrite.analysis.describing import attributes_of, text_of
+from gerewrite.analysis.attribute_text import attributes_of, text_of
 from gerewrite.analysis.signature import Signature
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gerewrite.analysis import settling
+from gerewrite.analysis import type_commits
 from gerewrite.ir import surgery
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import Facts
@@ -49,11 +49,11 @@ def find_sites(graph: Graph, inputs: Sequence[Value], old: int, *, with_guesses:
 
     `with_guesses` adds the sizes that start with `old`, where nothing that has the batch is there to confirm it.
     """
-    settling.settle(graph)
+    type_commits.settle(graph)
     journal = graph._book.journal
     with journal as mark:
         _set_batch(inputs, old)
-        settling.settle(graph)
+        type_commits.settle(graph)
         nodes = list(_running_order(graph))
         before = {value: value._infer() for node in nodes for value in node.outputs}
         finder = _Finder(before, old, _PROBE if old % _PROBE else _PROBE + 4, with_guesses)

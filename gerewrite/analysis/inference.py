@@ -12,11 +12,11 @@ from collections.abc import Sequence
 
 from gerewrite.analysis import loops
 from gerewrite.analysis.facts import conflicts, fill, refines, sharpen, without_symbols
-from gerewrite.ir.book import Pending
 from gerewrite.ir.desc import UNKNOWN, Facts, facts_of, other_dtype
 from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.state import Pending
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Mismatch
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from gerewrite.analysis import assuming, invariants, settling
+from gerewrite.analysis import assumptions, invariants, type_commits
 from gerewrite.analysis.enforced import sizes_never_zero
 from gerewrite.analysis.reliance import Reliance
 from gerewrite.analysis.samples import Sample
@@ -21,9 +21,9 @@ class Premises:
 
     def __init__(self, graph: Graph, assume: Sequence[str], samples: Sequence[Sample] = ()) -> None:
         self._graph = graph
-        self._assumptions = assuming.read_assumptions(assume, graph)
-        refuted = assuming.refuted_by(samples, graph, self._assumptions)
-        self.assumed = assuming.assumed_sizes(self._assumptions, refuted)
+        self._assumptions = assumptions.read_assumptions(assume, graph)
+        refuted = assumptions.refuted_by(samples, graph, self._assumptions)
+        self.assumed = assumptions.assumed_sizes(self._assumptions, refuted)
 
     @contextmanager
     def in_force(self) -> Iterator[Reliance]:
@@ -34,19 +34,19 @@ class Premises:
             never_zero: set[Symbol] = set()
             while found := sizes_never_zero(graph) - never_zero:
                 never_zero |= found
-                settling.believe(graph, _at_least_one(graph._book.beliefs.sizes, found))
+                type_commits.believe(graph, _at_least_one(graph._book.beliefs.sizes, found))
             yield Reliance(graph, self._assumptions, never_zero)
         finally:
             if graph._book.beliefs.sizes:
-                settling.believe(graph, NamedSizes())
+                type_commits.believe(graph, NamedSizes())
 
     def _assume(self) -> None:
         graph = self._graph
-        settling.settle(graph)
+        type_commits.settle(graph)
         if not self.assumed:
             return
         known = invariants.check_graph(graph)
-        settling.believe(graph, self.assumed)
+        type_commits.believe(graph, self.assumed)
         if found := invariants.beyond(invariants.check_graph(graph), known):
             raise UsageError(f"--assume: the model runs at no such sizes: {invariants.describe(found)}")
 

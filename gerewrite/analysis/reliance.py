@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gerewrite.analysis.assuming import Assumption, stated_shapes
+from gerewrite.analysis.assumptions import Assumption, stated_shapes
 from gerewrite.analysis.inference import is_opaque
 from gerewrite.ir import order
 from gerewrite.ir.desc import facts_of

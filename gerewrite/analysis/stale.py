@@ -6,7 +6,7 @@ Inference ignores them, but a runtime plans its memory by them. A model may run 
 
 from __future__ import annotations
 
-from gerewrite.analysis import inference, settling
+from gerewrite.analysis import inference, type_commits
 from gerewrite.analysis.facts import conflicts
 from gerewrite.ir import edits, order
 from gerewrite.ir.desc import Facts, TensorDesc
@@ -19,7 +19,7 @@ def correct_stated_shapes(root: Graph) -> None:
     """The model's own outputs are its signature, so they change only where a number or the rank is wrong."""
     if not root._book.dialect.names_values:
         return
-    settling.settle(root)
+    type_commits.settle(root)
     free = inference.free_sizes(root)
     nodes = root.get_all_nodes()
     # Behind these, the file knows more than inference does.

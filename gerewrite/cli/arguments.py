@@ -59,18 +59,18 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
         return sub
 
-    apply = command("apply", "rewriting.apply", "run the named passes, each at its stage, and change nothing else")
+    apply = command("apply", "pass_commands.apply", "run the named passes, each at its stage, and change nothing else")
     _passes(apply, required=True)
     _results(apply)
     _running(apply)
     _preparing(apply)
 
-    optimize = command("optimize", "rewriting.optimize", "run all stages, with every pass that preserves values")
+    optimize = command("optimize", "pass_commands.optimize", "run all stages, with every pass that preserves values")
     _results(optimize)
     _optimizing(optimize)
 
     summary = command(
-        "summary", "summarizing.summary", "optimize, then estimate streams and memory as GE would plan them"
+        "summary", "summary_command.summary", "optimize, then estimate streams and memory as GE would plan them"
     )
     summary.add_argument("other", metavar="OTHER", nargs="?", help="a second model, to show beside the first")
     summary.add_argument("--compare", action="store_true", help="show the model without and with the named passes")
@@ -79,14 +79,16 @@ def build_parser() -> argparse.ArgumentParser:
     summary.add_argument("--all", action="store_true", help="list every tensor that is alive at the peak")
     _optimizing(summary)
 
-    explain = command("explain", "comparing.explain", "say where a pass fires, and why not elsewhere")
+    explain = command("explain", "comparison_commands.explain", "say where a pass fires, and why not elsewhere")
     _passes(explain, required=True)
     _preparing(explain)
     _assume(explain)
     explain.add_argument("--no-verify", dest="verify", action="store_false", help="skip the numeric checks")
     explain.add_argument("--all", action="store_true", help="list every site")
 
-    diff = command("diff", "comparing.diff", "compare the structure or the results of two models", reads=False)
+    diff = command(
+        "diff", "comparison_commands.diff", "compare the structure or the results of two models", reads=False
+    )
     diff.add_argument("first", metavar="A", help="a model; or a folder of dumps, to compare each stage with the last")
     diff.add_argument("second", metavar="B", nargs="?", help="another model")
     diff.add_argument("--node", metavar="NAME", help="list only the stages that changed this node")
@@ -102,15 +104,15 @@ def build_parser() -> argparse.ArgumentParser:
     )
     diff.add_argument("--all", action="store_true", help="list every difference")
 
-    _plugins(command("passes", "listing.passes", "list the passes, with their stages and plugins", reads=False))
-    _plugins(command("stages", "listing.stages", "list GE's stages, and what runs at each", reads=False))
+    _plugins(command("passes", "list_commands.passes", "list the passes, with their stages and plugins", reads=False))
+    _plugins(command("stages", "list_commands.stages", "list GE's stages, and what runs at each", reads=False))
 
-    info = command("info", "inspecting.info", "show a model's counts, inputs and outputs")
+    info = command("info", "inspection_commands.info", "show a model's counts, inputs and outputs")
     _preparing(info)
     info.add_argument("--graph", action="store_true", help="print the graph itself, as GE's readable dump")
-    _preparing(command("check", "inspecting.check", "list a model's violations of the invariants"))
+    _preparing(command("check", "inspection_commands.check", "list a model's violations of the invariants"))
 
-    convert = command("convert", "converting.convert", "write a model in another file format")
+    convert = command("convert", "conversion_commands.convert", "write a model in another file format")
     convert.add_argument(
         "output", metavar="OUT", help="the suffix names the format: .onnx, .onnxtxt, .air, .txt, .pbtxt, .json"
     )
@@ -122,7 +124,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--rename", metavar="OLD=NEW", help="rename an input, an output or any other tensor or node", **_ASSIGNMENTS
     )
 
-    extract = command("extract", "converting.extract", "cut a region out of a model, with its shapes and constants")
+    extract = command(
+        "extract", "conversion_commands.extract", "cut a region out of a model, with its shapes and constants"
+    )
     extract.add_argument("--node", dest="nodes", metavar="NAME", help="keep these nodes", **_NAMES)
     extract.add_argument(
         "--from", dest="sources", metavar="TENSOR", help="make these the inputs (default: the model's)", **_NAMES
@@ -133,7 +137,7 @@ def build_parser() -> argparse.ArgumentParser:
     _output(extract)
     _preparing(extract)
 
-    join = command("join", "joining.join", "make one model that runs A, then B", reads=False)
+    join = command("join", "join_command.join", "make one model that runs A, then B", reads=False)
     join.add_argument("first", metavar="A", help="the model that runs first")
     join.add_argument("second", metavar="B", help="the model that takes its results")
     join.add_argument(
@@ -145,7 +149,9 @@ def build_parser() -> argparse.ArgumentParser:
     join.add_argument("--no-verify", dest="verify", action="store_false", help="skip the check against A then B")
     _output(join)
 
-    view = command("view", "viewing.view", "show a model, or what has changed in it, as an offline page", reads=False)
+    view = command(
+        "view", "view_command.view", "show a model, or what has changed in it, as an offline page", reads=False
+    )
     view.add_argument("input", metavar="IN", nargs="?", help="a model or a folder of dumps; without one, choose it")
     view.add_argument("other", metavar="B", nargs="?", help="a second model, to show what has changed")
     view.add_argument("-o", "--output", metavar="OUT.html", help="save the page, and do not open it")

@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run_command(argv: Sequence[str] | None) -> int:
     parser = build_parser()
     if "_ARGCOMPLETE" in os.environ:
-        from gerewrite.cli.completing import complete
+        from gerewrite.cli.completion import complete
 
         complete(parser)
     arguments = parser.parse_args(argv)

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from gerewrite._wiring import load
-from gerewrite.analysis.resizing import parse_shapes
 from gerewrite.errors import WriteError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.model import Model
-from gerewrite.transforms.preparing import Preparation
+from gerewrite.transforms.input_shapes import parse_shapes
+from gerewrite.transforms.preparation import Preparation
 
 
 def shapes_of(arguments: Namespace) -> dict[str, Shape]:
@@ -50,7 +50,7 @@ def in_dialect(model: Model, dialect: str | None, arguments: Namespace) -> Model
     dialect = dialect or ("onnx" if needs_translation(model, arguments) else None)
     if dialect is None:
         return model
-    from gerewrite.analysis.translating import translate
+    from gerewrite.transforms.translation import translate
 
     try:
         return Model(translate(model.graph, dialect))

@@ -13,7 +13,7 @@ from pathlib import Path
 from string import Template
 
 from gerewrite.cli.output import Result
-from gerewrite.dialects import writing
+from gerewrite.dialects import output_files
 from gerewrite.errors import UsageError, WriteError
 
 # Each template, and the file that it becomes.
@@ -49,7 +49,7 @@ def new(arguments: Namespace) -> Result:
             written.append(path := folder / Template(target).substitute(names))
             path.parent.mkdir(parents=True, exist_ok=True)
             content = Template(text).substitute(names).encode()
-            writing.write_file(path, operator.methodcaller("write", content))
+            output_files.write_file(path, operator.methodcaller("write", content))
     except OSError as error:
         raise WriteError(f"{error.filename}: cannot write it: {error.strerror}") from None
     steps = f"cd {folder}\n  pip install -e '.[test]'\n  pytest"

@@ -7,9 +7,9 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from gerewrite.compat import graphs, importing, passes, rewriter
+from gerewrite.compat import ge_modules, graphs, passes, rewriter
 from gerewrite.compat.es import GraphBuilder
-from gerewrite.compat.matching import Matcher, relatives, why_illegal
+from gerewrite.compat.matcher import Matcher, relatives, why_illegal
 from gerewrite.compat.passes import (
     DecomposePass,
     FusionBasePass,
@@ -25,12 +25,12 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Site
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import active_builder
-from gerewrite.rewrite import splicing
-from gerewrite.rewrite.checks import raised
+from gerewrite.rewrite import splice
+from gerewrite.rewrite.checked_edit import raised
 from gerewrite.rewrite.driver import Driver
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import STAGES, Context, GraphPass, Pass
-from gerewrite.rewrite.replacing import Rewrite
+from gerewrite.rewrite.replacement import Rewrite
 from gerewrite.rewrite.rules import Declined, Rule
 
 
@@ -57,7 +57,7 @@ class GeGraphPass(GraphPass):
 
     def run(self, graph: Graph, context: Context) -> None:
         own = PassContext(self.name, context.options)
-        with importing.as_ge():
+        with ge_modules.as_ge():
             if graph.parent is None:
                 self._instance = self.function()
             result = self._instance.run(graphs.Graph._of(graph), own)
@@ -79,7 +79,7 @@ class GeSearch:
         self.matchers: list[Matcher] = []
         self.current: Matcher | None = None
         self._explaining = explaining
-        with importing.as_ge():
+        with ge_modules.as_ge():
             try:
                 self.instance = rule.function()
             except Exception as error:
@@ -178,7 +178,7 @@ class GeRule(Rule):
         target = active_builder.get()
         assert isinstance(target, builder.GraphBuilder)
         try:
-            with importing.as_ge():
+            with ge_modules.as_ge():
                 self._require(instance.meet_requirements, subject, own, target.graph)
                 if around := match.captures.get("around"):
                     raise Declined(f"merging its nodes would make a cycle through {around.label}")
@@ -187,7 +187,7 @@ class GeRule(Rule):
             if isinstance(subject, MatchResult):
                 subject._is_valid = False
         try:
-            splicing.scope_of(node for node in match.nodes if node._role is Role.OP)
+            splice.scope_of(node for node in match.nodes if node._role is Role.OP)
         except Declined as reason:
             raise EditError(f"{reason}, which fails a replacement in GE") from None
         return tuple(rewriter.instantiate(target, replacement._graph, match.captures["inputs"], len(match.roots)))

@@ -45,11 +45,11 @@ def uses_ge(path: Path) -> bool:
 @contextlib.contextmanager
 def registering(registry: dict[str, Any]) -> Iterator[None]:
     """In the block, `ge` is importable and its passes go to `registry`."""
-    from gerewrite.compat import importing, passes
+    from gerewrite.compat import ge_modules, passes
 
     outer, passes.registry = passes.registry, registry
     try:
-        with importing.as_ge():
+        with ge_modules.as_ge():
             yield
     finally:
         passes.registry = outer

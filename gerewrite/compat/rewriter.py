@@ -14,7 +14,7 @@ from gerewrite.ir import node as ir
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.value import Value
-from gerewrite.rewrite import splicing
+from gerewrite.rewrite import splice
 from gerewrite.rewrite.rules import Declined
 
 SUCCESS, FAILED, NOT_CHANGED = 0, 0xFFFFFFFF, 1343242304
@@ -125,14 +125,14 @@ def _replace(
     outputs: list[Value], nodes: list[ir.Node], inputs: Sequence[Value | None], replacement: graph.Graph, name: str
 ) -> None:
     operators = [node for node in nodes if node._role is ir.Role.OP] or nodes
-    builder, scope = GraphBuilder(nodes[0].graph, nodes[0], nodes[0].name), splicing.scope_of(operators)
+    builder, scope = GraphBuilder(nodes[0].graph, nodes[0], nodes[0].name), splice.scope_of(operators)
     results = instantiate(builder, replacement, inputs, len(outputs))
     for node in builder.created:
-        node._origin = splicing.origin_of(name or "SubgraphRewriter", reversed(operators))
+        node._origin = splice.origin_of(name or "SubgraphRewriter", reversed(operators))
         node._attrs = {**scope, **node._attr_dict()} if node._role is ir.Role.OP else node._attrs
     pairs, created = list(zip(outputs, results, strict=True)), dict.fromkeys(builder.created)
-    splicing.inherit_types([(old, new) for old, new in pairs if new.shape is None], created)
-    splicing.splice(pairs, operators, created)
+    splice.inherit_types([(old, new) for old, new in pairs if new.shape is None], created)
+    splice.splice(pairs, operators, created)
 
 
 def instantiate(
@@ -214,7 +214,7 @@ def can_fuse(nodes: Iterable[Node]) -> FuseCheckResult:
     if len({node.graph for node in members}) != 1:
         return FuseCheckResult(False, "the nodes are none, or of several graphs")
     try:
-        splicing.scope_of(members)
+        splice.scope_of(members)
     except Declined as error:
         return FuseCheckResult(False, str(error))
     between = way_around(members)
@@ -231,6 +231,6 @@ def way_around(members: Sequence[ir.Node]) -> ir.Node | None:
 
 def report_fuse(nodes_before: Iterable[Node], nodes_after: Iterable[Node], context: PassContext) -> None:
     """Record in the new nodes which ones they replace."""
-    origin = splicing.origin_of(expect(context, PassContext, "context").get_pass_name(), map(inner, nodes_before))
+    origin = splice.origin_of(expect(context, PassContext, "context").get_pass_name(), map(inner, nodes_before))
     for node in map(inner, nodes_after):
         edits.set_field(node.graph, node, "_origin", origin)

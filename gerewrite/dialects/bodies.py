@@ -9,13 +9,13 @@ from gerewrite.dialects import blame
 from gerewrite.errors import EditError, InferenceError
 from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze
-from gerewrite.ir.book import Book
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import Facts, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import building
 from gerewrite.ir.protocols import Dialect
+from gerewrite.ir.state import Book
 from gerewrite.ir.value import Value
 from gerewrite.ops.abstract import NativeOperatorError
 from gerewrite.ops.custom import CustomOp

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
-from gerewrite.dialects import writing
+from gerewrite.dialects import output_files
 from gerewrite.dialects.readable import render
 from gerewrite.errors import GerewriteWarning
 from gerewrite.ir.graph import DumpFormat, Graph
@@ -38,12 +38,12 @@ def dump(
     name = f"{format.value}_{next(_counters[format]):08d}_graph_0_{stage}"
     path = _folder(base, start) / (f"{name}.pbtxt" if format is DumpFormat.kOnnx else f"{name}.txt")
     if format is DumpFormat.kReadable:
-        writing.write_file(path, lambda out: out.write(render(graph).encode() + b"\n"))
+        output_files.write_file(path, lambda out: out.write(render(graph).encode() + b"\n"))
     else:
         from gerewrite.dialects.ge import storage
 
         write = storage.write_text if format is DumpFormat.kTxt else storage.write_ge_onnx
-        with writing.output_to(path) as output:
+        with output_files.output_to(path) as output:
             write(graph._root(), output, content)
     return path
 

@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gerewrite.dialects import detection, files, ledger, wire, writing
+from gerewrite.dialects import detection, files, ledger, output_files, wire
 from gerewrite.dialects.files import Source
 from gerewrite.dialects.readable import render
 from gerewrite.errors import GerewriteWarning, ReadError, SpellingError, UsageError, WriteError, suggest
@@ -165,7 +165,7 @@ def to_message(graph: Graph) -> Any:
 
 def choose(graph: Graph, path: Path, name: str | None) -> Format:
     """The format to write `path` in. Refuses at once what `write` would refuse for the path or the dialect."""
-    writing.check_writable(path, writing.ANY_FORMAT)
+    output_files.check_writable(path, output_files.ANY_FORMAT)
     fitting = [format for format in FORMATS if graph.dialect in format.dialects]
     suffixes = " or ".join(format.suffix for format in fitting if format.suffix)
     if reason := _NOT_WRITTEN.get(name or path.suffix.lower()[1:]):
@@ -186,13 +186,13 @@ def choose(graph: Graph, path: Path, name: str | None) -> Format:
             f"{path}: a graph of the {graph.dialect} dialect cannot be saved as {chosen.name}; use {suffixes}, "
             "or `gerewrite convert --dialect`"
         )
-    writing.check_writable(path, chosen.name)
+    output_files.check_writable(path, chosen.name)
     return chosen
 
 
 def write(graph: Graph, path: Path, format: Format) -> None:
     """Write a graph, and any weights files that it needs, all or nothing."""
-    with writing.output_to(path, format.name) as output:
+    with output_files.output_to(path, format.name) as output:
         try:
             _write(graph, output, format.name)
         except (WriteError, SpellingError) as error:
@@ -204,7 +204,7 @@ def write(graph: Graph, path: Path, format: Format) -> None:
         warnings.warn(f"{path}: {loss}", GerewriteWarning, 2)
 
 
-def _write(graph: Graph, output: writing.Output, format: str) -> None:
+def _write(graph: Graph, output: output_files.Output, format: str) -> None:
     if format == "readable":
         output.finish(lambda out: out.write(render(graph).encode() + b"\n"))
     elif format == "onnx":

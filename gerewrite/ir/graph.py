@@ -11,11 +11,11 @@ from typing import Any, Self
 
 from gerewrite.errors import ArgumentError, EditError, suggest
 from gerewrite.ir import edits, order, protocols, surgery
-from gerewrite.ir.book import Book
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.node import InPort, Node, Role
 from gerewrite.ir.operator import Operator, active_builder
+from gerewrite.ir.state import Book
 from gerewrite.ir.value import Value
 
 _stored_order = attrgetter("_order")
@@ -324,7 +324,7 @@ class Graph:
 
         The graph of another model brings its weights and functions, and is spelled anew for this opset, or refused.
         """
-        from gerewrite.ir.copying import inline
+        from gerewrite.ir.copies import inline
 
         if len(inputs) != len(_expect(subgraph, Graph, "a Graph").inputs):
             raise EditError(f"subgraph {subgraph.name!r} has {len(subgraph.inputs)} inputs, not {len(inputs)}")

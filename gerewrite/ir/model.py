@@ -33,7 +33,7 @@ class Model:
 
     def copy(self) -> Model:
         """An independent model. Large weights stay in their files, and are not read."""
-        from gerewrite.ir.cloning import clone
+        from gerewrite.ir.clone import clone
 
         with bulk_work():
             model = Model(clone(self._graph))

@@ -11,7 +11,7 @@ from gerewrite.errors import ArgumentError, PluginError
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.desc import Facts, TensorDesc, facts_of
 from gerewrite.ir.operator import Result, Returning
-from gerewrite.ops import abstract, probing
+from gerewrite.ops import abstract, numpy_types
 from gerewrite.ops.portable import REQUIRED, Port, Portable
 
 
@@ -90,7 +90,7 @@ class CustomOp(Portable):
             return abstract.run(lambda *operands: self.body(operands, attrs), inputs)
         if self._shapes is None:
             implementation: Any = self.numpy
-            return probing.probe(lambda *arrays: implementation(*arrays, **plain(attrs)), inputs)
+            return numpy_types.probe(lambda *arrays: implementation(*arrays, **plain(attrs)), inputs)
         results = self._shapes(
             *(None if facts is None else abstract.Abstract(facts) for facts in inputs), **plain(attrs)
         )

@@ -12,15 +12,15 @@ from gerewrite.dialects import ledger
 from gerewrite.errors import ArgumentError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.choosing import Passes, choose, with_claims
-from gerewrite.pipeline.dumping import Dumper, DumpOptions
+from gerewrite.pipeline.dump_options import Dumper, DumpOptions
 from gerewrite.pipeline.plugins import Hooked
-from gerewrite.pipeline.running import Pipeline, Progress, Work
+from gerewrite.pipeline.selection import Passes, choose, with_claims
 from gerewrite.pipeline.settings import Samples, make_settings
+from gerewrite.pipeline.stage_runner import Pipeline, Progress, Work
 from gerewrite.pipeline.switches import read_switches
-from gerewrite.rewrite.checks import Settings
+from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.report import Report
-from gerewrite.transforms.preparing import Preparation
+from gerewrite.transforms.preparation import Preparation
 
 
 def apply(

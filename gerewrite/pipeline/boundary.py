@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gerewrite.analysis import invariants, settling
+from gerewrite.analysis import invariants, type_commits
 from gerewrite.errors import ArgumentError, EditError, InvariantError, UsageError, suggest
 from gerewrite.ir.desc import DType, TensorDesc, other_dtype
 from gerewrite.ir.graph import Graph
@@ -87,7 +87,7 @@ def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, 
                     graph.insert(OPERATORS["Cast"], before=InPort(output, port), to=target)
             if found := invariants.beyond(invariants.check_graph(graph), known_faults):
                 raise InvariantError(f"the model cannot take these dtypes: {invariants.describe(found)}")
-            settling.settle(graph)
+            type_commits.settle(graph)
     except EditError as error:
         raise UsageError(f"the model cannot take these dtypes: {error}") from None
     return True

@@ -10,9 +10,9 @@ from gerewrite.analysis.premises import Premises
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
 from gerewrite.pipeline.apply import root_of
-from gerewrite.pipeline.choosing import choose, with_claims
+from gerewrite.pipeline.selection import choose, with_claims
 from gerewrite.pipeline.settings import make_settings
-from gerewrite.rewrite.explaining import Explanation, explain_pass
+from gerewrite.rewrite.explanation import Explanation, explain_pass
 from gerewrite.rewrite.passes import Context, Pass
 
 

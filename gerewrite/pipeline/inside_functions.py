@@ -13,8 +13,7 @@ from collections.abc import Hashable, Sequence
 
 import onnx
 
-from gerewrite.analysis.describing import text_of
-from gerewrite.analysis.numeric.models import compare_models
+from gerewrite.analysis.attribute_text import text_of
 from gerewrite.dialects.onnx import calls
 from gerewrite.dialects.onnx.dialect import domain_of
 from gerewrite.dialects.onnx.function_graphs import (
@@ -26,17 +25,18 @@ from gerewrite.dialects.onnx.function_graphs import (
     small_constant,
 )
 from gerewrite.errors import GerewriteWarning, PassError, SpellingError
-from gerewrite.ir.cloning import clone
+from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.pipeline.plugins import Hooked
-from gerewrite.pipeline.running import Pipeline
-from gerewrite.rewrite.checks import Settings
+from gerewrite.pipeline.stage_runner import Pipeline
+from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.passes import STREAM_STAGE
 from gerewrite.rewrite.report import ModelCheck, PassReport, Report
 from gerewrite.transforms.headers import edited_header
+from gerewrite.verify.models import compare_models
 
 # A function that is called in more ways than this stays as it is.
 _MAX_SITES = 64

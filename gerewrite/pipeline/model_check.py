@@ -12,20 +12,20 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gerewrite.analysis import settling
-from gerewrite.analysis.numeric.lowering import UnverifiableError
-from gerewrite.analysis.numeric.trial import TooCostlyError
-from gerewrite.analysis.numeric.whole import Finding, Original, Rival
+from gerewrite.analysis import type_commits
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import ModelCheckError, PassError, plural
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
-from gerewrite.rewrite.affording import ADVICE, stated_inputs, why_not_draw
-from gerewrite.rewrite.checks import UNCHECKED, Settings, listed
+from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, listed
+from gerewrite.rewrite.records import Step
 from gerewrite.rewrite.report import ModelCheck
-from gerewrite.rewrite.tracing import Step
+from gerewrite.rewrite.run_cost import ADVICE, stated_inputs, why_not_draw
+from gerewrite.verify.lowering import UnverifiableError
+from gerewrite.verify.trial import TooCostlyError
+from gerewrite.verify.whole import Finding, Original, Rival
 
 
 class Culprit(NamedTuple):
@@ -123,7 +123,7 @@ class StretchCheck:
     def withdraw_refuted(self, finding: Finding) -> bool:
         """With the graph as it was before the stretch: withdraw what these inputs refute, and say if there is any."""
         refuted = self._original.refuted(finding.inputs)
-        settling.withdraw(refuted)
+        type_commits.withdraw(refuted)
         return bool(refuted)
 
     def error(self, culprit: Culprit) -> PassError:

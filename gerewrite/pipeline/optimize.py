@@ -8,25 +8,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
-from gerewrite.analysis import settling
+from gerewrite.analysis import type_commits
 from gerewrite.dialects import ledger
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
-from gerewrite.pipeline import boundary, choosing
+from gerewrite.pipeline import boundary, selection
 from gerewrite.pipeline.apply import root_of, run_prepared
-from gerewrite.pipeline.dumping import Dumper, DumpOptions
-from gerewrite.pipeline.running import Progress, Work
+from gerewrite.pipeline.dump_options import Dumper, DumpOptions
 from gerewrite.pipeline.settings import Samples, make_settings
+from gerewrite.pipeline.stage_runner import Progress, Work
 from gerewrite.pipeline.switches import read_switches
 from gerewrite.rewrite.report import Report
-from gerewrite.transforms.preparing import Preparation
+from gerewrite.transforms.preparation import Preparation
 
 
 def optimize(
     model: Model,
-    passes: choosing.Passes = (),
+    passes: selection.Passes = (),
     *,
-    skip: choosing.Passes = (),
+    skip: selection.Passes = (),
     plugins: Iterable[str | PathLike[str] | types.ModuleType] = (),
     options: Mapping[str, str] | None = None,
     verify: bool = True,
@@ -55,8 +55,8 @@ def optimize(
     """
     graph = root_of(model)
     settings = make_settings(options, verify, on_error, samples, assume, require_verified)
-    scheduled = choosing.with_defaults(passes, skip, plugins, read_switches(switch_file, switches), graph.dialect)
-    scheduled = choosing.with_claims(scheduled, preserves)
+    scheduled = selection.with_defaults(passes, skip, plugins, read_switches(switch_file, switches), graph.dialect)
+    scheduled = selection.with_claims(scheduled, preserves)
     if not isinstance(output_types, Mapping):
         output_types = {} if output_types is None else {"": output_types}
     takes, gives = (
@@ -64,9 +64,9 @@ def optimize(
     )
     work = {
         "PrepareAfterCheckAndUpdateInput": Work(boundary.number_inputs),
-        "AfterInfershape": Work(settling.state_types),
-        "PrepareAfterInferFormatAndShape": Work(settling.state_types),
-        "PreRunAfterInferShape2": Work(settling.state_types),
+        "AfterInfershape": Work(type_commits.state_types),
+        "PrepareAfterInferFormatAndShape": Work(type_commits.state_types),
+        "PreRunAfterInferShape2": Work(type_commits.state_types),
     }
     if outputs:
         names = [outputs] if isinstance(outputs, str) else outputs

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from gerewrite.analysis.samples import Samples as Samples
 from gerewrite.analysis.samples import read_samples
 from gerewrite.errors import UsageError
-from gerewrite.rewrite.checks import Settings
+from gerewrite.rewrite.checked_edit import Settings
 
 
 def make_settings(

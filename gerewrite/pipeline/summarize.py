@@ -8,17 +8,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from gerewrite.analysis.resizing import parse_shapes, set_input_shapes
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import optimize as optimizing
 from gerewrite.pipeline.apply import apply, root_of
-from gerewrite.pipeline.choosing import Passes
+from gerewrite.pipeline.selection import Passes
 from gerewrite.planning.planner import recorded_figures, summary_of
 from gerewrite.planning.summary import CompiledGraphSummary
 from gerewrite.rewrite.passes import Pass
+from gerewrite.transforms.input_shapes import parse_shapes, set_input_shapes
 
 
 def summarize(

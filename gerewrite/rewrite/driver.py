@@ -20,14 +20,14 @@ from gerewrite.ir import order
 from gerewrite.ir.builder import ROLES
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.rewrite import replacing
-from gerewrite.rewrite.checks import Settings, framed
+from gerewrite.rewrite import replacement
+from gerewrite.rewrite.checked_edit import Settings, framed
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
-from gerewrite.rewrite.replacing import Replacer, Rewrite
+from gerewrite.rewrite.records import Step
+from gerewrite.rewrite.replacement import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.rules import Declined, Rule, Search
-from gerewrite.rewrite.tracing import Step
 
 # A rewrite that only consumes what other rewrites built, and does not shrink the graph, is one
 # generation after them. Sound rules end long before this, give or take one generation per operand.
@@ -198,7 +198,7 @@ class Driver:
             if trace.bars(rule, site):
                 return
             try:
-                shared = replacing.sharing(rule, match)
+                shared = replacement.sharing(rule, match)
                 if is_first := node not in run.matched:
                     run.matched.update([value.producer for value in match.roots if value.producer])
                     run.report.matched += 1

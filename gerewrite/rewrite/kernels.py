@@ -10,14 +10,14 @@ from typing import Any
 
 import onnx
 
-from gerewrite.analysis.numeric import runtimes
-from gerewrite.analysis.numeric.process import RunError
 from gerewrite.dialects.onnx import attributes, function_bodies
 from gerewrite.dialects.onnx.tensors import write_type
 from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import GerewriteWarning, InvariantError, ReadError, SpellingError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.verify import runtimes
+from gerewrite.verify.process import RunError
 
 # By an operator and the dtype of its first input, a model of one such node alone.
 Probes = dict[tuple[str, str], onnx.ModelProto]

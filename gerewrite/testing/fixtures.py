@@ -16,9 +16,9 @@ from gerewrite.pipeline.explain import explain
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.rules import Rule
-from gerewrite.testing import building
-from gerewrite.testing.building import Subject
-from gerewrite.testing.listing import Listing, difference
+from gerewrite.testing import graph_sources
+from gerewrite.testing.canonical_text import Listing, difference
+from gerewrite.testing.graph_sources import Subject
 from gerewrite.testing.soundness import Examiner, Outcome, describe
 
 
@@ -54,7 +54,7 @@ class Kit:
         if after is None:
             self._compare_with_snapshot(model, snapshot)
             return model
-        expected = Listing(building.model_of(after, model.graph.dialect, model.graph.opset, self._folder).graph)
+        expected = Listing(graph_sources.model_of(after, model.graph.dialect, model.graph.opset, self._folder).graph)
         if (actual := Listing(model.graph, like=expected)).lines != expected.lines:
             raise AssertionError(f"{examiner.item.name} gives another graph:\n{difference(str(expected), str(actual))}")
         return model
@@ -89,11 +89,11 @@ class Kit:
         """The first graph in this run's dialect. Where the call is not for that one, the run is skipped."""
         __tracebackhide__ = True
         self._calls += 1
-        chosen, reasons = building.dialects_of(dialects), {}
-        for dialect in sorted(building.DIALECTS, key=lambda each: each != self.dialect):
+        chosen, reasons = graph_sources.dialects_of(dialects), {}
+        for dialect in sorted(graph_sources.DIALECTS, key=lambda each: each != self.dialect):
             try:
                 models = [
-                    building.model_of(each, dialect, opset, self._folder) for each in subjects if each is not None
+                    graph_sources.model_of(each, dialect, opset, self._folder) for each in subjects if each is not None
                 ]
             except SpellingError as error:
                 reasons[dialect] = str(error)
@@ -104,7 +104,7 @@ class Kit:
             # The other run may have been skipped at an earlier call, so a later one always runs somewhere.
             if dialect != self.dialect and self._calls == 1:
                 pytest.skip(reasons[self.dialect])
-            if building.is_builder(subjects[0]) and (found := invariants.check(models[0])):
+            if graph_sources.is_builder(subjects[0]) and (found := invariants.check(models[0])):
                 raise AssertionError(f"the test's own graph is not valid: {invariants.describe(found)}")
             return models[0]
         raise AssertionError("every dialect was skipped: " + "; ".join(f"{key}: {why}" for key, why in reasons.items()))

@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gerewrite.compat.adapters import GeRule
-from gerewrite.compat.matching import Matcher
+from gerewrite.compat.matcher import Matcher
 from gerewrite.dialects.ge.prototypes import PROTOTYPES, prototype_of
 from gerewrite.ir.node import Role
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.terms import Apply, Capture, Literal, Term
-from gerewrite.testing import generating
-from gerewrite.testing.generating import Generator
+from gerewrite.testing import generators
+from gerewrite.testing.generators import Generator
 
 _GE = ("ge",)
 
 
-def generators(item: Pass, ops: Sequence[Operator], words: set[str]) -> list[Generator]:
+def generators_for_class(item: Pass, ops: Sequence[Operator], words: set[str]) -> list[Generator]:
     """One for each pattern; or without those, one for the operators that the class names among its `words`."""
     search = item.search(explaining=False) if isinstance(item, GeRule) else None
-    found = [generating.from_pattern(_terms(matcher), _GE, None) for matcher in (search.matchers if search else ())]
+    found = [generators.from_pattern(_terms(matcher), _GE, None) for matcher in (search.matchers if search else ())]
     types = getattr(item.function, "op_types", None) or sorted(words & PROTOTYPES.keys())
-    general = generating.from_operators(ops or [Operator(type, "ge") for type in types], _GE, None)
+    general = generators.from_operators(ops or [Operator(type, "ge") for type in types], _GE, None)
     return [*found, *[general] * (bool(ops) or not found)]
 
 

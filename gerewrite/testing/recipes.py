@@ -11,7 +11,7 @@ import numpy as np
 from gerewrite.ir.dims import Dim, product
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.algebra import broadcast
-from gerewrite.testing.growing import Recipe, Site
+from gerewrite.testing.pattern_graphs import Recipe, Site
 from gerewrite.testing.sketch import BOOL, DTYPES, F16, F32, F64, I32, I64, Type, Unbuildable
 
 # By portable name, or by `ge.` and GE's own. `*` is for all others.

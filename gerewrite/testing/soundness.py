@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gerewrite.analysis import invariants
-from gerewrite.analysis.numeric.mapped import Feed, in_memory
-from gerewrite.analysis.numeric.verdict import Fault, Verdict
 from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, SpellingError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.choosing import choose
-from gerewrite.pipeline.running import Pipeline
+from gerewrite.pipeline.selection import choose
 from gerewrite.pipeline.settings import make_settings
-from gerewrite.rewrite.checks import Settings
+from gerewrite.pipeline.stage_runner import Pipeline
+from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.passes import GraphPass, Pass
 from gerewrite.rewrite.report import PassReport
-from gerewrite.testing import building
-from gerewrite.testing.listing import Listing, difference
+from gerewrite.testing import graph_sources
+from gerewrite.testing.canonical_text import Listing, difference
+from gerewrite.verify.mapped import Feed, in_memory
+from gerewrite.verify.verdict import Fault, Verdict
 
 # A graph pass that still finds work after this many runs does not settle.
 _MAX_RUNS = 8
@@ -47,7 +47,7 @@ def assert_valid(subject: Model | Graph) -> None:
 
 def assert_sound(
     item: Pass | type,
-    graph: building.Subject,
+    graph: graph_sources.Subject,
     *,
     dialects: str | Iterable[str] | None = None,
     opset: int | None = None,
@@ -56,15 +56,15 @@ def assert_sound(
     """Assert that on this one graph the pass either declines, or keeps all that `check_pass` checks."""
     __tracebackhide__ = True
     examiner, skipped = Examiner(item, options), []
-    chosen = building.dialects_of(examiner.item.dialect or dialects) if building.is_builder(graph) else ("",)
+    chosen = graph_sources.dialects_of(examiner.item.dialect or dialects) if graph_sources.is_builder(graph) else ("",)
     for dialect in chosen:
         try:
-            outcome = examiner.examine(lambda dialect=dialect: building.model_of(graph, dialect, opset))  # type: ignore[misc]
+            outcome = examiner.examine(lambda dialect=dialect: graph_sources.model_of(graph, dialect, opset))  # type: ignore[misc]
         except SpellingError as error:
             skipped.append(f"{dialect}: {error}")
             continue
         if outcome.failure:
-            raise AssertionError(describe(outcome, building.model_of(graph, dialect, opset).graph))
+            raise AssertionError(describe(outcome, graph_sources.model_of(graph, dialect, opset).graph))
         if outcome.report.applied and outcome.report.unverified == outcome.report.applied:
             raise AssertionError(f"nothing could be verified: {', '.join(outcome.report.reasons)}")
     if len(skipped) == len(chosen):

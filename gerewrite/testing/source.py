@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.analysis.describing import attributes_of
+from gerewrite.analysis.attribute_text import attributes_of
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array
 from gerewrite.ir.graph import Graph

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
 from gerewrite.ops import OPERATORS
-from gerewrite.pipeline.choosing import choose
+from gerewrite.pipeline.selection import choose
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.rules import PatternRule
 from gerewrite.rewrite.terms import Apply
-from gerewrite.testing import generating
-from gerewrite.testing.building import dialects_of
+from gerewrite.testing import generators
 from gerewrite.testing.choices import Choices
-from gerewrite.testing.generating import Generator
+from gerewrite.testing.generators import Generator
+from gerewrite.testing.graph_sources import dialects_of
 from gerewrite.testing.sketch import Unbuildable
 
 _ATTEMPTS = 10
@@ -30,7 +30,7 @@ def models(
     ops: Iterable[Operator] = (), *, dialects: str | Iterable[str] | None = None, opset: int | None = None
 ) -> st.SearchStrategy[Model]:
     """Small valid models, in which the operators `ops` are frequent."""
-    return _strategy([generating.from_operators(list(ops), dialects_of(dialects), opset)])
+    return _strategy([generators.from_operators(list(ops), dialects_of(dialects), opset)])
 
 
 def models_for(
@@ -53,18 +53,18 @@ def generators_for(
     if item.dialect:
         from gerewrite.testing import ge_classes
 
-        blind = ge_classes.generators(item, ops, _words_in(*vars(item.function).values()))
+        blind = ge_classes.generators_for_class(item, ops, _words_in(*vars(item.function).values()))
     elif isinstance(item, PatternRule):
         terms = [term for root in item.pattern.roots for term in root.walk() if isinstance(term, Apply)]
         native = {term.op.dialect for term in terms} - {None}
         usable = [each for each in dialects if not native or each in native] or dialects
-        blind = [generating.from_pattern(item.pattern.roots, usable, opset)] + [
-            generating.from_operators(ops, usable, opset)
+        blind = [generators.from_pattern(item.pattern.roots, usable, opset)] + [
+            generators.from_operators(ops, usable, opset)
         ] * bool(ops)
     else:
         roots = [op for op in getattr(item, "ops", ()) if op in OPERATORS.values()]
-        blind = [generating.from_operators(ops or [*roots, *_operators_in(item.function)], dialects, opset)]
-    return [*(generating.from_example(example, dialects, opset) for example in examples), *blind]
+        blind = [generators.from_operators(ops or [*roots, *_operators_in(item.function)], dialects, opset)]
+    return [*(generators.from_example(example, dialects, opset) for example in examples), *blind]
 
 
 def _operators_in(function: Any) -> list[Operator]:

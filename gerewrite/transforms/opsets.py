@@ -7,20 +7,21 @@ from collections.abc import Callable, Sequence
 
 import onnx
 
-from gerewrite.analysis import invariants, settling
-from gerewrite.analysis.numeric.models import compare_models
+from gerewrite.analysis import invariants, type_commits
 from gerewrite.dialects.onnx import calls, schemas, upgrades
 from gerewrite.dialects.onnx.dialect import domain_of
 from gerewrite.dialects.onnx.function_graphs import dialect_of
 from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.cloning import clone
+from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
-from gerewrite.rewrite import inlining, splicing, upgrading
+from gerewrite.rewrite import function_calls, splice
+from gerewrite.transforms import opset_upgrade
 from gerewrite.transforms.headers import edited_header
+from gerewrite.verify.models import compare_models
 
 # These take sequences and optionals, whose types inference does not follow, from that opset on.
 _PASS_SEQUENCES, _SEQUENCES_SINCE = ("Identity", "If", "Loop"), 16
@@ -33,7 +34,7 @@ def set_opset(graph: Graph, opset: int, *, verify: bool = True) -> None:
     """
     old = dialect_of(graph).opset
     if opset >= old:
-        upgrading.upgrade(graph, opset, verify=verify)
+        opset_upgrade.upgrade(graph, opset, verify=verify)
         return
     with graph.transaction():
         inline_where(graph, lambda node: not domain_of(node.domain) and _is_redefined(node.op_type, old, opset))
@@ -43,18 +44,18 @@ def set_opset(graph: Graph, opset: int, *, verify: bool = True) -> None:
 def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> bool:
     """Inline each function that has such a node in it, or in a function that it calls. Returns whether any has."""
     dialect = dialect_of(graph)
-    keys = inlining.with_callers(dialect, lambda function: any(map(is_wanted, calls.nodes_within(function))))
+    keys = function_calls.with_callers(dialect, lambda function: any(map(is_wanted, calls.nodes_within(function))))
     if not keys:
         return False
-    settling.settle(graph)
+    type_commits.settle(graph)
     for key in keys:
-        inlining.inline_calls(graph, dialect, key)
+        function_calls.inline_calls(graph, dialect, key)
         for entry in dialect.functions[key].opset_import:
             dialect.added_opsets.setdefault(domain_of(entry.domain), entry.version)
     used = {(node.domain, node.type, node.overload) for node in graph.get_all_nodes()}
     with edited_header(graph) as header:
         calls.drop_uncalled(header, used.union(dialect.spare_functions).difference(keys))
-    settling.settle(graph, keep_signature=True)
+    type_commits.settle(graph, keep_signature=True)
     return True
 
 
@@ -66,7 +67,7 @@ def _is_redefined(type: str, old: int, new: int) -> bool:
 def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
     """A portable operator is spelled anew. Another must mean at the old opset what it does at the new one."""
     old = dialect_of(graph).opset
-    settling.settle(graph)
+    type_commits.settle(graph)
     original, known = clone(graph), invariants.check_graph(graph)
     plans = []
     for node in graph.get_all_nodes():
@@ -92,7 +93,7 @@ def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
     for node in graph.get_all_nodes():
         if found := invariants.beyond(invariants.check_node(node), known):
             raise SpellingError(f"it is not valid at opset {opset}: {invariants.describe(found)}")
-    settling.settle(graph, keep_signature=True)
+    type_commits.settle(graph, keep_signature=True)
     if not verify or not any(_is_redefined(node.type, old, opset) for node in _operators(original)):
         return
     comparison = compare_models(original, graph)
@@ -112,8 +113,8 @@ def _replace(node: Node, build: Callable[[GraphBuilder], Sequence[Value]]) -> No
     results = build(builder)
     pairs = [(old, new) for old, new in zip(node.outputs, results, strict=False) if old.uses or not old.index]
     created = dict.fromkeys(builder.created)
-    splicing.inherit_types(pairs, created)
-    splicing.splice(pairs, [node], created)
+    splice.inherit_types(pairs, created)
+    splice.splice(pairs, [node], created)
     if node.name and (last := pairs[0][1].producer) in created and not last._implicit:
         edits.set_node_name(last, node.name)
 

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from string import Template
 
-from gerewrite.dialects import writing
+from gerewrite.dialects import output_files
 from gerewrite.errors import ArgumentError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
@@ -45,7 +45,7 @@ class Page:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the page."""
-        writing.write_file(Path(path), lambda out: out.write(self.html.encode(errors="replace")))
+        output_files.write_file(Path(path), lambda out: out.write(self.html.encode(errors="replace")))
 
     def _repr_html_(self) -> str:
         style = "width: 100%; height: 640px; border: 1px solid #8884; border-radius: 6px"

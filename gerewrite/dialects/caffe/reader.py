@@ -18,11 +18,11 @@ from gerewrite.dialects.prototext.syntax import TextError, Tree
 from gerewrite.errors import ArgumentError, GerewriteWarning, ReadError
 from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze
-from gerewrite.ir.book import Book
 from gerewrite.ir.builder import appended_order
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.state import Book
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 

@@ -18,10 +18,10 @@ from gerewrite.dialects.ge.prototypes import expand, prototype_of
 from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.errors import GerewriteWarning, ReadError
 from gerewrite.ir import edits
-from gerewrite.ir.book import Book
 from gerewrite.ir.builder import ROLES, appended_order
 from gerewrite.ir.graph import MAX_PORTS, Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.state import Book
 from gerewrite.ir.value import Value
 
 MAX_SUBGRAPH_DEPTH = 100

@@ -12,7 +12,7 @@ from gerewrite.dialects import prototext, raw_names, wire
 from gerewrite.dialects.ge import foreign
 from gerewrite.dialects.ge.reader import location_key
 from gerewrite.dialects.ge.writer import build_model
-from gerewrite.dialects.writing import Output
+from gerewrite.dialects.output_files import Output
 from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.ir.graph import Graph
 

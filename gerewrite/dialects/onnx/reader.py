@@ -17,10 +17,10 @@ from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.dialects.onnx.tensors import PAYLOADS, Weights, all_tensors, read_type
 from gerewrite.errors import ReadError
 from gerewrite.ir import edits
-from gerewrite.ir.book import Book
 from gerewrite.ir.builder import appended_order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import EMPTY, Node, Role
+from gerewrite.ir.state import Book
 from gerewrite.ir.value import Value
 
 

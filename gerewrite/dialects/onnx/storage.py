@@ -14,7 +14,7 @@ from gerewrite.dialects import raw_names, wire
 from gerewrite.dialects.files import Span
 from gerewrite.dialects.onnx.tensors import Weights, all_tensors, location_of
 from gerewrite.dialects.onnx.writer import build_model
-from gerewrite.dialects.writing import Output
+from gerewrite.dialects.output_files import Output
 from gerewrite.errors import WriteError
 from gerewrite.ir.graph import Graph
 

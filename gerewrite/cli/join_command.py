@@ -1,0 +1,47 @@
+"""`gerewrite join`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+from gerewrite._wiring import load
+from gerewrite.cli.models import in_dialect
+from gerewrite.cli.output import Result
+from gerewrite.dialects import formats, output_files
+from gerewrite.errors import InvariantError, UsageError
+from gerewrite.transforms.expectations import output_names
+from gerewrite.transforms.join import checked_join
+
+
+def join(arguments: Namespace) -> Result:
+    """Join two models, and write the result."""
+    output = Path(arguments.output)
+    output_files.check_writable(output, output_files.ANY_FORMAT)
+    first, second = (in_dialect(load(path), None, arguments) for path in (arguments.first, arguments.second))
+    formats.choose(first.graph, output, arguments.format)
+    connect: dict[str, list[str]] = {}
+    for source, name in arguments.connect:
+        connect.setdefault(source, []).append(name)
+    try:
+        model, feeders, finding = checked_join(first, second, connect, verify=arguments.verify)
+    except (UsageError, InvariantError) as error:
+        raise type(error)(f"{arguments.first} then {arguments.second}: {error}") from None
+    model.save(output, arguments.format)
+    if finding is None:
+        check = {"verdict": "not run", "detail": "numeric checks are off"}
+    elif finding.unverified:
+        check = {"verdict": "unverified", "detail": finding.unverified}
+    else:
+        check = {"verdict": "equal", "detail": "to the two models in turn, on drawn inputs"}
+    inputs, outputs = [value.name for value in model.graph.inputs], output_names(model.graph)
+    lines = [
+        *(f"{source} feeds {name}" for name, source in feeders.items()),
+        f"inputs: {', '.join(inputs) or 'none'}",
+        f"outputs: {', '.join(outputs)}",
+        f"whole model: {check['verdict']} ({check['detail']})",
+        f"wrote {arguments.output}",
+    ]
+    connections = [{"output": source, "input": name} for name, source in feeders.items()]
+    data = {"output": arguments.output, "connections": connections, "inputs": inputs, "outputs": outputs}
+    return Result({**data, "model_check": check}, "\n".join(lines))

@@ -1,0 +1,65 @@
+"""The commands that list what is installed."""
+
+from __future__ import annotations
+
+import textwrap
+from argparse import Namespace
+
+from gerewrite.cli.output import Result, table
+from gerewrite.pipeline import pass_order
+from gerewrite.pipeline.plugins import Registry
+from gerewrite.pipeline.stages import TABLE
+from gerewrite.rewrite.passes import STAGES
+
+
+def passes(arguments: Namespace) -> Result:
+    """`gerewrite passes`."""
+    registry = Registry(arguments.plugin)
+    visible, entries, rows = registry.visible(), [], [("PASS", "STAGE", "PLUGIN", "PRESERVES", "")]
+    scheduled = pass_order.schedule(registry.hooked)
+    for each in scheduled:
+        stages = [other.stage for other in scheduled if (other.item, other.plugin) == (each.item, each.plugin)]
+        if each.stage != stages[0] and each.stage not in STAGES:
+            continue
+        item, shadowed = each.item, each not in visible
+        ambiguous = any(other.item.name == item.name and other.item is not item for other in visible)
+        remarks = "(shadowed) " * shadowed + "(opt-in) " * item.opt_in
+        rows.append(
+            (
+                each.full_name if ambiguous else item.name,
+                each.stage,
+                each.plugin,
+                item.preserves,
+                remarks + item.summary,
+            )
+        )
+        entries.append(
+            {
+                "name": item.name,
+                "stage": each.stage,
+                "stages": stages,
+                "plugin": each.plugin,
+                "preserves": item.preserves,
+                "opt_in": item.opt_in,
+                "shadowed": shadowed,
+                "summary": item.summary,
+            }
+        )
+    return Result({"passes": entries, "broken_plugins": registry.broken}, table(rows))
+
+
+def stages(arguments: Namespace) -> Result:
+    """`gerewrite stages`."""
+    hooked, entries, lines = pass_order.schedule(Registry(arguments.plugin).visible()), [], []
+    for stage in TABLE:
+        here = [each.item for each in hooked if each.stage == stage.key and "BeforeAssign" not in stage.name]
+        work = f"The hook run_custom_pass_{stage.work}" if stage.kind == "hook" else stage.work
+        entries.append({**stage._asdict(), "work": work, "runs": stage.runs, "passes": [each.name for each in here]})
+        title = stage.name + "*" * stage.trustlisted
+        lines.append(f"{stage.number:3} {'runs' if stage.runs else '-':4} {title:50} {stage.kind:9} {work}")
+        names = (f"[{each.name}]" if each.opt_in or each.preserves != "values" else each.name for each in here)
+        lines += textwrap.wrap(" ".join(names), 118, initial_indent=" " * 11, subsequent_indent=" " * 11)
+    return Result(
+        {"stages": entries},
+        "\n".join([*lines, "", "* on GE's trustlist, so dumped by default; [name] runs only if named"]),
+    )

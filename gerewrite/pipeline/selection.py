@@ -1,0 +1,117 @@
+"""Which passes run: those named, the default ones, and what the switches leave of them."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import types
+import warnings
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+from gerewrite.errors import ArgumentError, GerewriteWarning, UsageError, suggest
+from gerewrite.pipeline import hooks, pass_order
+from gerewrite.pipeline.plugins import HOOKS, Hooked, Registry, collect, hooked_class
+from gerewrite.pipeline.stages import ORDER
+from gerewrite.pipeline.switches import ALL
+from gerewrite.rewrite.passes import CLAIMS, STAGES, Pass
+
+# A class is one of GE's.
+Passes = Pass | str | type | Iterable[Pass | str | type]
+Plugins = Iterable[str | PathLike[str] | types.ModuleType]
+
+
+def choose(
+    passes: Passes, plugins: Plugins = (), stage: str | None = None, switches: Mapping[str, bool] | None = None
+) -> list[Hooked]:
+    """Resolve passes and their names, and put them in running order."""
+    if stage is not None and (stage := stage.removeprefix(hooks.PREFIX)) not in ORDER:
+        raise UsageError(f"{stage!r} is not a stage{suggest(stage, ORDER, cutoff=0.3)}")
+    wanted, chosen = _listed(passes), list[Hooked]()
+    if names := [item for item in wanted if isinstance(item, str)]:
+        registry = Registry(plugins)
+        named = {each for name in dict.fromkeys(names) for each in registry.find(name)}
+        chosen = [each for each in registry.hooked if each in named]
+    for item in wanted:
+        if isinstance(item, Pass):
+            chosen += [Hooked(item, stage, "")] if stage else _hooked_at_home(item)
+    return pass_order.schedule([each for each in chosen if _switch(each, switches or {}) is not False])
+
+
+def with_defaults(
+    passes: Passes, skip: Passes, plugins: Plugins, switches: Mapping[str, bool], dialect: str
+) -> list[Hooked]:
+    """What `optimize` runs. A pass goes by `skip`, then its own switch, then `passes`, then the switch for all."""
+    registry = Registry(plugins)
+
+    def resolve(items: Passes) -> list[Pass]:
+        return [item if isinstance(item, Pass) else registry.find(item)[0].item for item in _listed(items)]
+
+    named, skipped, visible = resolve(passes), resolve(skip), registry.visible()
+
+    def runs(each: Hooked) -> bool:
+        if each.item in skipped or (switch := _switch(each, switches)) is False:
+            return False
+        if each.installed and each.item not in named and each.item.dialect not in (None, dialect):
+            warnings.warn(
+                f"pass {each.item.name!r} is left out, since it is for GE's graphs; see `convert --dialect ge`",
+                GerewriteWarning,
+                4,
+            )
+            return False
+        # GE runs every pass that is registered with it.
+        is_default = (
+            (each.item.preserves == "values" or each.item.dialect) and not each.item.opt_in and switches.get(ALL, True)
+        )
+        return each.item in named or (each in visible and bool(switch or is_default))
+
+    known = {each.item for each in registry.hooked}
+    loose = [each for item in dict.fromkeys(named) if item not in known for each in _hooked_at_home(item)]
+    return pass_order.schedule(list(filter(runs, (*registry.hooked, *loose))))
+
+
+def with_claims(scheduled: list[Hooked], claims: str | Mapping[str, str] | None) -> list[Hooked]:
+    """Hold passes to other claims than their own: those named, or for a bare claim, all that are written for GE."""
+    by_name = {"": claims} if isinstance(claims, str) else dict(claims or {})
+    names = [each.item.name for each in scheduled]
+    for name, claim in by_name.items():
+        if claim not in CLAIMS or (name and name not in names):
+            raise UsageError(
+                "--preserves takes [PASS=]CLAIM, where the pass is one that runs and the claim one of "
+                f"{CLAIMS}{suggest(name or claim, [*names, *CLAIMS])}"
+            )
+    changed = []
+    for each in scheduled:
+        if wanted := by_name.get(each.item.name, by_name.get("") if each.item.dialect else None):
+            each = each._replace(item=copy.copy(each.item))
+            each.item.preserves = wanted
+        changed.append(each)
+    return changed
+
+
+def _switch(each: Hooked, switches: Mapping[str, bool]) -> bool | None:
+    return switches.get(each.full_name, switches.get(each.item.name))
+
+
+def _listed(passes: Passes) -> list[Pass | str]:
+    listed: list[Any] = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
+    listed = [hooked_class(item).item if isinstance(item, type) else item for item in listed]
+    for item in listed:
+        if not isinstance(item, Pass | str):
+            raise ArgumentError(
+                f"{getattr(item, '__name__', item)!r} is not a pass; decorate it with @graph_pass or @rule"
+            )
+    return listed
+
+
+def _hooked_at_home(item: Pass) -> list[Hooked]:
+    if isinstance(item.function, type):
+        return [hooked_class(item.function)]
+    scope = getattr(item.function, "__globals__", {})
+    marked = {hook: scope[hook] for hook in HOOKS if hasattr(scope.get(hook), f"{hooks.PROJECT}_impl")}
+    found = collect(type("Plugin", (), {hook: staticmethod(f) for hook, f in marked.items()}), "") if marked else []
+    # A package may keep its hooks in another module than its passes.
+    package = sys.modules.get(str(scope.get("__name__")).rpartition(".")[0])
+    found = found or (collect(package, "") if package and any(hasattr(package, hook) for hook in HOOKS) else [])
+    return [each for each in found if each.item is item] or [Hooked(item, STAGES[0], "")]

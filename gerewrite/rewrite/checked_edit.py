@@ -1,0 +1,193 @@
+"""The frame around every pass: settle, run, check, and undo all of it on a failure."""
+
+from __future__ import annotations
+
+import functools
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from gerewrite.analysis import invariants, type_commits
+from gerewrite.analysis.changes import Changes
+from gerewrite.analysis.invariants import Violation
+from gerewrite.analysis.samples import Sample
+from gerewrite.analysis.signature import Signature
+from gerewrite.errors import GerewriteError, PassError
+from gerewrite.ir.dims import Symbol
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.journal import is_own_module
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
+from gerewrite.rewrite.passes import Pass
+from gerewrite.rewrite.records import Trace
+from gerewrite.rewrite.report import Caveats
+
+if TYPE_CHECKING:
+    from gerewrite.verify.rewrite_check import Checker
+    from gerewrite.verify.verdict import Verdict
+
+UNCHECKED = "numeric checks are off"
+_LISTED = 4
+
+
+@dataclass
+class Settings:
+    """How passes are run."""
+
+    verify: bool = True
+    # Whether a failure is undone and noted, rather than raised.
+    skip_errors: bool = False
+    options: Mapping[str, str] = field(default_factory=dict)
+    seed: int = 0
+    # Whether ONNX's reference evaluator decides, even where onnxruntime is installed.
+    reference: bool = False
+    # Whether a rewrite that claims to keep values, and cannot be checked, has failed.
+    require_verified: bool = False
+    # The user's own inputs for the whole model, and facts about its sizes.
+    samples: Sequence[Sample] = ()
+    assume: Sequence[str] = ()
+    checks_whole_model: bool = True
+    # That of the stretch of passes that is running.
+    trace: Trace = field(default_factory=Trace)
+
+    @functools.cached_property
+    def checker(self) -> Checker:
+        """Imported on first use, since it brings in a runtime."""
+        from gerewrite.verify.rewrite_check import Checker
+
+        return Checker(self.seed, reference=self.reference)
+
+
+class Frame:
+    """The state of a graph before a pass, to hold the result against."""
+
+    def __init__(self, graph: Graph, mark: int) -> None:
+        self.graph = graph
+        self.mark = mark
+        self.known = invariants.check_graph(graph)
+        self.signature = Signature.of(graph)
+
+    def changes(self) -> Changes:
+        """What has been edited since."""
+        return Changes(self.graph._book.journal.edits(self.mark))
+
+    def require_valid(
+        self,
+        preserves: str,
+        culprit: Callable[[Violation], Pass],
+        changes: Changes | None = None,
+        *,
+        is_verified: bool = False,
+    ) -> None:
+        """Raise `PassError` if the graph has new violations, or has lost a signature that it must keep.
+
+        `is_verified` says that every edit has been seen to keep the values.
+        """
+        found = invariants.beyond(invariants.check_graph(self.graph), self.known)
+        found += changes.lost_orderings() if changes else ()
+        broken = "broke the graph"
+        if not found and preserves != "structure":
+            found, broken = (
+                list(self.signature.changes(self.graph, keeps_values=preserves == "values")),
+                f"claims to preserve {preserves}, but changed the signature",
+            )
+        if found:
+            changes, name = changes or self.changes(), culprit(found[0]).name
+            if preserves == "values" and all(_is_uncovered(each, changes) for each in found):
+                whose = "had already" if is_verified else "may have had already"
+                message = f"pass {name!r} was undone, since it brought to light a fault that the model {whose}"
+                raise PassError(f"{message}: {invariants.describe(found)}", name)
+            lines = [
+                f"{each} (edit at {site})" if index < 5 and (site := changes.site_of(each)) else each
+                for index, each in enumerate(found)
+            ]
+            raise PassError(f"pass {name!r} {broken}, and was undone: {invariants.describe(lines)}", name)
+
+
+def _is_uncovered(violation: Violation, changes: Changes) -> bool:
+    """Whether a node that is as it was only turns out not to fit its operands, now that more is known of them."""
+    node = violation.node
+    return violation.code == "shape" and node not in changes.added and node not in changes.altered
+
+
+@contextmanager
+def framed(graph: Graph, preserves: str) -> Iterator[Frame]:
+    """Run a pass in the block. If the block raises, the graph is as it was."""
+    type_commits.settle(graph)
+    journal = graph._book.journal
+    with journal as mark:
+        yield Frame(graph, mark)
+        if len(journal.entries) > mark:
+            type_commits.settle(graph, keep_signature=preserves != "structure")
+
+
+def raised(culprit: Pass, error: BaseException, where: str = "") -> PassError:
+    """The error for an exception in a pass's own code."""
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_own_module(frame)]
+    own = [(frame, line) for frame, line in frames if culprit.site and frame.f_code.co_filename == culprit.site.file]
+    at = "".join(f" at {frame.f_code.co_filename}:{line}" for frame, line in (own or frames)[-1:])
+    what = str(error) if isinstance(error, GerewriteError) else f"{type(error).__name__}: {error}"
+    failure = PassError(f"pass {culprit.name!r} failed{where}{at}, and was undone: {what}", culprit.name)
+    failure.__cause__ = error
+    return failure
+
+
+def listed(nodes: Sequence[Node]) -> str:
+    """The first few nodes, for a message."""
+    more = f" and {len(nodes) - _LISTED} more" if len(nodes) > _LISTED else ""
+    return ", ".join(node.label for node in nodes[:_LISTED]) + more
+
+
+def values_changed(
+    culprit: Pass, nodes: Sequence[Node], value: Value, verdict: Verdict, site: object = None
+) -> PassError:
+    """The error for a rewrite that gives other numbers."""
+    message = f"{_named(culprit, site)} changed the values of {value.name!r} at {listed(nodes)}, and was undone"
+    error = PassError(f"{message}: {verdict.different}", culprit.name)
+    error.evidence = verdict
+    return error
+
+
+def not_verified(culprit: Pass, nodes: Sequence[Node], reason: str) -> PassError:
+    """The error for a rewrite that could not be checked, where that is required."""
+    return PassError(
+        f"{_named(culprit)} could not be verified at {listed(nodes)}, and was undone: {reason}", culprit.name
+    )
+
+
+def caveats_of(
+    culprit: Pass, nodes: Sequence[Node], verdicts: Sequence[Verdict], asked: Mapping[Value, bool], settings: Settings
+) -> Caveats:
+    """What a rewrite that has passed these checks relies on.
+
+    One that only fails to run at a size of 0 gives no wrong result, and such rules are common. It stays,
+    unless verification is required.
+    """
+    assumptions, warnings = settings.trace.premises(asked, verdicts), []
+    for verdict in verdicts:
+        for size, cause in verdict.fails_at_zero.items():
+            subject = _size_in_words(size, verdict.leaves)
+            failure = f"fails where {subject} is 0, although the original runs there"
+            if settings.require_verified:
+                raise not_verified(culprit, nodes, f"its replacement {failure}: {cause}")
+            advice = "" if size.is_unknown else f"; if that cannot happen, say --assume '{size}>=1'"
+            warnings.append(f"the result of pass {culprit.name!r} {failure}{advice}")
+            assumptions.append(f"{subject} is not 0, where the result of pass {culprit.name!r} fails to run")
+            settings.trace.has_gaps_at_zero = True
+    return Caveats(assumptions, warnings)
+
+
+def _size_in_words(size: Symbol, leaves: Sequence[Value]) -> str:
+    if not size.is_unknown:
+        return str(size)
+    for leaf in leaves:
+        if size in (shape := leaf.shape or ()):
+            return f"axis {shape.index(size)} of {leaf.name!r}"
+    return "a size that has no name"
+
+
+def _named(culprit: Pass, site: object = None) -> str:
+    site = site or culprit.site
+    return f"pass {culprit.name!r} ({site})" if site else f"pass {culprit.name!r}"

@@ -1,0 +1,58 @@
+"""Replaces the calls of some of an ONNX model's functions by their bodies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import onnx
+
+from gerewrite.dialects.onnx import function_bodies
+from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
+from gerewrite.errors import InvariantError
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.copies import inline
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
+from gerewrite.rewrite import splice
+
+# A function's domain, name and overload.
+Key = tuple[str, str, str]
+
+
+def with_callers(dialect: OnnxDialect, is_chosen: Callable[[onnx.FunctionProto], bool]) -> list[Key]:
+    """The chosen functions and all that call them, each caller before what it calls."""
+    calls = {key: _calls(function) for key, function in dialect.functions.items()}
+    chosen = {key for key, function in dialect.functions.items() if is_chosen(function)}
+    while callers := {key for key in calls if key not in chosen and calls[key] & chosen}:
+        chosen |= callers
+    ordered: list[Key] = []
+    while chosen:
+        uncalled = chosen.difference(*(calls[key] for key in chosen))
+        if not uncalled:
+            raise InvariantError(f"the function {min(chosen)[1]!r} is part of, or called by, a recursion")
+        ordered += sorted(uncalled)
+        chosen -= uncalled
+    return ordered
+
+
+def _calls(function: onnx.FunctionProto) -> set[Key]:
+    return {(domain_of(node.domain), node.op_type, node.overload) for node in function_bodies.nodes_within(function)}
+
+
+def inline_calls(graph: Graph, dialect: OnnxDialect, key: Key) -> None:
+    """Inline every call of one function, in subgraphs too."""
+    function = dialect.functions[key]
+    for node in graph.get_all_nodes():
+        if node._present and dialect.function(node) is function:
+            _inline_call(node, dialect, function)
+
+
+def _inline_call(node: Node, dialect: OnnxDialect, function: onnx.FunctionProto) -> None:
+    if node._subgraphs or len(node._inputs) > len(function.input) or len(node._outputs) > len(function.output):
+        raise InvariantError(f"{node.label} cannot be inlined: it passes a graph, or more values than are declared")
+    given = [None if value is None else value._infer() for value in node._inputs]
+    body = function_bodies.of_call(dialect, node, function, given)
+    builder = GraphBuilder(node.graph, node, node.name or node.type)
+    results = inline(builder, body, [value for value in node._inputs if value is not None])
+    pairs = [(old, new) for old, new in zip(node._outputs, results, strict=False) if old._uses or not old.index]
+    splice.splice(pairs, [node], dict.fromkeys(builder.created))

@@ -1,0 +1,104 @@
+"""Runs one graph pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from gerewrite.analysis.changes import Changes
+from gerewrite.analysis.invariants import Violation
+from gerewrite.errors import PassError, ReadError
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, caveats_of, framed, not_verified, raised, values_changed
+from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
+from gerewrite.rewrite.records import Step, Trace
+from gerewrite.rewrite.report import PassReport
+from gerewrite.rewrite.splice import origin_of
+
+if TYPE_CHECKING:
+    from gerewrite.verify.verdict import Verdict
+
+_READ_ONLY = f"at run_custom_pass_{STREAM_STAGE} the graph is read-only; only stream ids can be set"
+
+
+def run_graph_pass(
+    graph: Graph, graph_pass: GraphPass, context: Context, settings: Settings, report: PassReport
+) -> list[list[Any]]:
+    """Call the pass on each graph, check the result, and count it in `report`. Returns its rewrites."""
+    trace = settings.trace
+    if trace.bars(graph_pass):
+        return []
+    try:
+        with framed(graph, graph_pass.preserves) as frame:
+            asked = _call(graph, graph_pass, context, trace)
+            changes = frame.changes()
+            pieces = changes.pieces()
+            report.matched = len(pieces)
+            frame.require_valid(graph_pass.preserves, lambda violation: graph_pass, changes)
+            if not pieces:
+                return []
+            nodes = [node for piece in pieces for node in piece if isinstance(node, Node)]
+            unverified, verdicts = _check_values(graph_pass, changes, settings)
+            report.note(caveats_of(graph_pass, nodes, verdicts, asked, settings))
+            trace.record(graph, Step(graph_pass, context.stage, None, nodes))
+    except PassError as error:
+        if not settings.skip_errors:
+            raise
+        report.undone = max(report.matched, 1)
+        report.errors.append(str(error))
+        return []
+    for piece in pieces:
+        if added := [node for node in piece if node in changes.added and node._origin is None]:
+            replaced = [node for node in piece if node in changes.removed and node._role is Role.OP and node._outputs]
+            origin = origin_of(graph_pass.name, replaced)
+            for node in added:
+                node._origin = origin
+        unchecked = UNCHECKED if graph_pass.preserves == "values" and not settings.verify else None
+        report.count(unchecked or next((unverified[node] for node in piece if node in unverified), None))
+    return pieces
+
+
+def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -> tuple[dict[Node, str], list[Verdict]]:
+    """Raise if the pass changed values that it claims to keep.
+
+    Returns the nodes that could not be checked, and the verdicts of the checks that were passed.
+    """
+    if graph_pass.preserves != "values" or not settings.verify:
+        return {}, []
+    from gerewrite.verify.edited_regions import EditCheck
+
+    check = EditCheck(changes, settings.checker, graph_pass.tolerance)
+    if (difference := check.run()) is not None:
+        value, nodes, verdict = difference
+        site = changes.site_of(Violation("values", nodes[-1], None, "", frozenset(nodes)))
+        raise values_changed(graph_pass, nodes, value, verdict, site)
+    if check.unverified and settings.require_verified:
+        raise not_verified(graph_pass, list(check.unverified), next(iter(check.unverified.values())))
+    return check.unverified, check.passed
+
+
+def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) -> dict[Value, bool]:
+    """Returns the values whose types the pass has asked about."""
+    journal, asked = root._book.journal, trace.watch(root)
+    journal.locked = _READ_ONLY if context.stage == STREAM_STAGE else None
+    try:
+        for graph in graphs_of(root) if graph_pass.subgraphs else [root]:
+            graph_pass.run(graph, context)
+    except ReadError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise raised(graph_pass, error) from error
+    finally:
+        journal.locked = None
+        trace.unwatch(root)
+    return asked
+
+
+def graphs_of(root: Graph) -> Iterator[Graph]:
+    """The root, then the subgraphs that it has once the caller is done with it, while they remain."""
+    yield root
+    for graph in root.get_all_subgraphs():
+        if graph.parent is not None and graph.parent._present:
+            yield graph

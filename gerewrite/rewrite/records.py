@@ -1,0 +1,73 @@
+"""What a run keeps of each rewrite: where in the journal it ends, and what it has relied on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from gerewrite.analysis.reliance import Look, Reliance
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
+from gerewrite.rewrite.passes import Pass
+
+if TYPE_CHECKING:
+    from gerewrite.verify.verdict import Verdict
+
+
+class Step(NamedTuple):
+    """One rewrite of a rule, with the name of the value replaced as its `site`; or one run of a graph pass."""
+
+    item: Pass
+    stage: str
+    site: str | None
+    nodes: Sequence[Node]
+
+
+@dataclass
+class Trace:
+    """Passes that run on their own, as under `explain`, have an empty one."""
+
+    reliance: Reliance | None = None
+    # Whether each step is marked in the journal, so that a difference in the whole model can be traced to it.
+    marks_steps: bool = False
+    # Steps that the whole-model check has undone. A site of None bars the whole pass.
+    barred: set[tuple[Pass, str | None]] = field(default_factory=set)
+    # Whether a rewrite has been kept although it fails at a size of 0.
+    has_gaps_at_zero: bool = False
+
+    def record(self, graph: Graph, step: Step) -> None:
+        """Note that a step ends here."""
+        if self.marks_steps:
+            graph._book.journal.label(step)
+
+    def bars(self, item: Pass, site: str | None = None) -> bool:
+        """Whether the pass may not rewrite this site, or any."""
+        return bool(self.barred) and ((item, site) in self.barred or (item, None) in self.barred)
+
+    def watch(self, graph: Graph) -> dict[Value, bool]:
+        """Start collecting the values whose types a pass asks about, if it could matter. `unwatch` ends that."""
+        asked: dict[Value, bool] = {}
+        if self.reliance is not None and self.reliance.has_premises:
+            graph._book.beliefs.asked = asked
+        return asked
+
+    def unwatch(self, graph: Graph) -> None:
+        """Stop collecting."""
+        graph._book.beliefs.asked = None
+
+    def premises(self, asked: Mapping[Value, bool], verdicts: Iterable[Verdict]) -> list[str]:
+        """What a step relies on, given what its pass has asked about, and what its checks have drawn."""
+        if self.reliance is None or not self.reliance.has_premises:
+            return []
+        looks = {value: Look.SIZES if saw_sizes else Look.RANK for value, saw_sizes in asked.items()}
+        for verdict in verdicts:
+            look = Look.SIZES if verdict.compares_sizes else Look.SAMPLED
+            looks |= {leaf: max(look, looks.get(leaf, look)) for leaf in verdict.leaves}
+        return self.reliance.premises(looks)
+
+    def hand_on(self, old: Value, new: Value) -> None:
+        """A new value inherits what is known of an old one, and with that its premises."""
+        if self.reliance is not None and self.reliance.has_premises:
+            self.reliance.hand_on(old, new)

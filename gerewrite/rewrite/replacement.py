@@ -1,0 +1,324 @@
+"""One rewrite: build a rule's replacement for one match, check it, and splice it in."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gerewrite.analysis import inference, invariants
+from gerewrite.analysis.facts import conflicts
+from gerewrite.errors import EditError, PassError, ReadError, SpellingError, SymbolicDimError, plural
+from gerewrite.ir import edits, order, surgery
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.dims import Dim
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.operator import active_builder, building
+from gerewrite.ir.value import Value, is_phantom
+from gerewrite.ops.calls import literal
+from gerewrite.rewrite import shape_readers, splice
+from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, caveats_of, listed, not_verified, raised, values_changed
+from gerewrite.rewrite.matcher import Match
+from gerewrite.rewrite.node_rules import NodeRule
+from gerewrite.rewrite.passes import Context
+from gerewrite.rewrite.report import Caveats
+from gerewrite.rewrite.rules import Declined, Rule
+from gerewrite.rewrite.splice import Pairs
+
+
+class Rewrite(NamedTuple):
+    """What one rewrite did. `unverified` says why its numbers were not compared, if they should have been."""
+
+    added: list[Node]
+    removed: list[Node]
+    readers: list[Node]
+    unverified: str | None
+    parts: list[Node]
+    caveats: Caveats = Caveats()
+
+
+class Sharing(NamedTuple):
+    """The readers of a match's inner values that are outside it."""
+
+    # Those that read only a shape, and where the sizes for them are to be had.
+    shape_readers: Sequence[Node] = ()
+    sizes: shape_readers.Sources | None = None
+    # For each inner node with other readers, why that stands in the way.
+    obstacles: Sequence[tuple[Node, str]] = ()
+
+
+_UNSHARED = Sharing()
+
+
+def sharing(rule: Rule, match: Match) -> Sharing:
+    """Find the other readers. Declines at once if the replacement cannot avoid computing their values twice."""
+    if rule.shared or (len(match.nodes) == 1 and len(match.nodes[0]._outputs) == 1):
+        return _UNSHARED
+    outside = [
+        (node, value, user)
+        for node in match.nodes
+        if node._role is Role.OP
+        for value in node._outputs
+        if value not in match.roots
+        for user, _ in value._uses
+        if user not in match.nodes
+    ]
+    if not outside:
+        return _UNSHARED
+    readers = list(
+        {user: None for node, _, user in outside if shape_readers.is_reader(user) and user.graph is node.graph}
+    )
+    inputs = [value for node in match.nodes for value in node._inputs if value and value.producer not in match.nodes]
+    sizes = shape_readers.sources(inputs, readers) if readers else None
+    obstacles = [
+        (
+            node,
+            f"its inner value {value.name!r} is also "
+            + ("an output of the graph" if user.is_output else f"read by {user.label}")
+            + ", and its shape does not follow from the match's inputs" * (user in readers),
+        )
+        for node, value, user in outside
+        if sizes is None or user not in readers
+    ]
+    if obstacles and not rule.may_keep_inner:
+        raise Declined(obstacles[0][1])
+    return Sharing(() if sizes is None else readers, sizes, obstacles)
+
+
+class Replacer:
+    """Makes the rewrites of one run. The caller holds a savepoint, and rolls back if `replace` raises."""
+
+    def __init__(self, root: Graph, context: Context, settings: Settings) -> None:
+        self._root = root
+        self._context = context
+        self._settings = settings
+
+    @functools.cached_property
+    def _free_sizes(self) -> set[Dim]:
+        return inference.free_sizes(self._root)
+
+    def replace(self, rule: Rule, match: Match, shared: Sharing, stem: str) -> Rewrite | None:
+        """Raises `Declined` if the rule does not apply here, and `PassError` if it is wrong.
+
+        None is from a node rule that has nothing to say of the node.
+        """
+        root = match.roots[0].producer
+        assert root is not None
+        graph, journal = root.graph, self._root._book.journal
+        mark, builder = len(journal.entries), GraphBuilder(graph, root, stem)
+        trace = self._settings.trace
+        asked = trace.watch(graph)
+        try:
+            pairs = self._build(rule, match, builder)
+        finally:
+            trace.unwatch(graph)
+        if not pairs:
+            return None
+        operators = [node for node in match.nodes if node._role is Role.OP or node is root]
+        if shared.obstacles:
+            _require_kept(pairs, match, shared, self._created(rule, match, mark))
+        if shared.sizes is not None:
+            shapes: dict[Value, Value] = {}
+            with building(builder):
+                pairs += [
+                    (node._outputs[0], shape_readers.rebuild(node, shared.sizes, shapes))
+                    for node in shared.shape_readers
+                ]
+            operators += shared.shape_readers
+            asked |= dict.fromkeys([*shapes, *(node._outputs[0] for node in shared.shape_readers)], True)
+        new_nodes = _without_unused(self._created(rule, match, mark), pairs)
+        inside = {*operators, *new_nodes}
+        if isinstance(rule, NodeRule):
+            operators += splice.needed_only_by(pairs, root)
+            # The elements of a shape are inferred, and stand for all that computed them.
+            inside.update(node for node in operators if not any(value.elements for value in node._outputs))
+        if rule.only is not None and (barred := next((node for node in operators if not rule.only(node)), None)):
+            raise Declined(f"it leaves nodes such as {barred.label} alone")
+        if not root._outputs[0]._uses and pairs[0][1].producer not in new_nodes and not graph.outputs:
+            raise Declined("in a graph without outputs its result counts as one, and would be lost")
+        scope = {} if graph._book.dialect.names_values else splice.scope_of(operators)
+        self._check_structure(rule, match, pairs, new_nodes)
+        unverified, caveats = self._check_values(rule, match, pairs, inside, asked)
+        origin = splice.origin_of(rule.name, reversed(operators))
+        for node in new_nodes:
+            node._origin = origin
+            if scope and node._role is Role.OP:
+                node._attrs = {**scope, **node._attr_dict()}
+        if rule.preserves == "values":
+            splice.inherit_types(pairs, new_nodes)
+            for old, new in pairs:
+                if new.producer in new_nodes and not new.is_const:
+                    trace.hand_on(old, new)
+        removed, readers = splice.splice(pairs, operators, new_nodes)
+        self._check_acyclic(rule, match, pairs, new_nodes, readers)
+        if rule.preserves != "values":
+            self._check_readers(rule, match, readers)
+        return Rewrite(list(new_nodes), removed, readers, unverified, builder.parts, caveats)
+
+    def _build(self, rule: Rule, match: Match, builder: GraphBuilder) -> list[tuple[Value, Value]]:
+        token = active_builder.set(builder)
+        try:
+            result = rule.build(match, self._context)
+            if result is None:
+                if isinstance(rule, NodeRule):
+                    return []
+                raise Declined("the rule returned None")
+            results = _results(result, match.roots)
+            pairs = [(old, _as_value(new, old, builder)) for old, new in zip(match.roots, results, strict=True)]
+        except (SpellingError, SymbolicDimError) as error:
+            raise Declined(str(error)) from None
+        except (Declined, ReadError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise raised(rule, error, f" on {listed(match.nodes)}") from error
+        finally:
+            active_builder.reset(token)
+        if all(old is new for old, new in pairs):
+            raise Declined("the rule returned what it matched")
+        return [(old, new) for old, new in pairs if old is not new]
+
+    def _created(self, rule: Rule, match: Match, mark: int) -> dict[Node, None]:
+        created: dict[Node, None] = {}
+        for setter, subject, _, _, new, _ in self._root._book.journal.entries[mark:]:
+            owner = subject.producer if isinstance(subject, Value) else subject
+            if setter is edits.store_present and new:
+                created[subject] = None
+            elif isinstance(owner, Node) and owner not in created:
+                raise _failure(
+                    rule,
+                    match,
+                    f"edited {owner.label}",
+                    "a rule only builds its replacement; to edit nodes in place, write a graph pass",
+                )
+        graph = match.roots[0].graph
+        return {node: None for node in created if node._present and node.graph in graph._scopes()}
+
+    def _check_structure(self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None]) -> None:
+        for node in new_nodes:
+            if found := invariants.check_node(node):
+                _decline_if_faulty(match)
+                raise _failure(rule, match, "built an invalid node", invariants.describe(found))
+        for old, new in pairs:
+            before, after = old._infer(), new._infer()
+            must_keep = rule.preserves == "values" or (rule.preserves == "signature" and old.is_output)
+            if (
+                must_keep
+                and before is not after
+                and before[:2] != after[:2]
+                and conflicts(before, after, self._free_sizes)
+            ):
+                _decline_if_faulty(match)
+                raise _failure(rule, match, "changed a type", f"{old.name!r} was {before}, and is now {after}")
+
+    def _check_values(
+        self, rule: Rule, match: Match, pairs: Pairs, inside: set[Node], asked: dict[Value, bool]
+    ) -> tuple[str | None, Caveats]:
+        """Why the rewrite is unverified, if it is; and what it relies on."""
+        settings = self._settings
+        if rule.preserves != "values" or not settings.verify:
+            unverified = UNCHECKED if rule.preserves == "values" else None
+            return unverified, caveats_of(rule, match.nodes, (), asked, settings)
+        verdict = settings.checker.compare(pairs, inside.__contains__, rule.tolerance)
+        if verdict.different:
+            raise values_changed(rule, match.nodes, pairs[verdict.gaps[0].output if verdict.gaps else 0][0], verdict)
+        if verdict.unverified and settings.require_verified:
+            raise not_verified(rule, match.nodes, verdict.unverified)
+        return verdict.unverified, caveats_of(rule, match.nodes, [verdict], asked, settings)
+
+    def _check_acyclic(
+        self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]
+    ) -> None:
+        """With one root, all that the match read lies before it. Only other values can close a cycle."""
+        read = [value for node in new_nodes for value in order.reads(node)] + [new for _, new in pairs]
+        own = {value for node in match.nodes for value in (*node._inputs, *node._outputs)} | set(match.roots)
+        for value in dict.fromkeys(read):
+            producer = value.producer
+            if (
+                producer is None
+                or producer in new_nodes
+                or producer._role is not Role.OP
+                or (value in own and len(match.roots) == 1)
+            ):
+                continue
+            if any(after._present and order.reaches(after, producer) for after in order.successors(producer)):
+                if value in own:
+                    raise Declined(f"{value.name!r} depends on an output of the match, so fusing would make a cycle")
+                raise _failure(
+                    rule,
+                    match,
+                    "made a cycle",
+                    f"its replacement reads {value.name!r}, which depends on what it replaces",
+                )
+
+    def _check_readers(self, rule: Rule, match: Match, readers: list[Node]) -> None:
+        """A rule that may change types is checked on its readers now, and on the rest when all have run."""
+        known = self._root._book.settled or ()
+        for reader in readers:
+            if reader._present and (found := invariants.beyond(invariants.check_node(reader), known)):
+                raise _failure(rule, match, "broke the graph", invariants.describe(found))
+
+
+def _failure(rule: Rule, match: Match, what: str, detail: str) -> PassError:
+    where = f" ({rule.site})" if rule.site else ""
+    return PassError(f"rule {rule.name!r}{where} {what} at {listed(match.nodes)}, and was undone: {detail}", rule.name)
+
+
+def _decline_if_faulty(match: Match) -> None:
+    """A rule is not to blame for what it has copied from a node that was wrong before."""
+    for node in match.nodes:
+        inner = (each for subgraph in node._subgraphs for each in subgraph.get_all_nodes())
+        for each in (node, *inner):
+            if found := invariants.check_node(each):
+                raise Declined(f"the model has a fault here already: {invariants.describe(found)}")
+
+
+def _results(result: Any, roots: Sequence[Value]) -> Sequence[Any]:
+    is_several = isinstance(result, tuple) or (
+        isinstance(result, list) and (len(roots) > 1 or any(isinstance(each, Value) for each in result))
+    )
+    results = list(result) if is_several else [result]
+    # Of a native operator's outputs, one may be all that is wanted.
+    if (
+        len(roots) == 1
+        and len(results) > 1
+        and isinstance(results[0], Value)
+        and results[0].producer
+        and tuple(results) == results[0].producer._outputs
+    ):
+        return results[:1]
+    if len(results) != len(roots):
+        raise EditError(f"the pattern has {plural(len(roots), 'output')}, but the rule returned {len(results)}")
+    return results
+
+
+def _as_value(new: Any, old: Value, builder: GraphBuilder) -> Value:
+    if not isinstance(new, Value):
+        return builder.const(new if isinstance(new, np.ndarray) else literal(new, old.dtype, ()))
+    if is_phantom(new):
+        return builder.const(new._tensor())
+    builder.graph._check_visible(new)
+    return new
+
+
+def _without_unused(created: dict[Node, None], pairs: Pairs) -> dict[Node, None]:
+    """Drop what the rule built and did not return."""
+    results = [new.producer for _, new in pairs]
+    for node in reversed(list(created)):
+        if node not in results and not any(value._uses for value in node._outputs):
+            surgery.drop(node)
+            del created[node]
+    return created
+
+
+def _require_kept(pairs: Pairs, match: Match, shared: Sharing, created: dict[Node, None]) -> None:
+    kept, stack = set(), [new.producer for _, new in pairs]
+    while stack:
+        if (node := stack.pop()) is not None and node not in kept and (node in created or node in match.nodes):
+            kept.add(node)
+            stack += [value.producer for value in order.reads(node)]
+    for node, why in shared.obstacles:
+        if node not in kept:
+            raise Declined(why)

@@ -1,0 +1,293 @@
+"""`join`: one model that runs two, one after the other."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from gerewrite.analysis import invariants, type_commits
+from gerewrite.analysis.signature import Signature
+from gerewrite.dialects.onnx.function_graphs import dialect_of
+from gerewrite.errors import ArgumentError, EditError, GerewriteWarning, InvariantError, UsageError
+from gerewrite.ir import copies, edits
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.desc import Array, TensorDesc
+from gerewrite.ir.dims import Dim, Shape, Symbol, atom, is_unknown, replace_atoms
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.model import Model
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
+from gerewrite.transforms import expectations, foreign_graphs, input_shapes, opsets
+from gerewrite.transforms.connections import Connect, connections
+from gerewrite.transforms.expectations import Feeds, Finding, output_names
+from gerewrite.transforms.headers import edited_header
+from gerewrite.verify.evaluation import evaluate
+
+
+def join(a: Model, b: Model, connect: Connect | None = None, *, verify: bool = True) -> Model:
+    """A new model that runs `a`, then `b`. It is checked against the two, which stay as they are.
+
+    `connect` maps an output or an input of `a` to the input of `b` that it feeds, or to several. Other outputs feed
+    the inputs that have their names, and so then do inputs. Failing all that, outputs feed by position if no other
+    pairing fits the types.
+    What is not connected is an input or an output of the result.
+    """
+    return checked_join(a, b, connect or {}, verify=verify).model
+
+
+class Joined(NamedTuple):
+    """The new model; what feeds each connected input of the second one; and how the check went, if it ran."""
+
+    model: Model
+    feeders: dict[str, str]
+    finding: Finding | None
+
+
+def checked_join(a: Model, b: Model, connect: Connect, *, verify: bool) -> Joined:
+    """`join`, with an account of it."""
+    if not isinstance(a, Model) or not isinstance(b, Model) or not isinstance(connect, Mapping):
+        raise ArgumentError("join takes two models, from load(...) or Model(graph), and a mapping of names")
+    if not b.graph.outputs:
+        raise UsageError("the second model has no output")
+    with bulk_work():
+        feeders = connections(a.graph, b.graph, connect)
+        model = a.copy()
+        model.path, model._readings = None, (*a._readings, *b._readings)
+        joiner = _Joiner(model.graph, feeders)
+        try:
+            joiner.add(b.graph, verify=verify)
+        except EditError as error:
+            raise UsageError(f"the models cannot be joined: {error}") from None
+        finding = _check(model.graph, a.graph, b.graph, joiner) if verify else None
+    if finding and finding.different:
+        raise InvariantError(f"the joined model does not give what the two give in turn: {finding.different}")
+    if finding and finding.unverified:
+        _warn(f"the joined model is unverified: {finding.unverified}")
+    return Joined(model, feeders, finding)
+
+
+class _Output(NamedTuple):
+    name: str
+    value: Value
+    desc: TensorDesc | None
+
+
+class _Joiner:
+    """Adds the second model to `graph`, which is a copy of the first."""
+
+    def __init__(self, graph: Graph, feeders: dict[str, str]) -> None:
+        self.graph = graph
+        self.feeders = feeders
+        # The inputs that the result has for the second model, by their names in that.
+        self.new_inputs: dict[str, Value] = {}
+
+    def add(self, second: Graph, *, verify: bool) -> None:
+        graph = self.graph
+        type_commits.settle(graph)
+        known = invariants.check_graph(graph)
+        if graph.dialect == second.dialect == "onnx":
+            _merge_headers(graph, second, verify=verify)
+        second = foreign_graphs.fitted(second, graph, verify=verify)
+        self._fix_sizes(second)
+        sources = {value.name: value for value in graph.inputs} | dict(
+            zip(output_names(graph), graph.outputs, strict=True)
+        )
+        fed = {value: sources[self.feeders[value.name]] for value in second.inputs if value.name in self.feeders}
+        sizes = _second_sizes(graph, second, fed)
+        kept = [output for output in _outputs(graph) if output.name not in self.feeders.values()]
+        inputs = graph.inputs
+        graph.set_outputs([])
+        values = self._copy(second, fed, sizes)
+        graph.set_inputs([*inputs, *self.new_inputs.values()])
+        added = [_copied_output(output, values, sizes) for output in _outputs(second)]
+        self._set_boundary(inputs, kept, added)
+        _keep_last_orderings(second, graph, values)
+        if found := invariants.beyond(invariants.check_graph(graph), known):
+            raise InvariantError(f"the joined model is not valid: {invariants.describe(found)}")
+        type_commits.settle(graph, keep_signature=graph.dialect == "onnx")
+
+    def _fix_sizes(self, second: Graph) -> None:
+        """Where the second model takes one size only, the result must not take others."""
+        signature = Signature.of(self.graph)
+        given = {terminal.name: terminal.facts.shape for terminal in (*signature.inputs, *signature.outputs)}
+        free = input_shapes.named_sizes(self.graph)
+        numbers: dict[Symbol, Dim] = {}
+        for value in second.inputs:
+            pairs = zip(given.get(self.feeders.get(value.name, "")) or (), value.shape or (), strict=False)
+            for axis, (dim, size) in enumerate(pairs):
+                if not isinstance(dim, Symbol) or isinstance(size, Symbol):
+                    continue
+                if dim not in free:
+                    _warn(f"the second model takes {value.name!r} only with {size} at axis {axis}; nothing checks that")
+                elif numbers.setdefault(dim, size) != size:
+                    raise UsageError(f"the second model needs {str(dim)!r} to be both {numbers[dim]} and {size}")
+        for dim, size in numbers.items():
+            name = "a size of the first model's inputs" if dim.is_unknown else repr(str(dim))
+            _warn(f"{name} is now {size}, which is all that the second model takes")
+        input_shapes.replace_sizes(self.graph, numbers)
+
+    def _copy(self, second: Graph, fed: dict[Value, Value], sizes: dict[Symbol, Dim]) -> dict[Value, Value]:
+        builder, values = GraphBuilder(self.graph), dict(fed)
+        for value in second.inputs:
+            data = value._live_producer()
+            if value in fed:
+                # What ran after the input runs after what feeds it.
+                builder.copies[data] = fed[value]._live_producer()
+            else:
+                self.new_inputs[value.name] = copies.copy_node(builder, data, values).outputs[0]
+        foreign_graphs.copy_fitted(builder, second, values)
+        copied = {value: copy for value, copy in values.items() if value not in fed}
+        for copy in copied.values():
+            if copy._desc is not None and (desc := _with_sizes(copy._desc, sizes)) != copy._desc:
+                edits.set_desc(copy, desc)
+        copies.keep_names(copied)
+        return values
+
+    def _set_boundary(self, inputs: Sequence[Value], kept: list[_Output], added: list[_Output]) -> None:
+        """Name the inputs and outputs as they were. Where two clash, the one that comes first here keeps its name."""
+        graph = self.graph
+        named = {value: value.name for value in inputs}
+        added = [self._named_output(output, named, "second") for output in added]
+        for name, value in self.new_inputs.items():
+            if name in named.values():
+                hint = (
+                    f"; --connect {name}={name} feeds both from one" if name in (each.name for each in inputs) else ""
+                )
+                _warn(f"the input {name!r} of the second model is now {value.name!r}, since its name is taken{hint}")
+                name = value.name
+            _rename(value, name)
+            named[value] = name
+        kept = [self._named_output(output, named, "first") for output in kept]
+        outputs = [*kept, *added]
+        graph.set_outputs([output.value for output in outputs])
+        if graph.dialect == "onnx":
+            descs = {port: output.desc for port, output in enumerate(outputs) if output.desc is not None}
+            edits.set_input_descs(_output_node(graph), descs)
+
+    def _named_output(self, output: _Output, named: dict[Value, str], which: str) -> _Output:
+        name, value, _ = output
+        if named.get(value) == name:
+            return output
+        if self.graph.dialect != "onnx":
+            # GE's outputs go by position, and their names are those of nodes.
+            if value not in named and name not in named.values() and not value.index and ":" not in name:
+                _rename(value, name)
+            named.setdefault(value, value.name)
+            return output
+        if name in named.values():
+            name = self.graph._book.value_names.fresh(name)
+            _warn(f"the output {output.name!r} of the {which} model is now {name!r}, since its name is taken")
+        if value in named or value in self.graph.inputs:
+            value = GraphBuilder(self.graph).node("Identity", [value], {}).outputs[0]
+        _rename(value, name)
+        named[value] = name
+        return _Output(name, value, output.desc)
+
+
+def _merge_headers(graph: Graph, second: Graph, *, verify: bool) -> None:
+    """The result has the later of the two opsets and IR versions, and the metadata of both models."""
+    theirs = dialect_of(second)
+    opsets.set_opset(graph, max(dialect_of(graph).opset, theirs.opset), verify=verify)
+    with edited_header(graph) as header:
+        header.ir_version = max(header.ir_version, theirs.header.ir_version)
+        keys = {entry.key for entry in header.metadata_props}
+        header.metadata_props.extend(entry for entry in theirs.header.metadata_props if entry.key not in keys)
+
+
+def _outputs(graph: Graph) -> list[_Output]:
+    descs = _output_node(graph)._input_descs
+    pairs = zip(output_names(graph), graph.outputs, strict=True)
+    return [_Output(name, value, descs.get(port)) for port, (name, value) in enumerate(pairs)]
+
+
+def _output_node(graph: Graph) -> Node:
+    node = graph._output_node()
+    assert node is not None
+    return node
+
+
+def _copied_output(output: _Output, values: Mapping[Value, Value], sizes: Mapping[Symbol, Dim]) -> _Output:
+    """An output of the second model. Its type is what inference tells, and else what that model states."""
+    value = values[output.value]
+    if output.desc is None:
+        return _Output(output.name, value, None)
+    desc = _with_sizes(output.desc, sizes)
+    shape = desc.shape if value.shape is None else value.shape
+    if shape is not None and desc.shape is not None and len(shape) == len(desc.shape):
+        pairs = zip(shape, desc.shape, strict=True)
+        shape = tuple(stated if is_unknown(inferred) else inferred for inferred, stated in pairs)
+    return _Output(output.name, value, desc.replace(shape=shape))
+
+
+def _second_sizes(graph: Graph, second: Graph, fed: Mapping[Value, Value]) -> dict[Symbol, Dim]:
+    """What the second model's names of sizes become: the sizes that it is fed, or else names that the first lacks."""
+    candidates: dict[Symbol, set[Dim]] = {}
+    for value, source in fed.items():
+        for name, size in zip(value.shape or (), source.shape or (), strict=False):
+            if isinstance(name, Symbol) and name.is_plain and not is_unknown(size):
+                candidates.setdefault(name, set()).add(size)
+    sizes = {name: found.pop() for name, found in candidates.items() if len(found) == 1}
+    ours, theirs = _stated_names(graph), _stated_names(second)
+    taken = ours | theirs
+    for name in sorted((ours & theirs) - sizes.keys(), key=str):
+        sizes[name] = new = next(
+            each for number in itertools.count(1) if (each := atom(f"{name}_{number}")) not in taken
+        )
+        taken.add(new)
+    return sizes
+
+
+def _stated_names(graph: Graph) -> set[Symbol]:
+    descs = [value._desc for node in graph.get_all_nodes() for value in node.outputs]
+    descs += _output_node(graph)._input_descs.values()
+    dims: Iterable[Dim] = (dim for desc in descs if desc is not None for dim in desc.shape or ())
+    return {name for dim in dims if isinstance(dim, Symbol) for name in dim.atoms() if not name.is_unknown}
+
+
+def _with_sizes(desc: TensorDesc, sizes: Mapping[Symbol, Dim]) -> TensorDesc:
+    if desc.shape is None:
+        return desc
+    shape: Shape = tuple(replace_atoms(dim, sizes) for dim in desc.shape)
+    return desc if shape == desc.shape else desc.replace(shape=shape)
+
+
+def _rename(value: Value, name: str) -> None:
+    """Give a value a name, and another to whatever inner value has it."""
+    book = value.graph._book
+    names = book.value_names if book.dialect.names_values else book.node_names
+    holders: list[Value | Node] = [*names.holders(name)]
+    for holder in holders:
+        if holder is not value and holder is not value.producer:
+            holder.name = names.fresh(name)
+    value.name = name
+
+
+def _keep_last_orderings(second: Graph, graph: Graph, values: Mapping[Value, Value]) -> None:
+    """A control edge into GE's NetOutput is what makes a node without results run."""
+    for node in _output_node(second).get_in_control_nodes():
+        if not node.outputs:
+            raise EditError(f"{node.label} has no output, and only a control edge makes it run")
+        graph.add_control_edge(values[node.outputs[0]]._live_producer(), _output_node(graph))
+
+
+def _check(joined: Graph, first: Graph, second: Graph, joiner: _Joiner) -> Finding:
+    names = output_names(first)
+
+    def in_turn(feeds: Feeds) -> list[Array]:
+        own = {value.name: feeds[value.name] for value in first.inputs if value.name in feeds}
+        results = evaluate(first, own)
+        defaults = {value.name: value.producer.attrs.get("value") for value in first.inputs if value.producer}
+        known = defaults | own | dict(zip(names, results, strict=True))
+        given = {name: known[source] for name, source in joiner.feeders.items()}
+        given |= {name: feeds[value.name] for name, value in joiner.new_inputs.items() if value.name in feeds}
+        kept = [array for name, array in zip(names, results, strict=True) if name not in joiner.feeders.values()]
+        return [*kept, *evaluate(second, given)]
+
+    return expectations.probe(joined, in_turn, lambda feeds: evaluate(joined, feeds))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, GerewriteWarning, 3)

@@ -1,0 +1,246 @@
+"""Raises an ONNX model's opset, node by node, so that all else stays as it was.
+
+A node whose definition changed is spelled anew. A function that holds such a node is inlined first, since the new
+spelling may depend on the types and the attributes of each call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+import onnx
+
+from gerewrite.analysis import invariants, type_commits
+from gerewrite.analysis.samples import Sample, fitted
+from gerewrite.dialects import formats
+from gerewrite.dialects.onnx import function_bodies, upgrades
+from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
+from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError, UsageError
+from gerewrite.ir import edits
+from gerewrite.ir.beliefs import NamedSizes
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.copies import copy_node, inline
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import InPort, Node, Role
+from gerewrite.ir.state import Book
+from gerewrite.ir.value import Value
+from gerewrite.rewrite import function_calls, kernels, splice
+from gerewrite.rewrite.run_cost import stated_inputs, why_not_draw
+from gerewrite.verify import regions
+from gerewrite.verify.lowering import UnverifiableError
+from gerewrite.verify.trial import Trial
+from gerewrite.verify.verdict import Verdict
+from gerewrite.verify.whole import Original
+
+Respell = Callable[[GraphBuilder], Sequence[Value]]
+
+
+def upgrade(
+    graph: Graph, opset: int, *, verify: bool = True, require_verified: bool = False, samples: Sequence[Sample] = ()
+) -> None:
+    """Raise the opset of the default domain, or raise an error and change nothing."""
+    dialect = graph._book.dialect
+    if not isinstance(dialect, OnnxDialect):
+        raise UsageError("a GE graph has no opset")
+    if not dialect.opset <= opset <= onnx.defs.onnx_opset_version():
+        raise UsageError(
+            f"the model has opset {dialect.opset}, which can only be raised, up to {onnx.defs.onnx_opset_version()}"
+        )
+    if opset == dialect.opset:
+        return
+    type_commits.settle(graph)
+    old = dialect.opset
+    with graph.transaction(), _same_results(graph, opset, verify, samples):
+        inlined = function_calls.with_callers(dialect, lambda function: _must_inline(function, old, opset))
+        if inlined:
+            _inline(graph, dialect, inlined)
+        known, probes = invariants.check_graph(graph), kernels.probes_of(graph)
+        nodes = [node for node in graph.get_all_nodes() if _must_change(node, old, opset)]
+        plans = [(node, _alone(node), _plan(node, old, opset)) for node in nodes]
+        _set_header(graph, dialect, _at_opset(dialect.header, opset))
+        verdicts: dict[Hashable, Verdict] = {}
+        for node, (twins, key), respell in plans:
+            builder = GraphBuilder(node.graph, node, node.name or node._outputs[0].name)
+            try:
+                results = respell(builder)
+            except SpellingError as error:
+                raise InvariantError(f"cannot raise {node.label} to opset {opset}: {error}") from None
+            pairs = [pair for pair in zip(node._outputs, results, strict=False) if pair[0]._uses or not pair[0].index]
+            if verify and key not in verdicts:
+                verdicts[key] = _compare(node, twins, pairs, builder.created)
+                _heed(verdicts[key], node, opset, require_verified)
+            _replace(node, pairs, builder.created)
+        for node in graph.get_all_nodes():
+            if found := invariants.beyond(invariants.check_node(node), known):
+                raise InvariantError(f"the model is not valid at opset {opset}: {invariants.describe(found)}")
+        kernels.require_support(graph, probes)
+        type_commits.settle(graph, keep_signature=True)
+
+
+@contextlib.contextmanager
+def _same_results(graph: Graph, opset: int, verify: bool, samples: Sequence[Sample]) -> Iterator[None]:
+    """Compare the whole model around the block. A runtime may have another kernel for a node that stays as it is."""
+    draws, original, fitting = verify and why_not_draw(graph) is None, None, []
+    for sample in samples:
+        # One that does not fit is for the model with other shapes, and is run then.
+        with contextlib.suppress(UsageError):
+            fitting.append(fitted(sample, graph))
+    if graph.outputs and (draws or fitting):
+        with contextlib.suppress(UnverifiableError):
+            original = Original(graph.outputs, stated_inputs(graph, NamedSizes()), is_light=True)
+    yield
+    if original is None:
+        return
+    verdicts = []
+    # Each node that has changed has had its own check, which warns if it cannot tell.
+    with contextlib.suppress(UnverifiableError):
+        rival = original.against(graph.outputs)
+        verdicts += [rival.on(sample.arrays, 0.0, sample.label).verdict for sample in fitting]
+        if draws:
+            verdicts.append(rival.on_drawn({}, 0.0).verdict)
+    for verdict in verdicts:
+        if difference := (verdict.failure_at_zero or verdict).different:
+            raise InvariantError(f"at opset {opset}, the model would give other results: {difference}")
+
+
+def _heed(verdict: Verdict, node: Node, opset: int, require_verified: bool) -> None:
+    if verdict.different:
+        raise InvariantError(f"at opset {opset}, {node.label} would give other values: {verdict.different}")
+    if verdict.unverified and require_verified:
+        raise InvariantError(f"the upgrade of {node.label} could not be verified: {verdict.unverified}")
+    if verdict.unverified:
+        warnings.warn(f"the upgrade of {node.label} is unverified: {verdict.unverified}", GerewriteWarning, 3)
+
+
+def _replace(node: Node, pairs: splice.Pairs, nodes: Sequence[Node]) -> None:
+    created = dict.fromkeys(nodes)
+    splice.inherit_types(pairs, created)
+    splice.splice(pairs, [node], created)
+    if node._name and (last := pairs[0][1].producer) in created and not last._implicit:
+        edits.set_node_name(last, node._name)
+
+
+def _set_header(graph: Graph, dialect: OnnxDialect, header: onnx.ModelProto) -> None:
+    graph._book.journal.write(_store_header, dialect, None, dialect.header, header)
+
+
+def _store_header(dialect: OnnxDialect, _: None, header: onnx.ModelProto) -> None:
+    dialect.adopt(header)
+
+
+def _at_opset(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    header = onnx.ModelProto()
+    header.CopyFrom(original)
+    if not any(not domain_of(entry.domain) for entry in header.opset_import):
+        header.opset_import.add(domain="")
+    for entry in (*header.opset_import, *(each for function in header.functions for each in function.opset_import)):
+        entry.version = entry.version if domain_of(entry.domain) else opset
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
+    header.ir_version = max(header.ir_version, needed)
+    return header
+
+
+def _must_inline(function: onnx.FunctionProto, old: int, new: int) -> bool:
+    own = next((entry.version for entry in function.opset_import if not domain_of(entry.domain)), old)
+    types = {node.op_type for node in function_bodies.nodes_within(function) if not domain_of(node.domain)}
+    for type in sorted(types):
+        if upgrades.differs(type, min(own, old), max(own, old)):
+            raise InvariantError(
+                f"cannot raise the opset: the function {function.name!r} imports opset {own} and the model {old}, "
+                f"between which {type} changes"
+            )
+    return any(upgrades.differs(type, old, new) for type in types)
+
+
+def _inline(graph: Graph, dialect: OnnxDialect, keys: Sequence[function_calls.Key]) -> None:
+    """Inline these functions and drop them. The model takes over the domains that they import."""
+    header = onnx.ModelProto()
+    header.CopyFrom(dialect.header)
+    imported = set(dialect.opsets)
+    for key in keys:
+        function_calls.inline_calls(graph, dialect, key)
+        for entry in dialect.functions[key].opset_import:
+            if domain_of(entry.domain) not in imported:
+                imported.add(domain_of(entry.domain))
+                header.opset_import.append(entry)
+    del header.functions[:]
+    header.functions.extend(function for key, function in dialect.functions.items() if key not in keys)
+    _set_header(graph, dialect, header)
+    type_commits.settle(graph, keep_signature=True)
+
+
+def _must_change(node: Node, old: int, new: int) -> bool:
+    is_standard = node._role is Role.OP and not node.domain and bool(node._outputs)
+    return is_standard and upgrades.differs(node.type, old, new)
+
+
+def _alone(node: Node) -> tuple[dict[Value, Value], Hashable]:
+    """A copy of the node in a graph of its own at the present opset, as the twin of each value; and its structure."""
+    graph = Graph("node", _book=Book(node.graph._book.dialect.scratch()))
+    builder, twins = GraphBuilder(graph), dict[Value, Value]()
+    region = regions.collect(node._outputs, lambda each: each is node)
+    for leaf in region.leaves:
+        if leaf.is_const and (not regions.is_weight(leaf) or node.type in ("Resize", "Upsample")):
+            twins[leaf] = builder.const(leaf._tensor())
+        else:
+            twins[leaf] = graph.add_input(f"x{len(twins)}", TensorDesc(leaf.dtype, leaf.shape))
+    copy_node(builder, node, twins)
+    graph.set_outputs([twins[value] for value in node._outputs if value._name])
+    return twins, regions.structure([region], region.leaves)
+
+
+def _plan(node: Node, old: int, opset: int) -> Respell:
+    """How to build the node at the new opset. It reads its operands when it runs, since they may be replaced first."""
+    declarations = node.graph._book.dialect.table.declarations  # type: ignore[attr-defined]
+    if declarations.is_malformed(node):
+        raise InvariantError(f"cannot raise {node.label} to opset {opset}: it is not valid at opset {old}")
+    if upgrades.covers(node.type, old):
+        return lambda builder: upgrades.respell(builder, node, old)
+    # What is left has a definition from before opset 7.
+    if (call := node.portable()) is not None:
+        ports = [node._inputs.index(value) if value in node._inputs and value else value for value in call.inputs]
+        count = {"outputs": len(node._outputs)} if node.type == "Split" else {}
+        return lambda builder: builder.build(
+            call.op, [node._inputs[each] if isinstance(each, int) else each for each in ports], {**call.attrs, **count}
+        )[1]
+    twins, _ = _alone(node)
+    fed = {twin.name: port for port, value in enumerate(node._inputs) if value and not (twin := twins[value]).is_const}
+    try:
+        message = onnx.version_converter.convert_version(formats.to_message(twins[node._outputs[0]].graph), opset)
+    except Exception as error:
+        cause = " ".join(str(error).rpartition("failed: ")[2].split())[:200]
+        raise InvariantError(f"cannot raise {node.label} to opset {opset}: {cause}") from None
+    converted = formats.read_message(message)
+    for resize in converted.find("Resize") if opset >= 11 else ():
+        # What an Upsample meant, which the converter leaves out.
+        resize.attrs.update(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+
+    def respell(builder: GraphBuilder) -> Sequence[Value]:
+        if converted.inputs and any(value.name not in fed for value in converted.inputs):
+            raise SpellingError("its subgraph reads outer values")
+        results = iter(inline(builder, converted, [InPort(node, fed[value.name]).value for value in converted.inputs]))
+        return [next(results) if value._name else value for value in node._outputs]
+
+    return respell
+
+
+def _compare(node: Node, twins: dict[Value, Value], pairs: splice.Pairs, created: Sequence[Node]) -> Verdict:
+    copy = twins[node._outputs[0]]._live_producer()
+    if copy.is_stateful:
+        return Verdict(unverified=f"{node.type} is random")
+    old = regions.collect([twins[value] for value, _ in pairs], lambda each: each is copy)
+    new = regions.collect([value for _, value in pairs], created.__contains__)
+    originals = {twin: value for twin, value in zip(copy._inputs, node._inputs, strict=True) if twin and value}
+    leaves = list(dict.fromkeys((*originals.values(), *new.leaves)))
+    numbers = {leaf: number for number, leaf in enumerate(leaves)}
+    numbers |= {twin: numbers[value] for twin, value in originals.items()}
+    if any(leaf.dtype is None or leaf.shape is None for leaf in leaves):
+        return Verdict(unverified="the type of an input is not known")
+    try:
+        trial = Trial(old, new, numbers, [leaf._infer() for leaf in leaves])
+    except (UnverifiableError, KeyError) as error:
+        return Verdict(unverified=str(error))
+    return trial.run({number: leaf.const for number, leaf in enumerate(leaves) if leaf.const is not None})

@@ -1,0 +1,115 @@
+"""Computes the values of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gerewrite.errors import ArgumentError, EvaluationError
+from gerewrite.ir.desc import Array, Facts
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.model import Model
+from gerewrite.ir.node import Role
+from gerewrite.ir.value import Value
+from gerewrite.verify import foldable, regions, runtimes
+from gerewrite.verify.lowering import Lowered, UnverifiableError, lower
+from gerewrite.verify.mapped import Feed, Feeds, feed_of, in_memory
+from gerewrite.verify.process import CrashError, RunError
+from gerewrite.verify.sides import Side
+from gerewrite.verify.whole import default_of
+from gerewrite.verify.worker import Limits
+
+_STRICT, _STRICT_WITH_LOOP = Limits(60, 8 << 30), Limits(3, 8 << 30)
+
+
+def evaluate(
+    subject: Model | Graph | Iterable[Value], inputs: Mapping[str, Any] | None = None, *, strict: bool = False
+) -> list[Array]:
+    """Compute a model's outputs, or any values, in either dialect. `inputs` may name inner values too.
+
+    Raises `EvaluationError` if an input is missing, or an operator's meaning is not known. With `strict`, as for
+    folding constants, also if the results might not be those of a real runtime, or take long.
+    """
+    subject = subject.graph if isinstance(subject, Model) else subject
+    outputs = subject.outputs if isinstance(subject, Graph) else list(subject)
+    if not all(isinstance(value, Value) for value in outputs):
+        raise ArgumentError("evaluate takes a model, a graph or a list of values")
+    if not outputs:
+        return []
+    given = {outputs[0].graph.value(name): array for name, array in (inputs or {}).items()}
+    cut = {value.producer for value in given}
+    region = regions.collect(outputs, lambda node: node not in cut)
+    feeds, facts = dict[str, Feed](), list[Facts]()
+    for number, leaf in enumerate(region.leaves):
+        feed = np.asarray(given[leaf], leaf.dtype) if leaf in given else feed_of(leaf._tensor() or default_of(leaf))
+        if feed is None:
+            raise EvaluationError(f"the value of {leaf.name!r} is not known; give it among the inputs")
+        feeds[f"leaf{number}"] = feed
+        facts.append(leaf._infer() if leaf.is_const and leaf not in given else Facts(feed.dtype, feed.shape))
+    try:
+        lowered = lower(region, {leaf: number for number, leaf in enumerate(region.leaves)}, facts)
+        return _run_strictly(lowered, feeds) if strict else _run(lowered, feeds)
+    except (UnverifiableError, RunError) as error:
+        raise EvaluationError(f"cannot evaluate {outputs[0].name!r}: {error}") from None
+
+
+def _run(lowered: Lowered, feeds: Feeds) -> list[Array]:
+    side = Side(lowered)
+    if runtimes.onnxruntime() and lowered.suits_onnxruntime:
+        try:
+            side.load(in_onnxruntime=True)
+            return side.run(feeds, Limits())
+        except CrashError:
+            raise
+        except RunError:
+            pass
+    side.load(in_onnxruntime=False)
+    return side.run(feeds, Limits())
+
+
+def _run_strictly(lowered: Lowered, feeds: Feeds) -> list[Array]:
+    """What onnxruntime loads, it decides. Only an operator written in NumPy has no other runtime than the reference."""
+    side, limits = Side(lowered), _STRICT_WITH_LOOP if lowered.has_loop else _STRICT
+    if runtimes.onnxruntime() and lowered.suits_onnxruntime:
+        try:
+            side.load(in_onnxruntime=True)
+        except RunError:
+            pass
+        else:
+            return side.run(feeds, limits)
+    if lowered.has_loop:
+        raise UnverifiableError("without onnxruntime, a Loop is not run")
+    return _run_where_certain(lowered, feeds, limits)
+
+
+def _run_where_certain(lowered: Lowered, feeds: Feeds, limits: Limits) -> list[Array]:
+    """Run in the reference evaluator, and look at what each node took and gave."""
+    nodes = [node for node in lowered.graph.get_direct_nodes() if node._role is Role.OP]
+    inner = [value for node in nodes for value in node.outputs if value.name]
+    count = len(lowered.model.graph.output)
+    for value in inner:
+        lowered.model.graph.output.add(name=value.name)
+    side = Side(lowered)
+    side.load(in_onnxruntime=False)
+    results = side.run(feeds, limits)
+    computed = dict(zip(inner, results[count:], strict=True))
+
+    def arrays(values: Iterable[Value | None]) -> list[Array]:
+        found = []
+        for value in values:
+            if value in computed:
+                found.append(computed[value])
+            elif value is not None and value.const is not None:
+                found.append(value.const)
+            elif value is not None and value.name in feeds:
+                found.append(in_memory(feeds[value.name]))
+        return found
+
+    for node in nodes:
+        if node.type not in lowered.numpy_ops:
+            why = node.type if node.domain else foldable.why_uncertain(node, arrays(node.inputs), arrays(node.outputs))
+            if why:
+                raise UnverifiableError(f"onnxruntime does not run it, and runtimes may differ on {why}")
+    return results[:count]

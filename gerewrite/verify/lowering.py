@@ -1,0 +1,280 @@
+"""Turns a region of either dialect into a throwaway ONNX model."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from gerewrite.dialects.onnx import storage
+from gerewrite.dialects.onnx.dialect import OnnxDialect
+from gerewrite.dialects.onnx.functions import without_overloads
+from gerewrite.dialects.onnx.tensors import all_tensors
+from gerewrite.errors import GerewriteError
+from gerewrite.ir import edits, order
+from gerewrite.ir.attrs import plain
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.copies import copy_node
+from gerewrite.ir.desc import Facts, TensorDesc
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.operator import building
+from gerewrite.ir.state import Book
+from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value, is_phantom
+from gerewrite.ops import OPERATORS, algebra
+from gerewrite.ops.calls import MALFORMED
+from gerewrite.verify import regions
+from gerewrite.verify.mapped import is_large
+from gerewrite.verify.regions import Region
+
+# GE regions are written at the first of these that can spell them.
+_GE_OPSETS = (21, 23)
+
+
+class UnverifiableError(Exception):
+    """The numbers cannot be compared. The message says why."""
+
+
+@dataclass
+class Lowered:
+    """A region as ONNX. Leaf k is the input `leaf<k>`, unless it is a constant that is built in."""
+
+    graph: Graph
+    model: onnx.ModelProto
+    # The number of each of the region's leaves, and the name in `model` of each value that it computes.
+    leaves: dict[Value, int]
+    names: dict[Value, str]
+    # Large constants of subgraphs, which have been made inputs too, by name.
+    held: dict[str, Tensor]
+    # What the operators need of the symbolic dims.
+    demands: list[algebra.Demand]
+    # Nodes that compute a custom operator with NumPy, by their operator type in `model`.
+    numpy_ops: dict[str, Any]
+    # The domain and the type of each operator that only some runtimes may know.
+    opaque: list[tuple[str, str]]
+    # Whether the region was ONNX before.
+    is_native: bool
+    has_loop: bool
+    has_random: bool
+
+    @property
+    def suits_onnxruntime(self) -> bool:
+        """Whether it has only operators and inputs of the kinds that onnxruntime takes."""
+        return not self.numpy_ops and all(regions.is_plain(value.dtype) for value in self.graph.inputs)
+
+
+def lower(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Lowered:
+    """`numbers` has each leaf's number, and `facts` the type to give the leaf of each number."""
+    dialect = region.outputs[0].graph._book.dialect
+    failure = None
+    for scratch in [dialect.scratch()] if dialect.name == "onnx" else map(_blank, _GE_OPSETS):
+        try:
+            with algebra.recording() as demands:
+                graph = Graph("region", _book=Book(scratch))
+                copies = _build(graph, region, numbers, facts)
+            return _finish(graph, region, numbers, copies, demands)
+        except (GerewriteError, *MALFORMED) as error:
+            failure = failure or error
+    raise UnverifiableError(f"it cannot be written as ONNX: {failure}")
+
+
+def can_run(node: Node) -> bool:
+    """Whether a node has a meaning that is known, and gives the same result each time."""
+    dialect = node.graph._book.dialect
+    if node._role is not Role.OP or any(
+        map(dialect.is_stateful, (node, *(n for g in node._subgraphs for n in g.get_all_nodes())))
+    ):
+        return False
+    if node._definition is not None:
+        return bool(node._definition.has_body or node._definition.numpy)
+    return dialect.name == "onnx" or dialect.meaning(node) is not None or dialect.lift(node) is not None
+
+
+def _blank(opset: int) -> OnnxDialect:
+    return OnnxDialect.blank(opset).scratch()
+
+
+def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> dict[Value, Value]:
+    """Fill the graph. Returns the copy of each value."""
+    builder, values = GraphBuilder(graph), dict[Value, Value]()
+    for leaf in region.leaves:
+        known = facts[numbers[leaf]]
+        if is_built_in(leaf, known):
+            values[leaf] = builder.const(leaf.const)
+            continue
+        values[leaf] = value = graph.add_input(f"leaf{numbers[leaf]}", TensorDesc(known.dtype, known.shape))
+        value._facts = known._replace(format=None)
+    with building(builder):
+        for node in region.nodes:
+            _add(builder, node, values)
+    for node in graph.get_direct_nodes():
+        for value in node._outputs[:1]:
+            value._infer()
+    results = [builder.node("Identity", [values[value]], {})._outputs[0] for value in region.outputs]
+    graph.set_outputs(results)
+    return values
+
+
+def is_built_in(leaf: Value, facts: Facts) -> bool:
+    """Whether a leaf stays a constant: one that may be a shape, or of a type that onnxruntime cannot be fed."""
+    return leaf.is_const and (facts.data is not None or (not regions.is_plain(facts.dtype) and leaf.const is not None))
+
+
+def _hoist_weights(graph: Graph) -> dict[str, Tensor]:
+    """Make inputs of the large constants in subgraphs, so that the model's message stays small."""
+    held: dict[str, Tensor] = {}
+    for subgraph in graph.get_all_subgraphs():
+        for node in subgraph.find(OPERATORS["Const"]):
+            (value,) = node.outputs
+            tensor = value._tensor()
+            if tensor and not value.is_output and regions.is_plain(tensor.dtype) and is_large(tensor):
+                name = f"held{len(held)}"
+                graph.replace_uses(value, graph.add_input(name, TensorDesc(tensor.dtype, tensor.shape)))
+                subgraph.remove_node(node)
+                held[name] = tensor
+    return held
+
+
+def _add(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> None:
+    dialect = node.graph._book.dialect
+    is_opaque = node.domain and node._definition is None and (node.domain, node.type) in dialect.table.foreign  # type: ignore[attr-defined]
+    if dialect.name == "onnx" and node._definition is None and not is_opaque:
+        copy_node(builder, node, values)
+        return
+
+    def operands(inputs: Sequence[Value | None]) -> list[Any]:
+        return [value if value is None else value.const if is_phantom(value) else values[value] for value in inputs]
+
+    lifted, results = dialect.lift(node), None
+    uses_all = any(value._uses for value in node._outputs[1:])
+    meaning = dialect.meaning(node)
+    if meaning is not None and (lifted is None or uses_all or node.type == "RmsNorm"):
+        try:
+            results = meaning(node, *operands(node._inputs))
+        except MALFORMED:
+            results = None
+    elif lifted is not None:
+        results = lifted[0](*operands(lifted[1].inputs), **plain(lifted[1].attrs))
+    elif node.type in ("If", "PartitionedCall") and not node.domain:
+        results = _call(builder, node, values)
+    if results is None:
+        raise UnverifiableError(f"the meaning of this {node.type} is not known")
+    values.update(zip(node._outputs, results if isinstance(results, tuple | list) else [results], strict=False))
+
+
+def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
+    """GE's If, whose branches take its inputs where ONNX's capture them; or a call, inlined."""
+
+    def inline(target: GraphBuilder, subgraph: Graph, skipped: int) -> list[Value]:
+        for position, value in enumerate(subgraph.inputs):
+            port = value.producer._attr_dict().get("_parent_node_index", position + skipped)  # type: ignore[union-attr]
+            values[value] = values[node._inputs[port]]
+        with building(target):
+            for inner in order.sort(subgraph)[0]:
+                if inner._role is Role.CONST:
+                    values[inner._outputs[0]] = target.const(inner._outputs[0]._tensor())
+                elif inner._role is Role.OP:
+                    _add(target, inner, values)
+        return [target.node("Identity", [values[value]], {})._outputs[0] for value in subgraph.outputs]
+
+    if node.type == "PartitionedCall":
+        return inline(builder, node._subgraphs[0], 0)
+    branches = {role: builder.graph.new_subgraph(role) for role in ("then_branch", "else_branch")}
+    for role, branch in branches.items():
+        branch.set_outputs(inline(GraphBuilder(branch), node._attr_dict()[role], 1))
+    condition = builder.node("Cast", [values[node._inputs[0]]], {"to": onnx.TensorProto.BOOL})._outputs[0]  # type: ignore[index]
+    return builder.node("If", [condition], branches, len(node._outputs))._outputs
+
+
+def _finish(
+    graph: Graph,
+    region: Region,
+    numbers: Mapping[Value, int],
+    copies: Mapping[Value, Value],
+    demands: list[algebra.Demand],
+) -> Lowered:
+    dialect: Any = graph._book.dialect
+    held = _hoist_weights(graph)
+    numpy_ops, opaque, calls, has_random = dict[str, Any](), list[tuple[str, str]](), False, False
+    for node in graph.get_all_nodes():
+        if (definition := node._definition) is not None:
+            if definition.numpy is None:
+                raise UnverifiableError(f"{definition.name} has only a shape function")
+            node.type = f"NumPy{len(numpy_ops)}"
+            numpy_ops[node.type] = (definition, definition.complete(node._inputs, node._attr_dict()))
+            edits.set_attrs(node, {})
+        elif dialect.function(node) is not None:
+            calls = True
+            has_random |= dialect.is_stateful(node)
+        elif not node._implicit and dialect.schema(node) is None:
+            opaque.append((node.domain, node.type))
+        else:
+            has_random |= dialect.is_stateful(node)
+    model = storage.to_message(graph)
+    # Symbols may take any size, and what the outputs are is for the runtime to say.
+    for info in model.graph.input:
+        for dim in info.type.tensor_type.shape.dim:
+            dim.ClearField("dim_param")
+    for info in model.graph.output:
+        info.ClearField("type")
+    del model.graph.value_info[:]
+    if calls:
+        model.functions.extend(dialect.functions.values())
+        without_overloads(model)
+        imported = {entry.domain for entry in model.opset_import}
+        model.opset_import.extend(
+            onnx.helper.make_opsetid(*each) for each in dialect.added_opsets.items() if each[0] not in imported
+        )
+    needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = max(needed, min(model.ir_version, 10))
+    computed = (value for node in region.nodes for value in node._outputs if value in copies)
+    return Lowered(
+        graph=graph,
+        model=model,
+        leaves={leaf: numbers[leaf] for leaf in region.leaves},
+        names={value: copies[value].name for value in computed if copies[value].name},
+        held=held,
+        demands=demands,
+        numpy_ops=numpy_ops,
+        opaque=opaque,
+        is_native=region.outputs[0].graph.dialect == "onnx",
+        has_loop=_has_loop(model),
+        has_random=has_random,
+    )
+
+
+def _has_loop(model: onnx.ModelProto) -> bool:
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    while bodies:
+        for node in bodies.pop():
+            if node.op_type == "Loop":
+                return True
+            bodies += [attribute.g.node for attribute in node.attribute if attribute.HasField("g")]
+    return False
+
+
+def in_float64(model: onnx.ModelProto, kept: Collection[str]) -> onnx.ModelProto | None:
+    """The model computing in float64, except on the `kept` inputs. A Cast still rounds as it did."""
+    tensor = onnx.TensorProto
+    narrow = (tensor.FLOAT, tensor.FLOAT16, tensor.BFLOAT16)
+    if model.functions or any(attribute.HasField("g") for node in model.graph.node for attribute in node.attribute):
+        return None
+    wide = onnx.ModelProto()
+    wide.CopyFrom(model)
+    graph = wide.graph
+    for info in graph.input:
+        if info.type.tensor_type.elem_type in narrow and info.name not in kept:
+            info.type.tensor_type.elem_type = tensor.DOUBLE
+    del graph.node[:]
+    for node in model.graph.node:
+        graph.node.append(node)
+        if node.op_type == "Cast" and any(each.name == "to" and each.i in narrow for each in node.attribute):
+            graph.node[-1].output[0] = rounded = f"{node.output[0]}/rounded"
+            graph.node.append(onnx.helper.make_node("Cast", [rounded], node.output, to=tensor.DOUBLE))
+    for held in all_tensors(wide):
+        if held.data_type in narrow:
+            held.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(held).astype("float64"), held.name))
+    return wide

@@ -1,0 +1,76 @@
+"""Holds what inference says of a region's values against a run of it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from gerewrite.ir.dims import Dim, Symbol, substitute
+from gerewrite.ir.value import Value
+from gerewrite.verify import runtimes
+from gerewrite.verify.lowering import Lowered
+from gerewrite.verify.mapped import Feed, in_memory
+from gerewrite.verify.process import RunError
+from gerewrite.verify.sides import Side
+from gerewrite.verify.worker import Limits
+
+_LIMITS = Limits(seconds=120)
+
+
+def refuted(lowered: Lowered, inputs: Mapping[int, Feed]) -> list[Value]:
+    """The values whose inferred shape or elements are wrong on these inputs, while their operands' are right."""
+    sizes: dict[Symbol, int] = {}
+    for leaf, number in lowered.leaves.items():
+        if number in inputs:
+            facts = leaf._infer()
+            _agree(facts.shape, inputs[number].shape, sizes)
+            if facts.data is not None:
+                _agree(facts.data, in_memory(inputs[number]).ravel().tolist(), sizes)
+    wrong: dict[Value, None] = {}
+    for value, shape, elements in _observed(lowered, inputs):
+        facts = value._infer()
+        if not (_agree(facts.shape, shape, sizes) and (elements is None or _agree(facts.data, elements, sizes))):
+            wrong[value] = None
+    return [value for value in wrong if not any(operand in wrong for operand in value._live_producer().inputs)]
+
+
+def _observed(lowered: Lowered, inputs: Mapping[int, Feed]) -> list[tuple[Value, list[int], list[int] | None]]:
+    """Each value of which inference knows something, with its shape in a run, and its elements if those are tracked."""
+    values = [
+        value
+        for value in lowered.names
+        if value.producer and not value.producer.is_removed and value._uses and value._infer().shape is not None
+    ]
+    model = onnx.ModelProto()
+    model.CopyFrom(lowered.model)
+    del model.graph.output[:]
+    for number, value in enumerate(values):
+        for reader in ("Shape", "Identity") if value._infer().data is not None else ("Shape",):
+            name = f"observed/{number}/{reader}"
+            model.graph.node.add(op_type=reader, input=[lowered.names[value]], output=[name])
+            model.graph.output.add(name=name)
+    side = Side(dataclasses.replace(lowered, model=model))
+    with contextlib.suppress(RunError):
+        side.load(in_onnxruntime=bool(runtimes.onnxruntime()) and lowered.suits_onnxruntime)
+        feeds = {f"leaf{number}": feed for number, feed in inputs.items()}
+        results = (result.ravel().tolist() for result in side.run(feeds, _LIMITS))
+        return [(value, next(results), None if value._infer().data is None else next(results)) for value in values]
+    return []
+
+
+def _agree(inferred: Sequence[Dim | None] | None, actual: Sequence[int], sizes: dict[Symbol, int]) -> bool:
+    """Whether some dims can be these numbers. A symbol that is met for the first time takes its number."""
+    if inferred is None:
+        return True
+    if len(inferred) != len(actual):
+        return False
+    for dim, number in zip(inferred, actual, strict=True):
+        if isinstance(dim, Symbol) and dim.is_plain:
+            sizes.setdefault(dim, number)
+        with contextlib.suppress(KeyError, ZeroDivisionError):
+            if dim is not None and substitute(dim, sizes) != number:
+                return False
+    return True

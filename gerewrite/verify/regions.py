@@ -1,0 +1,130 @@
+"""A region: the nodes that compute some values, back to a boundary of leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from gerewrite.ir import order
+from gerewrite.ir.attrs import hashable
+from gerewrite.ir.desc import Array, DType, tracks_data
+from gerewrite.ir.dims import Symbol, bounds_of, conditions_on
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+from gerewrite.verify.sizes import atoms_of
+
+
+class Region(NamedTuple):
+    """`nodes` are in an order in which they can run. Constants and inputs are always leaves."""
+
+    nodes: list[Node]
+    leaves: list[Value]
+    outputs: list[Value]
+
+
+def collect(outputs: Sequence[Value], inside: Callable[[Node], bool]) -> Region:
+    """Walk back from `outputs` for as long as the producers are `inside`."""
+    nodes: dict[Node, None] = {}
+    leaves: dict[Value, None] = {}
+    opened: set[Node] = set()
+    stack = list(outputs)[::-1]
+    while stack:
+        value = stack[-1]
+        node = value.producer
+        if node is None or node._role is not Role.OP or not inside(node):
+            leaves[stack.pop()] = None
+        elif node in opened:
+            nodes[node] = None
+            stack.pop()
+        else:
+            opened.add(node)
+            stack += [each for each in reversed(order.reads(node)) if each.producer not in opened]
+    return Region(list(nodes), list(leaves), list(outputs))
+
+
+def are_twins(old: Value, new: Value, inside: Callable[[Node], bool]) -> bool:
+    """Whether two values are equal by construction: equal constants, or one operator applied to such twins."""
+    seen, stack = set(), [(old, new)]
+    while stack:
+        a, b = pair = tuple(_before_identities(value, inside) for value in stack.pop())
+        x, y = a.producer, b.producer
+        if a is b or pair in seen:
+            continue
+        seen.add(pair)
+        if x is None or y is None or x._role is not y._role or not (inside(x) or inside(y)):
+            return False
+        if x._role is Role.CONST:
+            if a.dtype != b.dtype or a.shape != b.shape or a.format != b.format or not _same_bytes(a.const, b.const):
+                return False
+        elif x._role is Role.OP and a.index == b.index and _recipe(x) == _recipe(y) and not x.is_stateful:
+            stack += [(p, q) for p, q in zip(x._inputs, y._inputs, strict=True) if p and q]
+        else:
+            return False
+    return True
+
+
+def _before_identities(value: Value, inside: Callable[[Node], bool]) -> Value:
+    while (node := value.producer) is not None and node.type == "Identity" and node.graph.dialect == "onnx":
+        if node.domain or not inside(node) or len(node._inputs) != 1 or (source := node._inputs[0]) is None:
+            break
+        value = source
+    return value
+
+
+def _same_bytes(a: Array | None, b: Array | None) -> bool:
+    if a is None or b is None:
+        return False
+    return a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes()
+
+
+def _recipe(node: Node) -> object:
+    attrs = {name: hashable(value) for name, value in node._attr_dict().items() if name[:1] != "_"}
+    formats = [desc.format for desc in node._input_descs.values()]
+    ports = [value is None for value in node._inputs], len(node._outputs)
+    return node.type, node.domain, node._definition, node._overload, attrs, formats, ports
+
+
+def is_plain(dtype: DType | None) -> bool:
+    """Whether onnxruntime takes arrays of this type."""
+    return dtype is not None and dtype.isbuiltin != 2
+
+
+def is_weight(leaf: Value) -> bool:
+    """Whether a leaf is a constant of which only the type matters to a region's structure."""
+    if not leaf.is_const:
+        return False
+    dtype, shape = leaf.dtype, leaf.shape
+    return is_plain(dtype) and not tracks_data(dtype, shape) and shape is not None and any(dim != 1 for dim in shape)
+
+
+def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
+    """A key that is equal for regions which differ only in their names and weights."""
+    numbers: dict[Value | None, Hashable] = {leaf: index for index, leaf in enumerate(leaves)}
+    facts = [leaf._infer() for leaf in leaves]
+    symbols = [dim for each in facts for dim in (*(each.shape or ()), *(each.data or ())) if isinstance(dim, Symbol)]
+    # Plain symbols are told apart by number. An expression ties its symbols together by name.
+    alias = {} if any(s._terms or s._call for s in symbols) else {s: (n,) for n, s in enumerate(dict.fromkeys(symbols))}
+    atoms = atoms_of(facts)
+    if any(map(conditions_on, atoms)):
+        alias = {}
+    key: list[Hashable] = [tuple(map(bounds_of, atoms))]
+    for leaf, (dtype, shape, data, format) in zip(leaves, facts, strict=True):
+        scalar = leaf.const if data is None and not is_weight(leaf) else None
+        if alias:
+            shape, data = (dims and tuple([alias.get(dim, dim) for dim in dims]) for dims in (shape, data))  # type: ignore[arg-type,assignment,misc]
+        key.append(
+            (dtype, dtype is None, shape, data, format, leaf.is_const, None if scalar is None else scalar.tobytes())
+        )
+    for region in regions:
+        for node in region.nodes:
+            attrs = tuple([(name, hashable(value)) for name, value in node._attr_dict().items() if name[:1] != "_"])
+            formats = tuple([desc.format for desc in node._input_descs.values()])
+            inputs = tuple([numbers.get(value) for value in node._inputs])
+            used = tuple([bool(value._uses) for value in node._outputs[1:]])
+            key.append((node.type, node.domain, node._definition, node._overload, attrs, inputs, formats, used))
+            if node._subgraphs:
+                key.append(object())
+            for value in node._outputs:
+                numbers[value] = (len(key), value.index)
+        key.append(tuple([numbers[value] for value in region.outputs]))
+    return tuple(key)

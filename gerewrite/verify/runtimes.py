@@ -1,0 +1,149 @@
+"""Runs a throwaway model, in onnxruntime or in ONNX's reference evaluator."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import itertools
+import re
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from gerewrite.ir.desc import Array
+from gerewrite.verify import worker
+from gerewrite.verify.mapped import Feeds, as_views
+from gerewrite.verify.process import WORKER, RunError
+from gerewrite.verify.worker import Limits, Reply
+
+if TYPE_CHECKING:
+    import onnx
+
+_LOADING = Limits(seconds=300)
+_numbers = itertools.count()
+
+
+# A model's results on one input, or why it has none.
+Outcome: TypeAlias = list[Array] | RunError
+
+
+class Runner(Protocol):
+    """A loaded model."""
+
+    def __call__(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
+        """Its outcome on each of some inputs, which may have more than it reads. The limits are for them all."""
+
+
+@functools.cache
+def onnxruntime() -> str | None:
+    """Its version, or None if it is not installed. Only the worker imports it."""
+    try:
+        if importlib.util.find_spec("onnxruntime") is None:
+            return None
+        version: str | None = WORKER.call("version", limits=_LOADING)
+    except (ImportError, RunError):
+        return None
+    return version
+
+
+def description() -> str:
+    """What decides the checks, with its version."""
+    if version := onnxruntime():
+        return f"onnxruntime {version}"
+    import onnx
+
+    return f"onnx.reference {onnx.__version__}"
+
+
+@functools.cache
+def known_operators() -> set[tuple[str, str]]:
+    """The domain and the name of each operator that onnxruntime defines."""
+    operators: set[tuple[str, str]] = WORKER.call("operators", limits=_LOADING)
+    return operators
+
+
+def in_onnxruntime(model: onnx.ModelProto, *, threads: int = 1) -> Runner:
+    """Load a model. With `threads=0` it runs on all the cores."""
+    outputs = [info.name for info in model.graph.output]
+    return _InWorker(model, "load_in_onnxruntime", _keeping_casts(model).SerializeToString(), outputs, threads)
+
+
+def _keeping_casts(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Even unoptimised, onnxruntime drops a Cast that a second one undoes, unless the value between is an output."""
+    casts = [node for node in model.graph.node if node.op_type == "Cast"]
+    results = {node.output[0] for node in casts} - {info.name for info in model.graph.output}
+    between = dict.fromkeys(node.input[0] for node in casts if node.input[0] in results)
+    if not between:
+        return model
+    copy = type(model)()
+    copy.CopyFrom(model)
+    for name in between:
+        copy.graph.output.add(name=name)
+    return copy
+
+
+def in_reference(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> Runner:
+    """Load a model in the reference evaluator. A plugin's NumPy functions cannot be sent to the worker."""
+    if numpy_ops:
+        return _InThisProcess(model, numpy_ops)
+    return _InWorker(model, "load_in_reference", model.SerializeToString())
+
+
+class _InWorker:
+    def __init__(self, model: onnx.ModelProto, method: str, *arguments: Any) -> None:
+        self._inputs = [info.name for info in model.graph.input]
+        self._number = next(_numbers)
+        self._load = functools.partial(WORKER.call, method, self._number, *arguments, limits=_LOADING)
+        self._generation = -1
+        weakref.finalize(self, WORKER.dropped.append, self._number)
+        try:
+            self._ensure_loaded()
+        except RunError as error:
+            raise type(error)(_cause(str(error))) from None
+
+    def __call__(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
+        own = [{name: feeds[name] for name in self._inputs} for feeds in batch]
+        try:
+            with WORKER.lock:
+                self._ensure_loaded()
+                replies: list[Reply] = WORKER.call("run", self._number, own, limits=limits)
+        except RunError as error:
+            # The worker has died. Of a batch, it is not known on which input.
+            return [error] if len(batch) == 1 else [self([feeds], limits)[0] for feeds in batch]
+        return [reply.result if reply.error is None else RunError(_cause(reply.error)) for reply in replies]
+
+    def _ensure_loaded(self) -> None:
+        with WORKER.lock:
+            if self._generation != WORKER.generation:
+                self._load()
+                self._generation = WORKER.generation
+
+
+class _InThisProcess:
+    """It cannot be held to limits."""
+
+    def __init__(self, model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> None:
+        from gerewrite.verify import reference
+
+        self._inputs = [info.name for info in model.graph.input]
+        try:
+            self._session = reference.load(model, numpy_ops)
+        except Exception as error:
+            raise RunError(_cause(str(error) or type(error).__name__)) from None
+
+    def __call__(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
+        return [self._outcome(feeds) for feeds in batch]
+
+    def _outcome(self, feeds: Feeds) -> Outcome:
+        try:
+            return worker.tensors(self._session(as_views({name: feeds[name] for name in self._inputs})))
+        except Exception as error:
+            cause = error.__cause__ or error
+            return RunError(_cause(str(cause) or type(cause).__name__))
+
+
+def _cause(message: str) -> str:
+    """A runtime's message, without its status codes and the places in its source."""
+    text = " ".join(message.split())
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned.*?Status Message: ", "", text)
+    return re.sub(r"\S*/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", text)[:240]

@@ -1,0 +1,214 @@
+"""Seeded inputs for a region. They probe what rewrites get wrong, within what its operators accept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gerewrite.ir import order
+from gerewrite.ir.desc import Array, DType, Facts, is_float
+from gerewrite.ir.dims import Dim, is_unknown, substitute
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
+from gerewrite.verify.sizes import Sizes
+
+
+class Kind(NamedTuple):
+    """One distribution. Each keeps to one scale, so that small elements do not hide behind large ones."""
+
+    name: str
+    scale: float = 1.0
+
+
+ORDINARY, POSITIVE, ROUND, ZERO = Kind("ordinary", 2), Kind("positive"), Kind("round"), Kind("zero", 0)
+SMALL, TINY, LARGE, HUGE = Kind("small", 1e-3), Kind("tiny", 1e-6), Kind("large", 30), Kind("huge", 1e4)
+NAN, INFINITE = Kind("NaN"), Kind("infinite")
+# One row of -inf, as in an attention mask for a token of padding.
+MASKED = Kind("masked")
+# Not drawn at all, but a user's own.
+GIVEN = Kind("given")
+
+# The ports whose elements say how large a result is.
+_SIZE_PORTS = {
+    "ConstantOfShape": (0,), "Expand": (1,), "OneHot": (1,), "Pad": (1, 3), "Range": (0, 1, 2), "Reshape": (1,),
+    "Resize": (1, 2, 3), "Slice": (1, 2, 3, 4), "Split": (1,), "Squeeze": (1,), "Tile": (1,), "TopK": (1,),
+    "Unsqueeze": (1,), "Upsample": (1,), "CumSum": (1,), "Loop": (0,), "STFT": (1, 3), "Trilu": (1,),
+}  # fmt: skip
+_INDEXED = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
+# What these make of a NaN differs between runtimes, and even between the elements of one tensor.
+_NAN_UNSPECIFIED = frozenset(
+    "ArgMax ArgMin Clip Elu GlobalMaxPool HardSigmoid HardSwish Hardmax LogSoftmax Max MaxPool Min QuantizeLinear "
+    "ReduceLogSumExp ReduceMax ReduceMin Relu Sign Softmax TopK".split()
+)
+
+
+class Needs:
+    """What the operators of some lowered regions need of their leaves, by leaf name."""
+
+    def __init__(self, graphs: Iterable[Graph]) -> None:
+        # The leaves whose elements matter at all, and those whose elements say how large a result is.
+        self.read: set[str] = set()
+        self.sizes: set[str] = set()
+        self.reshapes: set[str] = set()
+        # For indices: the sizes of the axes that they index, and whether they are used as they are.
+        self.bounds: dict[str, list[Dim | None]] = {}
+        self.computed: set[str] = set()
+        self.slice_bounds: set[int] = set()
+        self.divides = self.casts = self.nan_unspecified = self.is_empty = False
+        # Attributes have 32 bits, so an operator with a floating-point one is no more precise than that.
+        self.has_float_attributes = False
+        # The range of the integers that a float is cast to, if one is. Beyond it the result is undefined.
+        self.limits: tuple[int, int] | None = None
+        for graph in graphs:
+            nodes = graph.get_all_nodes()
+            for node in nodes:
+                self._note(node)
+            self.read |= _leaves_behind(graph.outputs)
+            sizing = (node._inputs[k] for node in nodes for k in _size_ports(node) if k < len(node._inputs))
+            self.sizes |= _leaves_behind(value for value in sizing if value is not None)
+            self.read |= self.sizes | _leaves_behind(_deciding_sizes(nodes))
+
+    def _note(self, node: Node) -> None:
+        inputs, output = node._inputs, next(iter(node._outputs), None)
+        is_integer = output is not None and output.dtype is not None and output.dtype.kind in "iu"
+        self.divides |= is_integer and node.type in ("Div", "Mod")
+        self.is_empty |= output is not None and 0 in (output.shape or ()) and is_float(output.dtype)
+        attrs = {**(node.graph._book.dialect.definition(node) or {}), **node._attr_dict()}
+        self.has_float_attributes |= node.type in ("Gelu", "HardSwish") or float in map(type, attrs.values())
+        self.casts |= node.type == "Cast"
+        if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
+            info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
+            self.limits = max(low, info.min // 2), min(high, info.max // 2)
+        self.nan_unspecified |= node.type in _NAN_UNSPECIFIED
+        if node.type == "Slice":
+            stored = [node._attr_dict().get(key, ()) for key in ("starts", "ends")]
+            bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]
+            self.slice_bounds |= {abs(bound) for each in bounds for bound in each if isinstance(bound, int)}
+        if len(inputs) < 2 or (data := inputs[0]) is None or (second := inputs[1]) is None:
+            return
+        if node.type == "Reshape":
+            self.reshapes.add(second.name)
+        if node.type in _INDEXED:
+            axis, shape = node._attr_dict().get("axis", 0), data.shape or ()
+            axes: Sequence[Dim | None] = shape if node.type.endswith("ND") else shape[axis:][:1]
+            for name in _leaves_behind([second]):
+                self.bounds.setdefault(name, []).extend(axes or [None])
+                if name != second.name:
+                    self.computed.add(name)
+
+    def kinds(self, dtypes: Iterable[DType], *, approximate: bool) -> list[Kind]:
+        """The distributions, other than the ordinary one, that can tell something here."""
+        floats = [dtype for dtype in dtypes if is_float(dtype)]
+        kinds = [ROUND, LARGE, POSITIVE, ZERO] + [HUGE] * (not approximate and (bool(floats) or self.casts))
+        if floats:
+            kinds = [SMALL, *kinds] + [TINY] * all(dtype.itemsize >= 4 for dtype in floats)
+            if not approximate and not self.limits and not self.is_empty:
+                kinds += [INFINITE] + [NAN] * (not self.nan_unspecified)
+        return kinds
+
+
+def _size_ports(node: Node) -> tuple[int, ...]:
+    return (1,) if node.type.startswith("Reduce") else _SIZE_PORTS.get(node.type, ())
+
+
+def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
+    """The operands of the nodes whose result has a size that only a run will tell."""
+    for node in nodes:
+        shapes = [value._infer().shape for value in node._outputs if value._uses]
+        given = {dim for value in order.reads(node) for dim in value._infer().shape or ()}
+        if any(shape is None or any(is_unknown(dim) and dim not in given for dim in shape) for shape in shapes):
+            yield from order.reads(node)
+
+
+def _leaves_behind(values: Iterable[Value]) -> set[str]:
+    """The inputs on whose elements these values depend."""
+    seen, stack = set(), list(values)
+    while stack:
+        if (value := stack.pop()) not in seen and value.producer is not None:
+            seen.add(value)
+            if value.producer.type not in ("Shape", "Size"):
+                stack += order.reads(value.producer)
+    return {value.name for value in seen if value.producer is not None and value.producer.type == "Data"}
+
+
+def draw(
+    name: str, facts: Facts, sizes: Sizes, kind: Kind, needs: Needs, rng: np.random.Generator, *, timid: bool = False
+) -> Array:
+    """One leaf. A `timid` draw keeps integers to 0 and 1, for a region that failed on others."""
+    dtype: DType = np.dtype(facts.dtype)
+    shape = tuple(substitute(dim, sizes) for dim in facts.shape or ())
+    array: Any
+    if dtype.kind == "b":
+        array = rng.random(shape) < (kind is not ZERO) / 2
+    elif dtype.kind == "O":
+        array = rng.choice(np.array(["a", "B", "", "1"], object), shape)
+    elif name in needs.bounds and dtype.kind in "iu":
+        limit = 1 if timid else min(max(_size(bound, sizes), 1) for bound in needs.bounds[name])
+        negative = kind is ROUND and dtype.kind == "i" and name not in needs.computed
+        array = rng.integers(-limit * negative, min(limit, np.iinfo(dtype).max), shape)
+    elif name in needs.sizes:
+        array = rng.uniform(0.5, 1.5, shape) if is_float(dtype) else rng.integers(1, 2 if timid else 4, shape)
+        if name in needs.reshapes and array.size:
+            array = np.ones(shape, dtype)
+            array.reshape(-1)[_last_unknown(facts)] = -1
+    elif dtype.kind in "iu":
+        array = rng.integers(0, 2, shape) if timid else _integers(dtype, shape, kind, needs, rng)
+        if needs.divides:
+            array = np.where(array == 0, 1, array)
+    else:
+        array = _floats(dtype, shape, kind, rng)
+    if needs.limits and dtype.kind not in "bO":
+        array = np.clip(array, *needs.limits)
+    array = np.array(array, dtype, order="C")
+    for index, element in enumerate(facts.data or ()):
+        if element is not None:
+            array.reshape(-1)[index] = substitute(element, sizes)
+    return np.asarray(array)
+
+
+def draw_weight(facts: Facts, kind: Kind, rng: np.random.Generator) -> Array:
+    """A floating-point weight whose value is unknown, scaled so that sums over it stay near 1."""
+    shape = tuple(dim if isinstance(dim, int) else 1 for dim in facts.shape or ())
+    array = rng.standard_normal(shape, np.float32) / math.sqrt(max(math.prod(shape[1:]), 1))
+    return np.asarray(abs(array) + 0.1 if kind is POSITIVE else array, facts.dtype)
+
+
+def _size(dim: Dim | None, sizes: Mapping[Any, int]) -> int:
+    try:
+        return 2 if dim is None else substitute(dim, sizes)
+    except KeyError:
+        return 2
+
+
+def _last_unknown(facts: Facts) -> int:
+    data = facts.data or (None,)
+    return max((index - len(data) for index, element in enumerate(data) if element is None), default=-1)
+
+
+def _integers(dtype: DType, shape: tuple[int, ...], kind: Kind, needs: Needs, rng: np.random.Generator) -> Any:
+    limits = np.iinfo(dtype)
+    # Sums and products of huge integers overflow, so those are only for regions that may narrow them.
+    reach = {ZERO: 0, ROUND: 2, LARGE: 300, HUGE: 2**40 if needs.casts else 300}.get(kind, 9)
+    return rng.integers(
+        1 if kind is POSITIVE else max(-reach, limits.min), min(reach, limits.max), shape, endpoint=True
+    )
+
+
+def _floats(dtype: DType, shape: tuple[int, ...], kind: Kind, rng: np.random.Generator) -> Any:
+    if kind is ROUND:
+        return rng.integers(-6, 7, shape) / 2
+    array: Any = np.asarray(rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32))
+    if kind is POSITIVE:
+        return abs(array) + 0.1
+    if kind in (NAN, INFINITE) and array.size:
+        flat = array.reshape(-1)
+        special = rng.choice(flat.size, min(flat.size // 4 + 1, 16), replace=False)
+        flat[special] = np.nan if kind is NAN else np.copysign(np.inf, flat[special])
+    if kind is MASKED and array.size:
+        array.reshape(-1)[: shape[-1] if shape else 1] = -np.inf
+    # In float16 a product of three larger numbers overflows, whatever their order.
+    return array * (min(kind.scale, 12) if dtype == np.float16 else kind.scale)

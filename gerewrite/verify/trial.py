@@ -1,0 +1,294 @@
+"""Two regions, loaded and run side by side on the same samples."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gerewrite.ir.desc import Array, Facts, is_float
+from gerewrite.ir.dims import Symbol, format_shape
+from gerewrite.ir.value import Value
+from gerewrite.verify import plans, sampler, sides
+from gerewrite.verify.lowering import UnverifiableError, lower
+from gerewrite.verify.mapped import Feed, Feeds
+from gerewrite.verify.plans import Draw, Plan
+from gerewrite.verify.process import CrashError, RunError, StallError
+from gerewrite.verify.regions import Region
+from gerewrite.verify.runtimes import Outcome
+from gerewrite.verify.sides import Nudging, Side, UnloadableError
+from gerewrite.verify.sizes import Sizes
+from gerewrite.verify.tolerance import Gap, Standard, epsilon, is_swamped, judge
+from gerewrite.verify.verdict import Fault, Verdict
+from gerewrite.verify.worker import Limits
+
+# A run gets this long, and a second more for each million elements. Only a Loop is likely to need it all.
+_SECONDS, _SECONDS_WITH_LOOP, _ELEMENTS_PER_SECOND = 30, 3, 1e6
+# A run on drawn inputs may take this much memory, and more for large tensors.
+_BYTES, _BYTES_PER_ELEMENT = 3 << 30, 16
+# After each crash the runtime has to start again.
+_MAX_CRASHES = 3
+# How often a random original must repeat itself before its results are compared, and before a difference counts.
+_REPEATS, _REPEATS_FOR_A_FAULT = 1, 16
+
+
+class TooCostlyError(UnverifiableError):
+    """The original might run, but not cheaply."""
+
+
+class _NeverRunsError(UnverifiableError):
+    """The original fails on every sample."""
+
+
+class _Run(NamedTuple):
+    """A sample on which the original has run."""
+
+    draw: Draw
+    feeds: Feeds
+    limits: Limits
+    results: list[Array]
+    seconds: float
+
+
+class Trial:
+    """Raises `UnverifiableError` if the regions cannot be run. `facts` has the type of each leaf, by number.
+
+    Only the first `decisive` outputs decide; the rest say where a difference starts. For `is_whole`
+    sides, which are models, the check is a light one: a few ordinary samples, and more room for rounding.
+    """
+
+    def __init__(
+        self,
+        old: Region | Side,
+        new: Region | Side,
+        numbers: Mapping[Value, int],
+        facts: Sequence[Facts],
+        *,
+        decisive: int | None = None,
+        reference: bool = False,
+        is_whole: bool = False,
+    ) -> None:
+        self.old = old if isinstance(old, Side) else Side(lower(old, numbers, facts))
+        self.new = new if isinstance(new, Side) else Side(lower(new, numbers, facts))
+        before = self.old.lowered
+        weights = {number for leaf, number in numbers.items() if leaf.is_const and is_float(facts[number].dtype)}
+        self.plan = Plan(before, self.new.lowered, facts, weights)
+        self._weight_names = {f"leaf{number}" for number in weights}
+        self._decisive = len(before.model.graph.output) if decisive is None else decisive
+        self._is_whole = is_whole
+        self._has_loop = before.has_loop or self.new.lowered.has_loop
+        dtypes = [np.dtype(facts[number].dtype) for number in before.leaves.values()]
+        if self.plan.needs.has_float_attributes:
+            dtypes.append(np.dtype(np.float32))
+        self._eps = epsilon(dtypes)
+        self._start: tuple[Sizes, bool] | None = None
+        self._crashes = 0
+        # Why some output could not be compared, although both sides ran.
+        self._doubt: str | None = None
+        self._unloadable: str | None = None
+        is_big = self.plan.elements(next(self.plan.chooser.candidates(), {})) > plans.BIG
+        try:
+            sides.load_both(self.old, self.new, reference=reference, threads=0 if is_big else 1)
+        except UnloadableError as error:
+            self._unloadable = f"{Fault.UNLOADABLE.value}: {error}"
+
+    def run(self, given: Mapping[int, Feed], tolerance: float = 0.0, *, seed: int = 0) -> Verdict:
+        """Compare on samples of the leaves that are not `given`. Raises `TooCostlyError` for a costly whole."""
+        rng = np.random.default_rng(seed)
+        return self._verdict(self._drawn_runs(given, rng, tolerance), given, tolerance, rng)
+
+    def run_on(self, inputs: Mapping[int, Feed], tolerance: float = 0.0, *, are_drawn: bool = False) -> Verdict:
+        """Compare on these values of all the leaves: a user's own, or some that `run` has drawn."""
+        draw = Draw(sampler.ORDINARY if are_drawn else sampler.GIVEN, {})
+        return self._verdict(self._one_run(draw, inputs), inputs, tolerance, np.random.default_rng(0))
+
+    def probe(self, given: Mapping[int, Feed]) -> None:
+        """Raise `UnverifiableError` unless the original runs on some sample."""
+        self._first_run(given, np.random.default_rng(0))
+
+    def _verdict(
+        self, batches: Iterator[list[_Run]], given: Mapping[int, Feed], tolerance: float, rng: np.random.Generator
+    ) -> Verdict:
+        if self._unloadable:
+            return Verdict(different=self._unloadable, fault=Fault.UNLOADABLE)
+        count, shows_something, failure_at_zero = 0, False, None
+        fails_at_zero: dict[Symbol, str] = {}
+        self._crashes, self._doubt = 0, None
+        try:
+            for run, results in self._with_new_results(batches):
+                if isinstance(results, RunError):
+                    failure = self._different(Fault.FAILS, f"{Fault.FAILS.value}{self._on(run, given)}: {results}", run)
+                    zeros = [name for name, size in run.draw.sizes.items() if size == 0]
+                    if not zeros:
+                        return failure
+                    failure_at_zero = failure_at_zero or failure
+                    if fails_at_zero.keys().isdisjoint(zeros):
+                        fails_at_zero.update(dict.fromkeys(zeros, str(results)))
+                    continue
+                if gaps := self._gaps(run, results, tolerance, rng):
+                    verdict = self._different(Fault.VALUES, f"{gaps[0]}{self._on(run, given)}", run)
+                    return dataclasses.replace(verdict, gaps=gaps, results=(run.results, results))
+                count += 1
+                is_chosen_to_be_empty = 0 in run.draw.sizes.values()
+                shows_something |= not is_chosen_to_be_empty and any(map(_shows_something, run.results))
+        except TooCostlyError:
+            raise
+        except UnverifiableError as error:
+            return Verdict(unverified=str(error), never_runs=isinstance(error, _NeverRunsError))
+        if self._doubt:
+            return Verdict(unverified=self._doubt)
+        if not shows_something:
+            return Verdict(unverified="the original gives no finite result on any sample")
+        return Verdict(fails_at_zero=fails_at_zero, failure_at_zero=failure_at_zero, runs=count)
+
+    def _with_new_results(self, batches: Iterator[list[_Run]]) -> Iterator[tuple[_Run, Outcome]]:
+        for runs in filter(None, batches):
+            outcomes = self.new.run_each([run.feeds for run in runs], _with_time_for(runs[0]))
+            yield from zip(runs, outcomes, strict=True)
+
+    def _gaps(self, run: _Run, results: list[Array], tolerance: float, rng: np.random.Generator) -> list[Gap]:
+        """The outputs that differ, if a decisive one does."""
+        # In a whole model, what an approximation is allowed is amplified as rounding is.
+        nudging = Nudging(self.plan.needs.sizes, self._weight_names, tolerance if self._is_whole else 0.0)
+        evidence = sides.evidence(self.old, self.new, run.feeds, nudging, run.limits, rng)
+        standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole)
+        varying = self._varying(run, _REPEATS)
+        gaps: list[Gap] = []
+        for index, (old, new) in enumerate(zip(run.results, results, strict=True)):
+            if index >= self._decisive and not gaps:
+                break
+            if index in varying:
+                continue
+            if gap := judge(index, old, new, standard, evidence):
+                gaps.append(gap)
+            elif (self._is_whole or run.draw.kind is sampler.GIVEN) and is_swamped(old, new, standard):
+                self._doubt = "the results are far apart, but so are the original's own once its numbers move by an ulp"
+        if gaps:
+            varying = self._varying(run, _REPEATS_FOR_A_FAULT)
+        gaps = [gap for gap in gaps if gap.output not in varying]
+        return gaps if gaps and gaps[0].output < self._decisive else []
+
+    def _varying(self, run: _Run, repeats: int) -> set[int]:
+        """The outputs that the original itself does not repeat. A random operator may be idle, as with no noise."""
+        varying: set[int] = set()
+        for _ in range(repeats if self.old.lowered.has_random else 0):
+            try:
+                again = self.old.run(run.feeds, run.limits)
+            except RunError as error:
+                raise UnverifiableError(f"the original is random, and may fail: {error}") from None
+            varying.update(k for k, pair in enumerate(zip(run.results, again, strict=True)) if not _are_same(*pair))
+        if any(index < self._decisive for index in varying):
+            self._doubt = "the original is random: two runs of it differ"
+        return varying
+
+    def _one_run(self, draw: Draw, inputs: Mapping[int, Feed]) -> Iterator[list[_Run]]:
+        (run,) = self._run_original([(draw, {f"leaf{number}": feed for number, feed in inputs.items()})])
+        if isinstance(run, RunError):
+            raise UnverifiableError(f"the original fails on it: {run}")
+        yield [run]
+
+    def _drawn_runs(
+        self, given: Mapping[int, Feed], rng: np.random.Generator, tolerance: float
+    ) -> Iterator[list[_Run]]:
+        """The samples on which the original runs, in batches."""
+        first, timid = self._first_run(given, rng)
+        yield [first]
+        sizes = first.draw.sizes
+        if not self._is_whole:
+            produced = sum(result.size for result in first.results[: self._decisive])
+            draws = list(self.plan.kinds(given, sizes, produced, approximate=tolerance > 0))
+        else:
+            draws = [Draw(sampler.POSITIVE, sizes)] if self.plan.free(given) else []
+        draws += self.plan.other_sizes(sizes)
+        # A Loop that does not end must be given up on the first sample on which it does not.
+        for batch in self.plan.batches(draws, one_by_one=self._has_loop):
+            samples = [(draw, self.plan.feeds(draw, given, rng, timid=timid)) for draw in batch]
+            yield [run for run in self._run_original(samples) if isinstance(run, _Run)]
+
+    def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[_Run, bool]:
+        """Find sizes at which the original runs and shows something. Also says whether integers must be timid."""
+        plan = self.plan
+        free = plan.free(given)
+        takes_integers = any(np.dtype(plan.facts[number].dtype).kind in "iu" for number in free)
+        options = itertools.product(plan.chooser.candidates(), (False, True) if takes_integers else (False,))
+        cause, is_costly, second_best = None, False, None
+        for sizes, timid in itertools.chain([self._start] if self._start else [], options):
+            if self._is_whole and plan.work(sizes) > plans.CHEAP_WORK:
+                is_costly = True
+                continue
+            if plan.elements(sizes, free) > plans.TOO_BIG:
+                cause = cause or f"its tensors have over {plans.TOO_BIG:,} elements"
+                continue
+            draw = Draw(sampler.ORDINARY, sizes)
+            (run,) = self._run_original([(draw, plan.feeds(draw, given, rng, timid=timid))])
+            if isinstance(run, RunError):
+                cause = cause or str(run)
+                continue
+            if self._is_telling(run, may_be_tamed=takes_integers and not timid):
+                self._start = sizes, timid
+                return run, timid
+            second_best = run, timid
+        if second_best is not None:
+            self._start = second_best[0].draw.sizes, second_best[1]
+            return second_best
+        if is_costly:
+            raise TooCostlyError("one run of it is too much work")
+        raise _NeverRunsError(f"the original runs on no sample: {cause or 'no sizes meet the assumptions'}")
+
+    def _is_telling(self, run: _Run, *, may_be_tamed: bool) -> bool:
+        """Whether other sizes or smaller integers would show no more than this run."""
+        results = run.results[: self._decisive]
+        # A mask that is neither 0 nor 1 can turn every result into NaN.
+        if may_be_tamed and not any(map(_shows_something, results)):
+            return False
+        if not self.plan.chooser.atoms or any(0 in (facts.shape or ()) for facts in self.plan.facts):
+            return True
+        enough = any if self._is_whole else all
+        return enough(result.size for result in results)
+
+    def _run_original(self, samples: Sequence[tuple[Draw, Feeds]]) -> list[_Run | RunError]:
+        """Its run or its failure on each sample. Raises `UnverifiableError` if it is no use to try more."""
+        limits, started = self._limits(*samples[0]), time.monotonic()
+        outcomes = self.old.run_each([feeds for _, feeds in samples], limits)
+        seconds = time.monotonic() - started
+        for outcome in outcomes:
+            self._crashes += isinstance(outcome, CrashError)
+            if isinstance(outcome, StallError) or self._crashes >= _MAX_CRASHES:
+                raise UnverifiableError(f"the original cannot be run: {outcome}")
+        return [
+            outcome if isinstance(outcome, RunError) else _Run(draw, feeds, limits, outcome, seconds)
+            for (draw, feeds), outcome in zip(samples, outcomes, strict=True)
+        ]
+
+    def _limits(self, draw: Draw, feeds: Feeds) -> Limits:
+        elements = sum(feed.size for feed in feeds.values())
+        if draw.kind is sampler.GIVEN:
+            return Limits(_SECONDS + elements / _ELEMENTS_PER_SECOND)
+        elements += min(self.plan.work(draw.sizes), plans.TOO_BIG)
+        seconds = _SECONDS_WITH_LOOP if self._has_loop else _SECONDS
+        return Limits(seconds + elements / _ELEMENTS_PER_SECOND, _BYTES + _BYTES_PER_ELEMENT * elements)
+
+    def _on(self, run: _Run, given: Mapping[int, Feed]) -> str:
+        shapes = [format_shape(run.feeds[f"leaf{number}"].shape) for number in self.plan.free(given)]
+        return f", on {run.draw.kind.name} inputs of shape {', '.join(shapes[:4])}" if shapes else ""
+
+    def _different(self, fault: Fault, why: str, run: _Run) -> Verdict:
+        inputs = {int(name.removeprefix("leaf")): feed for name, feed in run.feeds.items()}
+        return Verdict(different=why, fault=fault, inputs=inputs)
+
+
+def _with_time_for(run: _Run) -> Limits:
+    """A replacement may be slower than the original, and the machine busier, without having failed."""
+    return run.limits._replace(seconds=(run.limits.seconds or 0) + 10 * run.seconds)
+
+
+def _are_same(a: Array, b: Array) -> bool:
+    return bool(np.array_equal(a, b, equal_nan=a.dtype.kind == "f"))
+
+
+def _shows_something(result: Array) -> bool:
+    return not result.size or not is_float(result.dtype) or bool(np.isfinite(result).any())

@@ -1,0 +1,54 @@
+"""What a comparison of two computations has found."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gerewrite.ir.desc import Array
+from gerewrite.ir.dims import Symbol
+from gerewrite.ir.value import Value
+from gerewrite.verify.mapped import Feed
+from gerewrite.verify.tolerance import Gap
+
+
+class Fault(enum.Enum):
+    """How a replacement differs from the original. Each value is how a message begins."""
+
+    VALUES = "it gives other results"
+    FAILS = "it fails where the original runs"
+    UNLOADABLE = "it does not load where the original does"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Equal on the samples, unless `different` or `unverified` says why not."""
+
+    different: str | None = None
+    unverified: str | None = None
+    fault: Fault | None = None
+    # Whether it is unverified because the original fails on every sample.
+    never_runs: bool = False
+    # For a difference: each output that differs, the inputs by leaf number, and both results.
+    gaps: Sequence[Gap] = ()
+    inputs: Mapping[int, Feed] = field(default_factory=dict)
+    results: tuple[Sequence[Array], Sequence[Array]] = ((), ())
+    # The leaves that those numbers stand for. None are drawn for two sides that are equal by construction.
+    leaves: Sequence[Value] = ()
+    # Whether the two sides may agree only because the sizes of different leaves were drawn alike.
+    compares_sizes: bool = False
+    # The sizes at whose 0 the replacement fails although the original runs, each with the runtime's message.
+    fails_at_zero: Mapping[Symbol, str] = field(default_factory=dict)
+    # The first of those failures, as the difference that it is unless someone accepts it.
+    failure_at_zero: Verdict | None = None
+    # On how many inputs both sides ran.
+    runs: int = 0
+
+    @property
+    def is_equal(self) -> bool:
+        """Whether the two were run, and agreed."""
+        return self.different is None and self.unverified is None
+
+
+EQUAL = Verdict()
