@@ -80,26 +80,26 @@ class Attrs(MutableMapping[str, Any]):
         self._node = node
 
     def __getitem__(self, key: str) -> Any:
-        return thaw(self._node._attr_dict()[key])
+        return thaw(self._node.frozen_attrs()[key])
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
             raise ArgumentError(f"an attribute's name is a str, not {key!r}")
-        edits.set_attrs(self._node, {**self._node._attr_dict(), key: freeze(value)})
+        edits.set_attrs(self._node, {**self._node.frozen_attrs(), key: freeze(value)})
 
     def __delitem__(self, key: str) -> None:
-        attrs = dict(self._node._attr_dict())
+        attrs = dict(self._node.frozen_attrs())
         del attrs[key]
         edits.set_attrs(self._node, attrs)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._node._attr_dict()
+        return key in self._node.frozen_attrs()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._node._attr_dict())
+        return iter(self._node.frozen_attrs())
 
     def __len__(self) -> int:
-        return len(self._node._attr_dict())
+        return len(self._node.frozen_attrs())
 
     def __repr__(self) -> str:
         return repr(dict(self))

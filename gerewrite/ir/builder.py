@@ -11,7 +11,7 @@ from gerewrite.ir.desc import DType
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
-from gerewrite.ir.value import Value, is_phantom
+from gerewrite.ir.value import Value, is_detached
 
 if TYPE_CHECKING:
     from gerewrite.ir.graph import Graph
@@ -33,7 +33,7 @@ ROLES = {
 
 def appended_order(graph: Graph) -> int:
     """The order of a node that comes after all others."""
-    return graph._book.tick() << PLACE_BITS | LAST_PLACE
+    return graph._state.tick() << PLACE_BITS | LAST_PLACE
 
 
 class GraphBuilder:
@@ -65,12 +65,12 @@ class GraphBuilder:
                 raise ArgumentError(f"{op!r} takes values, not {arg!r}; pass node.outputs[0]")
             if isinstance(arg, tuple) and any(isinstance(item, Value) for item in arg):
                 raise ArgumentError(f"{op!r} was given all the outputs of a node as one operand; pick one, as in [0]")
-            if isinstance(arg, Value) and not is_phantom(arg):
-                self.graph._check_visible(arg)
+            if isinstance(arg, Value) and not is_detached(arg):
+                self.graph.check_visible(arg)
         count = len(self.created)
-        with self.graph._book.journal:
-            outputs = self.graph._book.dialect.spell(self, op, args or (), attrs)
-            node = self.created[-1] if len(self.created) > count else outputs[0]._live_producer()
+        with self.graph._state.journal:
+            outputs = self.graph._state.dialect.spell(self, op, args or (), attrs)
+            node = self.created[-1] if len(self.created) > count else outputs[0].live_producer()
             self.parts += self.created[count:-1]
             if name is not None:
                 self._rename(node, name)
@@ -81,30 +81,30 @@ class GraphBuilder:
     ) -> Node:
         """Add one native node. `attrs` must be frozen already."""
         graph, anchor = self.graph, self.anchor
-        book = graph._book
-        inputs = [self.const(v._tensor()) if v is not None and is_phantom(v) else v for v in inputs]
-        names_values = book.dialect.names_values
+        state = graph._state
+        inputs = [self.const(v.tensor()) if v is not None and is_detached(v) else v for v in inputs]
+        names_values = state.dialect.names_values
         stem = f"{self.stem}/{type}" if self.stem else type
         if not names_values:
             stem = stem.replace(":", "_")
-        order = appended_order(graph) if anchor is None else anchor._order & ~LAST_PLACE | book.tick()
+        order = appended_order(graph) if anchor is None else anchor._order & ~LAST_PLACE | state.tick()
         node = Node(graph, type, "", order, None, domain)
         node._role = Role.OP if domain else ROLES.get(type, Role.OP)
         node._implicit = names_values and node._role is not Role.OP and type != "Constant"
         if node._implicit:
-            names = [book.value_names.fresh(stem, graph._output_names)] * outputs
+            names = [state.value_names.fresh(stem, graph._output_names)] * outputs
         else:
-            node._name = book.node_names.fresh(stem)
+            node._name = state.node_names.fresh(stem)
             names = [self._value_name(node._name, k) if names_values else "" for k in range(outputs)]
         node._outputs = tuple(Value(graph, node, k, name) for k, name in enumerate(names))
         node._inputs = inputs
         node._attrs = attrs
-        if attrs and (subgraphs := node._subgraphs_in(attrs)):
+        if attrs and (subgraphs := node.subgraphs_in(attrs)):
             for subgraph in subgraphs:
                 graph._check_adoptable(subgraph, node)
             node._subgraphs = subgraphs
         if anchor is not None and node._role is Role.OP and not names_values:
-            node._stream = book.dialect.stream_id(anchor) if anchor._stream is None else anchor._stream
+            node._stream = state.dialect.stream_id(anchor) if anchor._stream is None else anchor._stream
         edits.set_present(node, True)
         self.created.append(node)
         return node
@@ -114,10 +114,10 @@ class GraphBuilder:
         return self.node("Const", (), {"value": Tensor.of(value, dtype)})._outputs[0]
 
     def _value_name(self, node_name: str, index: int) -> str:
-        return self.graph._book.value_names.fresh(f"{node_name}_output_{index}", self.graph._output_names)
+        return self.graph._state.value_names.fresh(f"{node_name}_output_{index}", self.graph._output_names)
 
     def _rename(self, node: Node, name: str) -> None:
         node.name = name
-        if self.graph._book.dialect.names_values and not node._implicit:
+        if self.graph._state.dialect.names_values and not node._implicit:
             for value in node._outputs:
                 edits.set_value_name(value, self._value_name(name, value.index))

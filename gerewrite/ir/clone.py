@@ -1,4 +1,4 @@
-"""An independent twin of a whole graph, with all that its book knows. What never changes is shared."""
+"""An independent twin of a whole graph, with its type state and indexes. What never changes is shared."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Journal
 from gerewrite.ir.names import Names
 from gerewrite.ir.node import EMPTY, Node
-from gerewrite.ir.state import Book
+from gerewrite.ir.state import ModelState
+from gerewrite.ir.type_state import TypeState
 from gerewrite.ir.value import Value
 
 T = TypeVar("T")
@@ -22,15 +23,15 @@ _PLAIN = frozenset({str, int, bool, float, type(None), Facts, TensorDesc})
 def clone(graph: Graph) -> Graph:
     """The twin of a root graph, or that of a subgraph within the twin of its root."""
     # The twin then needs no record of how the model was before its first edit.
-    graph._book.journal.start()
-    return _Cloner(type(graph._book.dialect)).clone(graph)
+    graph._state.journal.start()
+    return _Cloner(type(graph._state.dialect)).clone(graph)
 
 
 class _Cloner:
     """Like `copy.deepcopy`, but it is iterative, and it leaves messages, tensors and open files alone."""
 
     def __init__(self, dialect: type) -> None:
-        self._mutable = (Graph, Node, Value, Book, Names, dialect)
+        self._mutable = (Graph, Node, Value, ModelState, TypeState, Names, dialect)
         self._twins: dict[int, Any] = {id(EMPTY): EMPTY}
         self._unfilled: list[Any] = []
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from gerewrite.ir import edits, order
+from gerewrite.ir import edits, order, type_state
 from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -22,12 +23,14 @@ def copy_node(builder: GraphBuilder, node: Node, values: MutableMapping[Value, V
         return FrozenList(map(adopt, attribute)) if isinstance(attribute, list) else attribute
 
     attrs = (
-        {key: adopt(value) for key, value in node._attr_dict().items()} if node._subgraphs else dict(node._attr_dict())
+        {key: adopt(value) for key, value in node.frozen_attrs().items()}
+        if node._subgraphs
+        else dict(node.frozen_attrs())
     )
     inputs = [None if value is None else values.get(value, value) for value in node._inputs]
     copy = builder.node(node.type, inputs, attrs, len(node._outputs), node.domain)
     copy._definition, copy._overload = node._definition, node._overload
-    names_values = node.graph._book.dialect.names_values
+    names_values = node.graph._state.dialect.names_values
     for old, new in zip(node._outputs, copy._outputs, strict=True):
         values[old] = new
         # In ONNX an output without a name is one that is not computed.
@@ -46,16 +49,16 @@ def copy_node(builder: GraphBuilder, node: Node, values: MutableMapping[Value, V
 
 def copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, Value], name: str = "") -> Graph:
     """A copy of a subgraph, to give to a node of `outer`."""
-    taken = {graph.name for graph in outer._root()._graphs()} if not outer._book.dialect.names_values else set()
+    taken = {graph.name for graph in outer.root().graphs()} if not outer._state.dialect.names_values else set()
     graph = outer.new_subgraph(
-        f"{original.name}_{outer._book.tick()}" if not name and original.name in taken else name or original.name
+        f"{original.name}_{outer._state.tick()}" if not name and original.name in taken else name or original.name
     )
     builder = GraphBuilder(graph)
     for node in order.sort(original)[0]:
         if not node.is_output:
             copy_node(builder, node, values)
     graph.set_outputs([values.get(value, value) for value in original.outputs])
-    old, new = original._output_node(), graph._output_node()
+    old, new = original.output_node(), graph.output_node()
     if old is not None and new is not None:
         edits.set_input_descs(new, old._input_descs)
     return graph
@@ -74,7 +77,7 @@ def inline(
         if node._role in (Role.OP, Role.CONST):
             copy = copy_node(builder, node, values)
             if node._name and not any(
-                each.graph is builder.graph for each in builder.graph._book.node_names.holders(node._name)
+                each.graph is builder.graph for each in builder.graph._state.node_names.holders(node._name)
             ):
                 edits.set_node_name(copy, node._name)
     return [values.get(value, value) for value in original.outputs]
@@ -86,12 +89,39 @@ def keep_names(copies: Mapping[Value, Value]) -> None:
     In ONNX they also take over the originals' messages, and so their doc strings and metadata.
     """
     for original, copy in copies.items():
-        book, node, twin = copy.graph._book, original.producer, copy._live_producer()
-        if book.dialect.names_values and original._name != copy._name:
-            copy.name = book.value_names.fresh(original._name, copy.graph._root()._output_names)
+        state, node, twin = copy.graph._state, original.producer, copy.live_producer()
+        if state.dialect.names_values and original._name != copy._name:
+            copy.name = state.value_names.fresh(original._name, copy.graph.root()._output_names)
         if node is None or original.index or twin._implicit:
             continue
         if node._name != twin._name:
-            edits.set_node_name(twin, node._name and book.node_names.fresh(node._name))
-        if book.dialect.names_values:
-            edits.set_field(twin.graph, twin, "_source", node._source)
+            edits.set_node_name(twin, node._name and state.node_names.fresh(node._name))
+        if state.dialect.names_values:
+            edits.set_source(twin, node._source)
+
+
+def as_it_was(node: Node, attrs: dict[str, Any], input_descs: Mapping[int, TensorDesc]) -> Node:
+    """A node in no graph that stands for `node` before some edits, with the attributes and types that it had then.
+
+    It reads nothing until `rewire_past` is called.
+    """
+    past = Node(node.graph, node.type, node._name, node._order, node._source, node.domain)
+    past._role = node._role
+    past._implicit = node._implicit
+    past._definition = node._definition
+    past._overload = node._overload
+    past._attrs = attrs
+    past._subgraphs = node.subgraphs_in(attrs)
+    past._input_descs = dict(input_descs)
+    past._outputs = tuple(Value(node.graph, past, value.index, value._name) for value in node._outputs)
+    for copy, value in zip(past._outputs, node._outputs, strict=True):
+        copy._desc = value._desc
+        type_state.record(copy, value._committed or value.facts())
+    return past
+
+
+def rewire_past(past: Node, inputs: Sequence[Value | None], readers: Sequence[Iterable[tuple[Node, int]]]) -> None:
+    """Give a node from `as_it_was` its inputs, and each output its readers. No node of the graph notices."""
+    past._inputs = list(inputs)
+    for value, uses in zip(past._outputs, readers, strict=True):
+        value._uses = dict.fromkeys(uses)

@@ -54,7 +54,7 @@ class TensorDesc:
     origin_shape: Shape | None = None
     origin_format: str | None = None
     # The message this was read from. Writers start from it, so that its other fields survive.
-    _source: Any = dataclasses.field(default=None, repr=False)
+    source: Any = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self.dtype = None if self.dtype is None else as_dtype(self.dtype)

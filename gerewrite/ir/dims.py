@@ -191,9 +191,10 @@ def as_dim(dim: Any) -> Dim:
         return _named(dim)
     if dim is None:
         return unknown_dim()
-    if not isinstance(dim, SupportsIndex):
-        raise ArgumentError(f"a dim is an int, a name or None, not {dim!r}")
-    size = operator.index(dim)
+    try:
+        size = operator.index(dim)
+    except TypeError:
+        raise ArgumentError(f"a dim is an int, a name or None, not {dim!r}") from None
     if size >= 2**63:
         raise ArgumentError(f"dim {size} does not fit in 64 bits")
     return size if size >= 0 else unknown_dim()

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gerewrite.errors import ArgumentError, EditError, suggest
 from gerewrite.ir import edits, order, protocols, surgery
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.fields import inside, inside_field, public_field
 from gerewrite.ir.node import InPort, Node, Role
 from gerewrite.ir.operator import Operator, active_builder
-from gerewrite.ir.state import Book
+from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
+
+if TYPE_CHECKING:
+    from gerewrite.ir.fields import Field
 
 _stored_order = attrgetter("_order")
 # A port number above this is a mistake, and would allocate that many gaps.
@@ -38,20 +42,29 @@ class Graph:
     A call that raises has changed nothing. Lists that calls return are snapshots.
     """
 
+    parent: Field[Node | None] = public_field("_parent", "The node that runs this graph; None for a root graph.")
+
+    state: Field[ModelState] = inside_field("_state", "What it shares with all graphs of its model.")
+    outer: Field[Graph | None] = inside_field("_outer", "The graph around it, even before a node has adopted it.")
+    members: Field[Collection[Node]] = inside_field("_nodes", "Its own nodes, unsorted.")
+    by_type: Field[Mapping[str, Collection[Node]]] = inside_field("_by_type", "Its own nodes of each native type.")
+    output_names: Field[tuple[str, ...]] = inside_field(
+        "_output_names", "In ONNX, the name of each output, which outlives the value that feeds it."
+    )
+    source: Field[Any] = inside_field("_source", "The message that it was read from, if any.")
+    held_attrs: Field[Mapping[str, Any]] = inside_field("_attrs", "The attributes that passes have set on a GE graph.")
+
     def __init__(
-        self, name: str = "graph", dialect: str = "onnx", *, opset: int | None = None, _book: Book | None = None
+        self, name: str = "graph", dialect: str = "onnx", *, opset: int | None = None, _state: ModelState | None = None
     ) -> None:
         self._name = name
-        self._book = _book or Book(protocols.services().new_dialect(dialect, opset))
-        # The node that runs this graph, and the graph around it; None for a root graph.
-        self.parent: Node | None = None
+        self._state = _state or ModelState(protocols.services().new_dialect(dialect, opset))
+        self._parent: Node | None = None
         self._outer: Graph | None = None
         self._nodes: dict[Node, None] = {}
         self._by_type: dict[str, dict[Node, None]] = {}
-        # In ONNX, the name of each output, which outlives the value that feeds it.
         self._output_names: tuple[str, ...] = ()
         self._source: Any = None
-        # Attributes of the graph itself that a pass has set. Only GE has those.
         self._attrs: dict[str, Any] = {}
 
     # Reading
@@ -63,42 +76,42 @@ class Graph:
 
     @name.setter
     def name(self, name: str) -> None:
-        edits.set_field(self, self, "_name", name)
+        edits.set_graph_name(self, name)
 
     @property
     def dialect(self) -> str:
         """`"onnx"` or `"ge"`."""
-        return self._book.dialect.name
+        return self._state.dialect.name
 
     @property
     def opset(self) -> int | None:
         """The ONNX opset of the default domain; None in GE."""
-        return self._book.dialect.opset
+        return self._state.dialect.opset
 
     @property
     def inputs(self) -> list[Value]:
         """The outputs of the Data nodes, by their `index`."""
-        return [node._outputs[0] for node in self._input_nodes() if node._outputs]
+        return [node._outputs[0] for node in self.input_nodes() if node._outputs]
 
     @property
     def outputs(self) -> list[Value]:
         """The values that the graph returns."""
-        node = self._output_node()
+        node = self.output_node()
         return [value for value in node._inputs if value is not None] if node else []
 
     def value(self, name: str) -> Value:
         """The value of that name, here or in an enclosing graph. In GE, `node` or `node:k`."""
-        book = self._book
-        if book.dialect.names_values:
-            found = book.value_names.holders(name)
-            if name in self._output_names and (output := self._output_node()):
+        state = self._state
+        if state.dialect.names_values:
+            found = state.value_names.holders(name)
+            if name in self._output_names and (output := self.output_node()):
                 found += filter(None, output._inputs[self._output_names.index(name) :][:1])
         else:
             stem, _, port = name.rpartition(":")
-            found = [value for node in book.node_names.holders(name) for value in node._outputs[:1]]
+            found = [value for node in state.node_names.holders(name) for value in node._outputs[:1]]
             if port.isdecimal():
-                found += [v for node in book.node_names.holders(stem) for v in node._outputs if v.index == int(port)]
-        for graph in self._scopes():
+                found += [v for node in state.node_names.holders(stem) for v in node._outputs if v.index == int(port)]
+        for graph in self.scopes():
             if here := [value for value in found if value.graph is graph]:
                 return here[0]
         names = (value.name for node in self._nodes for value in node._outputs)
@@ -108,7 +121,7 @@ class Graph:
         """This graph's own nodes that are instances of `op`, or have that native type, in stored order."""
         if isinstance(op, str):
             return sorted(self._by_type.get(op, ()), key=_stored_order)
-        op, dialect = self._operator(op), self._book.dialect
+        op, dialect = self._operator(op), self._state.dialect
         candidates = (node for type in dialect.native_types(op) for node in self._by_type.get(type, ()))
         return sorted((node for node in candidates if dialect.view(node, op)), key=_stored_order)
 
@@ -132,7 +145,7 @@ class Graph:
 
     def get_all_subgraphs(self) -> list[Graph]:
         """The subgraphs at any depth, each before its own."""
-        return self._graphs()[1:]
+        return self.graphs()[1:]
 
     def get_subgraph(self, name: str) -> Graph | None:
         """The subgraph of that name, at any depth, or None."""
@@ -141,9 +154,9 @@ class Graph:
     def find_node_by_name(self, name: str) -> Node:
         """The node of that name, here or else in a subgraph. Raises `EditError` if there is none."""
         _expect(name, str, "a name")
-        implicit = (value.producer for value in self._book.value_names.holders(name))
-        found = self._book.node_names.holders(name) + [node for node in implicit if node and node._implicit]
-        found = [node for node in found if self in node.graph._scopes()]
+        implicit = (value.producer for value in self._state.value_names.holders(name))
+        found = self._state.node_names.holders(name) + [node for node in implicit if node and node._implicit]
+        found = [node for node in found if self in node.graph.scopes()]
         if not found:
             names = (node.name for node in self.get_all_nodes())
             raise EditError(f"graph {self.name!r} has no node {name!r}{suggest(name, names)}")
@@ -171,20 +184,20 @@ class Graph:
 
     def remove_node(self, node: Node) -> None:
         """Remove a node with its subgraphs. Cuts its edges and relinks nothing."""
-        self._check_own(node)
+        self.check_own(node)
         surgery.drop(node, by_removal=True)
 
     def add_data_edge(self, src_node: Node, src_port_index: int, dst_node: Node, dst_port_index: int) -> None:
         """Connect an output to a free input. Checks neither types nor cycles, and copies no desc."""
-        self._check_own(dst_node)
+        self.check_own(dst_node)
         _expect(src_node, Node, "a Node")
         _expect(dst_port_index, int, "a port index")
-        src_node._check_port(src_port_index, len(src_node._outputs), "output")
+        src_node.check_port(src_port_index, len(src_node._outputs), "output")
         value = src_node._outputs[src_port_index]
-        dst_node.graph._check_visible(value)
+        dst_node.graph.check_visible(value)
         port = InPort(dst_node, dst_port_index)
         if not 0 <= port.index < len(dst_node._inputs) and (
-            not 0 <= port.index < MAX_PORTS or self._book.dialect.input_name(dst_node, port.index) is None
+            not 0 <= port.index < MAX_PORTS or self._state.dialect.input_name(dst_node, port.index) is None
         ):
             raise EditError(f"{dst_node.label} has no input {port.index}")
         if port.is_connected:
@@ -193,8 +206,8 @@ class Graph:
 
     def add_control_edge(self, src_node: Node, dst_node: Node) -> None:
         """Make `dst_node` run after `src_node`. ONNX cannot store such an edge."""
-        self._check_own(src_node)
-        self._check_own(dst_node)
+        self.check_own(src_node)
+        self.check_own(dst_node)
         if src_node.graph is not dst_node.graph:
             raise EditError(f"a control edge cannot join two graphs: {src_node.label}, {dst_node.label}")
         if src_node not in dst_node._before:
@@ -202,11 +215,11 @@ class Graph:
 
     def remove_edge(self, src_node: Node, src_port_index: int, dst_node: Node, dst_port_index: int) -> None:
         """Remove a data edge, or with -1 as the destination's port, a control edge."""
-        self._check_own(dst_node)
+        self.check_own(dst_node)
         _expect(src_node, Node, "a Node")
         _expect(dst_port_index, int, "a port index")
         if src_port_index != -1 or dst_port_index != -1:
-            src_node._check_port(src_port_index, len(src_node._outputs), "output")
+            src_node.check_port(src_port_index, len(src_node._outputs), "output")
         if dst_port_index == -1:
             if src_node not in dst_node._before:
                 raise EditError(f"there is no control edge from {src_node.label} to {dst_node.label}")
@@ -222,12 +235,12 @@ class Graph:
         nodes = [item.producer if isinstance(item, Value) else item for item in inputs]
         with self.transaction():
             for index, node in enumerate(nodes):
-                node = self._check_own(node)
+                node = self.check_own(node)
                 if node._role is not Role.INPUT or node.graph is not self or node in nodes[:index]:
                     raise EditError(f"{node.label} is not a Data node of {self.name!r}, or is listed twice")
                 if node.attrs.get("index") != index:
                     node.attrs["index"] = index
-            for node in self._input_nodes():
+            for node in self.input_nodes():
                 if node not in nodes:
                     self.remove_node(node)
         return self
@@ -237,25 +250,25 @@ class Graph:
         values: list[Value] = []
         for item in outputs:
             if isinstance(item, tuple):
-                node = self._check_own(item[0])
-                node._check_port(item[1], len(node._outputs), "output")
+                node = self.check_own(item[0])
+                node.check_port(item[1], len(node._outputs), "output")
                 item = node._outputs[item[1]]
-            values += [item] if isinstance(item, Value) else self._check_own(item)._outputs
+            values += [item] if isinstance(item, Value) else self.check_own(item)._outputs
         for value in values:
-            self._check_visible(value)
+            self.check_visible(value)
         with self.transaction():
-            output = self._output_node() or self.add_node("NetOutput", "Node_Output")
+            output = self.output_node() or self.add_node("NetOutput", "Node_Output")
             # An output that stays keeps its name and desc, wherever it moves.
             kept: dict[Value | None, list[int]] = {}
             for port, old in enumerate(output._inputs):
                 kept.setdefault(old, []).append(port)
             ports = [kept[value].pop(0) if kept.get(value) else None for value in values]
             descs = {new: output._input_descs[old] for new, old in enumerate(ports) if old in output._input_descs}
-            if self._book.dialect.names_values:
+            if self._state.dialect.names_values:
                 names = (
                     v.name if old is None else self._output_names[old] for v, old in zip(values, ports, strict=True)
                 )
-                edits.set_field(self, self, "_output_names", tuple(names))
+                edits.set_output_names(self, tuple(names))
             edits.set_inputs(output, list(values))
             edits.set_input_descs(output, descs)
         return self
@@ -276,7 +289,7 @@ class Graph:
 
     def new_subgraph(self, name: str) -> Graph:
         """An empty graph, to fill and then give to a node as an attribute. In ONNX it sees this one's values."""
-        subgraph = Graph(name, _book=self._book)
+        subgraph = Graph(name, _state=self._state)
         subgraph._outer = self
         return subgraph
 
@@ -288,25 +301,25 @@ class Graph:
             raise ArgumentError("insert takes exactly one of before=port and after=value")
         if before is not None:
             _expect(before, InPort, "one of node.in_ports")
-            near, value, uses = self._check_own(before.node), before.value, [(before.node, before.index)]
+            near, value, uses = self.check_own(before.node), before.value, [(before.node, before.index)]
         else:
             value = _expect(after, Value, "a Value")
-            near, uses = self._check_own(value.producer), list(value._uses)
+            near, uses = self.check_own(value.producer), list(value._uses)
         with self.transaction():
             stem = near.name or (near._outputs[0] if near._outputs else value).name
             return surgery.insert(near.graph, self._operator(op), value, uses, stem, attrs)
 
     def bypass(self, node: Node) -> None:
         """Remove a node; its readers read its first input, and inherit its control edges."""
-        self._check_own(node)
+        self.check_own(node)
         with self.transaction():
             surgery.bypass(node)
 
     def replace_uses(self, old: Value, new: Value) -> None:
         """Have every reader of `old` read `new`, except the nodes that `new` is computed from."""
         _expect(old, Value, "a Value")
-        _expect(new, Value, "a Value")._live_producer()
-        if old.graph._book is not self._book or new.graph._book is not self._book:
+        _expect(new, Value, "a Value").live_producer()
+        if old.graph._state is not self._state or new.graph._state is not self._state:
             raise EditError(f"{old.name!r} and {new.name!r} must both belong to this model")
         if old is not new:
             with self.transaction():
@@ -314,8 +327,8 @@ class Graph:
 
     def reconnect(self, port: InPort, new: Value) -> None:
         """Have one port read `new`."""
-        self._check_own(_expect(port, InPort, "one of node.in_ports").node)
-        port.node.graph._check_visible(_expect(new, Value, "a Value"))
+        self.check_own(_expect(port, InPort, "one of node.in_ports").node)
+        port.node.graph.check_visible(_expect(new, Value, "a Value"))
         with self.transaction():
             surgery.reconnect(port.node, port.index, port.value, new)
 
@@ -329,8 +342,8 @@ class Graph:
         if len(inputs) != len(_expect(subgraph, Graph, "a Graph").inputs):
             raise EditError(f"subgraph {subgraph.name!r} has {len(subgraph.inputs)} inputs, not {len(inputs)}")
         for value in inputs:
-            self._check_visible(_expect(value, Value, "a Value"))
-        copy = inline if subgraph._book is self._book else protocols.services().inline_foreign
+            self.check_visible(_expect(value, Value, "a Value"))
+        copy = inline if subgraph._state is self._state else protocols.services().inline_foreign
         with self.transaction():
             return copy(self._active_builder(), subgraph, inputs)
 
@@ -339,10 +352,10 @@ class Graph:
 
         Returns the values that can replace the node's outputs, or None if it calls none of the model's functions.
         """
-        if not getattr(self._book.dialect, "functions", None):
+        if not getattr(self._state.dialect, "functions", None):
             return None
         with self.transaction():
-            return protocols.services().inline_call(self._check_own(node).graph._active_builder(), node)
+            return protocols.services().inline_call(self.check_own(node).graph._active_builder(), node)
 
     def prune(self) -> int:
         """Remove the nodes that no output needs, and return their count. Inputs and stateful nodes stay."""
@@ -352,7 +365,7 @@ class Graph:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Undo the block's edits if it raises. Transactions nest."""
-        with self._book.journal:
+        with self._state.journal:
             yield
 
     # For the rest of the package
@@ -362,7 +375,8 @@ class Graph:
         builder = active_builder.get()
         return builder if isinstance(builder, GraphBuilder) and builder.graph is self else GraphBuilder(self)
 
-    def _graphs(self) -> list[Graph]:
+    @inside
+    def graphs(self) -> list[Graph]:
         """This graph and its subgraphs, each before its own."""
         graphs, stack = [], [self]
         while stack:
@@ -371,42 +385,55 @@ class Graph:
             stack += reversed([subgraph for node in owners for subgraph in node._subgraphs])
         return graphs
 
-    def _scopes(self) -> Iterator[Graph]:
+    @inside
+    def scopes(self) -> Iterator[Graph]:
         """This graph, then each one around it."""
         graph: Graph | None = self
         while graph is not None:
             yield graph
             graph = graph._outer
 
-    def _root(self) -> Graph:
-        return list(self._scopes())[-1]
+    @inside
+    def root(self) -> Graph:
+        """The graph around all others."""
+        return list(self.scopes())[-1]
 
-    def _input_nodes(self) -> list[Node]:
+    @inside
+    def input_nodes(self) -> list[Node]:
+        """The Data nodes, by their `index`."""
         types = ("Data", "RefData", "AippData", "Input")
         nodes = [node for type in types for node in self._by_type.get(type, ()) if node._role is Role.INPUT]
 
         def rank(node: Node) -> tuple[int, int]:
-            index = node._attr_dict().get("index")
+            index = node.frozen_attrs().get("index")
             return index if isinstance(index, int) else MAX_PORTS, node._order
 
         return sorted(nodes, key=rank)
 
-    def _output_node(self) -> Node | None:
+    @inside
+    def output_node(self) -> Node | None:
+        """The NetOutput, if it has one."""
         nodes = (node for node in self._by_type.get("NetOutput", ()) if node._role is Role.OUTPUT)
         return min(nodes, key=_stored_order, default=None)
 
-    def _sees(self, value: Value) -> bool:
-        return value.graph is self or (self._book.dialect.names_values and value.graph in self._scopes())
+    @inside
+    def sees(self, value: Value) -> bool:
+        """Whether its nodes can read `value`."""
+        return value.graph is self or (self._state.dialect.names_values and value.graph in self.scopes())
 
-    def _check_visible(self, value: Value) -> None:
-        value._live_producer()
-        if not self._sees(value):
+    @inside
+    def check_visible(self, value: Value) -> None:
+        """Refuse a value that its nodes cannot read."""
+        value.live_producer()
+        if not self.sees(value):
             raise EditError(f"{value.name!r} belongs to graph {value.graph.name!r}, which {self.name!r} cannot read")
 
-    def _check_own(self, node: Any) -> Node:
+    @inside
+    def check_own(self, node: Any) -> Node:
+        """Refuse anything but a node of this graph or of its subgraphs."""
         checked: Node = _expect(node, Node, "a Node")
         edits.require_present(checked)
-        if checked.graph is not self and self not in checked.graph._scopes():
+        if checked.graph is not self and self not in checked.graph.scopes():
             raise EditError(f"{checked.label} belongs to graph {checked.graph.name!r}, not to {self.name!r}")
         return checked
 
@@ -422,7 +449,7 @@ class Graph:
 
     def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder:
         """Keep a builder whose graph can read this graph's values; otherwise build here."""
-        if proposed is None or (isinstance(proposed, GraphBuilder) and self not in proposed.graph._scopes()):
+        if proposed is None or (isinstance(proposed, GraphBuilder) and self not in proposed.graph.scopes()):
             return GraphBuilder(self)
         return proposed
 

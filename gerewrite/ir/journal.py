@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from gerewrite.errors import EditError
 
-# Stores a value under (subject, key), keeping every index in step.
-Setter: TypeAlias = Callable[[Any, Any, Any], None]
+Subject = TypeVar("Subject")
+Stored = TypeVar("Stored")
 
 _OWN_MODULES = ("gerewrite.", "collections.", "_collections_abc", "contextlib", "importlib.", "pluggy.", "runpy")
 
@@ -25,8 +25,30 @@ class Site(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-# setter, subject, key, old value, new value, and who asked for it.
-Entry: TypeAlias = tuple[Setter, Any, Any, Any, Any, Site | None]
+class Edit(Generic[Subject, Stored]):
+    """One reversible change: something about `subject` goes from `old` to `new`. Each kind is a subclass."""
+
+    __slots__ = ("subject", "old", "new", "site")
+
+    def __init__(self, subject: Subject, old: Stored, new: Stored) -> None:
+        self.subject = subject
+        self.old = old
+        self.new = new
+        # The line that asked for it.
+        self.site: Site | None = None
+
+    def store(self, value: Stored) -> None:
+        """Put `value` in place, and keep every index in step: `new` makes the edit, and `old` undoes it."""
+        raise NotImplementedError
+
+
+class Label(Edit[object, None]):
+    """A mark in the journal, which changes nothing."""
+
+    __slots__ = ()
+
+    def store(self, value: None) -> None:
+        pass
 
 
 def is_own_module(frame: Any) -> bool:
@@ -42,15 +64,11 @@ def calling_site() -> Site | None:
     return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
 
 
-def _store_nothing(subject: object, key: object, value: object) -> None:
-    """The setter of a label."""
-
-
 class Journal:
     """Applies edits, and keeps them for as long as a savepoint is open."""
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[Edit[Any, Any]] = []
         # Grows with every edit and every undo, so equal revisions mean an unchanged graph.
         self.revision = 0
         # While set, edits are refused with this reason.
@@ -61,7 +79,7 @@ class Journal:
         self.before_first_edit: Callable[[], None] | None = None
         self._marks: list[int] = []
 
-    def write(self, setter: Setter, subject: Any, key: Any, old: Any, new: Any) -> None:
+    def write(self, edit: Edit[Any, Any]) -> None:
         """Make one change."""
         if self.locked:
             raise EditError(self.locked)
@@ -69,8 +87,9 @@ class Journal:
             self.start()
         self.revision += 1
         if self._marks:
-            self.entries.append((setter, subject, key, old, new, self.site or calling_site()))
-        setter(subject, key, new)
+            edit.site = self.site or calling_site()
+            self.entries.append(edit)
+        edit.store(edit.new)
 
     def start(self) -> None:
         """Run `before_first_edit` now, if it has not run."""
@@ -80,7 +99,8 @@ class Journal:
 
     def __enter__(self) -> int:
         """Open a savepoint, which undoes the block's edits if it raises. They nest. Gives the mark for `rollback`."""
-        self._marks.append(mark := len(self.entries))
+        mark = len(self.entries)
+        self._marks.append(mark)
         return mark
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
@@ -101,16 +121,16 @@ class Journal:
 
     def label(self, label: object) -> None:
         """Mark the present place. An undo takes the label with it."""
-        self.entries.append((_store_nothing, label, None, None, None, None))
+        self.entries.append(Label(label, None, None))
 
     def labels(self, mark: int) -> list[tuple[int, object]]:
         """The labels since `mark`, each with the mark just after it."""
         entries = enumerate(self.entries[mark:], mark + 1)
-        return [(position, entry[1]) for position, entry in entries if entry[0] is _store_nothing]
+        return [(position, entry.subject) for position, entry in entries if isinstance(entry, Label)]
 
-    def edits(self, mark: int) -> list[Entry]:
+    def edits(self, mark: int) -> list[Edit[Any, Any]]:
         """The entries since `mark`, without the labels."""
-        return [entry for entry in self.entries[mark:] if entry[0] is not _store_nothing]
+        return [entry for entry in self.entries[mark:] if not isinstance(entry, Label)]
 
     @contextmanager
     def travelling(self) -> Iterator[Callable[[int], None]]:
@@ -123,16 +143,15 @@ class Journal:
         def go_to(mark: int) -> None:
             self.rollback(mark)
             for entry in history[len(self.entries) : mark]:
-                setter, subject, key, _, new, _ = entry
                 self.revision += 1
                 self.entries.append(entry)
-                setter(subject, key, new)
+                entry.store(entry.new)
 
         yield go_to
 
     def rollback(self, mark: int) -> None:
         """Undo every edit since `mark`."""
         while len(self.entries) > mark:
-            setter, subject, key, old, _, _ = self.entries.pop()
+            entry = self.entries.pop()
             self.revision += 1
-            setter(subject, key, old)
+            entry.store(entry.old)

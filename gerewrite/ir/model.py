@@ -24,7 +24,7 @@ class Model:
         self._graph = graph
         self.path: Path | None = None
         # The files that it was read from, which `save` leaves alone.
-        self._readings: tuple[Any, ...] = ()
+        self.readings: tuple[Any, ...] = ()
 
     @property
     def graph(self) -> Graph:
@@ -37,7 +37,7 @@ class Model:
 
         with bulk_work():
             model = Model(clone(self._graph))
-        model.path, model._readings = self.path, self._readings
+        model.path, model.readings = self.path, self.readings
         return model
 
     def to_onnx(self) -> ModelProto:

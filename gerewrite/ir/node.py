@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -10,14 +10,17 @@ from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits
 from gerewrite.ir.attrs import Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
+from gerewrite.ir.fields import inside, inside_field, public_field
 
 if TYPE_CHECKING:
+    from gerewrite.ir.fields import Field
     from gerewrite.ir.graph import Graph
     from gerewrite.ir.operator import Operator
     from gerewrite.ir.value import Value
 
 # Shared by all nodes that have nothing to put in such a field. Never written to.
 EMPTY: dict[Any, Any] = {}
+_REPLACE_IT = "build a node of the other operator, and call graph.replace_uses(old, new)"
 
 
 class Role:
@@ -78,7 +81,7 @@ class InPort:
     @property
     def name(self) -> str:
         """The operator's name for the port, or "" if that is unknown."""
-        return self.node.graph._book.dialect.input_name(self.node, self.index) or ""
+        return self.node.graph._state.dialect.input_name(self.node, self.index) or ""
 
     def __str__(self) -> str:
         return f"input {self.index}{f' ({self.name})' if self.name else ''} of {self.node.label}"
@@ -88,42 +91,70 @@ class Node:
     """An operator in a graph, under its dialect's own type name. Graphs make nodes; users do not."""
 
     __slots__ = (
-        "graph", "type", "domain", "_name", "_role", "_implicit", "_present", "_order",
+        "_graph", "_type", "_domain", "_name", "_role", "_implicit", "_present", "_order",
         "_inputs", "_outputs", "_input_descs", "_before", "_after", "_subgraphs",
         "_attrs", "_stored_attrs", "_source", "_dirty", "_stream", "_fault", "_origin", "_definition", "_overload",
     )  # fmt: skip
 
+    graph: Field[Graph] = public_field("_graph", "The graph that it is in.")
+    type: Field[str] = public_field("_type", "Its operator's name in the dialect.", _REPLACE_IT)
+    domain: Field[str] = public_field("_domain", 'The domain of its operator; "" for the default one.', _REPLACE_IT)
+    overload: Field[str] = public_field(
+        "_overload", "Which of the ONNX functions of its type it calls, where a model has several.", _REPLACE_IT
+    )
+    outputs: Field[tuple[Value, ...]] = public_field("_outputs", "One value per output port.")
+    subgraphs: Field[tuple[Graph, ...]] = public_field("_subgraphs", "The graphs that this node runs.")
+
+    role: Field[Role] = inside_field("_role", "Whether it is an operator, an input, a constant or the NetOutput.")
+    is_implicit: Field[bool] = inside_field(
+        "_implicit", "Whether the file has no such node, as for ONNX's inputs, initializers and outputs."
+    )
+    is_present: Field[bool] = inside_field("_present", "Whether it is in its graph.")
+    position: Field[int] = inside_field("_order", "A number that sorts nodes into their stored order.")
+    stored_name: Field[str] = inside_field("_name", "The name that the file has for the node itself.")
+    operands: Field[Sequence[Value | None]] = inside_field(
+        "_inputs", "What each port reads. Unlike `inputs` it is no copy, and a removed node keeps it."
+    )
+    input_descs: Field[Mapping[int, TensorDesc]] = inside_field("_input_descs", "The descs stated for its ports.")
+    control_inputs: Field[Mapping[Node, int]] = inside_field(
+        "_before", "The nodes that control edges put before it, each with a number that orders the edges."
+    )
+    control_outputs: Field[Mapping[Node, int]] = inside_field("_after", "The same for the nodes after it.")
+    held_attrs: Field[Mapping[str, Any] | None] = inside_field("_attrs", "Its attributes; None until they are decoded.")
+    file_attrs: Field[Mapping[str, Any]] = inside_field(
+        "_stored_attrs", "Its attributes as decoded from the file. Writers encode only those that are other objects."
+    )
+    source: Field[Any] = inside_field("_source", "The message that it was read from, if any.")
+    is_edited: Field[bool] = inside_field("_dirty", "Whether `source` cannot be written back as it is.")
+    stream: Field[int | None] = inside_field("_stream", "The stream that a pass or the planner has put it on.")
+    type_fault: Field[str | None] = inside_field("_fault", "Why inference last failed here, if it did.")
+    new_origin: Field[Origin | None] = inside_field("_origin", "An origin that the file does not have yet.")
+    definition: Field[Any] = inside_field("_definition", "The custom operator that a pass built it as.")
+
     def __init__(self, graph: Graph, type: str, name: str, order: int, source: Any = None, domain: str = "") -> None:
-        self.graph = graph
-        self.type = type
-        self.domain = domain
+        self._graph = graph
+        self._type = type
+        self._domain = domain
+        self._overload = ""
         self._name = name
         self._role = Role.OP
-        # True if the file has no such node: ONNX's inputs, initializers and outputs.
         self._implicit = False
         self._present = False
         self._order = order
         self._inputs: list[Value | None] = []
         self._outputs: tuple[Value, ...] = ()
         self._input_descs: dict[int, TensorDesc] = EMPTY
-        # Control edges, each with a stamp that gives their order.
         self._before: dict[Node, int] = EMPTY
         self._after: dict[Node, int] = EMPTY
         self._subgraphs: tuple[Graph, ...] = ()
-        # Decoded on first use. Writers encode only those that are not `_stored_attrs`' own objects.
         self._attrs: dict[str, Any] | None = None
         self._stored_attrs: dict[str, Any] = EMPTY
-        # The message it was read from, which is written back as it is unless `_dirty`.
         self._source = source
         self._dirty = source is None
         self._stream: int | None = None
-        # Why inference last failed here, if it did.
         self._fault: str | None = None
         self._origin: Origin | None = None
-        # The custom operator that it is an instance of, if a pass built it as one.
         self._definition: Any = None
-        # Which of the ONNX functions of its name it calls.
-        self._overload = ""
 
     @property
     def name(self) -> str:
@@ -141,16 +172,13 @@ class Node:
             edits.set_node_name(self, name)
 
     @property
-    def overload(self) -> str:
-        """Which of the ONNX functions of its type it calls, where a model has several."""
-        return self._overload
-
-    @property
     def label(self) -> str:
         """The node as messages name it."""
-        if self.name or not self._outputs:
-            return f"{self.type} {self.name!r}" if self.name else self.type
-        return f"the {self.type} that makes {self._outputs[0].name!r}"
+        if self.name:
+            return f"{self._type} {self.name!r}"
+        if not self._outputs:
+            return self._type
+        return f"the {self._type} that makes {self._outputs[0].name!r}"
 
     @property
     def is_output(self) -> bool:
@@ -165,7 +193,7 @@ class Node:
     @property
     def origin(self) -> Origin | None:
         """The rules that built it and the nodes that it replaced; None for a node of the original model."""
-        return self._origin or self.graph._book.dialect.stored_origin(self)
+        return self._origin or self._graph._state.dialect.stored_origin(self)
 
     @property
     def attrs(self) -> Attrs:
@@ -178,28 +206,18 @@ class Node:
         return tuple(self._inputs) if self._present else (None,) * len(self._inputs)
 
     @property
-    def outputs(self) -> tuple[Value, ...]:
-        """One value per output port."""
-        return self._outputs
-
-    @property
     def in_ports(self) -> list[InPort]:
         """The connected data inputs."""
         return [InPort(self, index) for index, value in enumerate(self.inputs) if value is not None]
 
-    @property
-    def subgraphs(self) -> tuple[Graph, ...]:
-        """The graphs that this node runs."""
-        return self._subgraphs
-
     def is_a(self, op: Operator) -> bool:
         """Whether the node is an instance of `op`, as `Graph.find` sees it."""
-        dialect = self.graph._book.dialect
-        return self.type in dialect.native_types(op) and dialect.view(self, op) is not None
+        dialect = self._graph._state.dialect
+        return self._type in dialect.native_types(op) and dialect.view(self, op) is not None
 
     def portable(self, op: Operator | None = None) -> Application | None:
         """The node as a call of `op`, or of whichever portable operator it is, with every attribute filled in."""
-        dialect = self.graph._book.dialect
+        dialect = self._graph._state.dialect
         if op is None:
             lifted = dialect.lift(self)
         else:
@@ -211,7 +229,7 @@ class Node:
     def is_stateful(self) -> bool:
         """Whether running it may matter beyond its outputs, or give others each time. An unknown operator may."""
         inner = (member for subgraph in self._subgraphs for member in subgraph.get_all_nodes())
-        return any(map(self.graph._book.dialect.is_stateful, (self, *inner)))
+        return any(map(self._graph._state.dialect.is_stateful, (self, *inner)))
 
     @property
     def has_device_format(self) -> bool:
@@ -229,7 +247,7 @@ class Node:
 
     def get_input_desc(self, index: int) -> TensorDesc:
         """A copy of the port's own desc; if it has none, of its producer's."""
-        self._check_port(index, len(self._inputs), "input")
+        self.check_port(index, len(self._inputs), "input")
         if index in self._input_descs:
             return self._input_descs[index].replace()
         value = self._inputs[index]
@@ -239,34 +257,40 @@ class Node:
 
     def update_input_desc(self, index: int, tensor_desc: TensorDesc) -> None:
         """Store a copy of `tensor_desc` on the port. The producer's desc does not change."""
-        self._check_port(index, len(self._inputs), "input")
+        self.check_port(index, len(self._inputs), "input")
         edits.set_input_descs(self, {**self._input_descs, index: self._accept(tensor_desc)})
 
     def get_output_desc(self, index: int) -> TensorDesc:
         """A copy of the output's desc, with what inference adds to it."""
-        self._check_port(index, len(self._outputs), "output")
+        self.check_port(index, len(self._outputs), "output")
         value = self._outputs[index]
         return (value._desc or TensorDesc()).replace(dtype=value.dtype, shape=value.shape, format=value.format)
 
     def update_output_desc(self, index: int, tensor_desc: TensorDesc) -> None:
         """Store a copy of `tensor_desc` on the output."""
-        self._check_port(index, len(self._outputs), "output")
+        self.check_port(index, len(self._outputs), "output")
         edits.set_desc(self._outputs[index], self._accept(tensor_desc))
 
     def __repr__(self) -> str:
         return f"<Node {self.label}>"
 
-    def _attr_dict(self) -> dict[str, Any]:
+    @inside
+    def frozen_attrs(self) -> dict[str, Any]:
+        """Its attributes in their stored form, where a tensor is not read yet. Nobody may change the dict."""
         if self._attrs is None:
-            self._attrs = self._stored_attrs = self.graph._book.dialect.decode_attrs(self)
+            self._attrs = self._stored_attrs = self._graph._state.dialect.decode_attrs(self)
         return self._attrs
 
-    def _subgraphs_in(self, attrs: Mapping[str, Any]) -> tuple[Graph, ...]:
-        graph_type = type(self.graph)
+    @inside
+    def subgraphs_in(self, attrs: Mapping[str, Any]) -> tuple[Graph, ...]:
+        """The graphs among some attributes."""
+        graph_type = type(self._graph)
         items = (item for value in attrs.values() for item in (value if isinstance(value, list) else (value,)))
         return tuple(item for item in items if isinstance(item, graph_type))
 
-    def _check_port(self, index: int, count: int, side: str) -> None:
+    @inside
+    def check_port(self, index: int, count: int, side: str) -> None:
+        """Refuse an index that is not one of `count` ports."""
         if not isinstance(index, int):
             raise ArgumentError(f"a port index is an int, not {index!r}")
         if not 0 <= index < count:

@@ -15,17 +15,17 @@ def reads(node: Node) -> list[Value]:
     """The values that a node needs: its inputs, and what its subgraphs capture."""
     values = [value for value in node._inputs if value is not None]
     for subgraph in node._subgraphs:
-        inner = set(subgraph._graphs())
+        inner = set(subgraph.graphs())
         for user in subgraph.get_all_nodes():
-            values += [value for value in user._inputs if value is not None and value.graph not in inner]
+            values += [value for value in user._inputs if value is not None and value._graph not in inner]
     return values
 
 
 def predecessors(node: Node) -> list[Node]:
     """The nodes of the same graph that must run directly before this one."""
-    graph = node.graph
+    graph = node._graph
     values = reads(node) if node._subgraphs else node._inputs
-    nodes = [v.producer for v in values if v is not None and v.producer is not None and v.graph is graph]
+    nodes = [v._producer for v in values if v is not None and v._producer is not None and v._graph is graph]
     return nodes + node.get_in_control_nodes() if node._before else nodes
 
 
@@ -33,7 +33,7 @@ def successors(node: Node) -> Iterator[Node]:
     """The nodes of the same graph that must run directly after this one."""
     for value in node._outputs:
         for user, _ in value._uses:
-            if (owner := enclosing(user, node.graph)) is not None:
+            if (owner := enclosing(user, node._graph)) is not None:
                 yield owner
     yield from node._after
 
@@ -41,8 +41,8 @@ def successors(node: Node) -> Iterator[Node]:
 def enclosing(node: Node, graph: Graph) -> Node | None:
     """`node` if it is in `graph`; otherwise the node of `graph` whose subgraph holds it."""
     current: Node | None = node
-    while current is not None and current.graph is not graph:
-        current = current.graph.parent
+    while current is not None and current._graph is not graph:
+        current = current._graph.parent
     return current
 
 
@@ -72,7 +72,7 @@ def reaches(src: Node, dst: Node) -> bool:
 
     Searches from both ends in turn, so the cost is that of the smaller side.
     """
-    if src.graph._book.is_sorted and src._order > dst._order and src._inputs and src.graph is dst.graph:
+    if src._graph._state.is_sorted and src._order > dst._order and src._inputs and src._graph is dst._graph:
         return False
     forward, backward = [src], [dst]
     after, before = {src}, {dst}
@@ -96,7 +96,7 @@ def is_sorted(nodes: Iterable[Node]) -> bool:
                 return False
             continue
         for value in node._inputs:
-            if value and value.producer and value.producer._order >= place and value.graph is node.graph:
+            if value and value._producer and value._producer._order >= place and value._graph is node._graph:
                 return False
     return True
 
@@ -135,3 +135,21 @@ def sort(graph: Graph) -> tuple[list[Node], list[list[Node]]]:
             else:
                 path[before] = iter(predecessors(before))
     return list(done), cycles
+
+
+def sort_model(root: Graph) -> list[tuple[Graph, list[Node], bool]]:
+    """Each graph of a model with its nodes in running order, and whether it has cycles.
+
+    Notes whether all are stored in that order already, which lets `reaches` answer most questions at once.
+    """
+    graphs = []
+    is_stored_so = True
+    for graph in root.graphs():
+        nodes = graph.get_direct_nodes()
+        cycles: list[list[Node]] = []
+        if not is_sorted(nodes):
+            is_stored_so = False
+            nodes, cycles = sort(graph)
+        graphs.append((graph, nodes, bool(cycles)))
+    root._state.is_sorted = is_stored_so
+    return graphs

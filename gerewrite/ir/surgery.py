@@ -27,7 +27,7 @@ def insert(graph: Graph, op: Operator, value: Value, uses: Sequence[Use], stem: 
     if not outputs:
         raise EditError(f"{op!r} has no output, so it cannot stand on an edge")
     # Known facts let the rewiring see that nothing downstream has to be inferred again.
-    outputs[0]._infer()
+    outputs[0].facts()
     rewire(uses, outputs[0])
     return node
 
@@ -39,8 +39,8 @@ def bypass(node: Node) -> None:
         raise EditError(f"cannot bypass {node.label}: it has no first input or no output")
     if used := [value for value in node._outputs[1:] if value._uses]:
         raise EditError(f"cannot bypass {node.label}: its output {used[0].index} is used too")
-    graph, result = node.graph, node._outputs[0]
-    if graph._book.control_edges:
+    graph, result = node._graph, node._outputs[0]
+    if graph._state.control_edges:
         # Whatever ran before the node still runs before whatever it held back, and the reverse.
         inherited = _control_sources(node, keep=source)
         for successor in dict.fromkeys(order.successors(node)):
@@ -55,26 +55,26 @@ def replace_uses(old: Value, new: Value) -> None:
     """Have the readers of `old` read `new`, except those that `new` is itself computed from."""
     uses = []
     for user, port in old._uses:
-        owner = order.enclosing(user, new.graph)
+        owner = order.enclosing(user, new._graph)
         if owner is None:
-            raise EditError(f"{new.name!r} is inside subgraph {new.graph.name!r}, out of {user.label}'s reach")
-        if new.producer is None or not order.reaches(owner, new.producer):
+            raise EditError(f"{new.name!r} is inside subgraph {new._graph.name!r}, out of {user.label}'s reach")
+        if new._producer is None or not order.reaches(owner, new._producer):
             uses.append((user, port))
-    if old.producer is not None and old.graph._book.control_edges:
-        sources = _control_sources(old.producer, keep=new)
+    if old._producer is not None and old._graph._state.control_edges:
+        sources = _control_sources(old._producer, keep=new)
         for user, _ in uses:
-            if (owner := order.enclosing(user, old.graph)) is not None:
+            if (owner := order.enclosing(user, old._graph)) is not None:
                 _order_after(sources, owner)
     rewire(uses, new)
 
 
 def reconnect(node: Node, port: int, old: Value, new: Value) -> None:
     """Have one port read `new`, and still run after whatever control edges held `old` back."""
-    owner = order.enclosing(node, new.graph)
-    if owner is not None and new.producer is not None and order.reaches(owner, new.producer):
+    owner = order.enclosing(node, new._graph)
+    if owner is not None and new._producer is not None and order.reaches(owner, new._producer):
         raise EditError(f"{new.name!r} is computed from {node.label}, so reading it there would make a cycle")
-    if old.producer is not None and old.graph._book.control_edges and old.graph is node.graph:
-        _order_after(_control_sources(old.producer, keep=new), node)
+    if old._producer is not None and old._graph._state.control_edges and old._graph is node._graph:
+        _order_after(_control_sources(old._producer, keep=new), node)
     rewire([(node, port)], new)
 
 
@@ -82,7 +82,7 @@ def prune(graph: Graph) -> int:
     """Remove the nodes that nothing needs, here and in subgraphs. Returns how many."""
     removed = 0
     # Inner graphs go first, since their dead nodes may be all that captures an outer value.
-    for current in reversed(graph._graphs()):
+    for current in reversed(graph.graphs()):
         nodes = current.get_direct_nodes()
         if not current.outputs:
             continue
@@ -113,7 +113,7 @@ def rewire(uses: Iterable[Use], value: Value) -> None:
         edits.set_input(user, port, value)
         if user._role is Role.OUTPUT:
             outputs.append((user, port))
-    if outputs and value.graph._book.dialect.names_values:
+    if outputs and value._graph._state.dialect.names_values:
         for user, port in outputs:
             _hand_over_name(user, port, value)
 
@@ -123,29 +123,29 @@ def _hand_over_name(output: Node, port: int, value: Value) -> None:
 
     Where it is not (an input, an outer value, another output), the writer adds an Identity.
     """
-    graph = output.graph
-    names, index = graph._output_names, graph._book.value_names
+    graph = output._graph
+    names, index = graph._output_names, graph._state.value_names
     name = names[port] if port < len(names) else value._name
     for holder in index.holders(name):
-        if holder is value or holder.producer is None or not graph._sees(holder):
+        if holder is value or holder._producer is None or not graph.sees(holder):
             continue
-        if holder.producer._role is Role.INPUT or _is_named_output(holder):
+        if holder._producer._role is Role.INPUT or _is_named_output(holder):
             name = value._name
         else:
             edits.set_value_name(holder, index.fresh(f"{name}_inner", names))
     if names[port : port + 1] != (name,):
         padded = (*names, *[""] * (port - len(names)))
-        edits.set_field(graph, graph, "_output_names", (*padded[:port], name, *padded[port + 1 :]))
-    is_input = value.producer is None or value.producer._role is Role.INPUT
+        edits.set_output_names(graph, (*padded[:port], name, *padded[port + 1 :]))
+    is_input = value._producer is None or value._producer._role is Role.INPUT
     # Sibling subgraphs may share a name, but an outer value may not take one used further in.
-    is_taken = any(holder.graph._sees(value) for holder in index.holders(name))
-    if value.graph is graph and not (is_taken or is_input or _is_named_output(value)):
+    is_taken = any(holder._graph.sees(value) for holder in index.holders(name))
+    if value._graph is graph and not (is_taken or is_input or _is_named_output(value)):
         edits.set_value_name(value, name)
 
 
 def _is_named_output(value: Value) -> bool:
     return any(
-        user._role is Role.OUTPUT and user.graph._output_names[port : port + 1] == (value._name,)
+        user._role is Role.OUTPUT and user._graph._output_names[port : port + 1] == (value._name,)
         for user, port in value._uses
     )
 
@@ -156,8 +156,8 @@ def _control_sources(node: Node, keep: Value) -> list[Node]:
     stack = [node]
     while stack:
         for value in order.reads(stack.pop()):
-            producer = value.producer
-            if producer is None or producer in region or producer is keep.producer or value.graph is not node.graph:
+            producer = value._producer
+            if producer is None or producer in region or producer is keep._producer or value._graph is not node._graph:
                 continue
             if all(user in region for user in order.successors(producer)):
                 region[producer] = None
@@ -167,7 +167,7 @@ def _control_sources(node: Node, keep: Value) -> list[Node]:
 
 def _orders(node: Node, source: Value) -> bool:
     """Whether waiting for `node` can matter. A bare Const is ready from the start."""
-    return node is source.producer or node._role is not Role.CONST or bool(node._before)
+    return node is source._producer or node._role is not Role.CONST or bool(node._before)
 
 
 def _order_after(sources: Iterable[Node], node: Node) -> None:

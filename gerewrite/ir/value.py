@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits, protocols
 from gerewrite.ir.desc import Array, DType, Facts, TensorDesc
 from gerewrite.ir.dims import Dim, Shape
+from gerewrite.ir.fields import inside, inside_field, public_field
 from gerewrite.ir.node import InPort, Node, Role
 from gerewrite.ir.operator import Operand
 from gerewrite.ir.tensor import Tensor
 
 if TYPE_CHECKING:
+    from gerewrite.ir.fields import Field
     from gerewrite.ir.graph import Graph
 
-PHANTOM_ORDER = -1
+DETACHED_ORDER = -1
 
 
 class Value(Operand):
@@ -26,43 +29,53 @@ class Value(Operand):
     `producer` is None only for a name that a broken file reads and never defines.
     """
 
-    __slots__ = ("graph", "producer", "index", "_name", "_uses", "_desc", "_facts", "_settled", "_source")
+    __slots__ = ("_graph", "_producer", "_index", "_name", "_uses", "_desc", "_facts", "_committed", "_source")
+
+    graph: Field[Graph] = public_field("_graph", "The graph that it is in.")
+    producer: Field[Node | None] = public_field(
+        "_producer", "The node that makes it.", "to have its readers read another value, call graph.replace_uses"
+    )
+    index: Field[int] = public_field("_index", "Which of its producer's outputs it is.")
+
+    stored_name: Field[str] = inside_field("_name", 'Its name in an ONNX file; "" in GE.')
+    readers: Field[Collection[tuple[Node, int]]] = inside_field("_uses", "Each node and port that reads it, unsorted.")
+    desc: Field[TensorDesc | None] = inside_field("_desc", "The type that the file or a pass states.")
+    cached_facts: Field[Facts | None] = inside_field("_facts", "What holds now; None until it is computed.")
+    committed_facts: Field[Facts | None] = inside_field("_committed", "What held when types were last committed.")
+    source: Field[Any] = inside_field("_source", "The file's own message about it, if any.")
 
     def __init__(self, graph: Graph, producer: Node | None, index: int, name: str = "") -> None:
-        self.graph = graph
-        self.producer = producer
-        self.index = index
+        self._graph = graph
+        self._producer = producer
+        self._index = index
         self._name = name
         self._uses: dict[tuple[Node, int], None] = {}
-        # What the file or a pass states.
         self._desc: TensorDesc | None = None
-        # What holds now (None until computed), and what held when descs were last up to date.
         self._facts: Facts | None = None
-        self._settled: Facts | None = None
-        # The file's own record of this value, if it has one.
+        self._committed: Facts | None = None
         self._source: Any = None
 
     @property
     def name(self) -> str:
         """In GE, the producer's name, with `:k` after it for an output other than the first."""
-        if self.producer is None or self.graph._book.dialect.names_values:
+        if self._producer is None or self._graph._state.dialect.names_values:
             return self._name
-        return f"{self.producer._name}:{self.index}" if self.index else self.producer._name
+        return f"{self._producer._name}:{self._index}" if self._index else self._producer._name
 
     @name.setter
     def name(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise ArgumentError(f"a value's name is a non-empty str, not {name!r}")
-        producer, graph = self._live_producer(), self.graph
-        if not graph._book.dialect.names_values:
-            if self.index:
+        producer, graph = self.live_producer(), self._graph
+        if not graph._state.dialect.names_values:
+            if self._index:
                 raise EditError(f"GE names nodes, not values; rename {producer.label} instead")
             producer.name = name
             return
         for user, port in list(self._uses):
             names = user.graph._output_names
             if user.is_output and names[port] == self._name:
-                edits.set_field(graph, user.graph, "_output_names", (*names[:port], name, *names[port + 1 :]))
+                edits.set_output_names(user.graph, (*names[:port], name, *names[port + 1 :]))
         edits.set_value_name(self, name)
 
     @property
@@ -73,7 +86,7 @@ class Value(Operand):
     @property
     def is_const(self) -> bool:
         """Whether a Const produces it. Reads no weights."""
-        return self.producer is not None and self.producer._role is Role.CONST
+        return self._producer is not None and self._producer._role is Role.CONST
 
     @property
     def is_output(self) -> bool:
@@ -83,12 +96,12 @@ class Value(Operand):
     @property
     def const(self) -> Array | None:
         """A Const's elements, read-only. None for other values, and in a dump without weights."""
-        tensor = self._tensor()
+        tensor = self.tensor()
         return None if tensor is None else tensor.array()
 
     @const.setter
     def const(self, array: Any) -> None:
-        producer = self._live_producer()
+        producer = self.live_producer()
         if not self.is_const:
             raise EditError(
                 f"{self.name!r} is not a constant; to make it one, "
@@ -96,13 +109,13 @@ class Value(Operand):
             )
         tensor = Tensor.of(array, None if isinstance(array, np.ndarray) else self.dtype)
         # ONNX's Constant has several attributes for its value, of which only one may be set.
-        attrs = {k: v for k, v in producer._attr_dict().items() if not k.startswith(("value_", "sparse_value"))}
+        attrs = {k: v for k, v in producer.frozen_attrs().items() if not k.startswith(("value_", "sparse_value"))}
         edits.set_attrs(producer, {**attrs, "value": tensor})
 
     @property
     def dtype(self) -> DType | None:
         """NumPy's dtype, or None if unknown."""
-        return (self._facts or self._infer()).dtype
+        return (self._facts or self.facts()).dtype
 
     @dtype.setter
     def dtype(self, dtype: Any) -> None:
@@ -111,9 +124,9 @@ class Value(Operand):
     @property
     def shape(self) -> Shape | None:
         """A tuple of ints and symbols, or None if even the rank is unknown."""
-        if (asked := self.graph._book.beliefs.asked) is not None:
+        if (asked := self._graph._state.types.beliefs.asked) is not None:
             asked[self] = True
-        return (self._facts or self._infer()).shape
+        return (self._facts or self.facts()).shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -122,67 +135,74 @@ class Value(Operand):
     @property
     def rank(self) -> int | None:
         """The number of dims, or None if unknown."""
-        if (asked := self.graph._book.beliefs.asked) is not None:
+        if (asked := self._graph._state.types.beliefs.asked) is not None:
             asked.setdefault(self, False)
-        shape = (self._facts or self._infer()).shape
+        shape = (self._facts or self.facts()).shape
         return None if shape is None else len(shape)
 
     @property
     def elements(self) -> tuple[Dim | None, ...] | None:
         """The flat elements of a small integer or bool tensor, such as a shape, as far as they can be inferred."""
-        elements = (self._facts or self._infer()).data
-        if elements is not None and (asked := self.graph._book.beliefs.asked) is not None:
+        elements = (self._facts or self.facts()).data
+        if elements is not None and (asked := self._graph._state.types.beliefs.asked) is not None:
             asked[self] = True
         return elements
 
     @property
     def format(self) -> str | None:
         """GE's layout, such as `NCHW`. None in ONNX."""
-        return (self._facts or self._infer()).format
+        return (self._facts or self.facts()).format
 
     @format.setter
     def format(self, format: str | None) -> None:
         self._describe(format=format)
 
     def __repr__(self) -> str:
-        return f"<Value {self.name!r}: {self._infer()}>"
+        return f"<Value {self.name!r}: {self.facts()}>"
 
-    def _infer(self) -> Facts:
+    @inside
+    def facts(self) -> Facts:
+        """All that is known of it. Unlike `shape`, asking does not count as relying on it."""
         return self._facts or protocols.services().infer(self)
 
-    def _tensor(self) -> Tensor | None:
-        if self.producer is None or self.producer._role is not Role.CONST:
+    @inside
+    def tensor(self) -> Tensor | None:
+        """What a Const holds, not read yet."""
+        if self._producer is None or self._producer._role is not Role.CONST:
             return None
-        return self.graph._book.dialect.tensor(self.producer)
+        return self._graph._state.dialect.tensor(self._producer)
 
-    def _live_producer(self) -> Node:
-        if self.producer is None:
+    @inside
+    def live_producer(self) -> Node:
+        """Its producer. Raises `EditError` if that is not in the graph."""
+        if self._producer is None:
             raise EditError(f"nothing produces {self.name!r}")
-        edits.require_present(self.producer)
-        return self.producer
+        edits.require_present(self._producer)
+        return self._producer
 
     def _describe(self, **changes: Any) -> None:
-        self._live_producer()
+        self.live_producer()
         edits.set_desc(self, (self._desc or TensorDesc()).replace(**changes))
 
     def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder | None:
-        return self.graph._builder(proposed)
+        return self._graph._builder(proposed)
 
 
-def phantom(graph: Graph, array: Any, dtype: DType | None = None) -> Value:
+def detached_const(graph: Graph, array: Any, dtype: DType | None = None) -> Value:
     """A constant that is in no graph: an attribute, seen as the input that other opsets make of it.
 
     Building on it adds a real Const.
     """
-    node = Node(graph, "Const", "", PHANTOM_ORDER)
+    node = Node(graph, "Const", "", DETACHED_ORDER)
     node._role = Role.CONST
-    node._attrs = {"value": (tensor := Tensor.of(array, dtype))}
+    tensor = Tensor.of(array, dtype)
+    node._attrs = {"value": tensor}
     value = Value(graph, node, 0)
     value._facts = tensor.facts()
     node._outputs = (value,)
     return value
 
 
-def is_phantom(value: Value) -> bool:
-    """Whether `phantom` made it."""
-    return value.producer is not None and value.producer._order == PHANTOM_ORDER
+def is_detached(value: Value) -> bool:
+    """Whether `detached_const` made it."""
+    return value.producer is not None and value.producer._order == DETACHED_ORDER

@@ -1,0 +1,367 @@
+"""The kinds of edit that the journal records. Each keeps use lists, indexes and the type state in step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from gerewrite.ir.journal import Edit
+from gerewrite.ir.type_state import invalidate
+
+if TYPE_CHECKING:
+    from gerewrite.ir.desc import TensorDesc
+    from gerewrite.ir.graph import Graph
+    from gerewrite.ir.node import Node, Origin
+    from gerewrite.ir.value import Value
+
+
+class SetInput(Edit["Node", "Value | None"]):
+    """One port reads another value, or none."""
+
+    __slots__ = ("port",)
+
+    def __init__(self, node: Node, port: int, new: Value | None) -> None:
+        super().__init__(node, node._inputs[port], new)
+        self.port = port
+
+    def store(self, value: Value | None) -> None:
+        node, port = self.subject, self.port
+        previous = node._inputs[port]
+        _note_rewiring(node)
+        node._inputs[port] = value
+        if previous is not None:
+            previous._uses.pop((node, port), None)
+        if value is not None:
+            value._uses[node, port] = None
+            _note_order(value._producer, node)
+        if not _interchangeable(previous, value):
+            invalidate(node)
+
+
+class SetInputs(Edit["Node", "list[Value | None]"]):
+    """All of a node's ports are replaced."""
+
+    __slots__ = ()
+
+    def store(self, value: list[Value | None]) -> None:
+        node = self.subject
+        _note_rewiring(node)
+        _unlink(node)
+        # A node without inputs may be stored anywhere, so one that gains some may be out of order.
+        if node._outputs and not node._inputs:
+            node._graph._state.is_sorted = False
+        node._inputs = value
+        _link(node)
+        invalidate(node)
+
+
+class SetPresent(Edit["Node", bool]):
+    """A node, with its input edges and subgraphs, comes into its graph or leaves it."""
+
+    __slots__ = ()
+
+    def store(self, value: bool) -> None:
+        node = self.subject
+        if value:
+            enter(node)
+            node._graph._state.types.pending.added[node] = None
+            invalidate(node)
+        else:
+            _leave(node)
+        for subgraph in node._subgraphs:
+            _set_subgraph_present(subgraph, node, value)
+        if node._graph._parent is not None and not node._outputs:
+            invalidate(node)
+
+
+class SetControl(Edit["Node", "int | None"]):
+    """The control edge from `src` to the subject comes or goes. The stored number orders a node's edges."""
+
+    __slots__ = ("src", "by_removal")
+
+    def __init__(self, src: Node, dst: Node, stamp: int | None, *, by_removal: bool = False) -> None:
+        super().__init__(dst, dst._before.get(src), stamp)
+        self.src = src
+        # Whether the edge goes only because one of its ends does.
+        self.by_removal = by_removal
+
+    def store(self, value: int | None) -> None:
+        src, dst = self.src, self.subject
+        state = dst._graph._state
+        dst._dirty = True
+        if src in dst._before:
+            state.control_edges -= 1
+        if value is None:
+            dst._before.pop(src, None)
+            src._after.pop(dst, None)
+            return
+        # Nodes without control edges share one empty dict, which must stay empty.
+        dst._before = dst._before or {}
+        src._after = src._after or {}
+        dst._before[src] = value
+        src._after[dst] = value
+        state.control_edges += 1
+        state.is_sorted = False
+
+
+class SetAttrs(Edit["Node", dict[str, Any]]):
+    """A node's attributes are replaced, and with them its subgraphs."""
+
+    __slots__ = ()
+
+    def store(self, value: dict[str, Any]) -> None:
+        node = self.subject
+        state = node._graph._state
+        state.types.pending.attrs.setdefault(node, node.frozen_attrs())
+        node._attrs = value
+        node._dirty = True
+        subgraphs = node.subgraphs_in(value)
+        for subgraph in node._subgraphs:
+            if subgraph not in subgraphs:
+                _set_subgraph_present(subgraph, node, False)
+        for subgraph in subgraphs:
+            if subgraph not in node._subgraphs:
+                _set_subgraph_present(subgraph, node, True)
+        if subgraphs:
+            state.is_sorted = False
+        node._subgraphs = subgraphs
+        invalidate(node)
+
+
+class SetType(Edit["Node", str]):
+    """A node's operator gets another name, and means what it did. Types are therefore left as they are."""
+
+    __slots__ = ()
+
+    def store(self, value: str) -> None:
+        node = self.subject
+        by_type = node._graph._by_type
+        del by_type[node._type][node]
+        by_type.setdefault(value, {})[node] = None
+        node._type = value
+        node._dirty = True
+
+
+class SetDesc(Edit["Value", "TensorDesc | None"]):
+    """An output is given a desc, which inference then has to follow."""
+
+    __slots__ = ()
+
+    def store(self, value: TensorDesc | None) -> None:
+        output = self.subject
+        output._graph._state.types.pending.descs.setdefault(output, output._desc)
+        output._desc = value
+        if output._producer is not None:
+            output._producer._dirty = True
+            invalidate(output._producer)
+
+
+class SetInputDescs(Edit["Node", "dict[int, TensorDesc]"]):
+    """The same for a node's inputs."""
+
+    __slots__ = ()
+
+    def store(self, value: dict[int, TensorDesc]) -> None:
+        node = self.subject
+        node._graph._state.types.pending.input_descs.setdefault(node, node._input_descs)
+        node._input_descs = value
+        node._dirty = True
+        invalidate(node)
+
+
+class RestateDesc(Edit["Value", "TensorDesc | None"]):
+    """An output's desc comes to say what is known already, so no facts are dropped."""
+
+    __slots__ = ()
+
+    def store(self, value: TensorDesc | None) -> None:
+        output = self.subject
+        output._desc = value
+        if output._producer is not None:
+            output._producer._dirty = True
+
+
+class RestateInputDescs(Edit["Node", "dict[int, TensorDesc]"]):
+    """The same for a node's inputs."""
+
+    __slots__ = ()
+
+    def store(self, value: dict[int, TensorDesc]) -> None:
+        self.subject._input_descs = value
+        self.subject._dirty = True
+
+
+class RenameNode(Edit["Node", str]):
+    """A node gets another name."""
+
+    __slots__ = ()
+
+    def store(self, value: str) -> None:
+        node = self.subject
+        names = node._graph._state.node_names
+        names.discard(node._name, node)
+        node._name = value
+        names.add(value, node)
+        node._dirty = True
+
+
+class RenameValue(Edit["Value", str]):
+    """A value gets another name, in a dialect that names values."""
+
+    __slots__ = ()
+
+    def store(self, value: str) -> None:
+        output = self.subject
+        names = output._graph._state.value_names
+        names.discard(output._name, output)
+        output._name = value
+        names.add(value, output)
+        if output._producer is not None:
+            output._producer._dirty = True
+        for reader, _ in output._uses:
+            reader._dirty = True
+
+
+class RenameGraph(Edit["Graph", str]):
+    """A graph gets another name."""
+
+    __slots__ = ()
+
+    def store(self, value: str) -> None:
+        self.subject._name = value
+
+
+class RenameOutputs(Edit["Graph", tuple[str, ...]]):
+    """The outputs of an ONNX graph get other names."""
+
+    __slots__ = ()
+
+    def store(self, value: tuple[str, ...]) -> None:
+        self.subject._output_names = value
+
+
+class SetGraphAttrs(Edit["Graph", dict[str, Any]]):
+    """The attributes that passes have set on a GE graph are replaced."""
+
+    __slots__ = ()
+
+    def store(self, value: dict[str, Any]) -> None:
+        self.subject._attrs = value
+
+
+class SetStream(Edit["Node", "int | None"]):
+    """A node is put on a stream."""
+
+    __slots__ = ()
+
+    def store(self, value: int | None) -> None:
+        self.subject._stream = value
+
+
+class SetOrigin(Edit["Node", "Origin | None"]):
+    """A node is said to replace others."""
+
+    __slots__ = ()
+
+    def store(self, value: Origin | None) -> None:
+        self.subject._origin = value
+
+
+class SetSource(Edit["Node", Any]):
+    """A node takes over the message of another, for the fields that the IR does not model."""
+
+    __slots__ = ()
+
+    def store(self, value: Any) -> None:
+        self.subject._source = value
+
+
+def enter(node: Node) -> None:
+    """List a node in every index."""
+    graph = node._graph
+    state = graph._state
+    node._present = True
+    graph._nodes[node] = None
+    graph._by_type.setdefault(node._type, {})[node] = None
+    state.node_names.add(node._name, node)
+    for value in node._outputs:
+        state.value_names.add(value._name, value)
+    _link(node)
+
+
+def _leave(node: Node) -> None:
+    graph = node._graph
+    node._present = False
+    del graph._nodes[node]
+    del graph._by_type[node._type][node]
+    _unlist_names(node)
+    _unlink(node)
+
+
+def _unlist_names(node: Node) -> None:
+    state = node._graph._state
+    state.node_names.discard(node._name, node)
+    for value in node._outputs:
+        state.value_names.discard(value._name, value)
+
+
+def _link(node: Node) -> None:
+    for port, value in enumerate(node._inputs):
+        if value is not None:
+            value._uses[node, port] = None
+            _note_order(value._producer, node)
+
+
+def _unlink(node: Node) -> None:
+    for port, value in enumerate(node._inputs):
+        if value is not None:
+            value._uses.pop((node, port), None)
+
+
+def _note_order(src: Node | None, dst: Node) -> None:
+    """A new edge may run against the stored order. One from a node that needs nothing never counts."""
+    state = dst._graph._state
+    if state.is_sorted and src is not None and (src._inputs or src._before or src._subgraphs):
+        owner: Node | None = dst
+        while owner is not None and owner._graph is not src._graph:
+            owner = owner._graph._parent
+        state.is_sorted = owner is not None and src._order < owner._order
+
+
+def _note_rewiring(node: Node) -> None:
+    node._dirty = True
+    pending = node._graph._state.types.pending
+    if node not in pending.inputs:
+        pending.inputs[node] = tuple(node._inputs)
+
+
+def _interchangeable(old: Value | None, new: Value | None) -> bool:
+    """Whether inference cannot tell the two values apart."""
+    if old is None or new is None or old._facts is None or new._facts is None:
+        return False
+    return old._facts.same(new._facts) and not (old.is_const or new.is_const)
+
+
+def _set_subgraph_present(subgraph: Graph, parent: Node, present: bool) -> None:
+    """Hook a subgraph's nodes into the model's names and use lists, or unhook them."""
+    state = parent._graph._state
+    subgraph._parent = parent if present else None
+    subgraph._outer = parent._graph
+    for graph in _graphs_within(subgraph):
+        graph._state = state
+        for node in graph._nodes:
+            node._present = present
+            _unlist_names(node)
+            if present:
+                enter(node)
+                state.types.pending.added[node] = None
+            else:
+                _unlink(node)
+
+
+def _graphs_within(graph: Graph) -> Iterator[Graph]:
+    stack = [graph]
+    while stack:
+        current = stack.pop()
+        yield current
+        stack.extend(subgraph for node in current._nodes for subgraph in node._subgraphs)

@@ -1,0 +1,230 @@
+"""All that is stored about types. `analysis/inference.py` works them out; only this module writes them.
+
+A value has up to three accounts of its type:
+
+- its *desc*, which the file or a pass states, and which may be stale;
+- its *cached facts*, which inference has computed for the graph as it is now;
+- its *committed facts*, which held at the last commit. Types are committed before and after each pass.
+
+Cached facts are computed on demand. An edit calls `invalidate`, which drops the facts of the edited
+node and of everything downstream. That walk can stop at a value without cached facts, because
+inference computes a node's inputs before the node: nothing that depends on such a value has any.
+So a run of edits costs one walk in all, not one each.
+
+Committed facts make inferring again cheap. `Pending` remembers what each edited thing was at the
+last commit. A node that is not edited, and whose inputs come out as they were committed, takes its
+committed facts back without running its shape function or its checks. Equal facts are kept as one
+object, so that this comparison is nearly always by identity.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from gerewrite.ir.beliefs import Beliefs, NamedSizes
+from gerewrite.ir.journal import Edit
+
+if TYPE_CHECKING:
+    from gerewrite.ir.desc import Facts, TensorDesc
+    from gerewrite.ir.node import Node
+    from gerewrite.ir.state import ModelState
+    from gerewrite.ir.value import Value
+
+
+class Fault(Protocol):
+    """What this module needs to know of a violation."""
+
+    @property
+    def code(self) -> str: ...
+    @property
+    def node(self) -> Node: ...
+    @property
+    def message(self) -> str: ...
+
+
+@dataclass(slots=True)
+class Pending:
+    """What edited things were at the last commit.
+
+    An undone edit leaves its record here, where it then equals the present and so means nothing.
+    """
+
+    added: dict[Node, None] = field(default_factory=dict)
+    inputs: dict[Node, tuple[Value | None, ...]] = field(default_factory=dict)
+    attrs: dict[Node, dict[str, Any]] = field(default_factory=dict)
+    input_descs: dict[Node, dict[int, TensorDesc]] = field(default_factory=dict)
+    descs: dict[Value, TensorDesc | None] = field(default_factory=dict)
+    # What is known of a new value because it stands for an old one.
+    inherited: dict[Value, Facts] = field(default_factory=dict)
+
+    def has_edits(self) -> bool:
+        """Whether anything that types follow from has been edited."""
+        return bool(self.added or self.inputs or self.attrs or self.descs or self.input_descs)
+
+    def nodes(self) -> dict[Node, None]:
+        """The nodes in the graph that have a record."""
+        producers = (value._producer for value in self.descs if value._producer)
+        touched = (*self.added, *self.inputs, *self.attrs, *self.input_descs, *producers)
+        return {node: None for node in touched if node._present}
+
+
+class TypeState:
+    """The part of a model's type state that is not stored on its nodes and values."""
+
+    def __init__(self) -> None:
+        self.pending = Pending()
+        self.beliefs = Beliefs()
+        # Violations that the model arrived with, and so are nobody's fault.
+        self.baseline: Sequence[Any] = ()
+        # The violations at the last commit; None before the first.
+        self.violations: Sequence[Any] | None = None
+        # The nodes where inference failed then, with the cause.
+        self.faults: dict[Node, str] = {}
+        # The last result of a whole-graph check, with the journal's revision at that time.
+        self.checked: tuple[int, Sequence[Any]] | None = None
+
+
+# Cached facts
+
+
+def record(value: Value, facts: Facts) -> Facts:
+    """Cache what inference has found. Returns the object that is kept."""
+    committed = value._committed
+    if committed is not None and committed.same(facts):
+        facts = committed
+    value._facts = facts
+    return facts
+
+
+def record_fault(node: Node, cause: str | None) -> None:
+    """Note why inference fails at a node, or that it does not."""
+    node._fault = cause
+
+
+def restore(node: Node) -> None:
+    """Give a node that nothing has disturbed its committed facts back."""
+    node._fault = node._graph._state.types.faults.get(node)
+    for value in node._outputs:
+        value._facts = value._committed
+
+
+def assume(value: Value, facts: Facts) -> None:
+    """Take `facts` for an input, which may be more than a desc can say. They last until it is next invalidated."""
+    invalidate(value.live_producer())
+    record(value, facts)
+
+
+def inherit(new: Value, old: Facts, combined: Facts) -> None:
+    """Note that a new value equals one with the facts `old`, and so has the `combined` facts of both."""
+    new._graph._state.types.pending.inherited[new] = old
+    new._facts = combined
+
+
+def invalidate(start: Node) -> None:
+    """Drop the cached facts of a node and of all that depends on it."""
+    stack = [start]
+    while stack:
+        node = stack.pop()
+        if not node._outputs or node.is_output:
+            # What a subgraph returns decides the types of the node that runs it.
+            owner = node._graph._parent
+            if owner is None:
+                continue
+            node = owner
+        else:
+            # The inputs of a body follow from those of the node that runs it.
+            for subgraph in node._subgraphs:
+                stack += subgraph._by_type.get("Data", ())
+        for value in node._outputs:
+            if value._facts is not None:
+                value._facts = None
+                for reader, _ in value._uses:
+                    stack.append(reader)
+
+
+def withdraw(values: Iterable[Value]) -> None:
+    """Stop believing the shape and the elements of these values, and all that followed from them. No undo ends that."""
+    for value in values:
+        types = value._graph._state.types
+        types.beliefs.withdrawn.add(value)
+        types.pending.inherited.clear()
+        types.checked = None
+        if value._producer is not None:
+            invalidate(value._producer)
+
+
+# Commits
+
+
+class Commit(NamedTuple):
+    """The type state at one commit. `facts` has the values that differ from the commit before or after."""
+
+    pending: Pending
+    violations: Sequence[Fault] | None
+    facts: Mapping[Value, Facts | None]
+
+
+class CommitTypes(Edit["ModelState", Commit]):
+    """A commit, as an edit, so that undoing a pass brings back the commit before it."""
+
+    __slots__ = ()
+
+    def store(self, value: Commit) -> None:
+        _adopt(self.subject.types, value)
+
+
+class ReadSizes(Edit["ModelState", tuple[NamedSizes, Commit]]):
+    """A new reading of the names of sizes, after which no type is known."""
+
+    __slots__ = ()
+
+    def store(self, value: tuple[NamedSizes, Commit]) -> None:
+        sizes, commit = value
+        self.subject.types.beliefs.sizes = sizes
+        self.subject.dialect.forget_types()
+        _adopt(self.subject.types, commit._replace(pending=Pending()))
+        for each in commit.facts:
+            each._facts = None
+
+
+def commit_baseline(state: ModelState, violations: Sequence[Fault], values: Iterable[Value]) -> None:
+    """The first commit, of a graph as it was loaded. It is no edit."""
+    state.types.baseline = violations
+    _adopt(state.types, Commit(state.types.pending, violations, {value: value._facts for value in values}))
+
+
+def commit(state: ModelState, violations: Sequence[Fault], facts: Mapping[Value, Facts | None]) -> None:
+    """Take these facts and violations as those that later edits are compared with."""
+    state.journal.write(CommitTypes(state, _last_commit(state, facts), Commit(Pending(), violations, facts)))
+    remember_check(state, violations)
+
+
+def commit_violations(state: ModelState, violations: Sequence[Fault]) -> None:
+    """A commit where no type can have changed. Renaming, for one, can still make or mend a violation."""
+    state.types.violations = violations
+
+
+def read_sizes(state: ModelState, sizes: NamedSizes, values: Sequence[Value]) -> None:
+    """Read the names of sizes in this way from now on. `values` are all the model's, whose facts are dropped."""
+    before = (state.types.beliefs.sizes, _last_commit(state, values))
+    after = (sizes, Commit(Pending(), None, dict.fromkeys(values)))
+    state.journal.write(ReadSizes(state, before, after))
+
+
+def remember_check(state: ModelState, violations: Sequence[Fault]) -> None:
+    """Keep the result of a whole-graph check until the next edit."""
+    state.types.checked = (state.journal.revision, violations)
+
+
+def _last_commit(state: ModelState, values: Iterable[Value]) -> Commit:
+    return Commit(state.types.pending, state.types.violations, {value: value._committed for value in values})
+
+
+def _adopt(types: TypeState, commit: Commit) -> None:
+    types.pending = commit.pending
+    types.violations = commit.violations
+    types.faults = {each.node: each.message for each in commit.violations or () if each.code == "shape"}
+    for value, facts in commit.facts.items():
+        value._committed = facts
