@@ -15,7 +15,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import building
 from gerewrite.ir.protocols import Dialect
-from gerewrite.ir.state import Book
+from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
 from gerewrite.ops.abstract import NativeOperatorError
 from gerewrite.ops.custom import CustomOp
@@ -24,7 +24,7 @@ from gerewrite.ops.portable import Mismatch
 
 def trace(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> Graph:
     """The body as a graph of its own, with an input `x<k>` for each connected port k."""
-    graph = Graph(op.name, _book=Book(dialect.scratch()))
+    graph = Graph(op.name, _state=ModelState(dialect.scratch()))
     operands = [
         None if f is None else graph.add_input(f"x{k}", TensorDesc(f.dtype, f.shape)) for k, f in enumerate(inputs)
     ]
@@ -55,17 +55,17 @@ def _infer(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs
         return op._infer(*inputs, **attrs)
     except NativeOperatorError:
         graph = trace(dialect, op, inputs, attrs)
-        results = [value._infer() for value in graph.outputs]
-        if fault := next((node._fault for node in graph._nodes if node._fault), None):
+        results = [value.facts() for value in graph.outputs]
+        if fault := next((node.type_fault for node in graph.members if node.type_fault), None):
             raise Mismatch(fault) from None
         return results
 
 
 def add(builder: GraphBuilder, op: CustomOp, inputs: list[Value | None], attrs: Mapping[str, Any]) -> Node:
     """Add a node of the operator."""
-    dialect, count, results = builder.graph._book.dialect, builder.outputs, list[Facts]()
+    dialect, count, results = builder.graph.state.dialect, builder.outputs, list[Facts]()
     if any(inputs) or not op.ports:
-        given = [None if value is None else value._infer() for value in inputs]
+        given = [None if value is None else value.facts() for value in inputs]
         try:
             if op._shapes is None:
                 # What a body raises here is best shown as it is, to the pass that is building the node.
@@ -76,8 +76,8 @@ def add(builder: GraphBuilder, op: CustomOp, inputs: list[Value | None], attrs: 
             raise EditError(f"{op!r} cannot take these operands: {mismatch}") from None
     stored = {key: freeze(value) for key, value in attrs.items() if value is not None}
     node = builder.node(op.name, inputs, stored, count or len(results) or 1, op.domain)
-    node._definition = op
+    edits.define_new_node(node, op)
     # Without a body, a file can tell its readers the types only by stating them.
-    for value, facts in zip(() if op.has_body else node._outputs, results, strict=False):
+    for value, facts in zip(() if op.has_body else node.outputs, results, strict=False):
         edits.set_desc(value, TensorDesc(facts.dtype, facts.shape))
     return node

@@ -44,7 +44,7 @@ def dump(
 
         write = storage.write_text if format is DumpFormat.kTxt else storage.write_ge_onnx
         with output_files.output_to(path) as output:
-            write(graph._root(), output, content)
+            write(graph.root(), output, content)
     return path
 
 

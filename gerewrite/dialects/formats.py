@@ -197,7 +197,7 @@ def write(graph: Graph, path: Path, format: Format) -> None:
             _write(graph, output, format.name)
         except (WriteError, SpellingError) as error:
             raise WriteError(f"{path}: {error}") from None
-    losses = [*getattr(graph._book.dialect, "losses", ()), *filter(None, [_LOSSES.get(format.name)])]
+    losses = [*getattr(graph.state.dialect, "losses", ()), *filter(None, [_LOSSES.get(format.name)])]
     if graph.dialect == "caffe" and format.name != "readable":
         losses.append("the layers keep Caffe's names, which GE cannot compile; `convert --dialect ge` translates them")
     for loss in losses:

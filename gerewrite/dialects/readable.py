@@ -20,36 +20,36 @@ _SHOWN_ELEMENTS = 6
 
 def render(graph: Graph) -> str:
     """The graph, then its subgraphs depth first."""
-    return "\n\n".join("\n".join(map(printable, _lines(each))) for each in graph._graphs())
+    return "\n\n".join("\n".join(map(printable, _lines(each))) for each in graph.graphs())
 
 
 def _lines(graph: Graph) -> Iterator[str]:
     nodes = [node for node in graph.get_direct_nodes() if not node.is_output]
-    parts = [value for node in nodes if len(node._outputs) > 1 for value in node._outputs]
+    parts = [value for node in nodes if len(node.outputs) > 1 for value in node.outputs]
     elements = {value: f"ret_{count}" if count else "ret" for count, value in enumerate(parts)}
 
     def name(value: Value) -> str:
-        is_whole = value.producer is not None and len(value.producer._outputs) == 1
+        is_whole = value.producer is not None and len(value.producer.outputs) == 1
         return "%" + (
             elements.get(value) or (_node_name(value.producer) if value.producer and is_whole else value.name)
         )
 
     yield f'graph("{graph.name}"):'
     for node in nodes:
-        ports, attrs = graph._book.dialect.printed(node)
+        ports, attrs = graph.state.dialect.printed(node)
         inputs = [
             f"{ports[index] if index < len(ports) and ports[index] else f'_input_{index}'}={name(value)}"
-            for index, value in enumerate(node._inputs)
+            for index, value in enumerate(node.operands)
             if value is not None
         ]
-        subgraphs = {key: value for key, value in node._attr_dict().items() if node._subgraphs_in({key: value})}
-        texts = {key: _text(value, graph._book.dialect) for key, value in {**subgraphs, **attrs}.items()}
+        subgraphs = {key: value for key, value in node.frozen_attrs().items() if node.subgraphs_in({key: value})}
+        texts = {key: _text(value, graph.state.dialect) for key, value in {**subgraphs, **attrs}.items()}
         shown = [f"{key}: {text}" for key, text in texts.items() if text not in ('""', "{}")]
         details = [f"inputs = ({', '.join(inputs)})"] * bool(inputs) + [f"attrs = {{{', '.join(shown)}}}"] * bool(shown)
         own = _node_name(node)
-        yield f"  %{own} : [#users={len(node._outputs)}] = Node[type={node.type}] ({', '.join(details)})"
-        for value in node._outputs if len(node._outputs) > 1 else ():
-            yield f"  {name(value)} : [#users={len(value._uses)}] = get_element[node=%{own}]({value.index})"
+        yield f"  %{own} : [#users={len(node.outputs)}] = Node[type={node.type}] ({', '.join(details)})"
+        for value in node.outputs if len(node.outputs) > 1 else ():
+            yield f"  {name(value)} : [#users={len(value.readers)}] = get_element[node=%{own}]({value.index})"
     if outputs := [name(value) for value in graph.outputs]:
         numbered = (f"output_{index}={output}" for index, output in enumerate(outputs))
         yield ""
@@ -57,7 +57,7 @@ def _lines(graph: Graph) -> Iterator[str]:
 
 
 def _node_name(node: Node) -> str:
-    return str(node.name or (node._outputs[0].name if node._outputs else node.type))
+    return str(node.name or (node.outputs[0].name if node.outputs else node.type))
 
 
 def _text(value: Any, dialect: Dialect) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from gerewrite.dialects import blame, bodies
 from gerewrite.dialects.declarations import Declarations
 from gerewrite.errors import SpellingError
+from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
@@ -93,14 +94,14 @@ class TableDialect:
         """The node as a call of `op`, with one input per port and every attribute, if it is one."""
         if not isinstance(op, Portable):
             is_instance = op.dialect == self.name and node.type == op.name and self._in_domain(node, op.domain)
-            return Call(node._inputs, node._attr_dict()) if is_instance else None
+            return Call(node.operands, node.frozen_attrs()) if is_instance else None
         if op.domain and (node.domain, node.type) == (op.domain, op.name):
             reader: Reader | None = _read_custom
-            if not all(op.knows(name) or self.table.declarations.is_note(node, name) for name in node._attr_dict()):
+            if not all(op.knows(name) or self.table.declarations.is_note(node, name) for name in node.frozen_attrs()):
                 return None
             # A GE file holds no body, so the plugin that asks for the operator supplies its meaning.
-            if node._definition is None and self.name == "ge":
-                node._definition = op
+            if node.definition is None and self.name == "ge":
+                edits.define_new_node(node, op)
         elif (
             (reader := self.table.readers.get(node.type, _NO_READERS).get(op)) is None
             or not (self._is_readable(node, op) or (node.domain and (node.domain, node.type) in self.table.foreign))
@@ -129,9 +130,9 @@ class TableDialect:
 
     def annotation(self, node: Node, key: str) -> Any:
         """A note for the compiler, or None."""
-        if node._attrs is None and key not in node._source.attr:
+        if node.held_attrs is None and key not in node.source.attr:
             return None
-        return node._attr_dict().get(key)
+        return node.frozen_attrs().get(key)
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
         """A function of the node and its operands that computes it in portable operators."""
@@ -139,7 +140,7 @@ class TableDialect:
 
     def lift(self, node: Node) -> tuple[Portable, Call] | None:
         """The node as a call of some portable operator, with all required inputs connected."""
-        for op in (node._definition,) if node._definition else self.table.readers.get(node.type, ()):
+        for op in (node.definition,) if node.definition else self.table.readers.get(node.type, ()):
             if (call := self.view(node, op)) is not None and is_wired(op, call):
                 return op, call
         return None
@@ -152,7 +153,7 @@ class TableDialect:
             if op.dialect != self.name:
                 raise SpellingError(f"{op!r} cannot go into a graph of the {self.name} dialect")
             inputs = literals(args, lambda index: self._literal_dtype(op, index), builder.const)
-            return self._native(builder, op, inputs, {key: freeze(value) for key, value in attrs.items()})._outputs
+            return self._native(builder, op, inputs, {key: freeze(value) for key, value in attrs.items()}).outputs
         writer = self.table.writers.get(op)
         if isinstance(op, CustomOp) and (writer is None or self.is_scratch):
             writer = functools.partial(self._custom, op)
@@ -171,11 +172,11 @@ class TableDialect:
         if lifted is None:
             return None
         op, call = lifted
-        if call.inputs is not node._inputs:
-            known = dict(zip(node._inputs, inputs, strict=True))
-            inputs = [None if value is None else known.get(value) or value._infer() for value in call.inputs]
+        if call.inputs is not node.operands:
+            known = dict(zip(node.operands, inputs, strict=True))
+            inputs = [None if value is None else known.get(value) or value.facts() for value in call.inputs]
         if isinstance(op, CustomOp):
-            return bodies.infer(node.graph._book.dialect, op, inputs, call.attrs, node.label)
+            return bodies.infer(node.graph.state.dialect, op, inputs, call.attrs, node.label)
         try:
             return infer_call(op, inputs, call.attrs)
         except Exception as error:
@@ -197,7 +198,7 @@ class TableDialect:
                 return op.body(inputs, attrs)
         node = bodies.add(builder, op, list(inputs), attrs)
         self._added_custom(node)
-        return node._outputs
+        return node.outputs
 
     def _added_custom(self, node: Node) -> None:
         raise NotImplementedError
@@ -216,7 +217,7 @@ class TableDialect:
 
 
 def _read_custom(node: Node) -> Call:
-    return Call(node._inputs, node._attr_dict())
+    return Call(node.operands, node.frozen_attrs())
 
 
 def is_wired(op: Portable, call: Call) -> bool:

@@ -14,7 +14,7 @@ from gerewrite.ir.desc import DType, Facts, facts_of
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Call, Operator
 from gerewrite.ir.tensor import Tensor
-from gerewrite.ir.value import Value, phantom
+from gerewrite.ir.value import Value, detached_const
 from gerewrite.ops.portable import Portable
 
 TABLE = Table(CaffeDeclarations())
@@ -23,34 +23,34 @@ _SAME_TYPE = frozenset({"Clip", "Exp", "Log", "MVN", "Normalize", "ShuffleChanne
 
 
 def _parameter(node: Node, key: str, default: Any) -> Any:
-    return node._attr_dict().get(key, default)
+    return node.frozen_attrs().get(key, default)
 
 
 for _name, _type in {"Sigmoid": "Sigmoid", "Tanh": "TanH", "Abs": "AbsVal", "Identity": "Dropout"}.items():
-    TABLE.reads(_name, _type)(lambda node: Call(node._inputs, {}))
+    TABLE.reads(_name, _type)(lambda node: Call(node.operands, {}))
 TABLE.reads("Relu", "ReLU")(
-    lambda node: None if _parameter(node, "relu_param.negative_slope", 0) else Call(node._inputs, {})
+    lambda node: None if _parameter(node, "relu_param.negative_slope", 0) else Call(node.operands, {})
 )
 TABLE.reads("LeakyRelu", "ReLU")(
     lambda node: (
-        Call(node._inputs, {"alpha": slope}) if (slope := _parameter(node, "relu_param.negative_slope", 0)) else None
+        Call(node.operands, {"alpha": slope}) if (slope := _parameter(node, "relu_param.negative_slope", 0)) else None
     )
 )
-TABLE.reads("Softmax", "Softmax")(lambda node: Call(node._inputs, {"axis": _parameter(node, "softmax_param.axis", 1)}))
+TABLE.reads("Softmax", "Softmax")(lambda node: Call(node.operands, {"axis": _parameter(node, "softmax_param.axis", 1)}))
 TABLE.reads("Concat", "Concat")(
     lambda node: Call(
-        node._inputs, {"axis": _parameter(node, "concat_param.axis", _parameter(node, "concat_param.concat_dim", 1))}
+        node.operands, {"axis": _parameter(node, "concat_param.axis", _parameter(node, "concat_param.concat_dim", 1))}
     )
 )
 TABLE.reads("Add", "Eltwise")(
     lambda node: (
-        Call(node._inputs, {})
+        Call(node.operands, {})
         if _parameter(node, "eltwise_param.operation", "SUM") == "SUM"
-        and "eltwise_param.coeff" not in node._attr_dict()
+        and "eltwise_param.coeff" not in node.frozen_attrs()
         else None
     )
 )
-TABLE.reads("Data", "Data Input")(lambda node: Call((), {}) if node._role is Role.INPUT else None)
+TABLE.reads("Data", "Data Input")(lambda node: Call((), {}) if node.role is Role.INPUT else None)
 TABLE.writes("Const")(lambda b, *, value: b.const(value))
 
 
@@ -58,7 +58,7 @@ TABLE.writes("Const")(lambda b, *, value: b.const(value))
 def _read_convolution(node: Node) -> Call | None:
     """The blobs are seen as constant inputs."""
     layer = Layer(node, "convolution", is_abstract=True)
-    filters, *bias = node._attr_dict()["blobs"]
+    filters, *bias = node.frozen_attrs()["blobs"]
     if layer.get("axis", 1) != 1 or bool(bias) != bool(layer.get("bias_term", True)):
         return None
     count = len(filters.shape) - 2
@@ -67,8 +67,8 @@ def _read_convolution(node: Node) -> Call | None:
         for key, default in (("stride", 1), ("pad", 0), ("dilation", 1))
     }
     vectors = [Tensor(each.dtype, filters.shape[:1], lambda each=each: each.array().ravel()) for each in bias]  # type: ignore[misc]
-    weights = [phantom(node.graph, each) for each in (filters, *vectors)]
-    return Call([*node._inputs, *weights], {**attrs, "pads": attrs["pads"] * 2, "group": layer.get("group", 1)})
+    weights = [detached_const(node.graph, each) for each in (filters, *vectors)]
+    return Call([*node.operands, *weights], {**attrs, "pads": attrs["pads"] * 2, "group": layer.get("group", 1)})
 
 
 class CaffeDialect(TableDialect):
@@ -89,26 +89,26 @@ class CaffeDialect(TableDialect):
         return None
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
-        return node._stored_attrs
+        return dict(node.file_attrs)
 
     def tensor(self, node: Node) -> Tensor | None:
-        return node._attr_dict().get("value")
+        return node.frozen_attrs().get("value")
 
     def stream_id(self, node: Node) -> int:
-        return 0 if node._role is Role.OP else -1
+        return 0 if node.role is Role.OP else -1
 
     def input_name(self, node: Node, index: int) -> str | None:
         return ""
 
     def is_stateful(self, node: Node) -> bool:
-        return node._role is Role.OP and self.meaning(node) is None
+        return node.role is Role.OP and self.meaning(node) is None
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
         return None if self.is_opaque(node) else MEANINGS.get(node.type)
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.type == "Input":
-            return [facts_of(value._desc) for value in node._outputs]
+            return [facts_of(value.desc) for value in node.outputs]
         if not inputs or inputs[0] is None:
             return ()
         return [inputs[0]] if node.type in _SAME_TYPE else self.infer_by_meaning(node, inputs)
@@ -128,7 +128,7 @@ class CaffeDialect(TableDialect):
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
         return [], {
             key: value
-            for key, value in node._attr_dict().items()
+            for key, value in node.frozen_attrs().items()
             if "filler" not in key and not key.startswith("param.")
         }
 

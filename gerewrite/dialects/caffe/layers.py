@@ -34,7 +34,7 @@ class Layer:
 
     def get(self, name: str, default: Any = None) -> Any:
         """A parameter of the layer's own block."""
-        return self.node._attr_dict().get(self._block + name, default)
+        return self.node.frozen_attrs().get(self._block + name, default)
 
     def per_axis(self, name: str, stem: str, count: int, default: int | None) -> list[int]:
         """A parameter that is given once, once per spatial axis, or as `<stem>_h` and `<stem>_w`."""
@@ -57,7 +57,7 @@ class Layer:
 
     def blob(self, index: int, *shape: Dim) -> Any:
         """A blob in that shape."""
-        blobs = self.node._attr_dict().get("blobs", ())
+        blobs = self.node.frozen_attrs().get("blobs", ())
         tensor = blobs[index] if index < len(blobs) else None
         if tensor is not None and isinstance(size := product(shape), int) and size != product(tensor.shape):
             raise Mismatch(
@@ -92,7 +92,7 @@ def _channels(x: Any) -> Any:
 
 
 means("Dropout")(lambda layer, x: op.Identity(x))
-means("Split")(lambda layer, x: tuple(op.Identity(x) for _ in layer.node._outputs))
+means("Split")(lambda layer, x: tuple(op.Identity(x) for _ in layer.node.outputs))
 means("Sigmoid")(lambda layer, x: op.Sigmoid(x))
 means("TanH")(lambda layer, x: op.Tanh(x))
 means("AbsVal")(lambda layer, x: op.Abs(x))
@@ -229,7 +229,7 @@ def _permute(layer: Layer, x: Any) -> Any:
 def _slice(layer: Layer, x: Any) -> Any:
     axis = layer.get("axis", layer.get("slice_dim", 1))
     if layer.get("slice_point") is None:
-        return op.Split(x, num_outputs=len(layer.node._outputs), axis=axis)
+        return op.Split(x, num_outputs=len(layer.node.outputs), axis=axis)
     axis = axis_of(axis, rank_of(x))
     return op.Split(x, split=np.diff([0, *np.ravel(layer.get("slice_point")), int(x.shape[axis])]).tolist(), axis=axis)
 

@@ -16,15 +16,12 @@ from gerewrite.dialects.files import Source
 from gerewrite.dialects.prototext import syntax
 from gerewrite.dialects.prototext.syntax import TextError, Tree
 from gerewrite.errors import ArgumentError, GerewriteWarning, ReadError
-from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze
-from gerewrite.ir.builder import appended_order
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
-from gerewrite.ir.state import Book
+from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
+from gerewrite.ir.node import Role
 from gerewrite.ir.tensor import Tensor
-from gerewrite.ir.value import Value
 
 # Old layers have an enum for a type. Most become the new name in title case; these do not, or may be numbers.
 _OLD_TYPES = {
@@ -108,34 +105,27 @@ def _scalar(text: str, position: int) -> Any:
 class _Reader:
     def __init__(self, path: Path, blobs: dict[str, list[Tensor]]) -> None:
         self.path, self.blobs = path, blobs
-        self.book = Book(CaffeDialect())
-        self.latest: dict[str, Value] = {}
-        self.nodes: list[Node] = []
+        self.latest: dict[str, ValueRecord] = {}
+        self.nodes: list[NodeRecord] = []
 
     def graph(self, net: Fields, layers: list[Fields]) -> Graph:
-        graph = self._graph = Graph(str(net.get("name", [self.path.stem])[0]), _book=self.book)
         dims = net.get("input_dim", [])
         shapes = net.get("input_shape") or [dims[k : k + 4] for k in range(0, len(dims), 4)]
         for index, name in enumerate(net.get("input", ())):
             node = self._add("Data", "", [], [str(name)], {})
-            node._role, node._implicit = Role.INPUT, True
-            node._outputs[0]._desc = TensorDesc(np.dtype(np.float32), shapes[index] if index < len(shapes) else None)
+            node.role, node.is_implicit = Role.INPUT, True
+            node.outputs[0].desc = TensorDesc(np.dtype(np.float32), shapes[index] if index < len(shapes) else None)
         for fields in layers:
             self._layer(fields)
-        read = {value for node in self.nodes if not _only_trains(node) for value in node._inputs}
-        results = [
-            value
-            for node in self.nodes
-            for value in node._outputs
-            if value not in read and node._role is Role.OP and not _only_trains(node)
-        ]
-        output = self._add("NetOutput", "", [], [], {})
-        output._role, output._implicit, output._inputs = Role.OUTPUT, True, list(results)
+        running = [node for node in self.nodes if not _only_trains(node)]
+        read = {value for node in running for value in node.inputs}
+        results = [value for node in running if node.role is Role.OP for value in node.outputs if value not in read]
+        output = self._add("NetOutput", "", list(results), [], {})
+        output.role, output.is_implicit = Role.OUTPUT, True
         self._name_apart()
-        graph._output_names = tuple(value._name for value in results)
-        for node in self.nodes:
-            edits.enter(node)
-        return graph
+        net_name = str(net.get("name", [self.path.stem])[0])
+        record = GraphRecord(net_name, self.nodes, output_names=tuple(value.name for value in results))
+        return build_graph(record, CaffeDialect())
 
     def _layer(self, fields: Fields) -> None:
         name, type = (str(fields.get(key, [""])[0]) for key in ("name", "type"))
@@ -160,31 +150,29 @@ class _Reader:
         node = self._add(type, name, [self.latest[bottom] for bottom in bottoms], tops, attrs)
         if type == "Input":
             shapes = fields.get("input_param.shape", [None])
-            node._role = Role.INPUT if len(tops) == 1 else Role.OP
-            for value in node._outputs:
-                value._desc = TensorDesc(np.dtype(np.float32), shapes[min(value.index, len(shapes) - 1)])
+            node.role = Role.INPUT if len(tops) == 1 else Role.OP
+            for index, value in enumerate(node.outputs):
+                value.desc = TensorDesc(np.dtype(np.float32), shapes[min(index, len(shapes) - 1)])
 
-    def _add(self, type: str, name: str, inputs: list[Value | None], tops: list[str], attrs: dict[str, Any]) -> Node:
-        node = Node(self._graph, type, name, appended_order(self._graph))
-        node._inputs, node._attrs = inputs, attrs
-        node._stored_attrs = attrs
-        node._outputs = tuple(Value(self._graph, node, index, top) for index, top in enumerate(tops))
-        self.latest.update(zip(tops, node._outputs, strict=True))
+    def _add(
+        self, type: str, name: str, inputs: list[ValueRecord | None], tops: list[str], attrs: dict[str, Any]
+    ) -> NodeRecord:
+        node = NodeRecord(type, name, outputs=[ValueRecord(top) for top in tops], inputs=inputs, attrs=attrs)
+        self.latest.update(zip(tops, node.outputs, strict=True))
         self.nodes.append(node)
         return node
 
     def _name_apart(self) -> None:
         """A blob that layers overwrite in place is several values. An input keeps the name, or else the last one."""
-        values = [value for node in self.nodes for value in node._outputs]
-        owners = {value._name: value for value in values} | {
-            v._name: v for v in values if v.producer and v.producer._role is Role.INPUT
-        }
+        values = [value for node in self.nodes for value in node.outputs]
+        inputs = [value for node in self.nodes if node.role is Role.INPUT for value in node.outputs]
+        owners = {value.name: value for value in (*values, *inputs)}
         counts = Counter[str]()
         for value in values:
-            if owners[value._name] is not value:
-                counts[value._name] += 1
-                value._name = f"{value._name}#{counts[value._name]}"
+            if owners[value.name] is not value:
+                counts[value.name] += 1
+                value.name = f"{value.name}#{counts[value.name]}"
 
 
-def _only_trains(node: Node) -> bool:
-    return bool(node._attr_dict().get("include.phase") == "TRAIN")
+def _only_trains(node: NodeRecord) -> bool:
+    return node.attrs is not None and node.attrs.get("include.phase") == "TRAIN"

@@ -59,10 +59,10 @@ class GeDeclarations(Declarations):
 
     def has_unknown_attribute(self, node: Node) -> bool:
         prototype = prototype_of(node)
-        if prototype is None or node._role is not Role.OP:
+        if prototype is None or node.role is not Role.OP:
             return False
-        for name, value in node._attr_dict().items():
-            if name in prototype.kinds or self.is_note(node, name) or node._subgraphs_in({name: value}):
+        for name, value in node.frozen_attrs().items():
+            if name in prototype.kinds or self.is_note(node, name) or node.subgraphs_in({name: value}):
                 continue
             if not _is_accounted_for(node, prototype, name, value):
                 return True
@@ -72,12 +72,12 @@ class GeDeclarations(Declarations):
         prototype = prototype_of(node)
         if prototype is None:
             return False
-        ports = expand(prototype.inputs, len(node._inputs))
-        connected = {index for index, value in enumerate(node._inputs) if value is not None}
+        ports = expand(prototype.inputs, len(node.operands))
+        connected = {index for index, value in enumerate(node.operands) if value is not None}
         required = {index for index, port in enumerate(ports) if not port.optional}
-        if len(node._inputs) > len(ports) or not required <= connected:
+        if len(node.operands) > len(ports) or not required <= connected:
             return True
-        attrs = node._attr_dict()
+        attrs = node.frozen_attrs()
         kinds = {**_UNDERSTOOD.get(node.type, {}), **prototype.kinds}
         if any(name not in attrs for name in prototype.required):
             return True
@@ -92,7 +92,7 @@ def _is_accounted_for(node: Node, prototype: Prototype, name: str, value: Any) -
     own = _ALIASES.get(name)
     if own is None or own not in prototype.defaults:
         return False
-    return bool(value == node._attr_dict().get(own, prototype.defaults[own]))
+    return bool(value == node.frozen_attrs().get(own, prototype.defaults[own]))
 
 
 def _is_of_kind(value: Any, kind: str) -> bool:

@@ -60,7 +60,7 @@ def read_desc(proto: Any, *, is_source: bool = False) -> TensorDesc:
     A tensor's desc, or that of a graph input (`is_source`), is set from the start.
     """
     attr = proto.attr
-    desc = TensorDesc(_source=proto)
+    desc = TensorDesc(source=proto)
     desc.dtype = None if "__tensor_desc_data_type__" in attr else DTYPES.get(proto.dtype)
     desc.format = _format(proto.layout, attr.get("format_for_int"))
     if (origin := attr.get("origin_format")) is not None:
@@ -95,9 +95,9 @@ def write_desc(proto: Any, desc: TensorDesc, *, borrowed: bool = False, is_sourc
 
     A desc `borrowed` from another port leaves that port's place in memory behind.
     """
-    if isinstance(desc._source, TensorDescriptor):
-        old = read_desc(desc._source, is_source=is_source)
-        proto.CopyFrom(desc._source)
+    if isinstance(desc.source, TensorDescriptor):
+        old = read_desc(desc.source, is_source=is_source)
+        proto.CopyFrom(desc.source)
         for field in _PLACEMENT if borrowed else ():
             proto.ClearField(field)
             proto.attr.pop(field, None)

@@ -75,39 +75,39 @@ class GeDialect(TableDialect):
         return dialect
 
     def stored_origin(self, node: Node) -> Origin | None:
-        lists = [node._attr_dict().get(key) for key in ORIGIN_KEYS]
+        lists = [node.frozen_attrs().get(key) for key in ORIGIN_KEYS]
         return Origin(*(tuple(each) if isinstance(each, list) else () for each in lists)) if any(lists) else None
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
-        stored = node._source.attr
+        stored = node.source.attr
         attrs = {key: attributes.decode(stored[key], self.blobs) for key in sorted(stored)}
         if node in self.outside and isinstance(attrs.get("value"), Tensor):
             attrs["value"] = attributes.read_tensor(stored["value"].t, self.outside[node])
         return attrs
 
     def tensor(self, node: Node) -> Tensor | None:
-        value = node._attr_dict().get("value")
+        value = node.frozen_attrs().get("value")
         if isinstance(value, Tensor):
             return value
-        desc = node._outputs[0]._desc if node._outputs else None
+        desc = node.outputs[0].desc if node.outputs else None
         if desc is None:
             return Tensor(None, (), lambda: None)
         return Tensor(desc.dtype, tuple(descs.stored_dims(desc.shape)), lambda: None)
 
     def stream_id(self, node: Node) -> int:
-        return 0 if node._source is None else int(node._source.stream_id)
+        return 0 if node.source is None else int(node.source.stream_id)
 
     def input_name(self, node: Node, index: int) -> str | None:
-        if node._source is not None and index in (names := _stored_port_names(node)):
+        if node.source is not None and index in (names := _stored_port_names(node)):
             return names[index]
         prototype = prototype_of(node)
         if prototype is None:
             return ""
-        ports = expand(prototype.inputs, max(len(node._inputs), index + 1))
+        ports = expand(prototype.inputs, max(len(node.operands), index + 1))
         return ports[index].name if index < len(ports) else None
 
     def is_stateful(self, node: Node) -> bool:
-        if node._role is not Role.OP or node._definition is not None:
+        if node.role is not Role.OP or node.definition is not None:
             return node.type == "RefData"
         if node.type in STATEFUL:
             return True
@@ -123,7 +123,7 @@ class GeDialect(TableDialect):
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.domain or self.is_opaque(node):
             results = self.infer_lifted(node, inputs) or ()
-        elif node._subgraphs or node.has_device_format or any(f and f.format not in PLAIN_FORMATS for f in inputs):
+        elif node.subgraphs or node.has_device_format or any(f and f.format not in PLAIN_FORMATS for f in inputs):
             results = meanings.infer_in_any_format(node, inputs)
         else:
             results = (
@@ -148,15 +148,15 @@ class GeDialect(TableDialect):
         return descs.dtype_name(dtype)
 
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
-        prototype, attrs = prototype_of(node), node._attr_dict()
+        prototype, attrs = prototype_of(node), node.frozen_attrs()
         if prototype is not None:
-            ports = [port.name for port in expand(prototype.inputs, len(node._inputs), "_", int(node.type == "For"))]
+            ports = [port.name for port in expand(prototype.inputs, len(node.operands), "_", int(node.type == "For"))]
             keys: Iterable[str] = prototype.kinds
         else:
-            ports = [self.input_name(node, index) or "" for index in range(len(node._inputs))]
-            keys = attrs.get("_ir_attr_names") or [key for key in attrs if node._source is None or node.domain]
+            ports = [self.input_name(node, index) or "" for index in range(len(node.operands))]
+            keys = attrs.get("_ir_attr_names") or [key for key in attrs if node.source is None or node.domain]
         shown = {key: attrs[key] for key in keys if key in attrs and not key.startswith("_") and key != "pass_name"}
-        if node._role is Role.CONST:
+        if node.role is Role.CONST:
             shown["value"] = self.tensor(node)
         return ports, shown
 
@@ -164,31 +164,31 @@ class GeDialect(TableDialect):
         return False
 
     def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        if node._implicit:
+        if node.is_implicit:
             return
-        if not node._name:
+        if not node.stored_name:
             yield "name", None, "a node of a GE graph needs a name"
-        prototype, attrs = prototype_of(node), node._attr_dict()
+        prototype, attrs = prototype_of(node), node.frozen_attrs()
         yield from self._check_ports(node, inputs)
         for name in prototype.required if prototype else ():
             # Compiling a node strips the attributes that went into its kernel.
-            if prototype and prototype.kinds[name] in self.unstated and node._source is not None:
+            if prototype and prototype.kinds[name] in self.unstated and node.source is not None:
                 continue
-            if name not in attrs and (name in node._stored_attrs or not node.has_device_format):
+            if name not in attrs and (name in node.file_attrs or not node.has_device_format):
                 yield f"attribute {name}", None, f"the attribute {name!r} is required"
         for name, value in attrs.items():
-            if value is node._stored_attrs.get(name) or node._subgraphs_in({name: value}):
+            if value is node.file_attrs.get(name) or node.subgraphs_in({name: value}):
                 continue
             expected = prototype.kinds.get(name) if prototype else None
             if (kind := attributes.kind_of(value, expected)) is None:
                 yield f"attribute {name}", None, f"GE cannot store {value!r:.60} as the attribute {name!r}"
             elif expected and kind != expected:
                 yield (f"attribute {name}", None, f"the attribute {name!r} is of kind {expected}, not {value!r:.60}")
-        if node._role is Role.CONST and node._source is None and "value" not in attrs:
+        if node.role is Role.CONST and node.source is None and "value" not in attrs:
             yield "constant", None, "it has no value"
-        if node._source is not None:
-            held = {graph._source.name for graph in node._stored_attrs.values() if isinstance(graph, Graph)}
-            for name in filter(None, node._source.subgraph_name):
+        if node.source is not None:
+            held = {graph.source.name for graph in node.file_attrs.values() if isinstance(graph, Graph)}
+            for name in filter(None, node.source.subgraph_name):
                 if name not in held:
                     yield "subgraph", None, f"the file does not hold its subgraph {name!r}"
 
@@ -196,12 +196,12 @@ class GeDialect(TableDialect):
         prototype = prototype_of(node)
         if prototype is not None:
             ports = expand(prototype.inputs, max(len(inputs), len(prototype.inputs) - 1))
-            if node._source is None and len(inputs) > len(ports):
+            if node.source is None and len(inputs) > len(ports):
                 yield "arity", None, f"it has {plural(len(inputs), 'input')}, but takes at most {len(ports)}"
         else:
             # Of an opaque operator we know only what it had when it was loaded.
-            optional = node._attr_dict().get("_opt_input", ())
-            slots = [] if node._source is None else [entry for entry in node._source.input if ":-" not in entry]
+            optional = node.frozen_attrs().get("_opt_input", ())
+            slots = [] if node.source is None else [entry for entry in node.source.input if ":-" not in entry]
             ports = [
                 Port("", ":" not in entry or self.input_name(node, k) in optional) for k, entry in enumerate(slots)
             ]
@@ -210,7 +210,7 @@ class GeDialect(TableDialect):
                 yield "unconnected", index, "it is required, but has no producer"
 
     def weight_fault(self, node: Node) -> str | None:
-        tensor = node._attr_dict().get("value")
+        tensor = node.frozen_attrs().get("value")
         if not isinstance(tensor, Tensor):
             return None
         if tensor.dtype is None or tensor.dtype.kind not in "biufc" or tensor.source is None:
@@ -223,10 +223,10 @@ class GeDialect(TableDialect):
 
     def _added_custom(self, node: Node) -> None:
         if node.type in PROTOTYPES:
-            node.graph._book.notes[f"GE has a {node.type} of its own, and will take this custom operator for it"] = None
+            node.graph.state.note(f"GE has a {node.type} of its own, and will take this custom operator for it")
 
     def _is_readable(self, node: Node, op: Portable) -> bool:
-        return not node.domain and (op.elementwise or node._role is not Role.OP or not node.has_device_format)
+        return not node.domain and (op.elementwise or node.role is not Role.OP or not node.has_device_format)
 
     def _literal_dtype(self, op: Operator, index: int) -> DType | None:
         ports = PROTOTYPES[op.name].inputs if op.name in PROTOTYPES else ()
@@ -235,14 +235,14 @@ class GeDialect(TableDialect):
 
     def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
         if op.name not in PROTOTYPES and (hint := suggest(op.name, PROTOTYPES, cutoff=0.8)):
-            builder.graph._book.notes[f"GE's {op.name} is not an operator that gerewrite knows{hint}"] = None
+            builder.graph.state.note(f"GE's {op.name} is not an operator that gerewrite knows{hint}")
         if op.name in ("Const", "Constant") and "value" in attrs:
             attrs = {**attrs, "value": Tensor.of(attrs["value"])}
         return nodes.add(builder, op.name, inputs, builder.outputs, **attrs)
 
 
 def _stored_port_names(node: Node) -> dict[int, str]:
-    attrs = node._attr_dict()
+    attrs = node.frozen_attrs()
     for prefix in ("_input_name", "_input_name_idx"):
         keys, slots = attrs.get(f"{prefix}_key"), attrs.get(f"{prefix}_value")
         if isinstance(keys, list) and isinstance(slots, list):

@@ -22,7 +22,7 @@ _TYPES = {Role.INPUT: "Data", Role.CONST: "Const", Role.OUTPUT: "NetOutput"}
 
 def build_model(root: Graph, *, weights: bool) -> tuple[Any, Blobs]:
     """The message, and the bytes that it only points to."""
-    model, blobs, taken, graphs = ModelDef(), Blobs(), Names[object](), root._graphs()
+    model, blobs, taken, graphs = ModelDef(), Blobs(), Names[object](), root.graphs()
     titles = {graph: _claim(taken, graph.name or "graph") for graph in graphs}
     for graph in graphs:
         _Writer(graph, titles, blobs, weights).write(model.graph.add(name=titles[graph]))
@@ -36,7 +36,7 @@ def _claim(taken: Names[object], stem: str) -> str:
 
 def _captured(node: Node) -> list[Value]:
     """What a node's subgraphs read from outside. In GE those are further inputs."""
-    return list(dict.fromkeys(order.reads(node)[sum(value is not None for value in node._inputs) :]))
+    return list(dict.fromkeys(order.reads(node)[sum(value is not None for value in node.operands) :]))
 
 
 class _Writer:
@@ -49,44 +49,44 @@ class _Writer:
     def write(self, proto: Any) -> None:
         nodes, parent = order.sort(self.graph)[0], self.graph.parent
         # Nodes that have a name get it before a nameless one can take it.
-        for node in sorted(nodes, key=lambda node: not node._name):
-            stem = node.name or (node._outputs[0].name if node._outputs else "Node_Output") or node.type
+        for node in sorted(nodes, key=lambda node: not node.stored_name):
+            stem = node.name or (node.outputs[0].name if node.outputs else "Node_Output") or node.type
             name = self.names[node] = _claim(self.taken, stem)
-            self.entries.update({value: f"{name}:{value.index}" for value in node._outputs})
+            self.entries.update({value: f"{name}:{value.index}" for value in node.outputs})
         for index, value in enumerate(_captured(parent) if parent else ()):
             op = proto.op.add(name=_claim(self.taken, value.name), type="Data", id=len(proto.op))
             op.attr["index"].i = len(self.graph.inputs) + index
-            op.attr["_parent_node_index"].i = len(parent._inputs if parent else ()) + index
+            op.attr["_parent_node_index"].i = len(parent.operands if parent else ()) + index
             _write_desc(op.output_desc.add(), value)
             self.entries[value] = f"{op.name}:0"
         for node in nodes:
             self._node(
-                node, proto.op.add(name=self.names[node], type=_TYPES.get(node._role, node.type), id=len(proto.op))
+                node, proto.op.add(name=self.names[node], type=_TYPES.get(node.role, node.type), id=len(proto.op))
             )
         proto.input.extend(self.entries[value] for value in self.graph.inputs)
         proto.output.extend(self.entries[value] for value in self.graph.outputs if value in self.entries)
 
     def _node(self, node: Node, op: Any) -> None:
-        dialect = self.graph._book.dialect
-        op.has_out_attr, op.stream_id = True, dialect.stream_id(node) if node._stream is None else node._stream
-        for value in (*node._inputs, *(_captured(node) if node._subgraphs else ())):
+        dialect = self.graph.state.dialect
+        op.has_out_attr, op.stream_id = True, dialect.stream_id(node) if node.stream is None else node.stream
+        for value in (*node.operands, *(_captured(node) if node.subgraphs else ())):
             op.input.append(self.entries.get(value, ""))
             _write_desc(op.input_desc.add(), value)
         op.input.extend(f"{self.names[before]}:-1" for before in node.get_in_control_nodes())
-        for value in node._outputs:
+        for value in node.outputs:
             _write_desc(op.output_desc.add(), value)
-        op.subgraph_name.extend(self.titles[subgraph] for subgraph in node._subgraphs)
-        if node._role is Role.OP:
+        op.subgraph_name.extend(self.titles[subgraph] for subgraph in node.subgraphs)
+        if node.role is Role.OP:
             attrs = {
-                **node._attr_dict(),
+                **node.frozen_attrs(),
                 DOMAIN_KEY: node.domain or ("ai.onnx" if dialect.name == "onnx" else dialect.name),
             }
             attrs = {key: held for key, held in attrs.items() if self.weights or key != "blobs"}
             attrs |= {key: list(listed) for key, listed in zip(ORIGIN_KEYS, node.origin or (), strict=False)}
-        elif node._role is Role.CONST:
+        elif node.role is Role.CONST:
             attrs = {"value": dialect.tensor(node)} if self.weights else {}
         else:
-            attrs = {key: value for key, value in node._attr_dict().items() if key == "index"}
+            attrs = {key: value for key, value in node.frozen_attrs().items() if key == "index"}
         for key, held in attrs.items():
             if attributes.kind_of(held) is not None:
                 try:

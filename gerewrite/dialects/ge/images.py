@@ -30,7 +30,7 @@ def register(table: Table) -> None:
     table.reads("ConvTranspose", "Conv2DTranspose")(_read_conv_transpose)
     table.reads("MaxPool", "MaxPool MaxPoolV3")(_read_pool)
     table.reads("AveragePool", "AvgPool AvgPoolV2")(_read_pool)
-    table.reads("GlobalAveragePool", "GlobalAveragePool")(lambda node: _channels_first(node, node._inputs, {}))
+    table.reads("GlobalAveragePool", "GlobalAveragePool")(lambda node: _channels_first(node, node.operands, {}))
     table.reads("BatchNormalization", "BatchNorm")(_read_batch_norm)
     table.writes("Conv")(_write_conv)
     table.writes("ConvTranspose")(_write_conv_transpose)
@@ -76,7 +76,7 @@ def _padding(node: Node, mode: Any) -> dict[str, Any]:
 
 def conv_attrs(node: Node, port: int = 0) -> dict[str, Any]:
     """The portable attributes of a convolution in either layout."""
-    stored = node._attr_dict()
+    stored = node.frozen_attrs()
     if is_quantised(node, port):
         raise Inapplicable("it is quantised")
     modes = [stored[key] for key in ("auto_pad", "pad_mode", "padding") if stored.get(key) not in _EXPLICIT]
@@ -97,7 +97,7 @@ def pool_attrs(node: Node) -> dict[str, Any]:
         if attr(node, "padding") not in _AUTO_PAD:
             raise Inapplicable(f"its padding is {attr(node, 'padding')}")
         return {**attrs, "auto_pad": _AUTO_PAD[attr(node, "padding")]}
-    if attr(node, "global_pooling") or node._attr_dict().get("divisor_override"):
+    if attr(node, "global_pooling") or node.frozen_attrs().get("divisor_override"):
         raise Inapplicable("it has no portable form")
     if node.type == "AvgPoolV2":
         attrs["count_include_pad"] = int(not attr(node, "exclusive"))
@@ -111,7 +111,7 @@ def _channels_first(node: Node, inputs: Sequence[Operand], attrs: dict[str, Any]
 def _read_conv(node: Node) -> Call | None:
     if port_format(node, 1) not in (None, "ND", "NCHW"):
         return None
-    return _channels_first(node, node._inputs, conv_attrs(node))
+    return _channels_first(node, node.operands, conv_attrs(node))
 
 
 def _read_conv_transpose(node: Node) -> Call | None:
@@ -119,23 +119,23 @@ def _read_conv_transpose(node: Node) -> Call | None:
         return None
     attrs = {**conv_attrs(node, 1), "output_padding": _spatial(node, "output_padding", 1, neutral=0)}
     # A size that is stated, not left at zeros, could cut or extend the result.
-    return None if any(ints(node, 0)) else _channels_first(node, node._inputs[1:], attrs, 1)
+    return None if any(ints(node, 0)) else _channels_first(node, node.operands[1:], attrs, 1)
 
 
 def _read_pool(node: Node) -> Call | None:
-    return _channels_first(node, node._inputs, pool_attrs(node))
+    return _channels_first(node, node.operands, pool_attrs(node))
 
 
 def _read_batch_norm(node: Node) -> Call | None:
-    if attr(node, "is_training") or any(value._uses for value in node._outputs[1:]):
+    if attr(node, "is_training") or any(value.readers for value in node.outputs[1:]):
         return None
-    return _channels_first(node, node._inputs, {"epsilon": attr(node, "epsilon")})
+    return _channels_first(node, node.operands, {"epsilon": attr(node, "epsilon")})
 
 
 def _add_nchw(b: GraphBuilder, type: str, inputs: Sequence[Operand], ports: Sequence[int], **attrs: Any) -> Value:
     node = add(b, type, inputs, **attrs)
     edits.set_input_descs(node, {port: TensorDesc(format="NCHW") for port in ports})
-    return node._outputs[0]
+    return node.outputs[0]
 
 
 def _write_window(b: GraphBuilder, type: str, images: Sequence[Operand], attrs: dict[str, Any], build: Any) -> Value:
@@ -153,8 +153,8 @@ def _write_window(b: GraphBuilder, type: str, images: Sequence[Operand], attrs: 
     }
     if not lift:
         return build(images, window)  # type: ignore[no-any-return]
-    result = build([add(b, "Unsqueeze", [image], axes=[2])._outputs[0] for image in images], window)
-    return add(b, "Squeeze", [result], axis=[2])._outputs[0]
+    result = build([add(b, "Unsqueeze", [image], axes=[2]).outputs[0] for image in images], window)
+    return add(b, "Squeeze", [result], axis=[2]).outputs[0]
 
 
 def _write_conv(b: GraphBuilder, x: Operand, w: Operand, bias: Operand, **attrs: Any) -> Value:

@@ -42,19 +42,19 @@ def means(types: str) -> Callable[[Meaning], Meaning]:
 
 def infer_in_any_format(node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
     """What can be told without knowing what the axes mean."""
-    if node._subgraphs:
+    if node.subgraphs:
         return _returned(node)
     first = next(iter(inputs), None) or UNKNOWN
-    lifted = node.graph._book.dialect.lift(node)
+    lifted = node.graph.state.dialect.lift(node)
     if lifted and lifted[0].elementwise and len({facts.format for facts in inputs if facts}) == 1:
         try:
-            return node.graph._book.dialect.infer_lifted(node, inputs) or ()
+            return node.graph.state.dialect.infer_lifted(node, inputs) or ()
         except Mismatch:
             return ()
     if node.type == "FileConstant":
-        dtype, shape = (node._attr_dict().get(key) for key in ("dtype", "shape"))
+        dtype, shape = (node.frozen_attrs().get(key) for key in ("dtype", "shape"))
         return [Facts(dtype, tuple(shape))] if isinstance(dtype, np.dtype) and isinstance(shape, list) else ()
-    changes_dtype = node._attr_dict().get("half_to_float")
+    changes_dtype = node.frozen_attrs().get("half_to_float")
     return [Facts(first.dtype, first.shape)] if node.type in _SAME_TYPE and not changes_dtype else ()
 
 
@@ -62,7 +62,7 @@ def _returned(node: Node) -> list[Facts]:
     """What all the branches of an If, a Case or a call agree on."""
     if node.type not in ("If", "Case", "PartitionedCall"):
         return []
-    branches = [[value._infer() for value in subgraph.outputs] for subgraph in node._subgraphs]
+    branches = [[value.facts() for value in subgraph.outputs] for subgraph in node.subgraphs]
     return [
         Facts(first.dtype, first.shape if all(other.shape == first.shape for other in others) else None)
         for first, *others in zip(*branches, strict=False)
@@ -82,7 +82,7 @@ means("Pack")(
 
 @means("FileConstant")
 def _file_constant(node: Node) -> Any:
-    span = node.graph._book.dialect.outside[node]  # type: ignore[attr-defined]
+    span = node.graph.state.dialect.outside[node]  # type: ignore[attr-defined]
     return op.Const(value=np.frombuffer(span.read(), attr(node, "dtype")).reshape(attr(node, "shape")))
 
 
@@ -92,9 +92,9 @@ def _softmax(node: Node, x: Any) -> Any:
     if len(attr(node, "axes")) != 1:
         raise Inapplicable("it is not over one axis")
     (axis,), function = attr(node, "axes"), OPERATORS[node.type.removesuffix("V2")]
-    if node._attr_dict().get("half_to_float"):
+    if node.frozen_attrs().get("half_to_float"):
         raise Inapplicable("it changes the dtype")
-    flattens = node._attr_dict().get("need_fusion") and axis != -1 and axis + 1 != rank_of(x)
+    flattens = node.frozen_attrs().get("need_fusion") and axis != -1 and axis + 1 != rank_of(x)
     return op.Reshape(function(op.Flatten(x, axis=axis), axis=-1), op.Shape(x)) if flattens else function(x, axis=axis)
 
 
@@ -204,7 +204,7 @@ def _flatten(node: Node, x: Any) -> Any:
 
 @means("Unpack")
 def _unpack(node: Node, x: Any) -> Any:
-    axis, parts = attr(node, "axis"), op.Split(x, split=[1] * len(node._outputs), axis=attr(node, "axis"))
+    axis, parts = attr(node, "axis"), op.Split(x, split=[1] * len(node.outputs), axis=attr(node, "axis"))
     return tuple(op.Squeeze(part, axes=[axis]) for part in (parts if isinstance(parts, tuple) else [parts]))
 
 
@@ -242,7 +242,7 @@ def _strided_slice(node: Node, x: Any, *bounds: Any) -> Any:
 def _top_k(node: Node, x: Any, k: Any) -> Any:
     flags = {"axis": attr(node, "dim"), "largest": int(attr(node, "largest")), "sorted": int(attr(node, "sorted"))}
     values, indices = op.TopK(x, op.Reshape(op.Cast(k, to=np.int64), [1]), **flags)
-    return values, op.Cast(indices, to=named_dtype(node._attr_dict().get("indices_dtype", INT32)))
+    return values, op.Cast(indices, to=named_dtype(node.frozen_attrs().get("indices_dtype", INT32)))
 
 
 @means("ArgMaxV2")
@@ -250,4 +250,4 @@ def _arg_max(node: Node, x: Any, axis: Any) -> Any:
     axes = ints(node, 1)
     if len(axes) != 1:
         raise Mismatch(f"dimension {axes} is not one axis")
-    return op.Cast(op.ArgMax(x, axis=axes[0], keepdims=0), to=named_dtype(node._attr_dict().get("dtype", INT64)))
+    return op.Cast(op.ArgMax(x, axis=axes[0], keepdims=0), to=named_dtype(node.frozen_attrs().get("dtype", INT64)))

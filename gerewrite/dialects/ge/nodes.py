@@ -23,11 +23,11 @@ _INPUT_COUNT, _OUTPUT_COUNTS = "N", ("num_split", "num")
 
 def attr(node: Node, name: str) -> Any:
     """An attribute, or its default. Raises `Inapplicable` if it has neither, or the file does not say."""
-    attrs = node._attr_dict()
+    attrs = node.frozen_attrs()
     if name in attrs:
         return attrs[name]
     prototype = PROTOTYPES[node.type]
-    is_unstated = node._source is not None and prototype.kinds[name] in node.graph._book.dialect.unstated  # type: ignore[attr-defined]
+    is_unstated = node.source is not None and prototype.kinds[name] in node.graph.state.dialect.unstated  # type: ignore[attr-defined]
     if is_unstated or name not in prototype.defaults:
         raise Inapplicable(f"its {name} is not known")
     return prototype.defaults[name]
@@ -46,12 +46,12 @@ def is_quantised(node: Node, port: int = 0) -> bool:
     """Whether a product or a convolution, whose data is at `port`, works on bytes or has offsets."""
     x = operand(node, port)
     has_bytes = x is not None and x.dtype is not None and x.dtype.itemsize == 1
-    return has_bytes or bool(node._attr_dict().get("offset_x")) or operand(node, port + 3) is not None
+    return has_bytes or bool(node.frozen_attrs().get("offset_x")) or operand(node, port + 3) is not None
 
 
 def operand(node: Node, index: int) -> Value | None:
     """What a port reads, if the node has that port."""
-    return node._inputs[index] if index < len(node._inputs) else None
+    return node.operands[index] if index < len(node.operands) else None
 
 
 def ints(node: Node, index: int, name: str = "") -> list[int]:
@@ -70,7 +70,7 @@ def ints(node: Node, index: int, name: str = "") -> list[int]:
 
 def port_format(node: Node, index: int) -> str | None:
     """The format in which a node takes an input."""
-    desc, value = node._input_descs.get(index), operand(node, index)
+    desc, value = node.input_descs.get(index), operand(node, index)
     return desc.format if desc is not None and desc.format else value.format if value else None
 
 
@@ -91,7 +91,7 @@ def add(
     if prototype is None:
         return b.node(type, ports, attrs, int(type != "NetOutput") if outputs is None else outputs)
     if type in ("Data", "RefData", "AippData"):
-        attrs.setdefault("index", len(b.graph._input_nodes()))
+        attrs.setdefault("index", len(b.graph.input_nodes()))
     fixed = sum(not port.variadic for port in prototype.inputs)
     if prototype.is_variadic and _INPUT_COUNT in prototype.kinds and ports:
         attrs.setdefault(_INPUT_COUNT, len(ports) - fixed)

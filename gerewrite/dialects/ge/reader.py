@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,17 @@ from gerewrite.dialects.ge import attributes
 from gerewrite.dialects.ge.descs import read_desc
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
 from gerewrite.dialects.ge.edges import split_entry
-from gerewrite.dialects.ge.prototypes import expand, prototype_of
+from gerewrite.dialects.ge.prototypes import PROTOTYPES, expand
 from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.errors import GerewriteWarning, ReadError
-from gerewrite.ir import edits
-from gerewrite.ir.builder import ROLES, appended_order
-from gerewrite.ir.graph import MAX_PORTS, Graph
+from gerewrite.ir.builder import ROLES
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.ir.state import Book
-from gerewrite.ir.value import Value
 
 MAX_SUBGRAPH_DEPTH = 100
+# Old dumps leave out descs, so an edge may name an output that has none. A higher port than this is damage.
+_MAX_UNDESCRIBED_OUTPUTS = 1000
 
 
 def read_binary(source: Source) -> Graph:
@@ -49,22 +50,21 @@ def read_model(dialect: GeDialect, path: Path, *, needs_weights: bool = True, ad
     if not dialect.header.graph:
         raise ReadError(f"{path}: the GE model has no graph; it may be cut off")
     require_node_count(sum(len(graph.op) for graph in dialect.header.graph), path)
-    reader = _Reader(dialect, path, needs_weights)
-    root = reader.graph(0, None)
-    waiting = [(root, 0)]
-    while waiting:
-        graph, depth = waiting.pop()
-        if depth > MAX_SUBGRAPH_DEPTH:
-            raise ReadError(f"{path}: its subgraphs are nested more than {MAX_SUBGRAPH_DEPTH} deep")
-        for node in graph._nodes:
-            if node._source is not None and node._source.subgraph_name:
-                waiting += [(subgraph, depth + 1) for subgraph in reader.subgraphs(node)]
+    reader = _Reader(dialect, path)
+    root = reader.graph(0, depth=0)
     for position in sorted(dialect.orphans) if adopts_orphans else ():
-        holder = Node(root, "subgraph", "", appended_order(root))
-        holder._implicit, holder._subgraphs = True, (reader.graph(position, holder),)
-        holder._attrs = holder._stored_attrs = {"graph": holder._subgraphs[0]}
-        edits.enter(holder)
-    return root
+        if position in dialect.orphans:
+            attrs = {"graph": reader.graph(position, depth=1)}
+            root.nodes.append(NodeRecord("subgraph", is_implicit=True, attrs=attrs, has_subgraphs=True))
+    graph = build_graph(root, dialect)
+    files = WeightFiles(path)
+    for each in graph.graphs():
+        for node in each.members:
+            if node.role is Role.CONST and "location" in node.source.attr:
+                _find_weights(node, "location", files, dialect)
+            elif node.type == "FileConstant":
+                _find_file_constant(node, files, dialect, is_needed=needs_weights)
+    return graph
 
 
 def location_key(op: Any) -> str | None:
@@ -72,103 +72,117 @@ def location_key(op: Any) -> str | None:
     return next((key for key in ("location", "file_path") if key in op.attr and op.attr[key].s), None)
 
 
+def _find_file_constant(node: Node, files: WeightFiles, dialect: GeDialect, *, is_needed: bool) -> None:
+    key = location_key(node.source)
+    if key is None:
+        return
+    try:
+        _find_weights(node, key, files, dialect)
+    except ReadError as error:
+        # An absolute path is for the machine that runs the model, and is written back as it is.
+        if is_needed and not node.source.attr[key].s.startswith(b"/"):
+            raise
+        warnings.warn(f"{error}; its value is unknown, and its path stays as it is", GerewriteWarning, 2)
+
+
+def _find_weights(node: Node, key: str, files: WeightFiles, dialect: GeDialect) -> None:
+    attr = node.source.attr
+    location = raw_names.decode(attr[key].s)
+    if not location or (node.role is Role.CONST and ("value" not in attr or attr["value"].t.data)):
+        return
+    offset, length = (attr[name].i if name in attr else 0 for name in ("offset", "length"))
+    span = files.span(node.stored_name, location, offset, length or None)
+    dialect.outside[node] = span
+    dialect.side_files[location] = Span(span.source, 0, span.source.size)
+
+
 class _Reader:
-    def __init__(self, dialect: GeDialect, path: Path, needs_weights: bool) -> None:
-        self.needs_weights = needs_weights
-        self.dialect = dialect
-        self.path = path
-        self.book = Book(dialect)
-        self.files = WeightFiles(path)
+    def __init__(self, dialect: GeDialect, path: Path) -> None:
+        self._dialect = dialect
+        self._path = path
         graphs = dialect.header.graph
-        self.positions = {graphs[position].name: position for position in range(len(graphs) - 1, 0, -1)}
+        # Of two subgraphs with one name, the first counts.
+        self._positions = {graphs[position].name: position for position in range(len(graphs) - 1, 0, -1)}
         dialect.orphans = set(range(len(graphs)))
 
-    def graph(self, position: int, parent: Node | None) -> Graph:
-        proto = self.dialect.header.graph[position]
-        self.dialect.orphans.remove(position)
-        graph = Graph(proto.name, _book=self.book)
-        graph._source, graph.parent, graph._outer = proto, parent, parent.graph if parent else None
-        nodes = [self._node(graph, source) for source in proto.op]
-        by_name = {node._name: node for node in reversed(nodes)}
-        for node in nodes:
-            self._link(node, node._source.input, by_name)
-            node._inputs += [None] * (len(node._input_descs) - len(node._inputs))
-        if proto.output and not any(node.is_output for node in nodes):
-            output = Node(graph, "NetOutput", "", appended_order(graph))
-            output._role, output._implicit, output._attrs = Role.OUTPUT, True, {}
-            self._link(output, proto.output, by_name)
-            nodes.append(output)
-        for node in nodes:
-            edits.enter(node)
-            node._dirty = False
+    def graph(self, position: int, depth: int) -> GraphRecord:
+        if depth > MAX_SUBGRAPH_DEPTH:
+            raise ReadError(f"{self._path}: its subgraphs are nested more than {MAX_SUBGRAPH_DEPTH} deep")
+        proto = self._dialect.header.graph[position]
+        self._dialect.orphans.remove(position)
+        graph = GraphRecord(proto.name, [_node(message) for message in proto.op], proto)
+        by_name = {node.name: node for node in reversed(graph.nodes)}
+        for node in graph.nodes:
+            self._link(node, node.source.input, by_name, graph)
+            if node.source.subgraph_name:
+                self._read_subgraphs(node, depth)
+        if proto.output and not any(node.role is Role.OUTPUT for node in graph.nodes):
+            output = NodeRecord("NetOutput", role=Role.OUTPUT, is_implicit=True, attrs={})
+            self._link(output, proto.output, by_name, graph)
+            graph.nodes.append(output)
         return graph
 
-    def subgraphs(self, node: Node) -> tuple[Graph, ...]:
+    def _read_subgraphs(self, node: NodeRecord, depth: int) -> None:
         """Read the graphs that a node names, and list them among its attributes by their roles."""
-        names, prototype = node._source.subgraph_name, prototype_of(node)
+        names = node.source.subgraph_name
+        prototype = None if node.domain else PROTOTYPES.get(node.type)
         roles = [port.name for port in expand(prototype.subgraphs, len(names))] if prototype else []
-        attrs = node._attr_dict()
+        stored = node.source.attr
+        node.attrs = {key: attributes.decode(stored[key], self._dialect.blobs) for key in sorted(stored)}
+        node.has_subgraphs = True
         for index, name in enumerate(names):
-            if (position := self.positions.get(name)) is None or not name:
+            position = self._positions.get(name)
+            if position is None or not name:
                 continue
-            if position not in self.dialect.orphans:
-                raise ReadError(f"{self.path}: subgraph {name!r} is named by two nodes, or from within itself")
-            attrs[roles[index] if index < len(roles) else f"_graph_{index}"] = self.graph(position, node)
-        node._subgraphs = node._subgraphs_in(attrs)
-        return node._subgraphs
+            if position not in self._dialect.orphans:
+                raise ReadError(f"{self._path}: subgraph {name!r} is named by two nodes, or from within itself")
+            role = roles[index] if index < len(roles) else f"_graph_{index}"
+            node.attrs[role] = self.graph(position, depth + 1)
 
-    def _node(self, graph: Graph, source: Any) -> Node:
-        node = Node(graph, source.type, source.name, appended_order(graph), source)
-        if DOMAIN_KEY in source.attr:
-            node.domain = source.attr[DOMAIN_KEY].s.decode(errors="replace")
-        node._role = Role.OP if node.domain else ROLES.get(node.type, Role.OP)
-        is_source = node._role in (Role.INPUT, Role.CONST)
-        node._outputs = tuple([Value(graph, node, index) for index in range(len(source.output_desc))])
-        for value, desc in zip(node._outputs, source.output_desc, strict=True):
-            value._desc = read_desc(desc, is_source=is_source)
-        if is_source and not node._outputs:
-            node._outputs = (Value(graph, node, 0),)
-        if source.input_desc:
-            node._input_descs = {k: read_desc(desc, is_source=is_source) for k, desc in enumerate(source.input_desc)}
-        if node._role is Role.CONST and "location" in source.attr:
-            self._find_weights(node, "location")
-        elif node.type == "FileConstant" and (key := location_key(source)):
-            try:
-                self._find_weights(node, key)
-            except ReadError as error:
-                # An absolute path is for the machine that runs the model, and is written back as it is.
-                if self.needs_weights and not source.attr[key].s.startswith(b"/"):
-                    raise
-                warnings.warn(f"{error}; its value is unknown, and its path stays as it is", GerewriteWarning, 2)
-        return node
-
-    def _find_weights(self, node: Node, key: str) -> None:
-        attr = node._source.attr
-        location = raw_names.decode(attr[key].s)
-        if not location or (node._role is Role.CONST and ("value" not in attr or attr["value"].t.data)):
-            return
-        offset, length = (attr[name].i if name in attr else 0 for name in ("offset", "length"))
-        span = self.dialect.outside[node] = self.files.span(node._name, location, offset, length or None)
-        self.dialect.side_files[location] = Span(span.source, 0, span.source.size)
-
-    def _link(self, node: Node, entries: Any, by_name: dict[str, Node]) -> None:
+    def _link(
+        self, node: NodeRecord, entries: Iterable[str], by_name: dict[str, NodeRecord], graph: GraphRecord
+    ) -> None:
+        inputs: list[ValueRecord | None] = []
+        control_inputs = []
         for entry in entries:
             try:
                 edge = split_entry(entry)
             except ValueError:
-                raise ReadError(f"{self.path}: input {entry!r} of {node.label} does not end in a port number") from None
+                message = f"input {entry!r} of {_label(node)} does not end in a port number"
+                raise ReadError(f"{self._path}: {message}") from None
             if edge is None:
-                node._inputs.append(None)
+                inputs.append(None)
                 continue
-            producer, port = by_name.get(edge[0]), edge[1]
-            if producer is None or port >= max(len(producer._outputs), MAX_PORTS // 1000):
-                raise ReadError(
-                    f"{self.path}: {node.label} reads {entry!r}, which graph {node.graph.name!r} does not have"
-                )
+            name, port = edge
+            producer = by_name.get(name)
+            if producer is None or port >= max(len(producer.outputs), _MAX_UNDESCRIBED_OUTPUTS):
+                message = f"{_label(node)} reads {entry!r}, which graph {graph.name!r} does not have"
+                raise ReadError(f"{self._path}: {message}")
             if port < 0:
-                edits.store_control(node, producer, self.book.tick())
+                control_inputs.append(producer)
                 continue
-            if port >= len(producer._outputs):
-                missing = range(len(producer._outputs), port + 1)
-                producer._outputs += tuple(Value(node.graph, producer, index) for index in missing)
-            node._inputs.append(producer._outputs[port])
+            if port >= len(producer.outputs):
+                undescribed = [ValueRecord() for _ in range(len(producer.outputs), port + 1)]
+                producer.outputs = [*producer.outputs, *undescribed]
+            inputs.append(producer.outputs[port])
+        unconnected = len(node.input_descs or ()) - len(inputs)
+        node.inputs = inputs + [None] * unconnected
+        node.control_inputs = control_inputs
+
+
+def _node(message: Any) -> NodeRecord:
+    node = NodeRecord(message.type, message.name, message)
+    if DOMAIN_KEY in message.attr:
+        node.domain = message.attr[DOMAIN_KEY].s.decode(errors="replace")
+    if not node.domain:
+        node.role = ROLES.get(node.type, Role.OP)
+    is_source = node.role in (Role.INPUT, Role.CONST)
+    node.outputs = [ValueRecord(desc=read_desc(desc, is_source=is_source)) for desc in message.output_desc]
+    if is_source and not node.outputs:
+        node.outputs = [ValueRecord()]
+    node.input_descs = {port: read_desc(desc, is_source=is_source) for port, desc in enumerate(message.input_desc)}
+    return node
+
+
+def _label(node: NodeRecord) -> str:
+    return f"{node.type} {node.name!r}" if node.name else node.type

@@ -18,7 +18,7 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
 from gerewrite.ir.tensor import Tensor
-from gerewrite.ir.value import Value, phantom
+from gerewrite.ir.value import Value, detached_const
 from gerewrite.ops import OPERATORS
 
 TABLE = Table(GeDeclarations())
@@ -48,7 +48,7 @@ _RENAMED = {
 
 
 def _one(b: GraphBuilder, type: str, *inputs: Operand, **attrs: Any) -> Value:
-    return add(b, type, inputs, **attrs)._outputs[0]
+    return add(b, type, inputs, **attrs).outputs[0]
 
 
 def _has_defaults(node: Node, *names: str) -> bool:
@@ -58,7 +58,7 @@ def _has_defaults(node: Node, *names: str) -> bool:
 
 
 def _only_first_output(node: Node) -> bool:
-    return not any(value._uses for value in node._outputs[1:])
+    return not any(value.readers for value in node.outputs[1:])
 
 
 def _require(condition: Any, what: str) -> None:
@@ -67,13 +67,13 @@ def _require(condition: Any, what: str) -> None:
 
 
 def _plain(name: str, types: str) -> None:
-    TABLE.reads(name, types)(lambda node: Call(node._inputs, {}) if _has_defaults(node) else None)
+    TABLE.reads(name, types)(lambda node: Call(node.operands, {}) if _has_defaults(node) else None)
     TABLE.writes(name)(lambda b, *inputs: _one(b, types.split()[0], *inputs))
 
 
 def _renamed(name: str, type: str, keys: dict[str, str]) -> None:
     TABLE.reads(name, type)(
-        lambda node: Call(node._inputs, {ours: attr(node, theirs) for ours, theirs in keys.items()})
+        lambda node: Call(node.operands, {ours: attr(node, theirs) for ours, theirs in keys.items()})
     )
     TABLE.writes(name)(lambda b, *inputs, **attrs: _one(b, type, *inputs, **{keys[k]: v for k, v in attrs.items()}))
 
@@ -85,7 +85,7 @@ def _extreme(name: str, type: str) -> None:
             return _one(b, "Identity" if xs else type, *xs)
         return functools.reduce(lambda x, y: _one(b, type, x, y), xs)
 
-    TABLE.reads(name, type)(lambda node: Call(node._inputs, {}))
+    TABLE.reads(name, type)(lambda node: Call(node.operands, {}))
 
 
 for _name, _types in _PLAIN.items():
@@ -95,25 +95,25 @@ for _name, (_type, _keys) in _RENAMED.items():
 _extreme("Max", "Maximum")
 _extreme("Min", "Minimum")
 
-TABLE.reads("Const", "Const Constant")(lambda node: Call((), {"value": node.graph._book.dialect.tensor(node)}))
+TABLE.reads("Const", "Const Constant")(lambda node: Call((), {"value": node.graph.state.dialect.tensor(node)}))
 TABLE.writes("Const")(lambda b, *, value: b.const(value))
-TABLE.reads("Data", "Data RefData AippData")(lambda node: Call((), node._attr_dict()))
+TABLE.reads("Data", "Data RefData AippData")(lambda node: Call((), node.frozen_attrs()))
 TABLE.writes("Data")(lambda b, *, index: _one(b, "Data", **{} if index is None else {"index": index}))
 
 # Elementwise
 
-TABLE.reads("Gelu", "Gelu")(lambda node: Call(node._inputs, {"approximate": "tanh"}))
-TABLE.reads("Mul", "Square", indirect=True)(lambda node: Call([node._inputs[0]] * 2, {}))
-TABLE.reads("Clip", "ClipByValue")(lambda node: Call(node._inputs, {}))
-TABLE.reads("Cast", "Cast")(lambda node: Call(node._inputs, {"to": named_dtype(attr(node, "dst_type"))}))
+TABLE.reads("Gelu", "Gelu")(lambda node: Call(node.operands, {"approximate": "tanh"}))
+TABLE.reads("Mul", "Square", indirect=True)(lambda node: Call([node.operands[0]] * 2, {}))
+TABLE.reads("Clip", "ClipByValue")(lambda node: Call(node.operands, {}))
+TABLE.reads("Cast", "Cast")(lambda node: Call(node.operands, {"to": named_dtype(attr(node, "dst_type"))}))
 TABLE.writes("Cast")(lambda b, x, *, to: _one(b, "Cast", x, dst_type=to))
 
 
 def _with_numbers(node: Node, *numbers: float) -> Call | None:
-    x = node._inputs[0]
+    x = node.operands[0]
     if x is None or x.dtype is None or (x.dtype.kind in "biu" and any(n != int(n) for n in numbers)):
         return None
-    return Call([x, *(phantom(node.graph, number, x.dtype) for number in numbers)], {})
+    return Call([x, *(detached_const(node.graph, number, x.dtype) for number in numbers)], {})
 
 
 TABLE.reads("Add", "Adds", indirect=True)(lambda node: _with_numbers(node, attr(node, "value")))
@@ -133,9 +133,9 @@ def _write_clip(b: GraphBuilder, x: Operand, low: Operand, high: Operand) -> Val
 @TABLE.reads("PRelu", "PRelu")
 def _read_prelu(node: Node) -> Call | None:
     """A vector of slopes goes by channel in GE, and by the last axis in ONNX."""
-    slope = node._inputs[1]
+    slope = node.operands[1]
     return (
-        Call(node._inputs, {})
+        Call(node.operands, {})
         if slope and slope.shape is not None and (slope.rank != 1 or slope.shape == (1,))
         else None
     )
@@ -160,7 +160,7 @@ def transposes(node: Node) -> tuple[bool, bool]:
 
 @TABLE.reads("MatMul", f"{_MATMULS} BatchMatMul BatchMatMulV2")
 def _read_matmul(node: Node) -> Call | None:
-    return None if any(transposes(node)) or is_quantised(node) else Call(node._inputs, {})
+    return None if any(transposes(node)) or is_quantised(node) else Call(node.operands, {})
 
 
 @TABLE.writes("MatMul")
@@ -181,14 +181,14 @@ def _write_linear(b: GraphBuilder, x: Operand, w: Operand, bias: Operand) -> Val
 @TABLE.reads("Gemm", _MATMULS, indirect=True)
 def _read_matmul_as_gemm(node: Node) -> Call | None:
     flags = dict(zip(("transA", "transB"), map(int, transposes(node)), strict=True))
-    return None if is_quantised(node) else Call(node._inputs, flags)
+    return None if is_quantised(node) else Call(node.operands, flags)
 
 
 @TABLE.reads("Gemm", "GEMM")
 def _read_gemm(node: Node) -> Call | None:
-    alpha, beta = (float(value.const.item()) for value in node._inputs[3:5])  # type: ignore[union-attr]
+    alpha, beta = (float(value.const.item()) for value in node.operands[3:5])  # type: ignore[union-attr]
     flags = dict(zip(("transA", "transB"), map(int, transposes(node)), strict=True))
-    return Call(node._inputs[:3], {"alpha": alpha, "beta": beta, **flags})
+    return Call(node.operands[:3], {"alpha": alpha, "beta": beta, **flags})
 
 
 @TABLE.writes("Gemm")
@@ -211,13 +211,13 @@ def _write_gemm(
 @TABLE.reads("LayerNormalization", "LayerNorm LayerNormV3")
 def _read_layer_norm(node: Node) -> Call | None:
     attrs = {"axis": attr(node, "begin_norm_axis"), "epsilon": attr(node, "epsilon")}
-    return Call(node._inputs, attrs) if _only_first_output(node) else None
+    return Call(node.operands, attrs) if _only_first_output(node) else None
 
 
 @TABLE.reads("LayerNormalization", "LayerNormV4")
 def _read_layer_norm_v4(node: Node) -> Call | None:
     attrs = {"axis": -len(ints(node, 1)), "epsilon": attr(node, "epsilon")}
-    return Call([node._inputs[0], operand(node, 2), operand(node, 3)], attrs) if _only_first_output(node) else None
+    return Call([node.operands[0], operand(node, 2), operand(node, 3)], attrs) if _only_first_output(node) else None
 
 
 @TABLE.writes("LayerNormalization")
@@ -238,9 +238,9 @@ def _write_layer_norm(
 
 @TABLE.reads("RMSNormalization", "RmsNorm")
 def _read_rms_norm(node: Node) -> Call | None:
-    rank = node._inputs[1].rank  # type: ignore[union-attr]
+    rank = node.operands[1].rank  # type: ignore[union-attr]
     return (
-        Call(node._inputs, {"axis": -rank, "epsilon": attr(node, "epsilon")})
+        Call(node.operands, {"axis": -rank, "epsilon": attr(node, "epsilon")})
         if rank and _only_first_output(node)
         else None
     )
@@ -260,10 +260,10 @@ def _write_rms_norm(
 def _softmax(name: str) -> None:
     @TABLE.reads(name, f"{name}V2")
     def read(node: Node) -> Call | None:
-        (axis,), x = attr(node, "axes"), node._inputs[0]
+        (axis,), x = attr(node, "axes"), node.operands[0]
         # `need_fusion` marks the Softmax of ONNX's early opsets, which flattens from its axis on.
-        flattens = node._attr_dict().get("need_fusion") and axis != -1 and not (x and x.rank == axis + 1)
-        return Call(node._inputs, {"axis": axis}) if _has_defaults(node, "half_to_float") and not flattens else None
+        flattens = node.frozen_attrs().get("need_fusion") and axis != -1 and not (x and x.rank == axis + 1)
+        return Call(node.operands, {"axis": axis}) if _has_defaults(node, "half_to_float") and not flattens else None
 
     TABLE.writes(name)(lambda b, x, *, axis: _one(b, f"{name}V2", x, axes=[axis]))
 
@@ -276,7 +276,7 @@ _softmax("LogSoftmax")
 
 @TABLE.reads("Reshape", "Reshape")
 def _read_reshape(node: Node) -> Call | None:
-    return Call(node._inputs, {"allowzero": node._attr_dict().get("allowzero")}) if _has_defaults(node) else None
+    return Call(node.operands, {"allowzero": node.frozen_attrs().get("allowzero")}) if _has_defaults(node) else None
 
 
 @TABLE.writes("Reshape")
@@ -286,7 +286,7 @@ def _write_reshape(b: GraphBuilder, x: Operand, shape: Operand, *, allowzero: in
 
 for _name in ("Shape", "Size"):
     TABLE.reads(_name, _name)(
-        lambda node: Call(node._inputs, {}) if named_dtype(attr(node, "dtype")) == INT64 else None
+        lambda node: Call(node.operands, {}) if named_dtype(attr(node, "dtype")) == INT64 else None
     )
 TABLE.writes("Size")(lambda b, x: _one(b, "Size", x, dtype=INT64))
 
@@ -299,23 +299,23 @@ def _write_shape(b: GraphBuilder, x: Operand, *, start: int, end: int | None) ->
     return _one(b, "StridedSliceV2", shape, b.const([start]), b.const([2**31 - 1 if end is None else end]))
 
 
-TABLE.reads("Squeeze", "Squeeze")(lambda node: Call(node._inputs, {"axes": attr(node, "axis") or None}))
+TABLE.reads("Squeeze", "Squeeze")(lambda node: Call(node.operands, {"axes": attr(node, "axis") or None}))
 TABLE.reads("Squeeze", "SqueezeV3")(
-    lambda node: Call(node._inputs[:1], {"axes": operand(node, 1) and (ints(node, 1) or None)})
+    lambda node: Call(node.operands[:1], {"axes": operand(node, 1) and (ints(node, 1) or None)})
 )
 TABLE.writes("Squeeze")(lambda b, x, *, axes: _one(b, "Squeeze", x, axis=axes or []))
-TABLE.reads("Unsqueeze", "Unsqueeze")(lambda node: Call(node._inputs, {"axes": attr(node, "axes")}))
-TABLE.reads("Unsqueeze", "UnsqueezeV3 ExpandDims")(lambda node: Call(node._inputs[:1], {"axes": ints(node, 1)}))
+TABLE.reads("Unsqueeze", "Unsqueeze")(lambda node: Call(node.operands, {"axes": attr(node, "axes")}))
+TABLE.reads("Unsqueeze", "UnsqueezeV3 ExpandDims")(lambda node: Call(node.operands[:1], {"axes": ints(node, 1)}))
 TABLE.writes("Unsqueeze")(lambda b, x, *, axes: _one(b, "Unsqueeze", x, axes=axes))
-TABLE.reads("Transpose", "Transpose TransposeD")(lambda node: Call(node._inputs[:1], {"perm": ints(node, 1, "perm")}))
-TABLE.reads("Concat", "Concat")(lambda node: Call(node._inputs[1:], {"axis": ints(node, 0)[0]}))
-TABLE.reads("Concat", "ConcatV2")(lambda node: Call(node._inputs[:-1], {"axis": ints(node, -1)[0]}))
-TABLE.reads("Concat", "ConcatD ConcatV2D")(lambda node: Call(node._inputs, {"axis": attr(node, "concat_dim")}))
+TABLE.reads("Transpose", "Transpose TransposeD")(lambda node: Call(node.operands[:1], {"perm": ints(node, 1, "perm")}))
+TABLE.reads("Concat", "Concat")(lambda node: Call(node.operands[1:], {"axis": ints(node, 0)[0]}))
+TABLE.reads("Concat", "ConcatV2")(lambda node: Call(node.operands[:-1], {"axis": ints(node, -1)[0]}))
+TABLE.reads("Concat", "ConcatD ConcatV2D")(lambda node: Call(node.operands, {"axis": attr(node, "concat_dim")}))
 TABLE.writes("Concat")(lambda b, *xs, axis: _one(b, "ConcatD", *xs, concat_dim=axis))
 TABLE.reads("Tile", "TileD")(
-    lambda node: Call([node._inputs[0], phantom(node.graph, attr(node, "multiples"), INT64)], {})
+    lambda node: Call([node.operands[0], detached_const(node.graph, attr(node, "multiples"), INT64)], {})
 )
-TABLE.reads("GatherND", "GatherNd")(lambda node: Call(node._inputs, {}))
+TABLE.reads("GatherND", "GatherNd")(lambda node: Call(node.operands, {}))
 
 
 @TABLE.writes("Transpose")
@@ -326,14 +326,14 @@ def _write_transpose(b: GraphBuilder, x: Operand, *, perm: Sequence[int] | None)
 
 @TABLE.reads("Split", "Split SplitD")
 def _read_split(node: Node) -> Call | None:
-    x = node._inputs[0 if node.type == "SplitD" else 1]
-    return Call([x], {"axis": ints(node, 0, "split_dim")[0], "num_outputs": len(node._outputs)})
+    x = node.operands[0 if node.type == "SplitD" else 1]
+    return Call([x], {"axis": ints(node, 0, "split_dim")[0], "num_outputs": len(node.outputs)})
 
 
 @TABLE.reads("Split", "SplitV SplitVD")
 def _read_split_v(node: Node) -> Call | None:
     sizes = ints(node, 1, "size_splits")
-    return Call(node._inputs[:1], {"axis": ints(node, 2, "split_dim")[0], "split": sizes}) if min(sizes) >= 0 else None
+    return Call(node.operands[:1], {"axis": ints(node, 2, "split_dim")[0], "split": sizes}) if min(sizes) >= 0 else None
 
 
 @TABLE.writes("Split")
@@ -346,14 +346,14 @@ def _write_split(b: GraphBuilder, x: Operand, *, split: Any, axis: int, num_outp
         part = -(-size // count)
         split = [part] * (count - 1) + [size - part * (count - 1)]
     if split is None:
-        return add(b, "Split", [b.const(axis, INT32), x], num_split=count)._outputs
-    return add(b, "SplitV", [x, b.const(split, INT64), b.const(axis, INT32)], num_split=count)._outputs
+        return add(b, "Split", [b.const(axis, INT32), x], num_split=count).outputs
+    return add(b, "SplitV", [x, b.const(split, INT64), b.const(axis, INT32)], num_split=count).outputs
 
 
 @TABLE.reads("Gather", "Gather GatherV2 GatherV2D")
 def _read_gather(node: Node) -> Call | None:
     axis = 0 if node.type == "Gather" else ints(node, 2, "axis")[0]
-    return Call(node._inputs[:2], {"axis": axis}) if _has_defaults(node, "batch_dims", "is_preprocessed") else None
+    return Call(node.operands[:2], {"axis": axis}) if _has_defaults(node, "batch_dims", "is_preprocessed") else None
 
 
 @TABLE.writes("Gather")
@@ -367,19 +367,19 @@ def _write_gather_nd(b: GraphBuilder, x: Operand, indices: Operand, *, batch_dim
     return _one(b, "GatherNd", x, indices, negative_index_support=True)
 
 
-TABLE.reads("Slice", "StridedSliceV2")(lambda node: Call(node._inputs, {}) if _has_defaults(node) else None)
+TABLE.reads("Slice", "StridedSliceV2")(lambda node: Call(node.operands, {}) if _has_defaults(node) else None)
 TABLE.writes("Slice")(lambda b, *inputs: _one(b, "StridedSliceV2", *inputs))
 
 
 @TABLE.reads("Slice", "StridedSlice")
 def _read_strided_slice(node: Node) -> Call | None:
-    x, begin, end, strides = node._inputs[:4]
+    x, begin, end, strides = node.operands[:4]
     return Call([x, begin, end, None, strides], {}) if _has_defaults(node) else None
 
 
 @TABLE.reads("ConstantOfShape", "Fill")
 def _read_fill(node: Node) -> Call | None:
-    return Call(node._inputs[:1], {"value": Tensor.of(node._inputs[1].const.reshape(1))})  # type: ignore[union-attr]
+    return Call(node.operands[:1], {"value": Tensor.of(node.operands[1].const.reshape(1))})  # type: ignore[union-attr]
 
 
 @TABLE.writes("ConstantOfShape")
@@ -389,11 +389,11 @@ def _write_fill(b: GraphBuilder, shape: Operand, *, value: Any) -> Value:
 
 @TABLE.reads("Pad", "Pad PadV3")
 def _read_pad(node: Node) -> Call | None:
-    x, pads = node._inputs[:2]
+    x, pads = node.operands[:2]
     if node.type == "Pad" or attr(node, "paddings_contiguous"):
         pairs = ints(node, 1)
-        pads = phantom(node.graph, pairs[::2] + pairs[1::2], INT64)
-    mode = str(node._attr_dict().get("mode", "constant")).lower()
+        pads = detached_const(node.graph, pairs[::2] + pairs[1::2], INT64)
+    mode = str(node.frozen_attrs().get("mode", "constant")).lower()
     return (
         Call([x, pads, operand(node, 2)], {"mode": mode}) if mode in ("constant", "reflect", "edge", "wrap") else None
     )
@@ -406,8 +406,8 @@ def _write_pad(b: GraphBuilder, *inputs: Operand, mode: str) -> Value:
 
 @TABLE.reads("OneHot", "OneHot")
 def _read_one_hot(node: Node) -> Call | None:
-    on, off = (value.const.reshape(()) for value in node._inputs[2:4])  # type: ignore[union-attr]
-    return Call([*node._inputs[:2], phantom(node.graph, np.stack([off, on]))], {"axis": attr(node, "axis")})
+    on, off = (value.const.reshape(()) for value in node.operands[2:4])  # type: ignore[union-attr]
+    return Call([*node.operands[:2], detached_const(node.graph, np.stack([off, on]))], {"axis": attr(node, "axis")})
 
 
 @TABLE.writes("OneHot")
@@ -426,7 +426,7 @@ def _reduction(name: str) -> None:
         axes = ints(node, 1, "axes")
         noop = not axes and node.type != "ReduceSumD" and attr(node, "noop_with_empty_axes")
         attrs = {"axes": axes if axes or noop else None, "noop_with_empty_axes": int(noop)}
-        return Call(node._inputs[:1], {**attrs, "keepdims": int(attr(node, "keep_dims"))})
+        return Call(node.operands[:1], {**attrs, "keepdims": int(attr(node, "keep_dims"))})
 
     @TABLE.writes(name)
     def write(b: GraphBuilder, x: Operand, *, axes: Any, keepdims: int, noop_with_empty_axes: int) -> Value:
@@ -447,7 +447,7 @@ def _write_l2(b: GraphBuilder, x: Operand, **attrs: Any) -> Value:
 @TABLE.reads("ArgMax", "ArgMaxV2")
 def _read_arg_max(node: Node) -> Call | None:
     attrs = {"axis": ints(node, 1)[0], "keepdims": 0}
-    return Call(node._inputs[:1], attrs) if named_dtype(node._attr_dict().get("dtype", INT64)) == INT64 else None
+    return Call(node.operands[:1], attrs) if named_dtype(node.frozen_attrs().get("dtype", INT64)) == INT64 else None
 
 
 @TABLE.writes("ArgMax")
@@ -461,5 +461,5 @@ def _write_arg_max(b: GraphBuilder, x: Operand, *, axis: int, keepdims: int, sel
 def _write_top_k(b: GraphBuilder, x: Operand, k: Operand, *, axis: int, largest: int, sorted: int) -> Sequence[Value]:
     count: Any = k and k.const
     k = k if count is None else b.const(count.reshape(()), INT32)
-    values, indices = add(b, "TopKV2", [x, k], dim=axis, largest=bool(largest), sorted=bool(sorted))._outputs
+    values, indices = add(b, "TopKV2", [x, k], dim=axis, largest=bool(largest), sorted=bool(sorted)).outputs
     return values, _one(b, "Cast", indices, dst_type=INT64)

@@ -83,7 +83,7 @@ def _ops(model: Any) -> Iterator[Any]:
 
 def _copy_side_files(graph: Graph, model: Any, output: Output, numbers: Iterator[int]) -> None:
     """Copy the weights files that the model names, unless they are beside the output already."""
-    held = getattr(graph._book.dialect, "side_files", {})
+    held = getattr(graph.state.dialect, "side_files", {})
     copies: dict[str, str] = {}
     for op in _ops(model) if held else ():
         key = location_key(op)

@@ -19,23 +19,23 @@ from gerewrite.ops.portable import Port
 
 def build_model(graph: Graph) -> tuple[Any, Blobs]:
     """The model's message, and the bytes that it only points to."""
-    dialect = graph._book.dialect
+    dialect = graph.state.dialect
     if not isinstance(dialect, GeDialect):
         raise WriteError("an ONNX graph cannot be written in a GE format; write .onnx or .onnxtxt")
     model, writer = ModelDef(), _Writer(dialect)
     model.CopyFrom(dialect.header)
-    if graph._source is not None and not graph._book.journal.revision:
+    if graph.source is not None and not graph.state.journal.revision:
         return model, writer.blobs
     del model.graph[:]
-    graphs = graph._graphs()
-    by_source = {id(each._source): each for each in graphs}
+    graphs = graph.graphs()
+    by_source = {id(each.source): each for each in graphs}
     for position, stored in enumerate(dialect.header.graph):
         if position in dialect.orphans:
             model.graph.append(stored)
         elif id(stored) in by_source:
             writer.graph(by_source[id(stored)], model.graph.add())
     for each in graphs:
-        if each._source is None:
+        if each.source is None:
             writer.graph(each, model.graph.add())
     return model, writer.blobs
 
@@ -48,29 +48,29 @@ class _Writer:
         self.old_port_names = any("_input_name_idx_key" in op.attr for graph in dialect.header.graph for op in graph.op)
 
     def graph(self, graph: Graph, proto: Any) -> None:
-        source = GraphDef() if graph._source is None else graph._source
+        source = GraphDef() if graph.source is None else graph.source
         proto.CopyFrom(source)
         proto.name = graph.name
-        for key, value in graph._attrs.items():
+        for key, value in graph.held_attrs.items():
             attributes.encode(proto.attr[key], value, None, self.blobs)
         del proto.op[:]
         next_id = max((op.id for op in source.op), default=-1) + 1
-        nodes = [node for node in graph.get_direct_nodes() if not node._implicit]
+        nodes = [node for node in graph.get_direct_nodes() if not node.is_implicit]
         rewired = set()
         for position, node in enumerate(nodes):
             op = proto.op.add()
-            if node._source is None:
+            if node.source is None:
                 op.type, op.has_out_attr, op.id = node.type, True, next_id
                 next_id += 1
-                for key, listed in zip(ORIGIN_KEYS, node._origin or (), strict=False):
+                for key, listed in zip(ORIGIN_KEYS, node.new_origin or (), strict=False):
                     if listed:
                         attributes.encode(op.attr[key], list(listed), "[s]", self.blobs)
                 if node.domain:
                     op.attr[DOMAIN_KEY].s = node.domain.encode()
                 self._port_names(node, op)
             else:
-                op.CopyFrom(node._source)
-            if node._dirty or node._subgraphs or node._stream is not None:
+                op.CopyFrom(node.source)
+            if node.is_edited or node.subgraphs or node.stream is not None:
                 self._node(node, op)
             if _write_edges(node, op):
                 rewired.add(position)
@@ -78,37 +78,39 @@ class _Writer:
         _write_boundary(graph, nodes, proto)
 
     def _node(self, node: Node, op: Any) -> None:
-        op.name = node._name
-        if node._stream is not None:
-            op.stream_id = node._stream
-        if node._attrs is not node._stored_attrs and node._attrs is not None:
+        op.name = node.stored_name
+        if node.stream is not None:
+            op.stream_id = node.stream
+        if node.held_attrs is not node.file_attrs and node.held_attrs is not None:
             self._attributes(node, op)
         self._subgraph_names(node, op)
-        stored = node._source
+        stored = node.source
         inputs: list[TensorDesc | None] = []
-        for index, value in enumerate(node._inputs):
-            desc = node._input_descs.get(index)
-            if desc is None and node._role is Role.INPUT:
+        for index, value in enumerate(node.operands):
+            desc = node.input_descs.get(index)
+            if desc is None and node.role is Role.INPUT:
                 desc = node.get_output_desc(0)
             inputs.append(node.get_input_desc(index) if desc is None and value is not None else desc)
-        outputs = [value._desc or node.get_output_desc(value.index) for value in node._outputs]
-        is_source = node._role in (Role.INPUT, Role.CONST)
+        outputs = [value.desc or node.get_output_desc(value.index) for value in node.outputs]
+        is_source = node.role in (Role.INPUT, Role.CONST)
         _write_descs(op.input_desc, inputs, stored.input_desc if stored else (), is_source)
         _write_descs(op.output_desc, outputs, stored.output_desc if stored else (), is_source)
-        if node.graph.parent is not None and stored is None and node._role is Role.INPUT:
+        if node.graph.parent is not None and stored is None and node.role is Role.INPUT:
             skipped = int(node.graph.parent.type in ("If", "Case"))
-            op.attr["_parent_node_index"].i = node._attr_dict().get("_parent_node_index", op.attr["index"].i + skipped)
+            op.attr["_parent_node_index"].i = node.frozen_attrs().get(
+                "_parent_node_index", op.attr["index"].i + skipped
+            )
         if node.graph.parent is not None and node.is_output:
             for index, desc in enumerate(op.input_desc):
                 if stored is None or "_parent_node_index" not in desc.attr:
                     desc.attr["_parent_node_index"].i = index
 
     def _attributes(self, node: Node, op: Any) -> None:
-        attrs, prototype = node._attr_dict(), prototype_of(node)
-        for name in node._stored_attrs.keys() - attrs.keys():
+        attrs, prototype = node.frozen_attrs(), prototype_of(node)
+        for name in node.file_attrs.keys() - attrs.keys():
             op.attr.pop(name, None)
         for name, value in attrs.items():
-            if value is node._stored_attrs.get(name) or node._subgraphs_in({name: value}):
+            if value is node.file_attrs.get(name) or node.subgraphs_in({name: value}):
                 continue
             expected = prototype.kinds.get(name) if prototype else None
             if expected is None and name in op.attr:
@@ -116,20 +118,20 @@ class _Writer:
             if attributes.kind_of(value, expected) is None:
                 raise WriteError(f"GE cannot store {value!r:.60} as the attribute {name!r} of {node.label}")
             attributes.encode(op.attr[name], value, expected, self.blobs)
-            if name == "value" and node._role is Role.CONST:
-                op.attr[name].t.desc.layout = node._outputs[0].format or "ND"
+            if name == "value" and node.role is Role.CONST:
+                op.attr[name].t.desc.layout = node.outputs[0].format or "ND"
                 for key in ("location", "offset", "length"):
                     op.attr.pop(key, None)
 
     def _subgraph_names(self, node: Node, op: Any) -> None:
-        stored = [value for value in node._stored_attrs.values() if isinstance(value, Graph)]
-        if tuple(stored) == node._subgraphs:
-            renamed = {graph._source.name: graph.name for graph in stored}
+        stored = [value for value in node.file_attrs.values() if isinstance(value, Graph)]
+        if tuple(stored) == node.subgraphs:
+            renamed = {graph.source.name: graph.name for graph in stored}
             op.subgraph_name[:] = [renamed.get(name, name) for name in op.subgraph_name]
             return
-        attrs, prototype = node._attr_dict(), prototype_of(node)
+        attrs, prototype = node.frozen_attrs(), prototype_of(node)
         roles = {port.name: attrs.get(port.name) for port in prototype.subgraphs} if prototype else {}
-        op.subgraph_name[:] = [graph.name for graph in dict.fromkeys((*node._subgraphs_in(roles), *node._subgraphs))]
+        op.subgraph_name[:] = [graph.name for graph in dict.fromkeys((*node.subgraphs_in(roles), *node.subgraphs))]
 
     def _port_names(self, node: Node, op: Any) -> None:
         """Name the ports of a new node, and restate its prototype, as GE's own builders do."""
@@ -138,23 +140,23 @@ class _Writer:
         prototype, lists = prototype_of(node), dict[str, Any]()
         if prototype is not None:
             inputs, outputs = prototype.inputs, prototype.outputs
-            if node._role is Role.INPUT:
+            if node.role is Role.INPUT:
                 inputs = (Port("x"),)
             lists["_ir_attr_names"] = list(prototype.kinds)
             lists["_ir_inputs_key"] = [port.name for port in inputs]
             lists["_ir_inputs_value"] = [2 if port.variadic else int(port.optional) for port in inputs]
             lists["_ir_outputs_key"] = [port.name for port in outputs]
             lists["_ir_outputs_value"] = [int(port.variadic) for port in outputs]
-        elif node._definition is not None:
-            inputs, outputs = node._definition.ports, (Port("y", variadic=len(node._outputs) != 1),)
+        elif node.definition is not None:
+            inputs, outputs = node.definition.ports, (Port("y", variadic=len(node.outputs) != 1),)
         else:
             inputs, outputs = (
-                (Port("x", variadic=len(node._inputs) != 1),),
-                (Port("y", variadic=len(node._outputs) != 1),),
+                (Port("x", variadic=len(node.operands) != 1),),
+                (Port("y", variadic=len(node.outputs) != 1),),
             )
         lists["_opt_input"] = sorted(port.name for port in inputs if port.optional)
-        sides = [("_input_name", inputs, len(node._inputs)), ("_output_name", outputs, len(node._outputs))]
-        sides += [("_input_name_idx", inputs, len(node._inputs))] * self.old_port_names
+        sides = [("_input_name", inputs, len(node.operands)), ("_output_name", outputs, len(node.outputs))]
+        sides += [("_input_name_idx", inputs, len(node.operands))] * self.old_port_names
         for prefix, ports, count in sides:
             slots = sorted((port.name, slot) for slot, port in enumerate(expand(ports, count)))
             lists[f"{prefix}_key"], lists[f"{prefix}_value"] = (
@@ -168,11 +170,11 @@ class _Writer:
 
 def _write_edges(node: Node, op: Any) -> bool:
     """Make `op.input` state the node's edges. Returns whether it had to change."""
-    slots = [(value.producer._name, value.index) if value and value.producer else None for value in node._inputs]
-    controls = [(before._name, -1) for before in node.get_in_control_nodes()] if node._before else []
+    slots = [(value.producer.stored_name, value.index) if value and value.producer else None for value in node.operands]
+    controls = [(before.stored_name, -1) for before in node.get_in_control_nodes()] if node.control_inputs else []
     stored = edges.canonical(op.input)
     # Old files leave out the entries of trailing slots that are unconnected.
-    kept = len(slots) if node._source is None else sum(edge is None or edge[1] >= 0 for edge in stored)
+    kept = len(slots) if node.source is None else sum(edge is None or edge[1] >= 0 for edge in stored)
     while len(slots) > kept and slots[-1] is None:
         slots.pop()
     if stored == [*slots, *controls]:
@@ -187,34 +189,34 @@ def _write_descs(protos: Any, wanted: Sequence[TensorDesc | None], stored: Seque
         if desc is None:
             descs.write_unconnected(protos.add())
         else:
-            borrowed = index >= len(stored) or desc._source is not stored[index]
+            borrowed = index >= len(stored) or desc.source is not stored[index]
             descs.write_desc(protos.add(), desc, borrowed=borrowed, is_source=is_source)
 
 
 def _write_boundary(graph: Graph, nodes: list[Node], proto: Any) -> None:
     """Keep `GraphDef.input` and `output`, which must name existing nodes, in step."""
-    source, output = graph._source, graph._output_node()
-    names = {node._source.name: node._name for node in nodes if node._source is not None}
+    source, output = graph.source, graph.output_node()
+    names = {node.source.name: node.stored_name for node in nodes if node.source is not None}
 
     def followed(entries: Iterable[str]) -> list[str]:
         parts = (entry.rpartition(":") for entry in entries)
         return [f"{names[name]}:{port}" for name, _, port in parts if name in names]
 
-    inputs = graph._input_nodes()
+    inputs = graph.input_nodes()
     if source is None or (
-        source.input and any(node._source is None or node._attrs is not node._stored_attrs for node in inputs)
+        source.input and any(node.source is None or node.held_attrs is not node.file_attrs for node in inputs)
     ):
-        proto.input[:] = [f"{node._name}:0" for node in inputs]
+        proto.input[:] = [f"{node.stored_name}:0" for node in inputs]
     else:
         proto.input[:] = followed(source.input)
-    returned = [f"{value.producer._name}:{value.index}" for value in graph.outputs if value.producer]
+    returned = [f"{value.producer.stored_name}:{value.index}" for value in graph.outputs if value.producer]
     if (
         source is None
-        or (output is not None and output._implicit)
+        or (output is not None and output.is_implicit)
         or (
             source.output
             and output is not None
-            and (output._source is None or followed(e for e in output._source.input if ":-" not in e) != returned)
+            and (output.source is None or followed(e for e in output.source.input if ":-" not in e) != returned)
         )
     ):
         proto.output[:] = returned

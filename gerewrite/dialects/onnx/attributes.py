@@ -36,7 +36,7 @@ def stored_kind(proto: AttributeProto) -> int:
     return next((kind for kind, name in FIELDS.items() if name in names), A.UNDEFINED)
 
 
-def decode(proto: AttributeProto, weights: Weights, subgraph: Callable[[Any], Graph] | None = None) -> Any:
+def decode(proto: AttributeProto, weights: Weights, subgraph: Callable[[Any], object] | None = None) -> Any:
     """An attribute's value; the message itself if it has none that we know."""
     kind = stored_kind(proto)
     if kind not in FIELDS or proto.ref_attr_name:

@@ -104,7 +104,7 @@ class OnnxDialect(TableDialect):
         return self._whole_functions
 
     def stored_origin(self, node: Node) -> Origin | None:
-        if node._implicit or node._source is None or not (entries := node._source.metadata_props):
+        if node.is_implicit or node.source is None or not (entries := node.source.metadata_props):
             return None
         try:
             return next((Origin(*map(tuple, json.loads(e.value))) for e in entries if e.key == ORIGIN_KEY), None)
@@ -118,19 +118,19 @@ class OnnxDialect(TableDialect):
     def schema(self, node: Node) -> schemas.Schema | None:
         """The definition of a node's operator, if it is a standard one."""
         version = self.version_of(node.domain)
-        return None if node._implicit or version is None else schemas.schema_of(node.type, node.domain, version)
+        return None if node.is_implicit or version is None else schemas.schema_of(node.type, node.domain, version)
 
     def function(self, node: Node) -> onnx.FunctionProto | None:
         """The function that a node calls, if it calls one."""
-        if not self.functions or node._implicit or node._definition:
+        if not self.functions or node.is_implicit or node.definition:
             return None
-        return self.functions.get((node.domain, node.type, node._overload))
+        return self.functions.get((node.domain, node.type, node.overload))
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
-        return {proto.name: attributes.decode(proto, self.weights) for proto in node._source.attribute}
+        return {proto.name: attributes.decode(proto, self.weights) for proto in node.source.attribute}
 
     def tensor(self, node: Node) -> Tensor | None:
-        for key, value in node._attr_dict().items():
+        for key, value in node.frozen_attrs().items():
             if isinstance(value, Tensor):
                 return value
             if dtype := _LITERALS.get(str(key).removeprefix("value_").removesuffix("s")):
@@ -139,25 +139,25 @@ class OnnxDialect(TableDialect):
 
     def stream_id(self, node: Node) -> int:
         stored = str(self.annotation(node, STREAM_KEY))
-        return int(stored) if stored.isdecimal() or stored == "-1" else 0 if node._role is Role.OP else -1
+        return int(stored) if stored.isdecimal() or stored == "-1" else 0 if node.role is Role.OP else -1
 
     def annotation(self, node: Node, key: str) -> Any:
-        entries = None if node._implicit or node._source is None else node._source.metadata_props
+        entries = None if node.is_implicit or node.source is None else node.source.metadata_props
         return next((entry.value for entry in entries if entry.key == key), None) if entries else None
 
     def input_name(self, node: Node, index: int) -> str | None:
-        if node._implicit:
+        if node.is_implicit:
             return "" if node.is_output else None
         if (schema := self.schema(node)) is None:
             return ""
         return None if (port := schema.port(index)) is None else port.name
 
     def is_stateful(self, node: Node) -> bool:
-        if node._role is not Role.OP or node._definition:
+        if node.role is not Role.OP or node.definition:
             return False
         if (function := self.function(node)) is not None:
             return self._is_random(function)
-        if node.type == "Dropout" and len(node._inputs) > 2 and (training := node._inputs[2]) is not None:
+        if node.type == "Dropout" and len(node.operands) > 2 and (training := node.operands[2]) is not None:
             return training.const is None or bool(training.const.any())
         is_unknown = self.schema(node) is None or self.is_opaque(node)
         return node.type in RANDOM_OPS or (is_unknown and not self.lift(node))
@@ -211,10 +211,10 @@ class OnnxDialect(TableDialect):
 
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
         schema, ports = self.schema(node), []
-        for index in range(len(node._inputs) if schema else 0):
+        for index in range(len(node.operands) if schema else 0):
             if schema and (port := schema.port(index)):
                 ports.append(f"{port.name}_{index - len(schema.ports) + 1}" if port.variadic else port.name)
-        return ports, {"value": self.tensor(node)} if node._role is Role.CONST else node._attr_dict()
+        return ports, {"value": self.tensor(node)} if node.role is Role.CONST else node.frozen_attrs()
 
     def reads_constants(self, node: Node) -> bool:
         return node.type in inference.READ_FLOATS
@@ -229,18 +229,18 @@ class OnnxDialect(TableDialect):
         return faults
 
     def weight_fault(self, node: Node) -> str | None:
-        tensor = self.tensor(node) if node._role is not Role.OP else None
+        tensor = self.tensor(node) if node.role is not Role.OP else None
         return None if tensor is None else self.weights.fault(tensor)
 
     def _faults(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        if node._role is Role.CONST:
+        if node.role is Role.CONST:
             if self.tensor(node) is None:
                 yield "constant", None, "it has no value"
             return
-        if node._implicit:
-            if node._role is Role.INPUT and node.graph._outer is None:
-                desc = node._outputs[0]._desc
-                if desc is None or (desc.dtype is None and desc._source is None):
+        if node.is_implicit:
+            if node.role is Role.INPUT and node.graph.outer is None:
+                desc = node.outputs[0].desc
+                if desc is None or (desc.dtype is None and desc.source is None):
                     yield "dtype", None, "an input of an ONNX model needs a dtype"
             return
         version = self.version_of(node.domain)
@@ -251,27 +251,27 @@ class OnnxDialect(TableDialect):
             yield "operator", None, f"the model does not import its domain {node.domain!r}"
         elif node.domain in schemas.STANDARD_DOMAINS and self.function(node) is None:
             yield "operator", None, schemas.why_missing(node.type, node.domain, version)
-        for name, value in node._attr_dict().items():
+        for name, value in node.frozen_attrs().items():
             if attributes.kind_of(value) is None:
                 yield f"attribute {name}", None, f"ONNX cannot store {value!r:.60} as the attribute {name!r}"
 
     def _added_custom(self, node: Node) -> None:
-        op = node._definition
+        op = node.definition
         self.added_opsets.setdefault(op.domain, op.version)
         # A body that this opset cannot spell must fail now, not when the model is saved.
-        if op.has_body and any(node._inputs):
+        if op.has_body and any(node.operands):
             self.body_of(node)
 
     def body_of(self, node: Node) -> Graph:
         """The body of a custom operator, as traced for this node."""
-        op, inputs = node._definition, [None if value is None else value._infer() for value in node._inputs]
+        op, inputs = node.definition, [None if value is None else value.facts() for value in node.operands]
         key = (
             op,
             *(f and (str(f.dtype), f.shape) for f in inputs),
-            *map(hashable, map(list, node._attr_dict().items())),
+            *map(hashable, map(list, node.frozen_attrs().items())),
         )
         if key not in self.bodies:
-            self.bodies[key] = bodies.trace(self, op, inputs, op.complete(node._inputs, node._attr_dict()))
+            self.bodies[key] = bodies.trace(self, op, inputs, op.complete(node.operands, node.frozen_attrs()))
         return self.bodies[key]
 
     def _in_domain(self, node: Node, domain: str) -> bool:
@@ -281,7 +281,7 @@ class OnnxDialect(TableDialect):
         if node.domain or (self.functions and self.function(node)):
             return False
         # Before opset 7, broadcasting was by attribute and differed from NumPy's.
-        return self.opset >= 7 or node._role is not Role.OP or "axis" not in node._attr_dict() or not op.elementwise
+        return self.opset >= 7 or node.role is not Role.OP or "axis" not in node.frozen_attrs() or not op.elementwise
 
     def _literal_dtype(self, op: Operator, index: int) -> DType | None:
         schema = schemas.schema_of(op.name, op.domain, self.version_of(op.domain) or op.version)
@@ -314,11 +314,11 @@ class OnnxDialect(TableDialect):
 def _plain_key(node: Node, inputs: Sequence[Facts | None]) -> object:
     """All that the type and the validity of a node without attributes depend on; None for other nodes."""
     if (
-        node._attrs is None
-        or node._attrs
+        node.held_attrs is None
+        or node.held_attrs
         or node.domain
-        or len(node._outputs) != 1
-        or node._implicit
+        or len(node.outputs) != 1
+        or node.is_implicit
         or node.type in inference.READ_FLOATS
     ):
         return None

@@ -12,6 +12,7 @@ from gerewrite.dialects.onnx import attributes
 from gerewrite.dialects.onnx.tensors import write_type
 from gerewrite.dialects.onnx.witness import Aliases
 from gerewrite.errors import ReadError, SpellingError
+from gerewrite.ir import type_state
 from gerewrite.ir.attrs import hashable
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
@@ -34,7 +35,7 @@ def infer(
         return []
     aliases = Aliases(inputs)
     given = [facts and aliases.shorten(facts) for facts in inputs]
-    attrs = tuple((name, hashable(value)) for name, value in node._attr_dict().items())
+    attrs = tuple((name, hashable(value)) for name, value in node.frozen_attrs().items())
     key = (id(function), attrs, *(facts and (str(facts.dtype), facts.shape, facts.data) for facts in given))
     if key not in dialect.inferred:
         token = _callers.set((*callers, id(function)))
@@ -53,8 +54,8 @@ def _results(
     except (ReadError, SpellingError):
         return []
     for value, facts in zip(graph.inputs, filter(None, given), strict=False):
-        value._facts = facts
-    return [value._infer() for value in graph.outputs]
+        type_state.assume(value, facts)
+    return [value.facts() for value in graph.outputs]
 
 
 def of_call(dialect: OnnxDialect, node: Node, function: onnx.FunctionProto, inputs: Sequence[Facts | None]) -> Graph:
@@ -64,7 +65,7 @@ def of_call(dialect: OnnxDialect, node: Node, function: onnx.FunctionProto, inpu
 
 def _arguments(dialect: OnnxDialect, node: Node) -> dict[str, onnx.AttributeProto]:
     arguments = {}
-    for name, value in node._attr_dict().items():
+    for name, value in node.frozen_attrs().items():
         if attributes.kind_of(value) is None:
             raise SpellingError(f"ONNX cannot store the attribute {name!r}")
         arguments[name] = onnx.AttributeProto()
@@ -117,7 +118,7 @@ def _read(dialect: OnnxDialect, function: onnx.FunctionProto, body: onnx.GraphPr
     model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in dialect.opsets.items())
     model.opset_import.extend(function.opset_import)
     graph = read_model(model, dialect.weights, f"the function {function.name!r}", may_be_external=False)
-    inner: Any = graph._book.dialect
+    inner: Any = graph.state.dialect
     inner.functions, inner.inferred = dialect.functions, dialect.inferred
     return graph
 

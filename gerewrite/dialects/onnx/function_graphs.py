@@ -26,14 +26,14 @@ _SMALL = 64
 
 def dialect_of(graph: Graph) -> OnnxDialect:
     """The dialect of a graph that is known to be an ONNX graph."""
-    dialect = graph._book.dialect
+    dialect = graph.state.dialect
     assert isinstance(dialect, OnnxDialect)
     return dialect
 
 
 def function_of(node: Node) -> onnx.FunctionProto | None:
     """The function of its model that a node calls, if it calls one."""
-    dialect = node.graph._book.dialect
+    dialect = node.graph.state.dialect
     return dialect.function(node) if isinstance(dialect, OnnxDialect) else None
 
 
@@ -52,12 +52,12 @@ def body_at(call: Node, function: onnx.FunctionProto, *, with_constants: bool = 
     operands = {name: value for name, value in zip(function.input, call.inputs, strict=False) if value is not None}
     if (set(function.input) - operands.keys()).intersection(function.output):
         raise SpellingError(f"the function {function.name!r} returns an operand that this call leaves out")
-    given = [None if value is None else value._infer() for value in call.inputs]
+    given = [None if value is None else value.facts() for value in call.inputs]
     body = function_bodies.of_call(dialect, call, function, given)
     for own, operand in zip(body.inputs, operands.values(), strict=True) if with_constants else ():
         if (array := small_constant(operand)) is not None and not own.is_output:
             body.replace_uses(own, body.add_const(array))
-            body.remove_node(own._live_producer())
+            body.remove_node(own.live_producer())
     return body
 
 

@@ -24,7 +24,7 @@ READ_FLOATS = frozenset({"Resize", "Upsample"})
 
 def infer(dialect: OnnxDialect, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
     """The facts of a node's outputs."""
-    if node._subgraphs:
+    if node.subgraphs:
         return _control_flow(node, inputs) if not node.domain else ()
     if (function := dialect.function(node)) is not None:
         return function_bodies.infer(dialect, node, function, inputs)
@@ -32,12 +32,12 @@ def infer(dialect: OnnxDialect, node: Node, inputs: Sequence[Facts | None]) -> S
     if schema is None or any(facts is not None and facts.dtype is None for facts in inputs):
         return ()
     # The checks of the node report what is malformed, and ONNX's inference is not safe to run on it.
-    if declarations.is_malformed(node) or has_odd_flag(node._attr_dict()):
+    if declarations.is_malformed(node) or has_odd_flag(node.frozen_attrs()):
         return ()
     try:
         if node.domain or node.type not in SHAPES:
             return witness.testify(dialect, node, schema, inputs)
-        shapes = SHAPES[node.type](node, {**schema.defaults, **node._attr_dict()}, *inputs)
+        shapes = SHAPES[node.type](node, {**schema.defaults, **node.frozen_attrs()}, *inputs)
         return [Facts(_output_dtype(schema, index, inputs), shape) for index, shape in enumerate(shapes)]
     except Exception as error:
         return blame.unknown_or_raise(error, node, declarations)
@@ -56,15 +56,13 @@ def _output_dtype(schema: Schema, index: int, inputs: Sequence[Facts | None]) ->
 
 def _control_flow(node: Node, inputs: Sequence[Facts | None]) -> list[Facts]:
     """If, Loop and Scan: the types that the subgraphs return."""
-    results = [[value._infer() for value in subgraph.outputs] for subgraph in node._subgraphs]
+    results = [[value.facts() for value in subgraph.outputs] for subgraph in node.subgraphs]
     skipped = {"If": 0, "Loop": 1, "Scan": 0}.get(node.type)
     if skipped is None:
         return []
-    for subgraph, returned in zip(node._subgraphs, results, strict=True):
-        if len(returned) - skipped != len(node._outputs):
-            raise Mismatch(
-                f"subgraph {subgraph.name!r} returns {len(returned)} values for {len(node._outputs)} outputs"
-            )
+    for subgraph, returned in zip(node.subgraphs, results, strict=True):
+        if len(returned) - skipped != len(node.outputs):
+            raise Mismatch(f"subgraph {subgraph.name!r} returns {len(returned)} values for {len(node.outputs)} outputs")
     if node.type == "If":
         return [_either(*branches) for branches in zip(*results, strict=True)]
     outputs = [Facts(facts.dtype) for facts in results[0][skipped:]]

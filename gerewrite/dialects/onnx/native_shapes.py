@@ -118,7 +118,7 @@ def _resize(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[S
     # The specification scales only the region of interest, and the runtime the whole.
     elif attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize":
         port = 2 if len(others) > 1 else 1
-        scales = attrs.get("scales") or _floats(node._inputs[port] if port < len(node._inputs) else None)
+        scales = attrs.get("scales") or _floats(node.operands[port] if port < len(node.operands) else None)
         if scales is not None and len(scales) == len(axes):
             targets = [_scaled(x.shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
     if targets is None or len(targets) != len(axes):
@@ -131,7 +131,7 @@ def _resize(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[S
 
 
 def _floats(value: Value | None) -> list[float] | None:
-    tensor = None if value is None else value._tensor()
+    tensor = None if value is None else value.tensor()
     if tensor is None or len(tensor.shape) != 1 or tensor.shape[0] > MAX_DATA:
         return None
     array = tensor.array()
@@ -153,7 +153,7 @@ def _scaled(size: Dim, scale: float) -> Dim | None:
 
 @_shapes("Attention")
 def _attention(node: Node, attrs: Attrs, q: Facts, k: Facts, v: Facts, *others: Facts | None) -> list[Shape | None]:
-    rest = [unknown_shape(4) for _ in node._outputs[1:]]
+    rest = [unknown_shape(4) for _ in node.outputs[1:]]
     if q.shape is None or v.shape is None or len(q.shape) != len(v.shape) or len(q.shape) not in (3, 4):
         return [None, *rest]
     width = v.shape[-1]

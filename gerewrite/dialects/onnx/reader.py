@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import ChainMap
 from typing import Any
@@ -16,12 +17,11 @@ from gerewrite.dialects.onnx import attributes
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.dialects.onnx.tensors import PAYLOADS, Weights, all_tensors, read_type
 from gerewrite.errors import ReadError
-from gerewrite.ir import edits
-from gerewrite.ir.builder import appended_order
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import EMPTY, Node, Role
-from gerewrite.ir.state import Book
-from gerewrite.ir.value import Value
+from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
+from gerewrite.ir.node import EMPTY, Role
+
+_GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
 
 def read_binary(source: Source) -> Graph:
@@ -47,10 +47,10 @@ def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_e
             weights.has_external = True
             weights.external(tensor)
     dialect = OnnxDialect(model, weights)
-    graph = _Reader(dialect, where).graph(model.graph, None, ChainMap())
+    graph = build_graph(_Reader(dialect, where).graph(model.graph, ChainMap()), dialect)
     # Protobuf hands out a string that is not UTF-8 as bytes.
     names = itertools.chain(
-        graph._book.value_names, graph._book.node_names, graph._by_type, graph._output_names, dialect.opsets
+        graph.state.value_names, graph.state.node_names, graph.by_type, graph.output_names, dialect.opsets
     )
     if any(type(name) is not str for name in names):
         return read_model(wire.parse_escaping(model.SerializeToString(), onnx.ModelProto), weights, where)
@@ -59,100 +59,86 @@ def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_e
 
 class _Reader:
     def __init__(self, dialect: OnnxDialect, where: str) -> None:
-        self.dialect, self.where, self.nodes = dialect, where, 0
-        self.book = Book(dialect)
+        self._dialect = dialect
+        self._where = where
+        self._node_count = 0
 
-    def graph(self, proto: onnx.GraphProto, outer: Graph | None, enclosing: ChainMap[str, Value]) -> Graph:
-        graph = Graph(proto.name, _book=self.book)
-        graph._source, graph._outer = proto, outer
-        local: dict[str, Value] = {}
+    def graph(self, proto: onnx.GraphProto, enclosing: ChainMap[str, ValueRecord]) -> GraphRecord:
+        self._node_count += len(proto.node)
+        require_node_count(self._node_count, self._where)
+        sources = self._sources(proto)
+        operators = [_operator(message) for message in proto.node]
+        # Where a broken file defines a name twice, readers get the first.
+        local: dict[str, ValueRecord] = {}
+        for node in (*sources, *operators):
+            for value in node.outputs:
+                local.setdefault(value.name, value)
         scope = enclosing.new_child(local)
-        self.nodes += len(proto.node)
-        require_node_count(self.nodes, self.where)
-        nodes = self._sources(graph, proto)
-        for node in nodes:
-            local.setdefault(node._outputs[0]._name, node._outputs[0])
-        first_op = len(nodes)
-        for source in proto.node:
-            node = Node(graph, source.op_type, source.name, appended_order(graph), source, domain_of(source.domain))
-            node._outputs = tuple([Value(graph, node, k, name) for k, name in enumerate(source.output)])
-            if node.domain:
-                node._overload = source.overload
-            if node.type == "Constant" and not node.domain and len(node._outputs) == 1:
-                node._role = Role.CONST
-            for value in node._outputs:
-                local.setdefault(value._name, value)
-            nodes.append(node)
 
-        def lookup(name: str) -> Value:
+        def lookup(name: str) -> ValueRecord:
             # A name that nothing defines becomes a value without a producer, for `check` to report.
-            return scope.get(name) or local.setdefault(name, Value(graph, None, 0, str(name)))
+            return local.get(name) or scope.get(name) or local.setdefault(name, ValueRecord(str(name)))
 
-        for node in nodes[first_op:]:
-            source = node._source
-            node._inputs = [(local.get(name) or lookup(name)) if name else None for name in source.input]
-            if not source.attribute:
-                node._attrs = EMPTY
-            elif any(
-                attributes.stored_kind(a) in (AttributeProto.GRAPH, AttributeProto.GRAPHS) for a in source.attribute
-            ):
-                self._subgraphs(node, scope)
-        output = self._implicit(graph, "NetOutput", Role.OUTPUT, None, {})
-        output._inputs = [lookup(info.name) for info in proto.output]
-        output._input_descs = {port: read_type(info.type) for port, info in enumerate(proto.output)}
-        graph._output_names = tuple(info.name for info in proto.output)
-        self._describe(proto, local, output)
-        for node in (*nodes, output):
-            edits.enter(node)
-        return graph
+        for node in operators:
+            node.inputs = [lookup(name) if name else None for name in node.source.input]
+            self._read_subgraphs(node, scope)
+        output = _implicit("NetOutput", Role.OUTPUT, {})
+        output.inputs = [lookup(info.name) for info in proto.output]
+        output.input_descs = {port: read_type(info.type) for port, info in enumerate(proto.output)}
+        for info, desc in zip(proto.output, output.input_descs.values(), strict=True):
+            if (returned := local.get(info.name)) is not None and returned.desc is None:
+                returned.desc = desc
+        for info in proto.value_info:
+            if (described := local.get(info.name)) is not None and described.source is None:
+                described.source = info
+                described.desc = described.desc or read_type(info.type)
+        output_names = tuple(info.name for info in proto.output)
+        return GraphRecord(proto.name, [*sources, *operators, output], proto, output_names)
 
-    def _sources(self, graph: Graph, proto: onnx.GraphProto) -> list[Node]:
+    def _sources(self, proto: onnx.GraphProto) -> list[NodeRecord]:
         """A Data node per input and a Const per initializer. An input's default is its `value`."""
-        weights = self.dialect.weights
-        tensors = [(t.name, weights.tensor(t)) for t in proto.initializer]
-        tensors += [(t.values.name, weights.tensor(t)) for t in proto.sparse_initializer]
+        weights = self._dialect.weights
+        tensors = [(each.name, weights.tensor(each)) for each in proto.initializer]
+        tensors += [(each.values.name, weights.tensor(each)) for each in proto.sparse_initializer]
         by_name = dict(reversed(tensors))
-        nodes, taken = list[Node](), set()
+        nodes, taken = [], set()
+        indices = itertools.count()
         for info in proto.input:
             attrs: dict[str, Any] = {"value": by_name[info.name]} if info.name in by_name else {}
             taken.add(attrs.get("value"))
             # Before IR version 4 every initializer had to be listed as an input, and was constant.
-            if attrs and self.dialect.header.ir_version < 4:
-                node = self._implicit(graph, "Const", Role.CONST, info.name, attrs)
+            if attrs and self._dialect.header.ir_version < 4:
+                node = _implicit("Const", Role.CONST, attrs)
             else:
-                node = self._implicit(graph, "Data", Role.INPUT, info.name, {"index": len(nodes), **attrs})
-            node._source = info
-            node._outputs[0]._desc = read_type(info.type)
+                node = _implicit("Data", Role.INPUT, {"index": next(indices), **attrs})
+            node.source = info
+            node.outputs = [ValueRecord(info.name, read_type(info.type))]
             nodes.append(node)
-        for index, node in enumerate(node for node in nodes if node._role is Role.INPUT):
-            node._attr_dict()["index"] = index
         for name, tensor in tensors:
             if tensor not in taken:
-                nodes.append(self._implicit(graph, "Const", Role.CONST, name, {"value": tensor}))
+                nodes.append(_implicit("Const", Role.CONST, {"value": tensor}, ValueRecord(name)))
         return nodes
 
-    def _implicit(self, graph: Graph, type: str, role: Role, value_name: str | None, attrs: dict[str, Any]) -> Node:
-        node = Node(graph, type, "", appended_order(graph))
-        node._role, node._implicit = role, True
-        node._attrs = node._stored_attrs = attrs
-        node._outputs = () if value_name is None else (Value(graph, node, 0, value_name),)
-        return node
+    def _read_subgraphs(self, node: NodeRecord, scope: ChainMap[str, ValueRecord]) -> None:
+        """Attributes are decoded on first use, unless a subgraph is among them."""
+        stored = node.source.attribute
+        if not stored:
+            node.attrs = EMPTY
+        elif any(attributes.stored_kind(each) in _GRAPH_KINDS for each in stored):
+            subgraph = functools.partial(self.graph, enclosing=scope)
+            node.attrs = {each.name: attributes.decode(each, self._dialect.weights, subgraph) for each in stored}
+            node.has_subgraphs = True
 
-    def _subgraphs(self, node: Node, scope: ChainMap[str, Value]) -> None:
-        def subgraph(proto: onnx.GraphProto) -> Graph:
-            graph = self.graph(proto, node.graph, scope)
-            graph.parent = node
-            return graph
 
-        decoded = {a.name: attributes.decode(a, self.dialect.weights, subgraph) for a in node._source.attribute}
-        node._attrs = node._stored_attrs = decoded
-        node._subgraphs = node._subgraphs_in(decoded)
+def _operator(message: onnx.NodeProto) -> NodeRecord:
+    node = NodeRecord(message.op_type, message.name, message, [ValueRecord(name) for name in message.output])
+    node.domain = domain_of(message.domain)
+    if node.domain:
+        node.overload = message.overload
+    elif node.type == "Constant" and len(node.outputs) == 1:
+        node.role = Role.CONST
+    return node
 
-    def _describe(self, proto: onnx.GraphProto, local: dict[str, Value], output: Node) -> None:
-        for port, value in enumerate(output._inputs):
-            if value is not None and value.graph is output.graph and value._desc is None:
-                value._desc = output._input_descs[port]
-        for info in proto.value_info:
-            if (value := local.get(info.name)) is not None and value._source is None:
-                value._source = info
-                value._desc = value._desc or read_type(info.type)
+
+def _implicit(type: str, role: Role, attrs: dict[str, Any], *outputs: ValueRecord) -> NodeRecord:
+    return NodeRecord(type, outputs=outputs, role=role, is_implicit=True, attrs=attrs)

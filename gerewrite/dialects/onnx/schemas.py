@@ -103,8 +103,8 @@ def check(node: Node, schema: Schema, inputs: Sequence[Facts | None]) -> Iterato
     """A node's faults of arity, attributes and dtypes."""
     if len(inputs) > schema.max_inputs:
         yield "arity", None, f"it has {plural(len(inputs), 'input')}, but takes at most {schema.max_inputs}"
-    if not schema.min_outputs <= len(node._outputs) <= schema.max_outputs:
-        yield "arity", None, f"it cannot have {plural(len(node._outputs), 'output')}"
+    if not schema.min_outputs <= len(node.outputs) <= schema.max_outputs:
+        yield "arity", None, f"it cannot have {plural(len(node.outputs), 'output')}"
     bound: dict[str, DType] = {}
     last = len(schema.ports) - 1
     for index in range(min(max(len(inputs), schema.min_inputs), schema.max_inputs)):
@@ -119,7 +119,7 @@ def check(node: Node, schema: Schema, inputs: Sequence[Facts | None]) -> Iterato
                 yield "dtype", index, f"it is {facts.dtype.name}, but at this opset it takes {names}"
             elif variable and bound.setdefault(variable, facts.dtype) != facts.dtype:
                 yield ("dtype", index, f"it is {facts.dtype.name}, but must be {bound[variable].name} like its sibling")
-    attrs = node._attr_dict()
+    attrs = node.frozen_attrs()
     for name in schema.required:
         if name not in attrs:
             yield f"attribute {name}", None, f"the attribute {name!r} is required"
@@ -147,7 +147,7 @@ class OnnxDeclarations(Declarations):
         return str(name).startswith("__")
 
     def has_unknown_attribute(self, node: Node) -> bool:
-        if node._role is not Role.OP or not (attrs := node._attr_dict()):
+        if node.role is not Role.OP or not (attrs := node.frozen_attrs()):
             return False
         schema = _schema_at(node)
         if schema is None or attrs.keys() <= schema.kinds.keys():
@@ -159,11 +159,11 @@ class OnnxDeclarations(Declarations):
         if schema is None:
             return False
         # An attribute that could not be decoded is held as its message.
-        if any(isinstance(value, AttributeProto) for value in node._attr_dict().values()):
+        if any(isinstance(value, AttributeProto) for value in node.frozen_attrs().values()):
             return True
-        return any(check(node, schema, [None if value is None else value._infer() for value in node._inputs]))
+        return any(check(node, schema, [None if value is None else value.facts() for value in node.operands]))
 
 
 def _schema_at(node: Node) -> Schema | None:
-    dialect: Any = node.graph._book.dialect
+    dialect: Any = node.graph.state.dialect
     return cast("Schema | None", dialect.schema(node))

@@ -21,7 +21,7 @@ from gerewrite.ir.desc import is_float
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import Call
 from gerewrite.ir.tensor import Tensor
-from gerewrite.ir.value import Value, phantom
+from gerewrite.ir.value import Value, detached_const
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.portable import Portable
 
@@ -48,24 +48,26 @@ def _schema(type: str, graph: Any) -> schemas.Schema:
 
 def _read(op: Portable, node: Node) -> Call | None:
     """Read a node that has the operator's name."""
-    if len(node._outputs) > 1 and op.name not in ("Split", "TopK") and any(v._uses for v in node._outputs[1:]):
+    if len(node.outputs) > 1 and op.name not in ("Split", "TopK") and any(v.readers for v in node.outputs[1:]):
         return None
-    if not op.defaults and op.name not in _EARLY_ATTRIBUTES and not node._attr_dict():
-        return Call(node._inputs, {})
-    schema = schemas.schema_of(node.type, "", node.graph._book.dialect.opset or 0)
+    if not op.defaults and op.name not in _EARLY_ATTRIBUTES and not node.frozen_attrs():
+        return Call(node.operands, {})
+    schema = schemas.schema_of(node.type, "", node.graph.state.dialect.opset or 0)
     if schema is None:
         return None
-    inputs, stored = node._inputs, node._attr_dict()
+    inputs, stored = node.operands, node.frozen_attrs()
     if any(_is_lost(op, schema, key, value) for key, value in stored.items() if key not in op.defaults):
         return None
     attrs = {key: stored.get(key, schema.defaults.get(key)) for key in op.defaults}
     if op.name in _EARLY_ATTRIBUTES and len(schema.ports) == 1 and (x := inputs[0]) is not None:
-        inputs = [x]
+        inputs = list[Value | None]([x])
         for key, port in zip(_EARLY_ATTRIBUTES[op.name], op.ports[1:], strict=True):
             if key in stored and port.dtype is None and x.dtype is None:
                 return None
             held = [stored[key]] if key == "k" else stored.get(key)
-            inputs.append(None if held is None else phantom(node.graph, held, x.dtype if port.dtype is None else INT64))
+            inputs.append(
+                None if held is None else detached_const(node.graph, held, x.dtype if port.dtype is None else INT64)
+            )
     for index, port in enumerate(schema.ports):
         if port.name in op.defaults and index < len(inputs):
             if inputs[index] is not None and (held := constant_ints(inputs[index])) is None:
@@ -116,7 +118,7 @@ def _write(
     x = ports[0] if ports else None
     if x is not None and x.dtype is not None and x.dtype not in schema.input_types[0][1]:
         raise SpellingError(f"at opset {b.graph.opset}, {op.name} does not take {x.dtype.name}")
-    return node._outputs
+    return node.outputs
 
 
 def _from_the_front(op: Portable, x: Value | None, axes: Any) -> Any:
@@ -145,7 +147,7 @@ for _op in OPERATORS.values():
 
 @TABLE.reads("Const", "Const Constant")
 def _read_const(node: Node) -> Call | None:
-    tensor = node.graph._book.dialect.tensor(node) if node._role is Role.CONST else None
+    tensor = node.graph.state.dialect.tensor(node) if node.role is Role.CONST else None
     return None if tensor is None else Call((), {"value": tensor})
 
 
@@ -156,20 +158,20 @@ def _write_const(b: GraphBuilder, *, value: Any) -> Value:
 
 @TABLE.reads("Data", "Data")
 def _read_data(node: Node) -> Call | None:
-    return Call((), node._attr_dict()) if node._role is Role.INPUT else None
+    return Call((), node.frozen_attrs()) if node.role is Role.INPUT else None
 
 
 @TABLE.writes("Data")
 def _write_data(b: GraphBuilder, *, index: int | None) -> Value:
-    return b.node("Data", (), {} if index is None else {"index": index})._outputs[0]
+    return b.node("Data", (), {} if index is None else {"index": index}).outputs[0]
 
 
 @TABLE.reads("Cast", "Cast")
 def _read_cast(node: Node) -> Call | None:
-    attrs = node._attr_dict()
+    attrs = node.frozen_attrs()
     if attrs.get("saturate", 1) != 1 or attrs.get("round_mode", "up") != "up":
         return None
-    return Call(node._inputs, {"to": attrs["to"] if isinstance(attrs["to"], np.dtype) else DTYPES[attrs["to"]]})
+    return Call(node.operands, {"to": attrs["to"] if isinstance(attrs["to"], np.dtype) else DTYPES[attrs["to"]]})
 
 
 @TABLE.writes("Cast")
@@ -188,17 +190,17 @@ def _write_constant_of_shape(b: GraphBuilder, shape: Value | None, *, value: Any
 @TABLE.reads("Gemm", "Gemm")
 def _read_gemm(node: Node) -> Call | None:
     """From opset 29 the first operand may have any rank. The portable operator is that on matrices."""
-    x = node._inputs[0]
+    x = node.operands[0]
     return None if (node.graph.opset or 0) >= 29 and x and x.rank != 2 else _read(OPERATORS["Gemm"], node)
 
 
 @TABLE.reads("Linear", "Gemm")
 def _read_linear(node: Node) -> Call | None:
-    attrs = node._attr_dict()
+    attrs = node.frozen_attrs()
     if _read_gemm(node) is None:
         return None
     plain = all(attrs.get(key, default) == default for key, default in OPERATORS["Gemm"].defaults.items())
-    return Call(node._inputs, {}) if plain and len(node._inputs) == 3 and node._inputs[2] is not None else None
+    return Call(node.operands, {}) if plain and len(node.operands) == 3 and node.operands[2] is not None else None
 
 
 @TABLE.writes("Linear")
@@ -227,15 +229,13 @@ def _read_pad(node: Node) -> Call | None:
         return None
     full = np.zeros((2, x.rank), INT64)
     full[:, chosen] = np.reshape(amounts, (2, -1))
-    return Call([x, phantom(node.graph, full.ravel()), fill], call.attrs)
+    return Call([x, detached_const(node.graph, full.ravel()), fill], call.attrs)
 
 
 @TABLE.reads("Split", "Split")
 def _read_split(node: Node) -> Call | None:
     call = _read(OPERATORS["Split"], node)
-    return call and Call(
-        call.inputs, {**call.attrs, "num_outputs": None if call.attrs["split"] else len(node._outputs)}
-    )
+    return call and Call(call.inputs, {**call.attrs, "num_outputs": None if call.attrs["split"] else len(node.outputs)})
 
 
 @TABLE.writes("Split")
@@ -255,16 +255,16 @@ def _write_split(b: GraphBuilder, x: Value | None, *, split: Any, axis: int, num
 @TABLE.writes("TopK")
 def _write_top_k(b: GraphBuilder, x: Value | None, k: Value | None, **attrs: Any) -> Any:
     if k is not None and k.const is not None and k.rank == 0:
-        k = phantom(b.graph, k.const.reshape(1))
+        k = detached_const(b.graph, k.const.reshape(1))
     return _write(OPERATORS["TopK"], b, [x, k], attrs, 2)
 
 
 @TABLE.reads("BatchNormalization", "BatchNormalization")
 def _read_batch_norm(node: Node) -> Call | None:
-    attrs, opset = node._attr_dict(), node.graph.opset or 0
-    training = attrs.get("training_mode") or len(node._outputs) > 1 or (opset < 7 and not attrs.get("is_test"))
+    attrs, opset = node.frozen_attrs(), node.graph.opset or 0
+    training = attrs.get("training_mode") or len(node.outputs) > 1 or (opset < 7 and not attrs.get("is_test"))
     # Momentum has no effect outside training, so it never prevents a match.
-    return None if training or not attrs.get("spatial", 1) else Call(node._inputs, {"epsilon": attrs.get("epsilon")})
+    return None if training or not attrs.get("spatial", 1) else Call(node.operands, {"epsilon": attrs.get("epsilon")})
 
 
 def _softmax(op: Portable) -> None:

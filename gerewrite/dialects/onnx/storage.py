@@ -27,7 +27,7 @@ _Stored: TypeAlias = tuple[TensorProto, Any, wire.Piece]
 def to_message(graph: Graph, *, with_raw_names: bool = False) -> onnx.ModelProto:
     """The model with all its weights in it. `with_raw_names` spells names that are not UTF-8 as their file did."""
     model, weights = build_model(graph)
-    names = itertools.chain(graph._book.value_names, graph._book.node_names)
+    names = itertools.chain(graph.state.value_names, graph.state.node_names)
     if with_raw_names and raw_names.occur_in("".join(names).encode(errors="replace")):
         model = onnx.ModelProto.FromString(wire.serialize(model))
     if weights.blobs or weights.has_external:

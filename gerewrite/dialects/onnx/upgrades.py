@@ -33,8 +33,8 @@ class Upgrade:
     def __init__(self, builder: GraphBuilder, node: Node, old: int) -> None:
         self.builder, self.node = builder, node
         self.old, self.new = old, builder.graph.opset or 0
-        self.inputs: list[Any] = list(node._inputs)
-        self.attrs = {name: value for name, value in node._attr_dict().items() if not name.startswith("__")}
+        self.inputs: list[Any] = list(node.operands)
+        self.attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("__")}
 
     def add(self, type: str, *inputs: Value | None, **attrs: Any) -> Value:
         """A node with one output, whose parameters may be attributes or inputs."""
@@ -42,12 +42,10 @@ class Upgrade:
 
     def rebuilt(self, type: str = "", outputs: int = 0) -> Sequence[Value]:
         """The node with its present `inputs` and `attrs`."""
-        results = _add(
-            self.builder, type or self.node.type, self.inputs, self.attrs, outputs or len(self.node._outputs)
-        )
+        results = _add(self.builder, type or self.node.type, self.inputs, self.attrs, outputs or len(self.node.outputs))
         # An output without a name is one that is not computed.
-        for old, new in zip(self.node._outputs, results, strict=False):
-            if not old._name:
+        for old, new in zip(self.node.outputs, results, strict=False):
+            if not old.stored_name:
                 edits.set_value_name(new, "")
         return results
 
@@ -74,7 +72,7 @@ def _add(
             ports[index] = _constant(b, name, value, ports[0])
         else:
             raise SpellingError(f"{type} has no {name} there")
-    return b.node(type, ports, attrs, outputs)._outputs
+    return b.node(type, ports, attrs, outputs).outputs
 
 
 def _constant(b: GraphBuilder, name: str, value: Any, x: Value | None) -> Value:
@@ -87,7 +85,7 @@ def _constant(b: GraphBuilder, name: str, value: Any, x: Value | None) -> Value:
             return b.const(np.float32(value).astype(x.dtype))
     if schemas.schema_of("CastLike", "", b.graph.opset) is None:
         raise SpellingError(f"its {name} needs the dtype of its input, which is not known")
-    return b.node("CastLike", [b.const(value, FLOAT32), x], {})._outputs[0]
+    return b.node("CastLike", [b.const(value, FLOAT32), x], {}).outputs[0]
 
 
 Upgrader = Callable[[Upgrade], Sequence[Value]]
@@ -156,7 +154,7 @@ def _split(u: Upgrade) -> Sequence[Value]:
     if u.attrs.get("split") == []:
         del u.attrs["split"]
     if u.new >= 18 and "split" not in u.attrs and not any(u.inputs[1:]):
-        u.inputs, u.attrs["num_outputs"] = u.inputs[:1], len(u.node._outputs)
+        u.inputs, u.attrs["num_outputs"] = u.inputs[:1], len(u.node.outputs)
     return u.rebuilt()
 
 
@@ -200,7 +198,7 @@ def _dft(u: Upgrade) -> Sequence[Value]:
 
 @_changed("Dropout", 10, 12)
 def _dropout(u: Upgrade) -> Sequence[Value]:
-    if any(mask._uses for mask in u.node._outputs[1:]):
+    if any(mask.readers for mask in u.node.outputs[1:]):
         raise SpellingError("its mask is read, and before opset 12 that has no defined value outside training")
     return u.rebuilt(outputs=1)
 
@@ -209,7 +207,7 @@ def _dropout(u: Upgrade) -> Sequence[Value]:
 def _batch_norm(u: Upgrade) -> Sequence[Value]:
     """Without `spatial`, the statistics are per element of a sample, and so broadcast as they are."""
     is_spatial = u.attrs.pop("spatial", 1)
-    if any(value._name for value in u.node._outputs[1:]):
+    if any(value.stored_name for value in u.node.outputs[1:]):
         if u.new >= 14 or not is_spatial:
             raise SpellingError("it trains, and its further outputs have changed")
         return u.rebuilt()

@@ -90,11 +90,11 @@ def _is_ordinary(facts: Facts) -> bool:
 
 def _ask(dialect: OnnxDialect, node: Node, schema: Schema, inputs: Sequence[Facts | None]) -> list[Facts] | str:
     """The types of the outputs, or why the shapes do not fit."""
-    proto = onnx.NodeProto(op_type=node.type, domain=node.domain, output=[f"o{v.index}" for v in node._outputs])
+    proto = onnx.NodeProto(op_type=node.type, domain=node.domain, output=[f"o{v.index}" for v in node.outputs])
     types: dict[str, onnx.TypeProto] = {}
     data: dict[str, onnx.TensorProto] = {}
     try:
-        for name, value in node._attr_dict().items():
+        for name, value in node.frozen_attrs().items():
             if name in schema.kinds:
                 attributes.encode(proto.attribute.add(), name, value, schema.kinds[name], Blobs(), lambda *graphs: None)
         for index, facts in enumerate(inputs):

@@ -24,17 +24,17 @@ _JSON = json.JSONEncoder(ensure_ascii=False, default=str)
 
 def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
     """The model's message, and where to find the tensors that it only points to."""
-    dialect = graph._book.dialect
+    dialect = graph.state.dialect
     if not isinstance(dialect, OnnxDialect):
         raise WriteError("a GE graph cannot be written as ONNX; write .air or .txt")
-    if graph._book.control_edges and (held := next((n for n in graph.get_all_nodes() if n._before), None)):
+    if graph.state.control_edges and (held := next((n for n in graph.get_all_nodes() if n.control_inputs), None)):
         first = held.get_in_control_nodes()[0]
         raise WriteError(f"ONNX cannot store the control edge from {first.label} to {held.label}")
     model = onnx.ModelProto()
     model.CopyFrom(dialect.header)
-    if dialect.bodies and any(node._definition and node._definition.has_body for node in graph.get_all_nodes()):
+    if dialect.bodies and any(node.definition and node.definition.has_body for node in graph.get_all_nodes()):
         model.ir_version = max(model.ir_version, FUNCTIONS_IR)
-    writer = _Writer(dialect, model, edited=graph._book.journal.revision > 0)
+    writer = _Writer(dialect, model, edited=graph.state.journal.revision > 0)
     writer.graph(graph, model.graph)
     for domain in sorted(writer.domains - dialect.opsets.keys()):
         if domain in dialect.added_opsets:
@@ -56,64 +56,64 @@ class _Writer:
         self.domains: set[str] = set()
 
     def graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
-        source = graph._source or onnx.GraphProto()
-        if graph._outer is not None:
+        source = graph.source or onnx.GraphProto()
+        if graph.outer is not None:
             proto.CopyFrom(source)
-        if not self.edited and graph._source is not None:
+        if not self.edited and graph.source is not None:
             return
         for field in ("node", "input", "output", "value_info"):
             proto.ClearField(field)
         if graph.name != source.name:
             proto.name = graph.name
         nodes = order.sort(graph)[0]
-        sources = [node for node in graph.get_direct_nodes() if node._implicit and node._outputs]
+        sources = [node for node in graph.get_direct_nodes() if node.is_implicit and node.outputs]
         as_nodes = [node for node in sources if self._needs_constant_node(node)]
         for node in as_nodes:
             constant = proto.node.add(op_type="Constant", output=[node.name])
-            self._attribute(constant.attribute.add(), "value", node._attr_dict()["value"], None)
+            self._attribute(constant.attribute.add(), "value", node.frozen_attrs()["value"], None)
         sources = [node for node in sources if node not in as_nodes] if as_nodes else sources
         self._inputs(graph, sources, proto)
         self._initializers(sources, source, proto)
         add = proto.node.append
         for node in nodes:
-            if node._implicit:
+            if node.is_implicit:
                 continue
-            if node._dirty or node._subgraphs or node._stream is not None:
+            if node.is_edited or node.subgraphs or node.stream is not None:
                 self._node(node, proto.node.add())
             else:
-                add(node._source)
+                add(node.source)
         self._outputs(graph, source, proto)
         self._value_info(graph, nodes, source, proto)
         self._annotations(sources, nodes, source, proto)
 
     def _needs_constant_node(self, node: Node) -> bool:
         """Before IR version 4 an initializer must be an input too, so a new one would change the inputs."""
-        if self.model.ir_version >= 4 or node._role is not Role.CONST or node._stored_attrs:
+        if self.model.ir_version >= 4 or node.role is not Role.CONST or node.file_attrs:
             return False
-        dtype = node._outputs[0].dtype
-        return self.dialect.opset >= 9 or node.graph._outer is not None or (dtype is not None and dtype.kind == "f")
+        dtype = node.outputs[0].dtype
+        return self.dialect.opset >= 9 or node.graph.outer is not None or (dtype is not None and dtype.kind == "f")
 
     def _inputs(self, graph: Graph, sources: list[Node], proto: onnx.GraphProto) -> None:
-        ranked = iter(graph._input_nodes())
+        ranked = iter(graph.input_nodes())
         for node in sources:
-            if node._role is Role.INPUT:
+            if node.role is Role.INPUT:
                 node = next(ranked)
-            elif self.model.ir_version >= 4 or (node._source is None and node._stored_attrs):
+            elif self.model.ir_version >= 4 or (node.source is None and node.file_attrs):
                 continue
-            value = node._outputs[0]
-            self._info(proto.input.add(), node._source, value._name, value._desc or _desc_of(value))
+            value = node.outputs[0]
+            self._info(proto.input.add(), node.source, value.stored_name, value.desc or _desc_of(value))
 
     def _initializers(self, sources: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
-        holders = [node for node in sources if "value" in node._attr_dict()]
+        holders = [node for node in sources if "value" in node.frozen_attrs()]
         stored = [t.name for t in source.initializer] + [t.values.name for t in source.sparse_initializer]
         if len(holders) == len(stored) and all(
-            node._attrs is node._stored_attrs and node.name == name for node, name in zip(holders, stored, strict=True)
+            node.held_attrs is node.file_attrs and node.name == name for node, name in zip(holders, stored, strict=True)
         ):
             return
         del proto.initializer[:], proto.sparse_initializer[:]
         rank = {name: index for index, name in enumerate(stored)}
         for node in sorted(holders, key=lambda node: rank.get(_stored_name(node), len(stored))):
-            tensor, before = node._attr_dict()["value"], node._stored_attrs.get("value")
+            tensor, before = node.frozen_attrs()["value"], node.file_attrs.get("value")
             if isinstance(tensor.source, onnx.SparseTensorProto):
                 write_sparse_tensor(proto.sparse_initializer.add(), tensor, self.weights.blobs)
                 proto.sparse_initializer[-1].values.name = node.name
@@ -127,25 +127,25 @@ class _Writer:
                     message.doc_string = before.source.doc_string
 
     def _node(self, node: Node, proto: onnx.NodeProto) -> None:
-        if node._source is None:
+        if node.source is None:
             if node.domain:
                 proto.domain = node.domain
-            if overload := self._function(node) if node._definition and node._definition.has_body else node._overload:
+            if overload := self._function(node) if node.definition and node.definition.has_body else node.overload:
                 proto.overload = overload
-            if node._origin is not None:
-                _set_metadata(proto, ORIGIN_KEY, _JSON.encode(node._origin))
+            if node.new_origin is not None:
+                _set_metadata(proto, ORIGIN_KEY, _JSON.encode(node.new_origin))
         else:
-            proto.CopyFrom(node._source)
+            proto.CopyFrom(node.source)
         proto.op_type = node.type
         self.domains.add(node.domain)
-        if node._name != proto.name:
-            proto.name = node._name
-        proto.input[:] = ["" if value is None else value._name for value in node._inputs]
-        proto.output[:] = [value._name for value in node._outputs]
-        if node._attrs is not None and (node._attrs is not node._stored_attrs or node._subgraphs):
+        if node.stored_name != proto.name:
+            proto.name = node.stored_name
+        proto.input[:] = ["" if value is None else value.stored_name for value in node.operands]
+        proto.output[:] = [value.stored_name for value in node.outputs]
+        if node.held_attrs is not None and (node.held_attrs is not node.file_attrs or node.subgraphs):
             self._attributes(node, proto)
-        if node._stream is not None:
-            _set_metadata(proto, STREAM_KEY, str(node._stream))
+        if node.stream is not None:
+            _set_metadata(proto, STREAM_KEY, str(node.stream))
 
     def _function(self, node: Node) -> str:
         """Add the function that a custom operator's node calls. Returns its overload."""
@@ -153,7 +153,7 @@ class _Writer:
         if body not in self.overloads:
             traced, weights = build_model(body)
             function = functions.from_model(
-                traced, weights, node._definition, len(node._inputs), list(node._attr_dict())
+                traced, weights, node.definition, len(node.operands), list(node.frozen_attrs())
             )
             self.domains.update(entry.domain for entry in function.opset_import)
             self.dialect.added_opsets |= {e.domain: e.version for e in function.opset_import if e.domain}
@@ -170,14 +170,14 @@ class _Writer:
         return self.overloads[body]
 
     def _attributes(self, node: Node, proto: onnx.NodeProto) -> None:
-        stored = {attribute.name: attribute for attribute in node._source.attribute} if node._source else {}
+        stored = {attribute.name: attribute for attribute in node.source.attribute} if node.source else {}
         schema = self.dialect.schema(node)
         del proto.attribute[:]
-        for name, value in node._attr_dict().items():
+        for name, value in node.frozen_attrs().items():
             message = proto.attribute.add()
             if name in stored:
                 message.CopyFrom(stored[name])
-            if value is not node._stored_attrs.get(name) or node._subgraphs_in({name: value}):
+            if value is not node.file_attrs.get(name) or node.subgraphs_in({name: value}):
                 self._attribute(message, name, value, schema.kinds.get(name) if schema else message.type)
 
     def _attribute(self, proto: onnx.AttributeProto, name: str, value: Any, expected: int | None) -> None:
@@ -186,54 +186,58 @@ class _Writer:
         attributes.encode(proto, name, value, expected, self.weights.blobs, self.graph)
 
     def _outputs(self, graph: Graph, source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
-        output = graph._output_node()
+        output = graph.output_node()
         stored = {id(info.type): info for info in source.output}
         made = set()
-        for port, value in enumerate(output._inputs if output else ()):
+        for port, value in enumerate(output.operands if output else ()):
             if output is None or value is None:
                 continue
-            name, desc = graph._output_names[port], output._input_descs.get(port) or _desc_of(value)
+            name, desc = graph.output_names[port], output.input_descs.get(port) or _desc_of(value)
             # ONNX holds an initializer against the type of the output that it is, even a blank one.
             desc = (
                 _desc_of(value)
-                if desc.dtype is None and value.is_const and value.producer and value.producer._source is None
+                if desc.dtype is None and value.is_const and value.producer and value.producer.source is None
                 else desc
             )
             untouched = port < len(source.output) and source.output[port].name == name
             foreign = value.graph is not graph and not untouched
-            if (value._name != name or foreign) and name not in made:
-                if value._name == name:
-                    name = graph._book.value_names.fresh(f"{name}_{graph.name}", graph._output_names)
-                proto.node.add(op_type="Identity", input=[value._name], output=[name])
+            if (value.stored_name != name or foreign) and name not in made:
+                if value.stored_name == name:
+                    name = graph.state.value_names.fresh(f"{name}_{graph.name}", graph.output_names)
+                proto.node.add(op_type="Identity", input=[value.stored_name], output=[name])
                 made.add(name)
-            self._info(proto.output.add(), stored.get(id(desc._source)), name, desc)
+            self._info(proto.output.add(), stored.get(id(desc.source)), name, desc)
 
     def _value_info(self, graph: Graph, nodes: Iterable[Node], source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
-        values = [value for node in nodes for value in node._outputs]
-        described = {id(value._source): value for value in values if value._source is not None}
+        values = [value for node in nodes for value in node.outputs]
+        described = {id(value.source): value for value in values if value.source is not None}
         defined = _defined_names(source) if len(described) < len(source.value_info) else set()
         for info in source.value_info:
             if (value := described.get(id(info))) is not None:
                 unchanged = (
-                    value._desc is not None
-                    and value._desc._source is not None
+                    value.desc is not None
+                    and value.desc.source is not None
                     and value.producer
-                    and not value.producer._dirty
+                    and not value.producer.is_edited
                 )
                 if unchanged:
                     proto.value_info.append(info)
                 else:
-                    self._info(proto.value_info.add(), info, value._name, value._desc)
-            elif (info.name not in defined and info.name not in graph._book.value_names) or any(
-                v._source is not None and v._source.name == info.name
-                for v in graph._book.value_names.holders(info.name)
+                    self._info(proto.value_info.add(), info, value.stored_name, value.desc)
+            elif (info.name not in defined and info.name not in graph.state.value_names) or any(
+                v.source is not None and v.source.name == info.name for v in graph.state.value_names.holders(info.name)
             ):
                 proto.value_info.append(info)
         for value in values:
-            desc = value._desc
-            stated = desc is not None and desc._source is None and desc.dtype is not None and value._source is None
-            if stated and value.producer and not value.producer._implicit and value._name not in graph._output_names:
-                self._info(proto.value_info.add(), None, value._name, desc)
+            desc = value.desc
+            stated = desc is not None and desc.source is None and desc.dtype is not None and value.source is None
+            if (
+                stated
+                and value.producer
+                and not value.producer.is_implicit
+                and value.stored_name not in graph.output_names
+            ):
+                self._info(proto.value_info.add(), None, value.stored_name, desc)
 
     def _annotations(
         self, sources: list[Node], nodes: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto
@@ -243,8 +247,8 @@ class _Writer:
             return
         renamed = {_stored_name(node): node.name for node in sources}
         for node in nodes:
-            if not node._implicit and node._source is not None:
-                renamed.update(zip(node._source.output, (value._name for value in node._outputs), strict=True))
+            if not node.is_implicit and node.source is not None:
+                renamed.update(zip(node.source.output, (value.stored_name for value in node.outputs), strict=True))
         for annotation in proto.quantization_annotation:
             annotation.tensor_name = renamed.get(annotation.tensor_name, annotation.tensor_name)
             for entry in annotation.quant_parameter_tensor_names:
@@ -253,22 +257,22 @@ class _Writer:
     def _info(self, proto: onnx.ValueInfoProto, source: Any, name: str, desc: TensorDesc | None) -> None:
         if source is not None:
             proto.CopyFrom(source)
-        elif desc is not None and isinstance(desc._source, onnx.TypeProto):
-            proto.type.CopyFrom(desc._source)
+        elif desc is not None and isinstance(desc.source, onnx.TypeProto):
+            proto.type.CopyFrom(desc.source)
         proto.name = name
         if desc is not None:
             write_type(proto.type, desc.dtype, desc.shape)
 
 
 def _desc_of(value: Value) -> TensorDesc:
-    return (value._desc or TensorDesc()).replace(dtype=value.dtype, shape=value.shape)
+    return (value.desc or TensorDesc()).replace(dtype=value.dtype, shape=value.shape)
 
 
 def _stored_name(node: Node) -> str:
     """The name that an input or initializer has in the file."""
-    if node._source is not None:
-        return str(node._source.name)
-    message = node._stored_attrs["value"].source if "value" in node._stored_attrs else onnx.TensorProto()
+    if node.source is not None:
+        return str(node.source.name)
+    message = node.file_attrs["value"].source if "value" in node.file_attrs else onnx.TensorProto()
     return str(message.values.name if isinstance(message, onnx.SparseTensorProto) else message.name)
 
 
