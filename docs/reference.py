@@ -11,6 +11,7 @@ from typing import Any
 
 import gerewrite
 import gerewrite.testing
+from gerewrite.ir.fields import InsideField
 
 HEAD = """# API reference
 
@@ -40,15 +41,22 @@ def members(kind: type) -> Iterator[str]:
         return
     own = [base for base in reversed(kind.__mro__) if base.__module__.startswith("gerewrite")]
     fields = [name for base in own for name in inspect.get_annotations(base) if not name.startswith("_")]
+    fields = [name for name in fields if not isinstance(getattr(kind, name, None), property)]
     if fields:
         yield "- " + ", ".join(f"`{name}`" for name in dict.fromkeys(fields))
-    for name, member in {name: member for base in own for name, member in vars(base).items()}.items():
+    named = {name: member for base in own for name, member in vars(base).items()}
+    inside = []
+    for name, member in named.items():
         if name.startswith("_") or name in fields:
             continue
-        if isinstance(member, property | functools.cached_property):
+        if isinstance(member, InsideField) or getattr(member, "is_inside", False):
+            inside.append(f"`{name}`")
+        elif isinstance(member, property | functools.cached_property):
             yield f"- `{name}`: {summary(member)}".rstrip(": ")
         elif inspect.isfunction(function := getattr(member, "__func__", member)):
             yield f"- `{name}{signature(function, bound=True)}`: {summary(function)}".rstrip(": ")
+    if inside:
+        yield f"\nFor gerewrite's own packages, and not public: {', '.join(inside)}."
 
 
 def page() -> str:

@@ -54,14 +54,14 @@ def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None =
             path = Path(os.fsdecode(source))
             with ledger.recording() as readings:
                 model = Model(formats.read(path, None if member is None else str(member)))
-            model._readings = tuple(readings)
+            model.readings = tuple(readings)
             model.path = path
         elif getattr(getattr(source, "DESCRIPTOR", None), "full_name", None) == "onnx.ModelProto":
             model = Model(formats.read_message(source))
         else:
             raise ArgumentError(f"load takes a path or an onnx.ModelProto, not {type(source).__name__}")
     graph = model.graph
-    graph._book.journal.before_first_edit = lambda: type_commits.take_baseline(graph)
+    graph.state.journal.before_first_edit = lambda: type_commits.take_baseline(graph)
     return model
 
 
@@ -101,16 +101,16 @@ def to_onnx(model: Model) -> Any:
 def save(model: Model, path: str | PathLike[str], format: str | None) -> None:
     """Implements `Model.save`."""
     target = Path(os.fsdecode(path))
-    with bulk_work(), ledger.recording(model._readings):
+    with bulk_work(), ledger.recording(model.readings):
         chosen = formats.choose(model.graph, target, format)
         _require_valid(model.graph, f"{target} was not written, because the model is")
         formats.write(model.graph, target, chosen)
 
 
 def _require_valid(graph: Graph, subject: str) -> None:
-    book = graph._book
-    if book.journal.before_first_edit is not None:
+    state = graph.state
+    if state.journal.before_first_edit is not None:
         return
-    if new := invariants.beyond(invariants.check_graph(graph), book.baseline):
+    if new := invariants.beyond(invariants.check_graph(graph), state.types.baseline):
         raise InvariantError(f"{subject} not valid: {invariants.describe(new)}")
-    type_commits.settle(graph)
+    type_commits.commit_types(graph)

@@ -78,9 +78,9 @@ def snapshot(graph):
     """Everything about a graph that an undo must restore, down to the identity of its nodes."""
     return [
         (
-            node, node.name, node.inputs, dict(node._attr_dict()), dict(node._input_descs),
-            node.get_in_control_nodes(), node.get_out_control_nodes(), node.graph._output_names,
-            [(value.name, value.uses, value._desc, str(value._infer())) for value in node.outputs],
+            node, node.name, node.inputs, dict(node.frozen_attrs()), dict(node.input_descs),
+            node.get_in_control_nodes(), node.get_out_control_nodes(), node.graph.output_names,
+            [(value.name, value.uses, value.desc, str(value.facts())) for value in node.outputs],
         )
         for node in graph.get_all_nodes()
     ]  # fmt: skip

@@ -68,29 +68,27 @@ def align(a: Graph, b: Graph, *, by_origin: bool = False) -> Alignment:
         while seeds:
             node = seeds.pop()
             other = result.pairs[node]
-            for mine, theirs in zip(node._inputs, other._inputs, strict=False):
+            for mine, theirs in zip(node.operands, other.operands, strict=False):
                 if mine and theirs and mine.producer and theirs.producer:
                     seeds += pair_by(lambda _, each: _type(each), [mine.producer], [theirs.producer])
-            for ours, yours in zip(node._subgraphs, other._subgraphs, strict=False):
-                seeds += pair_by(lambda _, each: each.is_output or None, ours._nodes, yours._nodes)
+            for ours, yours in zip(node.subgraphs, other.subgraphs, strict=False):
+                seeds += pair_by(lambda _, each: each.is_output or None, ours.members, yours.members)
 
-    operators = [[node for node in side.nodes if node._role is not Role.CONST] for side in sides]
+    operators = [[node for node in side.nodes if node.role is not Role.CONST] for side in sides]
     # Twins are told apart by what reads them, so pairing goes from the outputs back.
-    ends = [[node for node in nodes if not any(value._uses for value in node._outputs)] for nodes in operators]
+    ends = [[node for node in nodes if not any(value.readers for value in node.outputs)] for nodes in operators]
     spread(pair_by(lambda side, node: side.deep[node], *ends))
     keys: list[Callable[[_Side, Node], Hashable]] = [
         lambda side, node: (side.deep[node], node.name),
         lambda side, node: side.deep[node],
-        lambda _, node: (_type(node), node.name or node._outputs[0].name) if node.name or node._outputs else None,
-        lambda _, node: (node.is_output and node.graph._outer is None) or None,
+        lambda _, node: (_type(node), node.name or node.outputs[0].name) if node.name or node.outputs else None,
+        lambda _, node: (node.is_output and node.graph.outer is None) or None,
     ]
     for key in keys:
         pair_by(key, *operators)
     spread(list(result.pairs))
     for node in first.nodes:
-        for mine, theirs in (
-            zip(node._outputs, result.pairs[node]._outputs, strict=False) if node in result.pairs else ()
-        ):
+        for mine, theirs in zip(node.outputs, result.pairs[node].outputs, strict=False) if node in result.pairs else ():
             spread(
                 pair_by(
                     lambda _, each: _type(each), (port.node for port in mine.uses), (port.node for port in theirs.uses)
@@ -119,7 +117,7 @@ def _made_by_passes(before: list[Node], after: list[Node]) -> set[Node]:
     return {
         node
         for node in after
-        if node._role is Role.OP and node.origin and node.origin.passes and (node.name, node.type) not in known
+        if node.role is Role.OP and node.origin and node.origin.passes and (node.name, node.type) not in known
     }
 
 
@@ -127,22 +125,22 @@ class _Side:
     """A graph's nodes, each with a digest of itself (`own`) and of all that it is computed from (`deep`)."""
 
     def __init__(self, root: Graph) -> None:
-        self.nodes = [node for graph in root._graphs() for node in order.sort(graph)[0]]
+        self.nodes = [node for graph in root.graphs() for node in order.sort(graph)[0]]
         self.attrs = {node: _attributes(node) for node in self.nodes}
         self.own = {node: _digest(_type(node), sorted(self.attrs[node].items())) for node in self.nodes}
         self.deep: dict[Node | None, bytes] = {}
         for node in self.nodes:
-            inputs = [value and (self.deep.get(value.producer), value.index) for value in node._inputs]
+            inputs = [value and (self.deep.get(value.producer), value.index) for value in node.operands]
             scope = node.graph.parent and (
                 self.deep.get(node.graph.parent),
-                node.graph.parent._subgraphs.index(node.graph),
+                node.graph.parent.subgraphs.index(node.graph),
             )
-            controls = sorted(self.deep.get(before, b"") for before in node._before)
+            controls = sorted(self.deep.get(before, b"") for before in node.control_inputs)
             self.deep[node] = _digest(self.own[node], _trimmed(inputs), scope, controls)
 
 
 def _type(node: Node) -> tuple[str, str]:
-    return node.domain, "Const" if node._role is Role.CONST else node.type
+    return node.domain, "Const" if node.role is Role.CONST else node.type
 
 
 def _trimmed(items: list[Any]) -> list[Any]:
@@ -154,13 +152,13 @@ def _trimmed(items: list[Any]) -> list[Any]:
 def _attributes(node: Node) -> dict[str, str]:
     """What defines a node, as text: its attributes, its type if it is an input, and in GE its formats."""
     texts = {key: text_of(value) for key, value in attributes_of(node).items()}
-    if node._role is Role.INPUT:
-        texts["type"] = str(node._outputs[0]._infer())
-    if node._role is Role.OP and (
-        formats := [value.format for value in node._outputs if value.format not in (None, "ND")]
+    if node.role is Role.INPUT:
+        texts["type"] = str(node.outputs[0].facts())
+    if node.role is Role.OP and (
+        formats := [value.format for value in node.outputs if value.format not in (None, "ND")]
     ):
         texts["format"] = ", ".join(map(str, formats))
-    if (function := getattr(node.graph._book.dialect, "function", lambda _: None)(node)) is not None:
+    if (function := getattr(node.graph.state.dialect, "function", lambda _: None)(node)) is not None:
         texts["function"] = _digest(function.SerializeToString(deterministic=True)).hex()[:8]
     return texts
 
@@ -174,7 +172,7 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -
     old, new = first.attrs[node], second.attrs[other]
     defaults = {
         key: text_of(value)
-        for key, value in (node.graph._book.dialect.definition(node) or {}).items()
+        for key, value in (node.graph.state.dialect.definition(node) or {}).items()
         if value is not None
     }
     found = [
@@ -182,8 +180,8 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -
         for key in sorted({*old, *new})
         if old.get(key) != new.get(key)
     ]
-    for port in range(max(len(node._inputs), len(other._inputs))):
-        was, now = (each._inputs[port] if port < len(each._inputs) else None for each in (node, other))
+    for port in range(max(len(node.operands), len(other.operands))):
+        was, now = (each.operands[port] if port < len(each.operands) else None for each in (node, other))
         if was is None or now is None or was.producer is None or now.producer is None:
             same = (was and was.name) == (now and now.name)
         else:
@@ -199,8 +197,10 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -
                 for value in (was, now)
             ]
             found.append(f"input {port} read {names[0]}, and reads {names[1]}")
-    if {pairs.get(before) for before in node._before} != set(other._before):
-        found.append(f"it ran after {[n.name for n in node._before]}, and runs after {[n.name for n in other._before]}")
+    if {pairs.get(before) for before in node.control_inputs} != set(other.control_inputs):
+        found.append(
+            f"it ran after {[n.name for n in node.control_inputs]}, and runs after {[n.name for n in other.control_inputs]}"
+        )
     return found
 
 
@@ -210,6 +210,6 @@ def _general(a: Graph, b: Graph) -> list[str]:
         "dialect": [a.dialect, b.dialect],
         "opset": [a.opset, b.opset],
         "list of inputs": [[each.name for each in signature.inputs] for signature in signatures],
-        "list of outputs": [list(graph._output_names) for graph in (a, b)],
+        "list of outputs": [list(graph.output_names) for graph in (a, b)],
     }
     return [f"the {aspect} was {old}, and is {new}" for aspect, (old, new) in aspects.items() if old != new]

@@ -57,7 +57,7 @@ class Assumption(NamedTuple):
 
 def stated_shapes(graph: Graph) -> dict[str, Shape]:
     """The shape of each input as the model states it."""
-    return {value.name: facts_of(value._desc).shape or () for value in graph.inputs}
+    return {value.name: facts_of(value.desc).shape or () for value in graph.inputs}
 
 
 def read_assumptions(texts: Iterable[str], graph: Graph) -> list[Assumption]:

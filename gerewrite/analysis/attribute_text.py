@@ -16,15 +16,15 @@ _SHOWN_ELEMENTS = 12
 
 def attributes_of(node: Node) -> dict[str, Any]:
     """The attributes that differ from their defaults, without private ones. Of a Const, its `value`."""
-    dialect = node.graph._book.dialect
-    if node._role is Role.CONST:
+    dialect = node.graph.state.dialect
+    if node.role is Role.CONST:
         return {"value": dialect.tensor(node)}
     defaults = {key: text_of(value) for key, value in (dialect.definition(node) or {}).items() if value is not None}
     if (lifted := dialect.lift(node)) and dialect.names_values and not node.domain:
         op, call = lifted
         implied = {key: op.default(key, call.inputs) for key, default in op.defaults.items() if callable(default)}
         defaults |= {key: text_of(value) for key, value in implied.items() if value is not None}
-    public = ((key, value) for key, value in node._attr_dict().items() if key[:1] != "_" and key != "pass_name")
+    public = ((key, value) for key, value in node.frozen_attrs().items() if key[:1] != "_" and key != "pass_name")
     return {
         key: value
         for key, value in sorted(public, key=lambda item: item[0])

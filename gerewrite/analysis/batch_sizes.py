@@ -49,13 +49,13 @@ def find_sites(graph: Graph, inputs: Sequence[Value], old: int, *, with_guesses:
 
     `with_guesses` adds the sizes that start with `old`, where nothing that has the batch is there to confirm it.
     """
-    type_commits.settle(graph)
-    journal = graph._book.journal
+    type_commits.commit_types(graph)
+    journal = graph.state.journal
     with journal as mark:
         _set_batch(inputs, old)
-        type_commits.settle(graph)
+        type_commits.commit_types(graph)
         nodes = list(_running_order(graph))
-        before = {value: value._infer() for node in nodes for value in node.outputs}
+        before = {value: value.facts() for node in nodes for value in node.outputs}
         finder = _Finder(before, old, _PROBE if old % _PROBE else _PROBE + 4, with_guesses)
         _set_batch(inputs, finder.probe)
         sites = []

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from gerewrite.analysis.invariants import Violation
-from gerewrite.ir import edits, order
-from gerewrite.ir.journal import Entry, Site
+from gerewrite.ir import events, order
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.journal import Edit, Site
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 
@@ -15,90 +17,75 @@ from gerewrite.ir.value import Value
 class Changes:
     """The net effect of some entries. An edit that a later one reverses is no change."""
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[Edit[Any, Any]]) -> None:
         self.entries = entries
-        was_present: dict[Node, bool] = {}
-        # The first old value of each thing edited.
+        # What each edited node had before the first edit.
         self.inputs: dict[Node, list[Value | None]] = {}
         self.attrs: dict[Node, dict[str, Any]] = {}
-        self.input_descs: dict[Node, Any] = {}
-        others: dict[tuple[Any, Any, Any], tuple[Any, Any]] = {}
-        for setter, subject, key, old, new, _ in reversed(entries):
-            if setter is edits.store_present:
-                was_present[subject] = old
-            elif setter is edits.store_input:
-                self.inputs.setdefault(subject, list(subject._inputs))[key] = old
-            elif setter is edits.store_inputs:
-                self.inputs[subject] = list(old)
-            elif setter is edits.store_attrs:
-                self.attrs[subject] = old
+        self.input_descs: dict[Node, dict[int, TensorDesc]] = {}
+        was_present: dict[Node, bool] = {}
+        others = []
+        # Going backwards leaves the oldest value of each.
+        for edit in reversed(entries):
+            if isinstance(edit, events.SetPresent):
+                was_present[edit.subject] = edit.old
+            elif isinstance(edit, events.SetInput):
+                if edit.subject not in self.inputs:
+                    self.inputs[edit.subject] = list(edit.subject.operands)
+                self.inputs[edit.subject][edit.port] = edit.old
+            elif isinstance(edit, events.SetInputs):
+                self.inputs[edit.subject] = list(edit.old)
+            elif isinstance(edit, events.SetAttrs):
+                self.attrs[edit.subject] = edit.old
             else:
-                if setter is edits.store_input_descs:
-                    self.input_descs[subject] = old
-                slot = (edits.store_control if setter is edits.store_cut else setter, subject, key)
-                others[slot] = (old, others.get(slot, (old, new))[1])
-        self.added = {node: None for node, was in reversed(was_present.items()) if node._present and not was}
-        self.removed = {node: None for node, was in reversed(was_present.items()) if was and not node._present}
-        self.rewired = {node: None for node, old in self.inputs.items() if self._stayed(node) and old != node._inputs}
+                if isinstance(edit, events.SetInputDescs):
+                    self.input_descs[edit.subject] = edit.old
+                others.append(edit)
+        self.added = {node: None for node, was in reversed(was_present.items()) if node.is_present and not was}
+        self.removed = {node: None for node, was in reversed(was_present.items()) if was and not node.is_present}
+        self.rewired = {node: None for node, old in self.inputs.items() if self._stayed(node) and old != node.operands}
         self.altered = {
             node: None
             for node, old in self.attrs.items()
-            if self._stayed(node) and not _same_attrs(old, node._attr_dict())
+            if self._stayed(node) and not _same_attrs(old, node.frozen_attrs())
         }
-        # Names, descs, control edges and streams: changes that leave every value as it is.
-        self.restyled: dict[Any, None] = {}
-        for (setter, subject, key), (old, new) in others.items():
-            owner = subject.producer if isinstance(subject, Value) else subject
-            changed = (old is None) != (new is None) if setter is edits.store_control else old != new
-            incidental = (
-                (setter is edits.store_control and not self._stayed(key))
-                or key == "_output_names"
-                or (setter is edits.store_value_name and (self.added or self.removed or self.rewired))
-            )
-            if changed and not incidental and (not isinstance(owner, Node) or self._stayed(owner)):
-                self.restyled[owner] = None
+        # The nodes and graphs with other names, descs, control edges or streams, which leave every value as it is.
+        self.restyled = self._restyled(others)
 
     def inputs_before(self, node: Node) -> Sequence[Value | None]:
         """What a node read before the changes."""
-        return self.inputs.get(node, node._inputs)
+        return self.inputs.get(node, node.operands)
 
     def pieces(self) -> list[list[Any]]:
         """The changes, in groups that each count as one rewrite: nodes that came or went together."""
         moved = {**self.added, **self.removed}
-        leader: dict[Any, Any] = {node: node for node in moved}
+        groups = _Groups(moved)
 
-        def find(node: Node) -> Any:
-            while leader[node] is not node:
-                leader[node] = node = leader[leader[node]]
-            return node
-
-        def join(values: Iterable[Value | None], node: Node | None = None) -> Node | None:
-            for value in values:
-                if value is not None and value.producer in moved and value.producer is not None:
-                    node = node or value.producer
-                    leader[find(value.producer)] = find(node)
-            return node
+        def moved_producers(values: Iterable[Value | None]) -> list[Node]:
+            return [value.producer for value in values if value and value.producer and value.producer in moved]
 
         for node in moved:
-            join(self.inputs_before(node) if node in self.removed else node._inputs, node)
-        for node in (*self.rewired, *self.altered, *self.restyled):
-            if node in leader:
+            operands = self.inputs_before(node) if node in self.removed else node.operands
+            groups.merge([node, *moved_producers(operands)])
+        for subject in (*self.rewired, *self.altered, *self.restyled):
+            if subject in groups:
                 continue
-            before = [*self.inputs_before(node), *[None] * len(node._inputs)] if node in self.rewired else []
-            near = [
-                join(pair)
-                for pair in zip(before, node._inputs if before else (), strict=False)
-                if pair[0] is not pair[1]
-            ]
-            leader[node] = next(filter(None, near), node)
-        groups: dict[Any, list[Any]] = {}
-        for node in leader:
-            groups.setdefault(find(node), []).append(node)
-        return list(groups.values())
+            # A rewired node ties what it read to what it reads now, and counts with the first of those.
+            neighbours = []
+            ports = zip_longest(self.inputs_before(subject), subject.operands) if subject in self.rewired else ()
+            for old, new in ports:
+                if old is not new:
+                    producers = moved_producers((old, new))
+                    groups.merge(producers)
+                    neighbours += producers
+            groups.add(subject, neighbours[0] if neighbours else subject)
+        return groups.members()
 
     def lost_orderings(self) -> Iterator[Violation]:
         """Orderings that went with a removed node's control edges, and that nothing has restored."""
-        cuts = [(key, subject) for setter, subject, key, *_ in self.entries if setter is edits.store_cut]
+        cuts = [
+            (edit.src, edit.subject) for edit in self.entries if isinstance(edit, events.SetControl) and edit.by_removal
+        ]
         if not cuts:
             return
         before: dict[Node, list[Node]] = {}
@@ -110,7 +97,9 @@ class Changes:
             after.setdefault(src, []).append(dst)
         for src, dst in cuts:
             firsts = [
-                node for node in _survivors(src, before) if node is src or node._role is not Role.CONST or node._before
+                node
+                for node in _survivors(src, before)
+                if node is src or node.role is not Role.CONST or node.control_inputs
             ]
             for last in _survivors(dst, after):
                 for first in firsts:
@@ -125,32 +114,103 @@ class Changes:
     def site_of(self, violation: Violation) -> Site | None:
         """The line that most likely made a violation: the last edit of its node, or of the nearest before it."""
         last: dict[Node, tuple[int, Site | None]] = {}
-        for position, (setter, subject, key, _, _, site) in enumerate(self.entries):
-            node = subject.producer if isinstance(subject, Value) else subject
-            if violation.code == "order" and setter is not edits.store_cut:
+        for position, edit in enumerate(self.entries):
+            node = _owner(edit)
+            if violation.code == "order" and not (isinstance(edit, events.SetControl) and edit.by_removal):
                 continue
-            if violation.code.startswith("name") and setter in (edits.store_node_name, edits.store_value_name):
+            # An edit of the very thing that is wrong outranks every other.
+            if violation.code.startswith("name") and isinstance(edit, events.RenameNode | events.RenameValue):
                 position += len(self.entries)
-            if node is violation.node and setter is edits.store_input and key == violation.port:
+            if node is violation.node and isinstance(edit, events.SetInput) and edit.port == violation.port:
                 position += len(self.entries)
             if isinstance(node, Node) and position >= last.get(node, (0, None))[0]:
-                last[node] = position, site
+                last[node] = position, edit.site
         layer = seen = set(violation.members or [violation.node])
         if violation.code.startswith("name"):
-            book = violation.node.graph._book
-            layer |= set(book.node_names.holders(violation.node._name))
+            state = violation.node.graph.state
+            layer |= set(state.node_names.holders(violation.node.stored_name))
             layer |= {
-                v.producer for own in violation.node._outputs for v in book.value_names.holders(own._name) if v.producer
+                v.producer
+                for own in violation.node.outputs
+                for v in state.value_names.holders(own.stored_name)
+                if v.producer
             }
         while layer:
             if edited := [last[node] for node in layer if node in last]:
                 return max(edited, key=lambda pair: pair[0])[1]
             layer = {before for node in layer for before in order.predecessors(node)} - seen
             seen = seen | layer
-        return self.entries[-1][-1] if self.entries else None
+        return self.entries[-1].site if self.entries else None
 
     def _stayed(self, node: Node) -> bool:
-        return node._present and node not in self.added
+        return node.is_present and node not in self.added
+
+    def _restyled(self, latest_first: Iterable[Edit[Any, Any]]) -> dict[Any, None]:
+        first: dict[tuple[type, object, Node | None], Edit[Any, Any]] = {}
+        last: dict[tuple[type, object, Node | None], Edit[Any, Any]] = {}
+        for edit in latest_first:
+            edited: tuple[type, object, Node | None] = (
+                type(edit),
+                edit.subject,
+                edit.src if isinstance(edit, events.SetControl) else None,
+            )
+            first[edited] = edit
+            last.setdefault(edited, edit)
+        restyled: dict[Any, None] = {}
+        for edited, edit in last.items():
+            owner = _owner(edit)
+            if isinstance(owner, Node) and not self._stayed(owner):
+                continue
+            if self._is_change_of_its_own(edit, first[edited].old):
+                restyled[owner] = None
+        return restyled
+
+    def _is_change_of_its_own(self, edit: Edit[Any, Any], old: object) -> bool:
+        """Whether the last edit of something leaves it changed, and not as a side effect of replacing nodes."""
+        if isinstance(edit, events.SetControl):
+            return (old is None) != (edit.new is None) and self._stayed(edit.src)
+        if isinstance(edit, events.RenameOutputs):
+            return False
+        if isinstance(edit, events.RenameValue) and (self.added or self.removed or self.rewired):
+            return False
+        return bool(old != edit.new)
+
+
+class _Groups:
+    """Disjoint sets, as a union-find forest."""
+
+    def __init__(self, members: Iterable[object]) -> None:
+        self._parent = {member: member for member in members}
+
+    def __contains__(self, member: object) -> bool:
+        return member in self._parent
+
+    def add(self, member: object, companion: object) -> None:
+        """Put a new member into the group of `companion`, which may be itself."""
+        self._parent[member] = companion
+
+    def merge(self, members: Sequence[object]) -> None:
+        for member in members[1:]:
+            self._parent[self._root(member)] = self._root(members[0])
+
+    def members(self) -> list[list[Any]]:
+        groups: dict[object, list[object]] = {}
+        for member in self._parent:
+            groups.setdefault(self._root(member), []).append(member)
+        return list(groups.values())
+
+    def _root(self, member: object) -> object:
+        while self._parent[member] is not member:
+            # Pointing at the grandparent halves the path for the next search.
+            grandparent = self._parent[self._parent[member]]
+            self._parent[member] = grandparent
+            member = grandparent
+        return member
+
+
+def _owner(edit: Edit[Any, Any]) -> object:
+    """The node that an edit concerns, or else its subject."""
+    return edit.subject.producer if isinstance(edit.subject, Value) else edit.subject
 
 
 def _same_attrs(old: dict[str, Any], new: dict[str, Any]) -> bool:
@@ -164,8 +224,8 @@ def _survivors(start: Node, neighbours: dict[Node, list[Node]]) -> list[Node]:
     seen, stack = {start: None}, [start]
     while stack:
         node = stack.pop()
-        for other in () if node._present else neighbours.get(node, ()):
+        for other in () if node.is_present else neighbours.get(node, ()):
             if other not in seen:
                 seen[other] = None
                 stack.append(other)
-    return [node for node in seen if node._present]
+    return [node for node in seen if node.is_present]

@@ -32,7 +32,7 @@ def _vanishes_with(dim: Symbol, size: Symbol) -> bool:
 def _dims_never_zero(graph: Graph) -> Iterator[Dim]:
     """Only the root graph's live nodes count: a branch may not be taken, and a runtime may skip dead code."""
     reshape, gather = OPERATORS["Reshape"], OPERATORS["Gather"]
-    trusted = graph._book.beliefs.on_trust
+    trusted = graph.state.types.beliefs.on_trust
     producers = [value.producer for value in graph.outputs if value.producer]
     live = order.ancestors(producers) - order.descendants(value.producer for value in trusted if value.producer)
     for node in graph.find(reshape):

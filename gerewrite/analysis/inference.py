@@ -12,11 +12,12 @@ from collections.abc import Sequence
 
 from gerewrite.analysis import loops
 from gerewrite.analysis.facts import conflicts, fill, refines, sharpen, without_symbols
+from gerewrite.ir import type_state
 from gerewrite.ir.desc import UNKNOWN, Facts, facts_of, other_dtype
 from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.ir.state import Pending
+from gerewrite.ir.type_state import Pending
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Mismatch
 
@@ -26,50 +27,45 @@ _MAX_BEHIND = 32
 
 def infer(value: Value) -> Facts:
     """Compute the facts of `value`, and first of whatever it needs."""
-    if value.producer is None:
-        value._facts = facts_of(value._desc)
-        return value._facts
-    if (
-        value.producer._role is Role.CONST
-        and value._desc is None
-        and not value.producer._inputs
-        and len(value.producer._outputs) == 1
-    ):
-        value.producer._fault = None
-        facts = _infer_node(value.producer)[0]
-        value._facts = value._settled if value._settled is not None and value._settled.same(facts) else facts
-        return value._facts
-    stack, opened = [value.producer], set()
+    producer = value.producer
+    if producer is None:
+        return type_state.record(value, facts_of(value.desc))
+    if producer.role is Role.CONST and value.desc is None and not producer.operands and len(producer.outputs) == 1:
+        # Most of a model's values are such plain constants, which depend on nothing.
+        type_state.record_fault(producer, None)
+        return type_state.record(value, _infer_node(producer)[0])
+    stack, opened = [producer], set()
     while stack:
         node = stack[-1]
-        if node._outputs[0]._facts is None:
-            missing = [needed for needed in _needs(node) if needed is not None and needed._facts is None]
+        if node.outputs[0].cached_facts is None:
+            missing = [needed for needed in _needs(node) if needed is not None and needed.cached_facts is None]
             if missing and node not in opened:
                 opened.add(node)
                 stack += [needed.producer for needed in missing if needed.producer and needed.producer not in opened]
                 continue
             # What is still missing now lies on a cycle, or has no producer.
             for needed in missing:
-                needed._facts = facts_of(needed._desc) if needed.producer is None else None
+                if needed.producer is None:
+                    type_state.record(needed, facts_of(needed.desc))
             compute(node)
         stack.pop()
-    return value._facts or UNKNOWN
+    return value.cached_facts or UNKNOWN
 
 
 def free_sizes(graph: Graph) -> set[Dim]:
     """The symbols in the shapes of the model's inputs: the sizes that a caller chooses."""
-    dims = (dim for value in graph._root().inputs for dim in value._infer().shape or ())
+    dims = (dim for value in graph.root().inputs for dim in value.facts().shape or ())
     return {atom for dim in dims if isinstance(dim, Symbol) for atom in dim.atoms()}
 
 
 def port_facts(node: Node) -> list[Facts | None]:
     """What a node takes at each port. In GE the port's own desc counts, while it is up to date."""
-    inputs = [None if value is None else value._facts or _on_cycle(value) for value in node._inputs]
-    book = node.graph._book
-    if not node._input_descs or book.dialect.names_values:
+    inputs = [None if value is None else value.cached_facts or _on_cycle(value) for value in node.operands]
+    state = node.graph.state
+    if not node.input_descs or state.dialect.names_values:
         return inputs
     for index, facts in enumerate(inputs):
-        if facts is None or (desc := node._input_descs.get(index)) is None:
+        if facts is None or (desc := node.input_descs.get(index)) is None:
             continue
         stated = facts_of(desc)
         if is_port_stale(node, index, facts):
@@ -85,126 +81,127 @@ def port_facts(node: Node) -> list[Facts | None]:
 
 def is_port_stale(node: Node, index: int, facts: Facts) -> bool:
     """Whether a port's desc dates from before a change to what it reads."""
-    pending = node.graph._book.pending
-    if node in pending.input_descs and node._input_descs.get(index) is not pending.input_descs[node].get(index):
+    pending = node.graph.state.types.pending
+    if node in pending.input_descs and node.input_descs.get(index) is not pending.input_descs[node].get(index):
         return False
-    old = _settled_input(node, index, pending)
-    return node.graph._book.settled is not None and (old is None or not old.same(facts))
+    old = _committed_input(node, index, pending)
+    return node.graph.state.types.violations is not None and (old is None or not old.same(facts))
 
 
 def is_new(node: Node) -> bool:
-    """Whether the node was added after the last settling."""
-    return node in node.graph._book.pending.added and (not node._outputs or node._outputs[0]._settled is None)
+    """Whether the node was added since types were last committed."""
+    return node in node.graph.state.types.pending.added and (
+        not node.outputs or node.outputs[0].committed_facts is None
+    )
 
 
 def is_pinned(value: Value) -> bool:
-    """Whether its desc was set after the last settling."""
-    return value._desc is not None and value.graph._book.pending.descs.get(value, value._desc) is not value._desc
+    """Whether its desc was set since types were last committed."""
+    return value.desc is not None and value.graph.state.types.pending.descs.get(value, value.desc) is not value.desc
 
 
 def is_disturbed(node: Node) -> bool:
-    """Whether anything that the node's types follow from has changed since the last settling."""
-    book = node.graph._book
-    pending = book.pending
-    if book.settled is None:
+    """Whether anything that the node's types follow from has changed since types were last committed."""
+    state = node.graph.state
+    pending = state.types.pending
+    if state.types.violations is None:
         return node in pending.added
     if node in pending.added and is_new(node):
         return True
     if (node in pending.attrs and _attrs_changed(node)) or pending.input_descs.get(
-        node, node._input_descs
-    ) is not node._input_descs:
+        node, node.input_descs
+    ) is not node.input_descs:
         return True
-    before = pending.inputs.get(node, node._inputs)
-    if len(before) != len(node._inputs):
+    before = pending.inputs.get(node, node.operands)
+    if len(before) != len(node.operands):
         return True
-    for old, new in zip(before, node._inputs, strict=True):
+    for old, new in zip(before, node.operands, strict=True):
         if old is None or new is None:
             if old is not new:
                 return True
         elif (
-            old._settled is not new._facts and not (old._settled and new._facts and old._settled.same(new._facts))
+            old.committed_facts is not new.cached_facts
+            and not (old.committed_facts and new.cached_facts and old.committed_facts.same(new.cached_facts))
         ) or (
-            new.is_const and (old is not new or new.producer in pending.attrs) and book.dialect.reads_constants(node)
+            new.is_const and (old is not new or new.producer in pending.attrs) and state.dialect.reads_constants(node)
         ):
             return True
-    return bool(node._subgraphs) and any(
-        output is None or is_disturbed(output) for output in map(Graph._output_node, node._subgraphs)
+    return bool(node.subgraphs) and any(
+        output is None or is_disturbed(output) for output in map(Graph.output_node, node.subgraphs)
     )
 
 
 def compute(node: Node) -> None:
     """Set the facts of a node's outputs from those of its inputs."""
-    book, outputs = node.graph._book, node._outputs
-    if node._role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
+    state, outputs = node.graph.state, node.outputs
+    if node.role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
         loops.infer_inputs(node.graph.parent, node.graph)
         return
-    for body in filter(loops.is_body, node._subgraphs):
+    for body in filter(loops.is_body, node.subgraphs):
         loops.widen(node, body)
-    pending, disturbed = book.pending, is_disturbed(node)
-    withdrawn = book.beliefs.withdrawn
+    pending, disturbed = state.types.pending, is_disturbed(node)
+    withdrawn = state.types.beliefs.withdrawn
     is_overruled = (pending.descs and any(map(is_pinned, outputs))) or (withdrawn and not withdrawn.isdisjoint(outputs))
-    if not disturbed and outputs[0]._settled is not None and not is_overruled:
-        node._fault = book.faults.get(node)
-        for value in outputs:
-            value._facts = value._settled
+    if not disturbed and outputs[0].committed_facts is not None and not is_overruled:
+        type_state.restore(node)
         return
-    node._fault = None
+    type_state.record_fault(node, None)
     inferred = _infer_node(node)
     for index, value in enumerate(outputs):
         facts = inferred[index] if index < len(inferred) else UNKNOWN
-        if value._desc is not None:
+        if value.desc is not None:
             facts = _reconcile(node, value, facts, disturbed)
         if pending.inherited and (inherited := pending.inherited.get(value)) and not conflicts(inherited, facts):
             facts = sharpen(inherited, facts)
         if value in withdrawn:
             facts = Facts(facts.dtype, format=facts.format)
-        value._facts = value._settled if value._settled is not None and value._settled.same(facts) else facts
+        type_state.record(value, facts)
 
 
 def _needs(node: Node) -> Sequence[Value | None]:
-    if node._role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
-        return node.graph.parent._inputs
-    if not node._subgraphs:
-        return node._inputs
-    return [*node._inputs, *(value for subgraph in node._subgraphs for value in subgraph.outputs)]
+    if node.role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
+        return node.graph.parent.operands
+    if not node.subgraphs:
+        return node.operands
+    return [*node.operands, *(value for subgraph in node.subgraphs for value in subgraph.outputs)]
 
 
 def _on_cycle(value: Value) -> Facts:
-    return facts_of(value._desc)
+    return facts_of(value.desc)
 
 
 def _infer_node(node: Node) -> Sequence[Facts]:
-    dialect = node.graph._book.dialect
-    if node._role is Role.INPUT:
-        return [node.graph._book.beliefs.sizes.read(facts_of(node._outputs[0]._desc or node._input_descs.get(0)))]
-    if node._role is Role.CONST:
-        tensor, desc = dialect.tensor(node), node._outputs[0]._desc
+    dialect = node.graph.state.dialect
+    if node.role is Role.INPUT:
+        return [node.graph.state.types.beliefs.sizes.read(facts_of(node.outputs[0].desc or node.input_descs.get(0)))]
+    if node.role is Role.CONST:
+        tensor, desc = dialect.tensor(node), node.outputs[0].desc
         facts = UNKNOWN if tensor is None or min(tensor.shape, default=0) < 0 else tensor.facts()
         return [facts if dialect.names_values else facts._replace(format=(desc and desc.format) or "ND")]
     for value in _needs(node):
-        if value is not None and value._facts is None:
+        if value is not None and value.cached_facts is None:
             return ()
     try:
         return dialect.infer(node, port_facts(node))
     except Mismatch as mismatch:
-        node._fault = str(mismatch)
+        type_state.record_fault(node, str(mismatch))
         return ()
 
 
 def _reconcile(node: Node, value: Value, inferred: Facts, disturbed: bool) -> Facts:
     """Combine what is inferred of a value with what its desc states."""
-    book = node.graph._book
-    if node._role is Role.INPUT:
-        if node.graph.parent is not None and book.dialect.names_values:
-            book.beliefs.on_trust.add(value)
+    state = node.graph.state
+    if node.role is Role.INPUT:
+        if node.graph.parent is not None and state.dialect.names_values:
+            state.types.beliefs.on_trust.add(value)
         return inferred
-    stated = book.beliefs.sizes.read(facts_of(value._desc))
+    stated = state.types.beliefs.sizes.read(facts_of(value.desc))
     if is_pinned(value):
         clash = conflicts(inferred, stated)
         if clash and stated.format in (None, inferred.format):
-            node._fault = f"output {value.index} is set to {stated}, but it is {inferred}"
+            type_state.record_fault(node, f"output {value.index} is set to {stated}, but it is {inferred}")
         return stated if clash else fill(stated, inferred)
-    if book.dialect.names_values:
+    if state.dialect.names_values:
         return _reconcile_onnx(node, value, inferred, stated, disturbed)
     if disturbed:
         stated = _still_true(node, stated)
@@ -215,7 +212,7 @@ def _reconcile(node: Node, value: Value, inferred: Facts, disturbed: bool) -> Fa
 
 
 def _reconcile_onnx(node: Node, value: Value, inferred: Facts, stated: Facts, disturbed: bool) -> Facts:
-    on_trust = node.graph._book.beliefs.on_trust
+    on_trust = node.graph.state.types.beliefs.on_trust
     on_trust.discard(value)
     if inferred.dtype is not None and inferred.shape is not None:
         return inferred
@@ -231,8 +228,8 @@ def _reconcile_onnx(node: Node, value: Value, inferred: Facts, stated: Facts, di
 
 def is_opaque(node: Node) -> bool:
     """Whether nothing is known of what a node's operator computes."""
-    dialect = node.graph._book.dialect
-    return node._role is Role.OP and dialect.definition(node) is None and dialect.lift(node) is None
+    dialect = node.graph.state.dialect
+    return node.role is Role.OP and dialect.definition(node) is None and dialect.lift(node) is None
 
 
 def _is_behind_the_unknown(node: Node) -> bool:
@@ -244,24 +241,24 @@ def _is_behind_the_unknown(node: Node) -> bool:
         current = stack.pop()
         if is_opaque(current):
             return True
-        unranked = (value for value in current._inputs if value and (value._facts or UNKNOWN).shape is None)
+        unranked = (value for value in current.operands if value and (value.cached_facts or UNKNOWN).shape is None)
         stack += [value.producer for value in unranked if value.producer]
     return False
 
 
 def _still_true(node: Node, stated: Facts) -> Facts:
     """What is left of a stated type after the node's inputs or attributes have changed."""
-    pending = node.graph._book.pending
+    pending = node.graph.state.types.pending
     if node in pending.attrs and _attrs_changed(node):
         return UNKNOWN
     pairs = [
-        (_settled_input(node, index, pending) or UNKNOWN, (value and value._facts) or UNKNOWN)
-        for index, value in enumerate(node._inputs)
+        (_committed_input(node, index, pending) or UNKNOWN, (value and value.cached_facts) or UNKNOWN)
+        for index, value in enumerate(node.operands)
     ]
-    for subgraph in node._subgraphs:
-        if (output := subgraph._output_node()) is not None:
+    for subgraph in node.subgraphs:
+        if (output := subgraph.output_node()) is not None:
             pairs += [
-                (_settled_input(output, k, pending) or UNKNOWN, v._facts or UNKNOWN)
+                (_committed_input(output, k, pending) or UNKNOWN, v.cached_facts or UNKNOWN)
                 for k, v in enumerate(subgraph.outputs)
             ]
     if all(refines(new, old) for old, new in pairs):
@@ -271,18 +268,18 @@ def _still_true(node: Node, stated: Facts) -> Facts:
 
 def _attrs_changed(node: Node) -> bool:
     """Private attributes, which are notes for the compiler, do not count."""
-    old, new = node.graph._book.pending.attrs[node], node._attr_dict()
+    old, new = node.graph.state.types.pending.attrs[node], node.frozen_attrs()
     return any(old.get(key) is not new.get(key) for key in {*old, *new} if not str(key).startswith("_"))
 
 
-def _settled_input(node: Node, index: int, pending: Pending) -> Facts | None:
-    before = pending.inputs.get(node, node._inputs)
+def _committed_input(node: Node, index: int, pending: Pending) -> Facts | None:
+    before = pending.inputs.get(node, node.operands)
     old = before[index] if index < len(before) else None
-    return None if old is None else old._settled
+    return None if old is None else old.committed_facts
 
 
 def _keeps_format(node: Node, index: int, facts: Facts) -> bool:
     """Whether a port whose input has changed still takes it in the format that its desc gives."""
-    old = _settled_input(node, index, node.graph._book.pending)
+    old = _committed_input(node, index, node.graph.state.types.pending)
     same_rank = old is None or old.shape is None or facts.shape is None or len(old.shape) == len(facts.shape)
     return same_rank and (old is None or facts.format in (old.format, None, "ND"))

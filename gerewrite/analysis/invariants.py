@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gerewrite.analysis import inference
 from gerewrite.errors import plural
-from gerewrite.ir import order
+from gerewrite.ir import order, type_state
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import InPort, Node, Role
@@ -34,41 +34,37 @@ class Violation:
     def __str__(self) -> str:
         place = self.node.label if self.port is None else str(InPort(self.node, self.port))
         graph = self.node.graph
-        return f"{place}{'' if graph._outer is None else f' in subgraph {graph.name!r}'}: {self.message}"
+        return f"{place}{'' if graph.outer is None else f' in subgraph {graph.name!r}'}: {self.message}"
 
 
 def check(subject: Model | Graph) -> list[Violation]:
     """Every violation of the invariants in a model, subgraphs included."""
-    root = (subject.graph if isinstance(subject, Model) else subject)._root()
+    root = (subject.graph if isinstance(subject, Model) else subject).root()
     faults = (
-        (node, root._book.dialect.weight_fault(node)) for node in root.get_all_nodes() if node._role is not Role.OP
+        (node, root.state.dialect.weight_fault(node)) for node in root.get_all_nodes() if node.role is not Role.OP
     )
     return check_graph(root) + [Violation("constant", node, None, fault) for node, fault in faults if fault]
 
 
 def check_graph(graph: Graph) -> list[Violation]:
     """The violations that an edit can make: all but damaged weights."""
-    root = graph._root()
-    book = root._book
-    if book.checked is not None and book.checked[0] == book.journal.revision:
-        return list(book.checked[1])
+    root = graph.root()
+    state = root.state
+    if state.types.checked is not None and state.types.checked[0] == state.journal.revision:
+        return list(state.types.checked[1])
     # A node's own faults cannot have changed unless it or its inputs' types have.
     earlier: dict[Node, list[Violation]] = {}
-    for violation in book.settled or ():
+    for violation in state.types.violations or ():
         if violation.code not in _SHARED:
             earlier.setdefault(violation.node, []).append(violation)
-    touched, found, is_first = book.pending.nodes(), list[Violation](), book.settled is None
-    book.is_sorted = True
-    for each in root._graphs():
-        nodes = each.get_direct_nodes()
-        if not order.is_sorted(nodes):
-            book.is_sorted = False
-            nodes, cycles = order.sort(each)
-            found += _cycles(nodes) if cycles else ()
+    touched, found, is_first = state.types.pending.nodes(), list[Violation](), state.types.violations is None
+    for each, nodes, has_cycles in order.sort_model(root):
+        if has_cycles:
+            found += _cycles(nodes)
         for node in nodes:
-            if node._outputs and node._outputs[0]._facts is None:
-                inference.infer(node._outputs[0])
-            if node._role is Role.CONST and node._implicit and node not in touched:
+            if node.outputs and node.outputs[0].cached_facts is None:
+                inference.infer(node.outputs[0])
+            if node.role is Role.CONST and node.is_implicit and node not in touched:
                 pass
             elif is_first or node in touched or inference.is_disturbed(node):
                 found += check_node(node, is_touched=node in touched)
@@ -77,22 +73,22 @@ def check_graph(graph: Graph) -> list[Violation]:
             found += _edges(node)
         found += _boundary(each)
     found += _names(root)
-    book.checked = (book.journal.revision, found)
+    type_state.remember_check(state, found)
     return list(found)
 
 
 def check_node(node: Node, *, is_touched: bool = True) -> list[Violation]:
     """A node's faults against its operator's definition."""
-    for value in (*node._inputs, *node._outputs):
-        if value is not None and value._facts is None:
+    for value in (*node.operands, *node.outputs):
+        if value is not None and value.cached_facts is None:
             inference.infer(value)
-    faults = node.graph._book.dialect.check(node, inference.port_facts(node))
-    if not faults and not node._fault:
+    faults = node.graph.state.dialect.check(node, inference.port_facts(node))
+    if not faults and not node.type_fault:
         return []
     found = [Violation(code, node, port, message) for code, port, message in faults]
     # A branch that is never taken for the present shapes need not fit them.
-    if node._fault and not found and (is_touched or node.graph._outer is None):
-        found.append(Violation("shape", node, None, node._fault))
+    if node.type_fault and not found and (is_touched or node.graph.outer is None):
+        found.append(Violation("shape", node, None, node.type_fault))
     return found
 
 
@@ -102,7 +98,7 @@ def beyond(found: Iterable[Violation], known: Sequence[Violation]) -> list[Viola
     cyclic = {node for violation in known for node in violation.members}
 
     def is_known(violation: Violation) -> bool:
-        old = {node for node in violation.members if node._source is not None}
+        old = {node for node in violation.members if node.source is not None}
         return old <= cyclic if old else (violation.code, violation.node, violation.port) in keys
 
     return [violation for violation in found if not is_known(violation)]
@@ -118,19 +114,19 @@ def describe(violations: Sequence[object]) -> str:
 
 def _edges(node: Node) -> Sequence[Violation]:
     found, graph = [], node.graph
-    for index, value in enumerate(node._inputs):
+    for index, value in enumerate(node.operands):
         if value is None:
-            if node._role is Role.OUTPUT:
+            if node.role is Role.OUTPUT:
                 found.append(Violation("unconnected output", node, index, "this output of the graph has no producer"))
-        elif value.producer is None or not value.producer._present:
+        elif value.producer is None or not value.producer.is_present:
             found.append(Violation("scope", node, index, f"it reads {value.name!r}, which nothing produces"))
-        elif value.graph is not graph and not graph._sees(value):
+        elif value.graph is not graph and not graph.sees(value):
             found.append(Violation("scope", node, index, f"it reads {value.name!r}, which is in another graph"))
-        elif (node, index) not in value._uses:
+        elif (node, index) not in value.readers:
             found.append(Violation("uses", node, index, f"it is missing from the uses of {value.name!r}"))
-    for value in node._outputs:
-        for user, index in value._uses:
-            if not user._present or index >= len(user._inputs) or user._inputs[index] is not value:
+    for value in node.outputs:
+        for user, index in value.readers:
+            if not user.is_present or index >= len(user.operands) or user.operands[index] is not value:
                 found.append(
                     Violation("uses", user, index, f"it is among the uses of {value.name!r}, but does not read it")
                 )
@@ -145,7 +141,7 @@ def _cycles(nodes: list[Node]) -> Iterator[Violation]:
     edges: networkx.DiGraph[Node] = networkx.DiGraph()
     edges.add_edges_from((p, node) for node in nodes for p in order.predecessors(node) if p.type not in _BACK_EDGES)
     for members in networkx.strongly_connected_components(edges):
-        first = min(members, key=lambda node: node._order)
+        first = min(members, key=lambda node: node.position)
         if len(members) > 1 or edges.has_edge(first, first):
             inner = edges.subgraph(members)
             path = min(
@@ -158,48 +154,48 @@ def _cycles(nodes: list[Node]) -> Iterator[Violation]:
 
 def _boundary(graph: Graph) -> Iterator[Violation]:
     taken = set()
-    for node in graph._input_nodes():
-        index = node._attr_dict().get("index")
+    for node in graph.input_nodes():
+        index = node.frozen_attrs().get("index")
         # Old GE dumps leave `index` out, or at its default.
-        if isinstance(index, int) and index in taken and index is not node._stored_attrs.get("index"):
+        if isinstance(index, int) and index in taken and index is not node.file_attrs.get("index"):
             yield Violation("input index", node, None, f"another input has index {index} too")
         taken.add(index if isinstance(index, int) else None)
-    output, book = graph._output_node(), graph._book
+    output, state = graph.output_node(), graph.state
     named: dict[str, object] = {}
-    for port, (name, value) in enumerate(zip(graph._output_names, output._inputs if output else (), strict=False)):
+    for port, (name, value) in enumerate(zip(graph.output_names, output.operands if output else (), strict=False)):
         if output is None or value is None:
             continue
         others = (
             holder
-            for holder in book.value_names.holders(name)
-            if graph._sees(holder) or (holder.graph._sees(value) and graph in holder.graph._scopes())
+            for holder in state.value_names.holders(name)
+            if graph.sees(holder) or (holder.graph.sees(value) and graph in holder.graph.scopes())
         )
-        if named.setdefault(name, value) is not value or (value._name != name and any(others)):
+        if named.setdefault(name, value) is not value or (value.stored_name != name and any(others)):
             yield Violation("name", output, port, f"another value has the name {name!r} of this output")
 
 
 def _names(root: Graph) -> Iterator[Violation]:
-    book = root._book
-    for name, nodes in book.node_names.shared.items():
+    state = root.state
+    for name, nodes in state.node_names.shared.items():
         graphs = Counter(node.graph for node in nodes)
-        for node in sorted(nodes, key=lambda node: node._order):
+        for node in sorted(nodes, key=lambda node: node.position):
             if graphs[node.graph] > 1:
                 yield Violation("name", node, None, f"another node has the name {name!r} too")
-    for name, values in book.value_names.shared.items():
+    for name, values in state.value_names.shared.items():
         producers = sorted(
-            (v.producer for v in values if v.producer), key=lambda node: (len(list(node.graph._scopes())), node._order)
+            (v.producer for v in values if v.producer), key=lambda node: (len(list(node.graph.scopes())), node.position)
         )
         first: dict[Graph, Node] = {}
         for node in producers:
             # A subgraph's input or initializer may shadow an outer value that the subgraph does not read.
             shadows = (
-                node._implicit and node._stored_attrs and node.graph not in first and not _is_captured(name, node.graph)
+                node.is_implicit and node.file_attrs and node.graph not in first and not _is_captured(name, node.graph)
             )
-            if not shadows and any(graph in first for graph in node.graph._scopes()):
+            if not shadows and any(graph in first for graph in node.graph.scopes()):
                 yield Violation("name of value", node, None, f"another value has the name {name!r} too")
             first.setdefault(node.graph, node)
     seen = set()
-    for graph in () if book.dialect.names_values else root._graphs():
+    for graph in () if state.dialect.names_values else root.graphs():
         if graph.name in seen and graph.parent is not None:
             yield Violation("name", graph.parent, None, f"another graph has the name {graph.name!r} of its subgraph")
         seen.add(graph.name)
@@ -207,9 +203,9 @@ def _names(root: Graph) -> Iterator[Violation]:
 
 def _is_captured(name: str, graph: Graph) -> bool:
     """Whether `graph` reads an outer value of that name."""
-    outer = (value for value in graph._book.value_names.holders(name) if value.graph is not graph)
+    outer = (value for value in graph.state.value_names.holders(name) if value.graph is not graph)
     return any(
-        graph in user.graph._scopes() and graph not in value.graph._scopes()
+        graph in user.graph.scopes() and graph not in value.graph.scopes()
         for value in outer
-        for user, _ in value._uses
+        for user, _ in value.readers
     )

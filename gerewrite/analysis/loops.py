@@ -7,7 +7,7 @@ returns, give up each dim that differs, and repeat until nothing more has to be 
 
 from __future__ import annotations
 
-from gerewrite.ir import edits
+from gerewrite.ir import type_state
 from gerewrite.ir.desc import UNKNOWN, Facts, facts_of
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.graph import Graph
@@ -17,14 +17,14 @@ from gerewrite.ir.value import Value
 
 def is_body(graph: Graph) -> bool:
     """Whether a graph's inputs are fed by an ONNX operator whose meaning is known."""
-    owner, dialect = graph.parent, graph._book.dialect
+    owner, dialect = graph.parent, graph.state.dialect
     return owner is not None and dialect.names_values and dialect.definition(owner) is not None
 
 
 def infer_inputs(owner: Node, body: Graph) -> None:
     """Set the facts of the body's inputs to what holds in every iteration."""
     for value, facts in zip(body.inputs, _first_iteration(owner, body), strict=True):
-        _assume(value, facts)
+        type_state.assume(value, facts)
     widen(owner, body)
 
 
@@ -34,18 +34,13 @@ def widen(owner: Node, body: Graph) -> None:
     while not is_stable:
         is_stable = True
         for state, result in _carried(owner, body):
-            before = state._infer()
-            after = _common(state, before, result._infer())
+            before = state.facts()
+            after = _common(state, before, result.facts())
             if after.shape != before.shape:
-                _assume(state, after)
+                type_state.assume(state, after)
                 is_stable = False
     for result in body.outputs:
-        result._infer()
-
-
-def _assume(value: Value, facts: Facts) -> None:
-    edits.forget_facts(value._live_producer())
-    value._facts = value._settled if value._settled is not None and value._settled.same(facts) else facts
+        result.facts()
 
 
 def _carried(owner: Node, body: Graph) -> list[tuple[Value, Value]]:
@@ -64,8 +59,8 @@ def _state_count(scan: Node) -> int:
 
 def _first_iteration(owner: Node, body: Graph) -> list[Facts]:
     """A dtype is as stated, since a runtime refuses to load a body whose dtypes are wrong."""
-    stated = [facts_of(value._desc) for value in body.inputs]
-    given = [UNKNOWN if value is None else value._infer() for value in owner.inputs]
+    stated = [facts_of(value.desc) for value in body.inputs]
+    given = [UNKNOWN if value is None else value.facts() for value in owner.inputs]
     if owner.type == "Loop":
         # The counter and the condition are fed as scalars or with one element, whichever the body declares.
         given[:2] = [facts if facts.shape in ((), (1,)) else UNKNOWN for facts in stated[:2]]
@@ -92,7 +87,7 @@ def _common(state: Value, before: Facts, after: Facts) -> Facts:
     """What holds of the state both before an iteration and after it."""
     if before.shape is None or after.shape is None or len(before.shape) != len(after.shape):
         return Facts(before.dtype)
-    varying = state.graph._book.beliefs.varying
+    varying = state.graph.state.types.beliefs.varying
     dims = list(before.shape)
     for axis, (old, new) in enumerate(zip(before.shape, after.shape, strict=True)):
         if old != new:

@@ -34,15 +34,15 @@ class Premises:
             never_zero: set[Symbol] = set()
             while found := sizes_never_zero(graph) - never_zero:
                 never_zero |= found
-                type_commits.believe(graph, _at_least_one(graph._book.beliefs.sizes, found))
+                type_commits.believe(graph, _at_least_one(graph.state.types.beliefs.sizes, found))
             yield Reliance(graph, self._assumptions, never_zero)
         finally:
-            if graph._book.beliefs.sizes:
+            if graph.state.types.beliefs.sizes:
                 type_commits.believe(graph, NamedSizes())
 
     def _assume(self) -> None:
         graph = self._graph
-        type_commits.settle(graph)
+        type_commits.commit_types(graph)
         if not self.assumed:
             return
         known = invariants.check_graph(graph)

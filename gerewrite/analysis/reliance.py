@@ -53,7 +53,7 @@ class Reliance:
     """`never_zero` are the names whose bound the model enforces."""
 
     def __init__(self, graph: Graph, assumptions: Sequence[Assumption], never_zero: Collection[Symbol]) -> None:
-        self._beliefs = graph._book.beliefs
+        self._beliefs = graph.state.types.beliefs
         self._assumptions = assumptions
         self._never_zero = never_zero
         uses = Counter(name for shape in stated_shapes(graph).values() for dim in shape for name in _atoms(dim))
@@ -94,16 +94,16 @@ class Reliance:
 
     def _combine(self, value: Value) -> _Basis:
         node = value.producer
-        if node is None or node._role is Role.CONST:
+        if node is None or node.role is Role.CONST:
             return _CERTAIN
-        if node._role is Role.INPUT and node.graph.parent is None:
+        if node.role is Role.INPUT and node.graph.parent is None:
             return self._of_input(node, value)
         operands = _derived_from(value)
         bases = [self._bases.get(each, _CERTAIN) for each in operands]
         premises = frozenset().union(*(basis.premises for basis in bases))
         if value in self._beliefs.on_trust:
             premises |= {self._stated_premise(node, value)}
-        facts, sources = value._infer(), {}
+        facts, sources = value.facts(), {}
         for name, origins in _sources_by_name(bases).items():
             occurrences = [dim for dim in (*(facts.shape or ()), *(facts.data or ())) if name in _atoms(dim)]
             if len(origins) > 1 and not _only_names_a_dim(node, operands, occurrences):
@@ -113,7 +113,7 @@ class Reliance:
         return _Basis(premises, sources)
 
     def _of_input(self, node: Node, value: Value) -> _Basis:
-        stated = facts_of(value._desc).shape or ()
+        stated = facts_of(value.desc).shape or ()
         names = {name for dim in stated for name in _atoms(dim)}
         premises = {Premise(f"{each.text}, as assumed", Look.SAMPLED) for each in self._related(names)}
         shared = Counter(name for dim in stated for name in _atoms(dim) if name in self._shared)
@@ -138,7 +138,7 @@ class Reliance:
 
     def _stated_premise(self, node: Node, value: Value) -> Premise:
         """One sentence for each type of operator, since a model may have hundreds of each."""
-        if node._role is Role.INPUT:
+        if node.role is Role.INPUT:
             subject = "the inputs of subgraphs"
         elif is_opaque(node):
             subject = f"the results of {node.type}"
@@ -157,10 +157,10 @@ def _derived_from(value: Value) -> list[Value]:
     node = value.producer
     if node is None:
         return []
-    if node._role is Role.INPUT:
+    if node.role is Role.INPUT:
         return [] if node.graph.parent is None else order.reads(node.graph.parent)
-    operands = [each for each in node._inputs if each is not None]
-    return operands + [each for subgraph in node._subgraphs for each in subgraph.outputs]
+    operands = [each for each in node.operands if each is not None]
+    return operands + [each for subgraph in node.subgraphs for each in subgraph.outputs]
 
 
 def _sources_by_name(bases: Iterable[_Basis]) -> dict[Symbol, set[Node]]:
@@ -176,9 +176,9 @@ def _only_names_a_dim(node: Node, operands: Sequence[Value], occurrences: Sequen
 
     Nothing is then inferred from the two being equal. With sizes among the operands it may have been.
     """
-    has_sizes = any(isinstance(element, Symbol) for each in operands for element in each._infer().data or ())
+    has_sizes = any(isinstance(element, Symbol) for each in operands for element in each.facts().data or ())
     is_label = len(occurrences) <= 1 and all(isinstance(dim, Symbol) and dim.is_plain for dim in occurrences)
-    return is_label and not has_sizes and not node._subgraphs and node._role is Role.OP
+    return is_label and not has_sizes and not node.subgraphs and node.role is Role.OP
 
 
 def _atoms(dim: Dim | None) -> set[Symbol]:

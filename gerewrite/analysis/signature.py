@@ -33,14 +33,14 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, graph: Graph) -> Signature:
         """Take them down."""
-        inputs = [Terminal(node.name, node._outputs[0]._infer(), node, None) for node in graph._input_nodes()]
-        output, outputs = graph._output_node(), []
-        for port, value in enumerate(output._inputs if output else ()):
+        inputs = [Terminal(node.name, node.outputs[0].facts(), node, None) for node in graph.input_nodes()]
+        output, outputs = graph.output_node(), []
+        for port, value in enumerate(output.operands if output else ()):
             facts, stated = (
-                UNKNOWN if value is None else value._infer(),
-                facts_of(output._input_descs.get(port) if output else None),
+                UNKNOWN if value is None else value.facts(),
+                facts_of(output.input_descs.get(port) if output else None),
             )
-            name = graph._output_names[port] if port < len(graph._output_names) else value.name if value else ""
+            name = graph.output_names[port] if port < len(graph.output_names) else value.name if value else ""
             if output is not None:
                 declared = facts if conflicts(facts, stated) else fill(facts, stated)
                 outputs.append(Terminal(name, declared, output, port, facts))
@@ -54,7 +54,7 @@ class Signature(NamedTuple):
         now, free = Signature.of(graph), inference.free_sizes(graph)
         free.update(dim for terminal in self.inputs for dim in terminal.facts.shape or ())
         for side, before, after in (("input", self.inputs, now.inputs), ("output", self.outputs, now.outputs)):
-            named = side == "input" or graph._book.dialect.names_values
+            named = side == "input" or graph.state.dialect.names_values
             old, new = ([terminal.name for terminal in terminals] for terminals in (before, after))
             if len(old) != len(new) or (named and old != new):
                 odd = next((t for t in (*after, *before) if (t.name in old) != (t.name in new)), (after or before)[0])

@@ -17,34 +17,34 @@ from gerewrite.ir.node import Node, Role
 
 def correct_stated_shapes(root: Graph) -> None:
     """The model's own outputs are its signature, so they change only where a number or the rank is wrong."""
-    if not root._book.dialect.names_values:
+    if not root.state.dialect.names_values:
         return
-    type_commits.settle(root)
+    type_commits.commit_types(root)
     free = inference.free_sizes(root)
     nodes = root.get_all_nodes()
     # Behind these, the file knows more than inference does.
     trusted = order.descendants(filter(inference.is_opaque, nodes))
     for node in nodes:
-        if node in trusted or (node._role is Role.INPUT and node.graph is root):
+        if node in trusted or (node.role is Role.INPUT and node.graph is root):
             continue
-        for value in node._outputs:
-            if value._desc is not None and _is_doubtful(value._desc, value._infer(), free):
-                edits.restate(value, value._desc.replace(shape=value._infer().shape))
+        for value in node.outputs:
+            if value.desc is not None and _is_doubtful(value.desc, value.facts(), free):
+                edits.restate(value, value.desc.replace(shape=value.facts().shape))
         if node.is_output:
             _correct_outputs(node, free, are_signature=node.graph is root)
 
 
 def _correct_outputs(output: Node, free: set[Dim], *, are_signature: bool) -> None:
     corrected = {}
-    for port, value in enumerate(output._inputs):
-        if value is None or (desc := output._input_descs.get(port)) is None:
+    for port, value in enumerate(output.operands):
+        if value is None or (desc := output.input_descs.get(port)) is None:
             continue
-        facts = value._infer()
+        facts = value.facts()
         is_wrong = conflicts(Facts(None, desc.shape), Facts(None, facts.shape))
         if is_wrong or (not are_signature and _is_doubtful(desc, facts, free)):
             corrected[port] = desc.replace(shape=facts.shape)
     if corrected:
-        edits.restate_inputs(output, output._input_descs | corrected)
+        edits.restate_inputs(output, {**output.input_descs, **corrected})
 
 
 def _is_doubtful(desc: TensorDesc, facts: Facts, free: set[Dim]) -> bool:

@@ -58,7 +58,7 @@ def extract(arguments: Namespace) -> Result:
 
 def _keep_nodes(graph: Graph, names: Sequence[str]) -> None:
     nodes = [graph.find_node_by_name(name) for name in names]
-    innermost = max((node.graph for node in nodes), key=lambda each: len(list(each._scopes())))
+    innermost = max((node.graph for node in nodes), key=lambda each: len(list(each.scopes())))
     if innermost is not graph:
         nodes = list(map(subgraph_regions.Hoisted(innermost).node, nodes))
     extraction.keep_nodes(graph, nodes)

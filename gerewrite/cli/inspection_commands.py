@@ -20,14 +20,14 @@ from gerewrite.ir.graph import Graph
 
 def counts(graph: Graph) -> dict[str, Any]:
     """What the file stores, subgraphs included. In ONNX, inputs, initializers and outputs are no nodes."""
-    nodes = [node for node in graph.get_all_nodes() if not node._implicit]
+    nodes = [node for node in graph.get_all_nodes() if not node.is_implicit]
     ops = Counter(str(node.type) for node in nodes)
     return {
         "dialect": graph.dialect,
-        "graphs": len(graph._graphs()),
+        "graphs": len(graph.graphs()),
         "nodes": len(nodes),
-        "data_edges": sum(value is not None for node in nodes for value in node._inputs),
-        "control_edges": sum(len(node._before) for node in nodes),
+        "data_edges": sum(value is not None for node in nodes for value in node.operands),
+        "control_edges": sum(len(node.control_inputs) for node in nodes),
         "ops": dict(sorted(ops.items(), key=lambda item: (-item[1], item[0]))),
     }
 
@@ -55,7 +55,7 @@ def info(arguments: Namespace) -> Result:
 
 def _declared(terminal: Terminal) -> Facts:
     """The type in the file's own words, where it has any."""
-    stated = facts_of(None if terminal.port is None else terminal.node._input_descs.get(terminal.port))
+    stated = facts_of(None if terminal.port is None else terminal.node.input_descs.get(terminal.port))
     return (
         terminal.facts if stated.shape is None or stated.dtype is None or conflicts(stated, terminal.facts) else stated
     )

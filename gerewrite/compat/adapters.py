@@ -66,7 +66,7 @@ class GeGraphPass(GraphPass):
             or result is True
             or (type(result) is int and result in (rewriter.SUCCESS, rewriter.NOT_CHANGED))
         ):
-            causes = "".join(f": {each}" for each in (own.get_error_message(), *graph._book.notes) if each)
+            causes = "".join(f": {each}" for each in (own.get_error_message(), *graph.state.notes) if each)
             raise EditError(f"its run returned {result!r}, which is a failure to GE{causes}")
 
 
@@ -102,7 +102,7 @@ class GeSearch:
             else:
                 self.matchers.append(Matcher(each, self.instance._matcher_config))
         rule.size = max(
-            (sum(node._role in (Role.OP, Role.CONST) for node in each.pattern._graph._nodes) for each in self.matchers),
+            (sum(node.role in (Role.OP, Role.CONST) for node in each.pattern._graph.members) for each in self.matchers),
             default=1,
         )
 
@@ -119,9 +119,9 @@ class GeSearch:
         self.miss = None
         if self.current is not None:
             match, self.miss = self.current.match(node), self.current.miss
-        elif node.type in self.instance.op_types and node._outputs:
+        elif node.type in self.instance.op_types and node.outputs:
             match = Match(
-                list(node._outputs), [node], {"subject": graphs.Node._of(node), "inputs": rewriter.inputs_of(node)}
+                list(node.outputs), [node], {"subject": graphs.Node._of(node), "inputs": rewriter.inputs_of(node)}
             )
         else:
             match, self.miss = None, (0, f"GE compares type names, and {node.type} is not among its op_types")
@@ -137,15 +137,15 @@ class GeDriver(Driver):
         (run,) = self.runs
         search: Any = run.matcher
         if self._turns is None:
-            self._graph._book.notes.update(dict.fromkeys(search.problems))
+            self._graph.state.notes.update(dict.fromkeys(search.problems))
             matchers = search.matchers if isinstance(search.instance, PatternFusionPass) else [None]
-            self._turns = ((graph, matcher) for graph in self._graph._graphs() for matcher in matchers)
+            self._turns = ((graph, matcher) for graph in self._graph.graphs() for matcher in matchers)
         graph, search.current = next(self._turns, (None, None))
         if graph is not None:
             run.queue.extend(
                 sorted(
                     (node for type in search.root_types(graph) for node in graph.find(type)),
-                    key=lambda node: node._order,
+                    key=lambda node: node.position,
                 )
             )
             run.spent.clear()
@@ -187,7 +187,7 @@ class GeRule(Rule):
             if isinstance(subject, MatchResult):
                 subject._is_valid = False
         try:
-            splice.scope_of(node for node in match.nodes if node._role is Role.OP)
+            splice.scope_of(node for node in match.nodes if node.role is Role.OP)
         except Declined as reason:
             raise EditError(f"{reason}, which fails a replacement in GE") from None
         return tuple(rewriter.instantiate(target, replacement._graph, match.captures["inputs"], len(match.roots)))
@@ -200,7 +200,7 @@ class GeRule(Rule):
                 f"meet_requirements raised {type(error).__name__}: {error}; GE swallows the exception, "
                 "and takes it for false"
             )
-            graph._book.notes[f"{self.name}: {reason}"] = None
+            graph.state.note(f"{self.name}: {reason}")
             raise Declined(reason) from None
         if not is_met:
             raise Declined(f"meet_requirements returned {is_met!r}")

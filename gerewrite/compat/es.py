@@ -45,7 +45,7 @@ class TensorHolder:
 
     @property
     def name(self) -> str:
-        return self._value._live_producer().name
+        return self._value.live_producer().name
 
     def get_owner_builder(self) -> GraphBuilder:
         return self._owner
@@ -63,7 +63,7 @@ class TensorHolder:
         return self
 
     def _get_node_snapshot(self) -> graphs.Node:
-        return graphs.Node._of(self._value._live_producer())
+        return graphs.Node._of(self._value.live_producer())
 
     def add(self, other: Any) -> Any:
         return operator("Add")(self, other)
@@ -142,7 +142,7 @@ class GraphBuilder:
         node = nodes.add(builder.GraphBuilder(graph), type, inputs, outputs, **{**scoped, **attrs})
         node.name = f"{type}_{next(self._counter)}"
         for holder in _scope_controls.get():
-            graph.add_control_edge(self._own(holder)._live_producer(), node)
+            graph.add_control_edge(self._own(holder).live_producer(), node)
         return node
 
     def _own(self, holder: Any) -> Value:
@@ -171,7 +171,7 @@ class GraphBuilder:
 
     def add_control_dependency(self, dst_tensor: TensorHolder, src_tensors: Iterable[TensorHolder]) -> None:
         for source in src_tensors:
-            self._graph.add_control_edge(self._own(source)._live_producer(), self._own(dst_tensor)._live_producer())
+            self._graph.add_control_edge(self._own(source).live_producer(), self._own(dst_tensor).live_producer())
 
     def _set_graph_attr(self, attr_name: str, value: Any) -> None:
         graphs.Graph._of(self._graph).set_attr(attr_name, value)

@@ -49,9 +49,9 @@ class Node(Uncopyable):
         return len(self._node.outputs)
 
     def get_in_data_nodes_and_port_indexes(self, in_index: int) -> tuple[Node, int]:
-        self._node._check_port(in_index, len(self._node._inputs), "input")
+        self._node.check_port(in_index, len(self._node.operands), "input")
         value = node.InPort(self._node, in_index).value
-        return Node._of(value._live_producer()), value.index
+        return Node._of(value.live_producer()), value.index
 
     def get_out_data_nodes_and_port_indexes(self, out_index: int) -> list[tuple[Node, int]]:
         return [(Node._of(use.node), use.index) for use in self._output(out_index).uses]
@@ -68,14 +68,14 @@ class Node(Uncopyable):
     def get_attr(self, key: str) -> Any:
         if not self.has_attr(key):
             raise RuntimeError(f"{self._node.label} has no attribute {key!r}")
-        return to_ge(self._node._attr_dict()[key])
+        return to_ge(self._node.frozen_attrs()[key])
 
     def set_attr(self, key: str, value: Any) -> None:
         prototype = prototype_of(self._node)
         self._node.attrs[key] = from_ge(value, prototype.kinds.get(key) if prototype else None)
 
     def get_input_desc(self, index: int) -> TensorDesc:
-        desc, (value,) = self._node.get_input_desc(index), self._node._inputs[index : index + 1]
+        desc, (value,) = self._node.get_input_desc(index), self._node.operands[index : index + 1]
         # A desc that GE had not inferred yet, or that holds only a format, has its producer's type.
         if value is not None and (desc.shape is None or desc.dtype is None):
             desc = desc.replace(dtype=value.dtype, shape=value.shape)
@@ -103,8 +103,8 @@ class Node(Uncopyable):
         self.update_output_desc(output_index, _with_attr(self.get_output_desc(output_index), attr_name, value))
 
     def _output(self, index: int) -> Value:
-        self._node._check_port(index, len(self._node._outputs), "output")
-        return self._node._outputs[index]
+        self._node.check_port(index, len(self._node.outputs), "output")
+        return self._node.outputs[index]
 
     def __repr__(self) -> str:
         return repr(self._node)
@@ -117,7 +117,7 @@ def inner(handle: Any) -> node.Node:
 
 
 def _port_attr(desc: TensorDesc, name: str) -> Any:
-    stored = desc._desc._source
+    stored = desc._desc.source
     if stored is None or expect(name, str, "a name") not in stored.attr:
         raise RuntimeError(f"the port has no attribute {name!r}")
     return to_ge(attributes.decode(stored.attr[name], Blobs()))
@@ -127,7 +127,7 @@ def _with_attr(desc: TensorDesc, name: str, value: Any) -> TensorDesc:
     message = TensorDescriptor()
     descs.write_desc(message, desc._desc)
     attributes.encode(message.attr[name], from_ge(value), None, Blobs())
-    return desc._set(_source=message)
+    return desc._set(source=message)
 
 
 class Graph(Uncopyable):
@@ -149,10 +149,10 @@ class Graph(Uncopyable):
         return self._graph.name
 
     def get_all_nodes(self) -> list[Node]:
-        return [Node._of(each) for each in self._graph.get_all_nodes() if not each._implicit]
+        return [Node._of(each) for each in self._graph.get_all_nodes() if not each.is_implicit]
 
     def get_direct_nodes(self) -> list[Node]:
-        return [Node._of(each) for each in self._graph.get_direct_nodes() if not each._implicit]
+        return [Node._of(each) for each in self._graph.get_direct_nodes() if not each.is_implicit]
 
     def find_node_by_name(self, name: str) -> Node:
         return Node._of(self._graph.find_node_by_name(name))
@@ -190,14 +190,14 @@ class Graph(Uncopyable):
             del owner.attrs[next(key for key, held in owner.attrs.items() if held is found._graph)]
 
     def get_attr(self, key: str) -> Any:
-        own, stored = self._graph._attrs, self._graph._source
+        own, stored = self._graph.held_attrs, self._graph.source
         if expect(key, str, "a name") not in own and (stored is None or key not in stored.attr):
             raise RuntimeError(f"graph {self.name!r} has no attribute {key!r}")
         return to_ge(own[key] if key in own else attributes.decode(stored.attr[key], Blobs()))
 
     def set_attr(self, key: str, value: Any) -> None:
-        attrs = {**self._graph._attrs, expect(key, str, "a name"): freeze(from_ge(value))}
-        edits.set_field(self._graph, self._graph, "_attrs", attrs)
+        attrs = {**self._graph.held_attrs, expect(key, str, "a name"): freeze(from_ge(value))}
+        edits.set_graph_attrs(self._graph, attrs)
 
     def dump_to_file(self, format: DumpFormat = DumpFormat.kReadable, suffix: str = "") -> None:
         self._graph.dump_to_file(format, suffix)
@@ -210,7 +210,7 @@ class Graph(Uncopyable):
 
     def save_to_air(self, file_path: str) -> None:
         try:
-            Model(self._graph._root()).save(expect(file_path, str, "file_path"), "air")
+            Model(self._graph.root()).save(expect(file_path, str, "file_path"), "air")
         except GerewriteError as error:
             raise RuntimeError(str(error)) from None
 

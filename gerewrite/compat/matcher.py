@@ -44,13 +44,13 @@ def relatives(type: str) -> tuple[str, ...]:
 def why_illegal(pattern: Pattern) -> str | None:
     """GE logs this, finds no match, and goes on."""
     graph = pattern._graph
-    if not graph.outputs or any(value.producer and value.producer._role is Role.INPUT for value in graph.outputs):
+    if not graph.outputs or any(value.producer and value.producer.role is Role.INPUT for value in graph.outputs):
         return "it has no output, or returns an input"
     for node in graph.get_direct_nodes():
         prototype = prototype_of(node)
         if prototype is not None and any(port.variadic for port in (*prototype.inputs, *prototype.outputs)):
             return f"{node.type} has a dynamic input or output"
-        if node._before or node._subgraphs:
+        if node.control_inputs or node.subgraphs:
             return "it has a control edge or a subgraph"
     return None
 
@@ -63,7 +63,7 @@ class Matcher:
         self.config = config or PatternMatcherConfig()
         self.miss: tuple[int, str] | None = None
         self.outputs = pattern._graph.outputs
-        self._roots = [value._live_producer() for value in self.outputs]
+        self._roots = [value.live_producer() for value in self.outputs]
         self.root_type = self._roots[0].type
 
     def match(self, node: Node) -> Match | None:
@@ -96,12 +96,12 @@ class Matcher:
 
     def _node(self, wanted: Node, node: Node, bound: Bound) -> None:
         if wanted in bound or any(
-            each is node and isinstance(key, Node) and key._role is Role.OP for key, each in bound.items()
+            each is node and isinstance(key, Node) and key.role is Role.OP for key, each in bound.items()
         ):
             if bound.get(wanted) is not node:
                 raise _Miss(f"{node.label} is not the same {wanted.type} that the pattern has elsewhere", bound)
             return
-        if wanted._role is Role.CONST:
+        if wanted.role is Role.CONST:
             self._const(wanted, node, bound)
             bound[wanted] = node
             return
@@ -150,8 +150,8 @@ class Matcher:
 
     def _operands(self, operands: list[Value], found: list[Value], bound: Bound) -> None:
         for wanted, value in zip(operands, found, strict=True):
-            source, producer = wanted._live_producer(), value._live_producer()
-            if source._role is Role.INPUT:
+            source, producer = wanted.live_producer(), value.live_producer()
+            if source.role is Role.INPUT:
                 # For an input that is used twice, GE compares the node and not its port.
                 if bound.setdefault(wanted, value).producer is not producer:
                     raise _Miss(
@@ -168,10 +168,10 @@ class Matcher:
                 self._node(source, producer, bound)
 
     def _const(self, wanted: Node, node: Node, bound: Bound) -> None:
-        if node._role is not Role.CONST:
+        if node.role is not Role.CONST:
             raise _Miss(f"the pattern has a Const, and the graph {node.label}", bound)
-        if self.config._const_values and (ours := text_of(wanted._outputs[0]._tensor())) != (
-            theirs := text_of(node._outputs[0]._tensor())
+        if self.config._const_values and (ours := text_of(wanted.outputs[0].tensor())) != (
+            theirs := text_of(node.outputs[0].tensor())
         ):
             raise _Miss(
                 f"{node.label} is {theirs}, and the pattern's {ours}; GE compares dtype, shape and bytes", bound
@@ -181,14 +181,14 @@ class Matcher:
         nodes = list(dict.fromkeys(node for key, node in bound.items() if isinstance(key, Node)))
         exempt = [bound[root] for root in self._roots]
         for node in (node for node in nodes if node not in exempt):
-            if outside := [user for value in node._outputs for user, _ in value._uses if user not in nodes]:
-                trap = "; GE rejects a match even for a shared Const" * (node._role is Role.CONST)
+            if outside := [user for value in node.outputs for user, _ in value.readers if user not in nodes]:
+                trap = "; GE rejects a match even for a shared Const" * (node.role is Role.CONST)
                 raise _Miss(f"{node.label} is also read by {outside[0].label}, outside the match{trap}", bound)
-        if any(value.index >= len(bound[root]._outputs) for root, value in zip(self._roots, self.outputs, strict=True)):
+        if any(value.index >= len(bound[root].outputs) for root, value in zip(self._roots, self.outputs, strict=True)):
             raise _Miss(f"{nodes[0].label} lacks an output that the pattern returns", bound)
 
         def counterpart(value: Value) -> Any:
-            return bound[value.producer]._outputs[value.index] if value.producer in bound else bound.get(value)
+            return bound[value.producer].outputs[value.index] if value.producer in bound else bound.get(value)
 
         graph = self.pattern._graph
         result = MatchResult(
@@ -203,7 +203,7 @@ class Matcher:
 
 def _attributes(node: Node) -> dict[str, str] | None:
     """Those of its prototype, with the defaults filled in."""
-    prototype, attrs = prototype_of(node), node._attr_dict()
-    if prototype is None or node._role is not Role.OP:
+    prototype, attrs = prototype_of(node), node.frozen_attrs()
+    if prototype is None or node.role is not Role.OP:
         return None
     return {key: text_of(attrs.get(key, prototype.defaults.get(key))) for key in prototype.kinds}

@@ -76,7 +76,7 @@ class Pattern:
         return self
 
     def get_captured_tensors(self) -> list[NodeIo]:
-        return [NodeIo(Node._of(value._live_producer()), value.index) for value in self._captured]
+        return [NodeIo(Node._of(value.live_producer()), value.index) for value in self._captured]
 
 
 def create_replacement(graph: Graph) -> Graph:
@@ -96,13 +96,13 @@ class MatchResult:
 
     def get_matched_nodes(self) -> list[Node]:
         self._require_valid()
-        return [Node._of(node) for node in sorted(self._nodes, key=lambda node: node._order)]
+        return [Node._of(node) for node in sorted(self._nodes, key=lambda node: node.position)]
 
     def get_captured_tensor(self, index: int) -> NodeIo:
         self._require_valid()
         if not 0 <= expect(index, int, "an index") < len(self._captured) or (value := self._captured[index]) is None:
             raise RuntimeError(f"the pattern captures no tensor {index}")
-        return NodeIo(Node._of(value._live_producer()), value.index)
+        return NodeIo(Node._of(value.live_producer()), value.index)
 
     def get_pattern_graph_name(self) -> str:
         self._require_valid()

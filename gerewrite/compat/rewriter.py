@@ -9,7 +9,7 @@ from gerewrite.compat.graphs import Graph, Node, inner
 from gerewrite.compat.passes import MatchResult, PassContext
 from gerewrite.compat.tensors import expect
 from gerewrite.errors import EditError, plural
-from gerewrite.ir import edits, graph, order
+from gerewrite.ir import edits, graph, order, type_state
 from gerewrite.ir import node as ir
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
@@ -76,19 +76,19 @@ class SubgraphBoundary:
         if not outputs or len(outputs) < len(self._outputs):
             raise EditError("the boundary has no output, or one that is not set")
         ends = {port for each in self._inputs.values() for port in each._ports}
-        nodes = list(dict.fromkeys(value._live_producer() for value in outputs))
+        nodes = list(dict.fromkeys(value.live_producer() for value in outputs))
         for node in nodes:
-            if node._role is ir.Role.INPUT:
+            if node.role is ir.Role.INPUT:
                 raise EditError(f"the boundary is not closed: the region reaches {node.label}")
             nodes += [
                 each
-                for each in dict.fromkeys(port.value._live_producer() for port in node.in_ports if port not in ends)
+                for each in dict.fromkeys(port.value.live_producer() for port in node.in_ports if port not in ends)
                 if each not in nodes
             ]
         for value in (
-            value for node in nodes if node._role is ir.Role.OP for value in node._outputs if value not in outputs
+            value for node in nodes if node.role is ir.Role.OP for value in node.outputs if value not in outputs
         ):
-            if outside := [user for user, _ in value._uses if user not in nodes]:
+            if outside := [user for user, _ in value.readers if user not in nodes]:
                 raise EditError(
                     f"{value.name!r} is read by {outside[0].label} outside the region, and is no output of it"
                 )
@@ -116,7 +116,7 @@ class SubgraphRewriter:
             # GE logs the cause, and returns only the status.
             for each in boundary._outputs.values():
                 if each._value is not None:
-                    each._value.graph._book.notes[f"SubgraphRewriter.replace failed: {error}"] = None
+                    each._value.graph.state.note(f"SubgraphRewriter.replace failed: {error}")
             return FAILED
         return SUCCESS if context is None else None
 
@@ -124,12 +124,12 @@ class SubgraphRewriter:
 def _replace(
     outputs: list[Value], nodes: list[ir.Node], inputs: Sequence[Value | None], replacement: graph.Graph, name: str
 ) -> None:
-    operators = [node for node in nodes if node._role is ir.Role.OP] or nodes
+    operators = [node for node in nodes if node.role is ir.Role.OP] or nodes
     builder, scope = GraphBuilder(nodes[0].graph, nodes[0], nodes[0].name), splice.scope_of(operators)
     results = instantiate(builder, replacement, inputs, len(outputs))
+    origin = splice.origin_of(name or "SubgraphRewriter", reversed(operators))
     for node in builder.created:
-        node._origin = splice.origin_of(name or "SubgraphRewriter", reversed(operators))
-        node._attrs = {**scope, **node._attr_dict()} if node._role is ir.Role.OP else node._attrs
+        edits.label_new_node(node, origin, scope if node.role is ir.Role.OP else None)
     pairs, created = list(zip(outputs, results, strict=True)), dict.fromkeys(builder.created)
     splice.inherit_types([(old, new) for old, new in pairs if new.shape is None], created)
     splice.splice(pairs, operators, created)
@@ -148,24 +148,24 @@ def instantiate(
     values: dict[Value | None, Value | None] = dict(zip(replacement.inputs, inputs, strict=True))
     copies: dict[ir.Node, ir.Node] = {}
     for node in order.sort(replacement)[0]:
-        if node._role in (ir.Role.INPUT, ir.Role.OUTPUT):
+        if node.role in (ir.Role.INPUT, ir.Role.OUTPUT):
             continue
         copy = copies[node] = builder.node(
-            node.type, [values.get(value) for value in node._inputs], dict(node._attr_dict()), len(node._outputs)
+            node.type, [values.get(value) for value in node.operands], dict(node.frozen_attrs()), len(node.outputs)
         )
-        values.update(zip(node._outputs, copy._outputs, strict=True))
+        values.update(zip(node.outputs, copy.outputs, strict=True))
         if formats := {
             port: TensorDesc(format=desc.format)
-            for port, desc in node._input_descs.items()
+            for port, desc in node.input_descs.items()
             if desc.format not in (None, "ND")
         }:
             edits.set_input_descs(copy, formats)
-        for old, new in zip(node._outputs, copy._outputs, strict=True):
-            if (desc := old._desc) is not None:
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            if (desc := old.desc) is not None:
                 kept = (
                     desc
                     if desc.shape and new.shape is None
-                    else TensorDesc(format=desc.format, origin_format=desc.origin_format, _source=desc._source)
+                    else TensorDesc(format=desc.format, origin_format=desc.origin_format, source=desc.source)
                 )
                 edits.set_desc(new, kept.replace(format=None if kept.format == "ND" else kept.format))
         for before in filter(None, map(copies.get, node.get_in_control_nodes())):
@@ -198,7 +198,8 @@ def infer_shape(replacement: Graph, source: MatchResult | Node | SubgraphBoundar
         if value is not None:
             edits.set_desc(input, TensorDesc(value.dtype, value.shape, value.format))
     for input, value in zip(own, values, strict=True):
-        input._facts = value and value._infer()
+        if value is not None:
+            type_state.assume(input, value.facts())
 
 
 class FuseCheckResult(NamedTuple):
@@ -233,4 +234,4 @@ def report_fuse(nodes_before: Iterable[Node], nodes_after: Iterable[Node], conte
     """Record in the new nodes which ones they replace."""
     origin = splice.origin_of(expect(context, PassContext, "context").get_pass_name(), map(inner, nodes_before))
     for node in map(inner, nodes_after):
-        edits.set_field(node.graph, node, "_origin", origin)
+        edits.set_origin(node, origin)

@@ -32,7 +32,7 @@ def dtype_named(name: Any) -> DType:
 
 def number_inputs(graph: Graph) -> None:
     """Old GE files leave `index` out, and go by the order of the nodes."""
-    nodes = graph._input_nodes()
+    nodes = graph.input_nodes()
     if len(nodes) > 1 and not any("index" in node.attrs for node in nodes):
         for index, node in enumerate(nodes):
             node.attrs["index"] = index
@@ -46,7 +46,7 @@ def choose_outputs(graph: Graph, names: Sequence[str]) -> bool:
     for value in values if graph.dialect == "onnx" else ():
         if value.dtype is None or value.shape is None:
             raise UsageError(
-                f"an output of an ONNX model needs a dtype and a rank, and {value.name!r} is {value._infer()}"
+                f"an output of an ONNX model needs a dtype and a rank, and {value.name!r} is {value.facts()}"
             )
     graph.set_outputs(values)
     graph.prune()
@@ -59,10 +59,10 @@ def _named(graph: Graph, name: str) -> Sequence[Value]:
         return [graph.value(name)]
     except EditError as error:
         for node in graph.get_direct_nodes():
-            if node._outputs and node.name == name:
-                return node._outputs
-            if node.name == stem and port.isdecimal() and int(port) < len(node._outputs):
-                return [node._outputs[int(port)]]
+            if node.outputs and node.name == name:
+                return node.outputs
+            if node.name == stem and port.isdecimal() and int(port) < len(node.outputs):
+                return [node.outputs[int(port)]]
         raise UsageError(f"cannot choose the output: {error}") from None
 
 
@@ -70,8 +70,8 @@ def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, 
     """Put Casts at the boundary, so that the model takes and gives these dtypes. The name "" is every output."""
     if not inputs and not outputs:
         return False
-    sources, output = {value.name: value for value in graph.inputs}, graph._output_node()
-    names = list(graph._output_names) or [value.name for value in graph.outputs]
+    sources, output = {value.name: value for value in graph.inputs}, graph.output_node()
+    names = list(graph.output_names) or [value.name for value in graph.outputs]
     for side, wanted, known in (("input", inputs, list(sources)), ("output", outputs.keys() - {""}, names)):
         for name in wanted:
             if name not in known:
@@ -87,15 +87,15 @@ def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, 
                     graph.insert(OPERATORS["Cast"], before=InPort(output, port), to=target)
             if found := invariants.beyond(invariants.check_graph(graph), known_faults):
                 raise InvariantError(f"the model cannot take these dtypes: {invariants.describe(found)}")
-            type_commits.settle(graph)
+            type_commits.commit_types(graph)
     except EditError as error:
         raise UsageError(f"the model cannot take these dtypes: {error}") from None
     return True
 
 
 def _retype_input(graph: Graph, value: Value, dtype: DType) -> None:
-    node, old = value._live_producer(), value.dtype
-    if old is not None and old != dtype and value._uses:
+    node, old = value.live_producer(), value.dtype
+    if old is not None and old != dtype and value.readers:
         graph.insert(OPERATORS["Cast"], after=value, to=old)
     value.dtype = dtype
     if (default := node.attrs.get("value")) is not None:

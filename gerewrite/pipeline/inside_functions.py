@@ -51,13 +51,13 @@ def simplify_functions(graph: Graph, scheduled: Sequence[Hooked], settings: Sett
         return
     # Where the rest of the model was too costly to run, it still is.
     before = clone(graph) if settings.samples or report.model_check.verdict != "not run" else None
-    with graph._book.journal as mark:
+    with graph.state.journal as mark:
         _store(graph, simpler)
         if before is None:
             return
         comparison = compare_models(before, graph, samples=settings.samples, assume=settings.assume)
         if comparison.verdict == "different":
-            graph._book.journal.rollback(mark)
+            graph.state.journal.rollback(mark)
             simplifier.undo(
                 "the functions", simplifier.reports, f"they change the model's results: {comparison.detail}"
             )
@@ -178,8 +178,8 @@ def _collect(graph: Graph, sites: dict[calls.Key, dict[Hashable, Node]]) -> None
     for node in graph.get_all_nodes():
         if (function := function_of(node)) is None:
             continue
-        operands = [value and (str(value._infer()), str(small_constant(value))) for value in node.inputs]
-        attrs = [(name, text_of(value)) for name, value in node._attr_dict().items()]
+        operands = [value and (str(value.facts()), str(small_constant(value))) for value in node.inputs]
+        attrs = [(name, text_of(value)) for name, value in node.frozen_attrs().items()]
         sites[calls.key_of(function)].setdefault((*operands, *attrs), node)
 
 

@@ -12,10 +12,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gerewrite.analysis import type_commits
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import ModelCheckError, PassError, plural
+from gerewrite.ir import type_state
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
@@ -104,7 +104,7 @@ class StretchCheck:
     def culprit(self, steps: Sequence[tuple[int, Step]], finding: Finding) -> Culprit:
         """Bisect the steps, each with its end in the journal. The graph is left at the end of the one to blame."""
         findings = {len(steps) - 1: finding}
-        with self._graph._book.journal.travelling() as go_to:
+        with self._graph.state.journal.travelling() as go_to:
 
             def differs(index: int) -> bool:
                 go_to(steps[index][0])
@@ -123,7 +123,7 @@ class StretchCheck:
     def withdraw_refuted(self, finding: Finding) -> bool:
         """With the graph as it was before the stretch: withdraw what these inputs refute, and say if there is any."""
         refuted = self._original.refuted(finding.inputs)
-        type_commits.withdraw(refuted)
+        type_state.withdraw(refuted)
         return bool(refuted)
 
     def error(self, culprit: Culprit) -> PassError:

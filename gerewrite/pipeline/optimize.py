@@ -77,7 +77,7 @@ def optimize(
         work["PrepareAfterUpdateInputOutputByUserOptions"] = Work(set_dtypes, keeps_signature=False)
     preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
     report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), work, progress)
-    if getattr(graph._book.dialect, "functions", None):
+    if getattr(graph.state.dialect, "functions", None):
         from gerewrite.pipeline.inside_functions import simplify_functions
 
         with bulk_work(), ledger.keeping_folder():

@@ -185,7 +185,7 @@ class Pipeline:
         if not groups and self._work is None:
             return
         assigned, is_single = streams.streams_of(graph, options), streams.is_single_stream(options)
-        journal, clock = graph._book.journal, self._clock
+        journal, clock = graph.state.journal, self._clock
         with journal as mark:
             if groups or is_single or max(assigned.values(), default=0) > 0:
                 streams.store(graph, assigned)
@@ -233,7 +233,7 @@ class Pipeline:
         """Run one graph pass, or some rules to their common fixpoint."""
         graph, settings = self._graph, self._settings
         entries = [PassReport(each.item.name, each.stage, preserves=each.item.preserves) for each in group]
-        notes, started = graph._book.notes, time.perf_counter()
+        notes, started = graph.state.notes, time.perf_counter()
         notes.clear()
         if isinstance(item := group[0].item, GraphPass):
             run_graph_pass(graph, item, context, settings, entries[0])
@@ -270,5 +270,5 @@ def _warn(report: Report, *, has_samples: bool) -> None:
 
 
 def _operators(graph: Graph) -> dict[str, int]:
-    counts = Counter(node.type for each in graph._graphs() for node in each._nodes if node._role is Role.OP)
+    counts = Counter(node.type for each in graph.graphs() for node in each.members if node.role is Role.OP)
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))

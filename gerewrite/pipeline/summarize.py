@@ -37,7 +37,7 @@ def summarize(
     `shapes` fixes inputs; a list of such mappings are profiles, of which the largest is reported. Further keywords are
     those of `apply` or `optimize`.
     """
-    root, journal, summaries = root_of(model), model.graph._book.journal, []
+    root, journal, summaries = root_of(model), model.graph.state.journal, []
     passes, plugins = [passes] if isinstance(passes, Pass | str | type) else list(passes), list(plugins)
     for profile in [shapes or {}] if isinstance(shapes, Mapping | None) else shapes or [{}]:
         with bulk_work(), journal as mark:
@@ -60,7 +60,7 @@ def _output_elements(summary: CompiledGraphSummary) -> int:
 
 
 def _named(root: Graph, name: str) -> Graph:
-    graphs = {graph.name: graph for graph in reversed(root._graphs())}
+    graphs = {graph.name: graph for graph in reversed(root.graphs())}
     if name not in graphs:
         raise UsageError(f"the model has no subgraph {name!r}{suggest(name, graphs) or f'; it has {sorted(graphs)}'}")
     return graphs[name]

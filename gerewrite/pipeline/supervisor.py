@@ -91,7 +91,7 @@ class Overseer:
             _run_all(tasks)
             return
         self._settings.trace.marks_steps = True
-        with self._graph._book.journal.keeping() as start:
+        with self._graph.state.journal.keeping() as start:
             undone = self._run_until_equal(tasks, check, start)
         for step, error in undone:
             self._records.note_undone(step, error)
@@ -119,7 +119,7 @@ class Overseer:
 
     def _run_until_equal(self, tasks: Sequence[Task], check: StretchCheck, start: int) -> list[tuple[Step, PassError]]:
         """Run the stretch again for as long as it changes the model, each time without the step to blame."""
-        journal, trace = self._graph._book.journal, self._settings.trace
+        journal, trace = self._graph.state.journal, self._settings.trace
         restore_records = self._records.checkpoint()
         undone: list[tuple[Step, PassError]] = []
         while True:

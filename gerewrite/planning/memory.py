@@ -50,35 +50,38 @@ class Plan:
 
 def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: bool, reuse: bool = True) -> Plan:
     """A tensor whose size is not fixed gets no block."""
-    nodes, annotation = order.sort(graph)[0], graph._book.dialect.annotation
+    nodes, annotation = order.sort(graph)[0], graph.state.dialect.annotation
     groups: dict[Value, list[Value]] = {}
     owners: dict[Value | None, Value] = {}
-    for value in (value for node in nodes if not node.is_output for value in node._outputs if tensors.is_needed(value)):
+    for value in (value for node in nodes if not node.is_output for value in node.outputs if tensors.is_needed(value)):
         source = None if value.producer in folded else tensors.alias_of(value)
         owners[value] = owners.get(source, source or value)
         groups.setdefault(owners[value], []).append(value)
     entries: list[tuple[Block, packing.Use]] = []
     for owner, values in groups.items():
-        node = owner._live_producer()
+        node = owner.live_producer()
         if (
             owner.graph is not graph
             or node in folded
-            or node._role is Role.CONST
+            or node.role is Role.CONST
             or node.type in HOLDERS
             or (size := tensors.bytes_of(owner, compiled)) is None
         ):
             continue
         readers = [
-            (order.enclosing(user, graph) or node) for value in values for user, _ in value._uses if user not in folded
+            (order.enclosing(user, graph) or node)
+            for value in values
+            for user, _ in value.readers
+            if user not in folded
         ]
-        returned, is_input = sum(reader.is_output for reader in readers), node._role is Role.INPUT
+        returned, is_input = sum(reader.is_output for reader in readers), node.role is Role.INPUT
         is_fixed = tensors.is_set(annotation(node, "_is_fixed_addr_prior"))
         is_bound = (
             is_fixed
             or any(tensors.is_set(annotation(each, "continuous_input")) for each in readers)
             or tensors.is_set(annotation(node, "continuous_output"))
         )
-        if graph._outer is None and not is_bound and (returned == 1 or (is_input and not returned)):
+        if graph.outer is None and not is_bound and (returned == 1 or (is_input and not returned)):
             continue
         block = Block(owner.name, tensors.block_size(size), node, values, is_fixed=is_fixed)
         entries.append((block, packing.Use(block.size, None if is_input else node, [node, *readers], bool(returned))))
@@ -89,7 +92,7 @@ def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: 
             for size in (stored.workspace_bytes if stored else ())
             if size > 0
         ]
-        if inner := [plan_memory(each, streams, folded, compiled=compiled, reuse=reuse) for each in node._subgraphs]:
+        if inner := [plan_memory(each, streams, folded, compiled=compiled, reuse=reuse) for each in node.subgraphs]:
             own.append(Block(f"subgraphs of {node.label}", max(plan.size for plan in inner), node, inner=inner))
         for block in own:
             block.is_fixed = tensors.is_set(annotation(node, "_is_fixed_addr_prior"))

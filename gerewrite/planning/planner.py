@@ -20,10 +20,10 @@ SHARD_OPTION = "shard."
 
 def summary_of(graph: Graph, options: Mapping[str, str]) -> CompiledGraphSummary:
     """`graph` may be a subgraph. `options` are GE's."""
-    root = graph._root()
+    root = graph.root()
     compiled = tensors.is_compiled(root)
     dynamic = tensors.why_dynamic(graph, compiled)
-    if dynamic is None and graph is root and getattr(root._book.dialect, "parts", None):
+    if dynamic is None and graph is root and getattr(root.state.dialect, "parts", None):
         dynamic = "GE has split it into separately compiled parts"
     assigned = streams.streams_of(root, options)
     if dynamic and not streams.allows_dynamic_streams():
@@ -36,7 +36,7 @@ def summary_of(graph: Graph, options: Mapping[str, str]) -> CompiledGraphSummary
         plan.size,
         plan.fixed_size,
         max(len({assigned[node] for node in graph.get_all_nodes()} - {streams.NO_STREAM}), 1),
-        sum(len(streams.events_of(order.sort(each)[0], assigned)) for each in graph._graphs()),
+        sum(len(streams.events_of(order.sort(each)[0], assigned)) for each in graph.graphs()),
     )
     return CompiledGraphSummary(
         dynamic,
@@ -57,10 +57,10 @@ def recorded_figures(graph: Graph) -> dict[str, int]:
     """What GE wrote into the model when it compiled it. In a dump from before that, they are all 0."""
     if graph.dialect != "ge":
         return {}
-    dialect: Any = graph._book.dialect
+    dialect: Any = graph.state.dialect
     models = (
         [dialect.header]
-        if graph._outer is None
+        if graph.outer is None
         else [part for part in dialect.parts if part.graph and part.graph[0].name == graph.name]
     )
     found = {key: model.attr[key].i for model in models for key in _RECORDED if key in model.attr}
@@ -86,6 +86,6 @@ def _shards(graph: Graph, options: Mapping[str, str]) -> Shards:
                 start > end or (isinstance(dim, int) and end > dim)
                 for (start, end), dim in zip(ranges, shape, strict=True)
             ):
-                raise UsageError(f"{key}: {part!r} does not fit {inputs[name]._infer()}")
+                raise UsageError(f"{key}: {part!r} does not fit {inputs[name].facts()}")
             shards.setdefault(name, {})[int(part.partition(":")[0])] = ranges
     return shards

@@ -28,26 +28,26 @@ def allows_dynamic_streams() -> bool:
 
 def streams_of(root: Graph, options: Mapping[str, str]) -> Streams:
     """The streams that the graph has been given; or if it has none, those of GE's rules."""
-    nodes, dialect = root.get_all_nodes(), root._book.dialect
+    nodes, dialect = root.get_all_nodes(), root.state.dialect
     if is_single_stream(options):
         if labelled := next((node for node in nodes if _label(node)), None):
             raise UsageError(
                 f"{labelled.label} has a stream label, which ge.enableSingleStream does not allow (GE's E10055)"
             )
         return _assign(root, lambda node: None)
-    given = {node: dialect.stream_id(node) if node._stream is None else node._stream for node in nodes}
+    given = {node: dialect.stream_id(node) if node.stream is None else node.stream for node in nodes}
     if not any(stream > 0 or (stream < 0 and not dialect.names_values) for stream in given.values()):
         return _assign(root, _own_stream)
     # What follows a node that has a stream needs one too. ONNX has no place for that of its NetOutput.
     used = set(given.values())
-    for node in (node for graph in root._graphs() for node in order.sort(graph)[0] if given[node] < 0):
+    for node in (node for graph in root.graphs() for node in order.sort(graph)[0] if given[node] < 0):
         earlier = [given[before] for before in order.predecessors(node) if given[before] >= 0]
         given[node] = NO_STREAM if not earlier else 0 if node.is_output and 0 in used else min(earlier)
     return given
 
 
 def _label(node: Node) -> object:
-    annotation = node.graph._book.dialect.annotation
+    annotation = node.graph.state.dialect.annotation
     return annotation(node, "_user_stream_label") or annotation(node, "_stream_label")
 
 
@@ -59,13 +59,13 @@ def _own_stream(node: Node) -> Hashable:
 
 
 def _is_local(node: Node) -> bool:
-    return node._role is not Role.OP or node.type in (*HOLDERS, "NoOp") or is_view(node)
+    return node.role is not Role.OP or node.type in (*HOLDERS, "NoOp") or is_view(node)
 
 
 def _assign(root: Graph, own_stream: Callable[[Node], Hashable]) -> Streams:
     """Ordinary nodes form one cluster until a path between two of them leads through a stream apart."""
     keys: dict[Node, Hashable] = {}
-    for graph in root._graphs():
+    for graph in root.graphs():
         phases: dict[Node, int] = {}
         members: dict[int, list[Node]] = {}
         nodes = order.sort(graph)[0]
@@ -112,11 +112,11 @@ def without_gaps(streams: Streams) -> Streams:
 
 def store(root: Graph, streams: Streams) -> None:
     """Make the graph say its streams."""
-    dialect = root._book.dialect
+    dialect = root.state.dialect
     for node, stream in streams.items():
-        is_stated = node._stream is None and not dialect.names_values and dialect.stream_id(node) == stream
-        if node._stream != stream and not is_stated and not (dialect.names_values and node._role is not Role.OP):
-            edits.set_field(root, node, "_stream", stream)
+        is_stated = node.stream is None and not dialect.names_values and dialect.stream_id(node) == stream
+        if node.stream != stream and not is_stated and not (dialect.names_values and node.role is not Role.OP):
+            edits.set_stream(node, stream)
 
 
 def events_of(nodes: Sequence[Node], streams: Streams) -> list[Event]:

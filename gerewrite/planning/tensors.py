@@ -34,7 +34,7 @@ def block_size(size: int) -> int:
 
 def message_of(node: Node) -> Any:
     """The message of a GE node that was read from a file."""
-    return node._source if node.graph.dialect == "ge" and not node._implicit else None
+    return node.source if node.graph.dialect == "ge" and not node.is_implicit else None
 
 
 def is_compiled(root: Graph) -> bool:
@@ -47,7 +47,7 @@ def is_compiled(root: Graph) -> bool:
 
 def shape_of(value: Value, compiled: bool) -> tuple[Any, ...] | None:
     """In a compiled graph every desc is final, so one without dims is a scalar."""
-    stored = value._desc._source if value._desc else None
+    stored = value.desc.source if value.desc else None
     return () if value.shape is None and compiled and stored is not None and not stored.shape.dim else value.shape
 
 
@@ -56,7 +56,7 @@ def bytes_of(value: Value, compiled: bool) -> int | None:
     shape, dtype = shape_of(value, compiled), value.dtype
     if shape is None or not all(isinstance(dim, int) for dim in shape):
         return None
-    stored = value._desc._source if compiled and value._desc else None
+    stored = value.desc.source if compiled and value.desc else None
     if dtype is None:
         return None if stored is None else max(stored.size - PADDING, 0) or 4 * math.prod(shape)
     return int(-(-math.prod(shape) * _BITS.get(dtype.name, 8 * dtype.itemsize) // 8))
@@ -65,7 +65,7 @@ def bytes_of(value: Value, compiled: bool) -> int | None:
 def is_needed(value: Value) -> bool:
     """Whether a node makes this output. An optional one that nothing reads may have no type."""
     return (
-        bool(value._uses)
+        bool(value.readers)
         or not value.index
         or (value.shape is not None and value.dtype is not None and bool(value.name))
     )
@@ -73,13 +73,13 @@ def is_needed(value: Value) -> bool:
 
 def why_dynamic(graph: Graph, compiled: bool) -> str | None:
     """The first node that makes a graph dynamic, and how."""
-    annotation = graph._book.dialect.annotation
-    for each in graph._graphs():
+    annotation = graph.state.dialect.annotation
+    for each in graph.graphs():
         for node in order.sort(each)[0]:
             for flag in ("_force_unknown_shape", "_is_unknown_shape"):
                 if is_set(annotation(node, flag)):
                     return f"{node.label} has {flag}"
-            for value in () if node.is_output else filter(is_needed, node._outputs):
+            for value in () if node.is_output else filter(is_needed, node.outputs):
                 if bytes_of(value, compiled) is None:
                     shape = shape_of(value, compiled)
                     is_symbolic = shape is not None and not all(isinstance(dim, int) for dim in shape)
@@ -98,19 +98,19 @@ def is_set(flag: object) -> bool:
 
 def is_view(node: Node) -> bool:
     """Whether it only gives its input another shape."""
-    return node.type in _VIEWS and not node.domain and bool(node._inputs)
+    return node.type in _VIEWS and not node.domain and bool(node.operands)
 
 
 def alias_of(value: Value) -> Value | None:
     """The input whose memory an output shares: that of a view, or the one of the same name in a reference operator."""
     node = value.producer
-    if node is None or node._role is not Role.OP:
+    if node is None or node.role is not Role.OP:
         return None
     if is_view(node):
-        return None if value.index else node._inputs[0]
+        return None if value.index else node.operands[0]
     if node.graph.dialect != "ge":
         return None
-    attrs, prototype = node._attr_dict(), prototype_of(node)
+    attrs, prototype = node.frozen_attrs(), prototype_of(node)
     if prototype is not None:
         name = (
             prototype.outputs[value.index].name if value.index < len(prototype.outputs) and node.is_stateful else None
@@ -120,27 +120,27 @@ def alias_of(value: Value) -> Value | None:
         name = names.get(value.index) if attrs.get("reference") else None
     shared = next((port.value for port in node.in_ports if name and port.name == name), None)
     return shared or (
-        node._inputs[0] if attrs.get("reference") and not name and not value.index and node._inputs else None
+        node.operands[0] if attrs.get("reference") and not name and not value.index and node.operands else None
     )
 
 
 def foldable(graph: Graph) -> set[Node]:
     """The operators that GE computes while it compiles, however large their results."""
     folded: set[Node] = set()
-    for each in graph._graphs():
+    for each in graph.graphs():
         for node in order.sort(each)[0]:
             if (
-                node._role is not Role.OP
-                or node._subgraphs
-                or not node._outputs
-                or not any(node._inputs)
+                node.role is not Role.OP
+                or node.subgraphs
+                or not node.outputs
+                or not any(node.operands)
                 or "QuantizeLinear" in node.type.replace("Deq", "Q")
             ):
                 continue
-            elements = node._outputs[0].elements if len(node._outputs) == 1 else None
+            elements = node.outputs[0].elements if len(node.outputs) == 1 else None
             is_known = elements is not None and all(isinstance(element, int) for element in elements)
             if (
-                is_known or all(v is None or v.is_const or v.producer in folded for v in node._inputs)
+                is_known or all(v is None or v.is_const or v.producer in folded for v in node.operands)
             ) and not node.is_stateful:
                 folded.add(node)
     return folded

@@ -26,12 +26,12 @@ def const_memory(graph: Graph, folded: Set[Node], compiled: bool) -> int:
 
 def _constants(graph: Graph, folded: Set[Node], compiled: bool) -> Iterator[tuple[int, Value | Tensor]]:
     for node in graph.get_all_nodes():
-        if node in folded or (node._role is Role.CONST and (node.type == "Const" or graph.dialect != "ge")):
-            for value in node._outputs:
-                if any(user not in folded for user, _ in value._uses) or (not value._uses and node not in folded):
+        if node in folded or (node.role is Role.CONST and (node.type == "Const" or graph.dialect != "ge")):
+            for value in node.outputs:
+                if any(user not in folded for user, _ in value.readers) or (not value.readers and node not in folded):
                     yield bytes_of(value, compiled) or 0, value
         elif graph.dialect == "caffe":
-            for blob in node._attr_dict().get("blobs", ()):
+            for blob in node.frozen_attrs().get("blobs", ()):
                 yield int(np.prod(blob.shape)) * blob.dtype.itemsize, blob
 
 

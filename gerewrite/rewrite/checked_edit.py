@@ -1,4 +1,4 @@
-"""The frame around every pass: settle, run, check, and undo all of it on a failure."""
+"""The frame around every pass: commit_types, run, check, and undo all of it on a failure."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Frame:
 
     def changes(self) -> Changes:
         """What has been edited since."""
-        return Changes(self.graph._book.journal.edits(self.mark))
+        return Changes(self.graph.state.journal.edits(self.mark))
 
     def require_valid(
         self,
@@ -115,12 +115,12 @@ def _is_uncovered(violation: Violation, changes: Changes) -> bool:
 @contextmanager
 def framed(graph: Graph, preserves: str) -> Iterator[Frame]:
     """Run a pass in the block. If the block raises, the graph is as it was."""
-    type_commits.settle(graph)
-    journal = graph._book.journal
+    type_commits.commit_types(graph)
+    journal = graph.state.journal
     with journal as mark:
         yield Frame(graph, mark)
         if len(journal.entries) > mark:
-            type_commits.settle(graph, keep_signature=preserves != "structure")
+            type_commits.commit_types(graph, keep_signature=preserves != "structure")
 
 
 def raised(culprit: Pass, error: BaseException, where: str = "") -> PassError:

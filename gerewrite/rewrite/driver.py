@@ -136,10 +136,10 @@ class Driver:
             raise PassError(
                 f"rule {name!r} cannot run at run_custom_pass_{STREAM_STAGE}, where the graph is read-only", name
             )
-        journal = self._graph._book.journal
+        journal = self._graph.state.journal
         weakest = max((run.rule.preserves for run in self.runs), key=CLAIMS.index)
         with framed(self._graph, weakest) as frame:
-            self._budget = MIN_BUDGET + MAX_REWRITES_PER_NODE * sum(len(each._nodes) for each in self._graph._graphs())
+            self._budget = MIN_BUDGET + MAX_REWRITES_PER_NODE * sum(len(each.members) for each in self._graph.graphs())
             try:
                 while self._sweep():
                     self._drain()
@@ -153,7 +153,7 @@ class Driver:
     def _wake(self, types: Iterable[str]) -> None:
         """Note that the model has nodes of these types, and wake the rules that were waiting for them."""
         self._types.update(types)
-        native = self._graph._book.dialect.native_types
+        native = self._graph.state.dialect.native_types
         for index, run in list(self._asleep.items()):
             if self._explaining or not any(self._types.isdisjoint(native(op, indirect=True)) for op in run.rule.needs):
                 del self._asleep[index]
@@ -163,35 +163,35 @@ class Driver:
 
     def _sweep(self) -> bool:
         """Refill the worklist of each rule that has not seen the graph as it is now."""
-        graphs = self._graph._graphs()
-        self._wake(type for graph in graphs for type, nodes in graph._by_type.items() if nodes)
+        graphs = self._graph.graphs()
+        self._wake(type for graph in graphs for type, nodes in graph.by_type.items() if nodes)
         stale = [
             run for index, run in enumerate(self.runs) if run.swept_at != self._rewrites and index not in self._asleep
         ]
         for run in stale:
             run.swept_at = self._rewrites
             for graph in graphs if run.rule.subgraphs else graphs[:1]:
-                types = graph._by_type.keys() - ROLES.keys() if run.types is None else run.types
-                nodes = [node for type in types for node in graph._by_type.get(type, ())]
-                run.queue.extend(sorted(nodes, key=lambda node: node._order, reverse=run.rule.backwards))
+                types = graph.by_type.keys() - ROLES.keys() if run.types is None else run.types
+                nodes = [node for type in types for node in graph.by_type.get(type, ())]
+                run.queue.extend(sorted(nodes, key=lambda node: node.position, reverse=run.rule.backwards))
         self._next = 0
         return bool(stale)
 
     def _drain(self) -> None:
-        journal = self._graph._book.journal
+        journal = self._graph.state.journal
         while self._next < len(self.runs):
             index = self._next
             run = self.runs[index]
             journal.site, started = run.rule.site, time.perf_counter()
             while run.queue and self._next == index:
                 node = run.queue.popleft()
-                if node._present and node not in run.spent:
+                if node.is_present and node not in run.spent:
                     self._try(run, node)
             run.report.seconds += time.perf_counter() - started
             self._next += self._next == index
 
     def _try(self, run: RuleRun, node: Node) -> None:
-        rule, journal, miss = run.rule, self._graph._book.journal, None
+        rule, journal, miss = run.rule, self._graph.state.journal, None
         trace = self._settings.trace
         for match in run.matcher.matches(node):
             mark, site = len(journal.entries), match.roots[0].name
@@ -202,7 +202,7 @@ class Driver:
                 if is_first := node not in run.matched:
                     run.matched.update([value.producer for value in match.roots if value.producer])
                     run.report.matched += 1
-                stem = self._stems.get(node) or node.name or node._outputs[0].name
+                stem = self._stems.get(node) or node.name or node.outputs[0].name
                 rewrite = self._replacer.replace(rule, match, shared, stem)
             except Declined as reason:
                 journal.rollback(mark)
@@ -240,16 +240,16 @@ class Driver:
         self._recent.append(run.rule)
         run.report.count(rewrite.unverified)
         run.report.note(rewrite.caveats)
-        run.spent.update(value.producer for value in match.roots if value.producer and value.producer._present)
+        run.spent.update(value.producer for value in match.roots if value.producer and value.producer.is_present)
         # The rule did not ask for these: an inner-axis Softmax at opset 11 comes with two Transposes.
-        run.spent.update(node for node in rewrite.parts if node._role is Role.OP)
+        run.spent.update(node for node in rewrite.parts if node.role is Role.OP)
         if self._explaining:
             run.fired.append((match, rewrite))
             run.misses.pop(match.nodes[0], None)
-        consumed = [node for node in rewrite.removed if node._role is Role.OP] or match.nodes
-        built = sum(node._role is Role.OP for node in rewrite.added)
+        consumed = [node for node in rewrite.removed if node.role is Role.OP] or match.nodes
+        built = sum(node.role is Role.OP for node in rewrite.added)
         generation = min(self._generations.get(node, 0) for node in consumed) + (
-            built >= len(consumed) or match.nodes[0]._present
+            built >= len(consumed) or match.nodes[0].is_present
         )
         for node in rewrite.added:
             self._generations[node], self._stems[node] = generation, stem
@@ -259,7 +259,7 @@ class Driver:
 
     def _stop_if_unsettled(self, generation: int, stem: str, match: Match) -> None:
         allowance = max(
-            len(node._inputs) for node in self._graph._nodes if node._source is not None or node not in self._stems
+            len(node.operands) for node in self._graph.members if node.source is not None or node not in self._stems
         )
         if generation <= MAX_GENERATIONS + allowance and self._rewrites <= self._budget:
             return
@@ -287,12 +287,12 @@ class Driver:
             layer = [after for node in layer for after in order.successors(node) if after not in near][:_MAX_NEIGHBOURS]
             near.update(dict.fromkeys(layer))
         for node in rewrite.removed:
-            for value in node._inputs:
-                if value is not None and len(value._uses) == 1:
-                    near[next(iter(value._uses))[0]] = None
+            for value in node.operands:
+                if value is not None and len(value.readers) == 1:
+                    near[next(iter(value.readers))[0]] = None
         for node in reversed(near):
             for index in self._by_type.get(node.type, self._for_all):
-                if node.graph._outer is None or self.runs[index].rule.subgraphs:
+                if node.graph.outer is None or self.runs[index].rule.subgraphs:
                     self.runs[index].queue.appendleft(node)
                     self._next = min(self._next, index)
 
@@ -302,9 +302,9 @@ class Driver:
         loose = [rule for rule in fired.values() if rule.preserves != "values"]
         layer = seen = {violation.node}
         while layer and len(loose) != 1:
-            for node in sorted(layer, key=lambda node: node._order):
-                if node in self._stems and node._origin is not None:
-                    return fired[node._origin.passes[-1]]
+            for node in sorted(layer, key=lambda node: node.position):
+                if node in self._stems and node.new_origin is not None:
+                    return fired[node.new_origin.passes[-1]]
             layer = {before for node in layer for before in order.predecessors(node)} - seen
             seen = seen | layer
         return next(iter(loose or fired.values()))

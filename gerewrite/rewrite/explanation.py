@@ -80,20 +80,20 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
     report, result = PassReport(item.name, context.stage, preserves=item.preserves), Explanation(item.name)
     # The names are taken first, since rewrites hand them on.
     names = {
-        node: (node.name or (node._outputs[0].name if node._outputs else ""), node.label)
+        node: (node.name or (node.outputs[0].name if node.outputs else ""), node.label)
         for node in graph.get_all_nodes()
     }
 
     def site(node: Node, detail: str, *rest: Any) -> Site:
         return Site(*names.get(node, (node.name, node.label)), detail, *rest)
 
-    graph._book.notes.clear()
+    graph.state.notes.clear()
     with contextlib.suppress(_Done), graph.transaction():
         if isinstance(item, Rule):
             for run in run_rules(graph, [(item, report)], context, settings, explaining=True):
                 result.pattern_size = item.size
                 for match, rewrite in run.fired:
-                    built = ", ".join(node.type for node in rewrite.added if node._role is Role.OP) or "no operator"
+                    built = ", ".join(node.type for node in rewrite.added if node.role is Role.OP) or "no operator"
                     check = (
                         f"unverified: {rewrite.unverified}"
                         if rewrite.unverified
@@ -106,10 +106,10 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
                 misses = [
                     site(node, miss.reason, miss.reached, miss.matched)
                     for node, miss in run.misses.items()
-                    if node._present and node in names
+                    if node.is_present and node in names
                 ]
                 result.misses = sorted(misses, key=lambda each: (not each.matched, -each.reached))
-                if not run.fired and not misses and not isinstance(item, NodeRule) and not graph._book.notes:
+                if not run.fired and not misses and not isinstance(item, NodeRule) and not graph.state.notes:
                     types = (
                         " or ".join(run.types or ())
                         or f"operator of the pattern, which is for another dialect than {graph.dialect}"
@@ -120,8 +120,8 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
                 nodes = [each for each in piece if isinstance(each, Node)]
                 parts = {
                     "adds": [n for n in nodes if n not in names],
-                    "removes": [n for n in nodes if not n._present],
-                    "edits": [n for n in nodes if n in names and n._present],
+                    "removes": [n for n in nodes if not n.is_present],
+                    "edits": [n for n in nodes if n in names and n.is_present],
                 }
                 if nodes:
                     result.fired.append(
@@ -130,6 +130,6 @@ def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings)
             result.notes.append("a graph pass has no pattern, so there are no near misses to show")
         result.notes += [*report.notes, *(f"relies on: {each}" for each in report.assumptions)]
         result.notes += [error for error in report.errors if all(error != miss.detail for miss in result.misses)]
-        result.notes += [note for note in graph._book.notes if not any(miss.detail in note for miss in result.misses)]
+        result.notes += [note for note in graph.state.notes if not any(miss.detail in note for miss in result.misses)]
         raise _Done
     return result

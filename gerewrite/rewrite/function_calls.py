@@ -43,16 +43,16 @@ def inline_calls(graph: Graph, dialect: OnnxDialect, key: Key) -> None:
     """Inline every call of one function, in subgraphs too."""
     function = dialect.functions[key]
     for node in graph.get_all_nodes():
-        if node._present and dialect.function(node) is function:
+        if node.is_present and dialect.function(node) is function:
             _inline_call(node, dialect, function)
 
 
 def _inline_call(node: Node, dialect: OnnxDialect, function: onnx.FunctionProto) -> None:
-    if node._subgraphs or len(node._inputs) > len(function.input) or len(node._outputs) > len(function.output):
+    if node.subgraphs or len(node.operands) > len(function.input) or len(node.outputs) > len(function.output):
         raise InvariantError(f"{node.label} cannot be inlined: it passes a graph, or more values than are declared")
-    given = [None if value is None else value._infer() for value in node._inputs]
+    given = [None if value is None else value.facts() for value in node.operands]
     body = function_bodies.of_call(dialect, node, function, given)
     builder = GraphBuilder(node.graph, node, node.name or node.type)
-    results = inline(builder, body, [value for value in node._inputs if value is not None])
-    pairs = [(old, new) for old, new in zip(node._outputs, results, strict=False) if old._uses or not old.index]
+    results = inline(builder, body, [value for value in node.operands if value is not None])
+    pairs = [(old, new) for old, new in zip(node.outputs, results, strict=False) if old.readers or not old.index]
     splice.splice(pairs, [node], dict.fromkeys(builder.created))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.invariants import Violation
 from gerewrite.errors import PassError, ReadError
+from gerewrite.ir import edits
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -50,11 +51,11 @@ def run_graph_pass(
         report.errors.append(str(error))
         return []
     for piece in pieces:
-        if added := [node for node in piece if node in changes.added and node._origin is None]:
-            replaced = [node for node in piece if node in changes.removed and node._role is Role.OP and node._outputs]
+        if added := [node for node in piece if node in changes.added and node.new_origin is None]:
+            replaced = [node for node in piece if node in changes.removed and node.role is Role.OP and node.outputs]
             origin = origin_of(graph_pass.name, replaced)
             for node in added:
-                node._origin = origin
+                edits.label_new_node(node, origin)
         unchecked = UNCHECKED if graph_pass.preserves == "values" and not settings.verify else None
         report.count(unchecked or next((unverified[node] for node in piece if node in unverified), None))
     return pieces
@@ -81,7 +82,7 @@ def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -
 
 def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) -> dict[Value, bool]:
     """Returns the values whose types the pass has asked about."""
-    journal, asked = root._book.journal, trace.watch(root)
+    journal, asked = root.state.journal, trace.watch(root)
     journal.locked = _READ_ONLY if context.stage == STREAM_STAGE else None
     try:
         for graph in graphs_of(root) if graph_pass.subgraphs else [root]:
@@ -100,5 +101,5 @@ def graphs_of(root: Graph) -> Iterator[Graph]:
     """The root, then the subgraphs that it has once the caller is done with it, while they remain."""
     yield root
     for graph in root.get_all_subgraphs():
-        if graph.parent is not None and graph.parent._present:
+        if graph.parent is not None and graph.parent.is_present:
             yield graph

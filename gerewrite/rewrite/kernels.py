@@ -27,8 +27,8 @@ def probes_of(graph: Graph) -> Probes:
     """A probe for each kernel that the model needs at its present opset, as far as the dtypes are known."""
     probes: Probes = {}
     for node in _standard_nodes(graph):
-        dtypes = [value.dtype for value in node._inputs if value is not None]
-        if dtypes and not node._subgraphs and all(dtype is not None for dtype in dtypes):
+        dtypes = [value.dtype for value in node.operands if value is not None]
+        if dtypes and not node.subgraphs and all(dtype is not None for dtype in dtypes):
             key = node.type, str(dtypes[0])
             if key not in probes:
                 with suppress(SpellingError):
@@ -53,16 +53,16 @@ def require_support(graph: Graph, before: Probes) -> None:
 
 def _standard_nodes(graph: Graph) -> Iterator[Node]:
     """Those of the model, and of each function as its first call types them."""
-    dialect: Any = graph._book.dialect
+    dialect: Any = graph.state.dialect
     graphs, entered = [graph], set()
     while graphs:
         for node in graphs.pop().get_all_nodes():
             function = dialect.function(node)
-            if function is None and node._role is Role.OP and not node.domain:
+            if function is None and node.role is Role.OP and not node.domain:
                 yield node
             elif function is not None and id(function) not in entered:
                 entered.add(id(function))
-                given = [None if value is None else value._infer() for value in node._inputs]
+                given = [None if value is None else value.facts() for value in node.operands]
                 with suppress(ReadError, SpellingError):
                     graphs.append(function_bodies.of_call(dialect, node, function, given))
 
@@ -70,15 +70,15 @@ def _standard_nodes(graph: Graph) -> Iterator[Node]:
 def _probe(node: Node, opset: int) -> onnx.ModelProto:
     model = _model(opset)
     proto = model.graph.node.add(op_type=node.type)
-    for index, value in enumerate(node._inputs):
+    for index, value in enumerate(node.operands):
         proto.input.append("" if value is None else f"x{index}")
         if value is not None:
             write_type(model.graph.input.add(name=f"x{index}").type, value.dtype, None)
-    proto.output.extend(f"y{value.index}" for value in node._outputs)
+    proto.output.extend(f"y{value.index}" for value in node.outputs)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in proto.output)
-    dialect: Any = node.graph._book.dialect
+    dialect: Any = node.graph.state.dialect
     schema = dialect.schema(node)
-    for name, held in node._attr_dict().items():
+    for name, held in node.frozen_attrs().items():
         kind = schema.kinds.get(name) if schema else None
         if kind is not None and attributes.kind_of(held, kind) == kind:
             attributes.encode(proto.attribute.add(), name, held, kind, Blobs(), lambda *graphs: None)

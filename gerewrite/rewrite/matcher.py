@@ -19,7 +19,7 @@ from gerewrite.ir.attrs import plain
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import Call
-from gerewrite.ir.value import Value, is_phantom, phantom
+from gerewrite.ir.value import Value, detached_const, is_detached
 from gerewrite.ops.portable import REQUIRED, Portable
 from gerewrite.rewrite import sameness
 from gerewrite.rewrite.terms import Apply, Capture, Keyword, Literal, Named, OneOf, Output, Pattern, Term, heads
@@ -57,7 +57,7 @@ class Matcher:
 
     def root_types(self, graph: Graph, root: int = 0) -> list[str]:
         """The node types at which a search can start."""
-        dialect = graph._book.dialect
+        dialect = graph.state.dialect
         types = (
             type for head in heads(self.pattern.roots[root]) for type in dialect.native_types(head.op, indirect=True)
         )
@@ -67,7 +67,7 @@ class Matcher:
         """Each match whose first root is an output of `node`. The graph must not change between them."""
         self._graph, self._bound, self._nodes, self.miss, self._score, self._best = node.graph, {}, {}, None, 0, -1
         first, many = self.pattern.roots[0], len(self.pattern.roots) > 1
-        for value in node._outputs:
+        for value in node.outputs:
             for _ in self._term(first, value, None):
                 for roots in self._further_roots([value]) if many else ([value],):
                     yield Match(roots, list(dict.fromkeys(self._nodes.values())), self._captures())
@@ -89,7 +89,7 @@ class Matcher:
         term = self.pattern.roots[len(found)]
         self._missed(lambda: f"nothing nearby matches output {len(found)} of the pattern, {term}")
         for node in self._candidates(term, len(found)):
-            for value in node._outputs:
+            for value in node.outputs:
                 if value not in found:
                     for _ in self._term(term, value, None):
                         yield from self._further_roots([*found, value])
@@ -103,12 +103,12 @@ class Matcher:
             if isinstance(part, Apply) and part in self._nodes:
                 layer.add(self._nodes[part])
             elif isinstance(part, Capture) and isinstance(value := self._bound.get(part.key), Value):
-                layer.update(user for user, _ in value._uses)
-        near = set(layer) if layer else {node for type in types for node in graph._by_type.get(type, ())}
+                layer.update(user for user, _ in value.readers)
+        near = set(layer) if layer else {node for type in types for node in graph.by_type.get(type, ())}
         for _ in range(self.pattern.depth - 1):
             layer = {after for node in layer for after in order.successors(node)} - near
             near |= layer
-        return sorted((node for node in near if node.type in types), key=lambda node: node._order)
+        return sorted((node for node in near if node.type in types), key=lambda node: node.position)
 
     def _term(self, term: Term | None, value: Value | None, port: Port | None) -> Steps:
         if type(term) is Capture and (value is not None or term.optional):
@@ -167,11 +167,11 @@ class Matcher:
             else:
                 self._missed(lambda: f"{_place(port)} is not the same {term} that the pattern has elsewhere")
             return
-        if node is None or (node.graph is not self._graph and node._role is not Role.CONST):
+        if node is None or (node.graph is not self._graph and node.role is not Role.CONST):
             self._missed(lambda: f"{_place(port)} comes from outside this subgraph")
             return
-        call = node.graph._book.dialect.view(node, term.op)
-        if call is None or value.index != index or term.count not in (None, len(node._outputs)):
+        call = node.graph.state.dialect.view(node, term.op)
+        if call is None or value.index != index or term.count not in (None, len(node.outputs)):
             if port is not None or (call is None and value.index == index):
                 self._missed(lambda: _not_an_instance(term, value, call, port))
             return
@@ -234,11 +234,11 @@ class Matcher:
                 if key not in term.attrs
             }
         else:
-            definition = node.graph._book.dialect.definition(node)
+            definition = node.graph.state.dialect.definition(node)
             defined = {
                 key: default
                 for key, default in (definition or {}).items()
-                if not node._subgraphs_in({key: attrs.get(key)})
+                if not node.subgraphs_in({key: attrs.get(key)})
             }
             # Of an opaque operator nothing can be left to a default, but everything can be passed on.
             opaque = [key for key in attrs if definition is None and term.rest is not None and key[:1] != "_"]
@@ -281,7 +281,7 @@ class Matcher:
             ):
                 self._missed(lambda: f"the {key} of {node.label} follows from a shape that is not known")
                 return
-            held = phantom(node.graph, found) if key in term.positional and found is not None else plain(found)
+            held = detached_const(node.graph, found) if key in term.positional and found is not None else plain(found)
             yield from self._bind(wanted.key, held, None)
         elif sameness.same_attribute(
             key, expected.const if isinstance(expected, Value) else expected, found, node, call.inputs
@@ -313,9 +313,9 @@ def _is_implied(op: Any, key: str, node: Node, call: Call) -> bool:
     """Whether an attribute that has no default here may be left out of a pattern all the same."""
     if isinstance(op, Portable):
         return key == "kernel_shape"
-    twin = node.graph._book.dialect.lift(node)
+    twin = node.graph.state.dialect.lift(node)
     if twin is None or key not in twin[0].defaults:
-        return key in node.graph._book.dialect.required(node)
+        return key in node.graph.state.dialect.required(node)
     default = twin[0].default(key, twin[1].inputs)
     return default is REQUIRED or sameness.same_attribute(key, default, twin[1].attrs[key], node, call.inputs)
 
@@ -323,7 +323,7 @@ def _is_implied(op: Any, key: str, node: Node, call: Call) -> bool:
 def _equal(a: Any, b: Any) -> bool:
     """Whether two captured things that are not one object are the same all the same."""
     if isinstance(a, Value) or isinstance(b, Value):
-        both = isinstance(a, Value) and isinstance(b, Value) and (is_phantom(a) or is_phantom(b))
+        both = isinstance(a, Value) and isinstance(b, Value) and (is_detached(a) or is_detached(b))
         return both and a.const is not None and a.dtype == b.dtype and _equal(a.const, b.const)
     return np.array_equal(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else bool(a == b)
 
@@ -340,8 +340,8 @@ def _not_an_instance(term: Apply, value: Value, call: Call | None, port: Port | 
     node = value.producer
     assert node is not None
     if call is not None:
-        return f"{_place(port)} is output {value.index} of the {len(node._outputs)} that {node.label} has"
-    if node.type in node.graph._book.dialect.native_types(term.op, indirect=True):
+        return f"{_place(port)} is output {value.index} of the {len(node.outputs)} that {node.label} has"
+    if node.type in node.graph.state.dialect.native_types(term.op, indirect=True):
         return f"{node.label} is not a plain {term.op!r}: its attributes, layout or inputs give it another meaning"
     return f"{_place(port)} comes from {node.label}, not from {term}"
 

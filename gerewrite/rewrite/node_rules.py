@@ -31,14 +31,14 @@ class NodeRule(Rule):
         return self
 
     def root_types(self, graph: Graph) -> list[str] | None:
-        native = graph._book.dialect.native_types
+        native = graph.state.dialect.native_types
         return list({type: None for op in self.ops for type in native(op, indirect=True)}) if self.ops else None
 
     def matches(self, node: Node) -> Iterable[Match]:
-        outputs = node._outputs
-        if node._role is not Role.OP or not outputs or (self.ops and node.domain and not any(map(node.is_a, self.ops))):
+        outputs = node.outputs
+        if node.role is not Role.OP or not outputs or (self.ops and node.domain and not any(map(node.is_a, self.ops))):
             return ()
-        more = [value for value in outputs[1:] if value._uses] if len(outputs) > 1 else ()
+        more = [value for value in outputs[1:] if value.readers] if len(outputs) > 1 else ()
         return (Match([outputs[0], *more], [node], {}),)
 
     def build(self, match: Match, context: Context) -> Any:
@@ -50,8 +50,8 @@ class NodeRule(Rule):
             if len(match.roots) > 1:
                 raise Declined(f"output {match.roots[1].index} of {node.label} is used too")
             return result
-        if len(result) != len(node._outputs):
-            raise EditError(f"the node has {plural(len(node._outputs), 'output')}, but the rule returned {len(result)}")
+        if len(result) != len(node.outputs):
+            raise EditError(f"the node has {plural(len(node.outputs), 'output')}, but the rule returned {len(result)}")
         return tuple(result[value.index] for value in match.roots)
 
 

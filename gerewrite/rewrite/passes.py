@@ -149,22 +149,22 @@ class Context:
     def get_stream_id(self, node: Node) -> int:
         """The node's stream, or -1 if it has none."""
         self._require_stream_stage()
-        if node._stream is not None:
-            return node._stream
-        return self._streams[node] if node in self._streams else self._graph._book.dialect.stream_id(node)
+        if node.stream is not None:
+            return node.stream
+        return self._streams[node] if node in self._streams else self._graph.state.dialect.stream_id(node)
 
     def set_stream_id(self, node: Node, stream_id: int) -> None:
         """Move a node to a stream that exists or has been allocated."""
-        self._graph._check_own(node)
+        self._graph.check_own(node)
         if not isinstance(stream_id, int) or not 0 <= stream_id <= self._highest_stream():
             raise EditError(
                 f"stream {stream_id!r} for {node.label} has not been allocated; the highest is {self._highest}"
             )
-        journal = self._graph._book.journal
+        journal = self._graph.state.journal
         locked, journal.locked = journal.locked, None
         try:
             if stream_id != self.get_stream_id(node):
-                edits.set_field(self._graph, node, "_stream", stream_id)
+                edits.set_stream(node, stream_id)
         finally:
             journal.locked = locked
 

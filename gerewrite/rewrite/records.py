@@ -40,7 +40,7 @@ class Trace:
     def record(self, graph: Graph, step: Step) -> None:
         """Note that a step ends here."""
         if self.marks_steps:
-            graph._book.journal.label(step)
+            graph.state.journal.label(step)
 
     def bars(self, item: Pass, site: str | None = None) -> bool:
         """Whether the pass may not rewrite this site, or any."""
@@ -50,12 +50,12 @@ class Trace:
         """Start collecting the values whose types a pass asks about, if it could matter. `unwatch` ends that."""
         asked: dict[Value, bool] = {}
         if self.reliance is not None and self.reliance.has_premises:
-            graph._book.beliefs.asked = asked
+            graph.state.types.beliefs.asked = asked
         return asked
 
     def unwatch(self, graph: Graph) -> None:
         """Stop collecting."""
-        graph._book.beliefs.asked = None
+        graph.state.types.beliefs.asked = None
 
     def premises(self, asked: Mapping[Value, bool], verdicts: Iterable[Verdict]) -> list[str]:
         """What a step relies on, given what its pass has asked about, and what its checks have drawn."""

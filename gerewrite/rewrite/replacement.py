@@ -11,13 +11,13 @@ import numpy as np
 from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts
 from gerewrite.errors import EditError, PassError, ReadError, SpellingError, SymbolicDimError, plural
-from gerewrite.ir import edits, order, surgery
+from gerewrite.ir import edits, events, order, surgery
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.dims import Dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import active_builder, building
-from gerewrite.ir.value import Value, is_phantom
+from gerewrite.ir.value import Value, is_detached
 from gerewrite.ops.calls import literal
 from gerewrite.rewrite import shape_readers, splice
 from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, caveats_of, listed, not_verified, raised, values_changed
@@ -55,15 +55,15 @@ _UNSHARED = Sharing()
 
 def sharing(rule: Rule, match: Match) -> Sharing:
     """Find the other readers. Declines at once if the replacement cannot avoid computing their values twice."""
-    if rule.shared or (len(match.nodes) == 1 and len(match.nodes[0]._outputs) == 1):
+    if rule.shared or (len(match.nodes) == 1 and len(match.nodes[0].outputs) == 1):
         return _UNSHARED
     outside = [
         (node, value, user)
         for node in match.nodes
-        if node._role is Role.OP
-        for value in node._outputs
+        if node.role is Role.OP
+        for value in node.outputs
         if value not in match.roots
-        for user, _ in value._uses
+        for user, _ in value.readers
         if user not in match.nodes
     ]
     if not outside:
@@ -71,7 +71,7 @@ def sharing(rule: Rule, match: Match) -> Sharing:
     readers = list(
         {user: None for node, _, user in outside if shape_readers.is_reader(user) and user.graph is node.graph}
     )
-    inputs = [value for node in match.nodes for value in node._inputs if value and value.producer not in match.nodes]
+    inputs = [value for node in match.nodes for value in node.operands if value and value.producer not in match.nodes]
     sizes = shape_readers.sources(inputs, readers) if readers else None
     obstacles = [
         (
@@ -107,7 +107,7 @@ class Replacer:
         """
         root = match.roots[0].producer
         assert root is not None
-        graph, journal = root.graph, self._root._book.journal
+        graph, journal = root.graph, self._root.state.journal
         mark, builder = len(journal.entries), GraphBuilder(graph, root, stem)
         trace = self._settings.trace
         asked = trace.watch(graph)
@@ -117,36 +117,34 @@ class Replacer:
             trace.unwatch(graph)
         if not pairs:
             return None
-        operators = [node for node in match.nodes if node._role is Role.OP or node is root]
+        operators = [node for node in match.nodes if node.role is Role.OP or node is root]
         if shared.obstacles:
             _require_kept(pairs, match, shared, self._created(rule, match, mark))
         if shared.sizes is not None:
             shapes: dict[Value, Value] = {}
             with building(builder):
                 pairs += [
-                    (node._outputs[0], shape_readers.rebuild(node, shared.sizes, shapes))
+                    (node.outputs[0], shape_readers.rebuild(node, shared.sizes, shapes))
                     for node in shared.shape_readers
                 ]
             operators += shared.shape_readers
-            asked |= dict.fromkeys([*shapes, *(node._outputs[0] for node in shared.shape_readers)], True)
+            asked |= dict.fromkeys([*shapes, *(node.outputs[0] for node in shared.shape_readers)], True)
         new_nodes = _without_unused(self._created(rule, match, mark), pairs)
         inside = {*operators, *new_nodes}
         if isinstance(rule, NodeRule):
             operators += splice.needed_only_by(pairs, root)
             # The elements of a shape are inferred, and stand for all that computed them.
-            inside.update(node for node in operators if not any(value.elements for value in node._outputs))
+            inside.update(node for node in operators if not any(value.elements for value in node.outputs))
         if rule.only is not None and (barred := next((node for node in operators if not rule.only(node)), None)):
             raise Declined(f"it leaves nodes such as {barred.label} alone")
-        if not root._outputs[0]._uses and pairs[0][1].producer not in new_nodes and not graph.outputs:
+        if not root.outputs[0].readers and pairs[0][1].producer not in new_nodes and not graph.outputs:
             raise Declined("in a graph without outputs its result counts as one, and would be lost")
-        scope = {} if graph._book.dialect.names_values else splice.scope_of(operators)
+        scope = {} if graph.state.dialect.names_values else splice.scope_of(operators)
         self._check_structure(rule, match, pairs, new_nodes)
         unverified, caveats = self._check_values(rule, match, pairs, inside, asked)
         origin = splice.origin_of(rule.name, reversed(operators))
         for node in new_nodes:
-            node._origin = origin
-            if scope and node._role is Role.OP:
-                node._attrs = {**scope, **node._attr_dict()}
+            edits.label_new_node(node, origin, scope if node.role is Role.OP else None)
         if rule.preserves == "values":
             splice.inherit_types(pairs, new_nodes)
             for old, new in pairs:
@@ -182,9 +180,10 @@ class Replacer:
 
     def _created(self, rule: Rule, match: Match, mark: int) -> dict[Node, None]:
         created: dict[Node, None] = {}
-        for setter, subject, _, _, new, _ in self._root._book.journal.entries[mark:]:
+        for edit in self._root.state.journal.entries[mark:]:
+            subject = edit.subject
             owner = subject.producer if isinstance(subject, Value) else subject
-            if setter is edits.store_present and new:
+            if isinstance(edit, events.SetPresent) and edit.new:
                 created[subject] = None
             elif isinstance(owner, Node) and owner not in created:
                 raise _failure(
@@ -194,7 +193,7 @@ class Replacer:
                     "a rule only builds its replacement; to edit nodes in place, write a graph pass",
                 )
         graph = match.roots[0].graph
-        return {node: None for node in created if node._present and node.graph in graph._scopes()}
+        return {node: None for node in created if node.is_present and node.graph in graph.scopes()}
 
     def _check_structure(self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None]) -> None:
         for node in new_nodes:
@@ -202,7 +201,7 @@ class Replacer:
                 _decline_if_faulty(match)
                 raise _failure(rule, match, "built an invalid node", invariants.describe(found))
         for old, new in pairs:
-            before, after = old._infer(), new._infer()
+            before, after = old.facts(), new.facts()
             must_keep = rule.preserves == "values" or (rule.preserves == "signature" and old.is_output)
             if (
                 must_keep
@@ -233,17 +232,17 @@ class Replacer:
     ) -> None:
         """With one root, all that the match read lies before it. Only other values can close a cycle."""
         read = [value for node in new_nodes for value in order.reads(node)] + [new for _, new in pairs]
-        own = {value for node in match.nodes for value in (*node._inputs, *node._outputs)} | set(match.roots)
+        own = {value for node in match.nodes for value in (*node.operands, *node.outputs)} | set(match.roots)
         for value in dict.fromkeys(read):
             producer = value.producer
             if (
                 producer is None
                 or producer in new_nodes
-                or producer._role is not Role.OP
+                or producer.role is not Role.OP
                 or (value in own and len(match.roots) == 1)
             ):
                 continue
-            if any(after._present and order.reaches(after, producer) for after in order.successors(producer)):
+            if any(after.is_present and order.reaches(after, producer) for after in order.successors(producer)):
                 if value in own:
                     raise Declined(f"{value.name!r} depends on an output of the match, so fusing would make a cycle")
                 raise _failure(
@@ -255,9 +254,9 @@ class Replacer:
 
     def _check_readers(self, rule: Rule, match: Match, readers: list[Node]) -> None:
         """A rule that may change types is checked on its readers now, and on the rest when all have run."""
-        known = self._root._book.settled or ()
+        known = self._root.state.types.violations or ()
         for reader in readers:
-            if reader._present and (found := invariants.beyond(invariants.check_node(reader), known)):
+            if reader.is_present and (found := invariants.beyond(invariants.check_node(reader), known)):
                 raise _failure(rule, match, "broke the graph", invariants.describe(found))
 
 
@@ -269,7 +268,7 @@ def _failure(rule: Rule, match: Match, what: str, detail: str) -> PassError:
 def _decline_if_faulty(match: Match) -> None:
     """A rule is not to blame for what it has copied from a node that was wrong before."""
     for node in match.nodes:
-        inner = (each for subgraph in node._subgraphs for each in subgraph.get_all_nodes())
+        inner = (each for subgraph in node.subgraphs for each in subgraph.get_all_nodes())
         for each in (node, *inner):
             if found := invariants.check_node(each):
                 raise Declined(f"the model has a fault here already: {invariants.describe(found)}")
@@ -286,7 +285,7 @@ def _results(result: Any, roots: Sequence[Value]) -> Sequence[Any]:
         and len(results) > 1
         and isinstance(results[0], Value)
         and results[0].producer
-        and tuple(results) == results[0].producer._outputs
+        and tuple(results) == results[0].producer.outputs
     ):
         return results[:1]
     if len(results) != len(roots):
@@ -297,9 +296,9 @@ def _results(result: Any, roots: Sequence[Value]) -> Sequence[Any]:
 def _as_value(new: Any, old: Value, builder: GraphBuilder) -> Value:
     if not isinstance(new, Value):
         return builder.const(new if isinstance(new, np.ndarray) else literal(new, old.dtype, ()))
-    if is_phantom(new):
-        return builder.const(new._tensor())
-    builder.graph._check_visible(new)
+    if is_detached(new):
+        return builder.const(new.tensor())
+    builder.graph.check_visible(new)
     return new
 
 
@@ -307,7 +306,7 @@ def _without_unused(created: dict[Node, None], pairs: Pairs) -> dict[Node, None]
     """Drop what the rule built and did not return."""
     results = [new.producer for _, new in pairs]
     for node in reversed(list(created)):
-        if node not in results and not any(value._uses for value in node._outputs):
+        if node not in results and not any(value.readers for value in node.outputs):
             surgery.drop(node)
             del created[node]
     return created

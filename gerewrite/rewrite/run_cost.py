@@ -20,9 +20,9 @@ ADVICE = "--sample checks it on your own inputs"
 def why_not_draw(graph: Graph) -> ModelCheck | None:
     """What to report in the place of a run on drawn inputs, if none is to be made."""
     nodes = graph.get_all_nodes()
-    if sum(node._role is Role.OP for node in nodes) > _CHEAP_OPERATORS:
+    if sum(node.role is Role.OP for node in nodes) > _CHEAP_OPERATORS:
         return ModelCheck("not run", f"it has over {_CHEAP_OPERATORS:,} operators; {ADVICE}")
-    tensors = (node._outputs[0]._tensor() for node in nodes if node._role is Role.CONST and node._outputs)
+    tensors = (node.outputs[0].tensor() for node in nodes if node.role is Role.CONST and node.outputs)
     size = sum(math.prod(each.shape) * each.dtype.itemsize for each in tensors if each and each.dtype is not None)
     if size > _CHEAP_BYTES:
         return ModelCheck("not run", f"it has over {_CHEAP_BYTES >> 20} MB of weights; {ADVICE}")
@@ -33,9 +33,7 @@ def why_not_draw(graph: Graph) -> ModelCheck | None:
 
 def stated_inputs(graph: Graph, assumed: NamedSizes) -> dict[str, Facts]:
     """The types of the inputs by the model's and the user's word, without what inference has added."""
-    return {
-        value.name: assumed.read(facts_of(value._desc)) if value._desc else value._infer() for value in graph.inputs
-    }
+    return {value.name: assumed.read(facts_of(value.desc)) if value.desc else value.facts() for value in graph.inputs}
 
 
 def _depends_on_chance(graph: Graph) -> bool:

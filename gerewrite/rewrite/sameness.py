@@ -24,7 +24,7 @@ def same_attribute(key: str, wanted: Any, found: Any, node: Node, inputs: Sequen
         return wanted is found
     if isinstance(found, np.dtype) or isinstance(wanted, np.dtype | type):
         codes = [
-            each if isinstance(each, int) else node.graph._book.dialect.dtype_code(as_dtype(each))
+            each if isinstance(each, int) else node.graph.state.dialect.dtype_code(as_dtype(each))
             for each in (wanted, found)
         ]
         return codes[0] == codes[1]
@@ -52,7 +52,7 @@ def _axes(axes: Any, node: Node, inputs: Sequence[Value | None]) -> Any:
         return listed
     # These count their axes in the result.
     adds_axes = node.type.startswith(("Unsqueeze", "ExpandDims", "OneHot", "Pack"))
-    subject = node._outputs[0] if adds_axes else next(iter(inputs), None)
+    subject = node.outputs[0] if adds_axes else next(iter(inputs), None)
     rank = subject.rank if subject is not None and min(listed, default=0) < 0 else None
     return sorted(axis + rank if rank is not None and axis < 0 else axis for axis in listed)
 
@@ -71,7 +71,7 @@ def why_not_literal(wanted: Any, value: Value, node: Node, siblings: Sequence[Va
     if not value.is_const:
         return "is not a constant"
     expected, shape = np.asarray(wanted), value.shape
-    lifted = node.graph._book.dialect.lift(node)
+    lifted = node.graph.state.dialect.lift(node)
     if expected.ndim:
         if shape != expected.shape:
             return f"has the shape {list(shape or ())}"

@@ -15,7 +15,7 @@ import numpy as np
 from gerewrite.ir import order
 from gerewrite.ir.dims import Dim, Symbol, terms_of
 from gerewrite.ir.node import Node
-from gerewrite.ir.value import Value, is_phantom
+from gerewrite.ir.value import Value, is_detached
 from gerewrite.ops import OPERATORS
 
 _INT64 = np.dtype(np.int64)
@@ -37,12 +37,12 @@ def sources(inputs: Sequence[Value], readers: Sequence[Node]) -> Sources | None:
         if (
             symbolic
             and value.producer
-            and not is_phantom(value)
+            and not is_detached(value)
             and not any(order.reaches(r, value.producer) for r in readers)
         ):
             found |= {dim: (value, axis) for dim, axis in reversed(symbolic)}
     for reader in readers:
-        elements = reader._outputs[0].elements
+        elements = reader.outputs[0].elements
         if elements is None or not all(dim is not None and _is_available(dim, found) for dim in elements):
             return None
     return found
@@ -54,7 +54,7 @@ def _is_available(dim: Dim, found: Sources) -> bool:
 
 def rebuild(reader: Node, found: Sources, shapes: dict[Value, Value]) -> Any:
     """Build the reader's result anew. `shapes` has the Shape nodes built so far."""
-    op, result = OPERATORS, reader._outputs[0]
+    op, result = OPERATORS, reader.outputs[0]
 
     def shape_of(value: Value) -> Value:
         if value not in shapes:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gerewrite.analysis.facts import conflicts, sharpen
-from gerewrite.ir import edits, order, surgery
+from gerewrite.ir import edits, order, surgery, type_state
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.rules import Declined
@@ -34,7 +34,7 @@ def scope_of(nodes: Iterable[Node]) -> dict[str, Any]:
     """The attributes that new nodes inherit from these. Declines if their scopes differ."""
     scope: dict[str, Any] = {}
     for node in nodes:
-        attrs = node._attr_dict()
+        attrs = node.frozen_attrs()
         for key in (*SCOPE_ATTRIBUTES, *_INHERITED):
             if key in attrs and scope.setdefault(key, attrs[key]) != attrs[key] and key in SCOPE_ATTRIBUTES:
                 raise Declined(f"its nodes differ in {key}: {scope[key]!r} and {attrs[key]!r}")
@@ -47,7 +47,7 @@ def origin_of(rule: str, nodes: Iterable[Node]) -> Origin:
     for node in nodes:
         earlier = node.origin
         if earlier is None or not earlier.names:
-            replaced[node.name or node._outputs[0].name] = node.type
+            replaced[node.name or node.outputs[0].name] = node.type
         else:
             passes.update(dict.fromkeys(earlier.passes))
             replaced.update(zip(earlier.names, (*earlier.types, *[""] * len(earlier.names)), strict=False))
@@ -61,14 +61,13 @@ def origin_of(rule: str, nodes: Iterable[Node]) -> Origin:
 def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
     """A new value that equals an old one is known as well as that was, so nothing downstream is inferred again."""
     for old, new in pairs:
-        if new.producer in new_nodes and not conflicts(before := old._infer(), after := new._infer()):
-            new.graph._book.pending.inherited[new] = before
-            if old in (withdrawn := new.graph._book.beliefs.withdrawn) and not new.is_const:
+        if new.producer in new_nodes and not conflicts(before := old.facts(), after := new.facts()):
+            if old in (withdrawn := new.graph.state.types.beliefs.withdrawn) and not new.is_const:
                 withdrawn.add(new)
                 after = before
-            new._facts = sharpen(before, after)
-            if new._desc is None and not new.is_const:
-                new._desc, new._source = old._desc, old._source
+            type_state.inherit(new, before, sharpen(before, after))
+            if new.desc is None and not new.is_const:
+                edits.describe_new_value(new, old)
 
 
 def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -> tuple[list[Node], list[Node]]:
@@ -79,11 +78,11 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
     graph, readers = matched[0].graph, list[Node]()
     names = [(old.name, old.is_output) for old, _ in pairs]
     for old, new in pairs:
-        uses = [use for use in old._uses if use[0] not in new_nodes and use[0] not in matched]
+        uses = [use for use in old.readers if use[0] not in new_nodes and use[0] not in matched]
         surgery.rewire(uses, new)
         readers += [user for user, _ in uses]
     dead = _useless(pairs, matched, {})
-    if graph._book.control_edges:
+    if graph.state.control_edges:
         _move_control_edges(dead, pairs, new_nodes, readers)
     for node in dead:
         surgery.drop(node)
@@ -95,7 +94,7 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
 
 def needed_only_by(pairs: Pairs, root: Node) -> list[Node]:
     """The operators that will go with `root`, the nearest first."""
-    return [node for node in _useless(pairs, [root], {root: None}) if node._role is Role.OP and node is not root][
+    return [node for node in _useless(pairs, [root], {root: None}) if node.role is Role.OP and node is not root][
         :_MAX_ORIGIN
     ]
 
@@ -106,15 +105,15 @@ def _useless(pairs: Pairs, matched: Sequence[Node], dead: dict[Node, None]) -> d
     stack = [old.producer for old, _ in pairs] + [value.producer for node in dead for value in order.reads(node)]
     while stack:
         node = stack.pop()
-        if node is None or node in dead or node in kept or node._role is Role.INPUT:
+        if node is None or node in dead or node in kept or node.role is Role.INPUT:
             continue
         if _is_read(node, dead):
             continue
         is_foreign = node not in matched
         if is_foreign and (
-            node._after
-            or (node._before and node.graph is not matched[0].graph)
-            or (node._role is Role.OP and node.is_stateful)
+            node.control_outputs
+            or (node.control_inputs and node.graph is not matched[0].graph)
+            or (node.role is Role.OP and node.is_stateful)
         ):
             continue
         dead[node] = None
@@ -123,8 +122,8 @@ def _useless(pairs: Pairs, matched: Sequence[Node], dead: dict[Node, None]) -> d
 
 
 def _is_read(node: Node, dead: dict[Node, None]) -> bool:
-    for value in node._outputs:
-        for user, _ in value._uses:
+    for value in node.outputs:
+        for user, _ in value.readers:
             if user not in dead and (user.graph is node.graph or order.enclosing(user, node.graph) not in dead):
                 return True
     return False
@@ -142,7 +141,7 @@ def _move_control_edges(dead: dict[Node, None], pairs: Pairs, new_nodes: dict[No
         new.producer for _, new in pairs
     }
     earlier += [before for node in inputs if node not in still_read for before in node.get_in_control_nodes()]
-    operators = {node: None for node in new_nodes if node._role is Role.OP} or new_nodes
+    operators = {node: None for node in new_nodes if node.role is Role.OP} or new_nodes
     firsts = [node for node in operators if not any(before in operators for before in order.predecessors(node))]
     lasts = [new.producer for _, new in pairs if new.producer in new_nodes]
     if len(lasts) < len(pairs):
@@ -155,7 +154,7 @@ def _move_control_edges(dead: dict[Node, None], pairs: Pairs, new_nodes: dict[No
         for before in inputs
         if not lasts or before not in still_read
         for after in later
-        if before._role is not Role.CONST
+        if before.role is not Role.CONST
     ]
     for src, dst in dict.fromkeys(edges):
         if src is not None and src is not dst and src not in order.predecessors(dst):
@@ -166,11 +165,11 @@ def _move_control_edges(dead: dict[Node, None], pairs: Pairs, new_nodes: dict[No
 
 def _take_name(new: Value, name: str, is_output: bool, index: int) -> None:
     """In ONNX a tensor keeps its name. In GE, where that is the node's, only an output of the graph does."""
-    book = new.graph._book
-    if book.dialect.names_values:
-        if not is_output and name and name not in book.value_names and not new.is_output:
+    state = new.graph.state
+    if state.dialect.names_values:
+        if not is_output and name and name not in state.value_names and not new.is_output:
             edits.set_value_name(new, name)
     elif is_output and new.producer is not None and index == new.index:
         node_name = name.rpartition(":")[0] if index else name
-        if not any(holder.graph is new.graph for holder in book.node_names.holders(node_name)):
+        if not any(holder.graph is new.graph for holder in state.node_names.holders(node_name)):
             edits.set_node_name(new.producer, node_name)

@@ -32,20 +32,20 @@ def _terms(matcher: Matcher) -> list[Term]:
     terms: dict[Value | None, Term | None] = {None: None}
     for node in matcher.pattern._graph.topological_order():
         term: Term
-        if node._role is Role.INPUT:
+        if node.role is Role.INPUT:
             term = Capture(node.name)
-        elif node._role is Role.CONST:
-            array = node._outputs[0].const
+        elif node.role is Role.CONST:
+            array = node.outputs[0].const
             term = (
                 Literal(array) if matcher.config._const_values else Apply(Operator("Const", "ge"), [], {}, None, None)
             )
         else:
-            prototype, stored = prototype_of(node), node._attr_dict()
+            prototype, stored = prototype_of(node), node.frozen_attrs()
             fixed = prototype.kinds if prototype and matcher.config._attributes else ()
             attrs: dict[str, Term] = {key: Literal(stored[key]) for key in fixed if key in stored}
             rest = None if matcher.config._attributes else Capture("attrs")
-            term = Apply(Operator(node.type, "ge"), [terms[value] for value in node._inputs], attrs, rest, None)
+            term = Apply(Operator(node.type, "ge"), [terms[value] for value in node.operands], attrs, rest, None)
         terms.update(
-            {value: term[value.index] if value.index and isinstance(term, Apply) else term for value in node._outputs}
+            {value: term[value.index] if value.index and isinstance(term, Apply) else term for value in node.outputs}
         )
     return [root for value in matcher.outputs if (root := terms[value]) is not None]

@@ -121,8 +121,8 @@ def _grown(sketch: Sketch, roots: Sequence[Term], *, may_leave_dead: bool = Fals
 def _finished(sketch: Sketch, outputs: list[Value]) -> Model:
     """Surround the operators with other readers, outputs, control edges and an If."""
     choices, graph, op = sketch.choices, sketch.graph, OPERATORS
-    nodes = [node for node in graph.get_direct_nodes() if node._role is Role.OP]
-    inner = [value for node in nodes for value in node._outputs if value not in outputs]
+    nodes = [node for node in graph.get_direct_nodes() if node.role is Role.OP]
+    inner = [value for node in nodes for value in node.outputs if value not in outputs]
     constants = [leaf for leaf in sketch.leaves if leaf.is_const]
 
     def read(value: Value) -> Value:
@@ -139,7 +139,7 @@ def _finished(sketch: Sketch, outputs: list[Value]) -> Model:
             outputs.append(read(choices.pick("which constant", constants)))
         if nodes and graph.dialect == "ge" and choices.maybe("control edges", 0.2):
             other, node = read(graph.add_const(np.float32(-1))), choices.pick("controlled", nodes)
-            ends = [other._live_producer(), node]
+            ends = [other.live_producer(), node]
             graph.add_control_edge(*ends[:: choices.pick("direction", (1, -1))])
             outputs.append(other)
     graph.set_outputs(outputs)
@@ -160,23 +160,23 @@ class _Variation:
     def __init__(self, sketch: Sketch, base: Graph) -> None:
         self.sketch, self.choices, self.base = sketch, sketch.choices, base
         # So that a large example still gets only a few changes at once.
-        self.chance = min(0.2, 1.5 / max(len(base._nodes), 1))
+        self.chance = min(0.2, 1.5 / max(len(base.members), 1))
         self.floats = self.choices.weighted("floats", {None: 10, F64: 1, F16: 1})
 
     def build(self) -> list[Value]:
         graph, values = self.sketch.graph, dict[Value, Value]()
-        builder, dialect = GraphBuilder(graph), self.base._book.dialect
+        builder, dialect = GraphBuilder(graph), self.base.state.dialect
         if dialect.names_values:
             for field in ("functions", "weights"):
-                setattr(graph._book.dialect, field, getattr(dialect, field))
-            graph._book.dialect.added_opsets |= dialect.added_opsets | dialect.opsets  # type: ignore[attr-defined]
+                setattr(graph.state.dialect, field, getattr(dialect, field))
+            graph.state.dialect.added_opsets |= dialect.added_opsets | dialect.opsets  # type: ignore[attr-defined]
         for k, node in enumerate(order.sort(self.base)[0]):
-            if node._role is Role.OP:
+            if node.role is Role.OP:
                 self._vary_attributes(copy_node(builder, node, values), f"node{k}")
             elif not node.is_output:
-                leaf = node._outputs[0]
-                values[leaf] = self._leaf(leaf, f"leaf{k}") or copy_node(builder, node, values)._outputs[0]
-        return [values[value] for value in self.base.outputs] or [v for v in values.values() if not v._uses]
+                leaf = node.outputs[0]
+                values[leaf] = self._leaf(leaf, f"leaf{k}") or copy_node(builder, node, values).outputs[0]
+        return [values[value] for value in self.base.outputs] or [v for v in values.values() if not v.readers]
 
     def _leaf(self, leaf: Value, key: str) -> Value | None:
         choices, sketch = self.choices, self.sketch
@@ -204,8 +204,8 @@ class _Variation:
         return self.sketch.dim(f"size {dim}") if dim != 1 and self.choices.maybe(f"size {dim}.changed", 0.12) else dim
 
     def _vary_attributes(self, node: Node, key: str) -> None:
-        defaults = node.graph._book.dialect.definition(node) or {}
-        for name, value in {**defaults, **node._attr_dict()}.items():
+        defaults = node.graph.state.dialect.definition(node) or {}
+        for name, value in {**defaults, **node.frozen_attrs()}.items():
             options: Sequence[Any] = ()
             if name in ("axis", "concat_dim") and isinstance(value, int):
                 options = (0, 1, -1, -2)

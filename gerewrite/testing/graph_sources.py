@@ -40,10 +40,10 @@ class Builder:
         value = next((each for each in self.graph.inputs if each.name == name), None)
         if value is None:
             value = self.graph.add_input(name, desc)
-        elif str(value._desc) != str(desc) and str(value._infer()) != str(desc):
-            raise ArgumentError(f"input {name!r} is {value._infer()} already, so it cannot be {desc}")
+        elif str(value.desc) != str(desc) and str(value.facts()) != str(desc):
+            raise ArgumentError(f"input {name!r} is {value.facts()} already, so it cannot be {desc}")
         if default is not None and self.dialect == "onnx":
-            value._live_producer().attrs["value"] = np.asarray(default, desc.dtype)
+            value.live_producer().attrs["value"] = np.asarray(default, desc.dtype)
         return value
 
     def const(self, value: Any, dtype: Any = None, name: str | None = None) -> Value:
@@ -83,7 +83,7 @@ def model_of(subject: Subject, dialect: str = "onnx", opset: int | None = None, 
     if isinstance(subject, str) and "=>" in subject:
         header = "" if re.match(r"(\s|#.*)*<", subject) else f'<ir_version: 10, opset_import: ["" : {opset or 21}]>'
         model = Model(text.read(header + subject, Path("the ONNX text")))
-        model.graph._book.journal.before_first_edit = lambda: type_commits.take_baseline(model.graph)
+        model.graph.state.journal.before_first_edit = lambda: type_commits.take_baseline(model.graph)
         return model
     if isinstance(subject, str | PathLike) and folder is not None and (folder / subject).exists():
         return load(folder / subject)

@@ -105,7 +105,7 @@ def _cast(s: Site, want: Type) -> Any:
     s.attr(key, lambda name: s.choices.pick(f"{name}.which", (want.dtype, first, source), (5, 3, 1)))
     if isinstance(s.attrs.get("to"), int):
         s.attrs["to"] = next(
-            each for each in _CAST_TYPES if s.sketch.root._book.dialect.dtype_code(each) == s.attrs["to"]
+            each for each in _CAST_TYPES if s.sketch.root.state.dialect.dtype_code(each) == s.attrs["to"]
         )
     return s.finish()
 

@@ -52,37 +52,37 @@ class _Writer:
 
     def graph(self, graph: Graph) -> Iterator[str]:
         for node in order.sort(graph)[0]:
-            for subgraph in node._subgraphs:
+            for subgraph in node.subgraphs:
                 yield f"with b.subgraph({subgraph.name!r}) as {self._name(subgraph, 'branch')}:"
                 yield from (f"    {line}" for line in self.graph(subgraph))
                 results = ", ".join(self.names[value] for value in subgraph.outputs)
                 yield f"    {self.names[subgraph]}.set_outputs([{results}])"
-            if not node.is_output and node._outputs:
+            if not node.is_output and node.outputs:
                 call = self._call(node)
-                stem = node.name if node._role is not Role.OP else node.type
-                yield f"{', '.join(self._name(value, stem) for value in node._outputs)} = {call}"
+                stem = node.name if node.role is not Role.OP else node.type
+                yield f"{', '.join(self._name(value, stem) for value in node.outputs)} = {call}"
         for node in graph.get_direct_nodes():
             for before in node.get_in_control_nodes():
-                ends = (f"{self.names[each._outputs[0]]}.producer" for each in (before, node))
+                ends = (f"{self.names[each.outputs[0]]}.producer" for each in (before, node))
                 yield f"b.graph.add_control_edge({', '.join(ends)})"
 
     def _call(self, node: Node) -> str:
-        value = node._outputs[0]
-        if node._role is Role.INPUT:
-            default = node._attr_dict().get("value")
+        value = node.outputs[0]
+        if node.role is Role.INPUT:
+            default = node.frozen_attrs().get("value")
             rest = "" if default is None else f", default={self._literal(default)}"
-            return f"b.input({node.name!r}, {str(value._infer())!r}{rest})"
-        if node._role is Role.CONST:
-            return f"b.const({self._literal(value._tensor())})"
-        inputs = ["None" if each is None else self.names[each] for each in node._inputs]
+            return f"b.input({node.name!r}, {str(value.facts())!r}{rest})"
+        if node.role is Role.CONST:
+            return f"b.const({self._literal(value.tensor())})"
+        inputs = ["None" if each is None else self.names[each] for each in node.operands]
         while inputs and inputs[-1] == "None":
             inputs.pop()
         attrs = {key: self._literal(each) for key, each in attributes_of(node).items()}
         arguments = [*inputs, *(f"{key}={text}" for key, text in attrs.items() if _is_name(key))]
         if odd := [f"{key!r}: {text}" for key, text in attrs.items() if not _is_name(key)]:
             arguments.append(f"**{{{', '.join(odd)}}}")
-        if len(node._outputs) > 1:
-            arguments.append(f"outputs={len(node._outputs)}")
+        if len(node.outputs) > 1:
+            arguments.append(f"outputs={len(node.outputs)}")
         return f"{_operator(node)}({', '.join(arguments)})"
 
     def _literal(self, value: Any) -> str:
@@ -110,7 +110,7 @@ class _Writer:
 
 
 def _operator(node: Node) -> str:
-    if node._definition and _is_name(node.type):
+    if node.definition and _is_name(node.type):
         return node.type
     home = f"op.{node.graph.dialect}"
     if node.domain:

@@ -123,7 +123,7 @@ class _Batcher:
 
     @contextmanager
     def _for_now(self, sites: Sequence[Site], size: Dim) -> Iterator[None]:
-        journal = self.graph._book.journal
+        journal = self.graph.state.journal
         with journal as mark:
             self._resize(sites, size)
             yield

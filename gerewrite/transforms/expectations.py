@@ -81,7 +81,7 @@ def required_inputs(graph: Graph) -> list[Value]:
 
 def output_names(graph: Graph) -> list[str]:
     """The names under which a graph returns its outputs."""
-    return list(graph._output_names) or [value.name for value in graph.outputs]
+    return list(graph.output_names) or [value.name for value in graph.outputs]
 
 
 def _samples(graph: Graph, fixed: Mapping[Symbol, int]) -> Iterator[Callable[[], Feeds]]:

@@ -22,9 +22,9 @@ def keep_nodes(graph: Graph, nodes: Sequence[Node]) -> None:
     outputs = [
         value
         for node in kept
-        for value in node._outputs
-        if any(order.enclosing(user, graph) not in kept for user, _ in value._uses)
-        or not (value.index or any(each._uses for each in node._outputs))
+        for value in node.outputs
+        if any(order.enclosing(user, graph) not in kept for user, _ in value.readers)
+        or not (value.index or any(each.readers for each in node.outputs))
     ]
     _cut(graph, kept, (), outputs)
 
@@ -53,23 +53,23 @@ def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outpu
     if not outputs:
         raise EditError("the region has no output; name one with --to")
     read = [value for node in kept for value in order.reads(node)]
-    names_values = graph._book.dialect.names_values
+    names_values = graph.state.dialect.names_values
     for value in (*sources, *read, *outputs):
-        value._infer()
+        value.facts()
     standing_for: dict[Value, tuple[Value, str]] = {}
     for value in dict.fromkeys((*sources, *read, *outputs)):
         node = value.producer
         if node is not None and (
-            node._role is Role.INPUT or (value not in sources and (node in kept or value.is_const))
+            node.role is Role.INPUT or (value not in sources and (node in kept or value.is_const))
         ):
             kept[node] = None
         elif node is not None:
             standing_for[value] = _stand_in(graph, value, is_input=value in sources), value.name
     descs = [TensorDesc(value.dtype, _shape_of(value)) for value in outputs]
     for value, (new, _) in standing_for.items():
-        for user, port in [use for use in value._uses if order.enclosing(use[0], graph) in kept]:
+        for user, port in [use for use in value.readers if order.enclosing(use[0], graph) in kept]:
             edits.set_input(user, port, new)
-        kept[new._live_producer()] = None
+        kept[new.live_producer()] = None
     graph.set_outputs([standing_for[value][0] if value in standing_for else value for value in outputs])
     for node in reversed(order.sort(graph)[0]):
         if node not in kept and not node.is_output:
@@ -77,11 +77,11 @@ def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outpu
     for value, (new, name) in standing_for.items():
         if names_values and value.producer in kept:
             value.name = f"{name}_unused"
-        new.name = name if names_values else graph._book.node_names.fresh(name.replace(":", "_"))
+        new.name = name if names_values else graph.state.node_names.fresh(name.replace(":", "_"))
     inputs = [standing_for[value][0] if value in standing_for else value for value in sources]
     graph.set_inputs(dict.fromkeys((*inputs, *graph.inputs)))
-    if names_values and (output := graph._output_node()):
-        edits.set_input_descs(output, {**dict(enumerate(descs)), **output._input_descs})
+    if names_values and (output := graph.output_node()):
+        edits.set_input_descs(output, {**dict(enumerate(descs)), **output.input_descs})
     for value in (*graph.inputs, *graph.outputs):
         if _shape_of(value) is None:
             warnings.warn(f"the rank of {value.name!r} is not known; --shape may help", GerewriteWarning, 2)
@@ -89,19 +89,19 @@ def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outpu
 
 def _shape_of(value: Value) -> Shape | None:
     """An input or an output needs a rank. If inference has none, the file's will do, but its sizes may be stale."""
-    stated = None if value._desc is None else value._desc.shape
+    stated = None if value.desc is None else value.desc.shape
     if value.shape is None and stated is not None:
         return tuple(unknown_dim() for _ in stated)
     return value.shape
 
 
 def _stand_in(graph: Graph, value: Value, *, is_input: bool) -> Value:
-    name = f"\0cut {graph._book.tick()}"
+    name = f"\0cut {graph.state.tick()}"
     if not is_input and _is_known(value):
         return graph.add_const(np.array(value.elements, value.dtype).reshape(value.shape), name)
-    if value.dtype is None and graph._book.dialect.names_values:
+    if value.dtype is None and graph.state.dialect.names_values:
         raise EditError(f"the dtype of {value.name!r} is not known, so it cannot become an input")
-    desc = value._live_producer().get_output_desc(value.index)
+    desc = value.live_producer().get_output_desc(value.index)
     # In a file of its own, an expression over sizes is just a name.
     dims = _shape_of(value)
     shape = dims and [dim if isinstance(dim, int) or is_unknown(dim) else format_dim(dim) for dim in dims]

@@ -42,12 +42,12 @@ def inline_call(builder: GraphBuilder, call: Node) -> list[Value] | None:
 def fitted(source: Graph, target: Graph, *, verify: bool = True) -> Graph:
     """`source` or a twin of it, whose nodes mean in `target` what they do now. `target` gains what they need."""
     _require_copyable(source, target)
-    if not isinstance(target._book.dialect, OnnxDialect):
+    if not isinstance(target.state.dialect, OnnxDialect):
         return source
     if source.opset != target.opset:
         source = clone(source)
         try:
-            opsets.set_opset(source._root(), dialect_of(target).opset, verify=verify)
+            opsets.set_opset(source.root(), dialect_of(target).opset, verify=verify)
         except (InvariantError, SpellingError) as error:
             raise SpellingError(f"graph {source.name!r} cannot be brought to opset {target.opset}: {error}") from None
     _import_domains(source, target)
@@ -67,8 +67,8 @@ def copy_fitted(builder: GraphBuilder, source: Graph, values: dict[Value, Value]
         elif node.domain and function_of(node) is None:
             # Nothing but the file tells the types behind an operator of unknown meaning.
             for old, new in zip(node.outputs, twin.outputs, strict=True):
-                if old._desc is not None:
-                    edits.set_desc(new, old._desc)
+                if old.desc is not None:
+                    edits.set_desc(new, old.desc)
     return outputs
 
 
@@ -79,9 +79,9 @@ def _require_copyable(source: Graph, target: Graph) -> None:
             f"a graph of the {source.dialect} dialect cannot be copied into one of the {target.dialect} dialect; "
             f"first translate it with `gerewrite convert --dialect {wanted}`"
         )
-    if getattr(source._book.dialect, "unstated", None):
+    if getattr(source.state.dialect, "unstated", None):
         raise SpellingError(f"the file of graph {source.name!r} leaves out attributes, so its meaning is not known")
-    own = set(source._graphs())
+    own = set(source.graphs())
     for node in source.get_all_nodes():
         for value in filter(None, node.inputs):
             if value.producer is None or value.graph not in own:
@@ -113,7 +113,7 @@ def _import_domains(source: Graph, target: Graph) -> None:
 
 
 def _uses_domain(graph: Graph, domain: str) -> bool:
-    return domain in dialect_of(graph).opsets or any(node.domain == domain for node in graph._root().get_all_nodes())
+    return domain in dialect_of(graph).opsets or any(node.domain == domain for node in graph.root().get_all_nodes())
 
 
 def _called(graph: Graph) -> dict[calls.Key, onnx.FunctionProto]:
@@ -136,7 +136,7 @@ def _import_functions(source: Graph, target: Graph) -> Graph:
     _require_no_capture(source, ours)
     if not new:
         return source
-    taken = {key[:2] for key in ours.functions} | {(node.domain, node.type) for node in target._root().get_all_nodes()}
+    taken = {key[:2] for key in ours.functions} | {(node.domain, node.type) for node in target.root().get_all_nodes()}
     names: dict[calls.Key, str] = {}
     chosen: dict[tuple[str, str], str] = {}
     for key in new:
@@ -155,8 +155,7 @@ def _import_functions(source: Graph, target: Graph) -> Graph:
     source = clone(source)
     for node in source.get_all_nodes():
         if (called_here := function_of(node)) is not None:
-            # The twin is only there to be copied from, so its index by type need not follow.
-            node.type = names.get(calls.key_of(called_here), node.type)
+            edits.rename_operator(node, names.get(calls.key_of(called_here), node.type))
     return source
 
 
@@ -164,7 +163,7 @@ def _require_no_capture(source: Graph, ours: OnnxDialect) -> None:
     """An operator that the source takes from a runtime must not come to call a function of the target."""
     for node in source.get_all_nodes() if ours.functions else ():
         is_named = (node.domain, node.type, node.overload) in ours.functions
-        if is_named and function_of(node) is None and node._definition is None and node.domain:
+        if is_named and function_of(node) is None and node.definition is None and node.domain:
             raise SpellingError(f"{node.label} would call this model's function of that name, and now does not")
 
 
@@ -210,9 +209,9 @@ def _import_opsets(
 
 def _move_ge_weights(node: Node, copy: Node) -> None:
     """Have the copy of a GE node find its weights where the node does."""
-    theirs: Any = node.graph._book.dialect
-    ours: Any = copy.graph._book.dialect
-    attrs = dict(copy._attr_dict())
+    theirs: Any = node.graph.state.dialect
+    ours: Any = copy.graph.state.dialect
+    attrs = dict(copy.frozen_attrs())
     if isinstance(tensor := attrs.get("value"), Tensor) and tensor.place() is not None:
         attrs["value"] = tensor.detached()
     elif node.type == "FileConstant" and node in theirs.outside:

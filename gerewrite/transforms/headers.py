@@ -10,6 +10,7 @@ import onnx
 from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.function_graphs import dialect_of
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.journal import Edit
 
 
 @contextmanager
@@ -19,8 +20,17 @@ def edited_header(graph: Graph) -> Iterator[onnx.ModelProto]:
     header = onnx.ModelProto()
     header.CopyFrom(dialect.header)
     yield header
-    graph._book.journal.write(_store, dialect, None, dialect.header, header)
+    set_header(graph, header)
 
 
-def _store(dialect: OnnxDialect, _: None, header: onnx.ModelProto) -> None:
-    dialect.adopt(header)
+def set_header(graph: Graph, header: onnx.ModelProto) -> None:
+    """Have `header`, which nobody may change afterwards, take the place of the model's."""
+    dialect = dialect_of(graph)
+    graph.state.journal.write(_SetHeader(dialect, dialect.header, header))
+
+
+class _SetHeader(Edit[OnnxDialect, onnx.ModelProto]):
+    __slots__ = ()
+
+    def store(self, value: onnx.ModelProto) -> None:
+        self.subject.adopt(value)

@@ -79,7 +79,7 @@ def _spelled_sizes(graph: Graph) -> dict[str, list[Symbol]]:
     """What each word in the inputs' shapes stands for. One such as `dynamic` is another unknown size at each place."""
     spelled = {str(name): [name] for name in named_sizes(graph) if not name.is_unknown}
     for value in graph.inputs if graph.dialect == "onnx" else ():
-        message = value._desc and value._desc._source
+        message = value.desc and value.desc.source
         stored = message.tensor_type.shape.dim if message else ()
         for dim, source in zip(value.shape or (), stored, strict=False):
             word = str(source.dim_param)
@@ -171,7 +171,7 @@ def resize(
 
     `names` has what becomes of the sizes that the file names elsewhere, as on its outputs.
     """
-    type_commits.settle(graph)
+    type_commits.commit_types(graph)
     known, old_sizes = invariants.check_graph(graph), inference.free_sizes(graph)
     with graph.transaction():
         _restate_names(graph, names or {})
@@ -182,7 +182,7 @@ def resize(
         found = found or list(_fixed_sizes(graph, inference.free_sizes(graph) - old_sizes))
         if found:
             raise InvariantError(f"the model cannot follow {asked}: {invariants.describe(found)}{advice}")
-        type_commits.settle(graph)
+        type_commits.commit_types(graph)
 
 
 def _restate_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:
@@ -194,11 +194,11 @@ def _restate_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:
 
     inputs = set(graph.inputs)
     for node in graph.get_all_nodes() if names else ():
-        descs = {port: renamed(desc) for port, desc in node._input_descs.items()}
-        if descs != node._input_descs:
+        descs = {port: renamed(desc) for port, desc in node.input_descs.items()}
+        if descs != node.input_descs:
             edits.restate_inputs(node, descs)
         for value in node.outputs:
-            if value not in inputs and value._desc is not None and (desc := renamed(value._desc)) is not value._desc:
+            if value not in inputs and value.desc is not None and (desc := renamed(value.desc)) is not value.desc:
                 edits.restate(value, desc)
 
 
@@ -206,8 +206,8 @@ def _fixed_sizes(graph: Graph, new: set[Dim]) -> Iterator[Violation]:
     """Nodes that work for only one value of a size that has just been made symbolic."""
     for node in graph.get_direct_nodes() if new else ():
         with algebra.recording() as demands, contextlib.suppress(Mismatch):
-            if node._inputs and inference.is_disturbed(node):
-                graph._book.dialect.infer(node, inference.port_facts(node))
+            if node.operands and inference.is_disturbed(node):
+                graph.state.dialect.infer(node, inference.port_facts(node))
         for left, right, _ in demands:
             for size, number in ((left, right), (right, left)):
                 if isinstance(size, Symbol) and isinstance(number, int) and not size._call and size.atoms() <= new:

@@ -55,7 +55,7 @@ def checked_join(a: Model, b: Model, connect: Connect, *, verify: bool) -> Joine
     with bulk_work():
         feeders = connections(a.graph, b.graph, connect)
         model = a.copy()
-        model.path, model._readings = None, (*a._readings, *b._readings)
+        model.path, model.readings = None, (*a.readings, *b.readings)
         joiner = _Joiner(model.graph, feeders)
         try:
             joiner.add(b.graph, verify=verify)
@@ -86,7 +86,7 @@ class _Joiner:
 
     def add(self, second: Graph, *, verify: bool) -> None:
         graph = self.graph
-        type_commits.settle(graph)
+        type_commits.commit_types(graph)
         known = invariants.check_graph(graph)
         if graph.dialect == second.dialect == "onnx":
             _merge_headers(graph, second, verify=verify)
@@ -107,7 +107,7 @@ class _Joiner:
         _keep_last_orderings(second, graph, values)
         if found := invariants.beyond(invariants.check_graph(graph), known):
             raise InvariantError(f"the joined model is not valid: {invariants.describe(found)}")
-        type_commits.settle(graph, keep_signature=graph.dialect == "onnx")
+        type_commits.commit_types(graph, keep_signature=graph.dialect == "onnx")
 
     def _fix_sizes(self, second: Graph) -> None:
         """Where the second model takes one size only, the result must not take others."""
@@ -132,16 +132,16 @@ class _Joiner:
     def _copy(self, second: Graph, fed: dict[Value, Value], sizes: dict[Symbol, Dim]) -> dict[Value, Value]:
         builder, values = GraphBuilder(self.graph), dict(fed)
         for value in second.inputs:
-            data = value._live_producer()
+            data = value.live_producer()
             if value in fed:
                 # What ran after the input runs after what feeds it.
-                builder.copies[data] = fed[value]._live_producer()
+                builder.copies[data] = fed[value].live_producer()
             else:
                 self.new_inputs[value.name] = copies.copy_node(builder, data, values).outputs[0]
         foreign_graphs.copy_fitted(builder, second, values)
         copied = {value: copy for value, copy in values.items() if value not in fed}
         for copy in copied.values():
-            if copy._desc is not None and (desc := _with_sizes(copy._desc, sizes)) != copy._desc:
+            if copy.desc is not None and (desc := _with_sizes(copy.desc, sizes)) != copy.desc:
                 edits.set_desc(copy, desc)
         copies.keep_names(copied)
         return values
@@ -178,7 +178,7 @@ class _Joiner:
             named.setdefault(value, value.name)
             return output
         if name in named.values():
-            name = self.graph._book.value_names.fresh(name)
+            name = self.graph.state.value_names.fresh(name)
             _warn(f"the output {output.name!r} of the {which} model is now {name!r}, since its name is taken")
         if value in named or value in self.graph.inputs:
             value = GraphBuilder(self.graph).node("Identity", [value], {}).outputs[0]
@@ -198,13 +198,13 @@ def _merge_headers(graph: Graph, second: Graph, *, verify: bool) -> None:
 
 
 def _outputs(graph: Graph) -> list[_Output]:
-    descs = _output_node(graph)._input_descs
+    descs = _output_node(graph).input_descs
     pairs = zip(output_names(graph), graph.outputs, strict=True)
     return [_Output(name, value, descs.get(port)) for port, (name, value) in enumerate(pairs)]
 
 
 def _output_node(graph: Graph) -> Node:
-    node = graph._output_node()
+    node = graph.output_node()
     assert node is not None
     return node
 
@@ -241,8 +241,8 @@ def _second_sizes(graph: Graph, second: Graph, fed: Mapping[Value, Value]) -> di
 
 
 def _stated_names(graph: Graph) -> set[Symbol]:
-    descs = [value._desc for node in graph.get_all_nodes() for value in node.outputs]
-    descs += _output_node(graph)._input_descs.values()
+    descs = [value.desc for node in graph.get_all_nodes() for value in node.outputs]
+    descs += _output_node(graph).input_descs.values()
     dims: Iterable[Dim] = (dim for desc in descs if desc is not None for dim in desc.shape or ())
     return {name for dim in dims if isinstance(dim, Symbol) for name in dim.atoms() if not name.is_unknown}
 
@@ -256,8 +256,8 @@ def _with_sizes(desc: TensorDesc, sizes: Mapping[Symbol, Dim]) -> TensorDesc:
 
 def _rename(value: Value, name: str) -> None:
     """Give a value a name, and another to whatever inner value has it."""
-    book = value.graph._book
-    names = book.value_names if book.dialect.names_values else book.node_names
+    state = value.graph.state
+    names = state.value_names if state.dialect.names_values else state.node_names
     holders: list[Value | Node] = [*names.holders(name)]
     for holder in holders:
         if holder is not value and holder is not value.producer:
@@ -270,7 +270,7 @@ def _keep_last_orderings(second: Graph, graph: Graph, values: Mapping[Value, Val
     for node in _output_node(second).get_in_control_nodes():
         if not node.outputs:
             raise EditError(f"{node.label} has no output, and only a control edge makes it run")
-        graph.add_control_edge(values[node.outputs[0]]._live_producer(), _output_node(graph))
+        graph.add_control_edge(values[node.outputs[0]].live_producer(), _output_node(graph))
 
 
 def _check(joined: Graph, first: Graph, second: Graph, joiner: _Joiner) -> Finding:

@@ -25,10 +25,11 @@ from gerewrite.ir.copies import copy_node, inline
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort, Node, Role
-from gerewrite.ir.state import Book
+from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import function_calls, kernels, splice
 from gerewrite.rewrite.run_cost import stated_inputs, why_not_draw
+from gerewrite.transforms.headers import set_header
 from gerewrite.verify import regions
 from gerewrite.verify.lowering import UnverifiableError
 from gerewrite.verify.trial import Trial
@@ -42,7 +43,7 @@ def upgrade(
     graph: Graph, opset: int, *, verify: bool = True, require_verified: bool = False, samples: Sequence[Sample] = ()
 ) -> None:
     """Raise the opset of the default domain, or raise an error and change nothing."""
-    dialect = graph._book.dialect
+    dialect = graph.state.dialect
     if not isinstance(dialect, OnnxDialect):
         raise UsageError("a GE graph has no opset")
     if not dialect.opset <= opset <= onnx.defs.onnx_opset_version():
@@ -51,7 +52,7 @@ def upgrade(
         )
     if opset == dialect.opset:
         return
-    type_commits.settle(graph)
+    type_commits.commit_types(graph)
     old = dialect.opset
     with graph.transaction(), _same_results(graph, opset, verify, samples):
         inlined = function_calls.with_callers(dialect, lambda function: _must_inline(function, old, opset))
@@ -60,15 +61,15 @@ def upgrade(
         known, probes = invariants.check_graph(graph), kernels.probes_of(graph)
         nodes = [node for node in graph.get_all_nodes() if _must_change(node, old, opset)]
         plans = [(node, _alone(node), _plan(node, old, opset)) for node in nodes]
-        _set_header(graph, dialect, _at_opset(dialect.header, opset))
+        set_header(graph, _at_opset(dialect.header, opset))
         verdicts: dict[Hashable, Verdict] = {}
         for node, (twins, key), respell in plans:
-            builder = GraphBuilder(node.graph, node, node.name or node._outputs[0].name)
+            builder = GraphBuilder(node.graph, node, node.name or node.outputs[0].name)
             try:
                 results = respell(builder)
             except SpellingError as error:
                 raise InvariantError(f"cannot raise {node.label} to opset {opset}: {error}") from None
-            pairs = [pair for pair in zip(node._outputs, results, strict=False) if pair[0]._uses or not pair[0].index]
+            pairs = [pair for pair in zip(node.outputs, results, strict=False) if pair[0].readers or not pair[0].index]
             if verify and key not in verdicts:
                 verdicts[key] = _compare(node, twins, pairs, builder.created)
                 _heed(verdicts[key], node, opset, require_verified)
@@ -77,7 +78,7 @@ def upgrade(
             if found := invariants.beyond(invariants.check_node(node), known):
                 raise InvariantError(f"the model is not valid at opset {opset}: {invariants.describe(found)}")
         kernels.require_support(graph, probes)
-        type_commits.settle(graph, keep_signature=True)
+        type_commits.commit_types(graph, keep_signature=True)
 
 
 @contextlib.contextmanager
@@ -119,16 +120,8 @@ def _replace(node: Node, pairs: splice.Pairs, nodes: Sequence[Node]) -> None:
     created = dict.fromkeys(nodes)
     splice.inherit_types(pairs, created)
     splice.splice(pairs, [node], created)
-    if node._name and (last := pairs[0][1].producer) in created and not last._implicit:
-        edits.set_node_name(last, node._name)
-
-
-def _set_header(graph: Graph, dialect: OnnxDialect, header: onnx.ModelProto) -> None:
-    graph._book.journal.write(_store_header, dialect, None, dialect.header, header)
-
-
-def _store_header(dialect: OnnxDialect, _: None, header: onnx.ModelProto) -> None:
-    dialect.adopt(header)
+    if node.stored_name and (last := pairs[0][1].producer) in created and not last.is_implicit:
+        edits.set_node_name(last, node.stored_name)
 
 
 def _at_opset(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
@@ -168,48 +161,48 @@ def _inline(graph: Graph, dialect: OnnxDialect, keys: Sequence[function_calls.Ke
                 header.opset_import.append(entry)
     del header.functions[:]
     header.functions.extend(function for key, function in dialect.functions.items() if key not in keys)
-    _set_header(graph, dialect, header)
-    type_commits.settle(graph, keep_signature=True)
+    set_header(graph, header)
+    type_commits.commit_types(graph, keep_signature=True)
 
 
 def _must_change(node: Node, old: int, new: int) -> bool:
-    is_standard = node._role is Role.OP and not node.domain and bool(node._outputs)
+    is_standard = node.role is Role.OP and not node.domain and bool(node.outputs)
     return is_standard and upgrades.differs(node.type, old, new)
 
 
 def _alone(node: Node) -> tuple[dict[Value, Value], Hashable]:
     """A copy of the node in a graph of its own at the present opset, as the twin of each value; and its structure."""
-    graph = Graph("node", _book=Book(node.graph._book.dialect.scratch()))
+    graph = Graph("node", _state=ModelState(node.graph.state.dialect.scratch()))
     builder, twins = GraphBuilder(graph), dict[Value, Value]()
-    region = regions.collect(node._outputs, lambda each: each is node)
+    region = regions.collect(node.outputs, lambda each: each is node)
     for leaf in region.leaves:
         if leaf.is_const and (not regions.is_weight(leaf) or node.type in ("Resize", "Upsample")):
-            twins[leaf] = builder.const(leaf._tensor())
+            twins[leaf] = builder.const(leaf.tensor())
         else:
             twins[leaf] = graph.add_input(f"x{len(twins)}", TensorDesc(leaf.dtype, leaf.shape))
     copy_node(builder, node, twins)
-    graph.set_outputs([twins[value] for value in node._outputs if value._name])
+    graph.set_outputs([twins[value] for value in node.outputs if value.stored_name])
     return twins, regions.structure([region], region.leaves)
 
 
 def _plan(node: Node, old: int, opset: int) -> Respell:
     """How to build the node at the new opset. It reads its operands when it runs, since they may be replaced first."""
-    declarations = node.graph._book.dialect.table.declarations  # type: ignore[attr-defined]
+    declarations = node.graph.state.dialect.table.declarations  # type: ignore[attr-defined]
     if declarations.is_malformed(node):
         raise InvariantError(f"cannot raise {node.label} to opset {opset}: it is not valid at opset {old}")
     if upgrades.covers(node.type, old):
         return lambda builder: upgrades.respell(builder, node, old)
     # What is left has a definition from before opset 7.
     if (call := node.portable()) is not None:
-        ports = [node._inputs.index(value) if value in node._inputs and value else value for value in call.inputs]
-        count = {"outputs": len(node._outputs)} if node.type == "Split" else {}
+        ports = [node.operands.index(value) if value in node.operands and value else value for value in call.inputs]
+        count = {"outputs": len(node.outputs)} if node.type == "Split" else {}
         return lambda builder: builder.build(
-            call.op, [node._inputs[each] if isinstance(each, int) else each for each in ports], {**call.attrs, **count}
+            call.op, [node.operands[each] if isinstance(each, int) else each for each in ports], {**call.attrs, **count}
         )[1]
     twins, _ = _alone(node)
-    fed = {twin.name: port for port, value in enumerate(node._inputs) if value and not (twin := twins[value]).is_const}
+    fed = {twin.name: port for port, value in enumerate(node.operands) if value and not (twin := twins[value]).is_const}
     try:
-        message = onnx.version_converter.convert_version(formats.to_message(twins[node._outputs[0]].graph), opset)
+        message = onnx.version_converter.convert_version(formats.to_message(twins[node.outputs[0]].graph), opset)
     except Exception as error:
         cause = " ".join(str(error).rpartition("failed: ")[2].split())[:200]
         raise InvariantError(f"cannot raise {node.label} to opset {opset}: {cause}") from None
@@ -222,25 +215,25 @@ def _plan(node: Node, old: int, opset: int) -> Respell:
         if converted.inputs and any(value.name not in fed for value in converted.inputs):
             raise SpellingError("its subgraph reads outer values")
         results = iter(inline(builder, converted, [InPort(node, fed[value.name]).value for value in converted.inputs]))
-        return [next(results) if value._name else value for value in node._outputs]
+        return [next(results) if value.stored_name else value for value in node.outputs]
 
     return respell
 
 
 def _compare(node: Node, twins: dict[Value, Value], pairs: splice.Pairs, created: Sequence[Node]) -> Verdict:
-    copy = twins[node._outputs[0]]._live_producer()
+    copy = twins[node.outputs[0]].live_producer()
     if copy.is_stateful:
         return Verdict(unverified=f"{node.type} is random")
     old = regions.collect([twins[value] for value, _ in pairs], lambda each: each is copy)
     new = regions.collect([value for _, value in pairs], created.__contains__)
-    originals = {twin: value for twin, value in zip(copy._inputs, node._inputs, strict=True) if twin and value}
+    originals = {twin: value for twin, value in zip(copy.operands, node.operands, strict=True) if twin and value}
     leaves = list(dict.fromkeys((*originals.values(), *new.leaves)))
     numbers = {leaf: number for number, leaf in enumerate(leaves)}
     numbers |= {twin: numbers[value] for twin, value in originals.items()}
     if any(leaf.dtype is None or leaf.shape is None for leaf in leaves):
         return Verdict(unverified="the type of an input is not known")
     try:
-        trial = Trial(old, new, numbers, [leaf._infer() for leaf in leaves])
+        trial = Trial(old, new, numbers, [leaf.facts() for leaf in leaves])
     except (UnverifiableError, KeyError) as error:
         return Verdict(unverified=str(error))
     return trial.run({number: leaf.const for number, leaf in enumerate(leaves) if leaf.const is not None})

@@ -47,7 +47,7 @@ def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> b
     keys = function_calls.with_callers(dialect, lambda function: any(map(is_wanted, calls.nodes_within(function))))
     if not keys:
         return False
-    type_commits.settle(graph)
+    type_commits.commit_types(graph)
     for key in keys:
         function_calls.inline_calls(graph, dialect, key)
         for entry in dialect.functions[key].opset_import:
@@ -55,7 +55,7 @@ def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> b
     used = {(node.domain, node.type, node.overload) for node in graph.get_all_nodes()}
     with edited_header(graph) as header:
         calls.drop_uncalled(header, used.union(dialect.spare_functions).difference(keys))
-    type_commits.settle(graph, keep_signature=True)
+    type_commits.commit_types(graph, keep_signature=True)
     return True
 
 
@@ -67,11 +67,11 @@ def _is_redefined(type: str, old: int, new: int) -> bool:
 def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
     """A portable operator is spelled anew. Another must mean at the old opset what it does at the new one."""
     old = dialect_of(graph).opset
-    type_commits.settle(graph)
+    type_commits.commit_types(graph)
     original, known = clone(graph), invariants.check_graph(graph)
     plans = []
     for node in graph.get_all_nodes():
-        if node._role is not Role.OP or node.domain or not _is_redefined(node.type, old, opset):
+        if node.role is not Role.OP or node.domain or not _is_redefined(node.type, old, opset):
             continue
         if (
             node.type in _PASS_SEQUENCES
@@ -93,7 +93,7 @@ def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
     for node in graph.get_all_nodes():
         if found := invariants.beyond(invariants.check_node(node), known):
             raise SpellingError(f"it is not valid at opset {opset}: {invariants.describe(found)}")
-    type_commits.settle(graph, keep_signature=True)
+    type_commits.commit_types(graph, keep_signature=True)
     if not verify or not any(_is_redefined(node.type, old, opset) for node in _operators(original)):
         return
     comparison = compare_models(original, graph)
@@ -105,7 +105,7 @@ def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
 
 
 def _operators(graph: Graph) -> list[Node]:
-    return [node for node in graph.get_all_nodes() if node._role is Role.OP and not node.domain]
+    return [node for node in graph.get_all_nodes() if node.role is Role.OP and not node.domain]
 
 
 def _replace(node: Node, build: Callable[[GraphBuilder], Sequence[Value]]) -> None:
@@ -115,7 +115,7 @@ def _replace(node: Node, build: Callable[[GraphBuilder], Sequence[Value]]) -> No
     created = dict.fromkeys(builder.created)
     splice.inherit_types(pairs, created)
     splice.splice(pairs, [node], created)
-    if node.name and (last := pairs[0][1].producer) in created and not last._implicit:
+    if node.name and (last := pairs[0][1].producer) in created and not last.is_implicit:
         edits.set_node_name(last, node.name)
 
 

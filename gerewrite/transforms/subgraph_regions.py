@@ -18,13 +18,13 @@ _PASSING = {"If": 1, "Case": 1, "PartitionedCall": 0}
 
 def scope_of(root: Graph, names: Sequence[str]) -> Graph:
     """The outermost graph that sees values of all these names. Raises `EditError` if there is not exactly one."""
-    candidates = root._graphs()
+    candidates = root.graphs()
     for name in names:
-        if not any(_lookup(graph, name) for graph in root._graphs()):
-            known = root._book.value_names if root.dialect == "onnx" else root._book.node_names
+        if not any(_lookup(graph, name) for graph in root.graphs()):
+            known = root.state.value_names if root.dialect == "onnx" else root.state.node_names
             raise EditError(f"graph {root.name!r} has no value {name!r}{suggest(name, known)}")
         candidates = [graph for graph in candidates if _lookup(graph, name)]
-    outermost = [graph for graph in candidates if graph._outer not in candidates]
+    outermost = [graph for graph in candidates if graph.outer not in candidates]
     if not outermost:
         raise EditError(f"{list(names)} lie in subgraphs that do not see each other")
     if len(outermost) > 1:
@@ -34,10 +34,10 @@ def scope_of(root: Graph, names: Sequence[str]) -> Graph:
 
 
 def _lookup(graph: Graph, name: str) -> Value | None:
-    book = graph._book
+    state = graph.state
     # A failed lookup is slow, since it looks for a near name.
-    if name not in (book.value_names if book.dialect.names_values else book.node_names) and ":" not in name:
-        return graph.value(name) if name in graph._output_names else None
+    if name not in (state.value_names if state.dialect.names_values else state.node_names) and ":" not in name:
+        return graph.value(name) if name in graph.output_names else None
     try:
         return graph.value(name)
     except EditError:
@@ -51,7 +51,7 @@ class Hoisted:
     """
 
     def __init__(self, inner: Graph) -> None:
-        *scopes, root = inner._scopes()
+        *scopes, root = inner.scopes()
         scopes.reverse()
         owners = [_owner(scope) for scope in scopes]
         self._inner = inner
@@ -70,24 +70,24 @@ class Hoisted:
 
     def _copy(self, node: Node) -> None:
         owner = _owner(node.graph)
-        if node._role is Role.INPUT and node.graph.dialect == "ge" and owner.type in _PASSING:
+        if node.role is Role.INPUT and node.graph.dialect == "ge" and owner.type in _PASSING:
             position = node.graph.inputs.index(node.outputs[0])
             operand = owner.inputs[node.attrs.get("_parent_node_index", position + _PASSING[owner.type])]
             if operand is not None:
                 self._values[node.outputs[0]] = self._values.get(operand, operand)
                 self._passed.add(node.outputs[0])
                 return
-        facts = [value._infer() for value in node.outputs]
+        facts = [value.facts() for value in node.outputs]
         copy = copies.copy_node(self._builder, node, self._values)
-        if node._role is Role.INPUT:
-            attrs = {key: value for key, value in copy._attr_dict().items() if key != "_parent_node_index"}
+        if node.role is Role.INPUT:
+            attrs = {key: value for key, value in copy.frozen_attrs().items() if key != "_parent_node_index"}
             edits.set_attrs(copy, {**attrs, "index": len(copy.graph.inputs) - 1})
         for original, value, known in zip(node.outputs, copy.outputs, facts, strict=True):
             # Only the subgraph may have told the type: of a loop's state, or behind an operator of unknown meaning.
-            if node._role is Role.INPUT or (value.dtype is None and known.dtype is not None):
-                edits.set_desc(value, (value._desc or TensorDesc()).replace(dtype=known.dtype, shape=known.shape))
-            elif original._desc is not None:
-                edits.restate(value, original._desc)
+            if node.role is Role.INPUT or (value.dtype is None and known.dtype is not None):
+                edits.set_desc(value, (value.desc or TensorDesc()).replace(dtype=known.dtype, shape=known.shape))
+            elif original.desc is not None:
+                edits.restate(value, original.desc)
 
     def value(self, value: Value) -> Value:
         """What now stands for a value that the subgraph saw."""
@@ -98,10 +98,10 @@ class Hoisted:
     def node(self, node: Node) -> Node:
         """What now stands for a node of the subgraph, or of a graph around it."""
         self._require_before(node)
-        if node.graph not in self._inner._scopes():
+        if node.graph not in self._inner.scopes():
             raise EditError(f"{node.label} and subgraph {self._inner.name!r} lie in different subgraphs")
         if node.outputs:
-            return self.value(node.outputs[0])._live_producer()
+            return self.value(node.outputs[0]).live_producer()
         return self._builder.copies.get(node, node)
 
     def _require_before(self, node: Node) -> None:

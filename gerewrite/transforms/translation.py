@@ -15,7 +15,7 @@ from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import building
-from gerewrite.ir.value import Value, is_phantom
+from gerewrite.ir.value import Value, is_detached
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.portable import Mismatch
 
@@ -24,12 +24,12 @@ def translate(source: Graph, dialect: str) -> Graph:
     """A new graph that computes the same. Raises `WriteError`, which lists every operator that has no mapping."""
     if source.dialect == dialect:
         return source
-    if dialect == "onnx" and source._book.control_edges:
+    if dialect == "onnx" and source.state.control_edges:
         raise WriteError("ONNX cannot store this graph's control edges")
     target, translator = Graph(source.name or "graph", dialect), _Translator()
     inputs = []
     for value in source.inputs:
-        default = value._live_producer()._attr_dict().get("value")
+        default = value.live_producer().frozen_attrs().get("value")
         # To GE an input that has an initializer is a constant.
         inputs.append(
             target.add_input(_name(value.name, target), TensorDesc(value.dtype, value.shape))
@@ -43,14 +43,14 @@ def translate(source: Graph, dialect: str) -> Graph:
             for (type, cause), count in sorted(translator.failures.items())
         )
         raise WriteError(f"these operators have no known mapping to the {dialect} dialect:{lines}")
-    for value, name in zip(outputs, source._output_names or [each.name for each in source.outputs], strict=True):
-        if dialect == "onnx" and value not in inputs and name not in target._book.value_names:
+    for value, name in zip(outputs, source.output_names or [each.name for each in source.outputs], strict=True):
+        if dialect == "onnx" and value not in inputs and name not in target.state.value_names:
             value.name = name
     return target.set_outputs(outputs)
 
 
 def _name(stem: str, graph: Graph) -> str:
-    names = graph._book.value_names if graph.dialect == "onnx" else graph._book.node_names
+    names = graph.state.value_names if graph.dialect == "onnx" else graph.state.node_names
     return names.fresh(stem)
 
 
@@ -63,12 +63,14 @@ class _Translator:
         nodes = order.sort(source)[0]
         initializers = {
             name: k
-            for k, name in enumerate(sorted(node.name for node in nodes if node._implicit and node._role is Role.CONST))
+            for k, name in enumerate(
+                sorted(node.name for node in nodes if node.is_implicit and node.role is Role.CONST)
+            )
         }
         unnamed = 0
-        for node in (node for node in nodes if node._role in (Role.OP, Role.CONST)):
+        for node in (node for node in nodes if node.role in (Role.OP, Role.CONST)):
             name = node.name
-            if node._implicit and target.dialect == "ge":
+            if node.is_implicit and target.dialect == "ge":
                 name = f"{name}_Initializer_{initializers[name]}"
             elif not name:
                 name, unnamed = f"{node.type}_{unnamed}", unnamed + 1
@@ -76,7 +78,7 @@ class _Translator:
             try:
                 with target.transaction(), building(builder):
                     results = self._node(builder, node, values)
-                    if any(value._uses for value in node._outputs[len(results) :]):
+                    if any(value.readers for value in node.outputs[len(results) :]):
                         raise SpellingError("not all of its outputs have a counterpart")
             except (GerewriteError, Mismatch, *MALFORMED) as error:
                 cause = (
@@ -85,28 +87,28 @@ class _Translator:
                 self.failures[node.type, cause] += 1
                 # Stand-ins let the walk go on, to find the other such operators.
                 results = [
-                    target.add_input(f"\0{target._book.tick()}", TensorDesc(each.dtype, each.shape))
-                    for each in node._outputs
+                    target.add_input(f"\0{target.state.tick()}", TensorDesc(each.dtype, each.shape))
+                    for each in node.outputs
                 ]
-            values.update(zip(node._outputs, results, strict=False))
+            values.update(zip(node.outputs, results, strict=False))
             last = results[0].producer if results else None
-            if last in builder.created and last._present:
-                if last._implicit:
+            if last in builder.created and last.is_present:
+                if last.is_implicit:
                     last.name = _name(name, target)
                 else:
-                    edits.set_node_name(last, target._book.node_names.fresh(name))
+                    edits.set_node_name(last, target.state.node_names.fresh(name))
         return [values[value] for value in source.outputs]
 
     def _node(self, builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
-        dialect = node.graph._book.dialect
+        dialect = node.graph.state.dialect
 
         def operands(inputs: Sequence[Value | None]) -> list[Any]:
             return [
-                None if value is None else builder.const(value._tensor()) if is_phantom(value) else values[value]
+                None if value is None else builder.const(value.tensor()) if is_detached(value) else values[value]
                 for value in inputs
             ]
 
-        if node._role is Role.CONST:
+        if node.role is Role.CONST:
             tensor = dialect.tensor(node)
             if tensor is None or tensor.array() is None:
                 raise SpellingError("the file does not hold its value")
@@ -117,11 +119,11 @@ class _Translator:
         if (
             results is None
             and meaning is not None
-            and (lifted is None or any(value._uses for value in node._outputs[1:]))
+            and (lifted is None or any(value.readers for value in node.outputs[1:]))
         ):
-            results = meaning(node, *operands(node._inputs))
+            results = meaning(node, *operands(node.operands))
         elif results is None and lifted is not None:
-            count = {"outputs": len(node._outputs)} if lifted[0].name == "Split" else {}
+            count = {"outputs": len(node.outputs)} if lifted[0].name == "Split" else {}
             results = lifted[0](*operands(lifted[1].inputs), **plain(lifted[1].attrs), **count)
         if results is None:
             raise SpellingError("its counterpart is not known")

@@ -12,7 +12,7 @@ import heapq
 from typing import NamedTuple
 
 from gerewrite.analysis.changes import Changes
-from gerewrite.ir import order
+from gerewrite.ir import copies, order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -54,7 +54,8 @@ class EditCheck:
         for node in (*changes.removed, *changes.rewired):
             for port, value in enumerate(changes.inputs_before(node)):
                 self._old_uses.setdefault(value, {})[node, port] = None
-        self._ghosts: dict[Node, Node] = {}
+        # For each node inside, its version from before the pass; and the reverse.
+        self._past: dict[Node, Node] = {}
         self._originals: dict[Node, Node] = {}
         self._places: dict[Graph, dict[Node, int]] = {}
         self._queue: list[tuple[tuple[int, ...], Node]] = []
@@ -69,7 +70,7 @@ class EditCheck:
         sinks = [node for node in self._altered if self._pass_on(node, 0)]
         while self._queue:
             node = heapq.heappop(self._queue)[1]
-            ports = zip(self._changes.inputs_before(node), node._inputs, strict=False)
+            ports = zip(self._changes.inputs_before(node), node.operands, strict=False)
             pairs = [
                 (old, new) for old, new in ports if old and new and (old is not new or old.producer in self._inside)
             ]
@@ -77,42 +78,46 @@ class EditCheck:
                 if not self._may_make_up(node):
                     return difference
                 self._inside.add(node)
-                sinks += [node] * self._pass_on(node, self._followed[node] + 1)
-        return next(filter(None, (self._compare(node, [(v, v) for v in node._outputs]) for node in sinks)), None)
+                if self._pass_on(node, self._followed[node] + 1):
+                    sinks.append(node)
+        for node in sinks:
+            if difference := self._compare(node, [(value, value) for value in node.outputs]):
+                return difference
+        return None
 
     def _is_altered(self, node: Node) -> bool:
         """Whether the node itself may compute something else."""
         changes = self._changes
-        if not node._present or node in changes.added or node.is_output:
+        if not node.is_present or node in changes.added or node.is_output:
             return False
-        old, new = changes.attrs.get(node, node._attr_dict()), node._attr_dict()
+        old, new = changes.attrs.get(node, node.frozen_attrs()), node.frozen_attrs()
         if node in changes.altered and any(old.get(key) is not new.get(key) for key in {*old, *new} if key[:1] != "_"):
             return True
         formats = [
             {port: desc.format for port, desc in descs.items()}
-            for descs in (changes.input_descs.get(node, node._input_descs), node._input_descs)
+            for descs in (changes.input_descs.get(node, node.input_descs), node.input_descs)
         ]
         connected = [
-            [k for k, value in enumerate(inputs) if value] for inputs in (changes.inputs_before(node), node._inputs)
+            [k for k, value in enumerate(inputs) if value] for inputs in (changes.inputs_before(node), node.operands)
         ]
         return connected[0] != connected[1] or (formats[0] != formats[1] and can_run(node))
 
     def _note_effects(self, node: Node) -> None:
         """Some edits matter although no value shows them."""
-        was_read = any(value._uses or value in self._old_uses for value in node._outputs)
-        if node._role is Role.INPUT and node in self._altered:
+        was_read = any(value.readers or value in self._old_uses for value in node.outputs)
+        if node.role is Role.INPUT and node in self._altered:
             self.unverified[node] = "the attributes of an input were changed"
-        elif node._role is Role.OP and not was_read and node.is_stateful and not node.type.startswith("Random"):
+        elif node.role is Role.OP and not was_read and node.is_stateful and not node.type.startswith("Random"):
             self.unverified[node] = f"the effects of {node.type} are not known"
-        elif node in self._changes.removed and not was_read and node._outputs and not node.graph.outputs:
+        elif node in self._changes.removed and not was_read and node.outputs and not node.graph.outputs:
             self.unverified[node] = "a result of a graph without outputs was removed"
 
     def _pass_on(self, node: Node, followed: int) -> bool:
         """Queue the readers of a node that is inside. Returns whether it is a result itself."""
-        readers = [user for value in node._outputs for user, _ in value._uses]
+        readers = [user for value in node.outputs for user, _ in value.readers]
         for reader in readers:
             self._visit_later(reader, followed)
-        return bool(node._outputs) and not readers and not node.graph.outputs
+        return bool(node.outputs) and not readers and not node.graph.outputs
 
     def _visit_later(self, node: Node, followed: int) -> None:
         if node not in self._inside and node not in self._followed:
@@ -123,23 +128,23 @@ class EditCheck:
         graph = node.graph
         if graph not in self._places:
             self._places[graph] = {each: position for position, each in enumerate(order.sort(graph)[0])}
-        branch = () if graph.parent is None else (*self._place(graph.parent), graph.parent._subgraphs.index(graph))
+        branch = () if graph.parent is None else (*self._place(graph.parent), graph.parent.subgraphs.index(graph))
         return (*branch, self._places[graph][node])
 
     def _may_make_up(self, node: Node) -> bool:
         if not can_run(node) or self._followed[node] >= _MAX_FOLLOWED:
             return False
-        if node in self._touched or any(v and v.is_const and v.producer in self._inside for v in node._inputs):
+        if node in self._touched or any(v and v.is_const and v.producer in self._inside for v in node.operands):
             return True
         layer = {node}
         for _ in range(_LOOK_AHEAD):
             layer = {after for each in layer for after in order.successors(each) if not after.is_output}
             if any(
-                each in self._touched or any(v and v.is_const and v.producer in self._inside for v in each._inputs)
+                each in self._touched or any(v and v.is_const and v.producer in self._inside for v in each.operands)
                 for each in layer
             ):
                 return True
-        return not any(value._uses for value in node._outputs)
+        return not any(value.readers for value in node.outputs)
 
     def _compare(self, reader: Node, pairs: list[tuple[Value, Value]]) -> Difference | None:
         if not pairs:
@@ -164,40 +169,24 @@ class EditCheck:
         return Difference(pairs[verdict.gaps[0].output if verdict.gaps else 0][0], nodes or [reader], verdict)
 
     def _before(self, value: Value) -> Value:
-        """The value as it was: an output of a ghost, which is a node in no graph, if its producer is inside."""
+        """The value as it was before the pass. If its producer is inside, that is a past version, in no graph."""
         created, stack = [], [value]
+        changes = self._changes
         while stack:
             node = stack.pop().producer
-            if node is not None and node in self._inside and node not in self._ghosts and node._role is not Role.INPUT:
-                self._ghosts[node] = self._ghost(node)
-                created.append(node)
-                stack += filter(None, self._changes.inputs_before(node))
+            if node is None or node not in self._inside or node in self._past or node.role is Role.INPUT:
+                continue
+            attrs = changes.attrs.get(node, node.frozen_attrs())
+            past = copies.as_it_was(node, attrs, changes.input_descs.get(node, node.input_descs))
+            self._past[node] = past
+            self._originals[past] = node
+            created.append(node)
+            stack += filter(None, changes.inputs_before(node))
         for node in created:
-            self._ghosts[node]._inputs = [
-                each and self._ghost_value(each) for each in self._changes.inputs_before(node)
-            ]
-        return self._ghost_value(value)
+            inputs = [each and self._past_value(each) for each in changes.inputs_before(node)]
+            readers = [self._old_uses.get(output, output.readers) for output in node.outputs]
+            copies.rewire_past(self._past[node], inputs, readers)
+        return self._past_value(value)
 
-    def _ghost_value(self, value: Value) -> Value:
-        return self._ghosts[value.producer]._outputs[value.index] if value.producer in self._ghosts else value
-
-    def _ghost(self, node: Node) -> Node:
-        ghost = Node(node.graph, node.type, node._name, node._order, node._source, node.domain)
-        ghost._role, ghost._implicit, ghost._definition, ghost._overload = (
-            node._role,
-            node._implicit,
-            node._definition,
-            node._overload,
-        )
-        ghost._attrs = self._changes.attrs.get(node, node._attr_dict())
-        ghost._subgraphs = node._subgraphs_in(ghost._attrs)
-        ghost._input_descs = self._changes.input_descs.get(node, node._input_descs)
-        ghost._outputs = tuple(Value(node.graph, ghost, value.index, value._name) for value in node._outputs)
-        for copy, value in zip(ghost._outputs, node._outputs, strict=True):
-            copy._desc, copy._facts, copy._uses = (
-                value._desc,
-                value._settled or value._infer(),
-                self._old_uses.get(value, value._uses),
-            )
-        self._originals[ghost] = node
-        return ghost
+    def _past_value(self, value: Value) -> Value:
+        return self._past[value.producer].outputs[value.index] if value.producer in self._past else value

@@ -43,11 +43,11 @@ def evaluate(
     region = regions.collect(outputs, lambda node: node not in cut)
     feeds, facts = dict[str, Feed](), list[Facts]()
     for number, leaf in enumerate(region.leaves):
-        feed = np.asarray(given[leaf], leaf.dtype) if leaf in given else feed_of(leaf._tensor() or default_of(leaf))
+        feed = np.asarray(given[leaf], leaf.dtype) if leaf in given else feed_of(leaf.tensor() or default_of(leaf))
         if feed is None:
             raise EvaluationError(f"the value of {leaf.name!r} is not known; give it among the inputs")
         feeds[f"leaf{number}"] = feed
-        facts.append(leaf._infer() if leaf.is_const and leaf not in given else Facts(feed.dtype, feed.shape))
+        facts.append(leaf.facts() if leaf.is_const and leaf not in given else Facts(feed.dtype, feed.shape))
     try:
         lowered = lower(region, {leaf: number for number, leaf in enumerate(region.leaves)}, facts)
         return _run_strictly(lowered, feeds) if strict else _run(lowered, feeds)
@@ -86,7 +86,7 @@ def _run_strictly(lowered: Lowered, feeds: Feeds) -> list[Array]:
 
 def _run_where_certain(lowered: Lowered, feeds: Feeds, limits: Limits) -> list[Array]:
     """Run in the reference evaluator, and look at what each node took and gave."""
-    nodes = [node for node in lowered.graph.get_direct_nodes() if node._role is Role.OP]
+    nodes = [node for node in lowered.graph.get_direct_nodes() if node.role is Role.OP]
     inner = [value for node in nodes for value in node.outputs if value.name]
     count = len(lowered.model.graph.output)
     for value in inner:

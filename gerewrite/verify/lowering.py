@@ -13,7 +13,7 @@ from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.functions import without_overloads
 from gerewrite.dialects.onnx.tensors import all_tensors
 from gerewrite.errors import GerewriteError
-from gerewrite.ir import edits, order
+from gerewrite.ir import edits, order, type_state
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node
@@ -21,9 +21,9 @@ from gerewrite.ir.desc import Facts, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import building
-from gerewrite.ir.state import Book
+from gerewrite.ir.state import ModelState
 from gerewrite.ir.tensor import Tensor
-from gerewrite.ir.value import Value, is_phantom
+from gerewrite.ir.value import Value, is_detached
 from gerewrite.ops import OPERATORS, algebra
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.verify import regions
@@ -68,12 +68,12 @@ class Lowered:
 
 def lower(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Lowered:
     """`numbers` has each leaf's number, and `facts` the type to give the leaf of each number."""
-    dialect = region.outputs[0].graph._book.dialect
+    dialect = region.outputs[0].graph.state.dialect
     failure = None
     for scratch in [dialect.scratch()] if dialect.name == "onnx" else map(_blank, _GE_OPSETS):
         try:
             with algebra.recording() as demands:
-                graph = Graph("region", _book=Book(scratch))
+                graph = Graph("region", _state=ModelState(scratch))
                 copies = _build(graph, region, numbers, facts)
             return _finish(graph, region, numbers, copies, demands)
         except (GerewriteError, *MALFORMED) as error:
@@ -83,13 +83,13 @@ def lower(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) 
 
 def can_run(node: Node) -> bool:
     """Whether a node has a meaning that is known, and gives the same result each time."""
-    dialect = node.graph._book.dialect
-    if node._role is not Role.OP or any(
-        map(dialect.is_stateful, (node, *(n for g in node._subgraphs for n in g.get_all_nodes())))
+    dialect = node.graph.state.dialect
+    if node.role is not Role.OP or any(
+        map(dialect.is_stateful, (node, *(n for g in node.subgraphs for n in g.get_all_nodes())))
     ):
         return False
-    if node._definition is not None:
-        return bool(node._definition.has_body or node._definition.numpy)
+    if node.definition is not None:
+        return bool(node.definition.has_body or node.definition.numpy)
     return dialect.name == "onnx" or dialect.meaning(node) is not None or dialect.lift(node) is not None
 
 
@@ -106,14 +106,14 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
             values[leaf] = builder.const(leaf.const)
             continue
         values[leaf] = value = graph.add_input(f"leaf{numbers[leaf]}", TensorDesc(known.dtype, known.shape))
-        value._facts = known._replace(format=None)
+        type_state.assume(value, known._replace(format=None))
     with building(builder):
         for node in region.nodes:
             _add(builder, node, values)
     for node in graph.get_direct_nodes():
-        for value in node._outputs[:1]:
-            value._infer()
-    results = [builder.node("Identity", [values[value]], {})._outputs[0] for value in region.outputs]
+        for value in node.outputs[:1]:
+            value.facts()
+    results = [builder.node("Identity", [values[value]], {}).outputs[0] for value in region.outputs]
     graph.set_outputs(results)
     return values
 
@@ -129,7 +129,7 @@ def _hoist_weights(graph: Graph) -> dict[str, Tensor]:
     for subgraph in graph.get_all_subgraphs():
         for node in subgraph.find(OPERATORS["Const"]):
             (value,) = node.outputs
-            tensor = value._tensor()
+            tensor = value.tensor()
             if tensor and not value.is_output and regions.is_plain(tensor.dtype) and is_large(tensor):
                 name = f"held{len(held)}"
                 graph.replace_uses(value, graph.add_input(name, TensorDesc(tensor.dtype, tensor.shape)))
@@ -139,21 +139,21 @@ def _hoist_weights(graph: Graph) -> dict[str, Tensor]:
 
 
 def _add(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> None:
-    dialect = node.graph._book.dialect
-    is_opaque = node.domain and node._definition is None and (node.domain, node.type) in dialect.table.foreign  # type: ignore[attr-defined]
-    if dialect.name == "onnx" and node._definition is None and not is_opaque:
+    dialect = node.graph.state.dialect
+    is_opaque = node.domain and node.definition is None and (node.domain, node.type) in dialect.table.foreign  # type: ignore[attr-defined]
+    if dialect.name == "onnx" and node.definition is None and not is_opaque:
         copy_node(builder, node, values)
         return
 
     def operands(inputs: Sequence[Value | None]) -> list[Any]:
-        return [value if value is None else value.const if is_phantom(value) else values[value] for value in inputs]
+        return [value if value is None else value.const if is_detached(value) else values[value] for value in inputs]
 
     lifted, results = dialect.lift(node), None
-    uses_all = any(value._uses for value in node._outputs[1:])
+    uses_all = any(value.readers for value in node.outputs[1:])
     meaning = dialect.meaning(node)
     if meaning is not None and (lifted is None or uses_all or node.type == "RmsNorm"):
         try:
-            results = meaning(node, *operands(node._inputs))
+            results = meaning(node, *operands(node.operands))
         except MALFORMED:
             results = None
     elif lifted is not None:
@@ -162,7 +162,7 @@ def _add(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> None:
         results = _call(builder, node, values)
     if results is None:
         raise UnverifiableError(f"the meaning of this {node.type} is not known")
-    values.update(zip(node._outputs, results if isinstance(results, tuple | list) else [results], strict=False))
+    values.update(zip(node.outputs, results if isinstance(results, tuple | list) else [results], strict=False))
 
 
 def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
@@ -170,23 +170,23 @@ def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequ
 
     def inline(target: GraphBuilder, subgraph: Graph, skipped: int) -> list[Value]:
         for position, value in enumerate(subgraph.inputs):
-            port = value.producer._attr_dict().get("_parent_node_index", position + skipped)  # type: ignore[union-attr]
-            values[value] = values[node._inputs[port]]
+            port = value.producer.frozen_attrs().get("_parent_node_index", position + skipped)  # type: ignore[union-attr]
+            values[value] = values[node.operands[port]]
         with building(target):
             for inner in order.sort(subgraph)[0]:
-                if inner._role is Role.CONST:
-                    values[inner._outputs[0]] = target.const(inner._outputs[0]._tensor())
-                elif inner._role is Role.OP:
+                if inner.role is Role.CONST:
+                    values[inner.outputs[0]] = target.const(inner.outputs[0].tensor())
+                elif inner.role is Role.OP:
                     _add(target, inner, values)
-        return [target.node("Identity", [values[value]], {})._outputs[0] for value in subgraph.outputs]
+        return [target.node("Identity", [values[value]], {}).outputs[0] for value in subgraph.outputs]
 
     if node.type == "PartitionedCall":
-        return inline(builder, node._subgraphs[0], 0)
+        return inline(builder, node.subgraphs[0], 0)
     branches = {role: builder.graph.new_subgraph(role) for role in ("then_branch", "else_branch")}
     for role, branch in branches.items():
-        branch.set_outputs(inline(GraphBuilder(branch), node._attr_dict()[role], 1))
-    condition = builder.node("Cast", [values[node._inputs[0]]], {"to": onnx.TensorProto.BOOL})._outputs[0]  # type: ignore[index]
-    return builder.node("If", [condition], branches, len(node._outputs))._outputs
+        branch.set_outputs(inline(GraphBuilder(branch), node.frozen_attrs()[role], 1))
+    condition = builder.node("Cast", [values[node.operands[0]]], {"to": onnx.TensorProto.BOOL}).outputs[0]  # type: ignore[index]
+    return builder.node("If", [condition], branches, len(node.outputs)).outputs
 
 
 def _finish(
@@ -196,20 +196,20 @@ def _finish(
     copies: Mapping[Value, Value],
     demands: list[algebra.Demand],
 ) -> Lowered:
-    dialect: Any = graph._book.dialect
+    dialect: Any = graph.state.dialect
     held = _hoist_weights(graph)
     numpy_ops, opaque, calls, has_random = dict[str, Any](), list[tuple[str, str]](), False, False
     for node in graph.get_all_nodes():
-        if (definition := node._definition) is not None:
+        if (definition := node.definition) is not None:
             if definition.numpy is None:
                 raise UnverifiableError(f"{definition.name} has only a shape function")
-            node.type = f"NumPy{len(numpy_ops)}"
-            numpy_ops[node.type] = (definition, definition.complete(node._inputs, node._attr_dict()))
+            edits.rename_operator(node, f"NumPy{len(numpy_ops)}")
+            numpy_ops[node.type] = (definition, definition.complete(node.operands, node.frozen_attrs()))
             edits.set_attrs(node, {})
         elif dialect.function(node) is not None:
             calls = True
             has_random |= dialect.is_stateful(node)
-        elif not node._implicit and dialect.schema(node) is None:
+        elif not node.is_implicit and dialect.schema(node) is None:
             opaque.append((node.domain, node.type))
         else:
             has_random |= dialect.is_stateful(node)
@@ -230,7 +230,7 @@ def _finish(
         )
     needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = max(needed, min(model.ir_version, 10))
-    computed = (value for node in region.nodes for value in node._outputs if value in copies)
+    computed = (value for node in region.nodes for value in node.outputs if value in copies)
     return Lowered(
         graph=graph,
         model=model,

@@ -102,7 +102,7 @@ def _other_signature(a: Graph, b: Graph, outputs: Pairs) -> Comparison | None:
     if not outputs:
         return Comparison("different", f"they have {len(a.outputs)} and {len(b.outputs)} outputs")
     for name, value in first.items():
-        ours, theirs = value._infer(), second[name]._infer()
+        ours, theirs = value.facts(), second[name].facts()
         if conflicts(ours, theirs):
             return Comparison("different", f"input {name!r} is {ours} in one, and {theirs} in the other", name)
     return None
@@ -110,7 +110,7 @@ def _other_signature(a: Graph, b: Graph, outputs: Pairs) -> Comparison | None:
 
 def _input_types(a: Graph, b: Graph, assumed: NamedSizes, fixed: Mapping[str, Shape]) -> dict[str, Facts]:
     """The types to draw the inputs at. A size that is fixed for one input holds for all that have its symbol."""
-    types = {value.name: assumed.read(value._infer()) for value in a.inputs}
+    types = {value.name: assumed.read(value.facts()) for value in a.inputs}
     sizes: dict[Symbol, Dim] = {}
     for value in b.inputs:
         pairs = zip(types.get(value.name, Facts()).shape or (), value.shape or (), strict=False)
@@ -160,7 +160,7 @@ def _common(outputs: Pairs) -> Pairs:
 
     def by_name(side: int) -> dict[str, Value]:
         nodes = regions.collect([pair[side] for pair in outputs.values()], lambda node: True).nodes
-        return {value.name: value for node in nodes for value in node._outputs if value._uses}
+        return {value.name: value for node in nodes for value in node.outputs if value.readers}
 
     old, new = by_name(0), by_name(1)
     return {name: (value, new[name]) for name, value in old.items() if name in new and regions.is_plain(value.dtype)}

@@ -44,8 +44,8 @@ class Plan:
         self.needs = sampler.Needs([old.graph, new.graph])
         self.chooser = SizeChooser(facts, old.demands)
         self.chooser.bounds |= self.needs.slice_bounds
-        computed = (value for node in old.graph.get_all_nodes() if node._inputs for value in node._outputs)
-        self._shapes = Counter((value._facts or Facts()).shape or () for value in computed)
+        computed = (value for node in old.graph.get_all_nodes() if node.operands for value in node.outputs)
+        self._shapes = Counter((value.cached_facts or Facts()).shape or () for value in computed)
 
     def free(self, given: Mapping[int, Feed]) -> list[int]:
         """The leaves that there is something to draw for."""

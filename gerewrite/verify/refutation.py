@@ -25,16 +25,16 @@ def refuted(lowered: Lowered, inputs: Mapping[int, Feed]) -> list[Value]:
     sizes: dict[Symbol, int] = {}
     for leaf, number in lowered.leaves.items():
         if number in inputs:
-            facts = leaf._infer()
+            facts = leaf.facts()
             _agree(facts.shape, inputs[number].shape, sizes)
             if facts.data is not None:
                 _agree(facts.data, in_memory(inputs[number]).ravel().tolist(), sizes)
     wrong: dict[Value, None] = {}
     for value, shape, elements in _observed(lowered, inputs):
-        facts = value._infer()
+        facts = value.facts()
         if not (_agree(facts.shape, shape, sizes) and (elements is None or _agree(facts.data, elements, sizes))):
             wrong[value] = None
-    return [value for value in wrong if not any(operand in wrong for operand in value._live_producer().inputs)]
+    return [value for value in wrong if not any(operand in wrong for operand in value.live_producer().inputs)]
 
 
 def _observed(lowered: Lowered, inputs: Mapping[int, Feed]) -> list[tuple[Value, list[int], list[int] | None]]:
@@ -42,13 +42,13 @@ def _observed(lowered: Lowered, inputs: Mapping[int, Feed]) -> list[tuple[Value,
     values = [
         value
         for value in lowered.names
-        if value.producer and not value.producer.is_removed and value._uses and value._infer().shape is not None
+        if value.producer and not value.producer.is_removed and value.readers and value.facts().shape is not None
     ]
     model = onnx.ModelProto()
     model.CopyFrom(lowered.model)
     del model.graph.output[:]
     for number, value in enumerate(values):
-        for reader in ("Shape", "Identity") if value._infer().data is not None else ("Shape",):
+        for reader in ("Shape", "Identity") if value.facts().data is not None else ("Shape",):
             name = f"observed/{number}/{reader}"
             model.graph.node.add(op_type=reader, input=[lowered.names[value]], output=[name])
             model.graph.output.add(name=name)
@@ -57,7 +57,7 @@ def _observed(lowered: Lowered, inputs: Mapping[int, Feed]) -> list[tuple[Value,
         side.load(in_onnxruntime=bool(runtimes.onnxruntime()) and lowered.suits_onnxruntime)
         feeds = {f"leaf{number}": feed for number, feed in inputs.items()}
         results = (result.ravel().tolist() for result in side.run(feeds, _LIMITS))
-        return [(value, next(results), None if value._infer().data is None else next(results)) for value in values]
+        return [(value, next(results), None if value.facts().data is None else next(results)) for value in values]
     return []
 
 

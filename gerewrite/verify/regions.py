@@ -31,7 +31,7 @@ def collect(outputs: Sequence[Value], inside: Callable[[Node], bool]) -> Region:
     while stack:
         value = stack[-1]
         node = value.producer
-        if node is None or node._role is not Role.OP or not inside(node):
+        if node is None or node.role is not Role.OP or not inside(node):
             leaves[stack.pop()] = None
         elif node in opened:
             nodes[node] = None
@@ -51,13 +51,13 @@ def are_twins(old: Value, new: Value, inside: Callable[[Node], bool]) -> bool:
         if a is b or pair in seen:
             continue
         seen.add(pair)
-        if x is None or y is None or x._role is not y._role or not (inside(x) or inside(y)):
+        if x is None or y is None or x.role is not y.role or not (inside(x) or inside(y)):
             return False
-        if x._role is Role.CONST:
+        if x.role is Role.CONST:
             if a.dtype != b.dtype or a.shape != b.shape or a.format != b.format or not _same_bytes(a.const, b.const):
                 return False
-        elif x._role is Role.OP and a.index == b.index and _recipe(x) == _recipe(y) and not x.is_stateful:
-            stack += [(p, q) for p, q in zip(x._inputs, y._inputs, strict=True) if p and q]
+        elif x.role is Role.OP and a.index == b.index and _recipe(x) == _recipe(y) and not x.is_stateful:
+            stack += [(p, q) for p, q in zip(x.operands, y.operands, strict=True) if p and q]
         else:
             return False
     return True
@@ -65,7 +65,7 @@ def are_twins(old: Value, new: Value, inside: Callable[[Node], bool]) -> bool:
 
 def _before_identities(value: Value, inside: Callable[[Node], bool]) -> Value:
     while (node := value.producer) is not None and node.type == "Identity" and node.graph.dialect == "onnx":
-        if node.domain or not inside(node) or len(node._inputs) != 1 or (source := node._inputs[0]) is None:
+        if node.domain or not inside(node) or len(node.operands) != 1 or (source := node.operands[0]) is None:
             break
         value = source
     return value
@@ -78,10 +78,10 @@ def _same_bytes(a: Array | None, b: Array | None) -> bool:
 
 
 def _recipe(node: Node) -> object:
-    attrs = {name: hashable(value) for name, value in node._attr_dict().items() if name[:1] != "_"}
-    formats = [desc.format for desc in node._input_descs.values()]
-    ports = [value is None for value in node._inputs], len(node._outputs)
-    return node.type, node.domain, node._definition, node._overload, attrs, formats, ports
+    attrs = {name: hashable(value) for name, value in node.frozen_attrs().items() if name[:1] != "_"}
+    formats = [desc.format for desc in node.input_descs.values()]
+    ports = [value is None for value in node.operands], len(node.outputs)
+    return node.type, node.domain, node.definition, node.overload, attrs, formats, ports
 
 
 def is_plain(dtype: DType | None) -> bool:
@@ -100,7 +100,7 @@ def is_weight(leaf: Value) -> bool:
 def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     """A key that is equal for regions which differ only in their names and weights."""
     numbers: dict[Value | None, Hashable] = {leaf: index for index, leaf in enumerate(leaves)}
-    facts = [leaf._infer() for leaf in leaves]
+    facts = [leaf.facts() for leaf in leaves]
     symbols = [dim for each in facts for dim in (*(each.shape or ()), *(each.data or ())) if isinstance(dim, Symbol)]
     # Plain symbols are told apart by number. An expression ties its symbols together by name.
     alias = {} if any(s._terms or s._call for s in symbols) else {s: (n,) for n, s in enumerate(dict.fromkeys(symbols))}
@@ -117,14 +117,14 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
         )
     for region in regions:
         for node in region.nodes:
-            attrs = tuple([(name, hashable(value)) for name, value in node._attr_dict().items() if name[:1] != "_"])
-            formats = tuple([desc.format for desc in node._input_descs.values()])
-            inputs = tuple([numbers.get(value) for value in node._inputs])
-            used = tuple([bool(value._uses) for value in node._outputs[1:]])
-            key.append((node.type, node.domain, node._definition, node._overload, attrs, inputs, formats, used))
-            if node._subgraphs:
+            attrs = tuple([(name, hashable(value)) for name, value in node.frozen_attrs().items() if name[:1] != "_"])
+            formats = tuple([desc.format for desc in node.input_descs.values()])
+            inputs = tuple([numbers.get(value) for value in node.operands])
+            used = tuple([bool(value.readers) for value in node.outputs[1:]])
+            key.append((node.type, node.domain, node.definition, node.overload, attrs, inputs, formats, used))
+            if node.subgraphs:
                 key.append(object())
-            for value in node._outputs:
+            for value in node.outputs:
                 numbers[value] = (len(key), value.index)
         key.append(tuple([numbers[value] for value in region.outputs]))
     return tuple(key)

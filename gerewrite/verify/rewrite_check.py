@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.analysis import type_commits
-from gerewrite.ir import order
+from gerewrite.ir import order, type_state
 from gerewrite.ir.desc import Facts, is_float
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.node import Node
@@ -103,7 +102,7 @@ class Checker:
         if old.outputs == new.outputs:
             return EQUAL
         leaves = list(dict.fromkeys([*old.leaves, *new.leaves]))
-        dialect = new.outputs[0].graph._book.dialect
+        dialect = new.outputs[0].graph.state.dialect
         key = (
             dialect.name,
             dialect.opset,
@@ -123,7 +122,7 @@ class Checker:
         fails_at_zero = verdict.fails_at_zero
         if fails_at_zero:
             # The trial has the symbols of the first site.
-            own = dict(zip(known.trial.plan.chooser.atoms, atoms_of([leaf._infer() for leaf in leaves]), strict=False))
+            own = dict(zip(known.trial.plan.chooser.atoms, atoms_of([leaf.facts() for leaf in leaves]), strict=False))
             fails_at_zero = {own.get(size, size): cause for size, cause in fails_at_zero.items()}
         return dataclasses.replace(
             verdict, leaves=leaves, compares_sizes=_compares_sizes(old, new), fails_at_zero=fails_at_zero
@@ -131,10 +130,10 @@ class Checker:
 
     def _prepare(self, old: Region, new: Region, leaves: list[Value], tolerance: float) -> _Known | Verdict:
         for node in (*old.nodes, *new.nodes):
-            for inner in (node, *(each for subgraph in node._subgraphs for each in subgraph.get_all_nodes())):
+            for inner in (node, *(each for subgraph in node.subgraphs for each in subgraph.get_all_nodes())):
                 if inner.type.startswith(
                     ("Random", "Bernoulli", "Multinomial", "Dropout")
-                ) and inner.graph._book.dialect.is_stateful(inner):
+                ) and inner.graph.state.dialect.is_stateful(inner):
                     return Verdict(unverified=f"{inner.type} is random")
         numbers, failure = {leaf: number for number, leaf in enumerate(leaves)}, None
         for facts, is_guess in _types(leaves):
@@ -149,7 +148,7 @@ class Checker:
 
     def _run(self, known: _Known, old: Region, leaves: list[Value], tolerance: float) -> Verdict:
         weights = [leaf for leaf in leaves if regions.is_weight(leaf)]
-        tensors = [leaf._tensor() for leaf in weights]
+        tensors = [leaf.tensor() for leaf in weights]
         if known.last is not None and known.last[0] == tensors:
             return known.last[1]
         known.sites += 1
@@ -164,7 +163,7 @@ class Checker:
 
 def _constants(leaves: Sequence[Value | None]) -> dict[int, Feed]:
     """The known values among the leaves. A weight that a dump lacks is sampled."""
-    feeds = {number: feed_of(leaf._tensor()) for number, leaf in enumerate(leaves) if leaf}
+    feeds = {number: feed_of(leaf.tensor()) for number, leaf in enumerate(leaves) if leaf}
     return {number: feed for number, feed in feeds.items() if feed is not None}
 
 
@@ -172,23 +171,23 @@ def _compares_sizes(old: Region, new: Region) -> bool:
     """Whether one side may take a size from another tensor than the other side does."""
     before, after = ({leaf for leaf in side.leaves if not leaf.is_const} for side in (old, new))
     reads_a_shape = any(node.type in ("Shape", "Size") for node in (*old.nodes, *new.nodes))
-    return before != after or reads_a_shape or any(leaf._infer().data for leaf in before)
+    return before != after or reads_a_shape or any(leaf.facts().data for leaf in before)
 
 
 def _withdraw_refuted(old: Region, verdict: Verdict) -> None:
     """The rewrite may have acted on a wrong inference. No other pass may then go on believing it."""
     numbers = {leaf: number for number, leaf in enumerate(verdict.leaves)}
     facts = [
-        leaf._infer()._replace(dtype=verdict.inputs[number].dtype, shape=verdict.inputs[number].shape)
+        leaf.facts()._replace(dtype=verdict.inputs[number].dtype, shape=verdict.inputs[number].shape)
         for leaf, number in numbers.items()
     ]
     with contextlib.suppress(UnverifiableError):
-        type_commits.withdraw(refutation.refuted(lower(old, numbers, facts), verdict.inputs))
+        type_state.withdraw(refutation.refuted(lower(old, numbers, facts), verdict.inputs))
 
 
 def _types(leaves: Sequence[Value]) -> Iterator[tuple[list[Facts], bool]]:
     """The leaves' facts; or where a dtype or a rank is unknown, guesses to try in turn."""
-    facts = [leaf._infer() for leaf in leaves]
+    facts = [leaf.facts() for leaf in leaves]
     if all(each.dtype is not None and each.shape is not None for each in facts):
         yield facts, False
         return
@@ -208,14 +207,14 @@ def _types(leaves: Sequence[Value]) -> Iterator[tuple[list[Facts], bool]]:
 def _worth_including(old: Region, new: Region, *, is_stuck: bool) -> list[Node]:
     """The producers of the leaves that may know something that the leaves' types do not say."""
     before, after = set(old.leaves), set(new.leaves)
-    present = before | after | {value for node in (*old.nodes, *new.nodes) for value in node._outputs}
+    present = before | after | {value for node in (*old.nodes, *new.nodes) for value in node.outputs}
     chosen = []
     for leaf in dict.fromkeys((*old.leaves, *new.leaves)):
         node = leaf.producer
         if node is None or not can_run(node):
             continue
         variables = [value for value in order.reads(node) if not value.is_const]
-        lifted = node.graph._book.dialect.lift(node)
+        lifted = node.graph.state.dialect.lift(node)
         name = lifted[0].name if lifted else node.type
         adds_no_vector = name in ("Add", "Sub", "Sum") and not any(map(regions.is_weight, order.reads(node)))
         if (

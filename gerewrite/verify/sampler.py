@@ -68,16 +68,16 @@ class Needs:
             for node in nodes:
                 self._note(node)
             self.read |= _leaves_behind(graph.outputs)
-            sizing = (node._inputs[k] for node in nodes for k in _size_ports(node) if k < len(node._inputs))
+            sizing = (node.operands[k] for node in nodes for k in _size_ports(node) if k < len(node.operands))
             self.sizes |= _leaves_behind(value for value in sizing if value is not None)
             self.read |= self.sizes | _leaves_behind(_deciding_sizes(nodes))
 
     def _note(self, node: Node) -> None:
-        inputs, output = node._inputs, next(iter(node._outputs), None)
+        inputs, output = node.operands, next(iter(node.outputs), None)
         is_integer = output is not None and output.dtype is not None and output.dtype.kind in "iu"
         self.divides |= is_integer and node.type in ("Div", "Mod")
         self.is_empty |= output is not None and 0 in (output.shape or ()) and is_float(output.dtype)
-        attrs = {**(node.graph._book.dialect.definition(node) or {}), **node._attr_dict()}
+        attrs = {**(node.graph.state.dialect.definition(node) or {}), **node.frozen_attrs()}
         self.has_float_attributes |= node.type in ("Gelu", "HardSwish") or float in map(type, attrs.values())
         self.casts |= node.type == "Cast"
         if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
@@ -85,7 +85,7 @@ class Needs:
             self.limits = max(low, info.min // 2), min(high, info.max // 2)
         self.nan_unspecified |= node.type in _NAN_UNSPECIFIED
         if node.type == "Slice":
-            stored = [node._attr_dict().get(key, ()) for key in ("starts", "ends")]
+            stored = [node.frozen_attrs().get(key, ()) for key in ("starts", "ends")]
             bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]
             self.slice_bounds |= {abs(bound) for each in bounds for bound in each if isinstance(bound, int)}
         if len(inputs) < 2 or (data := inputs[0]) is None or (second := inputs[1]) is None:
@@ -93,7 +93,7 @@ class Needs:
         if node.type == "Reshape":
             self.reshapes.add(second.name)
         if node.type in _INDEXED:
-            axis, shape = node._attr_dict().get("axis", 0), data.shape or ()
+            axis, shape = node.frozen_attrs().get("axis", 0), data.shape or ()
             axes: Sequence[Dim | None] = shape if node.type.endswith("ND") else shape[axis:][:1]
             for name in _leaves_behind([second]):
                 self.bounds.setdefault(name, []).extend(axes or [None])
@@ -118,8 +118,8 @@ def _size_ports(node: Node) -> tuple[int, ...]:
 def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
     """The operands of the nodes whose result has a size that only a run will tell."""
     for node in nodes:
-        shapes = [value._infer().shape for value in node._outputs if value._uses]
-        given = {dim for value in order.reads(node) for dim in value._infer().shape or ()}
+        shapes = [value.facts().shape for value in node.outputs if value.readers]
+        given = {dim for value in order.reads(node) for dim in value.facts().shape or ()}
         if any(shape is None or any(is_unknown(dim) and dim not in given for dim in shape) for shape in shapes):
             yield from order.reads(node)
 

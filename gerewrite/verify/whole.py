@@ -37,7 +37,7 @@ class Leaves:
     def add(self, region: Region, inputs: Mapping[str, Facts]) -> None:
         """Number a model's leaves. `inputs` has the types to draw its inputs at."""
         for leaf in region.leaves:
-            tensor = leaf._tensor() or default_of(leaf)
+            tensor = leaf.tensor() or default_of(leaf)
             if not leaf.is_const and leaf.name not in inputs and tensor is None:
                 raise UnverifiableError(f"nothing produces {leaf.name!r}")
             if tensor not in self.slots:
@@ -45,7 +45,7 @@ class Leaves:
                 slot = tensor if tensor is not None and feed is not None else leaf.name
                 if slot not in self.slots:
                     self.slots[slot] = len(self.facts)
-                    self.facts.append(leaf._infer() if leaf.is_const else inputs.get(leaf.name, leaf._infer()))
+                    self.facts.append(leaf.facts() if leaf.is_const else inputs.get(leaf.name, leaf.facts()))
                     if feed is not None:
                         self.stored[self.slots[slot]] = feed
             self.numbers[leaf] = self.slots[tensor] if tensor in self.slots else self.slots[leaf.name]
@@ -65,7 +65,7 @@ class Leaves:
 
 def default_of(value: Value) -> Tensor | None:
     """What an ONNX input is if the caller gives nothing."""
-    default = None if value.producer is None or value.is_const else value.producer._attr_dict().get("value")
+    default = None if value.producer is None or value.is_const else value.producer.frozen_attrs().get("value")
     return default if isinstance(default, Tensor) else None
 
 

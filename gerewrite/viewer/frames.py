@@ -26,13 +26,13 @@ def frame_of(graph: Graph, earlier: Graph | None = None) -> dict[str, Any]:
 class _Framer:
     def __init__(self, root: Graph, alignment: Alignment, earlier: Graph | None) -> None:
         self.root, self.alignment = root, alignment
-        self.graphs = {graph: index for index, graph in enumerate(root._graphs())}
+        self.graphs = {graph: index for index, graph in enumerate(root.graphs())}
         self.added = set(alignment.added)
         self.twins = {new: old for old, new in alignment.pairs.items()}
         # For each graph, its counterpart in the earlier model.
         self.counterparts = {root: earlier} if earlier else {}
         for old, new in alignment.pairs.items():
-            self.counterparts.update(zip(new._subgraphs, old._subgraphs, strict=False))
+            self.counterparts.update(zip(new.subgraphs, old.subgraphs, strict=False))
         self.places: dict[Node, tuple[int, int]] = {}
         self.types: dict[Hashable, int] = {}
         self.attrs: dict[Hashable, int] = {}
@@ -53,7 +53,7 @@ class _Framer:
 
     def _nodes(self, graph: Graph) -> list[Entry]:
         nodes = self._ordered(graph)
-        shown = [node for node in nodes if not (node.is_output and node._implicit)]
+        shown = [node for node in nodes if not (node.is_output and node.is_implicit)]
         self.places.update({node: (self.graphs[graph], index) for index, node in enumerate(shown)})
         entries: list[Entry] = [{} for _ in shown]
         outer: dict[Value, int] = {}
@@ -82,18 +82,18 @@ class _Framer:
             entry["ins"] = [
                 [*source(port.value), port.name, self._port_type(node, port.index)] for port in node.in_ports
             ]
-            if node._subgraphs:
+            if node.subgraphs:
                 entry["ins"] += [
                     [*source(value), "captured", self._type(value)]
                     for value in dict.fromkeys(order.reads(node)[len(node.in_ports) :])
                 ]
-            if node._before:
+            if node.control_inputs:
                 places = (self.places.get(self.alignment.pairs.get(each, each)) for each in node.get_in_control_nodes())
                 entry["after"] = [place[1] for place in places if place]
             if gone := self._lost_inputs(node):
                 entry["gone"] = [source(value)[0] for value in gone]
-        if (output := graph._output_node()) is not None and output._implicit:
-            names = graph._output_names or [value.name for value in graph.outputs]
+        if (output := graph.output_node()) is not None and output.is_implicit:
+            names = graph.output_names or [value.name for value in graph.outputs]
             for name, value in zip(names, graph.outputs, strict=False):
                 ins = [[*source(value), "", self._type(value)]]
                 entries.append({"name": name, "type": "output", "kind": "output", "ins": ins, "outs": []})
@@ -113,28 +113,28 @@ class _Framer:
     def _lost_inputs(self, node: Node) -> list[Value]:
         twin, pairs = self.twins.get(node), self.alignment.pairs
         return (
-            [value for value in twin._inputs if value and value.producer not in pairs and not value.is_const]
+            [value for value in twin.operands if value and value.producer not in pairs and not value.is_const]
             if twin
             else []
         )
 
     def _entry(self, node: Node) -> Entry:
-        dialect, attrs = node.graph._book.dialect, node._attr_dict()
-        name = node.name or next((value.name for value in node._outputs), "")
-        entry: Entry = {"name": name, "type": node.type, "kind": _KINDS[node._role]}
-        entry["outs"] = [[value.name, self._type(value)] for value in node._outputs if value.name]
+        dialect, attrs = node.graph.state.dialect, node.frozen_attrs()
+        name = node.name or next((value.name for value in node.outputs), "")
+        entry: Entry = {"name": name, "type": node.type, "kind": _KINDS[node.role]}
+        entry["outs"] = [[value.name, self._type(value)] for value in node.outputs if value.name]
         listed = [("domain", node.domain)] * bool(node.domain) + [
             (str(key), texts.attribute_text(value, dialect))
             for key, value in attrs.items()
-            if node._role is not Role.CONST or key != "value"
+            if node.role is not Role.CONST or key != "value"
         ]
         if listed:
             entry["attrs"] = self.attrs.setdefault(tuple(listed), len(self.attrs))
-        if node._role is Role.CONST:
+        if node.role is Role.CONST:
             entry["preview"] = texts.preview(dialect.tensor(node))
-        if stream := dialect.stream_id(node) if node._stream is None else node._stream:
+        if stream := dialect.stream_id(node) if node.stream is None else node.stream:
             entry["stream"] = stream
-        if subgraphs := [self.graphs[each] for each in node._subgraphs if each in self.graphs]:
+        if subgraphs := [self.graphs[each] for each in node.subgraphs if each in self.graphs]:
             entry["subgraphs"] = subgraphs
         if (origin := node.origin) and (origin.passes or origin.names):
             entry["origin"] = [list(map(str, origin.passes)), list(map(str, origin.names))]
@@ -150,12 +150,12 @@ class _Framer:
         return self._interned(value.graph, value.dtype, value.shape, value.format)
 
     def _port_type(self, node: Node, port: int) -> int:
-        value, desc = node._inputs[port], node._input_descs.get(port)
+        value, desc = node.operands[port], node.input_descs.get(port)
         assert value is not None
         if desc is None or desc.dtype is None or desc.shape is None or node.graph.dialect != "ge":
             return self._type(value)
         return self._interned(node.graph, desc.dtype, desc.shape, desc.format)
 
     def _interned(self, graph: Graph, dtype: Any, shape: Any, format: str | None) -> int:
-        key = texts.dtype_text(dtype, graph._book.dialect), None if shape is None else format_shape(shape)[1:-1], format
+        key = texts.dtype_text(dtype, graph.state.dialect), None if shape is None else format_shape(shape)[1:-1], format
         return self.types.setdefault(key, len(self.types))

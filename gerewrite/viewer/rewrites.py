@@ -16,13 +16,13 @@ from gerewrite.ir.node import Node, Role
 def rewrites_of(alignment: Alignment, places: Mapping[Node, tuple[int, int]]) -> list[dict[str, Any]]:
     """New nodes go with those that they say they replaced; and where they do not say, with their neighbours."""
     added, removed = (
-        {node: None for node in nodes if node in places and node._role is not Role.CONST}
+        {node: None for node in nodes if node in places and node.role is not Role.CONST}
         for nodes in (alignment.added, alignment.removed)
     )
     changed = [
-        new for old in alignment.changed if (new := alignment.pairs[old]) in places and new._role is not Role.CONST
+        new for old in alignment.changed if (new := alignment.pairs[old]) in places and new.role is not Role.CONST
     ]
-    by_name = {node.name or node._outputs[0].name: node for node in removed if node.name or node._outputs}
+    by_name = {node.name or node.outputs[0].name: node for node in removed if node.name or node.outputs}
     groups = networkx.utils.UnionFind([*added, *removed, *changed])
     claimed = set()
     for node in added:
@@ -41,8 +41,8 @@ def rewrites_of(alignment: Alignment, places: Mapping[Node, tuple[int, int]]) ->
             claimed.update(unclaimed)
     for old in alignment.changed:
         new = alignment.pairs[old]
-        for port, value in enumerate(new._inputs):
-            before = old._inputs[port] if port < len(old._inputs) else None
+        for port, value in enumerate(new.operands):
+            before = old.operands[port] if port < len(old.operands) else None
             sides = [
                 each.producer
                 for each in (value, before)

@@ -257,7 +257,7 @@ def test_what_run_returns(result, fails):
     model = build("ge", op.Abs, "float32[2]")
     with pytest.warns(gerewrite.GerewriteWarning, match="because") if fails else np.errstate():
         assert gerewrite.apply(model, Returning, on_error="skip").passes[0].undone == fails
-    assert bool(model.graph._attrs) != fails
+    assert bool(model.graph.held_attrs) != fails
 
 
 def test_the_small_print_of_the_api():

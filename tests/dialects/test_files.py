@@ -201,7 +201,7 @@ def test_a_large_weight_tells_its_place_until_the_file_is_replaced(tmp_path, nam
     gerewrite.Model(graph.set_outputs([graph.add_input("x", "float32[8192]") + graph.add_const(weight, "w")])).save(
         path
     )
-    tensor = gerewrite.load(path).graph.value("w")._tensor().detached()
+    tensor = gerewrite.load(path).graph.value("w").tensor().detached()
     file, offset = tensor.place()
     assert np.array_equal(np.fromfile(file, np.float32, 8192, offset=offset), weight)
     gerewrite.Model(graph).save(path)

@@ -66,7 +66,7 @@ def whole_edit(draw, graph):
     elif kind == "prune":
         graph.prune()
     else:
-        value.name = f"renamed{graph._book.tick()}"
+        value.name = f"renamed{graph.state.tick()}"
 
 
 def any_edit(draw, graph):

@@ -38,8 +38,8 @@ def without_shapes(model):
 
 def untruth(value, result, sizes):
     """What inference states of a value and its result refutes, or None."""
-    if value.producer._fault:
-        return f"it runs, but inference says: {value.producer._fault}"
+    if value.producer.type_fault:
+        return f"it runs, but inference says: {value.producer.type_fault}"
     if value.dtype is not None and value.dtype != result.dtype:
         return f"dtype {value.dtype}, but it is {result.dtype}"
     for stated, actual in ((value.shape, result.shape), (value.elements, result.ravel().tolist())):
@@ -58,7 +58,7 @@ def compare(type, seeds, runtime, opsets):
         # Inference must stand the nodes that do not run, too.
         values = gerewrite.load(case.model).graph.outputs
         for value in values:
-            value._infer()
+            value.facts()
         results = runtime.run(without_shapes(case.model), case.feeds)
         if results is not None:
             faults = (untruth(value, np.asarray(r), case.sizes) for value, r in zip(values, results, strict=True))

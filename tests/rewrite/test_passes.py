@@ -122,7 +122,7 @@ def test_a_structure_pass_may_change_the_signature():
 
     model = model_of("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     gerewrite.apply(model, [halve])
-    assert gerewrite.load(model.to_onnx()).graph.outputs[0]._desc.dtype == np.float16
+    assert gerewrite.load(model.to_onnx()).graph.outputs[0].desc.dtype == np.float16
 
 
 def test_a_pass_is_blamed_only_for_new_violations():

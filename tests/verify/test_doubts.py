@@ -106,7 +106,10 @@ def test_a_loop_that_never_ends_is_unverified(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
-def test_ctrl_c_ends_a_run_that_does_not():
+def test_ctrl_c_ends_a_run_that_does_not(request):
+    # A runner that was started in the background ignores SIGINT.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     timer = threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):  # noqa: PT012
         timer.start()
