@@ -198,9 +198,8 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -
             ]
             found.append(f"input {port} read {names[0]}, and reads {names[1]}")
     if {pairs.get(before) for before in node.control_inputs} != set(other.control_inputs):
-        found.append(
-            f"it ran after {[n.name for n in node.control_inputs]}, and runs after {[n.name for n in other.control_inputs]}"
-        )
+        before, after = ([each.name for each in side.control_inputs] for side in (node, other))
+        found.append(f"it ran after {before}, and runs after {after}")
     return found
 
 

@@ -23,7 +23,7 @@ def _is_definite(dim: Dim, free: Container[Dim]) -> bool:
     """Whether it is a polynomial in free sizes. Two such dims are equal only if their texts are."""
     if not isinstance(dim, Symbol):
         return True
-    return dim in free if dim._terms is None else all(factor in free for factors in dim._terms for factor in factors)
+    return dim in free if dim.terms is None else all(factor in free for factors in dim.terms for factor in factors)
 
 
 def fill(first: Facts, second: Facts) -> Facts:

@@ -19,9 +19,9 @@ def completion(arguments: argparse.Namespace) -> Result:
 
 def complete(parser: argparse.ArgumentParser) -> None:
     """Answer the shell, and exit."""
-    for group in parser._actions:
+    for group in parser._actions:  # noqa: SLF001
         for command in group.choices.values() if isinstance(group.choices, dict) else ():
-            for action in command._actions:
+            for action in command._actions:  # noqa: SLF001
                 if action.dest in ("passes", "skip"):
                     action.completer = _passes
     CompletionFinder()(parser)

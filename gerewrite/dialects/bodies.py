@@ -41,7 +41,7 @@ def infer(
     except (Mismatch, InferenceError):
         raise
     except Exception as error:
-        if op._shapes is None:
+        if op._shapes is None:  # noqa: SLF001
             # A body, or NumPy code, is also how its author says which operands the operator takes.
             raise Mismatch(f"its body fails on these operands: {error}") from None
         is_vague = any(facts.dtype is None or facts.shape is None for facts in inputs if facts is not None)
@@ -52,7 +52,7 @@ def infer(
 
 def _infer(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> list[Facts]:
     try:
-        return op._infer(*inputs, **attrs)
+        return op._infer(*inputs, **attrs)  # noqa: SLF001
     except NativeOperatorError:
         graph = trace(dialect, op, inputs, attrs)
         results = [value.facts() for value in graph.outputs]
@@ -67,7 +67,7 @@ def add(builder: GraphBuilder, op: CustomOp, inputs: list[Value | None], attrs: 
     if any(inputs) or not op.ports:
         given = [None if value is None else value.facts() for value in inputs]
         try:
-            if op._shapes is None:
+            if op._shapes is None:  # noqa: SLF001
                 # What a body raises here is best shown as it is, to the pass that is building the node.
                 results = _infer(dialect, op, given, attrs)
             else:

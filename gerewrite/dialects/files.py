@@ -32,7 +32,7 @@ class Source:
         self.path = path
         # Whether it holds only weights, beside the model.
         self.is_external = False
-        self._absolute = Path(os.path.realpath(path))
+        self.absolute = Path(os.path.realpath(path))
         self._lock = threading.Lock()
         self._file: BinaryIO | None = None
         file = self._open()
@@ -65,7 +65,7 @@ class Source:
     def is_in_place(self) -> bool:
         """Whether its path still leads to the regular file that was opened, unchanged."""
         try:
-            status = self._absolute.stat()
+            status = self.absolute.stat()
         except OSError:
             return False
         is_same = os.path.samestat(status, self._status) and (status.st_size, status.st_mtime_ns) == self._stamp
@@ -79,7 +79,7 @@ class Source:
 
     def _open(self) -> BinaryIO:
         try:
-            return self.path.open("rb") if self.path.is_fifo() else self._absolute.open("rb")
+            return self.path.open("rb") if self.path.is_fifo() else self.absolute.open("rb")
         except FileNotFoundError:
             raise ReadError(f"{self.path}: no such file") from None
         except IsADirectoryError:
@@ -109,7 +109,7 @@ class Span(NamedTuple):
 
     def place(self) -> Place | None:
         """Where another process can find them; None if the file has been changed or replaced."""
-        return (self.source._absolute, self.offset) if self.source.is_in_place() else None
+        return (self.source.absolute, self.offset) if self.source.is_in_place() else None
 
     def copy_to(self, out: BinaryIO) -> None:
         """Write them, a chunk at a time."""
@@ -119,7 +119,7 @@ class Span(NamedTuple):
 
 def close_sources(path: Path) -> None:
     """Have what reads from this file go on from memory."""
-    for source in [source for source in _open_sources if source._absolute == path]:
+    for source in [source for source in _open_sources if source.absolute == path]:
         source.detach()
 
 

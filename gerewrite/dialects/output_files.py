@@ -130,7 +130,7 @@ class Output:
     def finds(self, location: str, source: files.Source) -> bool:
         """Whether the new model would find this weights file at `location`, within its own folder."""
         real = Path(os.path.realpath(files.locate(self.folder, location)))
-        return real.is_relative_to(self.folder) and real == source._absolute and source.is_in_place()
+        return real.is_relative_to(self.folder) and real == source.absolute and source.is_in_place()
 
     def is_supplement(self, location: str) -> bool:
         """Whether a weights file is one that an earlier save added because the usual name was taken."""

@@ -57,13 +57,13 @@ def at_most(a: Dim, b: Dim) -> bool:
         return a <= b
     if lower_bound(b - a) >= 0:
         return True
-    if isinstance(a, Symbol) and a._call is not None and a._call[0] in ("min", "max"):
-        combine = any if a._call[0] == "min" else all
-        if combine(at_most(part, b) for part in a._call[1:]):
+    if isinstance(a, Symbol) and a.call is not None and a.call[0] in ("min", "max"):
+        combine = any if a.call[0] == "min" else all
+        if combine(at_most(part, b) for part in a.call[1:]):
             return True
-    if isinstance(b, Symbol) and b._call is not None and b._call[0] in ("min", "max"):
-        combine = any if b._call[0] == "max" else all
-        return combine(at_most(a, part) for part in b._call[1:])
+    if isinstance(b, Symbol) and b.call is not None and b.call[0] in ("min", "max"):
+        combine = any if b.call[0] == "max" else all
+        return combine(at_most(a, part) for part in b.call[1:])
     return False
 
 
@@ -121,10 +121,10 @@ def _broadcast_dim(a: Dim, b: Dim) -> Dim:
         return agree(a, b, "dims", broadcast=True)
     demand(a, b, broadcast=True)
     for wide, narrow in ((a, b), (b, a)):
-        if wide._call is not None and wide._call[0] == "broadcast" and narrow in wide._call[1:]:
+        if wide.call is not None and wide.call[0] == "broadcast" and narrow in wide.call[1:]:
             return wide
         # A table cut to `wide` rows either has that many, or the broadcast fails.
-        limits = narrow._call[1:] if narrow._call is not None and narrow._call[0] == "min" else ()
+        limits = narrow.call[1:] if narrow.call is not None and narrow.call[0] == "min" else ()
         if wide in limits and any(isinstance(limit, int) and limit > 1 for limit in limits):
             return wide
     return opaque("broadcast", *sorted((a, b), key=str))

@@ -82,7 +82,7 @@ class Pipeline:
         """Run, and report."""
         graph, keys = self._graph, {each.stage for each in self._scheduled}
         for each in self._scheduled:
-            each.item._require_dialect(graph)
+            each.item.require_dialect(graph)
         stages = [
             stage
             for stage in TABLE

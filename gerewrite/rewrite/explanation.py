@@ -75,7 +75,7 @@ class _Done(Exception):
 
 def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings) -> Explanation:
     """Run the pass, note what happens, and undo it."""
-    item._require_dialect(graph)
+    item.require_dialect(graph)
     settings = dataclasses.replace(settings, skip_errors=True)
     report, result = PassReport(item.name, context.stage, preserves=item.preserves), Explanation(item.name)
     # The names are taken first, since rewrites hand them on.

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 from gerewrite.errors import EditError, PluginError, UsageError, suggest
 from gerewrite.ir import edits
+from gerewrite.ir.fields import inside
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Site
 from gerewrite.ir.node import Node
@@ -77,7 +78,8 @@ class Pass:
         """The first line of the function's docstring."""
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
-    def _require_dialect(self, graph: Graph) -> None:
+    @inside
+    def require_dialect(self, graph: Graph) -> None:
         """Refuse a graph that the pass is not written for."""
         if self.dialect not in (None, graph.dialect):
             raise UsageError(

@@ -30,20 +30,20 @@ def generators_for_class(item: Pass, ops: Sequence[Operator], words: set[str]) -
 def _terms(matcher: Matcher) -> list[Term]:
     """The pattern as one of ours. What GE's matcher does not compare is left open, to be varied."""
     terms: dict[Value | None, Term | None] = {None: None}
-    for node in matcher.pattern._graph.topological_order():
+    for node in matcher.pattern._graph.topological_order():  # noqa: SLF001
         term: Term
         if node.role is Role.INPUT:
             term = Capture(node.name)
         elif node.role is Role.CONST:
             array = node.outputs[0].const
             term = (
-                Literal(array) if matcher.config._const_values else Apply(Operator("Const", "ge"), [], {}, None, None)
+                Literal(array) if matcher.config._const_values else Apply(Operator("Const", "ge"), [], {}, None, None)  # noqa: SLF001
             )
         else:
             prototype, stored = prototype_of(node), node.frozen_attrs()
-            fixed = prototype.kinds if prototype and matcher.config._attributes else ()
+            fixed = prototype.kinds if prototype and matcher.config._attributes else ()  # noqa: SLF001
             attrs: dict[str, Term] = {key: Literal(stored[key]) for key in fixed if key in stored}
-            rest = None if matcher.config._attributes else Capture("attrs")
+            rest = None if matcher.config._attributes else Capture("attrs")  # noqa: SLF001
             term = Apply(Operator(node.type, "ge"), [terms[value] for value in node.operands], attrs, rest, None)
         terms.update(
             {value: term[value.index] if value.index and isinstance(term, Apply) else term for value in node.outputs}

@@ -103,7 +103,7 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     facts = [leaf.facts() for leaf in leaves]
     symbols = [dim for each in facts for dim in (*(each.shape or ()), *(each.data or ())) if isinstance(dim, Symbol)]
     # Plain symbols are told apart by number. An expression ties its symbols together by name.
-    alias = {} if any(s._terms or s._call for s in symbols) else {s: (n,) for n, s in enumerate(dict.fromkeys(symbols))}
+    alias = {} if any(s.terms or s.call for s in symbols) else {s: (n,) for n, s in enumerate(dict.fromkeys(symbols))}
     atoms = atoms_of(facts)
     if any(map(conditions_on, atoms)):
         alias = {}

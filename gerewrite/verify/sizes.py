@@ -108,7 +108,7 @@ def _calls(dims: Iterable[Dim]) -> Iterator[tuple[str, Dim, Dim]]:
     stack = list(dims)
     while stack:
         if isinstance(dim := stack.pop(), Symbol):
-            if dim._call is not None:
-                yield dim._call
-                stack += dim._call[1:]
-            stack += [factor for factors in dim._terms or () for factor in factors]
+            if dim.call is not None:
+                yield dim.call
+                stack += dim.call[1:]
+            stack += [factor for factors in dim.terms or () for factor in factors]

@@ -300,4 +300,4 @@ def test_the_page_is_opened_and_never_overwrites_the_model(cli, monkeypatch):
     monkeypatch.setenv("BROWSER", "any")
     monkeypatch.setattr("webbrowser.open", lambda address: not opened.append(address))
     assert opened == [Path(cli("view", "m.onnx", "--json").json["output"]).as_uri()]
-    assert "would overwrite the model" in cli("view", "m.onnx", "-o", "m.onnx").err
+    assert "it is the input" in cli("view", "m.onnx", "-o", "m.onnx").err
