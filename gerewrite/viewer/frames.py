@@ -1,161 +1,187 @@
-"""A graph as the page's data, with what has changed since an earlier one. `web/src/data.ts` has the format."""
+"""A graph as the page's data, with what has changed since an earlier one."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Iterable
 
 from gerewrite.analysis.alignment import Alignment, align
 from gerewrite.ir import order
-from gerewrite.ir.dims import format_shape
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
-from gerewrite.viewer import texts
+from gerewrite.viewer import events, texts
+from gerewrite.viewer.data import Frame, GraphData, Input, NodeData, Place
 from gerewrite.viewer.rewrites import rewrites_of
-
-_KINDS = {Role.OP: "op", Role.INPUT: "input", Role.CONST: "const", Role.OUTPUT: "output"}
-Entry = dict[str, Any]
+from gerewrite.viewer.tables import Tables
 
 
-def frame_of(graph: Graph, earlier: Graph | None = None) -> dict[str, Any]:
+def frame_of(graph: Graph, earlier: Graph | None = None) -> Frame:
     """The nodes that only `earlier` has are among the frame's, marked as removed."""
-    return _Framer(graph, Alignment() if earlier is None else align(earlier, graph, by_origin=True), earlier).frame()
+    alignment = Alignment() if earlier is None else align(earlier, graph, by_origin=True)
+    overlay = _Overlay(graph, earlier, alignment)
+    tables = Tables()
+    graphs = [_GraphWriter(each, overlay, tables).write() for each in overlay.numbers]
+    return Frame(
+        dialect=graph.dialect,
+        opset=graph.opset,
+        graphs=graphs,
+        types=tables.types.rows(),
+        attrs=tables.attrs.rows(),
+        documentation=tables.documentation.rows(),
+        rewrites=rewrites_of(alignment, overlay.places),
+        general=alignment.general,
+    )
 
 
-class _Framer:
-    def __init__(self, root: Graph, alignment: Alignment, earlier: Graph | None) -> None:
-        self.root, self.alignment = root, alignment
-        self.graphs = {graph: index for index, graph in enumerate(root.graphs())}
-        self.added = set(alignment.added)
-        self.twins = {new: old for old, new in alignment.pairs.items()}
-        # For each graph, its counterpart in the earlier model.
-        self.counterparts = {root: earlier} if earlier else {}
+class _Overlay:
+    """A model laid over an earlier one: the nodes to show in each graph, and what has become of them."""
+
+    def __init__(self, root: Graph, earlier: Graph | None, alignment: Alignment) -> None:
+        self.alignment = alignment
+        self.numbers = {graph: number for number, graph in enumerate(root.graphs())}
+        self._added = set(alignment.added)
+        self._earlier_nodes = {new: old for old, new in alignment.pairs.items()}
+        earlier_graphs = {root: earlier}
         for old, new in alignment.pairs.items():
-            self.counterparts.update(zip(new.subgraphs, old.subgraphs, strict=False))
-        self.places: dict[Node, tuple[int, int]] = {}
-        self.types: dict[Hashable, int] = {}
-        self.attrs: dict[Hashable, int] = {}
-
-    def frame(self) -> dict[str, Any]:
-        graphs: list[Entry] = [{"name": graph.name, "nodes": self._nodes(graph)} for graph in self.graphs]
-        for graph, entry in zip(self.graphs, graphs, strict=True):
-            entry["owner"] = self.places.get(graph.parent) if graph.parent else None
-        return {
-            "dialect": self.root.dialect,
-            "opset": self.root.opset,
-            "graphs": graphs,
-            "types": list(self.types),
-            "attrs": list(self.attrs),
-            "rewrites": rewrites_of(self.alignment, self.places),
-            "general": self.alignment.general,
+            earlier_graphs.update(zip(new.subgraphs, old.subgraphs, strict=False))
+        self.nodes = {graph: self._shown(graph, earlier_graphs.get(graph)) for graph in self.numbers}
+        self.places = {
+            node: Place(number, index)
+            for graph, number in self.numbers.items()
+            for index, node in enumerate(self.nodes[graph])
         }
 
-    def _nodes(self, graph: Graph) -> list[Entry]:
-        nodes = self._ordered(graph)
-        shown = [node for node in nodes if not (node.is_output and node.is_implicit)]
-        self.places.update({node: (self.graphs[graph], index) for index, node in enumerate(shown)})
-        entries: list[Entry] = [{} for _ in shown]
-        outer: dict[Value, int] = {}
+    def place_of(self, node: Node | None) -> Place | None:
+        """Where a node of either model is shown."""
+        return None if node is None else self.places.get(self.alignment.pairs.get(node, node))
 
-        def source(value: Value | None) -> list[int]:
-            if value is None:
-                return [-1, 0]
-            producer = value.producer and self.alignment.pairs.get(value.producer, value.producer)
-            if (place := self.places.get(producer) if producer else None) and place[0] == self.graphs[graph]:
-                return [place[1], value.index]
-            if value not in outer:
-                outer[value] = len(entries)
-                entries.append(
-                    {
-                        "name": value.name,
-                        "type": "outer value",
-                        "kind": "input",
-                        "ins": [],
-                        "outs": [[value.name, self._type(value)]],
-                    }
-                )
-            return [outer[value], 0]
+    def mark(self, node: Node, data: NodeData) -> None:
+        """Say in its data whether a node is removed, added or changed."""
+        if node.graph not in self.numbers:
+            data["status"] = "removed"
+        elif node in self._added:
+            data["status"] = "added"
+        elif changes := self.alignment.changed.get(self._earlier_nodes.get(node, node)):
+            data["status"] = "changed"
+            data["changes"] = [texts.shortened(change) for change in changes]
 
-        for node, entry in zip(shown, entries, strict=False):
-            entry.update(self._entry(node))
-            entry["ins"] = [
-                [*source(port.value), port.name, self._port_type(node, port.index)] for port in node.in_ports
-            ]
-            if node.subgraphs:
-                entry["ins"] += [
-                    [*source(value), "captured", self._type(value)]
-                    for value in dict.fromkeys(order.reads(node)[len(node.in_ports) :])
-                ]
-            if node.control_inputs:
-                places = (self.places.get(self.alignment.pairs.get(each, each)) for each in node.get_in_control_nodes())
-                entry["after"] = [place[1] for place in places if place]
-            if gone := self._lost_inputs(node):
-                entry["gone"] = [source(value)[0] for value in gone]
-        if (output := graph.output_node()) is not None and output.is_implicit:
-            names = graph.output_names or [value.name for value in graph.outputs]
-            for name, value in zip(names, graph.outputs, strict=False):
-                ins = [[*source(value), "", self._type(value)]]
-                entries.append({"name": name, "type": "output", "kind": "output", "ins": ins, "outs": []})
-        return entries
+    def lost_inputs(self, node: Node) -> list[Value]:
+        """The results of removed operators that a node used to read."""
+        earlier = self._earlier_nodes.get(node)
+        if earlier is None:
+            return []
+        computed = [value for value in earlier.operands if value is not None and not value.is_const]
+        return [value for value in computed if value.producer not in self.alignment.pairs]
 
-    def _ordered(self, graph: Graph) -> list[Node]:
+    def _shown(self, graph: Graph, earlier: Graph | None) -> list[Node]:
         """In running order, with each removed node after what it read."""
-        ranks: dict[Node, float] = {node: rank for rank, node in enumerate(order.sort(graph)[0])}
-        old, pairs = self.counterparts.get(graph), self.alignment.pairs
-        for node in order.sort(old)[0] if old else ():
+        pairs = self.alignment.pairs
+        nodes, _ = order.sort(graph)
+        ranks = {node: rank for rank, node in enumerate(nodes)}
+        earlier_nodes = [] if earlier is None else order.sort(earlier)[0]
+        for node in earlier_nodes:
             if node not in pairs:
-                ranks[node] = (
-                    max((ranks.get(pairs.get(each, each), -1) for each in order.predecessors(node)), default=-1) + 1e-6
-                )
-        return sorted(ranks, key=ranks.__getitem__)
+                sources = [pairs.get(source, source) for source in order.predecessors(node)]
+                # The sort is stable, so of nodes with one rank the later comes later.
+                ranks[node] = max((ranks.get(source, -1) for source in sources), default=-1)
+        return [node for node in sorted(ranks, key=ranks.__getitem__) if not (node.is_output and node.is_implicit)]
 
-    def _lost_inputs(self, node: Node) -> list[Value]:
-        twin, pairs = self.twins.get(node), self.alignment.pairs
-        return (
-            [value for value in twin.operands if value and value.producer not in pairs and not value.is_const]
-            if twin
-            else []
+
+class _GraphWriter:
+    """Lists a graph's nodes, then a stand-in for each value that it captures, then ONNX's outputs."""
+
+    def __init__(self, graph: Graph, overlay: _Overlay, tables: Tables) -> None:
+        self.graph = graph
+        self.overlay = overlay
+        self.tables = tables
+        self.nodes = overlay.nodes[graph]
+        present = [node for node in self.nodes if node.graph is graph]
+        removed = [node for node in self.nodes if node.graph is not graph]
+        self.senders = events.senders(present) | events.senders(removed)
+        self.stand_ins: list[NodeData] = []
+        self.captured: dict[tuple[Place, int] | Value, int] = {}
+
+    def write(self) -> GraphData:
+        nodes = [self._node(node) for node in self.nodes]
+        outputs = self._outputs()
+        return GraphData(
+            name=self.graph.name,
+            owner=self.overlay.place_of(self.graph.parent),
+            role=_role_of(self.graph),
+            nodes=[*nodes, *self.stand_ins, *outputs],
         )
 
-    def _entry(self, node: Node) -> Entry:
-        dialect, attrs = node.graph.state.dialect, node.frozen_attrs()
-        name = node.name or next((value.name for value in node.outputs), "")
-        entry: Entry = {"name": name, "type": node.type, "kind": _KINDS[node.role]}
-        entry["outs"] = [[value.name, self._type(value)] for value in node.outputs if value.name]
-        listed = [("domain", node.domain)] * bool(node.domain) + [
-            (str(key), texts.attribute_text(value, dialect))
-            for key, value in attrs.items()
-            if node.role is not Role.CONST or key != "value"
+    def _node(self, node: Node) -> NodeData:
+        data = self.tables.describe(node)
+        data["ins"] = self._inputs(node)
+        if node.control_inputs:
+            data["after"] = self._indices(node.get_in_control_nodes())
+        if sends := self.senders.get(node):
+            data["waits"] = self._indices(sends)
+        if lost := self.overlay.lost_inputs(node):
+            data["gone"] = [self._source(value) for value in lost]
+        if subgraphs := [self.overlay.numbers[each] for each in node.subgraphs if each in self.overlay.numbers]:
+            data["subgraphs"] = subgraphs
+        self.overlay.mark(node, data)
+        return data
+
+    def _inputs(self, node: Node) -> list[Input]:
+        inputs = []
+        for port in node.in_ports:
+            value = node.operands[port.index]
+            assert value is not None
+            inputs.append(self._input(value, port.name, self.tables.type_at(node, port.index, value)))
+        if node.subgraphs:
+            captured = dict.fromkeys(order.reads(node)[len(inputs) :])
+            inputs += [self._input(value, "captured", self.tables.type_of(value)) for value in captured]
+        return inputs
+
+    def _outputs(self) -> list[NodeData]:
+        """One box for each output, where the file has no node for them."""
+        collector = self.graph.output_node()
+        if collector is None or not collector.is_implicit:
+            return []
+        values = self.graph.outputs
+        names = self.graph.output_names or [value.name for value in values]
+        inputs = [self._input(value, "", self.tables.type_of(value)) for value in values]
+        return [
+            NodeData(name=name, type="output", kind="output", ins=[source], outs=[])
+            for name, source in zip(names, inputs, strict=False)
         ]
-        if listed:
-            entry["attrs"] = self.attrs.setdefault(tuple(listed), len(self.attrs))
-        if node.role is Role.CONST:
-            entry["preview"] = texts.preview(dialect.tensor(node))
-        if stream := dialect.stream_id(node) if node.stream is None else node.stream:
-            entry["stream"] = stream
-        if subgraphs := [self.graphs[each] for each in node.subgraphs if each in self.graphs]:
-            entry["subgraphs"] = subgraphs
-        if (origin := node.origin) and (origin.passes or origin.names):
-            entry["origin"] = [list(map(str, origin.passes)), list(map(str, origin.names))]
-        if node.graph not in self.graphs:
-            entry["status"] = "removed"
-        elif node in self.added:
-            entry["status"] = "added"
-        elif changes := self.alignment.changed.get(self.twins.get(node, node)):
-            entry.update(status="changed", changes=[each[:400] for each in changes])
-        return entry
 
-    def _type(self, value: Value) -> int:
-        return self._interned(value.graph, value.dtype, value.shape, value.format)
+    def _input(self, value: Value, name: str, type: int) -> Input:
+        source = self._source(value)
+        is_captured = source >= len(self.nodes)
+        return Input(source, 0 if is_captured else value.index, name, type)
 
-    def _port_type(self, node: Node, port: int) -> int:
-        value, desc = node.operands[port], node.input_descs.get(port)
-        assert value is not None
-        if desc is None or desc.dtype is None or desc.shape is None or node.graph.dialect != "ge":
-            return self._type(value)
-        return self._interned(node.graph, desc.dtype, desc.shape, desc.format)
+    def _source(self, value: Value) -> int:
+        """The index of a value's producer; or if that is in another graph, of a stand-in."""
+        place = self.overlay.place_of(value.producer)
+        if place is not None and place.graph == self.overlay.numbers[self.graph]:
+            return place.node
+        # Both models have the value, and share one stand-in for it.
+        key = value if place is None else (place, value.index)
+        if key not in self.captured:
+            self.captured[key] = len(self.nodes) + len(self.stand_ins)
+            results = [(value.name, self.tables.type_of(value))]
+            stand_in = NodeData(name=value.name, type="captured value", kind="input", ins=[], outs=results)
+            if place is not None:
+                stand_in["outer"] = place
+            self.stand_ins.append(stand_in)
+        return self.captured[key]
 
-    def _interned(self, graph: Graph, dtype: Any, shape: Any, format: str | None) -> int:
-        key = texts.dtype_text(dtype, graph.state.dialect), None if shape is None else format_shape(shape)[1:-1], format
-        return self.types.setdefault(key, len(self.types))
+    def _indices(self, nodes: Iterable[Node]) -> list[int]:
+        return [place.node for place in map(self.overlay.place_of, nodes) if place is not None]
+
+
+def _role_of(graph: Graph) -> str:
+    """The attribute of its owner that holds a subgraph."""
+    attributes = {} if graph.parent is None else graph.parent.frozen_attrs()
+    for name, value in attributes.items():
+        if value is graph:
+            return name
+        if isinstance(value, list | tuple):
+            for position, item in enumerate(value):
+                if item is graph:
+                    return f"{name}[{position}]"
+    return ""

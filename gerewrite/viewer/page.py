@@ -15,7 +15,9 @@ from gerewrite.errors import ArgumentError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
+from gerewrite.viewer.data import Frame, Index, NodeEvent, Stage
 from gerewrite.viewer.frames import frame_of
+from gerewrite.viewer.tables import Table
 
 
 class Page:
@@ -23,24 +25,15 @@ class Page:
 
     def __init__(self, title: str, stages: Iterable[tuple[str, Graph]], *, start: int = -1) -> None:
         """Each stage is shown with what has changed since the one before. `start` is the first to show."""
-        listed, frames, earlier = list[dict[str, object]](), dict[str, int](), None
-        history: dict[str, list[tuple[int, str]]] = {}
-        with bulk_work():
-            for name, graph in stages:
-                frame = frame_of(graph, earlier)
-                number = frames.setdefault(_json(frame), len(frames))
-                for node in (node for each in frame["graphs"] for node in each["nodes"] if "status" in node):
-                    history.setdefault(node["name"], []).append((len(listed), node["status"]))
-                listed.append({"title": name, "frame": number, "rewrites": len(frame["rewrites"])})
-                earlier = graph
-        index = {"title": title, "stages": listed, "start": start % len(listed), "history": history}
-        blocks = [("index", _json(index)), *((f"frame-{number}", text) for text, number in frames.items())]
+        index, frames = _data(title, stages, start)
+        blocks = {"index": _json(index)} | {f"frame-{number}": text for number, text in enumerate(frames)}
+        scripts = [f'<script type="application/json" id="{name}">{text}</script>' for name, text in blocks.items()]
         self.html = Template(_static("page.html")).substitute(
             title=html.escape(title),
             style=_static("viewer.css"),
             script=_static("viewer.js"),
             licences=html.escape(_static("LICENSES.txt")),
-            data="\n".join(f'<script type="application/json" id="{name}">{text}</script>' for name, text in blocks),
+            data="\n".join(scripts),
         )
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -58,14 +51,41 @@ def view(*subjects: Model | Graph) -> Page:
     if not subjects or not all(isinstance(each, Model | Graph) for each in subjects):
         raise ArgumentError("view takes one or more models or graphs")
     graphs = [each.graph if isinstance(each, Model) else each for each in subjects]
-    names = [
-        each.path.name if isinstance(each, Model) and each.path else graph.name
-        for each, graph in zip(subjects, graphs, strict=True)
-    ]
+    names = [_name_of(each) for each in subjects]
     return Page(" → ".join(names), zip(names, graphs, strict=True))
 
 
-def _json(data: object) -> str:
+def _name_of(subject: Model | Graph) -> str:
+    if isinstance(subject, Graph):
+        return subject.name
+    return subject.path.name if subject.path else subject.graph.name
+
+
+def _data(title: str, stages: Iterable[tuple[str, Graph]], start: int) -> tuple[Index, list[str]]:
+    """The index, and each distinct frame as JSON. Most stages of a compilation change nothing, and share a frame."""
+    index = Index(title=title, stages=[], start=0, history={})
+    frames = Table[str]()
+    earlier = None
+    with bulk_work():
+        for stage, (name, graph) in enumerate(stages):
+            frame = frame_of(graph, earlier)
+            number = frames.number(_json(frame))
+            index["stages"].append(Stage(title=name, frame=number, rewrites=len(frame["rewrites"])))
+            _record_history(index, stage, frame)
+            earlier = graph
+    index["start"] = start % len(index["stages"])
+    return index, frames.rows()
+
+
+def _record_history(index: Index, stage: int, frame: Frame) -> None:
+    for graph in frame["graphs"]:
+        for node in graph["nodes"]:
+            if "status" in node:
+                event = NodeEvent(stage, node["status"], node["type"])
+                index["history"].setdefault(node["name"], []).append(event)
+
+
+def _json(data: Index | Frame) -> str:
     """Without a `<`, no text from a model can end the element that holds it."""
     return json.dumps(data, separators=(",", ":"), default=str).replace("<", "\\u003c")
 

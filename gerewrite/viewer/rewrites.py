@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 import networkx
 
 from gerewrite.analysis.alignment import Alignment
 from gerewrite.ir import order
 from gerewrite.ir.node import Node, Role
+from gerewrite.viewer.data import Place, Rewrite
 
 
-def rewrites_of(alignment: Alignment, places: Mapping[Node, tuple[int, int]]) -> list[dict[str, Any]]:
+def rewrites_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[Rewrite]:
     """New nodes go with those that they say they replaced; and where they do not say, with their neighbours."""
     added, removed = (
         {node: None for node in nodes if node in places and node.role is not Role.CONST}
         for nodes in (alignment.added, alignment.removed)
     )
-    changed = [
-        new for old in alignment.changed if (new := alignment.pairs[old]) in places and new.role is not Role.CONST
-    ]
+    changed = [alignment.pairs[old] for old in alignment.changed if alignment.pairs[old] in places]
     by_name = {node.name or node.outputs[0].name: node for node in removed if node.name or node.outputs}
     groups = networkx.utils.UnionFind([*added, *removed, *changed])
     claimed = set()
@@ -50,7 +48,7 @@ def rewrites_of(alignment: Alignment, places: Mapping[Node, tuple[int, int]]) ->
             ]
             if sides and new in places:
                 groups.union(*sides, *[new] * (groups.weights[groups[new]] == 1))
-    listed = []
+    listed: list[Rewrite] = []
     for group in groups.to_sets():
         nodes = sorted((node for node in group if node in places), key=places.__getitem__)
         new_nodes, old_nodes = ([node for node in nodes if node in side] for side in (added, removed))
@@ -60,7 +58,7 @@ def rewrites_of(alignment: Alignment, places: Mapping[Node, tuple[int, int]]) ->
                 "title": _title(old_nodes, new_nodes) or f"{_types(nodes)} changed",
                 "rule": ", ".join(dict.fromkeys(passes)),
                 "at": places[(new_nodes or old_nodes or nodes)[-1]],
-                "nodes": [places[node][1] for node in nodes],
+                "nodes": [places[node].node for node in nodes],
             }
         )
     return sorted(listed, key=lambda rewrite: rewrite["at"])

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from typing import Any
 
 import numpy as np
 
@@ -15,48 +13,76 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.tensor import Tensor
 
-_ELEMENTS, _ITEMS, _CHARACTERS = 16, 64, 600
+_MAX_ELEMENTS = 16
+_MAX_ITEMS = 64
+_MAX_CHARACTERS = 600
+_MAX_ELEMENT_CHARACTERS = 40
 # A larger tensor is not read for the sake of its first elements.
 _MAX_PREVIEWED = 1 << 26
 
 
 def dtype_text(dtype: DType | None, dialect: Dialect) -> str:
     """A dtype in the dialect's words."""
-    with contextlib.suppress(GerewriteError):
-        return "?" if dtype is None else dialect.dtype_name(dtype)
-    return str(dtype)
+    if dtype is None:
+        return "?"
+    try:
+        return dialect.dtype_name(dtype)
+    except GerewriteError:
+        return str(dtype)
 
 
 def preview(tensor: Tensor | None) -> str:
     """The first elements of a constant."""
-    count = 0 if tensor is None else math.prod(tensor.shape)
+    if tensor is None:
+        return "not in the file"
+    count = math.prod(tensor.shape)
     if count > _MAX_PREVIEWED:
         return f"{count:,} elements"
-    array = None if tensor is None else tensor.array()
+    array = tensor.array()
     if array is None:
         return "not in the file"
-    head = array.reshape(-1)[:_ELEMENTS]
-    shown = ", ".join(f"{float(each):.5g}" if head.dtype.kind == "f" else str(each)[:40] for each in head)
-    return shown if not tensor or not tensor.shape else f"[{shown}{', …' * (count > _ELEMENTS)}]"
-
-
-def attribute_text(value: Any, dialect: Dialect) -> str:
-    """An attribute, cut short if it is long."""
-    if isinstance(value, list):
-        text = f"[{', '.join(attribute_text(each, dialect) for each in value[:_ITEMS])}{', …' * (len(value) > _ITEMS)}]"
-    elif isinstance(value, Tensor):
-        text = f"{dtype_text(value.dtype, dialect)}{format_shape(value.shape)} {preview(value)}"
-    elif isinstance(value, bool):
-        text = str(value).lower()
-    elif isinstance(value, float):
-        with np.errstate(over="ignore"):
-            text = str(np.float32(value))
-    elif isinstance(value, np.dtype):
-        text = dtype_text(value, dialect)
-    elif isinstance(value, bytes):
-        text = f"{len(value):,} bytes"
+    head = array.reshape(-1)[:_MAX_ELEMENTS]
+    if head.dtype.kind == "f":
+        elements = [f"{float(each):.5g}" for each in head]
     else:
-        text = (
-            value.name if isinstance(value, Graph) else str(value) if isinstance(value, str | int | TensorDesc) else "…"
-        )
-    return text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"
+        elements = [shortened(str(each), _MAX_ELEMENT_CHARACTERS) for each in head]
+    return _listed(elements, count) if tensor.shape else "".join(elements)
+
+
+def attribute_text(value: object, dialect: Dialect) -> str:
+    """An attribute, cut short if it is long."""
+    return shortened(_full_text(value, dialect))
+
+
+def shortened(text: str, length: int = _MAX_CHARACTERS) -> str:
+    """A text that says so if it is cut short."""
+    return text if len(text) <= length else f"{text[:length]}…"
+
+
+def _full_text(value: object, dialect: Dialect) -> str:
+    match value:
+        case list():
+            return _listed([attribute_text(each, dialect) for each in value[:_MAX_ITEMS]], len(value))
+        case Tensor():
+            return f"{dtype_text(value.dtype, dialect)}{format_shape(value.shape)} {preview(value)}"
+        case bool():
+            return str(value).lower()
+        case float():
+            # Files hold 32 bits, and more digits would be noise.
+            with np.errstate(over="ignore"):
+                return str(np.float32(value))
+        case np.dtype():
+            return dtype_text(value, dialect)
+        case bytes():
+            return f"{len(value):,} bytes"
+        case Graph():
+            return value.name
+        case str() | int() | TensorDesc():
+            return str(value)
+    return "…"
+
+
+def _listed(first: list[str], count: int) -> str:
+    """The first of `count` items."""
+    items = [*first, "…"] if count > len(first) else first
+    return f"[{', '.join(items)}]"

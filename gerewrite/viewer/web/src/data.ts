@@ -1,4 +1,4 @@
-// What the page is given. frames.py writes it.
+// What the page is given. data.py declares the same for Python.
 
 /** A graph of the frame, and a node of that graph. */
 export type Place = [graph: number, node: number];
@@ -15,7 +15,12 @@ export interface Node {
   /** The nodes that control edges come from, and removed nodes that it used to read. */
   after?: number[];
   gone?: number[];
+  /** For a Recv, the Sends of its event. */
+  waits?: number[];
+  /** For a value that a subgraph captures, its producer. */
+  outer?: Place;
   attrs?: number;
+  documentation?: number;
   preview?: string;
   stream?: number;
   subgraphs?: number[];
@@ -27,6 +32,8 @@ export interface Node {
 export interface Graph {
   name: string;
   owner: Place | null;
+  /** What a subgraph is to its owner, such as `then_branch`. */
+  role: string;
   nodes: Node[];
 }
 
@@ -37,23 +44,29 @@ export interface Rewrite {
   nodes: number[];
 }
 
-/** A model at one stage. Nodes refer to its types and its lists of attributes by number. */
+/** A model at one stage. Nodes refer to its types, its lists of attributes and its documentation by number. */
 export interface Frame {
   dialect: string;
   opset: number | null;
   graphs: Graph[];
   types: TensorType[];
   attrs: [name: string, value: string][][];
+  documentation: Documentation[];
   rewrites: Rewrite[];
   general: string[];
 }
+
+/** The terms are an operator's inputs, outputs and attributes. */
+export type Documentation = [title: string, text: string, terms: [name: string, meaning: string][]];
+
+export type NodeEvent = [stage: number, status: Status, type: string];
 
 export interface Index {
   title: string;
   stages: { title: string; frame: number; rewrites: number }[];
   start: number;
   /** For the name of a node, the stages that did something to it. */
-  history: Record<string, [number, Status][]>;
+  history: Record<string, NodeEvent[]>;
 }
 
 export function read<T>(id: string): T {
@@ -65,6 +78,20 @@ export function at<T>(items: readonly T[], index: number): T {
   const item = items[index];
   if (item === undefined) throw new RangeError(`there is no item ${index}`);
   return item;
+}
+
+export function nodeAt(frame: Frame, [graph, node]: Place): Node {
+  return at(at(frame.graphs, graph).nodes, node);
+}
+
+/** The branches of an If often have the same name, or none. */
+export function graphTitle({ role, name }: Graph): string {
+  return role || name || "graph";
+}
+
+/** Only the outermost graph has the model's outputs. */
+export function resultWord(graph: Graph): string {
+  return graph.owner ? "result" : "output";
 }
 
 export function shapeText([, shape]: TensorType): string {

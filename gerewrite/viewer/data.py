@@ -1,0 +1,97 @@
+"""The page's data. `web/src/data.ts` declares the same for the script, and says what each field means."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, NotRequired, TypedDict
+
+Status = Literal["added", "removed", "changed"]
+Kind = Literal["op", "input", "const", "output"]
+Attributes = tuple[tuple[str, str], ...]
+
+
+class Place(NamedTuple):
+    graph: int
+    node: int
+
+
+class TensorType(NamedTuple):
+    dtype: str
+    shape: str | None
+    format: str | None
+
+
+class Input(NamedTuple):
+    node: int
+    port: int
+    name: str
+    type: int
+
+
+class NodeData(TypedDict):
+    name: str
+    type: str
+    kind: Kind
+    ins: list[Input]
+    outs: list[tuple[str, int]]
+    after: NotRequired[list[int]]
+    gone: NotRequired[list[int]]
+    waits: NotRequired[list[int]]
+    outer: NotRequired[Place]
+    attrs: NotRequired[int]
+    documentation: NotRequired[int]
+    preview: NotRequired[str]
+    stream: NotRequired[int]
+    subgraphs: NotRequired[list[int]]
+    origin: NotRequired[tuple[list[str], list[str]]]
+    status: NotRequired[Status]
+    changes: NotRequired[list[str]]
+
+
+class GraphData(TypedDict):
+    name: str
+    owner: Place | None
+    role: str
+    nodes: list[NodeData]
+
+
+class Rewrite(TypedDict):
+    title: str
+    rule: str
+    at: Place
+    nodes: list[int]
+
+
+class Documentation(NamedTuple):
+    title: str
+    text: str
+    terms: tuple[tuple[str, str], ...]
+
+
+class Frame(TypedDict):
+    dialect: str
+    opset: int | None
+    graphs: list[GraphData]
+    types: list[TensorType]
+    attrs: list[Attributes]
+    documentation: list[Documentation]
+    rewrites: list[Rewrite]
+    general: list[str]
+
+
+class Stage(TypedDict):
+    title: str
+    frame: int
+    rewrites: int
+
+
+class NodeEvent(NamedTuple):
+    stage: int
+    status: Status
+    type: str
+
+
+class Index(TypedDict):
+    title: str
+    stages: list[Stage]
+    start: int
+    history: dict[str, list[NodeEvent]]

@@ -1,0 +1,96 @@
+"""Describes nodes and values. What many of them share is stored once in a frame, and referred to by number."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.dims import format_shape
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.protocols import Dialect
+from gerewrite.ir.value import Value
+from gerewrite.viewer import texts
+from gerewrite.viewer.data import Attributes, Documentation, Kind, NodeData, TensorType
+from gerewrite.viewer.documentation import documentation_of
+
+_KINDS: dict[Role, Kind] = {Role.OP: "op", Role.INPUT: "input", Role.CONST: "const", Role.OUTPUT: "output"}
+_Row = TypeVar("_Row", bound=Hashable)
+
+
+class Table(Generic[_Row]):
+    """Numbers its rows in the order in which they first come."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[_Row, int] = {}
+
+    def number(self, row: _Row) -> int:
+        return self._numbers.setdefault(row, len(self._numbers))
+
+    def rows(self) -> list[_Row]:
+        return list(self._numbers)
+
+
+class Tables:
+    """The tables of one frame."""
+
+    def __init__(self) -> None:
+        self.types = Table[TensorType]()
+        self.attrs = Table[Attributes]()
+        self.documentation = Table[Documentation]()
+
+    def describe(self, node: Node) -> NodeData:
+        """All about a node that does not refer to other nodes."""
+        dialect = node.graph.state.dialect
+        data = NodeData(
+            name=name_of(node),
+            type=node.type,
+            kind=_KINDS[node.role],
+            ins=[],
+            outs=[(value.name, self.type_of(value)) for value in node.outputs],
+        )
+        if attributes := _attributes(node):
+            data["attrs"] = self.attrs.number(attributes)
+        if documentation := documentation_of(node):
+            data["documentation"] = self.documentation.number(documentation)
+        if node.role is Role.CONST:
+            data["preview"] = texts.preview(dialect.tensor(node))
+        stream = dialect.stream_id(node) if node.stream is None else node.stream
+        if stream:
+            data["stream"] = stream
+        origin = node.origin
+        if origin and (origin.passes or origin.names):
+            data["origin"] = (list(map(str, origin.passes)), list(map(str, origin.names)))
+        return data
+
+    def type_of(self, value: Value) -> int:
+        """The number of a value's type."""
+        return self.types.number(_tensor_type(value, value.graph.state.dialect))
+
+    def type_at(self, node: Node, port: int, value: Value) -> int:
+        """The number of the type in which a port reads `value`. In GE the port may state one of its own."""
+        desc = node.input_descs.get(port)
+        if node.graph.dialect != "ge" or desc is None or desc.dtype is None or desc.shape is None:
+            return self.type_of(value)
+        return self.types.number(_tensor_type(desc, node.graph.state.dialect))
+
+
+def name_of(node: Node) -> str:
+    """A node without a name goes by that of its first result."""
+    return node.name or next((value.name for value in node.outputs), "")
+
+
+def _tensor_type(typed: Value | TensorDesc, dialect: Dialect) -> TensorType:
+    shape = typed.shape
+    dims = None if shape is None else format_shape(shape).removeprefix("[").removesuffix("]")
+    return TensorType(texts.dtype_text(typed.dtype, dialect), dims, typed.format)
+
+
+def _attributes(node: Node) -> Attributes:
+    dialect = node.graph.state.dialect
+    listed = [("domain", node.domain)] if node.domain else []
+    for name, value in node.frozen_attrs().items():
+        is_previewed = node.role is Role.CONST and name == "value"
+        if not is_previewed:
+            listed.append((str(name), texts.attribute_text(value, dialect)))
+    return tuple(listed)
