@@ -1,18 +1,24 @@
-// Scrolling and zooming, and the overview that shows where the view is.
+// Scrolling and zooming.
 
 import { select } from "d3-selection";
 import { type ZoomTransform, zoom, zoomIdentity } from "d3-zoom";
 import { byId } from "./dom";
+import { Overview } from "./overview";
 import type { Point, Scene } from "./scene";
+
+/** A rectangle of the scene, from its top left corner. */
+export type Area = Point & { width: number; height: number };
+
+/** A graph opens whole if that takes no smaller a scale than the first, and else at the second. */
+const LEGIBLE = 0.6;
+export const COMFORTABLE = 0.9;
 
 export class Camera {
   private readonly svg = byId<SVGSVGElement>("graph");
-  private readonly overview = byId("overview");
+  private readonly overview = new Overview((point) => this.centre(point));
   private readonly behaviour = zoom<SVGSVGElement, unknown>();
   private transform = zoomIdentity;
   private size = { width: 1, height: 1 };
-  /** From the scene to the overview. A tall graph is drawn wider there than it is. */
-  private scale = { x: 1, y: 1, left: 0, top: 0 };
 
   constructor() {
     this.behaviour
@@ -23,64 +29,39 @@ export class Camera {
       .on("zoom", (event) => this.moved(event.transform));
     select(this.svg).call(this.behaviour).on("dblclick.zoom", null);
     this.svg.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
-    for (const type of ["pointerdown", "pointermove"] as const) {
-      this.overview.addEventListener(type, (event) => {
-        const { left, top } = this.overview.getBoundingClientRect();
-        const { x, y, ...origin } = this.scale;
-        if (event.buttons)
-          this.centre({ x: (event.clientX - left - origin.left) / x, y: (event.clientY - top - origin.top) / y });
-      });
-    }
     new ResizeObserver(() => this.moved(this.transform)).observe(this.svg);
   }
 
+  get view(): { area: Area; scale: number } {
+    const { x, y, k } = this.transform;
+    const area = { x: -x / k, y: -y / k, width: this.svg.clientWidth / k, height: this.svg.clientHeight / k };
+    return { area, scale: k };
+  }
+
   show(scene: Scene): void {
-    this.size = { width: scene.width || 1, height: scene.height || 1 };
-    const [canvas, { clientWidth, clientHeight }] = [this.overview.querySelector("canvas"), this.overview];
-    const context = canvas?.getContext("2d");
-    if (!canvas || !context) return;
-    const y = Math.min(clientHeight / this.size.height, (8 * clientWidth) / this.size.width, 0.3);
-    const x = Math.min(clientWidth / this.size.width, Math.max(8 * y, 0.03), 0.3);
-    this.scale = {
-      x,
-      y,
-      left: (clientWidth - x * this.size.width) / 2,
-      top: (clientHeight - y * this.size.height) / 2,
-    };
-    Object.assign(canvas, { width: clientWidth * devicePixelRatio, height: clientHeight * devicePixelRatio });
-    context.scale(devicePixelRatio, devicePixelRatio);
-    context.translate(this.scale.left, this.scale.top);
-    context.strokeStyle = "#8891a055";
-    for (const { from, to } of scene.edges) {
-      context.moveTo(from.x * x, from.y * y);
-      context.lineTo(to.x * x, to.y * y);
-    }
-    context.stroke();
-    const style = getComputedStyle(this.overview);
-    for (const box of scene.boxes.values()) {
-      context.fillStyle = style.getPropertyValue(`--${box.status ?? "faint"}`);
-      context.fillRect(
-        (box.x - box.width / 2) * x,
-        (box.y - box.height / 2) * y,
-        Math.max(box.width * x, 2),
-        Math.max(box.height * y, 1),
-      );
-    }
+    this.size = { width: scene.width, height: scene.height };
+    this.overview.draw(scene);
     this.moved(this.transform);
   }
 
-  /** Show all of the graph; or with `readable`, as much from `first` down as stays legible. */
-  fit(readable = false, first?: Point): void {
-    const { clientWidth, clientHeight } = this.svg;
-    const whole = Math.min(clientWidth / this.size.width, clientHeight / this.size.height, 1.2);
-    const k = readable && whole < 0.7 ? 0.9 : whole;
-    const middle = first && this.size.width * k > clientWidth ? first.x : this.size.width / 2;
-    this.set(clientWidth / 2 - middle * k, Math.max((clientHeight - this.size.height * k) / 2, 0), k);
+  /** Show all of the graph. */
+  fit(): void {
+    this.look({ x: this.size.width / 2, y: this.size.height / 2 }, this.fittingScale());
+  }
+
+  /** Show all of the graph if it stays legible, and else as much as fits around `first`. */
+  fitLegibly(first: Point): void {
+    if (this.fittingScale() >= LEGIBLE) {
+      this.fit();
+      return;
+    }
+    const x = middleOf(first.x, this.svg.clientWidth / COMFORTABLE, this.size.width);
+    const y = middleOf(first.y, this.svg.clientHeight / COMFORTABLE, this.size.height);
+    this.look({ x, y }, COMFORTABLE);
   }
 
   centre(point: Point, least = 0): void {
-    const k = Math.max(this.transform.k, least);
-    this.set(this.svg.clientWidth / 2 - point.x * k, this.svg.clientHeight / 2 - point.y * k, k);
+    this.look(point, Math.max(this.transform.k, least));
   }
 
   /** Move only if the point is not well inside the view. */
@@ -91,6 +72,14 @@ export class Camera {
 
   zoomBy(factor: number): void {
     select(this.svg).call(this.behaviour.scaleBy, factor);
+  }
+
+  private fittingScale(): number {
+    return Math.min(this.svg.clientWidth / this.size.width, this.svg.clientHeight / this.size.height, 1.2);
+  }
+
+  private look(point: Point, k: number): void {
+    this.set(this.svg.clientWidth / 2 - point.x * k, this.svg.clientHeight / 2 - point.y * k, k);
   }
 
   private set(x: number, y: number, k: number): void {
@@ -108,17 +97,12 @@ export class Camera {
   private moved(transform: ZoomTransform): void {
     this.transform = transform;
     byId("scene").setAttribute("transform", transform.toString());
-    const { x, y, left, top } = this.scale;
-    const { clientWidth, clientHeight } = this.overview;
-    const within = (value: number, limit: number) => Math.min(Math.max(value, 0), limit);
-    const [x0, y0] = transform.invert([0, 0]);
-    const [x1, y1] = transform.invert([this.svg.clientWidth, this.svg.clientHeight]);
-    const start = { x: within(left + x0 * x, clientWidth - 6), y: within(top + y0 * y, clientHeight - 6) };
-    Object.assign(byId("viewport").style, {
-      left: `${start.x}px`,
-      top: `${start.y}px`,
-      width: `${Math.max(within(left + x1 * x, clientWidth) - start.x, 6)}px`,
-      height: `${Math.max(within(top + y1 * y, clientHeight) - start.y, 6)}px`,
-    });
+    this.overview.outline(this.view.area);
   }
+}
+
+/** The middle of a window that is as near to `wanted` as it can be without leaving the whole. */
+function middleOf(wanted: number, window: number, whole: number): number {
+  if (window >= whole) return whole / 2;
+  return Math.min(Math.max(wanted, window / 2), whole - window / 2);
 }

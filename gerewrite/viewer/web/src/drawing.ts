@@ -1,8 +1,10 @@
 // Draws a scene as SVG.
 
-import { select } from "d3-selection";
+import { type Selection, select } from "d3-selection";
 import { curveBasis, line } from "d3-shape";
-import { type Box, HEAD, type Item, LINE, type Point, type Scene } from "./scene";
+import { HEAD, LINE } from "./boxes";
+import type { Item } from "./folding/scopes";
+import type { Box, Edge, Point, Scene } from "./scene";
 
 const FAMILIES: [RegExp, string][] = [
   [/Conv|Gemm|GEMM|MatMul|InnerProduct|FullyConn|LSTM|GRU|Attention/, "layer"],
@@ -27,33 +29,53 @@ export interface Handlers {
   open(item: Item): void;
 }
 
+type Layer = Selection<SVGGElement, unknown, null, undefined>;
+
 export function draw(root: SVGGElement, scene: Scene, byStream: boolean, handlers: Handlers): void {
   const top = select(root);
   top.selectAll("*").remove();
-  top
-    .append("g")
+  drawEdges(top.append("g"), scene.edges);
+  drawLabels(top.append("g"), scene.edges);
+  drawBoxes(top.append("g"), scene, byStream, handlers);
+}
+
+function drawEdges(layer: Layer, edges: Edge[]): void {
+  layer
     .selectAll("path")
-    .data(scene.edges)
+    .data(edges)
     .join("path")
     .attr("class", (edge) => `edge ${edge.kind}${edge.labelAt ? "" : " aside"}`)
-    .attr("d", (edge) => curve(edge.points));
-  top
-    .append("g")
-    .selectAll("text")
-    .data(scene.edges.filter((edge) => edge.label && edge.labelAt))
-    .join("text")
+    .attr("d", (edge) => curve(edge.points))
+    .append("title")
+    .text((edge) => edge.hint);
+}
+
+function drawLabels(layer: Layer, edges: Edge[]): void {
+  const labels = layer
+    .selectAll("g")
+    .data(edges.filter((edge) => edge.label && edge.labelAt))
+    .join("g")
+    .attr("transform", ({ labelAt }) => `translate(${labelAt?.x},${labelAt?.y})`);
+  labels
+    .append("rect")
+    .attr("class", "backing")
+    .attr("x", (edge) => -edge.labelWidth / 2)
+    .attr("y", -6)
+    .attr("width", (edge) => edge.labelWidth)
+    .attr("height", 12);
+  labels
+    .append("text")
     .attr("class", "shape")
-    .attr("x", (edge) => edge.labelAt?.x ?? 0)
-    .attr("y", (edge) => (edge.labelAt?.y ?? 0) + 3)
+    .attr("y", 3)
     .text((edge) => edge.label);
-  const boxes = top
-    .append("g")
+}
+
+function drawBoxes(layer: Layer, scene: Scene, byStream: boolean, handlers: Handlers): void {
+  const boxes = layer
     .selectAll("g")
     .data([...scene.boxes.values()])
     .join("g")
-    .attr("class", (box) =>
-      ["node", family(box), box.status, box.returns.length && "returned"].filter(Boolean).join(" "),
-    )
+    .attr("class", (box) => ["node", family(box), box.status].filter(Boolean).join(" "))
     .attr("data-name", nameOf)
     .attr("transform", (box) => `translate(${box.x - box.width / 2},${box.y - box.height / 2})`)
     .style("--head", (box) => (byStream && box.node ? streamColour(box.node.stream ?? 0) : null))
@@ -72,6 +94,16 @@ export function draw(root: SVGGElement, scene: Scene, byStream: boolean, handler
       .attr("width", (box) => box.width + 2 * grow)
       .attr("height", (box) => box.height + 2 * grow);
   boxes.append("title").text(nameOf);
+  // A second sheet behind a box says that it stands for many.
+  boxes
+    .filter(({ item }) => typeof item !== "number" && item.kind === "alike")
+    .append("rect")
+    .attr("class", "body")
+    .attr("x", 5)
+    .attr("y", 5)
+    .attr("rx", 6)
+    .attr("width", (box) => box.width)
+    .attr("height", (box) => box.height);
   rect("body", 0);
   boxes
     .append("path")
@@ -88,10 +120,10 @@ export function draw(root: SVGGElement, scene: Scene, byStream: boolean, handler
     .selectAll("text.line")
     .data((box) => box.lines)
     .join("text")
-    .attr("class", "line")
+    .attr("class", (each) => `line ${each.kind}`)
     .attr("x", 10)
     .attr("y", (_, index) => HEAD + (index + 1) * LINE - 1)
-    .text((text) => text);
+    .text((each) => each.text);
 }
 
 /** Outline the selected box, stress its edges, and tint the rest of the current rewrite. */
@@ -101,7 +133,7 @@ export function mark(root: SVGGElement, selected: Box | undefined, related: Set<
     .classed("selected", (box) => box === selected)
     .classed("related", (box) => related.has(box.item));
   select(root)
-    .selectAll<SVGPathElement, Scene["edges"][number]>(".edge")
+    .selectAll<SVGPathElement, Edge>(".edge")
     .classed("near", (edge) => edge.from === selected || edge.to === selected);
 }
 

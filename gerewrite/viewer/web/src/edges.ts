@@ -1,0 +1,67 @@
+// The edges between the boxes on show. Each tensor has its own, or is counted in a label.
+
+import { groupBy } from "./collections";
+import { at, shapeText } from "./data";
+import { count } from "./dom";
+import type { Item } from "./folding/scopes";
+import type { Box, Edge, Subject } from "./scene";
+import { clipped, textWidth } from "./text";
+
+/** More edges of a kind between two nodes are drawn as one. */
+const MAX_SIDE_BY_SIDE = 4;
+
+type Join = Pick<Edge, "from" | "to" | "kind" | "label" | "hint"> & {
+  /** The same for all readers of a tensor. */
+  tensor?: string;
+};
+
+export function edgesOf(subject: Subject, boxes: Map<Item, Box>): Edge[] {
+  const bySource = [...groupBy(joinsOf(subject, boxes), (join) => join.from).values()];
+  const byEnds = bySource.flatMap((joins) => [...groupBy(joins, (join) => join.to).values()]);
+  return byEnds.flatMap(thinned).map((join) => {
+    const labelWidth = join.label ? textWidth(join.label, "10px") + 4 : 0;
+    return { ...join, labelWidth, points: [] };
+  });
+}
+
+function joinsOf({ frame, graph, scopes, shown, showsChanges }: Subject, boxes: Map<Item, Box>): Join[] {
+  const homes = new Map([...shown].map((index) => [index, boxes.get(scopes.standIn(index))]));
+  const joins: Join[] = [];
+  for (const [index, to] of homes) {
+    const node = at(graph.nodes, index);
+    const add = (source: number, describe: () => Omit<Join, "from" | "to">) => {
+      const from = homes.get(source) ?? boxes.get(source);
+      if (from && to && from !== to) joins.push({ from, to, ...describe() });
+    };
+    for (const [source, port, , number] of node.ins) {
+      add(source, () => {
+        const [producer, type] = [at(graph.nodes, source), at(frame.types, number)];
+        const statuses = showsChanges ? [node.status, producer.status] : [];
+        const kind = (["removed", "added"] as const).find((status) => statuses.includes(status)) ?? "data";
+        const label = kind === "removed" ? "" : clipped(type[1] ?? "", 36);
+        const hint = `${producer.outs[port]?.[0] ?? producer.name}: ${type[0]}${shapeText(type)}`;
+        return { kind, label, hint, tensor: `${source}:${port}` };
+      });
+    }
+    for (const source of node.after ?? []) add(source, () => ({ kind: "control", label: "", hint: "control edge" }));
+    for (const source of node.waits ?? []) add(source, () => ({ kind: "event", label: "event", hint: "event" }));
+    for (const source of node.gone ?? []) add(source, () => ({ kind: "removed", label: "", hint: "no longer read" }));
+  }
+  return joins;
+}
+
+/** The edges to draw, of all between two boxes. */
+function thinned(joins: Join[]): Join[] {
+  const { from, to } = at(joins, 0);
+  if (from.node && to.node && joins.length <= MAX_SIDE_BY_SIDE) return joins;
+  const present = joins.filter((join) => join.kind !== "removed");
+  if (!present.length) return joins.slice(0, 1);
+  const byKind = groupBy(present, (join) => (join.tensor ? "tensor" : join.kind));
+  return [...byKind.values()].map((own) => {
+    const distinct = [...new Map(own.map((join) => [join.tensor, join])).values()];
+    const first = at(distinct, 0);
+    if (distinct.length === 1) return first;
+    const hint = distinct.map((join) => join.hint).join("\n");
+    return { ...first, label: count(distinct.length, "tensor"), hint };
+  });
+}

@@ -1,0 +1,100 @@
+// Puts blocks into ranks, with dagre. Edges that would crowd the picture go round the side.
+
+import { Graph, layout } from "@dagrejs/dagre";
+import { groupBy } from "../collections";
+import { Wiring } from "../folding/wiring";
+import { type Block, type Bundle, right, rounded, type Size } from "./geometry";
+
+/** Dagre's time follows the ranks that edges cross. Beyond this many, the longest edges go round the side. */
+const MAX_SPAN = 1500;
+/** A block that feeds this many different ranks, as a mask feeds each layer, does so from one line at the side. */
+const FEWEST_ON_A_LINE = 5;
+const LANES = 12;
+const LANE_WIDTH = 9;
+
+/** Place the blocks and route the bundles, from the origin on. Returns the room that they take. */
+export function arrange(blocks: Block[], bundles: Bundle[]): Size {
+  const [only] = blocks;
+  if (!only) return { width: 0, height: 0 };
+  if (blocks.length === 1) {
+    Object.assign(only, { x: only.width / 2, y: only.height / 2 });
+    return { width: only.width, height: only.height };
+  }
+  const ranked = routable(blocks, bundles);
+  const size = runDagre(blocks, [...ranked]);
+  const reach = routeAside(bundles.filter((bundle) => !ranked.has(bundle)));
+  return { width: Math.max(size.width, reach), height: size.height };
+}
+
+function runDagre(blocks: Block[], bundles: Bundle[]): Size {
+  const ids = new Map(blocks.map((block, index) => [block, String(index)]));
+  const ends = ({ from, to }: Bundle) => [ids.get(from) ?? "", ids.get(to) ?? ""] as const;
+  const graph = new Graph();
+  graph.setGraph({ nodesep: 26, edgesep: 14, ranksep: 22 });
+  for (const [{ width, height }, id] of ids) graph.setNode(id, { width, height });
+  for (const bundle of bundles) {
+    const { width, height } = bundle.label;
+    graph.setEdge(...ends(bundle), { width: width * Math.max(bundle.edges.length, 1), height, labelpos: "c" });
+  }
+  layout(graph);
+  for (const [block, id] of ids) {
+    const { x = 0, y = 0 } = graph.node(id);
+    Object.assign(block, { x, y });
+  }
+  for (const bundle of bundles) {
+    const { points, x, y } = graph.edge(...ends(bundle));
+    Object.assign(bundle, { points, labelAt: { x, y } });
+  }
+  const { width = 0, height = 0 } = graph.graph();
+  return { width, height };
+}
+
+/** The bundles for dagre. Every block keeps its shortest way in and out, so that it stays in its rank. */
+function routable(blocks: Block[], bundles: Bundle[]): Set<Bundle> {
+  const joins = bundles.map(({ from, to }) => [from, to] as const);
+  const depths = new Wiring(blocks, joins).depths();
+  const depthOf = (block: Block) => depths.get(block) ?? 0;
+  const spanOf = ({ from, to }: Bundle) => Math.abs(depthOf(to) - depthOf(from));
+  const lines = new Set<Block>();
+  for (const [from, own] of groupBy(bundles, (bundle) => bundle.from)) {
+    if (new Set(own.map(({ to }) => depthOf(to))).size >= FEWEST_ON_A_LINE) lines.add(from);
+  }
+  const chosen = new Set<Bundle>();
+  const [read, fed] = [new Set<Block>(), new Set<Block>()];
+  let total = 0;
+  for (const bundle of bundles.toSorted((a, b) => spanOf(a) - spanOf(b))) {
+    const { from, to } = bundle;
+    // Dagre moves a source down to its first reader.
+    const span = depthOf(from) === 0 && !read.has(from) ? 1 : spanOf(bundle);
+    const isNeeded = !fed.has(to) || (!read.has(from) && (span === 1 || lines.has(from)));
+    const isAffordable = total + span <= MAX_SPAN && (span === 1 || !lines.has(from));
+    if (isNeeded || isAffordable) {
+      chosen.add(bundle);
+      total += span;
+      read.add(from);
+      fed.add(to);
+    }
+  }
+  return chosen;
+}
+
+/** The bundles of one source share a lane to the right of their ends. Returns how far right the lanes reach. */
+function routeAside(bundles: Bundle[]): number {
+  let reach = 0;
+  const bySource = [...groupBy(bundles, (bundle) => bundle.from)];
+  for (const [number, [from, own]] of bySource.entries()) {
+    const widest = own.reduce((most, { to }) => Math.max(most, right(to)), right(from));
+    const x = widest + 36 + (number % LANES) * LANE_WIDTH;
+    for (const bundle of own) {
+      const { to } = bundle;
+      bundle.points = rounded([
+        { x: right(from), y: from.y },
+        { x, y: from.y },
+        { x, y: to.y },
+        { x: right(to), y: to.y },
+      ]);
+    }
+    reach = Math.max(reach, x);
+  }
+  return reach;
+}
