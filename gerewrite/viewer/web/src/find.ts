@@ -1,55 +1,65 @@
-// Lists the nodes whose name, type or result has the typed text.
+// The list of nodes whose name, type or result has the typed text.
 
-import type { Node, Place } from "./data";
-import { button, byId, count, element } from "./dom";
+import { at } from "./data";
+import { button, byId, element } from "./dom";
 import { highlight } from "./highlight";
+import { type Match, matchesOf } from "./matches";
 import type { Viewer } from "./viewer";
 
-const LISTED = 100;
+/** The list grows by this many rows whenever its end comes near. */
+const BATCH = 100;
 
 export function watchFind(viewer: Viewer): void {
   const [input, list] = [byId<HTMLInputElement>("find-text"), byId("find-list")];
+  let matches: Match[] = [];
+
+  const extend = () => {
+    const listed = list.querySelectorAll("button").length;
+    list.append(...matches.slice(listed, listed + BATCH).map((match) => rowOf(viewer, match, input.value.trim())));
+  };
   const render = () => {
     const text = input.value.trim();
-    const found = search(viewer, text.toLowerCase());
-    const rows = found.slice(0, LISTED).map(([place, node]) => {
-      const name = element("span", "name", node.name);
-      highlight(name, text);
-      return button(node.status ?? "", () => viewer.goTo(place), name, element("span", "faint", node.type));
-    });
-    const note = !found.length
-      ? "No operator found"
-      : found.length > LISTED
-        ? `and ${count(found.length - LISTED, "other")}`
-        : "";
-    list.replaceChildren(...rows, ...(note ? [element("p", "faint", note)] : []));
+    matches = matchesOf(viewer, text);
+    list.replaceChildren(matches.length ? "" : element("p", "faint", "No operator found"));
+    list.scrollTop = 0;
+    byId("find-found").textContent = text && matches.length ? `${matches.length.toLocaleString("en")} found` : "";
+    extend();
   };
+  const step = (from: EventTarget | null, by: number) => {
+    if (by > 0 && from === list.lastElementChild) extend();
+    const stops: HTMLElement[] = [input, ...list.querySelectorAll("button")];
+    stops[stops.indexOf(from as HTMLElement) + by]?.focus();
+  };
+
   input.addEventListener("input", render);
   viewer.addEventListener("stage", render);
+  list.addEventListener("scroll", () => {
+    if (list.scrollTop + 2 * list.clientHeight >= list.scrollHeight) extend();
+  });
   byId("find").addEventListener("keydown", (event) => {
-    const stops: HTMLElement[] = [input, ...list.querySelectorAll("button")];
-    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (step) stops[stops.indexOf(event.target as HTMLElement) + step]?.focus();
-    else if (event.key === "Enter" && event.target === input) stops[1]?.click();
+    if (event.key === "ArrowDown") step(event.target, 1);
+    else if (event.key === "ArrowUp") step(event.target, -1);
+    else if (event.key === "Enter" && event.target === input) list.querySelector("button")?.click();
+    else if (event.key === "Tab" && !event.shiftKey) byId("details").focus();
     else return;
     event.preventDefault();
     event.stopPropagation();
   });
 }
 
-/** An exact name comes first, then operators, then constants. */
-function search(viewer: Viewer, text: string): [Place, Node][] {
-  const ranked: [Place, Node][][] = [[], [], [], []];
-  viewer.frame.graphs.forEach((graph, number) => {
-    graph.nodes.forEach((node, index) => {
-      const name = node.name.toLowerCase();
-      const isNamed = name.includes(text);
-      const isRelated = () =>
-        node.type.toLowerCase().includes(text) || node.outs.some(([each]) => each.toLowerCase().includes(text));
-      if ((isNamed || isRelated()) && (node.status !== "removed" || viewer.options.changes)) {
-        ranked[name === text ? 0 : node.kind === "const" ? 3 : isNamed ? 1 : 2]?.push([[number, index], node]);
-      }
-    });
-  });
-  return ranked.flat();
+function rowOf(viewer: Viewer, match: Match, text: string): Element {
+  const name = element("span", "name", match.name);
+  highlight(name, text);
+  const stage = at(viewer.index.stages, match.stage).title;
+  const fate = match.fate && element("span", "fate", `${match.fate} at ${stage}`);
+  const row = button(match.fate ?? "", () => choose(viewer, match), name, element("span", "faint", match.type), fate);
+  // The arrows move through the list, so that Tab can leave it.
+  return Object.assign(row, { tabIndex: -1, title: match.name });
+}
+
+function choose(viewer: Viewer, { name, stage, place, fate }: Match): void {
+  if (fate === "removed") viewer.setOption("changes", true);
+  viewer.showStage(stage);
+  if (place) viewer.goTo(place);
+  else viewer.goToName(name);
 }

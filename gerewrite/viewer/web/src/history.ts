@@ -1,4 +1,4 @@
-// The selector of stages, the list of rewrites, and the path of subgraphs.
+// The selector of stages, and the list of rewrites.
 
 import { at } from "./data";
 import { button, byId, count, element } from "./dom";
@@ -42,15 +42,5 @@ export function watchHistory(viewer: Viewer): void {
       row.setAttribute("aria-current", String(start + offset === viewer.rewrite));
     }
     list.children[viewer.rewrite - start]?.scrollIntoView({ block: "nearest" });
-    byId("path").replaceChildren(...path(viewer));
   });
-}
-
-function path(viewer: Viewer): Element[] {
-  const steps: Element[] = [];
-  for (let { owner } = viewer.graph; owner; owner = at(viewer.frame.graphs, owner[0]).owner) {
-    const place = owner;
-    steps.unshift(button("link", () => viewer.goTo(place), at(viewer.frame.graphs, place[0]).name || "graph"));
-  }
-  return steps.length ? [...steps, element("span", "", viewer.graph.name)] : [];
 }

@@ -1,0 +1,104 @@
+// The details of a node. Its inputs and outputs come first: a compiled node has dozens of attributes.
+
+import { at, type Node, nodeAt } from "../data";
+import { button, type Child, element } from "../dom";
+import { copyLink, hasAddress } from "../link";
+import type { Viewer } from "../viewer";
+import { documentation } from "./documentation";
+import { foldedAfter, link, nodeLink, paragraphs, row, scopesAround, section, subgraphs, tensor } from "./parts";
+
+const MAX_LINKS = 24;
+const MAX_REPLACED = 4;
+
+export function nodeDetails(viewer: Viewer, index: number): Child[] {
+  const own = at(viewer.graph.nodes, index);
+  const status = own.status && element("span", `tag ${own.status}`, own.status);
+  const copy = hasAddress && button("", () => copyLink(viewer), "Copy link");
+  const { stream = 0 } = own;
+  const attrs = viewer.frame.attrs[own.attrs ?? -1] ?? [];
+  const publicAttrs = attrs.filter(([name]) => !name.startsWith("_"));
+  const privateAttrs = attrs.filter(([name]) => name.startsWith("_"));
+  const attribute = ([name, value]: [string, string]) => row(name, element("code", "", value));
+  return [
+    element("h2", "", own.type, status, copy),
+    row("name", own.name),
+    row("type", own.type),
+    (stream > 0 || viewer.options.streams) && row("stream", stream < 0 ? "none" : String(stream)),
+    own.preview !== undefined && row("values", element("code", "preview", own.preview)),
+    own.outer && row("producer", nodeLink(viewer, index, nodeAt(viewer.frame, own.outer).name)),
+    section("Changes", paragraphs(own.changes ?? [])),
+    section("Origin", origin(viewer, own)),
+    section("History", history(viewer, own)),
+    subgraphs(viewer, own.subgraphs ?? []),
+    section("Inputs", inputs(viewer, own)),
+    section("Outputs", outputs(viewer, index)),
+    ...ordering(viewer, index),
+    section("Attributes", publicAttrs.map(attribute)),
+    section("Documentation", documentation(viewer.frame.documentation[own.documentation ?? -1])),
+    scopesAround(viewer, index),
+    section("Private attributes", privateAttrs.map(attribute)),
+  ];
+}
+
+function inputs(viewer: Viewer, own: Node): Element[] {
+  return own.ins.map(([source, port, name, type], position) => {
+    const key = name || String(position);
+    const from = at(viewer.graph.nodes, source);
+    const { preview } = from.outer ? nodeAt(viewer.frame, from.outer) : from;
+    const values = preview !== undefined && element("code", "preview", preview);
+    return row(key, nodeLink(viewer, source, from.outs[port]?.[0]), tensor(viewer, type), values);
+  });
+}
+
+function outputs(viewer: Viewer, index: number): Element[] {
+  const { nodes, owner } = viewer.graph;
+  return at(nodes, index).outs.flatMap(([name, type], port) => {
+    // An optional output that is left out has no name.
+    if (!name) return [];
+    const readers = others(viewer, index, ({ ins }) => ins.some((each) => each[0] === index && each[1] === port));
+    const isReturned = readers.some((reader) => at(nodes, reader).kind === "output");
+    const tag = isReturned && element("span", "tag", owner ? "subgraph result" : "model output");
+    const links = readers.map((reader) => nodeLink(viewer, reader, `→ ${at(nodes, reader).name}`));
+    return row(String(port), element("span", "", name, tag), tensor(viewer, type), ...foldedAfter(MAX_LINKS, links));
+  });
+}
+
+/** Control edges and events, in both directions. */
+function ordering(viewer: Viewer, index: number): Child[] {
+  const own = at(viewer.graph.nodes, index);
+  const rows = (kind: string, nodes: number[] = []) => nodes.map((each) => row(kind, nodeLink(viewer, each)));
+  const followers = others(viewer, index, ({ after = [] }) => after.includes(index));
+  const receivers = others(viewer, index, ({ waits = [] }) => waits.includes(index));
+  return [
+    section("Runs after", foldedAfter(MAX_LINKS, [...rows("event", own.waits), ...rows("control", own.after)])),
+    section("Runs before", foldedAfter(MAX_LINKS, [...rows("event", receivers), ...rows("control", followers)])),
+  ];
+}
+
+/** The nodes that meet a condition. Removed ones count only for a node that is removed too. */
+function others(viewer: Viewer, index: number, meets: (node: Node) => boolean): number[] {
+  const { nodes } = viewer.graph;
+  const isRemoved = (each: number) => at(nodes, each).status === "removed";
+  return [...nodes.keys()].filter((each) => meets(at(nodes, each)) && (isRemoved(index) || !isRemoved(each)));
+}
+
+function origin(viewer: Viewer, own: Node): Element[] {
+  const [passes, replaced] = own.origin ?? [[], []];
+  const names = replaced.map((name) => {
+    const index = viewer.graph.nodes.findIndex((each) => each.name === name && each.status === "removed");
+    return index < 0 || !viewer.options.changes ? element("span", "", name) : nodeLink(viewer, index);
+  });
+  return [
+    ...(passes.length ? [row("made by", passes.join(", "))] : []),
+    ...(names.length ? [row("replaces", ...foldedAfter(MAX_REPLACED, names))] : []),
+  ];
+}
+
+function history(viewer: Viewer, own: Node): Element[] {
+  const { stages } = viewer.index;
+  const events = stages.length > 2 ? (viewer.history.get(own.name) ?? []) : [];
+  return events.map(([stage, status]) => {
+    const show = link(() => viewer.showStage(stage), at(stages, stage).title);
+    return row(status, show);
+  });
+}
