@@ -1,37 +1,53 @@
 // Saves the graph, as it is laid out, as an image.
 
-import { byId, element } from "./dom";
+import type { Area } from "./camera";
+import { element } from "./dom";
+import { notify } from "./notice";
+import { pictureOf } from "./picture";
 import type { Viewer } from "./viewer";
 
 /** Browsers refuse larger canvases. */
 const MAX_SIDE = 16000;
 const MAX_AREA = 1e8;
+/** Pixels of a PNG to one of the screen. */
+const DENSITY = 2;
 
-export async function exportImage(viewer: Viewer, format: "svg" | "png"): Promise<void> {
-  const [width, height] = [Math.ceil(viewer.scene.width) || 1, Math.ceil(viewer.scene.height) || 1];
-  const svg = byId("graph").cloneNode(true) as SVGSVGElement;
-  const style = document.createElementNS(svg.namespaceURI, "style");
-  style.textContent = byId("style").textContent;
-  svg.prepend(style);
-  svg.querySelector("#scene")?.removeAttribute("transform");
-  svg.setAttribute("data-theme", document.documentElement.dataset.theme ?? "light");
-  for (const [name, value] of Object.entries({ width, height, viewBox: `0 0 ${width} ${height}` })) {
-    svg.setAttribute(name, String(value));
+export function saveSvg(viewer: Viewer): void {
+  download(viewer, new Blob([pictureOf(whole(viewer))], { type: "image/svg+xml" }), "svg");
+}
+
+export async function savePng(viewer: Viewer): Promise<void> {
+  const area = whole(viewer);
+  const { width, height } = area;
+  const scale = Math.min(DENSITY, MAX_SIDE / Math.max(width, height), Math.sqrt(MAX_AREA / (width * height)));
+  if (scale < 1) {
+    const share = `${Math.max(Math.floor(scale * 100), 1)}%`;
+    notify("warning", `The graph is too large for a PNG, so it is shrunk to ${share}. Save the view, or an SVG.`);
   }
-  // XML has no place for control characters.
-  const text = new XMLSerializer().serializeToString(svg).replace(/\p{Cc}/gu, " ");
-  let blob: Blob | null = new Blob([text], { type: "image/svg+xml" });
-  if (format === "png") {
-    const image = new Image();
-    image.src = `data:image/svg+xml,${encodeURIComponent(text)}`;
-    await image.decode();
-    const scale = Math.min(2, MAX_SIDE / Math.max(width, height), Math.sqrt(MAX_AREA / (width * height)));
-    const canvas = Object.assign(element("canvas", ""), { width: width * scale, height: height * scale });
-    canvas.getContext("2d")?.drawImage(image, 0, 0, canvas.width, canvas.height);
-    blob = await new Promise((resolve) => canvas.toBlob(resolve));
-  }
-  if (blob) {
-    const download = `${viewer.index.title.replace(/[^\p{L}\p{N}._-]+/gu, "_")}.${format}`;
-    Object.assign(element("a", ""), { href: URL.createObjectURL(blob), download }).click();
-  }
+  await rasterise(viewer, pictureOf(area, scale));
+}
+
+export async function saveView(viewer: Viewer): Promise<void> {
+  const { area, scale } = viewer.camera.view;
+  await rasterise(viewer, pictureOf(area, scale * DENSITY));
+}
+
+function whole({ scene }: Viewer): Area {
+  return { x: 0, y: 0, width: Math.ceil(scene.width), height: Math.ceil(scene.height) };
+}
+
+async function rasterise(viewer: Viewer, picture: string): Promise<void> {
+  const image = new Image();
+  image.src = `data:image/svg+xml,${encodeURIComponent(picture)}`;
+  await image.decode();
+  const canvas = Object.assign(element("canvas", ""), { width: image.width, height: image.height });
+  canvas.getContext("2d")?.drawImage(image, 0, 0);
+  const blob = await new Promise<Blob | null>((resolve) => canvas.toBlob(resolve));
+  if (blob) download(viewer, blob, "png");
+  else notify("warning", "The browser could not make the PNG. Save the view, or an SVG.");
+}
+
+function download(viewer: Viewer, blob: Blob, suffix: string): void {
+  const name = `${viewer.index.title.replace(/[^\p{L}\p{N}._-]+/gu, "_")}.${suffix}`;
+  Object.assign(element("a", ""), { href: URL.createObjectURL(blob), download: name }).click();
 }

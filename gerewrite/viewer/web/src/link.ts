@@ -1,30 +1,79 @@
-// The address names the stage and the selected node, so that it can be passed on.
+// The address names the stage, the rewrite and the selected node. So it can be passed on, reloaded and gone back to.
 
 import { at } from "./data";
+import { notify } from "./notice";
 import type { Viewer } from "./viewer";
 
-export function linkTo(viewer: Viewer): string {
-  const fields = new URLSearchParams();
-  if (viewer.index.stages.length > 1) fields.set("stage", String(viewer.stage));
-  if (viewer.graphNumber) fields.set("graph", String(viewer.graphNumber));
-  if (typeof viewer.selected === "number") fields.set("node", at(viewer.graph.nodes, viewer.selected).name);
-  return `${location.href.split("#")[0]}#${fields}`;
+/** In a notebook the page is a frame without an address. */
+export const hasAddress = location.protocol !== "about:";
+
+/** Marks an entry of the browser's history at which nothing is selected. The next entry takes its place. */
+const PASSING = "passing";
+
+export async function copyLink(viewer: Viewer): Promise<void> {
+  try {
+    await navigator.clipboard.writeText(linkTo(viewer));
+    notify("done", "Link copied");
+  } catch {
+    notify("warning", "The browser does not let this page copy. The address bar has the link.");
+  }
 }
 
 /** Show what the address names, and from then on keep the address current. */
 export function followLink(viewer: Viewer): void {
-  const follow = () => {
-    const fields = new URLSearchParams(location.hash.slice(1));
-    const [stage, graph, name] = [Number(fields.get("stage") ?? -1), Number(fields.get("graph")), fields.get("node")];
-    viewer.showStage(viewer.index.stages[stage] ? stage : viewer.stage < 0 ? viewer.index.start : viewer.stage);
-    if (name !== null) viewer.goToName(name, graph);
-    else if (graph && viewer.frame.graphs[graph]) viewer.showGraph(graph);
-    else if (!fields.size) viewer.goToRewrite(0);
-  };
-  follow();
-  addEventListener("hashchange", follow);
-  viewer.addEventListener("select", () => {
-    // In a notebook the page is a frame without an address.
-    if (location.protocol !== "about:") history.replaceState(null, "", linkTo(viewer));
+  follow(viewer);
+  if (!hasAddress) return;
+  history.replaceState(null, "", linkTo(viewer));
+  addEventListener("popstate", () => {
+    follow(viewer);
+    history.replaceState(history.state, "", linkTo(viewer));
   });
+  // One action may select several times; only where it ends is remembered.
+  viewer.addEventListener("select", () => queueMicrotask(() => remember(viewer)));
+}
+
+function remember(viewer: Viewer): void {
+  const address = linkTo(viewer);
+  if (address === location.href) return;
+  const state = typeof viewer.selected === "number" ? null : PASSING;
+  if (history.state === PASSING) history.replaceState(state, "", address);
+  else history.pushState(state, "", address);
+}
+
+function linkTo(viewer: Viewer): string {
+  const { selected, graph } = viewer;
+  const fields = new URLSearchParams();
+  if (viewer.index.stages.length > 1) fields.set("stage", String(viewer.stage));
+  if (viewer.rewrite >= 0) fields.set("rewrite", String(viewer.rewrite + 1));
+  if (viewer.graphNumber) fields.set("graph", String(viewer.graphNumber));
+  if (typeof selected === "number") {
+    const { name } = at(graph.nodes, selected);
+    // Names need not be unique, and a new node may have that of the one it replaces.
+    if (viewer.nodeNamed(name, viewer.graphNumber) !== selected) fields.set("at", String(selected));
+    fields.set("node", name);
+  }
+  return `${location.href.split("#")[0]}#${fields}`;
+}
+
+function follow(viewer: Viewer): void {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  const number = (name: string) => Number(fields.get(name) ?? Number.NaN);
+  const stage = viewer.index.stages[number("stage")] ? number("stage") : viewer.stage;
+  viewer.showStage(stage < 0 ? viewer.index.start : stage);
+
+  const rewrite = fields.size ? number("rewrite") - 1 : 0;
+  if (viewer.frame.rewrites[rewrite]) viewer.goToRewrite(rewrite);
+  else viewer.rewrite = -1;
+
+  const graph = viewer.frame.graphs[number("graph")] ? number("graph") : 0;
+  const name = fields.get("node");
+  if (name === null) {
+    if (viewer.rewrite >= 0) return;
+    if (graph === viewer.graphNumber) viewer.select(null);
+    else viewer.showGraph(graph);
+  } else if (at(viewer.frame.graphs, graph).nodes[number("at")]?.name === name) {
+    viewer.goTo([graph, number("at")]);
+  } else if (!viewer.goToName(name, graph)) {
+    notify("warning", `There is no node named ${name} here.`);
+  }
 }

@@ -1,12 +1,14 @@
 // What is on show, and what is selected. The panels listen to it.
 
-import { Camera } from "./camera";
+import { Camera, COMFORTABLE } from "./camera";
+import { best } from "./collections";
 import { at, type Frame, type Graph, type Index, type Place, read } from "./data";
 import { byId } from "./dom";
 import { draw, mark } from "./drawing";
-import { place } from "./layout";
-import { type Box, buildScene, type Item, type Scene, shownNodes } from "./scene";
-import { type Scope, Scopes } from "./scopes";
+import { type Item, type Scope, Scopes } from "./folding/scopes";
+import { place } from "./layout/place";
+import { type Box, buildScene, type Scene, shownNodes } from "./scene";
+import { loadOptions, type Options, storeOptions } from "./settings";
 
 /** How many boxes are on show: at first, at most when a scope is opened, and when all are asked for. */
 const AT_FIRST = 330;
@@ -16,7 +18,8 @@ const AT_MOST = 1500;
 export class Viewer extends EventTarget {
   readonly index = read<Index>("index");
   readonly camera = new Camera();
-  readonly options = { changes: true, constants: false, streams: false };
+  readonly history = new Map(Object.entries(this.index.history));
+  readonly options = loadOptions();
   stage = -1;
   graphNumber = 0;
   selected: Item | null = null;
@@ -24,15 +27,21 @@ export class Viewer extends EventTarget {
   frame!: Frame;
   scopes!: Scopes;
   scene!: Scene;
-  private shown: number[] = [];
+  private shown = new Set<number>();
+  /** The constant that was last gone to. It has a box, although constants are folded into their readers. */
+  private pinned: number | null = null;
 
   get graph(): Graph {
     return at(this.frame.graphs, this.graphNumber);
   }
 
-  /** A constant that is folded into its reader is selected there. */
   get selectedBox(): Box | undefined {
-    return this.selected === null ? undefined : this.scene.boxes.get(this.shownFor(this.selected));
+    return this.selected === null ? undefined : this.scene.boxes.get(this.selected);
+  }
+
+  /** Where the flow begins. */
+  get firstBox(): Box | undefined {
+    return best(this.scene.boxes.values(), (box) => (this.options.horizontal ? -box.x : -box.y));
   }
 
   /** Go to a stage. The selection follows its name. */
@@ -51,23 +60,33 @@ export class Viewer extends EventTarget {
   showGraph(number: number): void {
     this.graphNumber = number;
     this.selected = null;
-    this.shown = shownNodes(this.graph.nodes, this.options.changes, this.options.constants);
-    this.scopes = new Scopes(this.graph.nodes, this.shown);
-    this.scopes.unfold(AT_FIRST);
+    this.pinned = null;
+    const shown = shownNodes(this.graph.nodes, this.options);
+    this.shown = new Set(shown);
+    this.scopes = new Scopes(this.graph.nodes, shown);
+    this.scopes.unfoldAtFirst(AT_FIRST);
     this.layOut();
-    const boxes = [...this.scene.boxes.values()];
-    this.camera.fit(true, boxes.sort((a, b) => a.y - b.y)[0]);
+    this.showStart();
     this.select(null);
   }
 
-  setOption(name: keyof Viewer["options"], value: boolean): void {
+  setOption(name: keyof Options, value: boolean): void {
+    if (this.options[name] === value) return;
     this.options[name] = value;
+    storeOptions(this.options);
+    this.dispatchEvent(new Event("options"));
     const kept = this.selected;
-    if (name === "streams") this.paint();
-    else this.showGraph(this.graphNumber);
-    if (typeof kept === "number" && this.shown.includes(this.shownFor(kept) as number))
-      this.goTo([this.graphNumber, kept]);
-    else this.select(null);
+    if (name === "streams" || name === "dark") {
+      this.paint();
+      this.select(kept);
+    } else if (name === "horizontal") {
+      this.layOut();
+      this.showStart();
+      this.focus(kept);
+    } else {
+      this.showGraph(this.graphNumber);
+      if (typeof kept === "number" && !this.isHidden(kept)) this.goTo([this.graphNumber, kept]);
+    }
   }
 
   select(item: Item | null): void {
@@ -80,43 +99,56 @@ export class Viewer extends EventTarget {
   /** Select a node and bring it into view, unfolding what hides it or `others`. */
   goTo([graph, node]: Place, others: number[] = []): void {
     if (graph !== this.graphNumber) this.showGraph(graph);
-    const scopes = [node, ...others.slice(0, 40)].flatMap((each) => this.scopes.around(this.shownFor(each)));
-    if (this.scopes.reveal([...new Set(scopes)], ON_DEMAND)) this.layOut();
+    if (this.isHidden(node)) this.setOption("changes", true);
+    const isNewPin = !this.shown.has(node) && node !== this.pinned;
+    if (isNewPin) this.pinned = node;
+    const scopes = [node, ...others.slice(0, 40)].flatMap((each) => this.scopes.around(this.anchorOf(each)));
+    if (this.scopes.reveal([...new Set(scopes)], ON_DEMAND) || isNewPin) this.layOut();
     this.select(node);
-    if (this.selectedBox) this.camera.centre(this.selectedBox, 0.9);
+    if (this.selectedBox) this.camera.centre(this.selectedBox, COMFORTABLE);
   }
 
-  goToName(name: string, preferred = this.graphNumber): void {
+  /** Says whether any graph has a node of that name. */
+  goToName(name: string, preferred = this.graphNumber): boolean {
     for (const graph of [preferred, ...this.frame.graphs.keys()]) {
-      const nodes = this.frame.graphs[graph]?.nodes ?? [];
-      const present = nodes.findIndex((node) => node.name === name && node.status !== "removed");
-      const node = present < 0 && this.options.changes ? nodes.findIndex((each) => each.name === name) : present;
+      const node = this.nodeNamed(name, graph);
       if (node >= 0) {
         this.goTo([graph, node]);
-        return;
+        return true;
       }
     }
+    return false;
+  }
+
+  /** The first node of that name that is still there; or else a removed one, if those are on show; or -1. */
+  nodeNamed(name: string, graph: number): number {
+    const nodes = this.frame.graphs[graph]?.nodes ?? [];
+    const present = nodes.findIndex((node) => node.name === name && node.status !== "removed");
+    return present < 0 && this.options.changes ? nodes.findIndex((node) => node.name === name) : present;
   }
 
   goToRewrite(number: number): void {
     const { rewrites } = this.frame;
     if (!rewrites.length) return;
     this.rewrite = (number + rewrites.length) % rewrites.length;
-    if (!this.options.changes) byId("show-changes").click();
+    this.setOption("changes", true);
     const rewrite = at(rewrites, this.rewrite);
     this.goTo(rewrite.at, rewrite.nodes);
   }
 
-  /** Unfold a scope, or enter a node's first subgraph. */
+  /** Unfold a scope, enter a node's first subgraph, or go to the producer of a captured value. */
   open(item: Item): void {
     if (typeof item === "number") {
-      const subgraph = at(this.graph.nodes, item).subgraphs?.[0];
-      if (subgraph !== undefined) this.showGraph(subgraph);
+      const { subgraphs = [], outer } = at(this.graph.nodes, item);
+      if (subgraphs.length) this.showGraph(at(subgraphs, 0));
+      else if (outer) this.goTo(outer);
       return;
     }
     this.scopes.reveal([...this.scopes.around(item), item], ON_DEMAND);
     this.layOut();
-    this.focus(this.scopes.visible(item)[0] ?? null);
+    const inside = this.scopes.visible(item);
+    const isWork = (each: Item) => typeof each !== "number" || at(this.graph.nodes, each).kind === "op";
+    this.focus(inside.find(isWork) ?? at(inside, 0));
   }
 
   fold(scope: Scope): void {
@@ -128,8 +160,12 @@ export class Viewer extends EventTarget {
   unfoldAll(unfold: boolean): void {
     this.scopes.unfold(unfold ? AT_MOST : 0);
     this.layOut();
-    this.camera.fit(true);
-    this.focus(typeof this.selected === "number" ? this.scopes.standIn(this.shownFor(this.selected) as number) : null);
+    this.showStart();
+    this.focus(typeof this.selected === "number" ? this.scopes.standIn(this.selected) : null);
+  }
+
+  private showStart(): void {
+    this.camera.fitLegibly(this.firstBox ?? { x: 0, y: 0 });
   }
 
   private focus(item: Item | null): void {
@@ -137,15 +173,21 @@ export class Viewer extends EventTarget {
     if (this.selectedBox) this.camera.centre(this.selectedBox);
   }
 
-  private shownFor(item: Item): Item {
-    if (typeof item !== "number" || at(this.graph.nodes, item).kind !== "const" || this.shown.includes(item))
-      return item;
-    return this.shown.find((each) => at(this.graph.nodes, each).ins.some(([source]) => source === item)) ?? item;
+  private isHidden(index: number): boolean {
+    return at(this.graph.nodes, index).status === "removed" && !this.options.changes;
+  }
+
+  /** The node itself; or for a constant that is folded into its readers, one of those, the selected one if it is. */
+  private anchorOf(index: number): number {
+    if (this.shown.has(index)) return index;
+    const candidates = typeof this.selected === "number" ? [this.selected, ...this.shown] : [...this.shown];
+    return candidates.find((each) => at(this.graph.nodes, each).ins.some(([source]) => source === index)) ?? index;
   }
 
   private layOut(): void {
-    this.scene = buildScene(this.frame, this.graph.nodes, this.shown, this.scopes, this.options.changes);
-    place(this.scene);
+    const { frame, graph, scopes, shown, pinned, options } = this;
+    this.scene = buildScene({ frame, graph, scopes, shown, pinned, showsChanges: options.changes });
+    place(this.scene, options.horizontal);
     this.paint();
   }
 
