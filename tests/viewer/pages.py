@@ -1,0 +1,98 @@
+"""Small models, and ways to look at their pages."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gerewrite import Graph, op
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+SMALL = """g (float[2,3] x) => (float[2,4] y) <float[3,4] w = {1,2,3,4,5,6,7,8,9,10,11,12}, float[4] b = {0.5,1,2,3}> {
+    [product] p = MatMul(x, w)  [bias] s = Add(p, b)  [leak] y = LeakyRelu <alpha = 0.25> (s) }"""
+BRANCH = """g (bool c, float[2] x) => (float[2] y) { [choice] y = If(c) <
+    then_branch = yes () => (float[2] a) { [inner] a = Relu(x) },
+    else_branch = no () => (float[2] b) { [other] b = Neg(x) }> }"""
+PLUGIN = """
+    from gerewrite import hookimpl, op, rule
+
+    @rule(lambda x, w, b: op.MatMul(x, w) + b)
+    def my_fusion(x, w, b):
+        return op.Linear(x, w, b)
+
+    @hookimpl
+    def run_custom_pass_before_infer_shape():
+        return [my_fusion]
+"""
+
+
+def chain(length, name=lambda index: f"n{index}", dialect="onnx"):
+    graph = Graph("g", dialect=dialect)
+    value = graph.add_input("x", "float32[2]")
+    for index in range(length):
+        value = op.Relu(value)
+        value.producer.name = name(index)
+    return graph.set_outputs([value])
+
+
+def fan(width):
+    """One input, read by `width` branches that a Concat joins."""
+    graph = Graph("g")
+    x = graph.add_input("x", "float32[2]")
+    ends = [named(op.Neg(named(op.Relu(x), f"relu{index}")), f"neg{index}") for index in range(width)]
+    return graph.set_outputs([named(op.Concat(*ends, axis=0), "join")])
+
+
+def named(value, name):
+    value.producer.name = name
+    return value
+
+
+def node(page, name):
+    return page.locator(f'.node[data-name="{name}"]')
+
+
+def style(locator, name):
+    return locator.evaluate("(element, name) => getComputedStyle(element)[name]", name)
+
+
+def strongest(colour):
+    return "rgb"[np.argmax([float(part) for part in re.findall(r"[\d.]+", colour)[:3]])]
+
+
+def camera(page):
+    return [float(part) for part in re.findall(r"-?[\d.]+(?:e-?\d+)?", page.get_attribute("#scene", "transform"))]
+
+
+def in_view(page, locator):
+    box, area = locator.bounding_box(), page.locator("#graph").bounding_box()
+    return all(0 < box[at] - area[at] < area[size] for at, size in (("x", "width"), ("y", "height")))
+
+
+def all_in_view(page):
+    area = page.locator("#graph").bounding_box()
+    scene = page.locator("#scene").bounding_box()
+    sides = (("x", "width"), ("y", "height"))
+    return all(area[at] <= scene[at] and scene[at] + scene[size] <= area[at] + area[size] for at, size in sides)
+
+
+def expect_selected(page, name):
+    expect(page.locator(".selected")).to_have_attribute("data-name", name)
+
+
+def section(page, title):
+    return page.locator("#details section").filter(has=page.get_by_role("heading", name=title, exact=True))
+
+
+def find(page, text):
+    page.fill("#find-text", text)
+    page.keyboard.press("Enter")
+
+
+def saved(page, button):
+    """The file that a button downloads."""
+    with page.expect_download() as download:
+        page.click(button)
+    return Path(download.value.path())

@@ -1,0 +1,80 @@
+"""Saving the graph as an image."""
+
+import re
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from helpers import model_of
+
+from .pages import SMALL, chain, expect, node, saved, style
+
+
+def size_of(png):
+    content = png.read_bytes()
+    assert content.startswith(b"\x89PNG")
+    return struct.unpack(">II", content[16:24])
+
+
+def difference(page, first, second):
+    """The share of pixels at which two PNGs of one size are clearly apart."""
+    script = """async (files) => {
+        const [a, b] = await Promise.all(files.map(async (bytes) => {
+            const image = await createImageBitmap(new Blob([new Uint8Array(bytes)]));
+            const context = new OffscreenCanvas(image.width, image.height).getContext("2d");
+            context.drawImage(image, 0, 0);
+            return context.getImageData(0, 0, image.width, image.height).data;
+        }));
+        return a.filter((value, index) => Math.abs(value - b[index]) > 60).length / (a.length * 0.75);
+    }"""
+    return page.evaluate(script, [list(first.read_bytes()), list(second.read_bytes())])
+
+
+@pytest.mark.parametrize("is_dark", [False, True])
+def test_the_svg_states_the_colours_that_the_page_shows(show, is_dark):
+    page = show(model_of(SMALL))
+    if is_dark:
+        page.click("#dark")
+    text = saved(page, "#export-svg").read_text(encoding="utf-8")
+    assert not re.search(r"var\(|<style|style=", text)
+    svg = ElementTree.fromstring(text)
+    assert "LeakyRelu" in svg.itertext()
+    assert svg[0].get("fill") == style(page.locator("#graph"), "backgroundColor")
+    edge = svg.find(".//*[@class='edge data']")
+    assert (edge.get("fill"), edge.get("stroke")) == ("none", style(page.locator(".edge").first, "stroke"))
+    head = svg.find(".//*[@data-name='leak']/*[@class='head']")
+    assert head.get("fill") == style(node(page, "leak").locator(".head"), "fill")
+
+
+@pytest.mark.skipif(not shutil.which("rsvg-convert"), reason="rsvg-convert is not installed")
+def test_rsvg_draws_the_svg_as_the_browser_does(show):
+    page = show(model_of(SMALL))
+    converted = Path("converted.png")
+    subprocess.run(["rsvg-convert", "--zoom", "2", "-o", converted, saved(page, "#export-svg")], check=True)
+    png = saved(page, "#export-png")
+    assert size_of(converted) == size_of(png)
+    # The two smooth text differently.
+    assert difference(page, converted, png) < 0.02
+
+
+def test_a_png_warns_when_it_shrinks(show):
+    page = show(chain(20))
+    saved(page, "#export-png")
+    expect(page.locator("#notice")).to_be_hidden()
+    page = show(chain(300))
+    assert size_of(saved(page, "#export-png"))[1] in (16_000, 16_001)
+    expect(page.locator("#notice")).to_contain_text(re.compile(r"shrunk to \d\d%"))
+
+
+def test_a_png_of_the_view_has_what_is_in_view(show):
+    page = show(chain(300), link="#node=n150")
+    png = saved(page, "#export-view")
+    area = page.locator("#graph").bounding_box()
+    assert size_of(png) == pytest.approx((2 * area["width"], 2 * area["height"]), abs=3)
+    # The selected node is in view, so its outline is in the picture.
+    page.keyboard.press("Escape")
+    assert 0 < difference(page, png, saved(page, "#export-view")) < 0.01

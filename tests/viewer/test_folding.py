@@ -1,0 +1,125 @@
+"""What a large graph opens with: scopes, layers and parallel parts."""
+
+import itertools
+import lzma
+import re
+from pathlib import Path
+
+import pytest
+
+from gerewrite import Graph, op
+
+from .pages import all_in_view, camera, chain, expect, expect_selected, fan, find, in_view, named, node
+
+
+def test_scopes_fold(show):
+    page = show(chain(12, lambda index: f"/block{index // 4}/n{index}"))
+    page.click("#fold-all")
+    expect(page.locator(".node.scope")).to_have_count(3)
+    node(page, "block1").dblclick()
+    expect(page.locator(".node.scope")).to_have_count(2)
+    expect(node(page, "/block1/n5")).to_have_count(1)
+
+
+def test_a_large_graph_is_laid_out_in_part_and_searched_whole(show):
+    page = show(chain(50_000))
+    page.fill("#find-text", "n43210")
+    page.keyboard.press("Enter")
+    assert in_view(page, page.locator('.selected[data-name="n43210"]'))
+    assert page.locator(".node").count() < 700
+
+
+def decoder(layers, name):
+    """Each layer has two residual blocks and a cache. All read one mask, and the head begins as a layer does."""
+    graph = Graph("g")
+    value = op.Abs(graph.add_input("x", "float32[2,2]"))
+    mask = op.Neg(graph.add_input("mask", "float32[2,2]"))
+    results = []
+    for layer in range(layers):
+        earlier = set(graph.get_direct_nodes())
+        cache = op.MatMul(op.Tanh(value), graph.add_input(f"past{layer}", "float32[2,2]"))
+        value = op.Add(value, op.Softmax(op.Add(cache, mask)))
+        value = op.Add(value, op.Relu(op.Sigmoid(op.Tanh(value))))
+        results.append(cache)
+        made = [each for each in graph.get_direct_nodes() if each not in earlier and each.in_ports]
+        for step, each in enumerate(made):
+            each.name = name(layer, step)
+    return graph.set_outputs([named(op.Tanh(value), "head"), *results])
+
+
+def folds(page):
+    return page.locator(".node.scope").evaluate_all("boxes => boxes.map(box => box.dataset.name)")
+
+
+@pytest.mark.parametrize(
+    ("name", "fold"),
+    [
+        pytest.param(lambda layer, step: f"/model/layers.{layer}/n{step}", "model/layers.{}", id="scopes"),
+        pytest.param(lambda layer, step: f"node_{layer * 9 + step}", "layer {}", id="no scopes"),
+    ],
+)
+def test_a_decoder_opens_with_its_layers_folded(show, name, fold):
+    page = show(decoder(30, name))
+    assert folds(page) == [fold.format(layer) for layer in range(30)]
+    expect(page.locator(".node.scope", has_text="11 nodes")).to_have_count(30)
+    expect(node(page, fold.format(2))).to_contain_text("input · past2")
+    expect(node(page, "head")).to_have_count(1)
+    node(page, fold.format(1)).dblclick()
+    expect_selected(page, name(1, 0))
+    assert [node(page, name(*place)).count() for place in ((0, 8), (1, 8), (2, 0))] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "ts"])
+def test_smollm2_opens_with_its_layers_folded(show, shared, exporter):
+    Path("m.onnx").write_bytes(lzma.decompress((shared / f"corpus/graphs/smollm2_{exporter}.onnx.xz").read_bytes()))
+    page = show("m.onnx")
+    layers = [name for name in folds(page) if re.search(r"layer.*\d", name)]
+    assert len(layers) == 30
+    for number in (0, 17, 29):
+        expect(node(page, layers[number])).to_contain_text(f"present.{number}.key, present.{number}.value")
+    assert page.locator(".node").count() < 50
+    assert in_view(page, node(page, layers[0]))
+
+
+def test_a_chain_of_one_type_has_no_layers(show):
+    assert folds(show(chain(100))) == []
+
+
+def test_parallel_parts_that_are_alike_fold_beside_the_first(show):
+    page = show(fan(60))
+    assert folds(page) == ["59 more alike"]
+    expect(node(page, "relu0")).to_have_count(1)
+    assert all_in_view(page)
+    find(page, "neg41")
+    assert in_view(page, page.locator('.selected[data-name="neg41"]'))
+
+
+def test_a_part_that_differs_stays_on_show(show):
+    other = fan(60)
+    other.insert(op.Abs, after=other.find_node_by_name("relu41").outputs[0])
+    page = show(other)
+    assert folds(page) == ["58 more alike"]
+    expect(node(page, "relu41")).to_have_count(1)
+
+
+@pytest.mark.parametrize("is_horizontal", [False, True])
+def test_parallel_parts_are_packed(show, is_horizontal):
+    page = show(fan(60))
+    if is_horizontal:
+        page.click("#horizontal")
+    page.click("#unfold-all")
+    page.click("#fit")
+    assert all_in_view(page)
+    assert camera(page)[2] > 0.4
+    expect(page.locator(".edge")).to_have_count(3 * 60 + 1)
+    boxes = page.locator(".node").evaluate_all("boxes => boxes.map(box => box.getBoundingClientRect().toJSON())")
+    assert len(boxes) == 2 * 60 + 3
+    for a, b in itertools.combinations(boxes, 2):
+        assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+
+
+def test_the_unet_dump_opens_whole_and_legible(show, real):
+    page = show(real / "unet_AfterInsertEventNodes.txt")
+    assert sorted(folds(page)) == ["117 more alike", "22 more alike"]
+    assert all_in_view(page)
+    assert camera(page)[2] > 0.8
