@@ -7,19 +7,19 @@ import sys
 import types
 import warnings
 from collections.abc import Iterable, Mapping
-from os import PathLike
 from typing import Any
 
 from gerewrite.errors import ArgumentError, GerewriteWarning, UsageError, suggest
 from gerewrite.pipeline import hooks, pass_order
-from gerewrite.pipeline.plugins import HOOKS, Hooked, Registry, collect, hooked_class
+from gerewrite.pipeline.hook_calls import HOOKS, MARK, collect
+from gerewrite.pipeline.plugins import Hooked, Registry, hooked_class
+from gerewrite.pipeline.plugins import Plugins as Plugins
 from gerewrite.pipeline.stages import ORDER
 from gerewrite.pipeline.switches import ALL
 from gerewrite.rewrite.passes import CLAIMS, STAGES, Pass
 
 # A class is one of GE's.
 Passes = Pass | str | type | Iterable[Pass | str | type]
-Plugins = Iterable[str | PathLike[str] | types.ModuleType]
 
 
 def choose(
@@ -28,7 +28,8 @@ def choose(
     """Resolve passes and their names, and put them in running order."""
     if stage is not None and (stage := stage.removeprefix(hooks.PREFIX)) not in ORDER:
         raise UsageError(f"{stage!r} is not a stage{suggest(stage, ORDER, cutoff=0.3)}")
-    wanted, chosen = _listed(passes), list[Hooked]()
+    wanted = _listed(passes)
+    chosen: list[Hooked] = []
     if names := [item for item in wanted if isinstance(item, str)]:
         registry = Registry(plugins)
         named = {each for name in dict.fromkeys(names) for each in registry.find(name)}
@@ -48,7 +49,9 @@ def with_defaults(
     def resolve(items: Passes) -> list[Pass]:
         return [item if isinstance(item, Pass) else registry.find(item)[0].item for item in _listed(items)]
 
-    named, skipped, visible = resolve(passes), resolve(skip), registry.visible()
+    named = resolve(passes)
+    skipped = resolve(skip)
+    visible = registry.visible()
 
     def runs(each: Hooked) -> bool:
         if each.item in skipped or (switch := _switch(each, switches)) is False:
@@ -61,9 +64,8 @@ def with_defaults(
             )
             return False
         # GE runs every pass that is registered with it.
-        is_default = (
-            (each.item.preserves == "values" or each.item.dialect) and not each.item.opt_in and switches.get(ALL, True)
-        )
+        is_eligible = each.item.preserves == "values" or each.item.dialect is not None
+        is_default = is_eligible and not each.item.opt_in and switches.get(ALL, True)
         return each.item in named or (each in visible and bool(switch or is_default))
 
     known = {each.item for each in registry.hooked}
@@ -106,12 +108,20 @@ def _listed(passes: Passes) -> list[Pass | str]:
 
 
 def _hooked_at_home(item: Pass) -> list[Hooked]:
+    """A pass object at the stages where the hooks beside it put it, or else at the first stage."""
     if isinstance(item.function, type):
         return [hooked_class(item.function)]
     scope = getattr(item.function, "__globals__", {})
-    marked = {hook: scope[hook] for hook in HOOKS if hasattr(scope.get(hook), f"{hooks.PROJECT}_impl")}
-    found = collect(type("Plugin", (), {hook: staticmethod(f) for hook, f in marked.items()}), "") if marked else []
-    # A package may keep its hooks in another module than its passes.
-    package = sys.modules.get(str(scope.get("__name__")).rpartition(".")[0])
-    found = found or (collect(package, "") if package and any(hasattr(package, hook) for hook in HOOKS) else [])
+    found = _hooked_in_scope(scope) or _hooked_in_package(str(scope.get("__name__")))
     return [each for each in found if each.item is item] or [Hooked(item, STAGES[0], "")]
+
+
+def _hooked_in_scope(scope: Mapping[str, object]) -> list[Hooked]:
+    marked = {hook: scope[hook] for hook in HOOKS if hasattr(scope.get(hook), MARK)}
+    return collect(types.SimpleNamespace(**marked)) if marked else []
+
+
+def _hooked_in_package(module_name: str) -> list[Hooked]:
+    """A package may keep its hooks in another module than its passes."""
+    package = sys.modules.get(module_name.rpartition(".")[0])
+    return collect(package) if any(hasattr(package, hook) for hook in HOOKS) else []

@@ -136,3 +136,54 @@ def test_a_pass_that_matches_nothing(cli, tmp_path):
     assert not (tmp_path / "o.onnx").exists()
     outcome = cli(*command)
     assert (outcome.status, "matched nothing" in outcome.out) == (0, True)
+
+
+def marked(path, options, *names):
+    plugin(path, before_infer_shape=names)
+    return write(path, path.read_text().replace("@hookimpl", f"@hookimpl({options})"))
+
+
+def test_tryfirst_and_trylast_work_across_plugins_and_ties_go_by_name(cli, tmp_path):
+    marks = {"a": "trylast=True", "b": "trylast=True", "c": "", "d": "", "e": "tryfirst=True", "f": "tryfirst=True"}
+    options = [part for name in "dafbec" for part in ("--plugin", marked(tmp_path / f"{name}.py", marks[name], name))]
+    outcome = cli("apply", MODEL, *options, "--pass", *marks, "-o", "o.onnx")
+    assert ran(outcome) == ["e:e", "f:f", "c:c", "d:d", "a:a", "b:b"]
+
+
+WRAPPERS = {
+    "wrapper": "results = yield\n    return edited(results)",
+    "hookwrapper": "outcome = yield\n    outcome.force_result(edited(outcome.get_result()))",
+}
+
+
+def wrapper(path, kind, edited):
+    return write(
+        path,
+        "from gerewrite import graph_pass, hookimpl\n"
+        "@graph_pass\ndef extra(graph): print('ran wrap:extra')\n"
+        f"def edited(results): return {edited}\n"
+        f"@hookimpl({kind}=True)\ndef run_custom_pass_before_infer_shape():\n    {WRAPPERS[kind]}\n",
+    )
+
+
+@pytest.mark.parametrize("kind", WRAPPERS)
+def test_a_wrapper_drops_reorders_and_adds_to_the_passes_of_others(cli, tmp_path, install, kind):
+    install(plugin(tmp_path / "one.py", before_infer_shape=["kept", "dropped"]))
+    plugin(tmp_path / "two.py", before_infer_shape=["other"])
+    edited = "[[extra], *([p for p in passes if p.name != 'dropped'] for passes in reversed(results))]"
+    plugins = ("--plugin", wrapper(tmp_path / "wrap.py", kind, edited), "--plugin", "two.py")
+    assert ran(cli("optimize", MODEL, *plugins, "-o", "o.onnx")) == ["wrap:extra", "two:other", "one:kept"]
+    owners = {each["name"]: each["plugin"] for each in cli("passes", *plugins, "--json").json["passes"]}
+    assert [owners.get(name) for name in ("extra", "other", "kept", "dropped")] == ["wrap", "two", "one", None]
+
+
+@pytest.mark.parametrize("kind", WRAPPERS)
+def test_a_failure_is_blamed_on_its_own_plugin_and_not_on_a_wrapper(cli, tmp_path, install, kind):
+    source = "from gerewrite import hookimpl\n@hookimpl\ndef run_custom_pass_before_infer_shape(): 1 / 0"
+    install(write(tmp_path / "rotten.py", source))
+    outcome = cli("passes", "--plugin", wrapper(tmp_path / "wrap.py", kind, "results"), "--json")
+    assert outcome.json["broken_plugins"] == {"rotten": "ZeroDivisionError: division by zero"}
+    assert "wrap.py" not in outcome.err
+    outcome = cli("passes", "--plugin", wrapper(tmp_path / "wrap.py", kind, "None"))
+    assert outcome.status == 2
+    assert "wrap.py does not load: the wrapper" in outcome.err

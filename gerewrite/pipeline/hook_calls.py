@@ -1,0 +1,233 @@
+"""Calls the hooks of all plugins through one pluggy manager, and notes which plugin gave each pass."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import types
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pluggy
+
+from gerewrite.dialects import ledger
+from gerewrite.errors import PluginError, suggest
+from gerewrite.pipeline import hooks
+from gerewrite.pipeline.stages import PORTABLE
+from gerewrite.rewrite.passes import STAGES, Pass
+
+HOOKS = (*(hooks.PREFIX + stage for stage in STAGES), "run_stage_passes")
+# The attribute in which `@hookimpl` keeps its options.
+MARK = f"{hooks.PROJECT}_impl"
+
+
+class Plugin(NamedTuple):
+    """A loaded plugin. `label` is what the user called it: a path, a module or an entry point."""
+
+    module: object
+    name: str
+    label: str = ""
+    installed: bool = False
+
+
+class Hooked(NamedTuple):
+    """A pass at a stage, and the plugin that put it there."""
+
+    item: Pass
+    stage: str
+    plugin: str
+    installed: bool = False
+
+    @property
+    def full_name(self) -> str:
+        """The name that tells it from another plugin's pass of the same name."""
+        return f"{self.plugin}:{self.item.name}"
+
+
+class HookFailure(Exception):
+    """A plugin has defined a hook wrongly, or its hook has raised `error`."""
+
+    def __init__(self, plugin: Plugin, error: BaseException) -> None:
+        super().__init__(plugin.name, error)
+        self.plugin = plugin
+        self.error = error
+
+
+def call_hooks(plugins: Iterable[Plugin]) -> list[Hooked]:
+    """The passes that the plugins' hooks return, hook by hook. Raises `HookFailure`.
+
+    At each hook, `tryfirst` implementations come first and `trylast` ones last; otherwise the order is that of the
+    plugins' names. A wrapper gets the results of all plugins.
+    """
+    return _HookCalls(sorted(plugins, key=lambda plugin: plugin.name.encode())).passes()
+
+
+def collect(module: object) -> list[Hooked]:
+    """The passes that the hooks of one nameless plugin return."""
+    try:
+        return call_hooks([Plugin(module, "")])
+    except HookFailure as failure:
+        raise failure.error from None
+
+
+def has_wrapper(plugin: Plugin) -> bool:
+    """Whether it wraps a hook, and so has work to do even if it has no pass."""
+    marks = (vars(member).get(MARK) for member in vars(plugin.module).values() if inspect.isfunction(member))
+    return any(mark["wrapper"] or mark["hookwrapper"] for mark in marks if isinstance(mark, dict))
+
+
+class _Implementation(NamedTuple):
+    hook: str
+    plugin: Plugin
+    marked: pluggy.HookImpl
+
+
+class _HookCalls:
+    """pluggy's results do not say whose they are, so each implementation is registered behind a proxy that does."""
+
+    def __init__(self, plugins: Sequence[Plugin]) -> None:
+        self._manager = pluggy.PluginManager(hooks.PROJECT)
+        self._manager.add_hookspecs(hooks)
+        # For each pass and stage, the plugins that have returned it, in the order of the calls.
+        self._owners: defaultdict[tuple[Pass, str], deque[Plugin]] = defaultdict(deque)
+        found = [each for plugin in plugins for each in self._implementations(plugin)]
+        # pluggy calls the last one registered first, but for those marked `trylast`.
+        early = [each for each in reversed(found) if not each.marked.trylast]
+        late = [each for each in found if each.marked.trylast]
+        for implementation in (*early, *late):
+            self._register(implementation)
+
+    def passes(self) -> list[Hooked]:
+        found: dict[Hooked, None] = {}
+        by_name: dict[tuple[int, str], Pass] = {}
+        for hook in HOOKS:
+            results = getattr(self._manager.hook, hook)()
+            for item, stage in _staged(hook, results):
+                owners = self._owners[item, stage]
+                # A wrapper may have repeated the pass, so the last owner stays.
+                plugin = owners.popleft() if len(owners) > 1 else owners[0]
+                if by_name.setdefault((id(plugin), item.name), item) is not item:
+                    raise HookFailure(plugin, PluginError(f"two of its passes are called {item.name!r}"))
+                found[Hooked(item, stage, plugin.name, plugin.installed)] = None
+        return list(found)
+
+    def _implementations(self, plugin: Plugin) -> list[_Implementation]:
+        """Have pluggy find and validate them."""
+        found = []
+        with _blaming(plugin):
+            self._manager.register(plugin.module, plugin.name or None)
+            for caller in self._manager.get_hookcallers(plugin.module) or ():
+                for marked in caller.get_hookimpls():
+                    if caller.name in HOOKS:
+                        found.append(_Implementation(caller.name, plugin, marked))
+                    elif not marked.optionalhook:
+                        raise PluginError(f"{caller.name!r} is not a hook{suggest(caller.name, HOOKS, cutoff=0.3)}")
+            self._manager.unregister(plugin.module)
+            implemented = {each.hook for each in found}
+            for hook in HOOKS:
+                if hook not in implemented and callable(getattr(plugin.module, hook, None)):
+                    raise PluginError(f"{hook} needs the decorator @hookimpl")
+        return found
+
+    def _register(self, implementation: _Implementation) -> None:
+        hook, plugin, marked = implementation
+        function: Callable[..., object] = marked.function
+
+        def plain() -> object:
+            with _blaming(plugin), ledger.keeping_folder():
+                result = function()
+                if result is None:
+                    return None
+                listed = _as_lists(hook, result)
+                for key in _staged(hook, [listed]):
+                    self._owners[key].append(plugin)
+                return listed
+
+        def wrapper() -> Generator[None, object, object]:
+            with _blaming(plugin), ledger.keeping_folder():
+                results = yield from _generator(function)
+                return self._adopt(hook, plugin, results)
+
+        def old_style_wrapper() -> Generator[None, pluggy.Result[object], None]:
+            with _blaming(plugin), ledger.keeping_folder():
+                generator = _generator(function)
+                next(generator)
+            outcome = yield
+            try:
+                with _blaming(plugin), ledger.keeping_folder():
+                    with contextlib.suppress(StopIteration):
+                        generator.send(outcome)
+                    outcome.force_result(self._adopt(hook, plugin, outcome.get_result()))
+            except HookFailure as failure:
+                outcome.force_exception(failure)
+
+        proxy: Callable[[], object] = plain
+        if marked.wrapper:
+            proxy = wrapper
+        elif marked.hookwrapper:
+            proxy = old_style_wrapper
+        mark = hooks.hookimpl(
+            wrapper=marked.wrapper, hookwrapper=marked.hookwrapper, tryfirst=marked.tryfirst, trylast=marked.trylast
+        )
+        holder = types.ModuleType(hook)
+        setattr(holder, hook, mark(proxy))
+        self._manager.register(holder, f"proxy {id(holder)}")
+
+    def _adopt(self, hook: str, plugin: Plugin, results: object) -> list[object]:
+        """Check what a wrapper has returned. The passes that it has added are its plugin's."""
+        if not isinstance(results, Iterable):
+            raise PluginError(f"the wrapper of {hook} must return a list of results, like the one that `yield` gives")
+        listed: list[object] = [_as_lists(hook, result) for result in results if result is not None]
+        for key in _staged(hook, listed):
+            if not self._owners[key]:
+                self._owners[key].append(plugin)
+        return listed
+
+
+@contextlib.contextmanager
+def _blaming(plugin: Plugin) -> Iterator[None]:
+    try:
+        yield
+    except HookFailure:
+        # Another plugin's failure, on its way out through this one's wrapper.
+        raise
+    except (Exception, SystemExit) as error:
+        raise HookFailure(plugin, error) from error
+
+
+def _generator(wrapper: Callable[..., object]) -> Generator[None, object, object]:
+    generator = wrapper()
+    assert isinstance(generator, Generator), "pluggy has checked this"
+    return generator
+
+
+def _as_lists(hook: str, result: object) -> list[Pass] | dict[str, list[Pass]]:
+    """One implementation's result, checked, and in a form that a wrapper can read twice and change."""
+    if hook.startswith(hooks.PREFIX):
+        return _passes_in(hook, result)
+    if not isinstance(result, Mapping):
+        raise PluginError(f"{hook} returns a dict from the names of stages to passes")
+    for name in result:
+        if name not in PORTABLE:
+            raise PluginError(f"{hook}: {name!r} is not a portable stage{suggest(str(name), PORTABLE)}")
+    return {stage: _passes_in(hook, passes) for stage, passes in result.items()}
+
+
+def _passes_in(hook: str, result: object) -> list[Pass]:
+    items: list[Any] = list(result) if isinstance(result, Iterable) and not isinstance(result, str) else [result]
+    for item in items:
+        if not isinstance(item, Pass):
+            what = getattr(item, "__name__", item)
+            raise PluginError(f"{hook} returns {what!r}, which is not a pass; decorate it with @graph_pass or @rule")
+    return items
+
+
+def _staged(hook: str, results: Iterable[object]) -> Iterator[tuple[Pass, str]]:
+    """Each pass in the results of a hook, with its stage."""
+    for result in results:
+        listed = _as_lists(hook, result)
+        by_stage = listed if isinstance(listed, dict) else {hook.removeprefix(hooks.PREFIX): listed}
+        for stage, passes in by_stage.items():
+            for item in passes:
+                yield item, stage
