@@ -17,7 +17,7 @@ from gerewrite.ir.node import InPort, Node, Role
 _BACK_EDGES = ("NextIteration", "RefNextIteration")
 # Codes of the violations that involve more than one node, and so are looked for anew each time.
 _SHARED = ("cycle", "name", "name of value", "scope", "uses", "unconnected output", "input index")
-_LISTED = 5
+LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,8 @@ def describe(violations: Sequence[object]) -> str:
     """The first few violations, as the end of a message."""
     if len(violations) == 1:
         return str(violations[0])
-    more = [f"and {len(violations) - _LISTED:,} more"] * (len(violations) > _LISTED)
-    return plural(len(violations), "violation") + "".join(f"\n  {line}" for line in [*violations[:_LISTED], *more])
+    more = [f"and {len(violations) - LISTED:,} more"] * (len(violations) > LISTED)
+    return plural(len(violations), "violation") + "".join(f"\n  {line}" for line in [*violations[:LISTED], *more])
 
 
 def _edges(node: Node) -> Sequence[Violation]:

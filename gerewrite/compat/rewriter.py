@@ -12,7 +12,9 @@ from gerewrite.errors import EditError, plural
 from gerewrite.ir import edits, graph, order, type_state
 from gerewrite.ir import node as ir
 from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.copies import copy_control_edges
 from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.replay import replay
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
 from gerewrite.rewrite.rules import Declined
@@ -145,35 +147,39 @@ def instantiate(
     ):
         if has != needs:
             raise EditError(f"the replacement has {plural(has, side)}, and what it replaces has {needs}")
-    values: dict[Value | None, Value | None] = dict(zip(replacement.inputs, inputs, strict=True))
-    copies: dict[ir.Node, ir.Node] = {}
-    for node in order.sort(replacement)[0]:
-        if node.role in (ir.Role.INPUT, ir.Role.OUTPUT):
-            continue
-        copy = copies[node] = builder.node(
-            node.type, [values.get(value) for value in node.operands], dict(node.frozen_attrs()), len(node.outputs)
-        )
-        values.update(zip(node.outputs, copy.outputs, strict=True))
-        if formats := {
-            port: TensorDesc(format=desc.format)
-            for port, desc in node.input_descs.items()
-            if desc.format not in (None, "ND")
-        }:
-            edits.set_input_descs(copy, formats)
-        for old, new in zip(node.outputs, copy.outputs, strict=True):
-            if (desc := old.desc) is not None:
-                kept = (
-                    desc
-                    if desc.shape and new.shape is None
-                    else TensorDesc(format=desc.format, origin_format=desc.origin_format, source=desc.source)
-                )
-                edits.set_desc(new, kept.replace(format=None if kept.format == "ND" else kept.format))
-        for before in filter(None, map(copies.get, node.get_in_control_nodes())):
-            edits.set_control(before, copy, True)
-    results = [values[value] for value in replacement.outputs]
-    if None in results:
+    # An input that nothing feeds has no counterpart, and leaves the ports that read it open.
+    values = {own: given for own, given in zip(replacement.inputs, inputs, strict=True) if given is not None}
+
+    def emit(node: ir.Node) -> Sequence[Value]:
+        if node.role is ir.Role.INPUT:
+            return []
+        operands = [None if value is None else values.get(value) for value in node.operands]
+        copy = builder.node(node.type, operands, dict(node.frozen_attrs()), len(node.outputs))
+        _copy_formats(node, copy)
+        copy_control_edges(builder, node, copy)
+        return copy.outputs
+
+    results = replay(replacement, values, emit)
+    if any(value not in values for value in replacement.outputs):
         raise EditError("the replacement returns an input that nothing feeds")
-    return [value for value in results if value is not None]
+    return results
+
+
+def _copy_formats(node: ir.Node, copy: ir.Node) -> None:
+    formats = {
+        port: TensorDesc(format=desc.format)
+        for port, desc in node.input_descs.items()
+        if desc.format not in (None, "ND")
+    }
+    if formats:
+        edits.set_input_descs(copy, formats)
+    for old, new in zip(node.outputs, copy.outputs, strict=True):
+        desc = old.desc
+        if desc is None:
+            continue
+        if not desc.shape or new.shape is not None:
+            desc = TensorDesc(format=desc.format, origin_format=desc.origin_format, source=desc.source)
+        edits.set_desc(new, desc.replace(format=None if desc.format == "ND" else desc.format))
 
 
 def inputs_of(node: ir.Node) -> list[Value | None]:

@@ -5,28 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from gerewrite.ir import edits, order, type_state
+from gerewrite.ir import edits, type_state
 from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.replay import replay
 from gerewrite.ir.value import Value
 
 
 def copy_node(builder: GraphBuilder, node: Node, values: MutableMapping[Value, Value]) -> Node:
     """Add a copy that reads `values[v]` where the original reads `v`, and record its outputs there too."""
 
-    def adopt(attribute: Any) -> Any:
-        if isinstance(attribute, Graph):
-            return copy_subgraph(builder.graph, attribute, values)
-        return FrozenList(map(adopt, attribute)) if isinstance(attribute, list) else attribute
-
-    attrs = (
-        {key: adopt(value) for key, value in node.frozen_attrs().items()}
-        if node._subgraphs
-        else dict(node.frozen_attrs())
-    )
+    attrs = dict(node.frozen_attrs())
+    if node._subgraphs:
+        attrs = {key: _with_copied_graphs(value, builder.graph, values) for key, value in attrs.items()}
     inputs = [None if value is None else values.get(value, value) for value in node._inputs]
     copy = builder.node(node.type, inputs, attrs, len(node._outputs), node.domain)
     copy._definition, copy._overload = node._definition, node._overload
@@ -40,28 +34,43 @@ def copy_node(builder: GraphBuilder, node: Node, values: MutableMapping[Value, V
             edits.set_desc(new, old._desc)
     if node._input_descs and not names_values:
         edits.set_input_descs(copy, node._input_descs)
+    copy_control_edges(builder, node, copy)
+    return copy
+
+
+def copy_control_edges(builder: GraphBuilder, node: Node, copy: Node) -> None:
+    """Note `copy` as that of `node`, and have it run after the copies of what `node` runs after."""
     for before in node.get_in_control_nodes():
         if before in builder.copies:
             edits.set_control(builder.copies[before], copy, True)
     builder.copies[node] = copy
-    return copy
+
+
+def _with_copied_graphs(attribute: object, outer: Graph, values: MutableMapping[Value, Value]) -> object:
+    if isinstance(attribute, Graph):
+        return copy_subgraph(outer, attribute, values)
+    if isinstance(attribute, list):
+        return FrozenList(_with_copied_graphs(item, outer, values) for item in attribute)
+    return attribute
 
 
 def copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, Value], name: str = "") -> Graph:
     """A copy of a subgraph, to give to a node of `outer`."""
-    taken = {graph.name for graph in outer.root().graphs()} if not outer._state.dialect.names_values else set()
-    graph = outer.new_subgraph(
-        f"{original.name}_{outer._state.tick()}" if not name and original.name in taken else name or original.name
-    )
+    graph = outer.new_subgraph(name or _free_graph_name(outer, original.name))
     builder = GraphBuilder(graph)
-    for node in order.sort(original)[0]:
-        if not node.is_output:
-            copy_node(builder, node, values)
-    graph.set_outputs([values.get(value, value) for value in original.outputs])
+    graph.set_outputs(replay(original, values, lambda node: copy_node(builder, node, values).outputs))
     old, new = original.output_node(), graph.output_node()
     if old is not None and new is not None:
         edits.set_input_descs(new, old._input_descs)
     return graph
+
+
+def _free_graph_name(outer: Graph, name: str) -> str:
+    """GE finds a subgraph by its name, so no two may share one. ONNX does not care."""
+    state = outer._state
+    if state.dialect.names_values or all(graph.name != name for graph in outer.root().graphs()):
+        return name
+    return f"{name}_{state.tick()}"
 
 
 def inline(
@@ -71,16 +80,16 @@ def inline(
 
     `values` gains the copy of every value.
     """
-    values = {} if values is None else values
-    values.update(zip(original.inputs, inputs, strict=True))
-    for node in order.sort(original)[0]:
-        if node._role in (Role.OP, Role.CONST):
-            copy = copy_node(builder, node, values)
-            if node._name and not any(
-                each.graph is builder.graph for each in builder.graph._state.node_names.holders(node._name)
-            ):
-                edits.set_node_name(copy, node._name)
-    return [values.get(value, value) for value in original.outputs]
+    copies = {} if values is None else values
+    names = builder.graph._state.node_names
+
+    def emit(node: Node) -> Sequence[Value]:
+        copy = copy_node(builder, node, copies)
+        if node._name and all(holder.graph is not builder.graph for holder in names.holders(node._name)):
+            edits.set_node_name(copy, node._name)
+        return copy.outputs
+
+    return replay(original, copies, emit, inputs)
 
 
 def keep_names(copies: Mapping[Value, Value]) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gerewrite.analysis import invariants, type_commits
-from gerewrite.errors import ArgumentError, EditError, InvariantError, UsageError, suggest
+from gerewrite.analysis.edit_context import checked_edit
+from gerewrite.errors import ArgumentError, EditError, UsageError, suggest
 from gerewrite.ir.desc import DType, TensorDesc, other_dtype
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort
@@ -76,18 +76,15 @@ def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, 
         for name in wanted:
             if name not in known:
                 raise UsageError(f"the model has no {side} {name!r}{suggest(name, known) or f'; it has {known}'}")
-    known_faults = invariants.check_graph(graph)
     try:
-        with graph.transaction():
+        with checked_edit(graph) as edit:
             for name, dtype in inputs.items():
                 _retype_input(graph, sources[name], dtype)
             for port, (name, value) in enumerate(zip(names, graph.outputs, strict=False)):
                 target = outputs.get(name, outputs.get(""))
                 if output is not None and target is not None and other_dtype(value.dtype, target):
                     graph.insert(OPERATORS["Cast"], before=InPort(output, port), to=target)
-            if found := invariants.beyond(invariants.check_graph(graph), known_faults):
-                raise InvariantError(f"the model cannot take these dtypes: {invariants.describe(found)}")
-            type_commits.commit_types(graph)
+            edit.require_valid("the model cannot take these dtypes")
     except EditError as error:
         raise UsageError(f"the model cannot take these dtypes: {error}") from None
     return True

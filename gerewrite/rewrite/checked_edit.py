@@ -1,4 +1,4 @@
-"""The frame around every pass: commit_types, run, check, and undo all of it on a failure."""
+"""The frame around every pass: a checked edit, which also holds the pass to its claim."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from gerewrite.analysis import invariants, type_commits
+from gerewrite.analysis import invariants
 from gerewrite.analysis.changes import Changes
+from gerewrite.analysis.edit_context import CheckedEdit, checked_edit
 from gerewrite.analysis.invariants import Violation
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
@@ -63,15 +64,13 @@ class Settings:
 class Frame:
     """The state of a graph before a pass, to hold the result against."""
 
-    def __init__(self, graph: Graph, mark: int) -> None:
-        self.graph = graph
-        self.mark = mark
-        self.known = invariants.check_graph(graph)
-        self.signature = Signature.of(graph)
+    def __init__(self, edit: CheckedEdit) -> None:
+        self._edit = edit
+        self._signature = Signature.of(edit.graph)
 
     def changes(self) -> Changes:
         """What has been edited since."""
-        return Changes(self.graph.state.journal.edits(self.mark))
+        return self._edit.changes()
 
     def require_valid(
         self,
@@ -85,25 +84,31 @@ class Frame:
 
         `is_verified` says that every edit has been seen to keep the values.
         """
-        found = invariants.beyond(invariants.check_graph(self.graph), self.known)
-        found += changes.lost_orderings() if changes else ()
-        broken = "broke the graph"
+        found = self._edit.new_violations()
+        if changes is not None:
+            found += changes.lost_orderings()
+        offence = "broke the graph"
         if not found and preserves != "structure":
-            found, broken = (
-                list(self.signature.changes(self.graph, keeps_values=preserves == "values")),
-                f"claims to preserve {preserves}, but changed the signature",
-            )
-        if found:
-            changes, name = changes or self.changes(), culprit(found[0]).name
-            if preserves == "values" and all(_is_uncovered(each, changes) for each in found):
-                whose = "had already" if is_verified else "may have had already"
-                message = f"pass {name!r} was undone, since it brought to light a fault that the model {whose}"
-                raise PassError(f"{message}: {invariants.describe(found)}", name)
-            lines = [
-                f"{each} (edit at {site})" if index < 5 and (site := changes.site_of(each)) else each
-                for index, each in enumerate(found)
-            ]
-            raise PassError(f"pass {name!r} {broken}, and was undone: {invariants.describe(lines)}", name)
+            found = list(self._signature.changes(self._edit.graph, keeps_values=preserves == "values"))
+            offence = f"claims to preserve {preserves}, but changed the signature"
+        if not found:
+            return
+        changes = changes or self.changes()
+        name = culprit(found[0]).name
+        if preserves == "values" and all(_is_uncovered(each, changes) for each in found):
+            whose = "had already" if is_verified else "may have had already"
+            message = f"pass {name!r} was undone, since it brought to light a fault that the model {whose}"
+            raise PassError(f"{message}: {invariants.describe(found)}", name)
+        raise PassError(f"pass {name!r} {offence}, and was undone: {_with_sites(found, changes)}", name)
+
+
+def _with_sites(violations: Sequence[Violation], changes: Changes) -> str:
+    """Describe violations, each with the line that caused it. That is looked up only for those that are shown."""
+    lines: list[object] = list(violations)
+    for index, violation in enumerate(violations[: invariants.LISTED]):
+        if site := changes.site_of(violation):
+            lines[index] = f"{violation} (edit at {site})"
+    return invariants.describe(lines)
 
 
 def _is_uncovered(violation: Violation, changes: Changes) -> bool:
@@ -115,12 +120,8 @@ def _is_uncovered(violation: Violation, changes: Changes) -> bool:
 @contextmanager
 def framed(graph: Graph, preserves: str) -> Iterator[Frame]:
     """Run a pass in the block. If the block raises, the graph is as it was."""
-    type_commits.commit_types(graph)
-    journal = graph.state.journal
-    with journal as mark:
-        yield Frame(graph, mark)
-        if len(journal.entries) > mark:
-            type_commits.commit_types(graph, keep_signature=preserves != "structure")
+    with checked_edit(graph, keep_signature=preserves != "structure") as edit:
+        yield Frame(edit)
 
 
 def raised(culprit: Pass, error: BaseException, where: str = "") -> PassError:

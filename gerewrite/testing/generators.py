@@ -11,7 +11,6 @@ import numpy as np
 from gerewrite.analysis import invariants
 from gerewrite.dialects.ge.prototypes import PROTOTYPES
 from gerewrite.errors import GerewriteError, SpellingError
-from gerewrite.ir import order
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node, copy_subgraph
 from gerewrite.ir.desc import is_float
@@ -20,6 +19,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import Operator, building
+from gerewrite.ir.replay import replay
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.calls import MALFORMED
@@ -170,13 +170,17 @@ class _Variation:
             for field in ("functions", "weights"):
                 setattr(graph.state.dialect, field, getattr(dialect, field))
             graph.state.dialect.added_opsets |= dialect.added_opsets | dialect.opsets  # type: ignore[attr-defined]
-        for k, node in enumerate(order.sort(self.base)[0]):
+        positions = {node: k for k, node in enumerate(self.base.topological_order())}
+
+        def emit(node: Node) -> Sequence[Value]:
+            if node.role is not Role.OP and (leaf := self._leaf(node.outputs[0], f"leaf{positions[node]}")):
+                return [leaf]
+            copy = copy_node(builder, node, values)
             if node.role is Role.OP:
-                self._vary_attributes(copy_node(builder, node, values), f"node{k}")
-            elif not node.is_output:
-                leaf = node.outputs[0]
-                values[leaf] = self._leaf(leaf, f"leaf{k}") or copy_node(builder, node, values).outputs[0]
-        return [values[value] for value in self.base.outputs] or [v for v in values.values() if not v.readers]
+                self._vary_attributes(copy, f"node{positions[node]}")
+            return copy.outputs
+
+        return replay(self.base, values, emit) or [value for value in values.values() if not value.readers]
 
     def _leaf(self, leaf: Value, key: str) -> Value | None:
         choices, sketch = self.choices, self.sketch

@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, SupportsIndex
 
-from gerewrite.analysis import batch_sizes, inference, invariants, type_commits
+from gerewrite.analysis import batch_sizes, inference, invariants
+from gerewrite.analysis.edit_context import checked_edit
 from gerewrite.analysis.invariants import Violation
 from gerewrite.errors import ArgumentError, GerewriteWarning, InvariantError, UsageError, suggest
 from gerewrite.ir import edits
@@ -171,18 +172,15 @@ def resize(
 
     `names` has what becomes of the sizes that the file names elsewhere, as on its outputs.
     """
-    type_commits.commit_types(graph)
-    known, old_sizes = invariants.check_graph(graph), inference.free_sizes(graph)
-    with graph.transaction():
+    with checked_edit(graph) as edit:
+        old_sizes = inference.free_sizes(graph)
         _restate_names(graph, names or {})
         for value, shape in shapes.items():
             value.shape = shape
         adjust()
-        found = invariants.beyond(invariants.check_graph(graph), known)
-        found = found or list(_fixed_sizes(graph, inference.free_sizes(graph) - old_sizes))
+        found = edit.new_violations() or list(_fixed_sizes(graph, inference.free_sizes(graph) - old_sizes))
         if found:
             raise InvariantError(f"the model cannot follow {asked}: {invariants.describe(found)}{advice}")
-        type_commits.commit_types(graph)
 
 
 def _restate_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gerewrite.analysis import invariants, type_commits
+from gerewrite.analysis.edit_context import checked_edit
 from gerewrite.analysis.signature import Signature
 from gerewrite.dialects.onnx.function_graphs import dialect_of
 from gerewrite.errors import ArgumentError, EditError, GerewriteWarning, InvariantError, UsageError
@@ -85,9 +85,12 @@ class _Joiner:
         self.new_inputs: dict[str, Value] = {}
 
     def add(self, second: Graph, *, verify: bool) -> None:
+        with checked_edit(self.graph, keep_signature=self.graph.dialect == "onnx") as edit:
+            self._append(second, verify=verify)
+            edit.require_valid("the joined model is not valid")
+
+    def _append(self, second: Graph, *, verify: bool) -> None:
         graph = self.graph
-        type_commits.commit_types(graph)
-        known = invariants.check_graph(graph)
         if graph.dialect == second.dialect == "onnx":
             _merge_headers(graph, second, verify=verify)
         second = foreign_graphs.fitted(second, graph, verify=verify)
@@ -105,9 +108,6 @@ class _Joiner:
         added = [_copied_output(output, values, sizes) for output in _outputs(second)]
         self._set_boundary(inputs, kept, added)
         _keep_last_orderings(second, graph, values)
-        if found := invariants.beyond(invariants.check_graph(graph), known):
-            raise InvariantError(f"the joined model is not valid: {invariants.describe(found)}")
-        type_commits.commit_types(graph, keep_signature=graph.dialect == "onnx")
 
     def _fix_sizes(self, second: Graph) -> None:
         """Where the second model takes one size only, the result must not take others."""

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import onnx
 
-from gerewrite.analysis import invariants, type_commits
+from gerewrite.analysis import type_commits
+from gerewrite.analysis.edit_context import checked_edit
 from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.dialects import formats
 from gerewrite.dialects.onnx import function_bodies, upgrades
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError, UsageError
-from gerewrite.ir import edits
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node, inline
@@ -30,13 +30,12 @@ from gerewrite.ir.value import Value
 from gerewrite.rewrite import function_calls, kernels, splice
 from gerewrite.rewrite.run_cost import stated_inputs, why_not_draw
 from gerewrite.transforms.headers import set_header
+from gerewrite.transforms.respelling import Respell, Respelled, as_portable
 from gerewrite.verify import regions
 from gerewrite.verify.lowering import UnverifiableError
 from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import Verdict
 from gerewrite.verify.whole import Original
-
-Respell = Callable[[GraphBuilder], Sequence[Value]]
 
 
 def upgrade(
@@ -58,27 +57,30 @@ def upgrade(
         inlined = function_calls.with_callers(dialect, lambda function: _must_inline(function, old, opset))
         if inlined:
             _inline(graph, dialect, inlined)
-        known, probes = invariants.check_graph(graph), kernels.probes_of(graph)
-        nodes = [node for node in graph.get_all_nodes() if _must_change(node, old, opset)]
-        plans = [(node, _alone(node), _plan(node, old, opset)) for node in nodes]
-        set_header(graph, _at_opset(dialect.header, opset))
-        verdicts: dict[Hashable, Verdict] = {}
-        for node, (twins, key), respell in plans:
-            builder = GraphBuilder(node.graph, node, node.name or node.outputs[0].name)
-            try:
-                results = respell(builder)
-            except SpellingError as error:
-                raise InvariantError(f"cannot raise {node.label} to opset {opset}: {error}") from None
-            pairs = [pair for pair in zip(node.outputs, results, strict=False) if pair[0].readers or not pair[0].index]
-            if verify and key not in verdicts:
-                verdicts[key] = _compare(node, twins, pairs, builder.created)
-                _heed(verdicts[key], node, opset, require_verified)
-            _replace(node, pairs, builder.created)
-        for node in graph.get_all_nodes():
-            if found := invariants.beyond(invariants.check_node(node), known):
-                raise InvariantError(f"the model is not valid at opset {opset}: {invariants.describe(found)}")
-        kernels.require_support(graph, probes)
-        type_commits.commit_types(graph, keep_signature=True)
+        with checked_edit(graph, keep_signature=True) as edit:
+            probes = kernels.probes_of(graph)
+            _respell_nodes(graph, dialect, opset, verify=verify, require_verified=require_verified)
+            edit.require_every_node_valid(f"the model is not valid at opset {opset}")
+            kernels.require_support(graph, probes)
+
+
+def _respell_nodes(graph: Graph, dialect: OnnxDialect, opset: int, *, verify: bool, require_verified: bool) -> None:
+    old = dialect.opset
+    nodes = [node for node in graph.get_all_nodes() if _must_change(node, old, opset)]
+    # What a node means can be read only while the model is still at the old opset.
+    plans = [(node, _alone(node), _plan(node, old, opset)) for node in nodes]
+    set_header(graph, _at_opset(dialect.header, opset))
+    checked: set[Hashable] = set()
+    for node, (twins, structure), respell in plans:
+        try:
+            respelled = Respelled(node, respell)
+        except SpellingError as error:
+            raise InvariantError(f"cannot raise {node.label} to opset {opset}: {error}") from None
+        if verify and structure not in checked:
+            checked.add(structure)
+            verdict = _compare(node, twins, respelled.pairs, list(respelled.created))
+            _heed(verdict, node, opset, require_verified)
+        respelled.install()
 
 
 @contextlib.contextmanager
@@ -116,12 +118,12 @@ def _heed(verdict: Verdict, node: Node, opset: int, require_verified: bool) -> N
         warnings.warn(f"the upgrade of {node.label} is unverified: {verdict.unverified}", GerewriteWarning, 3)
 
 
-def _replace(node: Node, pairs: splice.Pairs, nodes: Sequence[Node]) -> None:
-    created = dict.fromkeys(nodes)
-    splice.inherit_types(pairs, created)
-    splice.splice(pairs, [node], created)
-    if node.stored_name and (last := pairs[0][1].producer) in created and not last.is_implicit:
-        edits.set_node_name(last, node.stored_name)
+def import_opset(header: onnx.ModelProto, opset: int) -> None:
+    """Have a model and its functions import this version of the default domain."""
+    imports = [*header.opset_import, *(entry for function in header.functions for entry in function.opset_import)]
+    for entry in imports:
+        if not domain_of(entry.domain):
+            entry.version = opset
 
 
 def _at_opset(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
@@ -129,8 +131,7 @@ def _at_opset(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     header.CopyFrom(original)
     if not any(not domain_of(entry.domain) for entry in header.opset_import):
         header.opset_import.add(domain="")
-    for entry in (*header.opset_import, *(each for function in header.functions for each in function.opset_import)):
-        entry.version = entry.version if domain_of(entry.domain) else opset
+    import_opset(header, opset)
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
     header.ir_version = max(header.ir_version, needed)
     return header
@@ -193,12 +194,11 @@ def _plan(node: Node, old: int, opset: int) -> Respell:
     if upgrades.covers(node.type, old):
         return lambda builder: upgrades.respell(builder, node, old)
     # What is left has a definition from before opset 7.
-    if (call := node.portable()) is not None:
-        ports = [node.operands.index(value) if value in node.operands and value else value for value in call.inputs]
-        count = {"outputs": len(node.outputs)} if node.type == "Split" else {}
-        return lambda builder: builder.build(
-            call.op, [node.operands[each] if isinstance(each, int) else each for each in ports], {**call.attrs, **count}
-        )[1]
+    return as_portable(node) or _by_onnx_converter(node, opset)
+
+
+def _by_onnx_converter(node: Node, opset: int) -> Respell:
+    """Have ONNX's version converter raise a model that has this node alone."""
     twins, _ = _alone(node)
     fed = {twin.name: port for port, value in enumerate(node.operands) if value and not (twin := twins[value]).is_const}
     try:
@@ -207,9 +207,10 @@ def _plan(node: Node, old: int, opset: int) -> Respell:
         cause = " ".join(str(error).rpartition("failed: ")[2].split())[:200]
         raise InvariantError(f"cannot raise {node.label} to opset {opset}: {cause}") from None
     converted = formats.read_message(message)
-    for resize in converted.find("Resize") if opset >= 11 else ():
-        # What an Upsample meant, which the converter leaves out.
-        resize.attrs.update(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    if opset >= 11:
+        for resize in converted.find("Resize"):
+            # What an Upsample meant, which the converter leaves out.
+            resize.attrs.update(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
     def respell(builder: GraphBuilder) -> Sequence[Value]:
         if converted.inputs and any(value.name not in fed for value in converted.inputs):

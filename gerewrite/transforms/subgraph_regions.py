@@ -10,6 +10,7 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.replay import replay_nodes
 from gerewrite.ir.value import Value
 
 # GE's operators whose subgraphs take the node's operands as they are, and how many operands they pass over.
@@ -60,23 +61,21 @@ class Hoisted:
         self._after = {node for owner in owners for node in order.descendants([owner])}
         self._passed: set[Value] = set()
         for scope in scopes:
-            for node in scope.topological_order():
-                if node not in self._after and not node.is_output:
-                    self._copy(node)
+            nodes = [node for node in scope.topological_order() if node not in self._after and not node.is_output]
+            replay_nodes(nodes, self._values, self._copy)
         root.set_outputs([])
         surgery.drop(owners[0])
         copies.keep_names({old: new for old, new in self._values.items() if old not in self._passed})
         root.set_outputs([self._values.get(value, value) for value in inner.outputs])
 
-    def _copy(self, node: Node) -> None:
+    def _copy(self, node: Node) -> Sequence[Value]:
         owner = _owner(node.graph)
         if node.role is Role.INPUT and node.graph.dialect == "ge" and owner.type in _PASSING:
             position = node.graph.inputs.index(node.outputs[0])
             operand = owner.inputs[node.attrs.get("_parent_node_index", position + _PASSING[owner.type])]
             if operand is not None:
-                self._values[node.outputs[0]] = self._values.get(operand, operand)
                 self._passed.add(node.outputs[0])
-                return
+                return [self._values.get(operand, operand)]
         facts = [value.facts() for value in node.outputs]
         copy = copies.copy_node(self._builder, node, self._values)
         if node.role is Role.INPUT:
@@ -88,6 +87,7 @@ class Hoisted:
                 edits.set_desc(value, (value.desc or TensorDesc()).replace(dtype=known.dtype, shape=known.shape))
             elif original.desc is not None:
                 edits.restate(value, original.desc)
+        return copy.outputs
 
     def value(self, value: Value) -> Value:
         """What now stands for a value that the subgraph saw."""

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from gerewrite.dialects.ge import onnx_importer
 from gerewrite.errors import GerewriteError, SpellingError, WriteError, plural
-from gerewrite.ir import edits, order
-from gerewrite.ir.attrs import plain
+from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import building
-from gerewrite.ir.value import Value, is_detached
+from gerewrite.ir.replay import counterparts, emit_portable, replay
+from gerewrite.ir.value import Value
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.portable import Mismatch
 
@@ -26,16 +26,9 @@ def translate(source: Graph, dialect: str) -> Graph:
         return source
     if dialect == "onnx" and source.state.control_edges:
         raise WriteError("ONNX cannot store this graph's control edges")
-    target, translator = Graph(source.name or "graph", dialect), _Translator()
-    inputs = []
-    for value in source.inputs:
-        default = value.live_producer().frozen_attrs().get("value")
-        # To GE an input that has an initializer is a constant.
-        inputs.append(
-            target.add_input(_name(value.name, target), TensorDesc(value.dtype, value.shape))
-            if default is None
-            else target.add_const(default, _name(value.name, target))
-        )
+    target = Graph(source.name or "graph", dialect)
+    inputs = [_translated_input(value, target) for value in source.inputs]
+    translator = _Translator()
     outputs = translator.graph(source, target, dict(zip(source.inputs, inputs, strict=True)))
     if translator.failures:
         lines = "".join(
@@ -49,82 +42,94 @@ def translate(source: Graph, dialect: str) -> Graph:
     return target.set_outputs(outputs)
 
 
+def _translated_input(value: Value, target: Graph) -> Value:
+    name = _name(value.name, target)
+    default = value.live_producer().frozen_attrs().get("value")
+    if default is not None:
+        # To GE an input that has an initializer is a constant.
+        return target.add_const(default, name)
+    return target.add_input(name, TensorDesc(value.dtype, value.shape))
+
+
 def _name(stem: str, graph: Graph) -> str:
     names = graph.state.value_names if graph.dialect == "onnx" else graph.state.node_names
     return names.fresh(stem)
 
 
 class _Translator:
+    """`failures` counts the nodes that could not be translated, by type and cause."""
+
     def __init__(self) -> None:
         self.failures: Counter[tuple[str, str]] = Counter()
 
     def graph(self, source: Graph, target: Graph, values: dict[Value, Value]) -> list[Value]:
-        """Translate the nodes. Returns the outputs."""
-        nodes = order.sort(source)[0]
-        initializers = {
-            name: k
-            for k, name in enumerate(
-                sorted(node.name for node in nodes if node.is_implicit and node.role is Role.CONST)
-            )
-        }
-        unnamed = 0
-        for node in (node for node in nodes if node.role in (Role.OP, Role.CONST)):
-            name = node.name
-            if node.is_implicit and target.dialect == "ge":
-                name = f"{name}_Initializer_{initializers[name]}"
-            elif not name:
-                name, unnamed = f"{node.type}_{unnamed}", unnamed + 1
-            builder = GraphBuilder(target, None, name)
-            try:
-                with target.transaction(), building(builder):
-                    results = self._node(builder, node, values)
-                    if any(value.readers for value in node.outputs[len(results) :]):
-                        raise SpellingError("not all of its outputs have a counterpart")
-            except (GerewriteError, Mismatch, *MALFORMED) as error:
-                cause = (
-                    str(error) if isinstance(error, GerewriteError) else "its attributes or inputs have no counterpart"
-                )
-                self.failures[node.type, cause] += 1
-                # Stand-ins let the walk go on, to find the other such operators.
-                results = [
-                    target.add_input(f"\0{target.state.tick()}", TensorDesc(each.dtype, each.shape))
-                    for each in node.outputs
-                ]
-            values.update(zip(node.outputs, results, strict=False))
+        """Translate the nodes, and return the outputs. `values` has the inputs already."""
+        names = _node_names(source, target)
+
+        def emit(node: Node) -> Sequence[Value]:
+            if node.role is Role.INPUT:
+                return []
+            builder = GraphBuilder(target, None, names[node])
+            results = self._node_or_stand_ins(builder, node, values)
             last = results[0].producer if results else None
             if last in builder.created and last.is_present:
-                if last.is_implicit:
-                    last.name = _name(name, target)
-                else:
-                    edits.set_node_name(last, target.state.node_names.fresh(name))
-        return [values[value] for value in source.outputs]
+                _rename(last, names[node])
+            return results
+
+        return replay(source, values, emit)
+
+    def _node_or_stand_ins(self, builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
+        target = builder.graph
+        try:
+            with target.transaction(), building(builder):
+                results = self._node(builder, node, values)
+                if any(value.readers for value in node.outputs[len(results) :]):
+                    raise SpellingError("not all of its outputs have a counterpart")
+                return results
+        except GerewriteError as error:
+            self.failures[node.type, str(error)] += 1
+        except (Mismatch, *MALFORMED):
+            self.failures[node.type, "its attributes or inputs have no counterpart"] += 1
+        # Stand-ins let the walk go on, to find the other such operators.
+        descs = [TensorDesc(value.dtype, value.shape) for value in node.outputs]
+        return [target.add_input(f"\0{target.state.tick()}", desc) for desc in descs]
 
     def _node(self, builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
         dialect = node.graph.state.dialect
-
-        def operands(inputs: Sequence[Value | None]) -> list[Any]:
-            return [
-                None if value is None else builder.const(value.tensor()) if is_detached(value) else values[value]
-                for value in inputs
-            ]
-
         if node.role is Role.CONST:
             tensor = dialect.tensor(node)
             if tensor is None or tensor.array() is None:
                 raise SpellingError("the file does not hold its value")
             return [builder.const(tensor.detached())]
-        lifted, meaning, results = dialect.lift(node), dialect.meaning(node), None
+        results = None
         if node.graph.dialect == "onnx" and not node.domain:
-            results = onnx_importer.build(builder, node, lifted, operands, self.graph)
-        if (
-            results is None
-            and meaning is not None
-            and (lifted is None or any(value.readers for value in node.outputs[1:]))
-        ):
-            results = meaning(node, *operands(node.operands))
-        elif results is None and lifted is not None:
-            count = {"outputs": len(node.outputs)} if lifted[0].name == "Split" else {}
-            results = lifted[0](*operands(lifted[1].inputs), **plain(lifted[1].attrs), **count)
+            results = onnx_importer.build(
+                builder, node, dialect.lift(node), lambda inputs: counterparts(builder, inputs, values), self.graph
+            )
+        if results is None:
+            results = emit_portable(builder, node, values)
         if results is None:
             raise SpellingError("its counterpart is not known")
         return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def _node_names(source: Graph, target: Graph) -> dict[Node, str]:
+    """The name of each operator and constant in the translation. They are those that GE's ONNX parser gives."""
+    nodes = [node for node in source.topological_order() if node.role in (Role.OP, Role.CONST)]
+    initializers = sorted(node.name for node in nodes if node.is_implicit)
+    ranks = {name: rank for rank, name in enumerate(initializers)}
+    unnamed = itertools.count()
+    names = {}
+    for node in nodes:
+        if node.is_implicit and target.dialect == "ge":
+            names[node] = f"{node.name}_Initializer_{ranks[node.name]}"
+        else:
+            names[node] = node.name or f"{node.type}_{next(unnamed)}"
+    return names
+
+
+def _rename(node: Node, name: str) -> None:
+    if node.is_implicit:
+        node.name = _name(name, node.graph)
+    else:
+        edits.set_node_name(node, node.graph.state.node_names.fresh(name))

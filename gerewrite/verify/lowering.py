@@ -13,17 +13,17 @@ from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.functions import without_overloads
 from gerewrite.dialects.onnx.tensors import all_tensors
 from gerewrite.errors import GerewriteError
-from gerewrite.ir import edits, order, type_state
-from gerewrite.ir.attrs import plain
+from gerewrite.ir import edits, type_state
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node
 from gerewrite.ir.desc import Facts, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import building
+from gerewrite.ir.replay import emit_portable, replay, replay_nodes
 from gerewrite.ir.state import ModelState
 from gerewrite.ir.tensor import Tensor
-from gerewrite.ir.value import Value, is_detached
+from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS, algebra
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.verify import regions
@@ -108,8 +108,7 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
         values[leaf] = value = graph.add_input(f"leaf{numbers[leaf]}", TensorDesc(known.dtype, known.shape))
         type_state.assume(value, known._replace(format=None))
     with building(builder):
-        for node in region.nodes:
-            _add(builder, node, values)
+        replay_nodes(region.nodes, values, lambda node: _emit(builder, node, values))
     for node in graph.get_direct_nodes():
         for value in node.outputs[:1]:
             value.facts()
@@ -138,47 +137,41 @@ def _hoist_weights(graph: Graph) -> dict[str, Tensor]:
     return held
 
 
-def _add(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> None:
+def _emit(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
     dialect = node.graph.state.dialect
     is_opaque = node.domain and node.definition is None and (node.domain, node.type) in dialect.table.foreign  # type: ignore[attr-defined]
     if dialect.name == "onnx" and node.definition is None and not is_opaque:
-        copy_node(builder, node, values)
-        return
-
-    def operands(inputs: Sequence[Value | None]) -> list[Any]:
-        return [value if value is None else value.const if is_detached(value) else values[value] for value in inputs]
-
-    lifted, results = dialect.lift(node), None
-    uses_all = any(value.readers for value in node.outputs[1:])
-    meaning = dialect.meaning(node)
-    if meaning is not None and (lifted is None or uses_all or node.type == "RmsNorm"):
-        try:
-            results = meaning(node, *operands(node.operands))
-        except MALFORMED:
-            results = None
-    elif lifted is not None:
-        results = lifted[0](*operands(lifted[1].inputs), **plain(lifted[1].attrs))
-    elif node.type in ("If", "PartitionedCall") and not node.domain:
-        results = _call(builder, node, values)
-    if results is None:
-        raise UnverifiableError(f"the meaning of this {node.type} is not known")
-    values.update(zip(node.outputs, results if isinstance(results, tuple | list) else [results], strict=False))
+        return copy_node(builder, node, values).outputs
+    try:
+        # The portable RMSNormalization would need a later opset than its parts do.
+        results = emit_portable(builder, node, values, prefers_meaning=node.type == "RmsNorm")
+    except MALFORMED:
+        if dialect.meaning(node) is None:
+            raise
+        results = None
+    if results is not None:
+        return results
+    if node.type in ("If", "PartitionedCall") and not node.domain:
+        return _call(builder, node, values)
+    raise UnverifiableError(f"the meaning of this {node.type} is not known")
 
 
 def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
     """GE's If, whose branches take its inputs where ONNX's capture them; or a call, inlined."""
 
     def inline(target: GraphBuilder, subgraph: Graph, skipped: int) -> list[Value]:
+        def emit(inner: Node) -> Sequence[Value]:
+            if inner.role is Role.CONST:
+                return [target.const(inner.outputs[0].tensor())]
+            return _emit(target, inner, values)
+
+        inputs = []
         for position, value in enumerate(subgraph.inputs):
-            port = value.producer.frozen_attrs().get("_parent_node_index", position + skipped)  # type: ignore[union-attr]
-            values[value] = values[node.operands[port]]
+            port = value.live_producer().frozen_attrs().get("_parent_node_index", position + skipped)
+            inputs.append(values[node.operands[port]])
         with building(target):
-            for inner in order.sort(subgraph)[0]:
-                if inner.role is Role.CONST:
-                    values[inner.outputs[0]] = target.const(inner.outputs[0].tensor())
-                elif inner.role is Role.OP:
-                    _add(target, inner, values)
-        return [target.node("Identity", [values[value]], {}).outputs[0] for value in subgraph.outputs]
+            results = replay(subgraph, values, emit, inputs)
+        return [target.node("Identity", [value], {}).outputs[0] for value in results]
 
     if node.type == "PartitionedCall":
         return inline(builder, node.subgraphs[0], 0)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from gerewrite.ir import order
-from gerewrite.ir.attrs import hashable
 from gerewrite.ir.desc import Array, DType, tracks_data
 from gerewrite.ir.dims import Symbol, bounds_of, conditions_on
+from gerewrite.ir.fingerprint import fingerprint
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 from gerewrite.verify.sizes import atoms_of
@@ -56,7 +56,7 @@ def are_twins(old: Value, new: Value, inside: Callable[[Node], bool]) -> bool:
         if x.role is Role.CONST:
             if a.dtype != b.dtype or a.shape != b.shape or a.format != b.format or not _same_bytes(a.const, b.const):
                 return False
-        elif x.role is Role.OP and a.index == b.index and _recipe(x) == _recipe(y) and not x.is_stateful:
+        elif x.role is Role.OP and a.index == b.index and fingerprint(x) == fingerprint(y) and not x.is_stateful:
             stack += [(p, q) for p, q in zip(x.operands, y.operands, strict=True) if p and q]
         else:
             return False
@@ -75,13 +75,6 @@ def _same_bytes(a: Array | None, b: Array | None) -> bool:
     if a is None or b is None:
         return False
     return a.tolist() == b.tolist() if a.dtype == object else a.tobytes() == b.tobytes()
-
-
-def _recipe(node: Node) -> object:
-    attrs = {name: hashable(value) for name, value in node.frozen_attrs().items() if name[:1] != "_"}
-    formats = [desc.format for desc in node.input_descs.values()]
-    ports = [value is None for value in node.operands], len(node.outputs)
-    return node.type, node.domain, node.definition, node.overload, attrs, formats, ports
 
 
 def is_plain(dtype: DType | None) -> bool:
@@ -117,11 +110,9 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
         )
     for region in regions:
         for node in region.nodes:
-            attrs = tuple([(name, hashable(value)) for name, value in node.frozen_attrs().items() if name[:1] != "_"])
-            formats = tuple([desc.format for desc in node.input_descs.values()])
             inputs = tuple([numbers.get(value) for value in node.operands])
             used = tuple([bool(value.readers) for value in node.outputs[1:]])
-            key.append((node.type, node.domain, node.definition, node.overload, attrs, inputs, formats, used))
+            key.append((fingerprint(node), inputs, used))
             if node.subgraphs:
                 key.append(object())
             for value in node.outputs:

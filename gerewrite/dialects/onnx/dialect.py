@@ -16,10 +16,10 @@ from gerewrite.dialects.onnx.spellings import TABLE
 from gerewrite.dialects.onnx.tensors import Weights, all_tensors, code_of
 from gerewrite.dialects.table import TableDialect
 from gerewrite.errors import SpellingError, UsageError
-from gerewrite.ir.attrs import hashable
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.dims import is_unknown
+from gerewrite.ir.fingerprint import attributes_key
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Operator
@@ -265,11 +265,7 @@ class OnnxDialect(TableDialect):
     def body_of(self, node: Node) -> Graph:
         """The body of a custom operator, as traced for this node."""
         op, inputs = node.definition, [None if value is None else value.facts() for value in node.operands]
-        key = (
-            op,
-            *(f and (str(f.dtype), f.shape) for f in inputs),
-            *map(hashable, map(list, node.frozen_attrs().items())),
-        )
+        key = (op, *(f and (str(f.dtype), f.shape) for f in inputs), attributes_key(node))
         if key not in self.bodies:
             self.bodies[key] = bodies.trace(self, op, inputs, op.complete(node.operands, node.frozen_attrs()))
         return self.bodies[key]

@@ -13,8 +13,8 @@ from gerewrite.dialects.onnx.tensors import write_type
 from gerewrite.dialects.onnx.witness import Aliases
 from gerewrite.errors import ReadError, SpellingError
 from gerewrite.ir import type_state
-from gerewrite.ir.attrs import hashable
 from gerewrite.ir.desc import Facts
+from gerewrite.ir.fingerprint import attributes_key
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 
@@ -35,8 +35,11 @@ def infer(
         return []
     aliases = Aliases(inputs)
     given = [facts and aliases.shorten(facts) for facts in inputs]
-    attrs = tuple((name, hashable(value)) for name, value in node.frozen_attrs().items())
-    key = (id(function), attrs, *(facts and (str(facts.dtype), facts.shape, facts.data) for facts in given))
+    key = (
+        id(function),
+        attributes_key(node),
+        *(facts and (str(facts.dtype), facts.shape, facts.data) for facts in given),
+    )
     if key not in dialect.inferred:
         token = _callers.set((*callers, id(function)))
         try:

@@ -1,0 +1,27 @@
+"""When two nodes compute the same from the same operands."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from gerewrite.ir.attrs import hashable
+from gerewrite.ir.node import Node
+
+
+def fingerprint(node: Node) -> Hashable:
+    """A key for what a node does, apart from its name and from what it reads.
+
+    Nodes with equal keys compute the same function, unless they are stateful. The converse need not hold: an
+    attribute that spells out its default counts, and tensors and subgraphs are equal only to themselves.
+    """
+    operator = (node.type, node.domain, node.definition, node.overload)
+    formats = tuple([desc.format for desc in node.input_descs.values()])
+    open_ports = tuple([value is None for value in node.operands])
+    # GE keeps its own notes on a node in attributes that start with an underscore.
+    attrs = frozenset([(name, hashable(value)) for name, value in node.frozen_attrs().items() if name[:1] != "_"])
+    return operator, attrs, formats, open_ports, len(node.outputs)
+
+
+def attributes_key(node: Node) -> Hashable:
+    """A key for all the attributes of a call, any of which the body that it calls may read."""
+    return frozenset([(name, hashable(value)) for name, value in node.frozen_attrs().items()])

@@ -1,0 +1,74 @@
+"""The one loop that goes through a graph and builds its counterpart in another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
+
+from gerewrite.ir.attrs import plain
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value, is_detached
+
+# For each value of the original that has been replayed, what stands for it.
+Counterparts = MutableMapping[Value, Value]
+# Builds what stands for one node, and returns its outputs. Trailing ones that nothing reads may be left out.
+Emit = Callable[[Node], Sequence[Value]]
+
+
+def replay(original: Graph, values: Counterparts, emit: Emit, inputs: Sequence[Value] | None = None) -> list[Value]:
+    """Emit the nodes of a graph in running order, and return what stands for its outputs.
+
+    `inputs` stand for the graph's own. Without them, its input nodes are emitted like any other.
+    A value that has no counterpart, as one of an outer graph, stands for itself.
+    """
+    nodes = [node for node in original.topological_order() if not node.is_output]
+    if inputs is not None:
+        values.update(zip(original.inputs, inputs, strict=True))
+        nodes = [node for node in nodes if node.role is not Role.INPUT]
+    replay_nodes(nodes, values, emit)
+    return [values.get(value, value) for value in original.outputs]
+
+
+def replay_nodes(nodes: Iterable[Node], values: Counterparts, emit: Emit) -> None:
+    """Emit nodes that are in running order."""
+    for node in nodes:
+        values.update(zip(node.outputs, emit(node), strict=False))
+
+
+def counterparts(builder: GraphBuilder, operands: Sequence[Value | None], values: Counterparts) -> list[Value | None]:
+    """What stands for some operands. One that the dialect keeps as an attribute becomes a constant."""
+    found: list[Value | None] = []
+    for value in operands:
+        if value is None:
+            found.append(None)
+        elif is_detached(value):
+            found.append(builder.const(value.tensor()))
+        else:
+            found.append(values[value])
+    return found
+
+
+def emit_portable(
+    builder: GraphBuilder, node: Node, values: Counterparts, *, prefers_meaning: bool = False
+) -> list[Value] | None:
+    """Build what a node computes from portable operators, in any dialect. Returns None if that is not known.
+
+    `builder` must be the one that is `building`. A node may be one portable operator, or have a meaning that is spelled
+    in several, or both. The meaning then has the further outputs, which the operator may lack.
+    """
+    dialect = node.graph.state.dialect
+    lifted = dialect.lift(node)
+    meaning = dialect.meaning(node)
+    needs_further_outputs = any(value.readers for value in node.outputs[1:])
+    if meaning is not None and (lifted is None or needs_further_outputs or prefers_meaning):
+        results = meaning(node, *counterparts(builder, node.operands, values))
+    elif lifted is not None:
+        op, call = lifted
+        count = {"outputs": len(node.outputs)} if op.name == "Split" else {}
+        results = op(*counterparts(builder, call.inputs, values), **{**count, **plain(call.attrs)})
+    else:
+        return None
+    if results is None:
+        return None
+    return list(results) if isinstance(results, tuple | list) else [results]
