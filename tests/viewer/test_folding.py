@@ -56,6 +56,7 @@ def folds(page):
     [
         pytest.param(lambda layer, step: f"/model/layers.{layer}/n{step}", "model/layers.{}", id="scopes"),
         pytest.param(lambda layer, step: f"node_{layer * 9 + step}", "layer {}", id="no scopes"),
+        pytest.param(lambda layer, step: f"/model/shared/n{step}_{layer}", "layer {}", id="one scope for all"),
     ],
 )
 def test_a_decoder_opens_with_its_layers_folded(show, name, fold):
@@ -79,6 +80,21 @@ def test_smollm2_opens_with_its_layers_folded(show, shared, exporter):
         expect(node(page, layers[number])).to_contain_text(f"present.{number}.key, present.{number}.value")
     assert page.locator(".node").count() < 50
     assert in_view(page, node(page, layers[0]))
+
+
+def test_a_mask_reaches_each_layer_without_passing_behind_a_box(show):
+    page = show(decoder(12, lambda layer, step: f"node_{layer}_{step}"))
+    node(page, "layer 1").dblclick()
+    assert page.locator(".edge.aside").count() >= 10
+    crossings = page.evaluate("""() => {
+        const toScreen = document.querySelector("#scene").getScreenCTM();
+        const boxes = [...document.querySelectorAll(".body")].map((box) => box.getBoundingClientRect());
+        const points = [...document.querySelectorAll(".edge.aside")].flatMap((edge) =>
+            Array.from({ length: edge.getTotalLength() / 20 - 1 }, (_, step) => edge.getPointAtLength(10 + step * 20)));
+        return points.map((point) => point.matrixTransform(toScreen)).filter(({ x, y }) =>
+            boxes.some((box) => box.left < x && x < box.right && box.top < y && y < box.bottom)).length;
+    }""")
+    assert crossings == 0
 
 
 def test_a_chain_of_one_type_has_no_layers(show):
@@ -123,3 +139,5 @@ def test_the_unet_dump_opens_whole_and_legible(show, real):
     assert sorted(folds(page)) == ["117 more alike", "22 more alike"]
     assert all_in_view(page)
     assert camera(page)[2] > 0.8
+    page.click("#show-constants")
+    assert sorted(folds(page)) == ["117 more alike", "22 more alike"]

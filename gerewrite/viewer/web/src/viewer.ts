@@ -41,7 +41,7 @@ export class Viewer extends EventTarget {
 
   /** Where the flow begins. */
   get firstBox(): Box | undefined {
-    return best(this.scene.boxes.values(), (box) => (this.options.horizontal ? -box.x : -box.y));
+    return this.firstOf(this.scene.boxes.values());
   }
 
   /** Go to a stage. The selection follows its name. */
@@ -146,9 +146,8 @@ export class Viewer extends EventTarget {
     }
     this.scopes.reveal([...this.scopes.around(item), item], ON_DEMAND);
     this.layOut();
-    const inside = this.scopes.visible(item);
-    const isWork = (each: Item) => typeof each !== "number" || at(this.graph.nodes, each).kind === "op";
-    this.focus(inside.find(isWork) ?? at(inside, 0));
+    const inside = this.scopes.visible(item).flatMap((each) => this.scene.boxes.get(each) ?? []);
+    this.focus(this.firstOf(inside)?.item ?? null);
   }
 
   fold(scope: Scope): void {
@@ -162,6 +161,10 @@ export class Viewer extends EventTarget {
     this.layOut();
     this.showStart();
     this.focus(typeof this.selected === "number" ? this.scopes.standIn(this.selected) : null);
+  }
+
+  private firstOf(boxes: Iterable<Box>): Box | undefined {
+    return best(boxes, (box) => (this.options.horizontal ? -box.x : -box.y));
   }
 
   private showStart(): void {

@@ -2,7 +2,7 @@
 
 import { groupBy } from "../collections";
 import { at, type Node } from "../data";
-import { FEWEST_LAYERS, findLayers } from "./layers";
+import { FEWEST_LAYERS, findLayers, type Stack } from "./layers";
 import { parallelGroups } from "./parallel";
 import { type Wiring, wiringOf } from "./wiring";
 
@@ -19,19 +19,21 @@ const DEEPEST = 20;
 const SMALLEST_LAYER = 3;
 const SMALLEST_PRELUDE = 12;
 const FEWEST_ALIKE = 8;
+/** Where numbered scopes hold this share of a stack of layers, they are its layers. */
+const NAMED_SHARE = 0.85;
 
 export function foldsOf(nodes: Node[], shown: number[]): Paths {
-  const wiring = wiringOf(nodes, shown);
-  const paths = nameScopes(nodes, shown);
+  // Constants are shared at random, and would hide what is alike.
+  const variables = shown.filter((index) => at(nodes, index).kind !== "const");
   const operators = shown.filter((index) => at(nodes, index).kind === "op");
-  const named = new Set(numberedScopes(paths));
-  const inNamedLayers = operators.filter((index) => paths.get(index)?.some((fold) => named.has(fold)));
-  if (inNamedLayers.length < operators.length / 2) foldLayers(paths, findLayers(nodes, wiring));
+  const wiring = wiringOf(nodes, variables);
+  const paths = nameScopes(nodes, shown);
+  foldLayers(paths, findLayers(nodes, wiring));
   foldAlike(paths, nodes, wiring);
   for (const fold of numberedScopes(paths)) fold.kind = "layer";
   foldPrelude(paths, operators, wiring);
   adoptCaches(paths, nodes, wiring);
-  adoptConstants(paths, nodes, wiring);
+  adoptConstants(paths, nodes, wiringOf(nodes, shown));
   return paths;
 }
 
@@ -62,10 +64,15 @@ function numberedScopes(paths: Paths): Fold[] {
   return [...families.values()].filter((family) => family.length >= FEWEST_LAYERS).flat();
 }
 
-function foldLayers(paths: Paths, layers: number[][]): void {
-  const around = commonPath(paths, layers.flat());
-  for (const [number, layer] of layers.entries()) {
-    wrap(paths, layer, around, { name: `layer ${number}`, kind: "layer" });
+function foldLayers(paths: Paths, stacks: Stack[]): void {
+  const numbered = new Set(numberedScopes(paths));
+  for (const stack of stacks) {
+    const members = stack.flat();
+    const named = members.filter((index) => paths.get(index)?.some((fold) => numbered.has(fold)));
+    if (named.length >= NAMED_SHARE * members.length) continue;
+    const around = commonPath(paths, members);
+    for (const [number, layer] of stack.entries())
+      wrap(paths, layer, around, { name: `layer ${number}`, kind: "layer" });
   }
 }
 
@@ -110,12 +117,11 @@ function adoptCaches(paths: Paths, nodes: Node[], wiring: Wiring<number>): void 
   for (const [index, path] of adopted) paths.set(index, path);
 }
 
-/** A constant without a scope goes where its readers are. */
+/** A constant goes where its readers are. */
 function adoptConstants(paths: Paths, nodes: Node[], wiring: Wiring<number>): void {
   for (const index of wiring.items) {
-    if (at(nodes, index).kind === "const" && !paths.get(index)?.length) {
-      paths.set(index, commonPath(paths, wiring.readers(index)));
-    }
+    const readers = wiring.readers(index);
+    if (at(nodes, index).kind === "const" && readers.length) paths.set(index, commonPath(paths, readers));
   }
 }
 

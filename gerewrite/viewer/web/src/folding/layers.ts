@@ -11,28 +11,35 @@ import type { Wiring } from "./wiring";
 export const FEWEST_LAYERS = 4;
 /** A run of one or two types is a chain, and no stack of layers. */
 const SHORTEST_PERIOD = 3;
+const UNEVEN = 2.5;
 
-/** The nodes of each layer, in running order. */
-export function findLayers(nodes: Node[], wiring: Wiring<number>): number[][] {
+/** The operators of each layer, in running order. */
+export type Stack = number[][];
+
+export function findLayers(nodes: Node[], wiring: Wiring<number>): Stack[] {
   const trunk = trunkOf(wiring);
   const types = trunk.map((index) => at(nodes, index).type);
   const stretches = repeatsIn(types, FEWEST_LAYERS - 1).filter(({ period }) => period >= SHORTEST_PERIOD);
   const bypasses = bypassesOf(trunk, wiring);
   const taken = new Set<number>();
-  const layers: number[][] = [];
+  const stacks: Stack[] = [];
   for (const stretch of stretches.sort((a, b) => a.start - b.start)) {
     const cuts = cutsIn(stretch, bypasses).map((position) => at(trunk, position));
     // The trunk may join the first layer midway, coming from the mask.
     const entry = cutBefore(nodes, cuts);
-    const found = between(entry === undefined ? cuts : [entry, ...cuts], nodes, wiring, taken);
-    if (found.length > 1 && at(found, 0).length < at(found, 1).length / 2) found.shift();
+    const found = evenOnes(between(entry === undefined ? cuts : [entry, ...cuts], nodes, wiring, taken));
     if (found.length < FEWEST_LAYERS) continue;
-    for (const layer of found) {
-      layers.push(layer);
-      for (const index of layer) taken.add(index);
-    }
+    stacks.push(found);
+    for (const index of found.flat()) taken.add(index);
   }
-  return layers;
+  return stacks;
+}
+
+/** A piece of quite another size is no layer: it is the end of something else, or a whole branch feeds it. */
+function evenOnes(stack: Stack): Stack {
+  const sizes = stack.map((layer) => layer.length).sort((a, b) => a - b);
+  const median = sizes[Math.floor(sizes.length / 2)] ?? 0;
+  return stack.filter(({ length }) => median / UNEVEN <= length && length <= median * UNEVEN);
 }
 
 function trunkOf(wiring: Wiring<number>): number[] {
@@ -99,7 +106,7 @@ function cutBefore(nodes: Node[], cuts: number[]): number | undefined {
 }
 
 /** The operators between each two cuts. What the first layer shares with others, and does not compute, belongs to none. */
-function between(cuts: number[], nodes: Node[], wiring: Wiring<number>, taken: Set<number>): number[][] {
+function between(cuts: number[], nodes: Node[], wiring: Wiring<number>, taken: Set<number>): Stack {
   const OUTSIDE = -1;
   const entry = at(cuts, 0);
   // A mask is built from the shape of the first layer's input, and is no part of that layer.

@@ -17,14 +17,18 @@ export function parallelGroups<T>(wiring: Wiring<T>): T[][][] {
   for (const item of wiring.items) {
     if (Math.max(wiring.sources(item).length, wiring.readers(item).length) >= HUB) hubs.set(item, hubs.size);
   }
-  const hubsAmong = (items: T[]) => [...new Set(items.flatMap((item) => hubs.get(item) ?? []))].sort().join();
-  const placeOf = (part: T[]) => {
-    const above = hubsAmong(part.flatMap((item) => wiring.sources(item)));
-    const below = hubsAmong(part.flatMap((item) => wiring.readers(item)));
-    return `${above} ${below}`;
-  };
-  const parts = partsWithout(wiring, hubs).filter((part) => part.length <= LARGEST_PART);
-  return [...groupBy(parts, placeOf).values()];
+  const hubsAmong = (items: T[]) => [...new Set(items.flatMap((item) => hubs.get(item) ?? []))].sort();
+  const parts = partsWithout(wiring, hubs).map((items) => ({
+    items,
+    above: hubsAmong(items.flatMap((item) => wiring.sources(item))),
+    below: hubsAmong(items.flatMap((item) => wiring.readers(item))),
+  }));
+  // Parts that leave a folded scope and come back to it may well run one after the other.
+  const parallel = parts.filter(
+    ({ items, above, below }) => items.length <= LARGEST_PART && !above.some((hub) => below.includes(hub)),
+  );
+  const groups = groupBy(parallel, ({ above, below }) => `${above} ${below}`);
+  return [...groups.values()].map((group) => group.map(({ items }) => items));
 }
 
 function partsWithout<T>(wiring: Wiring<T>, hubs: Map<T, number>): T[][] {

@@ -22,6 +22,8 @@ const RUN = 50;
 const SMALLEST = 3;
 /** A graph of more nodes opens with what repeats folded. */
 const SMALL_GRAPH = 80;
+/** A graph that cannot open whole opens as an outline, of at most so many items. */
+const OUTLINE = 150;
 
 export class Scopes {
   readonly root = newScope({ name: "", kind: "scope" }, []);
@@ -73,7 +75,8 @@ export class Scopes {
   /** As `unfold`, but in a large graph what repeats stays folded. */
   unfoldAtFirst(limit: number): void {
     const isSmall = this.root.size <= SMALL_GRAPH;
-    this.unfold(limit, ({ kind }) => isSmall || kind === "scope" || kind === "run");
+    const budget = this.root.size <= limit ? limit : OUTLINE;
+    this.unfold(budget, ({ kind }) => isSmall || kind === "scope" || kind === "run");
   }
 
   /** Fold everything, then unfold a level at a time while no more than `limit` items are on show. */

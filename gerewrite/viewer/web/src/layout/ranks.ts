@@ -3,14 +3,16 @@
 import { Graph, layout } from "@dagrejs/dagre";
 import { groupBy } from "../collections";
 import { Wiring } from "../folding/wiring";
-import { type Block, type Bundle, right, rounded, type Size } from "./geometry";
+import type { Block, Bundle, Size } from "./geometry";
+import { routeAside } from "./lanes";
 
 /** Dagre's time follows the ranks that edges cross. Beyond this many, the longest edges go round the side. */
 const MAX_SPAN = 1500;
-/** A block that feeds this many different ranks, as a mask feeds each layer, does so from one line at the side. */
-const FEWEST_ON_A_LINE = 5;
-const LANES = 12;
-const LANE_WIDTH = 9;
+/**
+ * A block that feeds many ranks, as a mask feeds each layer, does so from one line at the side. Where its readers
+ * have neighbours its branches must run past those, so it takes more.
+ */
+const FEWEST_ON_A_LINE = { alone: 4, amongOthers: 12 };
 
 /** Place the blocks and route the bundles, from the origin on. Returns the room that they take. */
 export function arrange(blocks: Block[], bundles: Bundle[]): Size {
@@ -22,7 +24,8 @@ export function arrange(blocks: Block[], bundles: Bundle[]): Size {
   }
   const ranked = routable(blocks, bundles);
   const size = runDagre(blocks, [...ranked]);
-  const reach = routeAside(bundles.filter((bundle) => !ranked.has(bundle)));
+  const others = bundles.filter((bundle) => !ranked.has(bundle));
+  const reach = routeAside(others, blocks);
   return { width: Math.max(size.width, reach), height: size.height };
 }
 
@@ -55,10 +58,7 @@ function routable(blocks: Block[], bundles: Bundle[]): Set<Bundle> {
   const depths = new Wiring(blocks, joins).depths();
   const depthOf = (block: Block) => depths.get(block) ?? 0;
   const spanOf = ({ from, to }: Bundle) => Math.abs(depthOf(to) - depthOf(from));
-  const lines = new Set<Block>();
-  for (const [from, own] of groupBy(bundles, (bundle) => bundle.from)) {
-    if (new Set(own.map(({ to }) => depthOf(to))).size >= FEWEST_ON_A_LINE) lines.add(from);
-  }
+  const lines = sourcesOfLines(blocks, bundles, depthOf);
   const chosen = new Set<Bundle>();
   const [read, fed] = [new Set<Block>(), new Set<Block>()];
   let total = 0;
@@ -78,23 +78,13 @@ function routable(blocks: Block[], bundles: Bundle[]): Set<Bundle> {
   return chosen;
 }
 
-/** The bundles of one source share a lane to the right of their ends. Returns how far right the lanes reach. */
-function routeAside(bundles: Bundle[]): number {
-  let reach = 0;
-  const bySource = [...groupBy(bundles, (bundle) => bundle.from)];
-  for (const [number, [from, own]] of bySource.entries()) {
-    const widest = own.reduce((most, { to }) => Math.max(most, right(to)), right(from));
-    const x = widest + 36 + (number % LANES) * LANE_WIDTH;
-    for (const bundle of own) {
-      const { to } = bundle;
-      bundle.points = rounded([
-        { x: right(from), y: from.y },
-        { x, y: from.y },
-        { x, y: to.y },
-        { x: right(to), y: to.y },
-      ]);
-    }
-    reach = Math.max(reach, x);
+function sourcesOfLines(blocks: Block[], bundles: Bundle[], depthOf: (block: Block) => number): Set<Block> {
+  const ranks = groupBy(blocks, depthOf);
+  const sources = new Set<Block>();
+  for (const [from, own] of groupBy(bundles, (bundle) => bundle.from)) {
+    const fed = [...new Set(own.map(({ to }) => depthOf(to)))];
+    const alone = fed.filter((depth) => ranks.get(depth)?.length === 1);
+    if (alone.length >= FEWEST_ON_A_LINE.alone || fed.length >= FEWEST_ON_A_LINE.amongOthers) sources.add(from);
   }
-  return reach;
+  return sources;
 }
