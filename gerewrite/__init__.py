@@ -12,45 +12,66 @@ from typing import TYPE_CHECKING, Any
 from gerewrite.ir import protocols as _protocols
 
 if TYPE_CHECKING:
-    from gerewrite._wiring import load as load
     from gerewrite.analysis.invariants import Violation as Violation
     from gerewrite.analysis.invariants import check as check
     from gerewrite.dialects.extensions import reads as reads
     from gerewrite.dialects.extensions import writes as writes
     from gerewrite.dialects.namespace import op as op
+    from gerewrite.errors import ArgumentError as ArgumentError
     from gerewrite.errors import DynamicGraphError as DynamicGraphError
     from gerewrite.errors import EditError as EditError
     from gerewrite.errors import EvaluationError as EvaluationError
     from gerewrite.errors import GerewriteError as GerewriteError
     from gerewrite.errors import GerewriteWarning as GerewriteWarning
+    from gerewrite.errors import InferenceError as InferenceError
     from gerewrite.errors import InvariantError as InvariantError
+    from gerewrite.errors import ModelCheckError as ModelCheckError
+    from gerewrite.errors import NoMatchError as NoMatchError
     from gerewrite.errors import PassError as PassError
     from gerewrite.errors import PluginError as PluginError
     from gerewrite.errors import ReadError as ReadError
+    from gerewrite.errors import SpellingError as SpellingError
+    from gerewrite.errors import SymbolicDimError as SymbolicDimError
+    from gerewrite.errors import UnknownOperatorError as UnknownOperatorError
     from gerewrite.errors import UsageError as UsageError
     from gerewrite.errors import WriteError as WriteError
+    from gerewrite.ir.attrs import Attrs as Attrs
     from gerewrite.ir.desc import TensorDesc as TensorDesc
     from gerewrite.ir.dims import Symbol as Symbol
     from gerewrite.ir.graph import DumpFormat as DumpFormat
     from gerewrite.ir.graph import Graph as Graph
     from gerewrite.ir.model import Model as Model
+    from gerewrite.ir.node import Application as Application
     from gerewrite.ir.node import InPort as InPort
     from gerewrite.ir.node import Node as Node
+    from gerewrite.ir.node import Origin as Origin
+    from gerewrite.ir.operator import Operator as Operator
     from gerewrite.ir.value import Value as Value
     from gerewrite.ops.custom import custom_op as custom_op
     from gerewrite.pipeline.apply import apply as apply
+    from gerewrite.pipeline.convert import convert as convert
+    from gerewrite.pipeline.diff import Difference as Difference
+    from gerewrite.pipeline.diff import diff as diff
     from gerewrite.pipeline.dump_options import DumpOptions as DumpOptions
     from gerewrite.pipeline.explain import explain as explain
+    from gerewrite.pipeline.extract import extract as extract
     from gerewrite.pipeline.hooks import hookimpl as hookimpl
+    from gerewrite.pipeline.loading import load as load
     from gerewrite.pipeline.optimize import optimize as optimize
     from gerewrite.pipeline.summarize import summarize as summarize
     from gerewrite.planning.summary import CompiledGraphSummary as CompiledGraphSummary
     from gerewrite.planning.summary import FeatureMemory as FeatureMemory
+    from gerewrite.planning.summary import Figures as Figures
     from gerewrite.planning.summary import MemoryType as MemoryType
+    from gerewrite.planning.summary import Placement as Placement
+    from gerewrite.rewrite.explanation import Explanation as Explanation
+    from gerewrite.rewrite.explanation import Site as Site
     from gerewrite.rewrite.node_rules import node_rule as node_rule
     from gerewrite.rewrite.passes import Context as Context
     from gerewrite.rewrite.passes import Pass as Pass
     from gerewrite.rewrite.passes import graph_pass as graph_pass
+    from gerewrite.rewrite.report import ModelCheck as ModelCheck
+    from gerewrite.rewrite.report import PassReport as PassReport
     from gerewrite.rewrite.report import Report as Report
     from gerewrite.rewrite.rules import require as require
     from gerewrite.rewrite.rules import rule as rule
@@ -58,39 +79,48 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.terms import one_of as one_of
     from gerewrite.transforms.join import join as join
     from gerewrite.verify.evaluation import evaluate as evaluate
-    from gerewrite.viewer.page import view as view
+    from gerewrite.viewer.page import Page as Page
+    from gerewrite.viewer.viewing import view as view
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "_wiring": "load",
-    "verify.evaluation": "evaluate",
-    "dialects.extensions": "reads writes",
-    "ops.custom": "custom_op",
-    "pipeline.explain": "explain",
-    "rewrite.node_rules": "node_rule",
-    "ir.dims": "Symbol",
-    "pipeline.optimize": "optimize",
-    "pipeline.dump_options": "DumpOptions",
-    "pipeline.summarize": "summarize",
-    "planning.summary": "CompiledGraphSummary FeatureMemory MemoryType",
-    "transforms.join": "join",
-    "viewer.page": "view",
-    "rewrite.rules": "require rule",
-    "rewrite.terms": "named one_of",
     "analysis.invariants": "Violation check",
+    "dialects.extensions": "reads writes",
     "dialects.namespace": "op",
-    "errors": "DynamicGraphError EditError EvaluationError GerewriteError GerewriteWarning InvariantError "
-    "PassError PluginError ReadError UsageError WriteError",
+    "errors": "ArgumentError DynamicGraphError EditError EvaluationError GerewriteError GerewriteWarning "
+    "InferenceError InvariantError ModelCheckError NoMatchError PassError PluginError ReadError "
+    "SpellingError SymbolicDimError UnknownOperatorError UsageError WriteError",
+    "ir.attrs": "Attrs",
     "ir.desc": "TensorDesc",
+    "ir.dims": "Symbol",
     "ir.graph": "DumpFormat Graph",
     "ir.model": "Model",
-    "ir.node": "InPort Node",
+    "ir.node": "Application InPort Node Origin",
+    "ir.operator": "Operator",
     "ir.value": "Value",
+    "ops.custom": "custom_op",
     "pipeline.apply": "apply",
+    "pipeline.convert": "convert",
+    "pipeline.diff": "Difference diff",
+    "pipeline.dump_options": "DumpOptions",
+    "pipeline.explain": "explain",
+    "pipeline.extract": "extract",
     "pipeline.hooks": "hookimpl",
+    "pipeline.loading": "load",
+    "pipeline.optimize": "optimize",
+    "pipeline.summarize": "summarize",
+    "planning.summary": "CompiledGraphSummary FeatureMemory Figures MemoryType Placement",
+    "rewrite.explanation": "Explanation Site",
+    "rewrite.node_rules": "node_rule",
     "rewrite.passes": "Context Pass graph_pass",
-    "rewrite.report": "Report",
+    "rewrite.report": "ModelCheck PassReport Report",
+    "rewrite.rules": "require rule",
+    "rewrite.terms": "named one_of",
+    "transforms.join": "join",
+    "verify.evaluation": "evaluate",
+    "viewer.page": "Page",
+    "viewer.viewing": "view",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

@@ -1,4 +1,4 @@
-"""Joins the layers: this module is the `Services` that the IR calls, and it defines `load`."""
+"""Joins the layers: this module is the `Services` that the IR calls."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gerewrite.analysis import invariants, type_commits
 from gerewrite.analysis.inference import infer
@@ -14,7 +14,7 @@ from gerewrite.dialects import formats, ledger
 from gerewrite.dialects.dumps import dump
 from gerewrite.dialects.formats import new_dialect
 from gerewrite.dialects.readable import render
-from gerewrite.errors import ArgumentError, InvariantError
+from gerewrite.errors import InvariantError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
@@ -34,35 +34,12 @@ __all__ = [
     "infer",
     "inline_call",
     "inline_foreign",
-    "load",
     "new_dialect",
     "operator",
     "render",
     "save",
     "to_onnx",
 ]
-
-
-def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None = None) -> Model:
-    """Read a model. A file's format is told by its content; a `ModelProto` is copied, and never changed.
-
-    Large weights stay in their file, which must not change while the model is in use, except by `save`.
-    `member` is the name or the number of a model in an `.om` that holds several.
-    """
-    with bulk_work():
-        if isinstance(source, str | PathLike):
-            path = Path(os.fsdecode(source))
-            with ledger.recording() as readings:
-                model = Model(formats.read(path, None if member is None else str(member)))
-            model.readings = tuple(readings)
-            model.path = path
-        elif getattr(getattr(source, "DESCRIPTOR", None), "full_name", None) == "onnx.ModelProto":
-            model = Model(formats.read_message(source))
-        else:
-            raise ArgumentError(f"load takes a path or an onnx.ModelProto, not {type(source).__name__}")
-    graph = model.graph
-    graph.state.journal.before_first_edit = lambda: type_commits.take_baseline(graph)
-    return model
 
 
 def operator(name: str) -> Operator:
@@ -72,7 +49,7 @@ def operator(name: str) -> Operator:
 
 def html(graph: Graph) -> str:
     """A graph as a notebook shows it."""
-    from gerewrite.viewer.page import view
+    from gerewrite.viewer.viewing import view
 
     return view(graph)._repr_html_()
 
@@ -91,11 +68,12 @@ def inline_call(builder: GraphBuilder, call: Node) -> list[Value] | None:
     return foreign_graphs.inline_call(builder, call)
 
 
-def to_onnx(model: Model) -> Any:
+def to_onnx(model: Model) -> ModelProto:
     """Implements `Model.to_onnx`."""
     with bulk_work():
         _require_valid(model.graph, "the model is")
-        return formats.to_message(model.graph)
+        message: ModelProto = formats.to_message(model.graph)
+        return message
 
 
 def save(model: Model, path: str | PathLike[str], format: str | None) -> None:

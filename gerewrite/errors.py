@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class GerewriteError(Exception):
@@ -92,6 +93,15 @@ class ModelCheckError(PassError):
         return {**super().to_dict(), "model_check": {"verdict": "different", "detail": str(self)}}
 
 
+class NoMatchError(GerewriteError):
+    """With `require_match`, a named pass has rewritten nothing. `report` is that of the whole run."""
+
+    def __init__(self, complaints: Sequence[str], report: Any) -> None:
+        super().__init__("; ".join(complaints))
+        self.complaints = complaints
+        self.report = report
+
+
 class GerewriteWarning(UserWarning):
     """Something the user should know, though the work was done."""
 
@@ -114,4 +124,7 @@ def printable(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     """Return "1 node" or "2 nodes"."""
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s")
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{count:,} {noun}{ending}"

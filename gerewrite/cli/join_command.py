@@ -5,11 +5,11 @@ from __future__ import annotations
 from argparse import Namespace
 from pathlib import Path
 
-from gerewrite._wiring import load
-from gerewrite.cli.models import in_dialect
+from gerewrite.cli.models import in_output_dialect
 from gerewrite.cli.output import Result
 from gerewrite.dialects import formats, output_files
 from gerewrite.errors import InvariantError, UsageError
+from gerewrite.pipeline.loading import load
 from gerewrite.transforms.expectations import output_names
 from gerewrite.transforms.join import checked_join
 
@@ -18,7 +18,8 @@ def join(arguments: Namespace) -> Result:
     """Join two models, and write the result."""
     output = Path(arguments.output)
     output_files.check_writable(output, output_files.ANY_FORMAT)
-    first, second = (in_dialect(load(path), None, arguments) for path in (arguments.first, arguments.second))
+    first = in_output_dialect(load(arguments.first), arguments)
+    second = in_output_dialect(load(arguments.second), arguments)
     formats.choose(first.graph, output, arguments.format)
     connect: dict[str, list[str]] = {}
     for source, name in arguments.connect:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gerewrite._wiring import load
 from gerewrite.errors import WriteError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.model import Model
+from gerewrite.pipeline.convert import convert
+from gerewrite.pipeline.loading import load
 from gerewrite.transforms.input_shapes import parse_shapes
 from gerewrite.transforms.preparation import Preparation
 
@@ -21,39 +24,48 @@ def shapes_of(arguments: Namespace) -> dict[str, Shape]:
 
 
 def pass_keywords(arguments: Namespace) -> dict[str, Any]:
-    """The keywords that `apply`, `explain` and `optimize` all take."""
+    """The keywords for the options of every command that runs passes."""
+    return {"plugins": arguments.plugin, "options": dict(arguments.option), "preserves": dict(arguments.preserves)}
+
+
+def preparation_keywords(arguments: Namespace) -> dict[str, Any]:
+    """The keywords for `--opset`, `--dim`, `--batch`, `--shape` and `--no-verify`."""
     return {
-        "plugins": arguments.plugin,
-        "options": dict(arguments.option),
-        "verify": arguments.verify,
-        "preserves": dict(arguments.preserves),
+        "opset": arguments.opset,
+        "dims": dict(arguments.dim),
+        "batch": arguments.batch,
+        "shapes": shapes_of(arguments),
+        "verify": getattr(arguments, "verify", True),
     }
 
 
-def size_keywords(arguments: Namespace) -> dict[str, Any]:
-    """The keywords for `--dim` and `--batch`."""
-    return {"dims": dict(arguments.dim), "batch": arguments.batch}
+def load_input(arguments: Namespace) -> Model:
+    """Load `IN`."""
+    return load(arguments.input, member=arguments.member)
 
 
-def open_model(arguments: Namespace, path: str | None = None) -> Model:
-    """Load `path` or else `IN`, with the opset and the sizes that were asked for."""
-    verify = getattr(arguments, "verify", True)
-    prepare = Preparation(arguments.opset, **size_keywords(arguments), shapes=shapes_of(arguments), verify=verify)
-    model = load(path or arguments.input, member=arguments.member)
+def open_model(arguments: Namespace) -> Model:
+    """Load `IN`, with the opset and the sizes that were asked for."""
+    prepare = Preparation(**preparation_keywords(arguments))
+    model = load_input(arguments)
     with bulk_work():
         prepare(model.graph)
     return model
 
 
-def in_dialect(model: Model, dialect: str | None, arguments: Namespace) -> Model:
-    """The model in the dialect to write. Caffe has no format of its own, so for ONNX it is translated unasked."""
-    dialect = dialect or ("onnx" if needs_translation(model, arguments) else None)
-    if dialect is None:
+def in_output_dialect(model: Model, arguments: Namespace) -> Model:
+    """Caffe has no format of its own, so for an ONNX file it is translated unasked."""
+    if not needs_translation(model, arguments):
         return model
-    from gerewrite.transforms.translation import translate
+    with translating(model):
+        return convert(model, "onnx")
 
+
+@contextlib.contextmanager
+def translating(model: Model) -> Iterator[None]:
+    """Name the file, if its model cannot be translated in the block."""
     try:
-        return Model(translate(model.graph, dialect))
+        yield
     except WriteError as error:
         raise WriteError(f"{model.path}: nothing was written, because {error}") from None
 

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gerewrite._wiring import load
 from gerewrite.cli.check_options import check_keywords, closing_lines
-from gerewrite.cli.models import in_dialect, needs_translation, pass_keywords, shapes_of, size_keywords
+from gerewrite.cli.models import (
+    in_output_dialect,
+    load_input,
+    needs_translation,
+    pass_keywords,
+    preparation_keywords,
+    shapes_of,
+)
 from gerewrite.cli.output import Result, say, table
 from gerewrite.dialects import formats, ledger, output_files
-from gerewrite.errors import plural
+from gerewrite.errors import NoMatchError, plural
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import apply as applying
 from gerewrite.pipeline import optimize as optimizing
+from gerewrite.pipeline import results, selection
 from gerewrite.pipeline.dump_options import DumpOptions
 from gerewrite.pipeline.stage_runner import Progress
 from gerewrite.rewrite.report import Report
@@ -27,57 +34,51 @@ from gerewrite.transforms.input_shapes import set_input_shapes
 
 def apply(arguments: Namespace) -> Result:
     """`gerewrite apply`."""
-    output, model = Path(arguments.output), _open(arguments)
-    with progress_display() as progress:
-        report = applying.apply(
-            model, arguments.passes, **_run_keywords(arguments), shapes=shapes_of(arguments), progress=progress
-        )
-    text = "\n".join([str(report), *closing_lines(report, is_brief=True)])
-    if arguments.require_match and _refuse_idle(report, [entry.name for entry in report.totals()], output):
-        return Result(report.to_dict(), text, 1)
-    return _finish(model, report, text, arguments)
+    model = _open(arguments)
+    keywords = {**run_keywords(arguments), **preparation_keywords(arguments), "require_match": arguments.require_match}
+    try:
+        with progress_display() as progress:
+            report = applying.apply(model, arguments.passes, **keywords, progress=progress)
+    except NoMatchError as error:
+        return _unmatched(error, _brief_text(error.report), arguments)
+    return _finish(model, report, _brief_text(report), arguments)
 
 
 def optimize(arguments: Namespace) -> Result:
     """`gerewrite optimize`."""
-    keywords = optimize_keywords(arguments)
-    output, model = Path(arguments.output), _open(arguments)
-    with progress_display() as progress:
-        report = optimizing.optimize(
-            model, arguments.passes, **keywords, shapes=shapes_of(arguments), progress=progress
-        )
-    named = [name.rpartition(":")[2] for name in arguments.passes]
-    if arguments.require_match and _refuse_idle(report, named, output):
-        return Result(report.to_dict(), "", 1)
-    idle = [f"{name}: matched nothing to rewrite" for name in _idle(report, named)]
-    return _finish(model, report, "\n".join([_closing_table(report), *idle, *closing_lines(report)]), arguments)
+    keywords = {**optimize_keywords(arguments), **preparation_keywords(arguments)}
+    model = _open(arguments)
+    try:
+        with progress_display() as progress:
+            report = optimizing.optimize(
+                model, arguments.passes, **keywords, require_match=arguments.require_match, progress=progress
+            )
+    except NoMatchError as error:
+        return _unmatched(error, "", arguments)
+    idle = results.idle_passes(report, map(selection.name_of, arguments.passes))
+    lines = [_operator_table(report), "", *_pass_lines(report), ""]
+    lines += [f"{name}: matched nothing to rewrite" for name in idle]
+    lines += closing_lines(report)
+    return _finish(model, report, "\n".join(lines), arguments)
 
 
-def _idle(report: Report, names: Iterable[str]) -> list[str]:
-    """Those of the passes that found nothing to rewrite. One whose rewrites were undone did find something."""
-    active = {entry.name for entry in report.totals() if entry.applied or entry.undone}
-    return [name for name in names if name not in active]
+def _brief_text(report: Report) -> str:
+    return "\n".join([str(report), *closing_lines(report, is_brief=True)])
 
 
-def _refuse_idle(report: Report, names: Sequence[str], output: Path) -> bool:
-    """For `--require-match`: say which of the passes have rewritten nothing, and return whether there are any."""
-    idle = _idle(report, names)
-    undone = [entry.name for entry in report.totals() if entry.name in names and entry.undone and not entry.applied]
-    if idle:
-        say(f"gerewrite: error: {', '.join(sorted(idle))} matched nothing to rewrite, so {output} was not written")
-    if undone:
-        say(f"gerewrite: error: every rewrite of {', '.join(undone)} was undone, so {output} was not written")
-    return bool(idle or undone)
+def _unmatched(error: NoMatchError, text: str, arguments: Namespace) -> Result:
+    """The end of a run that `--require-match` has refused. Its report is still printed."""
+    for complaint in error.complaints:
+        say(f"gerewrite: error: {complaint}, so {Path(arguments.output)} was not written")
+    return Result(error.report.to_dict(), text, error.exit_status)
 
 
-def _run_keywords(arguments: Namespace) -> dict[str, Any]:
-    """The keywords of both `apply` and `optimize` that options give, but for passes and shapes."""
+def run_keywords(arguments: Namespace) -> dict[str, Any]:
+    """The keywords that say how `apply` and `optimize` run their passes."""
     return {
         **pass_keywords(arguments),
         **check_keywords(arguments),
-        **size_keywords(arguments),
         "on_error": arguments.on_error,
-        "opset": arguments.opset,
         "switch_file": arguments.fusion_switch_file,
         "switches": arguments.optimization_switch,
         "dump": dump_options(arguments),
@@ -85,9 +86,9 @@ def _run_keywords(arguments: Namespace) -> dict[str, Any]:
 
 
 def optimize_keywords(arguments: Namespace) -> dict[str, Any]:
-    """The keywords of `optimize` that options give, but for passes and shapes."""
+    """Those, and the ones that only `optimize` has."""
     return {
-        **_run_keywords(arguments),
+        **run_keywords(arguments),
         "skip": arguments.skip,
         "dtypes": dict(arguments.dtype),
         "outputs": [name for each in arguments.out_nodes for name in each.split(";") if name],
@@ -127,12 +128,12 @@ def _open(arguments: Namespace) -> Model:
     for sample in arguments.samples:
         ledger.note(Path(sample))
     _check_outputs(arguments)
-    model = load(arguments.input, member=arguments.member)
+    model = load_input(arguments)
     _check_outputs(arguments)
     if needs_translation(model, arguments):
         # How a layer is spelled may depend on its sizes.
         set_input_shapes(model.graph, shapes_of(arguments))
-        model = in_dialect(model, "onnx", arguments)
+        model = in_output_dialect(model, arguments)
     formats.choose(model.graph, Path(arguments.output), arguments.format)
     return model
 
@@ -150,34 +151,34 @@ def _finish(model: Model, report: Report, text: str, arguments: Namespace) -> Re
     model.save(arguments.output, arguments.format)
     lines = [text, f"wrote {arguments.output}"]
     if arguments.fusion_result:
-        content = json.dumps(report.fusion_result(), indent=4).encode() + b"\n"
-        output_files.write_file(Path(arguments.fusion_result), lambda out: out.write(content))
+        # Not left to `apply`, so that a model which cannot be saved leaves no counts behind.
+        results.write_fusion_result(report, arguments.fusion_result)
         lines.append(f"wrote {arguments.fusion_result}")
     if report.dumps:
         lines.append(f"wrote {plural(len(report.dumps), 'dump')} to {Path(report.dumps[0]).parent}")
     return Result({**report.to_dict(), "output": arguments.output}, "\n".join(filter(None, lines)))
 
 
-def _closing_table(report: Report) -> str:
-    before, after = report.ops_before, report.ops_after
+def _operator_table(report: Report) -> str:
+    before = report.ops_before
+    after = report.ops_after
     changed = [
         (type, before.get(type, 0), after.get(type, 0))
         for type in {**before, **after}
         if before.get(type) != after.get(type)
     ]
-    operators = table([("OPERATOR", "BEFORE", "AFTER"), *changed, ("all", sum(before.values()), sum(after.values()))])
+    return table([("OPERATOR", "BEFORE", "AFTER"), *changed, ("all", sum(before.values()), sum(after.values()))])
+
+
+def _pass_lines(report: Report) -> list[str]:
+    """A table of the passes that did something, and why rewrites are unverified."""
     active = [entry for entry in report.totals() if entry.applied or entry.undone]
+    if not active:
+        return ["no pass found anything to rewrite"]
     fields = ("matched", "applied", "verified", "unverified", "undone")
+    heading = ("PASS", *map(str.upper, fields), "SECONDS")
     rows = [(entry.name, *(entry[field] for field in fields), f"{entry.seconds:7.2f}") for entry in active]
-    passes = (
-        table([("PASS", *map(str.upper, fields), "SECONDS"), *rows]) if rows else "no pass found anything to rewrite"
-    )
-    reasons: dict[str, int] = {}
-    for reason, count in (item for entry in active for item in entry.reasons.items()):
-        reasons[reason] = reasons.get(reason, 0) + count
-    return (
-        "\n\n".join(
-            [operators, "\n".join([passes, *(f"{count:,} unverified: {reason}" for reason, count in reasons.items())])]
-        )
-        + "\n"
-    )
+    reasons: Counter[str] = Counter()
+    for entry in active:
+        reasons.update(entry.reasons)
+    return [table([heading, *rows]), *(f"{count:,} unverified: {reason}" for reason, count in reasons.items())]

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
-from gerewrite._wiring import load
-from gerewrite.cli.models import size_keywords
+from gerewrite.cli.models import preparation_keywords
 from gerewrite.cli.output import Result, table
-from gerewrite.cli.pass_commands import optimize_keywords
+from gerewrite.cli.pass_commands import optimize_keywords, run_keywords
 from gerewrite.errors import UsageError
+from gerewrite.pipeline.loading import load
 from gerewrite.pipeline.summarize import summarize
 from gerewrite.planning.planner import recorded_figures
 from gerewrite.planning.tensors import is_compiled
-from gerewrite.transforms.preparation import Preparation
+from gerewrite.planning.summary import LEAST
 
 _ROWS = {
     "static": "is_static",
@@ -31,6 +32,11 @@ _LISTS = {
     "input shards": "input_shard_method",
 }
 _PEAK_ROWS = 10
+# The titles of the two columns of a file in which GE has recorded its own figures.
+_RECORDED = "recorded by GE"
+_ESTIMATED = "estimate"
+# A summary, as `--json` prints it.
+Column = dict[str, Any]
 _ESTIMATE = (
     "Memory (in bytes), streams and events are estimates under GE's rules: good for comparing, not for sizing a buffer."
 )
@@ -40,43 +46,40 @@ def summary(arguments: Namespace) -> Result:
     """Summarise one model, or two side by side."""
     if arguments.compare and (arguments.other or not arguments.passes):
         raise UsageError("--compare shows one model without and with the passes that --pass names")
-    data = _summarize(arguments, arguments.input, arguments.passes, [])
+    data = _summarize(arguments, arguments.input, arguments.passes)
     columns = {arguments.input: data}
     if arguments.compare:
-        baseline = _summarize(arguments, arguments.input, [], arguments.passes)
-        columns, data = {"without": baseline, "with": data}, {**data, "baseline": baseline}
+        baseline = _summarize(arguments, arguments.input, [], skipped=arguments.passes)
+        columns = {"without": baseline, "with": data}
+        data = {**data, "baseline": baseline}
     elif arguments.other:
-        other = _summarize(arguments, arguments.other, arguments.passes, [])
-        columns, data = {arguments.input: data, arguments.other + " ": other}, {**data, "other": other}
+        other = _summarize(arguments, arguments.other, arguments.passes)
+        # The space keeps the columns apart if one file is given twice.
+        columns[f"{arguments.other} "] = other
+        data = {**data, "other": other}
     elif data["recorded"] and data["estimate"]:
-        columns = {
-            "recorded by GE": data,
-            "estimate": {
-                **data,
-                **data["estimate"],
-                "recorded": None,
-                "refreshable_feature_memory_size": max(
-                    data["estimate"]["feature_memory_size"] - data["fixed_feature_memory_size"], 512
-                ),
-            },
-        }
+        columns = {_RECORDED: data, _ESTIMATED: _estimated(data)}
     return Result(data, _text(columns, arguments.all))
 
 
-def _summarize(arguments: Namespace, path: str, passes: list[str], skipped: list[str]) -> dict[str, Any]:
-    model, keywords = load(path, member=arguments.member), optimize_keywords(arguments)
-    keywords["skip"] = [*keywords["skip"], *skipped]
+def _estimated(data: Column) -> Column:
+    """The figures with our estimates in the place of those that GE recorded."""
+    refreshable = max(data["estimate"]["feature_memory_size"] - data["fixed_feature_memory_size"], LEAST)
+    return {**data, **data["estimate"], "recorded": None, "refreshable_feature_memory_size": refreshable}
+
+
+def _summarize(arguments: Namespace, path: str, passes: Sequence[str], skipped: Sequence[str] = ()) -> Column:
+    model = load(path, member=arguments.member)
     # GE has optimised a compiled graph already.
     optimize = arguments.optimize and not (is_compiled(model.graph) or recorded_figures(model.graph))
-    if not optimize:
-        Preparation(**size_keywords(arguments), verify=arguments.verify)(model.graph)
-        keywords = {
-            key: keywords[key]
-            for key in ("plugins", "options", *(("verify", "on_error", "preserves") if passes else ()))
-        }
-    return summarize(
-        model, passes, shapes=_profiles(arguments.shape), subgraph=arguments.subgraph, optimize=optimize, **keywords
-    ).to_dict()
+    if optimize:
+        keywords = {**optimize_keywords(arguments), "skip": [*arguments.skip, *skipped]}
+    elif passes:
+        keywords = run_keywords(arguments)
+    else:
+        keywords = {"options": dict(arguments.option)}
+    keywords |= {**preparation_keywords(arguments), "shapes": _profiles(arguments.shape)}
+    return summarize(model, passes, subgraph=arguments.subgraph, optimize=optimize, **keywords).to_dict()
 
 
 def _profiles(assignments: list[tuple[str, str]]) -> list[dict[str, str]]:
@@ -90,40 +93,62 @@ def _profiles(assignments: list[tuple[str, str]]) -> list[dict[str, str]]:
     return [{name: texts[k % len(texts)] for name, texts in shapes.items()} for k in range(count)]
 
 
-def _text(columns: dict[str, dict[str, Any]], show_all: bool) -> str:
-    def cell(value: Any) -> Any:
-        return "-" if value is None else ("no", "yes")[value] if isinstance(value, bool) else value
-
-    rows: list[list[Any]] = [["", *columns, *["change"] * (len(columns) > 1)]]
-    for title, key in _ROWS.items():
-        values = [data[key] for data in columns.values()]
-        change = (
-            f"{values[1] / values[0] - 1:+.1%}"
-            if len(values) > 1 and all(type(each) is int for each in values) and 0 != values[0] != values[1]
-            else ""
-        )
-        rows.append([title, *map(cell, values), *[change] * (len(columns) > 1)])
-    lines = [table(rows)]
+def _text(columns: dict[str, Column], show_all: bool) -> str:
+    lines = [_table_of_figures(columns)]
     for title, data in columns.items():
-        if title == "estimate":
+        if title == _ESTIMATED:
             continue
-        lines += ["", *[f"{title.strip()}:"] * (len(columns) > 1)]
+        lines.append("")
+        if len(columns) > 1:
+            lines.append(f"{title.strip()}:")
         lines += [f"{name}: {data[key]}".replace("'", "") for name, key in _LISTS.items() if data[key]]
         if data["dynamic_because"]:
             lines.append(f"The graph is dynamic, because {data['dynamic_because']}. --shape fixes an input.")
-        elif blocks := data["peak"]["blocks"]:
-            shown = blocks if show_all else blocks[:_PEAK_ROWS]
-            lines.append(
-                f"At the estimated peak, while {data['peak']['node']} runs, {data['peak']['size']:,} bytes are alive:"
-            )
-            lines.append(
-                table(
-                    [("SIZE", "OFFSET", "TENSOR"), *((each["size"], each["offset"], each["name"]) for each in shown)],
-                    "  ",
-                )
-            )
-            lines += [f"  and {len(blocks) - len(shown):,} more (--all lists them)"] * (len(blocks) > len(shown))
-    recorded = [title.strip() for title, data in columns.items() if data["recorded"] and title != "recorded by GE"]
-    return "\n".join(
-        [*lines, "", *(f"The figures of {title} are those that GE recorded in it." for title in recorded), _ESTIMATE]
-    )
+        elif data["peak"]["blocks"]:
+            lines += _peak_lines(data["peak"], show_all)
+    lines.append("")
+    for title, data in columns.items():
+        if data["recorded"] and title != _RECORDED:
+            lines.append(f"The figures of {title.strip()} are those that GE recorded in it.")
+    return "\n".join([*lines, _ESTIMATE])
+
+
+def _table_of_figures(columns: dict[str, Column]) -> str:
+    is_comparison = len(columns) > 1
+    heading: list[object] = ["", *columns]
+    if is_comparison:
+        heading.append("change")
+    rows = [heading]
+    for title, key in _ROWS.items():
+        values = [data[key] for data in columns.values()]
+        row = [title, *map(_cell, values)]
+        if is_comparison:
+            row.append(_change(*values))
+        rows.append(row)
+    return table(rows)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None else value
+
+
+def _change(old: object, new: object) -> str:
+    """In percent, if both are counts."""
+    if type(old) is not int or type(new) is not int or old in (0, new):
+        return ""
+    return f"{new / old - 1:+.1%}"
+
+
+def _peak_lines(peak: Column, show_all: bool) -> list[str]:
+    blocks = peak["blocks"]
+    shown = blocks if show_all else blocks[:_PEAK_ROWS]
+    rows = [(block["size"], block["offset"], block["name"]) for block in shown]
+    lines = [
+        f"At the estimated peak, while {peak['node']} runs, {peak['size']:,} bytes are alive:",
+        table([("SIZE", "OFFSET", "TENSOR"), *rows], "  "),
+    ]
+    if len(blocks) > len(shown):
+        lines.append(f"  and {len(blocks) - len(shown):,} more (--all lists them)")
+    return lines

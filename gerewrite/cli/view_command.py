@@ -10,13 +10,11 @@ import webbrowser
 from argparse import Namespace
 from pathlib import Path
 
-from gerewrite.cli.dump_folders import stages_of
-from gerewrite.cli.models import open_model, pass_keywords
+from gerewrite.cli.models import pass_keywords, preparation_keywords
 from gerewrite.cli.output import Result, say
 from gerewrite.dialects import output_files
 from gerewrite.errors import UsageError
-from gerewrite.pipeline.apply import apply
-from gerewrite.viewer.page import Page
+from gerewrite.viewer import viewing
 
 _SUFFIXES = (".onnx", ".onnxtxt", ".om", ".air", ".prototxt", ".txt", ".pbtxt", ".json")
 _OFFERED = 50
@@ -26,29 +24,17 @@ def view(arguments: Namespace) -> Result:
     """Write the page, and unless it is to be saved, open it."""
     if arguments.output:
         output_files.check_writable(Path(arguments.output))
-    arguments.input = arguments.input or _choose()
-    page = _page(arguments)
+    subjects = [arguments.input or _choose()]
+    if arguments.other:
+        subjects.append(arguments.other)
+    keywords = {**pass_keywords(arguments), **preparation_keywords(arguments)}
+    page = viewing.view(*subjects, passes=arguments.passes, member=arguments.member, **keywords)
+    if page.report is not None:
+        say(str(page.report))
     path = Path(arguments.output or Path(tempfile.mkdtemp(prefix="gerewrite-"), "view.html"))
     page.save(path)
     is_opened = not arguments.output and (_has_screen() or "BROWSER" in os.environ) and webbrowser.open(path.as_uri())
     return Result({"output": str(path)}, f"{'opened' if is_opened else 'wrote'} {path}")
-
-
-def _page(arguments: Namespace) -> Page:
-    first = Path(arguments.input)
-    if sum(map(bool, (arguments.other, arguments.passes, first.is_dir()))) > 1:
-        raise UsageError("view takes one of: two files, a file and --pass, a folder of dumps")
-    if first.is_dir():
-        return Page(first.resolve().name, stages_of(first), start=0)
-    stages = [(first.name, open_model(arguments).graph)]
-    if arguments.other:
-        stages.append((Path(arguments.other).name, open_model(arguments, arguments.other).graph))
-        return Page(" → ".join(name for name, _ in stages), stages)
-    if arguments.passes:
-        model = open_model(arguments)
-        say(str(apply(model, arguments.passes, **pass_keywords(arguments))))
-        stages = [("before", stages[0][1]), (f"after {', '.join(arguments.passes)}", model.graph)]
-    return Page(first.name, stages)
 
 
 def _has_screen() -> bool:
@@ -57,30 +43,32 @@ def _has_screen() -> bool:
 
 def _choose() -> str:
     """Ask for a file: in a dialog if there can be one, and else on the terminal."""
-    answer = None
-    with contextlib.suppress(Exception):
-        if _has_screen():
-            from tkinter import Tk, filedialog
-
-            Tk().withdraw()
-            answer = (
-                filedialog.askopenfilename(
-                    title="Choose a model", filetypes=[("Models", " ".join(_SUFFIXES)), ("All files", "*")]
-                )
-                or ""
-            )
+    answer = _ask_in_dialog() if _has_screen() else None
     if answer is None:
-        offered = sorted(path.name for path in Path().iterdir() if path.suffix.lower() in _SUFFIXES)[:_OFFERED]
-        say(
-            "\n".join(
-                [
-                    *(f"{number:3}  {name}" for number, name in enumerate(offered, 1)),
-                    "Which model? Give a number or a path:",
-                ]
-            )
-        )
-        answer = sys.stdin.readline().strip().strip("'\"")
-        answer = offered[int(answer) - 1] if answer.isdecimal() and 0 < int(answer) <= len(offered) else answer
+        answer = _ask_on_terminal()
     if not answer:
         raise UsageError("no model was chosen; name one, as in `gerewrite view model.onnx`")
+    return answer
+
+
+def _ask_in_dialog() -> str | None:
+    """The path, or "" if the user has cancelled. None if Tk is not installed, or cannot open the display."""
+    with contextlib.suppress(Exception):
+        from tkinter import Tk, filedialog
+
+        Tk().withdraw()
+        filetypes = [("Models", " ".join(_SUFFIXES)), ("All files", "*")]
+        return filedialog.askopenfilename(title="Choose a model", filetypes=filetypes) or ""
+    return None
+
+
+def _ask_on_terminal() -> str:
+    offered = sorted(path.name for path in Path().iterdir() if path.suffix.lower() in _SUFFIXES)[:_OFFERED]
+    for number, name in enumerate(offered, 1):
+        say(f"{number:3}  {name}")
+    say("Which model? Give a number or a path:")
+    # A terminal puts quotes around a file that is dropped on it.
+    answer = sys.stdin.readline().strip().strip("'\"")
+    if answer.isdecimal() and 0 < int(answer) <= len(offered):
+        return offered[int(answer) - 1]
     return answer

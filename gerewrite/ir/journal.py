@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gerewrite.errors import EditError
@@ -51,14 +52,14 @@ class Label(Edit[object, None]):
         pass
 
 
-def is_own_module(frame: Any) -> bool:
+def is_own_module(frame: FrameType) -> bool:
     """Whether a stack frame is gerewrite's, or that of a library which only passes its calls on."""
     return bool(frame.f_globals.get("__name__", "").startswith(_OWN_MODULES))
 
 
 def calling_site() -> Site | None:
     """The innermost line on the stack that is not gerewrite's own."""
-    frame: Any = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None and is_own_module(frame):
         frame = frame.f_back
     return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
@@ -118,6 +119,13 @@ class Journal:
             yield mark
         finally:
             self.__exit__(None)
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """A savepoint that undoes the block's edits in any case."""
+        with self as mark:
+            yield
+            self.rollback(mark)
 
     def label(self, label: object) -> None:
         """Mark the present place. An undo takes the label with it."""

@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-import types
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Literal
+from typing import Literal
 
 from gerewrite.dialects import ledger
 from gerewrite.errors import ArgumentError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
+from gerewrite.pipeline import results
 from gerewrite.pipeline.dump_options import Dumper, DumpOptions
-from gerewrite.pipeline.plugins import Hooked
+from gerewrite.pipeline.plugins import Hooked, Plugins
 from gerewrite.pipeline.selection import Passes, choose, with_claims
 from gerewrite.pipeline.settings import Samples, make_settings
 from gerewrite.pipeline.stage_runner import Pipeline, Progress, Work
 from gerewrite.pipeline.switches import read_switches
 from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.report import Report
-from gerewrite.transforms.preparation import Preparation
+from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 
 def apply(
     model: Model,
     passes: Passes,
     *,
-    plugins: Iterable[str | PathLike[str] | types.ModuleType] = (),
+    plugins: Plugins = (),
     options: Mapping[str, str] | None = None,
     verify: bool = True,
     on_error: Literal["stop", "skip"] = "stop",
@@ -38,12 +38,14 @@ def apply(
     assume: str | Iterable[str] = (),
     require_verified: bool = False,
     opset: int | None = None,
-    shapes: Mapping[str, Any] | None = None,
-    dims: Mapping[str, int | str] | None = None,
+    shapes: Shapes | None = None,
+    dims: Dims | None = None,
     batch: int | str | None = None,
     switch_file: str | PathLike[str] | None = None,
     switches: str | Mapping[str, bool] | None = None,
     progress: Progress | None = None,
+    require_match: bool = False,
+    fusion_result: str | PathLike[str] | None = None,
 ) -> Report:
     """Run passes on a model, in place.
 
@@ -56,12 +58,20 @@ def apply(
 
     Before any pass runs, `dims` fixes or renames named sizes on every input, and `batch`, a number or a name,
     changes the first dim of the inputs and the constants that hold the old one.
+
+    With `require_match`, a pass that rewrites nothing raises `NoMatchError`. `fusion_result` is a file to write each
+    pass's counts to, as GE does.
     """
     graph = root_of(model)
     settings = make_settings(options, verify, on_error, samples, assume, require_verified)
     scheduled = with_claims(choose(passes, plugins, stage, read_switches(switch_file, switches)), preserves)
     preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
-    return run_prepared(graph, scheduled, settings, preparation, Dumper(dump), progress=progress)
+    report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), progress=progress)
+    if require_match:
+        results.require_matches(report, [entry.name for entry in report.totals()])
+    if fusion_result is not None:
+        results.write_fusion_result(report, fusion_result)
+    return report
 
 
 def run_prepared(

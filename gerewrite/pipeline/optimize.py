@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
-import types
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal
+from typing import Literal
+
+from numpy.typing import DTypeLike
 
 from gerewrite.analysis import type_commits
 from gerewrite.dialects import ledger
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
-from gerewrite.pipeline import boundary, selection
+from gerewrite.pipeline import boundary, results, selection
 from gerewrite.pipeline.apply import root_of, run_prepared
 from gerewrite.pipeline.dump_options import Dumper, DumpOptions
+from gerewrite.pipeline.plugins import Plugins
 from gerewrite.pipeline.settings import Samples, make_settings
 from gerewrite.pipeline.stage_runner import Progress, Work
 from gerewrite.pipeline.switches import read_switches
 from gerewrite.rewrite.report import Report
-from gerewrite.transforms.preparation import Preparation
+from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 
 def optimize(
@@ -27,16 +29,16 @@ def optimize(
     passes: selection.Passes = (),
     *,
     skip: selection.Passes = (),
-    plugins: Iterable[str | PathLike[str] | types.ModuleType] = (),
+    plugins: Plugins = (),
     options: Mapping[str, str] | None = None,
     verify: bool = True,
     on_error: Literal["stop", "skip"] = "skip",
     preserves: str | Mapping[str, str] | None = None,
     opset: int | None = None,
-    shapes: Mapping[str, Any] | None = None,
-    dtypes: Mapping[str, Any] | None = None,
+    shapes: Shapes | None = None,
+    dtypes: Mapping[str, DTypeLike] | None = None,
     outputs: Sequence[str] = (),
-    output_types: Mapping[str, Any] | Any = None,
+    output_types: Mapping[str, DTypeLike] | DTypeLike | None = None,
     switch_file: str | PathLike[str] | None = None,
     switches: str | Mapping[str, bool] | None = None,
     dump: DumpOptions | None = None,
@@ -44,24 +46,44 @@ def optimize(
     samples: Samples = (),
     assume: str | Iterable[str] = (),
     require_verified: bool = False,
-    dims: Mapping[str, int | str] | None = None,
+    dims: Dims | None = None,
     batch: int | str | None = None,
+    require_match: bool = False,
+    fusion_result: str | PathLike[str] | None = None,
 ) -> Report:
     """Take a model through GE's portable stages, in place. `passes` are run besides the default ones.
 
     `shapes` and `dtypes` are those of inputs, by name. `outputs` chooses tensors or nodes as the outputs, and
     `output_types` is one dtype for them all, or a dtype by name. A rewrite that fails is undone with a warning.
-    `dims`, `batch`, `samples`, `assume` and `require_verified` are as for `apply`.
+    The other keywords are as for `apply`; `require_match` concerns only the passes in `passes`.
     """
     graph = root_of(model)
     settings = make_settings(options, verify, on_error, samples, assume, require_verified)
-    scheduled = selection.with_defaults(passes, skip, plugins, read_switches(switch_file, switches), graph.dialect)
+    named = selection.as_list(passes)
+    scheduled = selection.with_defaults(named, skip, plugins, read_switches(switch_file, switches), graph.dialect)
     scheduled = selection.with_claims(scheduled, preserves)
+    work = _stage_work(dtypes or {}, outputs, output_types)
+    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
+    report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), work, progress)
+    if getattr(graph.state.dialect, "functions", None):
+        from gerewrite.pipeline.inside_functions import simplify_functions
+
+        with bulk_work(), ledger.keeping_folder():
+            simplify_functions(graph, scheduled, settings, report)
+    if require_match:
+        results.require_matches(report, [selection.name_of(each) for each in named])
+    if fusion_result is not None:
+        results.write_fusion_result(report, fusion_result)
+    return report
+
+
+def _stage_work(dtypes: Mapping[str, object], outputs: Sequence[str], output_types: object) -> dict[str, Work]:
+    """What each stage does besides its passes."""
     if not isinstance(output_types, Mapping):
+        # The empty name stands for every output.
         output_types = {} if output_types is None else {"": output_types}
-    takes, gives = (
-        {name: boundary.dtype_named(each) for name, each in side.items()} for side in (dtypes or {}, output_types)
-    )
+    takes = {name: boundary.dtype_named(dtype) for name, dtype in dtypes.items()}
+    gives = {name: boundary.dtype_named(dtype) for name, dtype in output_types.items()}
     work = {
         "PrepareAfterCheckAndUpdateInput": Work(boundary.number_inputs),
         "AfterInfershape": Work(type_commits.state_types),
@@ -75,11 +97,4 @@ def optimize(
     if takes or gives:
         set_dtypes = functools.partial(boundary.set_dtypes, inputs=takes, outputs=gives)
         work["PrepareAfterUpdateInputOutputByUserOptions"] = Work(set_dtypes, keeps_signature=False)
-    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
-    report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), work, progress)
-    if getattr(graph.state.dialect, "functions", None):
-        from gerewrite.pipeline.inside_functions import simplify_functions
-
-        with bulk_work(), ledger.keeping_folder():
-            simplify_functions(graph, scheduled, settings, report)
-    return report
+    return work

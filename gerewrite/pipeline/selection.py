@@ -28,7 +28,7 @@ def choose(
     """Resolve passes and their names, and put them in running order."""
     if stage is not None and (stage := stage.removeprefix(hooks.PREFIX)) not in ORDER:
         raise UsageError(f"{stage!r} is not a stage{suggest(stage, ORDER, cutoff=0.3)}")
-    wanted = _listed(passes)
+    wanted = as_list(passes)
     chosen: list[Hooked] = []
     if names := [item for item in wanted if isinstance(item, str)]:
         registry = Registry(plugins)
@@ -47,7 +47,7 @@ def with_defaults(
     registry = Registry(plugins)
 
     def resolve(items: Passes) -> list[Pass]:
-        return [item if isinstance(item, Pass) else registry.find(item)[0].item for item in _listed(items)]
+        return [item if isinstance(item, Pass) else registry.find(item)[0].item for item in as_list(items)]
 
     named = resolve(passes)
     skipped = resolve(skip)
@@ -96,7 +96,13 @@ def _switch(each: Hooked, switches: Mapping[str, bool]) -> bool | None:
     return switches.get(each.full_name, switches.get(each.item.name))
 
 
-def _listed(passes: Passes) -> list[Pass | str]:
+def name_of(item: Pass | str) -> str:
+    """What reports call a pass, which may have been given as `plugin:name`."""
+    return item.name if isinstance(item, Pass) else item.rpartition(":")[2]
+
+
+def as_list(passes: Passes) -> list[Pass | str]:
+    """One pass or several, as a list. A class that is written against GE's API becomes a pass."""
     listed: list[Any] = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
     listed = [hooked_class(item).item if isinstance(item, type) else item for item in listed]
     for item in listed:

@@ -17,11 +17,11 @@ from gerewrite.errors import GerewriteWarning, PassError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Role
-from gerewrite.pipeline import pass_order
+from gerewrite.pipeline import later_hooks, pass_order
 from gerewrite.pipeline.dump_options import Dumper
 from gerewrite.pipeline.plugins import Hooked
 from gerewrite.pipeline.stages import TABLE, Stage
-from gerewrite.pipeline.supervisor import Effect, Overseer, Task, overall
+from gerewrite.pipeline.supervisor import Effect, Supervisor, Task, overall
 from gerewrite.planning import streams, tensors
 from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.driver import run_rules
@@ -74,26 +74,19 @@ class Pipeline:
         self._work = work
         self._progress = progress
         self._entries: dict[tuple[Pass, str], PassReport] = {}
-        # Counts the changes to the graph; and for each pass, that count when it last had nothing left to do.
-        self._clock = 0
+        # How many times a stage's work or a group of passes has changed the graph.
+        self._changes = 0
+        # For each pass, that count when it last ended. While the count stays there, it has nothing left to do.
         self._finished: dict[Pass, int] = {}
+        # For each rule that matched nothing at an early hook, where it would.
+        self._advice: dict[Hooked, str] = {}
 
     def run(self) -> Report:
         """Run, and report."""
-        graph, keys = self._graph, {each.stage for each in self._scheduled}
+        graph = self._graph
         for each in self._scheduled:
             each.item.require_dialect(graph)
-        stages = [
-            stage
-            for stage in TABLE
-            if stage.runs
-            and (
-                self._work is not None
-                or stage.kind == "hook"
-                or stage.key in keys
-                or stage.name in ("PreRunBegin", "Build")
-            )
-        ]
+        stages = self._stages()
         # The passes start from the opset and the shapes that were asked for, and so do the checks.
         begun = 1 + next(position for position, stage in enumerate(stages) if stage.name == "PreRunBegin")
         tasks = [self._tasks(stages, position) for position in range(len(stages))]
@@ -104,11 +97,13 @@ class Pipeline:
             before = _operators(graph)
             for task in itertools.chain.from_iterable(tasks[:begun]):
                 task.run()
-            overseer = Overseer(graph, self._settings, self)
-            overseer.run(list(itertools.chain.from_iterable(tasks[begun:])))
+            supervisor = Supervisor(graph, self._settings, self)
+            supervisor.run(list(itertools.chain.from_iterable(tasks[begun:])))
             if any(entry.applied for entry in self._entries.values()):
                 correct_stated_shapes(graph)
             after = _operators(graph)
+        for hooked, advice in self._advice.items():
+            self._entries[hooked.item, hooked.stage].notes.append(advice)
         entries = list(self._entries.values())
         changing = dict.fromkeys(entry.name for entry in entries if entry.applied and entry.preserves != "values")
         report = Report(
@@ -117,7 +112,7 @@ class Pipeline:
             ops_after=after,
             dumps=self._dumper.written if self._dumper else [],
             assumptions=list(dict.fromkeys(sentence for entry in entries for sentence in entry.assumptions)),
-            model_check=overall(overseer.outcomes, list(changing)),
+            model_check=overall(supervisor.outcomes, list(changing)),
             runtime=runtimes.description() if self._settings.verify or WORKER.requests > requests else "none",
         )
         _warn(report, has_samples=bool(self._settings.samples))
@@ -125,13 +120,18 @@ class Pipeline:
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that forgets the reports and removes the dumps from now on."""
-        entries, clock, finished = copy.deepcopy(list(self._entries.values())), self._clock, dict(self._finished)
-        keys, dumps = list(self._entries), self._dumper.written if self._dumper else []
+        entries = {key: copy.deepcopy(entry) for key, entry in self._entries.items()}
+        changes = self._changes
+        finished = dict(self._finished)
+        advice = dict(self._advice)
+        dumps = self._dumper.written if self._dumper else []
         count = len(dumps)
 
         def restore() -> None:
-            self._entries = dict(zip(keys, copy.deepcopy(entries), strict=True))
-            self._clock, self._finished = clock, dict(finished)
+            self._entries = {key: copy.deepcopy(entry) for key, entry in entries.items()}
+            self._changes = changes
+            self._finished = dict(finished)
+            self._advice = dict(advice)
             while len(dumps) > count:
                 Path(dumps.pop()).unlink(missing_ok=True)
 
@@ -144,9 +144,18 @@ class Pipeline:
         entry.matched = max(entry.matched, entry.applied + entry.undone)
         entry.errors.append(str(error))
 
+    def _stages(self) -> list[Stage]:
+        """The stages that this run visits."""
+        stages = [stage for stage in TABLE if stage.runs]
+        if self._work is not None:
+            return stages
+        wanted = {"PreRunBegin", "Build", *(each.stage for each in self._scheduled)}
+        return [stage for stage in stages if stage.kind == "hook" or stage.key in wanted]
+
     def _tasks(self, stages: Sequence[Stage], position: int) -> list[Task]:
         """All that one stage does."""
-        stage, tasks = stages[position], []
+        stage = stages[position]
+        tasks = []
         if self._progress:
             tasks.append(Task(functools.partial(self._progress, position / len(stages), stage.key)))
         if stage.key == STREAM_STAGE:
@@ -159,51 +168,69 @@ class Pipeline:
             effect = Effect.NONE if work.keeps_signature else Effect.MAY_CHANGE
             tasks.append(Task(functools.partial(self._do_work, work), effect))
         context, groups = Context(self._graph, stage.key, self._settings.options), self._groups(stage)
+        if self._work is not None and stage.key in later_hooks.LATER_HOOKS:
+            tasks.append(Task(functools.partial(self._try_idle_rules, context)))
         if stage.kind == "hook":
             tasks += [Task(functools.partial(self._run_group, group, context), _effect([group])) for group in groups]
         elif groups:
             tasks.append(Task(functools.partial(self._run_to_fixpoint, stage, groups, context), _effect(groups)))
         return [*tasks, Task(functools.partial(self._dump, stage))]
 
+    def _try_idle_rules(self, context: Context) -> None:
+        """Note which of the rules that matched nothing at an early hook would match at this one."""
+        matched = {item for (item, _), entry in self._entries.items() if entry.matched}
+        run_later = {each.item for each in self._scheduled if each.stage in later_hooks.LATER_HOOKS}
+        for each in filter(later_hooks.is_early_rule, self._scheduled):
+            if each.item in matched or each.item in run_later or each in self._advice:
+                continue
+            if advice := later_hooks.advice(self._graph, each, context):
+                self._advice[each] = advice
+
     def _do_work(self, work: Work) -> None:
         if work.run(self._graph):
-            self._clock += 1
+            self._changes += 1
 
     def _run_to_fixpoint(self, stage: Stage, groups: Sequence[Sequence[Hooked]], context: Context) -> None:
         for _ in range(MAX_ROUNDS):
-            started = self._clock
+            started = self._changes
             for group in groups:
-                if any(self._finished.get(each.item) != self._clock for each in group):
+                if any(self._finished.get(each.item) != self._changes for each in group):
                     self._run_group(group, context)
-            if started == self._clock:
+            if started == self._changes:
                 return
         warnings.warn(f"the passes of {stage.name} had not settled after {MAX_ROUNDS} rounds", GerewriteWarning, 4)
 
     def _run_stream_passes(self, before: Stage, after: Stage) -> None:
         """Assign streams by GE's rules, and let the passes change them. A graph on one stream need not say so."""
-        graph, options, groups = self._graph, self._settings.options, self._groups(before)
-        if not groups and self._work is None:
+        graph = self._graph
+        options = self._settings.options
+        groups = self._groups(before)
+        is_optimizing = self._work is not None
+        if not groups and not is_optimizing:
             return
-        assigned, is_single = streams.streams_of(graph, options), streams.is_single_stream(options)
-        journal, clock = graph.state.journal, self._clock
-        with journal as mark:
-            if groups or is_single or max(assigned.values(), default=0) > 0:
+        assigned = streams.streams_of(graph, options)
+        is_single = streams.is_single_stream(options)
+        is_worth_stating = is_single or max(assigned.values(), default=0) > 0
+        changes = self._changes
+        with graph.state.journal as mark:
+            if groups or is_worth_stating:
                 streams.store(graph, assigned)
             context = Context(graph, STREAM_STAGE, options, assigned)
-            for group in () if is_single else groups:
-                self._dump(before, group[0].item.name)
-                try:
-                    self._run_group(group, context)
-                finally:
-                    self._dump(after, group[0].item.name)
-            if self._clock != clock:
+            # GE runs no stream pass where one stream has been asked for.
+            if not is_single:
+                for group in groups:
+                    self._run_between_dumps(group, context, before, after)
+            if self._changes != changes:
                 streams.store(graph, streams.without_gaps({node: context.get_stream_id(node) for node in assigned}))
-            elif (
-                self._work is None
-                or tensors.is_compiled(graph)
-                or (max(assigned.values(), default=0) <= 0 and not is_single)
-            ):
-                journal.rollback(mark)
+            elif not is_optimizing or not is_worth_stating or tensors.is_compiled(graph):
+                graph.state.journal.rollback(mark)
+
+    def _run_between_dumps(self, group: Sequence[Hooked], context: Context, before: Stage, after: Stage) -> None:
+        self._dump(before, group[0].item.name)
+        try:
+            self._run_group(group, context)
+        finally:
+            self._dump(after, group[0].item.name)
 
     def _dump(self, stage: Stage, pass_name: str = "") -> None:
         if self._dumper:
@@ -215,16 +242,8 @@ class Pipeline:
         for each in self._scheduled:
             if each.stage != stage.key:
                 continue
-            group = found[-1] if found else []
-            fits = (
-                isinstance(other.item, Rule)
-                and not other.item.driver
-                and other.item is not each.item
-                and not pass_order.must_precede(other, each)
-                for other in group
-            )
-            if group and isinstance(each.item, Rule) and not each.item.driver and all(fits):
-                group.append(each)
+            if found and all(_can_run_together(other, each) for other in found[-1]):
+                found[-1].append(each)
             else:
                 found.append([each])
         return found
@@ -243,12 +262,20 @@ class Pipeline:
                 (each.item, entry) for each, entry in zip(group, entries, strict=True) if isinstance(each.item, Rule)
             ]
             run_rules(graph, rules, context, settings)
-        next((entry for entry in entries if entry.applied), entries[0]).notes.extend(notes)
-        self._clock += any(entry.applied for entry in entries)
+        active = [entry for entry in entries if entry.applied]
+        # The notes do not say which rule of the group made them.
+        (active or entries)[0].notes.extend(notes)
+        if active:
+            self._changes += 1
         for each, entry in zip(group, entries, strict=True):
-            self._finished[each.item] = self._clock
+            self._finished[each.item] = self._changes
             if (earlier := self._entries.setdefault((each.item, each.stage), entry)) is not entry:
                 earlier.extend(entry)
+
+
+def _can_run_together(first: Hooked, second: Hooked) -> bool:
+    are_plain_rules = all(isinstance(each.item, Rule) and not each.item.driver for each in (first, second))
+    return are_plain_rules and first.item is not second.item and not pass_order.must_precede(first, second)
 
 
 def _effect(groups: Sequence[Sequence[Hooked]]) -> Effect:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import types
-from collections.abc import Iterable, Mapping, Sequence
-from os import PathLike
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gerewrite.errors import UsageError, suggest
@@ -14,22 +12,26 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import optimize as optimizing
 from gerewrite.pipeline.apply import apply, root_of
-from gerewrite.pipeline.selection import Passes
+from gerewrite.pipeline.plugins import Plugins
+from gerewrite.pipeline.selection import Passes, as_list
 from gerewrite.planning.planner import recorded_figures, summary_of
 from gerewrite.planning.summary import CompiledGraphSummary
-from gerewrite.rewrite.passes import Pass
-from gerewrite.transforms.input_shapes import parse_shapes, set_input_shapes
+from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 
 def summarize(
     model: Model,
     passes: Passes = (),
     *,
-    shapes: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    shapes: Shapes | Sequence[Shapes] | None = None,
     subgraph: str | None = None,
     options: Mapping[str, str] | None = None,
-    plugins: Iterable[str | PathLike[str] | types.ModuleType] = (),
+    plugins: Plugins = (),
     optimize: bool = False,
+    opset: int | None = None,
+    dims: Dims | None = None,
+    batch: int | str | None = None,
+    verify: bool = True,
     **keywords: Any,
 ) -> CompiledGraphSummary:
     """Plan streams and memory as they would be after `passes`, or with `optimize`, after all the stages.
@@ -37,22 +39,33 @@ def summarize(
     `shapes` fixes inputs; a list of such mappings are profiles, of which the largest is reported. Further keywords are
     those of `apply` or `optimize`.
     """
-    root, journal, summaries = root_of(model), model.graph.state.journal, []
-    passes, plugins = [passes] if isinstance(passes, Pass | str | type) else list(passes), list(plugins)
-    for profile in [shapes or {}] if isinstance(shapes, Mapping | None) else shapes or [{}]:
-        with bulk_work(), journal as mark:
-            if optimize:
-                optimizing.optimize(model, passes, plugins=plugins, options=options, shapes=profile, **keywords)
+    root = root_of(model)
+    journal = root.state.journal
+    passes = as_list(passes)
+    plugins = list(plugins)
+    run = optimizing.optimize if optimize else apply
+    summaries = []
+    for profile in _profiles(shapes):
+        preparation = Preparation(opset, dims, batch, profile, verify)
+        with bulk_work(), journal.trying():
+            if optimize or passes or keywords:
+                sizes: dict[str, Any] = {"opset": opset, "dims": dims, "batch": batch, "shapes": profile}
+                run(model, passes, plugins=plugins, options=options, verify=verify, **sizes, **keywords)
             else:
-                set_input_shapes(root, parse_shapes(profile))
-                if passes or keywords:
-                    apply(model, passes, plugins=plugins, options=options, **keywords)
+                preparation(root)
             graph = root if subgraph is None else _named(root, subgraph)
-            summaries.append(summary := summary_of(graph, options or {}))
-            if not (passes or profile or optimize):
-                summary.recorded = recorded_figures(graph) if not journal.revision else {}
-            journal.rollback(mark)
+            summary = summary_of(graph, options or {})
+            # What GE has recorded in a file holds only for the graph as it was loaded.
+            if not passes and not profile and not optimize:
+                summary.recorded = {} if journal.revision else recorded_figures(graph)
+        summaries.append(summary)
     return max(summaries, key=lambda each: (not each.is_static(), each.estimate.feature, _output_elements(each)))
+
+
+def _profiles(shapes: Shapes | Sequence[Shapes] | None) -> Sequence[Shapes]:
+    if not shapes:
+        return [{}]
+    return [shapes] if isinstance(shapes, Mapping) else shapes
 
 
 def _output_elements(summary: CompiledGraphSummary) -> int:
@@ -62,5 +75,6 @@ def _output_elements(summary: CompiledGraphSummary) -> int:
 def _named(root: Graph, name: str) -> Graph:
     graphs = {graph.name: graph for graph in reversed(root.graphs())}
     if name not in graphs:
-        raise UsageError(f"the model has no subgraph {name!r}{suggest(name, graphs) or f'; it has {sorted(graphs)}'}")
+        hint = suggest(name, graphs) or f"; it has {sorted(graphs)}"
+        raise UsageError(f"the model has no subgraph {name!r}{hint}")
     return graphs[name]

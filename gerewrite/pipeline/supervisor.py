@@ -50,8 +50,11 @@ class Records(Protocol):
         """Enter a step that the whole-model check has undone."""
 
 
-class Overseer:
-    """`outcomes` has what the check of each stretch has found."""
+class Supervisor:
+    """Groups tasks into stretches that claim to keep values, and checks the whole model around each.
+
+    `outcomes` has what the check of each stretch has found.
+    """
 
     def __init__(self, graph: Graph, settings: Settings, records: Records) -> None:
         self.outcomes: list[ModelCheck] = []

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gerewrite._wiring import load
 from gerewrite.analysis import type_commits
 from gerewrite.dialects.onnx import text
 from gerewrite.errors import ArgumentError, UsageError
@@ -21,6 +20,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import building
 from gerewrite.ir.value import Value
+from gerewrite.pipeline.loading import load
 
 DIALECTS = ("onnx", "ge")
 Subject: TypeAlias = "Callable[[Builder], Any] | str | PathLike[str] | Model | Any"

@@ -123,11 +123,9 @@ class _Batcher:
 
     @contextmanager
     def _for_now(self, sites: Sequence[Site], size: Dim) -> Iterator[None]:
-        journal = self.graph.state.journal
-        with journal as mark:
+        with self.graph.state.journal.trying():
             self._resize(sites, size)
             yield
-            journal.rollback(mark)
 
     def _check(self, sites: Sequence[Site]) -> Finding:
         graph = self.graph

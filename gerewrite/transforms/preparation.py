@@ -10,18 +10,28 @@ from gerewrite.analysis.samples import Sample
 from gerewrite.ir.graph import Graph
 from gerewrite.transforms import input_shapes
 
+# The shape of each input, by name: a sequence of sizes and names, or text such as "N,128".
+Shapes = Mapping[str, Any]
+# For each named size, the number or the name that takes its place.
+Dims = Mapping[str, int | str]
+
 
 @dataclass(frozen=True)
 class Preparation:
     """The options that prepare a model, in the order in which they take effect."""
 
     opset: int | None = None
-    dims: Mapping[str, int | str] | None = None
+    dims: Dims | None = None
     batch: int | str | None = None
-    shapes: Mapping[str, Any] | None = None
+    shapes: Shapes | None = None
     verify: bool = True
     require_verified: bool = False
     samples: Sequence[Sample] = ()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing has been asked for."""
+        return self.opset is None and self.batch is None and not self.dims and not self.shapes
 
     def __call__(self, graph: Graph) -> None:
         """Prepare the graph, or raise and change nothing."""

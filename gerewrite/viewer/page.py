@@ -11,17 +11,19 @@ from pathlib import Path
 from string import Template
 
 from gerewrite.dialects import output_files
-from gerewrite.errors import ArgumentError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.model import Model
+from gerewrite.rewrite.report import Report
 from gerewrite.viewer.data import Frame, Index, NodeEvent, Stage
 from gerewrite.viewer.frames import frame_of
 from gerewrite.viewer.tables import Table
 
 
 class Page:
-    """What `view` returns. A notebook shows it."""
+    """What `view` returns. A notebook shows it. `report` is that of the passes, if it ran any."""
+
+    html: str
+    report: Report | None = None
 
     def __init__(self, title: str, stages: Iterable[tuple[str, Graph]], *, start: int = -1) -> None:
         """Each stage is shown with what has changed since the one before. `start` is the first to show."""
@@ -44,21 +46,6 @@ class Page:
         style = "width: 100%; height: 640px; border: 1px solid #8884; border-radius: 6px"
         sandbox = "allow-scripts allow-downloads"
         return f'<iframe sandbox="{sandbox}" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
-
-
-def view(*subjects: Model | Graph) -> Page:
-    """A page that shows a model; or several, each with what has changed since the one before."""
-    if not subjects or not all(isinstance(each, Model | Graph) for each in subjects):
-        raise ArgumentError("view takes one or more models or graphs")
-    graphs = [each.graph if isinstance(each, Model) else each for each in subjects]
-    names = [_name_of(each) for each in subjects]
-    return Page(" → ".join(names), zip(names, graphs, strict=True))
-
-
-def _name_of(subject: Model | Graph) -> str:
-    if isinstance(subject, Graph):
-        return subject.name
-    return subject.path.name if subject.path else subject.graph.name
 
 
 def _data(title: str, stages: Iterable[tuple[str, Graph]], start: int) -> tuple[Index, list[str]]:

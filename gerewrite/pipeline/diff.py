@@ -1,0 +1,205 @@
+"""`diff`: how two models differ, in structure or in results; or what each stage of a run has changed."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gerewrite.analysis.alignment import Alignment, align
+from gerewrite.analysis.samples import Sample, Samples, read_samples
+from gerewrite.errors import GerewriteWarning, UsageError, suggest
+from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.desc import Array
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.model import Model
+from gerewrite.ir.node import Node
+from gerewrite.pipeline.apply import root_of
+from gerewrite.pipeline.dump_folders import stages_of
+from gerewrite.pipeline.loading import load
+from gerewrite.transforms.input_shapes import parse_shapes
+from gerewrite.transforms.preparation import Shapes
+
+# A brief text lists this many differences of one comparison.
+_BRIEF_LINES = 200
+
+
+class _Texts(NamedTuple):
+    brief: str
+    full: str
+
+
+class Difference:
+    """What `diff` returns. `equal` is false also where values could not be compared.
+
+    The keys of `--json` can be read as items.
+    """
+
+    equal: bool
+
+    def __init__(self, data: dict[str, Any], texts: _Texts) -> None:
+        self.equal = data["equal"]
+        self._data = data
+        self._texts = texts
+
+    def to_dict(self) -> dict[str, Any]:
+        """The difference as `--json` prints it."""
+        return dict(self._data)
+
+    def text(self, *, everything: bool = False) -> str:
+        """For reading. Long lists are cut short, unless `everything` is asked for."""
+        return self._texts.full if everything else self._texts.brief
+
+    def __getitem__(self, key: str) -> Any:
+        return self._data[key]
+
+    def __str__(self) -> str:
+        return self.text()
+
+
+def diff(
+    a: Model | str | PathLike[str],
+    b: Model | str | PathLike[str] | None = None,
+    *,
+    values: bool = False,
+    inputs: Mapping[str, Array] | None = None,
+    samples: Samples = (),
+    assume: str | Iterable[str] = (),
+    shapes: Shapes | None = None,
+    tolerance: float = 0.0,
+    node: str | None = None,
+) -> Difference:
+    """Compare the structure of two models or files, or with `values`, their results.
+
+    Results are compared on `samples`; or else on `inputs` and drawn arrays, of the `shapes` that are given.
+    If `a` alone is given, it is a folder of dumps, and each stage is compared with the one before it. `node` then
+    keeps only what concerns that node or tensor.
+    """
+    if b is None:
+        if isinstance(a, Model) or not Path(a).is_dir() or values:
+            raise UsageError("diff takes two models; or, without --values, one folder of dumps")
+        with bulk_work():
+            return _diff_stages(Path(a), node)
+    if node:
+        raise UsageError("--node is for a folder of dumps")
+    first = _graph_of(a)
+    second = _graph_of(b)
+    facts = [assume] if isinstance(assume, str) else list(assume)
+    given = read_samples(samples)
+    with bulk_work():
+        if values:
+            return _diff_values(first, second, inputs or {}, shapes or {}, given, facts, tolerance)
+        if inputs or shapes or tolerance or given or facts:
+            raise UsageError("--input, --sample, --assume, --shape and --tolerance are for --values")
+        return _diff_structure(first, second)
+
+
+def _graph_of(model: Model | str | PathLike[str]) -> Graph:
+    return root_of(load(model) if isinstance(model, str | PathLike) else model)
+
+
+def _diff_structure(a: Graph, b: Graph) -> Difference:
+    aligned = align(a, b)
+    if aligned.is_same:
+        return Difference(_data(aligned), _Texts("the same structure", "the same structure"))
+    lines = aligned.lines()
+    counts = _counts(aligned)
+    return Difference(_data(aligned), _Texts("\n".join([*_cut_short(lines), counts]), "\n".join([*lines, counts])))
+
+
+def _diff_values(
+    a: Graph,
+    b: Graph,
+    inputs: Mapping[str, Array],
+    shapes: Shapes,
+    samples: Sequence[Sample],
+    assume: Sequence[str],
+    tolerance: float,
+) -> Difference:
+    from gerewrite.verify import runtimes
+    from gerewrite.verify.models import compare_models
+
+    found = compare_models(
+        a,
+        b,
+        inputs,
+        parse_shapes(shapes),
+        samples=samples,
+        assume=assume,
+        tolerance=tolerance,
+        accepts_failure_at_zero=True,
+    )
+    is_equal = found.verdict == "equal"
+    if is_equal and found.detail:
+        warnings.warn(found.detail, GerewriteWarning, 3)
+    data = {
+        "verdict": found.verdict,
+        "equal": is_equal,
+        "tensor": found.tensor,
+        "detail": found.detail,
+        "runtime": runtimes.description(),
+    }
+    text = "equal on the samples" if is_equal else f"{found.verdict}: {found.detail}"
+    return Difference(data, _Texts(text, text))
+
+
+def _diff_stages(folder: Path, name: str | None) -> Difference:
+    """The stages of a folder of dumps that changed something, or that changed the node of this name."""
+    stages = []
+    brief: list[str] = []
+    full: list[str] = []
+    seen_names: set[str] = set()
+    earlier = None
+    for title, graph in stages_of(folder):
+        seen_names.update(each for node in graph.get_all_nodes() for each in _names(node))
+        aligned = Alignment() if earlier is None else align(earlier, graph, by_origin=True)
+        earlier = graph
+        if name:
+            aligned = _about(name, aligned)
+        if aligned.is_same:
+            continue
+        stages.append({"stage": title, **_data(aligned)})
+        heading = f"{title}: {_counts(aligned)}"
+        full += [heading, *(f"  {line}" for line in aligned.lines())]
+        brief.append(heading)
+        if name:
+            brief += [f"  {line}" for line in _cut_short(aligned.lines())]
+    if name and name not in seen_names:
+        raise UsageError(f"{folder}: no dump has a node or tensor {name!r}{suggest(name, sorted(seen_names))}")
+    nothing = f"no stage changed {name!r}" if name else "no stage changed the structure"
+    texts = _Texts("\n".join(brief) or nothing, "\n".join(full) or nothing)
+    return Difference({"equal": not stages, "stages": stages}, texts)
+
+
+def _cut_short(lines: list[str]) -> list[str]:
+    more = len(lines) - _BRIEF_LINES
+    return [*lines[:_BRIEF_LINES], f"and {more:,} more (--all lists them)"] if more > 0 else lines
+
+
+def _counts(aligned: Alignment) -> str:
+    return f"{len(aligned.removed):,} removed, {len(aligned.added):,} added, {len(aligned.changed):,} changed"
+
+
+def _names(node: Node) -> list[str]:
+    return [node.name, *(value.name for value in node.outputs)]
+
+
+def _about(name: str, aligned: Alignment) -> Alignment:
+    """What concerns one node, with the nodes that say they replaced it."""
+    return Alignment(
+        removed=[node for node in aligned.removed if name in _names(node)],
+        added=[node for node in aligned.added if name in _names(node) or (node.origin and name in node.origin.names)],
+        changed={node: what for node, what in aligned.changed.items() if name in _names(node)},
+    )
+
+
+def _data(aligned: Alignment) -> dict[str, Any]:
+    return {
+        "equal": aligned.is_same,
+        "general": aligned.general,
+        "removed": [{"name": node.name, "type": node.type} for node in aligned.removed],
+        "added": [{"name": node.name, "type": node.type} for node in aligned.added],
+        "changed": [{"name": node.name, "type": node.type, "changes": what} for node, what in aligned.changed.items()],
+    }

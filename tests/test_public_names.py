@@ -1,0 +1,113 @@
+"""What `gerewrite` exports is complete: the types that it returns and raises, and the options of the commands."""
+
+import argparse
+import ast
+import functools
+import inspect
+import sys
+import typing
+
+import pytest
+
+import gerewrite
+import gerewrite.testing
+from gerewrite import errors
+from gerewrite.cli.arguments import build_parser
+from gerewrite.ir.fields import InsideField
+from helpers import ROOT
+
+PUBLIC = {name: getattr(module, name) for module in (gerewrite, gerewrite.testing) for name in module.__all__}
+
+
+def annotations_of(subject):
+    """Where a public function or class hands something to its caller: (place, annotation, module)."""
+    if inspect.isfunction(subject):
+        yield subject.__qualname__, subject.__annotations__.get("return", ""), subject.__module__
+    if not inspect.isclass(subject):
+        return
+    for base in (base for base in subject.__mro__ if base.__module__.startswith("gerewrite")):
+        fields = inspect.get_annotations(base)
+        for name in {*fields, *vars(base)}:
+            member = vars(base).get(name)
+            if name.startswith("_") or isinstance(member, InsideField) or getattr(member, "is_inside", False):
+                continue
+            if name in fields:
+                yield f"{base.__name__}.{name}", fields[name], base.__module__
+            getter = member.func if isinstance(member, functools.cached_property) else getattr(member, "fget", member)
+            if inspect.isfunction(function := getattr(getter, "__func__", getter)):
+                yield from annotations_of(function)
+
+
+def own_classes(annotation, module):
+    """The classes of gerewrite that an annotation names, also through aliases and imports for type checkers."""
+    if isinstance(annotation, typing.ForwardRef):
+        annotation = annotation.__forward_arg__
+    if not isinstance(annotation, str):
+        if inspect.isclass(annotation) and annotation.__module__.startswith("gerewrite"):
+            yield annotation
+        for argument in typing.get_args(annotation):
+            yield from own_classes(argument, module)
+        return
+    others = [vars(each) for name, each in sorted(sys.modules.items()) if name.startswith("gerewrite.")]
+    scopes = [vars(sys.modules[module]), PUBLIC, *others]
+    for node in ast.walk(ast.parse(annotation)):
+        if isinstance(node, ast.Name):
+            found = next((scope[node.id] for scope in scopes if node.id in scope), None)
+            if not isinstance(found, str):
+                yield from own_classes(found, module)
+
+
+def unexported(public):
+    return sorted(
+        f"{place} gives {kind.__module__}.{kind.__name__}"
+        for subject in public
+        for place, annotation, module in annotations_of(subject)
+        for kind in own_classes(annotation, module)
+        if not issubclass(kind, tuple(filter(inspect.isclass, public)))
+    )
+
+
+def test_every_type_that_a_public_call_returns_is_exported():
+    assert unexported(list(PUBLIC.values())) == []
+    without_node = [each for each in PUBLIC.values() if each is not gerewrite.Node]
+    assert "Value.producer gives gerewrite.ir.node.Node" in unexported(without_node)
+
+
+def test_every_error_is_exported():
+    defined = [name for name, each in vars(errors).items() if inspect.isclass(each) and issubclass(each, Exception)]
+    assert [name for name in defined if PUBLIC.get(name) is not getattr(errors, name)] == []
+
+
+def test_type_checkers_see_the_same_names():
+    tree = ast.parse((ROOT / "gerewrite/__init__.py").read_text(encoding="utf-8"))
+    imported = {each.name for each in ast.walk(tree) if isinstance(each, ast.alias) and each.asname == each.name}
+    assert imported == set(gerewrite.__all__)
+
+
+# The keywords whose names are not those that argparse gives the options.
+KEYWORDS = {
+    "dim": "dims",
+    "dtype": "dtypes",
+    "fusion_switch_file": "switch_file",
+    "optimization_switch": "switches",
+    "option": "options",
+    "out_nodes": "outputs",
+    "output_type": "output_types",
+    "plugin": "plugins",
+    "shape": "shapes",
+    **dict.fromkeys(["dump_ge_graph", "dump_graph_format", "dump_graph_level", "dump_graph_path"], "dump"),
+}
+# Those that are for `load`, `save` and `load_prototypes`, or say what is printed.
+ELSEWHERE = {"all", "compare", "format", "help", "json", "member", "output", "prototypes"}
+COMMANDS = ["apply", "optimize", "summary", "explain", "view", "convert", "extract", "diff", "join"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_option_is_a_keyword_of_the_python_function(command):
+    commands = next(each for each in build_parser()._actions if isinstance(each, argparse._SubParsersAction))
+    options = {action.dest for action in commands.choices[command]._actions if action.option_strings}
+    functions = [gerewrite.summarize, gerewrite.optimize] if command == "summary" else [getattr(gerewrite, command)]
+    keywords = {name for function in functions for name in inspect.signature(function).parameters}
+    if command == "explain":
+        options.remove("passes")
+    assert {KEYWORDS.get(option, option) for option in options - ELSEWHERE} <= keywords
