@@ -163,7 +163,7 @@ def build_parser() -> argparse.ArgumentParser:
     new = command("new", "scaffold.new", "start a plugin package, with a rule and passing tests", reads=False)
     new.add_argument("name", metavar="NAME", help="the package's name, and the folder to create")
 
-    completion = command("completion", "completing.completion", "print a script for tab completion", reads=False)
+    completion = command("completion", "completion.completion", "print a script for tab completion", reads=False)
     completion.add_argument("shell", choices=("bash", "zsh", "fish", "powershell"), help="the shell that will run it")
     return parser
 

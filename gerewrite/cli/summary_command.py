@@ -13,8 +13,8 @@ from gerewrite.errors import UsageError
 from gerewrite.pipeline.loading import load
 from gerewrite.pipeline.summarize import summarize
 from gerewrite.planning.planner import recorded_figures
-from gerewrite.planning.tensors import is_compiled
 from gerewrite.planning.summary import LEAST
+from gerewrite.planning.tensors import is_compiled
 
 _ROWS = {
     "static": "is_static",
