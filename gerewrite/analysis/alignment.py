@@ -46,7 +46,8 @@ def align(a: Graph, b: Graph, *, by_origin: bool = False) -> Alignment:
 
     With `by_origin`, an operator of `b` that says a pass made it is new, unless `a` has one of its name and type.
     """
-    result, sides = Alignment(), [_Side(a), _Side(b)]
+    result = Alignment()
+    sides = [_Side(a), _Side(b)]
     first, second = sides
     fresh = _made_by_passes(first.nodes, second.nodes) if by_origin else set()
     taken = set(fresh)
@@ -169,7 +170,8 @@ def _digest(*parts: Any) -> bytes:
 
 def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -> list[str]:
     other = pairs[node]
-    old, new = first.attrs[node], second.attrs[other]
+    old = first.attrs[node]
+    new = second.attrs[other]
     defaults = {
         key: text_of(value)
         for key, value in (node.graph.state.dialect.definition(node) or {}).items()

@@ -80,7 +80,8 @@ def _read(text: str, names: Sequence[str]) -> Assumption:
         sides = [dim_syntax.compute(side, size_named, SYMBOLIC_FUNCTIONS) for side in (tree.left, *tree.comparators)]
     except dim_syntax.NotArithmeticError:
         raise UsageError(f"--assume {text!r}: it is not a comparison of sizes, {_EXAMPLES}") from None
-    zero, not_negative = [], []
+    zero = []
+    not_negative = []
     for sign, (left, right) in zip(tree.ops, itertools.pairwise(sides), strict=True):
         match sign:
             case ast.Eq():
@@ -168,7 +169,8 @@ def refuted_by(samples: Sequence[Sample], graph: Graph, assumptions: Sequence[As
 
     Raises `UsageError` for a sample that contradicts an assumption.
     """
-    shapes, refuted = stated_shapes(graph), set[Symbol]()
+    shapes = stated_shapes(graph)
+    refuted: set[Symbol] = set()
     for sample in samples:
         dims = [
             (dim, size)

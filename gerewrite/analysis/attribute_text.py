@@ -37,7 +37,8 @@ def text_of(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(text_of, value))}]"
     if isinstance(value, Tensor):
-        array, head = value.array(), f"{value.dtype}{list(value.shape)}".replace(" ", "")
+        array = value.array()
+        head = f"{value.dtype}{list(value.shape)}".replace(" ", "")
         if array is None or array.size <= _SHOWN_ELEMENTS:
             return f"{head} unknown" if array is None else f"{head} [{', '.join(map(str, array.ravel()))}]"
         content = repr(array.tolist()).encode() if array.dtype == object else array.reshape(-1).view(np.uint8).data

@@ -128,7 +128,8 @@ class _Finder:
 
     def _axis_after_reshape(self, node: Node, data: Value, data_axis: int) -> int | None:
         """Elements keep their order, so the batch has as many before it in the result as in the data."""
-        shape, result = self.before[data].shape or (), self.before[node.outputs[0]].shape or ()
+        shape = self.before[data].shape or ()
+        result = self.before[node.outputs[0]].shape or ()
         ahead = product(shape[:data_axis]) * self._ahead.get((data.shape or ())[data_axis], 1)
         axes = [
             axis
@@ -202,7 +203,8 @@ def _operands(node: Node, kind: str) -> Sequence[Any]:
 
 def retarget(site: Site, old: int, batched: Value) -> None:
     """Make a site follow the first dim of the input `batched`, which has its new shape."""
-    node, graph = site.node, site.node.graph
+    node = site.node
+    graph = site.node.graph
     with building(builder := GraphBuilder(graph, node, node.name or node.outputs[0].name)):
         if site.kind == "Concat":
             operand = InPort(node, site.port).value
@@ -226,7 +228,8 @@ def retarget(site: Site, old: int, batched: Value) -> None:
 
 def _target(builder: GraphBuilder, site: Site, stale: Value, old: int, batched: Value) -> Value:
     """The sizes for the new batch: a constant if one will do, and else computed from the input."""
-    elements, axis = list(stale.elements or ()), site.axis
+    elements = list(stale.elements or ())
+    axis = site.axis
     size = site.factor * (batched.shape or ())[0]
     entry = size if isinstance(size, int) else _stand_in(site, size, elements)
 

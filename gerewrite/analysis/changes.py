@@ -221,7 +221,8 @@ def _same_attrs(old: dict[str, Any], new: dict[str, Any]) -> bool:
 
 def _survivors(start: Node, neighbours: dict[Node, list[Node]]) -> list[Node]:
     """`start` if it is still there, or else the nearest nodes beyond it that are."""
-    seen, stack = {start: None}, [start]
+    seen = {start: None}
+    stack = [start]
     while stack:
         node = stack.pop()
         for other in () if node.is_present else neighbours.get(node, ()):

@@ -31,7 +31,8 @@ def _vanishes_with(dim: Symbol, size: Symbol) -> bool:
 
 def _dims_never_zero(graph: Graph) -> Iterator[Dim]:
     """Only the root graph's live nodes count: a branch may not be taken, and a runtime may skip dead code."""
-    reshape, gather = OPERATORS["Reshape"], OPERATORS["Gather"]
+    reshape = OPERATORS["Reshape"]
+    gather = OPERATORS["Gather"]
     trusted = graph.state.types.beliefs.on_trust
     producers = [value.producer for value in graph.outputs if value.producer]
     live = order.ancestors(producers) - order.descendants(value.producer for value in trusted if value.producer)
@@ -47,7 +48,8 @@ def _dims_never_zero(graph: Graph) -> Iterator[Dim]:
         call = node.portable(gather)
         if call is None or node not in live or None in call.inputs:
             continue
-        (x, indices), axis = call.inputs, call.attrs["axis"]
+        x, indices = call.inputs
+        axis = call.attrs["axis"]
         # No index lies within an empty axis.
         if indices.elements and x.shape and isinstance(axis, int) and -len(x.shape) <= axis < len(x.shape):
             yield x.shape[axis]

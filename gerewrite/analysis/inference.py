@@ -34,7 +34,8 @@ def infer(value: Value) -> Facts:
         # Most of a model's values are such plain constants, which depend on nothing.
         type_state.record_fault(producer, None)
         return type_state.record(value, _infer_node(producer)[0])
-    stack, opened = [producer], set()
+    stack = [producer]
+    opened = set()
     while stack:
         node = stack[-1]
         if node.outputs[0].cached_facts is None:
@@ -133,13 +134,15 @@ def is_disturbed(node: Node) -> bool:
 
 def compute(node: Node) -> None:
     """Set the facts of a node's outputs from those of its inputs."""
-    state, outputs = node.graph.state, node.outputs
+    state = node.graph.state
+    outputs = node.outputs
     if node.role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
         loops.infer_inputs(node.graph.parent, node.graph)
         return
     for body in filter(loops.is_body, node.subgraphs):
         loops.widen(node, body)
-    pending, disturbed = state.types.pending, is_disturbed(node)
+    pending = state.types.pending
+    disturbed = is_disturbed(node)
     withdrawn = state.types.beliefs.withdrawn
     is_overruled = (pending.descs and any(map(is_pinned, outputs))) or (withdrawn and not withdrawn.isdisjoint(outputs))
     if not disturbed and outputs[0].committed_facts is not None and not is_overruled:
@@ -175,7 +178,8 @@ def _infer_node(node: Node) -> Sequence[Facts]:
     if node.role is Role.INPUT:
         return [node.graph.state.types.beliefs.sizes.read(facts_of(node.outputs[0].desc or node.input_descs.get(0)))]
     if node.role is Role.CONST:
-        tensor, desc = dialect.tensor(node), node.outputs[0].desc
+        tensor = dialect.tensor(node)
+        desc = node.outputs[0].desc
         facts = UNKNOWN if tensor is None or min(tensor.shape, default=0) < 0 else tensor.facts()
         return [facts if dialect.names_values else facts._replace(format=(desc and desc.format) or "ND")]
     for value in _needs(node):
@@ -268,7 +272,8 @@ def _still_true(node: Node, stated: Facts) -> Facts:
 
 def _attrs_changed(node: Node) -> bool:
     """Private attributes, which are notes for the compiler, do not count."""
-    old, new = node.graph.state.types.pending.attrs[node], node.frozen_attrs()
+    old = node.graph.state.types.pending.attrs[node]
+    new = node.frozen_attrs()
     return any(old.get(key) is not new.get(key) for key in {*old, *new} if not str(key).startswith("_"))
 
 

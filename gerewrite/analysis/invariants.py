@@ -57,7 +57,9 @@ def check_graph(graph: Graph) -> list[Violation]:
     for violation in state.types.violations or ():
         if violation.code not in _SHARED:
             earlier.setdefault(violation.node, []).append(violation)
-    touched, found, is_first = state.types.pending.nodes(), list[Violation](), state.types.violations is None
+    touched = state.types.pending.nodes()
+    found: list[Violation] = []
+    is_first = state.types.violations is None
     for each, nodes, has_cycles in order.sort_model(root):
         if has_cycles:
             found += _cycles(nodes)
@@ -113,7 +115,8 @@ def describe(violations: Sequence[object]) -> str:
 
 
 def _edges(node: Node) -> Sequence[Violation]:
-    found, graph = [], node.graph
+    found = []
+    graph = node.graph
     for index, value in enumerate(node.operands):
         if value is None:
             if node.role is Role.OUTPUT:
@@ -160,7 +163,8 @@ def _boundary(graph: Graph) -> Iterator[Violation]:
         if isinstance(index, int) and index in taken and index is not node.file_attrs.get("index"):
             yield Violation("input index", node, None, f"another input has index {index} too")
         taken.add(index if isinstance(index, int) else None)
-    output, state = graph.output_node(), graph.state
+    output = graph.output_node()
+    state = graph.state
     named: dict[str, object] = {}
     for port, (name, value) in enumerate(zip(graph.output_names, output.operands if output else (), strict=False)):
         if output is None or value is None:

@@ -17,7 +17,8 @@ from gerewrite.ir.value import Value
 
 def is_body(graph: Graph) -> bool:
     """Whether a graph's inputs are fed by an ONNX operator whose meaning is known."""
-    owner, dialect = graph.parent, graph.state.dialect
+    owner = graph.parent
+    dialect = graph.state.dialect
     return owner is not None and dialect.names_values and dialect.definition(owner) is not None
 
 

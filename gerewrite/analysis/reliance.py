@@ -80,7 +80,8 @@ class Reliance:
         self._bases[new] = self._basis(old)
 
     def _basis(self, value: Value) -> _Basis:
-        stack, opened = [value], set()
+        stack = [value]
+        opened = set()
         while stack:
             current = stack[-1]
             if current in self._bases:
@@ -103,7 +104,8 @@ class Reliance:
         premises = frozenset().union(*(basis.premises for basis in bases))
         if value in self._beliefs.on_trust:
             premises |= {self._stated_premise(node, value)}
-        facts, sources = value.facts(), {}
+        facts = value.facts()
+        sources = {}
         for name, origins in _sources_by_name(bases).items():
             occurrences = [dim for dim in (*(facts.shape or ()), *(facts.data or ())) if name in _atoms(dim)]
             if len(origins) > 1 and not _only_names_a_dim(node, operands, occurrences):

@@ -68,7 +68,8 @@ def fitted(sample: Sample, graph: Graph) -> Sample:
         raise UsageError(f"{sample.label}: it has no array for the input {_some(missing)}")
     arrays = {}
     for name, array in sample.arrays.items():
-        dtype, shape = inputs[name].dtype, inputs[name].shape
+        dtype = inputs[name].dtype
+        shape = inputs[name].shape
         if conflicts(Facts(None, array.shape), Facts(None, shape)):
             raise UsageError(
                 f"{sample.label}: {name!r} has the shape {format_shape(array.shape)}, "

@@ -34,12 +34,11 @@ class Signature(NamedTuple):
     def of(cls, graph: Graph) -> Signature:
         """Take them down."""
         inputs = [Terminal(node.name, node.outputs[0].facts(), node, None) for node in graph.input_nodes()]
-        output, outputs = graph.output_node(), []
+        output = graph.output_node()
+        outputs = []
         for port, value in enumerate(output.operands if output else ()):
-            facts, stated = (
-                UNKNOWN if value is None else value.facts(),
-                facts_of(output.input_descs.get(port) if output else None),
-            )
+            facts = UNKNOWN if value is None else value.facts()
+            stated = facts_of(output.input_descs.get(port) if output else None)
             name = graph.output_names[port] if port < len(graph.output_names) else value.name if value else ""
             if output is not None:
                 declared = facts if conflicts(facts, stated) else fill(facts, stated)
@@ -51,7 +50,8 @@ class Signature(NamedTuple):
 
         An edit that `keeps_values` may well show that an output's declared shape was wrong all along.
         """
-        now, free = Signature.of(graph), inference.free_sizes(graph)
+        now = Signature.of(graph)
+        free = inference.free_sizes(graph)
         free.update(dim for terminal in self.inputs for dim in terminal.facts.shape or ())
         for side, before, after in (("input", self.inputs, now.inputs), ("output", self.outputs, now.outputs)):
             named = side == "input" or graph.state.dialect.names_values

@@ -29,7 +29,8 @@ def commit_types(graph: Graph, *, keep_signature: bool = False) -> None:
     if state.types.violations is not None and not state.types.pending.has_edits():
         type_state.commit_violations(state, invariants.check_graph(graph))
         return
-    found, nodes = invariants.check_graph(graph), graph.root().get_all_nodes()
+    found = invariants.check_graph(graph)
+    nodes = graph.root().get_all_nodes()
     values = [value for value in _values(nodes) if value.cached_facts is not value.committed_facts]
     facts = {value: value.cached_facts for value in values}
     resized = any(inference.is_pinned(value) for value in graph.root().inputs)
@@ -96,7 +97,8 @@ def _values(nodes: list[Node]) -> list[Value]:
 
 
 def _restated(desc: TensorDesc, value: Value) -> TensorDesc:
-    facts, old = value.cached_facts or UNKNOWN, value.committed_facts or UNKNOWN
+    facts = value.cached_facts or UNKNOWN
+    old = value.committed_facts or UNKNOWN
     if facts.shape == old.shape and not other_dtype(facts.dtype, old.dtype):
         return desc
     return desc.replace(
@@ -133,7 +135,9 @@ def _output_types(output: Node, resized: bool) -> dict[int, TensorDesc]:
 
 def _ge_output_desc(value: Value) -> TensorDesc:
     """What inference cannot tell is left as it was: GE infers every graph again."""
-    facts, desc, node = value.cached_facts or UNKNOWN, value.desc, value.producer
+    facts = value.cached_facts or UNKNOWN
+    desc = value.desc
+    node = value.producer
     if desc is None:
         # An operand of the same shape and format also has the right origin shape and format.
         twins = (

@@ -36,7 +36,8 @@ def info(arguments: Namespace) -> Result:
     """`gerewrite info`."""
     graph = open_model(arguments).graph
     with bulk_work():
-        data, signature = counts(graph), Signature.of(graph)
+        data = counts(graph)
+        signature = Signature.of(graph)
     sides = {"inputs": signature.inputs, "outputs": signature.outputs}
     opset = "" if graph.opset is None else f", opset {graph.opset}"
     sizes = ", ".join(

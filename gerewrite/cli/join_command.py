@@ -35,7 +35,8 @@ def join(arguments: Namespace) -> Result:
         check = {"verdict": "unverified", "detail": finding.unverified}
     else:
         check = {"verdict": "equal", "detail": "to the two models in turn, on drawn inputs"}
-    inputs, outputs = [value.name for value in model.graph.inputs], output_names(model.graph)
+    inputs = [value.name for value in model.graph.inputs]
+    outputs = output_names(model.graph)
     lines = [
         *(f"{source} feeds {name}" for name, source in feeders.items()),
         f"inputs: {', '.join(inputs) or 'none'}",

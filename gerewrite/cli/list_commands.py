@@ -15,13 +15,16 @@ from gerewrite.rewrite.passes import STAGES
 def passes(arguments: Namespace) -> Result:
     """`gerewrite passes`."""
     registry = Registry(arguments.plugin)
-    visible, entries, rows = registry.visible(), [], [("PASS", "STAGE", "PLUGIN", "PRESERVES", "")]
+    visible = registry.visible()
+    entries = []
+    rows = [("PASS", "STAGE", "PLUGIN", "PRESERVES", "")]
     scheduled = pass_order.schedule(registry.hooked)
     for each in scheduled:
         stages = [other.stage for other in scheduled if (other.item, other.plugin) == (each.item, each.plugin)]
         if each.stage != stages[0] and each.stage not in STAGES:
             continue
-        item, shadowed = each.item, each not in visible
+        item = each.item
+        shadowed = each not in visible
         ambiguous = any(other.item.name == item.name and other.item is not item for other in visible)
         remarks = "(shadowed) " * shadowed + "(opt-in) " * item.opt_in
         rows.append(
@@ -50,7 +53,9 @@ def passes(arguments: Namespace) -> Result:
 
 def stages(arguments: Namespace) -> Result:
     """`gerewrite stages`."""
-    hooked, entries, lines = pass_order.schedule(Registry(arguments.plugin).visible()), [], []
+    hooked = pass_order.schedule(Registry(arguments.plugin).visible())
+    entries = []
+    lines = []
     for stage in TABLE:
         here = [each.item for each in hooked if each.stage == stage.key and "BeforeAssign" not in stage.name]
         work = f"The hook run_custom_pass_{stage.work}" if stage.kind == "hook" else stage.work

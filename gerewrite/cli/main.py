@@ -90,7 +90,8 @@ def _quiet_stdout(active: bool) -> Iterator[None]:
 def _warnings_as_notes() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("always", GerewriteWarning)
-        show, said = warnings.showwarning, set()
+        show = warnings.showwarning
+        said = set()
 
         def note(message: Any, category: Any, *args: Any, **kwargs: Any) -> None:
             if not issubclass(category, GerewriteWarning):

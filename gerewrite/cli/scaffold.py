@@ -42,7 +42,8 @@ def new(arguments: Namespace) -> Result:
         or (taken and taken.origin and "site-packages" in taken.origin)
     ):
         raise UsageError(f"Python has a module {package!r} already; choose another name")
-    names, written = {"name": folder.name, "package": package}, []
+    names = {"name": folder.name, "package": package}
+    written = []
     try:
         for template, target in _FILES.items():
             text = resources.files(__package__).joinpath("template", template).read_text(encoding="utf-8")

@@ -139,7 +139,8 @@ def _is_whole_onnx(source: Source) -> bool:
 
 def _binary_format(source: Source, head: bytes) -> str:
     seen: list[tuple[int, int]] = []
-    has_ops, failure = False, None
+    has_ops = False
+    failure = None
     try:
         for number, kind, _, start, end in wire.fields(source, 0, source.size):
             seen.append((number, kind))

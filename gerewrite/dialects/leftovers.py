@@ -19,7 +19,8 @@ from google.protobuf import text_encoding
 from gerewrite.dialects.files import CHUNK
 from gerewrite.dialects.wire import MAX_MESSAGE
 
-CONTENT, LIST = ".tmp", ".list"
+CONTENT = ".tmp"
+LIST = ".list"
 _TEMPORARY = re.compile(r"\.gerewrite-[0-9a-f]{12}\.(tmp|list)")
 _WEIGHTS_SUFFIXES = (".data", ".weight")
 # A model that names a weights file does so under one of these keys. A log or a script that names it does not.

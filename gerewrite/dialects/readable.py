@@ -82,7 +82,8 @@ def _elements(tensor: Tensor, dialect: Dialect) -> str:
         return "<empty>"
     if array.dtype.kind not in "biu" and not is_float(array.dtype):
         return "<not_supported>"
-    flat, half = array.reshape(-1), _SHOWN_ELEMENTS // 2
+    flat = array.reshape(-1)
+    half = _SHOWN_ELEMENTS // 2
     ends = [flat] if flat.size <= _SHOWN_ELEMENTS else [flat[:half], flat[-half:]]
     items = [(end.astype(float) if is_float(end.dtype) else end).tolist() for end in ends]
     return f"[{' ... '.join(' '.join(_text(item, dialect) for item in end) for end in items)}]"

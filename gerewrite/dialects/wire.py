@@ -23,7 +23,8 @@ LARGE = 16 << 10
 MAX_DEPTH = 100
 MAX_MESSAGE = 2**31 - 1
 LENGTH_DELIMITED = 2
-_GROUP_START, _GROUP_END = 3, 4
+_GROUP_START = 3
+_GROUP_END = 4
 
 _WINDOW = 64 << 10
 # A token is ASCII, so that it is also a run of finite floats, and random, so that no file holds one.
@@ -105,10 +106,12 @@ def fields(source: Source | bytes, start: int, end: int) -> Iterator[tuple[int, 
     groups: list[tuple[int, int, int]] = []
     while position < end:
         if position + 20 > base + len(window) < end and not isinstance(source, bytes):
-            window, base = source.read(position, min(_WINDOW, end - position)), position
+            window = source.read(position, min(_WINDOW, end - position))
+            base = position
         try:
             tag, at = _varint(window, position - base)
-            kind, payload = tag & 7, at
+            kind = tag & 7
+            payload = at
             if kind == LENGTH_DELIMITED:
                 length, payload = _varint(window, at)
                 at = payload + length
@@ -147,7 +150,8 @@ def strip(span: Span, descriptor: Any, payloads: frozenset[str], blobs: Blobs) -
     def walk(message: Any, start: int, end: int, depth: int) -> bytes:
         if depth > MAX_DEPTH:
             raise WireError(f"its messages are nested more than {MAX_DEPTH} deep")
-        parts, copied = [], start
+        parts = []
+        copied = start
         found = list(fields(source, start, end)) if message.name.startswith("Tensor") else None
         for number, kind, head, payload, stop in found or fields(source, start, end):
             if stop - payload <= LARGE or (field := message.fields_by_number.get(number)) is None:
@@ -178,7 +182,8 @@ def splice(data: bytes, blobs: Blobs) -> list[Piece]:
 
     def walk(start: int, end: int) -> list[Piece]:
         pieces: list[Piece] = []
-        copied, index = start, bisect_left(tokens, start)
+        copied = start
+        index = bisect_left(tokens, start)
         for number, kind, head, payload, stop in fields(data, start, end):
             if index == len(tokens) or tokens[index] >= end:
                 break
@@ -186,7 +191,8 @@ def splice(data: bytes, blobs: Blobs) -> list[Piece]:
                 continue
             body = [blobs.resolve(data[payload:stop])] if tokens[index] == payload else walk(payload, stop)
             pieces += [view[copied:head], header(number, kind, sum(map(size_of, body))), *body]
-            copied, index = stop, bisect_left(tokens, stop)
+            copied = stop
+            index = bisect_left(tokens, stop)
         return [*pieces, view[copied:end]]
 
     return walk(0, len(data))

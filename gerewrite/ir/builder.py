@@ -59,7 +59,8 @@ class GraphBuilder:
     def build(self, op: Operator, args: Sequence[Any] | None, attrs: Mapping[str, Any]) -> tuple[Node, Sequence[Value]]:
         """Apply `op`, or with no `args` leave its ports open. Returns the last node and the outputs."""
         attrs = {key: value for key, value in attrs.items() if value is not None}
-        name, self.outputs = attrs.pop("name", None), attrs.pop("outputs", None)
+        name = attrs.pop("name", None)
+        self.outputs = attrs.pop("outputs", None)
         for arg in args or ():
             if isinstance(arg, Node):
                 raise ArgumentError(f"{op!r} takes values, not {arg!r}; pass node.outputs[0]")
@@ -80,7 +81,8 @@ class GraphBuilder:
         self, type: str, inputs: Sequence[Value | None], attrs: dict[str, Any], outputs: int = 1, domain: str = ""
     ) -> Node:
         """Add one native node. `attrs` must be frozen already."""
-        graph, anchor = self.graph, self.anchor
+        graph = self.graph
+        anchor = self.anchor
         state = graph._state
         inputs = [self.const(v.tensor()) if v is not None and is_detached(v) else v for v in inputs]
         names_values = state.dialect.names_values

@@ -23,7 +23,8 @@ def copy_node(builder: GraphBuilder, node: Node, values: MutableMapping[Value, V
         attrs = {key: _with_copied_graphs(value, builder.graph, values) for key, value in attrs.items()}
     inputs = [None if value is None else values.get(value, value) for value in node._inputs]
     copy = builder.node(node.type, inputs, attrs, len(node._outputs), node.domain)
-    copy._definition, copy._overload = node._definition, node._overload
+    copy._definition = node._definition
+    copy._overload = node._overload
     names_values = node.graph._state.dialect.names_values
     for old, new in zip(node._outputs, copy._outputs, strict=True):
         values[old] = new
@@ -59,7 +60,8 @@ def copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, V
     graph = outer.new_subgraph(name or _free_graph_name(outer, original.name))
     builder = GraphBuilder(graph)
     graph.set_outputs(replay(original, values, lambda node: copy_node(builder, node, values).outputs))
-    old, new = original.output_node(), graph.output_node()
+    old = original.output_node()
+    new = graph.output_node()
     if old is not None and new is not None:
         edits.set_input_descs(new, old._input_descs)
     return graph
@@ -98,7 +100,9 @@ def keep_names(copies: Mapping[Value, Value]) -> None:
     In ONNX they also take over the originals' messages, and so their doc strings and metadata.
     """
     for original, copy in copies.items():
-        state, node, twin = copy.graph._state, original.producer, copy.live_producer()
+        state = copy.graph._state
+        node = original.producer
+        twin = copy.live_producer()
         if state.dialect.names_values and original._name != copy._name:
             copy.name = state.value_names.fresh(original._name, copy.graph.root()._output_names)
         if node is None or original.index or twin._implicit:

@@ -39,7 +39,8 @@ _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "nonzero": lambda a, b: a or b,
 }
 # The limits that inference takes for granted: on one size, and on a product of sizes.
-MAX_SIZE, MAX_ELEMENTS = 2**31 - 1, 2**48
+MAX_SIZE = 2**31 - 1
+MAX_ELEMENTS = 2**48
 
 
 class Bounds(NamedTuple):
@@ -275,7 +276,8 @@ def _term_bounds(factors: Iterable[Symbol], scale: int) -> Bounds:
     for factor in factors:
         bounds = bounds_of(factor)
         corners = [a * b for a in (least, most) for b in bounds]
-        least, most = min(corners), max(corners)
+        least = min(corners)
+        most = max(corners)
         largest_factor = max(largest_factor, *map(abs, bounds))
     limit = max(MAX_ELEMENTS, largest_factor)
     ends = (max(-limit, min(end, limit)) * scale for end in (least, most))

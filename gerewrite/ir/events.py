@@ -25,7 +25,8 @@ class SetInput(Edit["Node", "Value | None"]):
         self.port = port
 
     def store(self, value: Value | None) -> None:
-        node, port = self.subject, self.port
+        node = self.subject
+        port = self.port
         previous = node._inputs[port]
         _note_rewiring(node)
         node._inputs[port] = value
@@ -86,7 +87,8 @@ class SetControl(Edit["Node", "int | None"]):
         self.by_removal = by_removal
 
     def store(self, value: int | None) -> None:
-        src, dst = self.src, self.subject
+        src = self.src
+        dst = self.subject
         state = dst._graph._state
         dst._dirty = True
         if src in dst._before:

@@ -121,7 +121,8 @@ class Graph:
         """This graph's own nodes that are instances of `op`, or have that native type, in stored order."""
         if isinstance(op, str):
             return sorted(self._by_type.get(op, ()), key=_stored_order)
-        op, dialect = self._operator(op), self._state.dialect
+        op = self._operator(op)
+        dialect = self._state.dialect
         candidates = (node for type in dialect.native_types(op) for node in self._by_type.get(type, ()))
         return sorted((node for node in candidates if dialect.view(node, op)), key=_stored_order)
 
@@ -301,10 +302,13 @@ class Graph:
             raise ArgumentError("insert takes exactly one of before=port and after=value")
         if before is not None:
             _expect(before, InPort, "one of node.in_ports")
-            near, value, uses = self.check_own(before.node), before.value, [(before.node, before.index)]
+            near = self.check_own(before.node)
+            value = before.value
+            uses = [(before.node, before.index)]
         else:
             value = _expect(after, Value, "a Value")
-            near, uses = self.check_own(value.producer), list(value._uses)
+            near = self.check_own(value.producer)
+            uses = list(value._uses)
         with self.transaction():
             stem = near.name or (near._outputs[0] if near._outputs else value).name
             return surgery.insert(near.graph, self._operator(op), value, uses, stem, attrs)
@@ -378,7 +382,8 @@ class Graph:
     @inside
     def graphs(self) -> list[Graph]:
         """This graph and its subgraphs, each before its own."""
-        graphs, stack = [], [self]
+        graphs = []
+        stack = [self]
         while stack:
             graphs.append(graph := stack.pop())
             owners = sorted((node for node in graph._nodes if node._subgraphs), key=_stored_order)

@@ -37,7 +37,8 @@ class Model:
 
         with bulk_work():
             model = Model(clone(self._graph))
-        model.path, model.readings = self.path, self.readings
+        model.path = self.path
+        model.readings = self.readings
         return model
 
     def to_onnx(self) -> ModelProto:

@@ -74,8 +74,10 @@ def reaches(src: Node, dst: Node) -> bool:
     """
     if src._graph._state.is_sorted and src._order > dst._order and src._inputs and src._graph is dst._graph:
         return False
-    forward, backward = [src], [dst]
-    after, before = {src}, {dst}
+    forward = [src]
+    backward = [dst]
+    after = {src}
+    before = {dst}
     while forward and backward and src is not dst:
         for stack, seen, other, step in ((forward, after, before, successors), (backward, before, after, predecessors)):
             for node in step(stack.pop()):

@@ -39,7 +39,8 @@ def bypass(node: Node) -> None:
         raise EditError(f"cannot bypass {node.label}: it has no first input or no output")
     if used := [value for value in node._outputs[1:] if value._uses]:
         raise EditError(f"cannot bypass {node.label}: its output {used[0].index} is used too")
-    graph, result = node._graph, node._outputs[0]
+    graph = node._graph
+    result = node._outputs[0]
     if graph._state.control_edges:
         # Whatever ran before the node still runs before whatever it held back, and the reverse.
         inherited = _control_sources(node, keep=source)
@@ -124,7 +125,8 @@ def _hand_over_name(output: Node, port: int, value: Value) -> None:
     Where it is not (an input, an outer value, another output), the writer adds an Identity.
     """
     graph = output._graph
-    names, index = graph._output_names, graph._state.value_names
+    names = graph._output_names
+    index = graph._state.value_names
     name = names[port] if port < len(names) else value._name
     for holder in index.holders(name):
         if holder is value or holder._producer is None or not graph.sees(holder):

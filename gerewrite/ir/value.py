@@ -66,7 +66,8 @@ class Value(Operand):
     def name(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise ArgumentError(f"a value's name is a non-empty str, not {name!r}")
-        producer, graph = self.live_producer(), self._graph
+        producer = self.live_producer()
+        graph = self._graph
         if not graph._state.dialect.names_values:
             if self._index:
                 raise EditError(f"GE names nodes, not values; rename {producer.label} instead")

@@ -70,7 +70,8 @@ def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, 
     """Put Casts at the boundary, so that the model takes and gives these dtypes. The name "" is every output."""
     if not inputs and not outputs:
         return False
-    sources, output = {value.name: value for value in graph.inputs}, graph.output_node()
+    sources = {value.name: value for value in graph.inputs}
+    output = graph.output_node()
     names = list(graph.output_names) or [value.name for value in graph.outputs]
     for side, wanted, known in (("input", inputs, list(sources)), ("output", outputs.keys() - {""}, names)):
         for name in wanted:
@@ -91,7 +92,8 @@ def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, 
 
 
 def _retype_input(graph: Graph, value: Value, dtype: DType) -> None:
-    node, old = value.live_producer(), value.dtype
+    node = value.live_producer()
+    old = value.dtype
     if old is not None and old != dtype and value.readers:
         graph.insert(OPERATORS["Cast"], after=value, to=old)
     value.dtype = dtype

@@ -168,9 +168,12 @@ class _Simplifier:
             raise PassError(message, applied[0].name)
         warnings.warn(message, GerewriteWarning, 2)
         for entry in applied:
-            matched, undone = entry.matched, entry.undone + entry.applied
+            matched = entry.matched
+            undone = entry.undone + entry.applied
             entry.clear()
-            entry.matched, entry.undone, entry.errors = matched, undone, [message]
+            entry.matched = matched
+            entry.undone = undone
+            entry.errors = [message]
 
 
 def _collect(graph: Graph, sites: dict[calls.Key, dict[Hashable, Node]]) -> None:
@@ -185,7 +188,8 @@ def _collect(graph: Graph, sites: dict[calls.Key, dict[Hashable, Node]]) -> None
 
 def _shared_type(sites: Sequence[Node], port: int) -> TensorDesc:
     values = [call.in_ports[port].value for call in sites]
-    dtypes, ranks = {value.dtype for value in values}, {value.rank for value in values}
+    dtypes = {value.dtype for value in values}
+    ranks = {value.rank for value in values}
     dtype = dtypes.pop() if len(dtypes) == 1 else None
     rank = ranks.pop() if len(ranks) == 1 else None
     return TensorDesc(dtype, None if rank is None else tuple(unknown_dim() for _ in range(rank)))

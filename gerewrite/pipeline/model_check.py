@@ -69,7 +69,8 @@ class StretchCheck:
         except UnverifiableError as error:
             self.outcome = ModelCheck("unverified", str(error))
             return None
-        doubts, samples = [], 0
+        doubts = []
+        samples = 0
         for sample in self._samples:
             finding = rival.on(sample.arrays, self._tolerance, sample.label)
             if finding.verdict.different and steps:
@@ -128,7 +129,8 @@ class StretchCheck:
 
     def error(self, culprit: Culprit) -> PassError:
         """Ask once the step has been undone, so that its nodes have their own names again."""
-        (item, _, _, nodes), finding = culprit.step, culprit.finding
+        item, _, _, nodes = culprit.step
+        finding = culprit.finding
         verdict = finding.verdict
         what = f"output {self._names[verdict.gaps[0].output]!r}: " if verdict.gaps else ""
         shapes = ", ".join(f"{name}={Facts(each.dtype, each.shape)}" for name, each in list(finding.inputs.items())[:4])

@@ -167,7 +167,8 @@ class Pipeline:
         if self._work and (work := self._work.get(stage.key)):
             effect = Effect.NONE if work.keeps_signature else Effect.MAY_CHANGE
             tasks.append(Task(functools.partial(self._do_work, work), effect))
-        context, groups = Context(self._graph, stage.key, self._settings.options), self._groups(stage)
+        context = Context(self._graph, stage.key, self._settings.options)
+        groups = self._groups(stage)
         if self._work is not None and stage.key in later_hooks.LATER_HOOKS:
             tasks.append(Task(functools.partial(self._try_idle_rules, context)))
         if stage.kind == "hook":
@@ -250,9 +251,11 @@ class Pipeline:
 
     def _run_group(self, group: Sequence[Hooked], context: Context) -> None:
         """Run one graph pass, or some rules to their common fixpoint."""
-        graph, settings = self._graph, self._settings
+        graph = self._graph
+        settings = self._settings
         entries = [PassReport(each.item.name, each.stage, preserves=each.item.preserves) for each in group]
-        notes, started = graph.state.notes, time.perf_counter()
+        notes = graph.state.notes
+        started = time.perf_counter()
         notes.clear()
         if isinstance(item := group[0].item, GraphPass):
             run_graph_pass(graph, item, context, settings, entries[0])

@@ -122,7 +122,8 @@ class Supervisor:
 
     def _run_until_equal(self, tasks: Sequence[Task], check: StretchCheck, start: int) -> list[tuple[Step, PassError]]:
         """Run the stretch again for as long as it changes the model, each time without the step to blame."""
-        journal, trace = self._graph.state.journal, self._settings.trace
+        journal = self._graph.state.journal
+        trace = self._settings.trace
         restore_records = self._records.checkpoint()
         undone: list[tuple[Step, PassError]] = []
         while True:
@@ -142,7 +143,8 @@ class Supervisor:
             trace.has_gaps_at_zero = False
             undone.append((culprit.step, check.error(culprit)))
             was_misled = check.withdraw_refuted(finding)
-            item, site = culprit.step.item, culprit.step.site
+            item = culprit.step.item
+            site = culprit.step.site
             offences = sum(step.item is item for step, _ in undone)
             if len(undone) >= _MAX_ATTEMPTS:
                 trace.barred.update((step.item, None) for _, step in steps)

@@ -50,7 +50,8 @@ class Plan:
 
 def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: bool, reuse: bool = True) -> Plan:
     """A tensor whose size is not fixed gets no block."""
-    nodes, annotation = order.sort(graph)[0], graph.state.dialect.annotation
+    nodes = order.sort(graph)[0]
+    annotation = graph.state.dialect.annotation
     groups: dict[Value, list[Value]] = {}
     owners: dict[Value | None, Value] = {}
     for value in (value for node in nodes if not node.is_output for value in node.outputs if tensors.is_needed(value)):
@@ -74,7 +75,8 @@ def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: 
             for user, _ in value.readers
             if user not in folded
         ]
-        returned, is_input = sum(reader.is_output for reader in readers), node.role is Role.INPUT
+        returned = sum(reader.is_output for reader in readers)
+        is_input = node.role is Role.INPUT
         is_fixed = tensors.is_set(annotation(node, "_is_fixed_addr_prior"))
         is_bound = (
             is_fixed
@@ -99,14 +101,13 @@ def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: 
             entries.append((block, packing.Use(block.size, node, [node])))
     plan = Plan([block for block, _ in entries], 0, 0, 0, [], None, _same_address(graph, owners))
     for is_fixed in (True, False):
-        blocks, uses = (
-            [block for block, _ in entries if block.is_fixed == is_fixed],
-            [use for block, use in entries if block.is_fixed == is_fixed],
-        )
+        blocks = [block for block, _ in entries if block.is_fixed == is_fixed]
+        uses = [use for block, use in entries if block.is_fixed == is_fixed]
         packed = packing.pack(uses, nodes, streams, reuse=reuse)
         for block, offset in zip(blocks, packed.offsets, strict=True):
             block.offset = plan.size + offset
-        plan.fixed_size, plan.size = plan.size, plan.size + packed.size
+        plan.fixed_size = plan.size
+        plan.size = plan.size + packed.size
         plan.lower_bound += packed.lower_bound
         plan.alive += [blocks[index] for index in packed.alive]
         plan.peak = packed.peak or plan.peak

@@ -13,7 +13,8 @@ from gerewrite.planning.streams import NO_STREAM, Streams, events_of
 # An order of placing that ends this close to the lower bound is good enough.
 _CLOSE = 1.01
 # The search for a better order stops after placing this many blocks in all.
-_EFFORT, _MAX_TRIES = 30_000, 60
+_EFFORT = 30_000
+_MAX_TRIES = 60
 
 
 class Use(NamedTuple):
@@ -48,7 +49,8 @@ def pack(uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, *, reuse:
     np.subtract.at(load, last + 1, sizes)
     load = np.cumsum(load)
     peak = int(np.argmax(load))
-    bound, alive = int(load[peak]), np.flatnonzero((first <= peak) & (last >= peak)).tolist()
+    bound = int(load[peak])
+    alive = np.flatnonzero((first <= peak) & (last >= peak)).tolist()
     if not reuse:
         return Packing((np.cumsum(sizes) - sizes).tolist(), int(sizes.sum()), bound, alive, nodes[peak])
     clashes = _Clashes(uses, nodes, streams, step)
@@ -59,7 +61,10 @@ def pack(uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, *, reuse:
         sorted(indexes, key=lambda k: (-pressure[k], first[k] - last[k], -sizes[k])),
         sorted(indexes, key=lambda k: (first[k] - last[k], -sizes[k])),
     ]
-    best, top, sequence, offsets = sizes, None, starts[0], sizes
+    best = sizes
+    top = None
+    sequence = starts[0]
+    offsets = sizes
     for attempt in range(max(min(_EFFORT // len(uses), _MAX_TRIES), 1)):
         if attempt < len(starts):
             sequence = starts[attempt]
@@ -69,7 +74,8 @@ def pack(uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, *, reuse:
             sequence = sorted(sequence, key=lambda k: not over[k])
         offsets = _place(sequence, sizes, clashes)
         if top is None or (offsets + sizes).max() < top:
-            best, top = offsets, int((offsets + sizes).max())
+            best = offsets
+            top = int((offsets + sizes).max())
         if top <= bound * _CLOSE:
             break
     return Packing(best.tolist(), top or 0, bound, alive, nodes[peak])
@@ -77,13 +83,15 @@ def pack(uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, *, reuse:
 
 def _place(sequence: Sequence[int], sizes: Any, clashes: _Clashes) -> Any:
     """Put each block in turn at the lowest offset that is free throughout its life."""
-    offsets, placed = np.zeros_like(sizes), np.zeros(len(sizes), bool)
+    offsets = np.zeros_like(sizes)
+    placed = np.zeros(len(sizes), bool)
     for index in sequence:
         others = np.flatnonzero(clashes.of(index) & placed)
         others = others[np.argsort(offsets[others])]
         floors = np.concatenate([np.zeros(1, sizes.dtype), np.maximum.accumulate(offsets[others] + sizes[others])])
         fitting = np.flatnonzero(offsets[others] - floors[:-1] >= sizes[index])
-        offsets[index], placed[index] = floors[fitting[0] if len(fitting) else -1], True
+        offsets[index] = floors[fitting[0] if len(fitting) else -1]
+        placed[index] = True
     return offsets
 
 

@@ -73,7 +73,8 @@ def _placement(offset: int, block: Block) -> Placement:
 
 def _shards(graph: Graph, options: Mapping[str, str]) -> Shards:
     """Read options such as `shard.x=0:0-4,0-8;1:4-8,0-8`."""
-    inputs, shards = {value.name: value for value in graph.inputs}, Shards()
+    inputs = {value.name: value for value in graph.inputs}
+    shards = Shards()
     for key, text in ((key, text) for key, text in options.items() if key.startswith(SHARD_OPTION)):
         if (name := key.removeprefix(SHARD_OPTION)) not in inputs:
             raise UsageError(f"{key}: the graph has no input {name!r}{suggest(name, inputs)}")

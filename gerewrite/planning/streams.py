@@ -28,7 +28,8 @@ def allows_dynamic_streams() -> bool:
 
 def streams_of(root: Graph, options: Mapping[str, str]) -> Streams:
     """The streams that the graph has been given; or if it has none, those of GE's rules."""
-    nodes, dialect = root.get_all_nodes(), root.state.dialect
+    nodes = root.get_all_nodes()
+    dialect = root.state.dialect
     if is_single_stream(options):
         if labelled := next((node for node in nodes if _label(node)), None):
             raise UsageError(

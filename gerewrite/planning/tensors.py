@@ -12,7 +12,9 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 
-ALIGNMENT, PADDING, BLOCK = 32, 32, 512
+ALIGNMENT = 32
+PADDING = 32
+BLOCK = 512
 # Their memory is neither constant nor feature memory.
 HOLDERS = ("Variable", "FileConstant", "Constant")
 _VIEWS = frozenset(
@@ -53,7 +55,8 @@ def shape_of(value: Value, compiled: bool) -> tuple[Any, ...] | None:
 
 def bytes_of(value: Value, compiled: bool) -> int | None:
     """The size of a tensor's elements; None if it is not fixed, or not known."""
-    shape, dtype = shape_of(value, compiled), value.dtype
+    shape = shape_of(value, compiled)
+    dtype = value.dtype
     if shape is None or not all(isinstance(dim, int) for dim in shape):
         return None
     stored = value.desc.source if compiled and value.desc else None
@@ -110,7 +113,8 @@ def alias_of(value: Value) -> Value | None:
         return None if value.index else node.operands[0]
     if node.graph.dialect != "ge":
         return None
-    attrs, prototype = node.frozen_attrs(), prototype_of(node)
+    attrs = node.frozen_attrs()
+    prototype = prototype_of(node)
     if prototype is not None:
         name = (
             prototype.outputs[value.index].name if value.index < len(prototype.outputs) and node.is_stateful else None

@@ -166,7 +166,8 @@ def caveats_of(
     One that only fails to run at a size of 0 gives no wrong result, and such rules are common. It stays,
     unless verification is required.
     """
-    assumptions, warnings = settings.trace.premises(asked, verdicts), []
+    assumptions = settings.trace.premises(asked, verdicts)
+    warnings = []
     for verdict in verdicts:
         for size, cause in verdict.fails_at_zero.items():
             subject = _size_in_words(size, verdict.leaves)

@@ -82,7 +82,8 @@ def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -
 
 def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) -> dict[Value, bool]:
     """Returns the values whose types the pass has asked about."""
-    journal, asked = root.state.journal, trace.watch(root)
+    journal = root.state.journal
+    asked = trace.watch(root)
     journal.locked = _READ_ONLY if context.stage == STREAM_STAGE else None
     try:
         for graph in graphs_of(root) if graph_pass.subgraphs else [root]:

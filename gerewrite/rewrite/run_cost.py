@@ -13,7 +13,8 @@ from gerewrite.ir.node import Role
 from gerewrite.rewrite.report import ModelCheck
 
 # Beyond these, drawn inputs would cost more time or memory than the passes themselves.
-_CHEAP_BYTES, _CHEAP_OPERATORS = 128 << 20, 6000
+_CHEAP_BYTES = 128 << 20
+_CHEAP_OPERATORS = 6000
 ADVICE = "--sample checks it on your own inputs"
 
 

@@ -19,7 +19,8 @@ _AXIS_KEYS = frozenset({"axis", "axes", "dim", "concat_dim", "split_dim", "begin
 
 def same_attribute(key: str, wanted: Any, found: Any, node: Node, inputs: Sequence[Value | None]) -> bool:
     """Floats compare as stored, in 32 bits. Axes compare from the front, and as a set."""
-    wanted, found = thaw(wanted), thaw(found)
+    wanted = thaw(wanted)
+    found = thaw(found)
     if wanted is None or found is None:
         return wanted is found
     if isinstance(found, np.dtype) or isinstance(wanted, np.dtype | type):
@@ -70,7 +71,8 @@ def why_not_literal(wanted: Any, value: Value, node: Node, siblings: Sequence[Va
     """Why an input of `node` is not the constant that the pattern spells; None if it is."""
     if not value.is_const:
         return "is not a constant"
-    expected, shape = np.asarray(wanted), value.shape
+    expected = np.asarray(wanted)
+    shape = value.shape
     lifted = node.graph.state.dialect.lift(node)
     if expected.ndim:
         if shape != expected.shape:

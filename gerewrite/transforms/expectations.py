@@ -20,7 +20,8 @@ Run: TypeAlias = Callable[[Feeds], Sequence[Array]]
 _MAX_ELEMENTS = 1 << 26
 # Both sides do the same arithmetic, at most in another order. So they agree to within these parts of a typical
 # element: for 32 bits, and for a model that rounds to fewer somewhere.
-_TOLERANCE, _COARSE_TOLERANCE = 3e-4, 3e-2
+_TOLERANCE = 3e-4
+_COARSE_TOLERANCE = 3e-2
 
 
 class _Draw(NamedTuple):
@@ -48,7 +49,8 @@ class Finding(NamedTuple):
 
 def probe(graph: Graph, expected: Run, actual: Run, fixed: Mapping[Symbol, int] | None = None) -> Finding:
     """Compare two computations of the graph's outputs, on inputs drawn for it. `fixed` has some named sizes."""
-    names, tolerance = output_names(graph), _tolerance(graph)
+    names = output_names(graph)
+    tolerance = _tolerance(graph)
     failures = []
     try:
         samples = list(_samples(graph, fixed or {}))
@@ -106,7 +108,8 @@ def _samples(graph: Graph, fixed: Mapping[Symbol, int]) -> Iterator[Callable[[],
 
 
 def _feeds(types: Mapping[str, tuple[Any, Sequence[int]]], draw: _Draw) -> Feeds:
-    rng, feeds = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    feeds = {}
     for name, (dtype, shape) in types.items():
         array: Any
         if dtype.kind == "O":
@@ -150,7 +153,8 @@ def _gap(names: Sequence[str], actual: Sequence[Array], expected: Sequence[Array
 def _is_close(got: Array, wanted: Array, tolerance: float) -> Array:
     if not is_float(wanted.dtype):
         return np.asarray(got == wanted)
-    got, wanted = got.astype(np.float64), wanted.astype(np.float64)
+    got = got.astype(np.float64)
+    wanted = wanted.astype(np.float64)
     # The median, since a mask's huge numbers would hide any difference from a mean.
     sizes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0)])
     typical = float(np.median(sizes)) if sizes.size else 0.0

@@ -32,7 +32,8 @@ def keep_nodes(graph: Graph, nodes: Sequence[Node]) -> None:
 def keep_between(graph: Graph, sources: Sequence[Value], targets: Sequence[Value]) -> None:
     """Keep what computes `targets` from `sources`, and from any other inputs of the model that they need."""
     kept: dict[Node, None] = {}
-    reached, stack = set(), list(targets)
+    reached = set()
+    stack = list(targets)
     while stack:
         reached.add(value := stack.pop())
         node = value.producer

@@ -59,7 +59,8 @@ def copy_fitted(builder: GraphBuilder, source: Graph, values: dict[Value, Value]
     outputs = copies.inline(builder, source, [values[value] for value in source.inputs], values)
     given = set(source.inputs)
     for value, copy in values.items():
-        node, twin = value.producer, copy.producer
+        node = value.producer
+        twin = copy.producer
         if value.index or node is None or twin is None or value in given:
             continue
         if builder.graph.dialect == "ge":
@@ -93,13 +94,15 @@ def _require_copyable(source: Graph, target: Graph) -> None:
 
 def _import_domains(source: Graph, target: Graph) -> None:
     """Have the target import each domain that the nodes need. A model has one version of each."""
-    theirs, ours = dialect_of(source), dialect_of(target)
+    theirs = dialect_of(source)
+    ours = dialect_of(target)
     operators = {(node.domain, node.type) for node in source.get_all_nodes() if function_of(node) is None}
     called = _called(source)
     inner = (calls.key_of(node) for function in called.values() for node in calls.nodes_within(function))
     operators.update(key[:2] for key in inner if key not in called)
     for domain, type in sorted(operators):
-        version, present = theirs.version_of(domain), ours.version_of(domain)
+        version = theirs.version_of(domain)
+        present = ours.version_of(domain)
         if not domain or version is None or version == present:
             continue
         if present is None or not _uses_domain(target, domain):
@@ -125,7 +128,8 @@ def _called(graph: Graph) -> dict[calls.Key, onnx.FunctionProto]:
 
 def _import_functions(source: Graph, target: Graph) -> Graph:
     """Give the target the functions that the source calls. One whose name means something else there gets another."""
-    theirs, ours = dialect_of(source), dialect_of(target)
+    theirs = dialect_of(source)
+    ours = dialect_of(target)
     called = _called(source)
     same = {key for key, function in called.items() if ours.functions.get(key) == function}
     if theirs.weights is not ours.weights:

@@ -55,7 +55,8 @@ def checked_join(a: Model, b: Model, connect: Connect, *, verify: bool) -> Joine
     with bulk_work():
         feeders = connections(a.graph, b.graph, connect)
         model = a.copy()
-        model.path, model.readings = None, (*a.readings, *b.readings)
+        model.path = None
+        model.readings = (*a.readings, *b.readings)
         joiner = _Joiner(model.graph, feeders)
         try:
             joiner.add(b.graph, verify=verify)
@@ -130,7 +131,8 @@ class _Joiner:
         input_shapes.replace_sizes(self.graph, numbers)
 
     def _copy(self, second: Graph, fed: dict[Value, Value], sizes: dict[Symbol, Dim]) -> dict[Value, Value]:
-        builder, values = GraphBuilder(self.graph), dict(fed)
+        builder = GraphBuilder(self.graph)
+        values = dict(fed)
         for value in second.inputs:
             data = value.live_producer()
             if value in fed:
@@ -230,7 +232,8 @@ def _second_sizes(graph: Graph, second: Graph, fed: Mapping[Value, Value]) -> di
             if isinstance(name, Symbol) and name.is_plain and not is_unknown(size):
                 candidates.setdefault(name, set()).add(size)
     sizes = {name: found.pop() for name, found in candidates.items() if len(found) == 1}
-    ours, theirs = _stated_names(graph), _stated_names(second)
+    ours = _stated_names(graph)
+    theirs = _stated_names(second)
     taken = ours | theirs
     for name in sorted((ours & theirs) - sizes.keys(), key=str):
         sizes[name] = new = next(

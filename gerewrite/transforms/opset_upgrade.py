@@ -86,7 +86,9 @@ def _respell_nodes(graph: Graph, dialect: OnnxDialect, opset: int, *, verify: bo
 @contextlib.contextmanager
 def _same_results(graph: Graph, opset: int, verify: bool, samples: Sequence[Sample]) -> Iterator[None]:
     """Compare the whole model around the block. A runtime may have another kernel for a node that stays as it is."""
-    draws, original, fitting = verify and why_not_draw(graph) is None, None, []
+    draws = verify and why_not_draw(graph) is None
+    original = None
+    fitting = []
     for sample in samples:
         # One that does not fit is for the model with other shapes, and is run then.
         with contextlib.suppress(UsageError):
@@ -174,7 +176,8 @@ def _must_change(node: Node, old: int, new: int) -> bool:
 def _alone(node: Node) -> tuple[dict[Value, Value], Hashable]:
     """A copy of the node in a graph of its own at the present opset, as the twin of each value; and its structure."""
     graph = Graph("node", _state=ModelState(node.graph.state.dialect.scratch()))
-    builder, twins = GraphBuilder(graph), dict[Value, Value]()
+    builder = GraphBuilder(graph)
+    twins: dict[Value, Value] = {}
     region = regions.collect(node.outputs, lambda each: each is node)
     for leaf in region.leaves:
         if leaf.is_const and (not regions.is_weight(leaf) or node.type in ("Resize", "Upsample")):

@@ -23,7 +23,8 @@ from gerewrite.transforms.respelling import Respell, Respelled, as_portable
 from gerewrite.verify.models import compare_models
 
 # These take sequences and optionals, whose types inference does not follow, from that opset on.
-_PASS_SEQUENCES, _SEQUENCES_SINCE = ("Identity", "If", "Loop"), 16
+_PASS_SEQUENCES = ("Identity", "If", "Loop")
+_SEQUENCES_SINCE = 16
 
 
 def set_opset(graph: Graph, opset: int, *, verify: bool = True) -> None:
@@ -59,7 +60,8 @@ def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> b
 
 
 def _is_redefined(type: str, old: int, new: int) -> bool:
-    before, after = schemas.schema_of(type, "", old), schemas.schema_of(type, "", new)
+    before = schemas.schema_of(type, "", old)
+    after = schemas.schema_of(type, "", new)
     return before is None or after is None or before.native.since_version != after.native.since_version
 
 

@@ -88,8 +88,10 @@ def encode(
     kind: Any = kind_of(value, expected)
     for field in FIELDS.values():
         proto.ClearField(field)
-    proto.name, proto.type = name, kind
-    field, single = FIELDS[kind], kind in LISTS
+    proto.name = name
+    proto.type = kind
+    field = FIELDS[kind]
+    single = kind in LISTS
     for item in [value] if single else value:
         if isinstance(item, Graph | Tensor | TypeProto):
             message = getattr(proto, field) if single else getattr(proto, field).add()

@@ -101,7 +101,8 @@ class _Reader:
         tensors = [(each.name, weights.tensor(each)) for each in proto.initializer]
         tensors += [(each.values.name, weights.tensor(each)) for each in proto.sparse_initializer]
         by_name = dict(reversed(tensors))
-        nodes, taken = [], set()
+        nodes = []
+        taken = set()
         indices = itertools.count()
         for info in proto.input:
             attrs: dict[str, Any] = {"value": by_name[info.name]} if info.name in by_name else {}

@@ -19,7 +19,8 @@ from gerewrite.errors import WriteError
 from gerewrite.ir.graph import Graph
 
 # Runtimes map large external tensors into memory, which needs them at a page boundary.
-_ALIGN, _ALIGN_FROM = 64 << 10, 1 << 20
+_ALIGN = 64 << 10
+_ALIGN_FROM = 1 << 20
 # A tensor, the field that its bytes are of, and the bytes.
 _Stored: TypeAlias = tuple[TensorProto, Any, wire.Piece]
 
@@ -103,7 +104,8 @@ def _tensors_to_move(model: onnx.ModelProto, weights: Weights, output: Output) -
     inline: list[_Stored] = []
     supplements: list[_Stored] = []
     for tensor in all_tensors(model):
-        is_external, payload = tensor.data_location == TensorProto.EXTERNAL, weights.payload(tensor)
+        is_external = tensor.data_location == TensorProto.EXTERNAL
+        payload = weights.payload(tensor)
         if payload is None:
             if is_external:
                 _require_beside(tensor, output.path)

@@ -153,17 +153,20 @@ class Weights:
             return Tensor(
                 DTYPES.get(proto.values.data_type), tuple(proto.dims), lambda: self._dense(proto), proto, home=self
             )
-        read, place = functools.partial(self._array, proto), functools.partial(self._place, proto)
+        read = functools.partial(self._array, proto)
+        place = functools.partial(self._place, proto)
         return Tensor(DTYPES.get(proto.data_type), tuple(proto.dims), read, proto, place, self)
 
     def _place(self, proto: TensorProto) -> Place | None:
-        dtype, payload = DTYPES.get(proto.data_type), self.payload(proto)
+        dtype = DTYPES.get(proto.data_type)
+        payload = self.payload(proto)
         if dtype is None or payload is None or not isinstance(span := payload[1], Span):
             return None
         return span.place() if span.length == _byte_size(proto) and _bits(dtype) >= 8 else None
 
     def _array(self, proto: TensorProto) -> Array | None:
-        dtype, payload = DTYPES.get(proto.data_type), self.payload(proto)
+        dtype = DTYPES.get(proto.data_type)
+        payload = self.payload(proto)
         if dtype is None or (payload is None and proto.data_location == TensorProto.EXTERNAL):
             return None
         try:
@@ -179,7 +182,8 @@ class Weights:
             return None
 
     def _dense(self, proto: SparseTensorProto) -> Array | None:
-        values, indices = self._array(proto.values), self._array(proto.indices)
+        values = self._array(proto.values)
+        indices = self._array(proto.indices)
         if values is None or indices is None or math.prod(proto.dims) * values.itemsize > MAX_DENSE_BYTES:
             return None
         try:
@@ -199,7 +203,8 @@ class Weights:
             return None
         if min(tensor.shape, default=0) < 0:
             return f"its shape {list(tensor.shape)} has a negative size"
-        payload, expected = tensor.home.payload(proto), _byte_size(proto)
+        payload = tensor.home.payload(proto)
+        expected = _byte_size(proto)
         if payload is None and not proto.HasField("raw_data"):
             return None
         size = len(proto.raw_data) if payload is None else size_of(payload[1])

@@ -83,7 +83,8 @@ def _differences(original: Any, parsed: Any) -> set[str]:
             lost.add("tensor values")
         for field in a.DESCRIPTOR.fields:
             name = field.name
-            x, y = getattr(a, name), getattr(b, name)
+            x = getattr(a, name)
+            y = getattr(b, name)
             if is_tensor and (name.endswith("_data") or name == "data_location" or (name == "name" and where == "t")):
                 continue
             if name == "value_info":
@@ -103,7 +104,8 @@ def _differences(original: Any, parsed: Any) -> set[str]:
 
 
 def _same_elements(a: onnx.TensorProto, b: onnx.TensorProto) -> bool:
-    x, y = to_array(a), to_array(b)
+    x = to_array(a)
+    y = to_array(b)
     if x.dtype != y.dtype or x.shape != y.shape:
         return False
     return (x.dtype != object and x.tobytes() == y.tobytes()) or bool(((x == y) | ((x != x) & (y != y))).all())

@@ -22,7 +22,8 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 FIRST_OPSET = 7
-INT64, FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
+INT64 = np.dtype(np.int64)
+FLOAT32 = np.dtype(np.float32)
 # The name that an attribute has as an input, where that is another.
 _PORT_NAMES = {"value": "constant_value", "k": "K"}
 
@@ -31,8 +32,10 @@ class Upgrade:
     """One node of the `old` opset, on its way to the opset that the builder's graph has now."""
 
     def __init__(self, builder: GraphBuilder, node: Node, old: int) -> None:
-        self.builder, self.node = builder, node
-        self.old, self.new = old, builder.graph.opset or 0
+        self.builder = builder
+        self.node = node
+        self.old = old
+        self.new = builder.graph.opset or 0
         self.inputs: list[Any] = list(node.operands)
         self.attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("__")}
 
@@ -61,7 +64,9 @@ def _add(
     schema = schemas.schema_of(type, "", b.graph.opset)
     if schema is None:
         raise SpellingError(schemas.why_missing(type, "", b.graph.opset or 0))
-    names, ports, attrs = [port.name for port in schema.ports], list(inputs), {}
+    names = [port.name for port in schema.ports]
+    ports = list(inputs)
+    attrs = {}
     for name, value in parameters.items():
         port = _PORT_NAMES.get(name, name)
         if name in schema.kinds:
@@ -104,7 +109,8 @@ def _changed(types: str, *opsets: int) -> Callable[[Upgrader], Upgrader]:
 @functools.cache
 def differs(type: str, old: int, new: int) -> bool:
     """Whether a node that is valid at the old opset may be invalid, or mean something else, at the new one."""
-    before, after = schemas.schema_of(type, "", old), schemas.schema_of(type, "", new)
+    before = schemas.schema_of(type, "", old)
+    after = schemas.schema_of(type, "", new)
     if type in _UPGRADERS and any(old < opset <= new for opset in _UPGRADERS[type][0]):
         return True
     if before is None or after is None:
@@ -121,7 +127,8 @@ def covers(type: str, opset: int) -> bool:
     """Whether the operator has, at that opset, a definition that `respell` knows."""
     if opset >= FIRST_OPSET:
         return True
-    early, known = schemas.schema_of(type, "", opset), schemas.schema_of(type, "", FIRST_OPSET)
+    early = schemas.schema_of(type, "", opset)
+    known = schemas.schema_of(type, "", FIRST_OPSET)
     return early is not None and known is not None and early.native.since_version == known.native.since_version
 
 
@@ -131,7 +138,8 @@ def respell(builder: GraphBuilder, node: Node, old: int) -> Sequence[Value]:
     if node.type in _UPGRADERS:
         return _UPGRADERS[node.type][1](upgrade)
     # A default that changes, in an ONNX later than these upgraders, is kept by spelling it out.
-    before, after = schemas.schema_of(node.type, "", old), schemas.schema_of(node.type, "", upgrade.new)
+    before = schemas.schema_of(node.type, "", old)
+    after = schemas.schema_of(node.type, "", upgrade.new)
     if before is not None and after is not None:
         for name, default in before.defaults.items():
             if after.defaults.get(name, default) != default:
@@ -154,7 +162,8 @@ def _split(u: Upgrade) -> Sequence[Value]:
     if u.attrs.get("split") == []:
         del u.attrs["split"]
     if u.new >= 18 and "split" not in u.attrs and not any(u.inputs[1:]):
-        u.inputs, u.attrs["num_outputs"] = u.inputs[:1], len(u.node.outputs)
+        u.inputs = u.inputs[:1]
+        u.attrs["num_outputs"] = len(u.node.outputs)
     return u.rebuilt()
 
 
@@ -222,7 +231,8 @@ def _batch_norm(u: Upgrade) -> Sequence[Value]:
 @_changed("GroupNormalization", 21)
 def _group_norm(u: Upgrade) -> Sequence[Value]:
     """Its scale and bias were per group, and become per channel."""
-    x, groups = u.inputs[0], u.attrs["num_groups"]
+    x = u.inputs[0]
+    groups = u.attrs["num_groups"]
     channels = x.shape[1] if x.shape is not None and len(x.shape) > 1 else None
     for port in (1, 2):
         per_group = u.inputs[port]
@@ -240,7 +250,9 @@ def _group_norm(u: Upgrade) -> Sequence[Value]:
 @_changed("Softmax LogSoftmax Hardmax", 13)
 def _softmax(u: Upgrade) -> Sequence[Value]:
     """It took all the axes from its own on as one, and now takes its own alone."""
-    x, axis, type = u.inputs[0], u.attrs.get("axis", 1), u.node.type
+    x = u.inputs[0]
+    axis = u.attrs.get("axis", 1)
+    type = u.node.type
     if axis == -1 or (x.shape is not None and axis < len(x.shape) and all(dim == 1 for dim in x.shape[axis:][1:])):
         return [u.add(type, x, axis=axis)]
 
@@ -271,7 +283,8 @@ def _resize(u: Upgrade) -> Sequence[Value]:
         return u.rebuilt("Resize" if u.new == 10 else "Upsample")
     x = u.inputs[0]
     scales = u.builder.const(u.attrs["scales"], FLOAT32) if "scales" in u.attrs else u.inputs[1]
-    mode, known = u.attrs.get("mode", "nearest"), scales.const
+    mode = u.attrs.get("mode", "nearest")
+    known = scales.const
 
     def resize(source: Value, factors: Value, rounding: str) -> Value:
         options = {"mode": mode, "coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}

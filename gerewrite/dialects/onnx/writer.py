@@ -113,7 +113,8 @@ class _Writer:
         del proto.initializer[:], proto.sparse_initializer[:]
         rank = {name: index for index, name in enumerate(stored)}
         for node in sorted(holders, key=lambda node: rank.get(_stored_name(node), len(stored))):
-            tensor, before = node.frozen_attrs()["value"], node.file_attrs.get("value")
+            tensor = node.frozen_attrs()["value"]
+            before = node.file_attrs.get("value")
             if isinstance(tensor.source, onnx.SparseTensorProto):
                 write_sparse_tensor(proto.sparse_initializer.add(), tensor, self.weights.blobs)
                 proto.sparse_initializer[-1].values.name = node.name
@@ -192,7 +193,8 @@ class _Writer:
         for port, value in enumerate(output.operands if output else ()):
             if output is None or value is None:
                 continue
-            name, desc = graph.output_names[port], output.input_descs.get(port) or _desc_of(value)
+            name = graph.output_names[port]
+            desc = output.input_descs.get(port) or _desc_of(value)
             # ONNX holds an initializer against the type of the output that it is, even a blank one.
             desc = (
                 _desc_of(value)

@@ -70,8 +70,11 @@ class _Regular:
     def message(self, text: str, descriptor: Any, depth: int, start: int = 0, end: int = -1) -> bytes:
         if depth > wire.MAX_DEPTH:
             raise _Irregular
-        known, parts, find = self._known.setdefault(descriptor, {}), [], text.find
-        closer, end = f"\n{'  ' * depth}}}\n", len(text) if end < 0 else end
+        known = self._known.setdefault(descriptor, {})
+        parts = []
+        find = text.find
+        closer = f"\n{'  ' * depth}}}\n"
+        end = len(text) if end < 0 else end
         while start < end:
             stop = line_end = find("\n", start, end) + 1
             is_message = text[line_end - 2] == "{" and _OPENING.fullmatch(text, start, line_end)
@@ -98,7 +101,8 @@ _OPENING = re.compile(r" *(\w+) \{\n")
 
 
 def _encode(tree: Tree, descriptor: Any) -> bytes:
-    parts, fields = [], descriptor.fields_by_name
+    parts = []
+    fields = descriptor.fields_by_name
     for entry in tree:
         name, value, position = entry
         field = fields.get(name)

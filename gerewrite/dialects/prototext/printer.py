@@ -50,9 +50,11 @@ class _Printer:
         self._known: dict[tuple[Any, str, bytes], tuple[Any, str]] = {}
 
     def message(self, data: bytes, descriptor: Any, indent: str) -> str:
-        entries, kept = [], []
+        entries = []
+        kept = []
         for number, kind, _, start, stop in wire.fields(data, 0, len(data)):
-            field, payload = descriptor.fields_by_number.get(number), data[start:stop]
+            field = descriptor.fields_by_number.get(number)
+            payload = data[start:stop]
             if field is not None and _fits(field, kind):
                 key = field, indent, payload
                 if (entry := self._known.get(key)) is None:

@@ -17,7 +17,8 @@ _SCALAR = rf"(?:(?:{_STRING}){_GAP})++|(?:-\s*)?[\w.+-]++"
 _NAME = r"\w++|\[[\w./]++\]"
 _FIELD = re.compile(rf"{_GAP}(?:([}}>])|({_NAME}){_GAP}(?::{_GAP}({_SCALAR})|:?{_GAP}([{{<\[])))(?:{_GAP}[,;])?")
 _ITEM = re.compile(rf"{_GAP},?{_GAP}(?:([\]{{<])|({_SCALAR}))(?:(?<=\]){_GAP}[,;])?")
-_END, _PARTS = re.compile(_GAP), re.compile(rf"({_STRING})|\#[^\n]*")
+_END = re.compile(_GAP)
+_PARTS = re.compile(rf"({_STRING})|\#[^\n]*")
 _CLOSERS = {"{": "}", "<": ">", "[": "]"}
 _UNUSUAL = re.compile(
     rb"""\\(?:[abfnrtv\\'"]|[0-3][0-7]{2}|[0-7]{1,2}(?![0-7])|x[0-9a-fA-F]{2}|(x[0-9a-fA-F]|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.))""",
@@ -44,7 +45,8 @@ def read_tree(text: str) -> Tree:
     root: Tree = []
     # For each open message or list: what closes it, the message that it is in, and for a list, its name.
     stack: list[tuple[str, Tree, str]] = []
-    fields, position = root, 0
+    fields = root
+    position = 0
     while True:
         listed = stack[-1][2] if stack else ""
         match = (_ITEM if listed else _FIELD).match(text, position)
@@ -52,9 +54,13 @@ def read_tree(text: str) -> Tree:
             break
         position = match.end()
         if listed:
-            mark, name, scalar = match[1], listed, match[2]
+            mark = match[1]
+            name = listed
+            scalar = match[2]
         else:
-            mark, name, scalar = match[1] or match[4], match[2], match[3]
+            mark = match[1] or match[4]
+            name = match[2]
+            scalar = match[3]
         if scalar is not None:
             fields.append((name, scalar, match.start(2)))
         elif mark in "}>]":
