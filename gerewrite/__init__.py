@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from gerewrite.ir.node import Node as Node
     from gerewrite.ir.node import Origin as Origin
     from gerewrite.ir.operator import Operator as Operator
+    from gerewrite.ir.traits import Trait as Trait
     from gerewrite.ir.value import Value as Value
     from gerewrite.ops.custom import custom_op as custom_op
     from gerewrite.pipeline.apply import apply as apply
@@ -98,6 +99,7 @@ _EXPORTS = {
     "ir.model": "Model",
     "ir.node": "Application InPort Node Origin",
     "ir.operator": "Operator",
+    "ir.traits": "Trait",
     "ir.value": "Value",
     "ops.custom": "custom_op",
     "pipeline.apply": "apply",

@@ -11,6 +11,7 @@ from gerewrite.compat.rewriter import way_around
 from gerewrite.dialects.ge.prototypes import prototype_of
 from gerewrite.errors import plural
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.matcher import Match
 
@@ -24,7 +25,6 @@ _FAMILIES = [
     ("Gelu", "GeluV2"),
     ("Const", "Constant"),
 ]
-_COMMUTATIVE = ("Add", "Mul", "Maximum", "Minimum", "Equal", "LogicalAnd", "LogicalOr")
 Bound = dict[Any, Any]
 
 
@@ -130,7 +130,7 @@ class Matcher:
         try:
             self._operands(operands, found, bound)
         except _Miss as miss:
-            if node.type not in _COMMUTATIVE or not self._fits(operands, found[::-1], before):
+            if Trait.COMMUTATIVE not in node.traits or not self._fits(operands, found[::-1], before):
                 raise
             raise _Miss(
                 f"the operands of {node.label} are swapped: GE matches them only in the pattern's order, "

@@ -1,4 +1,4 @@
-"""Custom operators in a graph: adding one, and tracing its body for the types at one site."""
+"""Bodies in a graph: an operator spelled as its body, and a custom operator as a node that keeps one."""
 
 from __future__ import annotations
 
@@ -18,18 +18,39 @@ from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
 from gerewrite.ops.abstract import NativeOperatorError
+from gerewrite.ops.calls import infer_call
 from gerewrite.ops.custom import CustomOp
-from gerewrite.ops.portable import Mismatch
+from gerewrite.ops.portable import Mismatch, Portable
 
 
-def trace(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> Graph:
-    """The body as a graph of its own, with an input `x<k>` for each connected port k."""
+def expand(
+    builder: GraphBuilder, op: Portable, inputs: Sequence[Value | None], attrs: Mapping[str, object], count: int | None
+) -> list[Value]:
+    """Add the nodes of the operator's body. Returns its first `count` outputs, or with None all."""
+    first = len(builder.created)
+    with building(builder):
+        results: list[Value] = op.body(inputs, attrs)
+    if not op.has_optional_output:
+        return results
+    # A body computes every output. What only the optional ones need is taken out again.
+    results = results[:count]
+    for node in reversed(builder.created[first:]):
+        if not any(value.readers or value in results for value in node.outputs):
+            builder.graph.remove_node(node)
+            builder.created.remove(node)
+    return results
+
+
+def trace(
+    dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any], count: int | None = None
+) -> Graph:
+    """The body as a graph of its own, with an input `x<k>` for each connected port k, and the first `count` outputs."""
     graph = Graph(op.name, _state=ModelState(dialect.scratch()))
     operands = [
         None if f is None else graph.add_input(f"x{k}", TensorDesc(f.dtype, f.shape)) for k, f in enumerate(inputs)
     ]
     with building(GraphBuilder(graph)):
-        return graph.set_outputs(op.body(operands, attrs))
+        return graph.set_outputs(op.body(operands, attrs)[:count])
 
 
 def infer(
@@ -41,7 +62,7 @@ def infer(
     except (Mismatch, InferenceError):
         raise
     except Exception as error:
-        if op._shapes is None:  # noqa: SLF001
+        if op.shapes is None:
             # A body, or NumPy code, is also how its author says which operands the operator takes.
             raise Mismatch(f"its body fails on these operands: {error}") from None
         is_vague = any(facts.dtype is None or facts.shape is None for facts in inputs if facts is not None)
@@ -52,7 +73,7 @@ def infer(
 
 def _infer(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs: Mapping[str, Any]) -> list[Facts]:
     try:
-        return op._infer(*inputs, **attrs)  # noqa: SLF001
+        return list(infer_call(op, inputs, attrs))
     except NativeOperatorError:
         graph = trace(dialect, op, inputs, attrs)
         results = [value.facts() for value in graph.outputs]
@@ -63,11 +84,12 @@ def _infer(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs
 
 def add(builder: GraphBuilder, op: CustomOp, inputs: list[Value | None], attrs: Mapping[str, Any]) -> Node:
     """Add a node of the operator."""
-    dialect, count, results = builder.graph.state.dialect, builder.outputs, list[Facts]()
+    dialect, count = builder.graph.state.dialect, op.output_count(attrs, builder.outputs)
+    results: list[Facts] = []
     if any(inputs) or not op.ports:
         given = [None if value is None else value.facts() for value in inputs]
         try:
-            if op._shapes is None:  # noqa: SLF001
+            if op.shapes is None:
                 # What a body raises here is best shown as it is, to the pass that is building the node.
                 results = _infer(dialect, op, given, attrs)
             else:

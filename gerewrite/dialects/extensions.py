@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from gerewrite.dialects import formats
+from gerewrite.dialects.namespace import table_of
 from gerewrite.dialects.table import Table
 from gerewrite.errors import PluginError
 from gerewrite.ir.attrs import plain
@@ -13,6 +13,7 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator, building
 from gerewrite.ir.value import Value
+from gerewrite.ops import lessons
 from gerewrite.ops.portable import Portable
 
 Reader = TypeVar("Reader", bound=Callable[[Node], "tuple[Sequence[Value | None], Mapping[str, Any]] | None"])
@@ -28,11 +29,10 @@ def reads(op: Operator, native: Operator) -> Callable[[Reader], Reader]:
 
     def register(function: Reader) -> Reader:
         def read(node: Node) -> Call | None:
-            found = function(node) if node.domain == native.domain else None
+            found = function(node)
             return None if found is None else Call(list(found[0]), found[1])
 
-        table.reads(portable, native.name)(read)
-        table.foreign.add((native.domain, native.name))
+        lessons.teach(function, lambda: table.learn_reader(portable, native, read))
         return function
 
     return register
@@ -50,7 +50,7 @@ def writes(op: Operator, dialect: str) -> Callable[[Writer], Writer]:
             with building(builder):
                 return function(*inputs, **plain(attrs))
 
-        table.writes(portable)(write)
+        lessons.teach(function, lambda: lessons.assign(table.writers, portable, write))
         return function
 
     return register
@@ -59,8 +59,7 @@ def writes(op: Operator, dialect: str) -> Callable[[Writer], Writer]:
 def _table(dialect: str | None) -> Table:
     if dialect not in ("onnx", "ge"):
         raise PluginError("a spelling is for op.onnx.X or op.ge.X, in the dialect 'onnx' or 'ge'")
-    table: Table = formats.new_dialect(dialect, None).table  # type: ignore[attr-defined]
-    return table
+    return table_of(dialect)
 
 
 def _portable(op: Operator) -> Portable:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
 
 from gerewrite.errors import UnknownOperatorError, suggest
 from gerewrite.ir.operator import Operator, Returning
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
+from gerewrite.ops.portable import Portable
+
+if TYPE_CHECKING:
+    from gerewrite.dialects.table import Table
 
 
 class Natives:
@@ -74,3 +79,23 @@ class Operators:
 
 
 op = Operators()
+
+
+def table_of(dialect: str) -> Table:
+    """The spellings of ONNX or of GE. Each is loaded on first use."""
+    if dialect == "onnx":
+        from gerewrite.dialects.onnx.spellings import TABLE
+    else:
+        from gerewrite.dialects.ge.spellings import TABLE
+    return TABLE
+
+
+def counterpart(operator: Operator) -> Portable | None:
+    """The portable operator that `operator` is, is named after, or is an alias of."""
+    if isinstance(operator, Portable):
+        return operator
+    if operator.domain:
+        return None
+    if operator.dialect == "ge":
+        return table_of("ge").counterpart(operator.name)
+    return OPERATORS.get(operator.name)

@@ -10,17 +10,17 @@ from typing import Any
 from gerewrite.dialects import blame, bodies
 from gerewrite.dialects.declarations import Declarations
 from gerewrite.errors import SpellingError
-from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.node import Node
-from gerewrite.ir.operator import Call, Operator, building
+from gerewrite.ir.operator import Call, Operator
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.ops import OPERATORS, abstract
-from gerewrite.ops.calls import MALFORMED, infer_call, literals, plain_attrs
-from gerewrite.ops.custom import CustomOp
-from gerewrite.ops.portable import Portable
+from gerewrite.ops import OPERATORS, abstract, lessons
+from gerewrite.ops.calls import MALFORMED, infer_call, literals, plain_attrs, with_scales
+from gerewrite.ops.custom import DECLARED, CustomOp
+from gerewrite.ops.portable import Inapplicable, Portable
 
 # Gives a node's portable inputs and attributes (defaults may be left out), or None if it has none.
 Reader = Callable[[Node], "Call | None"]
@@ -33,28 +33,54 @@ class Table:
     """How each portable operator is recognised and written in one dialect."""
 
     declarations: Declarations
-    readers: dict[str, dict[Portable, Reader]] = field(default_factory=dict)
+    # By the domain and the type of a node.
+    readers: dict[tuple[str, str], dict[Portable, Reader]] = field(default_factory=dict)
     types: dict[Portable, dict[str, None]] = field(default_factory=dict)
     writers: dict[Portable, Speller] = field(default_factory=dict)
     # Readings that only rules and inference use, as `graph.find(op.Mul)` should not return a Square.
     indirect: set[tuple[str, Portable]] = field(default_factory=set)
-
-    # Native operators outside the default domain that a plugin has added readers for.
+    # Native types that take the operands of a portable operator under another name, as GE's Maximum does.
+    aliases: dict[str, Portable] = field(default_factory=dict)
+    # The traits of native types that are no portable operator.
+    native_traits: Callable[[str], Trait] = lambda type: Trait.NONE
+    # The domain and the type of each native operator that a plugin has added a reader for.
     foreign: set[tuple[str, str]] = field(default_factory=set)
 
-    def reads(self, op: str | Portable, types: str, *, indirect: bool = False) -> Callable[[Reader], Reader]:
+    def reads(
+        self, op: str | Portable, types: str, *, indirect: bool = False, domain: str = ""
+    ) -> Callable[[Reader], Reader]:
         """Register the decorated function as the reader of `op` for each native type in `types`."""
         operator = OPERATORS[op] if isinstance(op, str) else op
 
         def register(reader: Reader) -> Reader:
             for type in types.split():
-                self.readers.setdefault(type, {})[operator] = reader
+                self.readers.setdefault((domain, type), {})[operator] = reader
                 self.types.setdefault(operator, {})[type] = None
                 if indirect:
                     self.indirect.add((type, operator))
             return reader
 
         return register
+
+    def learn_reader(self, op: Portable, native: Operator, reader: Reader) -> lessons.Undo:
+        """Add a plugin's reader. Returns what takes it out again."""
+        key = native.domain, native.name
+        was_foreign = key in self.foreign
+        undo_reader = lessons.assign(self.readers.setdefault(key, {}), op, reader)
+        undo_type = lessons.assign(self.types.setdefault(op, {}), native.name, None)
+        self.foreign.add(key)
+
+        def undo() -> None:
+            undo_reader()
+            undo_type()
+            if not was_foreign:
+                self.foreign.discard(key)
+
+        return undo
+
+    def counterpart(self, type: str) -> Portable | None:
+        """The portable operator that a native type is named after, or is an alias of."""
+        return self.aliases.get(type) or OPERATORS.get(type)
 
     def writes(self, op: str | Portable) -> Callable[[Speller], Speller]:
         """Register the decorated function as the writer of `op`."""
@@ -73,6 +99,8 @@ def constant_ints(value: Value | None) -> list[int] | None:
 
 
 _NO_READERS: Mapping[Portable, Reader] = {}
+# Rewrites rely on these traits, so a node has them only if it really is the operator. The rest call for care.
+_GUARANTEES = Trait.ELEMENTWISE | Trait.COMMUTATIVE | Trait.REARRANGES
 
 
 class TableDialect:
@@ -82,6 +110,8 @@ class TableDialect:
     table: Table
     # Whether this is the dialect of a throwaway graph.
     is_scratch = False
+    # Whether a file holds the bodies of its custom operators. If not, their declarations give the meaning.
+    stores_bodies = False
 
     def native_types(self, op: Operator, *, indirect: bool = False) -> Iterable[str]:
         """The node types that can be instances of `op`."""
@@ -95,21 +125,11 @@ class TableDialect:
         if not isinstance(op, Portable):
             is_instance = op.dialect == self.name and node.type == op.name and self._in_domain(node, op.domain)
             return Call(node.operands, node.frozen_attrs()) if is_instance else None
-        if op.domain and (node.domain, node.type) == (op.domain, op.name):
-            reader: Reader | None = _read_custom
-            if not all(op.knows(name) or self.table.declarations.is_note(node, name) for name in node.frozen_attrs()):
-                return None
-            # A GE file holds no body, so the plugin that asks for the operator supplies its meaning.
-            if node.definition is None and self.name == "ge":
-                edits.define_new_node(node, op)
-        elif (
-            (reader := self.table.readers.get(node.type, _NO_READERS).get(op)) is None
-            or not (self._is_readable(node, op) or (node.domain and (node.domain, node.type) in self.table.foreign))
-            or (not op.domain and self.is_opaque(node))
-        ):
+        reader = self._reader(node, op)
+        if reader is None:
             return None
         try:
-            call = None if reader is None else reader(node)
+            call = reader(node)
             if call is None:
                 return None
             inputs = call.inputs
@@ -120,6 +140,36 @@ class TableDialect:
             return Call(inputs, op.complete(inputs, call.attrs) if op.defaults or op.domain else call.attrs)
         except MALFORMED:
             return None
+
+    def _reader(self, node: Node, op: Portable) -> Reader | None:
+        native = node.domain, node.type
+        if op.domain and native == (op.domain, op.name):
+            is_note = self.table.declarations.is_note
+            return _read_custom if all(op.knows(name) or is_note(node, name) for name in node.frozen_attrs()) else None
+        reader = self.table.readers.get(native, _NO_READERS).get(op)
+        if reader is None or (not op.domain and self.is_opaque(node)):
+            return None
+        is_taught = bool(node.domain) and native in self.table.foreign
+        return reader if is_taught or self._is_readable(node, op) else None
+
+    def traits(self, node: Node) -> Trait:
+        """The traits of the operator that the node is."""
+        if (lifted := self.lift(node)) is not None:
+            op, call = lifted
+            # The operands that commute are the operator's, and the node's may be others.
+            return op.traits if tuple(call.inputs) == tuple(node.operands) else op.traits & ~Trait.COMMUTATIVE
+        if node.domain:
+            return Trait.NONE
+        if (counterpart := self.table.counterpart(node.type)) is not None:
+            return counterpart.traits & ~_GUARANTEES
+        return self.table.native_traits(node.type)
+
+    def custom_operator(self, node: Node) -> CustomOp | None:
+        """The custom operator that gives a node its meaning, if one does."""
+        if node.definition is None and node.domain and not self.stores_bodies:
+            return DECLARED.get((node.domain, node.type))
+        definition: CustomOp | None = node.definition
+        return definition
 
     def is_opaque(self, node: Node) -> bool:
         """Whether the node has an attribute that its declaration does not know, so that its meaning is unknown."""
@@ -140,7 +190,10 @@ class TableDialect:
 
     def lift(self, node: Node) -> tuple[Portable, Call] | None:
         """The node as a call of some portable operator, with all required inputs connected."""
-        for op in (node.definition,) if node.definition else self.table.readers.get(node.type, ()):
+        candidates: Iterable[Portable] = self.table.readers.get((node.domain, node.type), _NO_READERS)
+        if node.domain and (custom := self.custom_operator(node)) is not None:
+            candidates = (custom,) if node.definition else (*candidates, custom)
+        for op in candidates:
             if (call := self.view(node, op)) is not None and is_wired(op, call):
                 return op, call
         return None
@@ -157,14 +210,41 @@ class TableDialect:
         writer = self.table.writers.get(op)
         if isinstance(op, CustomOp) and (writer is None or self.is_scratch):
             writer = functools.partial(self._custom, op)
-        if writer is None:
+        if writer is None and not op.has_body:
             raise SpellingError(f"{op!r} has no spelling in the {self.name} dialect")
         operands, given = op.bind(args, attrs)
         if args:
             op.require_operands(operands)
         inputs = literals(operands, lambda index: op.port(index).dtype, builder.const)
-        result = writer(builder, *inputs, **op.complete(inputs, plain_attrs(op, given)))
-        return (result,) if isinstance(result, Value) else result
+        complete = op.complete(inputs, plain_attrs(op, given))
+        if writer is None or (op.has_body and not op.domain):
+            return self._write_or_expand(builder, op, writer, inputs, complete)
+        return _as_outputs(writer(builder, *inputs, **complete))
+
+    def _write_or_expand(
+        self,
+        builder: GraphBuilder,
+        op: Portable,
+        writer: Speller | None,
+        inputs: Sequence[Value | None],
+        attrs: Mapping[str, object],
+    ) -> Sequence[Value]:
+        """Spell an operator that has a body: as the dialect does, or where it cannot, as that body."""
+        count, first = op.output_count(attrs, builder.outputs), len(builder.created)
+        refusal = f"{op!r} has no spelling in the {self.name} dialect"
+        if writer is not None:
+            try:
+                with builder.graph.transaction():
+                    return _as_outputs(writer(builder, *inputs, **attrs))
+            except SpellingError as error:
+                refusal = str(error)
+                del builder.created[first:]
+        if not is_wired(op, Call(inputs, attrs)):
+            raise SpellingError(refusal)
+        try:
+            return bodies.expand(builder, op, inputs, attrs, count)
+        except (Inapplicable, SpellingError) as error:
+            raise SpellingError(f"{refusal}, and its body cannot stand in: {error}") from None
 
     def infer_lifted(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts] | None:
         """Infer through the portable operator that the node is, if it is one."""
@@ -175,6 +255,8 @@ class TableDialect:
         if call.inputs is not node.operands:
             known = dict(zip(node.operands, inputs, strict=True))
             inputs = [None if value is None else known.get(value) or value.facts() for value in call.inputs]
+        if op.reads_scales:
+            inputs = with_scales(op, call.inputs, inputs)
         if isinstance(op, CustomOp):
             return bodies.infer(node.graph.state.dialect, op, inputs, call.attrs, node.label)
         try:
@@ -194,8 +276,7 @@ class TableDialect:
 
     def _custom(self, op: CustomOp, builder: GraphBuilder, /, *inputs: Value | None, **attrs: Any) -> Sequence[Value]:
         if self.is_scratch and op.has_body:
-            with building(builder):
-                return op.body(inputs, attrs)
+            return bodies.expand(builder, op, inputs, attrs, op.output_count(attrs, builder.outputs))
         node = bodies.add(builder, op, list(inputs), attrs)
         self._added_custom(node)
         return node.outputs
@@ -216,6 +297,10 @@ class TableDialect:
         raise NotImplementedError
 
 
+def _as_outputs(result: Value | Sequence[Value]) -> Sequence[Value]:
+    return (result,) if isinstance(result, Value) else result
+
+
 def _read_custom(node: Node) -> Call:
     return Call(node.operands, node.frozen_attrs())
 
@@ -225,3 +310,8 @@ def is_wired(op: Portable, call: Call) -> bool:
     if None not in call.inputs:
         return bool(call.inputs) or not op.ports
     return all(value is not None or op.port(index).optional for index, value in enumerate(call.inputs))
+
+
+def reads_undeclared_output(op: Portable, node: Node) -> bool:
+    """Whether something reads an output of the node that the operator does not have."""
+    return not op.has_variadic_output and any(value.readers for value in node.outputs[len(op.outputs) :])

@@ -11,6 +11,7 @@ from gerewrite.ir import edits
 from gerewrite.ir.attrs import Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.fields import inside, inside_field, public_field
+from gerewrite.ir.traits import Trait
 
 if TYPE_CHECKING:
     from gerewrite.ir.fields import Field
@@ -224,6 +225,11 @@ class Node:
             call = dialect.view(self, op)
             lifted = None if call is None else (op, call)
         return None if lifted is None else Application(lifted[0], list(lifted[1].inputs), plain(lifted[1].attrs))
+
+    @property
+    def traits(self) -> Trait:
+        """The traits of the operator that it is. An unknown operator has none."""
+        return self._graph._state.dialect.traits(self)
 
     @property
     def is_stateful(self) -> bool:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
 
 from gerewrite.errors import ArgumentError
 from gerewrite.ir import protocols
+from gerewrite.ir.traits import Trait
 
 if TYPE_CHECKING:
     from gerewrite.ir.value import Value
@@ -34,6 +35,7 @@ class Operator:
 
     # Whether it works element by element, with NumPy's broadcasting.
     elementwise = False
+    traits = Trait.NONE
 
     def __init__(self, name: str, dialect: str | None = None, domain: str = "", version: int = 1) -> None:
         self.name = name

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gerewrite.ir.node import Node, Origin
     from gerewrite.ir.operator import Call, Operator
     from gerewrite.ir.tensor import Tensor
+    from gerewrite.ir.traits import Trait
     from gerewrite.ir.value import Value
 
 
@@ -55,6 +56,12 @@ class Dialect(Protocol):
 
     def is_stateful(self, node: Node) -> bool:
         """Whether running the node may matter even when nothing reads its outputs."""
+
+    def custom_operator(self, node: Node) -> Any:
+        """The custom operator that gives a node its meaning, or None."""
+
+    def traits(self, node: Node) -> Trait:
+        """The traits of the operator that a node is."""
 
     def native_types(self, op: Operator, *, indirect: bool = False) -> Iterable[str]:
         """The node types that can be instances of `op`; with `indirect`, also such as Square for Mul."""

@@ -65,7 +65,7 @@ def emit_portable(
         results = meaning(node, *counterparts(builder, node.operands, values))
     elif lifted is not None:
         op, call = lifted
-        count = {"outputs": len(node.outputs)} if op.name == "Split" else {}
+        count = op.asking_for(len(node.outputs))
         results = op(*counterparts(builder, call.inputs, values), **{**count, **plain(call.attrs)})
     else:
         return None

@@ -1,12 +1,6 @@
-"""Portable operators: what each one means, apart from any file format."""
+"""Portable operators: what each one means, apart from any file format. `library` declares them."""
 
-import types
-from typing import Any
+from gerewrite.ops import library
+from gerewrite.ops.portable import OPERATORS, op
 
-from gerewrite.ops import elementwise, movement, neural, reductions, reshape
-from gerewrite.ops.portable import OPERATORS
-
-# Each portable operator as an attribute, for code that is written in them.
-op: Any = types.SimpleNamespace(**OPERATORS)
-
-__all__ = ["OPERATORS", "elementwise", "movement", "neural", "op", "reductions", "reshape"]
+__all__ = ["OPERATORS", "library", "op"]

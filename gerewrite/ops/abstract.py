@@ -10,6 +10,7 @@ from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.operator import Operand, Operator, building
 from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.value import Value
 from gerewrite.ops.calls import infer_call, literals, plain_attrs
 from gerewrite.ops.portable import Inapplicable, Portable
 
@@ -47,33 +48,36 @@ class Abstract(Operand):
         return _INFERRING
 
 
+def _abstract_constant(array: object) -> Abstract:
+    return Abstract(Tensor.of(array).facts())
+
+
 class _Inferring:
     def call(self, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         if not isinstance(op, Portable):
             raise NativeOperatorError
         operands, given = op.bind(args, {key: value for key, value in attrs.items() if key not in ("name", "outputs")})
         op.require_operands(operands)
-        inputs = literals(
-            operands, lambda index: op.port(index).dtype, lambda array: Abstract(Tensor.of(array).facts())
-        )
+        inputs = literals(operands, lambda index: op.port(index).dtype, _abstract_constant)
         complete = op.complete(inputs, plain_attrs(op, given))
         results = infer_call(op, [operand and operand.facts for operand in inputs], complete)
+        results = results[: op.output_count(complete, attrs.get("outputs"))]
         return Abstract(results[0]) if len(results) == 1 else tuple(map(Abstract, results))
 
 
 _INFERRING = _Inferring()
 
 
-def rank_of(operand: Any) -> int:
+def rank_of(operand: Abstract | Value) -> int:
     """The rank of an operand, for a meaning that cannot be written without it."""
     if operand.rank is None:
         raise Inapplicable("the rank of an operand is not known")
-    return int(operand.rank)
+    return operand.rank
 
 
-def dtype_of(operand: Any) -> DType:
+def dtype_of(operand: Abstract | Value) -> DType:
     """The dtype of an operand, for a meaning that cannot be written without it."""
-    dtype: DType | None = operand.dtype
+    dtype = operand.dtype
     if dtype is None:
         raise Inapplicable("the dtype of an operand is not known")
     return dtype

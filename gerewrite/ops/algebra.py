@@ -69,12 +69,16 @@ def at_most(a: Dim, b: Dim) -> bool:
 
 def minimum(a: Dim, b: Dim) -> Dim:
     """The smaller dim."""
-    return a if at_most(a, b) else b if at_most(b, a) else opaque("min", *sorted((a, b), key=str))
+    if at_most(a, b):
+        return a
+    return b if at_most(b, a) else opaque("min", *sorted((a, b), key=str))
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
     """The larger dim."""
-    return b if at_most(a, b) else a if at_most(b, a) else opaque("max", *sorted((a, b), key=str))
+    if at_most(a, b):
+        return b
+    return a if at_most(b, a) else opaque("max", *sorted((a, b), key=str))
 
 
 def agree(a: Dim, b: Dim, what: str, *, broadcast: bool = False) -> Dim:
@@ -141,14 +145,14 @@ def common_dtype(*inputs: Facts | None) -> DType | None:
     return dtype
 
 
-def axis_of(axis: Any, rank: int) -> int:
+def axis_of(axis: object, rank: int) -> int:
     """Count `axis` from the front."""
     if not isinstance(axis, int) or not -rank <= axis < rank:
         raise Mismatch(f"axis {axis} is out of range at rank {rank}")
     return axis % rank
 
 
-def axes_of(axes: Iterable[Any], rank: int) -> list[int]:
+def axes_of(axes: Iterable[object], rank: int) -> list[int]:
     """Count each axis from the front."""
     result = [axis_of(axis, rank) for axis in axes]
     if len(set(result)) < len(result):

@@ -9,11 +9,11 @@ import numpy as np
 
 from gerewrite.errors import ArgumentError, SpellingError
 from gerewrite.ir.attrs import freeze
-from gerewrite.ir.desc import DType, Facts, as_dtype, is_float
+from gerewrite.ir.desc import MAX_DATA, DType, Facts, as_dtype, is_float
 from gerewrite.ir.dims import Symbol
 from gerewrite.ir.operator import Operand
 from gerewrite.ir.value import Value
-from gerewrite.ops.portable import Portable
+from gerewrite.ops.portable import Content, Portable
 
 # What malformed attributes and operands make a reader raise. It includes `Inapplicable`.
 MALFORMED = (TypeError, ValueError, IndexError, KeyError, AttributeError, ArithmeticError)
@@ -23,6 +23,19 @@ def infer_call(op: Portable, inputs: Sequence[Facts | None], attrs: Mapping[str,
     """Run an operator's inference. May raise `Mismatch`."""
     result = op.infer(*inputs, **attrs)
     return (result,) if isinstance(result, Facts) else result
+
+
+def with_scales(op: Portable, operands: Sequence[Value | None], inputs: Sequence[Facts | None]) -> list[Facts | None]:
+    """`inputs`, with the elements of each constant at a port that takes scales. Facts carry only integers otherwise."""
+    known = list(inputs)
+    for index, (value, facts) in enumerate(zip(operands, inputs, strict=True)):
+        if value is None or facts is None or op.port(index).content is not Content.SCALES:
+            continue
+        tensor = value.tensor()
+        if tensor is not None and len(tensor.shape) == 1 and tensor.shape[0] <= MAX_DATA:
+            array = tensor.array()
+            known[index] = facts if array is None else facts._replace(data=tuple(array.tolist()))
+    return known
 
 
 def plain_attrs(op: Portable, attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,7 +91,7 @@ def literal(operand: Any, dtype: DType | None, siblings: Sequence[Any]) -> Any:
     return array
 
 
-def _require_numbers(value: Any, what: str) -> None:
+def _require_numbers(value: object, what: str) -> None:
     for item in value if isinstance(value, list | tuple) else (value,):
         if isinstance(item, Symbol):
             raise SpellingError(f"{what} cannot hold the symbolic dim {item}")

@@ -11,8 +11,14 @@ from gerewrite.errors import ArgumentError, PluginError
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.desc import Facts, TensorDesc, facts_of
 from gerewrite.ir.operator import Result, Returning
-from gerewrite.ops import abstract, numpy_types
-from gerewrite.ops.portable import REQUIRED, Port, Portable
+from gerewrite.ir.traits import Trait
+from gerewrite.ops import abstract, lessons, numpy_types
+from gerewrite.ops.declaration import signature_of
+from gerewrite.ops.portable import Portable, Shaped
+from gerewrite.ops.sites import Operands
+
+# The latest declaration of each domain and name. It gives the meaning of such a node in a file that holds no bodies.
+DECLARED: dict[tuple[str, str], CustomOp] = {}
 
 
 class CustomOp(Portable):
@@ -25,42 +31,35 @@ class CustomOp(Portable):
         version: int,
         numpy: Callable[..., Any] | None,
         shapes: Callable[..., Any] | None,
+        traits: Trait,
+        outputs: str,
+        operands: Operands | None,
     ) -> None:
-        parameters = inspect.signature(function).parameters.values()
-        ports = [
-            Port(each.name, each.default is None, each.kind is each.VAR_POSITIONAL)
-            for each in parameters
-            if each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD)
-        ]
-        defaults = {
-            each.name: REQUIRED if each.default is each.empty else each.default
-            for each in parameters
-            if each.kind is each.KEYWORD_ONLY
-        }
+        name, parameters = function.__name__, inspect.signature(function).parameters.values()
         for each in parameters:
             if each.kind is each.POSITIONAL_OR_KEYWORD and each.default is not None and each.default is not each.empty:
                 raise PluginError(
-                    f"custom_op {function.__name__}: {each.name} is an input; put it after `*` to make it an attribute"
+                    f"custom_op {name}: {each.name} is an input; put it after `*` to make it an attribute"
                 )
-        if reserved := {"name", "outputs"} & defaults.keys():
-            raise PluginError(
-                f"custom_op {function.__name__}: {min(reserved)}= is for the node, and cannot be an attribute"
-            )
-        super().__init__(function.__name__, ports, defaults, self._infer, domain=domain)
+        signature = signature_of(function, evaluate=False)
+        if reserved := {"name", "outputs"} & signature.defaults.keys():
+            raise PluginError(f"custom_op {name}: {min(reserved)}= is for the node, and cannot be an attribute")
+        body = function if numpy is None and shapes is None else None
+        super().__init__(
+            name, signature, self._infer, body=body, traits=traits, outputs=outputs, operands=operands, domain=domain
+        )
         functools.update_wrapper(self, function, updated=())
         self.version = version
         self.numpy = numpy
-        self.has_body = numpy is None and shapes is None
-        self._function = function
-        self._shapes = shapes
+        self.shapes = shapes
+        # Whether it takes `**attrs`, and so has every attribute.
         self._is_open = any(each.kind is each.VAR_KEYWORD for each in parameters)
 
-    def body(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> list[Any]:
-        """Build what the operator computes, on whatever the operands are."""
-        results = self._function(*operands, **plain(attrs))
-        if results is None:
+    def body(self, operands: Sequence[object], attrs: Mapping[str, object]) -> list[Any]:
+        results = super().body(operands, attrs)
+        if results and results[0] is None:
             raise PluginError(f"custom_op {self.name} returns nothing; give it a body, numpy= or shapes=")
-        return list(results) if isinstance(results, tuple | list) else [results]
+        return results
 
     def bind(self, args: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         known = {*self.defaults, *(port.name for port in self.ports)}
@@ -68,7 +67,7 @@ class CustomOp(Portable):
         operands, given = super().bind(args, {key: value for key, value in attrs.items() if key not in extra})
         return operands, {**given, **{key: value for key, value in extra.items() if value is not None}}
 
-    def complete(self, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
+    def complete(self, inputs: Sequence[Shaped | None], attrs: Mapping[str, Any]) -> dict[str, Any]:
         extra = {
             key: value
             for key, value in attrs.items()
@@ -79,25 +78,22 @@ class CustomOp(Portable):
     def knows(self, attribute: str) -> bool:
         return self._is_open or super().knows(attribute)
 
-    def default(self, key: str, inputs: Sequence[Any]) -> Any:
-        return self.defaults[key]
-
     def __repr__(self) -> str:
         return self.name
 
     def _infer(self, *inputs: Facts | None, **attrs: Any) -> list[Facts]:
         if self.has_body:
             return abstract.run(lambda *operands: self.body(operands, attrs), inputs)
-        if self._shapes is None:
+        if self.shapes is None:
             implementation: Any = self.numpy
             return numpy_types.probe(lambda *arrays: implementation(*arrays, **plain(attrs)), inputs)
-        results = self._shapes(
+        results = self.shapes(
             *(None if facts is None else abstract.Abstract(facts) for facts in inputs), **plain(attrs)
         )
         return [_facts_of(result) for result in (results if isinstance(results, tuple | list) else [results])]
 
 
-def _facts_of(result: Any) -> Facts:
+def _facts_of(result: object) -> Facts:
     if isinstance(result, abstract.Abstract):
         return Facts(result.dtype, result.shape)
     if not isinstance(result, TensorDesc):
@@ -106,13 +102,27 @@ def _facts_of(result: Any) -> Facts:
 
 
 def custom_op(
-    *, domain: str, version: int = 1, numpy: Callable[..., Any] | None = None, shapes: Callable[..., Any] | None = None
+    *,
+    domain: str,
+    version: int = 1,
+    numpy: Callable[..., Any] | None = None,
+    shapes: Callable[..., Any] | None = None,
+    traits: Trait = Trait.NONE,
+    outputs: str = "y*",
+    operands: Operands | None = None,
 ) -> Callable[[Callable[..., Result]], Returning[Result]]:
     """Declare an operator. Positional parameters are its inputs, keyword-only ones its attributes.
 
     The body gives its shapes and meaning, and is saved as an ONNX function. Where none can be
     written, `numpy=` computes it on arrays, and `shapes=` returns an operand or a `TensorDesc` for each output.
+    `traits`, `outputs` and `operands` are as in the declaration of a portable operator.
     """
     if not isinstance(domain, str) or domain in ("", "ai.onnx"):
         raise PluginError(f"custom_op needs a domain of your own, such as 'acme', not {domain!r}")
-    return lambda function: cast("Any", CustomOp(function, domain, version, numpy, shapes))
+
+    def declare(function: Callable[..., Result]) -> Returning[Result]:
+        op = CustomOp(function, domain, version, numpy, shapes, traits, outputs, operands)
+        lessons.teach(function, lambda: lessons.assign(DECLARED, (domain, op.name), op))
+        return cast("Returning[Result]", op)
+
+    return declare

@@ -8,13 +8,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from gerewrite.dialects.namespace import counterpart
 from gerewrite.errors import ArgumentError, suggest
 from gerewrite.ir import protocols
 from gerewrite.ir.operator import Operand, Operator, building
-from gerewrite.ops import OPERATORS
 from gerewrite.ops.portable import Portable
-
-_COMMUTATIVE_IN_GE = frozenset({"AddN", "LogicalAnd", "LogicalOr", "Maximum", "Minimum"})
 
 
 class Term(Operand):
@@ -131,10 +129,10 @@ class Apply(Term):
         self.positional: frozenset[str] = frozenset()
         self.parts = [term for term in (*inputs, *attrs.values(), rest) if term is not None]
         self.variadic = next((index for index, term in enumerate(inputs) if term is not None and term.repeated), None)
-        twin = op if isinstance(op, Portable) else None if op.domain else OPERATORS.get(op.name)
-        self.is_commutative = twin.commutative if twin else op.dialect == "ge" and op.name in _COMMUTATIVE_IN_GE
+        twin = counterpart(op)
+        self.is_commutative = twin is not None and twin.commutative
         # With a `*xs`, an operator that takes a fixed number of inputs is applied to each element.
-        self.repeated = self.variadic is not None and (not twin.variadic if twin else False)
+        self.repeated = self.variadic is not None and twin is not None and not twin.variadic
         if self.repeated:
             self.variadic = None
 
@@ -192,8 +190,9 @@ class _Tracer:
                 else as_term(operand)
                 for k, operand in enumerate(operands)
             ]
-            parts = attrs.get("split") if isinstance(attrs.get("split"), list | tuple) else None
-            count = count or (2 if op.name == "TopK" else len(parts) if parts else attrs.get("num_outputs"))
+            counted = op.output_count(attrs, count)
+            # An operator with one output leaves it open whether the node has more, which nothing reads.
+            count = count or (counted if len(op.outputs) > 1 or op.has_variadic_output else None)
         else:
             inputs = [None if operand is None else as_term(operand) for operand in args]
             _check_native(op, attrs)

@@ -16,7 +16,7 @@ from gerewrite.ir.desc import DType
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
-from gerewrite.ops.portable import REQUIRED, Portable
+from gerewrite.ops.portable import REQUIRED, Derived, Portable
 from gerewrite.rewrite.terms import Apply, Capture, Keyword, Literal, Named, OneOf, Output, Term
 from gerewrite.testing.sketch import I64, Sketch, Type, Unbuildable
 
@@ -262,4 +262,4 @@ def _variations(key: str, default: Any, fixed: Any, is_named: bool) -> Sequence[
         "select_last_index",
     ):
         return (False, True) if "_" in key and key != "select_last_index" else (0, 1)
-    return [1 if default is None or default is REQUIRED or callable(default) else default] * is_named
+    return [1 if default is None or default is REQUIRED or isinstance(default, Derived) else default] * is_named

@@ -88,8 +88,8 @@ def can_run(node: Node) -> bool:
         map(dialect.is_stateful, (node, *(n for g in node.subgraphs for n in g.get_all_nodes())))
     ):
         return False
-    if node.definition is not None:
-        return bool(node.definition.has_body or node.definition.numpy)
+    if (custom := dialect.custom_operator(node)) is not None:
+        return bool(custom.has_body or custom.numpy)
     return dialect.name == "onnx" or dialect.meaning(node) is not None or dialect.lift(node) is not None
 
 

@@ -13,6 +13,7 @@ from gerewrite.ir import order, type_state
 from gerewrite.ir.desc import Facts, is_float
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.node import Node
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify import refutation, regions
 from gerewrite.verify.lowering import UnverifiableError, can_run, lower
@@ -22,15 +23,6 @@ from gerewrite.verify.sizes import atoms_of
 from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import EQUAL, Fault, Verdict
 
-# Operators that confine their results (to a sign, a range, whole numbers), or pass on what confines
-# their inputs. Widening through others would only hide a difference: after a MatMul and a bias, no
-# input is small enough to show a wrong epsilon.
-_CONFINING = frozenset(
-    "Abs AveragePool Cast Ceil Clip Concat ConstantOfShape Cos Div Erf Exp Expand Flatten Floor Gather "
-    "GlobalAveragePool HardSigmoid Identity Max MaxPool Min Mul Neg Pow Range Reciprocal ReduceL2 ReduceMax "
-    "ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Round Sigmoid Sign Sin Slice Softmax Softplus Softsign "
-    "Split Sqrt Squeeze Tanh Tile Transpose Unsqueeze Where".split()
-)
 _WIDENINGS = (1, 1, 2, 4, 8)
 _MAX_WIDENED, _MAX_CACHED = 400, 128
 _GUESSED_RANKS = (2, 3, 4, 1, 0)
@@ -131,9 +123,7 @@ class Checker:
     def _prepare(self, old: Region, new: Region, leaves: list[Value], tolerance: float) -> _Known | Verdict:
         for node in (*old.nodes, *new.nodes):
             for inner in (node, *(each for subgraph in node.subgraphs for each in subgraph.get_all_nodes())):
-                if inner.type.startswith(
-                    ("Random", "Bernoulli", "Multinomial", "Dropout")
-                ) and inner.graph.state.dialect.is_stateful(inner):
+                if inner.graph.state.dialect.is_stateful(inner) and Trait.RANDOM in inner.traits:
                     return Verdict(unverified=f"{inner.type} is random")
         numbers, failure = {leaf: number for number, leaf in enumerate(leaves)}, None
         for facts, is_guess in _types(leaves):
@@ -217,12 +207,14 @@ def _worth_including(old: Region, new: Region, *, is_stuck: bool) -> list[Node]:
         lifted = node.graph.state.dialect.lift(node)
         name = lifted[0].name if lifted else node.type
         adds_no_vector = name in ("Add", "Sub", "Sum") and not any(map(regions.is_weight, order.reads(node)))
+        # Widening through an operator that confines nothing would only hide a difference: after a MatMul and
+        # a bias, no input is small enough to show a wrong epsilon.
         if (
             not is_float(leaf.dtype)
             or leaf.shape is None
             or all(value in present for value in variables)
             or (leaf in before) != (leaf in after)
-            or (not is_stuck and (name in _CONFINING or adds_no_vector))
+            or (not is_stuck and (Trait.CONFINES in node.traits or adds_no_vector))
         ):
             chosen.append(node)
     return chosen

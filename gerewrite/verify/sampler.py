@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gerewrite.dialects.onnx import natives
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, Facts, is_float
 from gerewrite.ir.dims import Dim, is_unknown, substitute
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify.sizes import Sizes
 
@@ -31,19 +33,6 @@ NAN, INFINITE = Kind("NaN"), Kind("infinite")
 MASKED = Kind("masked")
 # Not drawn at all, but a user's own.
 GIVEN = Kind("given")
-
-# The ports whose elements say how large a result is.
-_SIZE_PORTS = {
-    "ConstantOfShape": (0,), "Expand": (1,), "OneHot": (1,), "Pad": (1, 3), "Range": (0, 1, 2), "Reshape": (1,),
-    "Resize": (1, 2, 3), "Slice": (1, 2, 3, 4), "Split": (1,), "Squeeze": (1,), "Tile": (1,), "TopK": (1,),
-    "Unsqueeze": (1,), "Upsample": (1,), "CumSum": (1,), "Loop": (0,), "STFT": (1, 3), "Trilu": (1,),
-}  # fmt: skip
-_INDEXED = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
-# What these make of a NaN differs between runtimes, and even between the elements of one tensor.
-_NAN_UNSPECIFIED = frozenset(
-    "ArgMax ArgMin Clip Elu GlobalMaxPool HardSigmoid HardSwish Hardmax LogSoftmax Max MaxPool Min QuantizeLinear "
-    "ReduceLogSumExp ReduceMax ReduceMin Relu Sign Softmax TopK".split()
-)
 
 
 class Needs:
@@ -68,36 +57,33 @@ class Needs:
             for node in nodes:
                 self._note(node)
             self.read |= _leaves_behind(graph.outputs)
-            sizing = (node.operands[k] for node in nodes for k in _size_ports(node) if k < len(node.operands))
-            self.sizes |= _leaves_behind(value for value in sizing if value is not None)
+            sizing = (value for node in nodes for value in natives.size_operands(node))
+            self.sizes |= _leaves_behind(sizing)
             self.read |= self.sizes | _leaves_behind(_deciding_sizes(nodes))
 
     def _note(self, node: Node) -> None:
         inputs, output = node.operands, next(iter(node.outputs), None)
+        traits = node.traits
         is_integer = output is not None and output.dtype is not None and output.dtype.kind in "iu"
         self.divides |= is_integer and node.type in ("Div", "Mod")
         self.is_empty |= output is not None and 0 in (output.shape or ()) and is_float(output.dtype)
         attrs = {**(node.graph.state.dialect.definition(node) or {}), **node.frozen_attrs()}
-        self.has_float_attributes |= node.type in ("Gelu", "HardSwish") or float in map(type, attrs.values())
+        self.has_float_attributes |= Trait.FLOAT32_CONSTANTS in traits or float in map(type, attrs.values())
         self.casts |= node.type == "Cast"
         if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
             info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
             self.limits = max(low, info.min // 2), min(high, info.max // 2)
-        self.nan_unspecified |= node.type in _NAN_UNSPECIFIED
+        self.nan_unspecified |= Trait.NAN_UNSPECIFIED in traits
         if node.type == "Slice":
             stored = [node.frozen_attrs().get(key, ()) for key in ("starts", "ends")]
             bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]
             self.slice_bounds |= {abs(bound) for each in bounds for bound in each if isinstance(bound, int)}
-        if len(inputs) < 2 or (data := inputs[0]) is None or (second := inputs[1]) is None:
-            return
-        if node.type == "Reshape":
-            self.reshapes.add(second.name)
-        if node.type in _INDEXED:
-            axis, shape = node.frozen_attrs().get("axis", 0), data.shape or ()
-            axes: Sequence[Dim | None] = shape if node.type.endswith("ND") else shape[axis:][:1]
-            for name in _leaves_behind([second]):
-                self.bounds.setdefault(name, []).extend(axes or [None])
-                if name != second.name:
+        if node.type == "Reshape" and len(inputs) > 1 and inputs[1] is not None:
+            self.reshapes.add(inputs[1].name)
+        for indices, limits in natives.index_operands(node):
+            for name in _leaves_behind([indices]):
+                self.bounds.setdefault(name, []).extend(limits or [None])
+                if name != indices.name:
                     self.computed.add(name)
 
     def kinds(self, dtypes: Iterable[DType], *, approximate: bool) -> list[Kind]:
@@ -109,10 +95,6 @@ class Needs:
             if not approximate and not self.limits and not self.is_empty:
                 kinds += [INFINITE] + [NAN] * (not self.nan_unspecified)
         return kinds
-
-
-def _size_ports(node: Node) -> tuple[int, ...]:
-    return (1,) if node.type.startswith("Reduce") else _SIZE_PORTS.get(node.type, ())
 
 
 def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:

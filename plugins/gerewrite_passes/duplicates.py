@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite import Graph, Node, Value, graph_pass
+from gerewrite import Graph, Node, Trait, Value, graph_pass
 from gerewrite_passes._guards import QUANTIZERS, Array, can_stand_for, is_ordinary, size_in_bytes
 
 # GE's private attributes that only restate a node's ports or record its history.
@@ -78,7 +78,8 @@ def merge_common_subexpressions(graph: Graph) -> None:
 
 def _operands(node: Node) -> Hashable:
     inputs = node.inputs
-    is_commutative = node.type in ("Add", "Mul", "Equal", "And", "Or") and not node.domain and "axis" not in node.attrs
+    # Where NaN is unspecified, a runtime may go by the order. A sum of three rounds by it.
+    is_commutative = len(inputs) == 2 and Trait.COMMUTATIVE in node.traits and Trait.NAN_UNSPECIFIED not in node.traits
     return frozenset(inputs) if is_commutative else inputs
 
 

@@ -22,6 +22,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Port, Portable
 
@@ -107,6 +108,8 @@ class GeDialect(TableDialect):
         return ports[index].name if index < len(ports) else None
 
     def is_stateful(self, node: Node) -> bool:
+        if node.domain and (custom := self.custom_operator(node)) is not None and Trait.RANDOM in custom.traits:
+            return True
         if node.role is not Role.OP or node.definition is not None:
             return node.type == "RefData"
         if node.type in STATEFUL:

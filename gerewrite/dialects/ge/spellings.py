@@ -18,10 +18,17 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
 from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value, detached_const
 from gerewrite.ops import OPERATORS
 
-TABLE = Table(GeDeclarations())
+
+def _native_traits(type: str) -> Trait:
+    """GE has many operators that draw random numbers, most of them without a prototype here. Their names tell."""
+    return Trait.RANDOM if type.startswith(("Random", "Bernoulli", "Multinomial", "Dropout")) else Trait.NONE
+
+
+TABLE = Table(GeDeclarations(), native_traits=_native_traits)
 images.register(TABLE)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 Operand = Value | None
@@ -69,6 +76,7 @@ def _require(condition: Any, what: str) -> None:
 def _plain(name: str, types: str) -> None:
     TABLE.reads(name, types)(lambda node: Call(node.operands, {}) if _has_defaults(node) else None)
     TABLE.writes(name)(lambda b, *inputs: _one(b, types.split()[0], *inputs))
+    TABLE.aliases.update(dict.fromkeys(types.split(), OPERATORS[name]))
 
 
 def _renamed(name: str, type: str, keys: dict[str, str]) -> None:
@@ -86,6 +94,7 @@ def _extreme(name: str, type: str) -> None:
         return functools.reduce(lambda x, y: _one(b, type, x, y), xs)
 
     TABLE.reads(name, type)(lambda node: Call(node.operands, {}))
+    TABLE.aliases[type] = OPERATORS[name]
 
 
 for _name, _types in _PLAIN.items():

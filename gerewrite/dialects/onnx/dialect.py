@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from gerewrite.dialects import bodies
-from gerewrite.dialects.onnx import attributes, calls, inference, schemas
+from gerewrite.dialects.onnx import attributes, calls, inference, natives, schemas
 from gerewrite.dialects.onnx.calls import domain_of as domain_of
 from gerewrite.dialects.onnx.spellings import TABLE
 from gerewrite.dialects.onnx.tensors import Weights, all_tensors, code_of
@@ -24,6 +24,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops.algebra import is_recording
 from gerewrite.ops.portable import Portable
@@ -33,9 +34,6 @@ STREAM_KEY = "gerewrite.stream_id"
 ORIGIN_KEY = "gerewrite.origin"
 # The IR versions that brought functions, and overloads of them.
 FUNCTIONS_IR, OVERLOADS_IR = 8, 10
-RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 _LITERALS: dict[str, Any] = {"float": np.float32, "int": np.int64, "string": object}
 
 
@@ -44,6 +42,7 @@ class OnnxDialect(TableDialect):
 
     name = "onnx"
     names_values = True
+    stores_bodies = True
     table = TABLE
 
     def __init__(self, header: onnx.ModelProto, weights: Weights) -> None:
@@ -139,7 +138,9 @@ class OnnxDialect(TableDialect):
 
     def stream_id(self, node: Node) -> int:
         stored = str(self.annotation(node, STREAM_KEY))
-        return int(stored) if stored.isdecimal() or stored == "-1" else 0 if node.role is Role.OP else -1
+        if stored.isdecimal() or stored == "-1":
+            return int(stored)
+        return 0 if node.role is Role.OP else -1
 
     def annotation(self, node: Node, key: str) -> Any:
         entries = None if node.is_implicit or node.source is None else node.source.metadata_props
@@ -153,21 +154,23 @@ class OnnxDialect(TableDialect):
         return None if (port := schema.port(index)) is None else port.name
 
     def is_stateful(self, node: Node) -> bool:
-        if node.role is not Role.OP or node.definition:
+        if node.role is not Role.OP:
             return False
+        if node.definition:
+            return Trait.RANDOM in node.definition.traits
         if (function := self.function(node)) is not None:
             return self._is_random(function)
         if node.type == "Dropout" and len(node.operands) > 2 and (training := node.operands[2]) is not None:
             return training.const is None or bool(training.const.any())
         is_unknown = self.schema(node) is None or self.is_opaque(node)
-        return node.type in RANDOM_OPS or (is_unknown and not self.lift(node))
+        return natives.is_always_random(node.type) or (is_unknown and not self.lift(node))
 
     def _is_random(self, function: onnx.FunctionProto) -> bool:
         """Whether a function, or one that it calls, has an operator that draws random numbers."""
         seen, stack = {id(function)}, list[Any]([function])
         while stack:
             for node in stack.pop().node:
-                if node.op_type in RANDOM_OPS or (node.op_type == "Dropout" and len(node.input) > 2):
+                if natives.is_always_random(node.op_type) or (node.op_type == "Dropout" and len(node.input) > 2):
                     return True
                 stack += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
                 called = self.functions.get((domain_of(node.domain), node.op_type, node.overload))
@@ -265,16 +268,18 @@ class OnnxDialect(TableDialect):
     def body_of(self, node: Node) -> Graph:
         """The body of a custom operator, as traced for this node."""
         op, inputs = node.definition, [None if value is None else value.facts() for value in node.operands]
-        key = (op, *(f and (str(f.dtype), f.shape) for f in inputs), attributes_key(node))
+        key = (op, len(node.outputs), *(f and (str(f.dtype), f.shape) for f in inputs), attributes_key(node))
         if key not in self.bodies:
-            self.bodies[key] = bodies.trace(self, op, inputs, op.complete(node.operands, node.frozen_attrs()))
+            attrs = op.complete(node.operands, node.frozen_attrs())
+            count = len(node.outputs) if op.has_optional_output else None
+            self.bodies[key] = bodies.trace(self, op, inputs, attrs, count)
         return self.bodies[key]
 
     def _in_domain(self, node: Node, domain: str) -> bool:
         return node.domain == domain
 
     def _is_readable(self, node: Node, op: Portable) -> bool:
-        if node.domain or (self.functions and self.function(node)):
+        if self.functions and self.function(node):
             return False
         # Before opset 7, broadcasting was by attribute and differed from NumPy's.
         return self.opset >= 7 or node.role is not Role.OP or "axis" not in node.frozen_attrs() or not op.elementwise

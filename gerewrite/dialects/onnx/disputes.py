@@ -11,7 +11,8 @@ from typing import Any
 from gerewrite.dialects.table import constant_ints
 from gerewrite.ir.operator import Call
 from gerewrite.ops.algebra import at_most
-from gerewrite.ops.movement import OPEN_ENDS
+from gerewrite.ops.library.movement import OPEN_ENDS
+from gerewrite.ops.portable import Portable
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 _FLAGS = frozenset(
@@ -21,9 +22,11 @@ _FLAGS = frozenset(
 _PER_AXIS = ("dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides")
 
 
-def is_disputed(type: str, call: Call) -> bool:
-    """Whether a node of that type, read as `call`, has no certain meaning."""
-    return has_odd_flag(call.attrs) or (type in _DISPUTES and _DISPUTES[type](call))
+def is_disputed(op: Portable, call: Call) -> bool:
+    """Whether a node that reads as this call has no certain meaning."""
+    if has_odd_flag(call.attrs) or not op.allows(call.attrs):
+        return True
+    return op.name in _DISPUTES and _DISPUTES[op.name](call)
 
 
 def has_odd_flag(attrs: Mapping[str, Any]) -> bool:

@@ -13,13 +13,14 @@ from gerewrite.dialects.onnx.schemas import Schema
 from gerewrite.ir.desc import UNKNOWN, DType, Facts, other_dtype
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.node import Node
+from gerewrite.ops import OPERATORS
 from gerewrite.ops.portable import Mismatch
 
 if TYPE_CHECKING:
     from gerewrite.dialects.onnx.dialect import OnnxDialect
 
 # Operators whose output shape follows from the elements of a floating-point input.
-READ_FLOATS = frozenset({"Resize", "Upsample"})
+READ_FLOATS = frozenset({"Resize", "Upsample", *(name for name, op in OPERATORS.items() if op.reads_scales)})
 
 
 def infer(dialect: OnnxDialect, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:

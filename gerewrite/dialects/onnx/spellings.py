@@ -11,21 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.onnx import disputes, schemas
+from gerewrite.dialects.onnx import contrib, disputes, natives, schemas
 from gerewrite.dialects.onnx.tensors import DTYPES, code_of
-from gerewrite.dialects.table import Table, constant_ints
+from gerewrite.dialects.table import Table, constant_ints, reads_undeclared_output
 from gerewrite.errors import SpellingError
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.desc import is_float
+from gerewrite.ir.desc import DType, is_float
+from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import Call
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, detached_const
 from gerewrite.ops import OPERATORS
-from gerewrite.ops.portable import Portable
+from gerewrite.ops.portable import OnnxName, Portable
 
-TABLE = Table(schemas.OnnxDeclarations())
+TABLE = Table(schemas.OnnxDeclarations(), native_traits=natives.traits_of)
 INT64 = np.dtype(np.int64)
 # Portable inputs that early opsets keep as attributes: the name there of each input after the first.
 _EARLY_ATTRIBUTES = {
@@ -39,16 +40,16 @@ _EARLY_ATTRIBUTES = {
 _WITHOUT_EFFECT = ("consumed_inputs", "broadcast", "storage_order")
 
 
-def _schema(type: str, graph: Any) -> schemas.Schema:
-    schema = schemas.schema_of(type, "", graph.opset)
+def _schema(type: str, graph: Graph) -> schemas.Schema:
+    schema = schemas.schema_of(type, "", graph.opset or 0)
     if schema is None:
-        raise SpellingError(schemas.why_missing(type, "", graph.opset))
+        raise SpellingError(schemas.why_missing(type, "", graph.opset or 0))
     return schema
 
 
 def _read(op: Portable, node: Node) -> Call | None:
     """Read a node that has the operator's name."""
-    if len(node.outputs) > 1 and op.name not in ("Split", "TopK") and any(v.readers for v in node.outputs[1:]):
+    if len(node.outputs) > 1 and reads_undeclared_output(op, node):
         return None
     if not op.defaults and op.name not in _EARLY_ATTRIBUTES and not node.frozen_attrs():
         return Call(node.operands, {})
@@ -65,9 +66,8 @@ def _read(op: Portable, node: Node) -> Call | None:
             if key in stored and port.dtype is None and x.dtype is None:
                 return None
             held = [stored[key]] if key == "k" else stored.get(key)
-            inputs.append(
-                None if held is None else detached_const(node.graph, held, x.dtype if port.dtype is None else INT64)
-            )
+            dtype = x.dtype if port.dtype is None else INT64
+            inputs.append(None if held is None else detached_const(node.graph, held, dtype))
     for index, port in enumerate(schema.ports):
         if port.name in op.defaults and index < len(inputs):
             if inputs[index] is not None and (held := constant_ints(inputs[index])) is None:
@@ -75,7 +75,7 @@ def _read(op: Portable, node: Node) -> Call | None:
             attrs[port.name] = None if inputs[index] is None else freeze(held)
             inputs = inputs[:index]
     call = Call(inputs, attrs)
-    return None if disputes.is_disputed(op.name, call) else call
+    return None if disputes.is_disputed(op, call) else call
 
 
 def _is_lost(op: Portable, schema: schemas.Schema, key: str, value: Any) -> bool:
@@ -86,8 +86,8 @@ def _is_lost(op: Portable, schema: schemas.Schema, key: str, value: Any) -> bool
 
 
 def _write(
-    op: Portable, b: GraphBuilder, inputs: Sequence[Value | None], attrs: dict[str, Any], outputs: int = 1
-) -> Any:
+    op: Portable, b: GraphBuilder, inputs: Sequence[Value | None], attrs: dict[str, Any], outputs: int | None = None
+) -> Sequence[Value]:
     """Write a node that has the operator's name, leaving out attributes that have their default."""
     schema = _schema(op.name, b.graph)
     ports, stored = list(inputs), {}
@@ -114,7 +114,9 @@ def _write(
     while len(ports) > schema.min_inputs and ports[-1] is None:
         ports.pop()
     ports += [None] * (schema.min_inputs - len(ports))
-    node = b.node(op.name, ports, stored, outputs)
+    if len(ports) > schema.max_inputs:
+        raise SpellingError(f"at opset {b.graph.opset}, {op.name} has no input {op.port(len(ports) - 1).name}")
+    node = b.node(op.name, ports, stored, outputs or op.output_count(attrs, b.outputs) or 1)
     x = ports[0] if ports else None
     if x is not None and x.dtype is not None and x.dtype not in schema.input_types[0][1]:
         raise SpellingError(f"at opset {b.graph.opset}, {op.name} does not take {x.dtype.name}")
@@ -135,14 +137,19 @@ def _same(value: Any, default: Any) -> bool:
     return bool(value == default)
 
 
-def _same_name(op: Portable) -> None:
-    TABLE.reads(op, op.name)(lambda node: _read(op, node))
-    TABLE.writes(op)(lambda b, *inputs, **attrs: _write(op, b, inputs, attrs))
+def _spell_regularly(op: Portable, name: OnnxName) -> None:
+    """Give an operator the spelling that its declaration implies. An irregular one, further down, replaces it."""
+    if name.domain:
+        TABLE.reads(op, name.type, domain=name.domain)(lambda node: contrib.read(op, node))
+        TABLE.writes(op)(lambda b, *inputs, **attrs: contrib.write(op, name, b, inputs, attrs))
+    else:
+        TABLE.reads(op, op.name)(lambda node: _read(op, node))
+        TABLE.writes(op)(lambda b, *inputs, **attrs: _write(op, b, inputs, attrs))
 
 
 for _op in OPERATORS.values():
-    if _op.name not in ("Const", "Data", "Linear"):
-        _same_name(_op)
+    if _op.onnx is not None:
+        _spell_regularly(_op, _op.onnx)
 
 
 @TABLE.reads("Const", "Const Constant")
@@ -152,7 +159,7 @@ def _read_const(node: Node) -> Call | None:
 
 
 @TABLE.writes("Const")
-def _write_const(b: GraphBuilder, *, value: Any) -> Value:
+def _write_const(b: GraphBuilder, *, value: object) -> Value:
     return b.const(value)
 
 
@@ -175,14 +182,14 @@ def _read_cast(node: Node) -> Call | None:
 
 
 @TABLE.writes("Cast")
-def _write_cast(b: GraphBuilder, x: Value | None, *, to: Any) -> Any:
+def _write_cast(b: GraphBuilder, x: Value | None, *, to: DType) -> Sequence[Value]:
     if to not in _schema("Cast", b.graph).output_types[0][1]:
         raise SpellingError(f"at opset {b.graph.opset}, Cast cannot give {to.name}")
     return _write(OPERATORS["Cast"], b, [x], {"to": code_of(to)})
 
 
 @TABLE.writes("ConstantOfShape")
-def _write_constant_of_shape(b: GraphBuilder, shape: Value | None, *, value: Any) -> Any:
+def _write_constant_of_shape(b: GraphBuilder, shape: Value | None, *, value: object) -> Sequence[Value]:
     fill = Tensor.of(np.reshape(Tensor.of(value).array(), 1))  # type: ignore[arg-type]
     return _write(OPERATORS["ConstantOfShape"], b, [shape], {"value": fill})
 
@@ -204,14 +211,14 @@ def _read_linear(node: Node) -> Call | None:
 
 
 @TABLE.writes("Linear")
-def _write_linear(b: GraphBuilder, x: Value | None, w: Value | None, bias: Value | None) -> Any:
+def _write_linear(b: GraphBuilder, x: Value | None, w: Value | None, bias: Value | None) -> Sequence[Value]:
     if x is not None and x.dtype is not None and not is_float(x.dtype):
         raise SpellingError(f"Linear is a Gemm in ONNX, and runtimes have no Gemm for {x.dtype.name}")
     return _write(OPERATORS["Gemm"], b, [x, w, bias], {})
 
 
 @TABLE.writes("Gemm")
-def _write_gemm(b: GraphBuilder, x: Value | None, w: Value | None, c: Value | None, **attrs: Any) -> Any:
+def _write_gemm(b: GraphBuilder, x: Value | None, w: Value | None, c: Value | None, **attrs: Any) -> Sequence[Value]:
     if c is None and x is not None and _schema("Gemm", b.graph).min_inputs == 3:
         c = b.const([0], x.dtype)
     return _write(OPERATORS["Gemm"], b, [x, w, c], attrs)
@@ -239,7 +246,9 @@ def _read_split(node: Node) -> Call | None:
 
 
 @TABLE.writes("Split")
-def _write_split(b: GraphBuilder, x: Value | None, *, split: Any, axis: int, num_outputs: int | None) -> Any:
+def _write_split(
+    b: GraphBuilder, x: Value | None, *, split: Sequence[int] | None, axis: int, num_outputs: int | None
+) -> Sequence[Value]:
     count = len(split) if split is not None else num_outputs or b.outputs
     if not count:
         raise SpellingError("op.Split needs split= or num_outputs=")
@@ -253,10 +262,10 @@ def _write_split(b: GraphBuilder, x: Value | None, *, split: Any, axis: int, num
 
 
 @TABLE.writes("TopK")
-def _write_top_k(b: GraphBuilder, x: Value | None, k: Value | None, **attrs: Any) -> Any:
+def _write_top_k(b: GraphBuilder, x: Value | None, k: Value | None, **attrs: Any) -> Sequence[Value]:
     if k is not None and k.const is not None and k.rank == 0:
         k = detached_const(b.graph, k.const.reshape(1))
-    return _write(OPERATORS["TopK"], b, [x, k], attrs, 2)
+    return _write(OPERATORS["TopK"], b, [x, k], attrs)
 
 
 @TABLE.reads("BatchNormalization", "BatchNormalization")
@@ -283,7 +292,7 @@ def _softmax(op: Portable) -> None:
         )
 
     @TABLE.writes(op)
-    def write(b: GraphBuilder, x: Value | None, *, axis: int) -> Any:
+    def write(b: GraphBuilder, x: Value | None, *, axis: int) -> Sequence[Value]:
         if (b.graph.opset or 0) >= 13 or is_one_axis(x, axis):
             return _write(op, b, [x], {"axis": axis})
         if x is None or x.rank is None:
@@ -312,7 +321,9 @@ def _reduction(op: Portable) -> None:
         )
 
     @TABLE.writes(op)
-    def write(b: GraphBuilder, x: Value | None, *, axes: Any, keepdims: int, noop_with_empty_axes: int) -> Any:
+    def write(
+        b: GraphBuilder, x: Value | None, *, axes: Sequence[int] | None, keepdims: int, noop_with_empty_axes: int
+    ) -> Sequence[Value]:
         attrs = {
             "axes": axes or None,
             "keepdims": keepdims,

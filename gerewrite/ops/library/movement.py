@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 import numpy as np
 
 from gerewrite.ir.desc import Facts, tracks_data
 from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, product, unknown_dim
 from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import (
     UNBOUNDED,
     agree,
@@ -26,9 +27,16 @@ from gerewrite.ops.algebra import (
     unknown_shape,
     with_data,
 )
-from gerewrite.ops.portable import REQUIRED, Mismatch, portable
+from gerewrite.ops.declaration import Sizes, declare, indices
+from gerewrite.ops.portable import Content, Mismatch, Port, derived
+from gerewrite.ops.sites import F32, I64
 
-INT64 = np.dtype(np.int64)
+MOVES = Trait.REARRANGES | Trait.CONFINES
+Indices = Annotated[Facts, indices(into=0, axis="axis")]
+Coordinates = Annotated[Facts, indices(into=0, axis=None)]
+# Range takes any dtype, so a literal there is like its siblings.
+Bound = Annotated[Facts, Port("", content=Content.SIZES)]
+_ZERO = np.zeros(1, np.float32)
 # Ends of a slice that onnxruntime takes for "as far as it goes" in either direction. ONNX does so only forwards.
 OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
@@ -41,20 +49,20 @@ def _sizes(facts: Facts) -> Shape | None:
     return None if elements is None else tuple(unknown_dim() if size is None else size for size in elements)
 
 
-@portable("Shape", "x", start=0, end=None)
-def _shape(x: Facts, *, start: int, end: int | None) -> Facts:
+@declare("Shape")
+def _shape(x: Facts, *, start: int = 0, end: int | None = None) -> Facts:
     if x.shape is None:
-        return Facts(INT64, unknown_shape(1))
-    return with_data(INT64, (len(x.shape[start:end]),), x.shape[start:end])
+        return Facts(I64, unknown_shape(1))
+    return with_data(I64, (len(x.shape[start:end]),), x.shape[start:end])
 
 
-@portable("Size", "x")
+@declare("Size")
 def _size(x: Facts) -> Facts:
-    return with_data(INT64, (), None if x.shape is None else [product(x.shape)])
+    return with_data(I64, (), None if x.shape is None else [product(x.shape)])
 
 
-@portable("Flatten", "x", axis=1)
-def _flatten(x: Facts, *, axis: int) -> Facts:
+@declare("Flatten", MOVES)
+def _flatten(x: Facts, *, axis: int = 1) -> Facts:
     if x.shape is None:
         return Facts(x.dtype, unknown_shape(2))
     axis = axis if axis == len(x.shape) else axis_of(axis, len(x.shape))
@@ -67,8 +75,8 @@ def _ones(shape: Shape | None) -> list[int] | None:
     return [axis for axis, dim in enumerate(shape) if dim == 1]
 
 
-@portable("Squeeze", "x", axes=_ones)
-def _squeeze(x: Facts, *, axes: Sequence[int] | None) -> Facts:
+@declare("Squeeze", MOVES)
+def _squeeze(x: Facts, *, axes: Sequence[int] | None = derived(_ones)) -> Facts:
     if x.shape is None or axes is None:
         return Facts(x.dtype)
     dropped = axes_of(axes, len(x.shape))
@@ -77,7 +85,7 @@ def _squeeze(x: Facts, *, axes: Sequence[int] | None) -> Facts:
     return with_data(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in dropped), x.data)
 
 
-@portable("Unsqueeze", "x", axes=REQUIRED)
+@declare("Unsqueeze", MOVES)
 def _unsqueeze(x: Facts, *, axes: Sequence[int]) -> Facts:
     if x.shape is None:
         return Facts(x.dtype)
@@ -87,8 +95,12 @@ def _unsqueeze(x: Facts, *, axes: Sequence[int]) -> Facts:
     return with_data(x.dtype, tuple(dims), x.data)
 
 
-@portable("Transpose", "x", perm=lambda shape: None if shape is None else list(range(len(shape)))[::-1])
-def _transpose(x: Facts, *, perm: Sequence[int] | None) -> Facts:
+def _reversed_axes(shape: Shape | None) -> list[int] | None:
+    return None if shape is None else list(reversed(range(len(shape))))
+
+
+@declare("Transpose", MOVES)
+def _transpose(x: Facts, *, perm: Sequence[int] | None = derived(_reversed_axes)) -> Facts:
     if x.shape is None or perm is None:
         return Facts(x.dtype, unknown_shape(None if perm is None else len(perm)))
     if sorted(perm) != list(range(len(x.shape))):
@@ -97,7 +109,7 @@ def _transpose(x: Facts, *, perm: Sequence[int] | None) -> Facts:
     return with_data(x.dtype, tuple(x.shape[i] for i in perm), None if array is None else array.transpose(perm))
 
 
-@portable("Concat", "xs*", axis=REQUIRED)
+@declare("Concat", MOVES)
 def _concat(*xs: Facts, axis: int) -> Facts:
     dtype = common_dtype(*xs)
     shapes = [x.shape for x in xs if x.shape is not None]
@@ -122,8 +134,17 @@ def _concat(*xs: Facts, axis: int) -> Facts:
     return with_data(dtype, tuple(dims), np.concatenate(arrays, axis) if len(arrays) == len(xs) else None)
 
 
-@portable("Split", "x", split=None, axis=0, num_outputs=None)
-def _split(x: Facts, *, split: Sequence[int] | None, axis: int, num_outputs: int | None) -> list[Facts]:
+def _count_parts(attrs: Mapping[str, object]) -> int | None:
+    split, count = attrs.get("split"), attrs.get("num_outputs")
+    if isinstance(split, list | tuple):
+        return len(split)
+    return count if isinstance(count, int) else None
+
+
+@declare("Split", MOVES, outputs="parts*", count_outputs=_count_parts)
+def _split(
+    x: Facts, *, split: Sequence[int] | None = None, axis: int = 0, num_outputs: int | None = None
+) -> list[Facts]:
     count = len(split) if split is not None else num_outputs or 1
     if x.shape is None:
         return [Facts(x.dtype)] * count
@@ -143,8 +164,8 @@ def _split(x: Facts, *, split: Sequence[int] | None, axis: int, num_outputs: int
     return [with_data(x.dtype, shape, part) for shape, part in zip(shapes, parts, strict=True)]
 
 
-@portable("Gather", "x indices:int64", axis=0)
-def _gather(x: Facts, indices: Facts, *, axis: int) -> Facts:
+@declare("Gather", MOVES)
+def _gather(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
     if x.shape is None or indices.shape is None:
         return Facts(x.dtype)
     axis = axis_of(axis, len(x.shape))
@@ -155,24 +176,26 @@ def _gather(x: Facts, indices: Facts, *, axis: int) -> Facts:
     return with_data(x.dtype, shape, array.take(picks, axis) if array is not None and picks else None)
 
 
-@portable("GatherElements", "x indices:int64", axis=0)
-def _gather_elements(x: Facts, indices: Facts, *, axis: int) -> Facts:
+@declare("GatherElements", Trait.REARRANGES)
+def _gather_elements(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
     return Facts(x.dtype, indices.shape)
 
 
-@portable("GatherND", "x indices:int64", batch_dims=0)
-def _gather_nd(x: Facts, indices: Facts, *, batch_dims: int) -> Facts:
+@declare("GatherND", Trait.REARRANGES)
+def _gather_nd(x: Facts, indices: Coordinates, *, batch_dims: int = 0) -> Facts:
     if x.shape is None or not indices.shape or not isinstance(depth := indices.shape[-1], int):
         return Facts(x.dtype)
     return Facts(x.dtype, (*indices.shape[:-1], *x.shape[batch_dims + depth :]))
 
 
-@portable("Slice", "x starts:int64 ends:int64 axes?:int64 steps?:int64")
-def _slice(x: Facts, starts: Facts, ends: Facts, axes: Facts | None, steps: Facts | None) -> Facts:
+@declare("Slice", MOVES)
+def _slice(x: Facts, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None) -> Facts:
     if x.shape is None:
         return Facts(x.dtype)
     begin, end = listed(starts), listed(ends)
-    which = integers(axes) if axes is not None else None if begin is None else list(range(len(begin)))
+    which = integers(axes)
+    if axes is None and begin is not None:
+        which = list(range(len(begin)))
     if which is None:
         return Facts(x.dtype, unknown_shape(len(x.shape)))
     blank = (None,) * len(which)
@@ -235,8 +258,8 @@ def _from_the_front(bound: Dim, size: Dim) -> Dim | None:
     return size + bound if lower_bound(-bound) > 0 else None
 
 
-@portable("Tile", "x repeats:int64")
-def _tile(x: Facts, repeats: Facts) -> Facts:
+@declare("Tile", MOVES)
+def _tile(x: Facts, repeats: Sizes) -> Facts:
     counts = _sizes(repeats)
     if x.shape is None or counts is None:
         known = x.shape if counts is None else counts
@@ -246,23 +269,23 @@ def _tile(x: Facts, repeats: Facts) -> Facts:
     return Facts(x.dtype, tuple(dim * count for dim, count in zip(x.shape, counts, strict=True)))
 
 
-@portable("Expand", "x shape:int64")
-def _expand(x: Facts, shape: Facts) -> Facts:
+@declare("Expand", MOVES)
+def _expand(x: Facts, shape: Sizes) -> Facts:
     result: Any = broadcast([x.shape, _sizes(shape)])
     array = as_array(x) if tracks_data(x.dtype, result) else None
     return with_data(x.dtype, result, None if array is None else np.broadcast_to(array, result))
 
 
-@portable("ConstantOfShape", "shape:int64", value=np.zeros(1, np.float32))
-def _constant_of_shape(shape: Facts, *, value: Any) -> Facts:
+@declare("ConstantOfShape", Trait.CONFINES)
+def _constant_of_shape(shape: Sizes, *, value: object = _ZERO) -> Facts:
     fill = Tensor.of(value).facts()
     result: Any = _sizes(shape)
     tracked = fill.data is not None and tracks_data(fill.dtype, result)
     return with_data(fill.dtype, result, (fill.data or ())[:1] * math.prod(result) if tracked else None)
 
 
-@portable("Range", "start limit delta")
-def _range(start: Facts, limit: Facts, delta: Facts) -> Facts:
+@declare("Range", Trait.CONFINES)
+def _range(start: Bound, limit: Bound, delta: Bound) -> Facts:
     dtype = common_dtype(start, limit, delta)
     first, last, step = ((facts.data or (None,))[0] for facts in (start, limit, delta))
     if first is None or last is None or not isinstance(step, int) or step == 0:
@@ -273,8 +296,8 @@ def _range(start: Facts, limit: Facts, delta: Facts) -> Facts:
     return with_data(dtype, (count,), [first + step * i for i in range(int(count))] if tracked else None)
 
 
-@portable("Pad", "x pads:int64 constant_value?", mode="constant")
-def _pad(x: Facts, pads: Facts, constant_value: Facts | None, *, mode: str) -> Facts:
+@declare("Pad")
+def _pad(x: Facts, pads: Sizes, constant_value: Facts | None = None, *, mode: str = "constant") -> Facts:
     dtype, amounts = common_dtype(x, constant_value), listed(pads)
     if x.shape is None:
         return Facts(dtype, unknown_shape(None if amounts is None else len(amounts) // 2))
@@ -289,8 +312,14 @@ def _pad(x: Facts, pads: Facts, constant_value: Facts | None, *, mode: str) -> F
     return Facts(dtype, dims)
 
 
-@portable("OneHot", "indices:int64 depth:int64 values:float32", axis=-1)
-def _one_hot(indices: Facts, depth: Facts, values: Facts, *, axis: int) -> Facts:
+@declare("OneHot")
+def _one_hot(
+    indices: Annotated[Facts, Port("", dtype=I64)],
+    depth: Sizes,
+    values: Annotated[Facts, Port("", dtype=F32)],
+    *,
+    axis: int = -1,
+) -> Facts:
     if indices.shape is None:
         return Facts(values.dtype)
     dims, size = list(indices.shape), (depth.data or (None,))[0]

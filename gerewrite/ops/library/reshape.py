@@ -8,16 +8,18 @@ from collections.abc import Iterator, Sequence
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, Symbol, format_shape, lower_bound, opaque, product, terms_of, unknown_dim
+from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import at_most, demand, listed, with_data
-from gerewrite.ops.portable import Mismatch, portable
+from gerewrite.ops.declaration import Flag, Sizes, declare
+from gerewrite.ops.portable import Mismatch
 
 Target = Sequence[Dim | None]
 # With more sizes than this that may be 0, their combinations are not gone through.
 _MAX_VANISHING = 7
 
 
-@portable("Reshape", "x shape:int64", allowzero=0)
-def _reshape(x: Facts, shape: Facts, *, allowzero: int) -> Facts:
+@declare("Reshape", Trait.REARRANGES | Trait.CONFINES)
+def _reshape(x: Facts, shape: Sizes, *, allowzero: Flag = 0) -> Facts:
     target = listed(shape)
     if target is None:
         return Facts(x.dtype)
