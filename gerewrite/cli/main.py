@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from gerewrite import registrations
 from gerewrite.cli.arguments import build_parser
 from gerewrite.cli.output import Result, Stream, emit, say
 from gerewrite.dialects import ledger
@@ -45,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status or WriteError.exit_status
 
 
+@registrations.run()
 def _run_command(argv: Sequence[str] | None) -> int:
     parser = build_parser()
     if "_ARGCOMPLETE" in os.environ:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from gerewrite import registrations
 from gerewrite.dialects.namespace import table_of
 from gerewrite.dialects.table import Table
 from gerewrite.errors import PluginError
@@ -13,7 +14,6 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator, building
 from gerewrite.ir.value import Value
-from gerewrite.ops import lessons
 from gerewrite.ops.portable import Portable
 
 Reader = TypeVar("Reader", bound=Callable[[Node], "tuple[Sequence[Value | None], Mapping[str, Any]] | None"])
@@ -32,7 +32,7 @@ def reads(op: Operator, native: Operator) -> Callable[[Reader], Reader]:
             found = function(node)
             return None if found is None else Call(list(found[0]), found[1])
 
-        lessons.teach(function, lambda: table.learn_reader(portable, native, read))
+        registrations.add(function, lambda: table.add_plugin_reader(portable, native, read))
         return function
 
     return register
@@ -50,7 +50,7 @@ def writes(op: Operator, dialect: str) -> Callable[[Writer], Writer]:
             with building(builder):
                 return function(*inputs, **plain(attrs))
 
-        lessons.teach(function, lambda: lessons.assign(table.writers, portable, write))
+        registrations.add(function, lambda: registrations.assign(table.writers, portable, write))
         return function
 
     return register

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gerewrite import registrations
 from gerewrite.dialects import blame, bodies
 from gerewrite.dialects.declarations import Declarations
 from gerewrite.errors import SpellingError
@@ -17,7 +18,7 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.ops import OPERATORS, abstract, lessons
+from gerewrite.ops import OPERATORS, abstract
 from gerewrite.ops.calls import MALFORMED, infer_call, literals, plain_attrs, with_scales
 from gerewrite.ops.custom import DECLARED, CustomOp
 from gerewrite.ops.portable import Inapplicable, Portable
@@ -62,12 +63,12 @@ class Table:
 
         return register
 
-    def learn_reader(self, op: Portable, native: Operator, reader: Reader) -> lessons.Undo:
+    def add_plugin_reader(self, op: Portable, native: Operator, reader: Reader) -> registrations.Undo:
         """Add a plugin's reader. Returns what takes it out again."""
         key = native.domain, native.name
         was_foreign = key in self.foreign
-        undo_reader = lessons.assign(self.readers.setdefault(key, {}), op, reader)
-        undo_type = lessons.assign(self.types.setdefault(op, {}), native.name, None)
+        undo_reader = registrations.assign(self.readers.setdefault(key, {}), op, reader)
+        undo_type = registrations.assign(self.types.setdefault(op, {}), native.name, None)
         self.foreign.add(key)
 
         def undo() -> None:
@@ -149,8 +150,8 @@ class TableDialect:
         reader = self.table.readers.get(native, _NO_READERS).get(op)
         if reader is None or (not op.domain and self.is_opaque(node)):
             return None
-        is_taught = bool(node.domain) and native in self.table.foreign
-        return reader if is_taught or self._is_readable(node, op) else None
+        is_from_plugin = bool(node.domain) and native in self.table.foreign
+        return reader if is_from_plugin or self._is_readable(node, op) else None
 
     def traits(self, node: Node) -> Trait:
         """The traits of the operator that the node is."""

@@ -7,12 +7,13 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
+from gerewrite import registrations
 from gerewrite.errors import ArgumentError, PluginError
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.desc import Facts, TensorDesc, facts_of
 from gerewrite.ir.operator import Result, Returning
 from gerewrite.ir.traits import Trait
-from gerewrite.ops import abstract, lessons, numpy_types
+from gerewrite.ops import abstract, numpy_types
 from gerewrite.ops.declaration import signature_of
 from gerewrite.ops.portable import Portable, Shaped
 from gerewrite.ops.sites import Operands
@@ -122,7 +123,7 @@ def custom_op(
 
     def declare(function: Callable[..., Result]) -> Returning[Result]:
         op = CustomOp(function, domain, version, numpy, shapes, traits, outputs, operands)
-        lessons.teach(function, lambda: lessons.assign(DECLARED, (domain, op.name), op))
+        registrations.add(function, lambda: registrations.assign(DECLARED, (domain, op.name), op))
         return cast("Returning[Result]", op)
 
     return declare

@@ -7,6 +7,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import Literal
 
+from gerewrite import registrations
 from gerewrite.dialects import ledger
 from gerewrite.errors import ArgumentError
 from gerewrite.ir.graph import Graph
@@ -23,6 +24,7 @@ from gerewrite.rewrite.report import Report
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 
+@registrations.run()
 def apply(
     model: Model,
     passes: Passes,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from gerewrite import registrations
 from gerewrite.analysis.premises import Premises
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
@@ -16,6 +17,7 @@ from gerewrite.rewrite.passes import Context, Pass
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 
+@registrations.run()
 def explain(
     model: Model,
     item: Pass | str | type,

@@ -9,6 +9,7 @@ from typing import Literal
 
 from numpy.typing import DTypeLike
 
+from gerewrite import registrations
 from gerewrite.analysis import type_commits
 from gerewrite.dialects import ledger
 from gerewrite.ir.bulk import bulk_work
@@ -24,6 +25,7 @@ from gerewrite.rewrite.report import Report
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 
+@registrations.run()
 def optimize(
     model: Model,
     passes: selection.Passes = (),

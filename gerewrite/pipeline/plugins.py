@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn
 
+from gerewrite import registrations
 from gerewrite.compat import discovery
 from gerewrite.dialects import ledger
 from gerewrite.errors import GerewriteError, GerewriteWarning, PluginError, UsageError, suggest
@@ -36,9 +37,12 @@ class Registry:
         self._ge_passes: list[Hooked] = []
         # The given plugins that have nothing to offer unless a hook returns it.
         self._need_hooks: list[Plugin] = []
-        self._load_installed()
-        self._load_given(plugins)
-        self.hooked = self._call_hooks()
+        with registrations.loading_plugin():
+            self._load_installed()
+            self._load_given(plugins)
+            for plugin in self._plugins:
+                registrations.recall(plugin.module)
+            self.hooked = self._call_hooks()
         self._warn_of_idle_plugins()
         self.hooked += self._ge_passes
         # As in GE, its class passes come last, in the order of their names.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gerewrite import registrations
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
@@ -19,6 +20,7 @@ from gerewrite.planning.summary import CompiledGraphSummary
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 
+@registrations.run()
 def summarize(
     model: Model,
     passes: Passes = (),

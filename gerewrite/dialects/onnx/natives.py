@@ -36,12 +36,8 @@ _ROWS = {
 }
 _NATIVES = {type: row for types, row in _ROWS.items() for type in types.split()}
 _DECLARED = {op.onnx: op for op in OPERATORS.values() if op.onnx is not None}
-_ALWAYS_RANDOM = frozenset(
-    type
-    for type, declared in (*_NATIVES.items(), *OPERATORS.items())
-    # A Dropout is random only while it trains.
-    if Trait.RANDOM in declared.traits and type != "Dropout"
-)
+_RANDOM = {type for type, row in _NATIVES.items() if Trait.RANDOM in row.traits}
+_RANDOM |= {name for name, op in OPERATORS.items() if Trait.RANDOM in op.traits}
 
 
 def traits_of(type: str) -> Trait:
@@ -50,8 +46,8 @@ def traits_of(type: str) -> Trait:
 
 
 def is_always_random(type: str) -> bool:
-    """Whether every node of a standard operator draws random numbers."""
-    return type in _ALWAYS_RANDOM
+    """Whether every node of a standard operator draws random numbers. A Dropout does only while it trains."""
+    return type in _RANDOM and type != "Dropout"
 
 
 def size_operands(node: Node) -> Iterator[Value]:

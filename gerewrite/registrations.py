@@ -1,6 +1,6 @@
 """What `custom_op`, `reads` and `writes` add to the tables, and for how long.
 
-What a script teaches stays. What a plugin teaches while it is loaded for a run ends with that run.
+What a script registers stays. What a plugin registers while it is loaded for a run ends with that run.
 """
 
 from __future__ import annotations
@@ -18,24 +18,25 @@ Undo = Callable[[], object]
 
 
 @dataclass
-class _Lesson:
-    # The module that taught it.
+class _Registration:
+    # The module that made it.
     module: str
     apply: Callable[[], Undo]
     undo: Undo
     is_from_plugin: bool
 
 
-_in_force: list[_Lesson] = []
-# Python runs an imported module only once, so its lessons are kept for the next run that uses it.
+_in_force: list[_Registration] = []
+# Python runs an imported module only once, so its registrations are kept for the next run that uses it.
 _withdrawn: dict[str, list[Callable[[], Undo]]] = {}
 _plugins_loading = 0
+_is_running = False
 
 
-def teach(teacher: Callable[..., object], apply: Callable[[], Undo]) -> None:
-    """Make a change to the tables. `apply` makes it and returns its inverse; `teacher` is the user's function."""
-    module = getattr(teacher, "__module__", "")
-    _in_force.append(_Lesson(module, apply, apply(), _plugins_loading > 0))
+def add(function: Callable[..., object], apply: Callable[[], Undo]) -> None:
+    """Make a change to the tables. `apply` makes it and returns its inverse; `function` is the user's function."""
+    module = getattr(function, "__module__", "")
+    _in_force.append(_Registration(module, apply, apply(), _plugins_loading > 0))
 
 
 def assign(mapping: MutableMapping[Key, Entry], key: Key, entry: Entry) -> Undo:
@@ -49,7 +50,7 @@ def assign(mapping: MutableMapping[Key, Entry], key: Key, entry: Entry) -> Undo:
 
 @contextmanager
 def loading_plugin() -> Iterator[None]:
-    """What is taught in the block is a plugin's."""
+    """What is registered in the block is a plugin's."""
     global _plugins_loading
     _plugins_loading += 1
     try:
@@ -59,14 +60,14 @@ def loading_plugin() -> Iterator[None]:
 
 
 def recall(plugin: object) -> None:
-    """Teach again what a plugin's package, and the modules that it takes names from, taught in an earlier run."""
+    """Register again what a plugin's package, and the modules that it takes names from, did in an earlier run."""
     if not _withdrawn:
         return
     used = {_module_of(each) for each in (plugin, *getattr(plugin, "__dict__", {}).values())}
     packages = {name.partition(".")[0] for name in used}
     for module in [name for name in _withdrawn if name.partition(".")[0] in packages]:
         for apply in _withdrawn.pop(module):
-            _in_force.append(_Lesson(module, apply, apply(), is_from_plugin=True))
+            _in_force.append(_Registration(module, apply, apply(), is_from_plugin=True))
 
 
 def _module_of(thing: object) -> str:
@@ -77,22 +78,30 @@ def _module_of(thing: object) -> str:
 
 @contextmanager
 def run() -> Iterator[None]:
-    """Withdraw, when the block ends, what the plugins that were loaded in it have taught."""
-    first = len(_in_force)
+    """Withdraw, when the block ends, what the plugins that were loaded in it have registered.
+
+    A run inside another, as when a command calls `apply` and then saves the result, is a part of that one.
+    """
+    global _is_running
+    if _is_running:
+        yield
+        return
+    _is_running, first = True, len(_in_force)
     try:
         yield
     finally:
-        # A lesson may have replaced an earlier one, so all are undone in order, and those that stay are made again.
+        _is_running = False
+        # One may have replaced another, so all are undone in order, and those that stay are made again.
         recent = _in_force[first:]
         del _in_force[first:]
-        for lesson in reversed(recent):
-            lesson.undo()
-        for lesson in recent:
-            if not lesson.is_from_plugin:
-                lesson.undo = lesson.apply()
-                _in_force.append(lesson)
-            elif _was_imported(lesson.module):
-                _withdrawn.setdefault(lesson.module, []).append(lesson.apply)
+        for each in reversed(recent):
+            each.undo()
+        for each in recent:
+            if not each.is_from_plugin:
+                each.undo = each.apply()
+                _in_force.append(each)
+            elif _was_imported(each.module):
+                _withdrawn.setdefault(each.module, []).append(each.apply)
 
 
 def _was_imported(module: str) -> bool:
