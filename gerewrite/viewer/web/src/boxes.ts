@@ -5,7 +5,7 @@ import { at, graphTitle, type Node, resultWord, shapeText } from "./data";
 import { count } from "./dom";
 import { type Item, membersOf, type Scope } from "./folding/scopes";
 import type { Box, Line, Subject } from "./scene";
-import { clipped, textWidth } from "./text";
+import { atMost, clipped, textWidth } from "./text";
 
 export const HEAD = 24;
 export const LINE = 15;
@@ -87,10 +87,6 @@ function commonTypes(operators: Node[]): string {
 function namesOf(members: Node[], kind: Node["kind"]): string {
   const names = members.filter((node) => node.kind === kind).map((node) => clipped(node.name, 26));
   return atMost(names, MAX_ENDS, "other").join(", ");
-}
-
-function atMost(texts: string[], limit: number, noun: string): string[] {
-  return texts.length > limit ? [...texts.slice(0, limit), `and ${count(texts.length - limit, noun)}`] : texts;
 }
 
 function line(text: string, kind: Line["kind"] = "plain"): Line {

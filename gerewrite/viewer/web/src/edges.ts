@@ -5,10 +5,11 @@ import { at, shapeText } from "./data";
 import { count } from "./dom";
 import type { Item } from "./folding/scopes";
 import type { Box, Edge, Subject } from "./scene";
-import { clipped, textWidth } from "./text";
+import { atMost, clipped, textWidth } from "./text";
 
 /** More edges of a kind between two nodes are drawn as one. */
 const MAX_SIDE_BY_SIDE = 4;
+const MAX_HINTS = 20;
 
 type Join = Pick<Edge, "from" | "to" | "kind" | "label" | "hint"> & {
   /** The same for all readers of a tensor. */
@@ -61,7 +62,8 @@ function thinned(joins: Join[]): Join[] {
     const distinct = [...new Map(own.map((join) => [join.tensor, join])).values()];
     const first = at(distinct, 0);
     if (distinct.length === 1) return first;
-    const hint = distinct.map((join) => join.hint).join("\n");
+    const hints = distinct.map((join) => join.hint);
+    const hint = atMost(hints, MAX_HINTS, "other").join("\n");
     return { ...first, label: count(distinct.length, "tensor"), hint };
   });
 }
