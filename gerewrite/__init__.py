@@ -67,6 +67,11 @@ if TYPE_CHECKING:
     from gerewrite.planning.summary import Placement as Placement
     from gerewrite.rewrite.explanation import Explanation as Explanation
     from gerewrite.rewrite.explanation import Site as Site
+    from gerewrite.rewrite.guards import can_stand_for as can_stand_for
+    from gerewrite.rewrite.guards import has_one_reader as has_one_reader
+    from gerewrite.rewrite.guards import is_movable as is_movable
+    from gerewrite.rewrite.guards import is_replaceable as is_replaceable
+    from gerewrite.rewrite.guards import may_be_overwritten as may_be_overwritten
     from gerewrite.rewrite.node_rules import node_rule as node_rule
     from gerewrite.rewrite.passes import Context as Context
     from gerewrite.rewrite.passes import Pass as Pass
@@ -74,6 +79,7 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.report import ModelCheck as ModelCheck
     from gerewrite.rewrite.report import PassReport as PassReport
     from gerewrite.rewrite.report import Report as Report
+    from gerewrite.rewrite.rules import decline as decline
     from gerewrite.rewrite.rules import require as require
     from gerewrite.rewrite.rules import rule as rule
     from gerewrite.rewrite.terms import named as named
@@ -114,10 +120,11 @@ _EXPORTS = {
     "pipeline.summarize": "summarize",
     "planning.summary": "CompiledGraphSummary FeatureMemory Figures MemoryType Placement",
     "rewrite.explanation": "Explanation Site",
+    "rewrite.guards": "can_stand_for has_one_reader is_movable is_replaceable may_be_overwritten",
     "rewrite.node_rules": "node_rule",
     "rewrite.passes": "Context Pass graph_pass",
     "rewrite.report": "ModelCheck PassReport Report",
-    "rewrite.rules": "require rule",
+    "rewrite.rules": "decline require rule",
     "rewrite.terms": "named one_of",
     "transforms.join": "join",
     "verify.evaluation": "evaluate",

@@ -115,6 +115,9 @@ class GeSearch:
             dict.fromkeys(other for type in types for other in (relatives(type) if self._explaining else [type]))
         )
 
+    def may_match(self, node: Node) -> bool:
+        return True
+
     def matches(self, node: Node) -> Iterable[Match]:
         self.miss = None
         if self.current is not None:

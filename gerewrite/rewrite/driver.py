@@ -8,6 +8,7 @@ no node of some operator in its pattern.
 
 from __future__ import annotations
 
+import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -27,7 +28,7 @@ from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
 from gerewrite.rewrite.records import Step
 from gerewrite.rewrite.replacement import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
-from gerewrite.rewrite.rules import Declined, Rule, Search
+from gerewrite.rewrite.rules import Declined, Rule, Search, guards_passed
 
 # A rewrite that only consumes what other rewrites built, and does not shrink the graph, is one
 # generation after them. Sound rules end long before this, give or take one generation per operand.
@@ -38,14 +39,25 @@ _MAX_NEIGHBOURS = 16
 
 
 class Miss(NamedTuple):
-    """Why a rule did not fire at a node. `reached` counts the pattern's operators that matched."""
+    """Why a rule did not fire at a node."""
 
+    # How many of the pattern's operators matched.
     reached: int
     reason: str
+    # Whether the whole pattern matched, so that it was the rule that declined or failed.
     matched: bool = False
+    # Whether the node has no more in common with the pattern than the type of its root.
+    is_unrelated: bool = False
+    # How many of the rule's guards held before it declined.
+    guards: int = 0
+
+    @property
+    def nearness(self) -> tuple[bool, bool, int, int]:
+        """A key that is larger for a miss that got further."""
+        return not self.is_unrelated, self.matched, self.guards, self.reached
 
 
-class Unsettled(PassError):
+class NoFixpoint(PassError):
     """Rules that keep rewriting what they have built."""
 
     rules: Sequence[Rule] = ()
@@ -87,9 +99,7 @@ def run_rules(
         except PassError as error:
             if not settings.skip_errors:
                 raise
-            guilty = getattr(error, "rules", None) or [
-                next((rule for rule in active if rule.name == error.pass_name), next(iter(active)))
-            ]
+            guilty = _blamed(error, list(active))
             for rule, report in list(active.items()):
                 undone = max(report.applied, 1)
                 report.clear()
@@ -98,6 +108,13 @@ def run_rules(
                     del active[rule]
         else:
             return driver.runs
+
+
+def _blamed(error: PassError, rules: Sequence[Rule]) -> Sequence[Rule]:
+    """The rules that an error names, or else the first, so that each attempt has fewer."""
+    if isinstance(error, NoFixpoint):
+        return error.rules
+    return [rule for rule in rules if rule.name == error.pass_name][:1] or rules[:1]
 
 
 class Driver:
@@ -155,7 +172,8 @@ class Driver:
         self._types.update(types)
         native = self._graph.state.dialect.native_types
         for index, run in list(self._asleep.items()):
-            if self._explaining or not any(self._types.isdisjoint(native(op, indirect=True)) for op in run.rule.needs):
+            is_missing = (self._types.isdisjoint(native(op, indirect=True)) for op in run.rule.needs)
+            if self._explaining or not any(is_missing):
                 del self._asleep[index]
                 self._depth = max(self._depth, run.rule.depth)
                 for type in run.types or ():
@@ -185,55 +203,83 @@ class Driver:
             journal.site, started = run.rule.site, time.perf_counter()
             while run.queue and self._next == index:
                 node = run.queue.popleft()
-                if node.is_present and node not in run.spent:
+                if node.is_present and node not in run.spent and (self._explaining or run.matcher.may_match(node)):
                     self._try(run, node)
             run.report.seconds += time.perf_counter() - started
-            self._next += self._next == index
+            # A rewrite that gives an earlier rule work has set `_next` back to that rule.
+            if self._next == index:
+                self._next += 1
 
     def _try(self, run: RuleRun, node: Node) -> None:
-        rule, journal, miss = run.rule, self._graph.state.journal, None
-        trace = self._settings.trace
+        """Rewrite with the first match at `node` that the rule accepts."""
+        journal, trace = self._graph.state.journal, self._settings.trace
+        misses: list[Miss] = []
         for match in run.matcher.matches(node):
             mark, site = len(journal.entries), match.roots[0].name
-            if trace.bars(rule, site):
+            if trace.bars(run.rule, site):
                 return
+            stem = self._stems.get(node) or node.name or node.outputs[0].name
             try:
-                shared = replacement.sharing(rule, match)
-                if is_first := node not in run.matched:
-                    run.matched.update([value.producer for value in match.roots if value.producer])
-                    run.report.matched += 1
-                stem = self._stems.get(node) or node.name or node.outputs[0].name
-                rewrite = self._replacer.replace(rule, match, shared, stem)
-            except Declined as reason:
-                journal.rollback(mark)
-                miss = miss or Miss(len(match.nodes), str(reason), True)
-                continue
+                outcome = self._replace(run, match, stem)
             except PassError as error:
                 journal.rollback(mark)
+                self._count_match(run, node, match)
                 if not self._settings.skip_errors:
                     raise
                 run.spent.add(node)
                 run.report.undone += 1
                 run.report.errors.append(str(error))
-                miss = Miss(len(match.nodes), str(error), True)
+                # Nothing is nearer than a replacement that was built and found wrong.
+                misses = [Miss(len(match.nodes), str(error), matched=True, guards=sys.maxsize)]
                 break
-            if rewrite is not None:
-                trace.record(self._graph, Step(rule, self._context.stage, site, match.nodes))
-                self._note(run, match, rewrite, stem)
+            if isinstance(outcome, Rewrite):
+                self._count_match(run, node, match)
+                trace.record(self._graph, Step(run.rule, self._context.stage, site, match.nodes))
+                self._note(run, match, outcome, stem)
                 return
             journal.rollback(mark)
-            if is_first:
-                run.matched.remove(node)
-                run.report.matched -= 1
-            return
-        if self._explaining and (miss := miss or (run.matcher.miss and Miss(*run.matcher.miss))):
-            # Of several patterns, the one that got furthest says the most.
-            earlier = run.misses.get(node)
-            run.misses[node] = (
-                earlier
-                if earlier and run.rule.driver and (earlier.matched, earlier.reached) >= (miss.matched, miss.reached)
-                else miss
-            )
+            if outcome is not None:
+                misses.append(outcome)
+        if self._explaining:
+            self._keep_nearest_miss(run, node, misses)
+
+    def _replace(self, run: RuleRun, match: Match, stem: str) -> Rewrite | Miss | None:
+        """Have the rule replace a match. Why it declines is told only when explaining."""
+        passed: list[str] = []
+        token = guards_passed.set(passed) if self._explaining else None
+        is_counted = False
+        try:
+            shared = replacement.sharing(run.rule, match)
+            is_counted = True
+            rewrite = self._replacer.replace(run.rule, match, shared, stem)
+        except Declined as declined:
+            if is_counted and declined.matched:
+                self._count_match(run, match.nodes[0], match)
+            if not self._explaining:
+                return None
+            return Miss(len(match.nodes), str(declined), declined.matched, not declined.matched, len(passed))
+        finally:
+            if token is not None:
+                guards_passed.reset(token)
+        if rewrite is None and self._explaining:
+            return Miss(1, "the rule returned None", is_unrelated=True)
+        return rewrite
+
+    def _count_match(self, run: RuleRun, node: Node, match: Match) -> None:
+        """A site counts once, however often and in however many ways it matches."""
+        if node not in run.matched:
+            run.matched.update([node, *(value.producer for value in match.roots if value.producer)])
+            run.report.matched += 1
+
+    def _keep_nearest_miss(self, run: RuleRun, node: Node, misses: list[Miss]) -> None:
+        if not misses and run.matcher.miss is not None:
+            reached, reason = run.matcher.miss
+            misses = [Miss(reached, reason, is_unrelated=not run.matcher.may_match(node))]
+        # A driver of its own tries several patterns on the same graph. Otherwise an earlier miss is outdated.
+        if run.rule.driver and node in run.misses:
+            misses = [run.misses[node], *misses]
+        if misses:
+            run.misses[node] = max(misses, key=lambda miss: miss.nearness)
 
     def _note(self, run: RuleRun, match: Match, rewrite: Rewrite, stem: str) -> None:
         self._rewrites += 1
@@ -246,18 +292,23 @@ class Driver:
         if self._explaining:
             run.fired.append((match, rewrite))
             run.misses.pop(match.nodes[0], None)
-        consumed = [node for node in rewrite.removed if node.role is Role.OP] or match.nodes
-        built = sum(node.role is Role.OP for node in rewrite.added)
-        generation = min(self._generations.get(node, 0) for node in consumed) + (
-            built >= len(consumed) or match.nodes[0].is_present
-        )
+        generation = self._generation_of(match, rewrite)
         for node in rewrite.added:
-            self._generations[node], self._stems[node] = generation, stem
+            self._generations[node] = generation
+            self._stems[node] = stem
         if generation > MAX_GENERATIONS or self._rewrites > self._budget:
-            self._stop_if_unsettled(generation, stem, match)
+            self._stop_if_endless(generation, stem)
         self._requeue(rewrite)
 
-    def _stop_if_unsettled(self, generation: int, stem: str, match: Match) -> None:
+    def _generation_of(self, match: Match, rewrite: Rewrite) -> int:
+        consumed = [node for node in rewrite.removed if node.role is Role.OP] or match.nodes
+        oldest = min(self._generations.get(node, 0) for node in consumed)
+        built = sum(node.role is Role.OP for node in rewrite.added)
+        has_shrunk = built < len(consumed) and not match.nodes[0].is_present
+        return oldest if has_shrunk else oldest + 1
+
+    def _stop_if_endless(self, generation: int, stem: str) -> None:
+        # A sound rule may take the operands of a wide node apart one by one.
         allowance = max(
             len(node.operands) for node in self._graph.members if node.source is not None or node not in self._stems
         )
@@ -265,12 +316,11 @@ class Driver:
             return
         rules = [run.rule for run in self.runs if run.rule in self._recent]
         names = " and ".join(repr(rule.name) for rule in rules)
-        subject = (
-            f"rules {names} keep undoing or feeding each other"
-            if len(rules) > 1
-            else f"rule {names} keeps matching its own result"
-        )
-        error = Unsettled(
+        if len(rules) > 1:
+            subject = f"rules {names} keep undoing or feeding each other"
+        else:
+            subject = f"rule {names} keeps matching its own result"
+        error = NoFixpoint(
             f"{subject} near {stem!r}, and did not settle in {self._rewrites:,} rewrites; all were undone",
             rules[0].name,
         )
@@ -299,6 +349,7 @@ class Driver:
     def _culprit(self, violation: Violation) -> Rule:
         """The rule that built the nearest node at or before a violation."""
         fired = {run.rule.name: run.rule for run in self.runs if run.report.applied}
+        # Only these may change a type, so if there is one, it is to blame.
         loose = [rule for rule in fired.values() if rule.preserves != "values"]
         layer = seen = {violation.node}
         while layer and len(loose) != 1:

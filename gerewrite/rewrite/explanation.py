@@ -11,12 +11,15 @@ from gerewrite.errors import plural
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.rewrite.checked_edit import Settings, listed
-from gerewrite.rewrite.driver import run_rules
+from gerewrite.rewrite.driver import RuleRun, run_rules
 from gerewrite.rewrite.graph_pass_runner import run_graph_pass
-from gerewrite.rewrite.node_rules import NodeRule
 from gerewrite.rewrite.passes import Context, GraphPass, Pass
+from gerewrite.rewrite.replacement import Rewrite
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.rules import Rule
+
+# Of the nodes that only have the type of a rule's root, so many are worth showing.
+_FEW = 3
 
 
 @dataclass
@@ -33,103 +36,144 @@ class Site:
 
 @dataclass
 class Explanation:
-    """`misses` has the nearest first."""
+    """What `explain` returns. `misses` has the nearest first.
+
+    `unrelated` has the nodes that only have the type of the rule's root. Where there are few of those, or no nearer
+    misses, the first few are among `misses` instead.
+    """
 
     name: str
     pattern_size: int = 0
     fired: list[Site] = field(default_factory=list)
     misses: list[Site] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unrelated: list[Site] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        """The explanation as `--json` prints it."""
-        return dataclasses.asdict(self)
+        """The explanation as `--json` prints it, with only the number of the unrelated nodes."""
+        return {**dataclasses.asdict(self), "unrelated": len(self.unrelated)}
 
     def text(self, limit: int | None = None) -> str:
-        """For reading, with at most `limit` sites under each heading."""
-        groups = {f"fires at {plural(len(self.fired), 'site')}": self.fired}
-        for site in self.misses:
-            groups.setdefault(
-                "matches but does not fire"
-                if site.matched
-                else f"gets as far as {site.reached} of its {plural(self.pattern_size, 'operator')}",
-                [],
-            ).append(site)
-        lines = []
-        for heading, sites in groups.items():
-            count = "" if sites is self.fired else f", at {plural(len(sites), 'site')}"
-            lines.append(f"{self.name} {heading}{count}{':' * bool(sites)}")
-            lines += [f"  {site.label}: {site.detail}" for site in sites[:limit]]
-            lines += [f"  and {len(sites) - len(sites[:limit]):,} more (--all lists them)"] * (
-                len(sites) > len(sites[:limit])
-            )
-        return "\n".join([*lines, *self.notes])
+        """For reading, with at most `limit` sites under each heading. Without one, the unrelated nodes are listed."""
+        return self._text(limit, lists_unrelated=limit is None)
 
     def __str__(self) -> str:
-        return self.text()
+        return self._text(None, lists_unrelated=False)
+
+    def _text(self, limit: int | None, *, lists_unrelated: bool) -> str:
+        groups: dict[str, list[Site]] = {}
+        for site in self.misses:
+            groups.setdefault(self._how_far(site), []).append(site)
+        lines = _section(f"{self.name} fires at {plural(len(self.fired), 'site')}", self.fired, limit)
+        for heading, sites in groups.items():
+            lines += _section(f"{self.name} {heading}, at {plural(len(sites), 'site')}", sites, limit)
+        if self.unrelated:
+            heading = f"{self.name} finds only the type of its root at {plural(len(self.unrelated), 'other node')}"
+            lines += _section(heading, self.unrelated, None) if lists_unrelated else [f"{heading} (--all lists them)"]
+        return "\n".join([*lines, *self.notes])
+
+    def _how_far(self, site: Site) -> str:
+        if site.matched:
+            return "matches but does not fire"
+        if self.pattern_size == 1:
+            return "does not match"
+        return f"gets as far as {site.reached} of its {plural(self.pattern_size, 'operator')}"
 
 
-class _Done(Exception):
-    pass
+def _section(heading: str, sites: list[Site], limit: int | None) -> list[str]:
+    shown = sites[:limit]
+    lines = [f"{heading}:" if sites else heading, *(f"  {site.label}: {site.detail}" for site in shown)]
+    if len(shown) < len(sites):
+        lines.append(f"  and {len(sites) - len(shown):,} more (--all lists them)")
+    return lines
+
+
+class _Undo(Exception):
+    """Raised to leave a transaction without its edits."""
 
 
 def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings) -> Explanation:
     """Run the pass, note what happens, and undo it."""
     item.require_dialect(graph)
     settings = dataclasses.replace(settings, skip_errors=True)
-    report, result = PassReport(item.name, context.stage, preserves=item.preserves), Explanation(item.name)
-    # The names are taken first, since rewrites hand them on.
-    names = {
-        node: (node.name or (node.outputs[0].name if node.outputs else ""), node.label)
-        for node in graph.get_all_nodes()
-    }
-
-    def site(node: Node, detail: str, *rest: Any) -> Site:
-        return Site(*names.get(node, (node.name, node.label)), detail, *rest)
-
+    report = PassReport(item.name, context.stage, preserves=item.preserves)
+    observer = _Observer(graph, item)
     graph.state.notes.clear()
-    with contextlib.suppress(_Done), graph.transaction():
+    with contextlib.suppress(_Undo), graph.transaction():
         if isinstance(item, Rule):
             for run in run_rules(graph, [(item, report)], context, settings, explaining=True):
-                result.pattern_size = item.size
-                for match, rewrite in run.fired:
-                    built = ", ".join(node.type for node in rewrite.added if node.role is Role.OP) or "no operator"
-                    check = (
-                        f"unverified: {rewrite.unverified}"
-                        if rewrite.unverified
-                        else "verified"
-                        if item.preserves == "values"
-                        else f"{item.preserves} checked"
-                    )
-                    detail = f"{', '.join(node.type for node in reversed(match.nodes))} -> {built} ({check})"
-                    result.fired.append(site(match.nodes[0], detail, len(match.nodes)))
-                misses = [
-                    site(node, miss.reason, miss.reached, miss.matched)
-                    for node, miss in run.misses.items()
-                    if node.is_present and node in names
-                ]
-                result.misses = sorted(misses, key=lambda each: (not each.matched, -each.reached))
-                if not run.fired and not misses and not isinstance(item, NodeRule) and not graph.state.notes:
-                    types = (
-                        " or ".join(run.types or ())
-                        or f"operator of the pattern, which is for another dialect than {graph.dialect}"
-                    )
-                    result.notes.append(f"the graph has no {types}")
+                observer.note_rule(run)
         elif isinstance(item, GraphPass):
             for piece in run_graph_pass(graph, item, context, settings, report):
-                nodes = [each for each in piece if isinstance(each, Node)]
-                parts = {
-                    "adds": [n for n in nodes if n not in names],
-                    "removes": [n for n in nodes if not n.is_present],
-                    "edits": [n for n in nodes if n in names and n.is_present],
-                }
-                if nodes:
-                    result.fired.append(
-                        site(nodes[-1], "; ".join(f"{verb} {listed(some)}" for verb, some in parts.items() if some))
-                    )
-            result.notes.append("a graph pass has no pattern, so there are no near misses to show")
-        result.notes += [*report.notes, *(f"relies on: {each}" for each in report.assumptions)]
-        result.notes += [error for error in report.errors if all(error != miss.detail for miss in result.misses)]
-        result.notes += [note for note in graph.state.notes if not any(miss.detail in note for miss in result.misses)]
-        raise _Done
-    return result
+                observer.note_edit([each for each in piece if isinstance(each, Node)])
+            observer.result.notes.append("a graph pass has no pattern, so there are no near misses to show")
+        observer.note_report(report)
+        raise _Undo
+    return observer.result
+
+
+class _Observer:
+    """Fills an explanation while the edits are still in place."""
+
+    def __init__(self, graph: Graph, item: Pass) -> None:
+        self.result = Explanation(item.name)
+        self._graph = graph
+        self._item = item
+        # The names are taken first, since rewrites hand them on.
+        self._names = {node: (_name_of(node), node.label) for node in graph.get_all_nodes()}
+
+    def note_rule(self, run: RuleRun) -> None:
+        result = self.result
+        result.pattern_size = run.rule.size
+        for match, rewrite in run.fired:
+            replaced = ", ".join(node.type for node in reversed(match.nodes))
+            built = ", ".join(node.type for node in rewrite.added if node.role is Role.OP) or "no operator"
+            detail = f"{replaced} -> {built} ({self._check_of(rewrite)})"
+            result.fired.append(self._site(match.nodes[0], detail, len(match.nodes)))
+        misses = [(node, miss) for node, miss in run.misses.items() if node.is_present and node in self._names]
+        misses.sort(key=lambda each: each[1].nearness, reverse=True)
+        for node, miss in misses:
+            sites = result.unrelated if miss.is_unrelated else result.misses
+            sites.append(self._site(node, miss.reason, miss.reached, matched=miss.matched))
+        if len(result.unrelated) <= _FEW or not (result.misses or result.fired):
+            result.misses += result.unrelated[:_FEW]
+            del result.unrelated[:_FEW]
+        if not run.fired and not misses and run.types is not None and not self._graph.state.notes:
+            foreign = f"operator of the pattern, which is for another dialect than {self._graph.dialect}"
+            result.notes.append(f"the graph has no {' or '.join(run.types) or foreign}")
+
+    def note_edit(self, nodes: list[Node]) -> None:
+        """Note one connected piece of what a graph pass has changed."""
+        if not nodes:
+            return
+        parts = {
+            "adds": [node for node in nodes if node not in self._names],
+            "removes": [node for node in nodes if not node.is_present],
+            "edits": [node for node in nodes if node in self._names and node.is_present],
+        }
+        detail = "; ".join(f"{verb} {listed(some)}" for verb, some in parts.items() if some)
+        self.result.fired.append(self._site(nodes[-1], detail))
+
+    def note_report(self, report: PassReport) -> None:
+        """Add what the run has warned of, unless a miss says it already."""
+        notes, reasons = self.result.notes, {miss.detail for miss in self.result.misses}
+        notes += report.notes
+        notes += [f"relies on: {each}" for each in report.assumptions]
+        notes += [error for error in report.errors if error not in reasons]
+        notes += [note for note in self._graph.state.notes if not any(reason in note for reason in reasons)]
+
+    def _check_of(self, rewrite: Rewrite) -> str:
+        if rewrite.unverified:
+            return f"unverified: {rewrite.unverified}"
+        if self._item.preserves == "values":
+            return "verified"
+        return f"{self._item.preserves} checked"
+
+    def _site(self, node: Node, detail: str, reached: int = 0, *, matched: bool = True) -> Site:
+        name, label = self._names.get(node, (node.name, node.label))
+        return Site(name, label, detail, reached, matched)
+
+
+def _name_of(node: Node) -> str:
+    """An ONNX node without a name goes by that of its result."""
+    return node.name if node.name or not node.outputs else node.outputs[0].name

@@ -54,6 +54,7 @@ class Matcher:
         self._nodes: dict[Apply, Node] = {}
         self._score = 0
         self._best = -1
+        self._feeders: dict[str, set[str] | None] | None = None
 
     def root_types(self, graph: Graph, root: int = 0) -> list[str]:
         """The node types at which a search can start."""
@@ -62,6 +63,18 @@ class Matcher:
             type for head in heads(self.pattern.roots[root]) for type in dialect.native_types(head.op, indirect=True)
         )
         return list(dict.fromkeys(types))
+
+    def may_match(self, node: Node) -> bool:
+        """Whether an operand of `node` comes from a type that the pattern has there. Most searches end at that."""
+        if self._feeders is None:
+            self._feeders = _feeder_types(self.pattern.roots[0], node.graph)
+        feeders = self._feeders.get(node.type)
+        if feeders is None:
+            return True
+        for value in node.operands:
+            if value is not None and value.producer is not None and value.producer.type in feeders:
+                return True
+        return False
 
     def matches(self, node: Node) -> Iterator[Match]:
         """Each match whose first root is an output of `node`. The graph must not change between them."""
@@ -293,6 +306,21 @@ class Matcher:
     def _missed(self, why: Callable[[], str]) -> None:
         if self.explaining and self._score > self._best:
             self._best, self.miss = self._score, (len(self._nodes), why())
+
+
+def _feeder_types(root: Term, graph: Graph) -> dict[str, set[str] | None]:
+    """For each type that the root can have, the types of which one must feed it; None where any may."""
+    native_types = graph.state.dialect.native_types
+    feeders: dict[str, set[str] | None] = {}
+    for head in heads(root):
+        required = (heads(term) for term in head.inputs if term is not None and not term.repeated)
+        # A reader may make a constant of an attribute, which is then no operand of the node.
+        computed = next((each for each in required if each and all(one.op.name != "Const" for one in each)), [])
+        wanted = {type for one in computed for type in native_types(one.op, indirect=True)}
+        for type in native_types(head.op, indirect=True):
+            so_far = feeders.get(type, set())
+            feeders[type] = so_far | wanted if computed and so_far is not None else None
+    return feeders
 
 
 def _all(count: int, start: Callable[[int], Steps]) -> Steps:

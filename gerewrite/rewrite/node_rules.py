@@ -24,7 +24,7 @@ class NodeRule(Rule):
     def __init__(self, ops: Sequence[Operator], function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         super().__init__(function, options)
         self.ops = ops
-        if len(self.parameters) - ("context" in self.parameters) != 1:
+        if len(self.parameters.keys() - {"context"}) != 1:
             raise self._error("a node rule takes (node) or (node, context)")
 
     def search(self, *, explaining: bool) -> Search:
@@ -34,14 +34,22 @@ class NodeRule(Rule):
         native = graph.state.dialect.native_types
         return list({type: None for op in self.ops for type in native(op, indirect=True)}) if self.ops else None
 
-    def matches(self, node: Node) -> Iterable[Match]:
-        outputs = node.outputs
-        if node.role is not Role.OP or not outputs or (self.ops and node.domain and not any(map(node.is_a, self.ops))):
-            return ()
-        more = [value for value in outputs[1:] if value.readers] if len(outputs) > 1 else ()
-        return (Match([outputs[0], *more], [node], {}),)
+    def may_match(self, node: Node) -> bool:
+        if node.role is not Role.OP or not node.outputs:
+            return False
+        # An operator of another domain may have the type of one of ours.
+        return not self.ops or not node.domain or any(map(node.is_a, self.ops))
 
-    def build(self, match: Match, context: Context) -> Any:
+    def matches(self, node: Node) -> Iterable[Match]:
+        if not self.may_match(node):
+            return ()
+        outputs = node.outputs
+        roots = [outputs[0]]
+        if len(outputs) > 1:
+            roots += [value for value in outputs[1:] if value.readers]
+        return (Match(roots, [node], {}),)
+
+    def build(self, match: Match, context: Context) -> object:
         node = match.nodes[0]
         result = self.function(node, context=context) if "context" in self.parameters else self.function(node)
         if result is None:
@@ -58,7 +66,8 @@ class NodeRule(Rule):
 def node_rule(*ops: Operator, **options: Unpack[RuleOptions]) -> Callable[[Callable[..., Any]], Pass]:
     """Make a pass of `function(node)`, which is tried on each node of the types that can be one of `ops`, or on all.
 
-    It returns what replaces the node's output, a tuple if there are several, or None to leave the node.
+    It returns what replaces the node's output, or a tuple if there are several. It declines with `require`, or
+    without a reason by returning None.
     """
     if not all(isinstance(op, Operator) for op in ops):
         raise TypeError("node_rule takes operators, as in @node_rule(op.Relu); for all nodes, write @node_rule()")

@@ -151,6 +151,7 @@ class Replacer:
                 if new.producer in new_nodes and not new.is_const:
                     trace.hand_on(old, new)
         removed, readers = splice.splice(pairs, operators, new_nodes)
+        pairs = [(old, new) for old, new in pairs if new.producer is None or new.producer.is_present]
         self._check_acyclic(rule, match, pairs, new_nodes, readers)
         if rule.preserves != "values":
             self._check_readers(rule, match, readers)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, Protocol, Unpack
+from contextvars import ContextVar
+from typing import Any, NoReturn, Protocol, Unpack
 
 from gerewrite.errors import GerewriteError, suggest
 from gerewrite.ir.graph import Graph
@@ -17,11 +18,31 @@ from gerewrite.rewrite.terms import Pattern, heads, needed
 class Declined(GerewriteError):
     """A rule does not apply at this site. The message says why."""
 
+    # False where a node rule says that the node is not of its kind at all.
+    matched = True
 
-def require(condition: object, reason: str = "a require() failed") -> None:
-    """In a rule: decline this match unless `condition` holds. `explain` shows `reason`."""
+
+# While `explain` runs a rule, this collects the reasons of the guards that have held. They tell a near miss.
+guards_passed: ContextVar[list[str] | None] = ContextVar("gerewrite.guards_passed", default=None)
+
+
+def require(condition: object, reason: str = "a require() failed", *, matched: bool = True) -> None:
+    """In a rule: decline this match unless `condition` holds. `explain` shows `reason`.
+
+    A node rule says `matched=False` in the test that stands for its pattern. A node that fails it does not count as a
+    match, and is no near miss.
+    """
     if not condition:
-        raise Declined(reason)
+        decline(reason, matched=matched)
+    if (passed := guards_passed.get()) is not None:
+        passed.append(reason)
+
+
+def decline(reason: str, *, matched: bool = True) -> NoReturn:
+    """In a rule: decline this match, as a `require` that fails does. Type checkers know that it does not return."""
+    declined = Declined(reason)
+    declined.matched = matched
+    raise declined
 
 
 class Search(Protocol):
@@ -31,6 +52,9 @@ class Search(Protocol):
 
     def root_types(self, graph: Graph) -> list[str] | None:
         """The node types at which a search can start; None for all."""
+
+    def may_match(self, node: Node) -> bool:
+        """A quick test. A node that fails it has no match, and no more in common with one than its type."""
 
     def matches(self, node: Node) -> Iterable[Match]:
         """Each match that ends at `node`."""
@@ -78,26 +102,27 @@ class PatternRule(Rule):
         self.needs = set().union(*map(needed, self.pattern.roots))
         # Among alternatives the larger one should win, and it ends later.
         self.backwards = len(heads(self.pattern.roots[0])) > 1
-        captures, listed = self.pattern.captures, self.parameters.values()
-        self._variadic = next((each.name for each in listed if each.kind is each.VAR_POSITIONAL), None)
-        self._spreads = any(each.kind is each.VAR_KEYWORD for each in listed)
-        by_position = (
-            each
-            for each in listed
-            if each.kind is each.POSITIONAL_ONLY or (self._variadic and each.kind is each.POSITIONAL_OR_KEYWORD)
-        )
-        self._positional = [each.name for each in by_position]
-        self._keywords = []
+        self._sort_parameters()
+        # Whether the replacement can keep an inner value, and so do no harm to its other readers.
+        self.may_keep_inner = not self.pattern.inner.isdisjoint(self.parameters)
+
+    def _sort_parameters(self) -> None:
+        """Work out how each capture reaches the function: by position, by keyword, or spread into `*` or `**`."""
+        captures, parameters = self.pattern.captures, self.parameters.values()
+        self._variadic = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None)
+        self._spreads = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        self._positional: list[str] = []
+        self._keywords: list[str] = []
         for name, each in self.parameters.items():
             if each.kind is each.VAR_KEYWORD:
                 continue
-            if name not in captures and name != "context":
-                if each.default is each.empty:
-                    raise self._error(f"its pattern captures no {name!r}{suggest(name, captures)}")
-            elif name not in self._positional and name != self._variadic:
+            is_given = name in captures or name == "context"
+            if not is_given and each.default is each.empty:
+                raise self._error(f"its pattern captures no {name!r}{suggest(name, captures)}")
+            if each.kind is each.POSITIONAL_ONLY or (self._variadic and each.kind is each.POSITIONAL_OR_KEYWORD):
+                self._positional.append(name)
+            elif is_given and name != self._variadic:
                 self._keywords.append(name)
-        # Whether the replacement can keep an inner value, and so do no harm to its other readers.
-        self.may_keep_inner = not self.pattern.inner.isdisjoint(self.parameters)
 
     def search(self, *, explaining: bool) -> Search:
         return Matcher(self.pattern, explaining=explaining)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gerewrite.analysis.facts import conflicts, sharpen
 from gerewrite.ir import edits, order, surgery, type_state
+from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.rules import Declined
@@ -50,12 +52,12 @@ def origin_of(rule: str, nodes: Iterable[Node]) -> Origin:
             replaced[node.name or node.outputs[0].name] = node.type
         else:
             passes.update(dict.fromkeys(earlier.passes))
-            replaced.update(zip(earlier.names, (*earlier.types, *[""] * len(earlier.names)), strict=False))
-    return Origin(
-        (*(name for name in passes if name != rule), rule),
-        tuple(replaced)[:_MAX_ORIGIN],
-        tuple(replaced.values())[:_MAX_ORIGIN],
-    )
+            # A file may list the names without their types.
+            types = itertools.chain(earlier.types, itertools.repeat(""))
+            replaced.update(zip(earlier.names, types, strict=False))
+    # The newest rule comes last, and once.
+    passes.pop(rule, None)
+    return Origin((*passes, rule), tuple(replaced)[:_MAX_ORIGIN], tuple(replaced.values())[:_MAX_ORIGIN])
 
 
 def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
@@ -73,52 +75,59 @@ def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
 def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -> tuple[list[Node], list[Node]]:
     """Redirect the readers of each old value, and remove what has become useless.
 
-    Returns the nodes that were removed, and those that read something else now.
+    That includes what was built for readers that go with the match; such nodes leave `new_nodes` too.
+    Returns the old nodes that were removed, and those that read something else now.
     """
     graph, readers = matched[0].graph, list[Node]()
-    names = [(old.name, old.is_output) for old, _ in pairs]
+    names = {old: (old.name, old.is_output) for old, _ in pairs}
+    # In a graph without outputs, a value that nothing reads is a result.
+    results = [new for old, new in pairs if all(user in new_nodes for user, _ in old.readers)]
     for old, new in pairs:
         uses = [use for use in old.readers if use[0] not in new_nodes and use[0] not in matched]
         surgery.rewire(uses, new)
         readers += [user for user, _ in uses]
-    dead = _useless(pairs, matched, {})
-    if graph.state.control_edges:
-        _move_control_edges(dead, pairs, new_nodes, readers)
-    for node in dead:
+    useless = _useless([value for pair in pairs for value in pair], results, matched, {})
+    dead = {node: None for node in useless if node not in new_nodes}
+    pairs = [(old, new) for old, new in pairs if new.producer not in useless]
+    for node in useless:
+        new_nodes.pop(node, None)
+    if pairs and graph.state.control_edges:
+        _move_control_edges(dead, pairs, new_nodes, [node for node in readers if node not in dead])
+    for node in useless:
         surgery.drop(node)
-    for (old, new), (name, is_output) in zip(pairs, names, strict=True):
-        if new.producer in new_nodes and old.producer in dead and new.producer is not None:
-            _take_name(new, name, is_output, old.index)
+    for old, new in pairs:
+        if new.producer in new_nodes and old.producer in dead:
+            _take_name(new, *names[old], old.index)
     return list(dead), readers
 
 
 def needed_only_by(pairs: Pairs, root: Node) -> list[Node]:
     """The operators that will go with `root`, the nearest first."""
-    return [node for node in _useless(pairs, [root], {root: None}) if node.role is Role.OP and node is not root][
-        :_MAX_ORIGIN
-    ]
+    useless = _useless([old for old, _ in pairs], [new for _, new in pairs], [root], {root: None})
+    return [node for node in useless if node.role is Role.OP and node is not root][:_MAX_ORIGIN]
 
 
-def _useless(pairs: Pairs, matched: Sequence[Node], dead: dict[Node, None]) -> dict[Node, None]:
-    """The nodes that only the old values needed, each after all that read it. `dead` are known to be such."""
-    kept = [new.producer for _, new in pairs]
-    stack = [old.producer for old, _ in pairs] + [value.producer for node in dead for value in order.reads(node)]
+def _useless(
+    start: Sequence[Value], results: Sequence[Value], matched: Sequence[Node], dead: dict[Node, None]
+) -> dict[Node, None]:
+    """The nodes at and before `start` that nothing needs, each after all that read it. `dead` are known to be such."""
+    kept = {value.producer for value in results}
+    stack = [value.producer for value in start] + [value.producer for node in dead for value in order.reads(node)]
     while stack:
         node = stack.pop()
-        if node is None or node in dead or node in kept or node.role is Role.INPUT:
+        if node is None or node in dead or node in kept or node.role is Role.INPUT or _is_read(node, dead):
             continue
-        if _is_read(node, dead):
-            continue
-        is_foreign = node not in matched
-        if is_foreign and (
-            node.control_outputs
-            or (node.control_inputs and node.graph is not matched[0].graph)
-            or (node.role is Role.OP and node.is_stateful)
-        ):
-            continue
-        dead[node] = None
-        stack += [value.producer for value in order.reads(node)]
+        if node in matched or not _matters_unread(node, matched[0].graph):
+            dead[node] = None
+            stack += [value.producer for value in order.reads(node)]
     return dead
+
+
+def _matters_unread(node: Node, graph: Graph) -> bool:
+    """Whether a node outside the match has an effect, or an ordering that a rewrite in `graph` cannot hand on."""
+    if node.control_outputs or (node.control_inputs and node.graph is not graph):
+        return True
+    return node.role is Role.OP and node.is_stateful
 
 
 def _is_read(node: Node, dead: dict[Node, None]) -> bool:
@@ -131,36 +140,39 @@ def _is_read(node: Node, dead: dict[Node, None]) -> bool:
 
 def _move_control_edges(dead: dict[Node, None], pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]) -> None:
     """What ran before an old node runs before all the new ones, and what ran after one, after them all."""
+    for src, dst in dict.fromkeys(_inherited_orderings(dead, pairs, new_nodes, readers)):
+        if src is not dst and src not in order.predecessors(dst):
+            if order.reaches(dst, src):
+                raise Declined(f"keeping its control edges would make a cycle through {src.label} and {dst.label}")
+            edits.set_control(src, dst, True)
+
+
+def _inherited_orderings(
+    dead: dict[Node, None], pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]
+) -> Iterator[tuple[Node, Node]]:
+    """Each pair of nodes of which the first ran before the second by way of a dead node."""
     graph = pairs[0][0].graph
     earlier = [before for node in dead for before in node.get_in_control_nodes() if before not in dead]
     later = [after for node in dead for after in node.get_out_control_nodes() if after not in dead]
     producers = (value.producer for node in dead for value in order.reads(node) if value.graph is graph)
     inputs = [node for node in producers if node is not None and node not in dead]
     # A value that the replacement no longer reads may have carried an ordering.
-    still_read = {value.producer for node in new_nodes for value in order.reads(node)} | {
-        new.producer for _, new in pairs
-    }
+    still_read = {value.producer for node in new_nodes for value in order.reads(node)}
+    still_read.update(new.producer for _, new in pairs)
     earlier += [before for node in inputs if node not in still_read for before in node.get_in_control_nodes()]
+
     operators = {node: None for node in new_nodes if node.role is Role.OP} or new_nodes
     firsts = [node for node in operators if not any(before in operators for before in order.predecessors(node))]
-    lasts = [new.producer for _, new in pairs if new.producer in new_nodes]
+    lasts = [new.producer for _, new in pairs if new.producer is not None and new.producer in new_nodes]
     if len(lasts) < len(pairs):
-        firsts += [owner for reader in readers if (owner := order.enclosing(reader, graph))] + later
-    edges = [(before, node) for before in earlier for node in firsts] + [
-        (node, after) for node in lasts for after in later
-    ]
-    edges += [
-        (before, after)
-        for before in inputs
-        if not lasts or before not in still_read
-        for after in later
-        if before.role is not Role.CONST
-    ]
-    for src, dst in dict.fromkeys(edges):
-        if src is not None and src is not dst and src not in order.predecessors(dst):
-            if order.reaches(dst, src):
-                raise Declined(f"keeping its control edges would make a cycle through {src.label} and {dst.label}")
-            edits.set_control(src, dst, True)
+        # A result is an existing value. No new node can wait in its place, so its readers do.
+        firsts += [owner for reader in readers if (owner := order.enclosing(reader, graph))]
+        firsts += later
+    yield from itertools.product(earlier, firsts)
+    yield from itertools.product(lasts, later)
+    # What ran after the match also ran after its inputs, which no path through the new nodes may say any more.
+    cut_off = [node for node in inputs if node.role is not Role.CONST and (not lasts or node not in still_read)]
+    yield from itertools.product(cut_off, later)
 
 
 def _take_name(new: Value, name: str, is_output: bool, index: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gerewrite.dialects.namespace import counterpart
 from gerewrite.errors import ArgumentError, suggest
 from gerewrite.ir import protocols
 from gerewrite.ir.operator import Operand, Operator, building
+from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Portable
 
 
@@ -226,18 +227,23 @@ def as_term(value: Any) -> Term:
     return value if isinstance(value, Term) else Literal(value)
 
 
-def one_of(*alternatives: Any) -> Any:
+def one_of(*alternatives: object) -> Value:
     """In a pattern: any of these, tried in order. Captures that only the others have are None."""
     if not alternatives:
         raise ArgumentError("one_of needs an alternative")
-    return OneOf([as_term(each) for each in alternatives])
+    return _as_operand(OneOf([as_term(each) for each in alternatives]))
 
 
-def named(name: str, value: Any) -> Any:
+def named(name: str, value: object) -> Value:
     """In a pattern: capture an inner value under `name`. Returns `value`."""
     if not isinstance(name, str) or not name.isidentifier():
         raise ArgumentError(f"named takes a name and then a value, and {name!r} is not a name")
-    return Named(name, as_term(value))
+    return _as_operand(Named(name, as_term(value)))
+
+
+def _as_operand(term: Term) -> Value:
+    """To a type checker a pattern is a function of values, as `op.X(...)` has it too."""
+    return cast("Value", term)
 
 
 class Pattern:

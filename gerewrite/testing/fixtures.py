@@ -82,7 +82,7 @@ class Kit:
             raise AssertionError(f"{name} is a graph pass, which gives no reasons; leave because= out")
         why = explain(model, examiner.item, options=options)
         pattern = because if isinstance(because, re.Pattern) else re.compile(re.escape(because))
-        if not any(map(pattern.search, (*(miss.detail for miss in why.misses), *why.notes))):
+        if not any(map(pattern.search, (*(miss.detail for miss in (*why.misses, *why.unrelated)), *why.notes))):
             raise AssertionError(f"{name} declines, but not because {because!r}:\n{why}")
 
     def _open(self, subjects: list[Subject], dialects: str | Iterable[str] | None, opset: int | None) -> Model:

@@ -315,3 +315,19 @@ def test_a_rule_wakes_when_another_builds_what_it_needs():
     model = build("onnx", twice, "float32[3]")
     gerewrite.apply(model, [once, as_abs])
     assert ops(model) == ["Abs"]
+
+
+@pytest.mark.parametrize("dialect", ["onnx", "ge"])
+def test_nothing_is_built_for_a_shape_reader_that_goes_with_the_match(dialect):
+    def reshaped_to_its_own_sizes(x):
+        moved = op.Transpose(x, perm=[1, 0])
+        return op.Reshape(moved, op.Shape(moved), allowzero=0)
+
+    @rule(lambda x, shape: op.Reshape(op.Transpose(x, perm=[1, 0]), shape))
+    def only_transpose(x):
+        return op.Transpose(x, perm=[1, 0])
+
+    model = build(dialect, reshaped_to_its_own_sizes, "float32[N,M]")
+    assert gerewrite.apply(model, only_transpose).passes[0].applied == 1
+    assert ops(model) == ["Transpose"]
+    assert model.graph.prune() == 0

@@ -1,0 +1,87 @@
+"""The questions that a pass must ask to be safe on GE's graphs.
+
+An ONNX node is a function of its inputs. A GE node may be more: it may write into a variable, be laid out for the
+device, or lie in a branch that only a control edge marks. No comparison of values shows any of that.
+"""
+
+from __future__ import annotations
+
+from gerewrite.ir.dims import Dim, Symbol
+from gerewrite.ir.node import InPort, Node
+from gerewrite.ir.value import Value
+
+# In TensorFlow's first kind of control flow, what follows one of these may never run.
+_ROUTERS = frozenset({"Switch", "Merge"})
+
+
+def is_replaceable(node: Node) -> bool:
+    """Whether a node is only a function of its inputs, so that a rule may replace it. Pass it as `only=`.
+
+    It may have control edges, since a rule hands those on.
+    """
+    if node.graph.dialect == "onnx":
+        return True
+    if node.has_device_format or node.type in _ROUTERS or _may_mark_branch(node):
+        return False
+    if node.is_stateful and not node.subgraphs:
+        return False
+    return all(map(_reads_plain_tensor, node.in_ports))
+
+
+def is_movable(node: Node) -> bool:
+    """Whether a node is replaceable and has no control edges, so that a graph pass may merge, move or remove it."""
+    return node.graph.dialect == "onnx" or (is_replaceable(node) and not _has_control_edges(node))
+
+
+def may_be_overwritten(value: Value) -> bool:
+    """Whether a GE reader may write into the value, which must then keep memory of its own."""
+    if value.graph.dialect != "ge":
+        return False
+    return any(node.has_device_format or (node.is_stateful and not node.is_output) for node, _ in value.readers)
+
+
+def can_stand_for(new: Value, old: Value) -> bool:
+    """Whether the readers of `old` can read the existing value `new`, with no node put back between them."""
+    if old.graph.dialect == "ge":
+        same_layout = old.format in (None, "ND", new.format) or new.format in (None, "ND")
+        return same_layout and not old.is_output and not may_be_overwritten(old) and not may_be_overwritten(new)
+    if not old.is_output:
+        return True
+    # An ONNX output needs a name of its own, and a node of its own graph that makes it.
+    is_computed_here = new.graph is old.graph and new.producer is not None and new.producer.type != "Data"
+    is_returned_once = sum(node.is_output for node, _ in old.readers) == 1
+    return is_computed_here and is_returned_once and not new.is_output
+
+
+def has_one_reader(value: Value) -> bool:
+    """Whether at most one node reads a value, through however many ports."""
+    return len(value.readers) <= 1 or len({node for node, _ in value.readers}) == 1
+
+
+def _reads_plain_tensor(port: InPort) -> bool:
+    """Whether a port gets its producer's result as it is: no variable's memory, and nothing to be converted."""
+    value, producer = port.value, port.value.producer
+    if producer is None or producer.has_device_format or (value.is_const and _may_mark_branch(producer)):
+        return False
+    if producer.type in ("Variable", "RefData") or producer.type.startswith(("Assign", "Scatter")):
+        return False
+    # Where the two ends of an edge disagree, GE inserts a conversion when it compiles.
+    desc = port.node.get_input_desc(port.index)
+    if desc.dtype is not None and value.dtype is not None and desc.dtype != value.dtype:
+        return False
+    return desc.shape is None or value.shape is None or _may_be_equal(desc.shape, value.shape)
+
+
+def _has_control_edges(node: Node) -> bool:
+    return bool(node.control_inputs or node.control_outputs)
+
+
+def _may_mark_branch(node: Node) -> bool:
+    """Whether a control edge here may say in which branch of a Switch a node is."""
+    return _has_control_edges(node) and bool(node.graph.find("Switch") or node.graph.find("RefSwitch"))
+
+
+def _may_be_equal(a: tuple[Dim, ...], b: tuple[Dim, ...]) -> bool:
+    if len(a) != len(b):
+        return False
+    return all(x == y or isinstance(x, Symbol) or isinstance(y, Symbol) for x, y in zip(a, b, strict=True))
