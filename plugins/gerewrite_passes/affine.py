@@ -1,200 +1,226 @@
-"""Folds a scale and a shift per channel, or a padding, into the convolution or the matrix product beside it."""
+"""Folds a scale and a shift per channel into the convolution or the matrix product beside it."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Node, Value, op, require
-from gerewrite_passes._guards import (
+from gerewrite import Value, decline, is_replaceable, named, one_of, op, require, rule
+from gerewrite_passes._values import (
     Array,
-    fixed,
-    has_one_reader,
+    Attrs,
+    call_of,
     is_float,
     is_own_weight,
-    node_rule,
-    padded,
+    require_one_reader,
     rounded,
-    scalar,
+    with_rank,
 )
 
-_AFFINE = (op.BatchNormalization, op.Mul, op.Add, op.Sub, op.Div, op.ge.BiasAdd)
+# A shift that is applied after the sum no longer cancels exactly against its input. Pixels need no more than this.
+_MAX_SHIFT = 256
 
 
 class Affine(NamedTuple):
     """`x * scale + shift`, where each is None or has one element per channel."""
 
-    x: Value
     scale: Array | None
     shift: Array | None
 
 
-@node_rule(*_AFFINE)
-def fold_into_conv(node: Node) -> Value | None:
+def _by_channel(y: Value, k: Value, offset: Value, mean: Value, variance: Value, eps: Value, layout: Value) -> Value:
+    """The pattern of each way to scale or shift `y` by `k`. It captures its result as `affine`."""
+    batch_norm = op.BatchNormalization(y, k, offset, mean, variance, epsilon=eps)
+    bias_add = op.ge.BiasAdd(y, k, data_format=layout)
+    return named("affine", one_of(y * k, y + k, y - k, k - y, y / k, batch_norm, bias_add))
+
+
+@rule(
+    lambda x, w, k, offset, mean, variance, eps, layout, b=None, **attrs: _by_channel(
+        named("y", one_of(op.Conv(x, w, b, **attrs), named("transposed", op.ConvTranspose(x, w, b, **attrs)))),
+        *(k, offset, mean, variance, eps, layout),
+    ),
+    only=is_replaceable,
+)
+def fold_into_conv(
+    x: Value, w: Value, b: Value | None, attrs: Attrs, y: Value, transposed: Value | None, k: Value, affine: Value
+) -> Value:
     """Fold a BatchNorm, or a Mul or an Add by channel, into the convolution before it."""
-    affine = _after(node, ("Conv",), 1)
-    conv = affine and affine.x.producer and affine.x.producer.portable()
-    if affine is None or not conv or conv.op not in (op.Conv, op.ConvTranspose):
-        return None
-    x, w, b = conv.inputs
-    require(b is None or b.const is not None, "the bias is not a known constant")
-    if affine.scale is not None:
+    scale, shift = _read_affine(affine, y, k, axis=1)
+    require_one_reader(y)
+    is_checkable = transposed is None or attrs["group"] == 1 or y.dtype != np.float64
+    require(is_checkable, "no runtime adds the bias of a grouped ConvTranspose correctly in float64")
+    bias = _folded_bias(_known_bias(b), Affine(scale, shift), y)
+    filters: Value | Array = w
+    if scale is not None and transposed is not None:
+        filters = rounded(_scaled_second_axis(_weights(w), scale, attrs["group"]), w.dtype)
+    elif scale is not None:
         weights = _weights(w)
-        if conv.op is op.Conv:
-            scaled = weights * affine.scale.reshape(-1, *[1] * (weights.ndim - 1))
-        else:
-            groups = conv.attrs["group"]
-            grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
-            scaled = (grouped * affine.scale.reshape(groups, 1, -1, 1)).reshape(weights.shape)
-        w = rounded(scaled, w.dtype)
-    built: Value = conv.op(x, w, _bias(None if b is None else b.const, affine), **conv.attrs)
-    return built
+        filters = rounded(weights * scale.reshape(-1, *[1] * (weights.ndim - 1)), w.dtype)
+    convolution = op.Conv if transposed is None else op.ConvTranspose
+    return convolution(x, filters, bias, **attrs)
 
 
-@node_rule(*_AFFINE)
-def fold_into_gemm(node: Node) -> Value | None:
+@rule(
+    lambda x, w, k, offset, mean, variance, eps, layout, c=None, **attrs: _by_channel(
+        named("y", one_of(op.Gemm(x, w, c, **attrs), op.MatMul(x, w))), k, offset, mean, variance, eps, layout
+    ),
+    only=is_replaceable,
+)
+def fold_into_gemm(
+    x: Value, w: Value, c: Value | None, attrs: Attrs | None, y: Value, k: Value, affine: Value
+) -> Value:
     """Fold a BatchNorm, or a Mul or an Add by column, into the matrix product before it."""
-    affine = _after(node, ("Gemm", "GEMM", "MatMul", "BatchMatMul"), -1)
-    product = (
-        affine and affine.x.producer and (affine.x.producer.portable(op.Gemm) or affine.x.producer.portable(op.MatMul))
-    )
-    if affine is None or not product or product.inputs[1].rank != 2:
-        return None
-    x, w, c = padded(product.inputs, 3)
-    attrs = {"alpha": 1.0, "beta": 1.0, "transA": 0, "transB": 0, **product.attrs}
-    if affine.scale is None and product.op is op.MatMul:
-        return None
-    require(c is None or (is_own_weight(c) and c.const is not None), "the bias is not a known constant")
-    require(affine.shift is None or x.rank == 2, "only a product of matrices has a bias")
-    if affine.scale is not None:
-        w = rounded(_weights(w) * (affine.scale[:, None] if attrs["transB"] else affine.scale), w.dtype)
-    if product.op is op.MatMul and affine.shift is None:
-        return op.MatMul(x, w)
-    require(c is None or attrs["beta"], "runtimes differ on a bias that is scaled by 0")
-    return op.Gemm(
-        x, w, _bias(None if c is None else c.const.astype(np.float64) * attrs["beta"], affine), **{**attrs, "beta": 1.0}
-    )
+    require(w.rank == 2, "the weights are not a matrix")
+    scale, shift = _read_affine(affine, y, k, axis=-1)
+    is_matmul = attrs is None
+    require(scale is not None or not is_matmul, "a MatMul and its bias are left to fuse_matmul_add")
+    require_one_reader(y)
+    require(c is None or is_own_weight(c), "the bias is not constant, or is large and shared")
+    require(shift is None or x.rank == 2, "only a product of matrices has a bias")
+    attrs = {"beta": 1.0, "transB": 0, **(attrs or {})}
+    weights: Value | Array = w
+    if scale is not None:
+        weights = rounded(_weights(w) * (scale[:, None] if attrs["transB"] else scale), w.dtype)
+    if is_matmul and shift is None:
+        return op.MatMul(x, weights)
+    bias = _known_bias(c)
+    if bias is not None:
+        require(attrs["beta"], "runtimes differ on a bias that is scaled by 0")
+        bias = bias * attrs["beta"]
+    return op.Gemm(x, weights, _folded_bias(bias, Affine(scale, shift), y), **{**attrs, "beta": 1.0})
 
 
-@node_rule(op.Conv)
-def fold_scale_before_conv(node: Node) -> Value | None:
-    """Fold a Mul by channel into the convolution after it. An Add cannot follow, since the padding does not get it."""
-    scaled = node.inputs[0]
-    if (
-        scaled is None
-        or scaled.producer is None
-        or scaled.producer.type not in ("Mul", "Div")
-        or not has_one_reader(scaled)
-    ):
-        return None
-    conv, affine = node.portable(op.Conv), _read(scaled.producer, 1)
-    if conv is None or affine is None or affine.scale is None or scaled in conv.inputs[1:]:
-        return None
-    _, w, b = conv.inputs
-    weights, groups = _weights(w), conv.attrs["group"]
-    grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
-    return op.Conv(
-        affine.x,
-        rounded((grouped * affine.scale.reshape(groups, 1, -1, 1)).reshape(weights.shape), w.dtype),
-        b,
-        **conv.attrs,
-    )
+@rule(
+    lambda x, k, w, b=None, **attrs: op.Conv(named("scaled", one_of(x * k, x / k)), w, b, **attrs), only=is_replaceable
+)
+def fold_scale_before_conv(x: Value, k: Value, scaled: Value, w: Value, b: Value | None, attrs: Attrs) -> Value:
+    """Fold a Mul by channel into the convolution after it."""
+    scale, _ = _read_affine(scaled, x, k, axis=1)
+    assert scale is not None
+    require_one_reader(scaled)
+    return op.Conv(x, rounded(_scaled_second_axis(_weights(w), scale, attrs["group"]), w.dtype), b, **attrs)
 
 
-@node_rule(op.Conv)
-def fold_pad_into_conv(node: Node) -> Value | None:
-    """Add a padding with zeros to that of the convolution after it."""
-    source = node.inputs[0]
-    pad = (
-        source.producer.portable(op.Pad)
-        if source and source.producer and source.producer.type.startswith("Pad")
-        else None
-    )
-    conv = pad and node.portable(op.Conv)
-    if not pad or not conv or not (amounts := fixed(pad.inputs[1].elements)):
-        return None
-    x, _, fill = pad.inputs
-    before, after = amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]
-    require(pad.attrs["mode"] == "constant" and (fill is None or scalar(fill) == 0), "it does not pad with zeros")
-    require(min(amounts) >= 0 and not any((*before[:2], *after[:2])), "it cuts, or pads the batch or the channels")
-    require(
-        conv.attrs["auto_pad"] in ("NOTSET", "VALID") and conv.attrs["pads"] is not None,
-        "the convolution chooses its own padding",
-    )
-    own = conv.attrs["pads"] if conv.attrs["auto_pad"] == "NOTSET" else [0] * (len(amounts) - 4)
-    pads = [a + b for a, b in zip((*before[2:], *after[2:]), own, strict=True)]
-    return op.Conv(x, *conv.inputs[1:], **{**conv.attrs, "pads": pads, "auto_pad": "NOTSET"})
+def _shifted(x: Value, k: Value, offset: Value, mean: Value, variance: Value, eps: Value) -> Value:
+    batch_norm = op.BatchNormalization(x, k, offset, mean, variance, epsilon=eps)
+    return named("shifted", one_of(x + k, x - k, k - x, batch_norm))
 
 
-def _after(node: Node, types: tuple[str, ...], axis: int) -> Affine | None:
-    """The node as a scale and a shift of a result that only it reads."""
-    for value in node.inputs[:2]:
-        if value is not None and value.producer is not None and value.producer.type.startswith(types):
-            affine = _read(node, axis) if len(value.uses) == 1 else None
-            return affine if affine is not None and affine.x is value else None
-    return None
+@rule(
+    lambda x, k, offset, mean, variance, eps, w, b=None, **attrs: op.Conv(
+        _shifted(x, k, offset, mean, variance, eps), w, b, **attrs
+    ),
+    only=is_replaceable,
+)
+def fold_shift_before_conv(x: Value, k: Value, shifted: Value, w: Value, b: Value | None, attrs: Attrs) -> Value:
+    """Fold a BatchNorm, or an Add by channel, into the convolution after it, if that does not pad."""
+    scale, shift = _read_affine(shifted, x, k, axis=1)
+    assert shift is not None
+    is_padded = attrs["auto_pad"] not in ("NOTSET", "VALID") or any(attrs.get("pads", ()))
+    require(not is_padded, "the convolution pads, and the padding would get the shift too")
+    require_one_reader(shifted)
+    require(x.dtype in (np.float32, np.float64), "in half precision the sum would lose digits")
+    require(abs(shift).max() <= _MAX_SHIFT, "the shift is so large that the sum would lose digits")
+    weights, groups, old_bias = _weights(w), attrs["group"], _known_bias(b)
+    # Each output channel gains what its filter makes of the shift alone.
+    bias = _scaled_second_axis(weights, shift, groups).reshape(len(weights), -1).sum(1)
+    if old_bias is not None:
+        bias += old_bias
+    filters = w if scale is None else rounded(_scaled_second_axis(weights, scale, groups), w.dtype)
+    return op.Conv(x, filters, rounded(bias, w.dtype), **attrs)
 
 
-def _read(node: Node, axis: int) -> Affine | None:
-    if node.type == "BiasAdd":
-        x, bias = (port.value for port in node.in_ports)
-        layout = node.get_input_desc(0).format
-        is_first = (layout if layout in ("NCHW", "NHWC") else node.attrs.get("data_format")) == "NCHW"
-        fits = x.shape and (x.rank == 2 or is_first == (axis == 1)) and bias.shape == (x.shape[axis],)
-        return (
-            Affine(x, None, bias.const.astype(np.float64)) if fits and is_float(x) and bias.const is not None else None
-        )
-    call = node.portable()
+def _read_affine(result: Value, x: Value, k: Value, axis: int) -> Affine:
+    """The scale and the shift along `axis` that make `result` of `x`. Declines if there are none."""
+    require(k.is_const, "the other operand is not constant")
+    require(is_float(x), "the tensor is not of a floating-point dtype")
+    call = call_of(result)
     if call is None:
-        return None
+        return _read_bias_add(result, x, k, axis)
     if call.op is op.BatchNormalization:
-        x, *statistics = call.inputs
-        arrays = [each.const for each in statistics]
-        if any(each is None or each.ndim != 1 for each in arrays) or not is_float(x) or (axis != 1 and x.rank != 2):
-            return None
-        gain, offset, mean, variance = (each.astype(np.float64) for each in arrays)
+        require(axis == 1 or x.rank == 2, "the BatchNorm works along another axis")
+        return _read_batch_norm(call.inputs[1:], call.attrs["epsilon"])
+    numbers = _per_channel(k, x, axis)
+    if call.op is op.Mul:
+        return Affine(numbers, None)
+    if call.op is op.Div:
         with np.errstate(all="ignore"):
-            scale = gain / np.sqrt(variance + np.float32(call.attrs["epsilon"]))
-            return Affine(x, scale, offset - mean * scale)
-    port = int(call.inputs[1].is_const)
-    x, factors = call.inputs[1 - port], _per_channel(call.inputs[port], call.inputs[1 - port], axis)
-    if factors is None or (call.op is op.Div and not port):
-        return None
-    if call.op in (op.Add, op.Sub):
-        return (
-            Affine(x, None, factors if call.op is op.Add else -factors)
-            if call.op is op.Add or port
-            else Affine(x, -np.ones_like(factors), factors)
-        )
+            return Affine(1 / numbers, None)
+    if call.op is op.Add:
+        return Affine(None, numbers)
+    if call.inputs[0] is x:
+        return Affine(None, -numbers)
+    return Affine(-np.ones_like(numbers), numbers)
+
+
+def _read_bias_add(result: Value, x: Value, bias: Value, axis: int) -> Affine:
+    node = result.producer
+    assert node is not None
+    # The format of the input's desc wins over the attribute.
+    layout = node.get_input_desc(0).format
+    if layout not in ("NCHW", "NHWC"):
+        layout = node.attrs.get("data_format")
+    is_along_axis = x.rank == 2 or (layout == "NCHW") == (axis == 1)
+    require(x.shape and is_along_axis and bias.shape == (x.shape[axis],), "the bias is not one number per channel")
+    return Affine(None, _in_float64(bias))
+
+
+def _read_batch_norm(statistics: list[Value], epsilon: float) -> Affine:
+    require(all(each.is_const and each.rank == 1 for each in statistics), "the statistics are not constant vectors")
+    gain, offset, mean, variance = map(_in_float64, statistics)
     with np.errstate(all="ignore"):
-        return Affine(x, factors if call.op is op.Mul else 1 / factors, None)
+        scale = gain / np.sqrt(variance + np.float32(epsilon))
+        return Affine(scale, offset - mean * scale)
 
 
-def _per_channel(constant: Value, x: Value, axis: int) -> Array | None:
-    shape, own = x.shape, constant.shape
-    if not constant.is_const or not shape or own is None or len(own) > len(shape) or len(shape) < 2 or not is_float(x):
-        return None
-    channels, aligned = shape[axis], (1,) * (len(shape) - len(own)) + own
-    if (
-        not isinstance(channels, int)
-        or not 0 < channels < 1 << 24
-        or any(dim != 1 and (k != axis % len(shape) or dim != channels) for k, dim in enumerate(aligned))
-    ):
-        return None
-    return None if constant.const is None else np.broadcast_to(constant.const.astype(np.float64).ravel(), channels)
+def _per_channel(constant: Value, x: Value, axis: int) -> Array:
+    """A constant as one number for each channel of `x`. Declines if it varies along another axis, or adds one."""
+    shape, own = x.shape or (), constant.shape or ()
+    require(len(shape) >= max(len(own), 2), "the rank is unknown, or too low")
+    channels = shape[axis]
+    if not isinstance(channels, int) or not 0 < channels < 1 << 24:
+        decline("the number of channels is not fixed")
+    others = list(with_rank(own, len(shape)))
+    along_axis = others.pop(axis)
+    require(along_axis in (1, channels) and set(others) == {1}, "the constant is not one number per channel")
+    return np.broadcast_to(_in_float64(constant).ravel(), channels)
+
+
+def _in_float64(constant: Value) -> Array:
+    if constant.const is None:
+        decline("the file does not hold the weights")
+    return np.asarray(constant.const, np.float64)
 
 
 def _weights(w: Value) -> Array:
     require(is_own_weight(w), "the weights are not constant, or are large and shared")
-    array: Any = w.const
-    require(array is not None and array.size, "the file does not hold the weights")
-    return np.asarray(array, np.float64)
+    weights = _in_float64(w)
+    require(weights.size, "the weights are empty")
+    return weights
 
 
-def _bias(old: Array | None, affine: Affine) -> Array | None:
-    if old is None and affine.shift is None:
+def _known_bias(bias: Value | None) -> Array | None:
+    if bias is None:
         return None
+    require(bias.is_const, "the bias is not a known constant")
+    return _in_float64(bias)
+
+
+def _scaled_second_axis(weights: Array, factors: Array, groups: int) -> Array:
+    """The second axis of a filter has one group's channels: the input's in a Conv, the output's in a ConvTranspose."""
+    grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
     with np.errstate(all="ignore"):
-        scaled = 0.0 if old is None else old.astype(np.float64) * (1.0 if affine.scale is None else affine.scale)
-        return rounded(np.asarray(scaled + (0.0 if affine.shift is None else affine.shift)), affine.x.dtype)
+        scaled: Array = grouped * factors.reshape(groups, 1, -1, 1)
+    return scaled.reshape(weights.shape)
+
+
+def _folded_bias(bias: Array | None, affine: Affine, y: Value) -> Array | None:
+    """`bias * scale + shift`, where each may be absent."""
+    with np.errstate(all="ignore"):
+        if bias is not None and affine.scale is not None:
+            bias = bias * affine.scale
+        if affine.shift is not None:
+            bias = affine.shift if bias is None else bias + affine.shift
+    return None if bias is None else rounded(bias, y.dtype)

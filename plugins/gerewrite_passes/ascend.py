@@ -2,147 +2,177 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Graph, Node, Value, graph_pass, one_of, op, require
-from gerewrite_passes._guards import (
-    fixed,
+from gerewrite import (
+    Graph,
+    Node,
+    Value,
+    decline,
+    graph_pass,
     has_one_reader,
-    is_float,
-    is_ordinary,
-    is_own_weight,
-    is_positive,
+    is_movable,
+    is_replaceable,
     node_rule,
-    padded,
+    one_of,
+    op,
+    require,
     rule,
 )
+from gerewrite_passes._values import Array, Attrs, fixed, is_float, is_own_weight, is_positive, require_one_reader
 
 
-@rule(lambda x, w, b=None, **attrs: op.Conv(x, w, b, **attrs), opt_in=True)
-def conv1d_to_conv2d(x: Value, w: Value, b: Value | None, attrs: dict[str, Any]) -> Value:
+@rule(lambda x, w, b=None, **attrs: op.Conv(x, w, b, **attrs), opt_in=True, only=is_replaceable)
+def conv1d_to_conv2d(x: Value, w: Value, b: Value | None, attrs: Attrs) -> Value:
     """Run a 1-D convolution as a 2-D one of height 1."""
     require(w.rank == 3, "it is not one-dimensional")
-    lifted: dict[str, Any] = {key: [1, *attrs[key]] for key in ("strides", "dilations", "kernel_shape") if key in attrs}
-    lifted["pads"] = [0, attrs["pads"][0], 0, attrs["pads"][1]]
+    in_2d: Attrs = {key: [1, *attrs[key]] for key in ("strides", "dilations", "kernel_shape") if key in attrs}
+    in_2d["pads"] = [0, attrs["pads"][0], 0, attrs["pads"][1]]
     filters = op.Unsqueeze(w, axes=[2]) if w.const is None or not is_own_weight(w) else w.const[:, :, None]
-    return op.Squeeze(op.Conv(op.Unsqueeze(x, axes=[2]), filters, b, **{**attrs, **lifted}), axes=[2])
+    return op.Squeeze(op.Conv(op.Unsqueeze(x, axes=[2]), filters, b, **{**attrs, **in_2d}), axes=[2])
 
 
-@rule(lambda x, w, group, b=None, **attrs: op.Conv(x, w, b, group=group, **attrs), opt_in=True)
-def split_grouped_conv(x: Value, w: Value, b: Value | None, group: int, attrs: dict[str, Any]) -> Value:
+@rule(lambda x, w, group, b=None, **attrs: op.Conv(x, w, b, group=group, **attrs), opt_in=True, only=is_replaceable)
+def split_grouped_conv(x: Value, w: Value, b: Value | None, group: int, attrs: Attrs) -> Value:
     """Run each group of a grouped convolution as a convolution of its own."""
     require(group > 1, "it has one group")
-    parts = zip(op.Split(x, num_outputs=group, axis=1), _parts(w, group, 0), _parts(b, group, 0), strict=True)
+    parts = zip(op.Split(x, num_outputs=group, axis=1), _equal_parts(w, group), _equal_parts(b, group), strict=True)
     return op.Concat(*(op.Conv(*operands, **attrs) for operands in parts), axis=1)
 
 
-def _parts(value: Value | None, sizes: int | list[int], axis: int) -> Any:
-    """A tensor in parts: so many, or of these sizes."""
+def _equal_parts(value: Value | None, count: int) -> Sequence[Value | Array | None]:
+    """An optional operand in equal parts along its first axis. A weight is split at once."""
     if value is None:
-        return [None] * (sizes if isinstance(sizes, int) else len(sizes))
+        return [None] * count
     if value.const is not None and is_own_weight(value):
-        return np.split(value.const, sizes if isinstance(sizes, int) else list(accumulate(sizes))[:-1], axis)
-    return op.Split(value, axis=axis, **{"num_outputs" if isinstance(sizes, int) else "split": sizes})
+        return np.split(value.const, count)
+    return list(op.Split(value, num_outputs=count, axis=0))
 
 
-def _projection(node: Node | None) -> tuple[Value, Value, Value | None, int] | None:
-    """The input, the weights and the bias of a plain product with a matrix, and whether that is transposed."""
-    call = node and is_ordinary(node) and (node.portable(op.MatMul) or node.portable(op.Gemm))
-    if not call:
+def _parts(value: Value | None, sizes: list[int], axis: int) -> Sequence[Value | Array | None]:
+    """An optional operand in parts of these sizes. A weight is split at once."""
+    if value is None:
+        return [None] * len(sizes)
+    if value.const is not None and is_own_weight(value):
+        return np.split(value.const, list(accumulate(sizes))[:-1], axis)
+    return list(op.Split(value, split=sizes, axis=axis))
+
+
+class Projection(NamedTuple):
+    """`x @ w + b` with a matrix of fixed shape, which is stored transposed if `column_axis` is 0."""
+
+    x: Value
+    w: Value
+    b: Value | None
+    column_axis: int
+
+
+def _projection(node: Node | None) -> Projection | None:
+    if node is None or not is_movable(node):
         return None
-    x, w, b = padded(call.inputs, 3)
-    swapped = call.attrs.get("transB", 0)
-    is_plain = not call.attrs or (call.attrs["alpha"], call.attrs["beta"], call.attrs["transA"]) == (1, 1, 0)
-    if not is_plain or not x.rank or w.rank != 2 or fixed(w.shape) is None or 0 in w.shape:
+    if call := node.portable(op.MatMul):
+        found = Projection(call.inputs[0], call.inputs[1], None, 1)
+    elif (call := node.portable(op.Gemm)) and [call.attrs[key] for key in ("alpha", "beta", "transA")] == [1, 1, 0]:
+        found = Projection(call.inputs[0], call.inputs[1], call.inputs[2], 1 - call.attrs["transB"])
+    else:
         return None
-    return (x, w, b, swapped) if b is None or b.shape == (w.shape[1 - swapped],) else None
+    sizes = fixed(found.w.shape)
+    if not found.x.rank or sizes is None or len(sizes) != 2 or 0 in sizes:
+        return None
+    return found if found.b is None or found.b.shape == (sizes[found.column_axis],) else None
 
 
-def _project(x: Value, w: Any, b: Any, swapped: int) -> Value:
-    return op.Gemm(x, w, b, transB=swapped) if swapped or b is not None else op.MatMul(x, w)
+def _project(x: Value, w: Value | Array | None, b: Value | Array | None, column_axis: int) -> Value:
+    if b is None and column_axis == 1:
+        return op.MatMul(x, w)
+    return op.Gemm(x, w, b, transB=1 - column_axis)
 
 
 @graph_pass(opt_in=True)
 def merge_parallel_matmuls(graph: Graph) -> None:
     """Multiply a tensor once by several constant matrices side by side, and split the result."""
-    groups: dict[tuple[Value, bool, int], list[tuple[Node, Value, Any, Any]]] = {}
+    # By input, presence of a bias and layout: each product's weights and bias.
+    groups: dict[tuple[Value, bool, int], dict[Node, list[Array]]] = {}
     for node in dict.fromkeys((*graph.find(op.MatMul), *graph.find(op.Gemm), *graph.find(op.Linear))):
-        if (found := _projection(node)) is not None and node.outputs[0].uses:
-            x, w, b, swapped = found
-            if x.graph is graph and all(
-                each.const is not None and is_own_weight(each) for each in filter(None, (w, b))
-            ):
-                groups.setdefault((x, b is None, swapped), []).append((node, x, w.const, b and b.const))
-    for (_, is_unbiased, swapped), members in groups.items():
-        if len(members) > 1:
-            nodes, _, weights, biases = zip(*members, strict=True)
-            # An earlier merge may have replaced the input.
-            x = nodes[0].inputs[0]
-            merged = _project(
-                x, np.concatenate(weights, 1 - swapped), None if is_unbiased else np.concatenate(biases), swapped
-            )
-            _replace_all(
-                graph,
-                nodes,
-                op.Split(merged, split=[each.shape[1 - swapped] for each in weights], axis=(x.rank or 0) - 1),
-            )
+        found = _projection(node)
+        if found is None or not node.outputs[0].uses or found.x.graph is not graph:
+            continue
+        weights = [each for each in (found.w, found.b) if each is not None]
+        arrays = [each.const for each in weights if is_own_weight(each) and each.const is not None]
+        if len(arrays) == len(weights):
+            groups.setdefault((found.x, found.b is not None, found.column_axis), {})[node] = arrays
+    for (_, has_bias, column_axis), members in groups.items():
+        if len(members) < 2:
+            continue
+        # An earlier merge may have replaced the input.
+        x = next(iter(members)).in_ports[0].value
+        matrices = [arrays[0] for arrays in members.values()]
+        bias = np.concatenate([arrays[1] for arrays in members.values()]) if has_bias else None
+        merged = _project(x, np.concatenate(matrices, column_axis), bias, column_axis)
+        columns = [matrix.shape[column_axis] for matrix in matrices]
+        _replace_all(graph, list(members), op.Split(merged, split=columns, axis=(x.rank or 0) - 1))
 
 
-def _replace_all(graph: Graph, nodes: Any, values: Any) -> None:
+def _replace_all(graph: Graph, nodes: Sequence[Node], values: Sequence[Value]) -> None:
+    """Replace each node with a value, and remove the constants that only it read."""
     for node, value in zip(nodes, values, strict=True):
-        constants = {each for each in node.inputs if each is not None and each.is_const}
+        constants = dict.fromkeys(port.value for port in node.in_ports if port.value.is_const)
         graph.replace_uses(node.outputs[0], value)
         graph.remove_node(node)
         for each in constants:
-            if not each.uses:
+            if not each.uses and each.producer is not None:
                 each.graph.remove_node(each.producer)
 
 
-@node_rule(op.Split, opt_in=True)
-def split_parallel_matmuls(node: Node) -> tuple[Value, ...] | None:
+@node_rule(op.Split, opt_in=True, only=is_replaceable)
+def split_parallel_matmuls(node: Node) -> tuple[Value, ...]:
     """Give each part of a product that is split by columns a product of its own."""
     call = node.portable(op.Split)
-    if (
-        call is None
-        or len(node.outputs) < 2
-        or not (whole := call.inputs[0]).rank
-        or call.attrs["axis"] % whole.rank != whole.rank - 1
-    ):
-        return None
-    found, addend = _projection(whole.producer), None
-    if found is None and (add := whole.producer and whole.producer.portable(op.Add)):
-        product, addend = sorted(add.inputs, key=lambda value: value.is_const)
-        found = (
-            _projection(product.producer) if has_one_reader(product) and addend.shape == product.shape[-1:] else None
-        )
-    sizes = fixed(tuple(value.shape[-1] if value.shape else None for value in node.outputs))
-    if found is None or sizes is None or 0 in sizes or not has_one_reader(whole):
-        return None
-    x, w, b, swapped = found
-    parts = zip(_parts(w, sizes, 1 - swapped), _parts(b, sizes, 0), _parts(addend, sizes, 0), strict=True)
-    return tuple(
-        _project(x, weights, bias, swapped) if extra is None else _project(x, weights, bias, swapped) + extra
-        for weights, bias, extra in parts
-    )
+    if call is None or len(node.outputs) < 2:
+        decline("it is not a plain Split into several parts", matched=False)
+    whole = call.inputs[0]
+    (x, w, b, column_axis), addend = _projection_and_addend(whole)
+    require(whole.rank and call.attrs["axis"] % whole.rank == whole.rank - 1, "it does not split the columns")
+    require_one_reader(whole)
+    sizes = fixed([value.shape[-1] if value.shape else None for value in node.outputs])
+    if sizes is None or 0 in sizes:
+        decline("a part is empty, or its size is not fixed")
+    parts = zip(_parts(w, sizes, column_axis), _parts(b, sizes, 0), _parts(addend, sizes, 0), strict=True)
+    results = []
+    for weights, bias, extra in parts:
+        product = _project(x, weights, bias, column_axis)
+        results.append(product if extra is None else product + extra)
+    return tuple(results)
 
 
-@rule(lambda x, w, b=None: one_of(op.MatMul(x, w) + b, op.MatMul(x, w)), opt_in=True)
+def _projection_and_addend(value: Value) -> tuple[Projection, Value | None]:
+    """The product that makes a value, and what a separate Add gives each of its columns."""
+    if found := _projection(value.producer):
+        return found, None
+    if add := value.producer and value.producer.portable(op.Add):
+        product, addend = sorted(add.inputs, key=lambda each: each.is_const)
+        found = _projection(product.producer)
+        if found and has_one_reader(product) and product.shape and addend.shape == product.shape[-1:]:
+            return found, addend
+    decline("what it splits is not a product with a fixed matrix", matched=False)
+
+
+@rule(lambda x, w, b=None: one_of(op.MatMul(x, w) + b, op.MatMul(x, w)), opt_in=True, only=is_replaceable)
 def flatten_batched_matmul(x: Value, w: Value, b: Value | None) -> Value:
     """Run [batch, rows, k] @ [k, n] as one product of two matrices."""
-    shape, sizes = x.shape or (), fixed(w.shape)
-    require(
-        len(shape) > 2 and sizes is not None and len(sizes) == 2 and all(sizes),
-        "it is not a batch times a fixed matrix",
-    )
-    require(b is None or (is_float(x) and w.shape and b.shape == w.shape[1:]), "not one bias per column")
-    inner, columns = sizes or (0, 0)
-    require(isinstance(last := shape[-1], int) or last.is_unknown, "the inner size of the batch is a named one")
+    shape, sizes = x.shape or (), fixed(w.shape) or []
+    require(len(shape) > 2 and len(sizes) == 2 and all(sizes), "it is not a batch times a fixed matrix")
+    inner, columns = sizes
+    require(b is None or (is_float(x) and b.shape == (columns,)), "not one bias per column")
+    last = shape[-1]
+    require(isinstance(last, int) or last.is_unknown, "the inner size of the batch is a named one")
     leading = [dim if isinstance(dim, int) else -1 for dim in shape[:-1]]
     require(0 not in leading, "the batch is empty")
-    product = _project(op.Reshape(x, [-1, inner]), w, b, 0)
+    product = _project(op.Reshape(x, [-1, inner]), w, b, column_axis=1)
     if leading.count(-1) <= 1:
         return op.Reshape(product, [*leading, columns])
     # A 0 in a target copies a dim of the product, which is right only for the first.
@@ -155,43 +185,43 @@ def flatten_batched_matmul(x: Value, w: Value, b: Value | None) -> Value:
     return op.Reshape(product, target, allowzero=int(needs_allowzero))
 
 
+class Pick(NamedTuple):
+    """A Gather of constant indices, counted from the front. One with a scalar index drops the axis."""
+
+    indices: list[int]
+    node: Node
+    drops_axis: bool
+
+
 @graph_pass(opt_in=True)
 def gathers_to_split(graph: Graph) -> None:
     """Replace Gathers that take an axis apart, each a constant index or a run of them, with one Split."""
-    groups: dict[tuple[Value, int], list[tuple[list[int], Node, bool]]] = {}
+    # By tensor, axis and the size of that axis.
+    groups: dict[tuple[Value, int, int], list[Pick]] = {}
     for node in graph.find(op.Gather):
         call = node.portable(op.Gather)
-        if call is None or not is_ordinary(node) or not node.outputs[0].uses:
+        if call is None or not is_movable(node) or not node.outputs[0].uses:
             continue
         x, indices = call.inputs
-        picks, size = fixed(indices.elements), x.shape[call.attrs["axis"]] if x.shape else None
+        numbers = fixed(indices.elements) if indices.is_const and indices.rank <= 1 else None
+        size = x.shape[call.attrs["axis"]] if x.shape else None
         # Sizes are picked from a shape in the same way, and cost nothing.
-        if (
-            picks
-            and indices.is_const
-            and indices.rank <= 1
-            and isinstance(size, int)
-            and x.graph is graph
-            and x.elements is None
-        ):
-            groups.setdefault((x, call.attrs["axis"] % x.rank), []).append(
-                ([pick % size for pick in picks], node, indices.rank == 0)
-            )
-    for (x, axis), members in groups.items():
-        runs, nodes, are_scalars = zip(*sorted(members, key=lambda member: member[0]), strict=True)
-        if len(members) > 1 and [pick for run in runs for pick in run] == list(range(int((x.shape or ())[axis]))):
-            parts = op.Split(nodes[0].inputs[0], split=list(map(len, runs)), axis=axis)
-            _replace_all(
-                graph,
-                nodes,
-                [
-                    op.Squeeze(part, axes=[axis]) if drops else part
-                    for part, drops in zip(parts, are_scalars, strict=True)
-                ],
-            )
+        if numbers and isinstance(size, int) and size and x.graph is graph and x.elements is None:
+            pick = Pick([number % size for number in numbers], node, indices.rank == 0)
+            groups.setdefault((x, call.attrs["axis"] % x.rank, size), []).append(pick)
+    for (_, axis, size), picks in groups.items():
+        picks.sort(key=lambda pick: pick.indices)
+        if len(picks) < 2 or [index for pick in picks for index in pick.indices] != list(range(size)):
+            continue
+        # An earlier Split may have replaced the input.
+        parts = op.Split(picks[0].node.inputs[0], split=[len(pick.indices) for pick in picks], axis=axis)
+        results = [
+            op.Squeeze(part, axes=[axis]) if pick.drops_axis else part for part, pick in zip(parts, picks, strict=True)
+        ]
+        _replace_all(graph, [pick.node for pick in picks], results)
 
 
-@rule(lambda *xs, axis: op.Relu(op.Concat(*xs, axis=axis)), opt_in=True)
+@rule(lambda *xs, axis: op.Relu(op.Concat(*xs, axis=axis)), opt_in=True, only=is_replaceable)
 def relu_before_concat(xs: list[Value], axis: int) -> Value:
     """Apply a Relu to each operand of a Concat, where the compiler can fuse it with a convolution."""
     return op.Concat(*map(op.Relu, xs), axis=axis)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from gerewrite import Graph, Node, Trait, Value, graph_pass
-from gerewrite_passes._guards import QUANTIZERS, Array, can_stand_for, is_ordinary, size_in_bytes
+from gerewrite import Graph, Node, Trait, Value, can_stand_for, graph_pass, is_movable
+from gerewrite_passes._values import QUANTIZERS, Array
 
 # GE's private attributes that only restate a node's ports or record its history.
 _BOOKKEEPING = ("_ir_", "_input_name", "_output_name", "_opt_input", "_datadump_", "_src_out_peer", "pass_name")
+_FIRST_ELEMENTS = 128
+_MAX_UNHASHED_BYTES = 1024
 
 
 @graph_pass(subgraphs=False)
@@ -24,56 +26,67 @@ def remove_dead_code(graph: Graph) -> None:
 @graph_pass
 def merge_equal_constants(graph: Graph) -> None:
     """Keep one of the constants that have the same dtype, shape and bytes."""
+    constants = [value for node in graph.get_direct_nodes() for value in node.outputs if _is_mergeable_constant(value)]
+    groups = _alike(constants, lambda value: (value.dtype, value.shape, value.format))
+    # Large weights nearly always differ within their first elements, and are then not hashed.
+    for part in (slice(_FIRST_ELEMENTS), slice(None)):
+        key = functools.partial(_content_of, part=part)
+        groups = [subgroup for group in groups for subgroup in _alike(group, key)]
+    for kept, *others in groups:
+        for value in others:
+            if value.producer is not None and can_stand_for(kept, value):
+                graph.replace_uses(value, kept)
+                graph.remove_node(value.producer)
+
+
+def _is_mergeable_constant(value: Value) -> bool:
+    if not value.is_const or value.producer is None or value.is_output:
+        return False
+    return bool(value.uses) and is_movable(value.producer)
+
+
+def _alike(values: list[Value], key: Callable[[Value], Hashable]) -> list[list[Value]]:
+    """The groups of two or more values with the same key."""
     groups: dict[Hashable, list[Value]] = {}
-    for node in graph.get_direct_nodes():
-        for value in node.outputs:
-            if value.is_const and not value.is_output and value.uses and _is_plain(node):
-                groups.setdefault((value.dtype, value.shape, value.format), []).append(value)
-    for group in (group for group in groups.values() if len(group) > 1):
-        # Large weights nearly always differ within their first bytes, and are then not hashed.
-        alike: dict[Hashable, list[Value]] = {}
-        for value in group:
-            if (array := value.const) is not None:
-                alike.setdefault(_content(array.reshape(-1)[:128]), []).append(value)
-        for values in (values for values in alike.values() if len(values) > 1):
-            first: dict[Hashable, Value] = {}
-            for value in values:
-                kept = first.setdefault(_content(value.const) if (size_in_bytes(value) or 0) > 128 else None, value)
-                if kept is not value and value.producer is not None and can_stand_for(kept, value):
-                    graph.replace_uses(value, kept)
-                    graph.remove_node(value.producer)
+    for value in values:
+        groups.setdefault(key(value), []).append(value)
+    return [group for group in groups.values() if len(group) > 1]
 
 
-def _is_plain(const: Node) -> bool:
-    return const.graph.dialect == "onnx" or (is_ordinary(const) and not const.get_out_control_nodes())
+def _content_of(constant: Value, part: slice) -> Hashable:
+    """A constant whose elements the file does not hold equals no other."""
+    array = constant.const
+    return object() if array is None else _content(array.reshape(-1)[part])
 
 
 @graph_pass
 def merge_common_subexpressions(graph: Graph) -> None:
     """Keep one of the nodes that apply the same operator, with the same attributes, to the same inputs."""
-    groups: dict[Hashable, list[Node]] = {}
-    seen: dict[Hashable, Node] = {}
+    # Most nodes are alone with their type and operands, so attributes are read only once a second one comes.
+    alone: dict[Hashable, Node] = {}
+    by_details: dict[Hashable, dict[Hashable, Node]] = {}
     for node in graph.topological_order():
         if not node.in_ports or not node.outputs or node.is_output or node.subgraphs or node.type in QUANTIZERS:
             continue
-        # Most nodes have no rival with the same inputs, and their attributes need not be read.
-        rivals = groups.setdefault(key := (node.type, node.domain, _operands(node), len(node.outputs)), [])
-        rivals.append(node)
-        if (
-            len(rivals) == 1
-            or node.is_stateful
-            or not is_ordinary(node)
-            or not any(value.uses for value in node.outputs)
-        ):
+        key = node.type, node.domain, _operands(node), len(node.outputs)
+        earliest = alone.setdefault(key, node)
+        if earliest is node or not _is_mergeable(node):
             continue
-        if len(rivals) == 2 and is_ordinary(rivals[0]) and any(value.uses for value in rivals[0].outputs):
-            seen.setdefault((key, _recipe(rivals[0])), rivals[0])
-        first = seen.setdefault((key, _recipe(node)), node)
-        pairs = [(new, old) for new, old in zip(first.outputs, node.outputs, strict=True) if old.uses]
-        if first is not node and all(new.name and can_stand_for(new, old) for new, old in pairs):
+        if key not in by_details:
+            by_details[key] = {_details(earliest): earliest} if _is_mergeable(earliest) else {}
+        kept = by_details[key].setdefault(_details(node), node)
+        if kept is node:
+            continue
+        pairs = [(new, old) for new, old in zip(kept.outputs, node.outputs, strict=True) if old.uses]
+        # An optional output that is left out has no name.
+        if all(new.name and can_stand_for(new, old) for new, old in pairs):
             for new, old in pairs:
                 graph.replace_uses(old, new)
             graph.remove_node(node)
+
+
+def _is_mergeable(node: Node) -> bool:
+    return not node.is_stateful and is_movable(node) and any(value.uses for value in node.outputs)
 
 
 def _operands(node: Node) -> Hashable:
@@ -83,38 +96,38 @@ def _operands(node: Node) -> Hashable:
     return frozenset(inputs) if is_commutative else inputs
 
 
-def _recipe(node: Node) -> Hashable:
-    call = node.portable() if node.graph.dialect == "onnx" and not node.domain else None
-    attrs = {**node.attrs, **(call.attrs if call else {})}
-    is_ge = node.graph.dialect != "onnx"
-    ports = [(each.index, is_ge and node.get_input_desc(each.index).format) for each in node.in_ports]
-    listed = ((key, _frozen(attrs[key])) for key in sorted(attrs) if not key.startswith(_BOOKKEEPING))
-    return (
-        node.overload,
-        *listed,
-        *ports,
-        *(value.format for value in node.outputs),
-        *(value.dtype for value in node.outputs),
-    )
+def _details(node: Node) -> Hashable:
+    """All that can tell two nodes of one type apart, other than their operands."""
+    attrs = dict(node.attrs)
+    if node.graph.dialect == "onnx":
+        # The portable call has the defaults filled in.
+        call = None if node.domain else node.portable()
+        attrs |= call.attrs if call else {}
+        ports: list[Hashable] = [port.index for port in node.in_ports]
+    else:
+        ports = [(port.index, node.get_input_desc(port.index).format) for port in node.in_ports]
+    meaningful = [(key, _hashable(attrs[key])) for key in sorted(attrs) if not key.startswith(_BOOKKEEPING)]
+    results = [(value.format, value.dtype) for value in node.outputs]
+    return node.overload, tuple(meaningful), tuple(ports), tuple(results)
 
 
-def _frozen(attribute: Any) -> Hashable:
+def _hashable(attribute: object) -> Hashable:
     if isinstance(attribute, list):
-        return tuple(map(_frozen, attribute))
+        return tuple(map(_hashable, attribute))
     if isinstance(attribute, np.ndarray):
         return attribute.dtype, attribute.shape, _content(attribute)
-    # 0.0 and -0.0 are equal, and not the same.
-    return repr(attribute) if isinstance(attribute, int | float | str | bytes | np.dtype) else object()
+    if attribute is None or isinstance(attribute, int | float | str | bytes | np.dtype):
+        # 0.0 and -0.0 are equal, and not the same.
+        return repr(attribute)
+    return object()
 
 
-def _content(array: Array | None) -> Hashable:
-    if array is None or array.dtype == object:
-        return object() if array is None else tuple(array.ravel().tolist())
-    return (
-        array.tobytes()
-        if array.nbytes <= 1024
-        else hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).digest()
-    )
+def _content(array: Array) -> Hashable:
+    if array.dtype == object:
+        return tuple(array.ravel().tolist())
+    if array.nbytes <= _MAX_UNHASHED_BYTES:
+        return array.tobytes()
+    return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).digest()
 
 
 @graph_pass
@@ -123,8 +136,9 @@ def remove_idle_control_edges(graph: Graph) -> None:
     for node in graph.get_direct_nodes():
         for before in node.get_in_control_nodes():
             is_read = any(port.value.producer is before for port in node.in_ports)
-            if is_read and not any(
-                each.is_stateful or each.has_device_format or each.type in ("Switch", "Merge")
-                for each in (before, node)
-            ):
+            if is_read and not _may_need_control_edges(before) and not _may_need_control_edges(node):
                 graph.remove_edge(before, -1, node, -1)
+
+
+def _may_need_control_edges(node: Node) -> bool:
+    return node.is_stateful or node.has_device_format or node.type in ("Switch", "Merge")

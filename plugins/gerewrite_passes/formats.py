@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from gerewrite import Graph, Node, Value, graph_pass
-from gerewrite_passes._guards import is_ordinary
+from gerewrite import Graph, Node, Value, graph_pass, is_movable
 
 _SENSITIVE = ("Conv2D", "Conv2DV2", "DepthwiseConv2D", "MaxPool", "MaxPoolV3", "AvgPool", "AvgPoolV2", "BatchNorm")
 _IMAGES = ("NCHW", "NHWC")
@@ -14,7 +13,7 @@ def spread_formats(graph: Graph) -> None:
     """Carry NCHW or NHWC from convolutions and poolings through the elementwise operators around them."""
     stack: list[tuple[Value, str]] = []
     for node in (node for type in _SENSITIVE for node in graph.find(type) if graph.dialect == "ge"):
-        if node.in_ports and is_ordinary(node) and (format := node.get_input_desc(0).format) in _IMAGES:
+        if node.in_ports and is_movable(node) and (format := node.get_input_desc(0).format) in _IMAGES:
             stack += [(node.in_ports[0].value, format), (node.outputs[0], format)]
     seen = set()
     while stack:
@@ -36,7 +35,7 @@ def _is_elementwise(node: Node) -> bool:
         for value in node.outputs
         for use in value.uses
     )
-    return call is not None and call.op.elementwise and is_read_freely and is_ordinary(node)
+    return call is not None and call.op.elementwise and is_read_freely and is_movable(node)
 
 
 def _label(node: Node, format: str) -> None:

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite import Context, Graph, InPort, Node, Value, graph_pass, op
-from gerewrite_passes._guards import is_ordinary
+from gerewrite import Context, Graph, InPort, Node, Value, graph_pass, is_movable, op
 
 _INT32 = np.iinfo(np.int32)
 Interval = tuple[int, int]
@@ -46,7 +45,7 @@ def int64_to_int32(graph: Graph) -> None:
     """Compute indices and comparisons in int32, where their values certainly fit. Inputs and outputs stay."""
     narrower, changed = _Narrower(), False
     for node in graph.topological_order():
-        call = node.portable() if is_ordinary(node) else None
+        call = node.portable() if is_movable(node) else None
         if call is None or call.op.domain:
             continue
         narrower.note(node.outputs[0], call)
@@ -187,7 +186,7 @@ def _choose(graph: Graph, keep: set[str]) -> dict[Node, None]:
     extreme: dict[Value, str] = {}
     for node in graph.topological_order():
         ports = _single_ports(node)
-        call = node.portable() if ports and is_ordinary(node) else None
+        call = node.portable() if ports and is_movable(node) else None
         if call is None or call.op.domain or call.op.name in _NEVER_HALF:
             continue
         name = call.op.name

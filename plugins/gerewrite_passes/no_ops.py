@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from gerewrite import Graph, Node, Value, graph_pass, op, require
-from gerewrite_passes._guards import can_stand_for, fixed, has_one_reader, node_rule, size_in_bytes
+from gerewrite import (
+    Application,
+    Graph,
+    Node,
+    Value,
+    can_stand_for,
+    decline,
+    graph_pass,
+    has_one_reader,
+    is_replaceable,
+    named,
+    node_rule,
+    op,
+    require,
+    rule,
+)
+from gerewrite_passes._values import fixed, size_in_bytes
 
 # The operand that leaves the other as it is, and the ports at which it does.
 _NEUTRAL = {
@@ -21,143 +34,125 @@ _NEUTRAL = {
 _RESHAPING = (op.Reshape, op.Flatten, op.Squeeze, op.Unsqueeze, op.Expand, op.Tile)
 _REDUCING = (op.ReduceSum, op.ReduceMean, op.ReduceMax, op.ReduceMin, op.ReduceProd)
 _IDEMPOTENT = (op.Relu, op.Abs, op.Floor, op.Ceil, op.Round, op.Sign)
-_OTHERS = (
-    op.Identity,
-    op.Cast,
-    op.Transpose,
-    op.Slice,
-    op.Pad,
-    op.Concat,
-    op.Split,
-    op.Sum,
-    op.Max,
-    op.Min,
-    op.Clip,
-    op.Where,
-    op.Neg,
-    op.Not,
-)
+_SELF_INVERSE = (op.Neg, op.Not)
+# These change nothing if they have one operand.
+_JOINING = (op.Identity, op.Concat, op.Sum, op.Max, op.Min)
+_OTHERS = (op.Cast, op.Transpose, op.Slice, op.Pad, op.Split, op.Clip, op.Where, op.onnx.Dropout, op.ge.StopGradient)
 
 
 @node_rule(
     *_RESHAPING,
     *_REDUCING,
     *_IDEMPOTENT,
+    *_SELF_INVERSE,
+    *_JOINING,
     *_OTHERS,
     *(getattr(op, name) for name in _NEUTRAL),
-    op.onnx.Dropout,
-    op.ge.StopGradient,
+    only=is_replaceable,
 )
-def remove_no_ops(node: Node) -> Value | None:
+def remove_no_ops(node: Node) -> Value:
     """Remove Identity, Dropout outside training, x + 0, x * 1, and whatever else gives back its input."""
-    source = _same_as(node)
-    if source is None:
-        return None
-    result = node.outputs[0]
-    if not can_stand_for(source, result):
-        require(
-            node.graph.dialect == "onnx" and node.type != "Identity", "its result needs a name or memory of its own"
-        )
-        return op.Identity(source)
-    return source
+    source = _equal_value(node)
+    if can_stand_for(source, node.outputs[0]):
+        return source
+    require(node.graph.dialect == "onnx" and node.type != "Identity", "its result needs a name or memory of its own")
+    return op.Identity(source)
 
 
-def _same_as(node: Node) -> Value | None:
+def _equal_value(node: Node) -> Value:
+    """The earlier value that the node's result equals. Declines if there is none."""
     if node.type in ("Dropout", "StopGradient"):
         trains = node.is_stateful or ((node.graph.opset or 7) < 7 and not node.attrs.get("is_test"))
-        return None if trains else node.inputs[0]
-    call, y = node.portable(), node.outputs[0]
+        require(not trains, "it may be training")
+        return node.in_ports[0].value
+    call, result = node.portable(), node.outputs[0]
     if call is None:
-        return None
-    name, x, attrs = call.op.name, call.inputs[0], call.attrs
-    if name in _NEUTRAL:
-        number, ports = _NEUTRAL[name]
-        return next(
-            (call.inputs[1 - k] for k in ports if _is_neutral(call.inputs[k], number, call.inputs[1 - k], y)), None
-        )
-    if call.op in _IDEMPOTENT or name in ("Neg", "Not"):
+        decline("it is not a portable operator", matched=False)
+    x: Value = call.inputs[0]
+    if call.op.name in _NEUTRAL:
+        return _beside_neutral_operand(call, result)
+    if call.op is op.Where:
+        return _only_choice(call, result)
+    if call.op in _IDEMPOTENT or call.op in _SELF_INVERSE:
         inner = x.producer and x.producer.portable(call.op)
-        return (x if call.op in _IDEMPOTENT else inner.inputs[0]) if inner else None
-    if name == "Where":
-        condition = call.inputs[0].const
-        if condition is None or not condition.size or condition.any() != condition.all():
-            return None
-        chosen: Value = call.inputs[1 if condition.all() else 2]
-        return chosen if chosen.shape is not None and chosen.shape == y.shape else None
-    return x if _is_identity(call.op, call.inputs, attrs, node) else None
+        if not inner:
+            decline("it is not applied twice", matched=False)
+        return x if call.op in _IDEMPOTENT else inner.inputs[0]
+    require(_is_identity(call, node), "it may change its input", matched=False)
+    return x
 
 
-def _is_identity(operator: Any, inputs: list[Any], attrs: dict[str, Any], node: Node) -> bool:
-    x, y, name = inputs[0], node.outputs[0], operator.name
-    if operator in _RESHAPING:
-        return _keeps_shape(x, y)
-    if operator in _REDUCING:
-        return _keeps_shape(x, y) or bool(attrs["noop_with_empty_axes"] and not attrs["axes"])
-    if name == "Cast":
-        return x.dtype is not None and x.dtype == attrs["to"]
-    if name == "Transpose":
-        return attrs["perm"] is not None and attrs["perm"] == sorted(attrs["perm"])
-    if name == "Slice":
-        steps = [1] if inputs[4] is None else fixed(inputs[4].elements)
-        return _keeps_shape(x, y) and steps is not None and min(steps, default=1) > 0
-    if name == "Pad":
-        return (pads := fixed(inputs[1].elements)) is not None and not any(pads)
-    if name == "Clip":
-        return inputs[1] is None and inputs[2] is None and x.dtype is not None and x.dtype.kind in "iu"
-    if name == "Split":
-        return len(node.outputs) == 1
-    return name == "Identity" or len(inputs) == 1
+def _beside_neutral_operand(call: Application, result: Value) -> Value:
+    number, ports = _NEUTRAL[call.op.name]
+    neutral = [port for port in ports if _holds_only(call.inputs[port], number)]
+    require(neutral, "no operand is neutral", matched=False)
+    for port in neutral:
+        other: Value = call.inputs[1 - port]
+        if not call.inputs[port].rank or _have_same_shape(other, result):
+            return other
+    decline("the neutral operand may broadcast the other")
 
 
-def _keeps_shape(x: Value, y: Value) -> bool:
-    return x.shape is not None and x.shape == y.shape
-
-
-def _is_neutral(constant: Value, number: int, other: Value, result: Value) -> bool:
-    if not constant.is_const:
+def _holds_only(constant: Value, number: int) -> bool:
+    if not constant.is_const or size_in_bytes(constant) == 0 or (array := constant.const) is None:
         return False
-    if constant.rank and (other.shape is None or other.shape != result.shape):
-        return False
-    if size_in_bytes(constant) == 0 or (array := constant.const) is None:
-        return False
+    # The first element settles it for nearly all weights, which are then not read.
     return bool(array.flat[0] == number and (array == number).all())
 
 
-@node_rule(op.Add, op.Sub, op.Mul, op.Div, op.Where, op.Equal, op.Less, op.Greater, op.And, op.Or)
-def remove_needless_broadcasts(node: Node) -> Value | None:
-    """Drop an Expand or a fill whose reader would broadcast to the same shape anyway."""
-    result = node.outputs[0]
-    for index, value in enumerate(node.inputs):
-        producer = None if value is None else value.producer
-        if (
-            value is None
-            or producer is None
-            or producer.type not in ("Expand", "BroadcastTo", "ConstantOfShape", "Fill")
-        ):
-            continue
-        call, spread = node.portable(), producer.portable()
-        if call is None or spread is None or result.shape is None or len(call.inputs) != len(node.inputs):
-            continue
-        if any(other is not value and other.shape == result.shape for other in call.inputs):
-            small = spread.inputs[0] if spread.op is op.Expand else spread.attrs["value"].reshape(())
-            built: Value = call.op(*call.inputs[:index], small, *call.inputs[index + 1 :])
-            return built
-    return None
+def _only_choice(where: Application, result: Value) -> Value:
+    condition = where.inputs[0].const
+    is_uniform = condition is not None and condition.size and condition.any() == condition.all()
+    require(is_uniform, "its condition is not the same everywhere", matched=False)
+    chosen: Value = where.inputs[1 if condition.all() else 2]
+    require(_have_same_shape(chosen, result), "the other operands may broadcast the chosen one")
+    return chosen
 
 
-@node_rule(op.ge.TensorMove)
-def remove_tensor_moves(node: Node) -> Value | None:
+def _is_identity(call: Application, node: Node) -> bool:
+    operator, inputs, attrs = call
+    x, result = inputs[0], node.outputs[0]
+    if operator in _RESHAPING:
+        return _have_same_shape(x, result)
+    if operator in _REDUCING:
+        return _have_same_shape(x, result) or bool(attrs["noop_with_empty_axes"] and not attrs["axes"])
+    if operator is op.Cast:
+        return x.dtype is not None and x.dtype == attrs["to"]
+    if operator is op.Transpose:
+        return attrs["perm"] is not None and attrs["perm"] == sorted(attrs["perm"])
+    if operator is op.Slice:
+        steps = [1] if inputs[4] is None else fixed(inputs[4].elements)
+        return _have_same_shape(x, result) and steps is not None and min(steps, default=1) > 0
+    if operator is op.Pad:
+        pads = fixed(inputs[1].elements)
+        return pads is not None and not any(pads)
+    if operator is op.Clip:
+        # Without bounds it still makes an infinity finite.
+        return inputs[1] is None and inputs[2] is None and x.dtype is not None and x.dtype.kind in "iu"
+    if operator is op.Split:
+        return len(node.outputs) == 1
+    return operator in _JOINING and len(inputs) == 1
+
+
+def _have_same_shape(x: Value, y: Value) -> bool:
+    return x.shape is not None and x.shape == y.shape
+
+
+@rule(lambda x: named("copy", op.ge.TensorMove(x)), only=is_replaceable)
+def remove_tensor_moves(x: Value, copy: Value) -> Value:
     """Remove a copy of an intermediate result that nothing else reads or writes."""
-    source = node.in_ports[0].value
-    is_computed = source.producer is not None and source.producer.in_ports and not source.producer.is_stateful
-    require(is_computed and has_one_reader(source), "what it copies has another owner")
-    require(can_stand_for(source, node.outputs[0]), "its result needs a name or memory of its own")
-    return source
+    is_computed = x.producer is not None and x.producer.in_ports and not x.producer.is_stateful
+    require(is_computed and has_one_reader(x), "what it copies has another owner")
+    require(can_stand_for(x, copy), "its result needs a name or memory of its own")
+    return x
 
 
 @graph_pass
 def remove_summaries(graph: Graph) -> None:
     """Remove the Summary nodes, which only record values for TensorBoard."""
-    for node in graph.find("Summary") if graph.dialect == "ge" and graph.outputs else ():
+    # A graph without outputs returns whatever nothing reads.
+    if graph.dialect != "ge" or not graph.outputs:
+        return
+    for node in graph.find("Summary"):
         if not any(value.uses for value in node.outputs) and not node.get_out_control_nodes():
             graph.remove_node(node)

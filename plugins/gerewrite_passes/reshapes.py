@@ -2,97 +2,125 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gerewrite import Node, Value, op, require
-from gerewrite_passes._guards import Dim, can_stand_for, fixed, has_one_reader, is_positive, node_rule
+from gerewrite import (
+    Application,
+    Node,
+    Value,
+    can_stand_for,
+    decline,
+    has_one_reader,
+    is_replaceable,
+    named,
+    node_rule,
+    op,
+    require,
+    rule,
+)
+from gerewrite_passes._values import Shape, fixed, is_positive, require_one_reader
 
 _FAMILY = (op.Reshape, op.Flatten, op.Squeeze, op.Unsqueeze, op.Transpose)
+# How their types start in either dialect, which is quicker to ask than what a node means.
 _TYPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "ExpandDims")
-Shape = tuple[Dim, ...]
+# No longer run of nodes is looked at in one rewrite.
+_MAX_RUN = 8
 
 
-@node_rule(op.Reshape)
-def fold_reshape_targets(node: Node) -> Value | None:
+@rule(lambda x, shape, allowzero: named("result", op.Reshape(x, shape, allowzero=allowzero)), only=is_replaceable)
+def fold_reshape_targets(x: Value, shape: Value, result: Value) -> Value:
     """Give a Reshape a constant target, with 0 and -1 for its dynamic sizes, in the place of a computed one."""
-    call, result = node.portable(op.Reshape), node.outputs[0]
-    if call is None or call.inputs[1].is_const:
-        return None
-    x = call.inputs[0]
-    target = result.shape and _target(x.shape or (), result.shape)
+    require(not shape.is_const, "its target is constant already", matched=False)
+    target = _constant_target(x.shape, result.shape)
     require(target, "no constant can say its target")
     return op.Reshape(x, np.array(target, np.int64))
 
 
-@node_rule(*_FAMILY)
-def merge_reshapes(node: Node) -> Value | None:
+@node_rule(*_FAMILY, only=is_replaceable)
+def merge_reshapes(node: Node) -> Value:
     """Turn a run of Reshape, Flatten, Squeeze and Unsqueeze into one node, or none."""
-    first = node.inputs[0]
-    if first is None or first.producer is None or not first.producer.type.startswith(_TYPES):
-        return None
-    chain, result = [node.outputs[0]], node.outputs[0]
-    while len(chain) < 8 and (source := _reshaped(chain[-1])) is not None:
-        chain.append(source)
-    for source in reversed(chain[2:]):
-        if result.shape is not None and source.shape == result.shape and can_stand_for(source, result):
-            return source
-    if len(chain) < 3 or not has_one_reader(chain[1]):
-        return None
-    source, call = chain[2], node.portable(op.Reshape)
-    if source.shape is not None and result.shape is not None:
-        if (axes := _added_ones(source.shape, result.shape)) and source.shape != result.shape:
+    first, result = node.inputs[0], node.outputs[0]
+    require(first and first.producer and first.producer.type.startswith(_TYPES), "it follows no reshape", matched=False)
+    # The same elements in other shapes, from the result back.
+    run = [result]
+    while len(run) < _MAX_RUN and (earlier := _reshaped_from(run[-1])) is not None:
+        run.append(earlier)
+    require(len(run) > 2, "one of the two moves elements", matched=False)
+    for earlier in reversed(run[2:]):
+        if result.shape is not None and earlier.shape == result.shape and can_stand_for(earlier, result):
+            return earlier
+    require_one_reader(run[1])
+    return _reshape_at_once(run[2], node)
+
+
+def _reshape_at_once(source: Value, last: Node) -> Value:
+    """One node that gives `source` the shape of `last`'s result."""
+    shape = last.outputs[0].shape
+    if source.shape is not None and shape is not None:
+        if axes := _added_ones(source.shape, shape):
             return op.Unsqueeze(source, axes=axes)
-        if axes := _added_ones(result.shape, source.shape):
+        if axes := _added_ones(shape, source.shape):
             return op.Squeeze(source, axes=axes)
-    if result.shape and (target := _target(source.shape or (), result.shape)):
+    if target := _constant_target(source.shape, shape):
         return op.Reshape(source, np.array(target, np.int64))
-    if call is not None:
-        # A 0 copies a size of the Reshape's own input.
-        sizes = call.inputs[1].elements
-        if call.attrs["allowzero"] or (
-            sizes is not None and all(each == -1 or (each is not None and is_positive(each)) for each in sizes)
-        ):
-            return op.Reshape(source, call.inputs[1], **call.attrs)
-    return None
+    call = last.portable(op.Reshape)
+    if call is None or _may_copy_a_size(call):
+        decline("no one Reshape is right at every size")
+    return op.Reshape(source, call.inputs[1], **call.attrs)
 
 
-@node_rule(op.Squeeze, op.Unsqueeze, op.Reshape)
-def cancel_reshapes(node: Node) -> Value | None:
+def _may_copy_a_size(reshape: Application) -> bool:
+    """Whether the target may hold a 0 that stands for a size of the Reshape's own input."""
+    if reshape.attrs["allowzero"]:
+        return False
+    sizes = reshape.inputs[1].elements
+    return sizes is None or not all(size == -1 or (size is not None and is_positive(size)) for size in sizes)
+
+
+@node_rule(op.Squeeze, op.Unsqueeze, op.Reshape, only=is_replaceable)
+def cancel_reshapes(node: Node) -> Value:
     """Drop two reshapes that undo each other around operators that work on each element alone."""
-    result, value, steps = node.outputs[0], node.inputs[0], list[Any]()
-    while (
-        value is not None
-        and value.producer is not None
-        and len(value.producer.inputs) == 1
-        and len(steps) < 8
-        and has_one_reader(value)
-    ):
-        call = value.producer.portable()
-        if call is None or not call.op.elementwise or any(each is not value.producer.inputs[0] for each in call.inputs):
-            break
-        steps.append(call)
+    result, value = node.outputs[0], node.inputs[0]
+    between: list[Application] = []
+    while value is not None and len(between) < _MAX_RUN and (call := _unary_elementwise(value)) is not None:
+        between.append(call)
         value = call.inputs[0]
-    source = _reshaped(value) if steps and value is not None else None
-    if source is None or source.shape is None or source.shape != result.shape or _reshaped(result) is None:
+    source = _reshaped_from(value) if between and value is not None else None
+    if source is None or _reshaped_from(result) is None:
+        decline("no reshape comes before the elementwise operators that it follows", matched=False)
+    require(source.shape is not None and source.shape == result.shape, "the two reshapes do not undo each other")
+    rebuilt = source
+    for call in reversed(between):
+        # GE's Square is a Mul that reads its one input twice.
+        rebuilt = call.op(*[rebuilt] * len(call.inputs), **call.attrs)
+    return rebuilt
+
+
+def _unary_elementwise(value: Value) -> Application | None:
+    """The call that makes a value from each element of one other, for one reader."""
+    node = value.producer
+    if node is None or len(node.inputs) != 1 or not has_one_reader(value):
         return None
-    for call in reversed(steps):
-        source = call.op(*[source] * len(call.inputs), **call.attrs)
-    return source
+    call = node.portable()
+    if call is None or not call.op.elementwise or any(each is not node.inputs[0] for each in call.inputs):
+        return None
+    return call
 
 
-def _reshaped(value: Value) -> Value | None:
-    """What `value` is another shape of."""
+def _reshaped_from(value: Value) -> Value | None:
+    """The value of which this one is another shape."""
     node = value.producer
     call = node.portable() if node is not None and node.type.startswith(_TYPES) else None
     if call is None or call.op not in _FAMILY:
         return None
     source: Value = call.inputs[0]
-    if call.op is op.Transpose:
-        moved = [axis for axis in call.attrs["perm"] or () if source.shape is not None and source.shape[axis] != 1]
-        return source if source.shape is not None and moved == sorted(moved) else None
-    return source
+    if call.op is not op.Transpose:
+        return source
+    if source.shape is None:
+        return None
+    # A Transpose that moves only axes of size 1 keeps the order of the elements.
+    others = [axis for axis in call.attrs["perm"] or () if source.shape[axis] != 1]
+    return source if others == sorted(others) else None
 
 
 def _added_ones(small: Shape, large: Shape) -> list[int] | None:
@@ -108,14 +136,22 @@ def _added_ones(small: Shape, large: Shape) -> list[int] | None:
     return None if rest else axes
 
 
-def _target(source: Shape, result: Shape) -> list[int] | None:
-    """A constant that reshapes `source` to `result` at every size. Beside a size of 0, a -1 has no meaning."""
-    target = [
-        dim if isinstance(dim, int) and dim else 0 if source[axis : axis + 1] == (dim,) else -1
-        for axis, dim in enumerate(result)
-    ]
-    if 0 in source and 0 not in result:
+def _constant_target(source: Shape | None, result: Shape | None) -> list[int] | None:
+    """A constant that reshapes `source` to `result` at every size."""
+    source = source or ()
+    if not result or (0 in source and 0 not in result):
         return None
-    if -1 in target and not all(is_positive(dim) for dim, size in zip(result, target, strict=True) if size != -1):
-        return None
-    return target if target.count(-1) <= 1 and not (-1 in target and fixed(result) is not None) else None
+    target = []
+    for axis, dim in enumerate(result):
+        if isinstance(dim, int) and dim:
+            target.append(dim)
+        elif axis < len(source) and source[axis] == dim:
+            target.append(0)
+        else:
+            target.append(-1)
+    if -1 not in target:
+        return target
+    # The runtime finds the -1 by dividing by the other sizes, so none of those may be 0.
+    others = [dim for dim, size in zip(result, target, strict=True) if size != -1]
+    is_determined = target.count(-1) == 1 and all(map(is_positive, others))
+    return target if is_determined and fixed(result) is None else None

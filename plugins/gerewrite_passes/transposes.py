@@ -2,132 +2,165 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from typing import TypeAlias
 
 import numpy as np
 
-from gerewrite import Node, Value, op, require
-from gerewrite_passes._guards import has_one_reader, is_float, is_own_weight, node_rule, rule
+from gerewrite import (
+    Application,
+    Node,
+    Value,
+    decline,
+    has_one_reader,
+    is_replaceable,
+    named,
+    node_rule,
+    one_of,
+    op,
+    require,
+    rule,
+)
+from gerewrite_passes._values import Attrs, call_of, is_float, is_own_weight
 
 # No more operators than this are laid out anew in one rewrite.
 _MAX_REGION = 32
 _ALONG_AXIS = (op.Concat, op.Softmax, op.LogSoftmax)
+# The values that are to be laid out anew, each with the call that makes it, and each before its operands.
+Region: TypeAlias = dict[Value, Application]
 
 
-@rule(lambda x, p, q: op.Transpose(op.Transpose(x, perm=p), perm=q), shared=True)
+@rule(lambda x, p, q: op.Transpose(op.Transpose(x, perm=p), perm=q), shared=True, only=is_replaceable)
 def merge_transposes(x: Value, p: list[int], q: list[int]) -> Value:
     """Turn two Transposes into one."""
     return op.Transpose(x, perm=[p[axis] for axis in q])
 
 
-@node_rule(op.Transpose)
-def move_transposes(node: Node) -> Value | None:
+@node_rule(op.Transpose, only=is_replaceable)
+def move_transposes(node: Node) -> Value:
     """Move a Transpose up through elementwise operators, where it then cancels or merges with others."""
     call = node.portable(op.Transpose)
     if call is None or call.attrs["perm"] is None:
-        return None
-    perm, region, leaves, stack = call.attrs["perm"], dict[Value, Any](), dict[Value, None](), [call.inputs[0]]
+        decline("its order of axes is unknown", matched=False)
+    x, perm = call.inputs[0], call.attrs["perm"]
+    region, leaves = _region_before(node, x, len(perm))
+    require(region, "it follows no elementwise operator that only it reads", matched=False)
+    require(sum(_cost(leaf, perm, region) for leaf in leaves) <= 0, "moving it would not save a Transpose")
+    moved = {leaf: _transposed(leaf, perm) for leaf in leaves}
+    for value, (operator, inputs, attrs) in reversed(region.items()):
+        if operator in _ALONG_AXIS:
+            attrs["axis"] = perm.index(attrs["axis"] % len(perm))
+        moved[value] = operator(*(moved.get(each, each) for each in inputs), **attrs)
+    return moved[x]
+
+
+def _region_before(transpose: Node, x: Value, rank: int) -> tuple[Region, list[Value]]:
+    """The operators that can work in any layout and that only the Transpose needs; and the values that they read."""
+    region: Region = {}
+    leaves: dict[Value, None] = {}
+    stack = [x]
     while stack:
         value = stack.pop()
-        inner = _movable(value, len(perm)) if len(region) < _MAX_REGION and value not in region else None
-        if inner is not None and all(
-            use.node is node or (use.node.outputs[:1] and use.node.outputs[0] in region) for use in value.uses
-        ):
-            region[value] = inner
-            leaves.pop(value, None)
-            stack += [each for each in _operands(inner) if each is not None]
-        elif value not in region:
+        if value in region:
+            continue
+        call = _layout_free_call(value, rank) if len(region) < _MAX_REGION else None
+        if call is None or not all(use.node is transpose or _is_inside(use.node, region) for use in value.uses):
             leaves[value] = None
-    if not region or sum(_cost(leaf, perm, region) for leaf in leaves) > 0:
-        return None
-    moved = {leaf: _transposed(leaf, perm) for leaf in leaves}
-    for value, inner in reversed(region.items()):
-        attrs = (
-            {**inner.attrs, "axis": perm.index(inner.attrs["axis"] % len(perm))}
-            if inner.op in _ALONG_AXIS
-            else inner.attrs
-        )
-        moved[value] = inner.op(*(moved.get(each, each) for each in inner.inputs), **attrs)
-    built: Value = moved[call.inputs[0]]
-    return built
+            continue
+        region[value] = call
+        # It was a leaf while another of its readers was still outside.
+        leaves.pop(value, None)
+        # The bounds of a Clip are scalars in any layout.
+        operands = call.inputs[:1] if call.op is op.Clip else call.inputs
+        stack += [each for each in operands if each is not None]
+    return region, list(leaves)
 
 
-def _movable(value: Value, rank: int) -> Any:
-    node = value.producer
-    call = node.portable() if node is not None and value.rank == rank and node.in_ports else None
-    if call is None or value.format not in (None, "ND"):
+def _is_inside(node: Node, region: Region) -> bool:
+    return bool(node.outputs) and node.outputs[0] in region
+
+
+def _layout_free_call(value: Value, rank: int) -> Application | None:
+    if value.producer is None or not value.producer.in_ports or value.rank != rank or value.format not in (None, "ND"):
         return None
+    call = value.producer.portable()
+    if call is None or call.op.elementwise or call.op is op.Concat:
+        return call
     # Before opset 13, Softmax has no axis but the last.
-    return (
-        call
-        if call.op.elementwise or call.op is op.Concat or (call.op in _ALONG_AXIS and (value.graph.opset or 13) >= 13)
-        else None
-    )
+    return call if call.op in _ALONG_AXIS and (value.graph.opset or 13) >= 13 else None
 
 
-def _operands(call: Any) -> Sequence[Value | None]:
-    return call.inputs[:1] if call.op is op.Clip else call.inputs  # type: ignore[no-any-return]
-
-
-def _source(value: Value, perm: list[int]) -> tuple[Value, list[int]] | None:
-    """If a Transpose makes `value`: its input, and the order that does both in one step."""
-    call = value.producer.portable(op.Transpose) if value.producer is not None else None
-    if call is None or call.attrs["perm"] is None or len(call.attrs["perm"]) != len(perm):
+def _in_one_step(value: Value, perm: list[int]) -> tuple[Value, list[int]] | None:
+    """If a Transpose makes `value`: its input, and the order that does both that Transpose and `perm`."""
+    call = value.producer and value.producer.portable(op.Transpose)
+    if not call or call.attrs["perm"] is None or len(call.attrs["perm"]) != len(perm):
         return None
     return call.inputs[0], [call.attrs["perm"][axis] for axis in perm]
 
 
-def _is_single(value: Value) -> bool:
+def _has_one_element(value: Value) -> bool:
     return value.shape is not None and all(dim == 1 for dim in value.shape)
 
 
-def _cost(leaf: Value, perm: list[int], region: dict[Value, Any]) -> int:
+def _cost(leaf: Value, perm: list[int], region: Region) -> float:
     """How many more Transposes there are once `leaf` is laid out anew."""
-    if _is_single(leaf) or (is_own_weight(leaf) and leaf.const is not None):
+    if _has_one_element(leaf) or (is_own_weight(leaf) and leaf.const is not None):
         return 0
-    if leaf.rank != len(perm) or (source := _source(leaf, perm)) is None:
-        return 1 if leaf.rank == len(perm) else _MAX_REGION * _MAX_REGION
-    goes = all(use.node.outputs[:1] and use.node.outputs[0] in region for use in leaf.uses)
-    return (source[1] != sorted(perm)) - goes
+    if leaf.rank != len(perm):
+        return math.inf
+    merged = _in_one_step(leaf, perm)
+    if merged is None:
+        return 1
+    added = 0 if merged[1] == sorted(perm) else 1
+    removed = 1 if all(_is_inside(use.node, region) for use in leaf.uses) else 0
+    return added - removed
 
 
-def _transposed(leaf: Value, perm: list[int]) -> Any:
-    if _is_single(leaf):
+def _transposed(leaf: Value, perm: list[int]) -> Value:
+    if _has_one_element(leaf):
         return leaf
     if is_own_weight(leaf) and (array := leaf.const) is not None:
-        return op.Const(value=np.transpose(array.reshape((1,) * (len(perm) - array.ndim) + array.shape), perm))
-    x, both = _source(leaf, perm) or (leaf, perm)
-    return x if both == sorted(both) else op.Transpose(x, perm=both)
+        full_rank = array.reshape((1,) * (len(perm) - array.ndim) + array.shape)
+        return op.Const(value=np.transpose(full_rank, perm))
+    x, order = _in_one_step(leaf, perm) or (leaf, perm)
+    return x if order == sorted(order) else op.Transpose(x, perm=order)
 
 
-@node_rule(op.Add, op.Sub, op.Mul, op.Div, op.Max, op.Min, op.Sum, op.Concat)
-def sink_transposes(node: Node) -> Value | None:
+def _of_transposed_operands(x: Value, y: Value, *rest: Value, perm: list[int], axis: int) -> Value:
+    a, b, *more = (op.Transpose(each, perm=perm) for each in (x, y, *rest))
+    joined = (op.Max(a, b, *more), op.Min(a, b, *more), op.Sum(a, b, *more), op.Concat(a, b, *more, axis=axis))
+    return named("result", one_of(a + b, a - b, a * b, a / b, *joined))
+
+
+@rule(_of_transposed_operands, only=is_replaceable)
+def sink_transposes(result: Value, perm: list[int], axis: int | None) -> Value:
     """Transpose a result once, where all the operands were transposed alike."""
-    producers = [None if value is None else value.producer for value in node.inputs]
-    if sum(each is not None and each.type.startswith("Transpose") for each in set(producers)) < 2:
-        return None
-    call = node.portable()
-    inner = [value.producer and value.producer.portable(op.Transpose) for value in call.inputs] if call else [None]
-    if call is None or not all(inner) or not all(map(has_one_reader, call.inputs)):
-        return None
-    perms = [each.attrs["perm"] for each in inner if each]
-    require(perms[0] is not None and all(perm == perms[0] for perm in perms), "the operands are transposed differently")
-    attrs = {"axis": perms[0][call.attrs["axis"]]} if call.op is op.Concat else call.attrs
-    return op.Transpose(call.op(*(each.inputs[0] for each in inner if each), **attrs), perm=perms[0])
+    call = call_of(result)
+    assert call is not None
+    require(len(set(call.inputs)) > 1, "there is one Transpose already")
+    require(all(map(has_one_reader, call.inputs)), "a Transpose has other readers")
+    sources = [each.producer.portable(op.Transpose).inputs[0] for each in call.inputs]
+    attrs = {} if axis is None else {"axis": perm[axis]}
+    return op.Transpose(call.op(*sources, **attrs), perm=perm)
 
 
-@node_rule(op.MatMul, op.Gemm)
-def fold_transposes_into_gemm(node: Node) -> Value | None:
+def _product_of_transposed(a: Value, b: Value, c: Value | None = None, **attrs: object) -> Value:
+    left, right = named("left", op.Transpose(a, perm=[1, 0])), named("right", op.Transpose(b, perm=[1, 0]))
+    operands = ((left, right), (left, b), (a, right))
+    return one_of(*(op.Gemm(*pair, c, **attrs) for pair in operands), *(op.MatMul(*pair) for pair in operands))
+
+
+@rule(_product_of_transposed, shared=True, only=is_replaceable)
+def fold_transposes_into_gemm(
+    a: Value, b: Value, c: Value | None, attrs: Attrs | None, left: Value | None, right: Value | None
+) -> Value:
     """Have a product of matrices transpose its operands itself."""
-    if not any(value and value.producer and value.producer.type.startswith("Transpose") for value in node.inputs[:2]):
-        return None
-    call = node.portable(op.Gemm) or node.portable(op.MatMul)
-    if call is None or any(value.rank != 2 or not is_float(value) for value in call.inputs[:2]):
-        return None
-    inputs, attrs = list(call.inputs), dict(call.attrs)
-    for port, key in enumerate(("transA", "transB")):
-        source = _source(inputs[port], [1, 0])
-        if source is not None and source[1] == [0, 1] and not source[0].is_const:
-            inputs[port], attrs[key] = source[0], 1 - attrs.get(key, 0)
-    return None if inputs == call.inputs else op.Gemm(*inputs, **attrs)
+    require(a.rank == 2 and b.rank == 2, "operands are not matrices")
+    require(is_float(a) and is_float(b), "runtimes have no Gemm for its dtype")
+    require(not (left and a.is_const) and not (right and b.is_const), "a transposed constant is left to fold_constants")
+    attrs = dict(attrs or {})
+    if left:
+        attrs["transA"] = 1 - attrs.get("transA", 0)
+    if right:
+        attrs["transB"] = 1 - attrs.get("transB", 0)
+    return op.Gemm(a, b, c, **attrs)

@@ -1,0 +1,67 @@
+"""Activations, as exporters spell them out. Each fusion declines where the opset lacks the operator."""
+
+from __future__ import annotations
+
+import math
+
+from gerewrite import Value, is_replaceable, named, one_of, op, require, rule
+from gerewrite_passes._values import is_single_or_half
+
+
+def _gated(x: Value, step: Value) -> Value:
+    """Half of x times one more than `step`, in each order of the products."""
+    gate = step + 1
+    return one_of(x * gate * 0.5, one_of(x * 0.5, x / 2) * gate, x * one_of(gate * 0.5, gate / 2), x * gate / 2)
+
+
+@rule(lambda x: _gated(x, op.Erf(one_of(x / math.sqrt(2), x * math.sqrt(0.5)))), only=is_replaceable)
+def fuse_gelu(x: Value) -> Value:
+    """Fuse the exact GELU."""
+    require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
+    return op.Gelu(x)
+
+
+def _tanh_gelu(x: Value) -> Value:
+    square, scale, cubic = one_of(x * x, x**2), math.sqrt(2 / math.pi), 0.044715
+    factor = one_of(square * cubic, x * cubic * x) + 1
+    argument = one_of((x + one_of(x**3, square * x) * cubic) * scale, x * scale * factor, x * factor * scale)
+    return _gated(x, op.Tanh(argument))
+
+
+@rule(_tanh_gelu, only=is_replaceable)
+def fuse_tanh_gelu(x: Value) -> Value:
+    """Fuse the GELU that is approximated with Tanh."""
+    require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
+    return op.Gelu(x, approximate="tanh")
+
+
+def _sixth(y: Value) -> Value:
+    return one_of(y / 6, y * (1 / 6))
+
+
+def _hard_sigmoid(x: Value) -> Value:
+    return one_of(_sixth(op.Clip(x + 3, 0, 6)), op.Clip(_sixth(x) + 0.5, 0, 1), op.Clip(_sixth(x + 3), 0, 1))
+
+
+def _hard_swish_without_gate(x: Value) -> Value:
+    """The orders of `x * clip(x + 3, 0, 6) / 6` in which no inner value is the HardSigmoid."""
+    clipped = op.Clip(x + 3, 0, 6)
+    return one_of(_sixth(x * clipped), _sixth(x) * clipped)
+
+
+@rule(
+    lambda x: one_of(_hard_swish_without_gate(x), x * one_of(_hard_sigmoid(x), op.HardSigmoid(x, alpha=1 / 6))),
+    only=is_replaceable,
+)
+def fuse_hard_swish(x: Value) -> Value:
+    """Fuse x * clip(x + 3, 0, 6) / 6."""
+    require(is_single_or_half(x), "runtimes have no HardSwish for its dtype")
+    return op.HardSwish(x)
+
+
+@rule(lambda x: one_of(_hard_sigmoid(x), named("swish", _hard_swish_without_gate(x))), only=is_replaceable)
+def fuse_hard_sigmoid(x: Value, swish: Value | None) -> Value:
+    """Fuse clip(x + 3, 0, 6) / 6, also inside a HardSwish where the opset has none."""
+    require(is_single_or_half(x), "runtimes have no HardSigmoid for its dtype")
+    gate = op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
+    return x * gate if swish else gate

@@ -1,0 +1,160 @@
+"""Slices, Concats and scatters that undo or continue each other."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gerewrite import Node, Value, can_stand_for, decline, is_replaceable, named, node_rule, one_of, op, require, rule
+from gerewrite_passes._values import Dim, fixed, require_one_reader
+
+_END = 2**63 - 1
+
+
+class Bounds(NamedTuple):
+    """A slice along one axis."""
+
+    start: int
+    end: int
+    step: int
+
+
+@rule(
+    lambda x, starts, ends, starts2, ends2, axes=None, steps=None, axes2=None, steps2=None: op.Slice(
+        named("middle", op.Slice(x, starts, ends, axes, steps)), starts2, ends2, axes2, steps2
+    ),
+    only=is_replaceable,
+)
+def merge_slices(
+    x: Value,
+    middle: Value,
+    starts: Value,
+    ends: Value,
+    axes: Value | None,
+    steps: Value | None,
+    starts2: Value,
+    ends2: Value,
+    axes2: Value | None,
+    steps2: Value | None,
+) -> Value:
+    """Turn two Slices with constant bounds into one."""
+    require_one_reader(middle)
+    merged = _bounds_by_axis(x, starts, ends, axes, steps)
+    for axis, bounds in _bounds_by_axis(middle, starts2, ends2, axes2, steps2).items():
+        size = x.shape[axis] if x.shape else None
+        merged[axis] = _compose(merged[axis], bounds, size) if axis in merged else bounds
+    sliced = sorted(merged)
+    return op.Slice(
+        x,
+        [merged[axis].start for axis in sliced],
+        [merged[axis].end for axis in sliced],
+        sliced,
+        [merged[axis].step for axis in sliced],
+    )
+
+
+def _bounds_by_axis(x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None) -> dict[int, Bounds]:
+    first, last = _constant_integers(starts), _constant_integers(ends)
+    sliced = list(range(len(first))) if axes is None else _constant_integers(axes)
+    strides = [1] * len(first) if steps is None else _constant_integers(steps)
+    if min(sliced) < 0:
+        if x.rank is None:
+            decline("an axis is counted from the end, and the rank is unknown")
+        sliced = [axis % x.rank for axis in sliced]
+    return {axis: Bounds(*bounds) for axis, *bounds in zip(sliced, first, last, strides, strict=True)}
+
+
+def _constant_integers(value: Value) -> list[int]:
+    numbers = fixed(value.elements) if value.is_const else None
+    if not numbers:
+        decline("the bounds are not constant")
+    return numbers
+
+
+def _compose(first: Bounds, second: Bounds, size: Dim | None) -> Bounds:
+    if isinstance(size, int) and size:
+        return _compose_at_size(first, second, size)
+    require(min(*first, *second) >= 0, "a bound is counted from the end, and the size is not fixed")
+    start = first.start + second.start * first.step
+    end = first.start + second.end * first.step
+    return Bounds(min(start, _END), min(end, first.end), min(first.step * second.step, _END))
+
+
+def _compose_at_size(first: Bounds, second: Bounds, size: int) -> Bounds:
+    outer = _indices(size, first)
+    inner = _indices(len(outer), second) if outer else outer
+    if not inner:
+        return Bounds(0, 0, 1)
+    step = outer.step * inner.step if len(inner) > 1 else 1
+    start, last = outer[inner[0]], outer[inner[-1]]
+    if step > 0:
+        return Bounds(start, last + 1, step)
+    # An end of -1 would be counted from the back, so "before the first" is spelled from there too.
+    return Bounds(start, last - 1 if last else -size - 1, step)
+
+
+def _indices(size: int, bounds: Bounds) -> range:
+    """The indices of a slice. Going backwards, ONNX clamps the start to 0 where Python clamps it to -1."""
+    start, end, step = bounds
+    # onnxruntime reads the largest integers as "to the end" in either direction.
+    require(step > 0 or end < 2**31 - 1, "runtimes differ on this slice")
+    return range(size)[max(start, -size) : end : step]
+
+
+@node_rule(op.Concat, only=is_replaceable)
+def merge_concats(node: Node) -> Value:
+    """Flatten Concats along one axis into one, drop their empty operands, and undo a Split."""
+    call, rank = node.portable(op.Concat), node.outputs[0].rank
+    if call is None:
+        decline("it is not a plain Concat", matched=False)
+    axis = call.attrs["axis"]
+
+    def is_same_axis(other: int) -> bool:
+        return bool(other == axis or (rank and (other - axis) % rank == 0))
+
+    first = call.inputs[0].producer
+    split = first.portable(op.Split) if first is not None and first.outputs == tuple(call.inputs) else None
+    if split and is_same_axis(split.attrs["axis"]):
+        return op.Identity(split.inputs[0])
+    operands: list[Value] = []
+    is_nested = False
+    for value in call.inputs:
+        inner = value.producer and value.producer.portable(op.Concat)
+        is_nested |= inner is not None
+        if inner and len(value.uses) == 1 and is_same_axis(inner.attrs["axis"]):
+            operands += inner.inputs
+        elif not value.shape or value.shape[axis] != 0:
+            operands.append(value)
+    if operands == call.inputs:
+        require(is_nested, "no operand is empty or a Concat", matched=False)
+        decline("the inner Concat is along another axis, or has other readers")
+    require(operands, "all its operands are empty")
+    return op.Concat(*operands, axis=axis)
+
+
+def _scatter_by_rows(x: Value, indices: Value, count: Value, updates: Value) -> Value:
+    counted = op.Range(0, count, 1)
+    rows = one_of(op.Unsqueeze(counted, axes=[1]), op.Reshape(counted, [-1, 1]), indices)
+    return named("result", op.onnx.ScatterND(x, rows, updates))
+
+
+@rule(_scatter_by_rows, shared=True)
+def remove_whole_scatters(x: Value, indices: Value | None, count: Value | None, updates: Value, result: Value) -> Value:
+    """Replace a ScatterND that overwrites every row in order, as `x[:] = new` is exported, with its updates."""
+    if not x.shape:
+        decline("the number of rows is unknown")
+    rows = x.shape[0]
+    if count is not None:
+        require(count.elements == (rows,), "the range is not known to cover every row")
+    else:
+        numbers = None if indices is None else indices.const
+        is_column = numbers is not None and numbers.shape == (rows, 1)
+        require(
+            is_column and numbers is not None and np.array_equal(numbers[:, 0], np.arange(len(numbers))),
+            "the indices are not known to be every row in order",
+        )
+    is_alike = updates.shape is not None and len(updates.shape) == len(x.shape) and updates.dtype == x.dtype
+    sizes = zip(updates.shape or (), x.shape, strict=False)
+    require(is_alike and all(a == b or fixed([a, b]) is None for a, b in sizes), "the updates have another type")
+    return updates if can_stand_for(updates, result) else op.Identity(updates)
