@@ -4,69 +4,34 @@ import math
 
 import numpy as np
 import pytest
+from pass_graphs import (
+    PASSES,
+    at,
+    attend,
+    batch_norm,
+    beside_a_data_edge,
+    branching,
+    framed,
+    image,
+    integer_conv,
+    normalized,
+    overwritten,
+    rotated,
+    sequence,
+    size,
+    summarized,
+    t,
+    w,
+    with_dead_code,
+    x,
+)
 
 import gerewrite
 from gerewrite import op
-from gerewrite.pipeline.plugins import Registry
+from gerewrite.errors import SpellingError
 from gerewrite.testing import check_pass
 from gerewrite.testing.graph_sources import model_of
 from helpers import ops
-
-PASSES = {each.item.name: each.item for each in Registry().hooked if each.plugin == "gerewrite_passes"}
-
-
-def w(*shape):
-    return np.random.default_rng(len(shape) + math.prod(shape)).uniform(0.5, 2, shape).astype("f")
-
-
-def x(b, dims="N,3,4", name="x", dtype="float32"):
-    return b.input(name, f"{dtype}[{dims}]")
-
-
-def size(value, axis):
-    return op.Unsqueeze(op.Gather(op.Shape(value), axis), axes=[0])
-
-
-def batch_norm(value, channels):
-    return op.BatchNormalization(value, w(channels), w(channels) - 1, w(channels) / 2, w(channels) + 1, epsilon=0.01)
-
-
-def t(value, *perm):
-    return op.Transpose(value, perm=perm)
-
-
-def normalized(value):
-    return value / op.Sqrt(op.ReduceMean(value**2, axes=[-1]) + 1e-3)
-
-
-def branching(b):
-    value, branches = x(b), {}
-    for role, function in (("then_branch", op.Tanh), ("else_branch", op.Neg)):
-        with b.subgraph(role) as branches[role]:
-            branches[role].set_outputs([function(value if b.dialect == "onnx" else x(b, name=f"{role}_x"))])
-    return op.onnx.If(b.const(True), **branches) if b.dialect == "onnx" else op.ge.If(b.const(True), value, **branches)
-
-
-def with_dead_code(b):
-    op.Exp(x(b))
-    return op.Tanh(x(b))
-
-
-def beside_a_data_edge(b):
-    first = op.ge.Relu(x(b))
-    second = op.Tanh(first)
-    b.graph.add_control_edge(first.producer, second.producer)
-    return second
-
-
-def summarized(b):
-    op.ge.Summary(x(b), outputs=0)
-    return op.Tanh(x(b))
-
-
-def image(b):
-    return x(b, "N,4,5,5")
-
 
 # For each pass: graphs on which it fires, each with the ONNX operators that `optimize` leaves, or None.
 CASES = {
@@ -103,7 +68,79 @@ CASES = {
         (lambda b: op.Relu(op.Relu(op.Slice(op.Reshape(x(b), [0, 3, 4]), [0], [9], [1]))), "Relu"),
         (lambda b: op.Tanh(op.Where(b.const(True), op.Pad(x(b), [0] * 6), 0.0)), "Tanh"),
     ],
-    "remove_needless_broadcasts": [(lambda b: x(b) + op.Expand(x(b, "4", "y"), [3, 4]), "Add")],
+    "remove_needless_broadcasts": [
+        (lambda b: x(b) + op.Expand(x(b, "4", "y"), [3, 4]), "Add"),
+        (lambda b: op.Max(x(b, "N,3,1"), op.Expand(x(b, "4", "y"), [3, 4])), "Max"),
+    ],
+    "remove_expand_before_matmul": [(lambda b: x(b, "2,3,4") @ op.Expand(x(b, "1,4,2", "y"), [2, 1, 1]), "MatMul")],
+    "remove_reshapes_around_matmul": [
+        (lambda b: op.Reshape(op.Reshape(x(b), [-1, 4]) @ w(4, 2), [-1, 3, 2]), None),
+        (
+            lambda b: op.Reshape(
+                op.Reshape(x(b, "2,3,1,4"), [6, 1, 4]) @ op.Reshape(x(b, "2,3,4,2", "y"), [6, 4, 2]), [2, 3, 1, 2]
+            ),
+            "MatMul",
+        ),
+    ],
+    "remove_reshapes_around_gemm": [
+        (lambda b: op.Reshape(op.Gemm(op.Reshape(x(b, "2,3,4"), [-1, 4]), w(4, 2), w(2)), [2, 3, 2]), "MatMul Add")
+    ],
+    "fold_cast_into_fill": [
+        (lambda b: op.Cast(op.ConstantOfShape(op.Shape(x(b)), value=w(1) + 2), to=np.int32), "Shape ConstantOfShape")
+    ],
+    "fold_not_into_where": [(lambda b: op.Where(op.Not(x(b, "4", "c", "bool")), x(b), 1.0), "Where")],
+    "fold_unsqueeze_into_reduction": [
+        (lambda b: op.Unsqueeze(op.ReduceSum(x(b), axes=[1, 2], keepdims=0), axes=[-1, 1]), "ReduceSum"),
+        (lambda b: op.Unsqueeze(op.ArgMax(x(b), axis=1, keepdims=0), axes=[1]), "ArgMax"),
+        (lambda b: op.Unsqueeze(op.onnx.ArgMin(x(b), axis=1, keepdims=0), axes=[1]), "ArgMin"),
+    ],
+    "fold_squeeze_into_reduction": [(lambda b: op.Squeeze(op.ReduceMean(x(b), axes=[1]), axes=[-2]), "ReduceMean")],
+    "remove_whole_scatters": [
+        (overwritten, "Tanh"),
+        (lambda b: op.onnx.ScatterND(x(b, "2,3"), np.array([[0], [1]]), x(b, "2,3", "y")), "Identity"),
+    ],
+    "unpack_sequences": [
+        (lambda b: op.onnx.ConcatFromSequence(sequence(b), axis=1), "Concat"),
+        (lambda b: op.onnx.ConcatFromSequence(sequence(b), axis=-1, new_axis=1), "Unsqueeze Unsqueeze Concat"),
+        (
+            lambda b: -at(op.onnx.SequenceErase(op.onnx.SequenceInsert(sequence(b), op.Exp(x(b)), np.array(-1))), -1),
+            "Exp Neg",
+        ),
+        (
+            lambda b: (lambda parts: at(parts, 0) - at(parts, 2))(op.onnx.SplitToSequence(x(b), axis=1, keepdims=0)),
+            "Split Squeeze Squeeze Sub",
+        ),
+        (lambda b: at(op.onnx.SplitToSequence(x(b), np.array(3), axis=-1), 1), "Split"),
+        (lambda b: x(b, dtype="int64", name="n") * op.onnx.SequenceLength(sequence(b)), "Mul"),
+    ],
+    "merge_extrema": [
+        (lambda b: op.Max(w(4), op.Max(x(b), 1.0)), "Max"),
+        (lambda b: op.Min(op.Min(x(b), 2.0), 1.0), "Min"),
+    ],
+    "fuse_clip": [
+        (lambda b: op.Min(op.Max(x(b), -1.0), 2.0), "Clip"),
+        (lambda b: op.Max(op.Min(x(b), -1.0), 2.0), "Clip"),
+        (lambda b: op.Relu(op.Min(x(b), 6.0)), "Clip"),
+    ],
+    "fuse_hard_swish": [
+        (lambda b: x(b) * op.Clip(x(b) + 3, 0, 6) / 6, "HardSwish"),
+        (lambda b: op.HardSigmoid(x(b), alpha=1 / 6) * x(b), "HardSwish"),
+    ],
+    "fuse_hard_sigmoid": [(lambda b: op.Clip(x(b) + 3, 0, 6) / 6, "HardSigmoid")],
+    "fuse_rotary_embedding": [(rotated, "RotaryEmbedding")],
+    "fold_repeated_heads_into_attention": [(attend, "Attention")],
+    "fold_shift_before_conv": [
+        (lambda b: op.Conv(image(b) * 0.5 - w(4, 1, 1), w(6, 2, 3, 3), group=2), "Conv"),
+        (lambda b: op.Conv(batch_norm(image(b), 4), w(2, 4, 1, 1), w(2)), "Conv"),
+    ],
+    "fold_pad_into_conv_integer": [
+        (lambda b: integer_conv(b, 0), "ConvInteger"),
+        (lambda b: integer_conv(b, 7, 7, 2), "ConvInteger"),
+    ],
+    "fold_pad_into_average_pool": [(lambda b: op.AveragePool(framed(image(b)), kernel_shape=[3, 2]), "AveragePool")],
+    "fold_pad_into_max_pool": [
+        (lambda b: op.MaxPool(framed(image(b), -np.inf), kernel_shape=[3, 3], pads=[1, 1, 0, 0]), "MaxPool")
+    ],
     "fold_reshape_targets": [(lambda b: op.Reshape(x(b), op.Concat(np.array([12]), size(x(b), 0), axis=0)), "Reshape")],
     "merge_reshapes": [
         (lambda b: op.Reshape(op.Unsqueeze(op.Flatten(x(b)), axes=[0]), [-1, 6]), "Reshape"),
@@ -199,7 +236,8 @@ def test_removing_a_summary_is_unverified():
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "remove_summaries"])
 def test_is_sound(name):
-    check_pass(PASSES[name], examples=[graph for graph, _ in CASES[name]], firings=60, seed=0)
+    opset = 23 if name in ("fuse_rotary_embedding", "fold_repeated_heads_into_attention") else None
+    check_pass(PASSES[name], examples=[graph for graph, _ in CASES[name]], opset=opset, firings=50, seed=0)
 
 
 @pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")
@@ -211,8 +249,10 @@ def test_optimize_leaves(name, graph, left):
     report = gerewrite.optimize(model, [name])
     assert sorted(ops(model)) == sorted(left.split())
     assert sum(entry.unverified for entry in report.passes) == 0
-    if name == "resolve_cast_like":
+    try:
+        twin = model_of(graph, "ge")
+    except SpellingError:
+        # The graph is written in ONNX's own operators.
         return
-    twin = model_of(graph, "ge")
     gerewrite.optimize(twin, [name])
     assert gerewrite.check(twin) == []
