@@ -116,6 +116,14 @@ def require_fits(shape: Shape | None, target: Shape | None, what: str) -> None:
                 demand(a, b)
 
 
+def require_one_per_channel(facts: Facts | None, channels: Dim, what: str) -> None:
+    """Refuse an operand that is certainly not a vector with one element for each channel."""
+    if facts is not None and facts.shape is not None:
+        if len(facts.shape) != 1:
+            raise Mismatch(f"{what} is {format_shape(facts.shape)}, not a vector")
+        agree(facts.shape[0], channels, f"the length of {what} and the channels")
+
+
 def _broadcast_dim(a: Dim, b: Dim) -> Dim:
     if a == b or b == 1:
         return a
@@ -172,6 +180,14 @@ def listed(facts: Facts) -> tuple[Dim | None, ...] | None:
     if facts.shape is not None and len(facts.shape) == 1 and type(size := facts.shape[0]) is int:
         return (None,) * size if size <= MAX_DATA else None
     return None
+
+
+def dims_of(facts: Facts) -> Shape | None:
+    """A shape tensor's elements, as the dims of a result."""
+    elements = listed(facts)
+    if elements is not None and any(isinstance(size, int) and size < 0 for size in elements):
+        raise Mismatch(f"shape {format_shape(elements)} has a negative size")
+    return None if elements is None else tuple(unknown_dim() if size is None else size for size in elements)
 
 
 def integers(facts: Facts | None) -> list[int] | None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from gerewrite.ir.desc import Array, DType
 from gerewrite.ir.dims import Dim, Shape
+from gerewrite.ops.algebra import broadcast
 
 T = TypeVar("T")
 F16, F32, F64, I32, I64, BOOL = map(np.dtype, ("float16", "float32", "float64", "int32", "int64", "bool"))
@@ -128,3 +129,35 @@ def static(dim: Dim) -> int:
 def numbers_of(shape: Shape) -> list[int]:
     """A shape with 1 for each symbolic dim."""
     return [dim if isinstance(dim, int) else 1 for dim in shape]
+
+
+def broadcast_operands(site: Site, want: Type, ports: Sequence[int]) -> Type:
+    """Grow operands that broadcast together. The first has the wanted shape, unless it is the one that is broadcast."""
+    ports = site.rigid_first([port for port in ports if site.has(port)])
+    if not ports:
+        return want
+    may_swap = len(ports) > 1 and all(map(site.is_free, ports)) and site.literal(ports[-1]) is None
+    if may_swap and site.maybe("swap", 0.15):
+        ports.reverse()
+    if len(ports) > 1 and want.shape and site.maybe("narrow", 0.12):
+        axis = len(want.shape) - 1 - site.pick("narrow.axis", range(len(want.shape)))
+        dtype, shape = site.operand(ports[0], want.dtype, (*want.shape[:axis], 1, *want.shape[axis + 1 :]))
+        shape = broadcast([shape, want.shape]) or ()
+    else:
+        dtype, shape = site.operand(ports[0], *want)
+    for port in ports[1:]:
+        other = shape
+        if site.is_free(port) or site.maybe(f"{port}.other", 0.25):
+            other = site.broadcastable(str(port), shape)
+        shape = broadcast([shape, site.operand(port, dtype, other).shape]) or ()
+    return Type(dtype, shape)
+
+
+def along_an_axis(default: int, least_rank: int = 1) -> Callable[[Site, Type], Type]:
+    """Grows one operand and settles `axis`. The function returns the dtype, and the dims from that axis on."""
+
+    def grow(site: Site, want: Type) -> Type:
+        dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, least_rank))
+        return Type(dtype, shape[site.axis("axis", len(shape), default) :])
+
+    return grow

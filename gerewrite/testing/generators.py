@@ -24,12 +24,12 @@ from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.portable import Mismatch, Portable
+from gerewrite.ops.sites import BOOL, F16, F32, F64, Type, Unbuildable
 from gerewrite.rewrite.terms import Apply, Capture, Term
 from gerewrite.testing import graph_sources as subjects
 from gerewrite.testing.choices import Choices
 from gerewrite.testing.pattern_graphs import Grower
-from gerewrite.testing.recipes import RECIPES
-from gerewrite.testing.sketch import BOOL, DTYPES, F16, F32, F64, OPSETS, Sketch, Type, Unbuildable
+from gerewrite.testing.sketch import DTYPES, OPSETS, Sketch
 
 # Gives a valid model for some decisions, or raises `Unbuildable`.
 Generator = Callable[[Choices], Model]
@@ -107,7 +107,7 @@ def _unless_invalid() -> Iterator[None]:
 
 
 def _grown(sketch: Sketch, roots: Sequence[Term], *, may_leave_dead: bool = False) -> Model:
-    choices, grower = sketch.choices, Grower(sketch, RECIPES)
+    choices, grower = sketch.choices, Grower(sketch)
     if choices.maybe("in a subgraph", 0.06):
         sketch.graph = sketch.root.new_subgraph("then")
     want = Type(choices.weighted("dtype", DTYPES), sketch.shape("result", choices.weighted("rank", _RANKS)))

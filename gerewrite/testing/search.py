@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from gerewrite.errors import GerewriteWarning, plural
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
+from gerewrite.ops.sites import Unbuildable
 from gerewrite.rewrite.explanation import explain_pass
 from gerewrite.rewrite.passes import Context, Pass
 from gerewrite.testing import choices as sources
@@ -25,7 +26,6 @@ from gerewrite.testing.canonical_text import Listing
 from gerewrite.testing.choices import Choices
 from gerewrite.testing.generators import Generator
 from gerewrite.testing.graph_sources import dialects_of
-from gerewrite.testing.sketch import Unbuildable
 from gerewrite.testing.soundness import Examiner, Outcome, describe
 from gerewrite.testing.source import regression_test
 from gerewrite.testing.strategies import generators_for

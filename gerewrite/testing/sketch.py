@@ -4,31 +4,19 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from gerewrite.ir.desc import DType, TensorDesc, is_float
+from gerewrite.ir.desc import Array, TensorDesc, is_float
 from gerewrite.ir.dims import Dim, Shape, Symbol, is_unknown, unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.value import Value
+from gerewrite.ops.sites import F16, F32, F64, I32, I64, Type, static
 from gerewrite.testing.choices import Choices
 
-F16, F32, F64, I32, I64, BOOL = map(np.dtype, ("float16", "float32", "float64", "int32", "int64", "bool"))
 DTYPES = {F32: 10, I32: 2, I64: 1, F64: 1, F16: 1}
 OPSETS = {21: 4, 11: 2, 13: 2, 17: 1, 18: 1, 23: 1}
-_FILLS: dict[str, Any] = {"ones": 1, "zeros": 0, "minus one": -1, "two": 2, "half": 0.5, "three": 3}
-
-
-class Unbuildable(Exception):
-    """These decisions give no valid graph."""
-
-
-class Type(NamedTuple):
-    """What an operand should be."""
-
-    dtype: DType
-    shape: Shape
+_FILLS: dict[str, float] = {"ones": 1, "zeros": 0, "minus one": -1, "two": 2, "half": 0.5, "three": 3}
 
 
 class Sketch:
@@ -86,9 +74,9 @@ class Sketch:
         self.passed.append(value)
         return self.graph.add_input(f"{name}_inner", TensorDesc(*type))
 
-    def array(self, name: str, type: Type, *, positive: bool = False) -> Any:
+    def array(self, name: str, type: Type, *, positive: bool = False) -> Array:
         """The elements of a constant: all alike, or mixed, or alike but for the last."""
-        shape: Any = type.shape
+        shape = tuple(map(static, type.shape))
         fills = {
             "mixed": 9,
             "ones": 3,

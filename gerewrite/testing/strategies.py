@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
 from gerewrite.ops import OPERATORS
+from gerewrite.ops.sites import Unbuildable
 from gerewrite.pipeline.selection import choose
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.rules import PatternRule
@@ -21,7 +22,6 @@ from gerewrite.testing import generators
 from gerewrite.testing.choices import Choices
 from gerewrite.testing.generators import Generator
 from gerewrite.testing.graph_sources import dialects_of
-from gerewrite.testing.sketch import Unbuildable
 
 _ATTEMPTS = 10
 

@@ -11,7 +11,7 @@ from typing import Any
 from gerewrite.dialects.table import constant_ints
 from gerewrite.ir.operator import Call
 from gerewrite.ops.algebra import at_most
-from gerewrite.ops.library.movement import OPEN_ENDS
+from gerewrite.ops.library.indexing import OPEN_ENDS
 from gerewrite.ops.portable import Portable
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")

@@ -17,7 +17,7 @@ from gerewrite.ops import algebra
 from gerewrite.ops.algebra import at_most, broadcast, common_dtype, with_data
 from gerewrite.ops.declaration import Condition, declare
 from gerewrite.ops.portable import Mismatch
-from gerewrite.ops.sites import BOOL
+from gerewrite.ops.sites import BOOL, F16, F32, F64, I32, I64, Site, Type, broadcast_operands
 
 ELEMENTWISE, COMMUTATIVE, CONFINES = Trait.ELEMENTWISE, Trait.COMMUTATIVE, Trait.CONFINES
 NAN_UNSPECIFIED = Trait.NAN_UNSPECIFIED
@@ -66,12 +66,28 @@ def _gelu(x: Facts, *, approximate: Literal["none", "tanh"] = "none") -> Facts:
     return _same_type(x)
 
 
-@declare("Clip", ELEMENTWISE | CONFINES | NAN_UNSPECIFIED)
+def _clip_operands(site: Site, want: Type) -> None:
+    dtype = site.operand(0, *want).dtype
+    low = site.pick("low", (0, -1, 1, -3, 4))
+    high = low + site.pick("width", (6, 1, 2, 0))
+    for port, bound in ((1, low), (2, high)):
+        if site.has(port) and site.maybe(f"{port}.variable", 0.1):
+            site.operand(port, dtype, (), const=0)
+        else:
+            site.constant(port, bound, dtype)
+
+
+@declare("Clip", ELEMENTWISE | CONFINES | NAN_UNSPECIFIED, operands=_clip_operands)
 def _clip(x: Facts, min: Facts | None = None, max: Facts | None = None) -> Facts:
     return Facts(common_dtype(x, min, max), x.shape)
 
 
-@declare("PRelu")
+def _prelu_operands(site: Site, want: Type) -> None:
+    dtype, shape = site.operand(0, *want)
+    site.operand(1, dtype, site.broadcastable("slope", shape, may_widen=False))
+
+
+@declare("PRelu", operands=_prelu_operands)
 def _prelu(x: Facts, slope: Facts) -> Facts:
     # By the specification only the slope is broadcast, but onnxruntime broadcasts `x` too.
     return Facts(common_dtype(x, slope), broadcast([x.shape, slope.shape]))
@@ -82,14 +98,27 @@ def _pow(x: Facts, y: Facts) -> Facts:
     return Facts(x.dtype, broadcast([x.shape, y.shape]))
 
 
-@declare("Cast", ELEMENTWISE | CONFINES)
+def grow_cast(site: Site, want: Type, key: str = "to") -> None:
+    """A Cast gives the wanted dtype, or goes back to where the first one began, or changes nothing."""
+    sources = {F32: 5, F16: 3, F64: 3, I32: 3, I64: 3, BOOL: 1, np.dtype("int8"): 1, np.dtype("uint8"): 1}
+    source = site.operand(0, site.weighted("from", sources), want.shape).dtype
+    first = site.earlier.setdefault("first dtype", source)
+    site.attr(key, lambda: site.pick("which", (want.dtype, first, source), (5, 3, 1)))
+
+
+@declare("Cast", ELEMENTWISE | CONFINES, operands=grow_cast)
 def _cast(x: Facts, *, to: DType) -> Facts:
     if x.data is None or to.kind not in "iu":
         return Facts(to, x.shape)
     return with_data(to, x.shape, [int(item) if isinstance(item, bool) else item for item in x.data])
 
 
-@declare("Where", ELEMENTWISE | CONFINES)
+def _where_operands(site: Site, want: Type) -> None:
+    shape = broadcast_operands(site, want, [1, 2]).shape
+    site.operand(0, BOOL, site.broadcastable("condition", shape))
+
+
+@declare("Where", ELEMENTWISE | CONFINES, operands=_where_operands)
 def _where(condition: Condition, x: Facts, y: Facts) -> Facts:
     if condition.dtype is not None and condition.dtype != BOOL:
         raise Mismatch(f"the condition is {condition.dtype.name}, not bool")
@@ -142,23 +171,31 @@ def _variadic(name: str, function: Callable[[Dim, Dim], Dim], traits: Trait = Tr
         return _compute(lambda *items: functools.reduce(function, items), *xs)
 
 
+def _compared_operands(site: Site, want: Type) -> None:
+    broadcast_operands(site, Type(site.some_dtype(), want.shape), site.ports)
+
+
 def _comparison(name: str, function: Callable[[Dim, Dim], bool | None], traits: Trait = Trait.NONE) -> None:
-    @declare(name, ELEMENTWISE | traits)
+    @declare(name, ELEMENTWISE | traits, operands=_compared_operands)
     def infer(x: Facts, y: Facts) -> Facts:
         return _compute(function, x, y, result=BOOL)
 
 
-@declare("Not", ELEMENTWISE)
+def _logical_operands(site: Site, want: Type) -> None:
+    broadcast_operands(site, Type(BOOL, want.shape), site.ports)
+
+
+@declare("Not", ELEMENTWISE, operands=_logical_operands)
 def _not(x: Condition) -> Facts:
     return _compute(operator.not_, x)
 
 
-@declare("And", ELEMENTWISE | COMMUTATIVE)
+@declare("And", ELEMENTWISE | COMMUTATIVE, operands=_logical_operands)
 def _and(x: Condition, y: Condition) -> Facts:
     return _compute(operator.and_, x, y)
 
 
-@declare("Or", ELEMENTWISE | COMMUTATIVE)
+@declare("Or", ELEMENTWISE | COMMUTATIVE, operands=_logical_operands)
 def _or(x: Condition, y: Condition) -> Facts:
     return _compute(operator.or_, x, y)
 

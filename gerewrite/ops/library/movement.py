@@ -1,67 +1,36 @@
-"""Operators that move, pick or make elements without computing on them."""
+"""Operators that put the elements of their operands in other places."""
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
 from gerewrite.ir.desc import Facts, tracks_data
-from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, product, unknown_dim
-from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.dims import Dim, Shape, format_shape, product, unknown_dim
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import (
-    UNBOUNDED,
     agree,
     as_array,
     axes_of,
     axis_of,
     broadcast,
     common_dtype,
-    integers,
+    dims_of,
     listed,
-    maximum,
-    minimum,
     unknown_shape,
     with_data,
 )
-from gerewrite.ops.declaration import Sizes, declare, indices
-from gerewrite.ops.portable import Content, Mismatch, Port, derived
-from gerewrite.ops.sites import F32, I64
+from gerewrite.ops.declaration import Sizes, declare
+from gerewrite.ops.portable import Mismatch, derived
+from gerewrite.ops.sites import Site, Type, along_an_axis, numbers_of, static
 
 MOVES = Trait.REARRANGES | Trait.CONFINES
-Indices = Annotated[Facts, indices(into=0, axis="axis")]
-Coordinates = Annotated[Facts, indices(into=0, axis=None)]
-# Range takes any dtype, so a literal there is like its siblings.
-Bound = Annotated[Facts, Port("", content=Content.SIZES)]
-_ZERO = np.zeros(1, np.float32)
-# Ends of a slice that onnxruntime takes for "as far as it goes" in either direction. ONNX does so only forwards.
-OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
-def _sizes(facts: Facts) -> Shape | None:
-    """A shape tensor's elements, as the dims of a result."""
-    elements = listed(facts)
-    if elements is not None and any(isinstance(size, int) and size < 0 for size in elements):
-        raise Mismatch(f"shape {format_shape(elements)} has a negative size")
-    return None if elements is None else tuple(unknown_dim() if size is None else size for size in elements)
-
-
-@declare("Shape")
-def _shape(x: Facts, *, start: int = 0, end: int | None = None) -> Facts:
-    if x.shape is None:
-        return Facts(I64, unknown_shape(1))
-    return with_data(I64, (len(x.shape[start:end]),), x.shape[start:end])
-
-
-@declare("Size")
-def _size(x: Facts) -> Facts:
-    return with_data(I64, (), None if x.shape is None else [product(x.shape)])
-
-
-@declare("Flatten", MOVES)
+@declare("Flatten", MOVES, operands=along_an_axis(1, least_rank=2))
 def _flatten(x: Facts, *, axis: int = 1) -> Facts:
     if x.shape is None:
         return Facts(x.dtype, unknown_shape(2))
@@ -75,7 +44,22 @@ def _ones(shape: Shape | None) -> list[int] | None:
     return [axis for axis, dim in enumerate(shape) if dim == 1]
 
 
-@declare("Squeeze", MOVES)
+def squeeze_operands(site: Site, want: Type, key: str = "axes") -> None:
+    """An operand with a dim or two of 1, some of which the attribute `key` names."""
+    shape, places = list(want.shape[-3:]), site.fixed(key)
+    if not places:
+        count = 2 if site.maybe("two", 0.3) else 1
+        places = [site.pick(f"at{k}", range(len(shape) + 1)) for k in range(count)]
+    if site.is_free(0):
+        rank = len(shape) + len(places)
+        for place in sorted(axis % rank for axis in places):
+            shape.insert(place, 1)
+    actual = site.operand(0, want.dtype, shape).shape
+    ones = [axis for axis, dim in enumerate(actual) if dim == 1]
+    site.attr(key, lambda: site.some_axes(key, ones, len(actual)))
+
+
+@declare("Squeeze", MOVES, operands=squeeze_operands)
 def _squeeze(x: Facts, *, axes: Sequence[int] | None = derived(_ones)) -> Facts:
     if x.shape is None or axes is None:
         return Facts(x.dtype)
@@ -85,7 +69,22 @@ def _squeeze(x: Facts, *, axes: Sequence[int] | None = derived(_ones)) -> Facts:
     return with_data(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in dropped), x.data)
 
 
-@declare("Unsqueeze", MOVES)
+def _unsqueeze_operands(site: Site, want: Type) -> None:
+    rank = len(site.operand(0, want.dtype, want.shape[-3:]).shape)
+
+    def some_axes() -> list[int]:
+        earlier = site.earlier.get("axes")
+        if earlier and site.maybe("axes.echo", 0.4):
+            return list(earlier)
+        count = 2 if site.maybe("axes.two", 0.25) else 1
+        free = list(range(rank + count))
+        places = [free.pop(site.pick(f"axes.{k}", range(len(free)))) for k in range(count)]
+        return [at - rank - count if site.maybe(f"axes.{k}.negative", 0.3) else at for k, at in enumerate(places)]
+
+    site.attr("axes", some_axes)
+
+
+@declare("Unsqueeze", MOVES, operands=_unsqueeze_operands)
 def _unsqueeze(x: Facts, *, axes: Sequence[int]) -> Facts:
     if x.shape is None:
         return Facts(x.dtype)
@@ -99,7 +98,37 @@ def _reversed_axes(shape: Shape | None) -> list[int] | None:
     return None if shape is None else list(reversed(range(len(shape))))
 
 
-@declare("Transpose", MOVES)
+def _some_perm(site: Site, rank: int) -> list[int]:
+    """Any permutation; often a swap of the last two axes, or one that repeats or undoes the previous."""
+    ways, earlier = {"swap": 3, "any": 6, "identity": 1}, site.earlier.get("perm", ())
+    if earlier and len(earlier) == rank:
+        ways |= {"inverse": 3, "echo": 2}
+    way = site.weighted("perm.way", ways)
+    if way == "inverse":
+        return [int(axis) for axis in np.argsort(earlier)]
+    if way == "echo":
+        return list(earlier)
+    if way == "any" and rank <= 5:
+        return list(site.pick("perm", list(itertools.permutations(range(rank)))))
+    return [*range(rank - 2), rank - 1, rank - 2] if way == "swap" and rank > 1 else list(range(rank))
+
+
+def transpose_operands(site: Site, want: Type, *, perm_is_input: bool = False) -> None:
+    """A free operand is shaped to give the wanted result. Any other decides the rank first."""
+    fixed, is_free = site.fixed("perm") or site.literal(1), site.is_free(0)
+    shape = site.with_rank(want.shape, 2) if fixed is None else site.with_rank(want.shape, len(fixed), len(fixed))
+    if not is_free:
+        shape = site.operand(0, want.dtype, shape if fixed is None else [shape[k] for k in np.argsort(fixed)]).shape
+    if perm_is_input:
+        perm = fixed or _some_perm(site, len(shape))
+    else:
+        perm = site.attr("perm", lambda: _some_perm(site, len(shape)), _reversed_axes(shape))
+    if is_free:
+        site.operand(0, want.dtype, [shape[k] for k in np.argsort(perm)])
+    site.constant(1, perm)
+
+
+@declare("Transpose", MOVES, operands=transpose_operands)
 def _transpose(x: Facts, *, perm: Sequence[int] | None = derived(_reversed_axes)) -> Facts:
     if x.shape is None or perm is None:
         return Facts(x.dtype, unknown_shape(None if perm is None else len(perm)))
@@ -109,7 +138,23 @@ def _transpose(x: Facts, *, perm: Sequence[int] | None = derived(_reversed_axes)
     return with_data(x.dtype, tuple(x.shape[i] for i in perm), None if array is None else array.transpose(perm))
 
 
-@declare("Concat", MOVES)
+def concat_operands(site: Site, want: Type, key: str = "axis", axis_port: int | None = None) -> None:
+    """Operands that differ along one axis at most. That is the attribute `key`, or else the input at `axis_port`."""
+    axis_port = None if axis_port is None else site.ports[axis_port]
+    first, *rest = site.rigid_first([port for port in site.ports if port != axis_port])
+    dtype, shape = site.operand(first, want.dtype, site.with_rank(want.shape, 1))
+    if axis_port is None:
+        axis = site.axis(key, len(shape))
+    else:
+        axis = site.some_axis("axis", len(shape))
+        site.constant(axis_port, axis)
+        axis %= len(shape)
+    for port in rest:
+        size = site.dim(f"{port}.size") if site.maybe(f"{port}.other", 0.5) else shape[axis]
+        site.operand(port, dtype, (*shape[:axis], size, *shape[axis + 1 :]), const=0.15)
+
+
+@declare("Concat", MOVES, operands=concat_operands)
 def _concat(*xs: Facts, axis: int) -> Facts:
     dtype = common_dtype(*xs)
     shapes = [x.shape for x in xs if x.shape is not None]
@@ -141,7 +186,23 @@ def _count_parts(attrs: Mapping[str, object]) -> int | None:
     return count if isinstance(count, int) else None
 
 
-@declare("Split", MOVES, outputs="parts*", count_outputs=_count_parts)
+def _split_operands(site: Site, want: Type) -> None:
+    count, shape, fixed = site.output_count or 2, list(site.with_rank(want.shape, 1)), site.fixed("split")
+    axis = site.axis("axis", len(shape), 0)
+    shape[axis] = sum(fixed) if fixed else count * site.dim("part", least=1)
+    size = static(site.operand(0, want.dtype, shape).shape[axis])
+
+    def some_parts() -> list[int]:
+        parts = [site.pick("split", (size // count, 1)), *[size // count] * (count - 2)]
+        return [*parts, size - sum(parts)]
+
+    if site.attr("split", some_parts):
+        site.attr("num_outputs", (None,))
+    else:
+        site.set_attr("num_outputs", site.attr("num_outputs", (count,), count))
+
+
+@declare("Split", MOVES, outputs="parts*", count_outputs=_count_parts, operands=_split_operands)
 def _split(
     x: Facts, *, split: Sequence[int] | None = None, axis: int = 0, num_outputs: int | None = None
 ) -> list[Facts]:
@@ -164,103 +225,14 @@ def _split(
     return [with_data(x.dtype, shape, part) for shape, part in zip(shapes, parts, strict=True)]
 
 
-@declare("Gather", MOVES)
-def _gather(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
-    if x.shape is None or indices.shape is None:
-        return Facts(x.dtype)
-    axis = axis_of(axis, len(x.shape))
-    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    array, picks, size = as_array(x), integers(indices), x.shape[axis]
-    if picks and isinstance(size, int) and not -size <= min(picks) <= max(picks) < size:
-        raise Mismatch(f"indices {picks} are out of range for an axis of {size}")
-    return with_data(x.dtype, shape, array.take(picks, axis) if array is not None and picks else None)
+def _tile_operands(site: Site, want: Type) -> None:
+    rank = len(site.operand(0, *want).shape)
+    site.constant(1, [site.pick(str(axis), (1, 2)) for axis in range(rank)])
 
 
-@declare("GatherElements", Trait.REARRANGES)
-def _gather_elements(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
-    return Facts(x.dtype, indices.shape)
-
-
-@declare("GatherND", Trait.REARRANGES)
-def _gather_nd(x: Facts, indices: Coordinates, *, batch_dims: int = 0) -> Facts:
-    if x.shape is None or not indices.shape or not isinstance(depth := indices.shape[-1], int):
-        return Facts(x.dtype)
-    return Facts(x.dtype, (*indices.shape[:-1], *x.shape[batch_dims + depth :]))
-
-
-@declare("Slice", MOVES)
-def _slice(x: Facts, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None) -> Facts:
-    if x.shape is None:
-        return Facts(x.dtype)
-    begin, end = listed(starts), listed(ends)
-    which = integers(axes)
-    if axes is None and begin is not None:
-        which = list(range(len(begin)))
-    if which is None:
-        return Facts(x.dtype, unknown_shape(len(x.shape)))
-    blank = (None,) * len(which)
-    strides = (1,) * len(which) if steps is None else listed(steps)
-    columns = [blank if column is None else column for column in (begin, end, strides)]
-    if any(len(column) != len(which) for column in columns):
-        raise Mismatch("starts, ends, axes and steps differ in length")
-    dims, array = list(x.shape), as_array(x)
-    for axis, *bounds in zip(axes_of(which, len(dims)), *columns, strict=True):
-        dims[axis] = _slice_length(dims[axis], *bounds)
-        if array is not None and all(isinstance(bound, int) for bound in (dims[axis], *bounds)):
-            array = array.take(_slice_range(array.shape[axis], *bounds), axis)
-        else:
-            array = None
-    return with_data(x.dtype, tuple(dims), array)
-
-
-def _slice_range(size: int, start: int, end: int, step: int) -> range:
-    """The indices of a slice. Going backwards, ONNX clamps the start to 0 where Python clamps it to -1."""
-    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
-    if step > 0:
-        return range(min(max(start, 0), size), min(max(end, 0), size), step)
-    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
-
-
-def _slice_length(size: Dim, start: Dim | None, end: Dim | None, step: Dim | None) -> Dim:
-    if step == 0:
-        raise Mismatch("a step is 0")
-    if start is None or end is None or not isinstance(step, int):
-        return unknown_dim()
-    if step < 0 and isinstance(end, int) and end in OPEN_ENDS:
-        return unknown_dim()
-    if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
-        return len(_slice_range(size, start, end, step))
-    if step < 0:
-        whole = (
-            isinstance(start, int)
-            and isinstance(end, int)
-            and (start == -1 or start >= UNBOUNDED)
-            and end <= -UNBOUNDED
-        )
-        return (size - step - 1) // -step if whole else unknown_dim()
-    first, stop = _from_the_front(start, size), _from_the_front(end, size)
-    if first is None or stop is None:
-        return unknown_dim()
-    # A start beyond the end, or an end before the start, needs no clamping: the length is 0 either way.
-    if lower_bound(start) < 0:
-        first = maximum(first, 0)
-    if lower_bound(end) >= 0:
-        stop = minimum(stop, size)
-    return (maximum(stop - first, 0) + step - 1) // step
-
-
-def _from_the_front(bound: Dim, size: Dim) -> Dim | None:
-    """A bound of a forward slice as an offset from the front; None if it may count from either end."""
-    if isinstance(bound, int) and abs(bound) >= UNBOUNDED:
-        return size if bound > 0 else 0
-    if lower_bound(bound) >= 0:
-        return bound
-    return size + bound if lower_bound(-bound) > 0 else None
-
-
-@declare("Tile", MOVES)
+@declare("Tile", MOVES, operands=_tile_operands)
 def _tile(x: Facts, repeats: Sizes) -> Facts:
-    counts = _sizes(repeats)
+    counts = dims_of(repeats)
     if x.shape is None or counts is None:
         known = x.shape if counts is None else counts
         return Facts(x.dtype, unknown_shape(None if known is None else len(known)))
@@ -269,34 +241,32 @@ def _tile(x: Facts, repeats: Sizes) -> Facts:
     return Facts(x.dtype, tuple(dim * count for dim, count in zip(x.shape, counts, strict=True)))
 
 
-@declare("Expand", MOVES)
+def _expand_operands(site: Site, want: Type) -> None:
+    shape = site.operand(0, want.dtype, site.broadcastable("from", want.shape, may_widen=False)).shape
+    site.constant(1, numbers_of(site.broadcastable("to", shape)))
+
+
+@declare("Expand", MOVES, operands=_expand_operands)
 def _expand(x: Facts, shape: Sizes) -> Facts:
-    result: Any = broadcast([x.shape, _sizes(shape)])
+    result: Any = broadcast([x.shape, dims_of(shape)])
     array = as_array(x) if tracks_data(x.dtype, result) else None
     return with_data(x.dtype, result, None if array is None else np.broadcast_to(array, result))
 
 
-@declare("ConstantOfShape", Trait.CONFINES)
-def _constant_of_shape(shape: Sizes, *, value: object = _ZERO) -> Facts:
-    fill = Tensor.of(value).facts()
-    result: Any = _sizes(shape)
-    tracked = fill.data is not None and tracks_data(fill.dtype, result)
-    return with_data(fill.dtype, result, (fill.data or ())[:1] * math.prod(result) if tracked else None)
+def _pad_operands(site: Site, want: Type) -> None:
+    fixed = site.literal(1)
+    least, most = (1, None) if fixed is None else (len(fixed) // 2,) * 2
+    dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, least, most))
+    rank = len(shape)
+    # The first axis that is padded: that of an image's height, the very first, or none.
+    first = site.pick("where", (min(2, rank - 1), 0, rank), (5, 3, 1))
+    pads = [site.pick(f"pad{k}", (1, 0, 2), (4, 3, 1)) if k % rank >= first else 0 for k in range(2 * rank)]
+    site.constant(1, pads)
+    site.constant(2, site.weighted("value", {0: 3, 2: 1, -1: 1}), dtype)
+    site.attr("mode", lambda: site.weighted("mode", {"constant": 3, "edge": 1, "reflect": 1}))
 
 
-@declare("Range", Trait.CONFINES)
-def _range(start: Bound, limit: Bound, delta: Bound) -> Facts:
-    dtype = common_dtype(start, limit, delta)
-    first, last, step = ((facts.data or (None,))[0] for facts in (start, limit, delta))
-    if first is None or last is None or not isinstance(step, int) or step == 0:
-        return Facts(dtype, unknown_shape(1))
-    span = last - first if step > 0 else first - last
-    count = maximum((span + abs(step) - 1) // abs(step), 0)
-    tracked = isinstance(count, int) and tracks_data(dtype, (count,))
-    return with_data(dtype, (count,), [first + step * i for i in range(int(count))] if tracked else None)
-
-
-@declare("Pad")
+@declare("Pad", operands=_pad_operands)
 def _pad(x: Facts, pads: Sizes, constant_value: Facts | None = None, *, mode: str = "constant") -> Facts:
     dtype, amounts = common_dtype(x, constant_value), listed(pads)
     if x.shape is None:
@@ -310,20 +280,3 @@ def _pad(x: Facts, pads: Sizes, constant_value: Facts | None = None, *, mode: st
     if any(isinstance(dim, int) and dim < 0 for dim in dims):
         raise Mismatch(f"pads {format_shape(amounts)} cut more than {format_shape(x.shape)} has")
     return Facts(dtype, dims)
-
-
-@declare("OneHot")
-def _one_hot(
-    indices: Annotated[Facts, Port("", dtype=I64)],
-    depth: Sizes,
-    values: Annotated[Facts, Port("", dtype=F32)],
-    *,
-    axis: int = -1,
-) -> Facts:
-    if indices.shape is None:
-        return Facts(values.dtype)
-    dims, size = list(indices.shape), (depth.data or (None,))[0]
-    if isinstance(size, int) and size < 0:
-        raise Mismatch(f"the depth is {size}")
-    dims.insert(axis_of(axis, len(dims) + 1), unknown_dim() if size is None else size)
-    return Facts(values.dtype, tuple(dims))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from gerewrite.ir.desc import Facts
@@ -11,7 +12,7 @@ from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import axes_of, axis_of, with_data
 from gerewrite.ops.declaration import Flag, Sizes, declare
 from gerewrite.ops.portable import Mismatch, derived
-from gerewrite.ops.sites import I64
+from gerewrite.ops.sites import I64, Site, Type, Unbuildable, along_an_axis
 
 KeepDims = Literal[1, 0]
 
@@ -27,9 +28,25 @@ def _reduced(shape: Shape | None, axes: Sequence[int] | None, keepdims: int) -> 
     return tuple(1 if axis in gone else dim for axis, dim in enumerate(shape) if keepdims or axis not in gone)
 
 
+def grow_reduced(site: Site, want: Type, *, keeps: bool, may_be_empty: bool) -> int:
+    """Grow the operand of a reduction, and return its rank."""
+    rank = len(want.shape) if keeps else len(want.shape) + 1
+    shape = site.operand(0, want.dtype, site.with_rank(want.shape, max(1, min(rank, 4)))).shape
+    if 0 in shape and not may_be_empty:
+        raise Unbuildable("runtimes differ on the mean and the extremes of nothing")
+    return len(shape)
+
+
+def _reduce_operands(site: Site, want: Type, *, may_be_empty: bool = False) -> None:
+    rank = grow_reduced(site, want, keeps=site.attr("keepdims", (1, 0), 1), may_be_empty=may_be_empty)
+    site.attr("axes", lambda: site.some_axes("axes", range(rank), rank))
+    site.attr("noop_with_empty_axes", (0,))
+
+
 # No axes means all of them, as in ONNX; with `noop_with_empty_axes` it means none.
-@declare("ReduceSum ReduceMean ReduceL2", Trait.CONFINES)
-@declare("ReduceMax ReduceMin", Trait.CONFINES | Trait.NAN_UNSPECIFIED)
+@declare("ReduceSum", Trait.CONFINES, operands=partial(_reduce_operands, may_be_empty=True))
+@declare("ReduceMean ReduceL2", Trait.CONFINES, operands=_reduce_operands)
+@declare("ReduceMax ReduceMin", Trait.CONFINES | Trait.NAN_UNSPECIFIED, operands=_reduce_operands)
 def _reduce(
     x: Facts, *, axes: Sequence[int] | None = derived(_all_axes), keepdims: KeepDims = 1, noop_with_empty_axes: Flag = 0
 ) -> Facts:
@@ -40,7 +57,7 @@ def _reduce(
     return Facts(x.dtype, _reduced(x.shape, axes, keepdims))
 
 
-@declare("ReduceProd", Trait.CONFINES)
+@declare("ReduceProd", Trait.CONFINES, operands=_reduce_operands)
 def _reduce_prod(
     x: Facts, *, axes: Sequence[int] | None = derived(_all_axes), keepdims: KeepDims = 1, noop_with_empty_axes: Flag = 0
 ) -> Facts:
@@ -50,12 +67,17 @@ def _reduce_prod(
     return with_data(x.dtype, result.shape, [product(dim for dim in x.data if dim is not None)])
 
 
-@declare("ArgMax", Trait.NAN_UNSPECIFIED)
+@declare("ArgMax", Trait.NAN_UNSPECIFIED, operands=along_an_axis(0))
 def _arg_max(x: Facts, *, axis: int = 0, keepdims: KeepDims = 1, select_last_index: Flag = 0) -> Facts:
     return Facts(I64, _reduced(x.shape, [axis], keepdims))
 
 
-@declare("TopK", Trait.NAN_UNSPECIFIED, outputs="values indices")
+def _top_k_operands(site: Site, want: Type) -> None:
+    along_an_axis(-1)(site, want)
+    site.constant(1, [site.pick("k", (1, 2))])
+
+
+@declare("TopK", Trait.NAN_UNSPECIFIED, outputs="values indices", operands=_top_k_operands)
 def _top_k(x: Facts, k: Sizes, *, axis: int = -1, largest: Flag = 1, sorted: int = 1) -> list[Facts]:
     shape = x.shape
     if shape is not None:
@@ -66,6 +88,11 @@ def _top_k(x: Facts, k: Sizes, *, axis: int = -1, largest: Flag = 1, sorted: int
     return [Facts(x.dtype, shape), Facts(I64, shape)]
 
 
-@declare("CumSum")
+def _cum_sum_operands(site: Site, want: Type) -> None:
+    shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1)).shape
+    site.constant(1, site.some_axis("axis", max(len(shape), 1)))
+
+
+@declare("CumSum", operands=_cum_sum_operands)
 def _cum_sum(x: Facts, axis: Sizes, *, exclusive: Flag = 0, reverse: Flag = 0) -> Facts:
     return Facts(x.dtype, x.shape)

@@ -6,19 +6,52 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, Symbol, format_shape, lower_bound, opaque, product, terms_of, unknown_dim
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import at_most, demand, listed, with_data
 from gerewrite.ops.declaration import Flag, Sizes, declare
 from gerewrite.ops.portable import Mismatch
+from gerewrite.ops.sites import Site, Type, static
 
 Target = Sequence[Dim | None]
 # With more sizes than this that may be 0, their combinations are not gone through.
 _MAX_VANISHING = 7
 
 
-@declare("Reshape", Trait.REARRANGES | Trait.CONFINES)
+def grow_reshape(site: Site, want: Type, allowzero: int) -> None:
+    """The target is one of the usual ones, with each dim written out, copied by a 0, or left to a -1."""
+    fixed = site.literal(1)
+    wanted = want.shape if fixed is None else tuple(dim if dim > 0 else 2 for dim in np.ravel(fixed).tolist())
+    shape = site.operand(0, want.dtype, wanted).shape
+    first = site.earlier.setdefault("first shape", shape)
+    targets = (
+        (product(shape),),
+        shape,
+        shape[::-1],
+        (product(shape[:2]), *shape[2:]),
+        (*shape[:-2], product(shape[-2:])),
+        (1, *shape),
+        first if product(first) == product(shape) else shape,
+    )
+    target = list(site.pick("way", targets))
+    for axis, dim in enumerate(target):
+        spelling = site.pick(f"spell{axis}", ("as is", "copied", "inferred"), (6, 2.5, 1.5))
+        is_symbolic = not isinstance(dim, int)
+        if shape[axis : axis + 1] == (dim,) and not allowzero and (spelling == "copied" or is_symbolic):
+            target[axis] = 0
+        elif -1 not in target and (spelling == "inferred" or is_symbolic) and 0 not in shape:
+            target[axis] = -1
+    site.constant(1, list(map(static, target)))
+
+
+def _reshape_operands(site: Site, want: Type) -> None:
+    grow_reshape(site, want, site.attr("allowzero", (0, 1), 0))
+
+
+@declare("Reshape", Trait.REARRANGES | Trait.CONFINES, operands=_reshape_operands)
 def _reshape(x: Facts, shape: Sizes, *, allowzero: Flag = 0) -> Facts:
     target = listed(shape)
     if target is None:

@@ -1,54 +1,18 @@
-"""Matrix products, convolution, pooling and normalisation. Images are channels-first, as in ONNX."""
+"""Convolution and pooling. Images are channels-first, as in ONNX."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, unknown_dim
 from gerewrite.ir.traits import Trait
-from gerewrite.ops.algebra import agree, at_most, axis_of, broadcast, common_dtype, require_fits, unknown_shape
-from gerewrite.ops.declaration import Epsilon, Flag, declare
+from gerewrite.ops.algebra import agree, at_most, common_dtype, require_one_per_channel, unknown_shape
+from gerewrite.ops.declaration import Flag, declare
 from gerewrite.ops.portable import Inapplicable, Mismatch, derived
-
-
-@declare("MatMul")
-def _matmul(x: Facts, y: Facts) -> Facts:
-    dtype, a, b = common_dtype(x, y), x.shape, y.shape
-    if a is None or b is None:
-        return Facts(dtype)
-    if not a or not b:
-        raise Mismatch("an operand is a scalar")
-    agree(a[-1], b[-2:][0], "the inner dims")
-    batch = broadcast([a[:-2], b[:-2]]) or ()
-    return Facts(dtype, (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ())))
-
-
-@declare("Gemm")
-def _gemm(
-    a: Facts,
-    b: Facts,
-    c: Facts | None = None,
-    *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-) -> Facts:
-    left, right = (unknown_shape(2) or () if facts.shape is None else facts.shape for facts in (a, b))
-    if len(left) != 2 or len(right) != 2:
-        raise Mismatch(f"operands {format_shape(a.shape)} and {format_shape(b.shape)} are not both matrices")
-    rows, inner = reversed(left) if transA else left
-    other, columns = reversed(right) if transB else right
-    agree(inner, other, "the inner dims")
-    require_fits(c and c.shape, (rows, columns), "the bias")
-    return Facts(common_dtype(a, b, c), (rows, columns))
-
-
-@declare("Linear", onnx=None)
-def _linear(x: Facts, w: Facts, b: Facts) -> Facts:
-    return _gemm(x, w, b)
+from gerewrite.ops.sites import Site, Type, Unbuildable
 
 
 def _per_axis(fill: int, count: int = 1) -> Callable[..., list[int] | None]:
@@ -121,14 +85,52 @@ def _require_groups(filters: Dim, group: int) -> None:
         raise Mismatch(f"{filters} filters do not make {group} groups")
 
 
-def _one_per_channel(facts: Facts | None, channels: Dim, what: str) -> None:
-    if facts is not None and facts.shape is not None:
-        if len(facts.shape) != 1:
-            raise Mismatch(f"{what} is {format_shape(facts.shape)}, not a vector")
-        agree(facts.shape[0], channels, f"the length of {what} and the channels")
+def _grow_image(site: Site, want: Type, channels: Dim | None = None) -> Type:
+    """An image with as many spatial axes as the pattern's attributes have entries."""
+    entries_per_axis = {"kernel_shape": 1, "strides": 1, "pads": 2, "dilations": 1}
+    counts = (len(value) // each for key, each in entries_per_axis.items() if (value := site.fixed(key)) is not None)
+    count = next(counts, None) or site.weighted("spatial", {2: 6, 1: 1}, shared=True)
+    spatial = [site.pick(f"size{axis}", (5, 6, 4)) for axis in range(count)]
+    batch = site.dim("batch", shared=True)
+    image = site.operand(0, want.dtype, (batch, channels or site.dim("channels", least=1), *spatial))
+    if len(image.shape) < 3:
+        raise Unbuildable
+    return image
 
 
-@declare("Conv")
+def _settle_window(site: Site, count: int, *, is_pool: bool) -> list[int]:
+    """Settle the attributes of a window over `count` spatial axes, and return its kernel."""
+
+    def per_axis(name: str, options: Sequence[int], times: int = 1) -> list[int]:
+        return [site.pick(f"{name}.{axis}", options) for axis in range(count * times)]
+
+    def some_pads() -> list[int]:
+        if not is_explicit:
+            return [0] * (2 * count)
+        # A pool's padding must be smaller than its kernel.
+        limits = [size - 1 if is_pool else size for size in kernel]
+        return list(map(min, per_axis("pads", (0, 1), 2), limits * 2))
+
+    modes = {"NOTSET": 8, "SAME_UPPER": 1, "VALID": 1}
+    is_explicit = site.attr("auto_pad", lambda: site.weighted("auto_pad", modes), "NOTSET") == "NOTSET"
+    site.attr("strides", lambda: per_axis("strides", (1, 2)))
+    kernel = site.attr("kernel_shape", lambda: per_axis("kernel", (2, 1, 3))) or per_axis("kernel", (2, 1, 3))
+    site.attr("dilations", lambda: per_axis("dilations", (1, 1, 2) if is_explicit and not is_pool else (1,)))
+    site.attr("pads", some_pads)
+    return list(kernel)
+
+
+def _conv_operands(site: Site, want: Type, *, is_transposed: bool = False) -> None:
+    group = site.attr("group", (1, 2), 1)
+    dtype, shape = _grow_image(site, want, group * site.dim("in", least=1))
+    kernel = _settle_window(site, len(shape) - 2, is_pool=False)
+    filters = group * site.dim("out", least=1)
+    channels = (shape[1], filters // group) if is_transposed else (filters, shape[1] // group)
+    weights = site.operand(1, dtype, (*channels, *kernel), const=0.7).shape
+    site.operand(2, dtype, (weights[1] * group,) if is_transposed else weights[:1], const=0.7)
+
+
+@declare("Conv", operands=_conv_operands)
 def _conv(
     x: Facts,
     w: Facts,
@@ -150,11 +152,11 @@ def _conv(
         agree(size, stated, "the filter and kernel_shape")
     agree(shape[1], w.shape[1] * group, "the channels of input and filter")
     _require_groups(w.shape[0], group)
-    _one_per_channel(b, w.shape[0], "the bias")
+    require_one_per_channel(b, w.shape[0], "the bias")
     return Facts(dtype, (shape[0], w.shape[0], *spatial))
 
 
-@declare("ConvTranspose")
+@declare("ConvTranspose", operands=partial(_conv_operands, is_transposed=True))
 def _conv_transpose(
     x: Facts,
     w: Facts,
@@ -191,8 +193,13 @@ def _conv_transpose(
         raise Mismatch(f"the result would be {format_shape(spatial)}")
     agree(shape[1], w.shape[0], "the channels of input and filter")
     _require_groups(w.shape[0], group)
-    _one_per_channel(b, w.shape[1] * group, "the bias")
+    require_one_per_channel(b, w.shape[1] * group, "the bias")
     return Facts(dtype, (shape[0], w.shape[1] * group, *spatial))
+
+
+def _pool_operands(site: Site, want: Type) -> None:
+    _settle_window(site, len(_grow_image(site, want).shape) - 2, is_pool=True)
+    site.attr("ceil_mode", (0, 0, 1))
 
 
 def _pooled(x: Facts, kernel_shape: Sequence[int], window: Window) -> Facts:
@@ -201,7 +208,7 @@ def _pooled(x: Facts, kernel_shape: Sequence[int], window: Window) -> Facts:
     return Facts(x.dtype, (*x.shape[:2], *_slide(x.shape, kernel_shape, window, may_overhang=True)))
 
 
-@declare("MaxPool", Trait.CONFINES | Trait.NAN_UNSPECIFIED)
+@declare("MaxPool", Trait.CONFINES | Trait.NAN_UNSPECIFIED, operands=_pool_operands)
 def _max_pool(
     x: Facts,
     *,
@@ -215,7 +222,7 @@ def _max_pool(
     return _pooled(x, kernel_shape, Window(auto_pad, dilations, pads, strides, ceil_mode))
 
 
-@declare("AveragePool", Trait.CONFINES)
+@declare("AveragePool", Trait.CONFINES, operands=_pool_operands)
 def _average_pool(
     x: Facts,
     *,
@@ -230,51 +237,6 @@ def _average_pool(
     return _pooled(x, kernel_shape, Window(auto_pad, dilations, pads, strides, ceil_mode))
 
 
-@declare("GlobalAveragePool", Trait.CONFINES)
+@declare("GlobalAveragePool", Trait.CONFINES, operands=_grow_image)
 def _global_pool(x: Facts) -> Facts:
     return Facts(x.dtype, None if x.shape is None else (*x.shape[:2], *[1] * (len(x.shape) - 2)))
-
-
-# Inference only: a node in training mode is not an instance of it.
-@declare("BatchNormalization")
-def _batch_norm(
-    x: Facts,
-    scale: Facts,
-    bias: Facts,
-    mean: Facts,
-    var: Facts,
-    *,
-    epsilon: Epsilon = 1e-5,
-    momentum: float = 0.9,
-    training_mode: Flag = 0,
-) -> Facts:
-    if x.shape is not None and len(x.shape) > 1:
-        for facts, name in zip((scale, bias, mean, var), ("scale", "bias", "mean", "var"), strict=True):
-            _one_per_channel(facts, x.shape[1], name)
-    return Facts(x.dtype, x.shape)
-
-
-def _normalized(x: Facts, axis: int, *weights: Facts | None) -> Facts:
-    if x.shape is not None:
-        axis_of(axis, len(x.shape))
-    for facts in weights:
-        require_fits(facts and facts.shape, x.shape, "a weight of")
-    return Facts(x.dtype, x.shape)
-
-
-@declare("LayerNormalization")
-def _layer_norm(
-    x: Facts, scale: Facts, bias: Facts | None = None, *, axis: int = -1, epsilon: Epsilon = 1e-5, stash_type: int = 1
-) -> Facts:
-    return _normalized(x, axis, scale, bias)
-
-
-@declare("RMSNormalization")
-def _rms_norm(x: Facts, scale: Facts, *, axis: int = -1, epsilon: Epsilon = 1e-5, stash_type: int = 1) -> Facts:
-    return _normalized(x, axis, scale)
-
-
-@declare("Softmax", Trait.CONFINES | Trait.NAN_UNSPECIFIED)
-@declare("LogSoftmax", Trait.NAN_UNSPECIFIED)
-def _softmax(x: Facts, *, axis: int = -1) -> Facts:
-    return _normalized(x, axis)

@@ -1,0 +1,172 @@
+"""Operators that pick elements by their indices."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+
+from gerewrite.ir.desc import Facts
+from gerewrite.ir.dims import Dim, lower_bound, unknown_dim
+from gerewrite.ir.traits import Trait
+from gerewrite.ops.algebra import (
+    UNBOUNDED,
+    as_array,
+    axes_of,
+    axis_of,
+    integers,
+    listed,
+    maximum,
+    minimum,
+    unknown_shape,
+    with_data,
+)
+from gerewrite.ops.declaration import Sizes, declare, indices
+from gerewrite.ops.portable import Mismatch
+from gerewrite.ops.sites import I64, Site, Type, static
+
+MOVES = Trait.REARRANGES | Trait.CONFINES
+Indices = Annotated[Facts, indices(into=0, axis="axis")]
+Coordinates = Annotated[Facts, indices(into=0, axis=None)]
+# Ends of a slice that onnxruntime takes for "as far as it goes" in either direction. ONNX does so only forwards.
+OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+
+
+def _gather_operands(site: Site, want: Type, *, by_element: bool = False) -> None:
+    shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1)).shape
+    size = shape[site.axis("axis", len(shape), 0)]
+    picks = tuple(map(static, shape)) if by_element else site.pick("indices", ((2,), (), (1,), (2, 2)))
+    if site.is_free(1) and site.literal(1) is None and site.maybe("variable", 0.3):
+        site.operand(1, I64, picks, const=0)
+    elif not by_element and isinstance(size, int) and site.maybe("in order", 0.2):
+        site.constant(1, range(size))
+    else:
+        # Consecutive indices, which wrap round from the largest to the most negative.
+        bound = max(size, 1) if isinstance(size, int) else 1
+        counted = site.pick("start", (0, 1, -1)) + np.arange(math.prod(picks))
+        site.constant(1, ((counted + bound) % (2 * bound) - bound).reshape(picks))
+
+
+@declare("Gather", MOVES, operands=_gather_operands)
+def _gather(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
+    if x.shape is None or indices.shape is None:
+        return Facts(x.dtype)
+    axis = axis_of(axis, len(x.shape))
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    array, picks, size = as_array(x), integers(indices), x.shape[axis]
+    if picks and isinstance(size, int) and not -size <= min(picks) <= max(picks) < size:
+        raise Mismatch(f"indices {picks} are out of range for an axis of {size}")
+    return with_data(x.dtype, shape, array.take(picks, axis) if array is not None and picks else None)
+
+
+@declare("GatherElements", Trait.REARRANGES, operands=partial(_gather_operands, by_element=True))
+def _gather_elements(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
+    return Facts(x.dtype, indices.shape)
+
+
+def _gather_nd_operands(site: Site, want: Type) -> None:
+    shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1)).shape
+    site.attr("batch_dims", (0,))
+    depth = site.pick("depth", range(1, len(shape) + 1))
+    site.constant(1, [[0] * depth, [-1] * depth])
+
+
+@declare("GatherND", Trait.REARRANGES, operands=_gather_nd_operands)
+def _gather_nd(x: Facts, indices: Coordinates, *, batch_dims: int = 0) -> Facts:
+    if x.shape is None or not indices.shape or not isinstance(depth := indices.shape[-1], int):
+        return Facts(x.dtype)
+    return Facts(x.dtype, (*indices.shape[:-1], *x.shape[batch_dims + depth :]))
+
+
+def _slice_operands(site: Site, want: Type) -> None:
+    axes = site.literal(3) or []
+    least_rank = max([1, *(axis + 1 if axis >= 0 else -axis for axis in axes)])
+    shape = site.operand(0, want.dtype, site.with_rank(want.shape, least_rank)).shape
+    length = next((len(fixed) for port in range(1, 5) if isinstance(fixed := site.literal(port), list)), None)
+    if not axes and site.has(3):
+        axes = site.some_axes("axes", range(len(shape)), len(shape))
+    elif not axes:
+        axes = list(range(length or min(len(shape), 2 if site.maybe("two", 0.3) else 1)))
+    axes = site.earlier["axes"] = axes[:length]
+    starts, ends, steps = [], [], []
+    for k, axis in enumerate(axes):
+        step = site.weighted(f"step{k}", {1: 6, 2: 2, -1: 2}) if site.has(4) else 1
+        size = shape[axis] if isinstance(shape[axis], int) else 4
+        far_end = UNBOUNDED if step > 0 else -UNBOUNDED
+        starts.append(site.weighted(f"start{k}", {0: 5, 1: 3, -1: 9 if step < 0 else 1, -2: 1}))
+        ends.append(site.pick(f"end{k}", (far_end, size, 2, 1, -1), (4, 2, 2, 1, 2)))
+        steps.append(step)
+    for port, numbers in enumerate((starts, ends, axes, steps), 1):
+        site.constant(port, numbers)
+
+
+@declare("Slice", MOVES, operands=_slice_operands)
+def _slice(x: Facts, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None) -> Facts:
+    if x.shape is None:
+        return Facts(x.dtype)
+    begin, end = listed(starts), listed(ends)
+    which = integers(axes)
+    if axes is None and begin is not None:
+        which = list(range(len(begin)))
+    if which is None:
+        return Facts(x.dtype, unknown_shape(len(x.shape)))
+    blank = (None,) * len(which)
+    strides = (1,) * len(which) if steps is None else listed(steps)
+    columns = [blank if column is None else column for column in (begin, end, strides)]
+    if any(len(column) != len(which) for column in columns):
+        raise Mismatch("starts, ends, axes and steps differ in length")
+    dims, array = list(x.shape), as_array(x)
+    for axis, *bounds in zip(axes_of(which, len(dims)), *columns, strict=True):
+        dims[axis] = _slice_length(dims[axis], *bounds)
+        if array is not None and all(isinstance(bound, int) for bound in (dims[axis], *bounds)):
+            array = array.take(_slice_range(array.shape[axis], *bounds), axis)
+        else:
+            array = None
+    return with_data(x.dtype, tuple(dims), array)
+
+
+def _slice_range(size: int, start: int, end: int, step: int) -> range:
+    """The indices of a slice. Going backwards, ONNX clamps the start to 0 where Python clamps it to -1."""
+    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+    if step > 0:
+        return range(min(max(start, 0), size), min(max(end, 0), size), step)
+    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
+
+
+def _slice_length(size: Dim, start: Dim | None, end: Dim | None, step: Dim | None) -> Dim:
+    if step == 0:
+        raise Mismatch("a step is 0")
+    if start is None or end is None or not isinstance(step, int):
+        return unknown_dim()
+    if step < 0 and isinstance(end, int) and end in OPEN_ENDS:
+        return unknown_dim()
+    if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
+        return len(_slice_range(size, start, end, step))
+    if step < 0:
+        whole = (
+            isinstance(start, int)
+            and isinstance(end, int)
+            and (start == -1 or start >= UNBOUNDED)
+            and end <= -UNBOUNDED
+        )
+        return (size - step - 1) // -step if whole else unknown_dim()
+    first, stop = _from_the_front(start, size), _from_the_front(end, size)
+    if first is None or stop is None:
+        return unknown_dim()
+    # A start beyond the end, or an end before the start, needs no clamping: the length is 0 either way.
+    if lower_bound(start) < 0:
+        first = maximum(first, 0)
+    if lower_bound(end) >= 0:
+        stop = minimum(stop, size)
+    return (maximum(stop - first, 0) + step - 1) // step
+
+
+def _from_the_front(bound: Dim, size: Dim) -> Dim | None:
+    """A bound of a forward slice as an offset from the front; None if it may count from either end."""
+    if isinstance(bound, int) and abs(bound) >= UNBOUNDED:
+        return size if bound > 0 else 0
+    if lower_bound(bound) >= 0:
+        return bound
+    return size + bound if lower_bound(-bound) > 0 else None

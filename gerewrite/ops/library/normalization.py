@@ -1,0 +1,69 @@
+"""Normalisations and Softmax."""
+
+from __future__ import annotations
+
+from gerewrite.ir.desc import Facts
+from gerewrite.ir.traits import Trait
+from gerewrite.ops.algebra import axis_of, require_fits, require_one_per_channel
+from gerewrite.ops.declaration import Epsilon, Flag, declare
+from gerewrite.ops.sites import Site, Type, along_an_axis
+
+
+def _batch_norm_operands(site: Site, want: Type) -> None:
+    dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, 2))
+    for port in range(1, 5):
+        site.operand(port, dtype, shape[1:2], positive=port == 4, const=0.85)
+    site.attr("epsilon", (1e-5, 1e-3, 0.25))
+    site.attr("momentum", (0.9,))
+    site.attr("training_mode", (0,))
+
+
+# Inference only: a node in training mode is not an instance of it.
+@declare("BatchNormalization", operands=_batch_norm_operands)
+def _batch_norm(
+    x: Facts,
+    scale: Facts,
+    bias: Facts,
+    mean: Facts,
+    var: Facts,
+    *,
+    epsilon: Epsilon = 1e-5,
+    momentum: float = 0.9,
+    training_mode: Flag = 0,
+) -> Facts:
+    if x.shape is not None and len(x.shape) > 1:
+        for facts, name in zip((scale, bias, mean, var), ("scale", "bias", "mean", "var"), strict=True):
+            require_one_per_channel(facts, x.shape[1], name)
+    return Facts(x.dtype, x.shape)
+
+
+def _normalized(x: Facts, axis: int, *weights: Facts | None) -> Facts:
+    if x.shape is not None:
+        axis_of(axis, len(x.shape))
+    for facts in weights:
+        require_fits(facts and facts.shape, x.shape, "a weight of")
+    return Facts(x.dtype, x.shape)
+
+
+def _norm_operands(site: Site, want: Type) -> None:
+    dtype, normalized = along_an_axis(-1)(site, want)
+    for port in (1, 2):
+        site.operand(port, dtype, normalized, const=0.7)
+
+
+@declare("LayerNormalization", operands=_norm_operands)
+def _layer_norm(
+    x: Facts, scale: Facts, bias: Facts | None = None, *, axis: int = -1, epsilon: Epsilon = 1e-5, stash_type: int = 1
+) -> Facts:
+    return _normalized(x, axis, scale, bias)
+
+
+@declare("RMSNormalization", operands=_norm_operands)
+def _rms_norm(x: Facts, scale: Facts, *, axis: int = -1, epsilon: Epsilon = 1e-5, stash_type: int = 1) -> Facts:
+    return _normalized(x, axis, scale)
+
+
+@declare("Softmax", Trait.CONFINES | Trait.NAN_UNSPECIFIED, operands=along_an_axis(-1))
+@declare("LogSoftmax", Trait.NAN_UNSPECIFIED, operands=along_an_axis(-1))
+def _softmax(x: Facts, *, axis: int = -1) -> Facts:
+    return _normalized(x, axis)

@@ -1,0 +1,95 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from gerewrite.ir.desc import Facts
+from gerewrite.ir.dims import Shape, format_shape
+from gerewrite.ops.algebra import agree, broadcast, common_dtype, require_fits, unknown_shape
+from gerewrite.ops.declaration import declare
+from gerewrite.ops.portable import Mismatch
+from gerewrite.ops.sites import Site, Type, Unbuildable
+
+
+def grow_factors(site: Site, want: Type, swaps: Sequence[bool], other_ranks: Mapping[int, float] | None = None) -> Type:
+    """Grow the two factors of a product, each stored transposed if `swaps` says so. Returns its matrix's type.
+
+    They are matrices, or with these weights of `other_ranks`.
+    """
+    ranks = [site.weighted(f"rank{port}", {2: 8 + 6 * port, **other_ranks}) if other_ranks else 2 for port in (0, 1)]
+    full = site.with_rank(want.shape, 4)
+    dtype, batch, inner = want.dtype, full[:-2], site.dim("inner")
+    # The rows of the first factor, and the columns of the second.
+    outer = list(full[-2:])
+    for port in site.rigid_first([0, 1]):
+        order = -1 if swaps[port] else 1
+        matrix: Shape = (outer[0], inner) if port == 0 else (inner, outer[1])
+        asked = (*batch[len(batch) - ranks[port] + 2 :], *matrix[::order]) if ranks[port] > 1 else (inner,)
+        dtype, shape = site.operand(port, dtype, asked)
+        if not shape:
+            raise Unbuildable
+        # The other factor is fitted to what this one really is. A vector's one dim serves for both.
+        matrix = shape[-2:][::order] if len(shape) > 1 else shape * 2
+        inner, outer[port] = matrix[1 - port], matrix[port]
+        batch = (*batch, *shape[:-2])[-2:]
+    return Type(dtype, tuple(outer))
+
+
+def grow_addend(site: Site, result: Type) -> None:
+    """Grow what is added to a product: one number for each column, or anything else that broadcasts to it."""
+    shape = result.shape[1:]
+    if site.has(2) and site.maybe("c", 0.4):
+        shape = site.broadcastable("c", result.shape, may_widen=False)
+    site.operand(2, result.dtype, shape)
+
+
+def _matmul_operands(site: Site, want: Type) -> None:
+    grow_factors(site, want, (False, False), {3: 4, 1: 1, 4: 1})
+
+
+@declare("MatMul", operands=_matmul_operands)
+def _matmul(x: Facts, y: Facts) -> Facts:
+    dtype, a, b = common_dtype(x, y), x.shape, y.shape
+    if a is None or b is None:
+        return Facts(dtype)
+    if not a or not b:
+        raise Mismatch("an operand is a scalar")
+    agree(a[-1], b[-2:][0], "the inner dims")
+    batch = broadcast([a[:-2], b[:-2]]) or ()
+    return Facts(dtype, (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ())))
+
+
+def _gemm_operands(site: Site, want: Type) -> None:
+    swaps = [bool(site.attr(flag, (0, 1))) for flag in ("transA", "transB")]
+    grow_addend(site, grow_factors(site, want, swaps))
+
+
+@declare("Gemm", operands=_gemm_operands)
+def _gemm(
+    a: Facts,
+    b: Facts,
+    c: Facts | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Facts:
+    left, right = (unknown_shape(2) or () if facts.shape is None else facts.shape for facts in (a, b))
+    if len(left) != 2 or len(right) != 2:
+        raise Mismatch(f"operands {format_shape(a.shape)} and {format_shape(b.shape)} are not both matrices")
+    rows, inner = reversed(left) if transA else left
+    other, columns = reversed(right) if transB else right
+    agree(inner, other, "the inner dims")
+    require_fits(c and c.shape, (rows, columns), "the bias")
+    return Facts(common_dtype(a, b, c), (rows, columns))
+
+
+def _linear_operands(site: Site, want: Type) -> None:
+    grow_addend(site, grow_factors(site, want, (False, False)))
+
+
+@declare("Linear", onnx=None, operands=_linear_operands)
+def _linear(x: Facts, w: Facts, b: Facts) -> Facts:
+    return _gemm(x, w, b)
