@@ -50,10 +50,8 @@ class Listing:
             after = sorted(
                 self._names.get(before) or self._operand(before.outputs[0]) for before in node.control_inputs
             )
-            yield (
-                f"{indent}{name} = {'.'.join(filter(None, (node.domain, node.type)))}({', '.join(parts)})"
-                + f" after {', '.join(after)}" * bool(after)
-            )
+            line = f"{indent}{name} = {'.'.join(filter(None, (node.domain, node.type)))}({', '.join(parts)})"
+            yield f"{line} after {', '.join(after)}" if after else line
             for key, value in sorted(node.frozen_attrs().items(), key=lambda item: item[0]):
                 for subgraph in node.subgraphs_in({key: value}):
                     yield f"{indent}  {key}:"

@@ -122,7 +122,9 @@ class Kit:
         dialect, actual = model.graph.dialect, f"{Listing(model.graph)}\n"
         if isinstance(snapshot, bool):
             test = re.sub(rf"[^\w.]+|(?<=\W){self.dialect}(?=\W)", "-", self._request.node.name)
-            stem = re.sub("-+", "-", test).strip("-") + f"-{self._calls}" * (self._calls > 1)
+            stem = re.sub("-+", "-", test).strip("-")
+            if self._calls > 1:
+                stem += f"-{self._calls}"
             snapshot = Path("snapshots", self._request.path.stem, stem)
         path = self._folder / f"{snapshot}.{dialect}.txt"
         if self._request.config.getoption("--update-graphs"):

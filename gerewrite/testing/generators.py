@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from gerewrite.analysis import invariants
 from gerewrite.dialects.ge.prototypes import PROTOTYPES
 from gerewrite.errors import GerewriteError, SpellingError
+from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node, copy_subgraph
-from gerewrite.ir.desc import is_float
+from gerewrite.ir.desc import TensorDesc, is_float
 from gerewrite.ir.dims import Dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
@@ -24,7 +24,7 @@ from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.portable import Mismatch, Portable
-from gerewrite.ops.sites import BOOL, F16, F32, F64, Type, Unbuildable
+from gerewrite.ops.sites import BOOL, F16, F32, F64, Type, Unbuildable, static
 from gerewrite.rewrite.terms import Apply, Capture, Term
 from gerewrite.testing import graph_sources as subjects
 from gerewrite.testing.choices import Choices
@@ -57,11 +57,7 @@ def from_operators(named: Sequence[Operator], dialects: Sequence[str], opset: in
                 continue
             op = choices.pick(f"op{k}", operators if operators and not choices.maybe(f"op{k}.common", 0.2) else COMMON)
             twin = op if isinstance(op, Portable) else OPERATORS.get(op.name)
-            ports = [False] * 2 if twin is None or twin.variadic else [port.optional for port in twin.ports]
-            if op.dialect == "ge" and (prototype := PROTOTYPES.get(op.name)):
-                ports = [port.optional for port in prototype.inputs if port.name != "offset_w"] + [
-                    False
-                ] * prototype.is_variadic
+            ports = _optional_ports(op, twin)
             inputs: list[Term | None] = [
                 Capture(f"{'xwcde'[min(j, 4)]}{k}", optional=optional) for j, optional in enumerate(ports)
             ]
@@ -75,7 +71,17 @@ def from_operators(named: Sequence[Operator], dialects: Sequence[str], opset: in
     return generate
 
 
-def from_example(example: Any, dialects: Sequence[str], opset: int | None) -> Generator:
+def _optional_ports(op: Operator, twin: Portable | None) -> list[bool]:
+    """For each input to give an operator, whether it may be left out. Any number of inputs becomes two."""
+    if op.dialect == "ge" and (prototype := PROTOTYPES.get(op.name)):
+        ports = [port.optional for port in prototype.inputs if port.name != "offset_w"]
+        return [*ports, False] if prototype.is_variadic else ports
+    if twin is None or twin.variadic:
+        return [False, False]
+    return [port.optional for port in twin.ports]
+
+
+def from_example(example: subjects.Subject, dialects: Sequence[str], opset: int | None) -> Generator:
     """Variations of one graph: other sizes, dtypes, constants, attributes and surroundings."""
     bases: dict[tuple[str, int | None], Model] = {}
 
@@ -130,10 +136,11 @@ def _finished(sketch: Sketch, outputs: list[Value]) -> Model:
 
     with building(GraphBuilder(graph)):
         if choices.maybe("read result", 0.25):
-            outputs = [read(outputs[0]), *outputs[not choices.maybe("result is also output", 0.3) :]]
+            kept = outputs if choices.maybe("result is also output", 0.3) else outputs[1:]
+            outputs = [read(outputs[0]), *kept]
         if inner and choices.maybe("shared inner value", 0.1):
             value = choices.pick("which inner value", inner)
-            readers: tuple[Any, ...] = (lambda each: each, read, op["Shape"])
+            readers: tuple[Callable[[Value], Value], ...] = (lambda each: each, read, op["Shape"])
             outputs.append(choices.pick("inner reader", readers)(value))
         if constants and choices.maybe("shared constant", 0.15):
             outputs.append(read(choices.pick("which constant", constants)))
@@ -152,6 +159,21 @@ def _finished(sketch: Sketch, outputs: list[Value]) -> Model:
     if found := invariants.check_graph(sketch.root):
         raise Unbuildable(found[0].message)
     return Model(sketch.root)
+
+
+def _operand_types(node: Node) -> list[str]:
+    return ["" if value is None else str(value.facts()) for value in node.operands]
+
+
+def _drop_stated_types(node: Node) -> None:
+    """The descs that a GE node was copied with describe the example, not this variation. Only their formats hold."""
+    if node.subgraphs and not node.graph.state.dialect.names_values:
+        raise Unbuildable("the descs in a subgraph would be out of date")
+    if node.input_descs:
+        edits.set_input_descs(node, {port: TensorDesc(format=desc.format) for port, desc in node.input_descs.items()})
+    for value in node.outputs:
+        if value.desc is not None:
+            edits.set_desc(value, TensorDesc(format=value.desc.format))
 
 
 class _Variation:
@@ -177,7 +199,9 @@ class _Variation:
                 return [leaf]
             copy = copy_node(builder, node, values)
             if node.role is Role.OP:
-                self._vary_attributes(copy, f"node{positions[node]}")
+                is_changed = self._vary_attributes(copy, f"node{positions[node]}")
+                if _operand_types(copy) != _operand_types(node) or is_changed:
+                    _drop_stated_types(copy)
             return copy.outputs
 
         return replay(self.base, values, emit) or [value for value in values.values() if not value.readers]
@@ -193,24 +217,25 @@ class _Variation:
         type, array = Type(dtype, shape), leaf.const
         is_const = (array is not None) != (is_float(dtype) and choices.maybe(f"{key}.flipped", self.chance / 2))
         if not is_const or not all(isinstance(dim, int) for dim in shape):
-            return (
-                sketch.input(key if leaf.is_const else leaf.name, type)
-                if array is not None or not leaf.is_const
-                else sketch.graph.add_const(sketch.array(key, Type(dtype, leaf.shape)))
-            )
+            if array is None and leaf.is_const:
+                # The file does not hold this weight.
+                return sketch.graph.add_const(sketch.array(key, Type(dtype, leaf.shape)))
+            return sketch.input(key if leaf.is_const else leaf.name, type)
         if array is None or choices.maybe(f"{key}.refilled", self.chance):
             array = sketch.array(key, type)
-        sketch.leaves.append(sketch.graph.add_const(np.resize(array, shape).astype(dtype)))  # type: ignore[arg-type]
+        sketch.leaves.append(sketch.graph.add_const(np.resize(array, list(map(static, shape))).astype(dtype)))
         return sketch.leaves[-1]
 
     def _dim(self, dim: Dim) -> Dim:
         """All dims of one size change together, which keeps most graphs valid."""
         return self.sketch.dim(f"size {dim}") if dim != 1 and self.choices.maybe(f"size {dim}.changed", 0.12) else dim
 
-    def _vary_attributes(self, node: Node, key: str) -> None:
+    def _vary_attributes(self, node: Node, key: str) -> bool:
+        """Returns whether any was changed."""
+        is_changed = False
         defaults = node.graph.state.dialect.definition(node) or {}
         for name, value in {**defaults, **node.frozen_attrs()}.items():
-            options: Sequence[Any] = ()
+            options: Sequence[object] = ()
             if name in ("axis", "concat_dim") and isinstance(value, int):
                 options = (0, 1, -1, -2)
             elif isinstance(value, bool) or name in ("transA", "transB", "keepdims"):
@@ -221,3 +246,5 @@ class _Variation:
                 options = (value[::-1], [*value[1:], value[0]], [*value[:-1], value[-1] + 1])
             if options and self.choices.maybe(f"{key}.{name}.changed", self.chance):
                 node.attrs[name] = self.choices.pick(f"{key}.{name}", options)
+                is_changed = True
+        return is_changed

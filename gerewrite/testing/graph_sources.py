@@ -63,7 +63,9 @@ class Builder:
 
 def dialects_of(dialects: str | Iterable[str] | None) -> tuple[str, ...]:
     """Check the `dialects=` argument."""
-    chosen = DIALECTS if dialects is None else (dialects,) if isinstance(dialects, str) else tuple(dialects)
+    if dialects is None:
+        return DIALECTS
+    chosen = (dialects,) if isinstance(dialects, str) else tuple(dialects)
     if not chosen or not set(chosen) <= set(DIALECTS):
         raise UsageError(f"dialects= takes one or both of {DIALECTS}, not {dialects!r}")
     return chosen

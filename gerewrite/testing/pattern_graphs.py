@@ -44,7 +44,7 @@ class Grower:
         # What each capture stands for: a value, or an attribute.
         self.bound: dict[object, Any] = {}
         self.earlier: dict[str, Any] = {}
-        self._results: dict[Apply, Sequence[Value]] = {}
+        self.results: dict[Apply, Sequence[Value]] = {}
         self._keys: dict[Term, str] = {}
 
     def key(self, term: Term) -> str:
@@ -73,11 +73,11 @@ class Grower:
         apply, index = (term.apply, term.index) if isinstance(term, Output) else (term, 0)
         if not isinstance(apply, Apply):
             raise Unbuildable
-        if apply not in self._results:
-            self._results[apply] = _PatternSite(self, apply).build(want)
-        if index >= len(self._results[apply]):
+        if apply not in self.results:
+            self.results[apply] = _PatternSite(self, apply).build(want)
+        if index >= len(self.results[apply]):
             raise Unbuildable
-        return self._results[apply][index]
+        return self.results[apply][index]
 
 
 class _PatternSite(Site):
@@ -175,6 +175,12 @@ class _PatternSite(Site):
     def _is_unbound(self, term: Term | None) -> bool:
         return isinstance(term, Capture) and term.key not in self._grower.bound
 
+    def _is_any_constant(self, term: Term | None) -> bool:
+        """Whether a term is a Const that has not been made yet, and whose value the pattern leaves open."""
+        if not isinstance(term, Apply) or term.op.name != "Const" or term in self._grower.results:
+            return False
+        return not isinstance(term.attrs.get("value"), Literal)
+
     def pick(self, name: str, options: Sequence[T], weights: Sequence[float] | None = None) -> T:
         return self._choices.pick(f"{self._key}.{name}", options, weights)
 
@@ -218,7 +224,7 @@ class _PatternSite(Site):
 
     def is_free(self, port: int) -> bool:
         term = self._operand_term(port)
-        return isinstance(term, Literal) or self._is_unbound(term)
+        return isinstance(term, Literal) or self._is_unbound(term) or self._is_any_constant(term)
 
     def rigid_first(self, ports: Sequence[int]) -> list[int]:
         return sorted(ports, key=lambda port: (self._freedom(self._operand_term(port)), port))

@@ -6,11 +6,11 @@ So most graphs are made by changing a decision or two of one on which the pass f
 
 from __future__ import annotations
 
+import functools
 import random
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
@@ -25,7 +25,7 @@ from gerewrite.testing import choices as sources
 from gerewrite.testing.canonical_text import Listing
 from gerewrite.testing.choices import Choices
 from gerewrite.testing.generators import Generator
-from gerewrite.testing.graph_sources import dialects_of
+from gerewrite.testing.graph_sources import Subject, dialects_of
 from gerewrite.testing.soundness import Examiner, Outcome, describe
 from gerewrite.testing.source import regression_test
 from gerewrite.testing.strategies import generators_for
@@ -38,7 +38,7 @@ Decisions = dict[str, int]
 def check_pass(
     item: Pass | type,
     *,
-    examples: Iterable[Any] = (),
+    examples: Iterable[Subject] = (),
     ops: Iterable[Operator] = (),
     dialects: str | Iterable[str] | None = None,
     opset: int | None = None,
@@ -67,7 +67,7 @@ def check_pass(
         raise AssertionError(f"{describe(outcome, graph)}\n\nA regression test:\n\n{test}") from (
             outcome.error and outcome.error.__cause__
         )
-    if problem := search.vacuity():
+    if problem := search.why_nothing_was_shown():
         raise AssertionError(problem)
     if search.caveat:
         warnings.warn(search.caveat, GerewriteWarning, 2)
@@ -123,9 +123,14 @@ class _Search:
             if (key := frozenset(choices.made.items())) in self._seen:
                 continue
             self._seen.add(key)
-            outcome = self._examiner.examine(lambda made=choices.made: self.build(made), model)  # type: ignore[misc]
+            outcome = self._examiner.examine(functools.partial(self.build, choices.made), model)
             report = outcome.report
-            (self._fired if report.applied else self._matched if report.matched else self._built).append(choices)
+            if report.applied:
+                self._fired.append(choices)
+            elif report.matched:
+                self._matched.append(choices)
+            else:
+                self._built.append(choices)
             self._verified += report.verified
             if report.assumptions and report.notes and not self.caveat:
                 self.caveat = f"{report.notes[0]}\n{Listing(self.build(choices.made).graph)}"
@@ -137,14 +142,12 @@ class _Search:
         if self._attempts < 2 * len(self._generators):
             # First each example as it is, in each dialect.
             return Choices(fixed=dict(zip(("generator", "dialect"), divmod(self._attempts, 2), strict=True)))
-        stock = self._fired or self._matched
-        if not stock or rng.random() < 0.45:
+        parents = self._fired or self._matched
+        if not parents or rng.random() < 0.45:
             return Choices(sources.seeded(rng))
-        parent = rng.choice(stock)
-        fixed, keys = (
-            dict(parent.made),
-            [key for key, count in parent.counts.items() if count > 1 and not key.endswith(".seed")],
-        )
+        parent = rng.choice(parents)
+        fixed = dict(parent.made)
+        keys = [key for key, count in parent.counts.items() if count > 1 and not key.endswith(".seed")]
         for key in rng.sample(keys, min(rng.choice((1, 2, 2, 3, 4, 6)), len(keys))):
             if rng.random() < 0.5:
                 fixed[key] = (fixed[key] + rng.randrange(1, parent.counts[key])) % parent.counts[key]
@@ -165,7 +168,7 @@ class _Search:
                         model = self.build(choices)
                     except Unbuildable:
                         continue
-                    again = self._examiner.examine(lambda made=choices.made: self.build(made), model)  # type: ignore[misc]
+                    again = self._examiner.examine(functools.partial(self.build, choices.made), model)
                     if again.failure and self._size(choices.made) <= self._size(decisions):
                         decisions, outcome, improved = choices.made, again, True
                         break
@@ -174,7 +177,7 @@ class _Search:
     def _size(self, decisions: Decisions) -> int:
         return sum(node.type not in ("Const", "Data") for node in self.build(decisions).graph.get_all_nodes())
 
-    def vacuity(self) -> str | None:
+    def why_nothing_was_shown(self) -> str | None:
         """Why the search has shown nothing, if it has not."""
         item, tried = self._examiner.item, [*self._matched, *self._built]
         if not self._fired and not tried:

@@ -1,7 +1,8 @@
-"""A graph in the making: its dialect, its stock of dims, and its inputs and constants."""
+"""A graph that is being generated: its dialect, its dims, and its inputs and constants."""
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Sequence
 
@@ -16,6 +17,9 @@ from gerewrite.testing.choices import Choices
 
 DTYPES = {F32: 10, I32: 2, I64: 1, F64: 1, F16: 1}
 OPSETS = {21: 4, 11: 2, 13: 2, 17: 1, 18: 1, 23: 1}
+_FILL_WEIGHTS = {
+    "mixed": 9, "ones": 3, "zeros": 3, "minus one": 1, "two": 1.5, "half": 1, "three": 0.5, "positive": 2, "rough": 1,
+}  # fmt: skip
 _FILLS: dict[str, float] = {"ones": 1, "zeros": 0, "minus one": -1, "two": 2, "half": 0.5, "three": 3}
 
 
@@ -40,7 +44,9 @@ class Sketch:
         weights = {"mixed": (6, 6, 3, 3, 1, 0.5, 0.3), "symbolic": (3, 3, 1, 1, 5, 3, 0), "tiny": (2, 1, 0, 6, 1, 0, 2)}
         options: tuple[Dim, ...] = (2, 3, 4, 1, Symbol("N"), Symbol("M"), 0)
         dim = self.choices.pick(key, options, weights[self._dims])
-        return dim if not least else max(dim if isinstance(dim, int) else 2, least)
+        if not least:
+            return dim
+        return max(dim if isinstance(dim, int) else 2, least)
 
     def shape(self, key: str, rank: int) -> Shape:
         """Dims are keyed from the back, so that a change of rank keeps the last ones."""
@@ -53,8 +59,8 @@ class Sketch:
         if twins and choices.maybe(f"{name}.same", 0.08):
             return twins[-1]
         is_static = all(isinstance(dim, int) for dim in shape)
-        mood = choices.weighted("constants", {"some": 5, "all but the first": 4, "none": 1})
-        chance = {"some": const, "none": 0.02, "all but the first": 0.93 if self.leaves else 0.1}[mood]
+        style = choices.weighted("constants", {"some": 5, "all but the first": 4, "none": 1})
+        chance = {"some": const, "none": 0.02, "all but the first": 0.93 if self.leaves else 0.1}[style]
         if is_static and choices.maybe(f"{name}.const", chance):
             value = self.graph.add_const(self.array(name, type, positive=positive))
         else:
@@ -67,8 +73,8 @@ class Sketch:
         names = {value.name for value in self.root.inputs}
         name = next(each for each in (name, *(f"{name}{k}" for k in range(len(names) + 1))) if each not in names)
         # A size that inference could not name belongs to the node that made it.
-        shape = tuple(unknown_dim() if is_unknown(dim) else dim for dim in type[1])
-        value = self.root.add_input(name, TensorDesc(type[0], shape))
+        shape = tuple(unknown_dim() if is_unknown(dim) else dim for dim in type.shape)
+        value = self.root.add_input(name, TensorDesc(type.dtype, shape))
         if self.graph is self.root or self.root.dialect == "onnx":
             return value
         self.passed.append(value)
@@ -77,17 +83,8 @@ class Sketch:
     def array(self, name: str, type: Type, *, positive: bool = False) -> Array:
         """The elements of a constant: all alike, or mixed, or alike but for the last."""
         shape = tuple(map(static, type.shape))
-        fills = {
-            "mixed": 9,
-            "ones": 3,
-            "zeros": 3,
-            "minus one": 1,
-            "two": 1.5,
-            "half": 1,
-            "three": 0.5,
-            "positive": 2,
-            "rough": 1,
-        }
+        # Rules single out a lone 0 or 1 more than any other constant.
+        fills = {**_FILL_WEIGHTS, "ones": 6, "zeros": 6} if math.prod(shape) == 1 else _FILL_WEIGHTS
         fill = self.choices.weighted(f"{name}.fill", fills)
         rng = np.random.default_rng(zlib.crc32(name.encode()) + self.choices.pick(f"{name}.seed", range(8)))
         if fill in _FILLS:
@@ -95,8 +92,12 @@ class Sketch:
             if array.size > 1 and self.choices.maybe(f"{name}.odd one", 0.2):
                 array.reshape(-1)[-1] += 3
         else:
-            sizes = rng.integers(1, 8, shape) * (0.5 if is_float(type.dtype) else 1)
-            array = sizes * (1 if fill == "positive" else rng.choice([-1, 1], shape)) * (1.37 if fill == "rough" else 1)
+            array = rng.integers(1, 8, shape) * (0.5 if is_float(type.dtype) else 1)
+            if fill != "positive":
+                array = array * rng.choice([-1, 1], shape)
+            if fill == "rough":
+                # Products of halves are exact, which would hide a change of rounding.
+                array = array * 1.37
         return np.asarray(abs(array) if positive or type.dtype.kind == "u" else array).astype(type.dtype)
 
     def broadcastable(self, key: str, shape: Shape, *, may_widen: bool = True) -> Shape:

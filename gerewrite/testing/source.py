@@ -7,7 +7,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -25,15 +24,16 @@ def regression_test(graph: Graph, pass_name: str, options: dict[str, str]) -> st
     writer = _Writer()
     body = [*writer.graph(graph), f"return {', '.join(map(writer.names.__getitem__, graph.outputs))}"]
     name = pass_name if _is_name(pass_name) else "the_pass"
-    target = (
-        f'dialects=["{graph.dialect}"]'
-        + (f", opset={graph.opset}" if graph.opset else "")
-        + (f", options={options!r}" if options else "")
-    )
+    target = f'dialects=["{graph.dialect}"]'
+    if graph.opset:
+        target += f", opset={graph.opset}"
+    if options:
+        target += f", options={options!r}"
+    imports = ["    import numpy as np"] if any("np." in line for line in body) else []
     return "\n".join(
         [
             f"def test_{name}_regression():",
-            *["    import numpy as np"] * any("np." in line for line in body),
+            *imports,
             "    from gerewrite import op",
             "    from gerewrite.testing import assert_sound",
             "",
@@ -85,7 +85,7 @@ class _Writer:
             arguments.append(f"outputs={len(node.outputs)}")
         return f"{_operator(node)}({', '.join(arguments)})"
 
-    def _literal(self, value: Any) -> str:
+    def _literal(self, value: object) -> str:
         if isinstance(value, Graph):
             return self.names[value]
         if isinstance(value, np.dtype):

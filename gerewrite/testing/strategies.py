@@ -58,9 +58,9 @@ def generators_for(
         terms = [term for root in item.pattern.roots for term in root.walk() if isinstance(term, Apply)]
         native = {term.op.dialect for term in terms} - {None}
         usable = [each for each in dialects if not native or each in native] or dialects
-        blind = [generators.from_pattern(item.pattern.roots, usable, opset)] + [
-            generators.from_operators(ops, usable, opset)
-        ] * bool(ops)
+        blind = [generators.from_pattern(item.pattern.roots, usable, opset)]
+        if ops:
+            blind.append(generators.from_operators(ops, usable, opset))
     else:
         roots = [op for op in getattr(item, "ops", ()) if op in OPERATORS.values()]
         blind = [generators.from_operators(ops or [*roots, *_operators_in(item.function)], dialects, opset)]
@@ -95,15 +95,9 @@ def _strategy(generators: Sequence[Generator]) -> st.SearchStrategy[Model]:
     @st.composite
     def graphs(draw: st.DrawFn) -> Model:
         def source(weights: Sequence[float]) -> int:
-            return draw(
-                st.sampled_from(
-                    [
-                        k
-                        for k, weight in enumerate(weights)
-                        for _ in range(round(20 * weight / sum(weights)) or bool(weight))
-                    ]
-                )
-            )
+            # Hypothesis draws evenly, so each option is listed as often as its weight says, and a rare one once.
+            shares = [max(round(20 * weight / sum(weights)), 1) if weight else 0 for weight in weights]
+            return draw(st.sampled_from([index for index, share in enumerate(shares) for _ in range(share)]))
 
         for _ in range(_ATTEMPTS):
             try:
