@@ -268,6 +268,27 @@ def _write_top_k(b: GraphBuilder, x: Value | None, k: Value | None, **attrs: Any
     return _write(OPERATORS["TopK"], b, [x, k], attrs)
 
 
+@TABLE.reads("Resize", "Resize")
+def _read_resize(node: Node) -> Call | None:
+    """Opset 10 has other ports and another meaning. Opsets 11 and 12 leave an input out by making it empty."""
+    call = _read(OPERATORS["Resize"], node) if (node.graph.opset or 0) >= 11 else None
+    if call is None:
+        return None
+    x, *others = call.inputs
+    return Call([x, *(None if value is None or value.shape == (0,) else value for value in others)], call.attrs)
+
+
+@TABLE.writes("Resize")
+def _write_resize(b: GraphBuilder, *inputs: Value | None, **attrs: Any) -> Sequence[Value]:
+    opset, (x, roi, scales, sizes) = b.graph.opset or 0, inputs
+    needed = 19 if attrs["coordinate_transformation_mode"] == "half_pixel_symmetric" else 11
+    if opset < needed:
+        raise SpellingError(f"this op.Resize needs opset {needed}, and the model has {opset}")
+    if opset < 13:
+        roi, scales = (value or b.const(np.zeros(0, np.float32)) for value in (roi, scales))
+    return _write(OPERATORS["Resize"], b, [x, roi, scales, sizes], attrs)
+
+
 @TABLE.reads("BatchNormalization", "BatchNormalization")
 def _read_batch_norm(node: Node) -> Call | None:
     attrs, opset = node.frozen_attrs(), node.graph.opset or 0
