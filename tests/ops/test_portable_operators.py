@@ -65,9 +65,23 @@ CALLS = {
     "ArgMax": lambda x: op.ArgMax(x, axis=2, keepdims=0),
     "TopK": lambda x: op.TopK(x, [2], axis=1),
     "CumSum": lambda x: op.CumSum(x, 2, reverse=1),
+    "Trilu": lambda x: op.Trilu(x, -1, upper=0),
+    "Resize": lambda x: op.Resize(x, scales=[1, 1, 2, 0.5], mode="linear"),
+    "RotaryEmbedding": lambda x: op.RotaryEmbedding(
+        op.Slice(x, [0], [6], [3]), M[:9], M[9:18], op.Cast(op.ReduceMax(x, axes=[1, 3], keepdims=0), to=np.int64)
+    ),
 }
-# Spelled as several nodes, or not at all.
-NOT_ONE_NODE_IN_GE = {"ReduceL2", "TopK", "Elu", "HardSigmoid"}
+# The first of the tested opsets at which an operator can be written, where that is not all of them.
+FIRST_OPSET = {
+    **dict.fromkeys(("CumSum", "GatherElements", "GatherND", "Range", "Resize", "Round", "Slice", "Trilu"), 11),
+    **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), 13),
+    **dict.fromkeys(("HardSwish", "LayerNormalization", "Mish"), 18),
+    **dict.fromkeys(("Gelu", "RMSNormalization"), 23),
+    "Equal": 11,
+}
+NOT_IN_GE = {"Elu", "HardSigmoid", "Resize"}
+# The targets in which an operator is spelled as several nodes, so that it is not found again.
+SEVERAL_NODES = {"ReduceL2": {"ge"}, "TopK": {"ge"}, "Trilu": {11, 13, "ge"}, "RotaryEmbedding": {9, 11, 13, 18, "ge"}}
 
 
 def test_every_operator_has_a_case():
@@ -78,15 +92,16 @@ def test_every_operator_has_a_case():
 def test_operator(name):
     expected = run(build("onnx", CALLS[name], "float32[N,4,6,7]", opset=23), x0=IMAGE)
     for dialect, opset in [("onnx", 9), ("onnx", 11), ("onnx", 13), ("onnx", 18), ("onnx", 23), ("ge", None)]:
-        try:
-            model = build(dialect, CALLS[name], "float32[N,4,6,7]", opset=opset)
-        except SpellingError:
-            assert opset in (9, 11, 13, 18) or name in NOT_ONE_NODE_IN_GE
+        is_refused = name in NOT_IN_GE if dialect == "ge" else opset < FIRST_OPSET.get(name, 0)
+        if is_refused:
+            with pytest.raises(SpellingError):
+                build(dialect, CALLS[name], "float32[N,4,6,7]", opset=opset)
             continue
+        model = build(dialect, CALLS[name], "float32[N,4,6,7]", opset=opset)
         if opset:
             onnx.checker.check_model(model.to_onnx(), full_check=True)
         assert gerewrite.check(model) == []
-        assert model.graph.find(OPERATORS[name]) or (dialect == "ge" and name in NOT_ONE_NODE_IN_GE)
+        assert bool(model.graph.find(OPERATORS[name])) == ((opset or "ge") not in SEVERAL_NODES.get(name, ()))
         for value, result, right in zip(
             model.graph.outputs, gerewrite.evaluate(model, {"x0": IMAGE}), expected, strict=True
         ):
@@ -107,7 +122,7 @@ def test_inferred_types_agree_with_the_results_of_onnxs_test_suite(onnx_suite):
                 assert all(
                     dim == size for dim, size in zip(value.shape, result.shape, strict=True) if isinstance(dim, int)
                 ), case.name
-                assert value.dtype in (None, result.dtype) or result.dtype.kind in "US", case.name
+                assert value.dtype is None or value.dtype == result.dtype or result.dtype.kind in "US", case.name
                 known += 1
     assert known > 1500
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gerewrite.dialects.onnx.dialect import OnnxDialect
 
 # Operators whose output shape follows from the elements of a floating-point input.
-READ_FLOATS = frozenset({"Resize", "Upsample", *(name for name, op in OPERATORS.items() if op.reads_scales)})
+READ_FLOATS = frozenset({"Upsample", *(name for name, op in OPERATORS.items() if op.reads_scales)})
 
 
 def infer(dialect: OnnxDialect, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:

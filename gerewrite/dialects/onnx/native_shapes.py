@@ -7,16 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from gerewrite.dialects.onnx.disputes import are_odd_axes, is_window_disputed
-from gerewrite.ir.desc import MAX_DATA, Facts
+from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ir.node import Node
-from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
-from gerewrite.ops.algebra import axes_of, broadcast, integers, listed, unknown_shape
-from gerewrite.ops.calls import infer_call
+from gerewrite.ops.algebra import broadcast, integers, unknown_shape
+from gerewrite.ops.calls import infer_call, with_scales
 from gerewrite.ops.portable import Mismatch
 
 Attrs = Mapping[str, Any]
@@ -107,48 +104,17 @@ def _arg_extreme(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
 
 @_shapes("Resize Upsample")
 def _resize(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[Shape | None]:
-    if x.shape is None:
-        return [None]
-    axes = axes_of(attrs.get("axes") or range(len(x.shape)), len(x.shape))
-    sizes = others[2] if len(others) == 3 else None
-    targets: Sequence[Dim | None] | None = None
-    if sizes is not None and sizes.shape != (0,):
-        if attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch":
-            targets = listed(sizes)
-    # The specification scales only the region of interest, and the runtime the whole.
-    elif attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize":
-        port = 2 if len(others) > 1 else 1
-        scales = attrs.get("scales") or _floats(node.operands[port] if port < len(node.operands) else None)
-        if scales is not None and len(scales) == len(axes):
-            targets = [_scaled(x.shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
-    if targets is None or len(targets) != len(axes):
-        targets = [None] * len(axes)
-    dims = list(x.shape)
-    for axis, target in zip(axes, targets, strict=True):
-        is_negative = isinstance(target, int) and target < 0
-        dims[axis] = unknown_dim() if target is None or is_negative else target
-    return [tuple(dims)]
-
-
-def _floats(value: Value | None) -> list[float] | None:
-    tensor = None if value is None else value.tensor()
-    if tensor is None or len(tensor.shape) != 1 or tensor.shape[0] > MAX_DATA:
-        return None
-    array = tensor.array()
-    return None if array is None else array.tolist()
-
-
-def _scaled(size: Dim, scale: float) -> Dim | None:
-    """The runtime multiplies in float32, where 10 times 0.7 is 7 although 0.7 is stored as a little less."""
-    if not 0 < scale < 2**24:
-        return None
-    if scale == 1:
-        return size
-    if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))
-    # A whole number and a power of two multiply exactly, at any size that float32 can count to.
-    numerator, denominator = float(scale).as_integer_ratio()
-    return size * numerator // denominator if 1 in (numerator, denominator) else None
+    """The forms of Resize that are not the portable operator have the sizes that it would."""
+    op = OPERATORS["Resize"]
+    operands, inputs = list(node.operands), [x, *others]
+    if node.type == "Upsample" or (node.graph.opset or 0) < 11:
+        # These have no region of interest.
+        operands.insert(1, None)
+        inputs.insert(1, None)
+    inputs = [*with_scales(op, operands, inputs), None, None, None][: len(op.ports)]
+    if scales := attrs.get("scales"):
+        inputs[2] = Facts(data=tuple(scales))
+    return [infer_call(op, inputs, op.complete(inputs, attrs))[0].shape]
 
 
 @_shapes("Attention")

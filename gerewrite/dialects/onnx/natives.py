@@ -28,11 +28,10 @@ _ROWS = {
     "Loop": Native(size_ports=(0,)),
     "ReduceL1 ReduceLogSum ReduceSumSquare": Native(size_ports=(1,)),
     "ReduceLogSumExp": Native(Trait.NAN_UNSPECIFIED, size_ports=(1,)),
-    "Resize": Native(size_ports=(1, 2, 3)),
     "ScatterElements": Native(indexing=Indexing(0, "axis")),
     "ScatterND": Native(indexing=Indexing(0, None)),
     "STFT": Native(size_ports=(1, 3)),
-    "Trilu Upsample": Native(size_ports=(1,)),
+    "Upsample": Native(size_ports=(1,)),
 }
 _NATIVES = {type: row for types, row in _ROWS.items() for type in types.split()}
 _DECLARED = {op.onnx: op for op in OPERATORS.values() if op.onnx is not None}

@@ -1,0 +1,226 @@
+"""All that follows from an operator's declaration, for our operators and for a plugin's."""
+
+import itertools
+import random
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import gerewrite
+from gerewrite import Trait, custom_op, op, rule
+from gerewrite.dialects.onnx import spellings
+from gerewrite.dialects.onnx.schemas import schema_of
+from gerewrite.errors import SpellingError
+from gerewrite.ir.desc import Facts
+from gerewrite.ops import OPERATORS
+from gerewrite.ops.declaration import Flag, declare, declare_by_body
+from gerewrite.ops.portable import REQUIRED, Derived
+from gerewrite.ops.sites import Unbuildable
+from gerewrite.testing import check_pass, generators
+from gerewrite.testing.choices import Choices, seeded
+from helpers import build, model_of, ops, run, write
+
+STANDARD = [name for name, each in OPERATORS.items() if each.onnx and not each.onnx.domain]
+# Attributes and ports of the standard that a declaration leaves out. A node that uses them is no instance.
+UNDECLARED = {"Cast": {"saturate", "round_mode"}, "MaxPool": {"storage_order"}, "Pad": {"axes"}}
+
+
+@pytest.mark.parametrize("name", STANDARD)
+def test_a_declaration_agrees_with_onnxs_schema(name):
+    declared = OPERATORS[name]
+    schema = schema_of(name, "", 23) or schema_of(name, "", onnx.defs.onnx_opset_version())
+    ports, further = schema.ports[: len(declared.ports)], schema.ports[len(declared.ports) :]
+    assert [port[1:3] for port in declared.ports] == [port[1:3] for port in ports], "optional or variadic"
+    assert declared.defaults.keys() == {*schema.kinds, *(port.name for port in further)} - UNDECLARED.get(name, set())
+    for key, default in declared.defaults.items():
+        assert default is REQUIRED or key not in schema.required
+        if key in schema.defaults and not isinstance(default, Derived):
+            assert default == pytest.approx(schema.defaults[key]), key
+    for port, (_, dtypes) in zip(declared.ports, schema.input_types, strict=False):
+        assert port.dtype is None or port.dtype in dtypes
+    assert schema.min_outputs == sum(not port.optional for port in declared.outputs)
+    assert len(declared.outputs) <= schema.max_outputs
+
+
+@pytest.mark.parametrize("name", sorted(OPERATORS.keys() - {"Const", "Data"}))
+def test_the_test_kit_builds_graphs_with_every_operator(name):
+    generate, rng = generators.from_operators([OPERATORS[name]], ["onnx"], max(23, first_opset(name))), random.Random(0)
+    for _ in range(40):
+        try:
+            if generate(Choices(seeded(rng), {"operators": 0})).graph.find(OPERATORS[name]):
+                return
+        except Unbuildable:
+            continue
+    pytest.fail(f"no graph with {name}")
+
+
+def first_opset(name):
+    return next((opset for opset in range(1, onnx.defs.onnx_opset_version() + 1) if schema_of(name, "", opset)), 1)
+
+
+@pytest.mark.parametrize(
+    ("operator", "pattern"),
+    [
+        (op.Trilu, lambda x, k=None, **attrs: op.Trilu(x, k, **attrs)),
+        (op.Resize, lambda x, scales=None, sizes=None, **attrs: op.Resize(x, None, scales, sizes, **attrs)),
+        (op.RotaryEmbedding, lambda x, cos, sin, ids=None, **attrs: op.RotaryEmbedding(x, cos, sin, ids, **attrs)),
+    ],
+)
+def test_check_pass_refutes_a_wrong_rule_on_a_new_operator(operator, pattern):
+    with pytest.raises(AssertionError, match=rf"(?s)The graph.* = {operator.name}\("):
+        check_pass(rule(pattern)(lambda x: -x), dialects="onnx", opset=23, seed=0)
+
+
+@pytest.mark.parametrize(("is_flat", "has_ids", "interleaved"), list(itertools.product((0, 1), repeat=3)))
+def test_the_body_of_rotary_embedding_computes_what_the_runtime_does(is_flat, has_ids, interleaved):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2, 3, 12) if is_flat else (2, 2, 3, 6)).astype("f")
+    cos, sin = rng.normal(size=(2, 5, 2) if has_ids else (2, 2, 3, 2)).astype("f")
+    ids = rng.integers(0, 5, (2, 3)) if has_ids else None
+
+    def rotate(x):
+        return op.RotaryEmbedding(x, cos, sin, ids, interleaved=interleaved, num_heads=2, rotary_embedding_dim=4)
+
+    native, spelled_out = (build("onnx", rotate, f"float32{list(x.shape)}", opset=opset) for opset in (23, 17))
+    assert (ops(native), "RotaryEmbedding" in ops(spelled_out)) == (["RotaryEmbedding"], False)
+    np.testing.assert_allclose(run(spelled_out, x0=x), run(native, x0=x), atol=1e-6)
+
+
+def test_a_body_that_cannot_stand_in_says_why():
+    with pytest.raises(SpellingError, match=r"needs opset 23.*width of a head is not known"):
+        build("onnx", lambda x, c: op.RotaryEmbedding(x, c, c), "float32[1,1,2,W]", "float32[1,2,2]", opset=17)
+
+
+def test_resize_follows_computed_sizes():
+    body = "lead = Constant<value=int64[2] {1, 8}>() g = Shape<start=2>(p) s = Concat<axis=0>(lead, g)"
+    model = model_of(f"g (float[1,8,4,4] x, float[B,8,H,W] p) => (float[?,?,?,?] y) {{ {body} y = Resize(x, , , s) }}")
+    (node,) = model.graph.find(op.Resize)
+    assert list(map(str, node.outputs[0].shape)) == ["1", "8", "H", "W"]
+
+
+@pytest.fixture
+def declaring(monkeypatch):
+    """Gives what a test declares its regular ONNX spelling, and forgets it afterwards."""
+    for field in ("readers", "types", "writers"):
+        monkeypatch.setattr(spellings.TABLE, field, dict(getattr(spellings.TABLE, field)))
+    known = set(OPERATORS)
+
+    def spelled(name):
+        spellings._spell_regularly(OPERATORS[name], OPERATORS[name].onnx)
+        return OPERATORS[name]
+
+    yield spelled
+    for name in OPERATORS.keys() - known:
+        del OPERATORS[name]
+
+
+@pytest.mark.parametrize("dialect", ["onnx", "ge"])
+def test_an_operator_of_another_domain_with_optional_ports(declaring, dialect):
+    def body(x, skip, gamma, beta, *, epsilon):
+        return op.LayerNormalization(x + skip, gamma, beta, epsilon=epsilon), op.ReduceMean(x + skip, axes=[-1])
+
+    @declare("TestSkipNorm", body=body, outputs="y mean?", onnx="com.microsoft.SkipLayerNormalization")
+    def shapes(x: Facts, skip: Facts, gamma: Facts, beta: Facts | None = None, *, epsilon: float = 1e-12):
+        return [Facts(x.dtype, x.shape), Facts(x.dtype, (*x.shape[:-1], 1))]
+
+    norm, gamma = declaring("TestSkipNorm"), np.float32([1, 2, 3])
+    model = build(dialect, lambda x: norm(x, x, gamma, epsilon=0.5), "float32[1,2,3]")
+    assert ops(model) == (["SkipLayerNormalization"] if dialect == "onnx" else ["Add", "ZerosLike", "LayerNorm"])
+    x = np.arange(6, dtype="f").reshape(1, 2, 3)
+    expected = np.broadcast_to(np.float32([-2, 0, 2]) / np.sqrt(8 / 3 + 0.5) * gamma, x.shape)
+    np.testing.assert_allclose(gerewrite.evaluate(model, {"x0": x})[0], expected, atol=1e-5)
+    both = build(dialect, lambda x: norm(x, x, gamma, outputs=2), "float32[1,2,3]")
+    assert [value.shape for value in both.graph.outputs] == [(1, 2, 3), (1, 2, 1)]
+    if dialect == "onnx":
+        (node,) = gerewrite.load(model.to_onnx()).graph.find(norm)
+        assert not node.is_stateful
+        node.attrs["unheard_of"] = 1
+        assert not node.is_a(norm)
+
+
+def test_an_operator_that_has_only_a_body(declaring):
+    @declare_by_body("TestMaybeNeg", Trait.ELEMENTWISE, onnx=None)
+    def maybe_neg(x, *, negate: Flag = 0):
+        return -x if negate else op.Identity(x)
+
+    assert ops(build("ge", lambda x: OPERATORS["TestMaybeNeg"](x, negate=1), "float32[N]")) == ["Neg"]
+    assert OPERATORS["TestMaybeNeg"].infer(Facts(np.dtype("f"), (2,)), negate=1) == [Facts(np.dtype("f"), (2,))]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "function", "expected"),
+    [
+        ("ge", lambda x: op.ge.Maximum(x, x), op.Max.traits),
+        ("ge", lambda x: op.ge.Add(x, x, unheard_of=1), Trait.NONE),
+        ("onnx", op.onnx.RandomNormalLike, Trait.RANDOM),
+        ("onnx", op.onnx.domain("acme").Relu, Trait.NONE),
+    ],
+)
+def test_the_traits_of_a_node(dialect, function, expected):
+    assert build(dialect, function, "float32[2]").graph.outputs[0].producer.traits == expected
+
+
+def test_a_plugins_operator_has_traits_and_outputs():
+    @custom_op(domain="acme", traits=Trait.COMMUTATIVE, outputs="low high")
+    def Ordered(x, y):
+        return op.Min(x, y), op.Max(x, y)
+
+    @rule(lambda x: Ordered(op.Abs(x), x)[1])
+    def high(x):
+        return op.Abs(x)
+
+    model = build("onnx", lambda x: Ordered(x, op.Abs(x))[1], "float32[N]")
+    assert (gerewrite.apply(model, high).passes[0].verified, ops(model)) == (1, ["Abs"])
+
+
+def test_finding_a_custom_operator_changes_nothing(tmp_path):
+    @custom_op(domain="acme")
+    def Twice(x):
+        return x + x
+
+    build("ge", Twice, "float32[2]").save(tmp_path / "g.air")
+    model = gerewrite.load(tmp_path / "g.air")
+    node = model.graph.outputs[0].producer
+    before = node.is_stateful, node.definition
+    assert model.graph.find(Twice) == [node]
+    assert (node.is_stateful, node.definition) == before
+    assert gerewrite.apply(model, rule(lambda x: Twice(x))(lambda x: x * 2)).passes[0].verified == 1
+
+
+PLUGIN = """
+from gerewrite import hookimpl, op, reads, rule
+
+@reads(op.Softsign, op.ge.AcmeSoftsign)
+def read(node):
+    return node.inputs, {}
+
+@rule(lambda x: op.Softsign(x))
+def spell_out(x):
+    return x / (op.Abs(x) + 1)
+
+@hookimpl
+def run_stage_passes():
+    return {STAGE: [spell_out]}
+"""
+
+
+@pytest.mark.parametrize("is_module", [False, True])
+def test_what_a_plugin_registers_ends_with_its_run(tmp_path, monkeypatch, is_module):
+    from gerewrite.pipeline.stages import PORTABLE
+
+    path = write(tmp_path / "acme_softsign.py", PLUGIN.replace("STAGE", repr(PORTABLE[0])))
+    monkeypatch.syspath_prepend(tmp_path)
+    for _ in range(2):
+        model = build("ge", op.ge.AcmeSoftsign, "float32[2]")
+        assert not model.graph.find(op.Softsign)
+        gerewrite.apply(model, "spell_out", plugins=[path.stem if is_module else path])
+        assert ops(model) == ["Abs", "Add", "Div"]
+    sys.modules.pop(path.stem, None)
+
+
+def test_check_pass_varies_a_loaded_ge_model_without_its_old_descs(tmp_path):
+    build("ge", lambda x, y: op.Neg(op.Neg(x)) + y, "float32[2,2]", "float32[2,2]").save(tmp_path / "g.air")
+    double_neg = rule(lambda x: op.Neg(op.Neg(x)))(lambda x: x)
+    check_pass(double_neg, examples=[gerewrite.load(tmp_path / "g.air")], firings=60, seed=1)
