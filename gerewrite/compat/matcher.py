@@ -62,7 +62,10 @@ class Matcher:
         self.pattern = pattern
         self.config = config or PatternMatcherConfig()
         self.miss: tuple[int, str] | None = None
-        self.outputs = pattern._graph.outputs
+        self.graph = pattern._graph
+        self.outputs = self.graph.outputs
+        self.compares_constants = self.config._const_values
+        self.compares_attributes = self.config._attributes
         self._roots = [value.live_producer() for value in self.outputs]
         self.root_type = self._roots[0].type
 

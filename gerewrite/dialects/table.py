@@ -93,6 +93,20 @@ class Table:
         return register
 
 
+def split_parts(
+    builder: GraphBuilder, x: Value | None, split: Sequence[int] | None, axis: int, num_outputs: int | None
+) -> tuple[int, Sequence[int] | None]:
+    """The number of parts of a Split, and their sizes if they are given or are known to be uneven."""
+    count = len(split) if split is not None else num_outputs or builder.outputs
+    if not count:
+        raise SpellingError("op.Split needs split= or num_outputs=")
+    size = x.shape[axis] if x is not None and x.shape and -len(x.shape) <= axis < len(x.shape) else None
+    if split is None and isinstance(size, int) and size % count:
+        part = size // count + 1
+        split = [part] * (count - 1) + [size - part * (count - 1)]
+    return count, split
+
+
 def constant_ints(value: Value | None) -> list[int] | None:
     """The elements of a constant integer input, flat."""
     array = None if value is None else value.const
@@ -100,8 +114,8 @@ def constant_ints(value: Value | None) -> list[int] | None:
 
 
 _NO_READERS: Mapping[Portable, Reader] = {}
-# Rewrites rely on these traits, so a node has them only if it really is the operator. The rest call for care.
-_GUARANTEES = Trait.ELEMENTWISE | Trait.COMMUTATIVE | Trait.REARRANGES
+# A node that only has the name of a portable operator, as an Add before opset 7 may, lacks these of its traits.
+_GUARANTEES = Trait.ELEMENTWISE | Trait.COMMUTATIVE
 
 
 class TableDialect:
@@ -162,7 +176,8 @@ class TableDialect:
         if node.domain:
             return Trait.NONE
         if (counterpart := self.table.counterpart(node.type)) is not None:
-            return counterpart.traits & ~_GUARANTEES
+            lost = _GUARANTEES | Trait.REARRANGES if self.is_opaque(node) else _GUARANTEES
+            return counterpart.traits & ~lost
         return self.table.native_traits(node.type)
 
     def custom_operator(self, node: Node) -> CustomOp | None:

@@ -68,14 +68,23 @@ class _Inferring:
 _INFERRING = _Inferring()
 
 
-def rank_of(operand: Abstract | Value) -> int:
-    """The rank of an operand, for a meaning that cannot be written without it."""
-    if operand.rank is None:
+# What a meaning is run on: stand-ins to infer types, and values to build nodes.
+Input = Abstract | Value
+
+
+def shape_of(operand: Input) -> Shape:
+    """The shape of an operand, for a meaning that cannot be written without it."""
+    if operand.shape is None:
         raise Inapplicable("the rank of an operand is not known")
-    return operand.rank
+    return operand.shape
 
 
-def dtype_of(operand: Abstract | Value) -> DType:
+def rank_of(operand: Input) -> int:
+    """The rank of an operand, for a meaning that cannot be written without it."""
+    return len(shape_of(operand))
+
+
+def dtype_of(operand: Input) -> DType:
     """The dtype of an operand, for a meaning that cannot be written without it."""
     dtype = operand.dtype
     if dtype is None:

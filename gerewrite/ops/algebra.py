@@ -185,9 +185,11 @@ def listed(facts: Facts) -> tuple[Dim | None, ...] | None:
 def dims_of(facts: Facts) -> Shape | None:
     """A shape tensor's elements, as the dims of a result."""
     elements = listed(facts)
-    if elements is not None and any(isinstance(size, int) and size < 0 for size in elements):
+    if elements is None:
+        return None
+    if any(isinstance(size, int) and size < 0 for size in elements):
         raise Mismatch(f"shape {format_shape(elements)} has a negative size")
-    return None if elements is None else tuple(unknown_dim() if size is None else size for size in elements)
+    return tuple(unknown_dim() if size is None else size for size in elements)
 
 
 def integers(facts: Facts | None) -> list[int] | None:

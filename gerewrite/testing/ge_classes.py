@@ -24,26 +24,24 @@ def generators_for_class(item: Pass, ops: Sequence[Operator], words: set[str]) -
     found = [generators.from_pattern(_terms(matcher), _GE, None) for matcher in (search.matchers if search else ())]
     types = getattr(item.function, "op_types", None) or sorted(words & PROTOTYPES.keys())
     general = generators.from_operators(ops or [Operator(type, "ge") for type in types], _GE, None)
-    return [*found, *[general] * (bool(ops) or not found)]
+    return [*found, general] if ops or not found else found
 
 
 def _terms(matcher: Matcher) -> list[Term]:
     """The pattern as one of ours. What GE's matcher does not compare is left open, to be varied."""
     terms: dict[Value | None, Term | None] = {None: None}
-    for node in matcher.pattern._graph.topological_order():  # noqa: SLF001
+    for node in matcher.graph.topological_order():
         term: Term
         if node.role is Role.INPUT:
             term = Capture(node.name)
         elif node.role is Role.CONST:
             array = node.outputs[0].const
-            term = (
-                Literal(array) if matcher.config._const_values else Apply(Operator("Const", "ge"), [], {}, None, None)  # noqa: SLF001
-            )
+            term = Literal(array) if matcher.compares_constants else Apply(Operator("Const", "ge"), [], {}, None, None)
         else:
             prototype, stored = prototype_of(node), node.frozen_attrs()
-            fixed = prototype.kinds if prototype and matcher.config._attributes else ()  # noqa: SLF001
+            fixed = prototype.kinds if prototype and matcher.compares_attributes else ()
             attrs: dict[str, Term] = {key: Literal(stored[key]) for key in fixed if key in stored}
-            rest = None if matcher.config._attributes else Capture("attrs")  # noqa: SLF001
+            rest = None if matcher.compares_attributes else Capture("attrs")
             term = Apply(Operator(node.type, "ge"), [terms[value] for value in node.operands], attrs, rest, None)
         terms.update(
             {value: term[value.index] if value.index and isinstance(term, Apply) else term for value in node.outputs}

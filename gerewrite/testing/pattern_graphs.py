@@ -324,6 +324,7 @@ def _spelled_as(native: Operator, attrs: Mapping[str, Term]) -> Portable | None:
 
 def _require_onnx_takes(op: Operator, dtype: DType | None) -> None:
     """GE's prototypes here have no dtypes, so an operator is held to those that it takes in ONNX."""
-    schema = None if op.domain else schema_of("Gemm" if op.name == "Linear" else op.name, "", _NEWEST_OPSET)
+    type = "Gemm" if op.name == "Linear" else op.name
+    schema = None if op.domain else schema_of(type, "", _NEWEST_OPSET)
     if schema and schema.input_types and dtype not in schema.input_types[0][1]:
         raise Unbuildable(f"{op.name} does not take {dtype}")

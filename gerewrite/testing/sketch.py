@@ -107,7 +107,8 @@ class Sketch:
         if way == "ones":
             return tuple(1 if self.choices.maybe(f"{key}.one{axis}", 0.5) else dim for axis, dim in enumerate(shape))
         if way == "wider":
-            return tuple(3 if dim == 1 else dim for dim in shape) if 1 in shape else (2, *shape)
+            widened = tuple(3 if dim == 1 else dim for dim in shape)
+            return widened if 1 in shape else (2, *shape)
         return {
             "same": shape,
             "scalar": (),

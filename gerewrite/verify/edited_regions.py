@@ -15,6 +15,7 @@ from gerewrite.analysis.changes import Changes
 from gerewrite.ir import copies, order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
 from gerewrite.verify.lowering import can_run
@@ -107,7 +108,7 @@ class EditCheck:
         was_read = any(value.readers or value in self._old_uses for value in node.outputs)
         if node.role is Role.INPUT and node in self._altered:
             self.unverified[node] = "the attributes of an input were changed"
-        elif node.role is Role.OP and not was_read and node.is_stateful and not node.type.startswith("Random"):
+        elif node.role is Role.OP and not was_read and node.is_stateful and Trait.RANDOM not in node.traits:
             self.unverified[node] = f"the effects of {node.type} are not known"
         elif node in self._changes.removed and not was_read and node.outputs and not node.graph.outputs:
             self.unverified[node] = "a result of a graph without outputs was removed"

@@ -12,13 +12,11 @@ import numpy as np
 
 from gerewrite.ir.desc import Array
 from gerewrite.ir.node import Node
+from gerewrite.ir.traits import Trait
 from gerewrite.verify import regions
 
-# These only pick or move elements, whatever their type.
-_MOVING = frozenset(
-    "Concat ConstantOfShape Expand Flatten Gather Identity NonZero Reshape Shape Size Split Squeeze Tile Transpose "
-    "Trilu Unsqueeze Where".split()
-)
+# Like the operators that rearrange, these only pick or count elements, whatever their type.
+_COMPUTING_NOTHING = frozenset({"ConstantOfShape", "NonZero", "Shape", "Size", "Trilu", "Where"})
 # Exact, for integers too, which wrap round alike everywhere.
 _EXACT = frozenset(
     "Abs Add And Ceil Clip Div Equal Floor Greater GreaterOrEqual Less LessOrEqual Max Min Mul Neg Not Or Relu Round "
@@ -33,7 +31,7 @@ def why_uncertain(node: Node, operands: Sequence[Array], results: Sequence[Array
     arrays = [*operands, *results]
     if not all(regions.is_plain(array.dtype) for array in arrays):
         return "its dtype"
-    if node.type in _MOVING:
+    if node.type in _COMPUTING_NOTHING or (Trait.REARRANGES in node.traits and node.type != "Slice"):
         return None
     if node.type == "Slice":
         steps = operands[4] if len(operands) == 5 else np.ones(1)

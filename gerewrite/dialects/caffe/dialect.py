@@ -139,7 +139,12 @@ class CaffeDialect(TableDialect):
         return False
 
     def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        for index, facts in enumerate(() if node.is_output else inputs or [None] * (node.type in MEANINGS)):
+        if node.is_output:
+            return
+        if not inputs and node.type in MEANINGS:
+            # Every layer that has a meaning takes an input.
+            inputs = [None]
+        for index, facts in enumerate(inputs):
             if facts is None:
                 yield "unconnected", index, "it is required, but has no producer"
 

@@ -17,7 +17,7 @@ from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, product
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
-from gerewrite.ops.abstract import Abstract, rank_of
+from gerewrite.ops.abstract import Abstract, Input, rank_of, shape_of
 from gerewrite.ops.algebra import axis_of
 from gerewrite.ops.portable import Inapplicable, Mismatch
 
@@ -85,10 +85,10 @@ def means(types: str, block: str = "") -> Callable[[Callable[..., Any]], Callabl
     return register
 
 
-def _channels(x: Any) -> Any:
+def _channels(x: Input) -> Dim:
     if rank_of(x) < 2:
         raise Inapplicable("its input has no axis of channels")
-    return x.shape[1]
+    return shape_of(x)[1]
 
 
 means("Dropout")(lambda layer, x: op.Identity(x))
@@ -105,35 +105,37 @@ means("Power")(lambda layer, x: (x * layer.get("scale", 1) + layer.get("shift", 
 
 
 @means("ReLU")
-def _relu(layer: Layer, x: Any) -> Any:
+def _relu(layer: Layer, x: Input) -> object:
     return op.LeakyRelu(x, alpha=float(slope)) if (slope := layer.get("negative_slope")) else op.Relu(x)
 
 
 @means("PReLU")
-def _prelu(layer: Layer, x: Any) -> Any:
+def _prelu(layer: Layer, x: Input) -> object:
     return op.PRelu(x, layer.blob(0, 1, 1 if layer.get("channel_shared") else _channels(x), *[1] * (rank_of(x) - 2)))
 
 
 @means("Convolution Deconvolution ConvolutionDepthwise", "convolution")
-def _convolution(layer: Layer, x: Any) -> Any:
-    count, channels, filters, group = (rank_of(x) - 2, _channels(x), layer.count("num_output"), layer.count("group", 1))
+def _convolution(layer: Layer, x: Input) -> object:
+    count, channels = rank_of(x) - 2, _channels(x)
+    filters, group = layer.count("num_output"), layer.count("group", 1)
     if layer.get("axis", 1) != 1:
         raise Inapplicable("its channels are not on axis 1")
     kernel = layer.per_axis("kernel_size", "kernel", count, None)
+    groups = channels if layer.node.type.endswith("Depthwise") else group
     attrs = {
         "strides": layer.per_axis("stride", "stride", count, 1),
         "pads": layer.per_axis("pad", "pad", count, 0) * 2,
         "dilations": layer.per_axis("dilation", "dilation", count, 1),
-        "group": channels if layer.node.type.endswith("Depthwise") else group,
+        "group": groups,
     }
     bias = layer.blob(1, filters) if layer.get("bias_term", True) else None
     if layer.node.type == "Deconvolution":
         return op.ConvTranspose(x, layer.blob(0, channels, filters // group, *kernel), bias, **attrs)
-    return op.Conv(x, layer.blob(0, filters, channels // attrs["group"], *kernel), bias, **attrs)
+    return op.Conv(x, layer.blob(0, filters, channels // groups, *kernel), bias, **attrs)
 
 
 @means("Pooling")
-def _pooling(layer: Layer, x: Any) -> Any:
+def _pooling(layer: Layer, x: Input) -> object:
     method = {0: "MAX", 1: "AVE"}.get(pool := layer.get("pool", "MAX"), pool)
     if method not in ("MAX", "AVE"):
         raise Inapplicable("it is stochastic")
@@ -151,20 +153,18 @@ def _pooling(layer: Layer, x: Any) -> Any:
 
 
 @means("InnerProduct", "inner_product")
-def _inner_product(layer: Layer, x: Any) -> Any:
-    axis, columns, swapped = (
-        axis_of(layer.get("axis", 1), rank_of(x)),
-        layer.count("num_output"),
-        bool(layer.get("transpose")),
-    )
-    weights = layer.blob(0, *(columns, product(x.shape[axis:]))[:: -1 if swapped else 1])
+def _inner_product(layer: Layer, x: Input) -> object:
+    axis = axis_of(layer.get("axis", 1), rank_of(x))
+    columns, inner = layer.count("num_output"), product(shape_of(x)[axis:])
+    swapped = bool(layer.get("transpose"))
+    weights = layer.blob(0, inner, columns) if swapped else layer.blob(0, columns, inner)
     bias = layer.blob(1, columns) if layer.get("bias_term", True) else None
     y = op.Gemm(op.Flatten(x, axis=axis), weights, bias, transB=int(not swapped))
-    return y if axis == 1 else op.Reshape(y, [*x.shape[:axis], columns])
+    return y if axis == 1 else op.Reshape(y, [*shape_of(x)[:axis], columns])
 
 
 @means("BatchNorm", "batch_norm")
-def _batch_norm(layer: Layer, x: Any) -> Any:
+def _batch_norm(layer: Layer, x: Input) -> object:
     """The third blob is what the other two have been multiplied by."""
     if not layer.get("use_global_stats", True):
         raise Inapplicable("it uses the statistics of the batch")
@@ -174,12 +174,10 @@ def _batch_norm(layer: Layer, x: Any) -> Any:
 
 
 @means("Scale Bias")
-def _scale(layer: Layer, x: Any, given: Any = None) -> Any:
-    axis, count = (
-        axis_of(layer.get("axis", 1), rank_of(x)),
-        layer.get("num_axes", 1) if given is None else rank_of(given),
-    )
-    sizes = x.shape[axis:] if count < 0 else x.shape[axis : axis + count]
+def _scale(layer: Layer, x: Input, given: Input | None = None) -> object:
+    axis = axis_of(layer.get("axis", 1), rank_of(x))
+    count = layer.get("num_axes", 1) if given is None else rank_of(given)
+    sizes = shape_of(x)[axis:] if count < 0 else shape_of(x)[axis : axis + count]
     ones = [1] * (rank_of(x) - axis - len(sizes))
     if given is None:
         term = layer.blob(0, *sizes, *ones)
@@ -191,7 +189,7 @@ def _scale(layer: Layer, x: Any, given: Any = None) -> Any:
 
 
 @means("Eltwise")
-def _eltwise(layer: Layer, *xs: Any) -> Any:
+def _eltwise(layer: Layer, *xs: Input) -> object:
     kind = {0: "PROD", 1: "SUM", 2: "MAX"}.get(given := layer.get("operation", "SUM"), given)
     if kind not in ("PROD", "SUM", "MAX"):
         raise Inapplicable(f"its operation is {kind}")
@@ -204,47 +202,49 @@ def _eltwise(layer: Layer, *xs: Any) -> Any:
 
 
 @means("Flatten")
-def _flatten(layer: Layer, x: Any) -> Any:
+def _flatten(layer: Layer, x: Input) -> object:
     first, last = axis_of(layer.get("axis", 1), rank_of(x)), axis_of(layer.get("end_axis", -1), rank_of(x))
-    return op.Reshape(x, [*[0] * first, -1, *x.shape[last + 1 :]])
+    return op.Reshape(x, [*[0] * first, -1, *shape_of(x)[last + 1 :]])
 
 
 @means("Reshape")
-def _reshape(layer: Layer, x: Any) -> Any:
+def _reshape(layer: Layer, x: Input) -> object:
     first, count = layer.get("axis", 0), layer.get("num_axes", -1)
     if layer.get("shape") is None:
         raise Mismatch("it needs a shape")
     if first != 0 or count >= 0:
         first = axis_of(first, rank_of(x) + 1)
-    return op.Reshape(x, [*[0] * first, *layer.get("shape")[0], *(x.shape[first + count :] if count >= 0 else ())])
+    return op.Reshape(x, [*[0] * first, *layer.get("shape")[0], *(shape_of(x)[first + count :] if count >= 0 else ())])
 
 
 @means("Permute")
-def _permute(layer: Layer, x: Any) -> Any:
+def _permute(layer: Layer, x: Input) -> object:
     order = np.ravel(layer.get("order", [])).tolist()
     return op.Transpose(x, perm=order + [axis for axis in range(rank_of(x)) if axis not in order])
 
 
 @means("Slice")
-def _slice(layer: Layer, x: Any) -> Any:
+def _slice(layer: Layer, x: Input) -> object:
     axis = layer.get("axis", layer.get("slice_dim", 1))
     if layer.get("slice_point") is None:
         return op.Split(x, num_outputs=len(layer.node.outputs), axis=axis)
     axis = axis_of(axis, rank_of(x))
-    return op.Split(x, split=np.diff([0, *np.ravel(layer.get("slice_point")), int(x.shape[axis])]).tolist(), axis=axis)
+    return op.Split(
+        x, split=np.diff([0, *np.ravel(layer.get("slice_point")), int(shape_of(x)[axis])]).tolist(), axis=axis
+    )
 
 
 @means("Crop")
-def _crop(layer: Layer, x: Any, like: Any) -> Any:
+def _crop(layer: Layer, x: Input, like: Input) -> object:
     axes = list(range(axis_of(layer.get("axis", 2), rank_of(x)), rank_of(x)))
     if rank_of(like) != rank_of(x) or np.size(layer.get("offset", 0)) not in (1, len(axes)):
         raise Mismatch("its inputs and its offsets differ in rank")
     starts = np.broadcast_to(layer.get("offset", 0), len(axes)).tolist()
-    return op.Slice(x, starts, [start + like.shape[axis] for start, axis in zip(starts, axes, strict=True)], axes)
+    return op.Slice(x, starts, [start + shape_of(like)[axis] for start, axis in zip(starts, axes, strict=True)], axes)
 
 
 @means("LRN")
-def _local_response(layer: Layer, x: Any) -> Any:
+def _local_response(layer: Layer, x: Input) -> object:
     size, shape = layer.count("local_size", 5), [0, 1, int(_channels(x)), -1]
     # With a Pad of its own, since some releases of onnxruntime miscount a pool's padding.
     half = size // 2

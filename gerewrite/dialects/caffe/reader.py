@@ -72,7 +72,8 @@ def beside(path: Path, suffix: str) -> Path | None:
         each for each in path.parent.iterdir() if each.suffix.lower() == suffix and each != path and each.is_file()
     )
     same = [each for each in found if each.stem in (path.stem, path.name)]
-    return same[0] if same else found[0] if len(found) == 1 else None
+    only = found[0] if len(found) == 1 else None
+    return same[0] if same else only
 
 
 def _flattened(tree: Tree, prefix: str = "", into: Fields | None = None) -> Fields:

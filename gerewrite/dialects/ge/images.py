@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Inapplicable
 
 Operand = Value | None
+# Adds a 2-D node, given its images and the attributes of its window.
+Build = Callable[[Sequence[Operand], dict[str, Any]], Value]
 _AUTO_PAD = {"SAME": "SAME_UPPER", "SAME_UPPER": "SAME_UPPER", "SAME_LOWER": "SAME_LOWER", "VALID": "VALID"}
 # The ways to say that `pads` holds the padding.
 _EXPLICIT = (None, "", "NOTSET", "CALCULATED", "SPECIFIC", "EXPLICIT")
@@ -138,21 +140,21 @@ def _add_nchw(b: GraphBuilder, type: str, inputs: Sequence[Operand], ports: Sequ
     return node.outputs[0]
 
 
-def _write_window(b: GraphBuilder, type: str, images: Sequence[Operand], attrs: dict[str, Any], build: Any) -> Value:
+def _write_window(b: GraphBuilder, type: str, images: Sequence[Operand], attrs: dict[str, Any], build: Build) -> Value:
     """Build a 2-D operator. A 1-D one gets a height of 1, as GE's importer gives it."""
     strides = attrs["strides"] or [1, 1]
     if len(strides) > 2:
         raise SpellingError(f"GE's {type} has two spatial axes, not {len(strides)}")
-    lift = 2 - len(strides)
-    begin, end = ([0] * lift + list(side) for side in np.reshape(attrs["pads"] or [0] * 4, (2, -1)).tolist())
+    missing = 2 - len(strides)
+    begin, end = ([0] * missing + list(side) for side in np.reshape(attrs["pads"] or [0] * 4, (2, -1)).tolist())
     window = {
-        "strides": [1] * (2 + lift) + list(strides),
-        "dilations": [1] * (2 + lift) + list(attrs["dilations"] or [1, 1]),
+        "strides": [1] * (2 + missing) + list(strides),
+        "dilations": [1] * (2 + missing) + list(attrs["dilations"] or [1, 1]),
         "pads": [begin[0], end[0], begin[1], end[1]] if attrs["auto_pad"] == "NOTSET" else [0] * 4,
         "data_format": "NCHW",
     }
-    if not lift:
-        return build(images, window)  # type: ignore[no-any-return]
+    if not missing:
+        return build(images, window)
     result = build([add(b, "Unsqueeze", [image], axes=[2]).outputs[0] for image in images], window)
     return add(b, "Squeeze", [result], axis=[2]).outputs[0]
 

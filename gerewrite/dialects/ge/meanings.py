@@ -16,7 +16,7 @@ from gerewrite.dialects.ge.spellings import INT32, INT64, transposes
 from gerewrite.ir.desc import UNKNOWN, Facts
 from gerewrite.ir.node import Node
 from gerewrite.ops import OPERATORS, op
-from gerewrite.ops.abstract import dtype_of, rank_of
+from gerewrite.ops.abstract import Input, dtype_of, rank_of
 from gerewrite.ops.algebra import UNBOUNDED, axis_of
 from gerewrite.ops.portable import Inapplicable, Mismatch
 
@@ -81,13 +81,13 @@ means("Pack")(
 
 
 @means("FileConstant")
-def _file_constant(node: Node) -> Any:
+def _file_constant(node: Node) -> object:
     span = node.graph.state.dialect.outside[node]  # type: ignore[attr-defined]
     return op.Const(value=np.frombuffer(span.read(), attr(node, "dtype")).reshape(attr(node, "shape")))
 
 
 @means("SoftmaxV2 LogSoftmaxV2")
-def _softmax(node: Node, x: Any) -> Any:
+def _softmax(node: Node, x: Input) -> object:
     """`need_fusion` marks the Softmax of ONNX's early opsets, which flattens from its axis on."""
     if len(attr(node, "axes")) != 1:
         raise Inapplicable("it is not over one axis")
@@ -99,34 +99,32 @@ def _softmax(node: Node, x: Any) -> Any:
 
 
 @means("FloorDiv")
-def _floor_div(node: Node, x: Any, y: Any) -> Any:
-    return (
-        op.Floor(x / y)
-        if dtype_of(x).kind not in "iu"
-        else op.Cast(op.Floor(op.Cast(x, to=np.float64) / op.Cast(y, to=np.float64)), to=x.dtype)
-    )
+def _floor_div(node: Node, x: Input, y: Input) -> object:
+    if dtype_of(x).kind not in "iu":
+        return op.Floor(x / y)
+    return op.Cast(op.Floor(op.Cast(x, to=np.float64) / op.Cast(y, to=np.float64)), to=x.dtype)
 
 
 @means("Select")
-def _select(node: Node, condition: Any, x: Any, y: Any) -> Any:
+def _select(node: Node, condition: Input, x: Input, y: Input) -> object:
     if rank_of(condition) not in (0, rank_of(x)):
         raise Inapplicable("the condition picks rows")
     return op.Where(condition, x, y)
 
 
 @means("BiasAdd")
-def _bias_add(node: Node, x: Any, bias: Any) -> Any:
+def _bias_add(node: Node, x: Input, bias: Input) -> object:
     trailing = rank_of(x) - 2 if layout(node).startswith("NC") else 0
     return x + (op.Unsqueeze(bias, axes=list(range(1, trailing + 1))) if trailing > 0 else bias)
 
 
 @means("Shape Size")
-def _measure(node: Node, x: Any) -> Any:
+def _measure(node: Node, x: Input) -> object:
     return op.Cast(OPERATORS[node.type](x), to=named_dtype(attr(node, "dtype")))
 
 
 @means("MatMul MatMulV2 MatMulV3 BatchMatMul BatchMatMulV2")
-def _product(node: Node, x: Any, w: Any, bias: Any = None, offset: Any = None) -> Any:
+def _product(node: Node, x: Input, w: Input, bias: Input | None = None, offset: Input | None = None) -> object:
     if is_quantised(node):
         raise Inapplicable("it is quantised")
     if node.type.startswith("MatMul"):
@@ -146,7 +144,7 @@ def _reorder(x: Any, source: str, target: str) -> Any:
 
 
 @means("Conv2D Conv2DV2")
-def _conv(node: Node, x: Any, w: Any, bias: Any = None, offset: Any = None) -> Any:
+def _conv(node: Node, x: Input, w: Input, bias: Input | None = None, offset: Input | None = None) -> object:
     order, filter_order = layout(node), port_format(node, 1)
     if filter_order in (None, "ND"):
         filter_order = "NCHW" if order == "NCHW" else "HWCN"
@@ -155,13 +153,15 @@ def _conv(node: Node, x: Any, w: Any, bias: Any = None, offset: Any = None) -> A
 
 
 @means("MaxPool MaxPoolV3 AvgPool AvgPoolV2")
-def _pool(node: Node, x: Any) -> Any:
+def _pool(node: Node, x: Input) -> object:
     pool = op.MaxPool if node.type.startswith("Max") else op.AveragePool
     return _reorder(pool(_reorder(x, layout(node), "NCHW"), **images.pool_attrs(node)), "NCHW", layout(node))
 
 
 @means("BatchNorm")
-def _batch_norm(node: Node, x: Any, scale: Any, bias: Any, mean: Any = None, variance: Any = None) -> Any:
+def _batch_norm(
+    node: Node, x: Input, scale: Input, bias: Input, mean: Input | None = None, variance: Input | None = None
+) -> object:
     if attr(node, "is_training") or mean is None or variance is None:
         raise Inapplicable("it uses the statistics of the batch")
     if rank_of(x) not in (2, 4) and not layout(node).startswith("NC"):
@@ -172,7 +172,7 @@ def _batch_norm(node: Node, x: Any, scale: Any, bias: Any, mean: Any = None, var
 
 
 @means("LayerNorm LayerNormV3")
-def _layer_norm(node: Node, x: Any, scale: Any, bias: Any) -> Any:
+def _layer_norm(node: Node, x: Input, scale: Input, bias: Input) -> object:
     axes = list(range(axis_of(attr(node, "begin_norm_axis"), rank_of(x)), rank_of(x)))
     mean = op.ReduceMean(x, axes=axes)
     centred = x - mean
@@ -182,7 +182,7 @@ def _layer_norm(node: Node, x: Any, scale: Any, bias: Any) -> Any:
 
 
 @means("RmsNorm")
-def _rms_norm(node: Node, x: Any, scale: Any) -> Any:
+def _rms_norm(node: Node, x: Input, scale: Input) -> tuple[Input, Input]:
     wide = op.Cast(x, to=np.float32) if dtype_of(x).itemsize < 4 else x
     rstd = op.Reciprocal(
         op.Sqrt(op.ReduceMean(wide * wide, axes=list(range(-rank_of(scale), 0))) + attr(node, "epsilon"))
@@ -191,25 +191,25 @@ def _rms_norm(node: Node, x: Any, scale: Any) -> Any:
 
 
 @means("AddRmsNorm")
-def _add_rms_norm(node: Node, x: Any, y: Any, scale: Any) -> Any:
+def _add_rms_norm(node: Node, x: Input, y: Input, scale: Input) -> object:
     total = x + y
     return *_rms_norm(node, total, scale), total
 
 
 @means("FlattenV2")
-def _flatten(node: Node, x: Any) -> Any:
+def _flatten(node: Node, x: Input) -> object:
     first, last = (axis_of(attr(node, key), rank_of(x)) for key in ("axis", "end_axis"))
     return op.Reshape(x, op.Concat(op.Shape(x, end=first), np.array([-1]), op.Shape(x, start=last + 1), axis=0))
 
 
 @means("Unpack")
-def _unpack(node: Node, x: Any) -> Any:
+def _unpack(node: Node, x: Input) -> object:
     axis, parts = attr(node, "axis"), op.Split(x, split=[1] * len(node.outputs), axis=attr(node, "axis"))
     return tuple(op.Squeeze(part, axes=[axis]) for part in (parts if isinstance(parts, tuple) else [parts]))
 
 
 @means("Slice SliceD")
-def _slice(node: Node, x: Any, *bounds: Any) -> Any:
+def _slice(node: Node, x: Input, *bounds: Input) -> object:
     offsets, sizes = ints(node, 1, "offsets"), ints(node, 2, "size")
     if len(offsets) != len(sizes):
         raise Mismatch("offsets and size differ in length")
@@ -219,7 +219,7 @@ def _slice(node: Node, x: Any, *bounds: Any) -> Any:
 
 
 @means("StridedSlice StridedSliceD")
-def _strided_slice(node: Node, x: Any, *bounds: Any) -> Any:
+def _strided_slice(node: Node, x: Input, *bounds: Input) -> object:
     if attr(node, "ellipsis_mask") or attr(node, "new_axis_mask"):
         raise Inapplicable("it adds axes")
     begin, end, strides = (ints(node, port, name) for port, name in enumerate(("begin", "end", "strides"), 1))
@@ -239,14 +239,14 @@ def _strided_slice(node: Node, x: Any, *bounds: Any) -> Any:
 
 
 @means("TopK TopKV2")
-def _top_k(node: Node, x: Any, k: Any) -> Any:
+def _top_k(node: Node, x: Input, k: Input) -> object:
     flags = {"axis": attr(node, "dim"), "largest": int(attr(node, "largest")), "sorted": int(attr(node, "sorted"))}
     values, indices = op.TopK(x, op.Reshape(op.Cast(k, to=np.int64), [1]), **flags)
     return values, op.Cast(indices, to=named_dtype(node.frozen_attrs().get("indices_dtype", INT32)))
 
 
 @means("ArgMaxV2")
-def _arg_max(node: Node, x: Any, axis: Any) -> Any:
+def _arg_max(node: Node, x: Input, axis: Input) -> object:
     axes = ints(node, 1)
     if len(axes) != 1:
         raise Mismatch(f"dimension {axes} is not one axis")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from gerewrite.dialects.ge import images
 from gerewrite.dialects.ge.declarations import GeDeclarations
 from gerewrite.dialects.ge.nodes import add, attr, ints, is_quantised, named_dtype, operand
 from gerewrite.dialects.ge.prototypes import PROTOTYPES
-from gerewrite.dialects.table import Table
+from gerewrite.dialects.table import Table, split_parts
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.node import Node
@@ -54,7 +53,7 @@ _RENAMED = {
 }
 
 
-def _one(b: GraphBuilder, type: str, *inputs: Operand, **attrs: Any) -> Value:
+def _one(b: GraphBuilder, type: str, *inputs: Operand, **attrs: object) -> Value:
     return add(b, type, inputs, **attrs).outputs[0]
 
 
@@ -68,7 +67,7 @@ def _only_first_output(node: Node) -> bool:
     return not any(value.readers for value in node.outputs[1:])
 
 
-def _require(condition: Any, what: str) -> None:
+def _require(condition: object, what: str) -> None:
     if not condition:
         raise SpellingError(f"GE has no spelling of {what}")
 
@@ -88,10 +87,13 @@ def _renamed(name: str, type: str, keys: dict[str, str]) -> None:
 
 def _extreme(name: str, type: str) -> None:
     @TABLE.writes(name)
-    def write(b: GraphBuilder, *xs: Operand) -> Any:
+    def write(b: GraphBuilder, *xs: Operand) -> Value:
         if len(xs) < 2:
             return _one(b, "Identity" if xs else type, *xs)
-        return functools.reduce(lambda x, y: _one(b, type, x, y), xs)
+        result = _one(b, type, *xs[:2])
+        for x in xs[2:]:
+            result = _one(b, type, result, x)
+        return result
 
     TABLE.reads(name, type)(lambda node: Call(node.operands, {}))
     TABLE.aliases[type] = OPERATORS[name]
@@ -203,8 +205,9 @@ def _read_gemm(node: Node) -> Call | None:
 @TABLE.writes("Gemm")
 def _write_gemm(
     b: GraphBuilder, x: Operand, w: Operand, c: Operand, *, alpha: float, beta: float, transA: int, transB: int
-) -> Any:
-    columns = w.shape[0 if transB else -1] if w and w.shape else None
+) -> Value:
+    column_axis = 0 if transB else -1
+    columns = w.shape[column_axis] if w and w.shape else None
     is_bias = c is not None and beta == 1 and c.rank == 1 and (c.shape != (1,) or columns == 1)
     if c is None or (is_bias and alpha == 1):
         y = _one(b, "MatMulV2", x, w, c, transpose_x1=bool(transA), transpose_x2=bool(transB))
@@ -346,14 +349,10 @@ def _read_split_v(node: Node) -> Call | None:
 
 
 @TABLE.writes("Split")
-def _write_split(b: GraphBuilder, x: Operand, *, split: Any, axis: int, num_outputs: int | None) -> Sequence[Value]:
-    count = len(split) if split is not None else num_outputs or b.outputs
-    if not count:
-        raise SpellingError("op.Split needs split= or num_outputs=")
-    size = x.shape[axis] if x is not None and x.shape and -len(x.shape) <= axis < len(x.shape) else None
-    if split is None and isinstance(size, int) and size % count:
-        part = -(-size // count)
-        split = [part] * (count - 1) + [size - part * (count - 1)]
+def _write_split(
+    b: GraphBuilder, x: Operand, *, split: Sequence[int] | None, axis: int, num_outputs: int | None
+) -> Sequence[Value]:
+    count, split = split_parts(b, x, split, axis, num_outputs)
     if split is None:
         return add(b, "Split", [b.const(axis, INT32), x], num_split=count).outputs
     return add(b, "SplitV", [x, b.const(split, INT64), b.const(axis, INT32)], num_split=count).outputs
@@ -392,7 +391,7 @@ def _read_fill(node: Node) -> Call | None:
 
 
 @TABLE.writes("ConstantOfShape")
-def _write_fill(b: GraphBuilder, shape: Operand, *, value: Any) -> Value:
+def _write_fill(b: GraphBuilder, shape: Operand, *, value: object) -> Value:
     return _one(b, "Fill", shape, b.const(np.reshape(Tensor.of(value).array(), ())))  # type: ignore[arg-type]
 
 
@@ -438,7 +437,9 @@ def _reduction(name: str) -> None:
         return Call(node.operands[:1], {**attrs, "keepdims": int(attr(node, "keep_dims"))})
 
     @TABLE.writes(name)
-    def write(b: GraphBuilder, x: Operand, *, axes: Any, keepdims: int, noop_with_empty_axes: int) -> Value:
+    def write(
+        b: GraphBuilder, x: Operand, *, axes: Sequence[int] | None, keepdims: int, noop_with_empty_axes: int
+    ) -> Value:
         flags = {"keep_dims": bool(keepdims), "noop_with_empty_axes": bool(axes or noop_with_empty_axes)}
         return _one(b, name, x, b.const(axes or [], INT64), **flags)
 
@@ -468,7 +469,7 @@ def _write_arg_max(b: GraphBuilder, x: Operand, *, axis: int, keepdims: int, sel
 
 @TABLE.writes("TopK")
 def _write_top_k(b: GraphBuilder, x: Operand, k: Operand, *, axis: int, largest: int, sorted: int) -> Sequence[Value]:
-    count: Any = k and k.const
+    count = None if k is None else k.const
     k = k if count is None else b.const(count.reshape(()), INT32)
     values, indices = add(b, "TopKV2", [x, k], dim=axis, largest=bool(largest), sorted=bool(sorted)).outputs
     return values, _one(b, "Cast", indices, dst_type=INT64)

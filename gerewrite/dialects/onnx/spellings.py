@@ -13,7 +13,7 @@ import numpy as np
 
 from gerewrite.dialects.onnx import contrib, disputes, natives, schemas
 from gerewrite.dialects.onnx.tensors import DTYPES, code_of
-from gerewrite.dialects.table import Table, constant_ints, reads_undeclared_output
+from gerewrite.dialects.table import Table, constant_ints, reads_undeclared_output, split_parts
 from gerewrite.errors import SpellingError
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
@@ -78,7 +78,7 @@ def _read(op: Portable, node: Node) -> Call | None:
     return None if disputes.is_disputed(op, call) else call
 
 
-def _is_lost(op: Portable, schema: schemas.Schema, key: str, value: Any) -> bool:
+def _is_lost(op: Portable, schema: schemas.Schema, key: str, value: object) -> bool:
     """Whether an attribute that the portable operator lacks has a say in the result."""
     if key not in schema.kinds or key in _WITHOUT_EFFECT or key in _EARLY_ATTRIBUTES.get(op.name, ()):
         return False
@@ -131,7 +131,7 @@ def _from_the_front(op: Portable, x: Value | None, axes: Any) -> Any:
     return np.where(np.less(axes, 0), np.add(axes, rank), axes).tolist()
 
 
-def _same(value: Any, default: Any) -> bool:
+def _same(value: object, default: object) -> bool:
     if isinstance(value, float) and isinstance(default, float) and value != default:
         return bool(np.float32(value) == np.float32(default))
     return bool(value == default)
@@ -249,14 +249,11 @@ def _read_split(node: Node) -> Call | None:
 def _write_split(
     b: GraphBuilder, x: Value | None, *, split: Sequence[int] | None, axis: int, num_outputs: int | None
 ) -> Sequence[Value]:
-    count = len(split) if split is not None else num_outputs or b.outputs
-    if not count:
-        raise SpellingError("op.Split needs split= or num_outputs=")
+    count, uneven = split_parts(b, x, split, axis, num_outputs)
+    # An opset that has `num_outputs` works out uneven parts itself.
     counted = "num_outputs" in _schema("Split", b.graph).kinds
-    size = x.shape[axis] if x is not None and x.shape and -len(x.shape) <= axis < len(x.shape) else None
-    if split is None and not counted and isinstance(size, int) and size % count:
-        part = -(-size // count)
-        split = [part] * (count - 1) + [size - part * (count - 1)]
+    if not counted:
+        split = uneven
     attrs = {"split": split, "axis": axis, "num_outputs": count if counted and split is None else None}
     return _write(OPERATORS["Split"], b, [x], attrs, count)
 
@@ -306,11 +303,9 @@ def _softmax(op: Portable) -> None:
     @TABLE.reads(op, op.name)
     def read(node: Node) -> Call | None:
         call = _read(op, node)
-        return (
-            call
-            if call and ((node.graph.opset or 0) >= 13 or is_one_axis(call.inputs[0], call.attrs["axis"]))
-            else None
-        )
+        if call is None or (node.graph.opset or 0) >= 13:
+            return call
+        return call if is_one_axis(call.inputs[0], call.attrs["axis"]) else None
 
     @TABLE.writes(op)
     def write(b: GraphBuilder, x: Value | None, *, axis: int) -> Sequence[Value]:

@@ -24,7 +24,9 @@ _MAX_VANISHING = 7
 def grow_reshape(site: Site, want: Type, allowzero: int) -> None:
     """The target is one of the usual ones, with each dim written out, copied by a 0, or left to a -1."""
     fixed = site.literal(1)
-    wanted = want.shape if fixed is None else tuple(dim if dim > 0 else 2 for dim in np.ravel(fixed).tolist())
+    wanted = want.shape
+    if fixed is not None:
+        wanted = tuple(dim if dim > 0 else 2 for dim in np.ravel(fixed).tolist())
     shape = site.operand(0, want.dtype, wanted).shape
     first = site.earlier.setdefault("first shape", shape)
     targets = (
