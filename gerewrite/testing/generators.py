@@ -14,7 +14,7 @@ from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node, copy_subgraph
 from gerewrite.ir.desc import TensorDesc, is_float
-from gerewrite.ir.dims import Dim
+from gerewrite.ir.dims import Dim, is_unknown
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node, Role
@@ -119,9 +119,19 @@ def _grown(sketch: Sketch, roots: Sequence[Term], *, may_leave_dead: bool = Fals
     want = Type(choices.weighted("dtype", DTYPES), sketch.shape("result", choices.weighted("rank", _RANKS)))
     with _unless_invalid(), building(GraphBuilder(sketch.graph)):
         outputs = [grower.grow(root, want) for root in roots]
+        if any(map(_hides_a_size, sketch.graph.get_direct_nodes())):
+            raise Unbuildable("operands cannot be fitted to a size that only a run would tell")
         if may_leave_dead and len(outputs) > 1 and choices.maybe("dead code", 0.3):
             outputs.pop()
         return _finished(sketch, outputs)
+
+
+def _hides_a_size(node: Node) -> bool:
+    """Whether a node of constants, such as a Range of floats, has a size that inference lacks and a reader must fit."""
+    if node.role is not Role.OP or not all(value is None or value.is_const for value in node.operands):
+        return False
+    unsized = (value for value in node.outputs if value.shape is None or any(map(is_unknown, value.shape)))
+    return any(len(reader.operands) > 1 for value in unsized for reader, _ in value.readers)
 
 
 def _finished(sketch: Sketch, outputs: list[Value]) -> Model:

@@ -88,7 +88,7 @@ def test_files_as_graphs(rewrites, tmp_path):
     model = gerewrite.load(ROOT / "examples/shift.onnxtxt")
     gerewrite.apply(model, insert_abs)
     model.save(tmp_path / "after.onnx")
-    rewrites(insert_abs, "../examples/shift.onnxtxt", tmp_path / "after.onnx")
+    rewrites(insert_abs, "../../examples/shift.onnxtxt", tmp_path / "after.onnx")
 
 
 def test_a_new_plugin_installs_passes_its_tests_and_is_listed(cli, tmp_path):
