@@ -8,7 +8,7 @@ Each operator's body is saved as an ONNX function, so the result still runs in o
 
 import math
 
-from gerewrite import Pass, Value, custom_op, hookimpl, op, require, rule
+from gerewrite import Pass, Value, custom_op, decline, hookimpl, op, require, rule
 
 
 @custom_op(domain="acme")
@@ -23,7 +23,17 @@ def Attention(q: Value, k: Value, v: Value, mask: Value, *, heads: int, scale: f
     return op.Reshape(op.Transpose(context, perm=[0, 2, 1, 3]), [0, 0, -1])
 
 
-def attention(q, k, v, q_shape, k_shape, v_shape, divisor, mask, shape):  # type: ignore[no-untyped-def]
+def attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    q_shape: Value,
+    k_shape: Value,
+    v_shape: Value,
+    divisor: Value,
+    mask: Value,
+    shape: Value,
+) -> Value:
     """The block as PyTorch exports it. Shape nodes read some of its inner values."""
     queries = op.Transpose(op.Reshape(q, q_shape), perm=[0, 2, 1, 3])
     keys = op.Transpose(op.Reshape(k, k_shape), perm=[0, 2, 3, 1])
@@ -43,11 +53,11 @@ def fuse_attention(
     divisor: Value,
     mask: Value,
     shape: Value,
-) -> Value | None:
+) -> Value:
     """Fuse multi-head attention."""
     split, scale = q_shape.elements, divisor.const
     if split is None or scale is None or q.shape is None:
-        return None
+        decline("the heads, the scale or the shape of the queries is not known")
     require(q.rank == 3 and q.shape == k.shape == v.shape == shape.elements, "the result is not shaped like q, k and v")
     require(split == k_shape.elements == v_shape.elements and split[:2] == q.shape[:2], "the heads are split unevenly")
     require(isinstance(split[2], int) and split[2] > 0 and scale.size == 1, "the heads or the scale are not fixed")
@@ -62,16 +72,16 @@ def Normalize(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
     return centred / op.Sqrt(op.ReduceMean(centred * centred, axes=[-1]) + epsilon) * scale + bias
 
 
-def layer_norm(x, epsilon, scale, bias):  # type: ignore[no-untyped-def]
+def layer_norm(x: Value, epsilon: Value, scale: Value, bias: Value) -> Value:
     centred = x - op.ReduceMean(x, axes=[-1])
     return centred / op.Sqrt(op.ReduceMean(centred**2, axes=[-1]) + epsilon) * scale + bias
 
 
 @rule(layer_norm)
-def fuse_normalize(x: Value, epsilon: Value, scale: Value, bias: Value) -> Value | None:
+def fuse_normalize(x: Value, epsilon: Value, scale: Value, bias: Value) -> Value:
     """Fuse a LayerNorm that is spelled out."""
     if epsilon.const is None or epsilon.rank != 0:
-        return None
+        decline("epsilon is not one constant number")
     return Normalize(x, scale, bias, epsilon=epsilon.const.item())
 
 

@@ -21,7 +21,6 @@ from gerewrite.ir import order
 from gerewrite.ir.builder import ROLES
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.rewrite import replacement
 from gerewrite.rewrite.checked_edit import Settings, framed
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
@@ -29,6 +28,7 @@ from gerewrite.rewrite.records import Step
 from gerewrite.rewrite.replacement import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.rules import Declined, Rule, Search, guards_passed
+from gerewrite.rewrite.sharing import sharing_of
 
 # A rewrite that only consumes what other rewrites built, and does not shrink the graph, is one
 # generation after them. Sound rules end long before this, give or take one generation per operand.
@@ -94,7 +94,7 @@ def run_rules(
     while True:
         try:
             kind = next((rule.driver for rule in active if rule.driver), Driver)
-            driver: Driver = kind(graph, active, context, settings, explaining)
+            driver = kind(graph, active, context, settings, explaining)
             driver.run()
         except PassError as error:
             if not settings.skip_errors:
@@ -249,7 +249,7 @@ class Driver:
         token = guards_passed.set(passed) if self._explaining else None
         is_counted = False
         try:
-            shared = replacement.sharing(run.rule, match)
+            shared = sharing_of(run.rule, match)
             is_counted = True
             rewrite = self._replacer.replace(run.rule, match, shared, stem)
         except Declined as declined:

@@ -6,11 +6,12 @@ import functools
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
 import onnx
 
 from gerewrite.dialects.onnx import attributes, function_bodies
+from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.tensors import write_type
 from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import GerewriteWarning, InvariantError, ReadError, SpellingError
@@ -52,8 +53,8 @@ def require_support(graph: Graph, before: Probes) -> None:
 
 
 def _standard_nodes(graph: Graph) -> Iterator[Node]:
-    """Those of the model, and of each function as its first call types them."""
-    dialect: Any = graph.state.dialect
+    """The nodes of ONNX's own operators: in the model, and in each function with the types of its first call."""
+    dialect = cast("OnnxDialect", graph.state.dialect)
     graphs, entered = [graph], set()
     while graphs:
         for node in graphs.pop().get_all_nodes():
@@ -76,8 +77,7 @@ def _probe(node: Node, opset: int) -> onnx.ModelProto:
             write_type(model.graph.input.add(name=f"x{index}").type, value.dtype, None)
     proto.output.extend(f"y{value.index}" for value in node.outputs)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in proto.output)
-    dialect: Any = node.graph.state.dialect
-    schema = dialect.schema(node)
+    schema = cast("OnnxDialect", node.graph.state.dialect).schema(node)
     for name, held in node.frozen_attrs().items():
         kind = schema.kinds.get(name) if schema else None
         if kind is not None and attributes.kind_of(held, kind) == kind:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +18,18 @@ from gerewrite.ir import order
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.ir.operator import Call
+from gerewrite.ir.operator import Call, Operator
 from gerewrite.ir.value import Value, detached_const, is_detached
 from gerewrite.ops.portable import REQUIRED, Portable
 from gerewrite.rewrite import sameness
-from gerewrite.rewrite.terms import Apply, Capture, Keyword, Literal, Named, OneOf, Output, Pattern, Term, heads
+from gerewrite.rewrite.terms import Apply, Capture, Key, Keyword, Literal, Named, OneOf, Output, Pattern, Term, heads
 
 Steps = Iterator[None]
-# A port as the pattern sees it: the node, its operands, and the number among those.
+# A port as the pattern sees it: the node, its operands, and the number among those, or -1 for its attributes.
 Port = tuple[Node, Sequence[Value | None], int]
 _UNBOUND: Any = object()
+# The key under which the length of a `*xs` is bound. No parameter can have this name.
+_REPEATS = "the number of repeated inputs"
 # More operands than this are matched in their stored order only.
 _MAX_PERMUTED = 4
 # Attributes that say nothing of what a node computes.
@@ -50,10 +52,13 @@ class Matcher:
         self.explaining = explaining
         self.miss: tuple[int, str] | None = None
         self._graph: Graph | None = None
-        self._bound: dict[Any, Any] = {}
+        self._bound: dict[Key, Any] = {}
         self._nodes: dict[Apply, Node] = {}
+        # Alternatives ask the same of a node many times in one search.
+        self._calls: dict[tuple[Node, Operator], Call | None] = {}
+        # How far the search is: 2 for each operator, and 1 for a constant that only has the wrong value.
         self._score = 0
-        self._best = -1
+        self._best_score = -1
         self._feeders: dict[str, set[str] | None] | None = None
 
     def root_types(self, graph: Graph, root: int = 0) -> list[str]:
@@ -78,19 +83,27 @@ class Matcher:
 
     def matches(self, node: Node) -> Iterator[Match]:
         """Each match whose first root is an output of `node`. The graph must not change between them."""
-        self._graph, self._bound, self._nodes, self.miss, self._score, self._best = node.graph, {}, {}, None, 0, -1
-        first, many = self.pattern.roots[0], len(self.pattern.roots) > 1
+        self._start(node.graph)
         for value in node.outputs:
-            for _ in self._term(first, value, None):
-                for roots in self._further_roots([value]) if many else ([value],):
+            for _ in self._term(self.pattern.roots[0], value, None):
+                for roots in self._further_roots([value]):
                     yield Match(roots, list(dict.fromkeys(self._nodes.values())), self._captures())
 
+    def _start(self, graph: Graph) -> None:
+        self.miss = None
+        self._graph = graph
+        self._bound = {}
+        self._nodes = {}
+        self._calls = {}
+        self._score = 0
+        self._best_score = -1
+
     def _captures(self) -> dict[str, Any]:
-        bound, captures = self._bound, {}
+        bound = self._bound
+        captures: dict[str, Any] = {}
         for name, repeated in self.pattern.captures.items():
-            if repeated:
-                count = bound.get(_UNBOUND, 0) if name not in bound else len(bound[name])
-                captures[name] = bound[name] if name in bound else [bound.get((name, k)) for k in range(count)]
+            if repeated and name not in bound:
+                captures[name] = [bound.get((name, k)) for k in range(bound.get(_REPEATS, 0))]
             else:
                 captures[name] = bound.get(name)
         return captures
@@ -138,9 +151,7 @@ class Matcher:
             for _ in self._term(term.parts[0], value, port):
                 yield from self._bind(term.key, value, port)
         elif isinstance(term, Keyword) and (value is None or value.const is not None):
-            array = None if value is None else value.const
-            held = array.tolist() if array is not None and (array.ndim == 0 or array.dtype.kind in "iu") else array
-            yield from self._bind(term.parts[0].key, held, port)  # type: ignore[attr-defined]
+            yield from self._bind(term.key, _as_attribute(value), port)
         elif term is None or (isinstance(term, Literal) and term.value is None):
             if value is None:
                 yield
@@ -151,17 +162,19 @@ class Matcher:
         elif isinstance(term, Output):
             yield from self._apply(term.apply, value, term.index, port)
         elif isinstance(term, Literal) and port is not None:
-            node, operands, index = port
-            if why := sameness.why_not_literal(term.value, value, node, [*operands[:index], *operands[index + 1 :]]):
-                self._score += value.is_const
-                self._missed(lambda: f"{_place(port)} {why}; the pattern has {term}")
-                self._score -= value.is_const
-            else:
-                yield
+            yield from self._literal(term, value, port)
         else:
             self._missed(lambda: f"{_place(port)} is not a constant whose value is known")
 
-    def _bind(self, key: Any, value: Any, port: Port | None) -> Steps:
+    def _literal(self, term: Literal, value: Value, port: Port) -> Steps:
+        node, operands, index = port
+        why = sameness.why_not_literal(term.value, value, node, [*operands[:index], *operands[index + 1 :]])
+        if why is None:
+            yield
+        else:
+            self._missed(lambda: f"{_place(port)} {why}; the pattern has {term}", bonus=int(value.is_const))
+
+    def _bind(self, key: Key, value: object, port: Port | None) -> Steps:
         earlier = self._bound.get(key, _UNBOUND)
         if earlier is _UNBOUND:
             self._bound[key] = value
@@ -183,14 +196,20 @@ class Matcher:
         if node is None or (node.graph is not self._graph and node.role is not Role.CONST):
             self._missed(lambda: f"{_place(port)} comes from outside this subgraph")
             return
-        call = node.graph.state.dialect.view(node, term.op)
+        if (node, term.op) not in self._calls:
+            self._calls[node, term.op] = node.graph.state.dialect.view(node, term.op)
+        call = self._calls[node, term.op]
         if call is None or value.index != index or term.count not in (None, len(node.outputs)):
+            # A search tries each output of its first node, and a wrong one is no miss.
             if port is not None or (call is None and value.index == index):
                 self._missed(lambda: _not_an_instance(term, value, call, port))
             return
         self._nodes[term] = node
         self._score += 2
-        for _ in self._attributes(term, node, call) if call.attrs or term.attrs or term.rest is not None else (None,):
+        if call.attrs or term.attrs or term.rest is not None:
+            for _ in self._attributes(term, node, call):
+                yield from self._operands(term, node, call.inputs)
+        else:
             yield from self._operands(term, node, call.inputs)
         self._score -= 2
         del self._nodes[term]
@@ -201,19 +220,17 @@ class Matcher:
             yield from self._variadic(term, term.variadic, node, operands)
             return
         if len(operands) != len(terms):
-            if any(operands[len(terms) :]) or (
-                isinstance(term.op, Portable) and term.op.variadic and not term.op.domain
-            ):
-                self._missed(
-                    lambda: (
-                        f"{node.label} has {plural(sum(map(bool, operands)), 'input')}, and the pattern {len(terms)}"
-                    )
-                )
+            takes_any_number = isinstance(term.op, Portable) and term.op.variadic and not term.op.domain
+            if takes_any_number or any(operands[len(terms) :]):
+                count = sum(map(bool, operands))
+                self._missed(lambda: f"{node.label} has {plural(count, 'input')}, and the pattern {len(terms)}")
                 return
+            # Optional inputs at the end may be left out of the node, or of the pattern.
             operands = [*operands, *[None] * len(terms)][: len(terms)]
         if len(terms) == 2:
-            left, right = operands
-            for a, b in ((0, 1), (1, 0)) if term.is_commutative and left is not right else ((0, 1),):
+            # Most operators have two operands, and this is quicker than the general way below.
+            may_swap = term.is_commutative and operands[0] is not operands[1]
+            for a, b in ((0, 1), (1, 0)) if may_swap else ((0, 1),):
                 for _ in self._term(terms[0], operands[a], (node, operands, a)):
                     yield from self._term(terms[1], operands[b], (node, operands, b))
             return
@@ -222,9 +239,8 @@ class Matcher:
             return self._term(terms[k], operands[ordering[k]], (node, operands, ordering[k]))
 
         ports = range(len(terms))
-        for ordering in (
-            itertools.permutations(ports) if term.is_commutative and len(terms) <= _MAX_PERMUTED else (ports,)
-        ):
+        may_permute = term.is_commutative and len(terms) <= _MAX_PERMUTED
+        for ordering in itertools.permutations(ports) if may_permute else (ports,):
             yield from _all(len(terms), functools.partial(step, ordering))
 
     def _variadic(self, term: Apply, at: int, node: Node, operands: Sequence[Value | None]) -> Steps:
@@ -235,77 +251,58 @@ class Matcher:
             return
         terms = [*term.inputs[:at], *(each.instance(k) for k in range(count)), *term.inputs[at + 1 :]]
         # All the repeated parts of a pattern have one length, which is bound like a capture.
-        for _ in self._bind(_UNBOUND, count, (node, operands, at)):
+        for _ in self._bind(_REPEATS, count, (node, operands, at)):
             yield from _all(len(terms), lambda k: self._term(terms[k], operands[k], (node, operands, k)))
 
     def _attributes(self, term: Apply, node: Node, call: Call) -> Steps:
-        op, attrs = term.op, call.attrs
-        if isinstance(op, Portable):
-            defaults = {
-                key: op.default(key, call.inputs) if key in op.defaults else None
-                for key in attrs
-                if key not in term.attrs
-            }
-        else:
-            definition = node.graph.state.dialect.definition(node)
-            defined = {
-                key: default
-                for key, default in (definition or {}).items()
-                if not node.subgraphs_in({key: attrs.get(key)})
-            }
-            # Of an opaque operator nothing can be left to a default, but everything can be passed on.
-            opaque = [key for key in attrs if definition is None and term.rest is not None and key[:1] != "_"]
-            defaults = {key: defined.get(key) for key in (*defined, *opaque) if key not in term.attrs}
-            attrs = {**defined, **attrs}
-        for key, default in () if term.rest is not None else defaults.items():
-            if default is REQUIRED or key in _FREE or (default is None and _is_implied(op, key, node, call)):
-                continue
-            if not sameness.same_attribute(key, default, attrs[key], node, call.inputs):
-                self._missed(functools.partial(_not_the_default, node, key, attrs[key]))
-                return
+        attrs, unnamed = _attributes_and_defaults(term, node, call)
+        if term.rest is None:
+            for key, default in unnamed.items():
+                if not _may_be_left_out(key, default, attrs[key], term, node, call):
+                    self._missed(functools.partial(_not_the_default, node, key, attrs[key]))
+                    return
         keys = list(term.attrs)
-        for _ in _all(
-            len(keys), lambda k: self._attribute(term.attrs[keys[k]], keys[k], attrs.get(keys[k]), term, node, call)
-        ):
+
+        def step(k: int) -> Steps:
+            return self._attribute(term.attrs[keys[k]], keys[k], attrs.get(keys[k]), term, node, call)
+
+        for _ in _all(len(keys), step):
             if term.rest is None:
                 yield
             else:
-                rest = {key: plain(attrs[key]) for key in defaults if attrs[key] is not None}
+                rest = {key: plain(attrs[key]) for key in unnamed if attrs[key] is not None}
                 yield from self._bind(term.rest.key, rest, (node, call.inputs, -1))
 
     def _attribute(self, wanted: Term, key: str, found: Any, term: Apply, node: Node, call: Call) -> Steps:
         if isinstance(wanted, OneOf):
             for option in wanted.parts:
                 yield from self._attribute(option, key, found, term, node, call)
-            return
-        if isinstance(wanted, Named):
+        elif isinstance(wanted, Named):
             for _ in self._attribute(wanted.parts[0], key, found, term, node, call):
                 yield from self._bind(wanted.key, plain(found), None)
-            return
-        expected = (
-            wanted.value if isinstance(wanted, Literal) else self._bound.get(getattr(wanted, "key", None), _UNBOUND)
-        )
-        if expected is _UNBOUND and isinstance(wanted, Capture):
-            if (
-                found is None
-                and isinstance(term.op, Portable)
-                and callable(term.op.defaults.get(key))
-                and not wanted.optional
-            ):
+        elif isinstance(wanted, Capture) and wanted.key not in self._bound:
+            follows_shape = isinstance(term.op, Portable) and callable(term.op.defaults.get(key))
+            if found is None and follows_shape and not wanted.optional:
                 self._missed(lambda: f"the {key} of {node.label} follows from a shape that is not known")
-                return
-            held = detached_const(node.graph, found) if key in term.positional and found is not None else plain(found)
-            yield from self._bind(wanted.key, held, None)
-        elif sameness.same_attribute(
-            key, expected.const if isinstance(expected, Value) else expected, found, node, call.inputs
-        ):
-            yield
+            elif found is not None and key in term.positional:
+                yield from self._bind(wanted.key, detached_const(node.graph, found), None)
+            else:
+                yield from self._bind(wanted.key, plain(found), None)
+        elif isinstance(wanted, Capture | Literal):
+            expected = wanted.value if isinstance(wanted, Literal) else self._bound[wanted.key]
+            held = expected.const if isinstance(expected, Value) else expected
+            if sameness.same_attribute(key, held, found, node, call.inputs):
+                yield
+            else:
+                self._missed(lambda: f"{node.label} has {key}={_shown(found)}, and the pattern has {_shown(expected)}")
         else:
-            self._missed(lambda: f"{node.label} has {key}={_shown(found)}, and the pattern has {_shown(expected)}")
+            self._missed(lambda: f"{key} is an attribute of {node.label}, and the pattern computes it with {wanted}")
 
-    def _missed(self, why: Callable[[], str]) -> None:
-        if self.explaining and self._score > self._best:
-            self._best, self.miss = self._score, (len(self._nodes), why())
+    def _missed(self, why: Callable[[], str], bonus: int = 0) -> None:
+        """Keep the reason, if the search has never failed further on."""
+        if self.explaining and self._score + bonus > self._best_score:
+            self._best_score = self._score + bonus
+            self.miss = len(self._nodes), why()
 
 
 def _feeder_types(root: Term, graph: Graph) -> dict[str, set[str] | None]:
@@ -331,13 +328,46 @@ def _all(count: int, start: Callable[[int], Steps]) -> Steps:
             yield
         else:
             stack.append(start(len(stack)))
+        # Advance the last step. One that has no more ways is dropped, and the one before it advances.
         while stack and next(stack[-1], _UNBOUND) is _UNBOUND:
             stack.pop()
         if not stack:
             return
 
 
-def _is_implied(op: Any, key: str, node: Node, call: Call) -> bool:
+def _as_attribute(constant: Value | None) -> object:
+    """A constant input as an attribute would hold it: scalars and integers in Python's own types."""
+    array = None if constant is None else constant.const
+    if array is not None and (array.ndim == 0 or array.dtype.kind in "iu"):
+        return array.tolist()
+    return array
+
+
+def _attributes_and_defaults(term: Apply, node: Node, call: Call) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    """The node's attributes with their defaults filled in, and the default of each that the pattern does not name."""
+    op = term.op
+    if isinstance(op, Portable):
+        unnamed = [key for key in call.attrs if key not in term.attrs]
+        return call.attrs, {key: op.default(key, call.inputs) if key in op.defaults else None for key in unnamed}
+    definition = node.graph.state.dialect.definition(node)
+    if definition is not None:
+        defaults = {key: each for key, each in definition.items() if not node.subgraphs_in({key: call.attrs.get(key)})}
+    elif term.rest is not None:
+        # Of an opaque operator nothing can be left to a default, but everything can be passed on.
+        defaults = {key: None for key in call.attrs if not key.startswith("_")}
+    else:
+        defaults = {}
+    return {**defaults, **call.attrs}, {key: default for key, default in defaults.items() if key not in term.attrs}
+
+
+def _may_be_left_out(key: str, default: object, found: object, term: Apply, node: Node, call: Call) -> bool:
+    """Whether a node with this attribute matches a pattern that does not name it."""
+    if default is REQUIRED or key in _FREE or (default is None and _is_implied(term.op, key, node, call)):
+        return True
+    return sameness.same_attribute(key, default, found, node, call.inputs)
+
+
+def _is_implied(op: Operator, key: str, node: Node, call: Call) -> bool:
     """Whether an attribute that has no default here may be left out of a pattern all the same."""
     if isinstance(op, Portable):
         return key == "kernel_shape"
@@ -351,16 +381,20 @@ def _is_implied(op: Any, key: str, node: Node, call: Call) -> bool:
 def _equal(a: Any, b: Any) -> bool:
     """Whether two captured things that are not one object are the same all the same."""
     if isinstance(a, Value) or isinstance(b, Value):
-        both = isinstance(a, Value) and isinstance(b, Value) and (is_detached(a) or is_detached(b))
-        return both and a.const is not None and a.dtype == b.dtype and _equal(a.const, b.const)
+        # A constant that a reader has made of an attribute is a new object each time.
+        is_comparable = isinstance(a, Value) and isinstance(b, Value) and (is_detached(a) or is_detached(b))
+        return is_comparable and a.const is not None and a.dtype == b.dtype and _equal(a.const, b.const)
     return np.array_equal(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else bool(a == b)
 
 
 def _place(port: Port | None) -> str:
-    return "it" if port is None else port[0].label if port[2] < 0 else f"input {port[2]} of {port[0].label}"
+    if port is None:
+        return "it"
+    node, _, index = port
+    return node.label if index < 0 else f"input {index} of {node.label}"
 
 
-def _shown(thing: Any) -> str:
+def _shown(thing: object) -> str:
     return repr(thing.name) if isinstance(thing, Value) else f"{plain(thing)!r:.60}"
 
 
@@ -374,5 +408,5 @@ def _not_an_instance(term: Apply, value: Value, call: Call | None, port: Port | 
     return f"{_place(port)} comes from {node.label}, not from {term}"
 
 
-def _not_the_default(node: Node, key: str, found: Any) -> str:
+def _not_the_default(node: Node, key: str, found: object) -> str:
     return f"{node.label} has {key}={_shown(found)}, and the pattern leaves it at its default"

@@ -89,7 +89,8 @@ class Pass:
 
     def _error(self, problem: str) -> PluginError:
         """An error in the pass's definition."""
-        return PluginError(f"{f'{self.site}: ' if self.site else ''}pass {self.name!r}: {problem}")
+        where = f"{self.site}: " if self.site else ""
+        return PluginError(f"{where}pass {self.name!r}: {problem}")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the bare function, unchecked, as one pass may call another."""
@@ -98,11 +99,12 @@ class Pass:
     def __repr__(self) -> str:
         return f"<pass {self.name}>"
 
-    def _names(self, passes: Any) -> tuple[str, ...]:
+    def _names(self, passes: object) -> tuple[str, ...]:
         listed = list(passes) if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
-        if not all(isinstance(each, Pass | str) for each in listed):
+        names = [each.name if isinstance(each, Pass) else each for each in listed if isinstance(each, Pass | str)]
+        if len(names) < len(listed):
             raise self._error(f"after= and before= take passes or their names, not {passes!r}")
-        return tuple(each if isinstance(each, str) else each.name for each in listed)
+        return tuple(names)
 
 
 class GraphPass(Pass):
@@ -112,8 +114,9 @@ class GraphPass(Pass):
         super().__init__(function, options)
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
             raise self._error("it is a generator or a coroutine, so calling it would do nothing")
+        keywords = {"context": None} if "context" in self.parameters else {}
         try:
-            inspect.signature(function).bind(None, **{"context": None} if "context" in self.parameters else {})
+            inspect.signature(function).bind(None, **keywords)
         except TypeError:
             raise self._error("a graph pass takes (graph) or (graph, context)") from None
 
@@ -128,12 +131,16 @@ class GraphPass(Pass):
 def graph_pass(function: Callable[..., object], /, **options: Unpack[PassOptions]) -> Pass: ...
 @overload
 def graph_pass(**options: Unpack[PassOptions]) -> Callable[[Callable[..., object]], Pass]: ...
-def graph_pass(function: Callable[..., object] | None = None, /, **options: Unpack[PassOptions]) -> Any:
+def graph_pass(
+    function: Callable[..., object] | None = None, /, **options: Unpack[PassOptions]
+) -> Pass | Callable[[Callable[..., object]], Pass]:
     """Make a pass of `function(graph)` or `function(graph, context)`, which edits the graph in place.
 
     `preserves` is what is checked when it returns: `"values"`, `"signature"` or `"structure"`.
     """
-    return (lambda function: GraphPass(function, options)) if function is None else GraphPass(function, options)
+    if function is None:
+        return functools.partial(GraphPass, options=options)
+    return GraphPass(function, options)
 
 
 class Context:
@@ -162,6 +169,7 @@ class Context:
             raise EditError(
                 f"stream {stream_id!r} for {node.label} has not been allocated; the highest is {self._highest}"
             )
+        # At this hook the graph is locked against every edit but this one.
         journal = self._graph.state.journal
         locked, journal.locked = journal.locked, None
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from gerewrite.rewrite.node_rules import NodeRule
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.report import Caveats
 from gerewrite.rewrite.rules import Declined, Rule
+from gerewrite.rewrite.sharing import Sharing, require_kept
 from gerewrite.rewrite.splice import Pairs
 
 
@@ -36,56 +37,9 @@ class Rewrite(NamedTuple):
     removed: list[Node]
     readers: list[Node]
     unverified: str | None
+    # The added nodes that are only a part of how a portable operator is spelled.
     parts: list[Node]
     caveats: Caveats = Caveats()
-
-
-class Sharing(NamedTuple):
-    """The readers of a match's inner values that are outside it."""
-
-    # Those that read only a shape, and where the sizes for them are to be had.
-    shape_readers: Sequence[Node] = ()
-    sizes: shape_readers.Sources | None = None
-    # For each inner node with other readers, why that stands in the way.
-    obstacles: Sequence[tuple[Node, str]] = ()
-
-
-_UNSHARED = Sharing()
-
-
-def sharing(rule: Rule, match: Match) -> Sharing:
-    """Find the other readers. Declines at once if the replacement cannot avoid computing their values twice."""
-    if rule.shared or (len(match.nodes) == 1 and len(match.nodes[0].outputs) == 1):
-        return _UNSHARED
-    outside = [
-        (node, value, user)
-        for node in match.nodes
-        if node.role is Role.OP
-        for value in node.outputs
-        if value not in match.roots
-        for user, _ in value.readers
-        if user not in match.nodes
-    ]
-    if not outside:
-        return _UNSHARED
-    readers = list(
-        {user: None for node, _, user in outside if shape_readers.is_reader(user) and user.graph is node.graph}
-    )
-    inputs = [value for node in match.nodes for value in node.operands if value and value.producer not in match.nodes]
-    sizes = shape_readers.sources(inputs, readers) if readers else None
-    obstacles = [
-        (
-            node,
-            f"its inner value {value.name!r} is also "
-            + ("an output of the graph" if user.is_output else f"read by {user.label}")
-            + ", and its shape does not follow from the match's inputs" * (user in readers),
-        )
-        for node, value, user in outside
-        if sizes is None or user not in readers
-    ]
-    if obstacles and not rule.may_keep_inner:
-        raise Declined(obstacles[0][1])
-    return Sharing(() if sizes is None else readers, sizes, obstacles)
 
 
 class Replacer:
@@ -119,16 +73,15 @@ class Replacer:
             return None
         operators = [node for node in match.nodes if node.role is Role.OP or node is root]
         if shared.obstacles:
-            _require_kept(pairs, match, shared, self._created(rule, match, mark))
+            require_kept(shared, match, [new for _, new in pairs], self._created(rule, match, mark))
         if shared.sizes is not None:
-            shapes: dict[Value, Value] = {}
+            sizes = shape_readers.SizeBuilder(shared.sizes)
             with building(builder):
-                pairs += [
-                    (node.outputs[0], shape_readers.rebuild(node, shared.sizes, shapes))
-                    for node in shared.shape_readers
-                ]
+                rebuilt = [(node.outputs[0], sizes.rebuild(node)) for node in shared.shape_readers]
+            pairs += rebuilt
             operators += shared.shape_readers
-            asked |= dict.fromkeys([*shapes, *(node.outputs[0] for node in shared.shape_readers)], True)
+            # The rewrite now relies on what inference says of these.
+            asked |= dict.fromkeys([*sizes.shapes, *(old for old, _ in rebuilt)], True)
         new_nodes = _without_unused(self._created(rule, match, mark), pairs)
         inside = {*operators, *new_nodes}
         if isinstance(rule, NodeRule):
@@ -180,6 +133,7 @@ class Replacer:
         return [(old, new) for old, new in pairs if old is not new]
 
     def _created(self, rule: Rule, match: Match, mark: int) -> dict[Node, None]:
+        """The nodes that the rule has built since `mark`. It is an error if it has edited any other."""
         created: dict[Node, None] = {}
         for edit in self._root.state.journal.entries[mark:]:
             subject = edit.subject
@@ -275,26 +229,27 @@ def _decline_if_faulty(match: Match) -> None:
                 raise Declined(f"the model has a fault here already: {invariants.describe(found)}")
 
 
-def _results(result: Any, roots: Sequence[Value]) -> Sequence[Any]:
-    is_several = isinstance(result, tuple) or (
-        isinstance(result, list) and (len(roots) > 1 or any(isinstance(each, Value) for each in result))
-    )
-    results = list(result) if is_several else [result]
-    # Of a native operator's outputs, one may be all that is wanted.
-    if (
-        len(roots) == 1
-        and len(results) > 1
-        and isinstance(results[0], Value)
-        and results[0].producer
-        and tuple(results) == results[0].producer.outputs
-    ):
+def _results(result: object, roots: Sequence[Value]) -> Sequence[object]:
+    """What a rule has returned, as one item for each root. A list of numbers for one root is one constant."""
+    results: Sequence[object] = [result]
+    if isinstance(result, tuple):
+        results = result
+    elif isinstance(result, list) and (len(roots) > 1 or any(isinstance(each, Value) for each in result)):
+        results = list(result)
+    if len(roots) == 1 and _are_all_outputs(results):
+        # Of a native operator's outputs, the first may be all that is wanted.
         return results[:1]
     if len(results) != len(roots):
         raise EditError(f"the pattern has {plural(len(roots), 'output')}, but the rule returned {len(results)}")
     return results
 
 
-def _as_value(new: Any, old: Value, builder: GraphBuilder) -> Value:
+def _are_all_outputs(results: Sequence[object]) -> bool:
+    first = next(iter(results), None)
+    return isinstance(first, Value) and first.producer is not None and tuple(results) == first.producer.outputs
+
+
+def _as_value(new: object, old: Value, builder: GraphBuilder) -> Value:
     if not isinstance(new, Value):
         return builder.const(new if isinstance(new, np.ndarray) else literal(new, old.dtype, ()))
     if is_detached(new):
@@ -311,14 +266,3 @@ def _without_unused(created: dict[Node, None], pairs: Pairs) -> dict[Node, None]
             surgery.drop(node)
             del created[node]
     return created
-
-
-def _require_kept(pairs: Pairs, match: Match, shared: Sharing, created: dict[Node, None]) -> None:
-    kept, stack = set(), [new.producer for _, new in pairs]
-    while stack:
-        if (node := stack.pop()) is not None and node not in kept and (node in created or node in match.nodes):
-            kept.add(node)
-            stack += [value.producer for value in order.reads(node)]
-    for node, why in shared.obstacles:
-        if node not in kept:
-            raise Declined(why)

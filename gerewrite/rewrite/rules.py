@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, NoReturn, Protocol, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Unpack
 
 from gerewrite.errors import GerewriteError, suggest
 from gerewrite.ir.graph import Graph
@@ -13,6 +13,9 @@ from gerewrite.ir.operator import Operator
 from gerewrite.rewrite.matcher import Match, Matcher
 from gerewrite.rewrite.passes import Context, Pass, RuleOptions
 from gerewrite.rewrite.terms import Pattern, heads, needed
+
+if TYPE_CHECKING:
+    from gerewrite.rewrite.driver import Driver
 
 
 class Declined(GerewriteError):
@@ -64,14 +67,17 @@ class Rule(Pass):
     """A pass that the driver runs site by site. `size` and `depth` count the operators of a match."""
 
     _OPTIONS = RuleOptions.__annotations__
-    size = depth = 1
-    shared = may_keep_inner = False
+    size = 1
+    depth = 1
+    # Whether it fires where an inner value has other readers; or else, whether its replacement might keep that value.
+    shared = False
+    may_keep_inner = False
     # Whether sites are visited from the outputs back.
     backwards = False
     # The operators without which it cannot match.
     needs: Collection[Operator] = ()
     # A subclass of `Driver` that runs it alone, if the usual one does not.
-    driver: Any = None
+    driver: type[Driver] | None = None
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         super().__init__(function, options)
@@ -81,7 +87,7 @@ class Rule(Pass):
         """A new search for its sites."""
         raise NotImplementedError
 
-    def build(self, match: Match, context: Context) -> Any:
+    def build(self, match: Match, context: Context) -> object:
         """Call the function, which builds what replaces the match's roots."""
         raise NotImplementedError
 
@@ -103,7 +109,6 @@ class PatternRule(Rule):
         # Among alternatives the larger one should win, and it ends later.
         self.backwards = len(heads(self.pattern.roots[0])) > 1
         self._sort_parameters()
-        # Whether the replacement can keep an inner value, and so do no harm to its other readers.
         self.may_keep_inner = not self.pattern.inner.isdisjoint(self.parameters)
 
     def _sort_parameters(self) -> None:
@@ -127,7 +132,7 @@ class PatternRule(Rule):
     def search(self, *, explaining: bool) -> Search:
         return Matcher(self.pattern, explaining=explaining)
 
-    def build(self, match: Match, context: Context) -> Any:
+    def build(self, match: Match, context: Context) -> object:
         captures = match.captures
         keywords = {name: captures.get(name, context) for name in self._keywords}
         if self._spreads and self.pattern.rest is not None:

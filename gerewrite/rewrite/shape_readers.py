@@ -8,17 +8,17 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from gerewrite.dialects.namespace import op
 from gerewrite.ir import order
+from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Dim, Symbol, terms_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value, is_detached
-from gerewrite.ops import OPERATORS
 
-_INT64 = np.dtype(np.int64)
+# For each symbolic size, a value that has it and the axis at which it does.
 Sources = dict[Dim, tuple[Value, int]]
 
 
@@ -31,16 +31,13 @@ def sources(inputs: Sequence[Value], readers: Sequence[Node]) -> Sources | None:
     """An input and an axis for each symbol that the readers need; None if one is not to be had."""
     found: Sources = {}
     for value in inputs:
-        symbolic = [
-            (dim, axis) for axis, dim in enumerate(value.shape or ()) if isinstance(dim, Symbol) and dim not in found
-        ]
-        if (
-            symbolic
-            and value.producer
-            and not is_detached(value)
-            and not any(order.reaches(r, value.producer) for r in readers)
-        ):
-            found |= {dim: (value, axis) for dim, axis in reversed(symbolic)}
+        shape = value.shape or ()
+        new_symbols = [dim for dim in shape if isinstance(dim, Symbol) and dim not in found]
+        if not new_symbols or value.producer is None or is_detached(value):
+            continue
+        # An input that is computed from a reader cannot serve it.
+        if not any(order.reaches(reader, value.producer) for reader in readers):
+            found |= {dim: (value, shape.index(dim)) for dim in new_symbols}
     for reader in readers:
         elements = reader.outputs[0].elements
         if elements is None or not all(dim is not None and _is_available(dim, found) for dim in elements):
@@ -52,34 +49,43 @@ def _is_available(dim: Dim, found: Sources) -> bool:
     return dim in found or all(factor in found for factors in terms_of(dim) for factor in factors)
 
 
-def rebuild(reader: Node, found: Sources, shapes: dict[Value, Value]) -> Any:
-    """Build the reader's result anew. `shapes` has the Shape nodes built so far."""
-    op, result = OPERATORS, reader.outputs[0]
+class SizeBuilder:
+    """Builds sizes from the shapes of a match's inputs. `shapes` has the Shape nodes built so far, by input."""
 
-    def shape_of(value: Value) -> Value:
-        if value not in shapes:
-            shapes[value] = op["Shape"](value)
-        return shapes[value]
+    def __init__(self, found: Sources) -> None:
+        self.shapes: dict[Value, Value] = {}
+        self._found = found
 
-    def vector(dim: Any) -> Any:
+    def rebuild(self, reader: Node) -> Value:
+        """Build the reader's result anew."""
+        result = reader.outputs[0]
+        sizes = [dim for dim in result.elements or () if dim is not None]
+        if all(isinstance(dim, int) for dim in sizes):
+            return op.Const(value=np.array(sizes, result.dtype).reshape(() if result.rank == 0 else -1))
+        if result.rank == 0:
+            rebuilt = op.Squeeze(self._vector(sizes[0]), axes=[0])
+        elif alike := [value for value, _ in self._found.values() if value.shape == tuple(sizes)]:
+            rebuilt = self._shape_of(alike[0])
+        else:
+            rebuilt = op.Concat(*map(self._vector, sizes), axis=0)
+        return rebuilt if result.dtype == np.int64 else op.Cast(rebuilt, to=result.dtype)
+
+    def _shape_of(self, value: Value) -> Value:
+        if value not in self.shapes:
+            self.shapes[value] = op.Shape(value)
+        return self.shapes[value]
+
+    def _vector(self, dim: Dim) -> Value | Array:
+        """A size as a tensor of one element. One that no input has is a sum of products of those that they have."""
         if isinstance(dim, int):
-            return np.array([dim], _INT64)
-        if dim in found:
-            return op["Gather"](shape_of(found[dim][0]), [found[dim][1]])
-        terms = (
-            [*map(vector, factors), *[vector(scale)] * (scale != 1 or not factors)]
-            for factors, scale in terms_of(dim).items()
-        )
-        return functools.reduce(operator.add, (functools.reduce(operator.mul, term) for term in terms))
-
-    elements = result.elements or ()
-    twin = next((value for value, _ in found.values() if value.shape == elements and result.rank == 1), None)
-    if all(isinstance(dim, int) for dim in elements):
-        return op["Const"](value=np.array(elements, result.dtype).reshape(() if result.rank == 0 else -1))
-    if twin is not None:
-        rebuilt = shape_of(twin)
-    elif result.rank == 0:
-        rebuilt = op["Squeeze"](vector(elements[0]), axes=[0])
-    else:
-        rebuilt = op["Concat"](*map(vector, elements), axis=0)
-    return rebuilt if result.dtype == _INT64 else op["Cast"](rebuilt, to=result.dtype)
+            return np.array([dim], np.int64)
+        if dim in self._found:
+            value, axis = self._found[dim]
+            return op.Gather(self._shape_of(value), [axis])
+        products = []
+        for symbols, coefficient in terms_of(dim).items():
+            factors = [self._vector(symbol) for symbol in symbols]
+            if coefficient != 1 or not factors:
+                factors.append(self._vector(coefficient))
+            products.append(functools.reduce(operator.mul, factors))
+        return functools.reduce(operator.add, products)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from gerewrite.ir.operator import Operand, Operator, building
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Portable
 
+# The name of a capture; for an element of a `*xs`, that with the element's number.
+Key: TypeAlias = "str | tuple[Key, int]"
+
 
 class Term(Operand):
     """A part of a pattern. It is `repeated` if it stands for each element of a `*xs`."""
@@ -24,21 +28,25 @@ class Term(Operand):
 
     def walk(self) -> Iterator[Term]:
         """This term and all within it, each once."""
-        seen, stack = {self: None}, [self]
+        seen, stack = {self}, [self]
         while stack:
-            yield (term := stack.pop())
+            term = stack.pop()
+            yield term
             fresh = [part for part in dict.fromkeys(term.parts) if part not in seen]
-            seen.update(dict.fromkeys(fresh))
+            seen.update(fresh)
             stack += reversed(fresh)
 
     def instance(self, index: int) -> Term:
         """A repeated term as it stands for one element."""
         if not self.repeated:
             return self
-        instances: dict[int, Term] = vars(self).setdefault("_instances", {})
-        if index not in instances:
-            instances[index] = self._instantiate(index)
-        return instances[index]
+        if index not in self._instances:
+            self._instances[index] = self._instantiate(index)
+        return self._instances[index]
+
+    @functools.cached_property
+    def _instances(self) -> dict[int, Term]:
+        return {}
 
     def _instantiate(self, index: int) -> Term:
         raise NotImplementedError
@@ -46,7 +54,7 @@ class Term(Operand):
     def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder:
         return TRACER
 
-    def _refuse(self, *args: Any) -> NoReturn:
+    def _refuse(self, *args: object) -> NoReturn:
         raise ArgumentError(
             "a pattern runs once, before there is any graph; put conditions in the rule, with require()"
         )
@@ -56,16 +64,16 @@ class Term(Operand):
 
 
 class Capture(Term):
-    """A parameter of the pattern. `key` is its name, with a number for an element of a `*xs`."""
+    """A parameter of the pattern."""
 
-    def __init__(self, key: Any, *, optional: bool = False, repeated: bool = False) -> None:
+    def __init__(self, key: Key, *, optional: bool = False, repeated: bool = False) -> None:
         self.key, self.optional, self.repeated = key, optional, repeated
 
     def _instantiate(self, index: int) -> Term:
         return Capture((self.key, index))
 
     def __str__(self) -> str:
-        return "*" * self.repeated + str(self.key)
+        return f"*{self.key}" if self.repeated else str(self.key)
 
 
 class Literal(Term):
@@ -94,7 +102,7 @@ class OneOf(Term):
 class Named(Term):
     """A term whose value is captured too."""
 
-    def __init__(self, key: Any, term: Term) -> None:
+    def __init__(self, key: Key, term: Term) -> None:
         self.key, self.parts, self.repeated = key, [term], term.repeated
 
     def _instantiate(self, index: int) -> Term:
@@ -107,15 +115,20 @@ class Named(Term):
 class Keyword(Term):
     """An input that the pattern passes by keyword, and so takes as an attribute: `op.Reshape(x, shape=s)`."""
 
-    def __init__(self, term: Term) -> None:
-        self.parts = [term]
+    def __init__(self, capture: Capture) -> None:
+        self.key = capture.key
+        self.parts = [capture]
 
     def __str__(self) -> str:
         return "a constant"
 
 
 class Apply(Term):
-    """A node. As a term it stands for the first output; `[k]` gives another."""
+    """A node. As a term it stands for the first output; `[k]` gives another.
+
+    `rest` captures the attributes that are not named, `count` is the number of outputs if that is fixed, and
+    `variadic` is the position of a `*xs` among the inputs.
+    """
 
     def __init__(
         self,
@@ -169,33 +182,29 @@ class Output(Term):
         self.apply, self.index, self.parts, self.repeated = apply, index, [apply], apply.repeated
 
     def _instantiate(self, index: int) -> Term:
-        return self.apply.instance(index)[self.index]  # type: ignore[index,no-any-return]
+        return Output(cast("Apply", self.apply.instance(index)), self.index)
 
     def __str__(self) -> str:
         return f"output {self.index} of {self.apply}"
 
 
 class _Tracer:
+    """The builder while a pattern runs: each call of an operator gives a term."""
+
     def call(self, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         attrs = dict(attrs)
+        # A pattern's `**attrs` holds one capture, under a key that no attribute can have.
         rest = next((attrs.pop(key) for key in list(attrs) if key.startswith("**")), None)
         count, keywords = attrs.pop("outputs", None), set(attrs)
         if isinstance(op, Portable):
             operands, attrs = op.bind(args, attrs)
             op.require_operands(operands)
-            inputs = [
-                None
-                if operand is None
-                else Keyword(as_term(operand))
-                if op.port(k).name in keywords and isinstance(operand, Capture)
-                else as_term(operand)
-                for k, operand in enumerate(operands)
-            ]
+            inputs = [_input_term(operand, op.port(k).name in keywords) for k, operand in enumerate(operands)]
             counted = op.output_count(attrs, count)
             # An operator with one output leaves it open whether the node has more, which nothing reads.
             count = count or (counted if len(op.outputs) > 1 or op.has_variadic_output else None)
         else:
-            inputs = [None if operand is None else as_term(operand) for operand in args]
+            inputs = [_input_term(operand, is_keyword=False) for operand in args]
             _check_native(op, attrs)
         term = Apply(
             op,
@@ -211,6 +220,14 @@ class _Tracer:
 TRACER = _Tracer()
 
 
+def _input_term(operand: object, is_keyword: bool) -> Term | None:
+    if operand is None:
+        return None
+    if is_keyword and isinstance(operand, Capture):
+        return Keyword(operand)
+    return as_term(operand)
+
+
 def _check_native(op: Operator, attrs: Mapping[str, Any]) -> None:
     """A misspelt attribute of a standard ONNX operator would never match."""
     if op.dialect == "onnx" and not op.domain and attrs:
@@ -220,7 +237,7 @@ def _check_native(op: Operator, attrs: Mapping[str, Any]) -> None:
             raise ArgumentError(f"{op!r} has no attribute {key!r}{suggest(key, attribute_names(op.name))}")
 
 
-def as_term(value: Any) -> Term:
+def as_term(value: object) -> Term:
     """A term as it is, and anything else as a literal."""
     if isinstance(value, tuple | list) and any(isinstance(item, Term) for item in value):
         raise ArgumentError("a list cannot hold parts of a pattern; capture the whole list, and test it with require()")
@@ -250,36 +267,58 @@ class Pattern:
     """A traced pattern: one term for each of its outputs."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        args, keywords, parameters = [], {}, inspect.signature(function).parameters
-        self.rest: str | None = None
-        for name, parameter in parameters.items():
-            capture = Capture(
-                name, optional=parameter.default is None, repeated=parameter.kind is parameter.VAR_POSITIONAL
-            )
-            if parameter.kind is parameter.VAR_KEYWORD:
-                keywords[f"**{name}"], self.rest = capture, name
-            elif parameter.default is not None and parameter.default is not parameter.empty:
-                # A default other than None binds a Python value, as in `lambda x, act=act: act(x)`.
-                args += [parameter.default] * (parameter.kind is not parameter.KEYWORD_ONLY)
-            elif parameter.kind is parameter.KEYWORD_ONLY:
-                keywords[name] = capture
-            else:
-                args.append(capture)
+        args, keywords = _arguments_for(function)
         with building(TRACER):
             result = function(*args, **keywords)
         self.roots = list(result) if isinstance(result, tuple | list) else [result]
-        if not self.roots or not all(
-            isinstance(root, Term) and not root.repeated and heads(root) for root in self.roots
-        ):
+        if not self.roots or not all(map(_is_root, self.roots)):
             raise ArgumentError("a pattern returns an operator applied to something, or a tuple of those")
         terms = list(dict.fromkeys(term for root in self.roots for term in root.walk()))
-        self.captures = {term.key: term.repeated for term in terms if isinstance(term, Capture | Named)}
+        # The name of its `**attrs`, if it has one.
+        self.rest = next((key.removeprefix("**") for key in keywords if key.startswith("**")), None)
+        # For each name, whether it captures a list.
+        self.captures = {str(term.key): term.repeated for term in terms if isinstance(term, Capture | Named)}
         self.inner = {term.key for term in terms if isinstance(term, Named)}
-        self.size = sum(isinstance(term, Apply) for term in terms)
+        self.size = _size(self.roots)
         self.depth = max(map(_depth, self.roots))
         for capture in (*args, *keywords.values()):
             if isinstance(capture, Capture) and capture.key not in self.captures:
                 raise ArgumentError(f"the pattern does not use its parameter {capture.key!r}")
+
+
+def _arguments_for(function: Callable[..., Any]) -> tuple[list[object], dict[str, Capture]]:
+    """A capture for each parameter of a pattern."""
+    args: list[object] = []
+    keywords: dict[str, Capture] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        kind, default = parameter.kind, parameter.default
+        capture = Capture(name, optional=default is None, repeated=kind is parameter.VAR_POSITIONAL)
+        # A default other than None binds a Python value, as in `lambda x, act=act: act(x)`.
+        is_bound = default is not None and default is not parameter.empty
+        if kind is parameter.VAR_KEYWORD:
+            keywords[f"**{name}"] = capture
+        elif kind is not parameter.KEYWORD_ONLY:
+            args.append(default if is_bound else capture)
+        elif not is_bound:
+            keywords[name] = capture
+    return args, keywords
+
+
+def _is_root(term: object) -> bool:
+    return isinstance(term, Term) and not term.repeated and bool(heads(term))
+
+
+def _size(roots: Sequence[Term]) -> int:
+    """The number of operators in a match, where each `one_of` takes its largest alternative."""
+
+    @functools.cache
+    def operators(term: Term) -> frozenset[Term]:
+        parts = [operators(part) for part in term.parts]
+        if isinstance(term, OneOf):
+            return max(parts, key=len)
+        return frozenset([term] if isinstance(term, Apply) else []).union(*parts)
+
+    return len(frozenset[Term]().union(*map(operators, roots)))
 
 
 def heads(term: Term) -> list[Apply]:
@@ -290,27 +329,26 @@ def heads(term: Term) -> list[Apply]:
     return [head for each in found for head in each] if all(found) else []
 
 
-def needed(term: Term) -> set[Operator]:
+def needed(root: Term) -> frozenset[Operator]:
     """The operators of which every match has an instance."""
-    found: dict[Term, set[Operator]] = {}
 
-    def of(term: Term) -> set[Operator]:
-        if term not in found:
-            parts = [of(part) for part in term.parts if not part.repeated]
-            found[term] = set.intersection(*parts) if parts and isinstance(term, OneOf) else set().union(*parts)
-            if isinstance(term, Apply):
-                found[term].add(term.op)
-        return found[term]
+    @functools.cache
+    def operators(term: Term) -> frozenset[Operator]:
+        # A `*xs` may be empty.
+        parts = [operators(part) for part in term.parts if not part.repeated]
+        if isinstance(term, OneOf) and parts:
+            return frozenset.intersection(*parts)
+        return frozenset([term.op] if isinstance(term, Apply) else []).union(*parts)
 
-    return of(term)
+    return operators(root)
 
 
 def _depth(root: Term) -> int:
-    depths: dict[Term, int] = {}
+    """The number of operators on the longest path from a capture."""
 
+    @functools.cache
     def depth(term: Term) -> int:
-        if term not in depths:
-            depths[term] = isinstance(term, Apply) + max(map(depth, term.parts), default=0)
-        return depths[term]
+        below = max(map(depth, term.parts), default=0)
+        return below + 1 if isinstance(term, Apply) else below
 
     return depth(root)

@@ -11,8 +11,10 @@ _IMAGES = ("NCHW", "NHWC")
 @graph_pass
 def spread_formats(graph: Graph) -> None:
     """Carry NCHW or NHWC from convolutions and poolings through the elementwise operators around them."""
+    if graph.dialect != "ge":
+        return
     stack: list[tuple[Value, str]] = []
-    for node in (node for type in _SENSITIVE for node in graph.find(type) if graph.dialect == "ge"):
+    for node in (node for type in _SENSITIVE for node in graph.find(type)):
         if node.in_ports and is_movable(node) and (format := node.get_input_desc(0).format) in _IMAGES:
             stack += [(node.in_ports[0].value, format), (node.outputs[0], format)]
     seen = set()
@@ -29,7 +31,7 @@ def spread_formats(graph: Graph) -> None:
 
 def _is_elementwise(node: Node) -> bool:
     call = node.portable()
-    # For an operator that depends on the format, a desc wins over its own attribute.
+    # A desc wins over an operator's own `data_format`, so a new one could change what another reader computes.
     is_read_freely = all(
         "data_format" not in use.node.attrs or use.node.type in _SENSITIVE
         for value in node.outputs
@@ -39,6 +41,7 @@ def _is_elementwise(node: Node) -> bool:
 
 
 def _label(node: Node, format: str) -> None:
+    """Give the node's images that format, unless a convolution or a pooling reads its result in another."""
     readers = [use.node.get_input_desc(use.index).format for use in node.outputs[0].uses if use.node.type in _SENSITIVE]
     if any(each != format for each in readers):
         return

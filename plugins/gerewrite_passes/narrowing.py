@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+import operator
+from collections.abc import Callable
 
 import numpy as np
 
-from gerewrite import Context, Graph, InPort, Node, Value, graph_pass, is_movable, op
+from gerewrite import Application, Context, Graph, InPort, Node, Value, graph_pass, is_movable, op
+from gerewrite_passes._values import Array, call_of
 
 _INT32 = np.iinfo(np.int32)
 Interval = tuple[int, int]
@@ -37,7 +39,7 @@ _MOVING: dict[str, int | None] = {
     ),
     **dict.fromkeys(("Concat", "Max", "Min", "Where")),
 }
-_ARITHMETIC: dict[str, Any] = {"Add": lambda a, b: a + b, "Sub": lambda a, b: a - b, "Mul": lambda a, b: a * b}
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 
 
 @graph_pass(opt_in=True)
@@ -49,35 +51,47 @@ def int64_to_int32(graph: Graph) -> None:
         if call is None or call.op.domain:
             continue
         narrower.note(node.outputs[0], call)
-        name = call.op.name
-        indexes = (0, 1) if name in _COMPARISONS else _INDEX_PORTS.get(name, ())
-        ports = [port for port in node.in_ports if port.index in indexes and port.value is call.inputs[port.index]]
-        if len(ports) != sum(call.inputs[k] is not None for k in indexes) or any(
-            port.value.dtype != np.int64 for port in ports
-        ):
-            continue
-        if name == "Slice" and all(port.value.const is not None for port in ports):
-            news = [graph.add_const(each) for each in _narrow_bounds({p.index: p.value.const for p in ports})]
-        elif all(narrower.fits(port.value) for port in ports) and (
-            name != "Cast" or narrower.is_rebuilt(ports[0].value)
-        ):
-            news = [narrower.narrow(port.value) for port in ports]
-        else:
-            continue
-        for port, new in zip(ports, news, strict=True):
-            graph.reconnect(port, new)
+        for port, narrowed in _narrowed_operands(node, call, narrower).items():
+            graph.reconnect(port, narrowed)
             changed = True
     if changed:
         graph.prune()
 
 
-def _narrow_bounds(by_port: dict[int, Any]) -> list[Any]:
+def _narrowed_operands(node: Node, call: Application, narrower: _Narrower) -> dict[InPort, Value]:
+    """An int32 value for each port at which the node takes either integer type; or for none, as they must agree."""
+    name = call.op.name
+    indices = (0, 1) if name in _COMPARISONS else _INDEX_PORTS.get(name, ())
+    ports = [port for port in node.in_ports if port.index in indices and port.value is call.inputs[port.index]]
+    # An operand that this spelling keeps as an attribute, or at another port, cannot be replaced.
+    are_all_ports = len(ports) == sum(call.inputs[index] is not None for index in indices)
+    if not are_all_ports or any(port.value.dtype != np.int64 for port in ports):
+        return {}
+    constants = {port.index: port.value.const for port in ports if port.value.const is not None}
+    if name == "Slice" and len(constants) == len(ports):
+        return dict(zip(ports, map(node.graph.add_const, _narrow_bounds(constants)), strict=True))
+    # A Cast of a mere Cast to int32 would gain nothing.
+    if all(narrower.fits(port.value) for port in ports) and (name != "Cast" or narrower.is_rebuilt(ports[0].value)):
+        return {port: narrower.narrow(port.value) for port in ports}
+    return {}
+
+
+def _narrow_bounds(by_port: dict[int, Array]) -> list[Array]:
     """The constant operands of a Slice. A bound beyond 32 bits means "to the end"."""
+    ends, steps = 2, 4
     clipped = {port: np.clip(array, -_INT32.max, _INT32.max) for port, array in by_port.items()}
-    if 4 in by_port and by_port[2].shape == by_port[4].shape:
+    if steps in by_port and by_port[ends].shape == by_port[steps].shape:
         # Going backwards, onnxruntime takes the largest int32 for the front, and any other large end for the back.
-        clipped[2] = np.where((by_port[4] < 0) & (by_port[2] > _INT32.max), _INT32.max - 1, clipped[2])
+        is_far_back = (by_port[steps] < 0) & (by_port[ends] > _INT32.max)
+        clipped[ends] = np.where(is_far_back, _INT32.max - 1, clipped[ends])
     return [array.astype(np.int32) for array in clipped.values()]
+
+
+def _data_ports(call: Application) -> list[int]:
+    """The ports whose elements the result is made of."""
+    if call.op is op.Where:
+        return [1, 2]
+    return list(range(_MOVING.get(call.op.name) or len(call.inputs)))
 
 
 class _Narrower:
@@ -85,60 +99,73 @@ class _Narrower:
 
     def __init__(self) -> None:
         self._ranges: dict[Value, Interval] = {}
-        self._recipes: dict[Value, tuple[Node, list[int]]] = {}
+        # For each value that can be computed in int32 itself, the ports that then need twins.
+        self._ports: dict[Value, list[int]] = {}
         self._twins: dict[Value, Value] = {}
 
-    def note(self, value: Value, call: Any) -> None:
-        name, inputs = call.op.name, call.inputs
-        if value.dtype != np.int64 or value.producer is None:
+    def note(self, value: Value, call: Application) -> None:
+        """Work out the range of a call's result from those of its operands."""
+        if value.dtype != np.int64:
             return
+        name = call.op.name
         found: Interval | None = None
         if name in ("Shape", "ArgMax"):
             found = 0, _INT32.max
-        elif name == "Cast" and inputs[0].dtype is not None and inputs[0].dtype.name in _SMALL_INTEGERS:
-            found = _SMALL_INTEGERS[inputs[0].dtype.name]
-            self._recipes[value] = value.producer, []
-        elif name in _MOVING or name in _ARITHMETIC:
-            ports = [k for k in range(_MOVING.get(name) or len(inputs)) if name != "Where" or k]
-            ranges = [each for k in ports if (each := self._range(inputs[k])) is not None]
-            if len(ranges) == len(ports) and (name not in ("Max", "Min") or (value.graph.opset or 12) >= 12):
-                ends = (
-                    [_ARITHMETIC[name](a, b) for a in ranges[0] for b in ranges[1]]
-                    if name in _ARITHMETIC
-                    else [end for each in ranges for end in each]
-                )
-                found = min(ends), max(ends)
-                self._recipes[value] = value.producer, ports
+        elif name == "Cast" and (source := call.inputs[0].dtype) is not None and source.name in _SMALL_INTEGERS:
+            found = _SMALL_INTEGERS[source.name]
+            self._ports[value] = []
+        elif name in ("Max", "Min") and (value.graph.opset or 12) < 12:
+            # They take integers only from opset 12 on.
+            return
+        elif (name in _MOVING or name in _ARITHMETIC) and (found := self._result_range(call)):
+            self._ports[value] = _data_ports(call)
         if found is not None and _INT32.min <= found[0] and found[1] <= _INT32.max:
             self._ranges[value] = found
 
     def fits(self, value: Value) -> bool:
+        """Whether all its elements are certainly in the range of int32."""
         return self._range(value) is not None
 
     def is_rebuilt(self, value: Value) -> bool:
         """Whether its twin is more than a Cast of it."""
-        return value in self._recipes
+        return value in self._ports
 
     def narrow(self, value: Value) -> Value:
+        """The value's twin. Those of its operands are built first."""
         stack = [value]
         while stack:
             current = stack[-1]
-            node, ports = self._recipes.get(current, (None, []))
-            call = node and node.portable()
-            if missing := [call.inputs[k] for k in ports if call and call.inputs[k] not in self._twins]:
+            call = call_of(current) if current in self._ports else None
+            operands = [call.inputs[port] for port in self._ports[current]] if call else []
+            if missing := [each for each in operands if each not in self._twins]:
                 stack += missing
                 continue
-            if stack.pop() not in self._twins:
-                self._twins[current] = self._build(current, call, ports)
+            stack.pop()
+            if current not in self._twins:
+                self._twins[current] = self._build(current, call)
         return self._twins[value]
 
-    def _build(self, value: Value, call: Any, ports: list[int]) -> Any:
+    def _build(self, value: Value, call: Application | None) -> Value:
         if value.const is not None:
             return value.graph.add_const(value.const.astype(np.int32))
         if call is None or call.op is op.Cast:
             source = value if call is None else call.inputs[0]
             return source if source.dtype == np.int32 else op.Cast(source, to=np.int32)
-        return call.op(*(self._twins[each] if k in ports else each for k, each in enumerate(call.inputs)), **call.attrs)
+        operands = [self._twins[each] if port in self._ports[value] else each for port, each in enumerate(call.inputs)]
+        twin: Value = call.op(*operands, **call.attrs)
+        return twin
+
+    def _result_range(self, call: Application) -> Interval | None:
+        ports = _data_ports(call)
+        ranges = [found for port in ports if (found := self._range(call.inputs[port])) is not None]
+        if len(ranges) < len(ports):
+            return None
+        if function := _ARITHMETIC.get(call.op.name):
+            # A sum, a difference and a product have their extremes at the ends of their operands' ranges.
+            ends = [function(a, b) for a in ranges[0] for b in ranges[1]]
+        else:
+            ends = [end for each in ranges for end in each]
+        return min(ends), max(ends)
 
     def _range(self, value: Value) -> Interval | None:
         array = value.const if value not in self._ranges and value.dtype == np.int64 else None
@@ -183,6 +210,7 @@ def float32_to_float16(graph: Graph, context: Context) -> None:
 def _choose(graph: Graph, keep: set[str]) -> dict[Node, None]:
     """The nodes to compute in float16, in order."""
     halved: dict[Node, None] = {}
+    # The values that may be too large or too small for float16, because a constant before them is.
     extreme: dict[Value, str] = {}
     for node in graph.topological_order():
         ports = _single_ports(node)
@@ -213,7 +241,7 @@ def _single_ports(node: Node) -> list[InPort]:
     return [port for port in node.in_ports if port.value.dtype == np.float32]
 
 
-def _half(value: Value) -> Any:
+def _half(value: Value) -> Value:
     array = value.const
     return op.Cast(value, to=np.float16) if array is None else value.graph.add_const(array.astype(np.float16))
 

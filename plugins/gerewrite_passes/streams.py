@@ -10,33 +10,41 @@ def parallelize_branches(graph: Graph, context: Context) -> None:
     """Put branches that can run at the same time on streams of their own, up to `--option max_streams=8`."""
     limit = int(context.options.get("max_streams", 8))
     nodes = graph.topological_order()
-    home = next(
-        (context.get_stream_id(node) for node in nodes if _is_free(node) and context.get_stream_id(node) >= 0), None
-    )
-    # The last node put on each stream, and for each node, the last of each stream that it waits for.
+    # Only the nodes of the main stream are moved: the first that anything runs on.
+    streams = (context.get_stream_id(node) for node in nodes if _is_free(node))
+    main = next((stream for stream in streams if stream >= 0), None)
+    # By stream, the position of the last node put on it; and for each node, of the last one there that it waits for.
     tails: dict[int, int] = {}
     waits: dict[Node, dict[int, int]] = {}
     for position, node in enumerate(nodes):
-        earlier = [
-            each
-            for each in (*(port.value.producer for port in node.in_ports), *node.get_in_control_nodes())
-            if each in waits
-        ]
-        seen = waits[node] = {}
-        for stream, last in (item for before in earlier if before for item in waits[before].items()):
-            seen[stream] = max(last, seen.get(stream, -1))
-        if home is None or context.get_stream_id(node) != home or not _is_free(node):
+        producers = (port.value.producer for port in node.in_ports)
+        earlier = [each for each in (*producers, *node.get_in_control_nodes()) if each is not None and each in waits]
+        waited = _latest([waits[each] for each in earlier])
+        waits[node] = waited
+        if context.get_stream_id(node) != main or not _is_free(node):
             continue
-        idle = [stream for stream, tail in tails.items() if seen.get(stream) == tail]
-        direct = [stream for stream in idle if nodes[tails[stream]] in earlier]
+        # A stream has nothing left to do if this node waits for its last one anyway. Following an operand's own
+        # stream saves an event.
+        idle = [stream for stream, tail in tails.items() if waited.get(stream) == tail]
+        following = [stream for stream in idle if nodes[tails[stream]] in earlier]
         if not tails or node.is_output or node.subgraphs:
-            stream = home
+            stream = context.get_stream_id(node)
         elif idle or len(tails) >= limit:
-            stream = min(direct or idle or seen or tails)
+            stream = min(following or idle or waited or tails)
         else:
             stream = context.allocate_next_stream_id()
         context.set_stream_id(node, stream)
-        tails[stream] = seen[stream] = position
+        tails[stream] = position
+        waited[stream] = position
+
+
+def _latest(positions: list[dict[int, int]]) -> dict[int, int]:
+    """For each stream, the greatest position that any of these has."""
+    latest: dict[int, int] = {}
+    for each in positions:
+        for stream, position in each.items():
+            latest[stream] = max(position, latest.get(stream, -1))
+    return latest
 
 
 def _is_free(node: Node) -> bool:

@@ -27,6 +27,7 @@ def test_minilm_fused_into_custom_operators(cli, minilm):
     assert [(entry["applied"], entry["verified"]) for entry in outcome.json["passes"]] == [(6, 6), (13, 13), (6, 6)]
     onnx.checker.check_model("f.onnx", full_check=True)
     assert [function.name for function in onnx.load("f.onnx").functions] == ["Normalize", "Attention", "ErfGelu"]
+    assert gerewrite.load("f.onnx").graph.prune() == 0
     for batch, length in ((1, 1), (3, 40)):
         np.testing.assert_allclose(
             run("f.onnx", **tokens(batch, length)), run(minilm, **tokens(batch, length)), atol=2e-5
