@@ -32,6 +32,7 @@ def _overrides(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> list[Any
     """The classes that replace or extend the evaluator's own for this model."""
     opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
     classes = [_operator("Erf", "", _erf), _operator("Gelu", "", _gelu), _operator("Div", "", _divide)]
+    classes.append(_operator("AveragePool", "", _average_pool))
     if opset < 13:
         classes += [_operator(name, "", _flattening(name)) for name in ("Softmax", "LogSoftmax", "Hardmax")]
     if 7 <= opset < 14:
@@ -52,6 +53,17 @@ def _operator(name: str, domain: str, function: Callable[..., Any]) -> type:
         return tuple(map(np.asarray, results if isinstance(results, tuple | list) else [results]))
 
     return type(name, (OpRun,), {"op_domain": domain, "op_schema": None, "_run": run})
+
+
+def _average_pool(attrs: Mapping[str, Any], x: Array) -> Array:
+    """The evaluator's own takes a NaN for padding, and leaves it out of the mean."""
+    pool = ReferenceEvaluator(onnx.helper.make_node("AveragePool", ["x"], ["y"], **attrs))
+    is_nan = np.isnan(x)
+    (mean,) = pool.run(None, {"x": x})
+    if is_nan.any():
+        (share_of_nans,) = pool.run(None, {"x": is_nan.astype(x.dtype)})
+        mean = np.where(share_of_nans > 0, np.nan, mean)
+    return np.asarray(mean, x.dtype)
 
 
 def _erf(attrs: Mapping[str, Any], x: Array) -> Any:

@@ -156,5 +156,8 @@ def remove_whole_scatters(x: Value, indices: Value | None, count: Value | None, 
         )
     is_alike = updates.shape is not None and len(updates.shape) == len(x.shape) and updates.dtype == x.dtype
     sizes = zip(updates.shape or (), x.shape, strict=False)
-    require(is_alike and all(a == b or fixed([a, b]) is None for a, b in sizes), "the updates have another type")
+    # A size of the result that is a number must stay one.
+    require(
+        is_alike and all(new == old or not isinstance(old, int) for new, old in sizes), "the updates have another type"
+    )
     return updates if can_stand_for(updates, result) else op.Identity(updates)

@@ -157,3 +157,9 @@ def test_the_meaning_of_ges_own_operators(function, expected):
     (value,), (result,) = model.graph.outputs, gerewrite.evaluate(model, {"x0": X})
     assert (value.dtype, value.shape) == (expected.dtype, expected.shape)
     np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_an_average_over_a_nan_is_nan_where_onnxruntime_has_no_kernel():
+    model = build("onnx", lambda x: op.AveragePool(x, kernel_shape=[2]), "float64[1,1,3]")
+    (result,) = gerewrite.evaluate(model, {"x0": np.array([[[np.nan, 1, 3]]])})
+    np.testing.assert_array_equal(result, [[[np.nan, 2]]])
