@@ -45,6 +45,7 @@ def random_graph(draw):
 
 
 def whole_edit(draw, graph):
+    """Make one edit and check what it has done. Only one that would make a cycle or leave a scope may be refused."""
     nodes = graph.get_all_nodes()
     values = [value for node in nodes for value in node.outputs if value.rank == 2]
     ports = [port for node in nodes for port in node.in_ports if port.value.rank == 2]
@@ -54,19 +55,64 @@ def whole_edit(draw, graph):
     value, other, port = (draw(st.sampled_from(each)) for each in (values, values, ports))
     kind = draw(st.sampled_from(["before", "after", "bypass", "replace", "reconnect", "prune", "rename"]))
     if kind == "before":
-        graph.insert(draw(st.sampled_from(UNARY)), before=port)
+        old = port.value
+        node = graph.insert(draw(st.sampled_from(UNARY)), before=port)
+        assert (node.inputs, port.value) == ((old,), node.outputs[0])
     elif kind == "after":
-        graph.insert(draw(st.sampled_from(UNARY)), after=value)
+        uses = value.uses
+        node = graph.insert(draw(st.sampled_from(UNARY)), after=value)
+        assert value.uses == node.in_ports
+        assert node.outputs[0].uses == uses
     elif kind == "bypass" and inner:
-        graph.bypass(draw(st.sampled_from(inner)))
+        node = draw(st.sampled_from(inner))
+        source, uses = node.inputs[0], node.outputs[0].uses
+        graph.bypass(node)
+        assert node.is_removed
+        assert all(use.value is source for use in uses)
     elif kind == "replace":
-        graph.replace_uses(value, other)
+        uses = value.uses
+        moving = [use for use in uses if not is_upstream(use.node, other)]
+        with refused_if(value is not other and not all(use.node.graph.sees(other) for use in uses), graph):
+            graph.replace_uses(value, other)
+            assert [use.value for use in uses] == [other if use in moving else value for use in uses]
     elif kind == "reconnect":
-        graph.reconnect(port, other)
+        with refused_if(not port.node.graph.sees(other) or is_upstream(port.node, other), graph):
+            graph.reconnect(port, other)
+            assert port.value is other
     elif kind == "prune":
         graph.prune()
+        needed = networkx.ancestors(dependencies(graph), graph.output_node())
+        assert {node for node in graph.get_direct_nodes() if node.type not in ("Data", "NetOutput")} <= needed
     else:
-        value.name = f"renamed{graph.state.tick()}"
+        name = f"renamed{graph.state.tick()}"
+        value.name = name
+        assert value.graph.value(name) is value
+
+
+def dependencies(graph):
+    """The model as networkx sees it, built from public calls alone. A node comes after those of its subgraphs."""
+    edges = networkx.DiGraph()
+    for node in graph.get_all_nodes():
+        edges.add_node(node)
+        earlier = [port.value.producer for port in node.in_ports] + node.get_in_control_nodes()
+        earlier += [member for subgraph in node.subgraphs for member in subgraph.get_direct_nodes()]
+        edges.add_edges_from((before, node) for before in earlier)
+    return edges
+
+
+def is_upstream(node, value):
+    return networkx.has_path(dependencies(node.graph.root()), node, value.producer)
+
+
+@contextlib.contextmanager
+def refused_if(is_wrong, graph):
+    if not is_wrong:
+        yield
+        return
+    before = snapshot(graph)
+    with pytest.raises(EditError):
+        yield
+    assert snapshot(graph) == before
 
 
 def any_edit(draw, graph):
@@ -87,7 +133,12 @@ def any_edit(draw, graph):
                 lambda: a.attrs.update(_note=port),
                 lambda: setattr(a, "name", b.name or "twin"),
                 lambda: a.update_output_desc(0, gerewrite.TensorDesc(np.float16, (3,))),
-                lambda: whole_edit(draw, graph),
+                lambda: [graph.insert(op.Neg, before=p) for p in a.in_ports[:1]],
+                lambda: [graph.reconnect(p, v) for p in a.in_ports[:1] for v in b.outputs],
+                lambda: [graph.replace_uses(old, new) for old in a.outputs for new in b.outputs],
+                lambda: [setattr(v, "name", f"renamed{port}") for v in a.outputs],
+                lambda: graph.bypass(a),
+                graph.prune,
             ]
         )
     )()
@@ -111,8 +162,7 @@ def test_whole_edits_keep_every_invariant(tmp_path_factory, data):
     Model(graph).save(path)
     model = gerewrite.load(path)
     for _ in range(data.draw(st.integers(1, 8))):
-        with contextlib.suppress(EditError):
-            whole_edit(data.draw, model.graph)
+        whole_edit(data.draw, model.graph)
         assert_use_lists_agree(model.graph)
         assert gerewrite.check(model) == []
     model.save(path)
@@ -133,6 +183,8 @@ def test_undo_restores_the_exact_graph(data):
                 with contextlib.suppress(EditError):
                     any_edit(data.draw, graph)
                 assert_use_lists_agree(graph)
+            graph.add_const(1.0)
+            assert snapshot(graph) != before
             gerewrite.check(graph)
             if depth:
                 edit_then_undo(depth - 1)
@@ -151,6 +203,84 @@ def test_cycles_are_found_exactly_when_networkx_finds_one(data):
         graph.add_control_edge(data.draw(st.sampled_from(nodes)), data.draw(st.sampled_from(nodes)))
     edges = networkx.DiGraph([(before, node) for node in nodes for before in order.predecessors(node)])
     assert any(each.code == "cycle" for each in gerewrite.check(graph)) != networkx.is_directed_acyclic_graph(edges)
+
+
+READ_ONLY = [
+    *(("node", field) for field in ("type", "domain", "overload", "graph", "outputs", "subgraphs", "operands", "role")),
+    *(("node", field) for field in ("inputs", "in_ports", "attrs", "origin", "is_removed", "misspelt")),
+    *(("value", field) for field in ("producer", "graph", "index", "uses", "readers", "desc", "rank", "misspelt")),
+    *(("graph", field) for field in ("parent", "inputs", "outputs", "dialect", "opset", "state")),
+    *(("port", field) for field in ("node", "index")),
+    ("model", "graph"),
+]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(("kind", "field"), READ_ONLY)
+def test_a_field_that_no_edit_stands_behind_cannot_be_assigned(dialect, kind, field):
+    model = chain(dialect, 3)
+    graph = model.graph
+    node = graph.find(op.Relu)[0]
+    subjects = {"model": model, "graph": graph, "node": node, "value": node.outputs[0], "port": node.in_ports[0]}
+    before = snapshot(graph)
+    with pytest.raises((EditError, AttributeError)):
+        setattr(subjects[kind], field, "Neg")
+    assert getattr(subjects[kind], field, None) != "Neg"
+    assert snapshot(graph) == before
+
+
+def test_assigning_a_type_says_what_to_do_instead():
+    with pytest.raises(EditError, match="replace_uses"):
+        chain("onnx", 2).graph.find(op.Relu)[0].type = "Neg"
+
+
+def properties_of(subject):
+    names = [name for name, member in vars(type(subject)).items() if isinstance(member, property)]
+    # These two are caches, which a read fills.
+    return {name: getattr(subject, name) for name in names if name not in ("cached_facts", "held_attrs")}
+
+
+@gerewrite.custom_op(domain="test.reads")
+def Twice(x):
+    return x + x
+
+
+@given(st.data())
+@settings(max_examples=40)
+def test_reads_change_nothing(data):
+    graph = random_graph(data.draw)
+    namesake = graph.add_node(op.onnx.domain("test.reads").Twice if graph.dialect == "onnx" else "Twice")
+    graph.add_data_edge(graph.inputs[0].producer, 0, namesake, 0)
+    nodes = graph.get_all_nodes()
+
+    def state():
+        return (
+            snapshot(graph),
+            graph.state.journal.revision,
+            [(n.is_stateful, n.is_edited, n.definition) for n in nodes],
+        )
+
+    before = state()
+    for operator in (Twice, op.Add, op.Relu, op.Const):
+        graph.find(operator)
+        for node in nodes:
+            node.is_a(operator)
+            node.portable(operator)
+    for node in nodes:
+        for subject in (node, node.graph, *node.outputs):
+            properties_of(subject)
+            repr(subject)
+        node.portable()
+        # What a read hands out is a copy.
+        node.in_ports.clear()
+        for value in node.outputs:
+            value.uses.clear()
+            node.get_output_desc(value.index).shape = (7,)
+    graph.inputs.clear()
+    graph.topological_order().clear()
+    str(graph)
+    gerewrite.check(graph)
+    assert state() == before
 
 
 def chain(dialect, length):
