@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
@@ -12,6 +13,8 @@ from gerewrite.ir.value import Value
 from gerewrite.planning import packing, tensors
 from gerewrite.planning.streams import Streams
 from gerewrite.planning.tensors import BLOCK, HOLDERS, round_up
+
+_FIXED = "_is_fixed_addr_prior"
 
 
 @dataclass(eq=False)
@@ -33,12 +36,14 @@ class Plan:
     """One graph's blocks. The fixed ones come first, up to `fixed_size`."""
 
     blocks: list[Block]
-    size: int
-    fixed_size: int
-    lower_bound: int
-    alive: list[Block]
-    peak: Node | None
-    same_address: list[tuple[int, int]]
+    size: int = 0
+    fixed_size: int = 0
+    # The most bytes that are alive at once, the blocks that have them, and the node that runs then.
+    lower_bound: int = 0
+    alive: list[Block] = field(default_factory=list)
+    peak: Node | None = None
+    # Each input and output, by position, that are one buffer.
+    same_address: list[tuple[int, int]] = field(default_factory=list)
 
     def all_blocks(self, base: int = 0) -> Iterator[tuple[int, Block]]:
         """Each block with its offset from the start, those of subgraphs too."""
@@ -48,73 +53,100 @@ class Plan:
                 yield from plan.all_blocks(base + block.offset)
 
 
+class _Entry(NamedTuple):
+    block: Block
+    use: packing.Use
+
+
 def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: bool, reuse: bool = True) -> Plan:
-    """A tensor whose size is not fixed gets no block."""
-    nodes = order.sort(graph)[0]
-    annotation = graph.state.dialect.annotation
-    groups: dict[Value, list[Value]] = {}
-    owners: dict[Value | None, Value] = {}
-    for value in (value for node in nodes if not node.is_output for value in node.outputs if tensors.is_needed(value)):
-        source = None if value.producer in folded else tensors.alias_of(value)
-        owners[value] = owners.get(source, source or value)
-        groups.setdefault(owners[value], []).append(value)
-    entries: list[tuple[Block, packing.Use]] = []
-    for owner, values in groups.items():
-        node = owner.live_producer()
-        if (
-            owner.graph is not graph
-            or node in folded
-            or node.role is Role.CONST
-            or node.type in HOLDERS
-            or (size := tensors.bytes_of(owner, compiled)) is None
-        ):
-            continue
-        readers = [
-            (order.enclosing(user, graph) or node)
-            for value in values
-            for user, _ in value.readers
-            if user not in folded
-        ]
-        returned = sum(reader.is_output for reader in readers)
-        is_input = node.role is Role.INPUT
-        is_fixed = tensors.is_set(annotation(node, "_is_fixed_addr_prior"))
-        is_bound = (
-            is_fixed
-            or any(tensors.is_set(annotation(each, "continuous_input")) for each in readers)
-            or tensors.is_set(annotation(node, "continuous_output"))
-        )
-        if graph.outer is None and not is_bound and (returned == 1 or (is_input and not returned)):
-            continue
-        block = Block(owner.name, tensors.block_size(size), node, values, is_fixed=is_fixed)
-        entries.append((block, packing.Use(block.size, None if is_input else node, [node, *readers], bool(returned))))
+    """Give each tensor, workspace and subgraph a block. A tensor whose size is not fixed gets none."""
+    nodes = graph.topological_order()
+    owners = _owners(nodes, folded)
+    sharers: dict[Value, list[Value]] = {}
+    for value, owner in owners.items():
+        sharers.setdefault(owner, []).append(value)
+    entries = []
+    for owner, values in sharers.items():
+        if entry := _tensor_entry(graph, owner, values, folded, compiled):
+            entries.append(entry)
     for node in nodes:
-        stored = tensors.message_of(node)
-        own = [
-            Block(f"workspace of {node.name}", round_up(size, BLOCK), node)
-            for size in (stored.workspace_bytes if stored else ())
-            if size > 0
-        ]
-        if inner := [plan_memory(each, streams, folded, compiled=compiled, reuse=reuse) for each in node.subgraphs]:
-            own.append(Block(f"subgraphs of {node.label}", max(plan.size for plan in inner), node, inner=inner))
-        for block in own:
-            block.is_fixed = tensors.is_set(annotation(node, "_is_fixed_addr_prior"))
-            entries.append((block, packing.Use(block.size, node, [node])))
-    plan = Plan([block for block, _ in entries], 0, 0, 0, [], None, _same_address(graph, owners))
-    for is_fixed in (True, False):
-        blocks = [block for block, _ in entries if block.is_fixed == is_fixed]
-        uses = [use for block, use in entries if block.is_fixed == is_fixed]
-        packed = packing.pack(uses, nodes, streams, reuse=reuse)
-        for block, offset in zip(blocks, packed.offsets, strict=True):
-            block.offset = plan.size + offset
-        plan.fixed_size = plan.size
-        plan.size = plan.size + packed.size
-        plan.lower_bound += packed.lower_bound
-        plan.alive += [blocks[index] for index in packed.alive]
-        plan.peak = packed.peak or plan.peak
+        inner = [plan_memory(each, streams, folded, compiled=compiled, reuse=reuse) for each in node.subgraphs]
+        entries += [_Entry(block, packing.Use(block.size, node, [node])) for block in _node_blocks(node, inner)]
+
+    plan = Plan([entry.block for entry in entries], same_address=_same_address(graph, owners))
+    _append(plan, [entry for entry in entries if entry.block.is_fixed], nodes, streams, reuse)
+    plan.fixed_size = plan.size
+    _append(plan, [entry for entry in entries if not entry.block.is_fixed], nodes, streams, reuse)
     return plan
 
 
-def _same_address(graph: Graph, owners: dict[Value | None, Value]) -> list[tuple[int, int]]:
+def _owners(nodes: Sequence[Node], folded: Set[Node]) -> dict[Value, Value]:
+    """For each tensor, the one whose memory it lies in: itself, unless it is a view or a reference."""
+    owners: dict[Value, Value] = {}
+    for node in nodes:
+        if node.is_output:
+            continue
+        for value in filter(tensors.is_needed, node.outputs):
+            source = None if node in folded else tensors.alias_of(value)
+            owners[value] = value if source is None else owners.get(source, source)
+    return owners
+
+
+def _tensor_entry(graph: Graph, owner: Value, values: list[Value], folded: Set[Node], compiled: bool) -> _Entry | None:
+    """The block that `values` share, unless they lie outside feature memory."""
+    node = owner.live_producer()
+    is_weight = node in folded or node.role is Role.CONST or node.type in HOLDERS
+    if owner.graph is not graph or is_weight:
+        return None
+    size = tensors.bytes_of(owner, compiled)
+    if size is None:
+        return None
+    users = [user for value in values for user, _ in value.readers if user not in folded]
+    readers = [order.enclosing(user, graph) or node for user in users]
+    times_returned = sum(reader.is_output for reader in readers)
+    is_input = node.role is Role.INPUT
+    is_fixed = _has_flag(node, _FIXED)
+    must_be_adjacent = _has_flag(node, "continuous_output") or any(
+        _has_flag(each, "continuous_input") for each in readers
+    )
+    # The caller's own buffer serves for an input or an output of the model, unless the tensor is both or is
+    # returned twice, or its address is not free to choose.
+    has_callers_buffer = graph.outer is None and (times_returned == 1 or (is_input and times_returned == 0))
+    if has_callers_buffer and not is_fixed and not must_be_adjacent:
+        return None
+    block = Block(owner.name, tensors.block_size(size), node, values, is_fixed=is_fixed)
+    writer = None if is_input else node
+    return _Entry(block, packing.Use(block.size, writer, [node, *readers], outlives=times_returned > 0))
+
+
+def _node_blocks(node: Node, inner: list[Plan]) -> list[Block]:
+    """What a node needs only while it runs: its workspaces, and room for the `inner` plans of its subgraphs."""
+    stored = tensors.message_of(node)
+    workspaces = stored.workspace_bytes if stored else ()
+    blocks = [Block(f"workspace of {node.name}", round_up(size, BLOCK), node) for size in workspaces if size > 0]
+    if inner:
+        blocks.append(Block(f"subgraphs of {node.label}", max(plan.size for plan in inner), node, inner=inner))
+    for block in blocks:
+        block.is_fixed = _has_flag(node, _FIXED)
+    return blocks
+
+
+def _append(plan: Plan, entries: Sequence[_Entry], nodes: Sequence[Node], streams: Streams, reuse: bool) -> None:
+    """Pack these blocks after those that the plan has placed."""
+    packed = packing.pack([entry.use for entry in entries], nodes, streams, reuse=reuse)
+    for entry, offset in zip(entries, packed.offsets, strict=True):
+        entry.block.offset = plan.size + offset
+    plan.size += packed.size
+    plan.lower_bound += packed.lower_bound
+    plan.alive += [entries[index].block for index in packed.alive]
+    plan.peak = packed.peak or plan.peak
+
+
+def _has_flag(node: Node, flag: str) -> bool:
+    return tensors.is_set(node.graph.state.dialect.annotation(node, flag))
+
+
+def _same_address(graph: Graph, owners: dict[Value, Value]) -> list[tuple[int, int]]:
     indexes = {value: index for index, value in enumerate(graph.inputs)}
     return sorted(
         (indexes[owners[value]], position)

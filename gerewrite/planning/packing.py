@@ -1,12 +1,17 @@
-"""Gives offsets to blocks, so that two that can be alive together never overlap."""
+"""Gives offsets to blocks, so that two that can be alive together never overlap.
+
+The smallest packing is NP-hard to find. Blocks are placed first fit in a few likely orders, and then in orders that
+put first what stuck out last time, until the result is near the lower bound or the effort is spent.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gerewrite.ir.desc import Array
 from gerewrite.ir.node import Node
 from gerewrite.planning.streams import NO_STREAM, Streams, events_of
 
@@ -15,6 +20,8 @@ _CLOSE = 1.01
 # The search for a better order stops after placing this many blocks in all.
 _EFFORT = 30_000
 _MAX_TRIES = 60
+# From this many blocks on, finding the fullest step of each one's life takes too long.
+_MANY_BLOCKS = 5000
 
 
 class Use(NamedTuple):
@@ -41,9 +48,11 @@ def pack(uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, *, reuse:
     if not uses:
         return Packing([], 0, 0, [], None)
     step = {node: index for index, node in enumerate(nodes)}
-    sizes = np.array([use.size for use in uses], object if sum(use.size for use in uses) >= 2**62 else np.int64)
+    may_overflow = sum(use.size for use in uses) >= 2**62
+    sizes = np.array([use.size for use in uses], object if may_overflow else np.int64)
     first = np.array([0 if use.writer is None else step[use.writer] for use in uses])
     last = np.array([len(nodes) - 1 if use.outlives else max(step[node] for node in use.nodes) for use in uses])
+    # The bytes that are alive at each step.
     load = np.zeros(len(nodes) + 1, sizes.dtype)
     np.add.at(load, first, sizes)
     np.subtract.at(load, last + 1, sizes)
@@ -53,41 +62,56 @@ def pack(uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, *, reuse:
     alive = np.flatnonzero((first <= peak) & (last >= peak)).tolist()
     if not reuse:
         return Packing((np.cumsum(sizes) - sizes).tolist(), int(sizes.sum()), bound, alive, nodes[peak])
-    clashes = _Clashes(uses, nodes, streams, step)
-    indexes = range(len(uses))
-    pressure = [int(load[a : b + 1].max()) for a, b in zip(first, last, strict=True)] if len(uses) < 5000 else sizes
-    starts = [
-        sorted(indexes, key=lambda k: (-sizes[k], first[k])),
-        sorted(indexes, key=lambda k: (-pressure[k], first[k] - last[k], -sizes[k])),
-        sorted(indexes, key=lambda k: (first[k] - last[k], -sizes[k])),
+    orders = _likely_orders(sizes, first, last, load)
+    offsets = _search(orders, sizes, _Clashes(uses, nodes, streams, step), bound)
+    return Packing(offsets.tolist(), _height(offsets, sizes), bound, alive, nodes[peak])
+
+
+def _likely_orders(sizes: Array, first: Array, last: Array, load: Array) -> list[list[int]]:
+    """The largest blocks first; those first that live through the fullest steps; and the longest-lived first."""
+    blocks = range(len(sizes))
+    lifetimes = last - first
+    pressure = sizes.tolist()
+    if len(sizes) < _MANY_BLOCKS:
+        pressure = [int(load[first[k] : last[k] + 1].max()) for k in blocks]
+    return [
+        sorted(blocks, key=lambda k: (-sizes[k], first[k])),
+        sorted(blocks, key=lambda k: (-pressure[k], -lifetimes[k], -sizes[k])),
+        sorted(blocks, key=lambda k: (-lifetimes[k], -sizes[k])),
     ]
-    best = sizes
-    top = None
-    sequence = starts[0]
-    offsets = sizes
-    for attempt in range(max(min(_EFFORT // len(uses), _MAX_TRIES), 1)):
-        if attempt < len(starts):
-            sequence = starts[attempt]
-        else:
-            # The blocks that stuck out go first next time.
-            over = offsets + sizes > bound
-            sequence = sorted(sequence, key=lambda k: not over[k])
-        offsets = _place(sequence, sizes, clashes)
-        if top is None or (offsets + sizes).max() < top:
-            best = offsets
-            top = int((offsets + sizes).max())
-        if top <= bound * _CLOSE:
+
+
+def _search(orders: Sequence[list[int]], sizes: Array, clashes: _Clashes, bound: int) -> Array:
+    """The offsets of the lowest packing that is found."""
+    sequence = orders[0]
+    offsets = _place(sequence, sizes, clashes)
+    best = offsets
+    for attempt in range(1, min(_EFFORT // len(sizes), _MAX_TRIES)):
+        if _height(best, sizes) <= bound * _CLOSE:
             break
-    return Packing(best.tolist(), top or 0, bound, alive, nodes[peak])
+        if attempt < len(orders):
+            sequence = orders[attempt]
+        else:
+            sticks_out = offsets + sizes > bound
+            sequence = [k for k in sequence if sticks_out[k]] + [k for k in sequence if not sticks_out[k]]
+        offsets = _place(sequence, sizes, clashes)
+        if _height(offsets, sizes) < _height(best, sizes):
+            best = offsets
+    return best
 
 
-def _place(sequence: Sequence[int], sizes: Any, clashes: _Clashes) -> Any:
+def _height(offsets: Array, sizes: Array) -> int:
+    return int((offsets + sizes).max())
+
+
+def _place(sequence: Sequence[int], sizes: Array, clashes: _Clashes) -> Array:
     """Put each block in turn at the lowest offset that is free throughout its life."""
     offsets = np.zeros_like(sizes)
     placed = np.zeros(len(sizes), bool)
     for index in sequence:
         others = np.flatnonzero(clashes.of(index) & placed)
         others = others[np.argsort(offsets[others])]
+        # The gap below each of those starts where all the lower ones have ended. The last floor is above them all.
         floors = np.concatenate([np.zeros(1, sizes.dtype), np.maximum.accumulate(offsets[others] + sizes[others])])
         fitting = np.flatnonzero(offsets[others] - floors[:-1] >= sizes[index])
         offsets[index] = floors[fitting[0] if len(fitting) else -1]
@@ -96,7 +120,11 @@ def _place(sequence: Sequence[int], sizes: Any, clashes: _Clashes) -> Any:
 
 
 class _Clashes:
-    """Which blocks can be alive together. Across streams, only events order two nodes."""
+    """Which blocks can be alive together. Across streams, only events order two nodes.
+
+    A *lane* is a stream, numbered from 0. A *step* is a node's place in the running order. Each node gets a vector
+    clock, from which follows where on each lane a block may be written over.
+    """
 
     def __init__(self, uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, step: dict[Node, int]) -> None:
         lanes = {stream: lane for lane, stream in enumerate(sorted({streams[node] for node in nodes} - {NO_STREAM}))}
@@ -132,5 +160,9 @@ class _Clashes:
         self._lane = np.array([0 if writer is None else lanes[streams[writer]] for writer in writers])
         self._start = np.array([-1 if writer is None else step[writer] for writer in writers])
 
-    def of(self, index: int) -> Any:
-        return (self._free[self._lane[index]] > self._start[index]) & (self._free[:, index][self._lane] > self._start)
+    def of(self, index: int) -> Array:
+        """A mask of the blocks that clash with this one: neither is certainly free when the other is first written."""
+        others_are_in_use = self._free[self._lane[index]] > self._start[index]
+        this_is_in_use = self._free[:, index][self._lane] > self._start
+        clashing: Array = others_are_in_use & this_is_in_use
+        return clashing

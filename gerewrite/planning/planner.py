@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from gerewrite.errors import UsageError, suggest
-from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
 from gerewrite.planning import streams, tensors
 from gerewrite.planning.memory import Block, plan_memory
@@ -32,24 +31,24 @@ def summary_of(graph: Graph, options: Mapping[str, str]) -> CompiledGraphSummary
     reuse = not tensors.is_set(str(options.get("ge.exec.disableReuseMemory", "")))
     plan = plan_memory(graph, assigned, folded, compiled=compiled, reuse=reuse)
     figures = Figures(
-        0 if dynamic else const_memory(graph, folded, compiled),
-        plan.size,
-        plan.fixed_size,
-        max(len({assigned[node] for node in graph.get_all_nodes()} - {streams.NO_STREAM}), 1),
-        sum(len(streams.events_of(order.sort(each)[0], assigned)) for each in graph.graphs()),
+        const=0 if dynamic else const_memory(graph, folded, compiled),
+        feature=plan.size,
+        fixed=plan.fixed_size,
+        streams=max(len({assigned[node] for node in graph.get_all_nodes()} - {streams.NO_STREAM}), 1),
+        events=sum(len(streams.events_of(each.topological_order(), assigned)) for each in graph.graphs()),
     )
+    largest_first = sorted(plan.alive, key=lambda block: -block.size)
     return CompiledGraphSummary(
-        dynamic,
-        figures,
-        {},
-        [_placement(offset, block) for offset, block in plan.all_blocks()],
-        [_placement(block.offset, block) for block in sorted(plan.alive, key=lambda block: -block.size)],
-        plan.lower_bound,
-        plan.peak.label if plan.peak else None,
-        [(value.dtype, tensors.shape_of(value, compiled)) for value in graph.outputs],
-        plan.same_address,
-        _shards(graph, options),
-        str(options.get("ge.featureBaseRefreshable")) == "1",
+        dynamic_because=dynamic,
+        estimate=figures,
+        blocks=[_placement(offset, block) for offset, block in plan.all_blocks()],
+        peak_blocks=[_placement(block.offset, block) for block in largest_first],
+        lower_bound=plan.lower_bound,
+        peak_node=plan.peak.label if plan.peak else None,
+        _outputs=[(value.dtype, tensors.shape_of(value, compiled)) for value in graph.outputs],
+        _same_address=plan.same_address,
+        _shards=_shards(graph, options),
+        _refreshable=str(options.get("ge.featureBaseRefreshable")) == "1",
     )
 
 
@@ -58,11 +57,10 @@ def recorded_figures(graph: Graph) -> dict[str, int]:
     if graph.dialect != "ge":
         return {}
     dialect: Any = graph.state.dialect
-    models = (
-        [dialect.header]
-        if graph.outer is None
-        else [part for part in dialect.parts if part.graph and part.graph[0].name == graph.name]
-    )
+    if graph.outer is None:
+        models = [dialect.header]
+    else:
+        models = [part for part in dialect.parts if part.graph and part.graph[0].name == graph.name]
     found = {key: model.attr[key].i for model in models for key in _RECORDED if key in model.attr}
     return found if any(found.values()) else {}
 
@@ -75,8 +73,11 @@ def _shards(graph: Graph, options: Mapping[str, str]) -> Shards:
     """Read options such as `shard.x=0:0-4,0-8;1:4-8,0-8`."""
     inputs = {value.name: value for value in graph.inputs}
     shards = Shards()
-    for key, text in ((key, text) for key, text in options.items() if key.startswith(SHARD_OPTION)):
-        if (name := key.removeprefix(SHARD_OPTION)) not in inputs:
+    for key, text in options.items():
+        if not key.startswith(SHARD_OPTION):
+            continue
+        name = key.removeprefix(SHARD_OPTION)
+        if name not in inputs:
             raise UsageError(f"{key}: the graph has no input {name!r}{suggest(name, inputs)}")
         for part in text.replace(" ", "").split(";"):
             if not re.fullmatch(r"\d+:\d+-\d+(,\d+-\d+)*", part):

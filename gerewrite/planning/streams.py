@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 from gerewrite.errors import UsageError
 from gerewrite.ir import edits, order
@@ -37,13 +38,20 @@ def streams_of(root: Graph, options: Mapping[str, str]) -> Streams:
             )
         return _assign(root, lambda node: None)
     given = {node: dialect.stream_id(node) if node.stream is None else node.stream for node in nodes}
+    # A GE file that has no streams yet has 0 everywhere, so there -1 is also a sign that they have been assigned.
     if not any(stream > 0 or (stream < 0 and not dialect.names_values) for stream in given.values()):
         return _assign(root, _own_stream)
     # What follows a node that has a stream needs one too. ONNX has no place for that of its NetOutput.
     used = set(given.values())
-    for node in (node for graph in root.graphs() for node in order.sort(graph)[0] if given[node] < 0):
-        earlier = [given[before] for before in order.predecessors(node) if given[before] >= 0]
-        given[node] = NO_STREAM if not earlier else 0 if node.is_output and 0 in used else min(earlier)
+    for graph in root.graphs():
+        for node in graph.topological_order():
+            if given[node] >= 0:
+                continue
+            earlier = [given[before] for before in order.predecessors(node) if given[before] >= 0]
+            if earlier and node.is_output and 0 in used:
+                given[node] = 0
+            else:
+                given[node] = min(earlier, default=NO_STREAM)
     return given
 
 
@@ -60,49 +68,76 @@ def _own_stream(node: Node) -> Hashable:
 
 
 def _is_local(node: Node) -> bool:
+    """Whether it runs no kernel."""
     return node.role is not Role.OP or node.type in (*HOLDERS, "NoOp") or is_view(node)
+
+
+class _Cluster(NamedTuple):
+    """The stream of some ordinary nodes of a graph."""
+
+    graph: Graph
+    phase: int
 
 
 def _assign(root: Graph, own_stream: Callable[[Node], Hashable]) -> Streams:
     """Ordinary nodes form one cluster until a path between two of them leads through a stream apart."""
+    # What tells each node's stream from the others: a `_Cluster`, the key of a stream apart, or None for no stream.
     keys: dict[Node, Hashable] = {}
     for graph in root.graphs():
-        phases: dict[Node, int] = {}
-        members: dict[int, list[Node]] = {}
-        nodes = order.sort(graph)[0]
+        nodes = graph.topological_order()
+        members = _split_into_phases(graph, nodes, keys, own_stream)
+        merged = _merge_clusters(graph, members, keys)
         for node in nodes:
-            earlier = [before for before in order.predecessors(node) if keys.get(before) is not None]
-            phases[node] = max((phases[before] + (not isinstance(keys[before], int)) for before in earlier), default=0)
-            keys[node] = own_stream(node)
-            if keys[node] is not None:
-                phases[node] = max((phases[before] for before in earlier), default=0)
-            elif not _is_local(node):
-                keys[node] = phases[node]
-                members.setdefault(phases[node], []).append(node)
-            elif earlier:
-                keys[node] = keys[
-                    joined := next((before for before in earlier if isinstance(keys[before], int)), earlier[0])
-                ]
-                phases[node] = (
-                    phases[joined]
-                    if len(earlier) == 1 or not isinstance(keys[joined], int)
-                    else max(phases[before] for before in earlier)
-                )
-        # A cluster takes the stream of an ordinary one that it follows directly.
-        shared: dict[Hashable, Hashable] = {}
-        for phase, cluster in sorted(members.items()):
-            before = (keys.get(each) for node in cluster for each in order.predecessors(node))
-            inherited = next((shared[key] for key in before if isinstance(key, int) and key in shared), None)
-            shared[phase] = (
-                inherited or (graph.parent and not shared and keys[graph.parent]) or ("cluster", id(graph), phase)
-            )
-        keys.update({node: shared[keys[node]] for node in nodes if isinstance(keys[node], int)})
-    ranked = sorted(
-        dict.fromkeys(key for key in keys.values() if key is not None),
-        key=lambda key: not (isinstance(key, tuple) and key[0] == "cluster"),
-    )
-    numbers: dict[Hashable, int] = {key: number for number, key in enumerate(ranked)}
+            keys[node] = merged.get(keys[node], keys[node])
+    distinct = dict.fromkeys(key for key in keys.values() if key is not None)
+    clusters_first = sorted(distinct, key=lambda key: not isinstance(key, _Cluster))
+    numbers: dict[Hashable, int] = {key: number for number, key in enumerate(clusters_first)}
     return {node: numbers.get(key, NO_STREAM) for node, key in keys.items()}
+
+
+def _split_into_phases(
+    graph: Graph, nodes: Sequence[Node], keys: dict[Node, Hashable], own_stream: Callable[[Node], Hashable]
+) -> dict[_Cluster, list[Node]]:
+    """Fill in `keys`, and return the nodes of each cluster that run a kernel.
+
+    A node's phase is the most times that a path to it comes back from a stream apart.
+    """
+    phases: dict[Node, int] = {}
+    members: dict[_Cluster, list[Node]] = {}
+    for node in nodes:
+        earlier = [before for before in order.predecessors(node) if keys.get(before) is not None]
+        ordinary = [before for before in earlier if isinstance(keys[before], _Cluster)]
+        keys[node] = own_stream(node)
+        phases[node] = max((phases[before] for before in earlier), default=0)
+        if keys[node] is not None:
+            continue
+        if not _is_local(node):
+            returning = [phases[before] + 1 for before in earlier if before not in ordinary]
+            phases[node] = max([phases[node], *returning])
+            cluster = _Cluster(graph, phases[node])
+            keys[node] = cluster
+            members.setdefault(cluster, []).append(node)
+        elif ordinary:
+            # A node without a kernel goes with one before it, an ordinary one if there is any.
+            keys[node] = keys[ordinary[0]]
+        elif earlier:
+            keys[node] = keys[earlier[0]]
+            phases[node] = phases[earlier[0]]
+    return members
+
+
+def _merge_clusters(
+    graph: Graph, members: Mapping[_Cluster, Sequence[Node]], keys: Mapping[Node, Hashable]
+) -> dict[Hashable, Hashable]:
+    """A cluster takes the stream of an ordinary one that it follows directly; a subgraph's first, that of its node."""
+    merged: dict[Hashable, Hashable] = {}
+    for cluster in sorted(members, key=lambda each: each.phase):
+        before = (keys.get(each) for node in members[cluster] for each in order.predecessors(node))
+        inherited = next((merged[key] for key in before if key in merged), None)
+        if not merged and graph.parent is not None:
+            inherited = keys[graph.parent]
+        merged[cluster] = inherited or cluster
+    return merged
 
 
 def without_gaps(streams: Streams) -> Streams:
@@ -122,10 +157,12 @@ def store(root: Graph, streams: Streams) -> None:
 
 def events_of(nodes: Sequence[Node], streams: Streams) -> list[Event]:
     """One for each edge between streams, pruned as GE does. `nodes` are one graph's, in running order."""
+    # A stream runs in order. So a sender need signal only its first receiver on each stream, and a receiver need wait
+    # only for its last sender on each.
     first_receiver: dict[tuple[Node, int], Node] = {}
     for node in nodes:
         for sender in order.predecessors(node):
-            if NO_STREAM != streams[sender] != streams[node] != NO_STREAM:
+            if streams[sender] != streams[node] and NO_STREAM not in (streams[sender], streams[node]):
                 first_receiver.setdefault((sender, streams[node]), node)
     position = {node: index for index, node in enumerate(nodes)}
     last_sender: dict[tuple[Node, int], Node] = {}

@@ -108,7 +108,9 @@ class CompiledGraphSummary:
 
     def get_all_feature_memory_type_size(self) -> list[FeatureMemory]:
         """The regions of fixed memory."""
-        return [FeatureMemory(MemoryType.MEMORY_TYPE_DEFAULT, self.estimate.fixed, True)] * bool(self.estimate.fixed)
+        if not self.estimate.fixed:
+            return []
+        return [FeatureMemory(MemoryType.MEMORY_TYPE_DEFAULT, self.estimate.fixed, fixed=True)]
 
     def get_feature_memory_base_refreshable(self) -> bool:
         """Whether the option `ge.featureBaseRefreshable` is 1."""

@@ -50,7 +50,9 @@ def is_compiled(root: Graph) -> bool:
 def shape_of(value: Value, compiled: bool) -> tuple[Any, ...] | None:
     """In a compiled graph every desc is final, so one without dims is a scalar."""
     stored = value.desc.source if value.desc else None
-    return () if value.shape is None and compiled and stored is not None and not stored.shape.dim else value.shape
+    if value.shape is None and compiled and stored is not None and not stored.shape.dim:
+        return ()
+    return value.shape
 
 
 def bytes_of(value: Value, compiled: bool) -> int | None:
@@ -59,19 +61,22 @@ def bytes_of(value: Value, compiled: bool) -> int | None:
     dtype = value.dtype
     if shape is None or not all(isinstance(dim, int) for dim in shape):
         return None
+    elements = math.prod(shape)
+    if dtype is not None:
+        bits = elements * _BITS.get(dtype.name, 8 * dtype.itemsize)
+        return round_up(bits, 8) // 8
+    # NumPy lacks the dtype. A compiled graph has the padded size, or else four bytes to an element are a guess.
     stored = value.desc.source if compiled and value.desc else None
-    if dtype is None:
-        return None if stored is None else max(stored.size - PADDING, 0) or 4 * math.prod(shape)
-    return int(-(-math.prod(shape) * _BITS.get(dtype.name, 8 * dtype.itemsize) // 8))
+    if stored is None:
+        return None
+    return int(stored.size - PADDING if stored.size > PADDING else 4 * elements)
 
 
 def is_needed(value: Value) -> bool:
     """Whether a node makes this output. An optional one that nothing reads may have no type."""
-    return (
-        bool(value.readers)
-        or not value.index
-        or (value.shape is not None and value.dtype is not None and bool(value.name))
-    )
+    if value.readers or value.index == 0:
+        return True
+    return value.shape is not None and value.dtype is not None and bool(value.name)
 
 
 def why_dynamic(graph: Graph, compiled: bool) -> str | None:
@@ -82,15 +87,15 @@ def why_dynamic(graph: Graph, compiled: bool) -> str | None:
             for flag in ("_force_unknown_shape", "_is_unknown_shape"):
                 if is_set(annotation(node, flag)):
                     return f"{node.label} has {flag}"
-            for value in () if node.is_output else filter(is_needed, node.outputs):
-                if bytes_of(value, compiled) is None:
-                    shape = shape_of(value, compiled)
-                    is_symbolic = shape is not None and not all(isinstance(dim, int) for dim in shape)
-                    return (
-                        f"{node.label} gives the shape {format_shape(shape)}"
-                        if is_symbolic
-                        else f"the type of what {node.label} gives is not known"
-                    )
+            if node.is_output:
+                continue
+            for value in filter(is_needed, node.outputs):
+                if bytes_of(value, compiled) is not None:
+                    continue
+                shape = shape_of(value, compiled)
+                if shape is not None and not all(isinstance(dim, int) for dim in shape):
+                    return f"{node.label} gives the shape {format_shape(shape)}"
+                return f"the type of what {node.label} gives is not known"
     return None
 
 
@@ -113,38 +118,42 @@ def alias_of(value: Value) -> Value | None:
         return None if value.index else node.operands[0]
     if node.graph.dialect != "ge":
         return None
-    attrs = node.frozen_attrs()
+    if name := _reference_name(node, value.index):
+        return next((port.value for port in node.in_ports if port.name == name), None)
+    if node.frozen_attrs().get("reference") and value.index == 0 and node.operands:
+        return node.operands[0]
+    return None
+
+
+def _reference_name(node: Node, index: int) -> str | None:
+    """The name of an output, if the node is one that may write to its inputs."""
     prototype = prototype_of(node)
     if prototype is not None:
-        name = (
-            prototype.outputs[value.index].name if value.index < len(prototype.outputs) and node.is_stateful else None
-        )
-    else:
-        names = dict(zip(attrs.get("_output_name_value", ()), attrs.get("_output_name_key", ()), strict=False))
-        name = names.get(value.index) if attrs.get("reference") else None
-    shared = next((port.value for port in node.in_ports if name and port.name == name), None)
-    return shared or (
-        node.operands[0] if attrs.get("reference") and not name and not value.index and node.operands else None
+        return prototype.outputs[index].name if index < len(prototype.outputs) and node.is_stateful else None
+    attrs = node.frozen_attrs()
+    if not attrs.get("reference"):
+        return None
+    names: dict[int, str] = dict(
+        zip(attrs.get("_output_name_value", ()), attrs.get("_output_name_key", ()), strict=False)
     )
+    return names.get(index)
 
 
 def foldable(graph: Graph) -> set[Node]:
     """The operators that GE computes while it compiles, however large their results."""
     folded: set[Node] = set()
     for each in graph.graphs():
-        for node in order.sort(each)[0]:
-            if (
-                node.role is not Role.OP
-                or node.subgraphs
-                or not node.outputs
-                or not any(node.operands)
-                or "QuantizeLinear" in node.type.replace("Deq", "Q")
-            ):
-                continue
+        for node in filter(_may_be_folded, each.topological_order()):
             elements = node.outputs[0].elements if len(node.outputs) == 1 else None
-            is_known = elements is not None and all(isinstance(element, int) for element in elements)
-            if (
-                is_known or all(v is None or v.is_const or v.producer in folded for v in node.operands)
-            ) and not node.is_stateful:
+            is_inferred = elements is not None and all(isinstance(element, int) for element in elements)
+            reads_constants = all(value.is_const or value.producer in folded for value in node.operands if value)
+            if (is_inferred or reads_constants) and not node.is_stateful:
                 folded.add(node)
     return folded
+
+
+def _may_be_folded(node: Node) -> bool:
+    if node.role is not Role.OP or node.subgraphs or not node.outputs or not any(node.operands):
+        return False
+    # Quantised weights stay quantised.
+    return "QuantizeLinear" not in node.type and "DequantizeLinear" not in node.type

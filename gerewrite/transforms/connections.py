@@ -43,7 +43,8 @@ def _named(connect: Connect, sources: Mapping[str, Facts], inputs: Mapping[str, 
         if source not in sources:
             hint = suggest(str(source), sources) or f"; it has {_listed(sources)}"
             raise UsageError(f"the first model has no output or input {source!r}{hint}")
-        for name in [targets] if isinstance(targets, str) else targets:
+        names = [targets] if isinstance(targets, str) else targets
+        for name in names:
             if name not in inputs:
                 hint = suggest(str(name), inputs) or f"; it has {_listed(inputs)}"
                 raise UsageError(f"the second model has no input {name!r}{hint}")

@@ -19,13 +19,13 @@ from gerewrite.ir.value import Value
 def keep_nodes(graph: Graph, nodes: Sequence[Node]) -> None:
     """Keep these nodes. What they read becomes inputs or stays constant, and what others read of them, outputs."""
     kept = dict.fromkeys(node for node in nodes if not node.is_output)
-    outputs = [
-        value
-        for node in kept
-        for value in node.outputs
-        if any(order.enclosing(user, graph) not in kept for user, _ in value.readers)
-        or not (value.index or any(each.readers for each in node.outputs))
-    ]
+    outputs = []
+    for node in kept:
+        is_unread = not any(value.readers for value in node.outputs)
+        for value in node.outputs:
+            is_read_outside = any(order.enclosing(user, graph) not in kept for user, _ in value.readers)
+            if is_read_outside or (is_unread and value.index == 0):
+                outputs.append(value)
     _cut(graph, kept, (), outputs)
 
 
@@ -35,7 +35,8 @@ def keep_between(graph: Graph, sources: Sequence[Value], targets: Sequence[Value
     reached = set()
     stack = list(targets)
     while stack:
-        reached.add(value := stack.pop())
+        value = stack.pop()
+        reached.add(value)
         node = value.producer
         if value not in sources and node is not None and node not in kept and not _is_known(value):
             kept[node] = None
@@ -55,31 +56,41 @@ def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outpu
         raise EditError("the region has no output; name one with --to")
     read = [value for node in kept for value in order.reads(node)]
     names_values = graph.state.dialect.names_values
-    for value in (*sources, *read, *outputs):
+    needed = dict.fromkeys((*sources, *read, *outputs))
+    # Types are inferred now, while all that they follow from is still there.
+    for value in needed:
         value.facts()
-    standing_for: dict[Value, tuple[Value, str]] = {}
-    for value in dict.fromkeys((*sources, *read, *outputs)):
+
+    # What is needed and not computed in the region gets a stand-in: an input, or a constant.
+    stand_ins: dict[Value, Value] = {}
+    for value in needed:
         node = value.producer
-        if node is not None and (
-            node.role is Role.INPUT or (value not in sources and (node in kept or value.is_const))
-        ):
+        if node is None:
+            continue
+        stays = value not in sources and (node in kept or value.is_const)
+        if stays or node.role is Role.INPUT:
             kept[node] = None
-        elif node is not None:
-            standing_for[value] = _stand_in(graph, value, is_input=value in sources), value.name
+        else:
+            stand_ins[value] = _stand_in(graph, value, is_input=value in sources)
+    names = {value: value.name for value in stand_ins}
     descs = [TensorDesc(value.dtype, _shape_of(value)) for value in outputs]
-    for value, (new, _) in standing_for.items():
-        for user, port in [use for use in value.readers if order.enclosing(use[0], graph) in kept]:
-            edits.set_input(user, port, new)
+    for value, new in stand_ins.items():
+        for user, port in list(value.readers):
+            if order.enclosing(user, graph) in kept:
+                edits.set_input(user, port, new)
         kept[new.live_producer()] = None
-    graph.set_outputs([standing_for[value][0] if value in standing_for else value for value in outputs])
-    for node in reversed(order.sort(graph)[0]):
+    graph.set_outputs([stand_ins.get(value, value) for value in outputs])
+    for node in reversed(graph.topological_order()):
         if node not in kept and not node.is_output:
             surgery.drop(node)
-    for value, (new, name) in standing_for.items():
+
+    # With the originals gone, the stand-ins can take their names.
+    for value, new in stand_ins.items():
+        name = names[value]
         if names_values and value.producer in kept:
             value.name = f"{name}_unused"
         new.name = name if names_values else graph.state.node_names.fresh(name.replace(":", "_"))
-    inputs = [standing_for[value][0] if value in standing_for else value for value in sources]
+    inputs = [stand_ins.get(value, value) for value in sources]
     graph.set_inputs(dict.fromkeys((*inputs, *graph.inputs)))
     if names_values and (output := graph.output_node()):
         edits.set_input_descs(output, {**dict(enumerate(descs)), **output.input_descs})

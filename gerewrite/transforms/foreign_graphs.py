@@ -165,7 +165,9 @@ def _import_functions(source: Graph, target: Graph) -> Graph:
 
 def _require_no_capture(source: Graph, ours: OnnxDialect) -> None:
     """An operator that the source takes from a runtime must not come to call a function of the target."""
-    for node in source.get_all_nodes() if ours.functions else ():
+    if not ours.functions:
+        return
+    for node in source.get_all_nodes():
         is_named = (node.domain, node.type, node.overload) in ours.functions
         if is_named and function_of(node) is None and node.definition is None and node.domain:
             raise SpellingError(f"{node.label} would call this model's function of that name, and now does not")
@@ -219,7 +221,8 @@ def _move_ge_weights(node: Node, copy: Node) -> None:
     if isinstance(tensor := attrs.get("value"), Tensor) and tensor.place() is not None:
         attrs["value"] = tensor.detached()
     elif node.type == "FileConstant" and node in theirs.outside:
-        span = ours.outside[copy] = theirs.outside[node]
+        span = theirs.outside[node]
+        ours.outside[copy] = span
         key = "location" if attrs.get("location") else "file_path"
         whole = span._replace(offset=0, length=span.source.size)
         # Two models may have different files of one name. The writer names the copy that it makes.

@@ -79,7 +79,9 @@ def set_dims(graph: Graph, dims: Mapping[str, object]) -> None:
 def _spelled_sizes(graph: Graph) -> dict[str, list[Symbol]]:
     """What each word in the inputs' shapes stands for. One such as `dynamic` is another unknown size at each place."""
     spelled = {str(name): [name] for name in named_sizes(graph) if not name.is_unknown}
-    for value in graph.inputs if graph.dialect == "onnx" else ():
+    if graph.dialect != "onnx":
+        return spelled
+    for value in graph.inputs:
         message = value.desc and value.desc.source
         stored = message.tensor_type.shape.dim if message else ()
         for dim, source in zip(value.shape or (), stored, strict=False):
@@ -93,8 +95,10 @@ def _spelled_sizes(graph: Graph) -> dict[str, list[Symbol]]:
 
 def replace_sizes(graph: Graph, sizes: Mapping[Symbol, Dim], asked: str = "") -> None:
     """Put other dims in the place of these, wherever the model states them. Raises if it cannot follow."""
+    if not sizes:
+        return
     shapes = {}
-    for value in graph.inputs if sizes else ():
+    for value in graph.inputs:
         shape = _replaced(value.shape, sizes)
         if shape is not None and shape != value.shape:
             if any(isinstance(dim, int) and dim < 0 for dim in shape):
@@ -174,7 +178,8 @@ def resize(
     """
     with checked_edit(graph) as edit:
         old_sizes = inference.free_sizes(graph)
-        _restate_names(graph, names or {})
+        if names:
+            _restate_names(graph, names)
         for value, shape in shapes.items():
             value.shape = shape
         adjust()
@@ -191,7 +196,7 @@ def _restate_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:
         return desc if shape == desc.shape else desc.replace(shape=shape)
 
     inputs = set(graph.inputs)
-    for node in graph.get_all_nodes() if names else ():
+    for node in graph.get_all_nodes():
         descs = {port: renamed(desc) for port, desc in node.input_descs.items()}
         if descs != node.input_descs:
             edits.restate_inputs(node, descs)
@@ -202,7 +207,9 @@ def _restate_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:
 
 def _fixed_sizes(graph: Graph, new: set[Dim]) -> Iterator[Violation]:
     """Nodes that work for only one value of a size that has just been made symbolic."""
-    for node in graph.get_direct_nodes() if new else ():
+    if not new:
+        return
+    for node in graph.get_direct_nodes():
         with algebra.recording() as demands, contextlib.suppress(Mismatch):
             if node.operands and inference.is_disturbed(node):
                 graph.state.dialect.infer(node, inference.port_facts(node))

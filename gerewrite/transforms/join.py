@@ -236,9 +236,9 @@ def _second_sizes(graph: Graph, second: Graph, fed: Mapping[Value, Value]) -> di
     theirs = _stated_names(second)
     taken = ours | theirs
     for name in sorted((ours & theirs) - sizes.keys(), key=str):
-        sizes[name] = new = next(
-            each for number in itertools.count(1) if (each := atom(f"{name}_{number}")) not in taken
-        )
+        numbered = (atom(f"{name}_{number}") for number in itertools.count(1))
+        new = next(each for each in numbered if each not in taken)
+        sizes[name] = new
         taken.add(new)
     return sizes
 
