@@ -6,6 +6,7 @@ import hashlib
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from gerewrite.analysis.attribute_text import attributes_of, text_of
@@ -13,6 +14,7 @@ from gerewrite.analysis.signature import Signature
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
 
 
 @dataclass
@@ -46,71 +48,124 @@ def align(a: Graph, b: Graph, *, by_origin: bool = False) -> Alignment:
 
     With `by_origin`, an operator of `b` that says a pass made it is new, unless `a` has one of its name and type.
     """
-    result = Alignment()
-    sides = [_Side(a), _Side(b)]
-    first, second = sides
+    first = _Side(a)
+    second = _Side(b)
     fresh = _made_by_passes(first.nodes, second.nodes) if by_origin else set()
-    taken = set(fresh)
+    pairs = _Pairing(first, second, excluded=fresh).run()
+    paired = set(pairs.values())
+    changes = {node: _changes(node, pairs, first, second) for node in first.nodes if node in pairs}
+    return Alignment(
+        pairs=pairs,
+        removed=[node for node in first.nodes if node not in pairs],
+        added=[node for node in second.nodes if node not in paired],
+        changed={node: found for node, found in changes.items() if found},
+        general=_general(a, b),
+    )
 
-    def pair_by(key: Callable[[_Side, Node], Hashable], nodes: Iterable[Node], others: Iterable[Node]) -> list[Node]:
+
+class _Pairing:
+    """Pairs nodes in rounds, from the surest evidence to the weakest. A pair, once made, stays."""
+
+    def __init__(self, first: _Side, second: _Side, excluded: Iterable[Node]) -> None:
+        self._first = first
+        self._second = second
+        self._pairs: dict[Node, Node] = {}
+        # The nodes of the second graph that are no longer to be had.
+        self._taken = set(excluded)
+
+    def run(self) -> dict[Node, Node]:
+        first = self._first
+        second = self._second
+        # Nodes that compute the same are told apart by what reads them, so pairing goes from the outputs back.
+        self._spread_upstream(self._pair_by(_computation, first.ends, second.ends))
+        for key in (_computation_and_name, _computation, _type_and_name, _being_the_models_output):
+            self._pair_by(key, first.operators, second.operators)
+        self._spread_upstream(list(self._pairs))
+        self._spread_downstream()
+        # Now the constants too.
+        self._pair_by(_computation, first.nodes, second.nodes)
+        self._pair_the_unmistakable()
+        return self._pairs
+
+    def _pair_by(self, key: _Key, nodes: Iterable[Node], others: Iterable[Node]) -> list[Node]:
+        """Pair free nodes of equal keys, in their order. Returns those of the first graph that it has paired."""
         waiting: dict[Hashable, deque[Node]] = {}
         for other in others:
-            if other not in taken:
-                waiting.setdefault(key(second, other), deque()).append(other)
-        made = []
+            if other not in self._taken:
+                waiting.setdefault(key(self._second, other), deque()).append(other)
+        paired = []
         for node in nodes:
-            if node not in result.pairs and (found := key(first, node)) is not None and waiting.get(found):
-                result.pairs[node] = waiting[found].popleft()
-                taken.add(result.pairs[node])
-                made.append(node)
-        return made
+            found = None if node in self._pairs else key(self._first, node)
+            if found is not None and waiting.get(found):
+                other = waiting[found].popleft()
+                self._pairs[node] = other
+                self._taken.add(other)
+                paired.append(node)
+        return paired
 
-    def spread(seeds: list[Node]) -> None:
-        while seeds:
-            node = seeds.pop()
-            other = result.pairs[node]
+    def _spread_upstream(self, stack: list[Node]) -> None:
+        """What paired nodes read at the same port is paired too, if it is of one type."""
+        while stack:
+            node = stack.pop()
+            other = self._pairs[node]
             for mine, theirs in zip(node.operands, other.operands, strict=False):
                 if mine and theirs and mine.producer and theirs.producer:
-                    seeds += pair_by(lambda _, each: _type(each), [mine.producer], [theirs.producer])
-            for ours, yours in zip(node.subgraphs, other.subgraphs, strict=False):
-                seeds += pair_by(lambda _, each: each.is_output or None, ours.members, yours.members)
+                    stack += self._pair_by(_operator, [mine.producer], [theirs.producer])
+            for body, other_body in zip(node.subgraphs, other.subgraphs, strict=False):
+                stack += self._pair_by(_being_an_output, body.members, other_body.members)
 
-    operators = [[node for node in side.nodes if node.role is not Role.CONST] for side in sides]
-    # Twins are told apart by what reads them, so pairing goes from the outputs back.
-    ends = [[node for node in nodes if not any(value.readers for value in node.outputs)] for nodes in operators]
-    spread(pair_by(lambda side, node: side.deep[node], *ends))
-    keys: list[Callable[[_Side, Node], Hashable]] = [
-        lambda side, node: (side.deep[node], node.name),
-        lambda side, node: side.deep[node],
-        lambda _, node: (_type(node), node.name or node.outputs[0].name) if node.name or node.outputs else None,
-        lambda _, node: (node.is_output and node.graph.outer is None) or None,
-    ]
-    for key in keys:
-        pair_by(key, *operators)
-    spread(list(result.pairs))
-    for node in first.nodes:
-        for mine, theirs in zip(node.outputs, result.pairs[node].outputs, strict=False) if node in result.pairs else ():
-            spread(
-                pair_by(
-                    lambda _, each: _type(each), (port.node for port in mine.uses), (port.node for port in theirs.uses)
-                )
-            )
-    pair_by(lambda side, node: side.deep[node], first.nodes, second.nodes)
-    # What is left pairs only where there is no choice.
-    left = [
-        Counter(side.own[node] for node in nodes if node not in result.pairs and node not in taken)
-        for side, nodes in zip(sides, operators, strict=True)
-    ]
-    pair_by(lambda side, node: side.own[node] if all(each[side.own[node]] == 1 for each in left) else None, *operators)
-    result.removed = [node for node in first.nodes if node not in result.pairs]
-    result.added = [node for node in second.nodes if node not in taken or node in fresh]
-    result.changed = {
-        node: found
-        for node in first.nodes
-        if node in result.pairs and (found := _changes(node, result.pairs, first, second))
-    }
-    result.general = _general(a, b)
-    return result
+    def _spread_downstream(self) -> None:
+        for node in self._first.nodes:
+            if node not in self._pairs:
+                continue
+            for mine, theirs in zip(node.outputs, self._pairs[node].outputs, strict=False):
+                readers = [port.node for port in mine.uses]
+                other_readers = [port.node for port in theirs.uses]
+                self._spread_upstream(self._pair_by(_operator, readers, other_readers))
+
+    def _pair_the_unmistakable(self) -> None:
+        """What is left pairs only where each graph has one such operator."""
+        mine = Counter(self._first.own[node] for node in self._first.operators if self._is_free(node))
+        theirs = Counter(self._second.own[node] for node in self._second.operators if self._is_free(node))
+
+        def unique_operator(side: _Side, node: Node) -> Hashable:
+            digest = side.own[node]
+            return digest if mine[digest] == theirs[digest] == 1 else None
+
+        self._pair_by(unique_operator, self._first.operators, self._second.operators)
+
+    def _is_free(self, node: Node) -> bool:
+        return node not in self._pairs and node not in self._taken
+
+
+# What two nodes must have in common to be paired. None pairs with nothing.
+_Key = Callable[["_Side", Node], Hashable]
+
+
+def _computation(side: _Side, node: Node) -> Hashable:
+    return side.deep[node]
+
+
+def _computation_and_name(side: _Side, node: Node) -> Hashable:
+    return side.deep[node], node.name
+
+
+def _operator(side: _Side, node: Node) -> Hashable:
+    return _type(node)
+
+
+def _type_and_name(side: _Side, node: Node) -> Hashable:
+    if not node.name and not node.outputs:
+        return None
+    return _type(node), node.name or node.outputs[0].name
+
+
+def _being_an_output(side: _Side, node: Node) -> Hashable:
+    return "output" if node.is_output else None
+
+
+def _being_the_models_output(side: _Side, node: Node) -> Hashable:
+    return "output" if node.is_output and node.graph.outer is None else None
 
 
 def _made_by_passes(before: list[Node], after: list[Node]) -> set[Node]:
@@ -127,15 +182,15 @@ class _Side:
 
     def __init__(self, root: Graph) -> None:
         self.nodes = [node for graph in root.graphs() for node in order.sort(graph)[0]]
+        self.operators = [node for node in self.nodes if node.role is not Role.CONST]
+        self.ends = [node for node in self.operators if not any(value.readers for value in node.outputs)]
         self.attrs = {node: _attributes(node) for node in self.nodes}
         self.own = {node: _digest(_type(node), sorted(self.attrs[node].items())) for node in self.nodes}
         self.deep: dict[Node | None, bytes] = {}
         for node in self.nodes:
             inputs = [value and (self.deep.get(value.producer), value.index) for value in node.operands]
-            scope = node.graph.parent and (
-                self.deep.get(node.graph.parent),
-                node.graph.parent.subgraphs.index(node.graph),
-            )
+            owner = node.graph.parent
+            scope = None if owner is None else (self.deep.get(owner), owner.subgraphs.index(node.graph))
             controls = sorted(self.deep.get(before, b"") for before in node.control_inputs)
             self.deep[node] = _digest(self.own[node], _trimmed(inputs), scope, controls)
 
@@ -155,16 +210,16 @@ def _attributes(node: Node) -> dict[str, str]:
     texts = {key: text_of(value) for key, value in attributes_of(node).items()}
     if node.role is Role.INPUT:
         texts["type"] = str(node.outputs[0].facts())
-    if node.role is Role.OP and (
-        formats := [value.format for value in node.outputs if value.format not in (None, "ND")]
-    ):
-        texts["format"] = ", ".join(map(str, formats))
+    if node.role is Role.OP:
+        formats = [value.format for value in node.outputs if value.format and value.format != "ND"]
+        if formats:
+            texts["format"] = ", ".join(formats)
     if (function := getattr(node.graph.state.dialect, "function", lambda _: None)(node)) is not None:
         texts["function"] = _digest(function.SerializeToString(deterministic=True)).hex()[:8]
     return texts
 
 
-def _digest(*parts: Any) -> bytes:
+def _digest(*parts: object) -> bytes:
     return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).digest()
 
 
@@ -182,32 +237,29 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -
         for key in sorted({*old, *new})
         if old.get(key) != new.get(key)
     ]
-    for port in range(max(len(node.operands), len(other.operands))):
-        was, now = (each.operands[port] if port < len(each.operands) else None for each in (node, other))
+    for port, (was, now) in enumerate(zip_longest(node.operands, other.operands)):
         if was is None or now is None or was.producer is None or now.producer is None:
             same = (was and was.name) == (now and now.name)
         else:
             equal_constants = was.is_const and first.own[was.producer] == second.own[now.producer]
             same = equal_constants or (pairs.get(was.producer) is now.producer and was.index == now.index)
         if not same:
-            names = [
-                "nothing"
-                if value is None
-                else f"{value.name!r} of {value.producer.type}"
-                if value.producer
-                else repr(value.name)
-                for value in (was, now)
-            ]
-            found.append(f"input {port} read {names[0]}, and reads {names[1]}")
+            found.append(f"input {port} read {_described(was)}, and reads {_described(now)}")
     if {pairs.get(before) for before in node.control_inputs} != set(other.control_inputs):
         before, after = ([each.name for each in side.control_inputs] for side in (node, other))
         found.append(f"it ran after {before}, and runs after {after}")
     return found
 
 
+def _described(operand: Value | None) -> str:
+    if operand is None:
+        return "nothing"
+    return f"{operand.name!r} of {operand.producer.type}" if operand.producer else repr(operand.name)
+
+
 def _general(a: Graph, b: Graph) -> list[str]:
     signatures = [Signature.of(graph) for graph in (a, b)]
-    aspects: dict[str, list[Any]] = {
+    aspects: dict[str, list[object]] = {
         "dialect": [a.dialect, b.dialect],
         "opset": [a.opset, b.opset],
         "list of inputs": [[each.name for each in signature.inputs] for signature in signatures],

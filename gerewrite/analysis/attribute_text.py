@@ -37,14 +37,22 @@ def text_of(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(text_of, value))}]"
     if isinstance(value, Tensor):
-        array = value.array()
-        head = f"{value.dtype}{list(value.shape)}".replace(" ", "")
-        if array is None or array.size <= _SHOWN_ELEMENTS:
-            return f"{head} unknown" if array is None else f"{head} [{', '.join(map(str, array.ravel()))}]"
-        content = repr(array.tolist()).encode() if array.dtype == object else array.reshape(-1).view(np.uint8).data
-        return f"{head} with digest {hashlib.sha256(content).hexdigest()[:16]}"
+        return _tensor_text(value)
     if isinstance(value, Graph):
         return "a subgraph"
     if isinstance(value, float):
         return str(np.float32(value)).removesuffix(".0")
-    return repr(value) if isinstance(value, str) else str(int(value) if isinstance(value, bool) else value)
+    if isinstance(value, str):
+        return repr(value)
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _tensor_text(tensor: Tensor) -> str:
+    head = f"{tensor.dtype}{list(tensor.shape)}".replace(" ", "")
+    array = tensor.array()
+    if array is None:
+        return f"{head} unknown"
+    if array.size <= _SHOWN_ELEMENTS:
+        return f"{head} [{', '.join(map(str, array.ravel()))}]"
+    content = repr(array.tolist()).encode() if array.dtype == object else array.reshape(-1).view(np.uint8).data
+    return f"{head} with digest {hashlib.sha256(content).hexdigest()[:16]}"

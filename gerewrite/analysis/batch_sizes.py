@@ -22,6 +22,7 @@ from gerewrite.ir.operator import building
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
 
+# The batch of the experiment: a prime, so that no other size is taken for a multiple of it. The next prime is 1013.
 _PROBE = 1009
 # The operators that take sizes, with the operand that has them.
 _TARGETS = {"Reshape": 1, "Expand": 1, "Tile": 1, "ConstantOfShape": 0}
@@ -50,8 +51,7 @@ def find_sites(graph: Graph, inputs: Sequence[Value], old: int, *, with_guesses:
     `with_guesses` adds the sizes that start with `old`, where nothing that has the batch is there to confirm it.
     """
     type_commits.commit_types(graph)
-    journal = graph.state.journal
-    with journal as mark:
+    with graph.state.journal.trying():
         _set_batch(inputs, old)
         type_commits.commit_types(graph)
         nodes = list(_running_order(graph))
@@ -63,7 +63,6 @@ def find_sites(graph: Graph, inputs: Sequence[Value], old: int, *, with_guesses:
             for site in finder.sites_at(node):
                 sites.append(site)
                 retarget(site, old, inputs[0])
-        journal.rollback(mark)
     return sites
 
 
@@ -75,7 +74,8 @@ def _set_batch(inputs: Sequence[Value], size: int) -> None:
 def _running_order(graph: Graph) -> Iterator[Node]:
     stack = graph.topological_order()[::-1]
     while stack:
-        yield (node := stack.pop())
+        node = stack.pop()
+        yield node
         for subgraph in reversed(node.subgraphs):
             stack += reversed(subgraph.topological_order())
 
@@ -163,7 +163,8 @@ class _Finder:
         if not self.with_guesses or kind == "Resize" or len(shape) > len(elements):
             return None
         # The state of a recurrent layer has its directions first.
-        axis = int(any(port.node.type in _RECURRENT for port in node.outputs[0].uses))
+        is_state = any(port.node.type in _RECURRENT for port in node.outputs[0].uses)
+        axis = 1 if is_state else 0
         padded: Shape = (1,) * (len(elements) - len(shape)) + shape
         return axis if axis < len(elements) and elements[axis] == self.old and padded[axis] == 1 else None
 
@@ -216,7 +217,8 @@ def retarget(site: Site, old: int, batched: Value) -> None:
             return
         operands = list(_operands(node, site.kind))
         stale = operands[site.port]
-        operands[site.port] = target = _target(builder, site, stale, old, batched)
+        target = _target(builder, site, stale, old, batched)
+        operands[site.port] = target
         if stale in node.inputs:
             graph.reconnect(InPort(node, node.inputs.index(stale)), target)
             _drop_if_unused(stale)

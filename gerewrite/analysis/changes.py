@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from gerewrite.analysis.invariants import Violation
 from gerewrite.ir import events, order
@@ -90,12 +90,14 @@ class Changes:
             return
         before: dict[Node, list[Node]] = {}
         after: dict[Node, list[Node]] = {}
+        # An ordering may have run through removed nodes, by control and by data edges.
         readers = {**self.removed, **self.rewired}
         data = [(v.producer, node) for node in readers for v in self.inputs_before(node) if v and v.producer]
         for src, dst in (*cuts, *data):
             before.setdefault(dst, []).append(src)
             after.setdefault(src, []).append(dst)
         for src, dst in cuts:
+            # A constant that waits for nothing is ready from the start, so to run after it means nothing.
             firsts = [
                 node
                 for node in _survivors(src, before)
@@ -113,34 +115,29 @@ class Changes:
 
     def site_of(self, violation: Violation) -> Site | None:
         """The line that most likely made a violation: the last edit of its node, or of the nearest before it."""
-        last: dict[Node, tuple[int, Site | None]] = {}
+        blamed = self._edits_to_blame(violation)
+        # Breadth first, upstream from the nodes that the violation concerns.
+        layer = _concerned(violation)
+        seen = set(layer)
+        while layer:
+            if edited := [blamed[node] for node in layer if node in blamed]:
+                return max(edited, key=lambda blame: blame.rank).site
+            layer = {before for node in layer for before in order.predecessors(node)} - seen
+            seen |= layer
+        return self.entries[-1].site if self.entries else None
+
+    def _edits_to_blame(self, violation: Violation) -> dict[Node, _Blame]:
+        """For each edited node, the edit that is most likely to have made this violation."""
+        blamed: dict[Node, _Blame] = {}
         for position, edit in enumerate(self.entries):
             node = _owner(edit)
-            if violation.code == "order" and not (isinstance(edit, events.SetControl) and edit.by_removal):
+            is_cut = isinstance(edit, events.SetControl) and edit.by_removal
+            if not isinstance(node, Node) or (violation.code == "order" and not is_cut):
                 continue
-            # An edit of the very thing that is wrong outranks every other.
-            if violation.code.startswith("name") and isinstance(edit, events.RenameNode | events.RenameValue):
-                position += len(self.entries)
-            if node is violation.node and isinstance(edit, events.SetInput) and edit.port == violation.port:
-                position += len(self.entries)
-            if isinstance(node, Node) and position >= last.get(node, (0, None))[0]:
-                last[node] = position, edit.site
-        layer = seen = set(violation.members or [violation.node])
-        if violation.code.startswith("name"):
-            state = violation.node.graph.state
-            layer |= set(state.node_names.holders(violation.node.stored_name))
-            layer |= {
-                v.producer
-                for own in violation.node.outputs
-                for v in state.value_names.holders(own.stored_name)
-                if v.producer
-            }
-        while layer:
-            if edited := [last[node] for node in layer if node in last]:
-                return max(edited, key=lambda pair: pair[0])[1]
-            layer = {before for node in layer for before in order.predecessors(node)} - seen
-            seen = seen | layer
-        return self.entries[-1].site if self.entries else None
+            rank = (_edits_the_very_thing(edit, violation), position)
+            if node not in blamed or rank >= blamed[node].rank:
+                blamed[node] = _Blame(rank, edit.site)
+        return blamed
 
     def _stayed(self, node: Node) -> bool:
         return node.is_present and node not in self.added
@@ -174,6 +171,30 @@ class Changes:
         if isinstance(edit, events.RenameValue) and (self.added or self.removed or self.rewired):
             return False
         return bool(old != edit.new)
+
+
+class _Blame(NamedTuple):
+    # An edit of the very thing that is wrong outranks every other, and then a later edit an earlier one.
+    rank: tuple[bool, int]
+    site: Site | None
+
+
+def _edits_the_very_thing(edit: Edit[Any, Any], violation: Violation) -> bool:
+    if isinstance(edit, events.RenameNode | events.RenameValue):
+        return violation.code.startswith("name")
+    return isinstance(edit, events.SetInput) and edit.subject is violation.node and edit.port == violation.port
+
+
+def _concerned(violation: Violation) -> set[Node]:
+    """The nodes of a violation. For a name, also the others that have it."""
+    node = violation.node
+    nodes = set(violation.members or [node])
+    if violation.code.startswith("name"):
+        state = node.graph.state
+        nodes.update(state.node_names.holders(node.stored_name))
+        for output in node.outputs:
+            nodes.update(value.producer for value in state.value_names.holders(output.stored_name) if value.producer)
+    return nodes
 
 
 class _Groups:
@@ -225,7 +246,9 @@ def _survivors(start: Node, neighbours: dict[Node, list[Node]]) -> list[Node]:
     stack = [start]
     while stack:
         node = stack.pop()
-        for other in () if node.is_present else neighbours.get(node, ()):
+        if node.is_present:
+            continue
+        for other in neighbours.get(node, ()):
             if other not in seen:
                 seen[other] = None
                 stack.append(other)

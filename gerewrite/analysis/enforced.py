@@ -19,7 +19,9 @@ def sizes_never_zero(graph: Graph) -> set[Symbol]:
     open_sizes = [size for size in free_sizes(graph) if isinstance(size, Symbol) and not size.is_positive]
     candidates = {size for size in open_sizes if not size.is_unknown}
     found: set[Symbol] = set()
-    for dim in set(_dims_never_zero(graph)) if candidates else ():
+    if not candidates:
+        return found
+    for dim in set(_dims_never_zero(graph)):
         if isinstance(dim, Symbol):
             found.update(size for size in dim.atoms() & candidates if _vanishes_with(dim, size))
     return found

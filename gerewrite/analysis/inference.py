@@ -34,6 +34,7 @@ def infer(value: Value) -> Facts:
         # Most of a model's values are such plain constants, which depend on nothing.
         type_state.record_fault(producer, None)
         return type_state.record(value, _infer_node(producer)[0])
+    # Depth first: a node is opened, which pushes the producers that it waits for, and is computed when it is met again.
     stack = [producer]
     opened = set()
     while stack:
@@ -61,7 +62,8 @@ def free_sizes(graph: Graph) -> set[Dim]:
 
 def port_facts(node: Node) -> list[Facts | None]:
     """What a node takes at each port. In GE the port's own desc counts, while it is up to date."""
-    inputs = [None if value is None else value.cached_facts or _on_cycle(value) for value in node.operands]
+    # An operand has no facts yet only if it lies on a cycle.
+    inputs = [None if value is None else value.cached_facts or facts_of(value.desc) for value in node.operands]
     state = node.graph.state
     if not node.input_descs or state.dialect.names_values:
         return inputs
@@ -70,9 +72,8 @@ def port_facts(node: Node) -> list[Facts | None]:
             continue
         stated = facts_of(desc)
         if is_port_stale(node, index, facts):
-            inputs[index] = (
-                facts._replace(format=stated.format or facts.format) if _keeps_format(node, index, facts) else facts
-            )
+            if _keeps_format(node, index, facts):
+                inputs[index] = facts._replace(format=stated.format or facts.format)
         elif conflicts(facts, stated):
             inputs[index] = stated
         else:
@@ -91,9 +92,10 @@ def is_port_stale(node: Node, index: int, facts: Facts) -> bool:
 
 def is_new(node: Node) -> bool:
     """Whether the node was added since types were last committed."""
-    return node in node.graph.state.types.pending.added and (
-        not node.outputs or node.outputs[0].committed_facts is None
-    )
+    if node not in node.graph.state.types.pending.added:
+        return False
+    # One that has committed facts was only removed and then put back, by an undo.
+    return not node.outputs or node.outputs[0].committed_facts is None
 
 
 def is_pinned(value: Value) -> bool:
@@ -109,9 +111,9 @@ def is_disturbed(node: Node) -> bool:
         return node in pending.added
     if node in pending.added and is_new(node):
         return True
-    if (node in pending.attrs and _attrs_changed(node)) or pending.input_descs.get(
-        node, node.input_descs
-    ) is not node.input_descs:
+    if node in pending.attrs and _attrs_changed(node):
+        return True
+    if node in pending.input_descs and pending.input_descs[node] is not node.input_descs:
         return True
     before = pending.inputs.get(node, node.operands)
     if len(before) != len(node.operands):
@@ -120,16 +122,23 @@ def is_disturbed(node: Node) -> bool:
         if old is None or new is None:
             if old is not new:
                 return True
-        elif (
-            old.committed_facts is not new.cached_facts
-            and not (old.committed_facts and new.cached_facts and old.committed_facts.same(new.cached_facts))
-        ) or (
-            new.is_const and (old is not new or new.producer in pending.attrs) and state.dialect.reads_constants(node)
-        ):
+            continue
+        # Equal facts are nearly always one object, which saves the comparison.
+        if old.committed_facts is not new.cached_facts and not _are_same(old.committed_facts, new.cached_facts):
             return True
-    return bool(node.subgraphs) and any(
-        output is None or is_disturbed(output) for output in map(Graph.output_node, node.subgraphs)
-    )
+        # Facts hold no floats, so another constant of the same type matters to a node that reads its elements.
+        is_other_constant = new.is_const and (old is not new or new.producer in pending.attrs)
+        if is_other_constant and state.dialect.reads_constants(node):
+            return True
+    for subgraph in node.subgraphs:
+        output = subgraph.output_node()
+        if output is None or is_disturbed(output):
+            return True
+    return False
+
+
+def _are_same(old: Facts | None, new: Facts | None) -> bool:
+    return old is not None and new is not None and old.same(new)
 
 
 def compute(node: Node) -> None:
@@ -144,6 +153,7 @@ def compute(node: Node) -> None:
     pending = state.types.pending
     disturbed = is_disturbed(node)
     withdrawn = state.types.beliefs.withdrawn
+    # Committed facts do not hold where a pass has set a desc, or a run has refuted them.
     is_overruled = (pending.descs and any(map(is_pinned, outputs))) or (withdrawn and not withdrawn.isdisjoint(outputs))
     if not disturbed and outputs[0].committed_facts is not None and not is_overruled:
         type_state.restore(node)
@@ -169,10 +179,6 @@ def _needs(node: Node) -> Sequence[Value | None]:
     return [*node.operands, *(value for subgraph in node.subgraphs for value in subgraph.outputs)]
 
 
-def _on_cycle(value: Value) -> Facts:
-    return facts_of(value.desc)
-
-
 def _infer_node(node: Node) -> Sequence[Facts]:
     dialect = node.graph.state.dialect
     if node.role is Role.INPUT:
@@ -181,7 +187,9 @@ def _infer_node(node: Node) -> Sequence[Facts]:
         tensor = dialect.tensor(node)
         desc = node.outputs[0].desc
         facts = UNKNOWN if tensor is None or min(tensor.shape, default=0) < 0 else tensor.facts()
-        return [facts if dialect.names_values else facts._replace(format=(desc and desc.format) or "ND")]
+        if dialect.names_values:
+            return [facts]
+        return [facts._replace(format=(desc and desc.format) or "ND")]
     for value in _needs(node):
         if value is not None and value.cached_facts is None:
             return ()
@@ -224,7 +232,7 @@ def _reconcile_onnx(node: Node, value: Value, inferred: Facts, stated: Facts, di
         stated = _still_true(node, stated)
     if conflicts(inferred, stated):
         return inferred
-    if inferred.shape is None and stated.shape is not None and _is_behind_the_unknown(node):
+    if inferred.shape is None and stated.shape is not None and _is_behind_opaque(node):
         on_trust.add(value)
         return fill(inferred, stated)
     return fill(inferred, Facts(stated.dtype))
@@ -236,7 +244,7 @@ def is_opaque(node: Node) -> bool:
     return node.role is Role.OP and dialect.definition(node) is None and dialect.lift(node) is None
 
 
-def _is_behind_the_unknown(node: Node) -> bool:
+def _is_behind_opaque(node: Node) -> bool:
     """Whether the node is opaque, or has an input whose rank an opaque node has left unknown."""
     stack = [node]
     for _ in range(_MAX_BEHIND):
@@ -255,19 +263,21 @@ def _still_true(node: Node, stated: Facts) -> Facts:
     pending = node.graph.state.types.pending
     if node in pending.attrs and _attrs_changed(node):
         return UNKNOWN
+    # What the node reads and what its subgraphs return, each as committed and as it is now.
+    readers = [node, *filter(None, map(Graph.output_node, node.subgraphs))]
     pairs = [
-        (_committed_input(node, index, pending) or UNKNOWN, (value and value.cached_facts) or UNKNOWN)
-        for index, value in enumerate(node.operands)
+        (_committed_input(reader, port, pending) or UNKNOWN, (value and value.cached_facts) or UNKNOWN)
+        for reader in readers
+        for port, value in enumerate(reader.operands)
     ]
-    for subgraph in node.subgraphs:
-        if (output := subgraph.output_node()) is not None:
-            pairs += [
-                (_committed_input(output, k, pending) or UNKNOWN, v.cached_facts or UNKNOWN)
-                for k, v in enumerate(subgraph.outputs)
-            ]
+    if all(old.same(new) and refines(new, old) for old, new in pairs):
+        return stated
     if all(refines(new, old) for old, new in pairs):
-        return stated if all(old.same(new) for old, new in pairs) else without_symbols(stated)
-    return UNKNOWN if any(other_dtype(old.dtype, new.dtype) for old, new in pairs) else Facts(stated.dtype)
+        # The stated numbers still hold, but a name may by now stand for a number.
+        return without_symbols(stated)
+    if any(other_dtype(old.dtype, new.dtype) for old, new in pairs):
+        return UNKNOWN
+    return Facts(stated.dtype)
 
 
 def _attrs_changed(node: Node) -> bool:

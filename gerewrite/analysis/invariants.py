@@ -12,6 +12,7 @@ from gerewrite.ir import order, type_state
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import InPort, Node, Role
+from gerewrite.ir.value import Value
 
 # TensorFlow's first kind of loop is a cycle through one of these.
 _BACK_EDGES = ("NextIteration", "RefNextIteration")
@@ -33,17 +34,19 @@ class Violation:
 
     def __str__(self) -> str:
         place = self.node.label if self.port is None else str(InPort(self.node, self.port))
-        graph = self.node.graph
-        return f"{place}{'' if graph.outer is None else f' in subgraph {graph.name!r}'}: {self.message}"
+        if self.node.graph.outer is not None:
+            place += f" in subgraph {self.node.graph.name!r}"
+        return f"{place}: {self.message}"
 
 
 def check(subject: Model | Graph) -> list[Violation]:
     """Every violation of the invariants in a model, subgraphs included."""
     root = (subject.graph if isinstance(subject, Model) else subject).root()
-    faults = (
-        (node, root.state.dialect.weight_fault(node)) for node in root.get_all_nodes() if node.role is not Role.OP
-    )
-    return check_graph(root) + [Violation("constant", node, None, fault) for node, fault in faults if fault]
+    found = check_graph(root)
+    for node in root.get_all_nodes():
+        if node.role is not Role.OP and (fault := root.state.dialect.weight_fault(node)):
+            found.append(Violation("constant", node, None, fault))
+    return found
 
 
 def check_graph(graph: Graph) -> list[Violation]:
@@ -66,12 +69,12 @@ def check_graph(graph: Graph) -> list[Violation]:
         for node in nodes:
             if node.outputs and node.outputs[0].cached_facts is None:
                 inference.infer(node.outputs[0])
-            if node.role is Role.CONST and node.is_implicit and node not in touched:
-                pass
-            elif is_first or node in touched or inference.is_disturbed(node):
-                found += check_node(node, is_touched=node in touched)
-            elif earlier:
-                found += earlier.get(node, ())
+            is_plain_initializer = node.role is Role.CONST and node.is_implicit and node not in touched
+            if not is_plain_initializer:
+                if is_first or node in touched or inference.is_disturbed(node):
+                    found += check_node(node, is_touched=node in touched)
+                elif earlier:
+                    found += earlier.get(node, ())
             found += _edges(node)
         found += _boundary(each)
     found += _names(root)
@@ -100,6 +103,7 @@ def beyond(found: Iterable[Violation], known: Sequence[Violation]) -> list[Viola
     cyclic = {node for violation in known for node in violation.members}
 
     def is_known(violation: Violation) -> bool:
+        # A cycle is known if the file's own nodes on it lay on one before, whatever a pass has put between them.
         old = {node for node in violation.members if node.source is not None}
         return old <= cyclic if old else (violation.code, violation.node, violation.port) in keys
 
@@ -110,8 +114,10 @@ def describe(violations: Sequence[object]) -> str:
     """The first few violations, as the end of a message."""
     if len(violations) == 1:
         return str(violations[0])
-    more = [f"and {len(violations) - LISTED:,} more"] * (len(violations) > LISTED)
-    return plural(len(violations), "violation") + "".join(f"\n  {line}" for line in [*violations[:LISTED], *more])
+    lines = [str(violation) for violation in violations[:LISTED]]
+    if len(violations) > LISTED:
+        lines.append(f"and {len(violations) - LISTED:,} more")
+    return "\n  ".join([plural(len(violations), "violation"), *lines])
 
 
 def _edges(node: Node) -> Sequence[Violation]:
@@ -186,20 +192,29 @@ def _names(root: Graph) -> Iterator[Violation]:
             if graphs[node.graph] > 1:
                 yield Violation("name", node, None, f"another node has the name {name!r} too")
     for name, values in state.value_names.shared.items():
-        producers = sorted(
-            (v.producer for v in values if v.producer), key=lambda node: (len(list(node.graph.scopes())), node.position)
-        )
-        first: dict[Graph, Node] = {}
-        for node in producers:
-            # A subgraph's input or initializer may shadow an outer value that the subgraph does not read.
-            shadows = (
-                node.is_implicit and node.file_attrs and node.graph not in first and not _is_captured(name, node.graph)
-            )
-            if not shadows and any(graph in first for graph in node.graph.scopes()):
-                yield Violation("name of value", node, None, f"another value has the name {name!r} too")
-            first.setdefault(node.graph, node)
+        yield from _clashing_values(name, values)
+    if not state.dialect.names_values:
+        yield from _clashing_graphs(root)
+
+
+def _clashing_values(name: str, values: Iterable[Value]) -> Iterator[Violation]:
+    """Values of one name clash unless they are in subgraphs that do not see each other."""
+    producers = [value.producer for value in values if value.producer]
+    producers.sort(key=lambda node: (len(list(node.graph.scopes())), node.position))
+    defining: set[Graph] = set()
+    for node in producers:
+        # In a file, a subgraph's input or initializer may shadow an outer value that the subgraph does not read.
+        is_stored_source = node.is_implicit and node.file_attrs
+        may_shadow = is_stored_source and node.graph not in defining and not _is_captured(name, node.graph)
+        if not may_shadow and not defining.isdisjoint(node.graph.scopes()):
+            yield Violation("name of value", node, None, f"another value has the name {name!r} too")
+        defining.add(node.graph)
+
+
+def _clashing_graphs(root: Graph) -> Iterator[Violation]:
+    """GE finds a subgraph by its name."""
     seen = set()
-    for graph in () if state.dialect.names_values else root.graphs():
+    for graph in root.graphs():
         if graph.name in seen and graph.parent is not None:
             yield Violation("name", graph.parent, None, f"another graph has the name {graph.name!r} of its subgraph")
         seen.add(graph.name)

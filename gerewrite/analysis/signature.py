@@ -32,18 +32,12 @@ class Signature(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph) -> Signature:
-        """Take them down."""
+        """The signature that a graph has now."""
         inputs = [Terminal(node.name, node.outputs[0].facts(), node, None) for node in graph.input_nodes()]
         output = graph.output_node()
-        outputs = []
-        for port, value in enumerate(output.operands if output else ()):
-            facts = UNKNOWN if value is None else value.facts()
-            stated = facts_of(output.input_descs.get(port) if output else None)
-            name = graph.output_names[port] if port < len(graph.output_names) else value.name if value else ""
-            if output is not None:
-                declared = facts if conflicts(facts, stated) else fill(facts, stated)
-                outputs.append(Terminal(name, declared, output, port, facts))
-        return cls(inputs, outputs)
+        if output is None:
+            return cls(inputs, [])
+        return cls(inputs, [_output(output, port) for port in range(len(output.operands))])
 
     def changes(self, graph: Graph, *, keeps_values: bool = False) -> Iterator[Violation]:
         """How the graph's signature now differs from this one. GE's outputs go by position, not name.
@@ -53,18 +47,43 @@ class Signature(NamedTuple):
         now = Signature.of(graph)
         free = inference.free_sizes(graph)
         free.update(dim for terminal in self.inputs for dim in terminal.facts.shape or ())
-        for side, before, after in (("input", self.inputs, now.inputs), ("output", self.outputs, now.outputs)):
-            named = side == "input" or graph.state.dialect.names_values
-            old, new = ([terminal.name for terminal in terminals] for terminals in (before, after))
-            if len(old) != len(new) or (named and old != new):
-                odd = next((t for t in (*after, *before) if (t.name in old) != (t.name in new)), (after or before)[0])
-                yield Violation("signature", odd.node, None, f"the model's {side}s were {old}, and are now {new}")
-                continue
-            for was, is_now in zip(before, after, strict=True):
-                if keeps_values and side == "output" and not conflicts(was.inferred, is_now.inferred, free):
-                    continue
-                if conflicts(was.facts, is_now.facts, free) or (
-                    side == "input" and str(was.facts) != str(is_now.facts)
-                ):
-                    message = f"the model's {side} {was.name!r} was {was.facts}, and is now {is_now.facts}"
-                    yield Violation("signature", is_now.node, is_now.port, message)
+        if renamed := _other_names("input", self.inputs, now.inputs, by_name=True):
+            yield renamed
+        else:
+            for old, new in zip(self.inputs, now.inputs, strict=True):
+                if conflicts(old.facts, new.facts, free) or str(old.facts) != str(new.facts):
+                    yield _other_type("input", old, new)
+        if renamed := _other_names("output", self.outputs, now.outputs, by_name=graph.state.dialect.names_values):
+            yield renamed
+            return
+        for old, new in zip(self.outputs, now.outputs, strict=True):
+            is_excused = keeps_values and not conflicts(old.inferred, new.inferred, free)
+            if not is_excused and conflicts(old.facts, new.facts, free):
+                yield _other_type("output", old, new)
+
+
+def _output(node: Node, port: int) -> Terminal:
+    value = node.operands[port]
+    names = node.graph.output_names
+    own_name = "" if value is None else value.name
+    name = names[port] if port < len(names) else own_name
+    inferred = UNKNOWN if value is None else value.facts()
+    stated = facts_of(node.input_descs.get(port))
+    declared = inferred if conflicts(inferred, stated) else fill(inferred, stated)
+    return Terminal(name, declared, node, port, inferred)
+
+
+def _other_names(side: str, before: list[Terminal], after: list[Terminal], *, by_name: bool) -> Violation | None:
+    old = [terminal.name for terminal in before]
+    new = [terminal.name for terminal in after]
+    if len(old) == len(new) and (old == new or not by_name):
+        return None
+    # The violation is put at one that has come or gone, or if they only changed places, at the first.
+    on_one_side = [terminal for terminal in (*after, *before) if (terminal.name in old) != (terminal.name in new)]
+    culprit = (on_one_side or after or before)[0]
+    return Violation("signature", culprit.node, None, f"the model's {side}s were {old}, and are now {new}")
+
+
+def _other_type(side: str, old: Terminal, new: Terminal) -> Violation:
+    message = f"the model's {side} {old.name!r} was {old.facts}, and is now {new.facts}"
+    return Violation("signature", new.node, new.port, message)

@@ -1,4 +1,9 @@
-"""Commits types: brings the descs that a file stores up to date with the edits made since the last commit."""
+"""Commits types: brings the descs that a file stores up to date with the edits made since the last commit.
+
+`ir/type_state.py` explains the three accounts of a type. A commit makes them agree. It restates only what edits have
+outdated, so that the rest of the file is written back as it was. ONNX states types of values and of a graph's outputs.
+GE states them at both ends of every edge, with formats.
+"""
 
 from __future__ import annotations
 
@@ -33,15 +38,16 @@ def commit_types(graph: Graph, *, keep_signature: bool = False) -> None:
     nodes = graph.root().get_all_nodes()
     values = [value for value in _values(nodes) if value.cached_facts is not value.committed_facts]
     facts = {value: value.cached_facts for value in values}
-    resized = any(inference.is_pinned(value) for value in graph.root().inputs)
     # Setting a desc drops facts, so all the new ones are worked out before the first is set.
-    ports: dict[Node, dict[int, TensorDesc]] = {}
     if state.dialect.names_values:
         descs = {
             value: _restated(value.desc, value) for value in values if value.desc and not inference.is_pinned(value)
         }
-        for output in (node for node in nodes if node.is_output and not (keep_signature and node.graph.outer is None)):
-            ports[output] = _output_types(output, resized)
+        resized = any(inference.is_pinned(value) for value in graph.root().inputs)
+        outputs = [node for node in nodes if node.is_output]
+        if keep_signature:
+            outputs = [node for node in outputs if node.graph.outer is not None]
+        ports = {output: _output_types(output, resized) for output in outputs}
     else:
         descs = {value: _ge_output_desc(value) for value in values}
         ports = {
@@ -88,7 +94,9 @@ def state_types(graph: Graph) -> None:
 
 
 def _adds_to(facts: Facts, desc: TensorDesc) -> bool:
-    return not _alike(fill(facts, facts_of(desc))._replace(format=None), facts_of(desc)._replace(format=None))
+    """Whether the facts tell more of the dtype or the shape than the desc does."""
+    stated = facts_of(desc)._replace(format=None)
+    return not _alike(fill(facts._replace(format=None), stated), stated)
 
 
 def _values(nodes: list[Node]) -> list[Value]:
@@ -120,11 +128,10 @@ def _output_types(output: Node, resized: bool) -> dict[int, TensorDesc]:
     descs = dict(output.input_descs)
     for port, value in enumerate(output.operands):
         desc = descs.get(port)
-        if (
-            value is None
-            or desc is None
-            or not inference.is_port_stale(output, port, facts := value.cached_facts or UNKNOWN)
-        ):
+        if value is None or desc is None:
+            continue
+        facts = value.cached_facts or UNKNOWN
+        if not inference.is_port_stale(output, port, facts):
             continue
         shape = _keep_names(facts.shape, desc.shape)
         if shape is None and desc.shape is not None:
@@ -137,18 +144,20 @@ def _ge_output_desc(value: Value) -> TensorDesc:
     """What inference cannot tell is left as it was: GE infers every graph again."""
     facts = value.cached_facts or UNKNOWN
     desc = value.desc
-    node = value.producer
     if desc is None:
-        # An operand of the same shape and format also has the right origin shape and format.
-        twins = (
-            v.desc
-            for v in (node.operands if node else ())
-            if v and v.desc and (v.shape, v.format) == (facts.shape, facts.format)
-        )
-        desc = next(twins, TensorDesc())
+        desc = _desc_of_like_operand(value, facts)
     elif not inference.is_pinned(value) and value.committed_facts is not None and _alike(facts, value.committed_facts):
         return desc
     return _with_facts(desc, facts)
+
+
+def _desc_of_like_operand(value: Value, facts: Facts) -> TensorDesc:
+    """An operand of the same shape and format also has the right origin shape and format."""
+    operands = value.producer.operands if value.producer else ()
+    for operand in operands:
+        if operand and operand.desc and operand.shape == facts.shape and operand.format == facts.format:
+            return operand.desc
+    return TensorDesc()
 
 
 def _ge_input_descs(node: Node, outputs: dict[Value, TensorDesc]) -> dict[int, TensorDesc]:
@@ -183,14 +192,8 @@ def _alike(a: Facts, b: Facts) -> bool:
 
 def _with_facts(desc: TensorDesc, facts: Facts) -> TensorDesc:
     stated = facts_of(desc)
-    facts = fill(
-        facts,
-        Facts(
-            stated.dtype,
-            stated.shape if facts.shape is None and not conflicts(facts, stated) else None,
-            None,
-            stated.format,
-        ),
-    )
+    keeps_shape = facts.shape is None and not conflicts(facts, stated)
+    facts = fill(facts, Facts(stated.dtype, stated.shape if keeps_shape else None, format=stated.format))
+    # An origin format that equals the format only repeats it, and so follows it.
     origin = desc.origin_format if desc.origin_format != desc.format else facts.format
     return desc.replace(dtype=facts.dtype, shape=facts.shape, format=facts.format, origin_format=origin)

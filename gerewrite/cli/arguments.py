@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import re
-from typing import Any, NoReturn
+from typing import Any
 
 from gerewrite import __version__
 from gerewrite.errors import suggest
@@ -13,10 +12,13 @@ _EPILOG = "exit status: 0 done; 1 a pass, check or comparison failed; 2 wrong us
 
 
 class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        if wrong := re.search(r"invalid choice: '(.*?)' \(choose from (.*)\)", message):
-            message += suggest(wrong[1], re.findall(r"[\w-]+", wrong[2]))
-        super().error(message)
+    def _check_value(self, action: argparse.Action, value: object) -> None:
+        """Refuse what is not among the choices, as argparse does, and name the nearest one."""
+        try:
+            super()._check_value(action, value)
+        except argparse.ArgumentError as error:
+            hint = suggest(str(value), map(str, action.choices or ()))
+            raise argparse.ArgumentError(action, error.message + hint) from None
 
 
 def assignment(text: str) -> tuple[str, str]:
@@ -29,7 +31,8 @@ def assignment(text: str) -> tuple[str, str]:
 
 def optional_assignment(text: str) -> tuple[str, str]:
     """Read `KEY=VALUE`, or `VALUE` with an empty key."""
-    return text.rpartition("=")[::2]
+    key, _, value = text.rpartition("=")
+    return key, value
 
 
 # Options that can be given again. argparse copies a default list before it adds to it.

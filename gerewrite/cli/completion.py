@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from argcomplete.finders import CompletionFinder
 from argcomplete.shell_integration import shellcode
@@ -20,14 +19,16 @@ def completion(arguments: argparse.Namespace) -> Result:
 def complete(parser: argparse.ArgumentParser) -> None:
     """Answer the shell, and exit."""
     for group in parser._actions:  # noqa: SLF001
-        for command in group.choices.values() if isinstance(group.choices, dict) else ():
+        if not isinstance(group.choices, dict):
+            continue
+        for command in group.choices.values():
             for action in command._actions:  # noqa: SLF001
                 if action.dest in ("passes", "skip"):
                     action.completer = _passes
     CompletionFinder()(parser)
 
 
-def _passes(**_: Any) -> list[str]:
+def _passes(**_: object) -> list[str]:
     """The installed ones only: pressing Tab must not run a file that is named on the line."""
     from gerewrite.pipeline.plugins import Registry
 

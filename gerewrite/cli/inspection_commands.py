@@ -40,9 +40,8 @@ def info(arguments: Namespace) -> Result:
         signature = Signature.of(graph)
     sides = {"inputs": signature.inputs, "outputs": signature.outputs}
     opset = "" if graph.opset is None else f", opset {graph.opset}"
-    sizes = ", ".join(
-        plural(data[key], key[:-1].replace("_", " ")) for key in ("graphs", "nodes", "data_edges", "control_edges")
-    )
+    nouns = {"graphs": "graph", "nodes": "node", "data_edges": "data edge", "control_edges": "control edge"}
+    sizes = ", ".join(plural(data[key], noun) for key, noun in nouns.items())
     text = [f"{arguments.input}: {graph.dialect} graph {graph.name!r}{opset}", sizes]
     for side, terminals in sides.items():
         text += [f"\n{side}:", table([(each.name, _declared(each)) for each in terminals], "  ") or "  none"]
@@ -57,14 +56,16 @@ def info(arguments: Namespace) -> Result:
 def _declared(terminal: Terminal) -> Facts:
     """The type in the file's own words, where it has any."""
     stated = facts_of(None if terminal.port is None else terminal.node.input_descs.get(terminal.port))
-    return (
-        terminal.facts if stated.shape is None or stated.dtype is None or conflicts(stated, terminal.facts) else stated
-    )
+    if stated.shape is None or stated.dtype is None or conflicts(stated, terminal.facts):
+        return terminal.facts
+    return stated
 
 
 def _describe(terminal: Terminal) -> dict[str, Any]:
     dtype, shape = _declared(terminal)[:2]
-    dims = None if shape is None else [None if is_unknown(dim) else dim for dim in shape]
+    dims = None
+    if shape is not None:
+        dims = [None if is_unknown(dim) else dim for dim in shape]
     return {"name": terminal.name, "dtype": None if dtype is None else dtype.name, "shape": dims}
 
 

@@ -9,7 +9,7 @@ from gerewrite.cli.output import Result, table
 from gerewrite.pipeline import pass_order
 from gerewrite.pipeline.plugins import Registry
 from gerewrite.pipeline.stages import TABLE
-from gerewrite.rewrite.passes import STAGES
+from gerewrite.rewrite.passes import STAGES, Pass
 
 
 def passes(arguments: Namespace) -> Result:
@@ -21,21 +21,14 @@ def passes(arguments: Namespace) -> Result:
     scheduled = pass_order.schedule(registry.hooked)
     for each in scheduled:
         stages = [other.stage for other in scheduled if (other.item, other.plugin) == (each.item, each.plugin)]
+        # A pass that runs at several portable stages is listed once.
         if each.stage != stages[0] and each.stage not in STAGES:
             continue
         item = each.item
         shadowed = each not in visible
         ambiguous = any(other.item.name == item.name and other.item is not item for other in visible)
-        remarks = "(shadowed) " * shadowed + "(opt-in) " * item.opt_in
-        rows.append(
-            (
-                each.full_name if ambiguous else item.name,
-                each.stage,
-                each.plugin,
-                item.preserves,
-                remarks + item.summary,
-            )
-        )
+        name = each.full_name if ambiguous else item.name
+        rows.append((name, each.stage, each.plugin, item.preserves, _remarks(item, shadowed)))
         entries.append(
             {
                 "name": item.name,
@@ -51,6 +44,15 @@ def passes(arguments: Namespace) -> Result:
     return Result({"passes": entries, "broken_plugins": registry.broken}, table(rows))
 
 
+def _remarks(item: Pass, is_shadowed: bool) -> str:
+    remarks = []
+    if is_shadowed:
+        remarks.append("(shadowed)")
+    if item.opt_in:
+        remarks.append("(opt-in)")
+    return " ".join([*remarks, item.summary])
+
+
 def stages(arguments: Namespace) -> Result:
     """`gerewrite stages`."""
     hooked = pass_order.schedule(Registry(arguments.plugin).visible())
@@ -60,7 +62,7 @@ def stages(arguments: Namespace) -> Result:
         here = [each.item for each in hooked if each.stage == stage.key and "BeforeAssign" not in stage.name]
         work = f"The hook run_custom_pass_{stage.work}" if stage.kind == "hook" else stage.work
         entries.append({**stage._asdict(), "work": work, "runs": stage.runs, "passes": [each.name for each in here]})
-        title = stage.name + "*" * stage.trustlisted
+        title = f"{stage.name}*" if stage.trustlisted else stage.name
         lines.append(f"{stage.number:3} {'runs' if stage.runs else '-':4} {title:50} {stage.kind:9} {work}")
         names = (f"[{each.name}]" if each.opt_in or each.preserves != "values" else each.name for each in here)
         lines += textwrap.wrap(" ".join(names), 118, initial_indent=" " * 11, subsequent_indent=" " * 11)

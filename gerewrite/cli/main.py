@@ -110,8 +110,11 @@ def _warnings_as_notes() -> Iterator[None]:
 def _termination_as_interrupt() -> Iterator[None]:
     """Let `kill` and a terminal that closes clean up, as Ctrl-C does. What `nohup` has ignored stays ignored."""
     with contextlib.ExitStack() as stack:
-        is_main = threading.current_thread() is threading.main_thread()
-        for number in signal.Signals if is_main else ():
-            if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) is not signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        # Only the main thread may set handlers.
+        if threading.current_thread() is threading.main_thread():
+            # Windows has no SIGHUP.
+            for number in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
+                if signal.getsignal(number) is not signal.SIG_IGN:
+                    previous = signal.signal(number, signal.default_int_handler)
+                    stack.callback(signal.signal, number, previous)
         yield

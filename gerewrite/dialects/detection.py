@@ -32,6 +32,14 @@ _FIELDS = {
     "onnx": {1: 0, 2: 2, 3: 2, 4: 2, 5: 0, 6: 2, 7: 2, 8: 2, 14: 2, 20: 2, 25: 2, 26: 2},
     "air": {1: 2, 2: 0, 3: 2, 7: 2, 11: 2, 12: 2},
 }
+# Fields that tell the binary formats apart, each as its number and its wire type.
+_IR_VERSION = (1, 0)
+_GRAPH = (7, 2)
+_CAFFE_NAME = (1, 2)
+_CAFFE_OLD_LAYER = (2, 2)
+_CAFFE_LAYER = (100, 2)
+# The number of the field that holds a GE graph's operators.
+_GE_OP = 6
 _TEXTS = {
     "onnxtxt": re.compile(
         r"<\s*(ir_version|opset_import|producer_\w+|domain|model_version|doc_string|metadata_props)\s*:|[\w.\"]+\s*\(.*?\)\s*=>",
@@ -80,15 +88,22 @@ def detect(source: Source) -> tuple[str, str]:
     for name, opening in _TEXTS.items():
         if opening.match(start):
             return name, text
-    found = (
-        (match.lastgroup for match in _TELLING.finditer(start) if match.lastgroup) if _PROTOTEXT.match(start) else ()
-    )
-    if told := sorted(itertools.islice(found, 2), key=lambda name: name == "graph"):
-        return "ge_proto" if told[0] == "graph" else told[0], text
-    page = (
-        " (it looks like a web page; the download may have failed)" if re.match(r"(?i)<(!doctype|html)", start) else ""
-    )
-    raise ReadError(f"{source.path}: {NOT_A_MODEL}{page}")
+    if told := _prototext_format(start):
+        return told, text
+    if re.match(r"(?i)<(!doctype|html)", start):
+        raise ReadError(f"{source.path}: {NOT_A_MODEL} (it looks like a web page; the download may have failed)")
+    raise ReadError(f"{source.path}: {NOT_A_MODEL}")
+
+
+def _prototext_format(start: str) -> str | None:
+    """Both of GE's text formats have a `graph`, so after that one the next telling field decides."""
+    if not _PROTOTEXT.match(start):
+        return None
+    telling = (match.lastgroup for match in _TELLING.finditer(start) if match.lastgroup)
+    first_two = list(itertools.islice(telling, 2))
+    if not first_two:
+        return None
+    return next((name for name in first_two if name != "graph"), "ge_proto")
 
 
 def read_text(path: Path) -> str:
@@ -144,27 +159,31 @@ def _binary_format(source: Source, head: bytes) -> str:
     try:
         for number, kind, _, start, end in wire.fields(source, 0, source.size):
             seen.append((number, kind))
-            if len(seen) == 1 and (number, kind) == (7, 2):
-                has_ops = any(field[0] == 6 for field in wire.fields(source, start, end))
+            if len(seen) == 1 and (number, kind) == _GRAPH:
+                has_ops = any(field[0] == _GE_OP for field in wire.fields(source, start, end))
             if len(seen) > 64:
                 break
     except wire.WireError as error:
         failure = error
         seen += error.field
-    is_model = seen[:1] == [(1, 0)] or (7, 2) in seen
+    has_graph = _GRAPH in seen
+    is_model = seen[:1] == [_IR_VERSION] or has_graph
     if failure is not None and not is_model and _WIDE_TEXT.search(head):
         raise ReadError(f"{source.path}: it is text in an encoding that gerewrite does not read; save it as UTF-8")
-    if ((100, 2) in seen and not is_model) or (
-        seen.count((2, 2)) > 1 and seen[0] in ((1, 2), (2, 2)) and (7, 2) not in seen
-    ):
+    has_old_layers = seen.count(_CAFFE_OLD_LAYER) > 1 and seen[0] in (_CAFFE_NAME, _CAFFE_OLD_LAYER)
+    if (_CAFFE_LAYER in seen and not is_model) or (has_old_layers and not has_graph):
         return "caffe"
-    for name in ("air", "onnx") if has_ops or (len(seen) == 1 and seen[0][0] == 7) else ("onnx", "air"):
+    # Both formats have their graph in field 7. An ONNX model always has more.
+    is_likelier_ge = has_ops or [number for number, _ in seen] == [_GRAPH[0]]
+    candidates = ("air", "onnx") if is_likelier_ge else ("onnx", "air")
+    for name in candidates:
         fields = _FIELDS[name]
         if not seen or seen[0][0] not in fields or any(fields.get(number, kind) != kind for number, kind in seen):
             continue
-        if failure is None and (7, 2) in seen:
+        if failure is None and has_graph:
             return name
-        if (7, 2) in seen or (name == "onnx" and seen[0] == (1, 0) and all(number in fields for number, _ in seen)):
+        starts_as_onnx = name == "onnx" and seen[0] == _IR_VERSION and all(number in fields for number, _ in seen)
+        if has_graph or starts_as_onnx:
             damage = "is cut off" if failure is None or failure.cut_off else "is damaged"
             raise ReadError(f"{source.path}: the model {damage}: {failure or 'it ends before its graph'}")
     raise ReadError(f"{source.path}: {NOT_A_MODEL}, or it is cut off")

@@ -175,7 +175,8 @@ class WeightFiles:
             raise ReadError(f"{self.model}: external data {location!r} of {tensor!r} is outside the model's folder")
         if not os.path.isfile(real):  # noqa: PTH113  (Path.is_file raises on a name that is too long)
             raise ReadError(f"{self.model}: weights file {location!r}, which holds {tensor!r}, is missing")
-        source = self.sources[location] = Source(path)
+        source = Source(path)
+        self.sources[location] = source
         source.is_external = True
         ledger.note(path, ledger.Use.WEIGHTS, owner=self._real_model)
         if is_lfs_pointer(source.read(0, min(source.size, 64))):

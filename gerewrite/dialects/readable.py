@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -29,38 +28,50 @@ def _lines(graph: Graph) -> Iterator[str]:
     elements = {value: f"ret_{count}" if count else "ret" for count, value in enumerate(parts)}
 
     def name(value: Value) -> str:
-        is_whole = value.producer is not None and len(value.producer.outputs) == 1
-        return "%" + (
-            elements.get(value) or (_node_name(value.producer) if value.producer and is_whole else value.name)
-        )
+        if value in elements:
+            return f"%{elements[value]}"
+        if value.producer is not None and len(value.producer.outputs) == 1:
+            return f"%{_node_name(value.producer)}"
+        return f"%{value.name}"
 
     yield f'graph("{graph.name}"):'
     for node in nodes:
-        ports, attrs = graph.state.dialect.printed(node)
-        inputs = [
-            f"{ports[index] if index < len(ports) and ports[index] else f'_input_{index}'}={name(value)}"
-            for index, value in enumerate(node.operands)
-            if value is not None
-        ]
-        subgraphs = {key: value for key, value in node.frozen_attrs().items() if node.subgraphs_in({key: value})}
-        texts = {key: _text(value, graph.state.dialect) for key, value in {**subgraphs, **attrs}.items()}
-        shown = [f"{key}: {text}" for key, text in texts.items() if text not in ('""', "{}")]
-        details = [f"inputs = ({', '.join(inputs)})"] * bool(inputs) + [f"attrs = {{{', '.join(shown)}}}"] * bool(shown)
         own = _node_name(node)
-        yield f"  %{own} : [#users={len(node.outputs)}] = Node[type={node.type}] ({', '.join(details)})"
-        for value in node.outputs if len(node.outputs) > 1 else ():
-            yield f"  {name(value)} : [#users={len(value.readers)}] = get_element[node=%{own}]({value.index})"
+        yield f"  %{own} : [#users={len(node.outputs)}] = Node[type={node.type}] ({_details(node, name)})"
+        if len(node.outputs) > 1:
+            for value in node.outputs:
+                yield f"  {name(value)} : [#users={len(value.readers)}] = get_element[node=%{own}]({value.index})"
     if outputs := [name(value) for value in graph.outputs]:
         numbered = (f"output_{index}={output}" for index, output in enumerate(outputs))
         yield ""
         yield f"  return ({outputs[0] if len(outputs) == 1 else ', '.join(numbered)})"
 
 
+def _details(node: Node, name: Callable[[Value], str]) -> str:
+    """A node's inputs and attributes, if it has any."""
+    dialect = node.graph.state.dialect
+    ports, attrs = dialect.printed(node)
+    inputs = []
+    for index, value in enumerate(node.operands):
+        if value is not None:
+            port = ports[index] if index < len(ports) and ports[index] else f"_input_{index}"
+            inputs.append(f"{port}={name(value)}")
+    subgraphs = {key: value for key, value in node.frozen_attrs().items() if node.subgraphs_in({key: value})}
+    texts = {key: _text(value, dialect) for key, value in {**subgraphs, **attrs}.items()}
+    shown = [f"{key}: {text}" for key, text in texts.items() if text not in ('""', "{}")]
+    details = []
+    if inputs:
+        details.append(f"inputs = ({', '.join(inputs)})")
+    if shown:
+        details.append(f"attrs = {{{', '.join(shown)}}}")
+    return ", ".join(details)
+
+
 def _node_name(node: Node) -> str:
     return str(node.name or (node.outputs[0].name if node.outputs else node.type))
 
 
-def _text(value: Any, dialect: Dialect) -> str:
+def _text(value: object, dialect: Dialect) -> str:
     if isinstance(value, list):
         return f"{{{', '.join(_text(item, dialect) for item in value)}}}"
     if isinstance(value, bool):

@@ -22,9 +22,15 @@ LARGE = 16 << 10
 # Protobuf's own limit on nested messages, which allows about 30 levels of ONNX subgraphs.
 MAX_DEPTH = 100
 MAX_MESSAGE = 2**31 - 1
+# The wire types.
+VARINT = 0
+FIXED_64 = 1
 LENGTH_DELIMITED = 2
 _GROUP_START = 3
 _GROUP_END = 4
+FIXED_32 = 5
+# A tag and a length take no more bytes than this.
+_MAX_HEADER = 20
 
 _WINDOW = 64 << 10
 # A token is ASCII, so that it is also a run of finite floats, and random, so that no file holds one.
@@ -100,12 +106,13 @@ def write_pieces(pieces: list[Piece], out: BinaryIO) -> None:
 
 def fields(source: Source | bytes, start: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
     """Yield (number, wire type, start of field, start of payload, end) for each field of a message."""
+    # A file is read through a window, which starts at byte `base`. `at` and `payload` count from there.
     window, base = (source, 0) if isinstance(source, bytes) else (b"", start)
     position = start
     # The groups that are open, each with its number and where it and its payload start. Only unknown fields are such.
     groups: list[tuple[int, int, int]] = []
     while position < end:
-        if position + 20 > base + len(window) < end and not isinstance(source, bytes):
+        if position + _MAX_HEADER > base + len(window) < end and not isinstance(source, bytes):
             window = source.read(position, min(_WINDOW, end - position))
             base = position
         try:
@@ -115,14 +122,16 @@ def fields(source: Source | bytes, start: int, end: int) -> Iterator[tuple[int, 
             if kind == LENGTH_DELIMITED:
                 length, payload = _varint(window, at)
                 at = payload + length
-            elif kind == 0:
+            elif kind == VARINT:
                 at = _varint(window, at)[1]
-            elif kind in (1, 5):
-                at += 8 if kind == 1 else 4
+            elif kind == FIXED_64:
+                at += 8
+            elif kind == FIXED_32:
+                at += 4
         except IndexError:
             raise WireError(f"it ends in the middle of a field at byte {position:,}", cut_off=True) from None
         ends_no_group = kind == _GROUP_END and (not groups or groups[-1][0] != tag >> 3)
-        if tag < 8 or kind in (6, 7) or ends_no_group:
+        if tag < 8 or kind > FIXED_32 or ends_no_group:
             raise WireError(f"byte {position:,} does not start a field")
         if base + at > end:
             raise WireError(
@@ -152,6 +161,7 @@ def strip(span: Span, descriptor: Any, payloads: frozenset[str], blobs: Blobs) -
             raise WireError(f"its messages are nested more than {MAX_DEPTH} deep")
         parts = []
         copied = start
+        # A tensor's payload may come in several parts, which protobuf must join. So there the fields are counted.
         found = list(fields(source, start, end)) if message.name.startswith("Tensor") else None
         for number, kind, head, payload, stop in found or fields(source, start, end):
             if stop - payload <= LARGE or (field := message.fields_by_number.get(number)) is None:

@@ -271,7 +271,8 @@ def bounds_of(dim: Dim) -> Bounds:
 
 
 def _term_bounds(factors: Iterable[Symbol], scale: int) -> Bounds:
-    least = most = 1
+    least = 1
+    most = 1
     largest_factor = 0
     for factor in factors:
         bounds = bounds_of(factor)
@@ -307,22 +308,28 @@ def floor_divide(dim: Dim, divisor: Dim) -> Dim:
         return dim // divisor
     if dim == divisor:
         return 1
-    if len(terms_of(divisor)) == 1:
-        ((factors, scale),) = terms_of(divisor).items()
-        quotient: _Terms = {}
-        for own, own_scale in terms_of(dim).items():
-            rest = list(own)
-            if not own and not factors:
-                quotient[()] = own_scale // scale
-                continue
-            if own_scale % scale or any(own.count(f) < factors.count(f) for f in factors):
-                break
-            for factor in factors:
-                rest.remove(factor)
-            quotient[tuple(rest)] = own_scale // scale
-        else:
-            return _from_terms(quotient)
-    return opaque("floordiv", dim, divisor)
+    quotient = _cancelled(terms_of(dim), terms_of(divisor))
+    return opaque("floordiv", dim, divisor) if quotient is None else _from_terms(quotient)
+
+
+def _cancelled(dividend: _Terms, divisor: _Terms) -> _Terms | None:
+    """The floor of the quotient, if the divisor is one product that divides each term."""
+    if len(divisor) != 1:
+        return None
+    ((factors, scale),) = divisor.items()
+    quotient: _Terms = {}
+    for own, own_scale in dividend.items():
+        # A number need not divide the constant term: (4*n + 3) // 2 is 2*n + 1.
+        is_number_by_number = not own and not factors
+        if own_scale % scale and not is_number_by_number:
+            return None
+        rest = list(own)
+        for factor in factors:
+            if factor not in rest:
+                return None
+            rest.remove(factor)
+        quotient[tuple(rest)] = own_scale // scale
+    return quotient
 
 
 def opaque(function: str, left: Dim, right: Dim) -> Symbol:
@@ -373,19 +380,26 @@ def substitute(dim: Dim, sizes: Mapping[Symbol, int]) -> int:
 
 def _from_terms(terms: _Terms) -> Dim:
     terms = {factors: scale for factors, scale in terms.items() if scale}
-    if not any(terms):
+    has_symbols = any(factors for factors in terms)
+    if not has_symbols:
         return terms.get((), 0)
     if len(terms) == 1:
         ((factors, scale),) = terms.items()
         if scale == 1 and len(factors) == 1:
             return factors[0]
-    words = [
-        "*".join([str(scale)] * (scale != 1 or not factors) + [_operand(factor) for factor in factors])
-        for factors, scale in sorted(terms.items(), key=lambda term: (not term[0], list(map(str, term[0]))))
-    ]
+    # The order makes the text canonical: products by their factors' names, and the constant last.
+    ordered = sorted(terms, key=lambda factors: (not factors, list(map(str, factors))))
+    words = [_term_text(factors, terms[factors]) for factors in ordered]
     symbol = atom(words[0] + "".join(word if word.startswith("-") else f"+{word}" for word in words[1:]))
     symbol._terms = terms
     return _shortened(symbol)
+
+
+def _term_text(factors: tuple[Symbol, ...], scale: int) -> str:
+    parts = [_operand(factor) for factor in factors]
+    if scale != 1 or not parts:
+        parts.insert(0, str(scale))
+    return "*".join(parts)
 
 
 def _operand(dim: Dim) -> str:

@@ -101,16 +101,7 @@ class Graph:
 
     def value(self, name: str) -> Value:
         """The value of that name, here or in an enclosing graph. In GE, `node` or `node:k`."""
-        state = self._state
-        if state.dialect.names_values:
-            found = state.value_names.holders(name)
-            if name in self._output_names and (output := self.output_node()):
-                found += filter(None, output._inputs[self._output_names.index(name) :][:1])
-        else:
-            stem, _, port = name.rpartition(":")
-            found = [value for node in state.node_names.holders(name) for value in node._outputs[:1]]
-            if port.isdecimal():
-                found += [v for node in state.node_names.holders(stem) for v in node._outputs if v.index == int(port)]
+        found = self._onnx_values(name) if self._state.dialect.names_values else self._ge_values(name)
         for graph in self.scopes():
             if here := [value for value in found if value.graph is graph]:
                 return here[0]
@@ -139,7 +130,8 @@ class Graph:
         nodes: list[Node] = []
         stack = self.get_direct_nodes()[::-1]
         while stack:
-            nodes.append(node := stack.pop())
+            node = stack.pop()
+            nodes.append(node)
             for subgraph in reversed(node._subgraphs):
                 stack += reversed(subgraph.get_direct_nodes())
         return nodes
@@ -197,9 +189,9 @@ class Graph:
         value = src_node._outputs[src_port_index]
         dst_node.graph.check_visible(value)
         port = InPort(dst_node, dst_port_index)
-        if not 0 <= port.index < len(dst_node._inputs) and (
-            not 0 <= port.index < MAX_PORTS or self._state.dialect.input_name(dst_node, port.index) is None
-        ):
+        exists = 0 <= port.index < len(dst_node._inputs)
+        can_be_added = 0 <= port.index < MAX_PORTS and self._state.dialect.input_name(dst_node, port.index) is not None
+        if not exists and not can_be_added:
             raise EditError(f"{dst_node.label} has no input {port.index}")
         if port.is_connected:
             raise EditError(f"{port} already reads {port.value.name!r}; remove that edge first")
@@ -374,6 +366,24 @@ class Graph:
 
     # For the rest of the package
 
+    def _onnx_values(self, name: str) -> list[Value]:
+        """The values of that name anywhere in the model, and then the one that this graph returns under it."""
+        found = self._state.value_names.holders(name)
+        output = self.output_node()
+        if output is not None:
+            returned = zip(self._output_names, output._inputs, strict=False)
+            found += [value for output_name, value in returned if output_name == name and value is not None]
+        return found
+
+    def _ge_values(self, name: str) -> list[Value]:
+        """The first outputs of the nodes of that name, and then what it means as `node:k`."""
+        holders = self._state.node_names.holders
+        found = [node._outputs[0] for node in holders(name) if node._outputs]
+        stem, _, port = name.rpartition(":")
+        if port.isdecimal():
+            found += [node._outputs[int(port)] for node in holders(stem) if int(port) < len(node._outputs)]
+        return found
+
     def _active_builder(self) -> GraphBuilder:
         """That of the rule which is building in this graph, or else a new one."""
         builder = active_builder.get()
@@ -385,7 +395,8 @@ class Graph:
         graphs = []
         stack = [self]
         while stack:
-            graphs.append(graph := stack.pop())
+            graph = stack.pop()
+            graphs.append(graph)
             owners = sorted((node for node in graph._nodes if node._subgraphs), key=_stored_order)
             stack += reversed([subgraph for node in owners for subgraph in node._subgraphs])
         return graphs

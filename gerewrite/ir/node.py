@@ -85,7 +85,8 @@ class InPort:
         return self.node.graph._state.dialect.input_name(self.node, self.index) or ""
 
     def __str__(self) -> str:
-        return f"input {self.index}{f' ({self.name})' if self.name else ''} of {self.node.label}"
+        name = f" ({self.name})" if self.name else ""
+        return f"input {self.index}{name} of {self.node.label}"
 
 
 class Node:
@@ -224,7 +225,10 @@ class Node:
         else:
             call = dialect.view(self, op)
             lifted = None if call is None else (op, call)
-        return None if lifted is None else Application(lifted[0], list(lifted[1].inputs), plain(lifted[1].attrs))
+        if lifted is None:
+            return None
+        op, call = lifted
+        return Application(op, list(call.inputs), plain(call.attrs))
 
     @property
     def traits(self) -> Trait:
@@ -284,15 +288,21 @@ class Node:
     def frozen_attrs(self) -> dict[str, Any]:
         """Its attributes in their stored form, where a tensor is not read yet. Nobody may change the dict."""
         if self._attrs is None:
-            self._attrs = self._stored_attrs = self._graph._state.dialect.decode_attrs(self)
+            self._stored_attrs = self._graph._state.dialect.decode_attrs(self)
+            self._attrs = self._stored_attrs
         return self._attrs
 
     @inside
     def subgraphs_in(self, attrs: Mapping[str, Any]) -> tuple[Graph, ...]:
         """The graphs among some attributes."""
         graph_type = type(self._graph)
-        items = (item for value in attrs.values() for item in (value if isinstance(value, list) else (value,)))
-        return tuple(item for item in items if isinstance(item, graph_type))
+        found: list[Graph] = []
+        for value in attrs.values():
+            if isinstance(value, graph_type):
+                found.append(value)
+            elif isinstance(value, list):
+                found += [item for item in value if isinstance(item, graph_type)]
+        return tuple(found)
 
     @inside
     def check_port(self, index: int, count: int, side: str) -> None:

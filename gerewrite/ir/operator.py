@@ -46,7 +46,7 @@ class Operator:
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
         builder = active_builder.get()
-        for arg in (*args, *attrs.values()) if attrs else args:
+        for arg in (*args, *attrs.values()):
             if isinstance(arg, Operand):
                 builder = arg._builder(builder)
         if builder is None:

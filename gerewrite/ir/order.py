@@ -72,21 +72,32 @@ def reaches(src: Node, dst: Node) -> bool:
 
     Searches from both ends in turn, so the cost is that of the smaller side.
     """
+    if src is dst:
+        return True
+    # In a sorted graph, nothing leads to a node that is stored earlier.
     if src._graph._state.is_sorted and src._order > dst._order and src._inputs and src._graph is dst._graph:
         return False
     forward = [src]
     backward = [dst]
-    after = {src}
-    before = {dst}
-    while forward and backward and src is not dst:
-        for stack, seen, other, step in ((forward, after, before, successors), (backward, before, after, predecessors)):
-            for node in step(stack.pop()):
-                if node in other:
-                    return True
-                if node not in seen:
-                    seen.add(node)
-                    stack.append(node)
-    return src is dst
+    after_src = {src}
+    before_dst = {dst}
+    while forward and backward:
+        if _meets(successors(forward.pop()), before_dst, after_src, forward):
+            return True
+        if _meets(predecessors(backward.pop()), after_src, before_dst, backward):
+            return True
+    return False
+
+
+def _meets(neighbours: Iterable[Node], other_side: set[Node], seen: set[Node], stack: list[Node]) -> bool:
+    """One step of a search. Returns whether it has met the search from the other end."""
+    for node in neighbours:
+        if node in other_side:
+            return True
+        if node not in seen:
+            seen.add(node)
+            stack.append(node)
+    return False
 
 
 def is_sorted(nodes: Iterable[Node]) -> bool:
@@ -120,6 +131,7 @@ def sort(graph: Graph) -> tuple[list[Node], list[list[Node]]]:
         if not waiting:
             done[root] = None
             continue
+        # The depth-first path, as an ordered dict: each node on it with the predecessors that are still to be tried.
         path = {root: iter(waiting)}
         while path:
             node = next(reversed(path))

@@ -47,7 +47,7 @@ def bypass(node: Node) -> None:
         for successor in dict.fromkeys(order.successors(node)):
             _order_after(inherited, successor)
         for successor in node.get_out_control_nodes():
-            _order_after([p for p in order.predecessors(node) if _orders(p, source)], successor)
+            _order_after([p for p in order.predecessors(node) if _is_worth_waiting_for(p, source)], successor)
     rewire(list(result._uses), source)
     drop(node)
 
@@ -167,7 +167,7 @@ def _control_sources(node: Node, keep: Value) -> list[Node]:
     return [before for member in region for before in member.get_in_control_nodes() if before not in region]
 
 
-def _orders(node: Node, source: Value) -> bool:
+def _is_worth_waiting_for(node: Node, source: Value) -> bool:
     """Whether waiting for `node` can matter. A bare Const is ready from the start."""
     return node is source._producer or node._role is not Role.CONST or bool(node._before)
 

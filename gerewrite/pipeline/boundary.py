@@ -43,8 +43,8 @@ def choose_outputs(graph: Graph, names: Sequence[str]) -> bool:
     if not names:
         return False
     values = list(dict.fromkeys(value for name in names for value in _named(graph, name)))
-    for value in values if graph.dialect == "onnx" else ():
-        if value.dtype is None or value.shape is None:
+    for value in values:
+        if graph.dialect == "onnx" and (value.dtype is None or value.shape is None):
             raise UsageError(
                 f"an output of an ONNX model needs a dtype and a rank, and {value.name!r} is {value.facts()}"
             )

@@ -49,9 +49,11 @@ class Dumper:
     def after(self, stage: Stage, graph: Graph, pass_name: str = "") -> None:
         """Dump the graph, if this stage is among those asked for."""
         name = stage.name.replace("{pass_name}", pass_name)
-        for format in self._formats if self._formats and self._wants(stage, name) else ():
-            # A pass may have changed the working folder.
-            start = Path() if Path.cwd() == self._start else self._start
+        if not self._formats or not self._wants(stage, name):
+            return
+        # A pass may have changed the working folder.
+        start = Path() if Path.cwd() == self._start else self._start
+        for format in self._formats:
             self.written.append(str(dumps.dump(graph, format, name, self._content, self._path, start=start)))
 
     def _wants(self, stage: Stage, name: str) -> bool:
@@ -78,11 +80,14 @@ def _content(text: str) -> int:
     """GE reads a leading integer, and takes a negative one for 2."""
     if text in ("", "0", "1", "2", "3"):
         return int(text or 0)
-    number = int(leading[0]) if (leading := re.match(r"[-+]?\d{1,18}", text)) else 0
-    content = 2 if number < 0 else number if number <= 3 else 0
-    _warn(
-        f"DUMP_GE_GRAPH is {text!r}, not 1, 2 or 3; " + (f"it counts as {content}" if content else "nothing is dumped")
-    )
+    leading = re.match(r"[-+]?\d{1,18}", text)
+    content = int(leading[0]) if leading else 0
+    if content < 0:
+        content = 2
+    elif content > 3:
+        content = 0
+    outcome = f"it counts as {content}" if content else "nothing is dumped"
+    _warn(f"DUMP_GE_GRAPH is {text!r}, not 1, 2 or 3; {outcome}")
     return content
 
 

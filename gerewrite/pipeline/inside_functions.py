@@ -102,7 +102,9 @@ class _Simplifier:
             try:
                 if found and (function := self._simplified(known[key], found)):
                     simpler[key] = function
-                for call in found if callees[key] else ():
+                if not callees[key]:
+                    continue
+                for call in found:
                     _collect(body_at(call, simpler.get(key, known[key]), with_constants=True), sites)
             except SpellingError:
                 unseen.update(callees[key])

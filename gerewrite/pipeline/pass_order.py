@@ -16,18 +16,30 @@ def schedule(chosen: Sequence[Hooked]) -> list[Hooked]:
 
 def must_precede(first: Hooked, second: Hooked) -> bool:
     """Whether a constraint of either puts `first` before `second`."""
-    return bool(
-        {first.item.name, first.full_name} & {*second.item.after}
-        or {second.item.name, second.full_name} & {*first.item.before}
-    )
+    second_waits = first.item.name in second.item.after or first.full_name in second.item.after
+    first_leads = second.item.name in first.item.before or second.full_name in first.item.before
+    return second_waits or first_leads
+
+
+def _constraints(passes: Sequence[Hooked]) -> list[tuple[int, int]]:
+    """The pairs of positions at which the first pass must precede the second."""
+    edges = set()
+    for a, constrained in enumerate(passes):
+        if not constrained.item.after and not constrained.item.before:
+            continue
+        for b, other in enumerate(passes):
+            if other.item is constrained.item:
+                continue
+            if must_precede(constrained, other):
+                edges.add((a, b))
+            if must_precede(other, constrained):
+                edges.add((b, a))
+    return sorted(edges)
 
 
 def _within_stage(passes: list[Hooked]) -> list[Hooked]:
-    constrained = [index for index, each in enumerate(passes) if each.item.after or each.item.before]
-    pairs = {pair for a in constrained for b in range(len(passes)) for pair in ((a, b), (b, a))}
-    edges = sorted(
-        (a, b) for a, b in pairs if passes[a].item is not passes[b].item and must_precede(passes[a], passes[b])
-    )
+    edges = _constraints(passes)
+    # Most are in order already, which saves importing networkx.
     if all(a < b for a, b in edges):
         return passes
     import networkx

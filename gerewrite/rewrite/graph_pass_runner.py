@@ -86,7 +86,8 @@ def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) ->
     asked = trace.watch(root)
     journal.locked = _READ_ONLY if context.stage == STREAM_STAGE else None
     try:
-        for graph in graphs_of(root) if graph_pass.subgraphs else [root]:
+        graphs = graphs_of(root) if graph_pass.subgraphs else [root]
+        for graph in graphs:
             graph_pass.run(graph, context)
     except ReadError:
         raise

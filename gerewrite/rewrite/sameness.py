@@ -15,6 +15,7 @@ from gerewrite.ops.algebra import broadcast
 from gerewrite.ops.portable import Mismatch
 
 _AXIS_KEYS = frozenset({"axis", "axes", "dim", "concat_dim", "split_dim", "begin_norm_axis", "begin_params_axis"})
+_SHOWN_ELEMENTS = 8
 
 
 def same_attribute(key: str, wanted: Any, found: Any, node: Node, inputs: Sequence[Value | None]) -> bool:
@@ -64,7 +65,8 @@ def has_elements(array: Array, wanted: Array) -> bool:
         if not is_float(array.dtype):
             return bool((array == wanted).all())
         rounded = wanted.astype(array.dtype)
-        return bool(((array == rounded) | ((array != array) & (rounded != rounded))).all())
+        both_nan = (array != array) & (rounded != rounded)
+        return bool(((array == rounded) | both_nan).all())
 
 
 def why_not_literal(wanted: Any, value: Value, node: Node, siblings: Sequence[Value | None]) -> str | None:
@@ -80,6 +82,7 @@ def why_not_literal(wanted: Any, value: Value, node: Node, siblings: Sequence[Va
     elif shape and lifted and lifted[0].elementwise:
         if _broadcasts(value, [each for each in siblings if each is not None]):
             return f"has the shape {list(shape)}, which may broadcast the other operand"
+    # The shape of indices, or of a list of sizes, is part of what they mean.
     elif shape and ("Gather" in node.type or (not is_float(value.dtype) and any(dim != 1 for dim in shape))):
         return f"has the shape {list(shape)}"
     array = value.const
@@ -87,7 +90,9 @@ def why_not_literal(wanted: Any, value: Value, node: Node, siblings: Sequence[Va
         return "is a constant whose value the file does not hold"
     if (array.size or expected.ndim) and has_elements(array, expected):
         return None
-    return f"is {array.ravel()[0] if array.size == 1 else array.tolist() if array.size <= 8 else 'another constant'!s}"
+    if array.size == 1:
+        return f"is {array.ravel()[0]!s}"
+    return f"is {array.tolist()}" if array.size <= _SHOWN_ELEMENTS else "is another constant"
 
 
 def _broadcasts(constant: Value, siblings: Sequence[Value]) -> bool:

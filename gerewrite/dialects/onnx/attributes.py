@@ -22,6 +22,7 @@ FIELDS: dict[int, str] = {
     A.FLOATS: "floats", A.INTS: "ints", A.STRINGS: "strings", A.TENSORS: "tensors", A.GRAPHS: "graphs",
     A.SPARSE_TENSORS: "sparse_tensors", A.TYPE_PROTOS: "type_protos",
 }  # fmt: skip
+# The kind of one item, and that of a list of them.
 LISTS: dict[int, int] = {
     A.FLOAT: A.FLOATS, A.INT: A.INTS, A.STRING: A.STRINGS, A.TENSOR: A.TENSORS, A.GRAPH: A.GRAPHS,
     A.SPARSE_TENSOR: A.SPARSE_TENSORS, A.TYPE_PROTO: A.TYPE_PROTOS,
@@ -60,10 +61,14 @@ def kind_of(value: Any, expected: int | None = None) -> int | None:
         if not value:
             return expected if expected in LISTS.values() else A.INTS
         kinds = {kind_of(item, A.FLOAT if expected == A.FLOATS else None) for item in value}
-        kind = A.FLOAT if kinds == {A.INT, A.FLOAT} else kinds.pop() if len(kinds) == 1 else None
+        if kinds == {A.INT, A.FLOAT}:
+            return A.FLOATS
+        kind = kinds.pop() if len(kinds) == 1 else None
         return None if kind is None else LISTS.get(kind)
     if isinstance(value, int):
-        return A.FLOAT if expected == A.FLOAT else A.INT if -(2**63) <= value < 2**63 else None
+        if expected == A.FLOAT:
+            return A.FLOAT
+        return A.INT if -(2**63) <= value < 2**63 else None
     if isinstance(value, Tensor):
         return A.SPARSE_TENSOR if isinstance(value.source, SparseTensorProto) else A.TENSOR
     if isinstance(value, AttributeProto):
@@ -92,7 +97,8 @@ def encode(
     proto.type = kind
     field = FIELDS[kind]
     single = kind in LISTS
-    for item in [value] if single else value:
+    items = [value] if single else value
+    for item in items:
         if isinstance(item, Graph | Tensor | TypeProto):
             message = getattr(proto, field) if single else getattr(proto, field).add()
             if isinstance(item, Graph):
@@ -103,13 +109,18 @@ def encode(
                 write_sparse_tensor(message, item, blobs)
             else:
                 message.CopyFrom(item)
-            continue
-        item = item.encode() if isinstance(item, str) else code_of(item) if isinstance(item, np.dtype) else item
-        item = int(item) if isinstance(item, bool) else item
-        if single:
-            setattr(proto, field, item)
+        elif single:
+            setattr(proto, field, _stored_scalar(item))
         else:
-            getattr(proto, field).append(item)
+            getattr(proto, field).append(_stored_scalar(item))
+
+
+def _stored_scalar(item: object) -> object:
+    if isinstance(item, str):
+        return item.encode()
+    if isinstance(item, np.dtype):
+        return code_of(item)
+    return int(item) if isinstance(item, bool) else item
 
 
 def _text(data: bytes) -> str | bytes:

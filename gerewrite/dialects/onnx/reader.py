@@ -42,10 +42,11 @@ def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_e
         raise ReadError(f"{where}: the ONNX model has no graph; it may be cut off")
     if not model.opset_import and model.ir_version >= 3:
         raise ReadError(f"{where}: the ONNX model imports no opset; it may be cut off")
-    for tensor in all_tensors(model) if may_be_external else ():
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            weights.has_external = True
-            weights.external(tensor)
+    if may_be_external:
+        for tensor in all_tensors(model):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                weights.has_external = True
+                weights.external(tensor)
     dialect = OnnxDialect(model, weights)
     graph = build_graph(_Reader(dialect, where).graph(model.graph, ChainMap()), dialect)
     # Protobuf hands out a string that is not UTF-8 as bytes.

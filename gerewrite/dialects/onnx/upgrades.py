@@ -183,11 +183,9 @@ def _grid_sample(u: Upgrade) -> Sequence[Value]:
 def _attention(u: Upgrade) -> Sequence[Value]:
     """With a cache and more new keys than queries, onnxruntime aligns the causal mask differently from then on."""
     q, k = u.inputs[:2]
-    if (
-        u.attrs.get("is_causal")
-        and any(u.inputs[4:6])
-        and not (q.shape and k.shape and q.shape[-2:-1] == k.shape[-2:-1])
-    ):
+    has_cache = any(u.inputs[4:6])
+    have_one_length = q.shape and k.shape and q.shape[-2:-1] == k.shape[-2:-1]
+    if u.attrs.get("is_causal") and has_cache and not have_one_length:
         raise SpellingError("its causal mask may be aligned differently, unless queries and keys have one length")
     return u.rebuilt()
 
@@ -265,8 +263,10 @@ def _softmax(u: Upgrade) -> Sequence[Value]:
     if x.shape is not None and 0 in x.shape:
         return [u.add("Identity", x)]
     # Without `allowzero`, a size of 0 copies a dim of the matrix. That is right only for the batch.
-    if x.shape is not None and all(lower_bound(dim) > 0 for dim in (x.shape[1:] if axis == 1 else x.shape)):
-        return [flattened(u)]
+    if x.shape is not None:
+        must_not_be_empty = x.shape[1:] if axis == 1 else x.shape
+        if all(lower_bound(dim) > 0 for dim in must_not_be_empty):
+            return [flattened(u)]
     branches = {}
     for role, build in (("then_branch", flattened), ("else_branch", lambda inner: inner.add("Identity", x))):
         branch = u.builder.graph.new_subgraph(role)

@@ -131,7 +131,9 @@ class _Writer:
         if node.source is None:
             if node.domain:
                 proto.domain = node.domain
-            if overload := self._function(node) if node.definition and node.definition.has_body else node.overload:
+            calls_own_function = node.definition is not None and node.definition.has_body
+            overload = self._function(node) if calls_own_function else node.overload
+            if overload:
                 proto.overload = overload
             if node.new_origin is not None:
                 _set_metadata(proto, ORIGIN_KEY, _JSON.encode(node.new_origin))
@@ -188,21 +190,21 @@ class _Writer:
 
     def _outputs(self, graph: Graph, source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
         output = graph.output_node()
+        if output is None:
+            return
         stored = {id(info.type): info for info in source.output}
         made = set()
-        for port, value in enumerate(output.operands if output else ()):
-            if output is None or value is None:
+        for port, value in enumerate(output.operands):
+            if value is None:
                 continue
             name = graph.output_names[port]
             desc = output.input_descs.get(port) or _desc_of(value)
             # ONNX holds an initializer against the type of the output that it is, even a blank one.
-            desc = (
-                _desc_of(value)
-                if desc.dtype is None and value.is_const and value.producer and value.producer.source is None
-                else desc
-            )
+            if desc.dtype is None and value.is_const and value.producer and value.producer.source is None:
+                desc = _desc_of(value)
             untouched = port < len(source.output) and source.output[port].name == name
             foreign = value.graph is not graph and not untouched
+            # A graph can return only its own values, under their own names. For any other it needs an Identity.
             if (value.stored_name != name or foreign) and name not in made:
                 if value.stored_name == name:
                     name = graph.state.value_names.fresh(f"{name}_{graph.name}", graph.output_names)
@@ -216,30 +218,19 @@ class _Writer:
         defined = _defined_names(source) if len(described) < len(source.value_info) else set()
         for info in source.value_info:
             if (value := described.get(id(info))) is not None:
-                unchanged = (
-                    value.desc is not None
-                    and value.desc.source is not None
-                    and value.producer
-                    and not value.producer.is_edited
-                )
-                if unchanged:
+                if _is_described_as_stored(value):
                     proto.value_info.append(info)
                 else:
                     self._info(proto.value_info.add(), info, value.stored_name, value.desc)
-            elif (info.name not in defined and info.name not in graph.state.value_names) or any(
-                v.source is not None and v.source.name == info.name for v in graph.state.value_names.holders(info.name)
-            ):
+                continue
+            # An entry for no value of this graph stays if it never had one, or repeats another entry.
+            is_stray = info.name not in defined and info.name not in graph.state.value_names
+            holders = graph.state.value_names.holders(info.name)
+            if is_stray or any(each.source is not None and each.source.name == info.name for each in holders):
                 proto.value_info.append(info)
         for value in values:
-            desc = value.desc
-            stated = desc is not None and desc.source is None and desc.dtype is not None and value.source is None
-            if (
-                stated
-                and value.producer
-                and not value.producer.is_implicit
-                and value.stored_name not in graph.output_names
-            ):
-                self._info(proto.value_info.add(), None, value.stored_name, desc)
+            if _is_described_by_a_pass(value) and value.stored_name not in graph.output_names:
+                self._info(proto.value_info.add(), None, value.stored_name, value.desc)
 
     def _annotations(
         self, sources: list[Node], nodes: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto
@@ -264,6 +255,19 @@ class _Writer:
         proto.name = name
         if desc is not None:
             write_type(proto.type, desc.dtype, desc.shape)
+
+
+def _is_described_as_stored(value: Value) -> bool:
+    has_stored_desc = value.desc is not None and value.desc.source is not None
+    return has_stored_desc and value.producer is not None and not value.producer.is_edited
+
+
+def _is_described_by_a_pass(value: Value) -> bool:
+    """Whether an operator's result has a type that the file has no entry for."""
+    desc = value.desc
+    if desc is None or desc.source is not None or desc.dtype is None or value.source is not None:
+        return False
+    return value.producer is not None and not value.producer.is_implicit
 
 
 def _desc_of(value: Value) -> TensorDesc:

@@ -25,6 +25,7 @@ _RANGES = {
 _BOOLS = {"true": 1, "True": 1, "t": 1, "1": 1, "false": 0, "False": 0, "f": 0, "0": 0}
 # Longer pieces of text seldom come twice.
 _MAX_CACHED = 8192
+_OPENING = re.compile(r" *(\w+) \{\n")
 
 
 class _Irregular(Exception):
@@ -76,7 +77,8 @@ class _Regular:
         closer = f"\n{'  ' * depth}}}\n"
         end = len(text) if end < 0 else end
         while start < end:
-            stop = line_end = find("\n", start, end) + 1
+            line_end = find("\n", start, end) + 1
+            stop = line_end
             is_message = text[line_end - 2] == "{" and _OPENING.fullmatch(text, start, line_end)
             if is_message:
                 if (close := find(closer, line_end - 1, end)) < 0:
@@ -95,9 +97,6 @@ class _Regular:
             parts.append(data)
             start = stop
         return b"".join(parts)
-
-
-_OPENING = re.compile(r" *(\w+) \{\n")
 
 
 def _encode(tree: Tree, descriptor: Any) -> bytes:
@@ -136,15 +135,16 @@ def _scalar(field: Any, text: str) -> bytes | None:
     if kind in (Field.TYPE_FLOAT, Field.TYPE_DOUBLE):
         number = float(re.sub(r"(?<=[\d.])[fF]$|\s", "", text))
         if kind == Field.TYPE_DOUBLE:
-            return wire.varint(field.number << 3 | 1) + struct.pack("<d", number)
+            return wire.varint(field.number << 3 | wire.FIXED_64) + struct.pack("<d", number)
         with np.errstate(over="ignore"):
-            return wire.varint(field.number << 3 | 5) + struct.pack("<f", np.float32(number))
+            return wire.varint(field.number << 3 | wire.FIXED_32) + struct.pack("<f", np.float32(number))
     if kind == Field.TYPE_BOOL:
-        return wire.header(field.number, 0, _BOOLS[text])
+        return wire.header(field.number, wire.VARINT, _BOOLS[text])
     if kind == Field.TYPE_ENUM and text.isidentifier():
         named = field.enum_type.values_by_name.get(text)
-        return None if named is None else wire.header(field.number, 0, named.number % 2**64)
+        return None if named is None else wire.header(field.number, wire.VARINT, named.number % 2**64)
+    # A leading 0 means octal, as in C.
     whole = int(re.sub(r"^(-?)0(?=\d)", r"\g<1>0o", "".join(text.split())), 0)
     if whole not in _RANGES[kind]:
         raise ValueError
-    return wire.header(field.number, 0, whole % 2**64)
+    return wire.header(field.number, wire.VARINT, whole % 2**64)

@@ -6,7 +6,7 @@ import functools
 import struct
 import warnings
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
@@ -44,10 +44,18 @@ def write(message: Any, blobs: wire.Blobs, out: BinaryIO) -> None:
             out.write(escape(chunk).encode())
 
 
+class _Entry(NamedTuple):
+    """A printed field. Protobuf prints fields by their number, and those of a map by their key."""
+
+    number: int
+    key: bytes
+    text: str
+
+
 class _Printer:
     def __init__(self) -> None:
         self.nameless: set[str] = set()
-        self._known: dict[tuple[Any, str, bytes], tuple[Any, str]] = {}
+        self._known: dict[tuple[Any, str, bytes], _Entry] = {}
 
     def message(self, data: bytes, descriptor: Any, indent: str) -> str:
         entries = []
@@ -66,32 +74,30 @@ class _Printer:
                 kept.append(payload.decode(errors="replace"))
             else:
                 self.nameless.add(f"field {number} of {descriptor.name}")
-        entries.sort(key=lambda entry: entry[0])
-        text = "".join([entry[1] for entry in entries])
+        entries.sort(key=lambda entry: (entry.number, entry.key))
+        text = "".join([entry.text for entry in entries])
         for lines in kept:
             # An enum value of a newer release gives way to one that an edit has set.
             field = descriptor.fields_by_name.get(lines.partition(":")[0])
-            if field is None or not any(entry[0][0] == field.number for entry in entries):
+            if field is None or not any(entry.number == field.number for entry in entries):
                 text += "".join(f"{indent}{line}\n" for line in lines.split("\n"))
         return text
 
-    def _field(self, field: Any, payload: bytes, indent: str) -> tuple[Any, str]:
-        """The field's rank among its message's, and its text."""
+    def _field(self, field: Any, payload: bytes, indent: str) -> _Entry:
         inner = field.message_type
         if inner is None:
-            return (field.number, b""), "".join(
-                [f"{indent}{field.name}: {each}\n" for each in _scalars(field, payload)]
-            )
-        is_map = inner.GetOptions().map_entry
-        key = (
-            next((payload[a:b] for number, _, _, a, b in wire.fields(payload, 0, len(payload)) if number == 1), b"")
-            if is_map
-            else b""
-        )
-        return (
-            field.number,
-            key,
-        ), f"{indent}{field.name} {{\n{self.message(payload, inner, f'{indent}  ')}{indent}}}\n"
+            lines = [f"{indent}{field.name}: {each}\n" for each in _scalars(field, payload)]
+            return _Entry(field.number, b"", "".join(lines))
+        key = _map_key(payload) if inner.GetOptions().map_entry else b""
+        body = self.message(payload, inner, f"{indent}  ")
+        return _Entry(field.number, key, f"{indent}{field.name} {{\n{body}{indent}}}\n")
+
+
+def _map_key(entry: bytes) -> bytes:
+    for number, _, _, start, stop in wire.fields(entry, 0, len(entry)):
+        if number == 1:
+            return entry[start:stop]
+    return b""
 
 
 @functools.cache
@@ -99,10 +105,9 @@ def _fits(field: Any, kind: int) -> bool:
     """Protobuf keeps a field of the wrong wire type as an unknown one."""
     if field.type in (Field.TYPE_STRING, Field.TYPE_BYTES, Field.TYPE_MESSAGE):
         return kind == wire.LENGTH_DELIMITED
-    is_list = isinstance(field.default_value, list)
-    return kind == {Field.TYPE_FLOAT: 5, Field.TYPE_DOUBLE: 1}.get(field.type, 0) or (
-        is_list and kind == wire.LENGTH_DELIMITED
-    )
+    is_packed_list = kind == wire.LENGTH_DELIMITED and isinstance(field.default_value, list)
+    own_kind = {Field.TYPE_FLOAT: wire.FIXED_32, Field.TYPE_DOUBLE: wire.FIXED_64}.get(field.type, wire.VARINT)
+    return is_packed_list or kind == own_kind
 
 
 def _scalars(field: Any, payload: bytes) -> Iterator[str]:
@@ -118,6 +123,7 @@ def _scalars(field: Any, payload: bytes) -> Iterator[str]:
             if field.type == Field.TYPE_BOOL:
                 yield "true" if number else "false"
                 continue
-            number -= (number >= 2**63 and field.type != Field.TYPE_UINT64) << 64
+            if number >= 2**63 and field.type != Field.TYPE_UINT64:
+                number -= 2**64
             named = field.enum_type and field.enum_type.values_by_number.get(number)
             yield named.name if named else str(number)

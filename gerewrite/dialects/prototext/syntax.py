@@ -102,9 +102,16 @@ def unescape(text: str) -> bytes:
     data = text.encode(errors="surrogateescape")
     if b"\\" not in data:
         return data
-    if any(_UNUSUAL.findall(data)) if len(data) < 1 << 16 else any(match[1] for match in _UNUSUAL.finditer(data)):
+    if _has_unusual_escape(data):
         data = _UNUSUAL.sub(_usual, data)
     return codecs.escape_decode(data)[0]
+
+
+def _has_unusual_escape(data: bytes) -> bool:
+    if len(data) < 1 << 16:
+        return any(_UNUSUAL.findall(data))
+    # Slower, but it makes no list of the millions of escapes in a weight.
+    return any(match[1] for match in _UNUSUAL.finditer(data))
 
 
 def _usual(match: re.Match[bytes]) -> bytes:
@@ -113,7 +120,12 @@ def _usual(match: re.Match[bytes]) -> bytes:
         return match[0]
     if len(odd) == 1 and odd != b"?":
         raise ValueError(f"it has the escape \\{odd.decode(errors='replace')}")
-    meant = odd if len(odd) == 1 else bytes([int(odd[1:], 16)]) if odd[:1] == b"x" else chr(int(odd[1:], 16)).encode()
+    if odd == b"?":
+        meant = odd
+    elif odd.startswith(b"x"):
+        meant = bytes([int(odd[1:], 16)])
+    else:
+        meant = chr(int(odd[1:], 16)).encode()
     return escape(meant).encode()
 
 
