@@ -22,10 +22,7 @@ _DTYPE_NAMES = (
 )
 _enum: Any = enum.IntEnum
 DataType = _enum("DataType", {f"DT_{name}": k for k, name in enumerate(_DTYPE_NAMES.split()) if name != "-"})
-Format = _enum(
-    "Format",
-    {f"FORMAT_{name.removeprefix('FORMAT_')}": k for k, name in {**descs.FORMATS, 41: "ALL", 42: "NULL"}.items()},
-)
+Format = _enum("Format", {f"FORMAT_{name.removeprefix('FORMAT_')}": k for k, name in enumerate(descs.FORMAT_NAMES)})
 Placement = _enum("Placement", {"PLACEMENT_HOST": 0, "PLACEMENT_DEVICE": 1})
 
 

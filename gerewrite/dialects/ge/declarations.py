@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Sequence
+
+import numpy as np
 
 from gerewrite.dialects.declarations import Declarations
 from gerewrite.dialects.ge import attributes
-from gerewrite.dialects.ge.prototypes import Prototype, expand, prototype_of
+from gerewrite.dialects.ge.prototypes import Prototype, expand, known_prototype_of, prototype_of
 from gerewrite.dialects.ge.schema import AttrDef
 from gerewrite.ir.node import Node, Role
+from gerewrite.ops.portable import Port
 
 # What the compiler and the front ends record of scheduling, memory, kernels and provenance.
 _NOTES = frozenset(
@@ -40,6 +43,7 @@ _UNDERSTOOD: dict[str, dict[str, str]] = {
 # Attributes beyond the prototype that change nothing as long as they have this value.
 _NEUTRAL = {
     "is_closed": False,
+    "decimals": 0,
     "truncate": False,
     "fixed_shift_value": 0,
     "quant_sqrt_mode": False,
@@ -58,18 +62,22 @@ class GeDeclarations(Declarations):
         return name in _NOTES or name.endswith(_KERNEL_SUFFIXES) or _NOTE_PATTERN.fullmatch(name) is not None
 
     def has_unknown_attribute(self, node: Node) -> bool:
-        prototype = prototype_of(node)
-        if prototype is None or node.role is not Role.OP:
+        """Meanings are written against our own prototype, so what only the user's release declares is unknown too."""
+        declared = prototype_of(node)
+        if declared is None or node.role is not Role.OP:
             return False
+        known = known_prototype_of(node) or declared
+        if declared is not known and not _has_known_ports(node, known, declared):
+            return True
         for name, value in node.frozen_attrs().items():
-            if name in prototype.kinds or self.is_note(node, name) or node.subgraphs_in({name: value}):
+            if name in known.kinds or self.is_note(node, name) or node.subgraphs_in({name: value}):
                 continue
-            if not _is_accounted_for(node, prototype, name, value):
+            if not _is_accounted_for(node, known, name, value) and not _is_default(declared, name, value):
                 return True
         return False
 
     def is_malformed(self, node: Node) -> bool:
-        prototype = prototype_of(node)
+        prototype = known_prototype_of(node) or prototype_of(node)
         if prototype is None:
             return False
         ports = expand(prototype.inputs, len(node.operands))
@@ -84,7 +92,33 @@ class GeDeclarations(Declarations):
         return not all(_is_of_kind(attrs[name], kind) for name, kind in kinds.items() if name in attrs)
 
 
-def _is_accounted_for(node: Node, prototype: Prototype, name: str, value: Any) -> bool:
+def takes_attribute(type: str, prototype: Prototype, name: str) -> bool:
+    """Whether an operator has this attribute, in its prototype or in another release's."""
+    return name in prototype.kinds or name in _UNDERSTOOD.get(type, ()) or name in _NEUTRAL
+
+
+def _has_known_ports(node: Node, known: Prototype, declared: Prototype) -> bool:
+    """Whether the node uses only ports that mean the same in both prototypes. Releases add ports at the end."""
+    if not _ports_agree(known.inputs, declared.inputs) or not _ports_agree(known.outputs, declared.outputs):
+        return False
+    added = declared.inputs[len(known.inputs) :]
+    if not all(port.optional for port in added):
+        return False
+    slots = expand(declared.inputs, len(node.operands))
+    return all(value is None for value, port in zip(node.operands, slots, strict=False) if port in added)
+
+
+def _ports_agree(ours: Sequence[Port], theirs: Sequence[Port]) -> bool:
+    """Of the ports that both have, one may have been renamed, but none moved or made dynamic."""
+    names = {port.name for port in ours}
+    for our, their in zip(ours, theirs, strict=False):
+        is_moved = their.name != our.name and their.name in names
+        if is_moved or our.variadic != their.variadic:
+            return False
+    return True
+
+
+def _is_accounted_for(node: Node, prototype: Prototype, name: str, value: object) -> bool:
     if name in _UNDERSTOOD.get(node.type, ()):
         return True
     if name in _NEUTRAL:
@@ -95,7 +129,15 @@ def _is_accounted_for(node: Node, prototype: Prototype, name: str, value: Any) -
     return bool(value == node.frozen_attrs().get(own, prototype.defaults[own]))
 
 
-def _is_of_kind(value: Any, kind: str) -> bool:
+def _is_default(prototype: Prototype, name: str, value: object) -> bool:
+    """An attribute that has its default says no more than its absence would."""
+    default = prototype.defaults.get(name)
+    if isinstance(default, float) and isinstance(value, float):
+        return bool(np.float32(default) == np.float32(value))
+    return type(default) is type(value) and default == value
+
+
+def _is_of_kind(value: object, kind: str) -> bool:
     # An attribute that could not be decoded is held as its message.
     if isinstance(value, AttrDef):
         return False

@@ -27,12 +27,19 @@ _WIRE = {dtype: code for code, dtype in DTYPES.items()}
 # The numbers that attributes use, by those of the `dtype` field.
 _API = [28, 0, 1, 2, 4, 6, 7, 3, 9, 8, 10, 12, 11, *range(13, 28), *range(29, 43)]
 API_DTYPES = {_API[code]: dtype for code, dtype in DTYPES.items()}
+API_NUMBERS: dict[str, int] = {value.name: _API[value.number] for value in DataType.values}
 
-FORMATS = {
-    0: "NCHW", 1: "NHWC", 2: "ND", 3: "NC1HWC0", 4: "FRACTAL_Z", 12: "NC1HWC0_C04", 13: "FRACTAL_Z_C04",
-    14: "CHWN", 16: "HWCN", 27: "NDHWC", 29: "FRACTAL_NZ", 30: "NCDHW", 31: "DHWCN", 32: "NDC1HWC0",
-    33: "FRACTAL_Z_3D", 34: "CN", 35: "NC", 36: "DHWNC", 40: "FORMAT_RESERVED", 47: "NCL",
-}  # fmt: skip
+# By number, from 0.
+FORMAT_NAMES = (
+    "NCHW NHWC ND NC1HWC0 FRACTAL_Z NC1C0HWPAD NHWC1C0 FSR_NCHW FRACTAL_DECONV C1HWNC0 "
+    "FRACTAL_DECONV_TRANSPOSE FRACTAL_DECONV_SP_STRIDE_TRANS NC1HWC0_C04 FRACTAL_Z_C04 CHWN "
+    "FRACTAL_DECONV_SP_STRIDE8_TRANS HWCN NC1KHKWHWC0 BN_WEIGHT FILTER_HWCK "
+    "HASHTABLE_LOOKUP_LOOKUPS HASHTABLE_LOOKUP_KEYS HASHTABLE_LOOKUP_VALUE HASHTABLE_LOOKUP_OUTPUT "
+    "HASHTABLE_LOOKUP_HITS C1HWNCoC0 MD NDHWC FRACTAL_ZZ FRACTAL_NZ "
+    "NCDHW DHWCN NDC1HWC0 FRACTAL_Z_3D CN NC DHWNC FRACTAL_Z_3D_TRANSPOSE FRACTAL_ZN_LSTM FRACTAL_Z_G "
+    "RESERVED ALL NULL ND_RNN_BIAS FRACTAL_ZN_RNN NYUV NYUV_A NCL FRACTAL_Z_WINO C1HWC0 "
+    "FRACTAL_NZ_C0_16 FRACTAL_NZ_C0_32 FRACTAL_NZ_C0_2 FRACTAL_NZ_C0_4 FRACTAL_NZ_C0_8"
+).split()
 _PLACEMENT = ("size", "weight_size", "reuse_input", "output_tensor", "input_tensor", "reuse_input_index", "data_offset")
 _INT_LIST = 2
 
@@ -57,7 +64,8 @@ def dtype_name(dtype: DType) -> str:
 def read_desc(proto: Any, *, is_source: bool = False) -> TensorDesc:
     """Read a desc. One that shape inference has not reached holds GE's defaults, and reads as unknown.
 
-    A tensor's desc, or that of a graph input (`is_source`), is set from the start.
+    Those defaults are float32 and no dims, just as for a real scalar. An origin shape tells the two apart. The desc
+    of a constant or of a graph input (`is_source`) is set from the start.
     """
     attr = proto.attr
     desc = TensorDesc(source=proto)
@@ -66,9 +74,11 @@ def read_desc(proto: Any, *, is_source: bool = False) -> TensorDesc:
     if (origin := attr.get("origin_format")) is not None:
         desc.origin_format = _format(origin.s.decode(errors="replace"), attr.get("origin_format_for_int"))
     flag, origin = attr.get("origin_shape_initialized"), attr.get("origin_shape")
-    if (origin is not None) if flag is None else flag.b:
+    has_origin_shape = origin is not None if flag is None else flag.b
+    if has_origin_shape:
         desc.origin_shape = _shape(() if origin is None else origin.list.i)
-    if proto.shape.dim or (proto.dtype and (is_source or desc.origin_shape is not None)):
+    is_scalar = proto.dtype and (is_source or desc.origin_shape is not None)
+    if proto.shape.dim or is_scalar:
         desc.shape = _shape(proto.shape.dim)
     elif proto.dtype == _WIRE[np.dtype(np.float32)]:
         desc.dtype = None
@@ -76,8 +86,11 @@ def read_desc(proto: Any, *, is_source: bool = False) -> TensorDesc:
 
 
 def _format(text: str, number: Any) -> str | None:
-    if number is not None and (name := FORMATS.get(number.i & 0xFF)) not in (None, text.partition(":")[0]):
-        text = str(name)
+    """The number wins over the text, which may also have a sub-format: `FRACTAL_Z:96`."""
+    if number is not None and number.i & 0xFF < len(FORMAT_NAMES):
+        name = FORMAT_NAMES[number.i & 0xFF]
+        if name != text.partition(":")[0]:
+            text = name
     return None if text in ("", "RESERVED", "FORMAT_RESERVED") else text
 
 
@@ -93,37 +106,21 @@ def stored_dims(shape: Shape | None) -> list[int]:
 def write_desc(proto: Any, desc: TensorDesc, *, borrowed: bool = False, is_source: bool = False) -> None:
     """Make `proto` state `desc`. What `desc` was read from is the start, and only what differs changes.
 
-    A desc `borrowed` from another port leaves that port's place in memory behind.
+    A desc `borrowed` from another port leaves that port's name and place in memory behind.
     """
     if isinstance(desc.source, TensorDescriptor):
         old = read_desc(desc.source, is_source=is_source)
         proto.CopyFrom(desc.source)
-        for field in _PLACEMENT if borrowed else ():
-            proto.ClearField(field)
-            proto.attr.pop(field, None)
+        if borrowed:
+            for field in ("name", *_PLACEMENT):
+                proto.ClearField(field)
+                proto.attr.pop(field, None)
     else:
         old = TensorDesc()
-        proto.Clear()
-        proto.dtype, proto.layout, proto.has_out_attr, proto.device_type = (
-            _WIRE[np.dtype(np.float32)],
-            "ND",
-            True,
-            "NPU",
-        )
-        proto.shape.SetInParent()
-        proto.attr["origin_format"].s = (desc.format or "ND").encode()
+        _write_unknown(proto, desc.format or "ND")
     attr = proto.attr
     if desc.dtype is not None and other_dtype(desc.dtype, old.dtype):
-        origin = attr.get("origin_data_type")
-        if (
-            origin is None
-            or old.dtype is None
-            or origin.s.decode() in (dtype_name(old.dtype), "DT_UNDEFINED", "RESERVED")
-        ):
-            attr["origin_data_type"].s = dtype_name(desc.dtype).encode()
-        proto.dtype = wire_code(desc.dtype)
-        attr.pop("__tensor_desc_data_type__", None)
-        proto.ClearField("size")
+        _write_dtype(proto, desc.dtype, old.dtype)
     if desc.format not in (None, old.format):
         proto.layout = desc.format
         attr.pop("format_for_int", None)
@@ -133,26 +130,53 @@ def write_desc(proto: Any, desc: TensorDesc, *, borrowed: bool = False, is_sourc
     _write_shapes(proto, desc, old)
 
 
+def _write_unknown(proto: Any, origin_format: str) -> None:
+    """Start a new desc, which claims neither a dtype nor a rank."""
+    proto.Clear()
+    proto.shape.dim[:] = stored_dims(None)
+    proto.layout = "ND"
+    proto.has_out_attr = True
+    proto.device_type = "NPU"
+    proto.attr["origin_format"].s = origin_format.encode()
+
+
+def _write_dtype(proto: Any, dtype: DType, old: DType | None) -> None:
+    # The framework's dtype follows, unless the compiler had made the two differ.
+    origin = proto.attr.get("origin_data_type")
+    if origin is None or old is None or origin.s.decode() in (dtype_name(old), "DT_UNDEFINED", "RESERVED"):
+        proto.attr["origin_data_type"].s = dtype_name(dtype).encode()
+    proto.dtype = wire_code(dtype)
+    proto.attr.pop("__tensor_desc_data_type__", None)
+    proto.ClearField("size")
+
+
 def _write_shapes(proto: Any, desc: TensorDesc, old: TensorDesc) -> None:
-    dims, origin = stored_dims(desc.shape), stored_dims(desc.origin_shape)
-    reshaped = dims != stored_dims(old.shape) or (old.dtype is None and desc.dtype is not None and not proto.shape.dim)
-    if reshaped:
+    dims, origin_dims = stored_dims(desc.shape), stored_dims(desc.origin_shape)
+    # Beside a dtype, no dims would now read as a scalar.
+    gains_dtype = old.dtype is None and desc.dtype is not None and not proto.shape.dim
+    is_reshaped = gains_dtype or dims != stored_dims(old.shape)
+    if is_reshaped:
         proto.shape.SetInParent()
         proto.shape.dim[:] = dims
         proto.real_dim_cnt = len(desc.shape or ())
         proto.ClearField("size")
         for key in ("shape_range", "origin_shape_range", "value_range"):
             proto.attr.pop(key, None)
-    restated = desc.origin_shape is not None and origin != stored_dims(old.origin_shape)
-    if restated or (reshaped and desc.format in PLAIN_FORMATS):
-        listed = proto.attr["origin_shape"].list
-        listed.i[:], listed.val_type = origin if restated else dims, _INT_LIST
-        proto.attr["origin_shape_initialized"].b = True
+    if desc.origin_shape is not None and origin_dims != stored_dims(old.origin_shape):
+        _write_origin_shape(proto, origin_dims)
+    elif is_reshaped and desc.format in PLAIN_FORMATS:
+        _write_origin_shape(proto, dims)
+
+
+def _write_origin_shape(proto: Any, dims: Sequence[int]) -> None:
+    listed = proto.attr["origin_shape"].list
+    listed.i[:] = dims
+    listed.val_type = _INT_LIST
+    proto.attr["origin_shape_initialized"].b = True
 
 
 def write_unconnected(proto: Any) -> None:
     """Fill the desc of an optional input that is left out."""
-    proto.Clear()
-    proto.shape.SetInParent()
-    proto.layout, proto.has_out_attr, proto.device_type = "FORMAT_RESERVED", True, "NPU"
-    proto.attr["origin_format"].s = b"ND"
+    _write_unknown(proto, "ND")
+    proto.shape.ClearField("dim")
+    proto.layout = "FORMAT_RESERVED"

@@ -9,22 +9,21 @@ from typing import Any
 import numpy as np
 
 from gerewrite.dialects.files import Span
-from gerewrite.dialects.ge import attributes, descs, meanings, nodes
-from gerewrite.dialects.ge.prototypes import PROTOTYPES, STATEFUL, expand, prototype_of
+from gerewrite.dialects.ge import attributes, descs, faults, meanings, nodes, ports, prototype_files, prototypes
+from gerewrite.dialects.ge.prototypes import PROTOTYPES, STATEFUL, declared, known_prototype_of, prototype_of
 from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.dialects.ge.spellings import TABLE
 from gerewrite.dialects.table import TableDialect
 from gerewrite.dialects.wire import Blobs, size_of
-from gerewrite.errors import plural, suggest
+from gerewrite.errors import suggest
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import PLAIN_FORMATS, DType, Facts
-from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Origin, Role
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.ops.portable import Port, Portable
+from gerewrite.ops.portable import Portable
 
 # Ports where a literal is an index or a size, whatever the other operands are.
 _INDEX_PORTS = frozenset(
@@ -52,6 +51,7 @@ class GeDialect(TableDialect):
     table = TABLE
 
     def __init__(self, header: Any = None, blobs: Blobs | None = None) -> None:
+        prototype_files.follow_install()
         self.header = ModelDef() if header is None else header
         self.blobs = Blobs() if blobs is None else blobs
         # Weights that are not in their node's message, by node; and the files that hold them, by location.
@@ -99,13 +99,7 @@ class GeDialect(TableDialect):
         return 0 if node.source is None else int(node.source.stream_id)
 
     def input_name(self, node: Node, index: int) -> str | None:
-        if node.source is not None and index in (names := _stored_port_names(node)):
-            return names[index]
-        prototype = prototype_of(node)
-        if prototype is None:
-            return ""
-        ports = expand(prototype.inputs, max(len(node.operands), index + 1))
-        return ports[index].name if index < len(ports) else None
+        return ports.input_name(node, index)
 
     def is_stateful(self, node: Node) -> bool:
         if node.domain and (custom := self.custom_operator(node)) is not None and Trait.RANDOM in custom.traits:
@@ -114,13 +108,21 @@ class GeDialect(TableDialect):
             return node.type == "RefData"
         if node.type in STATEFUL:
             return True
-        is_unknown = prototype_of(node) is None or self.is_opaque(node)
+        # A loaded prototype does not say whether its operator draws random numbers, prints, or talks to other devices.
+        is_unknown = known_prototype_of(node) is None or self.is_opaque(node)
         return is_unknown and not self.lift(node)
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
         meaning = meanings.MEANINGS.get(node.type)
         if meaning is None or node.domain or node.has_device_format or self.is_opaque(node):
             return None
+        known = known_prototype_of(node)
+        if known is None or known.is_variadic:
+            return meaning
+        # A later release may have further optional inputs, which change nothing while they are unconnected.
+        count = len(known.inputs)
+        if len(node.operands) > count and all(value is None for value in node.operands[count:]):
+            return lambda node, *operands: meaning(node, *operands[:count])
         return meaning
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
@@ -152,65 +154,24 @@ class GeDialect(TableDialect):
 
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
         prototype, attrs = prototype_of(node), node.frozen_attrs()
+        keys: Iterable[str]
         if prototype is not None:
-            ports = [port.name for port in expand(prototype.inputs, len(node.operands), "_", int(node.type == "For"))]
-            keys: Iterable[str] = prototype.kinds
+            keys = prototype.kinds
+        elif attrs.get("_ir_attr_names"):
+            keys = attrs["_ir_attr_names"]
         else:
-            ports = [self.input_name(node, index) or "" for index in range(len(node.operands))]
-            keys = attrs.get("_ir_attr_names") or [key for key in attrs if node.source is None or node.domain]
+            # In a file, the operator's own attributes cannot be told from the compiler's.
+            keys = attrs if node.source is None or node.domain else ()
         shown = {key: attrs[key] for key in keys if key in attrs and not key.startswith("_") and key != "pass_name"}
         if node.role is Role.CONST:
             shown["value"] = self.tensor(node)
-        return ports, shown
+        return ports.shown_input_names(node), shown
 
     def reads_constants(self, node: Node) -> bool:
         return False
 
     def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        if node.is_implicit:
-            return
-        if not node.stored_name:
-            yield "name", None, "a node of a GE graph needs a name"
-        prototype, attrs = prototype_of(node), node.frozen_attrs()
-        yield from self._check_ports(node, inputs)
-        for name in prototype.required if prototype else ():
-            # Compiling a node strips the attributes that went into its kernel.
-            if prototype and prototype.kinds[name] in self.unstated and node.source is not None:
-                continue
-            if name not in attrs and (name in node.file_attrs or not node.has_device_format):
-                yield f"attribute {name}", None, f"the attribute {name!r} is required"
-        for name, value in attrs.items():
-            if value is node.file_attrs.get(name) or node.subgraphs_in({name: value}):
-                continue
-            expected = prototype.kinds.get(name) if prototype else None
-            if (kind := attributes.kind_of(value, expected)) is None:
-                yield f"attribute {name}", None, f"GE cannot store {value!r:.60} as the attribute {name!r}"
-            elif expected and kind != expected:
-                yield (f"attribute {name}", None, f"the attribute {name!r} is of kind {expected}, not {value!r:.60}")
-        if node.role is Role.CONST and node.source is None and "value" not in attrs:
-            yield "constant", None, "it has no value"
-        if node.source is not None:
-            held = {graph.source.name for graph in node.file_attrs.values() if isinstance(graph, Graph)}
-            for name in filter(None, node.source.subgraph_name):
-                if name not in held:
-                    yield "subgraph", None, f"the file does not hold its subgraph {name!r}"
-
-    def _check_ports(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        prototype = prototype_of(node)
-        if prototype is not None:
-            ports = expand(prototype.inputs, max(len(inputs), len(prototype.inputs) - 1))
-            if node.source is None and len(inputs) > len(ports):
-                yield "arity", None, f"it has {plural(len(inputs), 'input')}, but takes at most {len(ports)}"
-        else:
-            # Of an opaque operator we know only what it had when it was loaded.
-            optional = node.frozen_attrs().get("_opt_input", ())
-            slots = [] if node.source is None else [entry for entry in node.source.input if ":-" not in entry]
-            ports = [
-                Port("", ":" not in entry or self.input_name(node, k) in optional) for k, entry in enumerate(slots)
-            ]
-        for index, port in enumerate(() if node.is_output else ports):
-            if not port.optional and (index >= len(inputs) or inputs[index] is None):
-                yield "unconnected", index, "it is required, but has no producer"
+        return () if node.is_implicit else faults.of_node(node, inputs, self.unstated)
 
     def weight_fault(self, node: Node) -> str | None:
         tensor = node.frozen_attrs().get("value")
@@ -218,10 +179,8 @@ class GeDialect(TableDialect):
             return None
         if tensor.dtype is None or tensor.dtype.kind not in "biufc" or tensor.source is None:
             return None
-        size, needed = (
-            size_of(self.blobs.resolve(tensor.source.data)),
-            math.prod(tensor.shape) * tensor.dtype.itemsize,
-        )
+        size = size_of(self.blobs.resolve(tensor.source.data))
+        needed = math.prod(tensor.shape) * tensor.dtype.itemsize
         return None if size in (0, needed) else f"it has {size:,} bytes, but its type needs {needed:,}"
 
     def _added_custom(self, node: Node) -> None:
@@ -229,38 +188,31 @@ class GeDialect(TableDialect):
             node.graph.state.note(f"GE has a {node.type} of its own, and will take this custom operator for it")
 
     def _is_readable(self, node: Node, op: Portable) -> bool:
-        return not node.domain and (op.elementwise or node.role is not Role.OP or not node.has_device_format)
+        if node.domain or faults.has_lost_an_input(node):
+            return False
+        return op.elementwise or node.role is not Role.OP or not node.has_device_format
 
     def _literal_dtype(self, op: Operator, index: int) -> DType | None:
-        ports = PROTOTYPES[op.name].inputs if op.name in PROTOTYPES else ()
-        is_index = index < len(ports) and ports[index].name in _INDEX_PORTS
-        return np.dtype(np.int64) if is_index and not any(port.variadic for port in ports[:index]) else None
+        prototype = declared(op.name)
+        inputs = prototype.inputs if prototype else ()
+        is_index = index < len(inputs) and inputs[index].name in _INDEX_PORTS
+        return np.dtype(np.int64) if is_index and not any(port.variadic for port in inputs[:index]) else None
 
     def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
-        if op.name not in PROTOTYPES and (hint := suggest(op.name, PROTOTYPES, cutoff=0.8)):
+        if declared(op.name) is None and (hint := suggest(op.name, prototypes.declared_types(), cutoff=0.8)):
             builder.graph.state.note(f"GE's {op.name} is not an operator that gerewrite knows{hint}")
         if op.name in ("Const", "Constant") and "value" in attrs:
             attrs = {**attrs, "value": Tensor.of(attrs["value"])}
-        return nodes.add(builder, op.name, inputs, builder.outputs, **attrs)
-
-
-def _stored_port_names(node: Node) -> dict[int, str]:
-    attrs = node.frozen_attrs()
-    for prefix in ("_input_name", "_input_name_idx"):
-        keys, slots = attrs.get(f"{prefix}_key"), attrs.get(f"{prefix}_value")
-        if isinstance(keys, list) and isinstance(slots, list):
-            return {slot: str(key) for key, slot in zip(keys, slots, strict=False) if isinstance(slot, int)}
-    return {}
+        return nodes.add_as_declared(builder, op.name, inputs, builder.outputs, attrs)
 
 
 def _format(node: Node, inputs: Sequence[Facts | None], result: Facts) -> str:
     """A result is laid out like the first operand that has its rank."""
-    if node.type not in _REARRANGING:
-        for facts in inputs:
-            if (
-                facts
-                and facts.format
-                and (facts.shape is None or result.shape is None or len(facts.shape) == len(result.shape))
-            ):
-                return facts.format
+    if node.type in _REARRANGING:
+        return "ND"
+    for facts in inputs:
+        if facts is None or not facts.format:
+            continue
+        if facts.shape is None or result.shape is None or len(facts.shape) == len(result.shape):
+            return facts.format
     return "ND"

@@ -13,7 +13,7 @@ from gerewrite.dialects import prototext
 from gerewrite.dialects.ge import attributes, reader
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
 from gerewrite.dialects.ge.ge_onnx import DESC_FIELDS, NODE_FIELDS, PREFIX
-from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.ge.prototypes import declared
 from gerewrite.dialects.ge.schema import AttrDef, DataType, ModelDef
 from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import ReadError
@@ -37,6 +37,7 @@ def is_dump(model: onnx.ModelProto) -> bool:
 def read(dump: onnx.ModelProto, path: Path) -> Graph:
     """The graph. Its subgraphs belong to no node, since the format does not say whose they are."""
     model, graphs = ModelDef(), [dump.graph]
+    dialect = GeDialect(model)
     for graph in graphs:
         proto = model.graph.add(name=graph.name)
         for node in graph.node:
@@ -55,7 +56,6 @@ def read(dump: onnx.ModelProto, path: Path) -> Graph:
             if any(op.name == info.name and op.type != "NetOutput" for op in proto.op)
         )
     ops = [op for graph in model.graph for op in graph.op]
-    dialect = GeDialect(model)
     has_strings = any(
         attributes.stored_kind(held) in _STRINGS or held.t.data
         for op in ops
@@ -76,7 +76,8 @@ def _node(node: onnx.NodeProto, op: Any) -> None:
     if op.type == node.op_type and op.type not in ROLES:
         op.attr[DOMAIN_KEY].s = b"ai.onnx"
     values = {each.name: _value(each) for each in node.attribute if each.type in _KINDS}
-    kinds = PROTOTYPES[op.type].kinds if op.type in PROTOTYPES else {}
+    prototype = declared(op.type)
+    kinds = prototype.kinds if prototype else {}
     for name, value in values.items():
         if name in ("id", "stream_id"):
             setattr(op, name, value)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gerewrite.dialects.ge import descs
-from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.ge.ports import INPUT_NAMES
+from gerewrite.dialects.ge.prototypes import PROTOTYPES, Prototype, declared
 from gerewrite.dialects.table import constant_ints
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, as_dtype
+from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Inapplicable
@@ -26,11 +28,13 @@ def attr(node: Node, name: str) -> Any:
     attrs = node.frozen_attrs()
     if name in attrs:
         return attrs[name]
-    prototype = PROTOTYPES[node.type]
-    is_unstated = node.source is not None and prototype.kinds[name] in node.graph.state.dialect.unstated  # type: ignore[attr-defined]
-    if is_unstated or name not in prototype.defaults:
+    known, release = PROTOTYPES[node.type], declared(node.type)
+    is_unstated = node.source is not None and known.kinds[name] in node.graph.state.dialect.unstated  # type: ignore[attr-defined]
+    # Releases differ in some defaults. An attribute that the user's release lacks has ours.
+    defaults = release.defaults if release and name in release.kinds else known.defaults
+    if is_unstated or name not in defaults:
         raise Inapplicable(f"its {name} is not known")
-    return prototype.defaults[name]
+    return defaults[name]
 
 
 def named_dtype(stored: Any) -> DType:
@@ -71,7 +75,9 @@ def ints(node: Node, index: int, name: str = "") -> list[int]:
 def port_format(node: Node, index: int) -> str | None:
     """The format in which a node takes an input."""
     desc, value = node.input_descs.get(index), operand(node, index)
-    return desc.format if desc is not None and desc.format else value.format if value else None
+    if desc is not None and desc.format:
+        return desc.format
+    return None if value is None else value.format
 
 
 def layout(node: Node, index: int = 0) -> str:
@@ -83,27 +89,72 @@ def layout(node: Node, index: int = 0) -> str:
 
 
 def add(
-    b: GraphBuilder, type: str, inputs: Sequence[Value | None], outputs: int | None = None, /, **given: Any
+    b: GraphBuilder, type: str, inputs: Sequence[Value | None], outputs: int | None = None, /, **given: object
 ) -> Node:
-    """Add a native node, with a port for each that its prototype has and with its default attributes."""
+    """Add a node for a spelling. What is not given has our own default, which is what the spelling counts on."""
+    defaults = PROTOTYPES[type].defaults if type in PROTOTYPES else {}
+    return _add(b, type, inputs, outputs, given, defaults)
+
+
+def add_as_declared(
+    b: GraphBuilder, type: str, inputs: Sequence[Value | None], outputs: int | None, given: Mapping[str, object]
+) -> Node:
+    """Add a node that the user asks for by its type. What is not given has the default of the user's release."""
+    return _add(b, type, inputs, outputs, given, {})
+
+
+def _add(
+    b: GraphBuilder,
+    type: str,
+    inputs: Sequence[Value | None],
+    outputs: int | None,
+    given: Mapping[str, object],
+    defaults: Mapping[str, object],
+) -> Node:
+    """Add a node with a port for each that its prototype has, and with every attribute that has a default."""
     attrs = {key: freeze(value) for key, value in given.items()}
-    prototype, ports = PROTOTYPES.get(type), list(inputs)
+    prototype = declared(type)
     if prototype is None:
-        return b.node(type, ports, attrs, int(type != "NetOutput") if outputs is None else outputs)
+        if outputs is None:
+            outputs = 0 if type == "NetOutput" else 1
+        return b.node(type, inputs, attrs, outputs)
     if type in ("Data", "RefData", "AippData"):
         attrs.setdefault("index", len(b.graph.input_nodes()))
     fixed = sum(not port.variadic for port in prototype.inputs)
-    if prototype.is_variadic and _INPUT_COUNT in prototype.kinds and ports:
-        attrs.setdefault(_INPUT_COUNT, len(ports) - fixed)
-    dynamic = attrs.get(_INPUT_COUNT, 0) if prototype.is_variadic else 0
-    ports += [None] * (fixed + dynamic - len(ports))
+    if len(prototype.inputs) - fixed == 1 and _INPUT_COUNT in prototype.kinds and inputs:
+        attrs.setdefault(_INPUT_COUNT, len(inputs) - fixed)
+    unconnected = _input_count(prototype, attrs) - len(inputs)
+    ports = [*inputs, *[None] * unconnected]
     if not any(port.variadic for port in prototype.outputs):
         outputs = len(prototype.outputs)
     elif outputs is None:
-        counts = (attrs[key] for key in _OUTPUT_COUNTS if key in attrs)
-        branches = (len(attrs[key].outputs) for key in ("then_branch", "body", "f") if key in attrs)
-        outputs = next(counts, None) or next(branches, None) or (len(ports) if type == "IdentityN" else 1)
-    for key in ("dst_type", "dtype"):
-        if prototype.kinds.get(key) == "i" and key in attrs and not isinstance(attrs[key], int):
+        outputs = len(ports) if type == "IdentityN" else _output_count(prototype, attrs)
+    for key, kind in prototype.kinds.items():
+        is_dtype_number = kind == "i" and key.endswith(("dst_type", "dtype"))
+        if is_dtype_number and key in attrs and not isinstance(attrs[key], int):
             attrs[key] = descs.api_code(as_dtype(attrs[key]))
-    return b.node(type, ports, {**prototype.defaults, **attrs}, outputs)
+    return b.node(type, ports, {**prototype.defaults, **defaults, **attrs}, outputs)
+
+
+def _input_count(prototype: Prototype, attrs: Mapping[str, Any]) -> int:
+    """How many ports a new node has at least."""
+    fixed = sum(not port.variadic for port in prototype.inputs)
+    if not prototype.is_variadic:
+        return fixed
+    if f"{INPUT_NAMES}_key" in attrs:
+        return len(attrs[f"{INPUT_NAMES}_key"])
+    if _INPUT_COUNT in prototype.kinds and _INPUT_COUNT in attrs:
+        return fixed + int(attrs[_INPUT_COUNT])
+    # Where optional inputs may have been left off the end, each dynamic port is taken to have one tensor.
+    return len(prototype.inputs) if prototype.inputs[-1].optional else fixed
+
+
+def _output_count(prototype: Prototype, attrs: Mapping[str, Any]) -> int:
+    """How many outputs a new node has, if some are dynamic and the caller does not say."""
+    for key in _OUTPUT_COUNTS:
+        if attrs.get(key) and len(prototype.outputs) == 1:
+            return int(attrs[key])
+    for key in ("then_branch", "body", "f"):
+        if isinstance(attrs.get(key), Graph) and attrs[key].outputs:
+            return len(attrs[key].outputs)
+    return len(prototype.outputs)

@@ -1,21 +1,25 @@
-"""The ports and attributes of GE's operators. An operator that is not listed here is opaque.
+"""The ports and attributes of GE's operators: those that gerewrite knows, and those that the user has loaded.
 
-`x?` is optional and `x*` dynamic. `a=1` is an attribute with a default, `a:[i]` a required one with
+In the table `x?` is optional and `x*` dynamic. `a=1` is an attribute with a default, `a:[i]` a required one with
 its kind, `a?t` one that may be absent, and `@body` a subgraph.
 """
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 from gerewrite.dialects.ge import attributes
 from gerewrite.ir.attrs import freeze
+from gerewrite.ir.desc import DType
 from gerewrite.ir.node import Node
 from gerewrite.ops.portable import Port
+
+Default: TypeAlias = "bool | int | float | str | DType | list[Default]"
 
 _CONV = "x filter bias? offset_w? -> y; strides:[i]"
 _POOL = (
@@ -26,6 +30,12 @@ _MATMUL = "x1 x2 bias? offset_w? -> y; transpose_x1=False transpose_x2=False off
 _MASKS = "begin_mask=0 end_mask=0 ellipsis_mask=0 new_axis_mask=0 shrink_axis_mask=0"
 _GATHER = "batch_dims=0 is_preprocessed=False negative_index_support=False"
 _TOP_K = "x k -> values indices; sorted=True"
+_MASKED = "pse_shift? atten_mask? actual_seq_lengths?"
+_QUANTISED_CACHE = (
+    "dequant_scale1? quant_scale1? dequant_scale2? quant_scale2? quant_offset2? antiquant_scale? antiquant_offset? "
+    "block_table?"
+)
+_HEADS = "input_layout='BSH' num_key_value_heads=0"
 
 _TABLE = {
     "Data RefData AippData": "x? -> y; index=0",
@@ -134,34 +144,62 @@ _TABLE = {
     "PartitionedCall": "args* -> output*; @f config='' config_proto='' executor_type=''",
     "Switch": "data pred -> output_false output_true",
     "Merge": "x* -> y value_index",
+    "GemmaRmsNorm": "x gamma -> y rstd; epsilon=1e-6",
+    "InplaceAddRmsNorm": "x1 x2 gamma -> x1 rstd x2; epsilon=1e-6",
+    "AddRmsNormCast": "x1 x2 gamma -> y1 y2 rstd x; epsilon=1e-6",
+    "AddRmsNormQuant": "x1 x2 gamma scales1 scales2? zero_points1? zero_points2? beta? -> y1 y2 x; axis=-1 "
+    "epsilon=1e-6 div_mode=True dst_type=2",
+    "AddLayerNorm": "x1 x2 gamma beta bias? -> y mean rstd x; epsilon=1e-5 additional_output=False",
+    "SwiGlu": "x -> y; dim=-1",
+    "GeGluV2": "x -> y gelu; dim=-1 approximate=1 activate_left=False",
+    "RotaryMul": "x r1 r2 -> y",
+    "RotaryPositionEmbedding": "x cos sin -> y; mode=0",
+    "ApplyRotaryPosEmb": "query key cos sin -> query key; layout=1 rotary_mode='half'",
+    "Scatter": "var indices updates -> var; reduce:s axis=-1",
+    "ScatterNdUpdate": "var indices updates -> var; use_locking=False",
+    "AscendQuant": "x -> y; scale:f offset:f sqrt_mode=False round_mode='Round' dst_type=2",
+    "AscendQuantV2": "x scale offset? -> y; sqrt_mode=False round_mode='round' dst_type=2 axis=-1",
+    "AscendDequant": "x deq_scale -> y; sqrt_mode=False relu_flag=False dtype=0",
+    "DynamicQuant": "x smooth_scales? group_index? -> y scale; dst_type=2",
+    "QuantBatchMatmulV3": "x1 x2 scale offset? bias? pertoken_scale? -> y; dtype:i transpose_x1=False "
+    "transpose_x2=False group_size=0",
+    "WeightQuantBatchMatmulV2": "x weight antiquant_scale antiquant_offset? quant_scale? quant_offset? bias? -> y; "
+    "transpose_x=False transpose_weight=False antiquant_group_size=0 dtype=-1 inner_precise=0",
+    "HcomAllReduce": "x -> y; reduction:s group:s fusion=1 fusion_id=-1",
+    "PromptFlashAttention": f"query key value {_MASKED} actual_seq_lengths_kv? deq_scale1? quant_scale1? deq_scale2? "
+    "quant_scale2? quant_offset2? -> attention_out; num_heads:i scale_value=1.0 pre_tokens=214748647 next_tokens=0 "
+    f"{_HEADS} sparse_mode=0 inner_precise=1",
+    "IncreFlashAttention": f"query key* value* {_MASKED} {_QUANTISED_CACHE} kv_padding_size? -> attention_out; "
+    f"num_heads:i scale_value=1.0 {_HEADS} block_size=0 inner_precise=1",
+    "FusedInferAttentionScore": f"query key* value* {_MASKED} actual_seq_lengths_kv? {_QUANTISED_CACHE} "
+    "query_padding_size? kv_padding_size? key_antiquant_scale? key_antiquant_offset? value_antiquant_scale? "
+    "value_antiquant_offset? key_shared_prefix? value_shared_prefix? actual_shared_prefix_len? query_rope? key_rope? "
+    "key_rope_antiquant_scale? dequant_scale_query? learnable_sink? q_start_idx? kv_start_idx? "
+    "-> attention_out softmax_lse; num_heads:i scale=1.0 pre_tokens=2147483647 next_tokens=2147483647 "
+    f"{_HEADS} sparse_mode=0 inner_precise=1 block_size=0 antiquant_mode=0 softmax_lse_flag=False "
+    "key_antiquant_mode=0 value_antiquant_mode=0 query_quant_mode=0 pse_type=0 out_dtype=0",
 }
-STATEFUL = frozenset({"RefData", "Variable", "Assign", "AssignAdd", "ScatterUpdate"})
+# The operators of the table that hold state, write to an input, or talk to other devices.
+STATEFUL = frozenset(
+    "RefData Variable Assign AssignAdd ScatterUpdate InplaceAddRmsNorm ApplyRotaryPosEmb Scatter ScatterNdUpdate "
+    "HcomAllReduce".split()
+)
 
 
 @dataclass(frozen=True)
 class Prototype:
-    """One operator. `kinds` has every attribute, in declared order."""
+    """The ports and attributes of one GE operator. `kinds` has every attribute, in declared order."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     subgraphs: tuple[Port, ...]
     kinds: dict[str, str]
-    defaults: dict[str, Any]
+    defaults: dict[str, Default]
     required: tuple[str, ...]
 
-    @classmethod
-    def parse(cls, text: str) -> Prototype:
-        """Read a row of the table."""
-        ports, _, rest = text.partition(";")
-        inputs, outputs = (tuple(map(Port.parse, side.split())) for side in ports.split("->"))
-        subgraphs = tuple(Port.parse(word[1:]) for word in rest.split() if word.startswith("@"))
-        kinds, defaults, required = {}, {}, []
-        for name, mark, detail in re.findall(r"(\w+)([=:?])(\S+)", rest):
-            if mark == "=":
-                defaults[name] = freeze(ast.literal_eval(detail))
-            kinds[name] = str(attributes.kind_of(defaults[name])) if mark == "=" else detail
-            required += [name] * (mark == ":")
-        return cls(inputs, outputs, subgraphs, kinds, defaults, tuple(required))
+    def __post_init__(self) -> None:
+        # Nodes share the defaults, so their lists must not change.
+        self.defaults.update({name: freeze(value) for name, value in self.defaults.items()})
 
     @property
     def is_variadic(self) -> bool:
@@ -169,21 +207,82 @@ class Prototype:
         return any(port.variadic for port in self.inputs)
 
 
-def expand(ports: Sequence[Port], count: int, separator: str = "", first: int = 0) -> list[Port]:
-    """The ports of a node that has `count` of them: a dynamic `x` becomes `x0`, `x1`, and so on."""
-    repeats = range(first, first + max(count - len(ports) + 1, 0))
-    return [
-        each
-        for port in ports
-        for each in ([Port(f"{port.name}{separator}{k}") for k in repeats] if port.variadic else [port])
-    ]
+def _parse_row(row: str) -> Prototype:
+    ports, _, rest = row.partition(";")
+    inputs, outputs = (tuple(map(Port.parse, side.split())) for side in ports.split("->"))
+    subgraphs = tuple(Port.parse(word[1:]) for word in rest.split() if word.startswith("@"))
+    kinds, defaults, required = {}, {}, []
+    for name, mark, detail in re.findall(r"(\w+)([=:?])(\S+)", rest):
+        if mark == "=":
+            defaults[name] = ast.literal_eval(detail)
+            kinds[name] = str(attributes.kind_of(defaults[name]))
+        else:
+            kinds[name] = detail
+        if mark == ":":
+            required.append(name)
+    return Prototype(inputs, outputs, subgraphs, kinds, defaults, tuple(required))
 
 
-PROTOTYPES = {
-    name: prototype for names, row in _TABLE.items() for prototype in [Prototype.parse(row)] for name in names.split()
-}
+def expand(ports: Sequence[Port], count: int) -> list[Port]:
+    """The ports of a node that has `count` of them: a dynamic `x` becomes `x0`, `x1`, and so on.
+
+    Several dynamic ports get equal shares. Where they cannot, the ports are unknown, and none are returned.
+    """
+    dynamic = sum(port.variadic for port in ports)
+    if not dynamic:
+        return list(ports)
+    fixed = len(ports) - dynamic
+    share, left_over = divmod(max(count - fixed, 0), dynamic)
+    if left_over:
+        return []
+    expanded: list[Port] = []
+    for port in ports:
+        if port.variadic:
+            expanded += [Port(f"{port.name}{number}") for number in range(share)]
+        else:
+            expanded.append(port)
+    return expanded
+
+
+# The operators that gerewrite knows. Spellings and meanings are written against these prototypes.
+PROTOTYPES = {name: _parse_row(row) for names, row in _TABLE.items() for name in names.split()}
+# Those of `load_prototypes`, and those of the CANN install. They say nothing of what an operator computes.
+LOADED: dict[str, Prototype] = {}
+_installed: Mapping[str, Prototype] = {}
+
+
+def use_installed(prototypes: Mapping[str, Prototype]) -> None:
+    """Take these for the prototypes of the install."""
+    global _installed
+    _installed = prototypes
+
+
+@contextlib.contextmanager
+def scope() -> Iterator[None]:
+    """Forget, after the block, the prototypes that were loaded in it."""
+    before = dict(LOADED)
+    try:
+        yield
+    finally:
+        LOADED.clear()
+        LOADED.update(before)
+
+
+def declared(type: str) -> Prototype | None:
+    """An operator's prototype: the user's if there is one, and else ours."""
+    return LOADED.get(type) or _installed.get(type) or PROTOTYPES.get(type)
+
+
+def declared_types() -> list[str]:
+    """The operators that have a prototype."""
+    return sorted({*PROTOTYPES, *_installed, *LOADED})
 
 
 def prototype_of(node: Node) -> Prototype | None:
     """A node's prototype. A custom operator has none, even if GE has an operator of its name."""
+    return None if node.domain else declared(node.type)
+
+
+def known_prototype_of(node: Node) -> Prototype | None:
+    """Our own prototype of a node, if gerewrite knows its operator."""
     return None if node.domain else PROTOTYPES.get(node.type)

@@ -15,7 +15,7 @@ from gerewrite.dialects.ge import attributes
 from gerewrite.dialects.ge.descs import read_desc
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
 from gerewrite.dialects.ge.edges import split_entry
-from gerewrite.dialects.ge.prototypes import PROTOTYPES, expand
+from gerewrite.dialects.ge.prototypes import declared, expand
 from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.errors import GerewriteWarning, ReadError
 from gerewrite.ir.builder import ROLES
@@ -125,7 +125,7 @@ class _Reader:
     def _read_subgraphs(self, node: NodeRecord, depth: int) -> None:
         """Read the graphs that a node names, and list them among its attributes by their roles."""
         names = node.source.subgraph_name
-        prototype = None if node.domain else PROTOTYPES.get(node.type)
+        prototype = None if node.domain else declared(node.type)
         roles = [port.name for port in expand(prototype.subgraphs, len(names))] if prototype else []
         stored = node.source.attr
         node.attrs = {key: attributes.decode(stored[key], self._dialect.blobs) for key in sorted(stored)}

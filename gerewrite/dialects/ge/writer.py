@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gerewrite.dialects.ge import attributes, descs, edges
+from gerewrite.dialects.ge import attributes, descs, edges, ports
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS, GeDialect
-from gerewrite.dialects.ge.prototypes import expand, prototype_of
+from gerewrite.dialects.ge.prototypes import Prototype, expand, prototype_of
 from gerewrite.dialects.ge.schema import GraphDef, ModelDef
 from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import WriteError
@@ -134,38 +134,39 @@ class _Writer:
         op.subgraph_name[:] = [graph.name for graph in dict.fromkeys((*node.subgraphs_in(roles), *node.subgraphs))]
 
     def _port_names(self, node: Node, op: Any) -> None:
-        """Name the ports of a new node, and restate its prototype, as GE's own builders do."""
-        if node.is_output:
-            return
-        prototype, lists = prototype_of(node), dict[str, Any]()
+        """Name the ports of a new node, and restate its prototype, as GE's own builders do.
+
+        Without a prototype the names are not known, and GE takes them from its own. Made-up ones would mislead it.
+        """
+        prototype = prototype_of(node)
+        lists: dict[str, list[str] | list[int]] = {}
         if prototype is not None:
-            inputs, outputs = prototype.inputs, prototype.outputs
-            if node.role is Role.INPUT:
-                inputs = (Port("x"),)
-            lists["_ir_attr_names"] = list(prototype.kinds)
-            lists["_ir_inputs_key"] = [port.name for port in inputs]
-            lists["_ir_inputs_value"] = [2 if port.variadic else int(port.optional) for port in inputs]
-            lists["_ir_outputs_key"] = [port.name for port in outputs]
-            lists["_ir_outputs_value"] = [int(port.variadic) for port in outputs]
+            inputs = (Port("x"),) if node.role is Role.INPUT else prototype.inputs
+            lists |= _prototype_lists(inputs, prototype)
+            lists |= ports.name_lists(ports.OUTPUT_NAMES, expand(prototype.outputs, len(node.outputs)))
         elif node.definition is not None:
-            inputs, outputs = node.definition.ports, (Port("y", variadic=len(node.outputs) != 1),)
+            inputs = node.definition.ports
         else:
-            inputs, outputs = (
-                (Port("x", variadic=len(node.operands) != 1),),
-                (Port("y", variadic=len(node.outputs) != 1),),
-            )
+            return
         lists["_opt_input"] = sorted(port.name for port in inputs if port.optional)
-        sides = [("_input_name", inputs, len(node.operands)), ("_output_name", outputs, len(node.outputs))]
-        sides += [("_input_name_idx", inputs, len(node.operands))] * self.old_port_names
-        for prefix, ports, count in sides:
-            slots = sorted((port.name, slot) for slot, port in enumerate(expand(ports, count)))
-            lists[f"{prefix}_key"], lists[f"{prefix}_value"] = (
-                [name for name, _ in slots],
-                [slot for _, slot in slots],
-            )
+        slots = ports.input_ports(node) if prototype and prototype.is_variadic else expand(inputs, len(node.operands))
+        lists |= ports.name_lists(ports.INPUT_NAMES, slots)
+        if self.old_port_names:
+            lists |= ports.name_lists(ports.OLD_INPUT_NAMES, slots)
         for name, value in lists.items():
             if value:
                 attributes.encode(op.attr[name], value, None, self.blobs)
+
+
+def _prototype_lists(inputs: Sequence[Port], prototype: Prototype) -> dict[str, list[str] | list[int]]:
+    """The attributes that restate a prototype. An input is 0 if required, 1 if optional and 2 if dynamic."""
+    return {
+        "_ir_attr_names": list(prototype.kinds),
+        "_ir_inputs_key": [port.name for port in inputs],
+        "_ir_inputs_value": [2 if port.variadic else int(port.optional) for port in inputs],
+        "_ir_outputs_key": [port.name for port in prototype.outputs],
+        "_ir_outputs_value": [int(port.variadic) for port in prototype.outputs],
+    }
 
 
 def _write_edges(node: Node, op: Any) -> bool:
