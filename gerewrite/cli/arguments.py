@@ -163,12 +163,29 @@ def build_parser() -> argparse.ArgumentParser:
     _passes(view, required=False)
     _preparing(view)
 
+    run = command("run", "script_command.run", "run a Python script in which `import ge` works", reads=False)
+    run.add_argument("script", metavar="SCRIPT", help="a script that is written against GE's Python API")
+    run.add_argument("arguments", metavar="ARG", nargs=argparse.REMAINDER, help="what the script gets in sys.argv")
+
+    # Each command so far may meet a GE graph.
+    for each in commands.choices.values():
+        _prototypes(each)
+
     new = command("new", "scaffold.new", "start a plugin package, with a rule and passing tests", reads=False)
     new.add_argument("name", metavar="NAME", help="the package's name, and the folder to create")
 
     completion = command("completion", "completion.completion", "print a script for tab completion", reads=False)
     completion.add_argument("shell", choices=("bash", "zsh", "fish", "powershell"), help="the shell that will run it")
     return parser
+
+
+def _prototypes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prototypes",
+        metavar="PATH",
+        help="GE operator prototypes: a REG_OP header, msopgen's JSON, a folder of them or a CANN install",
+        **_REPEATED,
+    )
 
 
 def _plugins(parser: argparse.ArgumentParser) -> None:

@@ -57,7 +57,8 @@ def _run_command(argv: Sequence[str] | None) -> int:
     try:
         with _quiet_stdout(arguments.json), _warnings_as_notes(), _termination_as_interrupt(), ledger.recording():
             module, function = arguments.handler.split(".")
-            result: Result = getattr(importlib.import_module(f"gerewrite.cli.{module}"), function)(arguments)
+            with _prototypes(getattr(arguments, "prototypes", [])):
+                result: Result = getattr(importlib.import_module(f"gerewrite.cli.{module}"), function)(arguments)
     except GerewriteError as error:
         _show_plugin_traceback(error)
         say(f"gerewrite: error: {error}")
@@ -79,6 +80,19 @@ def _show_plugin_traceback(error: GerewriteError) -> None:
     ]
     if frames:
         say("Traceback (most recent call last):\n" + "".join(traceback.StackSummary.extract(frames).format()).rstrip())
+
+
+@contextlib.contextmanager
+def _prototypes(paths: Sequence[str]) -> Iterator[None]:
+    """Load GE prototypes for one command. Without any, the GE dialect is not even imported."""
+    with contextlib.ExitStack() as stack:
+        if paths:
+            from gerewrite.dialects.ge import prototype_files, prototypes
+
+            stack.enter_context(prototypes.scope())
+            for path in paths:
+                prototype_files.load_prototypes(path)
+        yield
 
 
 @contextlib.contextmanager

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from gerewrite.compat import ge_modules, graphs, passes, rewriter
+from gerewrite.compat import ge_modules, graphs, patterns, rewriter
 from gerewrite.compat.es import GraphBuilder
+from gerewrite.compat.handles import unwrap, wrap
 from gerewrite.compat.matcher import Matcher, relatives, why_illegal
 from gerewrite.compat.passes import (
     DecomposePass,
     FusionBasePass,
-    MatchResult,
     PassContext,
     PassStage,
-    Pattern,
     PatternFusionPass,
+    matcher_options,
 )
+from gerewrite.compat.patterns import MatchResult, Pattern
+from gerewrite.compat.registration import descriptor_of
 from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import builder
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Site
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import active_builder
+from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
 from gerewrite.rewrite.checked_edit import raised
 from gerewrite.rewrite.driver import Driver
@@ -39,35 +42,52 @@ def adapt(cls: type) -> tuple[Pass, str]:
     """The pass, and its stage. A class may state `preserves` and `tolerance`, which GE ignores."""
     if not issubclass(cls, FusionBasePass):
         raise ArgumentError(f"{cls.__name__} is not a pass; it is no subclass of gerewrite's ge.passes.FusionBasePass")
-    descriptor = vars(cls).get("_ge_descriptor")
+    descriptor = descriptor_of(cls)
     options = {key: getattr(cls, key) for key in ("preserves", "tolerance") if hasattr(cls, key)}
-    item = (GeRule if issubclass(cls, PatternFusionPass | DecomposePass) else GeGraphPass)(cls, options)
-    item.name, item.dialect = descriptor.pass_name if descriptor else cls.__name__, "ge"
+    item = GeRule(cls, options) if issubclass(cls, PatternFusionPass | DecomposePass) else GeGraphPass(cls, options)
+    item.name = descriptor.pass_name if descriptor else cls.__name__
+    item.dialect = "ge"
+    # A class does not know its line, but its first method does.
     code = next((each.__code__ for each in vars(cls).values() if inspect.isfunction(each)), None)
-    item.site = code and Site(code.co_filename, code.co_firstlineno)
-    return item, STAGES[list(PassStage).index(descriptor.stage) if descriptor else 0]
+    item.site = None if code is None else Site(code.co_filename, code.co_firstlineno)
+    stage = descriptor.stage if descriptor else PassStage.BEFORE_INFER_SHAPE
+    return item, STAGES[list(PassStage).index(stage)]
 
 
 class GeGraphPass(GraphPass):
     """A `FusionBasePass`. One instance serves the root graph and its subgraphs."""
 
-    def __init__(self, cls: type, options: dict[str, Any]) -> None:
+    _instance: FusionBasePass
+
+    def __init__(self, cls: type, options: Mapping[str, object]) -> None:
+        # `GraphPass` would check the parameters of a function, which a class does not have.
         Pass.__init__(self, cls, options)
-        self._instance: Any = None
 
     def run(self, graph: Graph, context: Context) -> None:
-        own = PassContext(self.name, context.options)
+        pass_context = PassContext(self.name, context.options)
         with ge_modules.as_ge():
             if graph.parent is None:
                 self._instance = self.function()
-            result = self._instance.run(graphs.Graph._of(graph), own)
-        if result is False or not (
-            result is None
-            or result is True
-            or (type(result) is int and result in (rewriter.SUCCESS, rewriter.NOT_CHANGED))
-        ):
-            causes = "".join(f": {each}" for each in (own.get_error_message(), *graph.state.notes) if each)
+            result = self._instance.run(wrap(graphs.Graph, graph), pass_context)
+        if not _is_success(result):
+            causes = "".join(f": {each}" for each in (pass_context.get_error_message(), *graph.state.notes) if each)
             raise EditError(f"its run returned {result!r}, which is a failure to GE{causes}")
+
+
+def _is_success(result: object) -> bool:
+    """An int is a status, so 1 fails though True succeeds."""
+    if result is None or result is True:
+        return True
+    return type(result) is int and result in (rewriter.SUCCESS, rewriter.NOT_CHANGED)
+
+
+class Candidate(NamedTuple):
+    """What the hooks of a pass need at one site. It travels as the only capture of a `Match`."""
+
+    instance: PatternFusionPass | DecomposePass
+    # What the hooks are given.
+    subject: MatchResult | graphs.Node
+    inputs: list[Value | None]
 
 
 class GeSearch:
@@ -75,45 +95,40 @@ class GeSearch:
 
     def __init__(self, rule: GeRule, explaining: bool) -> None:
         self.miss: tuple[int, str] | None = None
+        # What GE would log and then ignore.
         self.problems: list[str] = []
         self.matchers: list[Matcher] = []
         self.current: Matcher | None = None
         self._explaining = explaining
         with ge_modules.as_ge():
             try:
-                self.instance = rule.function()
+                self.instance: PatternFusionPass | DecomposePass = rule.function()
             except Exception as error:
                 raise raised(rule, error) from error
             if isinstance(self.instance, PatternFusionPass):
-                self._collect(rule)
+                self._collect_patterns(rule.name, self.instance)
+                rule.size = max((_size(matcher.pattern.graph) for matcher in self.matchers), default=1)
 
-    def _collect(self, rule: GeRule) -> None:
+    def _collect_patterns(self, name: str, instance: PatternFusionPass) -> None:
         try:
-            found = [each if isinstance(each, Pattern) else Pattern(each) for each in self.instance.patterns()]
+            found = [each if isinstance(each, Pattern) else Pattern(each) for each in instance.patterns()]
         except Exception as error:
-            found = []
-            self.problems.append(
-                f"{rule.name}: patterns raised {type(error).__name__}: {error}; GE swallows the exception, "
-                "and has no patterns"
-            )
-        for each in found:
-            if reason := why_illegal(each):
-                self.problems.append(f"{rule.name}: GE cannot match the pattern {each._graph.name!r}, because {reason}")
+            cause = f"patterns raised {type(error).__name__}: {error}"
+            self.problems.append(f"{name}: {cause}; GE swallows the exception, and has no patterns")
+            return
+        for pattern in map(unwrap, found):
+            if reason := why_illegal(pattern):
+                self.problems.append(f"{name}: GE cannot match the pattern {pattern.graph.name!r}, because {reason}")
             else:
-                self.matchers.append(Matcher(each, self.instance._matcher_config))
-        rule.size = max(
-            (sum(node.role in (Role.OP, Role.CONST) for node in each.pattern._graph.members) for each in self.matchers),
-            default=1,
-        )
+                self.matchers.append(Matcher(pattern, matcher_options(instance)))
 
     def root_types(self, graph: Graph) -> list[str]:
-        """While explaining, also those that a user may have meant."""
-        types = [each.root_type for each in ([self.current] if self.current else self.matchers)] or list(
-            getattr(self.instance, "op_types", ())
-        )
-        return list(
-            dict.fromkeys(other for type in types for other in (relatives(type) if self._explaining else [type]))
-        )
+        """The types at which a match can end. While explaining, also those that a user may have meant."""
+        matchers = [self.current] if self.current else self.matchers
+        types = [matcher.root_type for matcher in matchers] or self._op_types()
+        if self._explaining:
+            types = [other for type in types for other in relatives(type)]
+        return list(dict.fromkeys(types))
 
     def may_match(self, node: Node) -> bool:
         return True
@@ -121,45 +136,58 @@ class GeSearch:
     def matches(self, node: Node) -> Iterable[Match]:
         self.miss = None
         if self.current is not None:
-            match, self.miss = self.current.match(node), self.current.miss
-        elif node.type in self.instance.op_types and node.outputs:
-            match = Match(
-                list(node.outputs), [node], {"subject": graphs.Node._of(node), "inputs": rewriter.inputs_of(node)}
-            )
-        else:
-            match, self.miss = None, (0, f"GE compares type names, and {node.type} is not among its op_types")
-        return [match._replace(captures={**match.captures, "instance": self.instance})] if match else []
+            found = self.current.match(node)
+            self.miss = self.current.miss
+            if found is None:
+                return []
+            candidate = Candidate(self.instance, wrap(MatchResult, found.region), found.region.inputs)
+            return [Match(found.outputs, found.region.nodes, {"candidate": candidate})]
+        if node.type not in self._op_types() or not node.outputs:
+            self.miss = 0, f"GE compares type names, and {node.type} is not among its op_types"
+            return []
+        candidate = Candidate(self.instance, wrap(graphs.Node, node), rewriter.inputs_of(node))
+        return [Match(list(node.outputs), [node], {"candidate": candidate})]
+
+    def _op_types(self) -> list[str]:
+        return list(self.instance.op_types) if isinstance(self.instance, DecomposePass) else []
+
+
+def _size(pattern: Graph) -> int:
+    return sum(node.role in (Role.OP, Role.CONST) for node in pattern.members)
 
 
 class GeDriver(Driver):
     """Sweeps once with each pattern. New nodes join the sweep of a pattern, and nothing is tried twice."""
 
+    # The sweeps that are left: a graph, and a pattern unless the pass decomposes.
     _turns: Iterator[tuple[Graph, Matcher | None]] | None = None
+
+    @property
+    def _search(self) -> GeSearch:
+        search = self.runs[0].matcher
+        assert isinstance(search, GeSearch)
+        return search
 
     def _sweep(self) -> bool:
         (run,) = self.runs
-        search: Any = run.matcher
+        search = self._search
         if self._turns is None:
             self._graph.state.notes.update(dict.fromkeys(search.problems))
             matchers = search.matchers if isinstance(search.instance, PatternFusionPass) else [None]
             self._turns = ((graph, matcher) for graph in self._graph.graphs() for matcher in matchers)
         graph, search.current = next(self._turns, (None, None))
-        if graph is not None:
-            run.queue.extend(
-                sorted(
-                    (node for type in search.root_types(graph) for node in graph.find(type)),
-                    key=lambda node: node.position,
-                )
-            )
-            run.spent.clear()
         self._next = 0
-        return graph is not None
+        if graph is None:
+            return False
+        roots = [node for type in search.root_types(graph) for node in graph.find(type)]
+        run.queue.extend(sorted(roots, key=lambda node: node.position))
+        run.spent.clear()
+        return True
 
     def _requeue(self, rewrite: Rewrite) -> None:
-        search: Any = self.runs[0].matcher
-        self.runs[0].queue.extend(
-            node for node in rewrite.added if search.current and node.type == search.current.root_type
-        )
+        matcher = self._search.current
+        if matcher is not None:
+            self.runs[0].queue.extend(node for node in rewrite.added if node.type == matcher.root_type)
 
 
 class GeRule(Rule):
@@ -172,50 +200,60 @@ class GeRule(Rule):
     def search(self, *, explaining: bool) -> GeSearch:
         return GeSearch(self, explaining)
 
-    def build(self, match: Match, context: Context) -> Any:
-        instance, subject, own = (
-            match.captures["instance"],
-            match.captures["subject"],
-            PassContext(self.name, context.options),
-        )
+    def build(self, match: Match, context: Context) -> tuple[Value, ...]:
+        candidate: Candidate = match.captures["candidate"]
+        pass_context = PassContext(self.name, context.options)
         target = active_builder.get()
         assert isinstance(target, builder.GraphBuilder)
         try:
             with ge_modules.as_ge():
-                self._require(instance.meet_requirements, subject, own, target.graph)
-                if around := match.captures.get("around"):
-                    raise Declined(f"merging its nodes would make a cycle through {around.label}")
-                replacement = _replacement(instance.replacement, subject, own, len(match.captures["inputs"]))
+                self._require_met(candidate, pass_context, target.graph)
+                if len(match.nodes) > 1 and (between := rewriter.way_around(match.nodes)):
+                    raise Declined(f"merging its nodes would make a cycle through {between.label}")
+                replacement = _replacement(candidate, pass_context)
         finally:
-            if isinstance(subject, MatchResult):
-                subject._is_valid = False
+            if isinstance(candidate.subject, MatchResult):
+                unwrap(candidate.subject).is_valid = False
         try:
             splice.scope_of(node for node in match.nodes if node.role is Role.OP)
         except Declined as reason:
             raise EditError(f"{reason}, which fails a replacement in GE") from None
-        return tuple(rewriter.instantiate(target, replacement._graph, match.captures["inputs"], len(match.roots)))
+        return tuple(rewriter.instantiate(target, unwrap(replacement), candidate.inputs, len(match.roots)))
 
-    def _require(self, hook: Callable[..., Any], subject: Any, context: PassContext, graph: Graph) -> None:
+    def _require_met(self, candidate: Candidate, context: PassContext, graph: Graph) -> None:
         try:
-            is_met = hook(*(subject, context)[: len(inspect.signature(hook).parameters)])
+            is_met = _call(candidate.instance.meet_requirements, candidate.subject, context)
         except Exception as error:
-            reason = (
-                f"meet_requirements raised {type(error).__name__}: {error}; GE swallows the exception, "
-                "and takes it for false"
-            )
+            cause = f"meet_requirements raised {type(error).__name__}: {error}"
+            reason = f"{cause}; GE swallows the exception, and takes it for false"
             graph.state.note(f"{self.name}: {reason}")
             raise Declined(reason) from None
         if not is_met:
             raise Declined(f"meet_requirements returned {is_met!r}")
 
 
-def _replacement(hook: Callable[..., Any], subject: Any, context: PassContext, count: int) -> graphs.Graph:
-    names = list(inspect.signature(hook).parameters)
-    if names[0] != "inputs":
-        return passes.create_replacement(hook(*(subject, context)[: len(names)]))
-    es = GraphBuilder("replacement")
-    inputs = passes.PatternInputs(es)
-    result = hook(inputs, *([context] if names[1:] == ["context"] else [subject, context][: len(names) - 1]))
+def _call(hook: Callable[..., object], *arguments: object) -> object:
+    """Call a hook with as many of the arguments as it takes."""
+    return hook(*arguments[: len(inspect.signature(hook).parameters)])
+
+
+def _replacement(candidate: Candidate, context: PassContext) -> graphs.Graph:
+    hook = candidate.instance.replacement
+    parameters = list(inspect.signature(hook).parameters)
+    if parameters[0] != "inputs":
+        result = _call(hook, candidate.subject, context)
+        if not isinstance(result, graphs.Graph):
+            raise TypeError(f"a replacement cannot be {result!r:.60}")
+        return result
+    # It has the form of an expression.
+    graph_builder = GraphBuilder("replacement")
+    inputs = patterns.PatternInputs(graph_builder)
+    if parameters[1:] == ["context"]:
+        result = _call(hook, inputs, context)
+    else:
+        result = _call(hook, inputs, candidate.subject, context)
     if not isinstance(result, graphs.Graph):
-        inputs[:count]
-    return passes.graph_of(result, es)
+        # It need not have used its last inputs, but the graph must have them all.
+        for index in range(len(unwrap(graph_builder).graph.inputs), len(candidate.inputs)):
+            graph_builder.create_input(index)
+    return patterns.graph_of(result, graph_builder)

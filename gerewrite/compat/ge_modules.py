@@ -7,61 +7,86 @@ import functools
 import sys
 import types
 from collections.abc import Iterator
+from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from typing import Any
 
-_OPERATOR_MODULES = ("math", "nn", "all", "custom")
-# The submodules in which GE keeps the same names.
-_ALIASES = {
-    "ge.graph": "graph node tensor tensor_desc types",
-    "ge.es": "graph_builder tensor_holder",
-    "ge.passes": "base registry",
+# The modules that have a function for each operator. GE splits them by package; here each has all.
+_OPERATOR_MODULES = ("all", "math", "nn", "cv", "transformer", "custom")
+# The submodules in which GE defines the names of a package. Here each has all of them.
+_SUBMODULES = {
+    "ge.graph": "graph node operator tensor tensor_desc types",
+    "ge.es": "graph_builder tensor_holder tensor_like",
+    "ge.passes": "base fuse_inspector pattern registry replacement",
+    "ge.utils": "ge_utils",
+    "ge.ge_global": "geapi",
+    "ge.session": "session",
 }
 
 
 @functools.cache
 def modules() -> dict[str, types.ModuleType]:
     """Each module by its full name."""
-    from gerewrite.compat import es, graphs, passes, rewriter, tensors
-    from gerewrite.dialects.ge.prototypes import PROTOTYPES
-
-    def named(*sources: tuple[Any, str]) -> dict[str, Any]:
-        return {name: getattr(source, name) for source, names in sources for name in names.split()}
-
-    def operator(name: str) -> Any:
-        if not name[:1].isupper():
-            raise AttributeError(f"ge.es has no {name!r}")
-        return es.operator(name)
-
-    contents = {
-        "ge": {},
-        "ge.graph": named(
-            (graphs, "DumpFormat Graph Node"), (tensors, "DataType Format Placement Shape Tensor TensorDesc")
-        ),
-        "ge.es": named((es, "GraphBuilder InputType TensorHolder attr_scope control_dependency_scope")),
-        "ge.passes": named(
-            (passes, "DecomposePass FusionBasePass MatchResult NodeIo PassContext PassStage Pattern PatternFusionPass"),
-            (passes, "PatternMatcherConfig PatternMatcherConfigBuilder create_pattern create_replacement pattern"),
-            (passes, "register_decompose_pass register_fusion_pass clear_registered_passes get_registered_passes"),
-            (passes, "get_registered_pass_by_descriptor_key get_registered_pass_dicts"),
-            (rewriter, "FuseCheckResult SubgraphBoundary SubgraphInput SubgraphOutput SubgraphRewriter"),
-            (rewriter, "can_fuse infer_shape report_fuse"),
-        ),
-    }
-    contents |= {
-        f"{parent}.{child}": contents[parent] for parent, children in _ALIASES.items() for child in children.split()
-    }
-    contents |= {f"ge.es.{name}": {"__getattr__": operator, "__all__": list(PROTOTYPES)} for name in _OPERATOR_MODULES}
     made: dict[str, types.ModuleType] = {}
-    for name, content in contents.items():
+    for name, content in _contents().items():
         module = made[name] = types.ModuleType(name, "gerewrite's stand-in for GE's module of this name.")
-        vars(module).update(
-            {"__all__": list(content), **content}, __path__=[], __spec__=ModuleSpec(name, None, is_package=True)
-        )
-        if "." in name:
-            parent, _, child = name.rpartition(".")
-            setattr(made[parent], child, module)
+        vars(module).update(content, __path__=[], __spec__=ModuleSpec(name, None, is_package=True))
+        if "__getattr__" not in content:
+            vars(module)["__all__"] = list(content)
+        parent, _, child = name.rpartition(".")
+        if parent:
+            # `ge.passes.pattern` stays the decorator, as in GE, though a submodule has that name too.
+            vars(made[parent]).setdefault(child, module)
     return made
+
+
+def _contents() -> dict[str, dict[str, object]]:
+    # Imported here, since the pytest plugin installs `Fallback` in every test run, whether it needs `ge` or not.
+    from gerewrite.compat import (
+        enums,
+        es,
+        es_operators,
+        graphs,
+        passes,
+        patterns,
+        registration,
+        rewriter,
+        session,
+        tensors,
+        utils,
+    )
+
+    contents: dict[str, dict[str, object]] = {
+        "ge": {},
+        "ge.graph": {
+            **_members(graphs, "DumpFormat Graph Node Operator"),
+            **_members(enums, "DataType Format Placement"),
+            **_members(tensors, "Shape Tensor TensorDesc"),
+        },
+        "ge.es": _members(es, "GraphBuilder InputType TensorHolder TensorLike attr_scope control_dependency_scope"),
+        "ge.passes": {
+            **_members(passes, "DecomposePass FusionBasePass PassContext PassStage PatternFusionPass"),
+            **_members(patterns, "MatchResult NodeIo Pattern PatternMatcherConfig PatternMatcherConfigBuilder"),
+            **_members(patterns, "create_pattern create_replacement pattern"),
+            **_members(registration, "PassDescriptor register_decompose_pass register_fusion_pass"),
+            **_members(registration, "clear_registered_passes get_registered_passes get_registered_pass_dicts"),
+            **_members(registration, "get_registered_pass_by_descriptor_key"),
+            **_members(rewriter, "SubgraphBoundary SubgraphInput SubgraphOutput SubgraphRewriter"),
+            **_members(rewriter, "FuseCheckResult can_fuse infer_shape report_fuse"),
+        },
+        "ge.utils": _members(utils, "GeUtils"),
+        "ge.ge_global": _members(session, "GeApi"),
+        "ge.session": _members(session, "Session"),
+    }
+    for parent, children in _SUBMODULES.items():
+        contents |= {f"{parent}.{child}": contents[parent] for child in children.split()}
+    for child in _OPERATOR_MODULES:
+        lookup = functools.partial(es_operators.lookup, is_custom=child == "custom")
+        contents[f"ge.es.{child}"] = {"__getattr__": lookup}
+    return contents
+
+
+def _members(module: types.ModuleType, names: str) -> dict[str, object]:
+    return {name: getattr(module, name) for name in names.split()}
 
 
 @contextlib.contextmanager
@@ -71,8 +96,8 @@ def as_ge() -> Iterator[None]:
     if sys.modules.get("ge") is ours["ge"]:
         yield
         return
-    names = {*ours, *(name for name in sys.modules if name.startswith("ge."))} if "ge" in sys.modules else ours
-    saved = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    theirs = [name for name in sys.modules if name.partition(".")[0] == "ge"] if "ge" in sys.modules else []
+    saved = {name: sys.modules.pop(name) for name in theirs}
     sys.modules.update(ours)
     try:
         yield
@@ -82,17 +107,15 @@ def as_ge() -> Iterator[None]:
         sys.modules.update(saved)
 
 
-class Fallback:
+class Fallback(MetaPathFinder, Loader):
     """An import finder for the end of `sys.meta_path`, so that it answers only where no real `ge` is installed."""
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        """Only for `ge` itself."""
-        return ModuleSpec(name, self, is_package=True) if name == "ge" else None  # type: ignore[arg-type]
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=True) if name == "ge" else None
 
     def create_module(self, spec: ModuleSpec) -> types.ModuleType:
-        """The one that exists already."""
         return modules()["ge"]
 
     def exec_module(self, module: types.ModuleType) -> None:
-        """Bring its submodules along."""
+        # Its submodules have no files in which the import system could find them.
         sys.modules.update(modules())

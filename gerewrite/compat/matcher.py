@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gerewrite.analysis.attribute_text import text_of
-from gerewrite.compat.passes import MatchResult, Pattern, PatternMatcherConfig
-from gerewrite.compat.rewriter import way_around
+from gerewrite.compat.patterns import MatchedRegion, MatcherOptions, PatternGraph
 from gerewrite.dialects.ge.prototypes import prototype_of
 from gerewrite.errors import plural
+from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.rewrite.matcher import Match
 
 _FAMILIES = [
     ("MatMul", "MatMulV2", "MatMulV3", "BatchMatMul", "BatchMatMulV2"),
@@ -25,15 +25,41 @@ _FAMILIES = [
     ("Gelu", "GeluV2"),
     ("Const", "Constant"),
 ]
-Bound = dict[Any, Any]
+
+
+@dataclass
+class _Binding:
+    """What has matched so far: the graph's node for each of the pattern's, and its value for each input."""
+
+    nodes: dict[Node, Node] = field(default_factory=dict)
+    inputs: dict[Value, Value] = field(default_factory=dict)
+
+    def copy(self) -> _Binding:
+        return _Binding(dict(self.nodes), dict(self.inputs))
+
+    def counterpart(self, value: Value) -> Value | None:
+        if value.producer in self.nodes:
+            return self.nodes[value.producer].outputs[value.index]
+        return self.inputs.get(value)
 
 
 class _Miss(Exception):
-    """`bound` has what had matched so far."""
+    """The pattern does not match. `reached` counts the nodes that did."""
 
-    def __init__(self, reason: str, bound: Bound) -> None:
+    def __init__(self, reason: str, bound: _Binding) -> None:
         super().__init__(reason)
-        self.reached = sum(isinstance(key, Node) for key in bound)
+        self.reached = len(bound.nodes)
+
+
+class _RelatedTypeMiss(_Miss):
+    """The graph has a type that users take for the pattern's, such as MatMulV2 for MatMul."""
+
+
+class Found(NamedTuple):
+    """A match: the graph's values for the pattern's outputs, and the rest."""
+
+    outputs: list[Value]
+    region: MatchedRegion
 
 
 def relatives(type: str) -> tuple[str, ...]:
@@ -41,9 +67,9 @@ def relatives(type: str) -> tuple[str, ...]:
     return next((family for family in _FAMILIES if type in family), (type,))
 
 
-def why_illegal(pattern: Pattern) -> str | None:
-    """GE logs this, finds no match, and goes on."""
-    graph = pattern._graph
+def why_illegal(pattern: PatternGraph) -> str | None:
+    """Why GE cannot match a pattern, if it cannot. GE then logs that, finds no match, and goes on."""
+    graph = pattern.graph
     if not graph.outputs or any(value.producer and value.producer.role is Role.INPUT for value in graph.outputs):
         return "it has no output, or returns an input"
     for node in graph.get_direct_nodes():
@@ -58,154 +84,153 @@ def why_illegal(pattern: Pattern) -> str | None:
 class Matcher:
     """Matches one pattern. `miss` has how far the last search got, and why no further."""
 
-    def __init__(self, pattern: Pattern, config: PatternMatcherConfig | None) -> None:
+    def __init__(self, pattern: PatternGraph, options: MatcherOptions) -> None:
         self.pattern = pattern
-        self.config = config or PatternMatcherConfig()
+        self.options = options
         self.miss: tuple[int, str] | None = None
-        self.graph = pattern._graph
-        self.outputs = self.graph.outputs
-        self.compares_constants = self.config._const_values
-        self.compares_attributes = self.config._attributes
+        self.outputs = pattern.graph.outputs
         self._roots = [value.live_producer() for value in self.outputs]
         self.root_type = self._roots[0].type
 
-    def match(self, node: Node) -> Match | None:
+    def match(self, node: Node) -> Found | None:
         """The match whose first output comes from `node`."""
         self.miss = None
+        bound = _Binding()
         try:
-            bound: Bound = {}
-            self._node(self._roots[0], node, bound)
-            for complete in self._further(1, bound, node):
-                try:
-                    return self._result(complete)
-                except _Miss as miss:
-                    self.miss = miss.reached, str(miss)
+            self._match_node(self._roots[0], node, bound)
         except _Miss as miss:
             self.miss = miss.reached, str(miss)
+            return None
+        for complete in self._match_outputs(1, bound, node.graph):
+            try:
+                return self._result(complete)
+            except _Miss as miss:
+                self.miss = miss.reached, str(miss)
         return None
 
-    def _further(self, index: int, bound: Bound, first: Node) -> Iterator[Bound]:
+    def _match_outputs(self, index: int, bound: _Binding, graph: Graph) -> Iterator[_Binding]:
+        """Each way to match the pattern's outputs from `index` on, by backtracking."""
         if index == len(self._roots):
             yield bound
             return
         root = self._roots[index]
-        self.miss = self.miss or (len(bound), f"no {root.type} matches output {index} of the pattern")
-        for candidate in [bound[root]] if root in bound else first.graph.find(root.type):
+        if self.miss is None:
+            self.miss = len(bound.nodes) + len(bound.inputs), f"no {root.type} matches output {index} of the pattern"
+        candidates = [bound.nodes[root]] if root in bound.nodes else graph.find(root.type)
+        for candidate in candidates:
+            attempt = bound.copy()
             try:
-                self._node(root, candidate, attempt := dict(bound))
+                self._match_node(root, candidate, attempt)
             except _Miss:
                 continue
-            yield from self._further(index + 1, attempt, first)
+            yield from self._match_outputs(index + 1, attempt, graph)
 
-    def _node(self, wanted: Node, node: Node, bound: Bound) -> None:
-        if wanted in bound or any(
-            each is node and isinstance(key, Node) and key.role is Role.OP for key, each in bound.items()
-        ):
-            if bound.get(wanted) is not node:
+    def _match_node(self, wanted: Node, node: Node, bound: _Binding) -> None:
+        # One Const of the graph may stand for several of the pattern, but an operator only for one.
+        is_taken = any(found is node and other.role is Role.OP for other, found in bound.nodes.items())
+        if wanted in bound.nodes or is_taken:
+            if bound.nodes.get(wanted) is not node:
                 raise _Miss(f"{node.label} is not the same {wanted.type} that the pattern has elsewhere", bound)
             return
         if wanted.role is Role.CONST:
-            self._const(wanted, node, bound)
-            bound[wanted] = node
+            self._compare_const(wanted, node, bound)
+            bound.nodes[wanted] = node
             return
-        # With attributes compared, GE forgets to compare the type of an inner node.
-        if node.type != wanted.type and not (
-            self.config._attributes
-            and wanted not in self._roots
-            and _attributes(wanted) == _attributes(node) is not None
-        ):
-            trap = f"; GE compares type names, so {wanted.type} never matches {node.type}" * (
-                node.type in relatives(wanted.type)
-            )
-            raise _Miss(f"the pattern has {wanted.type}, and the graph {node.label}{trap}", bound)
-        if self.config._attributes and (ours := _attributes(wanted) or {}) != (theirs := _attributes(node) or {}):
-            key = next(key for key in ours if ours[key] != theirs.get(key))
-            raise _Miss(f"{node.label} has {key}={theirs.get(key)}, and the pattern {ours[key]}", bound)
-        operands, found = ([port.value for port in each.in_ports] for each in (wanted, node))
-        bound[wanted] = node
+        self._compare_type(wanted, node, bound)
+        if self.options.attributes:
+            _compare_attributes(wanted, node, bound)
+        bound.nodes[wanted] = node
+        operands = [port.value for port in wanted.in_ports]
+        found = [port.value for port in node.in_ports]
         if len(operands) != len(found):
-            raise _Miss(
-                f"{node.label} has {plural(len(found), 'connected input')}, and the pattern {len(operands)}; "
-                "in GE an optional input, such as a bias, counts",
-                bound,
-            )
-        before = dict(bound)
+            counts = f"{node.label} has {plural(len(found), 'connected input')}, and the pattern {len(operands)}"
+            raise _Miss(f"{counts}; in GE an optional input, such as a bias, counts", bound)
+        before = bound.copy()
         try:
-            self._operands(operands, found, bound)
-        except _Miss as miss:
-            if Trait.COMMUTATIVE not in node.traits or not self._fits(operands, found[::-1], before):
-                raise
-            raise _Miss(
-                f"the operands of {node.label} are swapped: GE matches them only in the pattern's order, "
-                "so add a pattern for the other",
-                before,
-            ) from miss
+            self._match_operands(operands, found, bound)
+        except _Miss:
+            if Trait.COMMUTATIVE in node.traits:
+                self._blame_swapped_operands(node, operands, found, before)
+            raise
 
-    def _fits(self, operands: list[Value], found: list[Value], bound: Bound) -> bool:
-        """Whether they match, or would but for a related type."""
+    def _blame_swapped_operands(self, node: Node, operands: list[Value], found: list[Value], bound: _Binding) -> None:
+        """Raise a miss that says more, if the operands match in the other order, or would but for a related type."""
         try:
-            self._operands(operands, found, bound)
-        except _Miss as miss:
-            if "compares type names" in str(miss):
-                raise _Miss(f"{miss}; and the operands are swapped, which GE does not allow for", bound) from None
-            return False
-        return True
+            self._match_operands(operands, found[::-1], bound)
+        except _RelatedTypeMiss as miss:
+            reason = f"{miss}; and the operands are swapped, which GE does not allow for"
+            raise _RelatedTypeMiss(reason, bound) from None
+        except _Miss:
+            return
+        advice = "GE matches them only in the pattern's order, so add a pattern for the other"
+        raise _Miss(f"the operands of {node.label} are swapped: {advice}", bound)
 
-    def _operands(self, operands: list[Value], found: list[Value], bound: Bound) -> None:
+    def _match_operands(self, operands: list[Value], found: list[Value], bound: _Binding) -> None:
         for wanted, value in zip(operands, found, strict=True):
             source, producer = wanted.live_producer(), value.live_producer()
             if source.role is Role.INPUT:
                 # For an input that is used twice, GE compares the node and not its port.
-                if bound.setdefault(wanted, value).producer is not producer:
-                    raise _Miss(
-                        f"the pattern uses {wanted.name} twice, and the graph has {value.name!r} and "
-                        f"{bound[wanted].name!r} there",
-                        bound,
-                    )
+                first = bound.inputs.setdefault(wanted, value)
+                if first.producer is not producer:
+                    both = f"{value.name!r} and {first.name!r}"
+                    raise _Miss(f"the pattern uses {wanted.name} twice, and the graph has {both} there", bound)
             elif wanted.index != value.index:
-                raise _Miss(
-                    f"the graph reads output {value.index} of {producer.label}, and the pattern output {wanted.index}",
-                    bound,
-                )
+                read = f"output {value.index} of {producer.label}"
+                raise _Miss(f"the graph reads {read}, and the pattern output {wanted.index}", bound)
             else:
-                self._node(source, producer, bound)
+                self._match_node(source, producer, bound)
 
-    def _const(self, wanted: Node, node: Node, bound: Bound) -> None:
+    def _compare_type(self, wanted: Node, node: Node, bound: _Binding) -> None:
+        if node.type == wanted.type:
+            return
+        # With attributes compared, GE forgets to compare the type of an inner node.
+        if self.options.attributes and wanted not in self._roots:
+            attributes = _attributes(node)
+            if attributes is not None and attributes == _attributes(wanted):
+                return
+        reason = f"the pattern has {wanted.type}, and the graph {node.label}"
+        if node.type in relatives(wanted.type):
+            trap = f"GE compares type names, so {wanted.type} never matches {node.type}"
+            raise _RelatedTypeMiss(f"{reason}; {trap}", bound)
+        raise _Miss(reason, bound)
+
+    def _compare_const(self, wanted: Node, node: Node, bound: _Binding) -> None:
         if node.role is not Role.CONST:
             raise _Miss(f"the pattern has a Const, and the graph {node.label}", bound)
-        if self.config._const_values and (ours := text_of(wanted.outputs[0].tensor())) != (
-            theirs := text_of(node.outputs[0].tensor())
-        ):
-            raise _Miss(
-                f"{node.label} is {theirs}, and the pattern's {ours}; GE compares dtype, shape and bytes", bound
-            )
+        if not self.options.const_values:
+            return
+        ours, theirs = text_of(wanted.outputs[0].tensor()), text_of(node.outputs[0].tensor())
+        if ours != theirs:
+            rule = "GE compares dtype, shape and bytes"
+            raise _Miss(f"{node.label} is {theirs}, and the pattern's {ours}; {rule}", bound)
 
-    def _result(self, bound: Bound) -> Match:
-        nodes = list(dict.fromkeys(node for key, node in bound.items() if isinstance(key, Node)))
-        exempt = [bound[root] for root in self._roots]
-        for node in (node for node in nodes if node not in exempt):
-            if outside := [user for value in node.outputs for user, _ in value.readers if user not in nodes]:
-                trap = "; GE rejects a match even for a shared Const" * (node.role is Role.CONST)
+    def _result(self, bound: _Binding) -> Found:
+        nodes = list(dict.fromkeys(bound.nodes.values()))
+        roots = [bound.nodes[root] for root in self._roots]
+        for node in nodes:
+            outside = [reader for value in node.outputs for reader, _ in value.readers if reader not in nodes]
+            if outside and node not in roots:
+                trap = "; GE rejects a match even for a shared Const" if node.role is Role.CONST else ""
                 raise _Miss(f"{node.label} is also read by {outside[0].label}, outside the match{trap}", bound)
-        if any(value.index >= len(bound[root].outputs) for root, value in zip(self._roots, self.outputs, strict=True)):
-            raise _Miss(f"{nodes[0].label} lacks an output that the pattern returns", bound)
+        outputs = []
+        for root, value in zip(roots, self.outputs, strict=True):
+            if value.index >= len(root.outputs):
+                raise _Miss(f"{root.label} lacks an output that the pattern returns", bound)
+            outputs.append(root.outputs[value.index])
+        inputs = [bound.counterpart(value) for value in self.pattern.graph.inputs]
+        captured = [bound.counterpart(value) for value in self.pattern.captured]
+        return Found(outputs, MatchedRegion(self.pattern.graph.name, nodes, inputs, captured))
 
-        def counterpart(value: Value) -> Any:
-            return bound[value.producer].outputs[value.index] if value.producer in bound else bound.get(value)
 
-        graph = self.pattern._graph
-        result = MatchResult(
-            graph.name, nodes, list(map(counterpart, graph.inputs)), list(map(counterpart, self.pattern._captured))
-        )
-        return Match(
-            list(map(counterpart, self.outputs)),
-            nodes,
-            {"subject": result, "inputs": result._inputs, "around": way_around(nodes)},
-        )
+def _compare_attributes(wanted: Node, node: Node, bound: _Binding) -> None:
+    ours, theirs = _attributes(wanted) or {}, _attributes(node) or {}
+    for key in {**ours, **theirs}:
+        if ours.get(key) != theirs.get(key):
+            raise _Miss(f"{node.label} has {key}={theirs.get(key)}, and the pattern {ours.get(key)}", bound)
 
 
 def _attributes(node: Node) -> dict[str, str] | None:
-    """Those of its prototype, with the defaults filled in."""
+    """The text of each attribute of the node's prototype, with the defaults filled in."""
     prototype, attrs = prototype_of(node), node.frozen_attrs()
     if prototype is None or node.role is not Role.OP:
         return None

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gerewrite.compat.graphs import Graph, Node, inner
-from gerewrite.compat.passes import MatchResult, PassContext
-from gerewrite.compat.tensors import expect
+from gerewrite.compat.graphs import Graph, Node, node_of, output_of
+from gerewrite.compat.handles import Handle, expect, unwrap
+from gerewrite.compat.passes import PassContext
+from gerewrite.compat.patterns import MatchResult
 from gerewrite.errors import EditError, plural
 from gerewrite.ir import edits, graph, order, type_state
 from gerewrite.ir import node as ir
@@ -22,79 +24,97 @@ from gerewrite.rewrite.rules import Declined
 SUCCESS, FAILED, NOT_CHANGED = 0, 0xFFFFFFFF, 1343242304
 
 
-class SubgraphInput:
+class SubgraphInput(Handle[list[ir.InPort]]):
     """The ports inside a region that read one tensor from outside."""
 
     def __init__(self, node_inputs: Iterable[tuple[Node, int]] = ()) -> None:
-        self._ports: list[ir.InPort] = []
-        if any(self.add_input(*pair) != SUCCESS for pair in node_inputs):
-            raise RuntimeError("the ports of a SubgraphInput must be connected, and to one tensor")
+        self._target = []
+        for node, index in node_inputs:
+            if self.add_input(node, index) != SUCCESS:
+                raise RuntimeError("the ports of a SubgraphInput must be connected, and to one tensor")
 
     def add_input(self, node: Node, out_index: int) -> int:
-        port = ir.InPort(inner(node), expect(out_index, int, "a port"))
-        if not port.is_connected or any(each.value is not port.value for each in self._ports):
+        """Despite its name in GE, `out_index` is an input port of the node."""
+        port = ir.InPort(node_of(node), expect(out_index, int, "a port"))
+        if not port.is_connected or any(each.value is not port.value for each in self._target):
             return FAILED
-        self._ports.append(port)
+        self._target.append(port)
         return SUCCESS
 
 
-class SubgraphOutput:
+class SubgraphOutput(Handle[Value | None]):
     """A tensor that leaves a region."""
 
     def __init__(self, node: Node | None = None, out_index: int = 0) -> None:
-        self._value = None if node is None else expect(node, Node, "a node")._output(out_index)
+        self._target = None if node is None else output_of(node, out_index)
 
     def set_output(self, node: Node, out_index: int) -> int:
-        if self._value is not None:
+        if self._target is not None:
             return FAILED
-        self._value = expect(node, Node, "a node")._output(out_index)
+        self._target = output_of(node, out_index)
         return SUCCESS
 
 
-class SubgraphBoundary:
-    """A region, given by its inputs and outputs."""
+@dataclass
+class Boundary:
+    """What a `SubgraphBoundary` holds, by index."""
 
-    def __init__(self) -> None:
-        self._inputs: dict[int, SubgraphInput] = {}
-        self._outputs: dict[int, SubgraphOutput] = {}
+    inputs: dict[int, SubgraphInput] = field(default_factory=dict)
+    outputs: dict[int, SubgraphOutput] = field(default_factory=dict)
 
-    def add_input(self, index: int, input: SubgraphInput) -> int:
-        if index in self._inputs:
-            return FAILED
-        self._inputs[index] = expect(input, SubgraphInput, "input")
-        return SUCCESS
+    def input_values(self) -> list[Value | None]:
+        """What each input reads; None for one that has no port."""
+        groups = [unwrap(self.inputs[index]) for index in sorted(self.inputs)]
+        return [ports[0].value if ports else None for ports in groups]
 
-    def add_output(self, index: int, output: SubgraphOutput) -> int:
-        if index in self._outputs:
-            return FAILED
-        self._outputs[index] = expect(output, SubgraphOutput, "output")
-        return SUCCESS
+    def output_values(self) -> list[Value]:
+        """The outputs that are set."""
+        values = [unwrap(self.outputs[index]) for index in sorted(self.outputs)]
+        return [value for value in values if value is not None]
 
-    def _sources(self) -> list[Value | None]:
-        return [next((port.value for port in each._ports), None) for _, each in sorted(self._inputs.items())]
-
-    def _region(self) -> tuple[list[Value], list[ir.Node]]:
-        outputs = [each._value for _, each in sorted(self._outputs.items()) if each._value is not None]
-        if not outputs or len(outputs) < len(self._outputs):
+    def nodes(self) -> list[ir.Node]:
+        """The nodes of the region, from its outputs back. Raises `EditError` if the boundary does not enclose it."""
+        outputs = self.output_values()
+        if not outputs or len(outputs) < len(self.outputs):
             raise EditError("the boundary has no output, or one that is not set")
-        ends = {port for each in self._inputs.values() for port in each._ports}
+        entries = {port for each in self.inputs.values() for port in unwrap(each)}
         nodes = list(dict.fromkeys(value.live_producer() for value in outputs))
+        inside = set(nodes)
+        # The list grows while it is walked.
         for node in nodes:
             if node.role is ir.Role.INPUT:
                 raise EditError(f"the boundary is not closed: the region reaches {node.label}")
-            nodes += [
-                each
-                for each in dict.fromkeys(port.value.live_producer() for port in node.in_ports if port not in ends)
-                if each not in nodes
-            ]
-        for value in (
-            value for node in nodes if node.role is ir.Role.OP for value in node.outputs if value not in outputs
-        ):
-            if outside := [user for user, _ in value.readers if user not in nodes]:
-                raise EditError(
-                    f"{value.name!r} is read by {outside[0].label} outside the region, and is no output of it"
-                )
-        return outputs, nodes
+            for port in node.in_ports:
+                producer = port.value.live_producer()
+                if port not in entries and producer not in inside:
+                    inside.add(producer)
+                    nodes.append(producer)
+        inner = [value for node in nodes if node.role is ir.Role.OP for value in node.outputs if value not in outputs]
+        for value in inner:
+            for reader, _ in value.readers:
+                if reader not in inside:
+                    message = f"{value.name!r} is read by {reader.label} outside the region, and is no output of it"
+                    raise EditError(message)
+        return nodes
+
+
+class SubgraphBoundary(Handle[Boundary]):
+    """A region, given by its inputs and outputs."""
+
+    def __init__(self) -> None:
+        self._target = Boundary()
+
+    def add_input(self, index: int, input: SubgraphInput) -> int:
+        if index in self._target.inputs:
+            return FAILED
+        self._target.inputs[index] = expect(input, SubgraphInput, "input")
+        return SUCCESS
+
+    def add_output(self, index: int, output: SubgraphOutput) -> int:
+        if index in self._target.outputs:
+            return FAILED
+        self._target.outputs[index] = expect(output, SubgraphOutput, "output")
+        return SUCCESS
 
 
 class SubgraphRewriter:
@@ -102,51 +122,47 @@ class SubgraphRewriter:
 
     @staticmethod
     def replace(boundary: SubgraphBoundary, replacement: Graph, *, context: PassContext | None = None) -> int | None:
-        expect(boundary, SubgraphBoundary, "boundary")
-        expect(replacement, Graph, "replacement")
+        """Without a context it returns a status. With one it returns None, and raises on failure."""
+        region = unwrap(expect(boundary, SubgraphBoundary, "boundary"))
+        new = unwrap(expect(replacement, Graph, "replacement"))
         try:
-            outputs, nodes = boundary._region()
-            if context is not None and not (check := can_fuse(map(Node._of, nodes))).ok:
-                raise EditError(check.reason)
-            with outputs[0].graph.transaction():
-                _replace(
-                    outputs, nodes, boundary._sources(), replacement._graph, context.get_pass_name() if context else ""
-                )
+            _replace(region, new, context)
         except (EditError, Declined) as error:
             if context is not None:
                 raise EditError(str(error)) from None
             # GE logs the cause, and returns only the status.
-            for each in boundary._outputs.values():
-                if each._value is not None:
-                    each._value.graph.state.note(f"SubgraphRewriter.replace failed: {error}")
+            for value in region.output_values():
+                value.graph.state.note(f"SubgraphRewriter.replace failed: {error}")
             return FAILED
         return SUCCESS if context is None else None
 
 
-def _replace(
-    outputs: list[Value], nodes: list[ir.Node], inputs: Sequence[Value | None], replacement: graph.Graph, name: str
-) -> None:
+def _replace(boundary: Boundary, replacement: graph.Graph, context: PassContext | None) -> None:
+    nodes, outputs = boundary.nodes(), boundary.output_values()
+    if context is not None and (reason := _why_not_fusable(nodes)):
+        raise EditError(reason)
+    name = (context and context.get_pass_name()) or "SubgraphRewriter"
     operators = [node for node in nodes if node.role is ir.Role.OP] or nodes
-    builder, scope = GraphBuilder(nodes[0].graph, nodes[0], nodes[0].name), splice.scope_of(operators)
-    results = instantiate(builder, replacement, inputs, len(outputs))
-    origin = splice.origin_of(name or "SubgraphRewriter", reversed(operators))
-    for node in builder.created:
-        edits.label_new_node(node, origin, scope if node.role is ir.Role.OP else None)
-    pairs, created = list(zip(outputs, results, strict=True)), dict.fromkeys(builder.created)
-    splice.inherit_types([(old, new) for old, new in pairs if new.shape is None], created)
-    splice.splice(pairs, operators, created)
+    root = nodes[0]
+    with root.graph.transaction():
+        builder = GraphBuilder(root.graph, root, root.name)
+        scope = splice.scope_of(operators)
+        results = instantiate(builder, replacement, boundary.input_values(), len(outputs))
+        origin = splice.origin_of(name, reversed(operators))
+        for node in builder.created:
+            edits.label_new_node(node, origin, scope if node.role is ir.Role.OP else None)
+        pairs = list(zip(outputs, results, strict=True))
+        created = dict.fromkeys(builder.created)
+        splice.inherit_types([(old, new) for old, new in pairs if new.shape is None], created)
+        splice.splice(pairs, operators, created)
 
 
 def instantiate(
     builder: GraphBuilder, replacement: graph.Graph, inputs: Sequence[Value | None], outputs: int
 ) -> list[Value]:
     """Copy a replacement in. Of its descs the formats count, and the types only where none can be inferred."""
-    for side, has, needs in (
-        ("input", len(replacement.inputs), len(inputs)),
-        ("output", len(replacement.outputs), outputs),
-    ):
-        if has != needs:
-            raise EditError(f"the replacement has {plural(has, side)}, and what it replaces has {needs}")
+    _require_count("input", len(replacement.inputs), len(inputs))
+    _require_count("output", len(replacement.outputs), outputs)
     # An input that nothing feeds has no counterpart, and leaves the ports that read it open.
     values = {own: given for own, given in zip(replacement.inputs, inputs, strict=True) if given is not None}
 
@@ -163,6 +179,11 @@ def instantiate(
     if any(value not in values for value in replacement.outputs):
         raise EditError("the replacement returns an input that nothing feeds")
     return results
+
+
+def _require_count(side: str, has: int, needs: int) -> None:
+    if has != needs:
+        raise EditError(f"the replacement has {plural(has, side)}, and what it replaces has {needs}")
 
 
 def _copy_formats(node: ir.Node, copy: ir.Node) -> None:
@@ -189,23 +210,20 @@ def inputs_of(node: ir.Node) -> list[Value | None]:
 
 def infer_shape(replacement: Graph, source: MatchResult | Node | SubgraphBoundary) -> None:
     """Give a replacement's inputs the types that they will have. Its other descs follow."""
-    expect(source, MatchResult | Node | SubgraphBoundary, "source")
-    values = (
-        source._inputs
-        if isinstance(source, MatchResult)
-        else inputs_of(source._node)
-        if isinstance(source, Node)
-        else source._sources()
-    )
-    own = expect(replacement, Graph, "replacement")._graph.inputs
-    if len(own) != len(values):
-        raise EditError(f"the replacement has {plural(len(own), 'input')}, and what it replaces has {len(values)}")
-    for input, value in zip(own, values, strict=True):
-        if value is not None:
-            edits.set_desc(input, TensorDesc(value.dtype, value.shape, value.format))
-    for input, value in zip(own, values, strict=True):
-        if value is not None:
-            type_state.assume(input, value.facts())
+    if isinstance(source, MatchResult):
+        values = unwrap(source).inputs
+    elif isinstance(source, Node):
+        values = inputs_of(unwrap(source))
+    else:
+        values = unwrap(expect(source, SubgraphBoundary, "source")).input_values()
+    inputs = unwrap(expect(replacement, Graph, "replacement")).inputs
+    _require_count("input", len(inputs), len(values))
+    pairs = [(input, value) for input, value in zip(inputs, values, strict=True) if value is not None]
+    for input, value in pairs:
+        edits.set_desc(input, TensorDesc(value.dtype, value.shape, value.format))
+    # Setting a desc drops facts, so the elements of constants are handed over only after all descs are set.
+    for input, value in pairs:
+        type_state.assume(input, value.facts())
 
 
 class FuseCheckResult(NamedTuple):
@@ -217,17 +235,19 @@ class FuseCheckResult(NamedTuple):
 
 def can_fuse(nodes: Iterable[Node]) -> FuseCheckResult:
     """They must be of one graph and one scope, and merging them must make no cycle."""
-    members = list(map(inner, nodes))
+    reason = _why_not_fusable([node_of(node) for node in nodes])
+    return FuseCheckResult(reason is None, reason or "")
+
+
+def _why_not_fusable(members: Sequence[ir.Node]) -> str | None:
     if len({node.graph for node in members}) != 1:
-        return FuseCheckResult(False, "the nodes are none, or of several graphs")
+        return "the nodes are none, or of several graphs"
     try:
         splice.scope_of(members)
     except Declined as error:
-        return FuseCheckResult(False, str(error))
+        return str(error)
     between = way_around(members)
-    return FuseCheckResult(
-        between is None, "" if between is None else f"merging them would make a cycle through {between.label}"
-    )
+    return None if between is None else f"merging them would make a cycle through {between.label}"
 
 
 def way_around(members: Sequence[ir.Node]) -> ir.Node | None:
@@ -238,6 +258,6 @@ def way_around(members: Sequence[ir.Node]) -> ir.Node | None:
 
 def report_fuse(nodes_before: Iterable[Node], nodes_after: Iterable[Node], context: PassContext) -> None:
     """Record in the new nodes which ones they replace."""
-    origin = splice.origin_of(expect(context, PassContext, "context").get_pass_name(), map(inner, nodes_before))
-    for node in map(inner, nodes_after):
+    origin = splice.origin_of(expect(context, PassContext, "context").get_pass_name(), map(node_of, nodes_before))
+    for node in map(node_of, nodes_after):
         edits.set_origin(node, origin)

@@ -1,61 +1,21 @@
-"""`ge.graph`: the enums, shapes, descs and tensors."""
+"""`ge.graph`: shapes, descs and tensors."""
 
 from __future__ import annotations
 
-import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
+from gerewrite.compat import enums
+from gerewrite.compat.enums import DT_FLOAT, FORMAT_ND, DataType, Format, Placement, dtype_of, format_name
+from gerewrite.compat.handles import Handle, Uncopyable, expect, unwrap, wrap
 from gerewrite.dialects.ge import descs
 from gerewrite.ir import desc as ir
-from gerewrite.ir.tensor import Tensor as StoredTensor
-
-_DTYPE_NAMES = (
-    "FLOAT FLOAT16 INT8 INT32 UINT8 - INT16 UINT16 UINT32 INT64 UINT64 DOUBLE BOOL STRING DUAL_SUB_INT8 DUAL_SUB_UINT8 "
-    "COMPLEX64 COMPLEX128 QINT8 QINT16 QINT32 QUINT8 QUINT16 RESOURCE STRING_REF DUAL VARIANT BF16 UNDEFINED INT4 "
-    "UINT1 INT2 UINT2 COMPLEX32 HIFLOAT8 FLOAT8_E5M2 FLOAT8_E4M3FN FLOAT8_E8M0 FLOAT6_E3M2 FLOAT6_E2M3 FLOAT4_E2M1 "
-    "FLOAT4_E1M2 HIFLOAT4 MAX"
-)
-_enum: Any = enum.IntEnum
-DataType = _enum("DataType", {f"DT_{name}": k for k, name in enumerate(_DTYPE_NAMES.split()) if name != "-"})
-Format = _enum("Format", {f"FORMAT_{name.removeprefix('FORMAT_')}": k for k, name in enumerate(descs.FORMAT_NAMES)})
-Placement = _enum("Placement", {"PLACEMENT_HOST": 0, "PLACEMENT_DEVICE": 1})
-
-
-def expect(argument: Any, kind: Any, name: str) -> Any:
-    """GE checks the type of each argument."""
-    if not isinstance(argument, kind):
-        raise TypeError(f"{name} cannot be {argument!r:.60}")
-    return argument
-
-
-def data_type_of(dtype: ir.DType | None) -> Any:
-    """GE's member for a dtype. Until it is inferred, a desc says float."""
-    return DataType.DT_FLOAT if dtype is None else DataType(descs.api_code(dtype))
-
-
-def dtype_of(data_type: Any) -> ir.DType | None:
-    """NumPy's dtype, where it has one."""
-    return descs.API_DTYPES.get(expect(data_type, DataType, "a data type"))
-
-
-def format_name(format: Any) -> str:
-    """A format as descs spell it."""
-    return str(expect(format, Format, "a format").name.removeprefix("FORMAT_"))
-
-
-class Uncopyable:
-    """GE's handles refuse to be copied."""
-
-    def __copy__(self) -> NoReturn:
-        raise RuntimeError(f"a {type(self).__name__} cannot be copied")
-
-    def __deepcopy__(self, memo: Any) -> NoReturn:
-        self.__copy__()
+from gerewrite.ir import dims
 
 
 class Shape(list[int]):
@@ -68,163 +28,159 @@ class Shape(list[int]):
         return any(dim < 0 for dim in self)
 
     def get_shape_size(self) -> int:
-        return -1 if self.is_unknown_shape() else math.prod(self) if self else 0
+        """As in GE, that of a scalar is 0."""
+        if self.is_unknown_shape():
+            return -1
+        return math.prod(self) if self else 0
 
 
-def dims_of(shape: Iterable[int] | None) -> Any:
+def dims_of(shape: Iterable[int] | None) -> dims.Shape | None:
     """GE's dims as ours."""
-    dims = Shape(shape)
-    return None if -2 in dims else dims
+    given = Shape(shape)
+    return None if -2 in given else dims.as_shape(given)
 
 
-class TensorDesc(Uncopyable):
+class TensorDesc(Handle[ir.TensorDesc], Uncopyable):
     """Holds one of our descs, so that what a pass does not set stays as it was."""
 
     def __init__(
-        self, shape: Iterable[int] | None = None, format: Any = Format.FORMAT_ND, data_type: Any = DataType.DT_FLOAT
+        self, shape: Iterable[int] | None = None, format: Format = FORMAT_ND, data_type: DataType = DT_FLOAT
     ) -> None:
-        self._desc = ir.TensorDesc(dtype_of(data_type), dims_of(shape), format_name(format))
-
-    @classmethod
-    def _of(cls, desc: ir.TensorDesc) -> Self:
-        wrapper = cls()
-        wrapper._desc = desc
-        return wrapper
+        self._target = ir.TensorDesc(dtype_of(data_type), dims_of(shape), format_name(format))
 
     def get_shape(self) -> Shape:
-        return Shape(descs.stored_dims(self._desc.shape))
+        return Shape(descs.stored_dims(self._target.shape))
 
     def get_origin_shape(self) -> Shape:
-        return (
-            self.get_shape() if self._desc.origin_shape is None else Shape(descs.stored_dims(self._desc.origin_shape))
-        )
+        origin = self._target.origin_shape
+        return self.get_shape() if origin is None else Shape(descs.stored_dims(origin))
 
-    def get_format(self) -> Any:
-        return Format.__members__.get(f"FORMAT_{(self._desc.format or 'ND').partition(':')[0]}", Format.FORMAT_RESERVED)
+    def get_format(self) -> Format:
+        return enums.format_named(self._target.format or "ND")
 
-    def get_origin_format(self) -> Any:
-        return Format.__members__.get(f"FORMAT_{self._desc.origin_format}", self.get_format())
+    def get_origin_format(self) -> Format:
+        origin = self._target.origin_format
+        return self.get_format() if origin is None else enums.format_named(origin)
 
-    def get_data_type(self) -> Any:
-        return data_type_of(self._desc.dtype)
+    def get_data_type(self) -> DataType:
+        return enums.data_type_of(self._target.dtype)
 
     def set_shape(self, shape: Iterable[int]) -> Self:
-        return self if Shape(shape) == self.get_shape() else self._set(shape=dims_of(shape))
+        # GE's -1 has no name, so setting the same dims again must not take the names of ours away.
+        given = Shape(shape)
+        return self if given == self.get_shape() else self._set(shape=dims_of(given))
 
     def set_origin_shape(self, shape: Iterable[int]) -> Self:
         return self._set(origin_shape=dims_of(shape))
 
-    def set_format(self, format: Any) -> Self:
+    def set_format(self, format: Format) -> Self:
         return self._set(format=format_name(format))
 
-    def set_origin_format(self, format: Any) -> Self:
+    def set_origin_format(self, format: Format) -> Self:
         return self._set(origin_format=format_name(format))
 
-    def set_data_type(self, data_type: Any) -> Self:
+    def set_data_type(self, data_type: DataType) -> Self:
         return self._set(dtype=dtype_of(data_type))
 
-    def _set(self, **changes: Any) -> Self:
-        self._desc = self._desc.replace(**changes)
+    def _set(self, **changes: object) -> Self:
+        self._target = self._target.replace(**changes)
         return self
 
-    shape, origin_shape, data_type = property(get_shape), property(get_origin_shape), property(get_data_type)
-    format, origin_format = property(get_format), property(get_origin_format)
+    shape = property(get_shape)
+    origin_shape = property(get_origin_shape)
+    data_type = property(get_data_type)
+    format = property(get_format)
+    origin_format = property(get_origin_format)
 
     def __repr__(self) -> str:
-        return f"TensorDesc({self._desc})"
+        return f"TensorDesc({self._target})"
 
 
-class Tensor(Uncopyable):
+@dataclass
+class TensorContent:
+    """What a `Tensor` holds. The array is None where a dump has no weights."""
+
+    array: ir.Array | None
+    desc: TensorDesc
+    placement: Placement = Placement.PLACEMENT_HOST
+
+
+class Tensor(Handle[TensorContent], Uncopyable):
     """A constant. `data` is a number at rank 0, and else nested lists."""
 
     def __init__(
         self,
-        data: list[Any] | None = None,
+        data: Sequence[object] | None = None,
         file_path: str | None = None,
-        data_type: Any = DataType.DT_FLOAT,
-        format: Any = Format.FORMAT_ND,
+        data_type: DataType = DT_FLOAT,
+        format: Format = FORMAT_ND,
         shape: Iterable[int] | None = None,
-        placement: Any = Placement.PLACEMENT_HOST,
+        placement: Placement = Placement.PLACEMENT_HOST,
     ) -> None:
-        dtype, self._desc, self._placement = dtype_of(data_type), TensorDesc(shape, format, data_type), placement
-        if dtype is None or data_type is DataType.DT_DOUBLE:
+        dtype = dtype_of(data_type)
+        desc = TensorDesc(shape, format, data_type)
+        self._target = TensorContent(None, desc, placement)
+        if dtype is None or dtype == np.float64:
             raise RuntimeError(f"a Tensor cannot be of {data_type.name}")
         if data is not None and file_path is not None:
             raise RuntimeError("a Tensor takes data or file_path, not both")
-        self._array: ir.Array | None = None
-        if data is not None or file_path is not None:
-            flat = (
-                np.array(expect(data, list, "data"), dtype)
-                if file_path is None
-                else np.frombuffer(Path(file_path).read_bytes(), dtype)
-            )
-            self._array = flat.reshape(self._desc.shape if shape is not None or flat.size == 1 else -1)
-            self._desc.set_shape(self._array.shape)
-
-    @classmethod
-    def _of(cls, array: ir.Array | None, desc: ir.TensorDesc) -> Self:
-        wrapper = cls()
-        wrapper._array, wrapper._desc = array, TensorDesc._of(desc)
-        return wrapper
+        if file_path is not None:
+            flat = np.frombuffer(Path(file_path).read_bytes(), dtype)
+        elif data is not None:
+            flat = np.array(expect(data, list, "data"), dtype)
+        else:
+            return
+        # Without a shape, one element is a scalar and several are a vector.
+        array = flat.reshape(desc.shape if shape is not None or flat.size == 1 else -1)
+        self._target.array = array
+        desc.set_shape(array.shape)
 
     def get_data(self) -> Any:
-        if self._array is None:
+        if self._target.array is None:
             raise RuntimeError("the tensor has no data; a dump has weights only with DUMP_GE_GRAPH=1")
-        return self._array.tolist()
+        return self._target.array.tolist()
 
     def get_tensor_desc(self) -> TensorDesc:
-        return TensorDesc._of(self._desc._desc)
+        return wrap(TensorDesc, unwrap(self._target.desc))
 
-    def get_data_type(self) -> Any:
-        return self._desc.data_type
+    def get_data_type(self) -> DataType:
+        return self._target.desc.get_data_type()
 
-    def get_format(self) -> Any:
-        return self._desc.format
+    def get_format(self) -> Format:
+        return self._target.desc.get_format()
 
     def get_shape(self) -> Shape:
-        return self._desc.get_shape()
+        return self._target.desc.get_shape()
 
-    def get_placement(self) -> Any:
-        return self._placement
+    def get_placement(self) -> Placement:
+        return self._target.placement
 
-    def set_format(self, format: Any) -> Self:
-        self._desc.set_format(format)
+    def set_format(self, format: Format) -> Self:
+        self._target.desc.set_format(format)
         return self
 
-    def set_data_type(self, data_type: Any) -> Self:
+    def set_data_type(self, data_type: DataType) -> Self:
         """The bytes stay as they are, so only a dtype of the same size keeps them readable."""
-        dtype, array = dtype_of(data_type), self._array
-        self._array = (
-            array.view(dtype) if array is not None and dtype is not None and dtype.itemsize == array.itemsize else None
-        )
-        self._desc.set_data_type(data_type)
+        dtype, array = dtype_of(data_type), self._target.array
+        if array is not None and dtype is not None and dtype.itemsize == array.itemsize:
+            self._target.array = array.view(dtype)
+        else:
+            self._target.array = None
+        self._target.desc.set_data_type(data_type)
         return self
 
-    data, data_type, format = property(get_data), property(get_data_type), property(get_format)
-    shape, placement = property(get_shape), property(get_placement)
+    data = property(get_data)
+    data_type = property(get_data_type)
+    format = property(get_format)
+    shape = property(get_shape)
+    placement = property(get_placement)
+
+    def __repr__(self) -> str:
+        array = self._target.array
+        data = "no data" if array is None else np.array2string(array, separator=", ")
+        return f"Tensor({unwrap(self._target.desc)}, {data})"
 
 
-def to_ge(held: Any) -> Any:
-    """One of our attributes, as GE's calls return it."""
-    if isinstance(held, list):
-        return list(map(to_ge, held))
-    if isinstance(held, StoredTensor):
-        return Tensor._of(held.array(), ir.TensorDesc(held.dtype, held.shape))
-    if isinstance(held, bytes):
-        return held.decode(errors="replace")
-    return data_type_of(held) if isinstance(held, np.dtype) else held
-
-
-def from_ge(given: Any, kind: str | None = None, *, is_nested: bool = False) -> Any:
-    """An attribute that a pass gives, as we keep it. `kind` is what the operator's prototype expects."""
-    if isinstance(given, list | tuple) and not is_nested:
-        return [from_ge(item, kind and kind.strip("[]"), is_nested=True) for item in given]
-    if isinstance(given, Tensor) and not is_nested and given._array is not None:
-        return given._array
-    if isinstance(given, DataType):
-        return int(given) if kind == "i" or dtype_of(given) is None else dtype_of(given)
-    if isinstance(given, float) or (kind == "f" and isinstance(given, int)):
-        return float(np.float32(given))
-    if not isinstance(given, str | int):
-        raise ValueError(f"an attribute cannot be {given!r:.60}")
-    return int(given) if isinstance(given, enum.Enum) else given
+def tensor_of(array: ir.Array | None, desc: ir.TensorDesc) -> Tensor:
+    """One of our constants as GE's `Tensor`."""
+    return wrap(Tensor, TensorContent(array, wrap(TensorDesc, desc)))

@@ -30,18 +30,20 @@ def generators_for_class(item: Pass, ops: Sequence[Operator], words: set[str]) -
 def _terms(matcher: Matcher) -> list[Term]:
     """The pattern as one of ours. What GE's matcher does not compare is left open, to be varied."""
     terms: dict[Value | None, Term | None] = {None: None}
-    for node in matcher.graph.topological_order():
+    for node in matcher.pattern.graph.topological_order():
         term: Term
         if node.role is Role.INPUT:
             term = Capture(node.name)
         elif node.role is Role.CONST:
             array = node.outputs[0].const
-            term = Literal(array) if matcher.compares_constants else Apply(Operator("Const", "ge"), [], {}, None, None)
+            term = (
+                Literal(array) if matcher.options.const_values else Apply(Operator("Const", "ge"), [], {}, None, None)
+            )
         else:
             prototype, stored = prototype_of(node), node.frozen_attrs()
-            fixed = prototype.kinds if prototype and matcher.compares_attributes else ()
+            fixed = prototype.kinds if prototype and matcher.options.attributes else ()
             attrs: dict[str, Term] = {key: Literal(stored[key]) for key in fixed if key in stored}
-            rest = None if matcher.compares_attributes else Capture("attrs")
+            rest = None if matcher.options.attributes else Capture("attrs")
             term = Apply(Operator(node.type, "ge"), [terms[value] for value in node.operands], attrs, rest, None)
         terms.update(
             {value: term[value.index] if value.index and isinstance(term, Apply) else term for value in node.outputs}

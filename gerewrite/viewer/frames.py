@@ -127,10 +127,13 @@ class _GraphWriter:
 
     def _inputs(self, node: Node) -> list[Input]:
         inputs = []
+        # The names of the readable dump, so that the page and `info --graph` agree.
+        names = dict(enumerate(node.graph.state.dialect.printed(node)[0]))
         for port in node.in_ports:
             value = node.operands[port.index]
             assert value is not None
-            inputs.append(self._input(value, port.name, self.tables.type_at(node, port.index, value)))
+            name = names.get(port.index, "")
+            inputs.append(self._input(value, name, self.tables.type_at(node, port.index, value)))
         if node.subgraphs:
             captured = dict.fromkeys(order.reads(node)[len(inputs) :])
             inputs += [self._input(value, "captured", self.tables.type_of(value)) for value in captured]
