@@ -9,10 +9,9 @@ import numpy as np
 from gerewrite.compat.enums import DataType, data_type_of, dtype_of
 from gerewrite.compat.handles import unwrap
 from gerewrite.compat.tensors import Tensor, tensor_of
+from gerewrite.dialects.ge.attributes import item_kind
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.tensor import Tensor as StoredTensor
-
-_ROW_KINDS = {"list_list_int": "[i]", "list_list_float": "[f]"}
 
 
 def to_ge(held: object) -> object:
@@ -32,10 +31,10 @@ def from_ge(given: object, kind: str | None = None) -> object:
         return unwrap(given).array
     if not isinstance(given, list | tuple):
         return _item_from_ge(given, kind)
-    if kind in _ROW_KINDS:
-        return [from_ge(row, _ROW_KINDS[kind]) for row in given]
-    item_kind = None if kind is None else kind.strip("[]")
-    return [_item_from_ge(item, item_kind) for item in given]
+    # Lists nest only where the prototype says so.
+    inner = item_kind(kind)
+    convert = _item_from_ge if item_kind(inner) is None else from_ge
+    return [convert(item, inner) for item in given]
 
 
 def _item_from_ge(given: object, kind: str | None) -> object:

@@ -21,7 +21,7 @@ from gerewrite.compat.tensors import Tensor
 from gerewrite.dialects.ge import ports, prototype_files, prototypes
 from gerewrite.dialects.ge.declarations import takes_attribute
 from gerewrite.dialects.ge.prototypes import Prototype
-from gerewrite.errors import GerewriteWarning, suggest
+from gerewrite.errors import GerewriteWarning
 from gerewrite.ir.graph import Graph
 from gerewrite.ops.portable import Port
 
@@ -184,8 +184,8 @@ def _output_count(type: str, port: Port, bound: Mapping[str, Argument]) -> int:
 def _attributes(type: str, prototype: Prototype, given: Mapping[str, Argument]) -> dict[str, object]:
     for name in given:
         if not name.startswith("_") and not takes_attribute(type, prototype, name):
-            hint = suggest(name, [*prototype.kinds, *(port.name for port in prototype.inputs)])
-            raise TypeError(f"{type} has no input or attribute {name!r}{hint or f'; {_LOAD_IT}'}")
+            known = ", ".join([*(port.name for port in prototype.inputs), *prototype.kinds])
+            raise TypeError(f"{type} has no input or attribute {name!r}, only {known}; {_LOAD_IT}")
     for name in prototype.required:
         if name not in given:
             raise TypeError(f"{type} needs the attribute {name}")

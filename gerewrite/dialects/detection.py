@@ -54,6 +54,12 @@ _TELLING = re.compile(
     r'"(?:[^"\\\n]|\\.)*+"|\b(?:(?P<caffe>layers?\s*:?\s*[{<]|input_dim\s*:)'
     r"|(?P<ge_onnx>(?:ir_version|producer_name|op_type)\s*:)|(?P<ge_proto>(?:op|attr|attr_groups)\s*:?\s*[{<\[])|(?P<graph>graph\s*:?\s*[{<]))"
 )
+# TorchAir's dumps have their nodes at the top level: as `op` messages, or as `node` messages with an `op` string.
+_NAME_FIELD = r'name\s*:\s*"(?:[^"\\\n]|\\.)*+"\s*'
+_TORCHAIR = {
+    "torchair_txt": re.compile(rf"(?:{_NAME_FIELD})?(?:(?:in|out)put\s*:\s*\S++\s*)*+op\s*:?\s*\{{"),
+    "torchair_pbtxt": re.compile(rf"node\s*:?\s*\{{\s*(?:{_NAME_FIELD})?op\s*:"),
+}
 NOT_A_MODEL = "it is not an ONNX model or a GE graph, nor a Caffe network"
 _OTHER_ENCODING = "is not UTF-8 or UTF-16 text; gerewrite reads no other encoding, so save it as UTF-8"
 # Words and spaces with NULs between the letters: UTF-16 or UTF-32 that has no BOM.
@@ -85,7 +91,7 @@ def detect(source: Source) -> tuple[str, str]:
         raise ReadError(f"{source.path}: the file is empty")
     if start.startswith("version https://git-lfs"):
         raise ReadError(f"{source.path}: it is a Git LFS pointer, not the model; run `git lfs pull`")
-    for name, opening in _TEXTS.items():
+    for name, opening in (*_TEXTS.items(), *_TORCHAIR.items()):
         if opening.match(start):
             return name, text
     if told := _prototext_format(start):

@@ -115,7 +115,19 @@ def _read_ge_text(source: Source, text: str) -> Graph:
 
     is_json = text[:4096].lstrip().startswith("{")
     model = ge_json.parse(text, source.path) if is_json else prototext.parse(text, schema.ModelDef, source.path)
-    return reader.read_model(dialect.GeDialect(model), source.path, needs_weights=False)
+    return reader.read_model(dialect.GeDialect(model), source.path)
+
+
+def _read_torchair_txt(source: Source, text: str) -> Graph:
+    from gerewrite.dialects.ge import torchair
+
+    return torchair.read_txt(text, source.path)
+
+
+def _read_torchair_pbtxt(source: Source, text: str) -> Graph:
+    from gerewrite.dialects.ge import torchair
+
+    return torchair.read_pbtxt(text, source.path)
 
 
 def _read_caffe(source: Source, text: str) -> Graph:
@@ -142,6 +154,8 @@ _READERS = {
     "air": _read_air,
     "ge_proto": _read_ge_text,
     "json": _read_ge_text,
+    "torchair_txt": _read_torchair_txt,
+    "torchair_pbtxt": _read_torchair_pbtxt,
     "caffe": _read_caffe,
     "ge_readable": _refuse_readable,
 }

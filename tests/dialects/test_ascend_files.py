@@ -279,7 +279,8 @@ def test_a_file_constant_travels_with_its_model(cli, key):
     assert cli("convert", "m.air", "m.air").status == cli("convert", "m.air", "far/m.air").status == 0
     shutil.rmtree("weight")
     assert gerewrite.evaluate(gerewrite.load("far/m.air"), {"x0": np.ones((1, 3))})[0].tolist() == [[6, 9]]
-    assert cli("info", "m.air").status == 2
+    outcome = cli("info", "m.air")
+    assert (outcome.status, "its value is unknown" in outcome.err) == (0, True)
 
 
 def test_a_declared_size_is_never_allocated(cli):

@@ -1,1 +1,1 @@
-"""GE graphs: `.air` files and `ge_proto` dumps."""
+"""GE graphs: their operators, and the files that GE and TorchAir write."""

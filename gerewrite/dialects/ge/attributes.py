@@ -20,12 +20,19 @@ PAYLOADS = frozenset({"ge.proto.TensorDef.data"})
 # A kind is the field that holds a single value, or `[field]` for a list. These go by `val_type`.
 _LIST_FIELDS = ("", "s", "i", "f", "b", "bt", "td", "t", "g", "na", "dt")
 _NESTED = {"list_list_int": ("list_list_i", "list_i"), "list_list_float": ("list_list_f", "list_f")}
+_ROW_KINDS = {"list_list_int": "[i]", "list_list_float": "[f]"}
+_MESSAGE_FIELDS = ("t", "td", "g")
+# A bool is an int to Python, so it comes first.
+_ITEM_KINDS = (
+    (bool, "b"), (int, "i"), (float, "f"), (str, "s"), (bytes, "bt"),
+    (np.dtype, "dt"), (Tensor, "t"), (TensorDesc, "td"), (GraphDef, "g"),
+)  # fmt: skip
 # What else a value of each kind may be written as, where the attribute expects that.
 _ALSO = {"i": ("f", "b", "dt"), "b": ("i",), "dt": ("i",), "bt": ("s",), "s": ("bt",)}
 
 
 def stored_kind(proto: Any) -> str | None:
-    """The kind of an attribute in a file."""
+    """The kind of an attribute in a file. A list without `val_type` goes by the member that it fills."""
     field: str | None = proto.WhichOneof("value")
     if field != "list":
         return field
@@ -40,11 +47,16 @@ def decode(proto: Any, blobs: Blobs) -> Any:
     kind = stored_kind(proto)
     if kind in _NESTED:
         outer, inner = _NESTED[kind]
-        return FrozenList(FrozenList(getattr(row, inner)) for row in getattr(getattr(proto, kind), outer))
+        rows = getattr(getattr(proto, kind), outer)
+        return FrozenList(FrozenList(getattr(row, inner)) for row in rows)
     if kind is None or kind in ("func", "expression", "g", "[g]", "[na]"):
         return proto
+    if kind == "[s]" and proto.list.i:
+        # TorchAir keeps ports and their formats in one list.
+        return proto
     if kind.startswith("["):
-        return FrozenList(_decode_item(item, kind[1:-1], blobs) for item in getattr(proto.list, kind[1:-1]))
+        field = kind.strip("[]")
+        return FrozenList(_decode_item(item, field, blobs) for item in getattr(proto.list, field))
     return _decode_item(getattr(proto, kind), kind, blobs)
 
 
@@ -79,42 +91,41 @@ def read_tensor(proto: Any, data: Piece) -> Tensor:
     return Tensor(dtype, shape, read, proto, place, data)
 
 
-def kind_of(value: Any, expected: str | None = None) -> str | None:
+def kind_of(value: object, expected: str | None = None) -> str | None:
     """The kind that `value` is written as: `expected` if it can be, and None if GE has none for it."""
     if isinstance(value, AttrDef):
         return stored_kind(value) or "empty"
     if isinstance(value, list):
-        inner = expected[1:-1] if expected and expected.startswith("[") else None
-        if not value:
-            return expected if inner or expected in _NESTED else "[i]"
-        kinds = {kind_of(item, "[f]" if expected == "list_list_float" else inner) for item in value}
-        kind = (
-            "f"
-            if kinds == {"i", "f"}
-            else "[f]"
-            if kinds == {"[i]", "[f]"}
-            else kinds.pop()
-            if len(kinds) == 1
-            else None
-        )
-        return (
-            f"[{kind}]" if kind in _LIST_FIELDS else {"[i]": "list_list_int", "[f]": "list_list_float"}.get(kind or "")
-        )
-    simple = (
-        (bool, "b"),
-        (int, "i"),
-        (float, "f"),
-        (str, "s"),
-        (bytes, "bt"),
-        (np.dtype, "dt"),
-        (Tensor, "t"),
-        (TensorDesc, "td"),
-        (GraphDef, "g"),
-    )
-    kind = next((kind for type, kind in simple if isinstance(value, type)), None)
-    if kind == "i" and not -(2**63) <= value < 2**63:
+        return _kind_of_list(value, expected)
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
         return None
+    kind = next((kind for type, kind in _ITEM_KINDS if isinstance(value, type)), None)
     return expected if expected in _ALSO.get(kind or "", ()) else kind
+
+
+def _kind_of_list(items: list[object], expected: str | None) -> str | None:
+    expected_item = item_kind(expected)
+    if not items:
+        return "[i]" if expected_item is None else expected
+    kinds = {kind_of(item, expected_item) for item in items}
+    # Integers among floats are floats too.
+    if kinds == {"i", "f"}:
+        return "[f]"
+    if kinds == {"[i]", "[f]"}:
+        return "list_list_float"
+    if len(kinds) > 1:
+        return None
+    (kind,) = kinds
+    if kind in _LIST_FIELDS:
+        return f"[{kind}]"
+    return next((nested for nested, row in _ROW_KINDS.items() if row == kind), None)
+
+
+def item_kind(kind: str | None) -> str | None:
+    """The kind of the items of a list; None for a kind that is no list."""
+    if kind is None:
+        return None
+    return kind.strip("[]") if kind.startswith("[") else _ROW_KINDS.get(kind)
 
 
 def encode(proto: Any, value: Any, expected: str | None, blobs: Blobs) -> None:
@@ -123,32 +134,46 @@ def encode(proto: Any, value: Any, expected: str | None, blobs: Blobs) -> None:
         proto.CopyFrom(value)
         return
     kind = kind_of(value, expected) or ""
+    field = kind.strip("[]")
     proto.Clear()
     if kind in _NESTED:
         outer, inner = _NESTED[kind]
         getattr(proto, kind).SetInParent()
+        rows = getattr(getattr(proto, kind), outer)
         for row in value:
-            getattr(getattr(getattr(proto, kind), outer).add(), inner).extend(row)
-        return
-    single, field = not kind.startswith("["), kind.strip("[]")
-    if not single:
+            getattr(rows.add(), inner).extend(row)
+    elif kind.startswith("["):
         proto.list.val_type = _LIST_FIELDS.index(field)
-    for item in [value] if single else value:
-        if field in ("t", "td", "g"):
-            message = getattr(proto, field) if single else getattr(proto.list, field).add()
-            if isinstance(item, Tensor):
-                _write_tensor(message, item, blobs)
-            elif isinstance(item, TensorDesc):
-                descs.write_desc(message, item)
+        listed = getattr(proto.list, field)
+        for item in value:
+            if field in _MESSAGE_FIELDS:
+                _write_message(listed.add(), item, blobs)
             else:
-                message.CopyFrom(item)
-            continue
-        item = item.encode() if isinstance(item, str) else descs.api_code(item) if isinstance(item, np.dtype) else item
-        item = bool(item) if field == "b" else int(item) if isinstance(item, bool) else item
-        if single:
-            setattr(proto, field, item)
-        else:
-            getattr(proto.list, field).append(item)
+                listed.append(_scalar(item, field))
+    elif field in _MESSAGE_FIELDS:
+        _write_message(getattr(proto, field), value, blobs)
+    else:
+        setattr(proto, field, _scalar(value, field))
+
+
+def _scalar(item: object, field: str) -> object:
+    """A value in the type that protobuf takes for the field."""
+    if isinstance(item, str):
+        return item.encode()
+    if isinstance(item, np.dtype):
+        return descs.api_code(item)
+    if field == "b":
+        return bool(item)
+    return int(item) if isinstance(item, bool) else item
+
+
+def _write_message(proto: Any, item: object, blobs: Blobs) -> None:
+    if isinstance(item, Tensor):
+        _write_tensor(proto, item, blobs)
+    elif isinstance(item, TensorDesc):
+        descs.write_desc(proto, item)
+    else:
+        proto.CopyFrom(item)
 
 
 def _write_tensor(proto: Any, tensor: Tensor, blobs: Blobs) -> None:

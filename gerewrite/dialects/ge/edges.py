@@ -32,7 +32,9 @@ def refresh(before: Any, after: Any, rewired: set[int]) -> None:
     for op in (after.op[position] for position in rewired):
         slots = [edge for edge in map(split_entry, op.input) if edge is None or edge[1] >= 0]
         if op.src_name:
-            op.src_name[:], op.src_index[:] = ([edge[part] for edge in slots if edge] for part in (0, 1))
+            connected = [edge for edge in slots if edge is not None]
+            op.src_name[:] = [name for name, _ in connected]
+            op.src_index[:] = [port for _, port in connected]
         if op.is_input_const:
             flags = [edge is not None and edge[0] in constants for edge in slots]
             op.is_input_const[:] = flags + [False] * (len(op.is_input_const) - len(flags))

@@ -22,7 +22,9 @@ _TYPES = {Role.INPUT: "Data", Role.CONST: "Const", Role.OUTPUT: "NetOutput"}
 
 def build_model(root: Graph, *, weights: bool) -> tuple[Any, Blobs]:
     """The message, and the bytes that it only points to."""
-    model, blobs, taken, graphs = ModelDef(), Blobs(), Names[object](), root.graphs()
+    model, blobs = ModelDef(), Blobs()
+    graphs = root.graphs()
+    taken = Names[object]()
     titles = {graph: _claim(taken, graph.name or "graph") for graph in graphs}
     for graph in graphs:
         _Writer(graph, titles, blobs, weights).write(model.graph.add(name=titles[graph]))
@@ -30,18 +32,22 @@ def build_model(root: Graph, *, weights: bool) -> tuple[Any, Blobs]:
 
 
 def _claim(taken: Names[object], stem: str) -> str:
-    taken.add(name := taken.fresh(stem), object())
+    name = taken.fresh(stem)
+    taken.add(name, object())
     return name
 
 
 def _captured(node: Node) -> list[Value]:
     """What a node's subgraphs read from outside. In GE those are further inputs."""
-    return list(dict.fromkeys(order.reads(node)[sum(value is not None for value in node.operands) :]))
+    return list(dict.fromkeys(order.reads(node)[len(node.in_ports) :]))
 
 
 class _Writer:
     def __init__(self, graph: Graph, titles: dict[Graph, str], blobs: Blobs, weights: bool) -> None:
-        self.graph, self.titles, self.blobs, self.weights = graph, titles, blobs, weights
+        self.graph = graph
+        self.titles = titles
+        self.blobs = blobs
+        self.weights = weights
         self.taken = Names[object]()
         self.names: dict[Node, str] = {}
         self.entries: dict[Value | None, str] = {}
@@ -60,15 +66,15 @@ class _Writer:
             _write_desc(op.output_desc.add(), value)
             self.entries[value] = f"{op.name}:0"
         for node in nodes:
-            self._node(
-                node, proto.op.add(name=self.names[node], type=_TYPES.get(node.role, node.type), id=len(proto.op))
-            )
+            op = proto.op.add(name=self.names[node], type=_TYPES.get(node.role, node.type), id=len(proto.op))
+            self._node(node, op)
         proto.input.extend(self.entries[value] for value in self.graph.inputs)
         proto.output.extend(self.entries[value] for value in self.graph.outputs if value in self.entries)
 
     def _node(self, node: Node, op: Any) -> None:
         dialect = self.graph.state.dialect
-        op.has_out_attr, op.stream_id = True, dialect.stream_id(node) if node.stream is None else node.stream
+        op.has_out_attr = True
+        op.stream_id = dialect.stream_id(node) if node.stream is None else node.stream
         for value in (*node.operands, *(_captured(node) if node.subgraphs else ())):
             op.input.append(self.entries.get(value, ""))
             _write_desc(op.input_desc.add(), value)
@@ -100,7 +106,6 @@ def _write_desc(proto: Any, value: Value | None) -> None:
     if value is not None:
         # A dtype that is unknown, or that GE lacks, is DT_UNDEFINED.
         descs.write_desc(proto, TensorDesc(None, value.shape, "ND"))
-        proto.dtype = 0
-        proto.shape.dim[:] = descs.stored_dims(value.shape)
-        with contextlib.suppress(SpellingError):
-            proto.dtype = 0 if value.dtype is None else descs.wire_code(value.dtype)
+        if value.dtype is not None:
+            with contextlib.suppress(SpellingError):
+                proto.dtype = descs.wire_code(value.dtype)

@@ -45,19 +45,24 @@ def _tree(content: dict[str, Any], descriptor: Any, depth: int) -> Tree:
         raise RecursionError
     tree: Tree = []
     for name, held in content.items():
-        field = descriptor and descriptor.fields_by_name.get(name)
-        inner = field and field.message_type
-        for item in (held if isinstance(held, list) else [held]) if name.isidentifier() else ():
+        if not name.isidentifier():
+            continue
+        # A field that the schema lacks has no descriptor, and is kept as text.
+        field = None if descriptor is None else descriptor.fields_by_name.get(name)
+        inner = None if field is None else field.message_type
+        is_single = not isinstance(held, list)
+        for item in [held] if is_single else held:
             if isinstance(item, dict) or (item is None and inner):
                 tree.append((name, _tree(item or {}, inner, depth + 1), 0))
             elif isinstance(item, bool):
                 tree.append((name, str(item).lower(), 0))
             elif isinstance(item, str):
-                tree.append((name, _spelled(item, field, is_single=not isinstance(held, list)), 0))
+                tree.append((name, _spelled(item, field, is_single=is_single), 0))
     return tree
 
 
 def _spelled(item: str, field: Any, *, is_single: bool) -> str:
+    """A JSON string or number as protobuf's text has it. GE puts single floats and enums in quotes."""
     if isinstance(item, _Number) or (item and field and field.type not in (Field.TYPE_STRING, Field.TYPE_BYTES)):
         return item
     data = item.encode(errors="replace")
@@ -97,10 +102,10 @@ def _value(field: Any, item: Any, lost: set[str], *, is_single: bool = False) ->
     if field.message_type is not None:
         return _object(item, lost)
     if field.enum_type is not None:
-        return named.name if (named := field.enum_type.values_by_number.get(item)) else item
+        named = field.enum_type.values_by_number.get(item)
+        return item if named is None else named.name
     if isinstance(item, float):
-        # GE prints six digits. More are written where those would change the number.
-        text = next(text for digits in (6, 7, 8, 9) if _as_float(text := f"{item:.{digits}g}") == item or digits == 9)
+        text = _float_text(item)
         return text if is_single or not math.isfinite(item) else float(text)
     if isinstance(item, bytes):
         if is_single:
@@ -111,6 +116,11 @@ def _value(field: Any, item: Any, lost: set[str], *, is_single: bool = False) ->
     return item
 
 
-def _as_float(text: str) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.float32(text))
+def _float_text(number: float) -> str:
+    """GE prints six digits. More are written where those would change the number, and nine always suffice."""
+    for digits in (6, 7, 8):
+        text = f"{number:.{digits}g}"
+        with np.errstate(over="ignore"):
+            if float(np.float32(text)) == number:
+                return text
+    return f"{number:.9g}"

@@ -1,9 +1,9 @@
-"""The `ge_onnx` dump: a GE model dressed as an ONNX one, for viewers."""
+"""The `ge_onnx` dump: a GE model in the messages of an ONNX one, for viewers."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -25,6 +25,8 @@ DESC_FIELDS = (
 )  # fmt: skip
 # From this many descs on a side, each is one JSON string.
 MANY_DESCS = 20
+# For each Python type, its type of ONNX attribute and the field for one value.
+_ONNX_KINDS = {bytes: ("STRING", "s"), float: ("FLOAT", "f"), int: ("INT", "i")}
 Pairs = Iterator[tuple[str, Any]]
 
 
@@ -41,53 +43,68 @@ def encode(model: Any, content: int, dialect: str = "ge") -> onnx.ModelProto:
 
 def _graph(graph: Any, proto: onnx.GraphProto, content: int, prefix: str, *, is_root: bool = False) -> None:
     proto.name = graph.name
-    read: dict[str, set[int]] = {}
-    for edge in filter(None, (split_entry(entry) for op in graph.op for entry in op.input)):
-        read.setdefault(edge[0], set()).add(edge[1])
+    read_ports: dict[str, set[int]] = {}
+    for entry in (entry for op in graph.op for entry in op.input):
+        if (edge := split_entry(entry)) is not None:
+            name, port = edge
+            read_ports.setdefault(name, set()).add(port)
     for op in graph.op:
-        ports = sorted(read.get(op.name, ()), key=lambda port: (port < 0, port))
-        node = proto.node.add(
-            name=op.name, op_type=prefix + op.type, input=op.input, output=[f"{op.name}:{port}" for port in ports]
-        )
-        for name, value in sorted(dict(_attributes(op, content)).items()) if content < 3 else ():
-            _store(node.attribute.add(name=name), value)
+        # Only outputs that are read are listed, and the control output last.
+        ports = sorted(read_ports.get(op.name, ()), key=lambda port: (port < 0, port))
+        outputs = [f"{op.name}:{port}" for port in ports]
+        node = proto.node.add(name=op.name, op_type=prefix + op.type, input=op.input, output=outputs)
+        if content < 3:
+            for name, value in sorted(dict(_attributes(op, content)).items()):
+                _store(node.attribute.add(name=name), value)
     by_name = {op.name: op for op in graph.op}
-    for infos, entries in ((proto.input, () if is_root else graph.input), (proto.output, graph.output)):
-        for op in (by_name[name] for entry in entries if (name := entry.rpartition(":")[0]) in by_name):
-            tensor = infos.add(name=op.name).type.tensor_type
-            tensor.shape.SetInParent()
-            for desc in op.output_desc:
-                dtype = descs.DTYPES.get(desc.dtype)
-                tensor.elem_type = 0 if dtype is None else onnx.helper.np_dtype_to_tensor_dtype(dtype)
-                tensor.shape.dim.extend(onnx.TensorShapeProto.Dimension(dim_value=dim) for dim in desc.shape.dim)
+    if not is_root:
+        _boundary(proto.input, graph.input, by_name)
+    _boundary(proto.output, graph.output, by_name)
+
+
+def _boundary(infos: Any, entries: Iterable[str], by_name: Mapping[str, Any]) -> None:
+    """Inputs and outputs name nodes. As in GE, each has the dtype of the node's last output, and the dims of all."""
+    for entry in entries:
+        op = by_name.get(entry.rpartition(":")[0])
+        if op is None:
+            continue
+        tensor = infos.add(name=op.name).type.tensor_type
+        tensor.shape.SetInParent()
+        for desc in op.output_desc:
+            dtype = descs.DTYPES.get(desc.dtype)
+            tensor.elem_type = 0 if dtype is None else onnx.helper.np_dtype_to_tensor_dtype(dtype)
+            tensor.shape.dim.extend(onnx.TensorShapeProto.Dimension(dim_value=dim) for dim in desc.shape.dim)
 
 
 def _attributes(op: Any, content: int) -> Pairs:
-    yield from (("id", op.id), ("stream_id", op.stream_id))
-    yield from ((field, list(held)) for field in NODE_FIELDS if (held := getattr(op, field)))
-    for side in ("input", "output"):
-        # An optional input that is left out has no desc here, and does not count.
-        listed = [
-            each
-            for each in enumerate(getattr(op, f"{side}_desc"))
-            if side == "output" or each[1].dtype or each[1].layout != "FORMAT_RESERVED"
-        ]
-        yield f"{side}_desc_nums", len(listed)
-        for index, desc in listed:
-            if len(listed) >= MANY_DESCS:
-                texts = {
-                    key: text_format.MessageToString(held, as_one_line=True) for key, held in sorted(desc.attr.items())
-                }
-                yield f"{side}_desc_{index}", json.dumps({**texts, **dict(_desc_fields(desc))})
-                continue
-            yield from ((f"{side}_desc_{field}:{index}", value) for field, value in _desc_fields(desc))
-            for key, held in desc.attr.items():
-                yield from _flattened(f"{side}_desc_attr_{key}:{index}", held, content)
+    yield "id", op.id
+    yield "stream_id", op.stream_id
+    for field in NODE_FIELDS:
+        if held := getattr(op, field):
+            yield field, list(held)
+    # An optional input that is left out has no desc here, and does not count.
+    fed = {index: desc for index, desc in enumerate(op.input_desc) if desc.dtype or desc.layout != "FORMAT_RESERVED"}
+    yield from _descs("input", fed, content)
+    yield from _descs("output", dict(enumerate(op.output_desc)), content)
     if op.type in ("Const", "Constant") and "value" not in op.attr and op.output_desc:
         yield from _tensor_fields("value", op.output_desc[0])
     for key, held in op.attr.items():
         if key != PEER_INDEX and not key.startswith("_output_name_"):
+            # The names of inputs are the only strings that every level has.
             yield from _flattened(key, held, 1 if key == "_input_name_key" else content)
+
+
+def _descs(side: str, by_port: Mapping[int, Any], content: int) -> Pairs:
+    yield f"{side}_desc_nums", len(by_port)
+    for port, desc in by_port.items():
+        if len(by_port) >= MANY_DESCS:
+            texts = {key: text_format.MessageToString(desc.attr[key], as_one_line=True) for key in sorted(desc.attr)}
+            yield f"{side}_desc_{port}", json.dumps({**texts, **dict(_desc_fields(desc))})
+            continue
+        for field, value in _desc_fields(desc):
+            yield f"{side}_desc_{field}:{port}", value
+        for key, held in desc.attr.items():
+            yield from _flattened(f"{side}_desc_attr_{key}:{port}", held, content)
 
 
 def _dtype_name(desc: Any) -> str:
@@ -114,12 +131,14 @@ def _flattened(name: str, attr: Any, content: int) -> Pairs:
     if kind in ("i", "f", "b") or (kind == "s" and content == 1):
         yield name, getattr(attr, kind)
     elif kind in ("[i]", "[f]", "[b]") or (kind == "[s]" and content == 1):
-        yield from [(name, list(held))] if (held := getattr(attr.list, kind[1])) else []
+        if items := getattr(attr.list, kind.strip("[]")):
+            yield name, list(items)
     elif kind == "list_list_int":
         yield from ((f"{name}_{k}", list(row.list_i)) for k, row in enumerate(attr.list_list_int.list_list_i))
     elif kind == "t":
         yield from _tensor_fields(name, attr.t.desc)
-        yield from [(f"{name}_data", attr.t.data)] * (content == 1)
+        if content == 1:
+            yield f"{name}_data", attr.t.data
 
 
 def _tensor_fields(name: str, desc: Any) -> Pairs:
@@ -128,12 +147,9 @@ def _tensor_fields(name: str, desc: Any) -> Pairs:
 
 
 def _store(proto: onnx.AttributeProto, value: Any) -> None:
-    """A zero or empty value has only its type."""
-    items = value if isinstance(value, list) else [value]
-    items = [
-        item.encode() if isinstance(item, str) else int(item) if isinstance(item, bool) else item for item in items
-    ]
-    kind, field = {bytes: ("STRING", "s"), float: ("FLOAT", "f")}.get(type(items[0]) if items else int, ("INT", "i"))
+    """Make `proto` hold a number, a string or a list of them. As in GE, a zero or empty value has only its type."""
+    items = [_item(each) for each in (value if isinstance(value, list) else [value])]
+    kind, field = _ONNX_KINDS[type(items[0]) if items else int]
     if isinstance(value, list):
         proto.type = getattr(onnx.AttributeProto, f"{kind}S")
         getattr(proto, f"{kind.lower()}s").extend(items)
@@ -141,3 +157,9 @@ def _store(proto: onnx.AttributeProto, value: Any) -> None:
         proto.type = getattr(onnx.AttributeProto, kind)
         if items[0]:
             setattr(proto, field, items[0])
+
+
+def _item(value: str | bytes | int | float) -> bytes | int | float:
+    if isinstance(value, str):
+        return value.encode()
+    return int(value) if isinstance(value, bool) else value

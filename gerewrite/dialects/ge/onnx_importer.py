@@ -49,11 +49,8 @@ def build(
     if type == "Gemm":
         x, w, c = operands(lifted[1].inputs)
         y = _one(b, "MatMulV2", x, w, transpose_x1=bool(attrs["transA"]), transpose_x2=bool(attrs["transB"]))
-        y, c = (
-            each if each is None or scale == 1 else _one(b, "Muls", each, value=scale)
-            for each, scale in ((y, attrs["alpha"]), (c, attrs["beta"]))
-        )
-        return y if c is None else _one(b, "Add", y, c)
+        y = _scaled(b, y, attrs["alpha"])
+        return y if c is None else _one(b, "Add", y, _scaled(b, c, attrs["beta"]))
     if type in ("Squeeze", "Unsqueeze") and opset >= 13:
         return _one(b, f"{type}V3", *operands(node.operands))
     if type == "Sum":
@@ -74,10 +71,15 @@ def _one(b: GraphBuilder, type: str, *inputs: Value | None, **attrs: Any) -> Val
     return add(b, type, inputs, **attrs).outputs[0]
 
 
+def _scaled(b: GraphBuilder, x: Value, factor: float) -> Value:
+    return x if factor == 1 else _one(b, "Muls", x, value=factor)
+
+
 def _branches(b: GraphBuilder, node: Node, operands: Operands, translate: Translate) -> Sequence[Value]:
     """What the branches capture becomes inputs."""
     condition, *captured = order.reads(node)
-    captured, branches = list(dict.fromkeys(captured)), {}
+    captured = list(dict.fromkeys(captured))
+    branches = {}
     if condition.shape is None:
         raise SpellingError("the rank of its condition is not known")
     for role in ("then_branch", "else_branch"):

@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Mapping
 
-from gerewrite.dialects.ge import descs
+from gerewrite.dialects.ge import attributes, descs
 from gerewrite.dialects.ge.prototypes import Default
 
 
@@ -28,7 +28,6 @@ _KINDS = {
     "namedattrs": "func",
     "listnamedattrs": "[na]",
 }
-_ROW_KINDS = {"list_list_int": "[i]", "list_list_float": "[f]"}
 _DTYPE_ALIASES = {
     "FLOAT32": "FLOAT", "FP32": "FLOAT", "FP16": "FLOAT16", "HALF": "FLOAT16", "BFLOAT16": "BF16", "FLOAT64": "DOUBLE",
 }  # fmt: skip
@@ -65,10 +64,10 @@ def parse_default(text: str, kind: str, constants: Mapping[str, str]) -> Default
 
 def as_kind(value: object, kind: str) -> Default:
     """Convert a value as C++ would: 0 is a Bool, 1 a Float, and a dtype's number a Type."""
-    if kind in _ROW_KINDS or kind.startswith("["):
+    item_kind = attributes.item_kind(kind)
+    if item_kind is not None:
         if not isinstance(value, list):
             raise UnreadableError(f"{value!r:.40} is no list")
-        item_kind = _ROW_KINDS.get(kind) or kind.strip("[]")
         return [as_kind(item, item_kind) for item in value]
     match kind, value:
         case "s" | "bt", str(text):

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from gerewrite.dialects import raw_names, wire
-from gerewrite.dialects.files import Source, Span, WeightFiles, require_node_count
-from gerewrite.dialects.ge import attributes
-from gerewrite.dialects.ge.descs import read_desc
+from gerewrite.dialects import wire
+from gerewrite.dialects.files import Source, Span, require_node_count
+from gerewrite.dialects.ge import attributes, weights
+from gerewrite.dialects.ge.descs import API_DTYPES, read_desc
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
 from gerewrite.dialects.ge.edges import split_entry
 from gerewrite.dialects.ge.prototypes import declared, expand
 from gerewrite.dialects.ge.schema import ModelDef
-from gerewrite.errors import GerewriteWarning, ReadError
+from gerewrite.errors import ReadError
 from gerewrite.ir.builder import ROLES
+from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.node import Role
 
 MAX_SUBGRAPH_DEPTH = 100
 # Old dumps leave out descs, so an edge may name an output that has none. A higher port than this is damage.
@@ -42,10 +42,10 @@ def read_message(span: Span, blobs: wire.Blobs) -> Any:
         raise wire.WireError("protobuf cannot parse it") from None
 
 
-def read_model(dialect: GeDialect, path: Path, *, needs_weights: bool = True, adopts_orphans: bool = False) -> Graph:
+def read_model(dialect: GeDialect, path: Path, *, adopts_orphans: bool = False) -> Graph:
     """Take over the dialect's `header`, which nobody may change afterwards.
 
-    Without `needs_weights`, a FileConstant's file may be missing, as it is when a dump has left its machine.
+    With `adopts_orphans`, each graph that no node names becomes the subgraph of an implicit node.
     """
     if not dialect.header.graph:
         raise ReadError(f"{path}: the GE model has no graph; it may be cut off")
@@ -57,43 +57,8 @@ def read_model(dialect: GeDialect, path: Path, *, needs_weights: bool = True, ad
             attrs = {"graph": reader.graph(position, depth=1)}
             root.nodes.append(NodeRecord("subgraph", is_implicit=True, attrs=attrs, has_subgraphs=True))
     graph = build_graph(root, dialect)
-    files = WeightFiles(path)
-    for each in graph.graphs():
-        for node in each.members:
-            if node.role is Role.CONST and "location" in node.source.attr:
-                _find_weights(node, "location", files, dialect)
-            elif node.type == "FileConstant":
-                _find_file_constant(node, files, dialect, is_needed=needs_weights)
+    weights.attach(graph, dialect, path)
     return graph
-
-
-def location_key(op: Any) -> str | None:
-    """The attribute that names the file with a node's weights, if one does."""
-    return next((key for key in ("location", "file_path") if key in op.attr and op.attr[key].s), None)
-
-
-def _find_file_constant(node: Node, files: WeightFiles, dialect: GeDialect, *, is_needed: bool) -> None:
-    key = location_key(node.source)
-    if key is None:
-        return
-    try:
-        _find_weights(node, key, files, dialect)
-    except ReadError as error:
-        # An absolute path is for the machine that runs the model, and is written back as it is.
-        if is_needed and not node.source.attr[key].s.startswith(b"/"):
-            raise
-        warnings.warn(f"{error}; its value is unknown, and its path stays as it is", GerewriteWarning, 2)
-
-
-def _find_weights(node: Node, key: str, files: WeightFiles, dialect: GeDialect) -> None:
-    attr = node.source.attr
-    location = raw_names.decode(attr[key].s)
-    if not location or (node.role is Role.CONST and ("value" not in attr or attr["value"].t.data)):
-        return
-    offset, length = (attr[name].i if name in attr else 0 for name in ("offset", "length"))
-    span = files.span(node.stored_name, location, offset, length or None)
-    dialect.outside[node] = span
-    dialect.side_files[location] = Span(span.source, 0, span.source.size)
 
 
 class _Reader:
@@ -181,7 +146,36 @@ def _node(message: Any) -> NodeRecord:
     if is_source and not node.outputs:
         node.outputs = [ValueRecord()]
     node.input_descs = {port: read_desc(desc, is_source=is_source) for port, desc in enumerate(message.input_desc)}
+    if node.type == "FileConstant" and not node.domain:
+        _type_by_attributes(node, message.attr)
+    if "input_layout_info" in message.attr:
+        _apply_layouts(message.attr["input_layout_info"], node.input_descs)
+    if "output_layout_info" in message.attr:
+        _apply_layouts(message.attr["output_layout_info"], dict(enumerate(value.desc for value in node.outputs)))
     return node
+
+
+def _type_by_attributes(node: NodeRecord, attr: Any) -> None:
+    """TorchAir leaves the output desc of a FileConstant at its defaults, so the attributes count."""
+    if not node.outputs:
+        node.outputs = [ValueRecord()]
+    output = node.outputs[0]
+    desc = output.desc or TensorDesc()
+    if desc.format not in PLAIN_FORMATS:
+        return
+    if "dtype" in attr and attr["dtype"].WhichOneof("value") in ("dt", "i"):
+        desc.dtype = API_DTYPES.get(attr["dtype"].dt or attr["dtype"].i)
+    if "shape" in attr and min(attr["shape"].list.i, default=0) >= 0:
+        desc.shape = tuple(attr["shape"].list.i)
+    output.desc = desc
+
+
+def _apply_layouts(info: Any, descs: Mapping[int, TensorDesc | None]) -> None:
+    """Before TorchAir optimises a graph, the formats of ports are only in one list of ports and of formats."""
+    for port, layout in zip(info.list.i, info.list.s, strict=False):
+        desc = descs.get(port)
+        if desc is not None and desc.format in (None, "ND"):
+            desc.format = layout.decode(errors="replace") or None
 
 
 def _label(node: NodeRecord) -> str:

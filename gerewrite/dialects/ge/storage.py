@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gerewrite.dialects import prototext, raw_names, wire
-from gerewrite.dialects.ge import foreign
-from gerewrite.dialects.ge.reader import location_key
+from gerewrite.dialects.ge import foreign, weights
 from gerewrite.dialects.ge.writer import build_model
 from gerewrite.dialects.output_files import Output
 from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.ir.graph import Graph
+
+# What a dump below level 1 leaves out: of every node, and of a constant.
+_FRAMEWORK_ATTRS = ("node_def", "op_def", "func_def")
+_WEIGHT_ATTRS = ("value", "location", "length")
 
 
 def write_binary(graph: Graph, output: Output) -> None:
@@ -34,16 +37,13 @@ def write_binary(graph: Graph, output: Output) -> None:
 def write_text(graph: Graph, output: Output, content: int = 1) -> None:
     """Write `ge_proto` text. `content` is as `DUMP_GE_GRAPH`."""
     model, blobs = _message(graph, content)
-    for op in _ops(model) if content > 1 else ():
-        for key in (
-            "node_def",
-            "op_def",
-            "func_def",
-            *(("value", "location", "length") if op.type in ("Const", "Constant") else ()),
-        ):
-            op.attr.pop(key, None)
     if content == 1:
         _copy_side_files(graph, model, output, itertools.count())
+    else:
+        for op in _ops(model):
+            is_constant = op.type in ("Const", "Constant")
+            for key in (*_FRAMEWORK_ATTRS, *_WEIGHT_ATTRS) if is_constant else _FRAMEWORK_ATTRS:
+                op.attr.pop(key, None)
     output.finish(lambda out: prototext.write(model, blobs, out))
 
 
@@ -84,14 +84,19 @@ def _ops(model: Any) -> Iterator[Any]:
 def _copy_side_files(graph: Graph, model: Any, output: Output, numbers: Iterator[int]) -> None:
     """Copy the weights files that the model names, unless they are beside the output already."""
     held = getattr(graph.state.dialect, "side_files", {})
+    if not held:
+        return
     copies: dict[str, str] = {}
-    for op in _ops(model) if held else ():
-        key = location_key(op)
-        location = raw_names.decode(op.attr[key].s) if key else ""
-        if location in held and not output.finds(location, held[location].source):
-            if location not in copies:
-                copies[location] = output.add_weights(f".{next(numbers)}.weight", held[location].copy_to)
-            op.attr[key].s = copies[location].encode()
+    for op in _ops(model):
+        key = weights.location_key(op)
+        if key is None:
+            continue
+        stored = raw_names.decode(op.attr[key].s)
+        if stored not in held or output.finds(weights.place_in(output.folder, key, stored), held[stored].source):
+            continue
+        if stored not in copies:
+            copies[stored] = output.add_weights(f".{next(numbers)}.weight", held[stored].copy_to)
+        op.attr[key].s = copies[stored].encode()
 
 
 def _move_weights_out(model: Any, blobs: wire.Blobs, output: Output, numbers: Iterator[int]) -> None:

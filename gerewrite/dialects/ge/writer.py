@@ -16,6 +16,8 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ops.portable import Port
 
+_PARENT_PORT = "_parent_node_index"
+
 
 def build_model(graph: Graph) -> tuple[Any, Blobs]:
     """The model's message, and the bytes that it only points to."""
@@ -60,14 +62,9 @@ class _Writer:
         for position, node in enumerate(nodes):
             op = proto.op.add()
             if node.source is None:
-                op.type, op.has_out_attr, op.id = node.type, True, next_id
+                op.id = next_id
                 next_id += 1
-                for key, listed in zip(ORIGIN_KEYS, node.new_origin or (), strict=False):
-                    if listed:
-                        attributes.encode(op.attr[key], list(listed), "[s]", self.blobs)
-                if node.domain:
-                    op.attr[DOMAIN_KEY].s = node.domain.encode()
-                self._port_names(node, op)
+                self._start_new_node(node, op)
             else:
                 op.CopyFrom(node.source)
             if node.is_edited or node.subgraphs or node.stream is not None:
@@ -77,6 +74,16 @@ class _Writer:
         edges.refresh(source, proto, rewired)
         _write_boundary(graph, nodes, proto)
 
+    def _start_new_node(self, node: Node, op: Any) -> None:
+        op.type = node.type
+        op.has_out_attr = True
+        for key, listed in zip(ORIGIN_KEYS, node.new_origin or (), strict=False):
+            if listed:
+                attributes.encode(op.attr[key], list(listed), "[s]", self.blobs)
+        if node.domain:
+            op.attr[DOMAIN_KEY].s = node.domain.encode()
+        self._port_names(node, op)
+
     def _node(self, node: Node, op: Any) -> None:
         op.name = node.stored_name
         if node.stream is not None:
@@ -85,25 +92,13 @@ class _Writer:
             self._attributes(node, op)
         self._subgraph_names(node, op)
         stored = node.source
-        inputs: list[TensorDesc | None] = []
-        for index, value in enumerate(node.operands):
-            desc = node.input_descs.get(index)
-            if desc is None and node.role is Role.INPUT:
-                desc = node.get_output_desc(0)
-            inputs.append(node.get_input_desc(index) if desc is None and value is not None else desc)
+        inputs = [_input_desc(node, index) for index in range(len(node.operands))]
         outputs = [value.desc or node.get_output_desc(value.index) for value in node.outputs]
         is_source = node.role in (Role.INPUT, Role.CONST)
         _write_descs(op.input_desc, inputs, stored.input_desc if stored else (), is_source)
         _write_descs(op.output_desc, outputs, stored.output_desc if stored else (), is_source)
-        if node.graph.parent is not None and stored is None and node.role is Role.INPUT:
-            skipped = int(node.graph.parent.type in ("If", "Case"))
-            op.attr["_parent_node_index"].i = node.frozen_attrs().get(
-                "_parent_node_index", op.attr["index"].i + skipped
-            )
-        if node.graph.parent is not None and node.is_output:
-            for index, desc in enumerate(op.input_desc):
-                if stored is None or "_parent_node_index" not in desc.attr:
-                    desc.attr["_parent_node_index"].i = index
+        if node.graph.parent is not None:
+            _link_to_parent(node, node.graph.parent, op)
 
     def _attributes(self, node: Node, op: Any) -> None:
         attrs, prototype = node.frozen_attrs(), prototype_of(node)
@@ -169,13 +164,36 @@ def _prototype_lists(inputs: Sequence[Port], prototype: Prototype) -> dict[str, 
     }
 
 
+def _input_desc(node: Node, index: int) -> TensorDesc | None:
+    """The desc to write for a port; None for one that is unconnected and has none."""
+    if index in node.input_descs:
+        return node.input_descs[index]
+    if node.role is Role.INPUT:
+        return node.get_output_desc(0)
+    return None if node.operands[index] is None else node.get_input_desc(index)
+
+
+def _link_to_parent(node: Node, parent: Node, op: Any) -> None:
+    """The inputs and outputs of a subgraph state which port of the parent node each stands for."""
+    is_new = node.source is None
+    if node.role is Role.INPUT and is_new:
+        # The first input of a branching node chooses the branch, and is not passed on.
+        first = 1 if parent.type in ("If", "Case") else 0
+        op.attr[_PARENT_PORT].i = node.frozen_attrs().get(_PARENT_PORT, first + op.attr["index"].i)
+    if node.is_output:
+        for index, desc in enumerate(op.input_desc):
+            if is_new or _PARENT_PORT not in desc.attr:
+                desc.attr[_PARENT_PORT].i = index
+
+
 def _write_edges(node: Node, op: Any) -> bool:
     """Make `op.input` state the node's edges. Returns whether it had to change."""
     slots = [(value.producer.stored_name, value.index) if value and value.producer else None for value in node.operands]
     controls = [(before.stored_name, -1) for before in node.get_in_control_nodes()] if node.control_inputs else []
     stored = edges.canonical(op.input)
     # Old files leave out the entries of trailing slots that are unconnected.
-    kept = len(slots) if node.source is None else sum(edge is None or edge[1] >= 0 for edge in stored)
+    stored_slots = [edge for edge in stored if edge is None or edge[1] >= 0]
+    kept = len(slots) if node.source is None else len(stored_slots)
     while len(slots) > kept and slots[-1] is None:
         slots.pop()
     if stored == [*slots, *controls]:
@@ -200,26 +218,26 @@ def _write_boundary(graph: Graph, nodes: list[Node], proto: Any) -> None:
     names = {node.source.name: node.stored_name for node in nodes if node.source is not None}
 
     def followed(entries: Iterable[str]) -> list[str]:
+        """The entries under the nodes' present names, without those of removed nodes."""
         parts = (entry.rpartition(":") for entry in entries)
         return [f"{names[name]}:{port}" for name, _, port in parts if name in names]
 
     inputs = graph.input_nodes()
-    if source is None or (
-        source.input and any(node.source is None or node.held_attrs is not node.file_attrs for node in inputs)
-    ):
+    has_new_inputs = any(node.source is None or node.held_attrs is not node.file_attrs for node in inputs)
+    # A file that leaves the lists empty keeps them so.
+    if source is None or (source.input and has_new_inputs):
         proto.input[:] = [f"{node.stored_name}:0" for node in inputs]
     else:
         proto.input[:] = followed(source.input)
     returned = [f"{value.producer.stored_name}:{value.index}" for value in graph.outputs if value.producer]
-    if (
-        source is None
-        or (output is not None and output.is_implicit)
-        or (
-            source.output
-            and output is not None
-            and (output.source is None or followed(e for e in output.source.input if ":-" not in e) != returned)
-        )
-    ):
-        proto.output[:] = returned
+    if source is None or (output is not None and output.is_implicit):
+        is_outdated = True
+    elif output is None or not source.output:
+        is_outdated = False
     else:
-        proto.output[:] = followed(source.output)
+        is_outdated = output.source is None or followed(_data_edges(output.source)) != returned
+    proto.output[:] = returned if is_outdated else followed(source.output)
+
+
+def _data_edges(op: Any) -> list[str]:
+    return [entry for entry in op.input if ":-" not in entry]
