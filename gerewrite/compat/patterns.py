@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self, TypeVar
 
 from gerewrite.compat.es import GraphBuilder, TensorHolder, producer_of
+from gerewrite.compat.es_operators import Outputs
 from gerewrite.compat.graphs import Graph, Node, node_of, output_of
 from gerewrite.compat.handles import Handle, expect, unwrap, wrap
 from gerewrite.ir import graph as ir_graph
@@ -165,8 +166,9 @@ def graph_of(result: object, builder: GraphBuilder) -> Graph:
     """What a pattern or a replacement in the form of an expression returns, as a graph."""
     if isinstance(result, Graph):
         return result
-    outputs = list(result) if isinstance(result, list | tuple) else [result]
-    if not outputs or not all(isinstance(each, TensorHolder) for each in outputs):
+    given = list(result) if isinstance(result, list | tuple | Outputs) else [result]
+    outputs = [each for each in given if isinstance(each, TensorHolder)]
+    if not outputs or len(outputs) < len(given):
         raise TypeError(f"expected a TensorHolder, a list of them or a Graph, not {result!r:.60}")
     return builder.build_and_reset(outputs)
 

@@ -128,7 +128,7 @@ class _GraphWriter:
     def _inputs(self, node: Node) -> list[Input]:
         inputs = []
         # The names of the readable dump, so that the page and `info --graph` agree.
-        names = dict(enumerate(node.graph.state.dialect.printed(node)[0]))
+        names = dict(enumerate(node.graph.state.dialect.printed(node)[0])) if node.operands else {}
         for port in node.in_ports:
             value = node.operands[port.index]
             assert value is not None
