@@ -1,0 +1,218 @@
+"""Runs the lowered graphs of two regions on symbolic tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from gerewrite.ir.attrs import hashable, plain
+from gerewrite.ir.desc import Array, Facts
+from gerewrite.ir.dims import conditions_on
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+from gerewrite.verify.sizes import atoms_of
+from gerewrite.verify.solver import elementwise, movement, shapes  # noqa: F401  (they register the meanings)
+from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, negation
+from gerewrite.verify.solver.operations import MEANINGS, Operation, Scope
+from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory, is_supported, is_uniform
+
+# A constant with more elements than this is taken to be any tensor of its type, unless they are all the same.
+_MAX_TABLE = 256
+# Before this opset, operators broadcast by other rules.
+_FIRST_OPSET = 7
+
+
+def can_write_down(array: Array) -> bool:
+    """Whether the solver can take a constant at its value."""
+    return is_supported(array.dtype) and (array.size <= _MAX_TABLE or is_uniform(array))
+
+
+class Interpreter:
+    """`facts` has the type of each leaf by number, and `constants` the elements of some of them."""
+
+    def __init__(self, theory: Theory, facts: Sequence[Facts], constants: Mapping[int, Array]) -> None:
+        self.theory = theory
+        self.obligations: list[Truth] = []
+        # For each leaf, the elements that the solver has been free to choose.
+        self.free_elements: dict[int, dict[Index, Element]] = {}
+        # Ways in which the operands of an operator without a meaning may differ between the sides.
+        self.suspicions: list[Truth] = []
+        self._facts = facts
+        self._constants = constants
+        self._leaves: dict[int, Tensor] = {}
+        self._arrays: dict[Hashable, Tensor] = {}
+        self._results: dict[Hashable, list[Tensor]] = {}
+        self._opaque: dict[Hashable, list[tuple[list[Tensor | None], list[Tensor]]]] = {}
+        self._unknown_tensors = 0
+        self._assume_sizes()
+
+    def run(self, graph: Graph, *, is_original: bool) -> list[Tensor]:
+        """A graph's outputs. The original must be run first."""
+        if (graph.opset or 0) < _FIRST_OPSET:
+            raise UndecidedError("the opset is too old")
+        if not all(value.name.startswith("leaf") for value in graph.inputs):
+            raise UndecidedError("a subgraph has weights")
+        values = {value: self.leaf(int(value.name.removeprefix("leaf"))) for value in graph.inputs}
+        return self._run(graph, values, Scope(self.theory, is_original, obligations=self.obligations))
+
+    def leaf(self, number: int) -> Tensor:
+        """The leaf of that number, which both sides share."""
+        if number not in self._leaves:
+            known = self._constants.get(number)
+            self._leaves[number] = self._free_leaf(number) if known is None else self._array(known)
+        return self._leaves[number]
+
+    def difference(self, a: Tensor, b: Tensor, *, any_zero: bool) -> Truth:
+        """That two tensors differ in their type or in some element."""
+        if a.dtype != b.dtype or a.rank != b.rank:
+            return True
+        theory = self.theory
+        ways = [negation(all_of(map(theory.integers.equal, a.shape, b.shape)))]
+        if a.base is not b.base and ways[0] is not True:
+            for index, is_inside in theory.positions(a.shape):
+                same = theory.same(a.at(index), b.at(index), a.dtype, any_zero=any_zero)
+                ways.append(all_of([is_inside, negation(same)]))
+        return any_of(ways)
+
+    def _assume_sizes(self) -> None:
+        integers, logic = self.theory.integers, self.theory.logic
+        atoms = atoms_of(self._facts)
+        for atom in atoms:
+            integers.size(atom)
+        never_negative = [dim for each in self._facts for dim in each.shape or ()]
+        never_negative += [condition for atom in atoms for condition in conditions_on(atom)]
+        for dim in dict.fromkeys(never_negative):
+            logic.assume(negation(integers.less(integers.size(dim), 0)))
+
+    def _run(self, graph: Graph, values: dict[Value, Tensor], scope: Scope) -> list[Tensor]:
+        for node in graph.topological_order():
+            if node.role is Role.CONST:
+                values[node.outputs[0]] = self._constant(node.outputs[0])
+            elif node.role is Role.OP:
+                values.update(zip(node.outputs, self._apply(node, values, scope), strict=False))
+        return [values[value] for value in graph.outputs]
+
+    def _apply(self, node: Node, values: dict[Value, Tensor], scope: Scope) -> list[Tensor]:
+        operands = [None if value is None else values[value] for value in node.operands]
+        if node.type == "If" and not node.domain:
+            return self._branch(node, operands[0], values, scope)
+        if node.subgraphs or node.definition is not None:
+            raise UndecidedError(f"the solver has no {node.type}")
+        attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("_")}
+        recipe = (node.domain, node.type, node.overload, _key(attrs), len(node.outputs))
+        # What the original has computed, the replacement can too: the same node adds no obligations.
+        key = (recipe, tuple(operands))
+        if key in self._results:
+            return self._results[key]
+        known = None if node.domain else MEANINGS.get(node.type)
+        if known is None or not known.attributes.issuperset(attrs):
+            results = self._without_meaning(node, recipe, operands, scope)
+        else:
+            made = known.meaning(Operation(node.type, operands, plain(attrs), len(node.outputs), scope))
+            results = made if isinstance(made, list) else [made]
+        if scope.path is True:
+            self._results[key] = results
+        return results
+
+    def _branch(self, node: Node, condition: Tensor | None, values: dict[Value, Tensor], scope: Scope) -> list[Tensor]:
+        theory = self.theory
+        if condition is None or any(dim != 1 for dim in condition.shape):
+            raise UndecidedError("the condition of an If is no scalar")
+        truth = theory.logic.resolve(condition.listed()[0])
+
+        def results(name: str, taken: Truth) -> list[Tensor]:
+            inner = dataclasses.replace(scope, path=all_of([scope.path, taken]))
+            return self._run(node.frozen_attrs()[name], values, inner)
+
+        if isinstance(truth, bool):
+            return results("then_branch" if truth else "else_branch", True)
+
+        def merged(a: Tensor, b: Tensor) -> Tensor:
+            if a.rank != b.rank or a.dtype != b.dtype:
+                raise UndecidedError("the branches of an If differ in rank")
+
+            def element(index: Index) -> Element:
+                return theory.choose(truth, lambda: a.at(index), lambda: b.at(index), a.dtype)
+
+            shape = [theory.integers.choose(truth, x, y) for x, y in zip(a.shape, b.shape, strict=True)]
+            return Tensor(theory, a.dtype, shape, element)
+
+        return list(map(merged, results("then_branch", truth), results("else_branch", negation(truth))))
+
+    def _without_meaning(
+        self, node: Node, recipe: Hashable, operands: list[Tensor | None], scope: Scope
+    ) -> list[Tensor]:
+        """In the original, such as a MatMul gives any tensor. The replacement must apply it to provably equal operands."""
+        if scope.is_original:
+            results = [self._any_result(node, value.facts()) for value in node.outputs]
+            if scope.path is True:
+                self._opaque.setdefault(recipe, []).append((operands, results))
+            return results
+        suspicions = []
+        for theirs, results in self._opaque.get(recipe, ()):
+            if [each is None for each in theirs] != [each is None for each in operands]:
+                continue
+            pairs = [(a, b) for a, b in zip(theirs, operands, strict=True) if a and b and a is not b]
+            differs = any_of(self.difference(a, b, any_zero=False) for a, b in pairs)
+            if self.theory.logic.example(differs) is None:
+                return results
+            suspicions.append(differs)
+        self.suspicions += suspicions
+        raise UndecidedError(f"the solver has no {node.type}")
+
+    def _any_result(self, node: Node, facts: Facts) -> Tensor:
+        theory, dtype = self.theory, facts.dtype
+        if dtype is None or not is_supported(dtype) or facts.shape is None:
+            raise UndecidedError(f"the type of a result of {node.type} is not known")
+        self._unknown_tensors += 1
+        name = f"tensor{self._unknown_tensors}"
+
+        def element(index: Index) -> Element:
+            result = theory.unknown(name, map(theory.integers.term, index), dtype)
+            if node.type == "Softmax" and not node.domain:
+                is_a_share = elementwise.lies_within(theory, result, dtype, 0, 1.001)
+                theory.logic.assume(any_of([is_a_share, theory.floats.is_nan(result)]))
+            return result
+
+        return Tensor(theory, dtype, [theory.integers.size(dim) for dim in facts.shape], element)
+
+    def _constant(self, value: Value) -> Tensor:
+        array = value.const
+        if array is None or not can_write_down(array):
+            raise UndecidedError("a constant is too large to write down")
+        return self._array(array)
+
+    def _array(self, array: Array) -> Tensor:
+        key = (array.dtype, array.shape, array.reshape(-1)[:_MAX_TABLE].tobytes())
+        if key not in self._arrays:
+            self._arrays[key] = self.theory.array(array)
+        return self._arrays[key]
+
+    def _free_leaf(self, number: int) -> Tensor:
+        theory, (dtype, shape, data, _) = self.theory, self._facts[number]
+        if dtype is None or not is_supported(dtype) or shape is None:
+            raise UndecidedError(f"the solver has no {dtype}")
+        chosen = self.free_elements.setdefault(number, {})
+
+        def element(index: Index) -> Element:
+            chosen[index] = theory.unknown(f"leaf{number}", map(theory.integers.term, index), dtype)
+            return chosen[index]
+
+        free = Tensor(theory, dtype, [theory.integers.size(dim) for dim in shape], element)
+        if data is None:
+            return free
+        elements = []
+        for (index, _), known in zip(theory.positions(free.shape), data, strict=True):
+            if known is None:
+                elements.append(free.at(index))
+            elif dtype.kind == "b":
+                elements.append(negation(theory.integers.equal(theory.integers.size(known), 0)))
+            else:
+                elements.append(theory.integers.size(known))
+        return theory.table(elements, dtype, [dim for dim in shape if isinstance(dim, int)])
+
+
+def _key(attrs: Mapping[str, Any]) -> Hashable:
+    return tuple((name, hashable(value)) for name, value in sorted(attrs.items()))

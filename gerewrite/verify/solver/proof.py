@@ -1,0 +1,200 @@
+"""The question itself: is there an input on which the original runs, and the replacement fails or differs?
+
+One generic element of each result is written down over symbolic sizes and indices. If no such input
+exists, the rewrite is proved. If z3 finds one, that is only a sample, for the runtime to confirm: the
+formulas leave open what they do not know, and they see no difference between a fault and an ulp.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import z3
+
+from gerewrite.ir.desc import Array, DType, Facts
+from gerewrite.ir.dims import MAX_SIZE, Symbol, bounds_of
+from gerewrite.ir.graph import Graph
+from gerewrite.verify import sampler
+from gerewrite.verify.plans import Draw, Pinned
+from gerewrite.verify.sizes import atoms_of
+from gerewrite.verify.solver.interpreter import Interpreter
+from gerewrite.verify.solver.logic import Term, Truth, UndecidedError, all_of, any_of, negation
+from gerewrite.verify.solver.tensors import Element, Tensor, Theory
+
+# Sizes up to this need no shrinking.
+_SMALL = 4
+# Elements of ordinary size. Beyond them, and beyond the region's own constants, right rewrites overflow too.
+_LEAST_FLOAT, _LARGEST_FLOAT, _LARGEST_INTEGER = 1e-6, 1e4, 2**15
+_LARGEST_FLOAT16 = 12.0
+# The share of two results by which they must differ to be worth a run. A power of 2 is cheap to multiply by.
+_SIGNIFICANT = 2.0**-10
+
+
+class Answer(NamedTuple):
+    """Proved, or else perhaps some samples to try."""
+
+    is_proved: bool = False
+    samples: Sequence[Draw] = ()
+    # Whether asking again with exact floats might give another answer.
+    has_float_arithmetic: bool = False
+
+
+class Question(NamedTuple):
+    """Two lowered regions. `constants` has the leaves to take at their values, and `reach` the largest such value."""
+
+    old: Graph
+    new: Graph
+    facts: Sequence[Facts]
+    constants: Mapping[int, Array]
+    reach: float
+
+
+def ask(question: Question, *, exact_floats: bool) -> Answer:
+    """Never takes more than a fixed amount of work."""
+    attempt = _Attempt(question, exact_floats)
+    try:
+        is_proved = attempt.prove()
+    except (UndecidedError, RecursionError):
+        is_proved = False
+    if not is_proved:
+        for suspicion in attempt.suspicions():
+            with contextlib.suppress(UndecidedError):
+                attempt.find_sample(suspicion)
+    return Answer(is_proved, attempt.samples, attempt.theory.floats.has_arithmetic and attempt.is_complete)
+
+
+class _Attempt:
+    def __init__(self, question: Question, exact_floats: bool) -> None:
+        self.theory = Theory(exact_floats=exact_floats)
+        self.samples: list[Draw] = []
+        # Whether both sides could be written down.
+        self.is_complete = False
+        self._question = question
+        self._exact_floats = exact_floats
+        self._interpreter = Interpreter(self.theory, question.facts, question.constants)
+        self._suspicions: list[Truth] = []
+
+    def prove(self) -> bool:
+        interpreter, logic = self._interpreter, self.theory.logic
+        before = interpreter.run(self._question.old, is_original=True)
+        after = interpreter.run(self._question.new, is_original=False)
+        pairs = list(zip(before, after, strict=True))
+        differs = any_of(interpreter.difference(a, b, any_zero=True) for a, b in pairs)
+        fails = negation(all_of(interpreter.obligations))
+        self.is_complete = True
+        if logic.example(any_of([fails, differs])) is None:
+            # Of an original that never runs, anything could be proved.
+            return logic.example() is not None
+        if self._exact_floats:
+            differs = any_of(self._differs_significantly(a, b) for a, b in pairs)
+        self._suspicions = [all_of([negation(fails), differs]), fails]
+        return False
+
+    def suspicions(self) -> list[Truth]:
+        return [*self._suspicions, *self._interpreter.suspicions[:2]]
+
+    def find_sample(self, suspicion: Truth) -> None:
+        """Add a sample on which the suspicion holds, with ordinary elements and sizes as small as can be."""
+        if suspicion is False:
+            return
+        logic, integers = self.theory.logic, self.theory.integers
+        sizes = [integers.sizes[atom] for atom in atoms_of(self._question.facts)]
+        wanted = [suspicion, *integers.no_overflow, *self._ordinary_elements()]
+        # Other samples try the empty tensors anyway.
+        not_empty = all_of(integers.less(0, size) for size in sizes if bounds_of(size).most > 0)
+        small = all_of(integers.less(size, max(bounds_of(size).least, 0) + _SMALL + 1) for size in sizes)
+        for preference in ([not_empty, small], [not_empty], []) if sizes else ([],):
+            model = logic.example(*wanted, *preference)
+            if model is not None:
+                self.samples.append(self._sample(self._shrunk(model, [*wanted, *preference], sizes)))
+                return
+
+    def _shrunk(self, model: Term, wanted: list[Truth], sizes: Sequence[Symbol]) -> Term:
+        """A model in which each large size in turn is as small as it can be, by bisection."""
+        logic, integers = self.theory.logic, self.theory.integers
+
+        def size_in(model: Term, size: Symbol) -> int:
+            return int(model.eval(integers.term(size), model_completion=True).as_long())
+
+        if all(size_in(model, size) <= _SMALL for size in sizes):
+            return model
+        with contextlib.suppress(UndecidedError):
+            for size in sizes:
+                too_small = 0
+                while too_small + 1 < size_in(model, size):
+                    # Most sizes play no part, so 1 is tried first.
+                    middle = (too_small + size_in(model, size)) // 2 if too_small else 1
+                    smaller = logic.example(*wanted, integers.less(size, middle + 1))
+                    if smaller is None:
+                        too_small = middle
+                    else:
+                        model = smaller
+                wanted.append(integers.less(size, min(size_in(model, size), MAX_SIZE) + 1))
+        return model
+
+    def _ordinary_elements(self) -> list[Truth]:
+        conditions = []
+        for number, elements in self._interpreter.free_elements.items():
+            dtype = np.dtype(self._question.facts[number].dtype)
+            conditions += [self._is_ordinary(element, dtype) for element in elements.values()]
+        return conditions
+
+    def _is_ordinary(self, element: Element, dtype: DType) -> Truth:
+        theory, reach = self.theory, 4 * self._question.reach
+        if dtype.kind == "b":
+            return True
+        if dtype.kind != "f":
+            limit = max(_LARGEST_INTEGER, int(reach))
+            return theory.integers.within(element, -limit, limit + 1)
+        floats, info = theory.floats, np.finfo(dtype)
+        if floats.has_arithmetic:
+            least = max(_LEAST_FLOAT, float(info.tiny))
+            most = min(max(_LARGEST_FLOAT16 if dtype == np.float16 else _LARGEST_FLOAT, reach), float(info.max))
+        else:
+            # Without arithmetic nothing overflows. Subnormal numbers may be flushed to 0.
+            least, most = float(info.tiny), float(info.max)
+        size = floats.absolute(element)
+        in_range = [
+            floats.at_most(floats.constant(least, dtype), size),
+            floats.at_most(size, floats.constant(most, dtype)),
+        ]
+        return any_of([floats.is_zero(element), all_of(in_range)])
+
+    def _differs_significantly(self, a: Tensor, b: Tensor) -> Truth:
+        """Of all the inputs on which two sums differ, nearly all show only rounding."""
+        if a.dtype.kind != "f" or a.dtype != b.dtype or a.rank != b.rank:
+            return self._interpreter.difference(a, b, any_zero=True)
+        floats = self.theory.floats
+        share = floats.constant(_SIGNIFICANT if a.dtype.itemsize > 2 else 64 * _SIGNIFICANT, a.dtype)
+        ways = []
+        for index, is_inside in self.theory.positions(a.shape):
+            old, new = a.at(index), b.at(index)
+            gap = floats.absolute(floats.arithmetic("Add", [old, floats.negate(new)]))
+            allowed = floats.arithmetic("Mul", [floats.absolute(old), share])
+            is_close = any_of([floats.at_most(gap, allowed), floats.at_most(gap, share)])
+            is_finite = negation(any_of([floats.is_nan(old), floats.is_infinite(old)]))
+            ways.append(all_of([is_inside, is_finite, negation(is_close)]))
+        return any_of(ways)
+
+    def _sample(self, model: Term) -> Draw:
+        theory = self.theory
+
+        def number(element: Element, dtype: DType) -> float:
+            value = model.eval(theory.term(element, dtype), model_completion=True)
+            if dtype.kind == "f":
+                return theory.floats.number(value) or 0.0
+            return bool(z3.is_true(value)) if dtype.kind == "b" else int(value.as_long())
+
+        def integer(element: Element) -> int:
+            return int(number(element, np.dtype(np.int64)))
+
+        sizes = {atom: integer(theory.integers.sizes[atom]) for atom in atoms_of(self._question.facts)}
+        pinned = []
+        for leaf, elements in self._interpreter.free_elements.items():
+            dtype = np.dtype(self._question.facts[leaf].dtype)
+            for index, element in elements.items():
+                pinned.append(Pinned(leaf, tuple(map(integer, index)), number(element, dtype)))
+        return Draw(sampler.SOLVED, sizes, pinned=pinned)
