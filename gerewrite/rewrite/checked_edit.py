@@ -178,7 +178,7 @@ def caveats_of(
             warnings.append(f"the result of pass {culprit.name!r} {failure}{advice}")
             assumptions.append(f"{subject} is not 0, where the result of pass {culprit.name!r} fails to run")
             settings.trace.has_gaps_at_zero = True
-    return Caveats(assumptions, warnings)
+    return Caveats(assumptions, warnings, bool(verdicts) and all(verdict.is_proved for verdict in verdicts))
 
 
 def _size_in_words(size: Symbol, leaves: Sequence[Value]) -> str:

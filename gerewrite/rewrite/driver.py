@@ -284,7 +284,7 @@ class Driver:
     def _note(self, run: RuleRun, match: Match, rewrite: Rewrite, stem: str) -> None:
         self._rewrites += 1
         self._recent.append(run.rule)
-        run.report.count(rewrite.unverified)
+        run.report.count(rewrite.unverified, is_proved=rewrite.caveats.is_proved)
         run.report.note(rewrite.caveats)
         run.spent.update(value.producer for value in match.roots if value.producer and value.producer.is_present)
         # The rule did not ask for these: an inner-axis Softmax at opset 11 comes with two Transposes.

@@ -19,7 +19,7 @@ from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.splice import origin_of
 
 if TYPE_CHECKING:
-    from gerewrite.verify.verdict import Verdict
+    from gerewrite.verify.edited_regions import EditCheck
 
 _READ_ONLY = f"at run_custom_pass_{STREAM_STAGE} the graph is read-only; only stream ids can be set"
 
@@ -41,8 +41,8 @@ def run_graph_pass(
             if not pieces:
                 return []
             nodes = [node for piece in pieces for node in piece if isinstance(node, Node)]
-            unverified, verdicts = _check_values(graph_pass, changes, settings)
-            report.note(caveats_of(graph_pass, nodes, verdicts, asked, settings))
+            check = _check_values(graph_pass, changes, settings)
+            report.note(caveats_of(graph_pass, nodes, check.passed if check else (), asked, settings))
             trace.record(graph, Step(graph_pass, context.stage, None, nodes))
     except PassError as error:
         if not settings.skip_errors:
@@ -56,18 +56,18 @@ def run_graph_pass(
             origin = origin_of(graph_pass.name, replaced)
             for node in added:
                 edits.label_new_node(node, origin)
-        unchecked = UNCHECKED if graph_pass.preserves == "values" and not settings.verify else None
-        report.count(unchecked or next((unverified[node] for node in piece if node in unverified), None))
+        if check is None:
+            report.count(UNCHECKED if graph_pass.preserves == "values" else None)
+        else:
+            doubt = next((check.unverified[node] for node in piece if node in check.unverified), None)
+            report.count(doubt, is_proved=check.sampled.isdisjoint(piece))
     return pieces
 
 
-def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -> tuple[dict[Node, str], list[Verdict]]:
-    """Raise if the pass changed values that it claims to keep.
-
-    Returns the nodes that could not be checked, and the verdicts of the checks that were passed.
-    """
+def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -> EditCheck | None:
+    """Raise if the pass changed values that it claims to keep. None if there is nothing to check."""
     if graph_pass.preserves != "values" or not settings.verify:
-        return {}, []
+        return None
     from gerewrite.verify.edited_regions import EditCheck
 
     check = EditCheck(changes, settings.checker, graph_pass.tolerance)
@@ -77,7 +77,7 @@ def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -
         raise values_changed(graph_pass, nodes, value, verdict, site)
     if check.unverified and settings.require_verified:
         raise not_verified(graph_pass, list(check.unverified), next(iter(check.unverified.values())))
-    return check.unverified, check.passed
+    return check
 
 
 def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) -> dict[Value, bool]:

@@ -16,6 +16,8 @@ class Caveats(NamedTuple):
 
     assumptions: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    # Whether it holds for all inputs, so that samples are no caveat either.
+    is_proved: bool = False
 
 
 @dataclass
@@ -42,13 +44,15 @@ class PassReport:
     seconds: float = field(default=0.0, compare=False)
     # What its rewrites have relied on that the model does not enforce.
     assumptions: list[str] = field(default_factory=list)
+    # How many of the `verified` rewrites hold for all inputs, and not only on samples.
+    proved: int = 0
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
 
     def clear(self) -> None:
         """Forget a run that has been undone."""
-        self.matched = self.applied = self.verified = self.unverified = self.undone = 0
+        self.matched = self.applied = self.verified = self.proved = self.unverified = self.undone = 0
         self.reasons, self.errors, self.notes, self.assumptions = {}, [], [], []
 
     def extend(self, later: PassReport) -> None:
@@ -60,11 +64,12 @@ class PassReport:
         self.undone = max(self.undone, later.undone, len(self.errors))
         self.applied += later.applied
         self.verified += later.verified
+        self.proved += later.proved
         self.unverified += later.unverified
         self.seconds += later.seconds
         self.reasons = dict(Counter(self.reasons) + Counter(later.reasons))
 
-    def count(self, unverified_because: str | None) -> None:
+    def count(self, unverified_because: str | None, *, is_proved: bool = False) -> None:
         """Count one rewrite that has been applied."""
         self.applied += 1
         if unverified_because:
@@ -72,6 +77,7 @@ class PassReport:
             self.reasons[unverified_because] = self.reasons.get(unverified_because, 0) + 1
         elif self.preserves == "values":
             self.verified += 1
+            self.proved += is_proved
 
     def note(self, caveats: Caveats) -> None:
         """Add what a rewrite comes with."""

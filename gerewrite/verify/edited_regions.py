@@ -37,12 +37,14 @@ class Difference(NamedTuple):
 class EditCheck:
     """After `run`, `unverified` has the reason for each edited node that could not be checked.
 
-    `passed` has the verdict of each comparison that came out equal.
+    `passed` has the verdict of each comparison that came out equal, and `sampled` the edited nodes
+    behind those that are no proofs.
     """
 
     def __init__(self, changes: Changes, checker: Checker, tolerance: float) -> None:
         self.unverified: dict[Node, str] = {}
         self.passed: list[Verdict] = []
+        self.sampled: set[Node] = set()
         self._changes = changes
         self._checker = checker
         self._tolerance = tolerance
@@ -158,12 +160,16 @@ class EditCheck:
         verdict = self._checker.compare(sides, is_inside, self._tolerance)
         if verdict.is_equal:
             self.passed.append(verdict)
+        if verdict.is_proved:
             return None
         region = regions.collect([value for pair in sides for value in pair], is_inside)
         behind = (*region.nodes, *(leaf.producer for leaf in region.leaves if leaf.producer))
         nodes = list(
             dict.fromkeys(node for each in behind if (node := self._originals.get(each, each)) in self._touched)
         )
+        if verdict.is_equal:
+            self.sampled.update((*nodes, reader))
+            return None
         if verdict.unverified:
             self.unverified.update(dict.fromkeys((*nodes, reader), verdict.unverified))
             return None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from gerewrite.dialects.onnx import storage
@@ -66,8 +67,24 @@ class Lowered:
         return not self.numpy_ops and all(regions.is_plain(value.dtype) for value in self.graph.inputs)
 
 
+class Draft(NamedTuple):
+    """A region as a graph of ONNX operators, not yet written as a message. The solver needs no more."""
+
+    graph: Graph
+    leaves: dict[Value, int]
+    # The copy of each value that the region computes.
+    copies: dict[Value, Value]
+    demands: list[algebra.Demand]
+    is_native: bool
+
+
 def lower(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Lowered:
     """`numbers` has each leaf's number, and `facts` the type to give the leaf of each number."""
+    return finish(draft(region, numbers, facts))
+
+
+def draft(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Draft:
+    """The first half of `lower`."""
     dialect = region.outputs[0].graph.state.dialect
     failure = None
     for scratch in [dialect.scratch()] if dialect.name == "onnx" else map(_blank, _GE_OPSETS):
@@ -75,10 +92,21 @@ def lower(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) 
             with algebra.recording() as demands:
                 graph = Graph("region", _state=ModelState(scratch))
                 copies = _build(graph, region, numbers, facts)
-            return _finish(graph, region, numbers, copies, demands)
         except (GerewriteError, *MALFORMED) as error:
             failure = failure or error
+            continue
+        leaves = {leaf: numbers[leaf] for leaf in region.leaves}
+        computed = {value: copies[value] for node in region.nodes for value in node.outputs if value in copies}
+        return Draft(graph, leaves, computed, demands, dialect.name == "onnx")
     raise UnverifiableError(f"it cannot be written as ONNX: {failure}")
+
+
+def finish(drafted: Draft) -> Lowered:
+    """The second half, which edits the draft's graph."""
+    try:
+        return _finish(drafted)
+    except (GerewriteError, *MALFORMED) as error:
+        raise UnverifiableError(f"it cannot be written as ONNX: {error}") from None
 
 
 def can_run(node: Node) -> bool:
@@ -103,7 +131,11 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
     for leaf in region.leaves:
         known = facts[numbers[leaf]]
         if is_built_in(leaf, known):
-            values[leaf] = builder.const(leaf.const)
+            # Its facts have the last word, since a reduced region has other sizes.
+            array = leaf.const
+            if array is not None and known.data is not None:
+                array = np.array(known.data, array.dtype).reshape(array.shape)
+            values[leaf] = builder.const(array)
             continue
         values[leaf] = value = graph.add_input(f"leaf{numbers[leaf]}", TensorDesc(known.dtype, known.shape))
         type_state.assume(value, known._replace(format=None))
@@ -182,13 +214,8 @@ def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequ
     return builder.node("If", [condition], branches, len(node.outputs)).outputs
 
 
-def _finish(
-    graph: Graph,
-    region: Region,
-    numbers: Mapping[Value, int],
-    copies: Mapping[Value, Value],
-    demands: list[algebra.Demand],
-) -> Lowered:
+def _finish(drafted: Draft) -> Lowered:
+    graph = drafted.graph
     dialect: Any = graph.state.dialect
     held = _hoist_weights(graph)
     numpy_ops, opaque, calls, has_random = dict[str, Any](), list[tuple[str, str]](), False, False
@@ -223,17 +250,16 @@ def _finish(
         )
     needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = max(needed, min(model.ir_version, 10))
-    computed = (value for node in region.nodes for value in node.outputs if value in copies)
     return Lowered(
         graph=graph,
         model=model,
-        leaves={leaf: numbers[leaf] for leaf in region.leaves},
-        names={value: copies[value].name for value in computed if copies[value].name},
+        leaves=drafted.leaves,
+        names={value: copy.name for value, copy in drafted.copies.items() if copy.name},
         held=held,
-        demands=demands,
+        demands=drafted.demands,
         numpy_ops=numpy_ops,
         opaque=opaque,
-        is_native=region.outputs[0].graph.dialect == "onnx",
+        is_native=drafted.is_native,
         has_loop=_has_loop(model),
         has_random=has_random,
     )

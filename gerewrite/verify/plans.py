@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 import math
 from collections import Counter
@@ -10,21 +11,46 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite.ir.desc import Facts, is_float
+from gerewrite.ir.desc import Array, DType, Facts, is_float
 from gerewrite.ir.dims import Dim, Shape, substitute
 from gerewrite.verify import sampler
+from gerewrite.verify.landmarks import Bound, Landmarks, around
 from gerewrite.verify.lowering import Lowered
 from gerewrite.verify.mapped import Feed, Feeds
 from gerewrite.verify.sampler import Kind
 from gerewrite.verify.sizes import SizeChooser, Sizes
 
-# In elements of the leaves. Above the first, fewer samples are drawn; above the second, none.
+# In elements of the leaves. Above the first, a region is made smaller if it can be; above the second, it is not run.
 BIG, TOO_BIG = 1 << 19, 1 << 28
 # In elements of all the tensors of one run: what a sample at another size may cost, and what counts as cheap.
 _MAX_VARIED_WORK, CHEAP_WORK = 1 << 25, 1 << 26
 # Small results are drawn again until this many elements have been compared.
 _ENOUGH, _MAX_DRAWS = 32, 8
-_MAX_MASKED = 4
+# What a sample may cost that is aimed at a suspected fault, such as a size beyond a window.
+_MAX_AIMED_WORK = 1 << 27
+# How many leaves are masked in turn, and how many samples are directed at constants and at bounds.
+_MAX_MASKED, _MAX_DIRECTED, _MAX_BOUNDS = 4, 64, 6
+# The most that is put into a tensor which decides how large a result is.
+_MAX_DIRECTED_SIZE = 1 << 16
+
+
+class Coverage(enum.IntEnum):
+    """Which samples are drawn, besides those that the solver suggests. Each has those before it too."""
+
+    NONE = 0
+    # Ordinary ones, at several sizes.
+    SIZES = 1
+    # Small, large and positive ones.
+    SCALES = 2
+    ALL = 3
+
+
+class Pinned(NamedTuple):
+    """One element of one leaf, which the solver has chosen."""
+
+    leaf: int
+    place: tuple[int, ...]
+    number: float
 
 
 class Draw(NamedTuple):
@@ -33,6 +59,9 @@ class Draw(NamedTuple):
     kind: Kind
     sizes: Sizes
     only: int | None = None
+    # For some leaves by number, values to put among their elements.
+    numbers: Mapping[int, Array] = {}
+    pinned: Sequence[Pinned] = ()
 
 
 class Plan:
@@ -60,15 +89,16 @@ class Plan:
         """An estimate of what one run of the original costs: the elements that it computes."""
         return sum(count * _count(shape, sizes) for shape, count in self._shapes.items())
 
+    def read(self, given: Mapping[int, Feed]) -> list[int]:
+        """The free leaves whose elements matter."""
+        return [number for number in self.free(given) if f"leaf{number}" in self.needs.read]
+
     def kinds(self, given: Mapping[int, Feed], sizes: Sizes, produced: int, *, approximate: bool) -> Iterator[Draw]:
         """The samples that follow an ordinary one at these sizes, whose results had `produced` elements."""
-        free = [number for number in self.free(given) if f"leaf{number}" in self.needs.read]
+        free = self.read(given)
         if not free:
             return
-        dtypes = [np.dtype(self.facts[number].dtype) for number in free]
-        kinds = self.needs.kinds(dtypes, approximate=approximate)
-        if max(self.elements(sizes, free), produced) > BIG or self.elements(sizes) > 16 * BIG:
-            kinds = [kind for kind in kinds if kind in (sampler.SMALL, sampler.LARGE, sampler.POSITIVE)]
+        kinds = self.needs.kinds([self._dtype(number) for number in free], approximate=approximate)
         yield from (Draw(kind, sizes) for kind in kinds)
         if sampler.INFINITE in kinds:
             # With infinities in every leaf the original is mostly NaN, and shows little.
@@ -76,6 +106,67 @@ class Plan:
             yield from (Draw(sampler.MASKED, sizes, number) for number in floats[:_MAX_MASKED])
         for _ in range(min(math.ceil(_ENOUGH / max(produced, 1)), _MAX_DRAWS) - 1):
             yield from (Draw(kind, sizes) for kind in (sampler.ORDINARY, *kinds) if kind is not sampler.ZERO)
+
+    def masks(self, given: Mapping[int, Feed], sizes: Sizes, landmarks: Landmarks) -> Iterator[Draw]:
+        """Each leaf that may be a mask, wholly set, wholly clear and with one clear row, beside ordinary others."""
+        counts = self.needs.bounds.keys() | self.needs.sizes
+        free = [number for number in self.read(given) if f"leaf{number}" not in counts]
+        bools = [number for number in free if self._dtype(number).kind == "b"]
+        integers = [number for number in free if self._dtype(number).kind in "iu"]
+        for number in (*bools, *integers)[:_MAX_MASKED]:
+            mixed = sampler.MASKED if number in bools else sampler.BINARY
+            yield from (Draw(kind, sizes, number) for kind in (sampler.ALL_FALSE, sampler.ALL_TRUE, mixed))
+        additive = [number for number in free if f"leaf{number}" in landmarks.additive_masks - self._weight_names()]
+        yield from (Draw(sampler.MASKED_FINITELY, sizes, number) for number in additive[:_MAX_MASKED])
+
+    def directed(
+        self, given: Mapping[int, Feed], sizes: Sizes, landmarks: Landmarks, *, approximate: bool
+    ) -> list[Draw]:
+        """Samples at each value where an operator jumps or bends, and around it: one leaf at a time, then all."""
+        draws: list[Draw] = []
+        exact: dict[int, list[Array]] = {}
+        for number in self.read(given):
+            name, dtype = f"leaf{number}", self._dtype(number)
+            if dtype.kind not in "iuf" or number in self.weights:
+                continue
+            # An approximation is not held to its tolerance far out.
+            limit = sampler.OVERFLOWING.scale if approximate and dtype.kind == "f" else math.inf
+            if name in self.needs.sizes:
+                limit = _MAX_DIRECTED_SIZE
+            room = max(self.elements(sizes, [number]), 1)
+            for target in landmarks.values.get(name, ()):
+                found = around(target, dtype) if abs(target) <= limit else None
+                if found is None:
+                    continue
+                exact.setdefault(number, []).append(found[0])
+                # The target comes by itself too, since the original may fail on a neighbour, as on an index.
+                groups = [found[0], *np.split(found[1], range(room, found[1].size, room))] if target else found[:1]
+                draws += [Draw(sampler.DIRECTED, sizes, numbers={number: group}) for group in groups]
+        together = {number: np.concatenate(found) for number, found in exact.items()}
+        joint = [Draw(sampler.DIRECTED, sizes, numbers=together)] if len(together) > 1 else []
+        # If there are too many, those at a target itself go first.
+        draws.sort(key=lambda draw: max(group.size for group in draw.numbers.values()) > 1)
+        return joint + draws[:_MAX_DIRECTED]
+
+    def around_bounds(self, sizes: Sizes, bounds: Sequence[Bound]) -> tuple[list[Draw], Bound | None]:
+        """Ordinary samples at sizes just below, at and beyond each bound; and a bound that is too far to reach."""
+        draws, unreached = [], None
+        for bound in sorted(bounds, key=lambda bound: bound.number, reverse=True)[:_MAX_BOUNDS]:
+            beyond = list(self.chooser.with_each_at(sizes, bound.atoms, bound.number + 1))
+            affordable = [each for each in beyond if self.can_aim_at(each)]
+            if beyond and not affordable:
+                unreached = bound
+            for size in (bound.number - 1, bound.number):
+                nearer = self.chooser.with_each_at(sizes, bound.atoms, size)
+                affordable += [each for each in nearer if self.work(each) <= _MAX_VARIED_WORK]
+            draws += [Draw(sampler.ORDINARY, each) for each in affordable]
+        return draws, unreached
+
+    def can_aim_at(self, sizes: Sizes) -> bool:
+        """Whether a sample at these sizes is affordable, where there is reason to suspect it."""
+        usual = next(self.chooser.candidates(), sizes)
+        extra = self.work(sizes) - self.work(usual) + self.elements(sizes) - self.elements(usual)
+        return extra <= _MAX_AIMED_WORK
 
     def other_sizes(self, sizes: Sizes) -> Iterator[Draw]:
         """Ordinary samples at the sizes that a rewrite is likely to get wrong."""
@@ -100,19 +191,38 @@ class Plan:
         if batch:
             yield batch
 
-    def feeds(self, draw: Draw, given: Mapping[int, Feed], rng: np.random.Generator, *, timid: bool) -> Feeds:
+    def feeds(self, draw: Draw, given: Mapping[int, Feed], rng: np.random.Generator, *, small_integers: bool) -> Feeds:
         """An array for each leaf."""
-        feeds = {}
+        feeds: dict[str, Feed] = {}
         for number, facts in enumerate(self.facts):
             name = f"leaf{number}"
             kind = draw.kind if draw.only in (None, number) else sampler.ORDINARY
             if number in given:
                 feeds[name] = given[number]
-            elif number in self.weights and name not in self.needs.sizes:
-                feeds[name] = sampler.draw_weight(facts, kind, rng)
+                continue
+            if number in self.weights and name not in self.needs.sizes:
+                array = sampler.draw_weight(facts, kind, rng)
             else:
-                feeds[name] = sampler.draw(name, facts, draw.sizes, kind, self.needs, rng, timid=timid)
+                numbers = draw.numbers.get(number)
+                array = sampler.draw(
+                    name, facts, draw.sizes, kind, self.needs, rng, small_integers=small_integers, numbers=numbers
+                )
+            self._pin(array, [each for each in draw.pinned if each.leaf == number])
+            feeds[name] = array
         return feeds
+
+    def _pin(self, array: Array, pinned: Sequence[Pinned]) -> None:
+        for _, index, number in pinned:
+            # The solver also chooses elements that lie outside a tensor, in branches that are not taken.
+            if all(0 <= place < size for place, size in zip(index, array.shape, strict=True)):
+                least, most = self.needs.limits or (number, number)
+                array[index] = min(max(number, least), most)
+
+    def _dtype(self, number: int) -> DType:
+        return np.dtype(self.facts[number].dtype)
+
+    def _weight_names(self) -> set[str]:
+        return {f"leaf{number}" for number in self.weights}
 
 
 def _count(shape: Shape, sizes: Sizes) -> int:

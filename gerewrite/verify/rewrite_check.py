@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,85 +14,85 @@ from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.verify import refutation, regions
+from gerewrite.verify import context, refutation, regions
+from gerewrite.verify.comparison import Comparison, Means, Site, has_solver
+from gerewrite.verify.counterexample import with_named_input
 from gerewrite.verify.lowering import UnverifiableError, can_run, lower
-from gerewrite.verify.mapped import Feed, feed_of
 from gerewrite.verify.regions import Region
 from gerewrite.verify.sizes import atoms_of
-from gerewrite.verify.trial import Trial
-from gerewrite.verify.verdict import EQUAL, Fault, Verdict
+from gerewrite.verify.verdict import PROVED, Fault, Verdict
 
 _WIDENINGS = (1, 1, 2, 4, 8)
-_MAX_WIDENED, _MAX_CACHED = 400, 128
+_MAX_CACHED = 128
+# Unless a bound calls for more, sizes are drawn no larger than this.
+_USUAL_SIZE = 7
 _GUESSED_RANKS = (2, 3, 4, 1, 0)
 
 
-@dataclasses.dataclass
-class _Known:
-    """What earlier sites of one structure have shown."""
-
-    trial: Trial
-    sites: int = 0
-    for_any_weights: Verdict | None = None
-    last: tuple[list[Any], Verdict] | None = None
-
-
 class Checker:
-    """Sites of the same structure share their loaded models, and where they can, their verdict."""
+    """Checks the rewrites of one run."""
 
     def __init__(self, seed: int = 0, *, reference: bool = False) -> None:
         """With `reference`, ONNX's own evaluator decides even where onnxruntime is installed."""
-        self._reference = reference
-        self._seed = seed
-        self._known: dict[Hashable, _Known | Verdict] = {}
+        self._means = Means(seed, reference)
+        self._known: dict[Hashable, Comparison | Verdict] = {}
 
     def compare(
         self, pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], tolerance: float = 0.0
     ) -> Verdict:
-        """Run the nodes `inside` that compute the old and the new value of each pair.
+        """Compare the nodes `inside` that compute the old and the new value of each pair.
 
         The leaves take any value of their types. Before a difference counts, the region is widened
         to the producers that may rule out the inputs that showed it: an Abs after a Relu may go.
         Whatever inference had wrong on such an input is withdrawn.
         """
         if all(regions.are_twins(old, new, inside) for old, new in pairs):
-            return EQUAL
-        olds, news = [old for old, _ in pairs], [new for _, new in pairs]
-        widened: set[Node] = set()
-
-        def sides() -> tuple[Region, Region]:
-            within = (lambda node: node in widened or inside(node)) if widened else inside
-            return regions.collect(olds, within), regions.collect(news, within)
-
-        old, new = guilty = sides()
-        verdict = best = self._compare(old, new, tolerance)
+            return PROVED
+        narrow = guilty = _site(pairs, inside, set())
+        best = self._compare(narrow, tolerance)
+        if best.is_equal and not best.fails_at_zero:
+            return best
         # Where each side has leaves of its own, a failure may only show that those were drawn apart.
-        are_apart = set(old.leaves) - set(new.leaves) and set(new.leaves) - set(old.leaves)
-        may_be_an_artefact = best.fault is Fault.FAILS and are_apart
-        for depth in _WIDENINGS:
-            if best.is_equal and not best.fails_at_zero:
-                break
-            count = len(widened)
-            for _ in range(depth):
-                widened.update(_worth_including(old, new, is_stuck=verdict.unverified is not None))
-                old, new = sides()
-            if len(widened) == count or len(widened) > _MAX_WIDENED:
-                break
-            verdict = self._compare(old, new, tolerance)
-            if (
-                verdict.is_equal
-                or (verdict.different and not best.different)
-                or (may_be_an_artefact and verdict.never_runs)
-            ):
-                best, guilty = verdict, (old, new)
+        before, after = set(narrow.old.leaves), set(narrow.new.leaves)
+        may_be_an_artefact = best.fault is Fault.FAILS and before - after and after - before
+        # Samples of a wider region would miss a rare value whether it can occur or not. Only a proof rules it out.
+        needs_a_proof = _is_rare(best) and has_solver()
+        for site, verdict in self._widened(narrow, best, inside, tolerance):
+            if verdict.is_equal and needs_a_proof and not verdict.is_proved:
+                continue
+            if verdict.is_equal and not verdict.fails_at_zero:
+                return verdict
+            is_more_telling = verdict.different and (not best.different or _is_aimed(verdict))
+            if verdict.is_equal or is_more_telling or (may_be_an_artefact and verdict.never_runs):
+                best, guilty = verdict, site
         if best.different and best.inputs:
-            _withdraw_refuted(guilty[0], best)
+            _withdraw_refuted(guilty.old, best)
         return best
 
-    def _compare(self, old: Region, new: Region, tolerance: float) -> Verdict:
+    def _widened(
+        self, narrow: Site, verdict: Verdict, inside: Callable[[Node], bool], tolerance: float
+    ) -> Iterator[tuple[Site, Verdict]]:
+        """Ever wider regions around a site, each with its verdict."""
+        pairs = list(zip(narrow.old.outputs, narrow.new.outputs, strict=True))
+        site, widened = narrow, set[Node]()
+        for depth in _WIDENINGS:
+            count = len(widened)
+            for _ in range(depth):
+                widened.update(_worth_including(site.old, site.new, is_stuck=verdict.unverified is not None))
+                site = _site(pairs, inside, widened)
+            if len(widened) == count or len(widened) > context.MAX_NODES:
+                break
+            verdict = self._compare(site, tolerance)
+            yield site, verdict
+        sources = context.sources_without_weights(narrow.leaves)
+        if sources and sources != widened:
+            site = _site(pairs, inside, sources)
+            yield site, self._compare(site, tolerance)
+
+    def _compare(self, site: Site, tolerance: float) -> Verdict:
+        old, new, leaves = site
         if old.outputs == new.outputs:
-            return EQUAL
-        leaves = list(dict.fromkeys([*old.leaves, *new.leaves]))
+            return PROVED
         dialect = new.outputs[0].graph.state.dialect
         key = (
             dialect.name,
@@ -104,57 +103,51 @@ class Checker:
         )
         known = self._known.get(key)
         if known is None:
-            known = self._prepare(old, new, leaves, tolerance)
+            known = self._prepare(site, tolerance)
             if len(self._known) >= _MAX_CACHED:
                 del self._known[next(iter(self._known))]
             self._known[key] = known
         if isinstance(known, Verdict):
             return known
-        verdict = known.for_any_weights or self._run(known, old, leaves, tolerance)
-        fails_at_zero = verdict.fails_at_zero
-        if fails_at_zero:
-            # The trial has the symbols of the first site.
-            own = dict(zip(known.trial.plan.chooser.atoms, atoms_of([leaf.facts() for leaf in leaves]), strict=False))
-            fails_at_zero = {own.get(size, size): cause for size, cause in fails_at_zero.items()}
-        return dataclasses.replace(
-            verdict, leaves=leaves, compares_sizes=_compares_sizes(old, new), fails_at_zero=fails_at_zero
-        )
+        verdict = known.verdict(site)
+        verdict = dataclasses.replace(verdict, leaves=leaves, compares_sizes=_compares_sizes(old, new))
+        if not verdict.fails_at_zero and not verdict.different:
+            return verdict
+        # The comparison has the symbols of the first site of its structure.
+        own = dict(zip(atoms_of(known.facts), atoms_of([leaf.facts() for leaf in leaves]), strict=False))
+        fails_at_zero = {own.get(size, size): cause for size, cause in verdict.fails_at_zero.items()}
+        sizes = {own.get(name, name): size for name, size in verdict.sizes.items()}
+        return with_named_input(dataclasses.replace(verdict, fails_at_zero=fails_at_zero, sizes=sizes))
 
-    def _prepare(self, old: Region, new: Region, leaves: list[Value], tolerance: float) -> _Known | Verdict:
-        for node in (*old.nodes, *new.nodes):
+    def _prepare(self, site: Site, tolerance: float) -> Comparison | Verdict:
+        for node in (*site.old.nodes, *site.new.nodes):
             for inner in (node, *(each for subgraph in node.subgraphs for each in subgraph.get_all_nodes())):
                 if inner.graph.state.dialect.is_stateful(inner) and Trait.RANDOM in inner.traits:
                     return Verdict(unverified=f"{inner.type} is random")
-        numbers, failure = {leaf: number for number, leaf in enumerate(leaves)}, None
-        for facts, is_guess in _types(leaves):
+        failure = None
+        for facts, is_guess in _types(site.leaves):
             try:
-                trial = Trial(old, new, numbers, facts, reference=self._reference)
-                if is_guess:
-                    trial.probe(_constants(leaves))
-                return _Known(trial)
+                return Comparison(site, facts, tolerance, self._means, is_guess=is_guess)
             except UnverifiableError as error:
                 failure = failure or error
         return Verdict(unverified=str(failure))
 
-    def _run(self, known: _Known, old: Region, leaves: list[Value], tolerance: float) -> Verdict:
-        weights = [leaf for leaf in leaves if regions.is_weight(leaf)]
-        tensors = [leaf.tensor() for leaf in weights]
-        if known.last is not None and known.last[0] == tensors:
-            return known.last[1]
-        known.sites += 1
-        if known.sites == 2 and all(leaf in old.leaves and is_float(leaf.dtype) for leaf in weights):
-            scalars = _constants([None if leaf in weights else leaf for leaf in leaves])
-            if (verdict := known.trial.run(scalars, tolerance, seed=self._seed)).is_equal:
-                known.for_any_weights = verdict
-                return verdict
-        known.last = tensors, known.trial.run(_constants(leaves), tolerance, seed=self._seed)
-        return known.last[1]
+
+def _site(pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], widened: set[Node]) -> Site:
+    within = (lambda node: node in widened or inside(node)) if widened else inside
+    old = regions.collect([old for old, _ in pairs], within)
+    new = regions.collect([new for _, new in pairs], within)
+    return Site(old, new, list(dict.fromkeys([*old.leaves, *new.leaves])))
 
 
-def _constants(leaves: Sequence[Value | None]) -> dict[int, Feed]:
-    """The known values among the leaves. A weight that a dump lacks is sampled."""
-    feeds = {number: feed_of(leaf.tensor()) for number, leaf in enumerate(leaves) if leaf}
-    return {number: feed for number, feed in feeds.items() if feed is not None}
+def _is_rare(verdict: Verdict) -> bool:
+    """Whether a difference has shown only at particular values of some elements."""
+    return verdict.draw is not None and bool(verdict.draw.numbers or verdict.draw.pinned)
+
+
+def _is_aimed(verdict: Verdict) -> bool:
+    """Whether a difference needed a particular input. In a wider region that is nearer to one of the model's own."""
+    return _is_rare(verdict) or any(size > _USUAL_SIZE for size in verdict.sizes.values())
 
 
 def _compares_sizes(old: Region, new: Region) -> bool:

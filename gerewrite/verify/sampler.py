@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from gerewrite.dialects.onnx import natives
@@ -17,6 +18,8 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify.sizes import Sizes
+
+_finfo: Any = ml_dtypes.finfo
 
 
 class Kind(NamedTuple):
@@ -31,6 +34,14 @@ SMALL, TINY, LARGE, HUGE = Kind("small", 1e-3), Kind("tiny", 1e-6), Kind("large"
 NAN, INFINITE = Kind("NaN"), Kind("infinite")
 # One row of -inf, as in an attention mask for a token of padding.
 MASKED = Kind("masked")
+# The same with the least finite number, as most exporters write it.
+MASKED_FINITELY = Kind("finitely masked")
+# Masks of bools or integers: nothing set, everything set, and some of each.
+ALL_FALSE, ALL_TRUE, BINARY = Kind("all-false", 0), Kind("all-true"), Kind("binary")
+# Large, but no larger than the activations of real models. Only an overflow counts on these.
+OVERFLOWING = Kind("fairly large", 100)
+# Ordinary, but with elements at a constant of the region, or with those that the solver has chosen.
+DIRECTED, SOLVED = Kind("directed", 2), Kind("solved", 2)
 # Not drawn at all, but a user's own.
 GIVEN = Kind("given")
 
@@ -94,6 +105,7 @@ class Needs:
             kinds = [SMALL, *kinds] + [TINY] * all(dtype.itemsize >= 4 for dtype in floats)
             if not approximate and not self.limits and not self.is_empty:
                 kinds += [INFINITE] + [NAN] * (not self.nan_unspecified)
+            kinds.append(OVERFLOWING)
         return kinds
 
 
@@ -118,31 +130,42 @@ def _leaves_behind(values: Iterable[Value]) -> set[str]:
 
 
 def draw(
-    name: str, facts: Facts, sizes: Sizes, kind: Kind, needs: Needs, rng: np.random.Generator, *, timid: bool = False
+    name: str,
+    facts: Facts,
+    sizes: Sizes,
+    kind: Kind,
+    needs: Needs,
+    rng: np.random.Generator,
+    *,
+    small_integers: bool = False,
+    numbers: Array | None = None,
 ) -> Array:
-    """One leaf. A `timid` draw keeps integers to 0 and 1, for a region that failed on others."""
+    """One leaf, with `numbers` among its elements. With `small_integers`, integers are 0 or 1, for a region that needs that."""
     dtype: DType = np.dtype(facts.dtype)
     shape = tuple(substitute(dim, sizes) for dim in facts.shape or ())
     array: Any
     if dtype.kind == "b":
-        array = rng.random(shape) < (kind is not ZERO) / 2
+        array = _bools(shape, kind, rng)
     elif dtype.kind == "O":
         array = rng.choice(np.array(["a", "B", "", "1"], object), shape)
     elif name in needs.bounds and dtype.kind in "iu":
-        limit = 1 if timid else min(max(_size(bound, sizes), 1) for bound in needs.bounds[name])
+        limit = 1 if small_integers else min(max(_size(bound, sizes), 1) for bound in needs.bounds[name])
         negative = kind is ROUND and dtype.kind == "i" and name not in needs.computed
         array = rng.integers(-limit * negative, min(limit, np.iinfo(dtype).max), shape)
     elif name in needs.sizes:
-        array = rng.uniform(0.5, 1.5, shape) if is_float(dtype) else rng.integers(1, 2 if timid else 4, shape)
+        array = rng.uniform(0.5, 1.5, shape) if is_float(dtype) else rng.integers(1, 2 if small_integers else 4, shape)
         if name in needs.reshapes and array.size:
             array = np.ones(shape, dtype)
             array.reshape(-1)[_last_unknown(facts)] = -1
     elif dtype.kind in "iu":
-        array = rng.integers(0, 2, shape) if timid else _integers(dtype, shape, kind, needs, rng)
-        if needs.divides:
-            array = np.where(array == 0, 1, array)
+        is_a_mask = small_integers or kind in (ALL_FALSE, ALL_TRUE, BINARY)
+        array = _bools(shape, kind, rng) if is_a_mask else _integers(dtype, shape, kind, needs, rng)
     else:
         array = _floats(dtype, shape, kind, rng)
+    if numbers is not None:
+        array = _with_numbers(np.array(array, dtype, order="C"), numbers, rng)
+    if needs.divides and dtype.kind in "iu" and name not in needs.bounds:
+        array = np.where(array == 0, 1, array)
     if needs.limits and dtype.kind not in "bO":
         array = np.clip(array, *needs.limits)
     array = np.array(array, dtype, order="C")
@@ -171,6 +194,24 @@ def _last_unknown(facts: Facts) -> int:
     return max((index - len(data) for index, element in enumerate(data) if element is None), default=-1)
 
 
+def _with_numbers(array: Array, numbers: Array, rng: np.random.Generator) -> Array:
+    """Put the numbers first, and then at half of the other places."""
+    flat = array.reshape(-1)
+    is_replaced = rng.random(flat.size) < 0.5
+    flat[is_replaced] = rng.choice(numbers, int(is_replaced.sum()))
+    flat[: numbers.size] = numbers[: flat.size]
+    return array
+
+
+def _bools(shape: tuple[int, ...], kind: Kind, rng: np.random.Generator) -> Array:
+    if kind in (ZERO, ALL_FALSE, ALL_TRUE):
+        return np.full(shape, kind is ALL_TRUE)
+    array = np.asarray(rng.random(shape, np.float32) < 0.5)
+    if kind is MASKED:
+        array.reshape(-1)[: shape[-1] if shape else 1] = False
+    return array
+
+
 def _integers(dtype: DType, shape: tuple[int, ...], kind: Kind, needs: Needs, rng: np.random.Generator) -> Any:
     limits = np.iinfo(dtype)
     # Sums and products of huge integers overflow, so those are only for regions that may narrow them.
@@ -192,5 +233,8 @@ def _floats(dtype: DType, shape: tuple[int, ...], kind: Kind, rng: np.random.Gen
         flat[special] = np.nan if kind is NAN else np.copysign(np.inf, flat[special])
     if kind is MASKED and array.size:
         array.reshape(-1)[: shape[-1] if shape else 1] = -np.inf
+    if kind is MASKED_FINITELY:
+        return np.where(_bools(shape, MASKED, rng), 0, _finfo(dtype).min)
     # In float16 a product of three larger numbers overflows, whatever their order.
-    return array * (min(kind.scale, 12) if dtype == np.float16 else kind.scale)
+    is_capped = dtype == np.float16 and kind is not OVERFLOWING
+    return array * (min(kind.scale, 12) if is_capped else kind.scale)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import Array, is_float
-from gerewrite.verify import runtimes, tolerance
+from gerewrite.verify import half_precision, runtimes, tolerance
 from gerewrite.verify.lowering import Lowered, UnverifiableError, in_float64
 from gerewrite.verify.mapped import Feed, Feeds, feed_of, in_memory
 from gerewrite.verify.process import RunError
@@ -49,12 +49,14 @@ class Side:
         self._in_onnxruntime = True
         self._wide: dict[bool, Runner | None] = {}
 
-    def load(self, *, in_onnxruntime: bool, threads: int = 1) -> None:
-        """Choose the runtime. Raises `RunError`."""
+    def load(self, *, in_onnxruntime: bool, threads: int = 1, true_float16: bool = False) -> None:
+        """Choose the runtime. Raises `RunError`. With `true_float16`, each float16 result is rounded as on a device."""
         lowered = self.lowered
         if in_onnxruntime not in self._runners:
             if in_onnxruntime:
-                self._runners[True] = runtimes.in_onnxruntime(lowered.model, threads=threads)
+                halves = half_precision.computed_in_float16(lowered.graph) if true_float16 else ()
+                model = half_precision.rounding_each(lowered.model, halves)
+                self._runners[True] = runtimes.in_onnxruntime(model, threads=threads)
             else:
                 self._runners[False] = runtimes.in_reference(lowered.model, lowered.numpy_ops)
         self._in_onnxruntime = in_onnxruntime
@@ -106,7 +108,7 @@ def load_both(old: Side, new: Side, *, reference: bool, threads: int) -> None:
     if not reference and runtimes.onnxruntime() and all(each.suits_onnxruntime for each in both):
         for side in (old, new):
             try:
-                side.load(in_onnxruntime=True, threads=threads)
+                side.load(in_onnxruntime=True, threads=threads, true_float16=True)
             except RunError as error:
                 cause = str(error)
                 # A GE graph will never run in onnxruntime, and another build may know an operator that this one lacks.

@@ -69,6 +69,15 @@ class SizeChooser:
         tried = (self._solve({**sizes, **change}, set(change)) for change in changes)
         yield from (each for each in self._distinct(tried) if each != sizes)
 
+    def with_each_at(self, sizes: Sizes, atoms: Iterable[Symbol], size: int) -> Iterator[Sizes]:
+        """Sizes in which one of `atoms` after the other has this size. The rest are as small as can be but for 0."""
+        small = {atom: min(max(bounds_of(atom).least, 1), sizes[atom]) for atom in self.atoms}
+        for atom in atoms:
+            if atom in sizes:
+                # The rest may be as they are for a reason, such as a kernel that has to fit.
+                options = (self._solve({**rest, atom: size}, {atom}) for rest in (small, sizes))
+                yield from self._distinct(options)
+
     def _distinct(self, options: Iterable[Sizes]) -> Iterator[Sizes]:
         seen: list[Sizes] = []
         for sizes in options:

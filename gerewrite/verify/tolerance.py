@@ -23,7 +23,8 @@ _finfo: Any = ml_dtypes.finfo
 _WHOLE_MODEL_ULPS = 16
 # Results that differ by this share of their size are not called equal, however noisy the original is.
 _SWAMPED = 0.05
-_ON_TIES = (sampler.ROUND, sampler.ZERO, sampler.GIVEN)
+_AIMED = (sampler.DIRECTED, sampler.SOLVED)
+_ON_TIES = (sampler.ROUND, sampler.ZERO, sampler.GIVEN, sampler.MASKED_FINITELY, *_AIMED)
 
 
 class Gap(NamedTuple):
@@ -61,6 +62,8 @@ class Standard(NamedTuple):
     tolerance: float
     # Whether it is a whole model's result, in which the rounding of many right rewrites has added up.
     is_whole: bool = False
+    # The largest element that has been put among ordinary ones on purpose.
+    aimed_at: float = 0.0
 
 
 def epsilon(dtypes: Sequence[DType]) -> float:
@@ -76,6 +79,8 @@ def judge(index: int, old: Array, new: Array, standard: Standard, evidence: Evid
     if (old == new).all():
         return None
     with np.errstate(all="ignore"):
+        if old.dtype == np.float32 and _are_plainly_close(old, new):
+            return None
         if is_float(old.dtype) or old.dtype.kind == "c":
             wrong, allowed = _compare_floats(index, old, new, standard, evidence)
         else:
@@ -85,6 +90,14 @@ def judge(index: int, old: Array, new: Array, standard: Standard, evidence: Evid
         distance = np.nan_to_num(abs(_wide(old) - _wide(new)), nan=np.inf) if old.dtype.kind != "O" else wrong
     worst = np.unravel_index(np.argmax(np.where(wrong, distance, -1)), old.shape)
     return Gap(index, tuple(map(int, worst)), old[worst], new[worst], float(allowed[worst]))
+
+
+def _are_plainly_close(old: Array, new: Array) -> bool:
+    """A part of the test below, which most results pass. It takes no float64 copies, each twice a result's size."""
+    allowed = np.abs(old, dtype=np.float32, out=np.empty(old.shape, np.float32))
+    allowed += allowed.mean(dtype=np.float64)
+    allowed *= 4 * np.finfo(np.float32).eps
+    return bool(np.isfinite(allowed).all() and (abs(old - new) <= allowed).all())
 
 
 def is_swamped(old: Array, new: Array, standard: Standard) -> bool:
@@ -146,11 +159,13 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
     lost = (np.isnan(old) != np.isnan(new)) & (kind is sampler.GIVEN)
     if lost.any():
         return lost, allowed
-    is_far_out = kind in (sampler.LARGE, sampler.HUGE, sampler.SMALL, sampler.TINY)
-    if is_far_out or (standard.is_whole and kind is not sampler.GIVEN):
+    is_far_out = kind in (sampler.LARGE, sampler.HUGE, sampler.SMALL, sampler.TINY, *_AIMED)
+    if kind is sampler.OVERFLOWING:
+        wrong &= finite & ~np.isfinite(new)
+    elif is_far_out or (standard.is_whole and kind is not sampler.GIVEN):
         # Where the original overflows, or has been given nonsense, the replacement may do better.
         wrong &= finite
-    elif kind is sampler.MASKED:
+    elif kind in (sampler.MASKED, sampler.MASKED_FINITELY):
         wrong &= ~np.isnan(old)
     elif kind is sampler.INFINITE:
         wrong &= ~np.isnan(old) & ~(np.isnan(new) & _divided_by_infinity(old))
@@ -165,7 +180,7 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
         if run[index].shape != old.shape:
             continue
         moved = _distance(old, _wide(run[index]))
-        is_jump = ~finite if may_jump else moved > 256 * floor
+        is_jump = ~finite if may_jump else moved > 256 * floor + 64 * eps * standard.aimed_at
         noise = np.maximum(noise, np.where(is_jump, 0, moved))
         allowed = plain + margin * _spread(noise)
         wrong &= _apart(old, new, allowed)
@@ -175,7 +190,9 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
     if exact is None or exact[index].shape != old.shape:
         return wrong, allowed
     truth = _wide(exact[index])
-    total = np.asarray(allowed + margin * _spread(_distance(old, truth)))
+    # A formula that overflows even in float64, as the reference evaluator's Softplus does, says nothing of rounding.
+    error = np.where(finite & ~np.isfinite(truth), 0, _distance(old, truth))
+    total = np.asarray(allowed + margin * _spread(error))
     wrong &= _apart(old, new, total) & (finite | ~np.isfinite(truth))
     # A replacement that is right in float64 may round worse in a hard case, but not on most ordinary inputs.
     if wrong.any() and (kind not in (sampler.ORDINARY, sampler.GIVEN) or wrong.sum() <= max(wrong.size // 2, 2)):

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import Array, Facts, is_float
-from gerewrite.ir.dims import Symbol, format_shape
+from gerewrite.ir.dims import Symbol, format_dim, format_shape
 from gerewrite.ir.value import Value
 from gerewrite.verify import plans, sampler, sides
+from gerewrite.verify.landmarks import Landmarks
 from gerewrite.verify.lowering import UnverifiableError, lower
 from gerewrite.verify.mapped import Feed, Feeds
-from gerewrite.verify.plans import Draw, Plan
+from gerewrite.verify.plans import Coverage, Draw, Plan
 from gerewrite.verify.process import CrashError, RunError, StallError
 from gerewrite.verify.regions import Region
 from gerewrite.verify.runtimes import Outcome
@@ -90,16 +91,38 @@ class Trial:
         # Why some output could not be compared, although both sides ran.
         self._doubt: str | None = None
         self._unloadable: str | None = None
-        is_big = self.plan.elements(next(self.plan.chooser.candidates(), {})) > plans.BIG
+        usual = next(self.plan.chooser.candidates(), {})
+        variables = [number for leaf, number in numbers.items() if not leaf.is_const]
+        # Whether its samples are costly. Weights are not drawn, and so do not count.
+        self.is_large = max(self.plan.elements(usual, set(variables)), self.plan.work(usual) // 8) > plans.BIG
+        is_big = self.plan.elements(usual) > plans.BIG
         try:
             sides.load_both(self.old, self.new, reference=reference, threads=0 if is_big else 1)
         except UnloadableError as error:
             self._unloadable = f"{Fault.UNLOADABLE.value}: {error}"
 
-    def run(self, given: Mapping[int, Feed], tolerance: float = 0.0, *, seed: int = 0) -> Verdict:
+    def run(
+        self,
+        given: Mapping[int, Feed],
+        tolerance: float = 0.0,
+        *,
+        seed: int = 0,
+        suggested: Sequence[Draw] = (),
+        coverage: Coverage | None = None,
+    ) -> Verdict:
         """Compare on samples of the leaves that are not `given`. Raises `TooCostlyError` for a costly whole."""
+        if coverage is None:
+            coverage = Coverage.SCALES if self.is_large else Coverage.ALL
         rng = np.random.default_rng(seed)
-        return self._verdict(self._drawn_runs(given, rng, tolerance), given, tolerance, rng)
+        batches = self._drawn_runs(given, rng, tolerance, suggested, coverage)
+        verdict = self._verdict(batches, given, tolerance, rng, needs_a_result=coverage > Coverage.NONE)
+        # Without an input or a size to vary, there is nothing that one run has not shown.
+        is_exhaustive = not self.plan.chooser.atoms and not self.plan.read(given) and not self.old.lowered.has_random
+        return dataclasses.replace(verdict, is_proved=is_exhaustive and verdict.is_exact and verdict.runs > 0)
+
+    def has_steps(self, given: Mapping[int, Feed]) -> bool:
+        """Whether either side has an operator that jumps or bends."""
+        return self._landmarks(given).has_steps
 
     def run_on(self, inputs: Mapping[int, Feed], tolerance: float = 0.0, *, are_drawn: bool = False) -> Verdict:
         """Compare on these values of all the leaves: a user's own, or some that `run` has drawn."""
@@ -111,17 +134,26 @@ class Trial:
         self._first_run(given, np.random.default_rng(0))
 
     def _verdict(
-        self, batches: Iterator[list[_Run]], given: Mapping[int, Feed], tolerance: float, rng: np.random.Generator
+        self,
+        batches: Iterator[list[_Run]],
+        given: Mapping[int, Feed],
+        tolerance: float,
+        rng: np.random.Generator,
+        *,
+        needs_a_result: bool = True,
     ) -> Verdict:
         if self._unloadable:
             return Verdict(different=self._unloadable, fault=Fault.UNLOADABLE)
-        count, shows_something, failure_at_zero = 0, False, None
+        count = 0
+        shows_something = not needs_a_result
+        is_exact = True
+        failure_at_zero = None
         fails_at_zero: dict[Symbol, str] = {}
         self._crashes, self._doubt = 0, None
         try:
             for run, results in self._with_new_results(batches):
                 if isinstance(results, RunError):
-                    failure = self._different(Fault.FAILS, f"{Fault.FAILS.value}{self._on(run, given)}: {results}", run)
+                    failure = self._different(Fault.FAILS, f"{Fault.FAILS.value}: {results}", run, given)
                     zeros = [name for name, size in run.draw.sizes.items() if size == 0]
                     if not zeros:
                         return failure
@@ -130,9 +162,10 @@ class Trial:
                         fails_at_zero.update(dict.fromkeys(zeros, str(results)))
                     continue
                 if gaps := self._gaps(run, results, tolerance, rng):
-                    verdict = self._different(Fault.VALUES, f"{gaps[0]}{self._on(run, given)}", run)
+                    verdict = self._different(Fault.VALUES, str(gaps[0]), run, given)
                     return dataclasses.replace(verdict, gaps=gaps, results=(run.results, results))
                 count += 1
+                is_exact = is_exact and all(map(_are_same, run.results, results))
                 is_chosen_to_be_empty = 0 in run.draw.sizes.values()
                 shows_something |= not is_chosen_to_be_empty and any(map(_shows_something, run.results))
         except TooCostlyError:
@@ -143,7 +176,7 @@ class Trial:
             return Verdict(unverified=self._doubt)
         if not shows_something:
             return Verdict(unverified="the original gives no finite result on any sample")
-        return Verdict(fails_at_zero=fails_at_zero, failure_at_zero=failure_at_zero, runs=count)
+        return Verdict(fails_at_zero=fails_at_zero, failure_at_zero=failure_at_zero, runs=count, is_exact=is_exact)
 
     def _with_new_results(self, batches: Iterator[list[_Run]]) -> Iterator[tuple[_Run, Outcome]]:
         for runs in filter(None, batches):
@@ -155,7 +188,7 @@ class Trial:
         # In a whole model, what an approximation is allowed is amplified as rounding is.
         nudging = Nudging(self.plan.needs.sizes, self._weight_names, tolerance if self._is_whole else 0.0)
         evidence = sides.evidence(self.old, self.new, run.feeds, nudging, run.limits, rng)
-        standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole)
+        standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole, _aimed_at(run.draw))
         varying = self._varying(run, _REPEATS)
         gaps: list[Gap] = []
         for index, (old, new) in enumerate(zip(run.results, results, strict=True)):
@@ -192,31 +225,65 @@ class Trial:
         yield [run]
 
     def _drawn_runs(
-        self, given: Mapping[int, Feed], rng: np.random.Generator, tolerance: float
+        self,
+        given: Mapping[int, Feed],
+        rng: np.random.Generator,
+        tolerance: float,
+        suggested: Sequence[Draw],
+        coverage: Coverage,
     ) -> Iterator[list[_Run]]:
-        """The samples on which the original runs, in batches."""
-        first, timid = self._first_run(given, rng)
-        yield [first]
-        sizes = first.draw.sizes
-        if not self._is_whole:
-            produced = sum(result.size for result in first.results[: self._decisive])
-            draws = list(self.plan.kinds(given, sizes, produced, approximate=tolerance > 0))
-        else:
-            draws = [Draw(sampler.POSITIVE, sizes)] if self.plan.free(given) else []
-        draws += self.plan.other_sizes(sizes)
+        """The samples on which the original runs, in batches. The more common a kind of input, the earlier."""
+        draws: list[Draw] = []
+        small_integers = self._start is not None and self._start[1]
+        if coverage > Coverage.NONE:
+            first, small_integers = self._first_run(given, rng)
+            yield [first]
+            draws = self._further_draws(first, given, tolerance, coverage)
+        for draw in suggested:
+            if self.plan.can_aim_at(draw.sizes):
+                draws.append(draw)
+            else:
+                self._doubt = f"the solver finds that they may differ at {_in_words(draw.sizes)}, too large to run"
         # A Loop that does not end must be given up on the first sample on which it does not.
         for batch in self.plan.batches(draws, one_by_one=self._has_loop):
-            samples = [(draw, self.plan.feeds(draw, given, rng, timid=timid)) for draw in batch]
+            samples = [(draw, self.plan.feeds(draw, given, rng, small_integers=small_integers)) for draw in batch]
             yield [run for run in self._run_original(samples) if isinstance(run, _Run)]
 
+    def _further_draws(
+        self, first: _Run, given: Mapping[int, Feed], tolerance: float, coverage: Coverage
+    ) -> list[Draw]:
+        plan, sizes, approximate = self.plan, first.draw.sizes, tolerance > 0
+        if self._is_whole:
+            return [*([Draw(sampler.POSITIVE, sizes)] if plan.free(given) else []), *plan.other_sizes(sizes)]
+        produced = sum(result.size for result in first.results[: self._decisive])
+        draws: list[Draw] = []
+        if coverage >= Coverage.SCALES:
+            draws += plan.kinds(given, sizes, produced, approximate=approximate)
+        if coverage is Coverage.SCALES:
+            draws = [draw for draw in draws if draw.kind in (sampler.SMALL, sampler.LARGE, sampler.POSITIVE)]
+        draws += plan.other_sizes(sizes)
+        if coverage is Coverage.ALL:
+            landmarks = self._landmarks(given)
+            draws += plan.masks(given, sizes, landmarks)
+            draws += plan.directed(given, sizes, landmarks, approximate=approximate)
+        if coverage is Coverage.ALL or self.is_large:
+            at_bounds, unreached = plan.around_bounds(sizes, self._landmarks(given).bounds)
+            draws += at_bounds
+            if unreached is not None:
+                self._doubt = f"only one side has a bound of {unreached.number:,} on a size, too large to run"
+        return draws
+
+    def _landmarks(self, given: Mapping[int, Feed]) -> Landmarks:
+        return Landmarks(self.old.lowered.graph, self.new.lowered.graph, given)
+
     def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[_Run, bool]:
-        """Find sizes at which the original runs and shows something. Also says whether integers must be timid."""
+        """Find sizes at which the original runs and shows something. Also says whether integers must be kept to 0 and 1."""
         plan = self.plan
         free = plan.free(given)
         takes_integers = any(np.dtype(plan.facts[number].dtype).kind in "iu" for number in free)
         options = itertools.product(plan.chooser.candidates(), (False, True) if takes_integers else (False,))
         cause, is_costly, second_best = None, False, None
-        for sizes, timid in itertools.chain([self._start] if self._start else [], options):
+        for sizes, small_integers in itertools.chain([self._start] if self._start else [], options):
             if self._is_whole and plan.work(sizes) > plans.CHEAP_WORK:
                 is_costly = True
                 continue
@@ -224,14 +291,14 @@ class Trial:
                 cause = cause or f"its tensors have over {plans.TOO_BIG:,} elements"
                 continue
             draw = Draw(sampler.ORDINARY, sizes)
-            (run,) = self._run_original([(draw, plan.feeds(draw, given, rng, timid=timid))])
+            (run,) = self._run_original([(draw, plan.feeds(draw, given, rng, small_integers=small_integers))])
             if isinstance(run, RunError):
                 cause = cause or str(run)
                 continue
-            if self._is_telling(run, may_be_tamed=takes_integers and not timid):
-                self._start = sizes, timid
-                return run, timid
-            second_best = run, timid
+            if self._is_telling(run, may_be_tamed=takes_integers and not small_integers):
+                self._start = sizes, small_integers
+                return run, small_integers
+            second_best = run, small_integers
         if second_best is not None:
             self._start = second_best[0].draw.sizes, second_best[1]
             return second_best
@@ -272,13 +339,28 @@ class Trial:
         seconds = _SECONDS_WITH_LOOP if self._has_loop else _SECONDS
         return Limits(seconds + elements / _ELEMENTS_PER_SECOND, _BYTES + _BYTES_PER_ELEMENT * elements)
 
-    def _on(self, run: _Run, given: Mapping[int, Feed]) -> str:
+    def _different(self, fault: Fault, reason: str, run: _Run, given: Mapping[int, Feed]) -> Verdict:
         shapes = [format_shape(run.feeds[f"leaf{number}"].shape) for number in self.plan.free(given)]
-        return f", on {run.draw.kind.name} inputs of shape {', '.join(shapes[:4])}" if shapes else ""
+        on = f", on {run.draw.kind.name} inputs of shape {', '.join(shapes[:4])}" if shapes else ""
+        return Verdict(
+            different=reason + on,
+            fault=fault,
+            inputs={int(name.removeprefix("leaf")): feed for name, feed in run.feeds.items()},
+            reason=reason,
+            draw=run.draw,
+            sizes=run.draw.sizes,
+            sides=(self.old.lowered, self.new.lowered),
+        )
 
-    def _different(self, fault: Fault, why: str, run: _Run) -> Verdict:
-        inputs = {int(name.removeprefix("leaf")): feed for name, feed in run.feeds.items()}
-        return Verdict(different=why, fault=fault, inputs=inputs)
+
+def _aimed_at(draw: Draw) -> float:
+    numbers = [each.number for each in draw.pinned]
+    numbers += [number for group in draw.numbers.values() for number in group.tolist()]
+    return max(map(abs, numbers), default=0.0)
+
+
+def _in_words(sizes: Sizes) -> str:
+    return ", ".join(f"{format_dim(name)}={size}" for name, size in sizes.items())
 
 
 def _with_time_for(run: _Run) -> Limits:

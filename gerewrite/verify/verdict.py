@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Symbol
 from gerewrite.ir.value import Value
+from gerewrite.verify.lowering import Lowered
 from gerewrite.verify.mapped import Feed
+from gerewrite.verify.plans import Draw
 from gerewrite.verify.tolerance import Gap
 
 
@@ -44,6 +46,14 @@ class Verdict:
     failure_at_zero: Verdict | None = None
     # On how many inputs both sides ran.
     runs: int = 0
+    # Whether they are equal on every input, and not only on samples; and whether they were so to the last bit.
+    is_proved: bool = False
+    is_exact: bool = False
+    # For a difference: `different` without the input; how that input was drawn, and at which sizes; and the two sides.
+    reason: str | None = None
+    draw: Draw | None = None
+    sizes: Mapping[Symbol, int] = field(default_factory=dict)
+    sides: tuple[Lowered, Lowered] | None = None
 
     @property
     def is_equal(self) -> bool:
@@ -51,4 +61,4 @@ class Verdict:
         return self.different is None and self.unverified is None
 
 
-EQUAL = Verdict()
+PROVED = Verdict(is_proved=True, is_exact=True)

@@ -1,0 +1,234 @@
+"""Where two regions can part although random numbers would never show it: at their constants, and at bounds on sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gerewrite.ir import order
+from gerewrite.ir.desc import Array, DType, is_float
+from gerewrite.ir.dims import MAX_SIZE, Symbol
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+from gerewrite.verify.mapped import Feed, Mapped
+from gerewrite.verify.sizes import atoms_of
+
+# Operators whose result jumps or bends where one operand meets another, or meets an attribute.
+_THRESHOLDS = frozenset(
+    "Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod OneHot Shrink ThresholdedRelu".split()
+)
+# Those that do so at fixed places.
+_HALVES = (0.5, 1.5, 2.5, -0.5, 1.0)
+_STEPS = {
+    **dict.fromkeys(("Cast", "Ceil", "Floor", "Round"), _HALVES),
+    **dict.fromkeys(("Abs", "LeakyRelu", "PRelu", "Relu", "Sign"), (0.0,)),
+}
+# For an operator of one operand: the operand at which it gives some result.
+_INVERSES: dict[str, Callable[[float], float]] = {
+    "Neg": lambda y: -y,
+    "Sqrt": lambda y: y * y,
+    "Reciprocal": lambda y: 1 / y,
+    "Exp": math.log,
+    "Log": math.exp,
+    "Tanh": math.atanh,
+    "Sigmoid": lambda y: math.log(y / (1 - y)),
+}
+# What an additive mask passes through on its way to a Softmax.
+_KEEPS_A_MASK = frozenset("Add Cast Expand Identity Reshape Slice Squeeze Transpose Unsqueeze Where".split())
+_SOFTMAXES = ("Softmax", "LogSoftmax")
+# A larger constant stands for infinity, or for the end of an axis.
+_LARGEST = 1e15
+_MAX_PER_CONSTANT, _MAX_PER_LEAF, _MAX_VISITS = 4, 12, 4000
+
+
+class Bound(NamedTuple):
+    """A number that a size is held against, with the symbols that this size is made of."""
+
+    number: int
+    atoms: tuple[Symbol, ...]
+
+
+class Landmarks:
+    """Of two lowered regions. `given` has the values of the constant leaves, by number."""
+
+    def __init__(self, old: Graph, new: Graph, given: Mapping[int, Feed]) -> None:
+        self._given = {f"leaf{number}": feed for number, feed in given.items()}
+        # For each leaf by name, the values at which some later operator jumps or bends.
+        self.values: dict[str, list[float]] = {}
+        self._visited: set[tuple[Value, float]] = set()
+        self.has_steps = False
+        before, after = self._survey(old), self._survey(new)
+        # A bound that both sides have says little. One that a rewrite has dropped, added or moved says much.
+        self.bounds = [each for each in dict.fromkeys((*before, *after)) if before.count(each) != after.count(each)]
+        self.additive_masks = _additive_masks(old)
+
+    def _survey(self, graph: Graph) -> list[Bound]:
+        bounds: list[Bound] = []
+        for node in graph.get_all_nodes():
+            if node.role is not Role.OP or node.domain:
+                continue
+            variables = [value for value in node.operands if value is not None and not self._numbers(value)]
+            steps = self._steps_of(node)
+            self.has_steps |= bool(steps) or node.type in _THRESHOLDS
+            for value in variables:
+                for step in steps:
+                    self._pull_back(value, step)
+            bounds += self._bounds_of(node, variables)
+        return bounds
+
+    def _steps_of(self, node: Node) -> Sequence[float]:
+        """The values of its operands at which a node jumps or bends."""
+        result = node.outputs[0].facts().dtype if node.outputs else None
+        if node.type in _THRESHOLDS or (node.type == "Div" and not is_float(result)):
+            attributes = [value for value in node.frozen_attrs().values() if isinstance(value, float)]
+            return [*attributes, *(number for value in node.operands if value for number in self._numbers(value))]
+        if node.type == "Cast" and is_float(result):
+            return ()
+        return _STEPS.get(node.type, ())
+
+    def _numbers(self, value: Value) -> list[float]:
+        """A few of the elements of a constant; none for any other value."""
+        array = value.const if value.is_const else self._given.get(value.name)
+        if array is None or isinstance(array, Mapped) or array.dtype.kind not in "iuf":
+            return []
+        return list(dict.fromkeys(array.reshape(-1)[:64].tolist()))[:_MAX_PER_CONSTANT]
+
+    def _pull_back(self, start: Value, target: float) -> None:
+        """Find the values of the leaves at which `start` is likely to be `target`."""
+        stack = [(start, target)]
+        while stack and len(self._visited) < _MAX_VISITS:
+            value, target = stack.pop()
+            node = value.producer
+            if node is None or (value, target) in self._visited or not abs(target) <= _LARGEST:
+                continue
+            self._visited.add((value, target))
+            if node.role is Role.INPUT:
+                found = self.values.setdefault(value.name, [])
+                if len(found) < _MAX_PER_LEAF and target not in found:
+                    found.append(target)
+            elif node.type not in ("Shape", "Size"):
+                stack += self._operands_for(node, target)
+
+    def _operands_for(self, node: Node, target: float) -> list[tuple[Value, float]]:
+        """Each operand that is no constant, with a value at which the node may give `target`."""
+        found: list[tuple[Value, float]] = []
+        operands = order.reads(node)
+        constants: list[float | None] = [number for value in operands for number in self._numbers(value)]
+        for port, value in enumerate(operands):
+            if self._numbers(value):
+                continue
+            for constant in constants or [None]:
+                try:
+                    found.append((value, _inverse(node.type, target, constant, is_first=port == 0)))
+                except (ArithmeticError, ValueError):
+                    continue
+        return found
+
+    def _bounds_of(self, node: Node, variables: Sequence[Value]) -> Iterator[Bound]:
+        if node.type == "Slice":
+            yield from _slice_bounds(node)
+            return
+        if node.type not in _THRESHOLDS and node.type not in ("Add", "Sub", "Div", "Trilu"):
+            return
+        sized = [value.facts() for value in variables if node.type == "Trilu" or _counts_positions(value)]
+        atoms = tuple(atoms_of([facts._replace(shape=None) if facts.data else facts for facts in sized]))
+        for value in node.operands if atoms else ():
+            for number in self._numbers(value) if value else ():
+                if 1 < abs(number) < MAX_SIZE:
+                    yield Bound(int(abs(number)), atoms)
+
+
+def _inverse(type: str, result: float, constant: float | None, *, is_first: bool) -> float:
+    """The operand at which an operator gives `result`. For most, such as those that only move elements, it is that."""
+    if type in _INVERSES:
+        return _INVERSES[type](result)
+    if constant is None:
+        return result
+    if type == "Add":
+        return result - constant
+    if type == "Sub":
+        return result + constant if is_first else constant - result
+    if type == "Mul":
+        return result / constant
+    if type == "Div":
+        return result * constant if is_first else constant / result
+    if type == "Pow" and is_first:
+        return math.pow(result, 1 / constant)
+    return result
+
+
+def _slice_bounds(node: Node) -> Iterator[Bound]:
+    """The starts and ends of a Slice along an axis of symbolic size."""
+
+    def listed(port: int, attribute: str) -> Sequence[object]:
+        operand = node.operands[port] if port < len(node.operands) else None
+        return node.frozen_attrs().get(attribute, ()) if operand is None else operand.facts().data or ()
+
+    data = node.operands[0]
+    shape = () if data is None else data.facts().shape or ()
+    axes = listed(3, "axes") or range(len(shape))
+    for places in (listed(1, "starts"), listed(2, "ends")):
+        for axis, place in zip(axes, places, strict=False):
+            if not isinstance(axis, int) or not isinstance(place, int) or not -len(shape) <= axis < len(shape):
+                continue
+            size = shape[axis]
+            if isinstance(size, Symbol) and 1 < abs(place) < MAX_SIZE:
+                yield Bound(abs(place), tuple(sorted(size.atoms(), key=str)))
+
+
+def _counts_positions(value: Value) -> bool:
+    """Whether a value is computed from nothing but sizes and constants, as a Range over a sequence is."""
+    seen, stack = {value}, [value]
+    has_size = False
+    while stack:
+        current = stack.pop()
+        node = current.producer
+        if node is None or node.type in ("Shape", "Size") or any(map(_is_symbol, current.facts().data or ())):
+            has_size = True
+        elif node.role is Role.INPUT and current.facts().shape not in ((), (1,)):
+            return False
+        else:
+            fresh = [each for each in order.reads(node) if each not in seen]
+            seen.update(fresh)
+            stack += fresh
+    return has_size
+
+
+def _is_symbol(element: object) -> bool:
+    return isinstance(element, Symbol)
+
+
+def _additive_masks(graph: Graph) -> set[str]:
+    """The float leaves that reach a Softmax without being scaled or mixed."""
+    stack = [value for node in graph.get_all_nodes() if node.type in _SOFTMAXES for value in node.operands if value]
+    seen: set[Value] = set()
+    while stack:
+        value = stack.pop()
+        if value not in seen and value.producer is not None and is_float(value.facts().dtype):
+            seen.add(value)
+            if value.producer.type in _KEEPS_A_MASK:
+                stack += order.reads(value.producer)
+    return {value.name for value in seen if value.live_producer().role is Role.INPUT}
+
+
+def around(target: float, dtype: DType) -> tuple[Array, Array] | None:
+    """The target as the type has it, and its neighbours: near ones, and some well beyond. None if it is out of range."""
+    if dtype.kind in "iu":
+        whole, limits = round(target), np.iinfo(dtype)
+        near: Iterable[float] = (whole + 1, whole - 1, whole, 2 * whole + 1, -whole, 2 * whole, -2 * whole - 1)
+        if not limits.min <= whole <= limits.max:
+            return None
+        return np.array([whole], dtype), np.array([each for each in near if limits.min <= each <= limits.max], dtype)
+    info = np.finfo(dtype)
+    if abs(target) > float(info.max) / 4:
+        return None
+    exact = np.array([target], dtype)
+    if abs(target) < float(info.tiny):
+        # The neighbours of 0 are subnormal, which a runtime may flush. Small and tiny samples lie around it anyway.
+        return exact, exact
+    ulps = np.nextafter(exact, np.array([np.inf, -np.inf], dtype))
+    return exact, np.concatenate([ulps, exact * np.array([1, 1 + 2**-8, 1 - 2**-8, 2, 0.5, -1, -2], dtype)])
