@@ -38,15 +38,15 @@ def with_named_input(verdict: Verdict) -> Verdict:
 
 
 def _telling_elements(verdict: Verdict, free: Mapping[int, Value]) -> list[str]:
-    """The elements that the solver chose; or else those at the place of the worst result, in inputs of its shape."""
+    """The elements that the solver chose; or else those at the place of the worst result, if all inputs have its shape."""
     assert verdict.draw is not None
     places = {(each.leaf, each.place): None for each in verdict.draw.pinned if each.leaf in free}
     gap = verdict.gaps[0] if verdict.gaps else None
     if not places and gap is not None and gap.element is not None:
         shape = verdict.results[0][gap.output].shape
-        for number in free:
-            if verdict.inputs[number].shape in (shape, ()):
-                places[number, gap.element[: len(verdict.inputs[number].shape)]] = None
+        shapes = {number: verdict.inputs[number].shape for number in free}
+        if all(each in (shape, ()) for each in shapes.values()):
+            places = {(number, gap.element[: len(each)]): None for number, each in shapes.items()}
     told = []
     for number, index in places:
         array = in_memory(verdict.inputs[number])

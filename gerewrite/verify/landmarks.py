@@ -1,4 +1,4 @@
-"""Where two regions can part although random numbers would never show it: at their constants, and at bounds on sizes."""
+"""Where two regions can part unseen by random numbers: at their constants, and at bounds on sizes."""
 
 from __future__ import annotations
 
@@ -216,7 +216,7 @@ def _additive_masks(graph: Graph) -> set[str]:
 
 
 def around(target: float, dtype: DType) -> tuple[Array, Array] | None:
-    """The target as the type has it, and its neighbours: near ones, and some well beyond. None if it is out of range."""
+    """The target as the type has it, and its neighbours, near and far. None if it is out of range."""
     if dtype.kind in "iu":
         whole, limits = round(target), np.iinfo(dtype)
         near: Iterable[float] = (whole + 1, whole - 1, whole, 2 * whole + 1, -whole, 2 * whole, -2 * whole - 1)

@@ -140,7 +140,7 @@ def draw(
     small_integers: bool = False,
     numbers: Array | None = None,
 ) -> Array:
-    """One leaf, with `numbers` among its elements. With `small_integers`, integers are 0 or 1, for a region that needs that."""
+    """One leaf, with `numbers` among its elements. `small_integers` are 0 or 1, for a region that fails on others."""
     dtype: DType = np.dtype(facts.dtype)
     shape = tuple(substitute(dim, sizes) for dim in facts.shape or ())
     array: Any

@@ -277,7 +277,7 @@ class Trial:
         return Landmarks(self.old.lowered.graph, self.new.lowered.graph, given)
 
     def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[_Run, bool]:
-        """Find sizes at which the original runs and shows something. Also says whether integers must be kept to 0 and 1."""
+        """Find sizes at which the original runs and shows something, and whether it needs small integers."""
         plan = self.plan
         free = plan.free(given)
         takes_integers = any(np.dtype(plan.facts[number].dtype).kind in "iu" for number in free)

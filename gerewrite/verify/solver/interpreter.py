@@ -144,7 +144,7 @@ class Interpreter:
     def _without_meaning(
         self, node: Node, recipe: Hashable, operands: list[Tensor | None], scope: Scope
     ) -> list[Tensor]:
-        """In the original, such as a MatMul gives any tensor. The replacement must apply it to provably equal operands."""
+        """A MatMul, say, gives any tensor in the original. The replacement must apply it to the same operands."""
         if scope.is_original:
             results = [self._any_result(node, value.facts()) for value in node.outputs]
             if scope.path is True:
