@@ -38,7 +38,7 @@ def with_named_input(verdict: Verdict) -> Verdict:
 
 
 def _telling_elements(verdict: Verdict, free: Mapping[int, Value]) -> list[str]:
-    """The elements that the solver chose; or else those at the place of the worst result, if all inputs have its shape."""
+    """The elements that the solver chose; or else those at the worst result's place, if all inputs have its shape."""
     assert verdict.draw is not None
     places = {(each.leaf, each.place): None for each in verdict.draw.pinned if each.leaf in free}
     gap = verdict.gaps[0] if verdict.gaps else None

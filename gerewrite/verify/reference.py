@@ -62,7 +62,7 @@ def _average_pool(attrs: Mapping[str, Any], x: Array) -> Array:
     (mean,) = pool.run(None, {"x": x})
     if is_nan.any():
         (share_of_nans,) = pool.run(None, {"x": is_nan.astype(x.dtype)})
-        mean = np.where(share_of_nans > 0, np.nan, mean)
+        mean = np.where(np.asarray(share_of_nans) > 0, np.nan, mean)
     return np.asarray(mean, x.dtype)
 
 
