@@ -128,7 +128,7 @@ def test_a_stated_shape_counts_only_behind_an_unknown_operator():
 
 def test_a_stated_shape_that_a_run_refutes_is_withdrawn():
     text = """g (float[N,2] x) => (int64[?] s, float[?,?] y) <float[3,2] t> {
-        t = com.microsoft.Gelu(x)  s = Shape(t)  y = Relu(t) }"""
+        t = com.microsoft.Trilu(x)  s = Shape(t)  y = Relu(t) }"""
     model = model_of(text, imports=CONTRIB)
     with pytest.warns(GerewriteWarning, match="whole model"):
         report = gerewrite.optimize(model)

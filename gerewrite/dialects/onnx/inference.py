@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gerewrite.dialects import blame
-from gerewrite.dialects.onnx import function_bodies, witness
+from gerewrite.dialects.onnx import contrib_types, function_bodies, witness
 from gerewrite.dialects.onnx.disputes import has_odd_flag
 from gerewrite.dialects.onnx.native_shapes import SHAPES
 from gerewrite.dialects.onnx.schemas import Schema
@@ -30,7 +30,9 @@ def infer(dialect: OnnxDialect, node: Node, inputs: Sequence[Facts | None]) -> S
     if (function := dialect.function(node)) is not None:
         return function_bodies.infer(dialect, node, function, inputs)
     schema, declarations = dialect.schema(node), dialect.table.declarations
-    if schema is None or any(facts is not None and facts.dtype is None for facts in inputs):
+    if schema is None:
+        return contrib_types.infer(node, inputs)
+    if any(facts is not None and facts.dtype is None for facts in inputs):
         return ()
     # The checks of the node report what is malformed, and ONNX's inference is not safe to run on it.
     if declarations.is_malformed(node) or has_odd_flag(node.frozen_attrs()):

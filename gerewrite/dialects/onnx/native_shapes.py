@@ -30,7 +30,7 @@ def _shapes(types: str) -> Callable[[ShapeFunction], ShapeFunction]:
     return register
 
 
-def _like(name: str, attrs: Attrs, *operands: Facts | None) -> Shape | None:
+def shape_like(name: str, attrs: Attrs, *operands: Facts | None) -> Shape | None:
     """The shape that a portable operator gives, whatever the dtypes."""
     op, inputs = OPERATORS[name], [facts and Facts(None, facts.shape) for facts in operands]
     return infer_call(op, inputs, op.complete(inputs, attrs))[0].shape
@@ -61,7 +61,7 @@ def _non_zero(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
 def _pool(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
     shape = None
     if not is_window_disputed(attrs):
-        shape = _like("MaxPool", attrs, x)
+        shape = shape_like("MaxPool", attrs, x)
     elif x.shape is not None:
         shape = (*x.shape[:2], *(unknown_dim() for _ in x.shape[2:]))
     return [shape, shape]
@@ -69,7 +69,7 @@ def _pool(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
 
 @_shapes("ConvInteger")
 def _conv_integer(node: Node, attrs: Attrs, x: Facts, w: Facts, *others: Facts | None) -> list[Shape | None]:
-    return [_same_rank(x) if is_window_disputed(attrs) else _like("Conv", attrs, x, w, None)]
+    return [_same_rank(x) if is_window_disputed(attrs) else shape_like("Conv", attrs, x, w, None)]
 
 
 @_shapes("QLinearConv")
@@ -86,7 +86,7 @@ def _reduce(node: Node, attrs: Attrs, x: Facts, axes: Facts | None = None) -> li
         return [_same_rank(x) if attrs["keepdims"] else None]
     if x.shape is not None and are_odd_axes(chosen, len(x.shape)):
         return [None]
-    return [_like("ReduceSum", {**attrs, "axes": chosen or []}, x)]
+    return [shape_like("ReduceSum", {**attrs, "axes": chosen or []}, x)]
 
 
 @_shapes("Squeeze")
@@ -94,12 +94,12 @@ def _squeeze(node: Node, attrs: Attrs, x: Facts, axes: Facts | None = None) -> l
     chosen = integers(axes)
     if x.shape is None or not chosen or are_odd_axes(chosen, len(x.shape)):
         return [None]
-    return [_like("Squeeze", {"axes": chosen}, x)]
+    return [shape_like("Squeeze", {"axes": chosen}, x)]
 
 
 @_shapes("ArgMax ArgMin")
 def _arg_extreme(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
-    return [_like("ArgMax", attrs, x) if x.shape else None]
+    return [shape_like("ArgMax", attrs, x) if x.shape else None]
 
 
 @_shapes("Resize Upsample")

@@ -1,0 +1,312 @@
+"""The result types of onnxruntime's own operators, which ONNX has no schema for.
+
+Only what a test holds against onnxruntime is stated. Nothing here calls a node wrong: one that does not fit has no
+types, and so has one with an attribute that is not listed, since a later release may give that any meaning.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gerewrite.dialects.onnx.disputes import is_window_disputed
+from gerewrite.dialects.onnx.native_shapes import Attrs, shape_like
+from gerewrite.ir.desc import UNKNOWN, Facts
+from gerewrite.ir.dims import Dim, Shape, unknown_dim
+from gerewrite.ir.node import Node
+from gerewrite.ops.algebra import axis_of, broadcast, unknown_shape
+from gerewrite.ops.calls import MALFORMED
+from gerewrite.ops.portable import Mismatch
+
+DOMAIN = "com.microsoft"
+_FLOAT32 = np.dtype(np.float32)
+_INT32 = np.dtype(np.int32)
+_WINDOW = "auto_pad dilations kernel_shape pads strides"
+
+
+class _Inputs(NamedTuple):
+    """The facts at a node's ports."""
+
+    facts: Sequence[Facts | None]
+
+    def at(self, port: int) -> Facts:
+        """Nothing is known of an operand that is left out."""
+        return (self.facts[port] if port < len(self.facts) else None) or UNKNOWN
+
+    def has(self, port: int) -> bool:
+        return port < len(self.facts) and self.facts[port] is not None
+
+    def dims(self, port: int, rank: int) -> Shape:
+        """The shape at a port that takes only one rank."""
+        shape = self.at(port).shape
+        if shape is not None and len(shape) != rank:
+            raise Mismatch(f"input {port} is not of rank {rank}")
+        return shape or unknown_shape(rank) or ()
+
+
+TypeFunction = Callable[[Attrs, _Inputs], Sequence[Facts]]
+
+
+class _Row(NamedTuple):
+    attributes: frozenset[str]
+    function: TypeFunction
+
+
+TYPES: dict[tuple[str, str], _Row] = {}
+
+
+def infer(node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+    """The facts of the node's first outputs; none, if its operator is not listed here."""
+    row = TYPES.get((node.domain, node.type))
+    if row is None:
+        return ()
+    attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("__")}
+    if not attrs.keys() <= row.attributes:
+        return ()
+    try:
+        return row.function(attrs, _Inputs(inputs))
+    except (Mismatch, *MALFORMED):
+        return ()
+
+
+def _types(operators: str, attributes: str = "", domain: str = DOMAIN) -> Callable[[TypeFunction], TypeFunction]:
+    def register(function: TypeFunction) -> TypeFunction:
+        for name in operators.split():
+            TYPES[domain, name] = _Row(frozenset(attributes.split()), function)
+        return function
+
+    return register
+
+
+def _count(value: object) -> int:
+    if not isinstance(value, int) or value <= 0:
+        raise Mismatch(f"{value!r} is not a count")
+    return value
+
+
+def _share(width: Dim, parts: int) -> Dim:
+    """The size of one of a width's equal parts."""
+    return width // parts if isinstance(width, int) and width % parts == 0 else unknown_dim()
+
+
+def _with_width(x: Facts, width: Dim) -> Shape | None:
+    return (*x.shape[:-1], width) if x.shape else None
+
+
+# Activations and normalisations
+
+
+@_types("BiasGelu FastGelu Gelu QLinearSigmoid")
+@_types("QuickGelu QLinearLeakyRelu", "alpha")
+@_types("QLinearSoftmax", "axis opset")
+@_types("RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale")
+def _same_type(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    return [Facts(inputs.at(0).dtype, inputs.at(0).shape)]
+
+
+@_types("LayerNormalization SimplifiedLayerNormalization", "axis epsilon stash_type", domain="")
+def _normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    """onnxruntime has these in the standard's domain, at every opset. The result has the dtype of the scale."""
+    return [Facts(inputs.at(1).dtype, inputs.at(0).shape)]
+
+
+@_types("SkipLayerNormalization SkipSimplifiedLayerNormalization", "epsilon")
+def _skip_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    """The fourth result is the sum that was normalised."""
+    result = Facts(inputs.at(0).dtype, inputs.at(0).shape)
+    return [result, UNKNOWN, UNKNOWN, result]
+
+
+@_types("EmbedLayerNormalization", "epsilon mask_index_type")
+def _embed_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    batch, length = inputs.dims(0, rank=2)
+    _, width = inputs.dims(2, rank=2)
+    result = Facts(inputs.at(2).dtype, (batch, length, width))
+    return [result, Facts(_INT32, (batch,)), result]
+
+
+# Products
+
+
+@_types("MatMulNBits", "K N accuracy_level bits block_size")
+def _packed_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    x = inputs.at(0)
+    return [Facts(x.dtype, _with_width(x, _count(attrs["N"])))]
+
+
+@_types("MatMulBnb4", "K N block_size quant_type training_mode transB")
+def _bnb4_product(attrs: Attrs, inputs: _Inputs) -> Sequence[Facts]:
+    return _packed_product(attrs, inputs) if attrs.get("transB", 1) == 1 else [Facts(inputs.at(0).dtype)]
+
+
+@_types("DynamicQuantizeMatMul MatMulIntegerToFloat")
+def _integer_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    """The result has the dtype of the first scale."""
+    return [Facts(inputs.at(2).dtype, shape_like("MatMul", {}, inputs.at(0), inputs.at(1)))]
+
+
+@_types("FusedMatMul", "alpha transA transB transBatchA transBatchB")
+def _fused_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    factors = [_transposed(inputs.at(port).shape, attrs, letter) for port, letter in enumerate("AB")]
+    return [Facts(inputs.at(0).dtype, shape_like("MatMul", {}, *(Facts(None, shape) for shape in factors)))]
+
+
+def _transposed(shape: Shape | None, attrs: Attrs, letter: str) -> Shape | None:
+    if shape is None or len(shape) < 2:
+        return None
+    if attrs.get(f"transBatch{letter}"):
+        shape = (*shape[1:-1], shape[0], shape[-1])
+    return (*shape[:-2], shape[-1], shape[-2]) if attrs.get(f"trans{letter}") else shape
+
+
+def _gemm_shape(attrs: Attrs, a: Facts, b: Facts) -> Shape | None:
+    return shape_like("Gemm", {flag: attrs.get(flag, 0) for flag in ("transA", "transB")}, a, b, None)
+
+
+@_types("FusedGemm", "activation activation_alpha activation_beta activation_gamma alpha beta transA transB")
+def _fused_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    return [Facts(inputs.at(0).dtype, _gemm_shape(attrs, inputs.at(0), inputs.at(1)))]
+
+
+@_types("QGemm", "alpha transA transB")
+def _quantized_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    """The result is quantised only if it has a zero point."""
+    dtype = inputs.at(8).dtype if inputs.has(8) else _FLOAT32
+    return [Facts(dtype, _gemm_shape(attrs, inputs.at(0), inputs.at(3)))]
+
+
+@_types("FusedConv", f"{_WINDOW} activation activation_params group")
+def _fused_conv(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    window = {name: value for name, value in attrs.items() if not name.startswith("activation")}
+    shape = None if is_window_disputed(window) else shape_like("Conv", window, inputs.at(0), inputs.at(1), None)
+    return [Facts(inputs.at(0).dtype, shape)]
+
+
+# Attention
+
+
+@_types(
+    "Attention",
+    "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim scale "
+    "unidirectional",
+)
+def _projecting_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    """It computes the query, the key and the value itself, with one matrix."""
+    batch, length, _ = inputs.dims(0, rank=3)
+    sizes = attrs.get("qkv_hidden_sizes")
+    width = _count(sizes[2]) if sizes else _share(inputs.dims(1, rank=2)[1], 3)
+    dtype = inputs.at(0).dtype
+    return [Facts(dtype, (batch, length, width)), Facts(dtype)]
+
+
+@_types("QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional")
+def _quantized_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    """The results have the dtype of the bias."""
+    return [facts._replace(dtype=inputs.at(2).dtype) for facts in _projecting_attention(attrs, inputs)]
+
+
+@_types("MultiHeadAttention", "mask_filter_value num_heads scale unidirectional")
+def _multi_head_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    query, value = inputs.at(0), inputs.at(2).shape
+    other = Facts(query.dtype)
+    if query.shape is None or len(query.shape) != 3 or value is None or len(value) not in (3, 4):
+        return [other, other, other]
+    batch, length, _ = query.shape
+    heads = _count(attrs["num_heads"])
+    # A value of rank 4 is already split into heads.
+    width = value[2] if len(value) == 3 else heads * value[3]
+    keys, values = (Facts(query.dtype, (batch, heads, unknown_dim(), unknown_dim())) for _ in range(2))
+    return [Facts(query.dtype, (batch, length, width)), keys, values]
+
+
+@_types(
+    "GroupQueryAttention",
+    "do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale smooth_softmax softcap",
+)
+def _group_query_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    batch, length, width = inputs.dims(0, rank=3)
+    heads, shared = _count(attrs["num_heads"]), _count(attrs["kv_num_heads"])
+    if inputs.has(1):
+        head_size = _share(width, heads)
+    else:
+        # The first operand holds the query, the key and the value.
+        head_size = _share(width, heads + 2 * shared)
+        width = heads * head_size
+    dtype = inputs.at(0).dtype
+    # How long the cache is depends on whether the caller shares its buffer with the past.
+    cache = Facts(inputs.at(3).dtype, (batch, shared, unknown_dim(), head_size))
+    return [Facts(dtype, (batch, length, width)), cache, cache]
+
+
+# Quantised tensors
+
+
+@_types("QuantizeLinear", "axis")
+def _quantize(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    return [Facts(inputs.at(2).dtype, inputs.at(0).shape)]
+
+
+@_types("DequantizeLinear", "axis")
+def _dequantize(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    return [Facts(inputs.at(1).dtype, inputs.at(0).shape)]
+
+
+@_types("GatherBlockQuantized", "bits block_size gather_axis quantize_axis")
+def _gather_quantized(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    table, indices, dtype = inputs.at(0), inputs.at(1).shape, inputs.at(2).dtype
+    if table.dtype is None or table.shape is None or indices is None:
+        return [Facts(dtype)]
+    axis = axis_of(attrs.get("gather_axis", 0), len(table.shape))
+    shape = [*table.shape[:axis], *indices, *table.shape[axis + 1 :]]
+    if table.dtype == np.uint8:
+        # Each byte packs several numbers of the last axis.
+        if axis == len(table.shape) - 1 or attrs.get("bits", 4) not in (2, 4, 8):
+            return [Facts(dtype)]
+        shape[-1] *= 8 // attrs.get("bits", 4)
+    return [Facts(dtype, tuple(shape))]
+
+
+@_types("QLinearAdd QLinearMul")
+def _quantized_arithmetic(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    return [Facts(inputs.at(0).dtype, broadcast([inputs.at(0).shape, inputs.at(3).shape]))]
+
+
+@_types("QLinearWhere")
+def _quantized_where(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    return [Facts(inputs.at(1).dtype, broadcast([inputs.at(port).shape for port in (0, 1, 4)]))]
+
+
+@_types("QLinearConcat", "axis")
+def _quantized_concat(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    """The result's scale and zero point come first, and then each part with its own."""
+    return [Facts(inputs.at(1).dtype, shape_like("Concat", attrs, *inputs.facts[2::3]))]
+
+
+@_types("QLinearGlobalAveragePool", "channels_last")
+def _quantized_global_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    x = inputs.at(0)
+    if x.shape is None or len(x.shape) < 3:
+        return [Facts(x.dtype)]
+    ones = (1,) * (len(x.shape) - 2)
+    shape = (x.shape[0], *ones, x.shape[-1]) if attrs.get("channels_last") else (*x.shape[:2], *ones)
+    return [Facts(x.dtype, shape)]
+
+
+@_types("QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides")
+def _quantized_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    x = inputs.at(0)
+    window = {name: value for name, value in attrs.items() if name != "channels_last"}
+    if attrs.get("channels_last") or attrs.get("ceil_mode") or is_window_disputed(window):
+        return [Facts(x.dtype, None if x.shape is None else unknown_shape(len(x.shape)))]
+    return [Facts(x.dtype, shape_like("AveragePool", window, x))]
+
+
+@_types("DynamicQuantizeLSTM", "activation_alpha activation_beta activations clip direction hidden_size input_forget")
+def _quantized_lstm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    length, batch, _ = inputs.dims(0, rank=3)
+    directions = {"forward": 1, "reverse": 1, "bidirectional": 2}[attrs.get("direction", "forward")]
+    state = (directions, batch, _count(attrs["hidden_size"]))
+    dtype = inputs.at(0).dtype
+    return [Facts(dtype, (length, *state)), Facts(dtype, state), Facts(dtype, state)]
