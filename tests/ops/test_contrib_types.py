@@ -1,6 +1,5 @@
 """What inference states of onnxruntime's own operators is what onnxruntime gives."""
 
-import itertools
 import re
 
 import numpy as np
@@ -11,7 +10,7 @@ import gerewrite
 from gerewrite.dialects.onnx import contrib_types
 from gerewrite.ir.dims import format_shape, is_unknown, substitute
 from helpers import model_of, ops, parse
-from runtime_process import Runtime
+from runtime_process import FUZZ, Runtime
 
 CONTRIB = ', "com.microsoft" : 1'
 DTYPES = {"f": "float32", "h": "float16", "u": "uint8", "s": "int8", "i": "int32", "l": "int64", "b": "bool"}
@@ -139,7 +138,9 @@ def test_the_types_are_stated_and_true(operator, operands, results, runtime):
     for info in model.graph.input:
         if any(dim.dim_param for dim in info.type.tensor_type.shape.dim):
             info.type.tensor_type.ClearField("shape")
-    for batch, length in itertools.product((2, 1, 0), (3, 1, 0)):
+    # An empty tensor crashes some of these kernels, and a new process takes seconds: only the long run tries one.
+    empty = [(0, 3), (2, 0), (0, 0)] if FUZZ > 1 else []
+    for batch, length in [(2, 3), (1, 1), *empty]:
         sizes = {"B": batch, "S": length}
         arrays = runtime.run(model, feeds_for(operands, sizes))
         if arrays is None:

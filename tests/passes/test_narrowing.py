@@ -51,7 +51,7 @@ def test_a_node_with_an_operand_of_unknown_type_stays():
     text = "g (float[2] x) => (float[2] y) <float[2] gain = {2, 3}> { a = com.microsoft.SampleOp(x) y = Mul(a, gain) }"
     proto, x = parse(text, imports=', "com.microsoft" : 1'), np.float32([1, -2])
     model = narrowed(proto, "float32_to_float16")
-    assert ops(model) == ["QuickGelu", "Mul"]
+    assert ops(model) == ["SampleOp", "Mul"]
     np.testing.assert_equal(run(model, x=x), run(proto, x=x))
 
 
