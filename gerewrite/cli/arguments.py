@@ -199,6 +199,12 @@ def _passes(parser: argparse.ArgumentParser, *, required: bool) -> None:
         "--pass", dest="passes", metavar="NAME", required=required, help="a pass, as NAME or PLUGIN:NAME", **_NAMES
     )
     _plugins(parser)
+    parser.add_argument(
+        "--target",
+        choices=("onnx", "onnxruntime", "ascend"),
+        default="onnx",
+        help="whose fused operators passes may write (default: the standard's, at the model's opset)",
+    )
     parser.add_argument("--option", metavar="KEY=VALUE", help="a value for context.options", **_ASSIGNMENTS)
     parser.add_argument(
         "--preserves",

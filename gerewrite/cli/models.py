@@ -25,7 +25,12 @@ def shapes_of(arguments: Namespace) -> dict[str, Shape]:
 
 def pass_keywords(arguments: Namespace) -> dict[str, Any]:
     """The keywords for the options of every command that runs passes."""
-    return {"plugins": arguments.plugin, "options": dict(arguments.option), "preserves": dict(arguments.preserves)}
+    return {
+        "plugins": arguments.plugin,
+        "options": dict(arguments.option),
+        "preserves": dict(arguments.preserves),
+        "target": arguments.target,
+    }
 
 
 def preparation_keywords(arguments: Namespace) -> dict[str, Any]:

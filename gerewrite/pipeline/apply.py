@@ -39,6 +39,7 @@ def apply(
     samples: Samples = (),
     assume: str | Iterable[str] = (),
     require_verified: bool = False,
+    target: str = "onnx",
     opset: int | None = None,
     shapes: Shapes | None = None,
     dims: Dims | None = None,
@@ -57,6 +58,7 @@ def apply(
 
     The whole model is compared on `samples`, each a mapping from input names to arrays, or an `.npz` file.
     `assume` has facts about named sizes that rewrites may rely on, such as `"seq>=1"`.
+    `target` says whose fused operators passes may write: `"onnx"`, `"onnxruntime"` or `"ascend"`.
 
     Before any pass runs, `dims` fixes or renames named sizes on every input, and `batch`, a number or a name,
     changes the first dim of the inputs and the constants that hold the old one.
@@ -65,7 +67,7 @@ def apply(
     pass's counts to, as GE does.
     """
     graph = root_of(model)
-    settings = make_settings(options, verify, on_error, samples, assume, require_verified)
+    settings = make_settings(options, verify, on_error, samples, assume, require_verified, target)
     scheduled = with_claims(choose(passes, plugins, stage, read_switches(switch_file, switches)), preserves)
     preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
     report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), progress=progress)

@@ -27,6 +27,7 @@ def explain(
     verify: bool = True,
     preserves: str | Mapping[str, str] | None = None,
     assume: str | Iterable[str] = (),
+    target: str = "onnx",
     opset: int | None = None,
     shapes: Shapes | None = None,
     dims: Dims | None = None,
@@ -34,9 +35,10 @@ def explain(
 ) -> Explanation:
     """Try one pass on a model, and leave the model as it was. The keywords are as for `apply`."""
     graph = root_of(model)
-    settings = make_settings(options, verify, "skip", assume=assume)
+    settings = make_settings(options, verify, "skip", assume=assume, target=target)
     hooked = with_claims(choose([item], plugins), preserves)[0]
     with bulk_work(), graph.state.journal.trying():
         Preparation(opset, dims, batch, shapes, verify)(graph)
         with Premises(graph, settings.assume).in_force():
-            return explain_pass(graph, hooked.item, Context(graph, hooked.stage, settings.options), settings)
+            context = Context(graph, hooked.stage, settings.options, target=target)
+            return explain_pass(graph, hooked.item, context, settings)

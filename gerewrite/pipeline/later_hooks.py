@@ -29,7 +29,7 @@ def is_early_rule(hooked: Hooked) -> bool:
 def advice(graph: Graph, hooked: Hooked, context: Context) -> str | None:
     """Try the rule at the hook of `context`, and undo that. Returns what to tell its author, if it fires."""
     # Settings of its own keep the attempt out of the run's trace.
-    settings = Settings(verify=False, options=context.options)
+    settings = Settings(verify=False, options=context.options, target=context.target)
     sites = explain_pass(graph, hooked.item, context, settings).fired
     if not sites:
         return None

@@ -48,6 +48,7 @@ def optimize(
     samples: Samples = (),
     assume: str | Iterable[str] = (),
     require_verified: bool = False,
+    target: str = "onnx",
     dims: Dims | None = None,
     batch: int | str | None = None,
     require_match: bool = False,
@@ -60,7 +61,7 @@ def optimize(
     The other keywords are as for `apply`; `require_match` concerns only the passes in `passes`.
     """
     graph = root_of(model)
-    settings = make_settings(options, verify, on_error, samples, assume, require_verified)
+    settings = make_settings(options, verify, on_error, samples, assume, require_verified, target)
     named = selection.as_list(passes)
     scheduled = selection.with_defaults(named, skip, plugins, read_switches(switch_file, switches), graph.dialect)
     scheduled = selection.with_claims(scheduled, preserves)

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 
 from gerewrite.analysis.samples import Samples as Samples
 from gerewrite.analysis.samples import read_samples
-from gerewrite.errors import UsageError
+from gerewrite.errors import UsageError, suggest
 from gerewrite.rewrite.checked_edit import Settings
+from gerewrite.rewrite.passes import TARGETS
 
 
 def make_settings(
@@ -18,13 +19,17 @@ def make_settings(
     samples: Samples = (),
     assume: str | Iterable[str] = (),
     require_verified: bool = False,
+    target: str = "onnx",
 ) -> Settings:
     """The settings for these keywords of `apply`. Reads the samples that are files."""
     if on_error not in ("stop", "skip"):
         raise UsageError(f"on_error is 'stop' or 'skip', not {on_error!r}")
     if require_verified and not verify:
         raise UsageError("--require-verified needs the numeric checks, which --no-verify turns off")
+    if target not in TARGETS:
+        raise UsageError(f"the target is one of {', '.join(TARGETS)}, not {target!r}{suggest(str(target), TARGETS)}")
     return Settings(
+        target=target,
         verify=verify,
         skip_errors=on_error == "skip",
         options=types.MappingProxyType(dict(options or {})),

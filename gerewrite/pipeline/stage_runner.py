@@ -167,7 +167,7 @@ class Pipeline:
         if self._work and (work := self._work.get(stage.key)):
             effect = Effect.NONE if work.keeps_signature else Effect.MAY_CHANGE
             tasks.append(Task(functools.partial(self._do_work, work), effect))
-        context = Context(self._graph, stage.key, self._settings.options)
+        context = Context(self._graph, stage.key, self._settings.options, target=self._settings.target)
         groups = self._groups(stage)
         if self._work is not None and stage.key in later_hooks.LATER_HOOKS:
             tasks.append(Task(functools.partial(self._try_idle_rules, context)))
@@ -216,7 +216,7 @@ class Pipeline:
         with graph.state.journal as mark:
             if groups or is_worth_stating:
                 streams.store(graph, assigned)
-            context = Context(graph, STREAM_STAGE, options, assigned)
+            context = Context(graph, STREAM_STAGE, options, assigned, self._settings.target)
             # GE runs no stream pass where one stream has been asked for.
             if not is_single:
                 for group in groups:

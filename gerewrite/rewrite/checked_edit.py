@@ -41,6 +41,8 @@ class Settings:
     # Whether a failure is undone and noted, rather than raised.
     skip_errors: bool = False
     options: Mapping[str, str] = field(default_factory=dict)
+    # Whose fused operators the passes may write.
+    target: str = "onnx"
     seed: int = 0
     # Whether ONNX's reference evaluator decides, even where onnxruntime is installed.
     reference: bool = False

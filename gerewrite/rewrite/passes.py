@@ -22,6 +22,7 @@ STAGES = (
     "after_assign_logic_stream",
 )
 STREAM_STAGE = STAGES[-1]
+TARGETS = ("onnx", "onnxruntime", "ascend")
 CLAIMS = ("values", "signature", "structure")
 
 
@@ -144,11 +145,17 @@ def graph_pass(
 
 
 class Context:
-    """What a pass is told of its run: `stage`, and `options` from `--option KEY=VALUE`."""
+    """What a pass is told of its run: `stage`, `options` from `--option KEY=VALUE`, and `target` from `--target`."""
 
     def __init__(
-        self, graph: Graph, stage: str, options: Mapping[str, str], streams: Mapping[Node, int] | None = None
+        self,
+        graph: Graph,
+        stage: str,
+        options: Mapping[str, str],
+        streams: Mapping[Node, int] | None = None,
+        target: str = "onnx",
     ) -> None:
+        self.target = target
         self._streams = streams or {}
         self.stage = stage
         self.options = options

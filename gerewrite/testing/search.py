@@ -188,7 +188,10 @@ class _Search:
             for choices in tried[:40]:
                 graph, settings = self.build(choices.made).graph, self._examiner.settings
                 why = explain_pass(
-                    graph, item, Context(graph, self._examiner.scheduled[0].stage, settings.options), settings
+                    graph,
+                    item,
+                    Context(graph, self._examiner.scheduled[0].stage, settings.options, target=settings.target),
+                    settings,
                 )
                 reasons.update(miss.detail for miss in why.misses[:1])
             listed = "".join(f"\n  {reason}" for reason, _ in reasons.most_common(3))

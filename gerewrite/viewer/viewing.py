@@ -33,6 +33,7 @@ def view(
     dims: Dims | None = None,
     batch: int | str | None = None,
     verify: bool = True,
+    target: str = "onnx",
 ) -> Page:
     """A page that shows a model; or several, each with what has changed since the one before.
 
@@ -54,7 +55,7 @@ def view(
         return Page(title, stages)
     _, before = stages[0]
     after = Model(before).copy()
-    report = apply(after, chosen, plugins=plugins, options=options, preserves=preserves, verify=verify)
+    report = apply(after, chosen, plugins=plugins, options=options, preserves=preserves, verify=verify, target=target)
     names = ", ".join(each if isinstance(each, str) else each.name for each in chosen)
     page = Page(title, [("before", before), (f"after {names}", after.graph)])
     page.report = report

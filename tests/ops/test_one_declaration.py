@@ -24,7 +24,12 @@ from helpers import build, model_of, ops, run, write
 
 STANDARD = [name for name, each in OPERATORS.items() if each.onnx and not each.onnx.domain]
 # Attributes and ports of the standard that a declaration leaves out. A node that uses them is no instance.
-UNDECLARED = {"Cast": {"saturate", "round_mode"}, "MaxPool": {"storage_order"}, "Pad": {"axes"}}
+UNDECLARED = {
+    "Attention": {"softmax_precision", "qk_matmul_output_mode"},
+    "Cast": {"saturate", "round_mode"},
+    "MaxPool": {"storage_order"},
+    "Pad": {"axes"},
+}
 
 
 @pytest.mark.parametrize("name", STANDARD)
@@ -86,6 +91,25 @@ def test_the_body_of_rotary_embedding_computes_what_the_runtime_does(is_flat, ha
     native, spelled_out = (build("onnx", rotate, f"float32{list(x.shape)}", opset=opset) for opset in (23, 17))
     assert (ops(native), "RotaryEmbedding" in ops(spelled_out)) == (["RotaryEmbedding"], False)
     np.testing.assert_allclose(run(spelled_out, x0=x), run(native, x0=x), atol=1e-6)
+
+
+@pytest.mark.parametrize(("is_flat", "mask_dtype", "is_causal"), list(itertools.product((0, 1), "f?", (0, 1))))
+def test_the_body_of_attention_computes_what_the_runtime_does(is_flat, mask_dtype, is_causal):
+    rng = np.random.default_rng(0)
+    q = rng.normal(size=(2, 3, 8) if is_flat else (2, 4, 3, 2)).astype("f")
+    k, v = rng.normal(size=(2, 2, 3, 4) if is_flat else (2, 2, 2, 3, 2)).astype("f")
+    past = rng.normal(size=(2, 2, 2, 1, 2)).astype("f")
+    seen = np.array([[1, 1, 0, 1], [0, 0, 0, 0], [0, 1, 1, 1]], bool)
+    mask = seen if mask_dtype == "?" else np.where(seen, rng.normal(size=(3, 4)), -np.inf).astype("f")
+    heads = {"q_num_heads": 4, "kv_num_heads": 2} if is_flat else {}
+
+    def attend(q):
+        return op.Attention(q, k, v, mask, *past, is_causal=is_causal, softcap=2.0, outputs=3, **heads)
+
+    native, spelled_out = (build("onnx", attend, f"float32{list(q.shape)}", opset=opset) for opset in (23, 17))
+    assert (ops(native), "Attention" in ops(spelled_out)) == (["Attention"], False)
+    for ours, theirs in zip(run(spelled_out, x0=q), run(native, x0=q), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
 def test_a_body_that_cannot_stand_in_says_why():

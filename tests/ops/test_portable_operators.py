@@ -67,6 +67,9 @@ CALLS = {
     "CumSum": lambda x: op.CumSum(x, 2, reverse=1),
     "Trilu": lambda x: op.Trilu(x, -1, upper=0),
     "Resize": lambda x: op.Resize(x, scales=[1, 1, 2, 0.5], mode="linear"),
+    "Attention": lambda x: op.Attention(
+        x, *[op.Slice(x, [0], [2], [1])] * 2, M[:24].reshape(6, 12), *[op.Slice(-x, [2], [4], [1])] * 2, outputs=3
+    ),
     "RotaryEmbedding": lambda x: op.RotaryEmbedding(
         op.Slice(x, [0], [6], [3]), M[:9], M[9:18], op.Cast(op.ReduceMax(x, axes=[1, 3], keepdims=0), to=np.int64)
     ),
@@ -77,11 +80,17 @@ FIRST_OPSET = {
     **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), 13),
     **dict.fromkeys(("HardSwish", "LayerNormalization", "Mish"), 18),
     **dict.fromkeys(("Gelu", "RMSNormalization"), 23),
-    "Equal": 11,
+    **dict.fromkeys(("Attention", "Equal"), 11),
 }
 NOT_IN_GE = {"Elu", "HardSigmoid", "Resize"}
 # The targets in which an operator is spelled as several nodes, so that it is not found again.
-SEVERAL_NODES = {"ReduceL2": {"ge"}, "TopK": {"ge"}, "Trilu": {11, 13, "ge"}, "RotaryEmbedding": {9, 11, 13, 18, "ge"}}
+SEVERAL_NODES = {
+    "ReduceL2": {"ge"},
+    "TopK": {"ge"},
+    "Trilu": {11, 13, "ge"},
+    "Swish": {9, 11, 13, 18, 23, "ge"},
+    **{name: {9, 11, 13, 18, "ge"} for name in ("Attention", "RotaryEmbedding")},
+}
 
 
 def test_every_operator_has_a_case():

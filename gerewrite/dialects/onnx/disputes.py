@@ -82,7 +82,22 @@ def _slices_backwards_to_the_end(call: Call) -> bool:
     return any(step < 0 and end in OPEN_ENDS for end, step in zip(ends, steps, strict=False))
 
 
+def _is_odd_attention(call: Call) -> bool:
+    """The specification takes the root of the scale, and pads a short mask. Caches come in pairs."""
+    _, k, _, mask, past_key, past_value = [*call.inputs, None, None, None][:6]
+    scale = call.attrs["scale"]
+    if (scale is not None and scale <= 0) or (call.attrs["softcap"] or 0) < 0:
+        return True
+    if (past_key is None) != (past_value is None):
+        return True
+    if mask is None or not mask.shape or k is None or k.shape is None or len(k.shape) < 3:
+        return False
+    cached = past_key.shape[2] if past_key is not None and past_key.shape and past_key.rank == 4 else 0
+    return at_most(mask.shape[-1] + 1, cached + k.shape[-2])
+
+
 _DISPUTES: dict[str, Callable[[Call], bool]] = {
+    "Attention": _is_odd_attention,
     **dict.fromkeys(("Conv", "MaxPool", "AveragePool"), lambda call: is_window_disputed(call.attrs)),
     "ConvTranspose": lambda call: is_window_disputed(call.attrs) or _may_need_negative_padding(call),
     "Transpose": lambda call: call.attrs["perm"] == [] and _rank(call) != 0,

@@ -119,15 +119,7 @@ def _resize(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[S
 
 @_shapes("Attention")
 def _attention(node: Node, attrs: Attrs, q: Facts, k: Facts, v: Facts, *others: Facts | None) -> list[Shape | None]:
-    rest = [unknown_shape(4) for _ in node.outputs[1:]]
-    if q.shape is None or v.shape is None or len(q.shape) != len(v.shape) or len(q.shape) not in (3, 4):
-        return [None, *rest]
-    width = v.shape[-1]
-    if len(q.shape) == 3:
-        heads, shared = attrs.get("q_num_heads", 0), attrs.get("kv_num_heads", 0)
-        is_grouped = heads > 0 and shared > 0 and heads % shared == 0
-        width = width * (heads // shared) if is_grouped else unknown_dim()
-    return [(*q.shape[:-1], width), *rest]
+    return [_like("Attention", attrs, q, k, v, None, None, None), *(unknown_shape(4) for _ in node.outputs[1:])]
 
 
 @_shapes("STFT")

@@ -13,10 +13,11 @@ from gerewrite.ir.desc import UNKNOWN, DType, Facts, tracks_data
 from gerewrite.ir.dims import Dim, lower_bound
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
+from gerewrite.ir.value import Value
 from gerewrite.ops import algebra
 from gerewrite.ops.algebra import at_most, broadcast, common_dtype, with_data
 from gerewrite.ops.declaration import Condition, declare
-from gerewrite.ops.portable import Mismatch
+from gerewrite.ops.portable import Mismatch, op
 from gerewrite.ops.sites import BOOL, F16, F32, F64, I32, I64, Site, Type, broadcast_operands
 
 ELEMENTWISE, COMMUTATIVE, CONFINES = Trait.ELEMENTWISE, Trait.COMMUTATIVE, Trait.CONFINES
@@ -63,6 +64,15 @@ def _hard_sigmoid(x: Facts, *, alpha: float = 0.2, beta: float = 0.5) -> Facts:
 
 @declare("Gelu", ELEMENTWISE | Trait.FLOAT32_CONSTANTS)
 def _gelu(x: Facts, *, approximate: Literal["none", "tanh"] = "none") -> Facts:
+    return _same_type(x)
+
+
+def _swish_body(x: Value, *, alpha: float) -> list[Value]:
+    return [x * op.Sigmoid(x if alpha == 1 else x * alpha)]
+
+
+@declare("Swish", ELEMENTWISE, body=_swish_body)
+def _swish(x: Facts, *, alpha: float = 1.0) -> Facts:
     return _same_type(x)
 
 
