@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from gerewrite.compat import ge_modules, graphs, patterns, rewriter
+from gerewrite.compat import graphs, importing, patterns, rewriter
 from gerewrite.compat.es import GraphBuilder
 from gerewrite.compat.handles import unwrap, wrap
 from gerewrite.compat.matcher import Matcher, relatives, why_illegal
@@ -65,7 +65,7 @@ class GeGraphPass(GraphPass):
 
     def run(self, graph: Graph, context: Context) -> None:
         pass_context = PassContext(self.name, context.options)
-        with ge_modules.as_ge():
+        with importing.as_ge():
             if graph.parent is None:
                 self._instance = self.function()
             result = self._instance.run(wrap(graphs.Graph, graph), pass_context)
@@ -100,7 +100,7 @@ class GeSearch:
         self.matchers: list[Matcher] = []
         self.current: Matcher | None = None
         self._explaining = explaining
-        with ge_modules.as_ge():
+        with importing.as_ge():
             try:
                 self.instance: PatternFusionPass | DecomposePass = rule.function()
             except Exception as error:
@@ -206,7 +206,7 @@ class GeRule(Rule):
         target = active_builder.get()
         assert isinstance(target, builder.GraphBuilder)
         try:
-            with ge_modules.as_ge():
+            with importing.as_ge():
                 self._require_met(candidate, pass_context, target.graph)
                 if len(match.nodes) > 1 and (between := rewriter.way_around(match.nodes)):
                     raise Declined(f"merging its nodes would make a cycle through {between.label}")

@@ -61,12 +61,12 @@ def _ascii_of(file: Path) -> bytes:
 @contextlib.contextmanager
 def registering(registry: dict[str, PassDescriptor]) -> Iterator[None]:
     """In the block, `ge` is importable and its passes go to `registry`."""
-    from gerewrite.compat import ge_modules, registration
+    from gerewrite.compat import importing, registration
 
     outer = registration.registry
     registration.registry = registry
     try:
-        with ge_modules.as_ge():
+        with importing.as_ge():
             yield
     finally:
         registration.registry = outer

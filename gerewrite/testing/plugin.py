@@ -19,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_load_initial_conftests() -> None:
     """Let tests import `ge`, where no real one is installed."""
-    from gerewrite.compat.ge_modules import Fallback
+    from gerewrite.compat.importing import Fallback
 
     if not any(isinstance(finder, Fallback) for finder in sys.meta_path):
         sys.meta_path.append(Fallback())

@@ -105,14 +105,14 @@ def test_a_dynamic_om_has_its_weights_with_its_parts(cli):
     assert [each[0, 1] for each in constants("m.om")] == [2, 3]
 
 
-@pytest.mark.parametrize("kind", [3, 5])
-def test_nested_files(cli, kind):
+@pytest.mark.parametrize(("kind", "wide"), [(3, False), (3, True), (5, True)])
+def test_nested_files(cli, kind, wide):
     members = {name: om(compiled(message(name, k)), name=name) for k, name in enumerate(("first", "second"), 1)}
     partitions = [
         (24, data) if kind == 5 else (7, field(1, name.encode()) + field(2, b"Graph") + field(3, data))
         for name, data in members.items()
     ]
-    Path("m.om").write_bytes(om(partitions, wide=True, kind=kind))
+    Path("m.om").write_bytes(om(partitions, wide=wide, kind=kind))
     outcome = cli("info", "m.om", "--json")
     assert (outcome.json["name"], "1 ('second')" in outcome.err) == ("first", True)
     assert cli("info", "m.om", "--json", "--member", "second").json["name"] == "second"
