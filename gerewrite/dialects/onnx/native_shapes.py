@@ -119,7 +119,7 @@ def _resize(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[S
 
 @_shapes("Attention")
 def _attention(node: Node, attrs: Attrs, q: Facts, k: Facts, v: Facts, *others: Facts | None) -> list[Shape | None]:
-    return [_like("Attention", attrs, q, k, v, None, None, None), *(unknown_shape(4) for _ in node.outputs[1:])]
+    return [shape_like("Attention", attrs, q, k, v, None, None, None), *(unknown_shape(4) for _ in node.outputs[1:])]
 
 
 @_shapes("STFT")
