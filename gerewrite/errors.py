@@ -86,6 +86,10 @@ class PassError(GerewriteError):
         self.evidence: object = None
 
 
+class UncoveredFaultError(PassError):
+    """A pass was undone since it made a fault of the model show. The pass itself may well be right."""
+
+
 class ModelCheckError(PassError):
     """A pass has changed the results of the whole model."""
 

@@ -256,6 +256,9 @@ def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
     parser.add_argument(
         "--require-verified", action="store_true", help="count a rewrite that cannot be checked as failed"
     )
+    parser.add_argument(
+        "--save-failure", metavar="DIR", help="write the region and the input of a refused rewrite there, to replay"
+    )
     _samples(parser)
     _assume(parser)
     parser.add_argument(

@@ -5,12 +5,13 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
+from gerewrite.errors import plural
 from gerewrite.rewrite.report import Report
 
 
 def check_keywords(arguments: Namespace) -> dict[str, Any]:
-    """The keywords of `apply` and `optimize` for `--sample`, `--assume` and `--require-verified`."""
-    return {"samples": arguments.samples, "assume": arguments.assume, "require_verified": arguments.require_verified}
+    """The keywords of `apply` and `optimize` that say how a run is checked."""
+    return {name: getattr(arguments, name) for name in ("samples", "assume", "require_verified", "save_failure")}
 
 
 def closing_lines(report: Report, *, is_brief: bool = False) -> list[str]:
@@ -22,8 +23,14 @@ def closing_lines(report: Report, *, is_brief: bool = False) -> list[str]:
     if not is_brief or _is_notable(report):
         lines.insert(0, f"whole model: {report.model_check}")
     if not is_brief:
-        lines.insert(0, f"runtime: {report.runtime}")
+        lines[:0] = [*_proof_lines(report), f"runtime: {report.runtime}"]
     return lines
+
+
+def _proof_lines(report: Report) -> list[str]:
+    verified = sum(entry.verified for entry in report.passes)
+    proved = sum(entry.proved for entry in report.passes)
+    return [f"proved for all inputs: {proved:,} of {plural(verified, 'verified rewrite')}"] if verified else []
 
 
 def _is_notable(report: Report) -> bool:

@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from gerewrite import registrations
 from gerewrite.cli.arguments import build_parser
 from gerewrite.cli.output import Result, Stream, emit, say
 from gerewrite.dialects import ledger
-from gerewrite.errors import GerewriteError, GerewriteWarning, WriteError
+from gerewrite.errors import GerewriteError, GerewriteWarning, PassError, WriteError
 from gerewrite.ir.bulk import bulk_work
 
 
@@ -62,12 +63,19 @@ def _run_command(argv: Sequence[str] | None) -> int:
     except GerewriteError as error:
         _show_plugin_traceback(error)
         say(f"gerewrite: error: {error}")
+        _offer_failure_files(error, arguments)
         result = Result(error.to_dict(), "", error.exit_status)
     except KeyboardInterrupt:
         say("gerewrite: interrupted")
         return 130
     emit(result, as_json=arguments.json)
     return result.status
+
+
+def _offer_failure_files(error: GerewriteError, arguments: Namespace) -> None:
+    has_an_input = isinstance(error, PassError) and getattr(error.evidence, "inputs", None)
+    if has_an_input and getattr(arguments, "save_failure", "") is None:
+        say("gerewrite: to replay this input, run again with --save-failure DIR")
 
 
 def _show_plugin_traceback(error: GerewriteError) -> None:

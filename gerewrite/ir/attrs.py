@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,6 +14,8 @@ from gerewrite.ir.tensor import Tensor
 
 if TYPE_CHECKING:
     from gerewrite.ir.node import Node
+
+_MAX_COMPARED_ELEMENTS = 64
 
 
 class FrozenList(list[Any]):
@@ -65,9 +68,13 @@ def plain(attribute: Any) -> Any:
 
 
 def hashable(attribute: Any) -> Hashable:
-    """A key that is equal for equal attributes. Tensors and graphs go by identity."""
+    """A key that is equal for equal attributes. Graphs and large tensors go by identity."""
     if isinstance(attribute, list):
         return tuple(map(hashable, attribute))
+    if isinstance(attribute, Tensor) and math.prod(attribute.shape) <= _MAX_COMPARED_ELEMENTS:
+        array = attribute.array()
+        if array is not None and array.dtype != object:
+            return array.dtype, array.shape, array.tobytes()
     return (type(attribute), attribute) if isinstance(attribute, Hashable) else object()
 
 

@@ -12,7 +12,7 @@ def fingerprint(node: Node) -> Hashable:
     """A key for what a node does, apart from its name and from what it reads.
 
     Nodes with equal keys compute the same function, unless they are stateful. The converse need not hold: an
-    attribute that spells out its default counts, and tensors and subgraphs are equal only to themselves.
+    attribute that spells out its default counts, and large tensors and subgraphs are equal only to themselves.
     """
     operator = (node.type, node.domain, node.definition, node.overload)
     formats = tuple([desc.format for desc in node.input_descs.values()])

@@ -49,6 +49,7 @@ def apply(
     progress: Progress | None = None,
     require_match: bool = False,
     fusion_result: str | PathLike[str] | None = None,
+    save_failure: str | PathLike[str] | None = None,
 ) -> Report:
     """Run passes on a model, in place.
 
@@ -64,10 +65,10 @@ def apply(
     changes the first dim of the inputs and the constants that hold the old one.
 
     With `require_match`, a pass that rewrites nothing raises `NoMatchError`. `fusion_result` is a file to write each
-    pass's counts to, as GE does.
+    pass's counts to, as GE does. `save_failure` is a folder for the region and the input of a refused rewrite.
     """
     graph = root_of(model)
-    settings = make_settings(options, verify, on_error, samples, assume, require_verified, target)
+    settings = make_settings(options, verify, on_error, samples, assume, require_verified, target, save_failure)
     scheduled = with_claims(choose(passes, plugins, stage, read_switches(switch_file, switches)), preserves)
     preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
     report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), progress=progress)

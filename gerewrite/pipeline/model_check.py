@@ -136,9 +136,10 @@ class StretchCheck:
         shapes = ", ".join(f"{name}={Facts(each.dtype, each.shape)}" for name, each in list(finding.inputs.items())[:4])
         inputs = finding.sample or f"drawn inputs ({shapes})"
         defined = f" ({item.site})" if item.site else ""
+        replay = "" if finding.sample else self._settings.failure_files.save_model_inputs(item.name, finding.inputs)
         error = ModelCheckError(
             f"pass {item.name!r}{defined} changed the results of the whole model at {listed(nodes)}, and was undone: "
-            f"on {inputs}, {what}{verdict.gaps[0] if verdict.gaps else verdict.different}",
+            f"on {inputs}, {what}{verdict.gaps[0] if verdict.gaps else verdict.different}{replay}",
             item.name,
         )
         error.evidence = verdict

@@ -53,6 +53,7 @@ def optimize(
     batch: int | str | None = None,
     require_match: bool = False,
     fusion_result: str | PathLike[str] | None = None,
+    save_failure: str | PathLike[str] | None = None,
 ) -> Report:
     """Take a model through GE's portable stages, in place. `passes` are run besides the default ones.
 
@@ -61,7 +62,7 @@ def optimize(
     The other keywords are as for `apply`; `require_match` concerns only the passes in `passes`.
     """
     graph = root_of(model)
-    settings = make_settings(options, verify, on_error, samples, assume, require_verified, target)
+    settings = make_settings(options, verify, on_error, samples, assume, require_verified, target, save_failure)
     named = selection.as_list(passes)
     scheduled = selection.with_defaults(named, skip, plugins, read_switches(switch_file, switches), graph.dialect)
     scheduled = selection.with_claims(scheduled, preserves)

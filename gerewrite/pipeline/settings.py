@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import types
 from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
 
 from gerewrite.analysis.samples import Samples as Samples
 from gerewrite.analysis.samples import read_samples
 from gerewrite.errors import UsageError, suggest
 from gerewrite.rewrite.checked_edit import Settings
+from gerewrite.rewrite.failure_files import FailureFiles
 from gerewrite.rewrite.passes import TARGETS
 
 
@@ -20,6 +23,7 @@ def make_settings(
     assume: str | Iterable[str] = (),
     require_verified: bool = False,
     target: str = "onnx",
+    save_failure: str | PathLike[str] | None = None,
 ) -> Settings:
     """The settings for these keywords of `apply`. Reads the samples that are files."""
     if on_error not in ("stop", "skip"):
@@ -34,6 +38,7 @@ def make_settings(
         skip_errors=on_error == "skip",
         options=types.MappingProxyType(dict(options or {})),
         require_verified=require_verified,
+        failure_files=FailureFiles(None if save_failure is None else Path(save_failure)),
         samples=read_samples(samples),
         assume=[assume] if isinstance(assume, str) else list(assume),
     )

@@ -15,12 +15,13 @@ from gerewrite.analysis.edit_context import CheckedEdit, checked_edit
 from gerewrite.analysis.invariants import Violation
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
-from gerewrite.errors import GerewriteError, PassError
+from gerewrite.errors import GerewriteError, PassError, UncoveredFaultError
 from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import is_own_module
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
+from gerewrite.rewrite.failure_files import FailureFiles
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.records import Trace
 from gerewrite.rewrite.report import Caveats
@@ -52,6 +53,7 @@ class Settings:
     samples: Sequence[Sample] = ()
     assume: Sequence[str] = ()
     checks_whole_model: bool = True
+    failure_files: FailureFiles = field(default_factory=FailureFiles)
     # That of the stretch of passes that is running.
     trace: Trace = field(default_factory=Trace)
 
@@ -100,7 +102,7 @@ class Frame:
         if preserves == "values" and all(_is_uncovered(each, changes) for each in found):
             whose = "had already" if is_verified else "may have had already"
             message = f"pass {name!r} was undone, since it brought to light a fault that the model {whose}"
-            raise PassError(f"{message}: {invariants.describe(found)}", name)
+            raise UncoveredFaultError(f"{message}: {invariants.describe(found)}", name)
         raise PassError(f"pass {name!r} {offence}, and was undone: {_with_sites(found, changes)}", name)
 
 
@@ -144,11 +146,15 @@ def listed(nodes: Sequence[Node]) -> str:
 
 
 def values_changed(
-    culprit: Pass, nodes: Sequence[Node], value: Value, verdict: Verdict, site: object = None
+    culprit: Pass, nodes: Sequence[Node], value: Value, verdict: Verdict, settings: Settings, site: object = None
 ) -> PassError:
-    """The error for a rewrite that gives other numbers."""
-    message = f"{_named(culprit, site)} changed the values of {value.name!r} at {listed(nodes)}, and was undone"
-    error = PassError(f"{message}: {verdict.different}", culprit.name)
+    """The error for a rewrite that gives other numbers. A list of nodes goes last, since it would hide the reason."""
+    subject = f"{_named(culprit, site)} changed the values of {value.name!r}"
+    if len(nodes) == 1:
+        message = f"{subject} at {listed(nodes)}, and was undone: {verdict.different}"
+    else:
+        message = f"{subject}, and was undone: {verdict.different}; it rewrote {listed(nodes)}"
+    error = PassError(message + settings.failure_files.save_region(culprit.name, verdict), culprit.name)
     error.evidence = verdict
     return error
 

@@ -74,7 +74,7 @@ def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -
     if (difference := check.run()) is not None:
         value, nodes, verdict = difference
         site = changes.site_of(Violation("values", nodes[-1], None, "", frozenset(nodes)))
-        raise values_changed(graph_pass, nodes, value, verdict, site)
+        raise values_changed(graph_pass, nodes, value, verdict, settings, site)
     if check.unverified and settings.require_verified:
         raise not_verified(graph_pass, list(check.unverified), next(iter(check.unverified.values())))
     return check

@@ -177,7 +177,8 @@ class Replacer:
             return unverified, caveats_of(rule, match.nodes, (), asked, settings)
         verdict = settings.checker.compare(pairs, inside.__contains__, rule.tolerance)
         if verdict.different:
-            raise values_changed(rule, match.nodes, pairs[verdict.gaps[0].output if verdict.gaps else 0][0], verdict)
+            changed, _ = pairs[verdict.gaps[0].output if verdict.gaps else 0]
+            raise values_changed(rule, match.nodes, changed, verdict, settings)
         if verdict.unverified and settings.require_verified:
             raise not_verified(rule, match.nodes, verdict.unverified)
         return verdict.unverified, caveats_of(rule, match.nodes, [verdict], asked, settings)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gerewrite.analysis import invariants
-from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, SpellingError
+from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, SpellingError, UncoveredFaultError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.pipeline.selection import choose
@@ -104,6 +104,8 @@ class Examiner:
                 return Outcome(report, f"it is not deterministic: two runs give\n{difference(result, again)}")
             if isinstance(self.item, GraphPass) and all(self.apply(model).applied for _ in range(_MAX_RUNS)):
                 return Outcome(report, f"it does not settle: it still changes its own result after {_MAX_RUNS} runs")
+        except UncoveredFaultError:
+            return Outcome(PassReport(self.item.name, ""))
         except PassError as error:
             return self._failure(make, error)
         return Outcome(report)

@@ -26,6 +26,7 @@ from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import PROVED, Verdict
 
 if TYPE_CHECKING:
+    from gerewrite.verify.solver.logic import Prover
     from gerewrite.verify.solver.proof import Answer
 
 # The solver is not asked about larger regions; nor again about a structure once it has failed on this many sites.
@@ -62,6 +63,13 @@ class Means:
     # Whether ONNX's own evaluator decides even where onnxruntime is installed.
     reference: bool = False
     exact_questions: int = _EXACT_QUESTIONS
+
+    @functools.cached_property
+    def prover(self) -> Prover:
+        """Imported on first use, since z3 takes as long to load as a small run does."""
+        from gerewrite.verify.solver.logic import Prover
+
+        return Prover()
 
 
 @functools.cache
@@ -150,7 +158,8 @@ class Comparison:
         from gerewrite.verify.solver.proof import Question, ask
 
         old, new = (each.graph for each in self._drafts)
-        return ask(Question(old, new, self.facts, known, _reach(known)), exact_floats=exact_floats)
+        question = Question(old, new, self.facts, known, _reach(known))
+        return ask(self._means.prover, question, exact_floats=exact_floats)
 
     def _proved(self, site: Site, given: Mapping[int, Feed]) -> Verdict:
         """A proof is about what operators mean. Whether the runtime can load and run the new ones is another matter."""

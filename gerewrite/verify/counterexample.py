@@ -24,7 +24,7 @@ def with_named_input(verdict: Verdict) -> Verdict:
     if verdict.reason is None or verdict.draw is None:
         return verdict
     parts = [verdict.reason]
-    sizes = [f"{name}={size}" for name, size in verdict.sizes.items() if not name.is_unknown]
+    sizes = sorted(f"{name}={size}" for name, size in verdict.sizes.items() if not name.is_unknown)
     if sizes:
         parts.append(f"at {', '.join(sizes)}")
     free = {number: leaf for number, leaf in enumerate(verdict.leaves) if not leaf.is_const and not leaf.facts().data}
@@ -78,7 +78,7 @@ def replay_files(verdict: Verdict, names: Mapping[int, str]) -> dict[str, bytes]
             code = 0 if dtype is None else onnx.helper.np_dtype_to_tensor_dtype(dtype)
             info.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, None if rank is None else [None] * rank))
         files[file] = model.SerializeToString()
-    files[INPUTS] = _as_npz({name: feeds[leaf] for leaf, name in free.items() if leaf in feeds})
+    files[INPUTS] = as_npz({name: feeds[leaf] for leaf, name in free.items() if leaf in feeds})
     return files
 
 
@@ -106,7 +106,7 @@ def _standing_alone(lowered: onnx.ModelProto, feeds: Mapping[str, Feed], free: M
     return model
 
 
-def _as_npz(arrays: Mapping[str, Feed]) -> bytes:
+def as_npz(arrays: Mapping[str, Feed]) -> bytes:
     """`np.savez` takes its names as keywords, and so not every name."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -93,6 +93,9 @@ class Landmarks:
     def _numbers(self, value: Value) -> list[float]:
         """A few of the elements of a constant; none for any other value."""
         array = value.const if value.is_const else self._given.get(value.name)
+        inferred = value.facts().data
+        if array is None and inferred and all(type(element) is int for element in inferred):
+            array = np.array(inferred)
         if array is None or isinstance(array, Mapped) or array.dtype.kind not in "iuf":
             return []
         return list(dict.fromkeys(array.reshape(-1)[:64].tolist()))[:_MAX_PER_CONSTANT]

@@ -62,6 +62,8 @@ class Draw(NamedTuple):
     # For some leaves by number, values to put among their elements.
     numbers: Mapping[int, Array] = {}
     pinned: Sequence[Pinned] = ()
+    # Whether it leaves no doubt if it is too large to run.
+    is_optional: bool = False
 
 
 class Plan:
@@ -103,6 +105,7 @@ class Plan:
         if sampler.INFINITE in kinds:
             # With infinities in every leaf the original is mostly NaN, and shows little.
             floats = [number for number in free if is_float(self.facts[number].dtype) and number not in self.weights]
+            floats = [number for number in floats if f"leaf{number}" not in self.needs.finite]
             yield from (Draw(sampler.MASKED, sizes, number) for number in floats[:_MAX_MASKED])
         for _ in range(min(math.ceil(_ENOUGH / max(produced, 1)), _MAX_DRAWS) - 1):
             yield from (Draw(kind, sizes) for kind in (sampler.ORDINARY, *kinds) if kind is not sampler.ZERO)
@@ -196,7 +199,7 @@ class Plan:
         feeds: dict[str, Feed] = {}
         for number, facts in enumerate(self.facts):
             name = f"leaf{number}"
-            kind = draw.kind if draw.only in (None, number) else sampler.ORDINARY
+            kind = self._kind_for(number, draw)
             if number in given:
                 feeds[name] = given[number]
                 continue
@@ -210,6 +213,12 @@ class Plan:
             self._pin(array, [each for each in draw.pinned if each.leaf == number])
             feeds[name] = array
         return feeds
+
+    def _kind_for(self, number: int, draw: Draw) -> Kind:
+        must_be_finite = f"leaf{number}" in self.needs.finite and is_float(self.facts[number].dtype)
+        if draw.only not in (None, number) or (must_be_finite and draw.kind in sampler.NOT_FINITE):
+            return sampler.ORDINARY
+        return draw.kind
 
     def _pin(self, array: Array, pinned: Sequence[Pinned]) -> None:
         for _, index, number in pinned:

@@ -44,6 +44,7 @@ OVERFLOWING = Kind("fairly large", 100)
 DIRECTED, SOLVED = Kind("directed", 2), Kind("solved", 2)
 # Not drawn at all, but a user's own.
 GIVEN = Kind("given")
+NOT_FINITE = (NAN, INFINITE, MASKED)
 
 
 class Needs:
@@ -58,6 +59,9 @@ class Needs:
         self.bounds: dict[str, list[Dim | None]] = {}
         self.computed: set[str] = set()
         self.slice_bounds: set[int] = set()
+        # The queries and keys of a masked attention. With an infinity among them a masked score is inf - inf, which
+        # a fused kernel never computes. Rows without a finite score are tried through the mask instead.
+        self.finite: set[str] = set()
         self.divides = self.casts = self.nan_unspecified = self.is_empty = False
         # Attributes have 32 bits, so an operator with a floating-point one is no more precise than that.
         self.has_float_attributes = False
@@ -85,6 +89,8 @@ class Needs:
             info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
             self.limits = max(low, info.min // 2), min(high, info.max // 2)
         self.nan_unspecified |= Trait.NAN_UNSPECIFIED in traits
+        if node.type == "Softmax" and inputs[0] is not None:
+            self.finite |= _leaves_behind(_masked_products(inputs[0]))
         if node.type == "Slice":
             stored = [node.frozen_attrs().get(key, ()) for key in ("starts", "ends")]
             bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]
@@ -107,6 +113,26 @@ class Needs:
                 kinds += [INFINITE] + [NAN] * (not self.nan_unspecified)
             kinds.append(OVERFLOWING)
         return kinds
+
+
+def _masked_products(scores: Value) -> list[Value]:
+    """The results of matrix products that become these scores once a mask is added or applied."""
+    products, stack = [], [(scores, False)]
+    seen = set(stack)
+    while stack:
+        value, is_masked = stack.pop()
+        node = value.producer
+        if node is None:
+            continue
+        if node.type in ("MatMul", "Einsum") and is_masked:
+            products.append(value)
+        elif Trait.ELEMENTWISE in node.traits or node.type in ("Cast", "Reshape"):
+            variables = [each for each in order.reads(node) if not each.is_const]
+            is_masked |= node.type in ("Add", "Where") and len(variables) > 1
+            earlier = [(each, is_masked) for each in variables if (each, is_masked) not in seen]
+            seen.update(earlier)
+            stack += earlier
+    return products
 
 
 def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
@@ -231,6 +257,9 @@ def _floats(dtype: DType, shape: tuple[int, ...], kind: Kind, rng: np.random.Gen
         flat = array.reshape(-1)
         special = rng.choice(flat.size, min(flat.size // 4 + 1, 16), replace=False)
         flat[special] = np.nan if kind is NAN else np.copysign(np.inf, flat[special])
+    if kind is OVERFLOWING and array.size:
+        # A small tensor might otherwise have no element whose square is beyond float16.
+        array.reshape(-1)[rng.integers(array.size)] = 3
     if kind is MASKED and array.size:
         array.reshape(-1)[: shape[-1] if shape else 1] = -np.inf
     if kind is MASKED_FINITELY:

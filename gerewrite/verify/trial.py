@@ -242,7 +242,7 @@ class Trial:
         for draw in suggested:
             if self.plan.can_aim_at(draw.sizes):
                 draws.append(draw)
-            else:
+            elif not draw.is_optional:
                 self._doubt = f"the solver finds that they may differ at {_in_words(draw.sizes)}, too large to run"
         # A Loop that does not end must be given up on the first sample on which it does not.
         for batch in self.plan.batches(draws, one_by_one=self._has_loop):

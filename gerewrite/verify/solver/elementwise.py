@@ -203,7 +203,7 @@ def _converted(theory: Theory, source: DType, target: DType, a: Element) -> Elem
     if target.kind == "b":
         return negation(theory.floats.is_zero(a) if source.kind == "f" else theory.integers.equal(a, 0))
     if source.kind != "f" and target.kind != "f":
-        return theory.integers.wrap(a, target)
+        return theory.integers.wrap(a, target, is_cast=True)
     # onnxruntime goes to float16 by way of float32, and so may round twice.
     rounds_twice = target == np.float16 and source != np.float32
     if source.kind == "f" and target.kind == "f" and not rounds_twice:

@@ -38,8 +38,9 @@ class Integers:
         # The region's own symbols, renamed in the order in which they are met. The names of unknown
         # dims differ from run to run, and z3's search must not.
         self.sizes: dict[Symbol, Symbol] = {}
-        # For each result that may not fit its type, that it does.
+        # For each result of arithmetic that may not fit its type, that it does; and the same for casts.
         self.no_overflow: list[Truth] = []
+        self.casts_fit: list[Truth] = []
 
     def size(self, dim: Dim) -> Dim:
         """A dim of the region's."""
@@ -165,7 +166,7 @@ class Integers:
             return self.define(self.term(a) % b, Bounds(0, b - 1))
         return a - self.multiply(self.floor_divide(a, b), b)
 
-    def wrap(self, number: Dim, dtype: DType) -> Dim:
+    def wrap(self, number: Dim, dtype: DType, *, is_cast: bool = False) -> Dim:
         """The number as the type holds it: modulo 2 to the number of its bits."""
         least, most = range_of(dtype)
         fits = self.within(number, least, most + 1)
@@ -173,7 +174,7 @@ class Integers:
             return number
         if not isinstance(number, Symbol):
             return (number - least) % (most - least + 1) + least
-        self.no_overflow.append(fits)
+        (self.casts_fit if is_cast else self.no_overflow).append(fits)
         term = self.term(number)
         return self.define(z3.If(fits, term, (term - least) % (most - least + 1) + least), Bounds(least, most))
 

@@ -24,8 +24,8 @@ class UndecidedError(Exception):
     """The question is beyond the solver's operators, or beyond its budget."""
 
 
-class Logic:
-    """Each has a context of its own, so that no answer depends on earlier regions or on other threads."""
+class Prover:
+    """An instance of z3. It is costly to make, so the questions of one run share one; no two threads may."""
 
     def __init__(self) -> None:
         self.context = z3.Context()
@@ -33,6 +33,35 @@ class Logic:
         # z3 would otherwise swallow Ctrl-C.
         self._solver.set(ctrl_c=False, timeout=_MILLISECONDS)
         self._work = 0
+
+    def forget(self) -> None:
+        """Drop all assumptions."""
+        self._solver.pop(self._solver.num_scopes())
+        self._solver.push()
+
+    def assume(self, term: Term) -> None:
+        """Take something for granted until `forget`."""
+        self._solver.add(term)
+
+    def check(self, terms: Iterable[Term], work: int) -> Any:
+        """z3's answer to whether these can hold together with the assumptions."""
+        if work != self._work:
+            self._solver.set(rlimit=work)
+            self._work = work
+        return self._solver.check(*terms)
+
+    def model(self) -> Term:
+        """The example that the last check has found."""
+        return self._solver.model()
+
+
+class Logic:
+    """The conversation about one pair of regions. It ends the prover's previous one."""
+
+    def __init__(self, prover: Prover) -> None:
+        prover.forget()
+        self.context = prover.context
+        self._prover = prover
         self._unanswered = 0
 
     def term(self, truth: Truth) -> Term:
@@ -49,7 +78,7 @@ class Logic:
     def assume(self, truth: Truth) -> None:
         """Take something for granted from now on."""
         if truth is not True:
-            self._solver.add(self.term(truth))
+            self._prover.assume(self.term(truth))
 
     def example(self, *truths: Truth) -> Term | None:
         """A model in which all these hold beside the assumptions, or None if there can be none."""
@@ -58,7 +87,7 @@ class Logic:
         answer = self._check(truths, _QUESTION_WORK)
         if answer == z3.unknown:
             raise UndecidedError("the solver's budget is spent")
-        return self._solver.model() if answer == z3.sat else None
+        return self._prover.model() if answer == z3.sat else None
 
     def resolve(self, truth: Truth) -> Truth:
         """True or False where the assumptions readily settle it, and else `truth` itself."""
@@ -73,10 +102,7 @@ class Logic:
         return truth
 
     def _check(self, truths: Iterable[Truth], work: int) -> Any:
-        if work != self._work:
-            self._solver.set(rlimit=work)
-            self._work = work
-        return self._solver.check(*(truth for truth in truths if truth is not True))
+        return self._prover.check([truth for truth in truths if truth is not True], work)
 
 
 def negation(truth: Truth) -> Truth:

@@ -21,7 +21,7 @@ from gerewrite.verify import sampler
 from gerewrite.verify.plans import Draw, Pinned
 from gerewrite.verify.sizes import atoms_of
 from gerewrite.verify.solver.interpreter import Interpreter
-from gerewrite.verify.solver.logic import Term, Truth, UndecidedError, all_of, any_of, negation
+from gerewrite.verify.solver.logic import Prover, Term, Truth, UndecidedError, all_of, any_of, negation
 from gerewrite.verify.solver.tensors import Element, Tensor, Theory
 
 # Sizes up to this need no shrinking.
@@ -52,9 +52,9 @@ class Question(NamedTuple):
     reach: float
 
 
-def ask(question: Question, *, exact_floats: bool) -> Answer:
+def ask(prover: Prover, question: Question, *, exact_floats: bool) -> Answer:
     """Never takes more than a fixed amount of work."""
-    attempt = _Attempt(question, exact_floats)
+    attempt = _Attempt(prover, question, exact_floats)
     try:
         is_proved = attempt.prove()
     except (UndecidedError, RecursionError):
@@ -67,8 +67,8 @@ def ask(question: Question, *, exact_floats: bool) -> Answer:
 
 
 class _Attempt:
-    def __init__(self, question: Question, exact_floats: bool) -> None:
-        self.theory = Theory(exact_floats=exact_floats)
+    def __init__(self, prover: Prover, question: Question, exact_floats: bool) -> None:
+        self.theory = Theory(prover, exact_floats=exact_floats)
         self.samples: list[Draw] = []
         # Whether both sides could be written down.
         self.is_complete = False
@@ -97,20 +97,33 @@ class _Attempt:
         return [*self._suspicions, *self._interpreter.suspicions[:2]]
 
     def find_sample(self, suspicion: Truth) -> None:
-        """Add a sample on which the suspicion holds, with ordinary elements and sizes as small as can be."""
+        """Add a sample on which the suspicion holds, with sizes as small as can be.
+
+        Its floats are ordinary and its integer arithmetic does not overflow, since right rewrites differ beyond that.
+        """
         if suspicion is False:
             return
+        integers = self.theory.integers
+        needed = [suspicion, *integers.no_overflow, *self._ordinary_elements("f")]
+        preferred = [*integers.casts_fit, *self._ordinary_elements("iu")]
+        sample = self._smallest_sample([*needed, *preferred])
+        if sample is None and preferred and (sample := self._smallest_sample(needed)) is not None:
+            # Any cast of a size to int32 wraps at some size that no machine can run.
+            sample = sample._replace(is_optional=True)
+        if sample is not None:
+            self.samples.append(sample)
+
+    def _smallest_sample(self, wanted: list[Truth]) -> Draw | None:
         logic, integers = self.theory.logic, self.theory.integers
         sizes = [integers.sizes[atom] for atom in atoms_of(self._question.facts)]
-        wanted = [suspicion, *integers.no_overflow, *self._ordinary_elements()]
         # Other samples try the empty tensors anyway.
         not_empty = all_of(integers.less(0, size) for size in sizes if bounds_of(size).most > 0)
         small = all_of(integers.less(size, max(bounds_of(size).least, 0) + _SMALL + 1) for size in sizes)
         for preference in ([not_empty, small], [not_empty], []) if sizes else ([],):
             model = logic.example(*wanted, *preference)
             if model is not None:
-                self.samples.append(self._sample(self._shrunk(model, [*wanted, *preference], sizes)))
-                return
+                return self._sample(self._shrunk(model, [*wanted, *preference], sizes))
+        return None
 
     def _shrunk(self, model: Term, wanted: list[Truth], sizes: Sequence[Symbol]) -> Term:
         """A model in which each large size in turn is as small as it can be, by bisection."""
@@ -135,17 +148,17 @@ class _Attempt:
                 wanted.append(integers.less(size, min(size_in(model, size), MAX_SIZE) + 1))
         return model
 
-    def _ordinary_elements(self) -> list[Truth]:
+    def _ordinary_elements(self, kinds: str) -> list[Truth]:
+        """That each element of the leaves of these NumPy kinds is of ordinary size."""
         conditions = []
         for number, elements in self._interpreter.free_elements.items():
             dtype = np.dtype(self._question.facts[number].dtype)
-            conditions += [self._is_ordinary(element, dtype) for element in elements.values()]
+            if dtype.kind in kinds:
+                conditions += [self._is_ordinary(element, dtype) for element in elements.values()]
         return conditions
 
     def _is_ordinary(self, element: Element, dtype: DType) -> Truth:
         theory, reach = self.theory, 4 * self._question.reach
-        if dtype.kind == "b":
-            return True
         if dtype.kind != "f":
             limit = max(_LARGEST_INTEGER, int(reach))
             return theory.integers.within(element, -limit, limit + 1)
