@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 WIDTH = 4
+CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 MODELS = {
     "MiniLM": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
@@ -21,6 +24,13 @@ MODELS = {
 
 def download(name: str) -> Path:
     return Path(hf_hub_download(*MODELS[name]))
+
+
+def filled(name: str, folder: Path) -> Path:
+    """An export of the corpus, with seeded weights."""
+    path = folder / f"{name}.onnx"
+    subprocess.run([sys.executable, "-B", CORPUS / "fill.py", CORPUS / "graphs" / f"{name}.onnx.xz", path], check=True)
+    return path
 
 
 def make_chain(path: Path, nodes: int) -> Path:
