@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -70,7 +71,7 @@ def _of_operands(node: Node) -> Iterator[Mutation]:
         for change, array in _other_arrays(port.value.const):
             plant = functools.partial(_other_constant, node, port.index, array)
             yield Mutation("constant", f"{node.type} input {port.index}: {change}", plant)
-    for first, second in zip(ports, ports[1:], strict=False):
+    for first, second in itertools.pairwise(ports):
         if node.type not in COMMUTATIVE and first.value is not second.value and first.value.dtype == second.value.dtype:
             plant = functools.partial(_swap, node, first.index, second.index)
             yield Mutation("operand order", f"{node.type}: inputs {first.index} and {second.index} swapped", plant)

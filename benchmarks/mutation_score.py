@@ -19,12 +19,12 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import gerewrite
-from gerewrite import Declined, GerewriteError, PassError, Value
+from gerewrite import GerewriteError, PassError, Value
 from gerewrite.ir import events
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.replacement import Replacer
-from gerewrite.rewrite.rules import Rule
+from gerewrite.rewrite.rules import Declined, Rule
 from mutants import Mutation, mutations
 from timing import HERE, table
 from workloads import CORPUS, download, filled
@@ -59,10 +59,10 @@ class Mutator:
     def replace(self, replacer: Replacer, rule: Rule, match: Match, *rest: Any) -> Any:
         sites = self._sites.setdefault(rule.name, set())
         site = tuple((node.type, str(node.outputs[0].shape)) for node in match.nodes)
-        if rule.preserves == "values" and site not in sites and len(sites) < SITES_PER_RULE:
-            if results := list(self._try_all(replacer, rule, match, rest)):
-                sites.add(site)
-                self.results += results
+        is_wanted = rule.preserves == "values" and site not in sites and len(sites) < SITES_PER_RULE
+        if is_wanted and (results := list(self._try_all(replacer, rule, match, rest))):
+            sites.add(site)
+            self.results += results
         return self._replace(replacer, rule, match, *rest)
 
     def _try_all(self, replacer: Replacer, rule: Rule, match: Match, rest: tuple[Any, ...]) -> Iterator[Result]:
@@ -99,14 +99,13 @@ class Mutator:
             graph = match.roots[0].graph
             mark = len(graph.state.journal.entries)
             built = rule.build(match, context)
-            results = list(built) if isinstance(built, tuple) else [built]
-            if not all(isinstance(each, Value) for each in results):
-                results = [
-                    each if isinstance(each, Value) or each is None else gerewrite.op.Const(each) for each in results
-                ]
+            if built is None:
+                return None
+            returned = built if isinstance(built, tuple) else (built,)
+            results = [each if isinstance(each, Value) else gerewrite.op.Const(each) for each in returned]
             edits = graph.state.journal.entries[mark:]
             nodes = [edit.subject for edit in edits if isinstance(edit, events.SetPresent) and edit.new]
-            self._planted = next(itertools.islice(mutations(nodes, list(filter(None, results))), number, None), None)
+            self._planted = next(itertools.islice(mutations(nodes, results), number, None), None)
             if self._planted is None:
                 raise NoMoreMutationsError
             replaced = self._planted.plant()

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from solver_cases import Cases, Fixed, Listed
 
 import gerewrite
 from gerewrite.ir.dims import ANY_SIZE
@@ -18,7 +19,6 @@ from gerewrite.verify.solver.interpreter import Interpreter
 from gerewrite.verify.solver.logic import Prover, UndecidedError, all_of, negation
 from gerewrite.verify.solver.operations import MEANINGS
 from gerewrite.verify.solver.tensors import Theory
-from solver_cases import Cases, Fixed, Listed
 
 ROUNDS = 16 * int(os.environ.get("GEREWRITE_FUZZ", "1"))
 # The operators of which the solver knows only that they work element by element.

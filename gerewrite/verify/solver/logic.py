@@ -14,6 +14,8 @@ Truth: TypeAlias = bool | Term
 
 # Work is counted in z3's `rlimit`, which unlike time is the same on every run and machine. A million take about 0.2 s.
 _SIDE_QUESTION_WORK, _QUESTION_WORK = 20_000, 1_500_000
+# Once this many questions of a run have used up their work in vain, the others get less.
+_MAX_SPENT, _LESS_WORK = 6, 100_000
 # After this many side questions have gone unanswered, no more are asked.
 _MAX_UNANSWERED = 4
 # Only for a part of z3 that fails to count its work.
@@ -33,6 +35,8 @@ class Prover:
         # z3 would otherwise swallow Ctrl-C.
         self._solver.set(ctrl_c=False, timeout=_MILLISECONDS)
         self._work = 0
+        # How many questions have gone unanswered.
+        self.spent = 0
 
     def forget(self) -> None:
         """Drop all assumptions."""
@@ -84,8 +88,9 @@ class Logic:
         """A model in which all these hold beside the assumptions, or None if there can be none."""
         if any(truth is False for truth in truths):
             return None
-        answer = self._check(truths, _QUESTION_WORK)
+        answer = self._check(truths, _QUESTION_WORK if self._prover.spent < _MAX_SPENT else _LESS_WORK)
         if answer == z3.unknown:
+            self._prover.spent += 1
             raise UndecidedError("the solver's budget is spent")
         return self._prover.model() if answer == z3.sat else None
 
