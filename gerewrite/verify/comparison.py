@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 # The solver is not asked about larger regions; nor again about a structure once it has failed on this many sites.
 _MAX_NODES, _MAX_FAILED_SITES = 300, 4
 # A question with exact float arithmetic may take a hundred times as long as another. A run gets this many.
-_EXACT_QUESTIONS = 12
+_EXACT_QUESTIONS = 8
 # A constant above this stands for infinity, and says nothing of how large an ordinary input is.
 _MAX_REACH = 1e15
 

@@ -27,6 +27,7 @@ _STEPS = {
     **dict.fromkeys(("Cast", "Ceil", "Floor", "Round"), _HALVES),
     **dict.fromkeys(("Abs", "LeakyRelu", "PRelu", "Relu", "Sign"), (0.0,)),
 }
+STEPPED = _THRESHOLDS.union(_STEPS)
 # For an operator of one operand: the operand at which it gives some result.
 _INVERSES: dict[str, Callable[[float], float]] = {
     "Neg": lambda y: -y,

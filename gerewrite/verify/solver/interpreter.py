@@ -12,6 +12,7 @@ from gerewrite.ir.dims import conditions_on
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
+from gerewrite.verify.landmarks import STEPPED
 from gerewrite.verify.sizes import atoms_of
 from gerewrite.verify.solver import elementwise, movement, shapes  # noqa: F401  (they register the meanings)
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, negation
@@ -39,6 +40,8 @@ class Interpreter:
         self.free_elements: dict[int, dict[Index, Element]] = {}
         # Ways in which the operands of an operator without a meaning may differ between the sides.
         self.suspicions: list[Truth] = []
+        # Whether some operator jumps or bends at a value of a float.
+        self.has_float_steps = False
         self._facts = facts
         self._constants = constants
         self._leaves: dict[int, Tensor] = {}
@@ -100,6 +103,7 @@ class Interpreter:
             return self._branch(node, operands[0], values, scope)
         if node.subgraphs or node.definition is not None:
             raise UndecidedError(f"the solver has no {node.type}")
+        self.has_float_steps |= node.type in STEPPED and any(each and each.dtype.kind == "f" for each in operands)
         attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("_")}
         recipe = (node.domain, node.type, node.overload, _key(attrs), len(node.outputs))
         # What the original has computed, the replacement can too: the same node adds no obligations.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import z3
@@ -12,10 +12,12 @@ Term: TypeAlias = Any
 # What is plain without the solver stays a Python bool, since each call of z3 takes tens of microseconds.
 Truth: TypeAlias = bool | Term
 
-# Work is counted in z3's `rlimit`, which unlike time is the same on every run and machine. A million take about 0.2 s.
-_SIDE_QUESTION_WORK, _QUESTION_WORK = 20_000, 1_500_000
-# Once this many questions of a run have used up their work in vain, the others get less.
-_MAX_SPENT, _LESS_WORK = 6, 100_000
+# Work is counted in z3's `rlimit`, which unlike time is the same on every run and machine. Each question gets a
+# little, which is enough for nearly all. A hard one may draw on a reserve that has to last for the whole run.
+_SIDE_QUESTION_WORK, _QUESTION_WORK = 20_000, 100_000
+_RESERVE, _MOST_FROM_RESERVE = 2_000_000, 1_000_000
+# A unit of work on exact float arithmetic takes about this many times as long as another.
+_COST_OF_EXACT_FLOATS = 3
 # After this many side questions have gone unanswered, no more are asked.
 _MAX_UNANSWERED = 4
 # Only for a part of z3 that fails to count its work.
@@ -35,8 +37,7 @@ class Prover:
         # z3 would otherwise swallow Ctrl-C.
         self._solver.set(ctrl_c=False, timeout=_MILLISECONDS)
         self._work = 0
-        # How many questions have gone unanswered.
-        self.spent = 0
+        self._reserve = _RESERVE
 
     def forget(self) -> None:
         """Drop all assumptions."""
@@ -54,6 +55,19 @@ class Prover:
             self._work = work
         return self._solver.check(*terms)
 
+    def check_harder(self, terms: Sequence[Term], cost: int) -> Any:
+        """Go on with a question that its own work has not answered. Each unit takes `cost` from the reserve."""
+        work = min(self._reserve, _MOST_FROM_RESERVE) // cost
+        if work <= 0:
+            return z3.unknown
+        before = self._work_done()
+        answer = self.check(terms, work)
+        self._reserve -= cost * (self._work_done() - before)
+        return answer
+
+    def _work_done(self) -> int:
+        return int(self._solver.statistics().get_key_value("rlimit count"))
+
     def model(self) -> Term:
         """The example that the last check has found."""
         return self._solver.model()
@@ -62,8 +76,9 @@ class Prover:
 class Logic:
     """The conversation about one pair of regions. It ends the prover's previous one."""
 
-    def __init__(self, prover: Prover) -> None:
+    def __init__(self, prover: Prover, *, exact_floats: bool) -> None:
         prover.forget()
+        self._cost = _COST_OF_EXACT_FLOATS if exact_floats else 1
         self.context = prover.context
         self._prover = prover
         self._unanswered = 0
@@ -88,9 +103,11 @@ class Logic:
         """A model in which all these hold beside the assumptions, or None if there can be none."""
         if any(truth is False for truth in truths):
             return None
-        answer = self._check(truths, _QUESTION_WORK if self._prover.spent < _MAX_SPENT else _LESS_WORK)
+        terms = [truth for truth in truths if truth is not True]
+        answer = self._prover.check(terms, _QUESTION_WORK)
         if answer == z3.unknown:
-            self._prover.spent += 1
+            answer = self._prover.check_harder(terms, self._cost)
+        if answer == z3.unknown:
             raise UndecidedError("the solver's budget is spent")
         return self._prover.model() if answer == z3.sat else None
 
@@ -99,15 +116,12 @@ class Logic:
         if isinstance(truth, bool) or self._unanswered >= _MAX_UNANSWERED:
             return truth
         for outcome, opposite in ((False, truth), (True, z3.Not(truth))):
-            answer = self._check([opposite], _SIDE_QUESTION_WORK)
+            answer = self._prover.check([opposite], _SIDE_QUESTION_WORK)
             if answer == z3.unsat:
                 return outcome
             if answer == z3.unknown:
                 self._unanswered += 1
         return truth
-
-    def _check(self, truths: Iterable[Truth], work: int) -> Any:
-        return self._prover.check([truth for truth in truths if truth is not True], work)
 
 
 def negation(truth: Truth) -> Truth:

@@ -8,7 +8,7 @@ formulas leave open what they do not know, and they see no difference between a 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from gerewrite.verify.plans import Draw, Pinned
 from gerewrite.verify.sizes import atoms_of
 from gerewrite.verify.solver.interpreter import Interpreter
 from gerewrite.verify.solver.logic import Prover, Term, Truth, UndecidedError, all_of, any_of, negation
-from gerewrite.verify.solver.tensors import Element, Tensor, Theory
+from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory
 
 # Sizes up to this need no shrinking.
 _SMALL = 4
@@ -151,11 +151,17 @@ class _Attempt:
     def _ordinary_elements(self, kinds: str) -> list[Truth]:
         """That each element of the leaves of these NumPy kinds is of ordinary size."""
         conditions = []
-        for number, elements in self._interpreter.free_elements.items():
-            dtype = np.dtype(self._question.facts[number].dtype)
+        for _, dtype, elements in self._chosen_elements():
             if dtype.kind in kinds:
                 conditions += [self._is_ordinary(element, dtype) for element in elements.values()]
         return conditions
+
+    def _chosen_elements(self) -> Iterator[tuple[int, DType, Mapping[Index, Element]]]:
+        """The leaves whose elements the solver chooses. Where nothing jumps, drawn floats do as well, and cost less."""
+        for number, elements in self._interpreter.free_elements.items():
+            dtype = np.dtype(self._question.facts[number].dtype)
+            if dtype.kind != "f" or self._interpreter.has_float_steps or self._exact_floats:
+                yield number, dtype, elements
 
     def _is_ordinary(self, element: Element, dtype: DType) -> Truth:
         theory, reach = self.theory, 4 * self._question.reach
@@ -206,8 +212,7 @@ class _Attempt:
 
         sizes = {atom: integer(theory.integers.sizes[atom]) for atom in atoms_of(self._question.facts)}
         pinned = []
-        for leaf, elements in self._interpreter.free_elements.items():
-            dtype = np.dtype(self._question.facts[leaf].dtype)
+        for leaf, dtype, elements in self._chosen_elements():
             for index, element in elements.items():
                 pinned.append(Pinned(leaf, tuple(map(integer, index)), number(element, dtype)))
         return Draw(sampler.SOLVED, sizes, pinned=pinned)

@@ -78,7 +78,7 @@ class Theory:
     """The numbers of one proof, and what can be done with elements and indices whatever their type."""
 
     def __init__(self, prover: Prover, *, exact_floats: bool) -> None:
-        self.logic = Logic(prover)
+        self.logic = Logic(prover, exact_floats=exact_floats)
         self.integers = Integers(self.logic)
         self.floats = Floats(self.logic, is_exact=exact_floats)
         self._steps = 0
