@@ -84,6 +84,9 @@ class PassError(GerewriteError):
         self.pass_name = pass_name
         # For a change of values: the inputs that showed it, and both results.
         self.evidence: object = None
+        # What the pass had done when it was refused; and from `view`, the page that shows it.
+        self.attempt: Any = None
+        self.page: Any = None
 
 
 class UncoveredFaultError(PassError):

@@ -81,6 +81,13 @@ class Changes:
             groups.add(subject, neighbours[0] if neighbours else subject)
         return groups.members()
 
+    def sides_of(self, piece: Iterable[object]) -> tuple[list[Node], list[Node], list[Node]]:
+        """The nodes of a piece that came, those that went, and those that stayed."""
+        nodes = [each for each in piece if isinstance(each, Node)]
+        added = [node for node in nodes if node in self.added]
+        removed = [node for node in nodes if node in self.removed]
+        return added, removed, [node for node in nodes if self._stayed(node)]
+
     def lost_orderings(self) -> Iterator[Violation]:
         """Orderings that went with a removed node's control edges, and that nothing has restored."""
         cuts = [

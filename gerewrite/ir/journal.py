@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -150,12 +150,16 @@ class Journal:
 
         def go_to(mark: int) -> None:
             self.rollback(mark)
-            for entry in history[len(self.entries) : mark]:
-                self.revision += 1
-                self.entries.append(entry)
-                entry.store(entry.new)
+            self.redo(history[len(self.entries) : mark])
 
         yield go_to
+
+    def redo(self, entries: Iterable[Edit[Any, Any]]) -> None:
+        """Make undone edits again. The graph must be as it was before the first of them."""
+        for entry in entries:
+            self.revision += 1
+            self.entries.append(entry)
+            entry.store(entry.new)
 
     def rollback(self, mark: int) -> None:
         """Undo every edit since `mark`."""

@@ -20,7 +20,7 @@ from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, listed
-from gerewrite.rewrite.records import Step
+from gerewrite.rewrite.records import Attempt, Step
 from gerewrite.rewrite.report import ModelCheck
 from gerewrite.rewrite.run_cost import ADVICE, stated_inputs, why_not_draw
 from gerewrite.verify.lowering import UnverifiableError
@@ -132,7 +132,8 @@ class StretchCheck:
         item, _, _, nodes = culprit.step
         finding = culprit.finding
         verdict = finding.verdict
-        what = f"output {self._names[verdict.gaps[0].output]!r}: " if verdict.gaps else ""
+        result = self._names[verdict.gaps[0].output] if verdict.gaps else ""
+        what = f"output {result!r}: " if verdict.gaps else ""
         shapes = ", ".join(f"{name}={Facts(each.dtype, each.shape)}" for name, each in list(finding.inputs.items())[:4])
         inputs = finding.sample or f"drawn inputs ({shapes})"
         defined = f" ({item.site})" if item.site else ""
@@ -143,6 +144,7 @@ class StretchCheck:
             item.name,
         )
         error.evidence = verdict
+        error.attempt = Attempt(nodes, result=result, inputs=finding.inputs)
         return error
 
 

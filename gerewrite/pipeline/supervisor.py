@@ -13,7 +13,7 @@ from gerewrite.analysis.samples import fitted
 from gerewrite.errors import PassError, UsageError
 from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.checked_edit import UNCHECKED, Settings
-from gerewrite.rewrite.records import Step, Trace
+from gerewrite.rewrite.records import Step, Trace, attempt_of
 from gerewrite.rewrite.report import ModelCheck
 
 if TYPE_CHECKING:
@@ -136,8 +136,11 @@ class Supervisor:
                 return undone
             culprit = check.culprit(steps, finding)
             if not self._settings.skip_errors:
+                history = list(journal.entries)
                 journal.rollback(max(each for each in starts if each < culprit.position))
-                raise check.error(culprit)
+                error = check.error(culprit)
+                attempt_of(error).history = history
+                raise error
             journal.rollback(start)
             restore_records()
             trace.has_gaps_at_zero = False

@@ -23,7 +23,7 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.failure_files import FailureFiles
 from gerewrite.rewrite.passes import Pass
-from gerewrite.rewrite.records import Trace
+from gerewrite.rewrite.records import Attempt, Trace, attempt_of
 from gerewrite.rewrite.report import Caveats
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ class Settings:
     assume: Sequence[str] = ()
     checks_whole_model: bool = True
     failure_files: FailureFiles = field(default_factory=FailureFiles)
+    # Whether each rewrite labels the journal with an `Applied`, for a caller that keeps the journal open.
+    lists_rewrites: bool = False
     # That of the stretch of passes that is running.
     trace: Trace = field(default_factory=Trace)
 
@@ -102,8 +104,11 @@ class Frame:
         if preserves == "values" and all(_is_uncovered(each, changes) for each in found):
             whose = "had already" if is_verified else "may have had already"
             message = f"pass {name!r} was undone, since it brought to light a fault that the model {whose}"
-            raise UncoveredFaultError(f"{message}: {invariants.describe(found)}", name)
-        raise PassError(f"pass {name!r} {offence}, and was undone: {_with_sites(found, changes)}", name)
+            error: PassError = UncoveredFaultError(f"{message}: {invariants.describe(found)}", name)
+        else:
+            error = PassError(f"pass {name!r} {offence}, and was undone: {_with_sites(found, changes)}", name)
+        attempt_of(error).nodes = [found[0].node]
+        raise error
 
 
 def _with_sites(violations: Sequence[Violation], changes: Changes) -> str:
@@ -125,7 +130,15 @@ def _is_uncovered(violation: Violation, changes: Changes) -> bool:
 def framed(graph: Graph, preserves: str) -> Iterator[Frame]:
     """Run a pass in the block. If the block raises, the graph is as it was."""
     with checked_edit(graph, keep_signature=preserves != "structure") as edit:
-        yield Frame(edit)
+        entries = graph.state.journal.entries
+        start = len(entries)
+        try:
+            yield Frame(edit)
+        except PassError as error:
+            attempt = attempt_of(error)
+            attempt.history = list(entries)
+            attempt.start = start
+            raise
 
 
 def raised(culprit: Pass, error: BaseException, where: str = "") -> PassError:
@@ -156,14 +169,18 @@ def values_changed(
         message = f"{subject}, and was undone: {verdict.different}; it rewrote {listed(nodes)}"
     error = PassError(message + settings.failure_files.save_region(culprit.name, verdict), culprit.name)
     error.evidence = verdict
+    leaves = enumerate(verdict.leaves)
+    inputs = {leaf.name: verdict.inputs[k] for k, leaf in leaves if k in verdict.inputs and not leaf.is_const}
+    error.attempt = Attempt(nodes, result=value.name, inputs=inputs)
     return error
 
 
 def not_verified(culprit: Pass, nodes: Sequence[Node], reason: str) -> PassError:
     """The error for a rewrite that could not be checked, where that is required."""
-    return PassError(
-        f"{_named(culprit)} could not be verified at {listed(nodes)}, and was undone: {reason}", culprit.name
-    )
+    message = f"{_named(culprit)} could not be verified at {listed(nodes)}, and was undone: {reason}"
+    error = PassError(message, culprit.name)
+    error.attempt = Attempt(nodes)
+    return error
 
 
 def caveats_of(

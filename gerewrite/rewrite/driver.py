@@ -24,7 +24,7 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.rewrite.checked_edit import Settings, framed
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
-from gerewrite.rewrite.records import Step
+from gerewrite.rewrite.records import Applied, Step, attempt_of
 from gerewrite.rewrite.replacement import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.rules import Declined, Rule, Search, guards_passed
@@ -222,10 +222,12 @@ class Driver:
             try:
                 outcome = self._replace(run, match, stem)
             except PassError as error:
-                journal.rollback(mark)
                 self._count_match(run, node, match)
                 if not self._settings.skip_errors:
+                    # The frame of the run undoes it.
+                    attempt_of(error).nodes = match.nodes
                     raise
+                journal.rollback(mark)
                 run.spent.add(node)
                 run.report.undone += 1
                 run.report.errors.append(str(error))
@@ -286,6 +288,9 @@ class Driver:
         self._recent.append(run.rule)
         run.report.count(rewrite.unverified, is_proved=rewrite.caveats.is_proved)
         run.report.note(rewrite.caveats)
+        if self._settings.lists_rewrites:
+            nodes = rewrite.added, rewrite.removed, rewrite.readers
+            self._graph.state.journal.label(Applied(run.rule, *nodes, rewrite.unverified, rewrite.caveats))
         run.spent.update(value.producer for value in match.roots if value.producer and value.producer.is_present)
         # The rule did not ask for these: an inner-axis Softmax at opset 11 comes with two Transposes.
         run.spent.update(node for node in rewrite.parts if node.role is Role.OP)

@@ -14,7 +14,7 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, caveats_of, framed, not_verified, raised, values_changed
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
-from gerewrite.rewrite.records import Step, Trace
+from gerewrite.rewrite.records import Applied, Step, Trace
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.splice import origin_of
 
@@ -42,7 +42,8 @@ def run_graph_pass(
                 return []
             nodes = [node for piece in pieces for node in piece if isinstance(node, Node)]
             check = _check_values(graph_pass, changes, settings)
-            report.note(caveats_of(graph_pass, nodes, check.passed if check else (), asked, settings))
+            caveats = caveats_of(graph_pass, nodes, check.passed if check else (), asked, settings)
+            report.note(caveats)
             trace.record(graph, Step(graph_pass, context.stage, None, nodes))
     except PassError as error:
         if not settings.skip_errors:
@@ -57,10 +58,14 @@ def run_graph_pass(
             for node in added:
                 edits.label_new_node(node, origin)
         if check is None:
-            report.count(UNCHECKED if graph_pass.preserves == "values" else None)
+            doubt = UNCHECKED if graph_pass.preserves == "values" else None
         else:
             doubt = next((check.unverified[node] for node in piece if node in check.unverified), None)
-            report.count(doubt, is_proved=check.sampled.isdisjoint(piece))
+        is_proved = check is not None and check.sampled.isdisjoint(piece)
+        report.count(doubt, is_proved=is_proved)
+        if settings.lists_rewrites:
+            applied = Applied(graph_pass, *changes.sides_of(piece), doubt, caveats._replace(is_proved=is_proved))
+            graph.state.journal.label(applied)
     return pieces
 
 

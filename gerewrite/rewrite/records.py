@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gerewrite.analysis.reliance import Look, Reliance
+from gerewrite.errors import PassError
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.journal import Edit
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.passes import Pass
+from gerewrite.rewrite.report import Caveats
 
 if TYPE_CHECKING:
+    from gerewrite.verify.mapped import Feed
     from gerewrite.verify.verdict import Verdict
 
 
@@ -23,6 +27,41 @@ class Step(NamedTuple):
     stage: str
     site: str | None
     nodes: Sequence[Node]
+
+
+class Applied(NamedTuple):
+    """A rewrite that has passed its checks, as the report counts it. It labels the journal, so an undo removes it."""
+
+    item: Pass
+    added: Sequence[Node]
+    removed: Sequence[Node]
+    # The nodes that stay, and read something else or have been edited.
+    changed: Sequence[Node]
+    unverified: str | None
+    caveats: Caveats
+
+
+@dataclass
+class Attempt:
+    """What a pass had done when it was refused. The graph has been put back since; this can bring it about again."""
+
+    # The nodes that the error is about.
+    nodes: Sequence[Node] = ()
+    # The journal's entries at that moment, and where in them the pass began.
+    history: Sequence[Edit[Any, Any]] = ()
+    start: int = 0
+    # A rule's replacement is checked beside its match. This puts it in the match's place.
+    splice: Callable[[], object] | None = None
+    # For a change of values: the result that differs, and the inputs that showed it.
+    result: str = ""
+    inputs: Mapping[str, Feed] = field(default_factory=dict)
+
+
+def attempt_of(error: PassError) -> Attempt:
+    """The record that an error carries. Each caller on the error's way out adds what it knows."""
+    attempt: Attempt = error.attempt or Attempt()
+    error.attempt = attempt
+    return attempt
 
 
 @dataclass

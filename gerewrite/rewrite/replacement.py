@@ -24,6 +24,7 @@ from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, caveats_of, list
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.node_rules import NodeRule
 from gerewrite.rewrite.passes import Context
+from gerewrite.rewrite.records import attempt_of
 from gerewrite.rewrite.report import Caveats
 from gerewrite.rewrite.rules import Declined, Rule
 from gerewrite.rewrite.sharing import Sharing, require_kept
@@ -93,8 +94,12 @@ class Replacer:
         if not root.outputs[0].readers and pairs[0][1].producer not in new_nodes and not graph.outputs:
             raise Declined("in a graph without outputs its result counts as one, and would be lost")
         scope = {} if graph.state.dialect.names_values else splice.scope_of(operators)
-        self._check_structure(rule, match, pairs, new_nodes)
-        unverified, caveats = self._check_values(rule, match, pairs, inside, asked)
+        try:
+            self._check_structure(rule, match, pairs, new_nodes)
+            unverified, caveats = self._check_values(rule, match, pairs, inside, asked)
+        except PassError as error:
+            attempt_of(error).splice = functools.partial(splice.splice, pairs, operators, new_nodes)
+            raise
         origin = splice.origin_of(rule.name, reversed(operators))
         for node in new_nodes:
             edits.label_new_node(node, origin, scope if node.role is Role.OP else None)
