@@ -33,19 +33,27 @@ class Prover:
 
     def __init__(self) -> None:
         self.context = z3.Context()
+        self._assumptions: list[Term] = []
+        self._reserve = _RESERVE
+        self._renew()
+
+    def _renew(self) -> None:
         self._solver = z3.SimpleSolver(ctx=self.context)
         # z3 would otherwise swallow Ctrl-C.
         self._solver.set(ctrl_c=False, timeout=_MILLISECONDS)
         self._work = 0
-        self._reserve = _RESERVE
+        self._solver.push()
+        self._solver.add(self._assumptions)
 
     def forget(self) -> None:
         """Drop all assumptions."""
-        self._solver.pop(self._solver.num_scopes())
+        self._assumptions.clear()
+        self._solver.pop()
         self._solver.push()
 
     def assume(self, term: Term) -> None:
         """Take something for granted until `forget`."""
+        self._assumptions.append(term)
         self._solver.add(term)
 
     def check(self, terms: Iterable[Term], work: int) -> Any:
@@ -53,19 +61,24 @@ class Prover:
         if work != self._work:
             self._solver.set(rlimit=work)
             self._work = work
-        return self._solver.check(*terms)
+        answer = self._solver.check(*terms)
+        if answer == z3.unknown:
+            # A solver that ran out of work stopped wherever it was. It may crash if it is used again.
+            self._renew()
+        return answer
 
     def check_harder(self, terms: Sequence[Term], cost: int) -> Any:
-        """Go on with a question that its own work has not answered. Each unit takes `cost` from the reserve."""
+        """Ask again what the question's own work has not answered. Each unit takes `cost` from the reserve."""
         work = min(self._reserve, _MOST_FROM_RESERVE) // cost
         if work <= 0:
             return z3.unknown
         before = self._work_done()
         answer = self.check(terms, work)
-        self._reserve -= cost * (self._work_done() - before)
+        self._reserve -= cost * (work if answer == z3.unknown else self._work_done() - before)
         return answer
 
     def _work_done(self) -> int:
+        """All that has been done in the context."""
         return int(self._solver.statistics().get_key_value("rlimit count"))
 
     def model(self) -> Term:
