@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from gerewrite.errors import ReadError as ReadError
     from gerewrite.errors import SpellingError as SpellingError
     from gerewrite.errors import SymbolicDimError as SymbolicDimError
+    from gerewrite.errors import UncoveredFaultError as UncoveredFaultError
     from gerewrite.errors import UnknownOperatorError as UnknownOperatorError
     from gerewrite.errors import UsageError as UsageError
     from gerewrite.errors import WriteError as WriteError
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from gerewrite.ir.traits import Trait as Trait
     from gerewrite.ir.value import Value as Value
     from gerewrite.ops.custom import custom_op as custom_op
+    from gerewrite.ops.portable import Port as Port
     from gerewrite.pipeline.apply import apply as apply
     from gerewrite.pipeline.convert import convert as convert
     from gerewrite.pipeline.diff import Difference as Difference
@@ -101,7 +103,7 @@ _EXPORTS = {
     "dialects.namespace": "op",
     "errors": "ArgumentError DynamicGraphError EditError EvaluationError GerewriteError GerewriteWarning "
     "InferenceError InvariantError ModelCheckError NoMatchError PassError PluginError ReadError "
-    "SpellingError SymbolicDimError UnknownOperatorError UsageError WriteError",
+    "SpellingError SymbolicDimError UncoveredFaultError UnknownOperatorError UsageError WriteError",
     "ir.attrs": "Attrs",
     "ir.desc": "TensorDesc",
     "ir.dims": "Symbol",
@@ -112,6 +114,7 @@ _EXPORTS = {
     "ir.traits": "Trait",
     "ir.value": "Value",
     "ops.custom": "custom_op",
+    "ops.portable": "Port",
     "pipeline.apply": "apply",
     "pipeline.convert": "convert",
     "pipeline.diff": "Difference diff",

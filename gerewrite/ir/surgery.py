@@ -128,6 +128,9 @@ def _hand_over_name(output: Node, port: int, value: Value) -> None:
     names = graph._output_names
     index = graph._state.value_names
     name = names[port] if port < len(names) else value._name
+    if any(each == name and other is not value for each, other in zip(names, output._inputs, strict=False)):
+        # The graph returned one value twice. The port that still does keeps the name.
+        name = value._name
     for holder in index.holders(name):
         if holder is value or holder._producer is None or not graph.sees(holder):
             continue

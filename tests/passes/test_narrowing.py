@@ -27,7 +27,7 @@ def narrowed(proto, name, **options):
 def test_each_operator_still_runs(type, name, runtime):
     compared = 0
     for seed in range(int(FUZZ * 5)):
-        case = draw_case(type, seed, range(7, 24), plain=True)
+        case = draw_case(type, seed, range(7, 25), plain=True)
         if seed % 3 == 2:
             in_a_branch(case.model)
         if (expected := runtime.run(case.model, case.feeds)) is None:

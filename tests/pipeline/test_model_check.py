@@ -14,13 +14,13 @@ from gerewrite.ir.desc import Facts
 from gerewrite.ops import OPERATORS
 from gerewrite.verify import runtimes
 from helpers import ROOT, build, model_of, ops, parse, run, snapshot
+from rare_plugin import is_rare
 
 RARE = {"x0": np.float32([[1, 12345, -2]])}
 
 
 def rare_case(x):
-    """Drawn inputs never hit the number, so only a sample can show that it matters."""
-    return op.Where(op.Equal(x, 12345.0), 0.0, x)
+    return op.Where(is_rare(x), 0.0, x)
 
 
 @rule(rare_case)
@@ -140,9 +140,9 @@ def test_a_random_model_is_compared_where_a_sample_turns_the_noise_off():
 
 def test_on_a_sample_no_nan_stands_for_an_infinity():
     def masked(x):
-        return op.Where(op.Equal(x, 12345.0), -np.inf, x)
+        return op.Where(is_rare(x), -np.inf, x)
 
-    to_nan = rule(masked)(lambda x: op.Where(op.Equal(x, 12345.0), np.nan, x))
+    to_nan = rule(masked)(lambda x: op.Where(is_rare(x), np.nan, x))
     with pytest.raises(PassError, match="was -inf, and is now nan"):
         gerewrite.apply(build("onnx", masked, "float32[N,3]"), to_nan, samples=[RARE])
 
