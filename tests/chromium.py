@@ -1,4 +1,4 @@
-"""Finds Chromium for the viewer's tests and benchmark. Run as a script, it installs one if there is none."""
+"""Finds Chromium for the viewer's tests and benchmark. Run as a script, it installs it and rsvg-convert if need be."""
 
 import os
 import shutil
@@ -16,19 +16,26 @@ def find(playwright):
     return next((path for path in candidates if path and Path(path).is_file()), None)
 
 
-def install():
-    ways = [[[sys.executable, "-m", "playwright", "install", "chromium"]]]
-    if shutil.which("apt-get") and os.geteuid() == 0:
-        packages = ["--no-install-recommends", "chromium", "fonts-dejavu-core"]
-        ways.insert(0, [["apt-get", "update", "-qq"], ["apt-get", "install", "-qqy", *packages]])
+def succeeds(*command):
     environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-    return any(
-        all(subprocess.run(step, env=environment, stdout=subprocess.DEVNULL).returncode == 0 for step in way)
-        for way in ways
-    )
+    return subprocess.run(command, env=environment, stdout=subprocess.DEVNULL).returncode == 0
+
+
+def install_from_debian(*packages):
+    if not shutil.which("apt-get") or os.geteuid() != 0:
+        return False
+    installing = ("apt-get", "install", "-qqy", "--no-install-recommends", *packages)
+    return succeeds("apt-get", "update", "-qq") and succeeds(*installing)
+
+
+def install():
+    from_playwright = (sys.executable, "-m", "playwright", "install", "chromium")
+    return install_from_debian("chromium", "fonts-dejavu-core") or succeeds(*from_playwright)
 
 
 if __name__ == "__main__":
     with sync_playwright() as running:
         if not find(running) and not install():
             print("Chromium could not be installed; set CHROMIUM to the path of one", file=sys.stderr)
+    if not shutil.which("rsvg-convert") and not install_from_debian("librsvg2-bin"):
+        print("rsvg-convert could not be installed, so exported SVGs are not drawn with it", file=sys.stderr)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
@@ -51,7 +51,17 @@ def align(a: Graph, b: Graph, *, by_origin: bool = False) -> Alignment:
     first = _Side(a)
     second = _Side(b)
     fresh = _made_by_passes(first.nodes, second.nodes) if by_origin else set()
-    pairs = _Pairing(first, second, excluded=fresh).run()
+    return _alignment(a, b, first, second, _Pairing(first, second, excluded=fresh).run())
+
+
+def align_copy(a: Graph, b: Graph, originals: Mapping[Node, Node]) -> Alignment:
+    """For a `b` that began as a copy of `a`, where nothing need be guessed. `originals` maps its nodes to `a`'s."""
+    first = _Side(a)
+    second = _Side(b)
+    return _alignment(a, b, first, second, {originals[node]: node for node in second.nodes if node in originals})
+
+
+def _alignment(a: Graph, b: Graph, first: _Side, second: _Side, pairs: dict[Node, Node]) -> Alignment:
     paired = set(pairs.values())
     changes = {node: _changes(node, pairs, first, second) for node in first.nodes if node in pairs}
     return Alignment(

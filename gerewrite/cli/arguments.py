@@ -159,7 +159,7 @@ def build_parser() -> argparse.ArgumentParser:
     view.add_argument("other", metavar="B", nargs="?", help="a second model, to show what has changed")
     view.add_argument("-o", "--output", metavar="OUT.html", help="save the page, and do not open it")
     view.add_argument("--member", metavar="NAME", help="which model of an .om that holds several")
-    view.add_argument("--no-verify", dest="verify", action="store_false", help="skip the numeric checks")
+    _checks(view)
     _passes(view, required=False)
     _preparing(view)
 
@@ -246,7 +246,7 @@ def _assume(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
+def _checks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-verify",
         dest="verify",
@@ -261,6 +261,10 @@ def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
     )
     _samples(parser)
     _assume(parser)
+
+
+def _running(parser: argparse.ArgumentParser, on_error: str = "stop") -> None:
+    _checks(parser)
     parser.add_argument(
         "--on-error",
         choices=("stop", "skip"),

@@ -61,15 +61,20 @@ def _run_command(argv: Sequence[str] | None) -> int:
             with _prototypes(getattr(arguments, "prototypes", [])):
                 result: Result = getattr(importlib.import_module(f"gerewrite.cli.{module}"), function)(arguments)
     except GerewriteError as error:
-        _show_plugin_traceback(error)
-        say(f"gerewrite: error: {error}")
-        _offer_failure_files(error, arguments)
+        show_error(error, arguments)
         result = Result(error.to_dict(), "", error.exit_status)
     except KeyboardInterrupt:
         say("gerewrite: interrupted")
         return 130
     emit(result, as_json=arguments.json)
     return result.status
+
+
+def show_error(error: GerewriteError, arguments: Namespace) -> None:
+    """Say on standard error why a command has failed."""
+    _show_plugin_traceback(error)
+    say(f"gerewrite: error: {error}")
+    _offer_failure_files(error, arguments)
 
 
 def _offer_failure_files(error: GerewriteError, arguments: Namespace) -> None:

@@ -10,27 +10,45 @@ import webbrowser
 from argparse import Namespace
 from pathlib import Path
 
+from gerewrite.cli.check_options import check_keywords, closing_lines
+from gerewrite.cli.main import show_error
 from gerewrite.cli.models import pass_keywords, preparation_keywords
 from gerewrite.cli.output import Result, say
-from gerewrite.dialects import output_files
-from gerewrite.errors import UsageError
+from gerewrite.dialects import ledger, output_files
+from gerewrite.errors import PassError, UsageError
 from gerewrite.viewer import viewing
+from gerewrite.viewer.page import Page
 
 _SUFFIXES = (".onnx", ".onnxtxt", ".om", ".air", ".prototxt", ".txt", ".pbtxt", ".json")
 _OFFERED = 50
 
 
 def view(arguments: Namespace) -> Result:
-    """Write the page, and unless it is to be saved, open it."""
+    """Write the page, and unless it is to be saved, open it. A refused rewrite gets a page too."""
     if arguments.output:
         output_files.check_writable(Path(arguments.output))
     subjects = [arguments.input or _choose()]
     if arguments.other:
         subjects.append(arguments.other)
-    keywords = {**pass_keywords(arguments), **preparation_keywords(arguments)}
-    page = viewing.view(*subjects, passes=arguments.passes, member=arguments.member, **keywords)
-    if page.report is not None:
-        say(str(page.report))
+    for sample in arguments.samples:
+        ledger.note(Path(sample))
+    keywords = {**pass_keywords(arguments), **check_keywords(arguments), **preparation_keywords(arguments)}
+    try:
+        page = viewing.view(*subjects, passes=arguments.passes, member=arguments.member, **keywords)
+    except PassError as error:
+        if error.page is None:
+            raise
+        show_error(error, arguments)
+        shown = _show(error.page, arguments)
+        return Result(error.to_dict() | shown.data, shown.text, error.exit_status)
+    if page.report is None:
+        return _show(page, arguments)
+    say("\n".join([str(page.report), *closing_lines(page.report, is_brief=True)]))
+    shown = _show(page, arguments)
+    return Result(page.report.to_dict() | shown.data, shown.text)
+
+
+def _show(page: Page, arguments: Namespace) -> Result:
     path = Path(arguments.output or Path(tempfile.mkdtemp(prefix="gerewrite-"), "view.html"))
     page.save(path)
     is_opened = not arguments.output and (_has_screen() or "BROWSER" in os.environ) and webbrowser.open(path.as_uri())

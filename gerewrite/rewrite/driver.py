@@ -225,7 +225,8 @@ class Driver:
                 self._count_match(run, node, match)
                 if not self._settings.skip_errors:
                     # The frame of the run undoes it.
-                    attempt_of(error).nodes = match.nodes
+                    attempt = attempt_of(error)
+                    attempt.nodes, attempt.is_of_one_match = match.nodes, True
                     raise
                 journal.rollback(mark)
                 run.spent.add(node)

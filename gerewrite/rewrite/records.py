@@ -50,6 +50,8 @@ class Attempt:
     # The journal's entries at that moment, and where in them the pass began.
     history: Sequence[Edit[Any, Any]] = ()
     start: int = 0
+    # Whether a rule failed at one match, so that its earlier rewrites are not to blame.
+    is_of_one_match: bool = False
     # A rule's replacement is checked beside its match. This puts it in the match's place.
     splice: Callable[[], object] | None = None
     # For a change of values: the result that differs, and the inputs that showed it.

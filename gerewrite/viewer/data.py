@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 Status = Literal["added", "removed", "changed"]
 Kind = Literal["op", "input", "const", "output"]
+Verdict = Literal["proved", "verified", "unverified", "checked", "refused", "undone"]
 Attributes = tuple[tuple[str, str], ...]
 
 
@@ -54,11 +55,40 @@ class GraphData(TypedDict):
     nodes: list[NodeData]
 
 
+class Excerpt(TypedDict):
+    name: str
+    type: str
+    size: int
+    start: int
+    elements: list[str]
+    marked: int | None
+
+
+class Worst(TypedDict):
+    element: str
+    before: str
+    after: str
+    allowed: str
+
+
+class Refusal(TypedDict):
+    message: str
+    sizes: str
+    inputs: list[Excerpt]
+    results: list[Excerpt]
+    worst: Worst | None
+
+
 class Rewrite(TypedDict):
     title: str
     rule: str
-    at: Place
+    at: Place | None
     nodes: list[int]
+    verdict: NotRequired[Verdict]
+    why: NotRequired[str]
+    caveats: NotRequired[list[str]]
+    then: NotRequired[int]
+    refusal: NotRequired[Refusal]
 
 
 class Documentation(NamedTuple):
@@ -76,6 +106,8 @@ class Frame(TypedDict):
     documentation: list[Documentation]
     rewrites: list[Rewrite]
     general: list[str]
+    report: NotRequired[list[str]]
+    check: NotRequired[str]
 
 
 class Stage(TypedDict):

@@ -4,33 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gerewrite.analysis.alignment import Alignment, align
+from gerewrite.analysis.alignment import Alignment, align, align_copy
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.viewer import events, texts
 from gerewrite.viewer.data import Frame, GraphData, Input, NodeData, Place
+from gerewrite.viewer.differences import differences_of
+from gerewrite.viewer.review import Review
 from gerewrite.viewer.rewrites import rewrites_of
 from gerewrite.viewer.tables import Tables
 
 
-def frame_of(graph: Graph, earlier: Graph | None = None) -> Frame:
-    """The nodes that only `earlier` has are among the frame's, marked as removed."""
-    alignment = Alignment() if earlier is None else align(earlier, graph, by_origin=True)
+def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None = None) -> Frame:
+    """The nodes that only `earlier` has are among the frame's, marked as removed.
+
+    `review` is the run that has made `graph` from `earlier`, if that is known.
+    """
+    if earlier is None:
+        alignment = Alignment()
+    elif review is None:
+        alignment = align(earlier, graph, by_origin=True)
+    else:
+        alignment = align_copy(earlier, graph, review.originals)
     overlay = _Overlay(graph, earlier, alignment)
     tables = Tables()
     graphs = [_GraphWriter(each, overlay, tables).write() for each in overlay.numbers]
-    return Frame(
+    frame = Frame(
         dialect=graph.dialect,
         opset=graph.opset,
         graphs=graphs,
         types=tables.types.rows(),
         attrs=tables.attrs.rows(),
         documentation=tables.documentation.rows(),
-        rewrites=rewrites_of(alignment, overlay.places),
+        rewrites=rewrites_of(review, overlay.places) if review else differences_of(alignment, overlay.places),
         general=alignment.general,
     )
+    if review is not None:
+        frame["report"] = review.lines()
+        if review.report is not None:
+            frame["check"] = str(review.report.model_check)
+    return frame
 
 
 class _Overlay:
@@ -66,12 +81,11 @@ class _Overlay:
             data["changes"] = [texts.shortened(change) for change in changes]
 
     def lost_inputs(self, node: Node) -> list[Value]:
-        """The results of removed operators that a node used to read."""
+        """The results of removed nodes that a node used to read."""
         earlier = self._earlier_nodes.get(node)
         if earlier is None:
             return []
-        computed = [value for value in earlier.operands if value is not None and not value.is_const]
-        return [value for value in computed if value.producer not in self.alignment.pairs]
+        return [value for value in earlier.operands if value and value.producer not in self.alignment.pairs]
 
     def _shown(self, graph: Graph, earlier: Graph | None) -> list[Node]:
         """In running order, with each removed node after what it read."""

@@ -16,6 +16,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.report import Report
 from gerewrite.viewer.data import Frame, Index, NodeEvent, Stage
 from gerewrite.viewer.frames import frame_of
+from gerewrite.viewer.review import Review
 from gerewrite.viewer.tables import Table
 
 
@@ -23,11 +24,17 @@ class Page:
     """What `view` returns. A notebook shows it. `report` is that of the passes, if it ran any."""
 
     html: str
-    report: Report | None = None
+    report: Report | None
 
-    def __init__(self, title: str, stages: Iterable[tuple[str, Graph]], *, start: int = -1) -> None:
-        """Each stage is shown with what has changed since the one before. `start` is the first to show."""
-        index, frames = _data(title, stages, start)
+    def __init__(
+        self, title: str, stages: Iterable[tuple[str, Graph]], *, start: int = -1, review: Review | None = None
+    ) -> None:
+        """Each stage is shown with what has changed since the one before. `start` is the first to show.
+
+        `review` is the run that has made the second of two stages.
+        """
+        self.report = review.report if review else None
+        index, frames = _data(title, stages, start, review)
         blocks = {"index": _json(index)} | {f"frame-{number}": text for number, text in enumerate(frames)}
         scripts = [f'<script type="application/json" id="{name}">{text}</script>' for name, text in blocks.items()]
         self.html = Template(_static("page.html")).substitute(
@@ -48,14 +55,16 @@ class Page:
         return f'<iframe sandbox="{sandbox}" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
 
 
-def _data(title: str, stages: Iterable[tuple[str, Graph]], start: int) -> tuple[Index, list[str]]:
+def _data(
+    title: str, stages: Iterable[tuple[str, Graph]], start: int, review: Review | None
+) -> tuple[Index, list[str]]:
     """The index, and each distinct frame as JSON. Most stages of a compilation change nothing, and share a frame."""
     index = Index(title=title, stages=[], start=0, history={})
     frames = Table[str]()
     earlier = None
     with bulk_work():
         for stage, (name, graph) in enumerate(stages):
-            frame = frame_of(graph, earlier)
+            frame = frame_of(graph, earlier, review if stage else None)
             number = frames.number(_json(frame))
             index["stages"].append(Stage(title=name, frame=number, rewrites=len(frame["rewrites"])))
             _record_history(index, stage, frame)

@@ -1,76 +1,74 @@
-"""Groups the differences of two graphs into rewrites, to step through."""
+"""Finds the rewrites of a run in the graph that the page shows."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-import networkx
-
-from gerewrite.analysis.alignment import Alignment
-from gerewrite.ir import order
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.node import Node
 from gerewrite.viewer.data import Place, Rewrite
+from gerewrite.viewer.refusal import refusal_of
+from gerewrite.viewer.review import Entry, Review
+from gerewrite.viewer.titles import main_node, title_of
+
+# A rewrite that builds nothing is shown with this many of the nodes that now read something else.
+_MAX_READERS = 3
 
 
-def rewrites_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[Rewrite]:
-    """New nodes go with those that they say they replaced; and where they do not say, with their neighbours."""
-    added, removed = (
-        {node: None for node in nodes if node in places and node.role is not Role.CONST}
-        for nodes in (alignment.added, alignment.removed)
+def rewrites_of(review: Review, places: Mapping[Node, Place]) -> list[Rewrite]:
+    """In the order in which they were made.
+
+    A node that one rewrite built and a later one removed is in neither graph. The later one stands in for it.
+    """
+    entries = review.entries
+    located = {**places, **{copy: places[node] for copy, node in review.originals.items() if node in places}}
+    removers = {node: number for number, entry in enumerate(entries) for node in entry.removed}
+    rewrites: dict[int, Rewrite] = {}
+    for number, entry in reversed(list(enumerate(entries))):
+        rewrite = rewrites[number] = _rewrite(entry, located)
+        if entry.verdict == "refused" and review.error is not None:
+            rewrite["refusal"] = refusal_of(review.error)
+        touched = [removers.get(node, number) for node in (*entry.added, *entry.changed)]
+        later = [each for each in touched if each > number]
+        if entry.added and (remover := removers.get(main_node(entry.added), number)) > number:
+            rewrite["then"] = remover
+            _include(rewrite, rewrites[remover]["at"])
+        elif later and rewrite["at"] is None:
+            _include(rewrite, rewrites[later[0]]["at"])
+    return [rewrites[number] for number in range(len(entries))]
+
+
+def _rewrite(entry: Entry, located: Mapping[Node, Place]) -> Rewrite:
+    sides = [_in_order(side, located) for side in (entry.added, entry.removed, entry.changed)]
+    added, removed, changed = ([node for node in side if node in located] for side in sides)
+    rewrite = Rewrite(
+        title=title_of(sides[1], sides[0], sides[2]),
+        rule=entry.rule,
+        at=None,
+        nodes=[],
+        verdict=entry.verdict,
+        why=entry.why,
+        caveats=list(entry.caveats),
     )
-    changed = [alignment.pairs[old] for old in alignment.changed if alignment.pairs[old] in places]
-    by_name = {node.name or node.outputs[0].name: node for node in removed if node.name or node.outputs}
-    groups = networkx.utils.UnionFind([*added, *removed, *changed])
-    claimed = set()
-    for node in added:
-        replaced = [by_name[name] for name in (node.origin.names if node.origin else ()) if name in by_name]
-        claimed.update(replaced)
-        groups.union(
-            node,
-            *replaced,
-            *(each for each in order.predecessors(node) if each in added and each.origin == node.origin),
-        )
-    # What died with a replaced node goes with it, but never ties two rewrites together.
-    for node in sorted(removed, key=places.__getitem__, reverse=True):
-        unclaimed = [each for each in order.predecessors(node) if each in removed and each not in claimed]
-        groups.union(node, *unclaimed)
-        if node in claimed:
-            claimed.update(unclaimed)
-    for old in alignment.changed:
-        new = alignment.pairs[old]
-        for port, value in enumerate(new.operands):
-            before = old.operands[port] if port < len(old.operands) else None
-            sides = [
-                each.producer
-                for each in (value, before)
-                if each and (each.producer in added or each.producer in removed)
-            ]
-            if sides and new in places:
-                groups.union(*sides, *[new] * (groups.weights[groups[new]] == 1))
-    listed: list[Rewrite] = []
-    for group in groups.to_sets():
-        nodes = sorted((node for node in group if node in places), key=places.__getitem__)
-        new_nodes, old_nodes = ([node for node in nodes if node in side] for side in (added, removed))
-        passes = [str(node.origin.passes[-1]) for node in new_nodes if node.origin and node.origin.passes]
-        listed.append(
-            {
-                "title": _title(old_nodes, new_nodes) or f"{_types(nodes)} changed",
-                "rule": ", ".join(dict.fromkeys(passes)),
-                "at": places[(new_nodes or old_nodes or nodes)[-1]],
-                "nodes": [places[node].node for node in nodes],
-            }
-        )
-    return sorted(listed, key=lambda rewrite: rewrite["at"])
+    if entry.verdict == "refused" and not (added or removed):
+        rewrite["title"] = "stopped before it had replaced anything"
+    if not (added or removed or changed):
+        return rewrite
+    at = rewrite["at"] = located[main_node(added or removed or changed)]
+    if removed and not added:
+        changed = changed[:_MAX_READERS]
+    elif added:
+        changed = []
+    members = (located[node] for node in (*added, *removed, *changed))
+    rewrite["nodes"] = sorted({place.node for place in members if place.graph == at.graph})
+    return rewrite
 
 
-def _title(old: list[Node], new: list[Node]) -> str:
-    if old and new:
-        return f"{_types(old)} → {_types(new)}"
-    return f"{_types(old or new)} {'removed' if old else 'added'}" if old or new else ""
+def _in_order(nodes: Iterable[Node], located: Mapping[Node, Place]) -> Sequence[Node]:
+    return sorted(dict.fromkeys(nodes), key=lambda node: located.get(node, Place(0, 0)))
 
 
-def _types(nodes: list[Node]) -> str:
-    counts = Counter(node.type for node in nodes)
-    parts = [f"{count} {type}" if count > 1 else type for type, count in counts.items()]
-    return ", ".join([*parts[:5], "…"] if len(parts) > 5 else parts)
+def _include(rewrite: Rewrite, place: Place | None) -> None:
+    """Show one more node with a rewrite, if it is in the same graph."""
+    at = rewrite["at"] = rewrite["at"] or place
+    if at is not None and place is not None and place.graph == at.graph:
+        rewrite["nodes"] = sorted({*rewrite["nodes"], place.node})

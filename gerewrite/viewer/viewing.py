@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 
+from gerewrite import registrations
 from gerewrite.errors import ArgumentError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import selection
-from gerewrite.pipeline.apply import apply
 from gerewrite.pipeline.dump_folders import stages_of
 from gerewrite.pipeline.loading import load
 from gerewrite.pipeline.plugins import Plugins
+from gerewrite.pipeline.settings import Samples, make_settings
+from gerewrite.pipeline.switches import read_switches
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 from gerewrite.viewer.page import Page
+from gerewrite.viewer.review import review
 
 Subject = Model | Graph | str | PathLike[str]
 
 
+@registrations.run()
 def view(
     *subjects: Subject,
     passes: selection.Passes = (),
@@ -34,11 +38,16 @@ def view(
     batch: int | str | None = None,
     verify: bool = True,
     target: str = "onnx",
+    samples: Samples = (),
+    assume: str | Iterable[str] = (),
+    require_verified: bool = False,
+    save_failure: str | PathLike[str] | None = None,
 ) -> Page:
     """A page that shows a model; or several, each with what has changed since the one before.
 
     A subject is a model, a graph, a file or a folder of dumps. With `passes`, one model is shown before and after
     them. The subjects stay as they are. `member` is as for `load`, and the other keywords are as for `apply`.
+    So a pass that is refused raises `PassError`, whose `page` shows the refused rewrite.
     """
     if not subjects or not all(isinstance(each, Model | Graph | str | PathLike) for each in subjects):
         raise ArgumentError("view takes one or more models or graphs, or their files")
@@ -48,17 +57,21 @@ def view(
         raise UsageError("view takes one of: two files, a file and --pass, a folder of dumps")
     if folders:
         return Page(folders[0].resolve().name, stages_of(folders[0]), start=0)
-    preparation = Preparation(opset, dims, batch, shapes, verify)
+    settings = make_settings(options, verify, "stop", samples, assume, require_verified, target, save_failure)
+    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
     stages = [_stage(subject, member, preparation) for subject in subjects]
     title = " → ".join(name for name, _ in stages)
     if not chosen:
         return Page(title, stages)
     _, before = stages[0]
-    after = Model(before).copy()
-    report = apply(after, chosen, plugins=plugins, options=options, preserves=preserves, verify=verify, target=target)
+    scheduled = selection.with_claims(selection.choose(chosen, plugins, None, read_switches(None, None)), preserves)
+    run = review(before, scheduled, settings)
     names = ", ".join(each if isinstance(each, str) else each.name for each in chosen)
-    page = Page(title, [("before", before), (f"after {names}", after.graph)])
-    page.report = report
+    after = f"after {names}" if run.error is None else f"when {run.error.pass_name} was refused"
+    page = Page(title, [("before", before), (after, run.after)], review=run)
+    if run.error is not None:
+        run.error.page = page
+        raise run.error
     return page
 
 

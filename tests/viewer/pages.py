@@ -78,6 +78,27 @@ def all_in_view(page):
     return all(area[at] <= scene[at] and scene[at] + scene[size] <= area[at] + area[size] for at, size in sides)
 
 
+def is_framed(page, boxes):
+    """Whether there are such boxes, and all are wholly in view, with none under the overview."""
+    script = """(boxes) => {
+        const [view, overview] = ["graph", "overview"].map((id) => document.getElementById(id).getBoundingClientRect());
+        const areas = boxes.map((box) => box.getBoundingClientRect());
+        return areas.length > 0 && areas.every(({ left, right, top, bottom }) =>
+            view.left <= left && right <= view.right && view.top <= top && bottom <= view.bottom
+            && (right <= overview.left || bottom <= overview.top));
+    }"""
+    return boxes.evaluate_all(script)
+
+
+def rows(page):
+    return page.locator("#rewrite-list button")
+
+
+def totals(page):
+    counts = (text.split(" ", 1) for text in page.locator("#totals button").all_text_contents())
+    return {word: int(number.replace(",", "")) for number, word in counts}
+
+
 def expect_selected(page, name):
     expect(page.locator(".selected")).to_have_attribute("data-name", name)
 

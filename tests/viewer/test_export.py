@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from conftest import missing
 from helpers import model_of
 
 from .pages import SMALL, chain, expect, node, saved, style
@@ -50,9 +51,12 @@ def test_the_svg_states_the_colours_that_the_page_shows(show, is_dark):
     assert head.get("fill") == style(node(page, "leak").locator(".head"), "fill")
 
 
-@pytest.mark.skipif(not shutil.which("rsvg-convert"), reason="rsvg-convert is not installed")
-def test_rsvg_draws_the_svg_as_the_browser_does(show):
-    page = show(model_of(SMALL))
+@pytest.mark.parametrize("has_changes", [False, True])
+def test_rsvg_draws_the_svg_as_the_browser_does(show, has_changes):
+    if not shutil.which("rsvg-convert"):
+        missing("rsvg-convert is not installed; it is in Debian's librsvg2-bin")
+    earlier = [model_of(SMALL.replace("Add", "Sub"))] if has_changes else []
+    page = show(*earlier, model_of(SMALL))
     converted = Path("converted.png")
     subprocess.run(["rsvg-convert", "--zoom", "2", "-o", converted, saved(page, "#export-svg")], check=True)
     png = saved(page, "#export-png")

@@ -134,6 +134,30 @@ def test_parallel_parts_are_packed(show, is_horizontal):
         assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
 
 
+def tree(depth, gathers):
+    """A sum that is added up in pairs, or a value that is forked in two again and again."""
+    graph = Graph("g")
+    values = [graph.add_input("x", "float32[2]")]
+    if gathers:
+        values = [op.Relu(values[0]) for _ in range(2**depth)]
+    for _ in range(depth):
+        if gathers:
+            values = [op.Add(a, b) for a, b in zip(values[::2], values[1::2], strict=True)]
+        else:
+            values = [op.Neg(value) for value in values for _ in range(2)]
+    return graph.set_outputs(values)
+
+
+@pytest.mark.parametrize("gathers", [True, False])
+def test_a_wide_tree_opens_with_one_of_each_two_branches(show, gathers):
+    page = show(tree(8, gathers))
+    assert folds(page) == ["1 more alike"] * 5
+    page.click("#fit")
+    assert camera(page)[2] > 0.45
+    counts = [int(text.split()[0]) for text in page.locator(".node.scope .name").all_text_contents()]
+    assert sum(counts) + page.locator(".node:not(.scope)").count() == (513 if gathers else 767)
+
+
 def test_the_unet_dump_opens_whole_and_legible(show, real):
     page = show(real / "unet_AfterInsertEventNodes.txt")
     assert sorted(folds(page)) == ["117 more alike", "22 more alike"]

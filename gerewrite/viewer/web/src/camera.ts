@@ -12,6 +12,8 @@ export type Area = Point & { width: number; height: number };
 /** A graph opens whole if that takes no smaller a scale than the first, and else at the second. */
 const LEGIBLE = 0.6;
 export const COMFORTABLE = 0.9;
+const SMALLEST = 0.02;
+const PADDING = 16;
 
 export class Camera {
   private readonly svg = byId<SVGSVGElement>("graph");
@@ -22,7 +24,7 @@ export class Camera {
 
   constructor() {
     this.behaviour
-      .scaleExtent([0.02, 4])
+      .scaleExtent([SMALLEST, 4])
       .clickDistance(4)
       .filter((event) => (event.type === "wheel" ? event.ctrlKey || event.metaKey : !event.button))
       .wheelDelta((event: WheelEvent) => -Math.sign(event.deltaY) * Math.min(Math.abs(event.deltaY) / 60, 0.3))
@@ -58,6 +60,18 @@ export class Camera {
     const x = middleOf(first.x, this.svg.clientWidth / COMFORTABLE, this.size.width);
     const y = middleOf(first.y, this.svg.clientHeight / COMFORTABLE, this.size.height);
     this.look({ x, y }, COMFORTABLE);
+  }
+
+  /** Show all of an area, beside the overview or above it, whichever has more room. */
+  frame({ x, y, width, height }: Area): void {
+    const { clientWidth, clientHeight } = this.svg;
+    const { corner } = this.overview;
+    const scaleIn = (room: Point) => Math.min((room.x - 2 * PADDING) / width, (room.y - 2 * PADDING) / height, 1);
+    const beside = { x: corner.x, y: clientHeight };
+    const above = { x: clientWidth, y: corner.y };
+    const room = scaleIn(above) > scaleIn(beside) ? above : beside;
+    const k = Math.max(scaleIn(room), SMALLEST);
+    this.set(room.x / 2 - (x + width / 2) * k, room.y / 2 - (y + height / 2) * k, k);
   }
 
   centre(point: Point, least = 0): void {

@@ -37,11 +37,40 @@ export interface Graph {
   nodes: Node[];
 }
 
+/** "checked" is for a pass that does not claim to keep values, and "undone" for what went with a refused rewrite. */
+export type Verdict = "proved" | "verified" | "unverified" | "checked" | "refused" | "undone";
+
 export interface Rewrite {
   title: string;
   rule: string;
-  at: Place;
+  /** Its main node, if it has any; and all that are to be seen with it, in the same graph. */
+  at: Place | null;
   nodes: number[];
+  /** A difference between two files has no verdict. */
+  verdict?: Verdict;
+  why?: string;
+  caveats?: string[];
+  /** The later rewrite that has removed its main node. */
+  then?: number;
+  refusal?: Refusal;
+}
+
+export interface Refusal {
+  message: string;
+  sizes: string;
+  inputs: Excerpt[];
+  results: Excerpt[];
+  worst: { element: string; before: string; after: string; allowed: string } | null;
+}
+
+/** Some elements of an array. `start` and `marked` count in the flattened array. */
+export interface Excerpt {
+  name: string;
+  type: string;
+  size: number;
+  start: number;
+  elements: string[];
+  marked: number | null;
 }
 
 /** A model at one stage. Nodes refer to its types, its lists of attributes and its documentation by number. */
@@ -54,6 +83,10 @@ export interface Frame {
   documentation: Documentation[];
   rewrites: Rewrite[];
   general: string[];
+  /** What the terminal says of the passes that have made this frame. */
+  report?: string[];
+  /** How the whole model compares, before and after them. */
+  check?: string;
 }
 
 /** The terms are an operator's inputs, outputs and attributes. */

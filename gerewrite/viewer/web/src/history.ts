@@ -1,7 +1,9 @@
 // The selector of stages, and the list of rewrites.
 
-import { at } from "./data";
+import { at, nodeAt } from "./data";
 import { button, byId, count, element } from "./dom";
+import { clipped } from "./text";
+import { totals, verdictTag } from "./verdicts";
 import type { Viewer } from "./viewer";
 
 /** The list shows this many rewrites around the current one. */
@@ -18,29 +20,41 @@ export function watchHistory(viewer: Viewer): void {
   byId("previous-rewrite").addEventListener("click", () => viewer.goToRewrite(Math.max(viewer.rewrite, 0) - 1));
 
   let listed = "";
+  let rows: Element[] = [];
   viewer.addEventListener("select", () => {
-    const { rewrites, graphs } = viewer.frame;
+    const { rewrites, check } = viewer.frame;
     const start = Math.floor(Math.max(viewer.rewrite, 0) / LISTED) * LISTED;
     stages.selectedIndex = viewer.stage;
     byId("rewrite-count").textContent =
       `${viewer.rewrite < 0 ? "" : `${viewer.rewrite + 1} of `}${count(rewrites.length, "rewrite")}`;
     if (listed !== `${viewer.stage} ${start}`) {
       listed = `${viewer.stage} ${start}`;
-      const rows = rewrites.slice(start, start + LISTED).map(({ title, rule, at: [graph, node] }, offset) => {
-        const where = element("span", "faint", at(at(graphs, graph).nodes, node).name);
-        return button(
-          "",
-          () => viewer.goToRewrite(start + offset),
-          rule && element("b", "", rule),
-          element("span", "", title),
-          where,
-        );
-      });
+      const numbers = [...rewrites.keys()].slice(start, start + LISTED);
+      const turn = (text: string, number: number) => button("link", () => viewer.goToRewrite(number), text);
+      const later = rewrites.length - start - LISTED;
+      rows = numbers.map((number) => rowOf(viewer, number));
       list.replaceChildren(...rows);
+      if (start) list.prepend(turn(`${start.toLocaleString("en")} before`, start - 1));
+      if (later > 0) list.append(turn(`${later.toLocaleString("en")} more`, start + LISTED));
+      byId("totals").replaceChildren(...totals(viewer));
+      byId("whole-model").textContent = check ? `Whole model: ${check}` : "";
     }
-    for (const [offset, row] of [...list.children].entries()) {
+    for (const [offset, row] of rows.entries()) {
       row.setAttribute("aria-current", String(start + offset === viewer.rewrite));
     }
-    list.children[viewer.rewrite - start]?.scrollIntoView({ block: "nearest" });
+    rows[viewer.rewrite - start]?.scrollIntoView({ block: "nearest" });
   });
+}
+
+function rowOf(viewer: Viewer, number: number): Element {
+  const rewrite = at(viewer.frame.rewrites, number);
+  const { rule, title, verdict, why } = rewrite;
+  return button(
+    "",
+    () => viewer.goToRewrite(number),
+    rule && element("span", "heading", element("b", "", rule), verdictTag(rewrite)),
+    element("span", "title", title),
+    verdict === "unverified" && element("span", "why", why),
+    rewrite.at && element("span", "faint", clipped(nodeAt(viewer.frame, rewrite.at).name, 36)),
+  );
 }

@@ -61,12 +61,15 @@ function follow(viewer: Viewer): void {
   const stage = viewer.index.stages[number("stage")] ? number("stage") : viewer.stage;
   viewer.showStage(stage < 0 ? viewer.index.start : stage);
 
-  const rewrite = fields.size ? number("rewrite") - 1 : 0;
+  const refused = viewer.frame.rewrites.findIndex(({ refusal }) => refusal);
+  const rewrite = fields.size ? number("rewrite") - 1 : Math.max(refused, 0);
   if (viewer.frame.rewrites[rewrite]) viewer.goToRewrite(rewrite);
   else viewer.rewrite = -1;
 
   const graph = viewer.frame.graphs[number("graph")] ? number("graph") : 0;
   const name = fields.get("node");
+  // The rewrite has been framed, and going to its main node again would undo that.
+  if (viewer.rewrite >= 0 && linkTo(viewer) === location.href) return;
   if (name === null) {
     if (viewer.rewrite >= 0) return;
     if (graph === viewer.graphNumber) viewer.select(null);

@@ -26,6 +26,11 @@ export class Overview {
     }
   }
 
+  /** The panel's top left corner, in the view. */
+  get corner(): Point {
+    return { x: this.panel.offsetLeft, y: this.panel.offsetTop };
+  }
+
   draw(scene: Scene): void {
     this.panel.classList.toggle("wide", scene.width > scene.height);
     const { clientWidth, clientHeight } = this.panel;

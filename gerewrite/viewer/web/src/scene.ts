@@ -1,6 +1,7 @@
 // The boxes and edges that are on show, before they have places.
 
 import { boxesOf } from "./boxes";
+import type { Area } from "./camera";
 import { at, type Frame, type Graph, type Node, type Status } from "./data";
 import { edgesOf } from "./edges";
 import type { Item, Scopes } from "./folding/scopes";
@@ -67,6 +68,15 @@ export function shownNodes(nodes: Node[], options: { changes: boolean; constants
     if (kind !== "const" || options.constants) return true;
     return !read.has(index) || ordered.has(index) || (status === "changed" && options.changes);
   });
+}
+
+/** The smallest rectangle around some boxes. */
+export function areaOf(boxes: Box[]): Area {
+  const edges = (side: -1 | 1, axis: "x" | "y", size: "width" | "height") =>
+    boxes.map((box) => box[axis] + (side * box[size]) / 2);
+  const x = Math.min(...edges(-1, "x", "width"));
+  const y = Math.min(...edges(-1, "y", "height"));
+  return { x, y, width: Math.max(...edges(1, "x", "width")) - x, height: Math.max(...edges(1, "y", "height")) - y };
 }
 
 export function buildScene(subject: Subject): Scene {

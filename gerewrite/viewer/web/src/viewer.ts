@@ -7,7 +7,7 @@ import { byId } from "./dom";
 import { draw, mark } from "./drawing";
 import { type Item, type Scope, Scopes } from "./folding/scopes";
 import { place } from "./layout/place";
-import { type Box, buildScene, type Scene, shownNodes } from "./scene";
+import { areaOf, type Box, buildScene, type Scene, shownNodes } from "./scene";
 import { loadOptions, type Options, storeOptions } from "./settings";
 
 /** How many boxes are on show: at first, at most when a scope is opened, and when all are asked for. */
@@ -37,6 +37,12 @@ export class Viewer extends EventTarget {
 
   get selectedBox(): Box | undefined {
     return this.selected === null ? undefined : this.scene.boxes.get(this.selected);
+  }
+
+  /** The nodes of the current rewrite, if it is in this graph. */
+  get members(): Set<number> {
+    const rewrite = this.frame.rewrites[this.rewrite];
+    return new Set(rewrite?.at?.[0] === this.graphNumber ? rewrite.nodes : []);
   }
 
   /** Where the flow begins. */
@@ -91,8 +97,7 @@ export class Viewer extends EventTarget {
 
   select(item: Item | null): void {
     this.selected = item;
-    const rewrite = this.frame.rewrites[this.rewrite];
-    mark(byId("scene"), this.selectedBox, new Set(rewrite?.at[0] === this.graphNumber ? rewrite.nodes : []));
+    mark(byId("scene"), this.selectedBox, this.members);
     this.dispatchEvent(new Event("select"));
   }
 
@@ -102,7 +107,7 @@ export class Viewer extends EventTarget {
     if (this.isHidden(node)) this.setOption("changes", true);
     const isNewPin = !this.shown.has(node) && node !== this.pinned;
     if (isNewPin) this.pinned = node;
-    const scopes = [node, ...others.slice(0, 40)].flatMap((each) => this.scopes.around(this.anchorOf(each)));
+    const scopes = [node, ...others.slice(0, ON_DEMAND)].flatMap((each) => this.scopes.around(this.anchorOf(each)));
     if (this.scopes.reveal([...new Set(scopes)], ON_DEMAND) || isNewPin) this.layOut();
     this.select(node);
     if (this.selectedBox) this.camera.centre(this.selectedBox, COMFORTABLE);
@@ -133,7 +138,15 @@ export class Viewer extends EventTarget {
     this.rewrite = (number + rewrites.length) % rewrites.length;
     this.setOption("changes", true);
     const rewrite = at(rewrites, this.rewrite);
-    this.goTo(rewrite.at, rewrite.nodes);
+    if (!rewrite.at) {
+      this.select(null);
+      return;
+    }
+    if (rewrite.at[0] !== this.graphNumber) this.showGraph(rewrite.at[0]);
+    const boxed = rewrite.nodes.filter((node) => this.shown.has(node));
+    this.goTo(rewrite.at, boxed);
+    const items = new Set([rewrite.at[1], ...rewrite.nodes].map((node) => this.scopes.standIn(node)));
+    this.camera.frame(areaOf([...items].flatMap((item) => this.scene.boxes.get(item) ?? [])));
   }
 
   /** Unfold a scope, enter a node's first subgraph, or go to the producer of a captured value. */

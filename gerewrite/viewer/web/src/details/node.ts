@@ -6,6 +6,7 @@ import { copyLink, hasAddress } from "../link";
 import type { Viewer } from "../viewer";
 import { documentation } from "./documentation";
 import { foldedAfter, link, nodeLink, paragraphs, row, scopesAround, section, subgraphs, tensor } from "./parts";
+import { rewritesOf } from "./rewrite";
 
 const MAX_LINKS = 24;
 const MAX_REPLACED = 4;
@@ -28,6 +29,7 @@ export function nodeDetails(viewer: Viewer, index: number): Child[] {
     own.outer && row("producer", nodeLink(viewer, index, nodeAt(viewer.frame, own.outer).name)),
     section("Changes", paragraphs(own.changes ?? [])),
     section("Origin", origin(viewer, own)),
+    section("Rewrites", foldedAfter(MAX_REPLACED, rewritesOf(viewer, index))),
     section("History", history(viewer, own)),
     subgraphs(viewer, own.subgraphs ?? []),
     section("Inputs", inputs(viewer, own)),

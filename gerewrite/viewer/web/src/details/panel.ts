@@ -4,13 +4,14 @@ import { byId, type Child, element } from "../dom";
 import { highlight } from "../highlight";
 import type { Viewer } from "../viewer";
 import { nodeDetails } from "./node";
+import { rewriteCard } from "./rewrite";
 import { graphDetails, scopeDetails } from "./summaries";
 
 export function watchDetails(viewer: Viewer): void {
   const [search, panel] = [byId<HTMLInputElement>("details-text"), byId("details")];
   const render = () => {
     const hadFocus = panel.contains(document.activeElement);
-    const content = element("div", "", ...detailsOf(viewer));
+    const content = element("div", "", rewriteCard(viewer), ...detailsOf(viewer));
     panel.replaceChildren(content);
     panel.scrollTop = 0;
     if (hadFocus) panel.focus();

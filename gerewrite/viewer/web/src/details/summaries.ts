@@ -40,6 +40,7 @@ export function graphDetails(viewer: Viewer): Child[] {
     row("name", graph.name),
     graph.role && row("role", graph.role),
     row("dialect", frame.dialect, frame.opset !== null && `, opset ${frame.opset}`),
+    section("Report", paragraphs(frame.report ?? [])),
     section("Changes", paragraphs(frame.general)),
     ...ends(viewer, present),
     subgraphs(viewer, inner),

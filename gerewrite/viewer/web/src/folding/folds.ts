@@ -2,6 +2,7 @@
 
 import { groupBy } from "../collections";
 import { at, type Node } from "../data";
+import { alikeBranches } from "./branches";
 import { FEWEST_LAYERS, findLayers, type Stack } from "./layers";
 import { parallelGroups } from "./parallel";
 import { type Wiring, wiringOf } from "./wiring";
@@ -29,6 +30,7 @@ export function foldsOf(nodes: Node[], shown: number[]): Paths {
   const wiring = wiringOf(nodes, variables);
   const paths = nameScopes(nodes, shown);
   foldLayers(paths, findLayers(nodes, wiring));
+  foldBranches(paths, nodes, wiring);
   foldAlike(paths, nodes, wiring);
   for (const fold of numberedScopes(paths)) fold.kind = "layer";
   foldPrelude(paths, operators, wiring);
@@ -76,6 +78,25 @@ function foldLayers(paths: Paths, stacks: Stack[]): void {
   }
 }
 
+/** Where a tree gathers or spreads, one of the branches that are alike stays on show. */
+function foldBranches(paths: Paths, nodes: Node[], wiring: Wiring<number>): void {
+  const describe = (index: number) => `${at(nodes, index).type} ${at(nodes, index).status}`;
+  const gathering = alikeBranches(wiring, describe);
+  // A tree that spreads and gathers again is found from both ends.
+  const taken = new Set(gathering.flat(2));
+  const isFree = (branches: number[][]) => !branches.flat().some((index) => taken.has(index));
+  const spreading = alikeBranches(wiring.reversed(), describe).filter(isFree);
+  for (const branches of [...gathering, ...spreading]) {
+    // A stack of layers is folded by those.
+    if (branches.flat().some((index) => layerPath(paths, index))) continue;
+    wrap(paths, branches.slice(1).flat(), commonPath(paths, branches.flat()), moreAlike(branches));
+  }
+}
+
+function moreAlike(parts: number[][]): Fold {
+  return { name: `${(parts.length - 1).toLocaleString("en")} more alike`, kind: "alike" };
+}
+
 /** Of parallel parts that are alike, the first stays on show and the others fold into one box. */
 function foldAlike(paths: Paths, nodes: Node[], wiring: Wiring<number>): void {
   const typeOf = (index: number) => at(nodes, index).type;
@@ -85,7 +106,7 @@ function foldAlike(paths: Paths, nodes: Node[], wiring: Wiring<number>): void {
     for (const parts of groupBy(group, likeness).values()) {
       if (parts.length < FEWEST_ALIKE) continue;
       const around = commonPath(paths, parts.flat());
-      const others: Fold = { name: `${(parts.length - 1).toLocaleString("en")} more alike`, kind: "alike" };
+      const others = moreAlike(parts);
       for (const index of at(parts, 0)) paths.set(index, around);
       for (const index of parts.slice(1).flat()) paths.set(index, [...around, others]);
     }

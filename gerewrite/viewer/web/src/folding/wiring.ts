@@ -30,6 +30,11 @@ export class Wiring<T> {
     return [...(this.after.get(item) ?? [])];
   }
 
+  reversed(): Wiring<T> {
+    const joins = this.items.flatMap((item) => this.readers(item).map((reader) => [reader, item] as const));
+    return new Wiring(this.items, joins);
+  }
+
   /** `starts`, and all that runs after them. */
   descendants(starts: Iterable<T>): Set<T> {
     const found = new Set(starts);
