@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gerewrite.ir import protocols
-from gerewrite.ir.desc import DType, Facts
+from gerewrite.ir.desc import UNKNOWN, DType, Facts
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.operator import Operand, Operator, building
 from gerewrite.ir.tensor import Tensor
@@ -96,4 +96,5 @@ def run(function: Callable[..., Any], inputs: Sequence[Facts | None]) -> list[Fa
     """The facts of what `function` returns for operands that have these. May raise `Mismatch`."""
     with building(_INFERRING):
         results = function(*(facts and Abstract(facts._replace(format=None)) for facts in inputs))
-    return [result.facts for result in (results if isinstance(results, tuple | list) else (results,))]
+    listed = results if isinstance(results, tuple | list) else (results,)
+    return [UNKNOWN if result is None else result.facts for result in listed]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +10,8 @@ from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ir.node import Node
 from gerewrite.ops import OPERATORS
-from gerewrite.ops.algebra import broadcast, integers, unknown_shape
+from gerewrite.ops.algebra import integers, unknown_shape
 from gerewrite.ops.calls import infer_call, with_scales
-from gerewrite.ops.portable import Mismatch
 
 Attrs = Mapping[str, Any]
 # Takes a well-formed node, its attributes with their defaults, and the facts of each port; gives a shape per output.
@@ -49,12 +46,6 @@ def _same_shape(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> li
 def _only_the_rank(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[Shape | None]:
     """The three portable ones come here only in a disputed configuration."""
     return [_same_rank(x)]
-
-
-@_shapes("NonZero")
-def _non_zero(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
-    # For a scalar the specification gives no rows, and the runtime one.
-    return [(len(x.shape) if x.shape else unknown_dim(), unknown_dim())]
 
 
 @_shapes("MaxPool AveragePool LpPool")
@@ -143,32 +134,3 @@ def _stft(
 def _positive(facts: Facts | None) -> int | None:
     numbers = integers(facts)
     return numbers[0] if numbers and numbers[0] > 0 else None
-
-
-_EQUATION = re.compile(r"[a-zA-Z]*\.?[a-zA-Z]*")
-
-
-@_shapes("Einsum")
-def _einsum(node: Node, attrs: Attrs, *operands: Facts) -> list[Shape | None]:
-    """The dims of one label broadcast. An ellipsis is treated as a label that stands for several axes."""
-    left, arrow, result = str(attrs["equation"]).replace(" ", "").replace("...", ".").partition("->")
-    terms = left.split(",")
-    if len(terms) != len(operands) or not all(map(_EQUATION.fullmatch, (*terms, result))):
-        return [None]
-    spans: dict[str, list[Shape]] = {".": [()]}
-    for term, facts in zip(terms, operands, strict=True):
-        if facts.shape is None:
-            return [None]
-        extra, position = len(facts.shape) - len(term.replace(".", "")), 0
-        if extra < 0 or (extra and "." not in term):
-            raise Mismatch(f"the term {term.replace('.', '...')!r} does not fit rank {len(facts.shape)}")
-        for label in term:
-            width = extra if label == "." else 1
-            spans.setdefault(label, []).append(facts.shape[position : position + width])
-            position += width
-    if not arrow:
-        counts = Counter(left.replace(",", "").replace(".", ""))
-        result = "." + "".join(sorted(label for label, count in counts.items() if count == 1))
-    if not set(result) <= spans.keys():
-        return [None]
-    return [tuple(dim for label in result for dim in broadcast(spans[label]) or ())]

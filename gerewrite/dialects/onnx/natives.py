@@ -22,14 +22,12 @@ class Native(NamedTuple):
 
 
 _ROWS = {
-    "ArgMin GlobalMaxPool Hardmax QuantizeLinear": Native(Trait.NAN_UNSPECIFIED),
+    "ArgMin Hardmax QuantizeLinear": Native(Trait.NAN_UNSPECIFIED),
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike": Native(Trait.RANDOM),
     "Dropout": Native(Trait.RANDOM),
     "Loop": Native(size_ports=(0,)),
     "ReduceL1 ReduceLogSum ReduceSumSquare": Native(size_ports=(1,)),
     "ReduceLogSumExp": Native(Trait.NAN_UNSPECIFIED, size_ports=(1,)),
-    "ScatterElements": Native(indexing=Indexing(0, "axis")),
-    "ScatterND": Native(indexing=Indexing(0, None)),
     "STFT": Native(size_ports=(1, 3)),
     "Upsample": Native(size_ports=(1,)),
 }

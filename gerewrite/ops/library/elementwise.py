@@ -16,7 +16,7 @@ from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import algebra
 from gerewrite.ops.algebra import at_most, broadcast, common_dtype, with_data
-from gerewrite.ops.declaration import Condition, declare
+from gerewrite.ops.declaration import Condition, Flag, declare
 from gerewrite.ops.portable import Mismatch, op
 from gerewrite.ops.sites import BOOL, F16, F32, F64, I32, I64, Site, Type, broadcast_operands
 
@@ -74,6 +74,29 @@ def _swish_body(x: Value, *, alpha: float) -> list[Value]:
 @declare("Swish", ELEMENTWISE, body=_swish_body)
 def _swish(x: Facts, *, alpha: float = 1.0) -> Facts:
     return _same_type(x)
+
+
+@declare("IsNaN", ELEMENTWISE, operands=lambda site, want: site.operand(0, site.pick("of", (F32, F16)), want.shape))
+def _is_nan(x: Facts) -> Facts:
+    return Facts(BOOL, x.shape)
+
+
+@declare(
+    "BitwiseNot", ELEMENTWISE, operands=lambda site, want: site.operand(0, site.pick("of", (I32, I64)), want.shape)
+)
+def _bitwise_not(x: Facts) -> Facts:
+    return _same_type(x)
+
+
+def _mod_operands(site: Site, want: Type) -> None:
+    dtype = site.operand(0, site.pick("of", (I64, I32)), want.shape).dtype
+    site.constant(1, site.pick("divisor", (3, -2, 1)), dtype)
+
+
+@declare("Mod", ELEMENTWISE, operands=_mod_operands)
+def _mod(a: Facts, b: Facts, *, fmod: Flag = 0) -> Facts:
+    """The remainder has the sign of `b`, or with `fmod` that of `a`."""
+    return Facts(common_dtype(a, b), broadcast([a.shape, b.shape]))
 
 
 def _clip_operands(site: Site, want: Type) -> None:

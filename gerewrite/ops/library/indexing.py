@@ -80,6 +80,12 @@ def _gather_nd(x: Facts, indices: Coordinates, *, batch_dims: int = 0) -> Facts:
     return Facts(x.dtype, (*indices.shape[:-1], *x.shape[batch_dims + depth :]))
 
 
+@declare("NonZero", operands=lambda site, want: site.operand(0, site.some_dtype(), site.with_rank(want.shape, 1)))
+def _non_zero(x: Facts) -> Facts:
+    # For a scalar the specification gives no rows, and the runtime one.
+    return Facts(I64, (len(x.shape) if x.shape else unknown_dim(), unknown_dim()))
+
+
 def _slice_operands(site: Site, want: Type) -> None:
     axes = site.literal(3) or []
     least_rank = max([1, *(axis + 1 if axis >= 0 else -axis for axis in axes)])

@@ -37,6 +37,27 @@ def _batch_norm(
     return Facts(x.dtype, x.shape)
 
 
+def _instance_norm_operands(site: Site, want: Type) -> None:
+    dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, 3))
+    for port in (1, 2):
+        site.operand(port, dtype, shape[1:2], const=0.85)
+
+
+@declare("InstanceNormalization", operands=_instance_norm_operands)
+def _instance_norm(x: Facts, scale: Facts, bias: Facts, *, epsilon: Epsilon = 1e-5) -> Facts:
+    return Facts(x.dtype, x.shape)
+
+
+def _lrn_operands(site: Site, want: Type) -> None:
+    site.operand(0, want.dtype, site.with_rank(want.shape, 4, 4))
+    site.attr("size", (3, 1, 5))
+
+
+@declare("LRN", operands=_lrn_operands)
+def _lrn(x: Facts, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Facts:
+    return Facts(x.dtype, x.shape)
+
+
 def _normalized(x: Facts, axis: int, *weights: Facts | None) -> Facts:
     if x.shape is not None:
         axis_of(axis, len(x.shape))

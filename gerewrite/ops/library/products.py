@@ -93,3 +93,10 @@ def _linear_operands(site: Site, want: Type) -> None:
 @declare("Linear", onnx=None, operands=_linear_operands)
 def _linear(x: Facts, w: Facts, b: Facts) -> Facts:
     return _gemm(x, w, b)
+
+
+@declare("Det", operands=lambda site, want: site.operand(0, want.dtype, (*want.shape[:2], 2, 2)))
+def _det(x: Facts) -> Facts:
+    if x.shape is not None and len(x.shape) < 2:
+        raise Mismatch(f"{format_shape(x.shape)} holds no matrix")
+    return Facts(x.dtype, x.shape and x.shape[:-2])

@@ -237,6 +237,7 @@ def _average_pool(
     return _pooled(x, kernel_shape, Window(auto_pad, dilations, pads, strides, ceil_mode))
 
 
+@declare("GlobalMaxPool", Trait.CONFINES | Trait.NAN_UNSPECIFIED, operands=_grow_image)
 @declare("GlobalAveragePool", Trait.CONFINES, operands=_grow_image)
 def _global_pool(x: Facts) -> Facts:
     return Facts(x.dtype, None if x.shape is None else (*x.shape[:2], *[1] * (len(x.shape) - 2)))
