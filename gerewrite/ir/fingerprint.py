@@ -15,7 +15,11 @@ def fingerprint(node: Node) -> Hashable:
     attribute that spells out its default counts, and large tensors and subgraphs are equal only to themselves.
     """
     operator = (node.type, node.domain, node.definition, node.overload)
-    formats = tuple([desc.format for desc in node.input_descs.values()])
+    formats: Hashable = tuple([desc.format for desc in node.input_descs.values()])
+    if node.has_device_format:
+        # Tensors of one stored shape may differ in how much of it is padding.
+        descs = [*node.input_descs.values(), *(value.desc for value in node.outputs)]
+        formats = tuple([desc and (desc.format, desc.shape, desc.origin_format, desc.origin_shape) for desc in descs])
     open_ports = tuple([value is None for value in node.operands])
     # GE keeps its own notes on a node in attributes that start with an underscore.
     attrs = frozenset([(name, hashable(value)) for name, value in node.frozen_attrs().items() if name[:1] != "_"])

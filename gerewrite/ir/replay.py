@@ -12,8 +12,8 @@ from gerewrite.ir.value import Value, is_detached
 
 # For each value of the original that has been replayed, what stands for it.
 Counterparts = MutableMapping[Value, Value]
-# Builds what stands for one node, and returns its outputs. Trailing ones that nothing reads may be left out.
-Emit = Callable[[Node], Sequence[Value]]
+# Builds what stands for one node, and returns its outputs. One that nothing reads may be None, or left off the end.
+Emit = Callable[[Node], Sequence[Value | None]]
 
 
 def replay(original: Graph, values: Counterparts, emit: Emit, inputs: Sequence[Value] | None = None) -> list[Value]:
@@ -33,7 +33,8 @@ def replay(original: Graph, values: Counterparts, emit: Emit, inputs: Sequence[V
 def replay_nodes(nodes: Iterable[Node], values: Counterparts, emit: Emit) -> None:
     """Emit nodes that are in running order."""
     for node in nodes:
-        values.update(zip(node.outputs, emit(node), strict=False))
+        pairs = zip(node.outputs, emit(node), strict=False)
+        values.update((old, new) for old, new in pairs if new is not None)
 
 
 def counterparts(builder: GraphBuilder, operands: Sequence[Value | None], values: Counterparts) -> list[Value | None]:
@@ -49,9 +50,7 @@ def counterparts(builder: GraphBuilder, operands: Sequence[Value | None], values
     return found
 
 
-def emit_portable(
-    builder: GraphBuilder, node: Node, values: Counterparts, *, prefers_meaning: bool = False
-) -> list[Value] | None:
+def emit_portable(builder: GraphBuilder, node: Node, values: Counterparts) -> list[Value] | None:
     """Build what a node computes from portable operators, in any dialect. Returns None if that is not known.
 
     `builder` must be the one that is `building`. A node may be one portable operator, or have a meaning that is spelled
@@ -59,9 +58,10 @@ def emit_portable(
     """
     dialect = node.graph.state.dialect
     lifted = dialect.lift(node)
-    meaning = dialect.meaning(node)
     needs_further_outputs = any(value.readers for value in node.outputs[1:])
-    if meaning is not None and (lifted is None or needs_further_outputs or prefers_meaning):
+    # The portable RMSNormalization would need a later opset than its parts do.
+    prefers_meaning = needs_further_outputs or node.type == "RmsNorm"
+    if (lifted is None or prefers_meaning) and (meaning := dialect.meaning(node)) is not None:
         results = meaning(node, *counterparts(builder, node.operands, values))
     elif lifted is not None:
         op, call = lifted

@@ -336,12 +336,12 @@ def test_networks_convert_to_ge(cli, minilm):
 def test_operators_without_a_mapping_are_all_listed(cli):
     write(
         "m.onnxtxt",
-        '<ir_version: 8, opset_import: ["" : 17]> g (float[2] x) => (float[?,?] y)'
-        "{ a = Sinh(x) b = Sinh(a) n = NonZero(b) y = Cast<to=1>(n) }",
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[2] x) => (float[2] y)'
+        "{ a = Sinh(x) b = Sinh(a) n = Cosh(b) y = Cast<to=1>(n) }",
     )
     outcome = cli("convert", "m.onnxtxt", "m.air", "--dialect", "ge")
     assert (outcome.status, Path("m.air").exists()) == (2, False)
-    assert "NonZero (1 node)" in outcome.err
+    assert "Cosh (1 node)" in outcome.err
     assert "Sinh (2 nodes)" in outcome.err
 
 

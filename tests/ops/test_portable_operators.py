@@ -67,6 +67,15 @@ CALLS = {
     "CumSum": lambda x: op.CumSum(x, 2, reverse=1),
     "Trilu": lambda x: op.Trilu(x, -1, upper=0),
     "Resize": lambda x: op.Resize(x, scales=[1, 1, 2, 0.5], mode="linear"),
+    "BitwiseNot": lambda x: op.BitwiseNot(op.Cast(x * 9, to=np.int32)),
+    "Mod": lambda x: op.Mod(op.Cast(x * 9, to=np.int64), -4),
+    "Det": lambda x: op.Det(op.Reshape(x, [0, -1, 2, 2])),
+    "Einsum": lambda x: op.Einsum(x, ROW, equation="abcd,d->cab"),
+    "LRN": lambda x: op.LRN(x, size=3, alpha=0.5),
+    "InstanceNormalization": lambda x: op.InstanceNormalization(x, C, -C, epsilon=0.5),
+    "DepthToSpace": lambda x: op.DepthToSpace(x, blocksize=2),
+    "ScatterND": lambda x: op.ScatterND(x, [[1, 2, 3]], ROW[None]),
+    "ScatterElements": lambda x: op.ScatterElements(x, [[[[3, 1]]]], ROW[:2].reshape(1, 1, 1, 2), axis=2),
     "Attention": lambda x: op.Attention(
         x, *[op.Slice(x, [0], [2], [1])] * 2, M[:24].reshape(6, 12), *[op.Slice(-x, [2], [4], [1])] * 2, outputs=3
     ),
@@ -80,14 +89,17 @@ FIRST_OPSET = {
     **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), 13),
     **dict.fromkeys(("HardSwish", "LayerNormalization", "Mish"), 18),
     **dict.fromkeys(("Gelu", "RMSNormalization"), 23),
-    **dict.fromkeys(("Attention", "Equal"), 11),
+    **dict.fromkeys(("Attention", "Equal", "Det", "Mod", "ScatterElements", "ScatterND"), 11),
+    "Einsum": 13,
+    "BitwiseNot": 18,
 }
-NOT_IN_GE = {"Elu", "HardSigmoid", "Resize"}
+NOT_IN_GE = {"Elu", "HardSigmoid"}
 # The targets in which an operator is spelled as several nodes, so that it is not found again.
 SEVERAL_NODES = {
     "ReduceL2": {"ge"},
     "TopK": {"ge"},
-    "Trilu": {11, 13, "ge"},
+    "Trilu": {11, 13},
+    "GlobalMaxPool": {"ge"},
     "Swish": {9, 11, 13, 18, 23, "ge"},
     **{name: {9, 11, 13, 18, "ge"} for name in ("Attention", "RotaryEmbedding")},
 }
@@ -114,7 +126,10 @@ def test_operator(name):
         for value, result, right in zip(
             model.graph.outputs, gerewrite.evaluate(model, {"x0": IMAGE}), expected, strict=True
         ):
-            assert (value.dtype, tuple(substitute(dim, {"N": 2}) for dim in value.shape)) == (right.dtype, right.shape)
+            # How many elements are not zero depends on their values.
+            told = 1 if name == "NonZero" else None
+            shape = tuple(substitute(dim, {"N": 2}) for dim in value.shape[:told])
+            assert (value.dtype, shape) == (right.dtype, right.shape[:told])
             np.testing.assert_allclose(result, right, rtol=1e-5, atol=1e-6)
 
 

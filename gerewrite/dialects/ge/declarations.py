@@ -39,6 +39,12 @@ _UNDERSTOOD: dict[str, dict[str, str]] = {
     "Conv2D": _PADDING,
     "Conv2DV2": _PADDING,
     "Conv2DTranspose": _PADDING,
+    "Conv2DBackpropInputD": _PADDING,
+    # TensorFlow's name for `dtype`.
+    "ArgMaxD": {"output_type": "dt"},
+    "ArgMaxV2": {"output_type": "dt"},
+    # Where in the whole graph a part's boundary was.
+    "PlaceHolder": {"parentNodeName": "s"},
 }
 # Attributes beyond the prototype that change nothing as long as they have this value.
 _NEUTRAL = {
@@ -66,6 +72,8 @@ class GeDeclarations(Declarations):
         declared = prototype_of(node)
         if declared is None or node.role is not Role.OP:
             return False
+        if is_fused_kernel(node):
+            return True
         known = known_prototype_of(node) or declared
         if declared is not known and not _has_known_ports(node, known, declared):
             return True
@@ -90,6 +98,15 @@ class GeDeclarations(Declarations):
         if any(name not in attrs for name in prototype.required):
             return True
         return not all(_is_of_kind(attrs[name], kind) for name, kind in kinds.items() if name in attrs)
+
+
+def is_fused_kernel(node: Node) -> bool:
+    """Whether the compiler may have made one node of several. That has the type of one, and no attributes."""
+    scope = node.frozen_attrs().get("fusion_scope")
+    if isinstance(scope, int):
+        return scope > 0
+    # The barest dumps have no attributes at all.
+    return "i" in node.graph.state.dialect.unstated and node.has_device_format  # type: ignore[attr-defined]
 
 
 def takes_attribute(type: str, prototype: Prototype, name: str) -> bool:

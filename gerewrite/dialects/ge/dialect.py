@@ -10,6 +10,7 @@ import numpy as np
 
 from gerewrite.dialects.files import Span
 from gerewrite.dialects.ge import attributes, descs, faults, meanings, nodes, ports, prototype_files, prototypes
+from gerewrite.dialects.ge.meanings.device_formats import ThroughPlain, formats_of, has_tiled_port, is_laid_out_alike
 from gerewrite.dialects.ge.prototypes import PROTOTYPES, STATEFUL, declared, known_prototype_of, prototype_of
 from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.dialects.ge.spellings import TABLE
@@ -23,7 +24,7 @@ from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.ops.portable import Portable
+from gerewrite.ops.portable import Inapplicable, Portable
 
 # Ports where a literal is an index or a size, whatever the other operands are.
 _INDEX_PORTS = frozenset(
@@ -113,8 +114,11 @@ class GeDialect(TableDialect):
         return is_unknown and not self.lift(node)
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
+        if _goes_through_plain(node):
+            return self._through_plain(node)
         meaning = meanings.MEANINGS.get(node.type)
-        if meaning is None or node.domain or node.has_device_format or self.is_opaque(node):
+        is_tiled = node.has_device_format and node.type != "TransData"
+        if meaning is None or node.domain or is_tiled or self.is_opaque(node):
             return None
         known = known_prototype_of(node)
         if known is None or known.is_variadic:
@@ -125,11 +129,24 @@ class GeDialect(TableDialect):
             return lambda node, *operands: meaning(node, *operands[:count])
         return meaning
 
+    def _through_plain(self, node: Node) -> ThroughPlain | None:
+        if self.is_opaque(node):
+            return None
+        try:
+            return ThroughPlain(node)
+        except Inapplicable:
+            return None
+
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.domain or self.is_opaque(node):
             results = self.infer_lifted(node, inputs) or ()
+        elif node.type == "TransData":
+            results = [facts._replace(format=formats_of(node)[1]) for facts in self.infer_by_meaning(node, inputs)]
         elif node.subgraphs or node.has_device_format or any(f and f.format not in PLAIN_FORMATS for f in inputs):
             results = meanings.infer_in_any_format(node, inputs)
+            # The descs of a compiled node state its types.
+            if not results and node.source is None and _goes_through_plain(node):
+                results = plain.types() if (plain := self._through_plain(node)) else ()
         else:
             results = (
                 self.infer_by_meaning(node, inputs)
@@ -168,7 +185,7 @@ class GeDialect(TableDialect):
         return ports.shown_input_names(node), shown
 
     def reads_constants(self, node: Node) -> bool:
-        return False
+        return node.type == "Resize"
 
     def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
         return () if node.is_implicit else faults.of_node(node, inputs, self.unstated)
@@ -190,7 +207,11 @@ class GeDialect(TableDialect):
     def _is_readable(self, node: Node, op: Portable) -> bool:
         if node.domain or faults.has_lost_an_input(node):
             return False
-        return op.elementwise or node.role is not Role.OP or not node.has_device_format
+        if node.role is not Role.OP:
+            return True
+        if op.elementwise:
+            return not node.has_device_format or is_laid_out_alike(node)
+        return not node.has_device_format and not _goes_through_plain(node)
 
     def _literal_dtype(self, op: Operator, index: int) -> DType | None:
         prototype = declared(op.name)
@@ -206,11 +227,19 @@ class GeDialect(TableDialect):
         return nodes.add_as_declared(builder, op.name, inputs, builder.outputs, attrs)
 
 
+def _goes_through_plain(node: Node) -> bool:
+    """Whether a node in a device format computes what it would of the plain tensors."""
+    if node.role is not Role.OP or node.domain or node.type == "TransData" or node.type in _REARRANGING:
+        return False
+    return has_tiled_port(node)
+
+
 def _format(node: Node, inputs: Sequence[Facts | None], result: Facts) -> str:
     """A result is laid out like the first operand that has its rank."""
     if node.type in _REARRANGING:
         return "ND"
-    for facts in inputs:
+    # This operator takes its filter first.
+    for facts in inputs[1:] if node.type == "Conv2DBackpropInputD" else inputs:
         if facts is None or not facts.format:
             continue
         if facts.shape is None or result.shape is None or len(facts.shape) == len(result.shape):

@@ -1,4 +1,4 @@
-"""Convolution, pooling and batch normalisation in GE. The portable forms are the channels-first ones."""
+"""The operators on images in GE. The portable forms are the channels-first ones."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge.nodes import add, attr, ints, is_quantised, layout, port_format
+from gerewrite.dialects.ge.nodes import add, add_in_format, attr, ints, is_quantised, layout, port_format
 from gerewrite.dialects.table import Table
 from gerewrite.errors import SpellingError
-from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
 from gerewrite.ir.value import Value
@@ -34,11 +32,19 @@ def register(table: Table) -> None:
     table.reads("AveragePool", "AvgPool AvgPoolV2")(_read_pool)
     table.reads("GlobalAveragePool", "GlobalAveragePool")(lambda node: _channels_first(node, node.operands, {}))
     table.reads("BatchNormalization", "BatchNorm")(_read_batch_norm)
+    table.reads("Conv", "Conv3D")(_read_conv_3d)
+    table.reads("InstanceNormalization", "InstanceNorm")(_read_instance_norm)
+    table.reads("LRN", "LRN")(lambda node: _channels_first(node, node.operands, lrn_attrs(node)))
+    table.reads("DepthToSpace", "DepthToSpace")(lambda node: _channels_first(node, node.operands, block_attrs(node)))
+    table.writes("InstanceNormalization")(_write_instance_norm)
+    table.writes("LRN")(_write_lrn)
+    table.writes("DepthToSpace")(_write_depth_to_space)
+    table.writes("GlobalMaxPool")(_write_global_max_pool)
     table.writes("Conv")(_write_conv)
     table.writes("ConvTranspose")(_write_conv_transpose)
     table.writes("MaxPool")(lambda b, x, **attrs: _write_pool(b, "MaxPoolV3", x, attrs))
     table.writes("AveragePool")(lambda b, x, **attrs: _write_pool(b, "AvgPoolV2", x, attrs))
-    table.writes("GlobalAveragePool")(lambda b, x: _add_nchw(b, "GlobalAveragePool", [x], [0]))
+    table.writes("GlobalAveragePool")(lambda b, x: add_in_format(b, "GlobalAveragePool", [x], "NCHW", [0]))
     table.writes("BatchNormalization")(_write_batch_norm)
 
 
@@ -134,12 +140,6 @@ def _read_batch_norm(node: Node) -> Call | None:
     return _channels_first(node, node.operands, {"epsilon": attr(node, "epsilon")})
 
 
-def _add_nchw(b: GraphBuilder, type: str, inputs: Sequence[Operand], ports: Sequence[int], **attrs: Any) -> Value:
-    node = add(b, type, inputs, **attrs)
-    edits.set_input_descs(node, {port: TensorDesc(format="NCHW") for port in ports})
-    return node.outputs[0]
-
-
 def _write_window(b: GraphBuilder, type: str, images: Sequence[Operand], attrs: dict[str, Any], build: Build) -> Value:
     """Build a 2-D operator. A 1-D one gets a height of 1, as GE's importer gives it."""
     strides = attrs["strides"] or [1, 1]
@@ -160,10 +160,13 @@ def _write_window(b: GraphBuilder, type: str, images: Sequence[Operand], attrs: 
 
 
 def _write_conv(b: GraphBuilder, x: Operand, w: Operand, bias: Operand, **attrs: Any) -> Value:
+    if len(attrs["strides"] or ()) == 3:
+        return _write_conv_3d(b, [x, w, bias], attrs)
+
     def build(images: Sequence[Operand], window: dict[str, Any]) -> Value:
         if attrs["auto_pad"].startswith("SAME"):
             window["auto_pad"] = attrs["auto_pad"]
-        return _add_nchw(b, "Conv2D", [*images, bias], [0, 1], groups=attrs["group"], **window)
+        return add_in_format(b, "Conv2D", [*images, bias], "NCHW", [0, 1], groups=attrs["group"], **window)
 
     return _write_window(b, "Conv2D", [x, w], attrs, build)
 
@@ -175,7 +178,9 @@ def _write_conv_transpose(b: GraphBuilder, x: Operand, w: Operand, bias: Operand
     def build(images: Sequence[Operand], window: dict[str, Any]) -> Value:
         inputs = [b.const([0] * 4, np.dtype(np.int32)), *images, bias]
         extra = [0, 0, 0, 0, *(attrs["output_padding"] or ())][-4:]
-        return _add_nchw(b, "Conv2DTranspose", inputs, [1, 2], groups=attrs["group"], output_padding=extra, **window)
+        return add_in_format(
+            b, "Conv2DTranspose", inputs, "NCHW", [1, 2], groups=attrs["group"], output_padding=extra, **window
+        )
 
     return _write_window(b, "Conv2DTranspose", [x, w], attrs, build)
 
@@ -190,8 +195,8 @@ def _write_pool(b: GraphBuilder, type: str, x: Operand, attrs: dict[str, Any]) -
             window["exclusive"] = not attrs["count_include_pad"]
         mode = {"NOTSET": "CALCULATED", "SAME_UPPER": "SAME"}.get(attrs["auto_pad"], attrs["auto_pad"])
         ksize = [1, 1, 1, *attrs["kernel_shape"]][-4:]
-        return _add_nchw(
-            b, type, images, [0], ksize=ksize, padding_mode=mode, ceil_mode=bool(attrs["ceil_mode"]), **window
+        return add_in_format(
+            b, type, images, "NCHW", [0], ksize=ksize, padding_mode=mode, ceil_mode=bool(attrs["ceil_mode"]), **window
         )
 
     return _write_window(b, type, [x], attrs, build)
@@ -200,4 +205,69 @@ def _write_pool(b: GraphBuilder, type: str, x: Operand, attrs: dict[str, Any]) -
 def _write_batch_norm(b: GraphBuilder, *inputs: Operand, epsilon: float, momentum: float, training_mode: int) -> Value:
     if training_mode:
         raise SpellingError("op.BatchNormalization is for inference; op.ge.BatchNorm also trains")
-    return _add_nchw(b, "BatchNorm", inputs, [0], epsilon=epsilon, data_format="NCHW", is_training=False)
+    return add_in_format(b, "BatchNorm", inputs, "NCHW", [0], epsilon=epsilon, data_format="NCHW", is_training=False)
+
+
+def _read_conv_3d(node: Node) -> Call | None:
+    strides, dilations, pads = (attr(node, name) for name in ("strides", "dilations", "pads"))
+    order = port_format(node, 0) if port_format(node, 0) not in (None, "ND") else attr(node, "data_format")
+    is_channels_first = order == "NCDHW" and port_format(node, 1) in (None, "ND", "NCDHW")
+    has_window = len(strides) == len(dilations) == 5 and len(pads) == 6 and min(pads) >= 0
+    if not is_channels_first or not has_window or {*strides[:2], *dilations[:2]} != {1} or is_quantised(node):
+        return None
+    window = {"strides": strides[2:], "dilations": dilations[2:], "pads": [*pads[::2], *pads[1::2]]}
+    return Call(node.operands, {**window, "group": attr(node, "groups")})
+
+
+def _write_conv_3d(b: GraphBuilder, inputs: Sequence[Operand], attrs: dict[str, Any]) -> Value:
+    if attrs["auto_pad"].startswith("SAME"):
+        raise SpellingError("GE's Conv3D is written with explicit pads only")
+    pads = attrs["pads"] if attrs["auto_pad"] == "NOTSET" else [0] * 6
+    window = {
+        "strides": [1, 1, *attrs["strides"]],
+        "dilations": [1, 1, *attrs["dilations"]],
+        "pads": np.reshape(pads, (2, 3)).T.ravel().tolist(),
+    }
+    return add_in_format(b, "Conv3D", inputs, "NCDHW", [0, 1], groups=attrs["group"], data_format="NCDHW", **window)
+
+
+def _read_instance_norm(node: Node) -> Call | None:
+    are_vectors = all(value is not None and value.rank in (None, 1) for value in node.operands[1:3])
+    if not layout(node).startswith("NC") or not are_vectors or any(value.readers for value in node.outputs[1:]):
+        return None
+    return Call(node.operands, {"epsilon": attr(node, "epsilon")})
+
+
+def _write_instance_norm(b: GraphBuilder, *inputs: Operand, epsilon: float) -> Value:
+    return add(b, "InstanceNorm", inputs, data_format="NCHW", epsilon=epsilon).outputs[0]
+
+
+def lrn_attrs(node: Node) -> dict[str, Any]:
+    """The portable attributes of an LRN. ONNX divides `alpha` by the size of the window, and GE does not."""
+    if attr(node, "norm_region") != "ACROSS_CHANNELS":
+        raise Inapplicable("it does not work across channels")
+    size = 2 * attr(node, "depth_radius") + 1
+    return {"size": size, "alpha": attr(node, "alpha") * size, "beta": attr(node, "beta"), "bias": attr(node, "bias")}
+
+
+def _write_lrn(b: GraphBuilder, x: Operand, *, size: int, alpha: float, beta: float, bias: float) -> Value:
+    if size % 2 == 0:
+        raise SpellingError("GE's LRN has a window of odd size, and its importer would make this one smaller")
+    return add_in_format(b, "LRN", [x], "NCHW", [0], depth_radius=size // 2, alpha=alpha / size, beta=beta, bias=bias)
+
+
+def block_attrs(node: Node) -> dict[str, Any]:
+    """The portable attributes of a DepthToSpace."""
+    if attr(node, "mode") not in ("DCR", "CRD"):
+        raise Inapplicable(f"its mode is {attr(node, 'mode')}")
+    return {"blocksize": attr(node, "block_size"), "mode": attr(node, "mode")}
+
+
+def _write_depth_to_space(b: GraphBuilder, x: Operand, *, blocksize: int, mode: str) -> Value:
+    return add_in_format(b, "DepthToSpace", [x], "NCHW", [0], block_size=blocksize, mode=mode, data_format="NCHW")
+
+
+def _write_global_max_pool(b: GraphBuilder, x: Operand) -> Value:
+    if x is None or x.rank is None:
+        raise SpellingError("GlobalMaxPool is a ReduceMax in GE, which needs the rank of its input")
+    return add(b, "ReduceMax", [x, b.const(np.arange(2, x.rank))], keep_dims=True).outputs[0]

@@ -11,9 +11,10 @@ from gerewrite.dialects.ge import descs
 from gerewrite.dialects.ge.ports import INPUT_NAMES
 from gerewrite.dialects.ge.prototypes import PROTOTYPES, Prototype, declared
 from gerewrite.dialects.table import constant_ints
+from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.desc import DType, as_dtype
+from gerewrite.ir.desc import DType, TensorDesc, as_dtype
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
@@ -94,6 +95,15 @@ def add(
     """Add a node for a spelling. What is not given has our own default, which is what the spelling counts on."""
     defaults = PROTOTYPES[type].defaults if type in PROTOTYPES else {}
     return _add(b, type, inputs, outputs, given, defaults)
+
+
+def add_in_format(
+    b: GraphBuilder, type: str, inputs: Sequence[Value | None], format: str, ports: Sequence[int], /, **attrs: object
+) -> Value:
+    """Add a node that takes the inputs at `ports` in a format such as NCHW. Returns its first output."""
+    node = add(b, type, inputs, **attrs)
+    edits.set_input_descs(node, {port: TensorDesc(format=format) for port in ports})
+    return node.outputs[0]
 
 
 def add_as_declared(

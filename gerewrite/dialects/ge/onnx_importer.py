@@ -1,4 +1,7 @@
-"""Where GE's ONNX importer does not write what the portable spelling would: the graph that a pass sees in GE."""
+"""Where GE's ONNX importer does not write what the portable spelling would: the graph that a pass sees in GE.
+
+Where that importer would change a model's meaning, the conversion keeps it, and `caveat` says so.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from gerewrite.dialects.ge import resize
 from gerewrite.dialects.ge.nodes import add
+from gerewrite.dialects.ge.spellings import scatter_into_copy
 from gerewrite.errors import SpellingError
 from gerewrite.ir import order
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.desc import TensorDesc, is_float
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
@@ -41,30 +46,71 @@ def build(
         return y, mean, _one(b, "Rsqrt", _one(b, "Adds", variance, value=epsilon))
     if type in ("Softmax", "LogSoftmax") and opset < 13:
         return _one(b, f"{type}V2", *operands(node.operands), axes=[stored.get("axis", 1)], need_fusion=1)
-    if lifted is None:
-        return None
-    attrs = lifted[1].attrs
+    if type == "Scatter":
+        return op.ScatterElements(*operands(node.operands), axis=stored.get("axis", 0))
+    if type in ("QuantizeLinear", "DequantizeLinear"):
+        return _linear_quantisation(node, *operands([*node.operands, None][:3]))
+    return None if lifted is None else _portable(b, node, lifted[1], operands)
+
+
+def _portable(b: GraphBuilder, node: Node, call: Call, operands: Operands) -> Any:
+    attrs, type = call.attrs, node.type
     if type == "MatMul":
         return _one(b, "BatchMatMulV2", *operands(node.operands))
     if type == "Gemm":
-        x, w, c = operands(lifted[1].inputs)
+        x, w, c = operands(call.inputs)
         y = _one(b, "MatMulV2", x, w, transpose_x1=bool(attrs["transA"]), transpose_x2=bool(attrs["transB"]))
         y = _scaled(b, y, attrs["alpha"])
         return y if c is None else _one(b, "Add", y, _scaled(b, c, attrs["beta"]))
-    if type in ("Squeeze", "Unsqueeze") and opset >= 13:
+    if type in ("Squeeze", "Unsqueeze") and (node.graph.opset or 0) >= 13:
         return _one(b, f"{type}V3", *operands(node.operands))
     if type == "Sum":
         return _one(b, "AccumulateNV2", *operands(node.operands))
+    if type == "Div" and is_float(node.outputs[0].dtype):
+        return _one(b, "RealDiv", *operands(node.operands))
+    if type in ("Elu", "HardSigmoid"):
+        return _one(b, type, *operands(node.operands), **attrs)
     if type == "Concat" and len(node.operands) == 1:
         return _one(b, "Identity", *operands(node.operands))
     if type == "Reshape":
-        return _one(b, "Reshape", *operands(lifted[1].inputs), allowzero=attrs["allowzero"])
+        return _one(b, "Reshape", *operands(call.inputs), allowzero=attrs["allowzero"])
+    if type == "ScatterND":
+        return scatter_into_copy(b, operands(call.inputs), attrs["reduction"])
+    if type == "Resize" and attrs["mode"] == "nearest" and (flags := resize.nearest_flags(call.inputs, attrs)):
+        return resize.write_nearest(b, operands(call.inputs), flags)
     if type == "TopK":
-        x, k = operands(lifted[1].inputs)
-        flags = {"dim": attrs["axis"], "largest": bool(attrs["largest"]), "sorted": bool(attrs["sorted"])}
-        values, indices = add(b, "TopK", [x, k], **flags).outputs
+        x, k = operands(call.inputs)
+        settings = {"dim": attrs["axis"], "largest": bool(attrs["largest"]), "sorted": bool(attrs["sorted"])}
+        values, indices = add(b, "TopK", [x, k], **settings).outputs
         return values, op.Cast(indices, to=np.int64)
     return None
+
+
+def caveat(node: Node) -> str | None:
+    """What GE's own importer would get wrong in a standard ONNX node, as far as its published source tells."""
+    if node.type in ("QuantizeLinear", "DequantizeLinear"):
+        return "is not known to have a plugin for it, so it is written as arithmetic"
+    call = node.portable()
+    x = call.inputs[0] if call and call.inputs else None
+    if call is None or x is None:
+        return None
+    if node.type == "Mod" and not call.attrs["fmod"] and (x.dtype is None or x.dtype.kind != "u"):
+        return "ignores fmod=0, and gives a remainder the sign of the dividend and not of the divisor"
+    if node.type == "GlobalMaxPool" and (x.rank or 0) > 4:
+        return "reduces only two of the spatial axes"
+    return _resize_caveat(Call(call.inputs, call.attrs)) if node.type == "Resize" else None
+
+
+def _resize_caveat(call: Call) -> str | None:
+    attrs = call.attrs
+    if attrs["mode"] == "nearest":
+        if resize.nearest_flags(call.inputs, attrs):
+            return None
+        modes = f"nearest_mode={attrs['nearest_mode']} with {attrs['coordinate_transformation_mode']}"
+        return f"ignores nearest_mode and resizes only the height and width; for {modes} it may pick other pixels"
+    names = ["axes", "exclude_outside", "extrapolation_value", *(["cubic_coeff_a"] if attrs["mode"] == "cubic" else [])]
+    lost = [f"{name}={attrs[name]}" for name in names if attrs[name] != op.Resize.defaults[name]]
+    return f"ignores {' and '.join(lost)}" if lost else None
 
 
 def _one(b: GraphBuilder, type: str, *inputs: Value | None, **attrs: Any) -> Value:
@@ -73,6 +119,26 @@ def _one(b: GraphBuilder, type: str, *inputs: Value | None, **attrs: Any) -> Val
 
 def _scaled(b: GraphBuilder, x: Value, factor: float) -> Value:
     return x if factor == 1 else _one(b, "Muls", x, value=factor)
+
+
+def _linear_quantisation(node: Node, x: Value, scale: Value, zero: Value | None) -> Any:
+    """GE's Quantize rounds after it has added the zero point, which breaks ties differently."""
+    stored, is_quantising = node.frozen_attrs(), node.type == "QuantizeLinear"
+    integer = node.outputs[0].dtype if is_quantising else x.dtype
+    is_plain = not any(stored.get(name) for name in ("block_size", "precision"))
+    if integer is None or integer.kind not in "iu" or not is_plain or scale.dtype != np.float32 or scale.rank is None:
+        raise SpellingError("only integers with float32 scales, and without blocks, are converted")
+    if scale.shape not in ((), (1,)):
+        if x.rank is None:
+            raise SpellingError("the rank of its input is not known")
+        later = list(range(1, x.rank - stored.get("axis", 1) % x.rank))
+        if later:
+            scale, zero = op.Unsqueeze(scale, axes=later), zero and op.Unsqueeze(zero, axes=later)
+    floats, shift = op.Cast(x, to=np.float32), 0 if zero is None else op.Cast(zero, to=np.float32)
+    if not is_quantising:
+        return op.Cast((floats - shift) * scale, to=node.outputs[0].dtype)
+    limits = np.iinfo(integer)
+    return op.Cast(op.Clip(op.Round(floats / scale) + shift, limits.min, limits.max), to=integer)
 
 
 def _branches(b: GraphBuilder, node: Node, operands: Operands, translate: Translate) -> Sequence[Value]:

@@ -137,6 +137,31 @@ _TABLE = {
     "TopKV2": f"{_TOP_K} dim=-1 largest=True",
     "TopK": f"{_TOP_K} largest=True dim=-1",
     "Cumsum": "x axis -> y; exclusive=False reverse=False",
+    "IsNan Invert MatrixDeterminant": "x -> y",
+    "Mod FloorMod": "x1 x2 -> y",
+    "Elu": "x -> y; alpha=1.0 scale=1.0 input_scale=1.0",
+    "HardSigmoid": "input_x -> output_y; alpha=0.16666666 beta=0.5",
+    "NonZero": "x -> y; transpose=False dtype?dt",
+    "Einsum": "x* -> y; equation:s N:i",
+    "Trilu": "x k? -> y; upper=0",
+    "TensorScatterUpdate": "x indices updates -> y",
+    "ScatterElements": "data indices updates -> y; axis=0 reduction='none'",
+    "DepthToSpace": "x -> y; block_size:i mode='DCR' data_format='NHWC'",
+    "InstanceNorm": "x gamma beta -> y mean variance; data_format='NDHWC' epsilon=1e-6",
+    "LRN": "x -> y; depth_radius=5 bias=1.0 alpha=1.0 beta=0.5 norm_region='ACROSS_CHANNELS'",
+    "Conv3D": f"{_CONV} pads:[i] dilations=[1,1,1,1,1] groups=1 data_format='NDHWC' offset_x=0",
+    "Conv2DBackpropInputD": "filter out_backprop -> y; input_size:[i] strides:[i] pads:[i] dilations=[1,1,1,1] "
+    "groups=1 data_format='NHWC'",
+    "Resize": "x roi? scales? sizes? -> y; coordinate_transformation_mode='half_pixel' cubic_coeff_a=-0.75 "
+    "exclude_outside=0 extrapolation_value=0.0 mode='nearest' nearest_mode='round_prefer_floor'",
+    "ResizeNearestNeighborV2": "x size -> y; align_corners=False half_pixel_centers=False scales=[0.0,0.0]",
+    "ArgMaxD": "x -> y; dimension:i dtype?dt",
+    "Eltwise": "x* -> y; N:i mode=1 coeff?[f]",
+    "Pooling": "x -> y; mode=0 global_pooling=False window=[1,1] stride=[1,1] pad=[0,0,0,0] dilation=[1,1,1,1] "
+    "ceil_mode=0 data_format='NCHW'",
+    "FullyConnection": "x w b? offset_w? -> y; num_output:i transpose=False axis=1 offset_x=0",
+    "PlaceHolder": "x? -> y; peerIndex=0 parentId='' parentOpType='' anchorIndex=0",
+    "End": "x -> y; peerIndex=0 parentOpType=''",
     "If": "cond input* -> output*; @then_branch @else_branch",
     "Case": "branch_index input* -> output*; @branches*",
     "While": "input* -> output*; @cond @body parallel_iterations=10",
@@ -156,7 +181,7 @@ _TABLE = {
     "RotaryPositionEmbedding": "x cos sin -> y; mode=0",
     "ApplyRotaryPosEmb": "query key cos sin -> query key; layout=1 rotary_mode='half'",
     "Scatter": "var indices updates -> var; reduce:s axis=-1",
-    "ScatterNdUpdate": "var indices updates -> var; use_locking=False",
+    "ScatterNdUpdate ScatterNdAdd ScatterNdMax ScatterNdMin": "var indices updates -> var; use_locking=False",
     "AscendQuant": "x -> y; scale:f offset:f sqrt_mode=False round_mode='Round' dst_type=2",
     "AscendQuantV2": "x scale offset? -> y; sqrt_mode=False round_mode='round' dst_type=2 axis=-1",
     "AscendDequant": "x deq_scale -> y; sqrt_mode=False relu_flag=False dtype=0",
@@ -179,10 +204,10 @@ _TABLE = {
     f"{_HEADS} sparse_mode=0 inner_precise=1 block_size=0 antiquant_mode=0 softmax_lse_flag=False "
     "key_antiquant_mode=0 value_antiquant_mode=0 query_quant_mode=0 pse_type=0 out_dtype=0",
 }
-# The operators of the table that hold state, write to an input, or talk to other devices.
+# The operators of the table that hold state, write to an input, or talk to other devices or to other parts of a graph.
 STATEFUL = frozenset(
     "RefData Variable Assign AssignAdd ScatterUpdate InplaceAddRmsNorm ApplyRotaryPosEmb Scatter ScatterNdUpdate "
-    "HcomAllReduce".split()
+    "ScatterNdAdd ScatterNdMax ScatterNdMin HcomAllReduce PlaceHolder End".split()
 )
 
 

@@ -7,19 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge import images
+from gerewrite.dialects.ge import images, resize
 from gerewrite.dialects.ge.declarations import GeDeclarations
 from gerewrite.dialects.ge.nodes import add, attr, ints, is_quantised, named_dtype, operand
 from gerewrite.dialects.ge.prototypes import PROTOTYPES
 from gerewrite.dialects.table import Table, split_parts
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import is_float
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value, detached_const
 from gerewrite.ops import OPERATORS
+from gerewrite.ops.abstract import Input, shape_of
+from gerewrite.ops.portable import Inapplicable
 
 
 def _native_traits(type: str) -> Trait:
@@ -29,6 +32,7 @@ def _native_traits(type: str) -> Trait:
 
 TABLE = Table(GeDeclarations(), native_traits=_native_traits)
 images.register(TABLE)
+resize.register(TABLE)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 Operand = Value | None
 
@@ -41,7 +45,7 @@ _PLAIN = {
     )},
     "Div": "Div RealDiv", "GreaterOrEqual": "GreaterEqual", "LessOrEqual": "LessEqual", "And": "LogicalAnd",
     "Or": "LogicalOr", "Not": "LogicalNot", "Where": "SelectV2", "Sum": "AddN AccumulateNV2",
-    "Expand": "Expand BroadcastTo",
+    "Expand": "Expand BroadcastTo", "IsNaN": "IsNan", "BitwiseNot": "Invert", "Det": "MatrixDeterminant",
 }  # fmt: skip
 # Operators whose attributes correspond one to one: the native type, and its name for each.
 _RENAMED = {
@@ -50,6 +54,9 @@ _RENAMED = {
     "Flatten": ("Flatten", {"axis": "axis"}),
     "GatherElements": ("GatherElements", {"axis": "dim"}),
     "CumSum": ("Cumsum", {"exclusive": "exclusive", "reverse": "reverse"}),
+    "Einsum": ("Einsum", {"equation": "equation"}),
+    "Trilu": ("Trilu", {"upper": "upper"}),
+    "ScatterElements": ("ScatterElements", {"axis": "axis", "reduction": "reduction"}),
 }
 
 
@@ -79,9 +86,11 @@ def _plain(name: str, types: str) -> None:
 
 
 def _renamed(name: str, type: str, keys: dict[str, str]) -> None:
-    TABLE.reads(name, type)(
-        lambda node: Call(node.operands, {ours: attr(node, theirs) for ours, theirs in keys.items()})
-    )
+    @TABLE.reads(name, type)
+    def read(node: Node) -> Call | None:
+        attrs = {ours: attr(node, theirs) for ours, theirs in keys.items()}
+        return Call(node.operands, attrs) if OPERATORS[name].allows(attrs) else None
+
     TABLE.writes(name)(lambda b, *inputs, **attrs: _one(b, type, *inputs, **{keys[k]: v for k, v in attrs.items()}))
 
 
@@ -118,6 +127,24 @@ TABLE.reads("Mul", "Square", indirect=True)(lambda node: Call([node.operands[0]]
 TABLE.reads("Clip", "ClipByValue")(lambda node: Call(node.operands, {}))
 TABLE.reads("Cast", "Cast")(lambda node: Call(node.operands, {"to": named_dtype(attr(node, "dst_type"))}))
 TABLE.writes("Cast")(lambda b, x, *, to: _one(b, "Cast", x, dst_type=to))
+TABLE.reads("Mod", "Mod")(lambda node: Call(node.operands, {"fmod": 1}))
+TABLE.writes("Mod")(lambda b, x, y, *, fmod: _one(b, "Mod" if fmod else "FloorMod", x, y))
+# Only a conversion writes these two.
+TABLE.reads("HardSigmoid", "HardSigmoid")(
+    lambda node: Call(node.operands, {"alpha": attr(node, "alpha"), "beta": attr(node, "beta")})
+)
+
+
+@TABLE.reads("Elu", "Elu")
+def _read_elu(node: Node) -> Call | None:
+    return Call(node.operands, {"alpha": attr(node, "alpha")}) if _has_defaults(node, "scale", "input_scale") else None
+
+
+@TABLE.reads("Mod", "FloorMod")
+def _read_floor_mod(node: Node) -> Call | None:
+    """ONNX has this remainder for integers only."""
+    x = node.operands[0]
+    return None if x is None or is_float(x.dtype) else Call(node.operands, {"fmod": 0})
 
 
 def _with_numbers(node: Node, *numbers: float) -> Call | None:
@@ -250,12 +277,21 @@ def _write_layer_norm(
 
 @TABLE.reads("RMSNormalization", "RmsNorm")
 def _read_rms_norm(node: Node) -> Call | None:
-    rank = node.operands[1].rank  # type: ignore[union-attr]
-    return (
-        Call(node.operands, {"axis": -rank, "epsilon": attr(node, "epsilon")})
-        if rank and _only_first_output(node)
-        else None
-    )
+    x, gamma = node.operands
+    if x is None or gamma is None or not _only_first_output(node):
+        return None
+    if x.dtype is not None and gamma.dtype is not None and x.dtype != gamma.dtype:
+        return None
+    return Call(node.operands, {"axis": spanned_axes(x, gamma)[0], "epsilon": attr(node, "epsilon")})
+
+
+def spanned_axes(x: Input, gamma: Input) -> list[int]:
+    """The last axes of `x`, which a norm's `gamma` spans. One that is broadcast along them leaves that in doubt."""
+    sizes = shape_of(gamma)
+    pairs = zip(reversed(sizes), reversed(x.shape or ()), strict=False)
+    if not sizes or any(size == 1 and size != other for size, other in pairs):
+        raise Inapplicable("its gamma does not span the last axes")
+    return list(range(-len(sizes), 0))
 
 
 @TABLE.writes("RMSNormalization")
@@ -375,6 +411,33 @@ def _write_gather_nd(b: GraphBuilder, x: Operand, indices: Operand, *, batch_dim
     return _one(b, "GatherNd", x, indices, negative_index_support=True)
 
 
+TABLE.reads("ScatterND", "TensorScatterUpdate")(
+    lambda node: Call(node.operands, {}) if node.operands[1].dtype == INT64 else None  # type: ignore[union-attr]
+)
+# The operators that scatter into their first input, by ONNX's name for the reduction.
+SCATTERS_IN_PLACE = {"none": "ScatterNdUpdate", "add": "ScatterNdAdd", "max": "ScatterNdMax", "min": "ScatterNdMin"}
+
+
+@TABLE.writes("ScatterND")
+def _write_scatter_nd(b: GraphBuilder, *inputs: Operand, reduction: str) -> Value:
+    if reduction == "none":
+        return _one(b, "TensorScatterUpdate", *inputs)
+    return scatter_into_copy(b, inputs, reduction)
+
+
+def scatter_into_copy(b: GraphBuilder, inputs: Sequence[Operand], reduction: str) -> Value:
+    """ScatterND, as GE's importer writes it."""
+    _require(reduction in SCATTERS_IN_PLACE, f"ScatterND with the reduction {reduction}")
+    return _one(b, SCATTERS_IN_PLACE[reduction], _one(b, "TensorMove", inputs[0]), *inputs[1:])
+
+
+@TABLE.reads("NonZero", "NonZero")
+def _read_non_zero(node: Node) -> Call | None:
+    is_wide = named_dtype(node.frozen_attrs().get("dtype", INT64)) == INT64
+    return Call(node.operands, {}) if is_wide and attr(node, "transpose") else None
+
+
+TABLE.writes("NonZero")(lambda b, x: _one(b, "NonZero", x, transpose=True, dtype=INT64))
 TABLE.reads("Slice", "StridedSliceV2")(lambda node: Call(node.operands, {}) if _has_defaults(node) else None)
 TABLE.writes("Slice")(lambda b, *inputs: _one(b, "StridedSliceV2", *inputs))
 

@@ -1,43 +1,28 @@
-"""What the GE operators that are no single portable operator compute, written in portable ones.
-
-A meaning runs on stand-ins to infer a node's types, and on a scratch ONNX graph to check its numbers.
-"""
+"""The meanings of GE's basic operators, and the types that can be told without one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
-from gerewrite.dialects.ge import images
-from gerewrite.dialects.ge.nodes import attr, ints, is_quantised, layout, named_dtype, port_format
+from gerewrite.dialects.ge.meanings.registry import means, swap_last_axes
+from gerewrite.dialects.ge.nodes import attr, ints, is_quantised, layout, named_dtype
 from gerewrite.dialects.ge.spellings import INT32, INT64, transposes
-from gerewrite.ir.desc import UNKNOWN, Facts
+from gerewrite.ir.desc import UNKNOWN, Facts, is_float
 from gerewrite.ir.node import Node
 from gerewrite.ops import OPERATORS, op
 from gerewrite.ops.abstract import Input, dtype_of, rank_of
 from gerewrite.ops.algebra import UNBOUNDED, axis_of
 from gerewrite.ops.portable import Inapplicable, Mismatch
 
-# Takes the node, then one operand per port. Raises `Inapplicable` where it does not apply.
-Meaning = Callable[..., Any]
-MEANINGS: dict[str, Meaning] = {}
 # Operators whose first output has the type of their first input, whatever they compute.
 _SAME_TYPE = frozenset(
     "Assign AssignAdd BNInference BatchNorm BiasAdd Exp FastGelu Log LogSoftmaxV2 MatrixInverse PRelu "
-    "Relu6 Rsqrt ScatterUpdate SoftmaxV2 Swish TensorMove ZerosLike Adds Muls".split()
+    "Relu6 Rsqrt ScatterUpdate SoftmaxV2 Swish TensorMove ZerosLike Adds Muls "
+    "HcomAllReduce InstanceNorm Scatter ScatterNdAdd ScatterNdMax ScatterNdMin ScatterNdUpdate".split()
 )
-
-
-def means(types: str) -> Callable[[Meaning], Meaning]:
-    """Register the decorated function as the meaning of each of `types`."""
-
-    def register(meaning: Meaning) -> Meaning:
-        MEANINGS.update(dict.fromkeys(types.split(), meaning))
-        return meaning
-
-    return register
 
 
 def infer_in_any_format(node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
@@ -69,7 +54,7 @@ def _returned(node: Node) -> list[Facts]:
     ]
 
 
-means("TensorMove StopGradient")(lambda node, x: op.Identity(x))
+means("TensorMove StopGradient End")(lambda node, x: op.Identity(x))
 means("IdentityN")(lambda node, *xs: tuple(map(op.Identity, xs)))
 means("Rsqrt")(lambda node, x: op.Reciprocal(op.Sqrt(x)))
 means("FastGelu")(lambda node, x: x * op.Sigmoid(x * 1.702))
@@ -105,6 +90,38 @@ def _floor_div(node: Node, x: Input, y: Input) -> object:
     return op.Cast(op.Floor(op.Cast(x, to=np.float64) / op.Cast(y, to=np.float64)), to=x.dtype)
 
 
+@means("FloorMod")
+def _floor_mod(node: Node, x: Input, y: Input) -> object:
+    if not is_float(dtype_of(x)):
+        return op.Mod(x, y)
+    remainder = op.Mod(x, y, fmod=1)
+    return op.Where(op.Less(op.Sign(remainder) * op.Sign(y), 0), remainder + y, remainder)
+
+
+@means("NonZero")
+def _non_zero(node: Node, x: Input) -> object:
+    indices = op.NonZero(x) if attr(node, "transpose") else op.Transpose(op.NonZero(x), perm=[1, 0])
+    return op.Cast(indices, to=named_dtype(node.frozen_attrs().get("dtype", INT64)))
+
+
+@means("PlaceHolder")
+def _placeholder(node: Node, x: Input | None = None) -> object:
+    """It is where a tensor enters a part of a graph. In a dump of that part alone, nothing feeds it."""
+    if x is None:
+        raise Inapplicable("its value comes from another part of the graph")
+    return op.Identity(x)
+
+
+@means("Eltwise")
+def _eltwise(node: Node, *xs: Input) -> object:
+    mode, factors = attr(node, "mode"), node.frozen_attrs().get("coeff")
+    combine = {0: op.Mul, 1: op.Add, 2: op.Max}.get(mode)
+    if combine is None or not xs or (factors and (combine is not op.Add or len(factors) != len(xs))):
+        raise Inapplicable(f"its mode is {mode}, with the coefficients {factors}")
+    terms = [x * factor for x, factor in zip(xs, factors, strict=True)] if factors else xs
+    return functools.reduce(combine, terms) if len(terms) > 1 else op.Identity(terms[0])
+
+
 @means("Select")
 def _select(node: Node, condition: Input, x: Input, y: Input) -> object:
     if rank_of(condition) not in (0, rank_of(x)):
@@ -130,45 +147,8 @@ def _product(node: Node, x: Input, w: Input, bias: Input | None = None, offset: 
     if node.type.startswith("MatMul"):
         first, second = transposes(node)
         return op.Gemm(x, w, bias, transA=int(first), transB=int(second))
-    x, w = (
-        op.Transpose(side, perm=[*range(rank_of(side) - 2), rank_of(side) - 1, rank_of(side) - 2]) if swapped else side
-        for side, swapped in zip((x, w), transposes(node), strict=True)
-    )
+    x, w = (swap_last_axes(side) if swapped else side for side, swapped in zip((x, w), transposes(node), strict=True))
     return x @ w if bias is None else x @ w + bias
-
-
-def _reorder(x: Any, source: str, target: str) -> Any:
-    if sorted(source) != sorted(target):
-        raise Inapplicable(f"{source} is no order of the axes {target}")
-    return x if source == target else op.Transpose(x, perm=[source.index(axis) for axis in target])
-
-
-@means("Conv2D Conv2DV2")
-def _conv(node: Node, x: Input, w: Input, bias: Input | None = None, offset: Input | None = None) -> object:
-    order, filter_order = layout(node), port_format(node, 1)
-    if filter_order in (None, "ND"):
-        filter_order = "NCHW" if order == "NCHW" else "HWCN"
-    y = op.Conv(_reorder(x, order, "NCHW"), _reorder(w, str(filter_order), "NCHW"), bias, **images.conv_attrs(node))
-    return _reorder(y, "NCHW", order)
-
-
-@means("MaxPool MaxPoolV3 AvgPool AvgPoolV2")
-def _pool(node: Node, x: Input) -> object:
-    pool = op.MaxPool if node.type.startswith("Max") else op.AveragePool
-    return _reorder(pool(_reorder(x, layout(node), "NCHW"), **images.pool_attrs(node)), "NCHW", layout(node))
-
-
-@means("BatchNorm")
-def _batch_norm(
-    node: Node, x: Input, scale: Input, bias: Input, mean: Input | None = None, variance: Input | None = None
-) -> object:
-    if attr(node, "is_training") or mean is None or variance is None:
-        raise Inapplicable("it uses the statistics of the batch")
-    if rank_of(x) not in (2, 4) and not layout(node).startswith("NC"):
-        raise Inapplicable("its channels are last, but it is no image")
-    order = layout(node) if rank_of(x) == 4 else "NCHW"
-    y = op.BatchNormalization(_reorder(x, order, "NCHW"), scale, bias, mean, variance, epsilon=attr(node, "epsilon"))
-    return _reorder(y, "NCHW", order), *map(op.Identity, (mean, variance, mean, variance))
 
 
 @means("LayerNorm LayerNormV3")
@@ -179,21 +159,6 @@ def _layer_norm(node: Node, x: Input, scale: Input, bias: Input) -> object:
     variance = op.ReduceMean(centred * centred, axes=axes)
     y = op.LayerNormalization(x, scale, bias, axis=axes[0], epsilon=attr(node, "epsilon"))
     return (y, mean, variance if node.type == "LayerNorm" else op.Reciprocal(op.Sqrt(variance + attr(node, "epsilon"))))
-
-
-@means("RmsNorm")
-def _rms_norm(node: Node, x: Input, scale: Input) -> tuple[Input, Input]:
-    wide = op.Cast(x, to=np.float32) if dtype_of(x).itemsize < 4 else x
-    rstd = op.Reciprocal(
-        op.Sqrt(op.ReduceMean(wide * wide, axes=list(range(-rank_of(scale), 0))) + attr(node, "epsilon"))
-    )
-    return op.Cast(wide * rstd, to=x.dtype) * scale, rstd
-
-
-@means("AddRmsNorm")
-def _add_rms_norm(node: Node, x: Input, y: Input, scale: Input) -> object:
-    total = x + y
-    return *_rms_norm(node, total, scale), total
 
 
 @means("FlattenV2")
@@ -245,9 +210,10 @@ def _top_k(node: Node, x: Input, k: Input) -> object:
     return values, op.Cast(indices, to=named_dtype(node.frozen_attrs().get("indices_dtype", INT32)))
 
 
-@means("ArgMaxV2")
-def _arg_max(node: Node, x: Input, axis: Input) -> object:
-    axes = ints(node, 1)
+@means("ArgMaxV2 ArgMaxD")
+def _arg_max(node: Node, x: Input, *axis: Input) -> object:
+    axes, stored = ints(node, 1, "dimension"), node.frozen_attrs()
     if len(axes) != 1:
         raise Mismatch(f"dimension {axes} is not one axis")
-    return op.Cast(op.ArgMax(x, axis=axes[0], keepdims=0), to=named_dtype(node.frozen_attrs().get("dtype", INT64)))
+    dtype = named_dtype(stored.get("dtype", stored.get("output_type", INT64)))
+    return op.Cast(op.ArgMax(x, axis=axes[0], keepdims=0), to=dtype)

@@ -1,0 +1,29 @@
+"""What the GE operators that are no single portable operator compute, written in portable ones.
+
+A meaning runs on stand-ins to infer a node's types, and on a scratch ONNX graph to check its numbers.
+"""
+
+from gerewrite.dialects.ge.meanings import (
+    attention,
+    device_formats,
+    general,
+    images,
+    quantisation,
+    scatter,
+    transformer,
+)
+from gerewrite.dialects.ge.meanings.general import infer_in_any_format
+from gerewrite.dialects.ge.meanings.registry import MEANINGS
+
+# The modules are imported for the meanings that they register.
+__all__ = [
+    "MEANINGS",
+    "attention",
+    "device_formats",
+    "general",
+    "images",
+    "infer_in_any_format",
+    "quantisation",
+    "scatter",
+    "transformer",
+]
