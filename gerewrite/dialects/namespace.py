@@ -40,7 +40,7 @@ class Natives:
 
 
 class OnnxNatives(Natives):
-    """ONNX's standard operators, and the way to those of other domains."""
+    """The operators of ONNX's default domain, and the way to those of other domains."""
 
     def domain(self, name: str, version: int = 1) -> Natives:
         """The operators of a domain such as `com.microsoft`, which a model then imports at `version`."""
@@ -48,9 +48,9 @@ class OnnxNatives(Natives):
 
 
 def _onnx_operators() -> Collection[str]:
-    from gerewrite.dialects.onnx.schemas import first_opsets
+    from gerewrite.dialects.onnx import ascend_types, schemas
 
-    return first_opsets()
+    return [*schemas.first_opsets(), *ascend_types.ROWS]
 
 
 class Operators:

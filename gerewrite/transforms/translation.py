@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 
 from gerewrite.dialects.ge import onnx_importer
-from gerewrite.errors import GerewriteError, SpellingError, WriteError, plural
+from gerewrite.dialects.onnx import ascend_types
+from gerewrite.dialects.onnx.dialect import OnnxDialect
+from gerewrite.errors import GerewriteError, GerewriteWarning, SpellingError, WriteError, plural
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
@@ -16,6 +19,7 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import building
 from gerewrite.ir.replay import counterparts, emit_portable, replay
 from gerewrite.ir.value import Value
+from gerewrite.ops import op
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.portable import Mismatch
 
@@ -36,6 +40,10 @@ def translate(source: Graph, dialect: str) -> Graph:
             for (type, cause), count in sorted(translator.failures.items())
         )
         raise WriteError(f"these operators have no known mapping to the {dialect} dialect:{lines}")
+    for (type, caveat), nodes in translator.caveats.items():
+        where = nodes[0].label if len(nodes) == 1 else f"{type} ({plural(len(nodes), 'node')})"
+        message = f"{where}: the conversion keeps the meaning, but GE's own importer, as in atc, {caveat}"
+        warnings.warn(message, GerewriteWarning, 3)
     for value, name in zip(outputs, source.output_names or [each.name for each in source.outputs], strict=True):
         if dialect == "onnx" and value not in inputs and name not in target.state.value_names:
             value.name = name
@@ -57,10 +65,14 @@ def _name(stem: str, graph: Graph) -> str:
 
 
 class _Translator:
-    """`failures` counts the nodes that could not be translated, by type and cause."""
+    """`failures` counts the nodes that could not be translated, by type and cause.
+
+    `caveats` has the nodes that GE's own importer would treat differently, by type and difference.
+    """
 
     def __init__(self) -> None:
         self.failures: Counter[tuple[str, str]] = Counter()
+        self.caveats: dict[tuple[str, str], list[Node]] = {}
 
     def graph(self, source: Graph, target: Graph, values: dict[Value, Value]) -> list[Value]:
         """Translate the nodes, and return the outputs. `values` has the inputs already."""
@@ -83,7 +95,8 @@ class _Translator:
         try:
             with target.transaction(), building(builder):
                 results = self._node(builder, node, values)
-                if any(value.readers for value in node.outputs[len(results) :]):
+                pairs = itertools.zip_longest(node.outputs, results[: len(node.outputs)])
+                if any(old.readers for old, new in pairs if new is None):
                     raise SpellingError("not all of its outputs have a counterpart")
                 return results
         except GerewriteError as error:
@@ -101,16 +114,49 @@ class _Translator:
             if tensor is None or tensor.array() is None:
                 raise SpellingError("the file does not hold its value")
             return [builder.const(tensor.detached())]
-        results = None
-        if node.graph.dialect == "onnx" and not node.domain:
+        results: Sequence[Value] | Value | None = None
+        if isinstance(dialect, OnnxDialect) and dialect.is_ascend_type(node):
+            results = ascend_types.add_in_ge(node, builder, counterparts(builder, node.operands, values)).outputs
+            self._note(node, ascend_types.ignored_attributes(node))
+        elif node.graph.dialect == "onnx" and not node.domain:
             results = onnx_importer.build(
                 builder, node, dialect.lift(node), lambda inputs: counterparts(builder, inputs, values), self.graph
             )
+            self._note(node, onnx_importer.caveat(node))
+        elif node.graph.dialect == "ge" and node.type == "If" and not node.domain:
+            results = self._branches(builder, node, values)
         if results is None:
             results = emit_portable(builder, node, values)
         if results is None:
             raise SpellingError("its counterpart is not known")
-        return list(results) if isinstance(results, tuple | list) else [results]
+        return [results] if isinstance(results, Value) else list(results)
+
+    def _note(self, node: Node, caveat: str | None) -> None:
+        if caveat is not None:
+            self.caveats.setdefault((node.type, caveat), []).append(node)
+
+    def _branches(self, builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
+        """GE's If passes its further inputs to the branches. In ONNX the branches capture them."""
+        operands = counterparts(builder, node.operands, values)
+        condition = operands[0]
+        if condition is None or condition.shape != ():
+            raise SpellingError("its condition is not known to be a scalar")
+        branches = {}
+        for role in ("then_branch", "else_branch"):
+            source = node.frozen_attrs()[role]
+            captured = {}
+            for position, value in enumerate(source.inputs, 1):
+                port = value.live_producer().frozen_attrs().get("_parent_node_index", position)
+                captured[value] = values[node.operands[port]]
+            branch = builder.graph.new_subgraph(source.name or role)
+            results = self.graph(source, branch, captured)
+            # Each output of an ONNX subgraph needs a node of that graph, and of its own.
+            for position, value in enumerate(results):
+                if value.graph is not branch or value.is_const or value in results[:position]:
+                    results[position] = GraphBuilder(branch).call(op.Identity, [value], {})
+            branches[role] = branch.set_outputs(results)
+        flag = condition if condition.dtype == bool else op.Cast(condition, to=bool)
+        return builder.node("If", [flag], branches, len(node.outputs)).outputs
 
 
 def _node_names(source: Graph, target: Graph) -> dict[Node, str]:

@@ -118,7 +118,7 @@ def can_run(node: Node) -> bool:
         return False
     if (custom := dialect.custom_operator(node)) is not None:
         return bool(custom.has_body or custom.numpy)
-    return dialect.name == "onnx" or dialect.meaning(node) is not None or dialect.lift(node) is not None
+    return dialect.name == "onnx" or dialect.lift(node) is not None or dialect.meaning(node) is not None
 
 
 def _blank(opset: int) -> OnnxDialect:
@@ -172,11 +172,10 @@ def _hoist_weights(graph: Graph) -> dict[str, Tensor]:
 def _emit(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
     dialect = node.graph.state.dialect
     is_opaque = node.domain and node.definition is None and (node.domain, node.type) in dialect.table.foreign  # type: ignore[attr-defined]
-    if dialect.name == "onnx" and node.definition is None and not is_opaque:
+    if dialect.name == "onnx" and node.definition is None and not is_opaque and dialect.meaning(node) is None:
         return copy_node(builder, node, values).outputs
     try:
-        # The portable RMSNormalization would need a later opset than its parts do.
-        results = emit_portable(builder, node, values, prefers_meaning=node.type == "RmsNorm")
+        results = emit_portable(builder, node, values)
     except MALFORMED:
         if dialect.meaning(node) is None:
             raise

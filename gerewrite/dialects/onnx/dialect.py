@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
 from gerewrite.dialects import bodies
-from gerewrite.dialects.onnx import attributes, calls, inference, natives, schemas
+from gerewrite.dialects.onnx import ascend_types, attributes, calls, inference, natives, schemas
 from gerewrite.dialects.onnx.calls import domain_of as domain_of
 from gerewrite.dialects.onnx.spellings import TABLE
 from gerewrite.dialects.onnx.tensors import Weights, all_tensors, code_of
@@ -125,6 +125,17 @@ class OnnxDialect(TableDialect):
             return None
         return self.functions.get((node.domain, node.type, node.overload))
 
+    def is_ascend_type(self, node: Node) -> bool:
+        """Whether a node is one of the operators that only GE's importer knows, and nothing else defines it."""
+        if ascend_types.row_of(node.type, node.domain) is None or node.role is not Role.OP:
+            return False
+        is_from_plugin = node.definition is not None or (node.domain, node.type) in self.table.foreign
+        return not is_from_plugin and self.function(node) is None and self.schema(node) is None
+
+    def meaning(self, node: Node) -> Callable[..., Any] | None:
+        twin = ascend_types.twin_of(node) if self.is_ascend_type(node) else None
+        return None if twin is None else lambda node, *operands: twin.emit(operands)
+
     def decode_attrs(self, node: Node) -> dict[str, Any]:
         return {proto.name: attributes.decode(proto, self.weights) for proto in node.source.attribute}
 
@@ -163,7 +174,7 @@ class OnnxDialect(TableDialect):
         if node.type == "Dropout" and len(node.operands) > 2 and (training := node.operands[2]) is not None:
             return training.const is None or bool(training.const.any())
         is_unknown = self.schema(node) is None or self.is_opaque(node)
-        return natives.is_always_random(node.type) or (is_unknown and not self.lift(node))
+        return natives.is_always_random(node.type) or (is_unknown and not self.lift(node) and not self.meaning(node))
 
     def _is_random(self, function: onnx.FunctionProto) -> bool:
         """Whether a function, or one that it calls, has an operator that draws random numbers."""
@@ -180,6 +191,8 @@ class OnnxDialect(TableDialect):
         return False
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+        if node.type in ascend_types.ROWS and self.is_ascend_type(node):
+            return ascend_types.infer(node)
         key = _plain_key(node, inputs)
         if key is not None and (known := self._plain_results.get(key)) is not None and not is_recording():
             return known
@@ -252,6 +265,10 @@ class OnnxDialect(TableDialect):
             return
         if version is None:
             yield "operator", None, f"the model does not import its domain {node.domain!r}"
+        elif self.is_ascend_type(node):
+            if refusal := ascend_types.why_refused(node.type, node.domain, version):
+                yield "operator", None, refusal
+            yield from ascend_types.check(node, inputs)
         elif node.domain in schemas.STANDARD_DOMAINS and self.function(node) is None:
             yield "operator", None, schemas.why_missing(node.type, node.domain, version)
         for name, value in node.frozen_attrs().items():
@@ -302,8 +319,11 @@ class OnnxDialect(TableDialect):
             return builder.node(op.name, inputs, attrs, int(op.name != "NetOutput"))
         version = self.version_of(op.domain) or self.added_opsets.setdefault(op.domain, op.version)
         schema = schemas.schema_of(op.name, op.domain, version)
-        if schema is None and op.domain in schemas.STANDARD_DOMAINS and (op.domain, op.name, "") not in self.functions:
-            raise SpellingError(schemas.why_missing(op.name, op.domain, version))
+        if schema is None and (op.domain, op.name, "") not in self.functions:
+            if ascend_types.row_of(op.name, op.domain) and (op.domain, op.name) not in self.table.foreign:
+                return ascend_types.add(builder, op, version, inputs, attrs)
+            if op.domain in schemas.STANDARD_DOMAINS:
+                raise SpellingError(schemas.why_missing(op.name, op.domain, version))
         attrs = {key: code_of(value) if isinstance(value, np.dtype) else value for key, value in attrs.items()}
         outputs = builder.outputs or attrs.get("num_outputs") or (max(schema.min_outputs, 1) if schema else 1)
         if op.name == "If" and "then_branch" in attrs:
