@@ -117,3 +117,13 @@ def test_an_if_comes_back(tmp_path, flag):
 def test_an_operator_without_a_counterpart_is_named():
     with pytest.raises(gerewrite.GerewriteError, match=r"ScatterND \(1 node\).*mul"):
         gerewrite.convert(network("float[3,2] x, float[2,2] u", ROWS, 'y = ScatterND<reduction="mul">(x, i, u)'), "ge")
+
+
+@pytest.mark.parametrize("name", ["m.air", "m.txt"])
+def test_the_names_of_sizes_survive_a_ge_file(tmp_path, name):
+    model = model_of("g (float[N,?,3] x, float[N,M,1] z) => (float[?,?,?] y) { y = Add(x, z) }")
+    gerewrite.convert(model, "ge").save(tmp_path / name)
+    loaded = gerewrite.load(tmp_path / name)
+    assert [str(value.facts()) for value in loaded.graph.inputs] == ["float32[N,?,3]", "float32[N,M,1]"]
+    gerewrite.convert(loaded, dims={"N": 2, "M": "K"}).save(tmp_path / name)
+    assert str(gerewrite.load(tmp_path / name).graph.inputs[1].facts()) == "float32[2,K,1]"

@@ -10,7 +10,7 @@ import numpy as np
 from gerewrite.dialects.ge.schema import DataType, TensorDescriptor
 from gerewrite.errors import SpellingError
 from gerewrite.ir.desc import PLAIN_FORMATS, DType, TensorDesc, other_dtype
-from gerewrite.ir.dims import Shape, unknown_dim
+from gerewrite.ir.dims import Shape, Symbol, as_dim, is_unknown, unknown_dim
 
 _NUMPY_NAMES = {
     "FLOAT": "float32", "DOUBLE": "float64", "STRING": "object", "BF16": "bfloat16",
@@ -41,7 +41,9 @@ FORMAT_NAMES = (
     "FRACTAL_NZ_C0_16 FRACTAL_NZ_C0_32 FRACTAL_NZ_C0_2 FRACTAL_NZ_C0_4 FRACTAL_NZ_C0_8"
 ).split()
 _PLACEMENT = ("size", "weight_size", "reuse_input", "output_tensor", "input_tensor", "reuse_input_index", "data_offset")
-_INT_LIST = 2
+_STRING_LIST, _INT_LIST = 1, 2
+# GE has no names for sizes, only -1. Those of a model's inputs are kept in this private attribute of their descs.
+_SIZE_NAMES = "_gerewrite_size_names"
 
 
 def wire_code(dtype: DType) -> int:
@@ -80,6 +82,8 @@ def read_desc(proto: Any, *, is_source: bool = False) -> TensorDesc:
     is_scalar = proto.dtype and (is_source or desc.origin_shape is not None)
     if proto.shape.dim or is_scalar:
         desc.shape = _shape(proto.shape.dim)
+        if is_source and _SIZE_NAMES in attr:
+            desc.shape = _named(desc.shape, attr[_SIZE_NAMES].list.s)
     elif proto.dtype == _WIRE[np.dtype(np.float32)]:
         desc.dtype = None
     return desc
@@ -96,6 +100,27 @@ def _format(text: str, number: Any) -> str | None:
 
 def _shape(dims: Sequence[int]) -> Shape | None:
     return None if -2 in dims else tuple([dim if dim >= 0 else unknown_dim() for dim in dims])
+
+
+def _named(shape: Shape | None, names: Sequence[bytes]) -> Shape | None:
+    """A size that another tool has fixed since stays fixed."""
+    if shape is None or len(shape) != len(names):
+        return shape
+    named = (as_dim(name.decode(errors="replace")) if name else None for name in names)
+    return tuple(
+        new if is_unknown(old) and isinstance(new, Symbol) else old for old, new in zip(shape, named, strict=True)
+    )
+
+
+def write_size_names(proto: Any, shape: Shape | None) -> None:
+    """Keep the names of an input's sizes, which say that two of them are equal."""
+    names = [str(dim).encode() if isinstance(dim, Symbol) and not dim.is_unknown else b"" for dim in shape or ()]
+    if any(names):
+        listed = proto.attr[_SIZE_NAMES].list
+        listed.s[:] = names
+        listed.val_type = _STRING_LIST
+    else:
+        proto.attr.pop(_SIZE_NAMES, None)
 
 
 def stored_dims(shape: Shape | None) -> list[int]:
@@ -115,6 +140,7 @@ def write_desc(proto: Any, desc: TensorDesc, *, borrowed: bool = False, is_sourc
             for field in ("name", *_PLACEMENT):
                 proto.ClearField(field)
                 proto.attr.pop(field, None)
+            proto.attr.pop(_SIZE_NAMES, None)
     else:
         old = TensorDesc()
         _write_unknown(proto, desc.format or "ND")

@@ -97,6 +97,8 @@ class _Writer:
         is_source = node.role in (Role.INPUT, Role.CONST)
         _write_descs(op.input_desc, inputs, stored.input_desc if stored else (), is_source)
         _write_descs(op.output_desc, outputs, stored.output_desc if stored else (), is_source)
+        if node.role is Role.INPUT and node.graph.parent is None and outputs and outputs[0] is not None:
+            descs.write_size_names(op.output_desc[0], outputs[0].shape)
         if node.graph.parent is not None:
             _link_to_parent(node, node.graph.parent, op)
 
