@@ -129,7 +129,7 @@ class StretchCheck:
 
     def error(self, culprit: Culprit) -> PassError:
         """Ask once the step has been undone, so that its nodes have their own names again."""
-        item, _, _, nodes = culprit.step
+        item, _, site, nodes = culprit.step
         finding = culprit.finding
         verdict = finding.verdict
         result = self._names[verdict.gaps[0].output] if verdict.gaps else ""
@@ -144,7 +144,7 @@ class StretchCheck:
             item.name,
         )
         error.evidence = verdict
-        error.attempt = Attempt(nodes, result=result, inputs=finding.inputs)
+        error.attempt = Attempt(nodes, is_of_one_match=site is not None, result=result, inputs=finding.inputs)
         return error
 
 

@@ -118,7 +118,9 @@ def _up_to_refusal(graph: Graph, rule: str, attempt: Attempt) -> list[Entry]:
     entries = [_entry(each) for _, each in applied]
     start = max([attempt.start, *(end for end, _ in applied)])
     changes = Changes(journal.edits(start))
-    pieces = changes.pieces()
+    # Types are restated between passes, and that is no part of the refused one.
+    edited = {*changes.added, *changes.removed, *changes.rewired, *changes.altered, *attempt.nodes}
+    pieces = [piece for piece in changes.pieces() if not edited.isdisjoint(piece)]
     if attempt.is_of_one_match and pieces:
         pieces = [[node for piece in pieces for node in piece]]
     suspects = [Entry(rule, *changes.sides_of(piece), "undone", _EXPLANATIONS["undone"]) for piece in pieces]

@@ -22,6 +22,8 @@ from gerewrite.viewer.page import Page
 from gerewrite.viewer.review import review
 
 Subject = Model | Graph | str | PathLike[str]
+# The title of a stage names no more passes than this.
+_MAX_NAMED = 3
 
 
 @registrations.run()
@@ -66,7 +68,7 @@ def view(
     _, before = stages[0]
     scheduled = selection.with_claims(selection.choose(chosen, plugins, None, read_switches(None, None)), preserves)
     run = review(before, scheduled, settings)
-    names = ", ".join(each if isinstance(each, str) else each.name for each in chosen)
+    names = ", ".join(map(selection.name_of, chosen)) if len(chosen) <= _MAX_NAMED else f"{len(chosen)} passes"
     after = f"after {names}" if run.error is None else f"when {run.error.pass_name} was refused"
     page = Page(title, [("before", before), (after, run.after)], review=run)
     if run.error is not None:

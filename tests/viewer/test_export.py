@@ -82,3 +82,19 @@ def test_a_png_of_the_view_has_what_is_in_view(show):
     # The selected node is in view, so its outline is in the picture.
     page.keyboard.press("Escape")
     assert 0 < difference(page, png, saved(page, "#export-view")) < 0.01
+
+
+def test_from_afar_boxes_show_large_titles_and_the_svg_keeps_the_detail(show):
+    page = show(chain(20))
+    expect(page.locator(".far")).to_have_count(0)
+    near = saved(page, "#export-svg").read_text(encoding="utf-8")
+    page.click("#fit")
+    titles = page.locator(".far").get_by_text("Relu", exact=True)
+    expect(titles).to_have_count(20)
+    assert titles.first.bounding_box()["height"] > 1.5 * node(page, "n0").locator(".type").bounding_box()["height"]
+    node(page, "n3").click()
+    expect(page.locator("#details")).to_contain_text("n3")
+    page.keyboard.press("Escape")
+    page.mouse.move(0, 0)
+    far = saved(page, "#export-svg").read_text(encoding="utf-8")
+    assert list(ElementTree.fromstring(far).itertext()) == list(ElementTree.fromstring(near).itertext())

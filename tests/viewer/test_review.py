@@ -5,7 +5,7 @@ import re
 import gerewrite
 from helpers import ROOT, model_of, write
 
-from .pages import BRANCH, PLUGIN, SMALL, expect, is_framed, node, rows, section, totals
+from .pages import BRANCH, PLUGIN, SMALL, camera, expect, expect_selected, find, is_framed, node, rows, section, totals
 
 MIXED = """g (float[4] x) => (float[4] y) {
     [first] a = Neg(x)  [second] b = Neg(a)  [exp] c = Exp(b)  [log] d = Log(c)
@@ -79,6 +79,32 @@ def test_stepping_enters_a_subgraph(show):
     expect(page.locator(".selected.added")).to_contain_text("Max")
     expect(page.locator(".node.removed")).to_have_attribute("data-name", "inner")
     expect(page.locator("#path")).to_contain_text("then_branch")
+
+
+def test_find_names_the_rule_that_removed_a_node(show):
+    page = run_on(show, MIXED, "double_negation", "relu_to_max")
+    page.fill("#find-text", "second")
+    expect(page.locator("#find-list .fate")).to_have_text("removed by double_negation")
+
+
+def test_a_rewrite_whose_nodes_lie_far_apart_gets_a_close_up(show):
+    steps = "  ".join(f"[step{index}] v{index + 1} = Tanh(v{index})" for index in range(40))
+    text = f"""g (float[4] x) => (float[4] y) {{
+        [first] a = Neg(x)  [second] v0 = Neg(a)  {steps}  [last] y = Add(v0, v40) }}"""
+    page = run_on(show, text, "double_negation")
+    expect(page.locator("#close-up")).to_contain_text("without 37 other nodes")
+    assert is_framed(page, page.locator(".node"))
+    assert camera(page)[2] > 0.6
+    assert [node(page, name).count() for name in ("first", "second", "step0", "last", "step20")] == [1, 1, 1, 1, 0]
+    page.reload()
+    expect(page.locator("#close-up")).to_be_visible()
+    find(page, "step20")
+    expect(page.locator("#close-up")).to_be_hidden()
+    expect_selected(page, "step20")
+    page.click("#next-rewrite")
+    page.click("#leave-close-up")
+    expect(node(page, "step20")).to_have_count(1)
+    expect(page.locator(".selected.removed")).to_be_in_viewport()
 
 
 def test_a_run_without_rewrites_says_why(show):

@@ -2,6 +2,7 @@
 
 import { select } from "d3-selection";
 import { type ZoomTransform, zoom, zoomIdentity } from "d3-zoom";
+import { suitDistance } from "./distance";
 import { byId } from "./dom";
 import { Overview } from "./overview";
 import type { Point, Scene } from "./scene";
@@ -62,16 +63,15 @@ export class Camera {
     this.look({ x, y }, COMFORTABLE);
   }
 
-  /** Show all of an area, beside the overview or above it, whichever has more room. */
-  frame({ x, y, width, height }: Area): void {
-    const { clientWidth, clientHeight } = this.svg;
-    const { corner } = this.overview;
-    const scaleIn = (room: Point) => Math.min((room.x - 2 * PADDING) / width, (room.y - 2 * PADDING) / height, 1);
-    const beside = { x: corner.x, y: clientHeight };
-    const above = { x: clientWidth, y: corner.y };
-    const room = scaleIn(above) > scaleIn(beside) ? above : beside;
-    const k = Math.max(scaleIn(room), SMALLEST);
-    this.set(room.x / 2 - (x + width / 2) * k, room.y / 2 - (y + height / 2) * k, k);
+  /** Show all of an area. */
+  frame(area: Area): void {
+    const room = this.roomFor(area);
+    const k = Math.max(scaleIn(room, area), SMALLEST);
+    this.set(room.x / 2 - (area.x + area.width / 2) * k, room.y / 2 - (area.y + area.height / 2) * k, k);
+  }
+
+  framingScale(area: Area): number {
+    return scaleIn(this.roomFor(area), area);
   }
 
   centre(point: Point, least = 0): void {
@@ -86,6 +86,14 @@ export class Camera {
 
   zoomBy(factor: number): void {
     select(this.svg).call(this.behaviour.scaleBy, factor);
+  }
+
+  /** The far corner of the room beside the overview or of that above it, whichever suits an area better. */
+  private roomFor(area: Area): Point {
+    const { corner } = this.overview;
+    const beside = { x: corner.x, y: this.svg.clientHeight };
+    const above = { x: this.svg.clientWidth, y: corner.y };
+    return scaleIn(above, area) > scaleIn(beside, area) ? above : beside;
   }
 
   private fittingScale(): number {
@@ -111,8 +119,13 @@ export class Camera {
   private moved(transform: ZoomTransform): void {
     this.transform = transform;
     byId("scene").setAttribute("transform", transform.toString());
+    suitDistance(transform.k);
     this.overview.outline(this.view.area);
   }
+}
+
+function scaleIn(room: Point, { width, height }: Area): number {
+  return Math.min((room.x - 2 * PADDING) / width, (room.y - 2 * PADDING) / height, 1);
 }
 
 /** The middle of a window that is as near to `wanted` as it can be without leaving the whole. */

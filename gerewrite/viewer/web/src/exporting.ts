@@ -29,7 +29,7 @@ export async function savePng(viewer: Viewer): Promise<void> {
 
 export async function saveView(viewer: Viewer): Promise<void> {
   const { area, scale } = viewer.camera.view;
-  await rasterise(viewer, pictureOf(area, scale * DENSITY));
+  await rasterise(viewer, pictureOf(area, scale * DENSITY, "as seen"));
 }
 
 function whole({ scene }: Viewer): Area {

@@ -1,6 +1,6 @@
 // The list of nodes whose name, type or result has the typed text.
 
-import { at } from "./data";
+import { at, type Rewrite } from "./data";
 import { button, byId, element } from "./dom";
 import { highlight } from "./highlight";
 import { type Match, matchesOf } from "./matches";
@@ -50,11 +50,18 @@ export function watchFind(viewer: Viewer): void {
 function rowOf(viewer: Viewer, match: Match, text: string): Element {
   const name = element("span", "name", match.name);
   highlight(name, text);
-  const stage = at(viewer.index.stages, match.stage).title;
-  const fate = match.fate && element("span", "fate", `${match.fate} at ${stage}`);
+  const fate = match.fate && element("span", "fate", `${match.fate} ${causeOf(viewer, match)}`);
   const row = button(match.fate ?? "", () => choose(viewer, match), name, element("span", "faint", match.type), fate);
   // The arrows move through the list, so that Tab can leave it.
   return Object.assign(row, { tabIndex: -1, title: match.name });
+}
+
+/** The rule, if the page is of a run; and else the stage. */
+function causeOf(viewer: Viewer, { stage, place }: Match): string {
+  const isCause = (each: Rewrite) =>
+    place && each.verdict && each.at?.[0] === place[0] && each.nodes.includes(place[1]);
+  const rewrite = viewer.frame.rewrites.findLast(isCause);
+  return rewrite ? `by ${rewrite.rule}` : `at ${at(viewer.index.stages, stage).title}`;
 }
 
 function choose(viewer: Viewer, { name, stage, place, fate }: Match): void {

@@ -2,7 +2,6 @@
 
 import { at, nodeAt } from "./data";
 import { button, byId, count, element } from "./dom";
-import { clipped } from "./text";
 import { totals, verdictTag } from "./verdicts";
 import type { Viewer } from "./viewer";
 
@@ -18,12 +17,15 @@ export function watchHistory(viewer: Viewer): void {
   stages.addEventListener("change", () => viewer.showStage(stages.selectedIndex));
   byId("next-rewrite").addEventListener("click", () => viewer.goToRewrite(viewer.rewrite + 1));
   byId("previous-rewrite").addEventListener("click", () => viewer.goToRewrite(Math.max(viewer.rewrite, 0) - 1));
+  byId("leave-close-up").addEventListener("click", () => viewer.leaveCloseUp());
 
   let listed = "";
   let rows: Element[] = [];
   viewer.addEventListener("select", () => {
     const { rewrites, check } = viewer.frame;
     const start = Math.floor(Math.max(viewer.rewrite, 0) / LISTED) * LISTED;
+    byId("close-up").hidden = viewer.leftOut === null;
+    byId("left-out").textContent = `A close-up, without ${count(viewer.leftOut ?? 0, "other node")}`;
     stages.selectedIndex = viewer.stage;
     byId("rewrite-count").textContent =
       `${viewer.rewrite < 0 ? "" : `${viewer.rewrite + 1} of `}${count(rewrites.length, "rewrite")}`;
@@ -55,6 +57,6 @@ function rowOf(viewer: Viewer, number: number): Element {
     rule && element("span", "heading", element("b", "", rule), verdictTag(rewrite)),
     element("span", "title", title),
     verdict === "unverified" && element("span", "why", why),
-    rewrite.at && element("span", "faint", clipped(nodeAt(viewer.frame, rewrite.at).name, 36)),
+    rewrite.at && element("span", "faint", nodeAt(viewer.frame, rewrite.at).name),
   );
 }

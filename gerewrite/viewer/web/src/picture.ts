@@ -11,8 +11,8 @@ const PROPERTIES: Record<string, string[]> = {
 };
 const UNSTATED = ["none", "1", "400", "start"];
 
-/** An area of the scene, at `scale` pixels to the unit. */
-export function pictureOf(area: Area, scale = 1): string {
+/** An area of the scene, at `scale` pixels to the unit: in full detail, or as it is seen at the present distance. */
+export function pictureOf(area: Area, scale = 1, detail: "full" | "as seen" = "full"): string {
   const graph = byId<SVGSVGElement>("graph");
   const copy = graph.cloneNode(true) as SVGSVGElement;
   const originals = graph.querySelectorAll("*");
@@ -20,6 +20,7 @@ export function pictureOf(area: Area, scale = 1): string {
     stateStyle(each, getComputedStyle(originals.item(index)));
   }
   for (const outline of copy.querySelectorAll(".outline:not([stroke])")) outline.remove();
+  if (detail === "full") copy.querySelector(".far")?.remove();
   copy.querySelector("#scene")?.removeAttribute("transform");
 
   const { x, y, width, height } = area;

@@ -1,6 +1,7 @@
 // What is on show, and what is selected. The panels listen to it.
 
-import { Camera, COMFORTABLE } from "./camera";
+import { type Area, Camera, COMFORTABLE } from "./camera";
+import { closeUpOf } from "./closeup";
 import { best } from "./collections";
 import { at, type Frame, type Graph, type Index, type Place, read } from "./data";
 import { byId } from "./dom";
@@ -14,6 +15,8 @@ import { loadOptions, type Options, storeOptions } from "./settings";
 const AT_FIRST = 330;
 const ON_DEMAND = 600;
 const AT_MOST = 1500;
+/** A rewrite that fits only at a smaller scale than this gets a close-up, if that is so many times larger. */
+const CLOSE_UP = { below: 0.45, gain: 1.4 };
 
 export class Viewer extends EventTarget {
   readonly index = read<Index>("index");
@@ -30,6 +33,13 @@ export class Viewer extends EventTarget {
   private shown = new Set<number>();
   /** The constant that was last gone to. It has a box, although constants are folded into their readers. */
   private pinned: number | null = null;
+  /** During a close-up, the whole graph as it was laid out. */
+  private whole: { shown: Set<number>; scopes: Scopes; scene: Scene } | null = null;
+
+  /** During a close-up, how many nodes it leaves out. */
+  get leftOut(): number | null {
+    return this.whole && this.whole.shown.size - this.shown.size;
+  }
 
   get graph(): Graph {
     return at(this.frame.graphs, this.graphNumber);
@@ -67,6 +77,7 @@ export class Viewer extends EventTarget {
     this.graphNumber = number;
     this.selected = null;
     this.pinned = null;
+    this.whole = null;
     const shown = shownNodes(this.graph.nodes, this.options);
     this.shown = new Set(shown);
     this.scopes = new Scopes(this.graph.nodes, shown);
@@ -86,6 +97,7 @@ export class Viewer extends EventTarget {
       this.paint();
       this.select(kept);
     } else if (name === "horizontal") {
+      this.restoreWhole();
       this.layOut();
       this.showStart();
       this.focus(kept);
@@ -101,14 +113,20 @@ export class Viewer extends EventTarget {
     this.dispatchEvent(new Event("select"));
   }
 
-  /** Select a node and bring it into view, unfolding what hides it or `others`. */
-  goTo([graph, node]: Place, others: number[] = []): void {
+  /** Select a node and bring it into view, unfolding what hides it or the `others` of its rewrite. */
+  goTo([graph, node]: Place, others?: number[]): void {
     if (graph !== this.graphNumber) this.showGraph(graph);
+    if (!this.scene.boxes.has(node)) this.restoreWhole();
     if (this.isHidden(node)) this.setOption("changes", true);
     const isNewPin = !this.shown.has(node) && node !== this.pinned;
     if (isNewPin) this.pinned = node;
-    const scopes = [node, ...others.slice(0, ON_DEMAND)].flatMap((each) => this.scopes.around(this.anchorOf(each)));
-    if (this.scopes.reveal([...new Set(scopes)], ON_DEMAND) || isNewPin) this.layOut();
+    const wanted = [node, ...(others ?? []).slice(0, ON_DEMAND)];
+    const scopes = [...new Set(wanted.flatMap((each) => this.scopes.around(this.anchorOf(each))))];
+    const isFolded = scopes.some((scope) => !scope.open);
+    // What earlier rewrites have unfolded would pile up, and push the nodes of this one apart.
+    if (isFolded && others) this.scopes.unfoldAtFirst(AT_FIRST);
+    this.scopes.reveal(scopes, ON_DEMAND);
+    if (isFolded || isNewPin) this.layOut();
     this.select(node);
     if (this.selectedBox) this.camera.centre(this.selectedBox, COMFORTABLE);
   }
@@ -139,14 +157,33 @@ export class Viewer extends EventTarget {
     this.setOption("changes", true);
     const rewrite = at(rewrites, this.rewrite);
     if (!rewrite.at) {
+      this.leaveCloseUp();
       this.select(null);
       return;
     }
     if (rewrite.at[0] !== this.graphNumber) this.showGraph(rewrite.at[0]);
+    this.restoreWhole();
     const boxed = rewrite.nodes.filter((node) => this.shown.has(node));
     this.goTo(rewrite.at, boxed);
-    const items = new Set([rewrite.at[1], ...rewrite.nodes].map((node) => this.scopes.standIn(node)));
-    this.camera.frame(areaOf([...items].flatMap((item) => this.scene.boxes.get(item) ?? [])));
+    const members = new Set([rewrite.at[1], ...boxed]);
+    const scale = this.camera.framingScale(this.areaOf(members));
+    if (scale < CLOSE_UP.below && members.size <= ON_DEMAND) {
+      this.enterCloseUp(members);
+      if (this.camera.framingScale(this.areaOf(members)) < CLOSE_UP.gain * scale) this.restoreWhole();
+      this.select(rewrite.at[1]);
+    }
+    const all = { x: 0, y: 0, width: this.scene.width, height: this.scene.height };
+    const fitsWhole = this.whole && this.camera.framingScale(all) >= CLOSE_UP.below;
+    this.camera.frame(fitsWhole ? all : this.areaOf(members));
+  }
+
+  leaveCloseUp(): void {
+    if (!this.whole) return;
+    const kept = this.selected;
+    this.restoreWhole();
+    this.showStart();
+    if (typeof kept === "number") this.goTo([this.graphNumber, kept]);
+    else this.select(null);
   }
 
   /** Unfold a scope, enter a node's first subgraph, or go to the producer of a captured value. */
@@ -170,10 +207,33 @@ export class Viewer extends EventTarget {
   }
 
   unfoldAll(unfold: boolean): void {
+    this.restoreWhole();
     this.scopes.unfold(unfold ? AT_MOST : 0);
     this.layOut();
     this.showStart();
     this.focus(typeof this.selected === "number" ? this.scopes.standIn(this.selected) : null);
+  }
+
+  private enterCloseUp(members: Set<number>): void {
+    const { shown, scopes, scene } = this;
+    const near = closeUpOf(this.graph.nodes, shown, members);
+    this.whole = { shown, scopes, scene };
+    this.shown = new Set(near);
+    this.scopes = new Scopes(this.graph.nodes, near);
+    this.scopes.unfold(AT_MOST);
+    this.layOut();
+  }
+
+  private restoreWhole(): void {
+    if (!this.whole) return;
+    Object.assign(this, this.whole);
+    this.whole = null;
+    this.paint();
+  }
+
+  /** The room that the boxes of these nodes take, or those of the folds that hold them. */
+  private areaOf(nodes: Set<number>): Area {
+    return areaOf([...nodes].flatMap((node) => this.scene.boxes.get(this.scopes.standIn(node)) ?? []));
   }
 
   private firstOf(boxes: Iterable<Box>): Box | undefined {

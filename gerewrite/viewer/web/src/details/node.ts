@@ -3,6 +3,7 @@
 import { at, type Node, nodeAt } from "../data";
 import { button, type Child, element } from "../dom";
 import { copyLink, hasAddress } from "../link";
+import { clipped } from "../text";
 import type { Viewer } from "../viewer";
 import { documentation } from "./documentation";
 import { foldedAfter, link, nodeLink, paragraphs, row, scopesAround, section, subgraphs, tensor } from "./parts";
@@ -34,6 +35,7 @@ export function nodeDetails(viewer: Viewer, index: number): Child[] {
     subgraphs(viewer, own.subgraphs ?? []),
     section("Inputs", inputs(viewer, own)),
     section("Outputs", outputs(viewer, index)),
+    section("Was read by", foldedAfter(MAX_LINKS, formerReaders(viewer, index))),
     ...ordering(viewer, index),
     section("Attributes", publicAttrs.map(attribute)),
     section("Documentation", documentation(viewer.frame.documentation[own.documentation ?? -1])),
@@ -65,6 +67,12 @@ function outputs(viewer: Viewer, index: number): Element[] {
   });
 }
 
+/** The nodes that stay, and now read something else in a removed node's place. */
+function formerReaders(viewer: Viewer, index: number): Element[] {
+  const readers = others(viewer, index, ({ gone = [] }) => gone.includes(index));
+  return readers.map((reader) => row("", nodeLink(viewer, reader)));
+}
+
 /** Control edges and events, in both directions. */
 function ordering(viewer: Viewer, index: number): Child[] {
   const own = at(viewer.graph.nodes, index);
@@ -88,7 +96,9 @@ function origin(viewer: Viewer, own: Node): Element[] {
   const [passes, replaced] = own.origin ?? [[], []];
   const names = replaced.map((name) => {
     const index = viewer.graph.nodes.findIndex((each) => each.name === name && each.status === "removed");
-    return index < 0 || !viewer.options.changes ? element("span", "", name) : nodeLink(viewer, index);
+    return index < 0 || !viewer.options.changes
+      ? element("span", "", name)
+      : nodeLink(viewer, index, clipped(name, 28));
   });
   return [
     ...(passes.length ? [row("made by", passes.join(", "))] : []),

@@ -4,9 +4,10 @@ import { at, type Excerpt, type Refusal } from "../data";
 import { type Child, element } from "../dom";
 import { verdictTag } from "../verdicts";
 import type { Viewer } from "../viewer";
-import { link, paragraphs, row, section } from "./parts";
+import { foldedAfter, link, paragraphs, row, section } from "./parts";
 
 const NO_VERDICT = "This is a difference between two files, which hold no verdict.";
+const NOWHERE = "It has no node that the model has before the passes or after them.";
 
 /** The current rewrite, for as long as the selection stays within it. */
 export function rewriteCard(viewer: Viewer): Child {
@@ -20,7 +21,9 @@ export function rewriteCard(viewer: Viewer): Child {
     "div",
     `card ${rewrite.verdict ?? ""}`,
     element("div", "heading", element("b", "", rule || title), verdictTag(rewrite)),
-    ...paragraphs([why, ...caveats].filter(Boolean)),
+    why && element("p", "", why),
+    ...foldedAfter(1, paragraphs(caveats)),
+    !rewrite.at && !refusal && element("p", "faint", NOWHERE),
     then !== undefined && element("p", "", "Its result was replaced in turn, by ", rewriteLink(viewer, then)),
     ...(refusal ? evidence(refusal) : []),
   );

@@ -96,12 +96,11 @@ export class Scopes {
     }
   }
 
-  /** Unfold these scopes, and say if any was folded. If more than `limit` items would be on show, all others fold. */
-  reveal(scopes: Scope[], limit: number): boolean {
+  /** Unfold these scopes. If more than `limit` items would be on show, all others fold. */
+  reveal(scopes: Scope[], limit: number): void {
     const closed = scopes.filter((each) => !each.open);
     if (closed.length && this.visible().length + growth(closed) > limit) this.unfold(0);
     for (const each of scopes) each.open = true;
-    return closed.length > 0;
   }
 
   /** Dissolve the name scopes that are not worth a box. Returns the number of nodes in `scope`. */

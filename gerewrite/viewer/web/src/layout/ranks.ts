@@ -37,7 +37,8 @@ function runDagre(blocks: Block[], bundles: Bundle[]): Size {
   for (const [{ width, height }, id] of ids) graph.setNode(id, { width, height });
   for (const bundle of bundles) {
     const { width, height } = bundle.label;
-    graph.setEdge(...ends(bundle), { width: width * Math.max(bundle.edges.length, 1), height, labelpos: "c" });
+    const room = { width: width * Math.max(bundle.edges.length, 1), height };
+    graph.setEdge(...ends(bundle), { ...room, labelpos: "c", weight: weightOf(bundle) });
   }
   layout(graph);
   for (const [block, id] of ids) {
@@ -50,6 +51,11 @@ function runDagre(blocks: Block[], bundles: Bundle[]): Size {
   }
   const { width = 0, height = 0 } = graph.graph();
   return { width, height };
+}
+
+/** A new node belongs beside the last of those that it replaces, so its readers pull harder than all of its sources. */
+function weightOf({ edges: [edge] }: Bundle): number {
+  return edge?.from.status === "added" ? 1 + (edge.from.node?.ins.length ?? 0) : 1;
 }
 
 /** The bundles for dagre. Every block keeps its shortest way in and out, so that it stays in its rank. */
