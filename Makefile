@@ -23,7 +23,7 @@ test: lint
 
 # The differential tests against onnxruntime, for about half an hour.
 fuzz: $(VENV)/.dev
-	GEREWRITE_FUZZ=20 $(BIN)/pytest -q -n auto tests/ops/test_inference_against_runtime.py tests/transforms/test_upgrading.py tests/passes/test_narrowing.py
+	GEREWRITE_FUZZ=20 $(BIN)/pytest -q -n auto tests/ops/test_inference_against_runtime.py tests/ops/test_contrib_types.py tests/transforms/test_upgrading.py tests/passes/test_narrowing.py
 	PYTHONPATH=tests $(BIN)/python -m random_models --count 5000 --jobs 2
 
 lint: $(VENV)/.dev

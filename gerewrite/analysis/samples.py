@@ -69,7 +69,7 @@ def fitted(sample: Sample, graph: Graph) -> Sample:
     arrays = {}
     for name, array in sample.arrays.items():
         dtype = inputs[name].dtype
-        shape = inputs[name].shape
+        shape = inputs[name].facts().shape
         if conflicts(Facts(None, array.shape), Facts(None, shape)):
             raise UsageError(
                 f"{sample.label}: {name!r} has the shape {format_shape(array.shape)}, "

@@ -311,7 +311,13 @@ def _optimizing(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--skip", metavar="NAME", help="leave a pass out", **_NAMES)
     _running(parser, "skip")
     _preparing(parser)
-    parser.add_argument("--dtype", metavar="NAME=DTYPE", help="take an input in this dtype", **_ASSIGNMENTS)
+    parser.add_argument(
+        "--dtype",
+        metavar="[NAME=]DTYPE",
+        help="take one input, or all floating-point ones, in this dtype",
+        type=optional_assignment,
+        **_REPEATED,
+    )
     parser.add_argument("--out-nodes", metavar="NAME", help="make these tensors or nodes the outputs", **_NAMES)
     parser.add_argument(
         "--output-type",

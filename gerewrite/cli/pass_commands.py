@@ -57,6 +57,7 @@ def optimize(arguments: Namespace) -> Result:
         return _unmatched(error, "", arguments)
     idle = results.idle_passes(report, map(selection.name_of, arguments.passes))
     lines = [_operator_table(report), "", *_pass_lines(report), ""]
+    lines += [f"{entry.name}: {remark}" for entry in report.totals() for remark in entry.remarks]
     lines += [f"{name}: matched nothing to rewrite" for name in idle]
     lines += closing_lines(report)
     return _finish(model, report, "\n".join(lines), arguments)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gerewrite.analysis.edit_context import checked_edit
 from gerewrite.errors import ArgumentError, EditError, UsageError, suggest
-from gerewrite.ir.desc import DType, TensorDesc, other_dtype
+from gerewrite.ir.desc import DType, TensorDesc, is_float, other_dtype
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort
 from gerewrite.ir.value import Value
@@ -28,6 +28,14 @@ def dtype_named(name: Any) -> DType:
     if desc.dtype is None or desc.shape is not None:
         raise UsageError(f"{name!r} is not a dtype")
     return desc.dtype
+
+
+def dtypes_by_name(given: object) -> dict[str, DType]:
+    """Read a mapping from names to dtypes. One dtype for all gets the empty name."""
+    if given is None:
+        return {}
+    named = given if isinstance(given, Mapping) else {"": given}
+    return {name: dtype_named(dtype) for name, dtype in named.items()}
 
 
 def number_inputs(graph: Graph) -> None:
@@ -67,10 +75,16 @@ def _named(graph: Graph, name: str) -> Sequence[Value]:
 
 
 def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, DType]) -> bool:
-    """Put Casts at the boundary, so that the model takes and gives these dtypes. The name "" is every output."""
+    """Put Casts at the boundary, so that the model takes and gives these dtypes.
+
+    The name "" is every output, or every floating-point input.
+    """
     if not inputs and not outputs:
         return False
     sources = {value.name: value for value in graph.inputs}
+    if "" in inputs:
+        every = {name: inputs[""] for name, value in sources.items() if is_float(value.dtype)}
+        inputs = every | {name: dtype for name, dtype in inputs.items() if name}
     output = graph.output_node()
     names = list(graph.output_names) or [value.name for value in graph.outputs]
     for side, wanted, known in (("input", inputs, list(sources)), ("output", outputs.keys() - {""}, names)):

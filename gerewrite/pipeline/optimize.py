@@ -38,7 +38,7 @@ def optimize(
     preserves: str | Mapping[str, str] | None = None,
     opset: int | None = None,
     shapes: Shapes | None = None,
-    dtypes: Mapping[str, DTypeLike] | None = None,
+    dtypes: Mapping[str, DTypeLike] | DTypeLike | None = None,
     outputs: Sequence[str] = (),
     output_types: Mapping[str, DTypeLike] | DTypeLike | None = None,
     switch_file: str | PathLike[str] | None = None,
@@ -57,8 +57,9 @@ def optimize(
 ) -> Report:
     """Take a model through GE's portable stages, in place. `passes` are run besides the default ones.
 
-    `shapes` and `dtypes` are those of inputs, by name. `outputs` chooses tensors or nodes as the outputs, and
-    `output_types` is one dtype for them all, or a dtype by name. A rewrite that fails is undone with a warning.
+    `shapes` and `dtypes` are those of inputs, by name; one dtype is for all floating-point inputs. `outputs` chooses
+    tensors or nodes as the outputs, and `output_types` is one dtype for them all, or a dtype by name.
+    A rewrite that fails is undone with a warning.
     The other keywords are as for `apply`; `require_match` concerns only the passes in `passes`.
     """
     graph = root_of(model)
@@ -66,7 +67,7 @@ def optimize(
     named = selection.as_list(passes)
     scheduled = selection.with_defaults(named, skip, plugins, read_switches(switch_file, switches), graph.dialect)
     scheduled = selection.with_claims(scheduled, preserves)
-    work = _stage_work(dtypes or {}, outputs, output_types)
+    work = _stage_work(dtypes, outputs, output_types)
     preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
     report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), work, progress)
     if getattr(graph.state.dialect, "functions", None):
@@ -81,13 +82,9 @@ def optimize(
     return report
 
 
-def _stage_work(dtypes: Mapping[str, object], outputs: Sequence[str], output_types: object) -> dict[str, Work]:
+def _stage_work(dtypes: object, outputs: Sequence[str], output_types: object) -> dict[str, Work]:
     """What each stage does besides its passes."""
-    if not isinstance(output_types, Mapping):
-        # The empty name stands for every output.
-        output_types = {} if output_types is None else {"": output_types}
-    takes = {name: boundary.dtype_named(dtype) for name, dtype in dtypes.items()}
-    gives = {name: boundary.dtype_named(dtype) for name, dtype in output_types.items()}
+    takes, gives = boundary.dtypes_by_name(dtypes), boundary.dtypes_by_name(output_types)
     work = {
         "PrepareAfterCheckAndUpdateInput": Work(boundary.number_inputs),
         "AfterInfershape": Work(type_commits.state_types),

@@ -167,7 +167,8 @@ class Pipeline:
         if self._work and (work := self._work.get(stage.key)):
             effect = Effect.NONE if work.keeps_signature else Effect.MAY_CHANGE
             tasks.append(Task(functools.partial(self._do_work, work), effect))
-        context = Context(self._graph, stage.key, self._settings.options, target=self._settings.target)
+        settings = self._settings
+        context = Context(self._graph, stage.key, settings.options, target=settings.target, samples=settings.samples)
         groups = self._groups(stage)
         if self._work is not None and stage.key in later_hooks.LATER_HOOKS:
             tasks.append(Task(functools.partial(self._try_idle_rules, context)))
@@ -267,7 +268,11 @@ class Pipeline:
             run_rules(graph, rules, context, settings)
         active = [entry for entry in entries if entry.applied]
         # The notes do not say which rule of the group made them.
-        (active or entries)[0].notes.extend(notes)
+        speaker = (active or entries)[0]
+        speaker.notes.extend(notes)
+        remarks = context.take_remarks()
+        if speaker.applied or not speaker.undone:
+            speaker.remarks += remarks
         if active:
             self._changes += 1
         for each, entry in zip(group, entries, strict=True):
@@ -287,13 +292,16 @@ def _effect(groups: Sequence[Sequence[Hooked]]) -> Effect:
 
 
 def _warn(report: Report, *, has_samples: bool) -> None:
+    changing = [entry for entry in report.passes if entry.applied and entry.preserves != "values"]
     messages = []
     for entry in report.passes:
         messages += entry.errors[:_SHOWN]
         if len(entry.errors) > _SHOWN:
             messages.append(f"pass {entry.name!r}: {len(entry.errors) - _SHOWN} more rewrites were undone")
         messages += entry.notes
-    if has_samples and report.model_check.verdict != "equal":
+    # A pass that changes values and reports on that has had its own use for the samples.
+    is_accounted_for = all(entry.remarks for entry in changing) and bool(changing)
+    if has_samples and report.model_check.verdict != "equal" and not is_accounted_for:
         messages.append(f"the whole model was not compared on the samples: {report.model_check.detail}")
     for message in messages:
         warnings.warn(message, GerewriteWarning, 4)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
+from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.errors import EditError, PluginError, UsageError, suggest
 from gerewrite.ir import edits
+from gerewrite.ir.desc import Array
 from gerewrite.ir.fields import inside
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Site
 from gerewrite.ir.node import Node
+from gerewrite.rewrite.report import Remark
 
 STAGES = (
     "before_infer_shape",
@@ -154,13 +157,32 @@ class Context:
         options: Mapping[str, str],
         streams: Mapping[Node, int] | None = None,
         target: str = "onnx",
+        samples: Sequence[Sample] = (),
     ) -> None:
+        self._samples = samples
+        self._remarks: list[Remark] = []
         self.target = target
         self._streams = streams or {}
         self.stage = stage
         self.options = options
         self._graph = graph
         self._highest: int | None = None
+
+    @property
+    def samples(self) -> list[Mapping[str, Array]]:
+        """The user's `--sample` inputs by name, in the dtypes that the model takes now. `evaluate` runs on them."""
+        return [fitted(sample, self._graph).arrays for sample in self._samples]
+
+    def remark(self, text: str, nodes: Iterable[Node] = ()) -> None:
+        """Add a line to the pass's report, with the nodes that it is about. A pass that is undone leaves none."""
+        names = [node.name or "".join(value.name for value in node.outputs[:1]) for node in nodes]
+        self._remarks.append(Remark(text, names))
+
+    @inside
+    def take_remarks(self) -> list[Remark]:
+        """Those made since this was last called."""
+        remarks, self._remarks = self._remarks, []
+        return remarks
 
     def get_stream_id(self, node: Node) -> int:
         """The node's stream, or -1 if it has none."""

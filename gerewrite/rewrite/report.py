@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 from gerewrite.errors import plural
 
+# A remark's text names this many of its nodes.
+_NAMED = 2
+
 
 class Caveats(NamedTuple):
     """What a rewrite that stays has relied on, and what the user must be warned of."""
@@ -18,6 +21,22 @@ class Caveats(NamedTuple):
     warnings: Sequence[str] = ()
     # Whether it holds for all inputs, so that samples are no caveat either.
     is_proved: bool = False
+
+
+@dataclass
+class Remark:
+    """A line that a pass has added to its report. A node without a name goes by that of its result."""
+
+    text: str
+    nodes: list[str] = field(default_factory=list)
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __str__(self) -> str:
+        more = f" and {len(self.nodes) - _NAMED:,} more" if len(self.nodes) > _NAMED else ""
+        names = ", ".join(map(repr, self.nodes[:_NAMED]))
+        return f"{self.text}: {names}{more}" if names else self.text
 
 
 @dataclass
@@ -46,6 +65,8 @@ class PassReport:
     assumptions: list[str] = field(default_factory=list)
     # How many of the `verified` rewrites hold for all inputs, and not only on samples.
     proved: int = 0
+    # What the pass itself has to say, through `Context.remark`. Unlike notes, these are no warnings.
+    remarks: list[Remark] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
@@ -54,6 +75,7 @@ class PassReport:
         """Forget a run that has been undone."""
         self.matched = self.applied = self.verified = self.proved = self.unverified = self.undone = 0
         self.reasons, self.errors, self.notes, self.assumptions = {}, [], [], []
+        self.remarks = []
 
     def extend(self, later: PassReport) -> None:
         """Add a later run. It has met again the sites that declined or failed in this one."""
@@ -61,6 +83,7 @@ class PassReport:
         self.errors = list(dict.fromkeys((*self.errors, *later.errors)))
         self.notes = list(dict.fromkeys((*self.notes, *later.notes)))
         self.assumptions = list(dict.fromkeys((*self.assumptions, *later.assumptions)))
+        self.remarks = [*self.remarks, *(each for each in later.remarks if each not in self.remarks)]
         self.undone = max(self.undone, later.undone, len(self.errors))
         self.applied += later.applied
         self.verified += later.verified
@@ -85,6 +108,9 @@ class PassReport:
         self.notes += [each for each in caveats.warnings if each not in self.notes]
 
     def __str__(self) -> str:
+        return "\n  ".join([self._counts(), *map(str, self.remarks)])
+
+    def _counts(self) -> str:
         if not self.applied and not self.undone:
             return f"{self.name}: " + (
                 f"matched {plural(self.matched, 'site')}, and declined at each" if self.matched else "matched nothing"

@@ -29,6 +29,7 @@ def evaluate(
 ) -> list[Array]:
     """Compute a model's outputs, or any values, in either dialect. `inputs` may name inner values too.
 
+    Each float16 result is rounded, as on a device.
     Raises `EvaluationError` if an input is missing, or an operator's meaning is not known. With `strict`, as for
     folding constants, also if the results might not be those of a real runtime, or take long.
     """
@@ -59,7 +60,7 @@ def _run(lowered: Lowered, feeds: Feeds) -> list[Array]:
     side = Side(lowered)
     if runtimes.onnxruntime() and lowered.suits_onnxruntime:
         try:
-            side.load(in_onnxruntime=True)
+            side.load(in_onnxruntime=True, true_float16=True)
             return side.run(feeds, Limits())
         except CrashError:
             raise

@@ -7,8 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gerewrite import Application, Context, Graph, InPort, Node, Value, graph_pass, is_movable, op
+from gerewrite import Application, Graph, InPort, Node, Value, graph_pass, is_movable, op
 from gerewrite_passes._values import Array, call_of
+from gerewrite_passes.float16 import float32_to_float16
+
+__all__ = ["float32_to_float16", "int64_to_int32"]
 
 _INT32 = np.iinfo(np.int32)
 Interval = tuple[int, int]
@@ -172,88 +175,3 @@ class _Narrower:
         if array is not None and _INT32.min <= array.min(initial=0) and array.max(initial=0) <= _INT32.max:
             self._ranges[value] = (int(array.min()), int(array.max())) if array.size else (0, 0)
         return self._ranges.get(value)
-
-
-# Their types do not follow their operands', or they count in steps that float16 soon loses.
-_NEVER_HALF = frozenset({"Cast", "Const", "ConstantOfShape", "CumSum", "Data", "OneHot", "Range", "Shape", "Size"})
-# These bring any number back into range.
-_BOUNDED = frozenset({"Clip", "Erf", "Sigmoid", "Sign", "Tanh"})
-_HALF = np.finfo(np.float16)
-
-
-@graph_pass(preserves="signature", opt_in=True)
-def float32_to_float16(graph: Graph, context: Context) -> None:
-    """Compute in float16, but for the types or names in `--option keep=A,B` and where a constant would not fit."""
-    keep = {word.strip() for word in context.options.get("keep", "").split(",")} - {""}
-    halved = _choose(graph, keep)
-    # Read now, since the dtypes change as the operands are replaced.
-    ports = [port for node in halved for port in _single_ports(node)]
-    results = [value for node in halved for value in node.outputs if value.dtype == np.float32]
-    twins: dict[Value, Value] = {}
-    for port in ports:
-        value = port.value
-        if value.producer not in halved:
-            if value not in twins:
-                twins[value] = _half(value)
-            graph.reconnect(port, twins[value])
-    for value in results:
-        readers = [use for use in value.uses if use.node not in halved and not _only_measures(use.node)]
-        single = op.Cast(value, to=np.float32) if readers else value
-        for use in readers:
-            graph.reconnect(use, single)
-    for value in twins:
-        producer = value.producer
-        if value.is_const and not value.uses and producer is not None and not producer.get_out_control_nodes():
-            value.graph.remove_node(producer)
-
-
-def _choose(graph: Graph, keep: set[str]) -> dict[Node, None]:
-    """The nodes to compute in float16, in order."""
-    halved: dict[Node, None] = {}
-    # The values that may be too large or too small for float16, because a constant before them is.
-    extreme: dict[Value, str] = {}
-    for node in graph.topological_order():
-        ports = _single_ports(node)
-        call = node.portable() if ports and is_movable(node) else None
-        if call is None or call.op.domain or call.op.name in _NEVER_HALF:
-            continue
-        name = call.op.name
-        reasons = {extreme.get(port.value) or _why_extreme(port.value) for port in ports} - {None}
-        if "large" in reasons and name not in _BOUNDED and (call.op.elementwise or name in _MOVING):
-            extreme[node.outputs[0]] = "large"
-        elif "small" in reasons and name in ("Add", "Max", "Clip", "Sqrt", "Reciprocal"):
-            extreme[node.outputs[0]] = "small"
-        if not reasons and _can_be_halved(node) and not {name, node.type, node.name} & keep:
-            halved[node] = None
-    return halved
-
-
-def _can_be_halved(node: Node) -> bool:
-    """An operand of unknown dtype may be a float32 that would stay one, and a result one that nothing casts back."""
-    operands = [port.value for port in node.in_ports]
-    if any(value.dtype is None for value in (*operands, *(each for each in node.outputs if each.uses))):
-        return False
-    # Where a float32 operand is only an exponent or a statistic of other data, runtimes have no kernel for a mix.
-    return node.is_a(op.Where) or node.graph.dialect != "onnx" or operands[0].dtype == np.float32
-
-
-def _single_ports(node: Node) -> list[InPort]:
-    return [port for port in node.in_ports if port.value.dtype == np.float32]
-
-
-def _half(value: Value) -> Value:
-    array = value.const
-    return op.Cast(value, to=np.float16) if array is None else value.graph.add_const(array.astype(np.float16))
-
-
-def _only_measures(node: Node) -> bool:
-    return node.type in ("Shape", "Size") and not node.domain
-
-
-def _why_extreme(value: Value) -> str | None:
-    """Whether a constant overflows float16, or is a number such as an epsilon that would all but vanish."""
-    array = value.const
-    largest = 0.0 if array is None else float(abs(array[np.isfinite(array)]).max(initial=0))
-    if largest > float(_HALF.max):
-        return "large"
-    return "small" if 0 < largest < float(_HALF.smallest_subnormal) * 16 else None

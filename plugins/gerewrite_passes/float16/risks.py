@@ -1,0 +1,302 @@
+"""Which nodes must stay in float32, and why.
+
+A value that float16 cannot hold is *wide*. The node that makes it and all that read it stay in float32. Some values
+are wide by a measurement. Others are so by what they are, whatever the samples show: a sample without padding has
+no large number in its mask, and a short one has no large position.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from gerewrite import Graph, Node, Trait, Value, is_movable, op
+from gerewrite_passes._values import Array, call_of, scalar
+
+LARGEST = float(np.finfo(np.float16).max)
+_LEAST_NORMAL = float(np.finfo(np.float16).smallest_normal)
+# A constant below this keeps fewer than five of its bits.
+_LEAST_CONSTANT = 16 * float(np.finfo(np.float16).smallest_subnormal)
+
+# They compute nothing in float32 that could be halved: no result has the dtype of an operand.
+_NEUTRAL = frozenset({"Cast", "Const", "ConstantOfShape", "Data", "IsNaN", "NetOutput", "Shape", "Size"})
+# These bring any number back into range.
+_BOUNDED = frozenset({"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh"})
+_SUMS = frozenset({"ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
+_REDUCTIONS = _SUMS | {"GlobalAveragePool", "ReduceMax", "ReduceMean", "ReduceMin"}
+_COPIES = frozenset({"Cast", "Expand", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"})
+# The operators whose floats, from this port on, are sizes, bounds or indices.
+_FIRST_SIZE_PORT = {"OneHot": 0, "Range": 0, "Resize": 1, "Upsample": 1}
+
+
+class _Kind(enum.Enum):
+    """Why float16 cannot hold a value."""
+
+    LARGE = enum.auto()
+    # It may be tiny, as a divisor is that an epsilon guards; or it is the reciprocal of such a number.
+    DIVISOR = enum.auto()
+    # It is a size or a position, or a multiple of one. float16 has every whole number only up to 2,048.
+    COUNT = enum.auto()
+
+
+class _Wide(NamedTuple):
+    kind: _Kind
+    reason: str
+
+
+_LARGE_CONSTANT = _Wide(_Kind.LARGE, "a constant, such as a mask's, is too large for float16")
+_SMALL_CONSTANT = _Wide(_Kind.DIVISOR, "a constant, such as an epsilon, is too small for float16")
+_SQUARES = _Wide(_Kind.LARGE, "the squares of a norm may overflow")
+_SUM = _Wide(_Kind.LARGE, "a sum or a product of many numbers may overflow")
+_GROWTH = _Wide(_Kind.LARGE, "a power or an exponential may overflow")
+_COUNT = _Wide(_Kind.COUNT, "sizes, positions and other integers must stay exact")
+
+
+def assess(
+    graph: Graph, ranges: Mapping[Value, float], headroom: float, keep: Collection[str]
+) -> dict[Node, str | None]:
+    """Each node that computes in float32, in running order, with the reason why it stays so, or None.
+
+    `ranges` has the largest magnitude of each value that was measured.
+    """
+    assessor = _Assessor(ranges, headroom)
+    nodes = list(_running_order(graph))
+    counting = _feeding_sizes(nodes)
+    reasons: dict[Node, str | None] = {}
+    for node in nodes:
+        reason = assessor.visit(node)
+        if name_of(node) in _NEUTRAL or node.subgraphs or not _floats(node):
+            continue
+        if is_named(node, keep):
+            reason = "the option keep asks"
+        elif node in counting:
+            reason = _COUNT.reason
+        reasons[node] = reason or _why_unconvertible(node)
+    return reasons
+
+
+def name_of(node: Node) -> str:
+    """The name of its portable operator, or else its own type."""
+    call = node.portable()
+    return node.type if call is None else call.op.name
+
+
+def is_named(node: Node, words: Collection[str]) -> bool:
+    """Whether one of the words is its operator, its name or that of a result."""
+    names = {name_of(node), node.type, node.name, *(value.name for value in node.outputs)}
+    return not names.isdisjoint(words)
+
+
+def magnitude(array: Array) -> float:
+    """That of the largest finite element. float16 has infinities too."""
+    largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+    if math.isfinite(largest):
+        return largest
+    return float(abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _running_order(graph: Graph) -> Iterator[Node]:
+    """The nodes of a subgraph come just before the node that runs it."""
+    for node in graph.topological_order():
+        for subgraph in node.subgraphs:
+            yield from _running_order(subgraph)
+        yield node
+
+
+def _floats(node: Node) -> list[Value]:
+    return [port.value for port in node.in_ports if port.value.dtype == np.float32]
+
+
+def _why_unconvertible(node: Node) -> str | None:
+    call = node.portable() if is_movable(node) else None
+    if call is None or call.op.domain:
+        return "it is not known to take float16"
+    # An operand of unknown dtype may be a float32 that would stay one, and a result one that nothing casts back.
+    operands = [port.value for port in node.in_ports]
+    if any(value.dtype is None for value in (*operands, *(each for each in node.outputs if each.uses))):
+        return "the dtype of an operand or a result is not known"
+    # Where a float32 operand is only an exponent or a statistic of other data, runtimes have no kernel for a mix.
+    if call.op is not op.Where and node.graph.dialect == "onnx" and operands[0].dtype != np.float32:
+        return "it is not known to take float16"
+    return None
+
+
+def size_ports(node: Node) -> range:
+    """The ports at which a float is a size, a bound or an index, and so is never halved."""
+    first = _FIRST_SIZE_PORT.get(name_of(node))
+    return range(0) if first is None else range(first, len(node.inputs))
+
+
+def _feeding_sizes(nodes: list[Node]) -> set[Node]:
+    """The arithmetic whose results become integers or sizes, where one rounding may change a shape."""
+    found: set[Node] = set()
+    stack: list[Value] = []
+    for node in nodes:
+        dtype = node.outputs[0].dtype if node.is_a(op.Cast) else None
+        if dtype is not None and dtype.kind in "iu" and dtype.itemsize > 1:
+            stack += _floats(node)
+        stack += [port.value for port in node.in_ports if port.index in size_ports(node)]
+        if 0 in size_ports(node):
+            found.add(node)
+    while stack:
+        producer = stack.pop().producer
+        if producer and producer not in found and _is_arithmetic(producer) and name_of(producer) not in _BOUNDED:
+            found.add(producer)
+            stack += _floats(producer)
+    return found
+
+
+def _is_arithmetic(node: Node) -> bool:
+    """Whether its results are about as large, and as exact, as its operands let them be."""
+    name = name_of(node)
+    is_local = bool(node.traits & (Trait.ELEMENTWISE | Trait.REARRANGES))
+    return is_local or name in _REDUCTIONS or name in ("CumSum", "Mod", "Pad", "Trilu") or name.startswith("Scatter")
+
+
+class _Assessor:
+    """Follows the wide values through a graph, node by node in running order."""
+
+    def __init__(self, ranges: Mapping[Value, float], headroom: float) -> None:
+        self._ranges = ranges
+        self._headroom = headroom
+        self._wide: dict[Value, _Wide] = {}
+        # Constants, and copies of them in other shapes.
+        self._fixed: set[Value] = set()
+
+    def visit(self, node: Node) -> str | None:
+        """Note which of its results are wide. Returns why it must stay in float32, if it must."""
+        operands = [port.value for port in node.in_ports if port.index not in size_ports(node)]
+        operands = [value for value in operands if value.dtype == np.float32]
+        results = [value for value in node.outputs if value.dtype == np.float32]
+        name = name_of(node)
+        is_copy = name in _COPIES and operands and self._fixed.issuperset(operands)
+        if is_copy or any(value.is_const for value in results):
+            self._fixed.update(results)
+        wide = (self._passed_on(node, operands) or self._begun(node)) if results else None
+        if wide:
+            self._wide.update(dict.fromkeys(results, wide))
+        causes = [self._wide[value].reason for value in (*results, *operands) if value in self._wide]
+        return next(filter(None, (*causes, *map(self._why_out_of_range, (*results, *operands)))), None)
+
+    def _why_out_of_range(self, value: Value) -> str | None:
+        largest = self._ranges.get(value, 0)
+        if largest > LARGEST:
+            return "a value overflows on the samples"
+        if largest * self._headroom > LARGEST:
+            return f"a value would overflow at {self._headroom:g} times its size on the samples"
+        return "a value underflows on the samples" if 0 < largest < _LEAST_NORMAL else None
+
+    def _begun(self, node: Node) -> _Wide | None:
+        """What a node's result is by the node's own nature."""
+        name, result = name_of(node), node.outputs[0]
+        call = node.portable()
+        if result.is_const:
+            return _of_constant(result.const)
+        if call is not None and name == "ConstantOfShape":
+            return _of_constant(call.attrs["value"])
+        if call is not None and name == "Cast":
+            source = call.inputs[0].dtype
+            return _COUNT if source is not None and source.kind in "iu" and source.itemsize > 1 else None
+        if name in ("CumSum", "Range"):
+            return _COUNT
+        if name in _SUMS:
+            return _SUM
+        if name == "ReduceL2":
+            return _SQUARES._replace(kind=_Kind.DIVISOR)
+        return self._of_growth(node)
+
+    def _of_growth(self, node: Node) -> _Wide | None:
+        """A power or an exponential is narrow if it would fit with an operand `headroom` times as large."""
+        degree, result = _degree(node), node.outputs[0]
+        if degree is None:
+            return None
+        if degree == 2 and any(name_of(use.node) in _REDUCTIONS for use in result.uses):
+            # A few tokens of a language model have activations a hundred times as large as the others'.
+            return _SQUARES
+        base = node.in_ports[0].value.producer
+        if math.isfinite(degree) and degree > 0 and base is not None and name_of(base) in _BOUNDED:
+            return None
+        if result not in self._ranges:
+            return _GROWTH
+        exponent = math.log(max(self._ranges[result], _LEAST_NORMAL))
+        if math.isfinite(degree):
+            exponent += abs(degree) * math.log(self._headroom)
+        else:
+            exponent *= self._headroom
+        return _GROWTH if exponent > math.log(LARGEST) else None
+
+    def _passed_on(self, node: Node, operands: list[Value]) -> _Wide | None:
+        """What a node's result is because an operand is wide."""
+        returned = [value for subgraph in node.subgraphs for value in subgraph.outputs]
+        if node.graph.parent is not None and any(value in node.outputs for value in node.graph.inputs):
+            returned = _floats(node.graph.parent)
+        if returned:
+            return next((self._wide[value] for value in returned if value in self._wide), None)
+        by_kind = {self._wide[value].kind: self._wide[value] for value in operands if value in self._wide}
+        if not by_kind or name_of(node) in _BOUNDED:
+            return None
+        for kind, follow in (
+            (_Kind.LARGE, self._after_large),
+            (_Kind.DIVISOR, self._after_divisor),
+            (_Kind.COUNT, self._after_count),
+        ):
+            if kind in by_kind and (result := follow(node, operands)):
+                return by_kind[kind]._replace(kind=result)
+        return None
+
+    def _after_large(self, node: Node, operands: list[Value]) -> _Kind | None:
+        name = name_of(node)
+        is_clamped = name == "Clip" and len(operands) == 3 and not any(each in self._wide for each in operands[1:])
+        if name == "Log" or is_clamped or not _is_arithmetic(node):
+            return None
+        if name in ("Sqrt", "Reciprocal") or (name == "Pow" and abs(scalar(operands[-1]) or 1) < 1):
+            return _Kind.DIVISOR
+        if name == "Div" and (divisor := self._wide.get(operands[-1])) and divisor.kind is _Kind.LARGE:
+            # What is divided by its own sum is a share of it.
+            return _Kind.DIVISOR if operands[0] in self._fixed else None
+        return _Kind.LARGE
+
+    def _after_divisor(self, node: Node, operands: list[Value]) -> _Kind | None:
+        """It ends where it meets the data that it scales."""
+        has_data = any(value not in self._wide and value not in self._fixed for value in operands)
+        is_guard = name_of(node) in ("Add", "Clip", "Max") and any(
+            value in self._fixed and value in self._wide for value in operands
+        )
+        if name_of(node) == "Log" or not _is_arithmetic(node):
+            return None
+        return _Kind.DIVISOR if is_guard or not has_data else None
+
+    def _after_count(self, node: Node, operands: list[Value]) -> _Kind | None:
+        """It ends where it meets data. The angles of a rotary embedding are an outer product of positions."""
+        name = name_of(node)
+        if name in ("Log", "Sqrt") or any(value not in self._wide and value not in self._fixed for value in operands):
+            return None
+        is_outer_product = name == "Einsum" or (name == "MatMul" and (operands[0].shape or ())[-1:] == (1,))
+        return _Kind.COUNT if is_outer_product or _is_arithmetic(node) else None
+
+
+def _of_constant(array: Array | None) -> _Wide | None:
+    """A constant near the limit would pass it when something is added."""
+    largest = 0.0 if array is None else magnitude(np.asarray(array))
+    if largest > LARGEST / 2:
+        return _LARGE_CONSTANT
+    return _SMALL_CONSTANT if 0 < largest < _LEAST_CONSTANT else None
+
+
+def _degree(node: Node) -> float | None:
+    """The power to which a node raises its operand: infinity for an exponential, and None if it does not grow."""
+    call = call_of(node.outputs[0])
+    if name_of(node) in ("Cosh", "Exp", "Sinh"):
+        return math.inf
+    if call is not None and call.op is op.Mul and call.inputs[0] is call.inputs[1]:
+        return 2
+    if call is not None and call.op is op.Pow:
+        exponent = scalar(call.inputs[1])
+        if exponent is None:
+            return math.inf
+        return None if 0 <= exponent <= 1 else exponent
+    return None
