@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from gerewrite.ir.traits import Trait as Trait
     from gerewrite.ir.value import Value as Value
     from gerewrite.ops.custom import custom_op as custom_op
+    from gerewrite.ops.portable import Content as Content
+    from gerewrite.ops.portable import Indexing as Indexing
     from gerewrite.ops.portable import Port as Port
     from gerewrite.pipeline.apply import apply as apply
     from gerewrite.pipeline.convert import convert as convert
@@ -82,6 +84,7 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.passes import graph_pass as graph_pass
     from gerewrite.rewrite.report import ModelCheck as ModelCheck
     from gerewrite.rewrite.report import PassReport as PassReport
+    from gerewrite.rewrite.report import Remark as Remark
     from gerewrite.rewrite.report import Report as Report
     from gerewrite.rewrite.rules import decline as decline
     from gerewrite.rewrite.rules import require as require
@@ -114,7 +117,7 @@ _EXPORTS = {
     "ir.traits": "Trait",
     "ir.value": "Value",
     "ops.custom": "custom_op",
-    "ops.portable": "Port",
+    "ops.portable": "Content Indexing Port",
     "pipeline.apply": "apply",
     "pipeline.convert": "convert",
     "pipeline.diff": "Difference diff",
@@ -130,7 +133,7 @@ _EXPORTS = {
     "rewrite.guards": "can_stand_for has_one_reader is_movable is_replaceable may_be_overwritten",
     "rewrite.node_rules": "node_rule",
     "rewrite.passes": "Context Pass graph_pass",
-    "rewrite.report": "ModelCheck PassReport Report",
+    "rewrite.report": "ModelCheck PassReport Remark Report",
     "rewrite.rules": "decline require rule",
     "rewrite.terms": "named one_of",
     "transforms.join": "join",

@@ -104,8 +104,10 @@ class PassReport:
 
     def note(self, caveats: Caveats) -> None:
         """Add what a rewrite comes with."""
-        self.assumptions += [each for each in caveats.assumptions if each not in self.assumptions]
-        self.notes += [each for each in caveats.warnings if each not in self.notes]
+        if caveats.assumptions:
+            self.assumptions = list(dict.fromkeys((*self.assumptions, *caveats.assumptions)))
+        if caveats.warnings:
+            self.notes = list(dict.fromkeys((*self.notes, *caveats.warnings)))
 
     def __str__(self) -> str:
         return "\n  ".join([self._counts(), *map(str, self.remarks)])
