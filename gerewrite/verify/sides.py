@@ -151,11 +151,16 @@ def evidence(
         chosen = tuple(_within_budget(feeds, names))
         return filter(None, (nudged(chosen, attempt) for attempt in range(_NUDGES if chosen else 0)))
 
+    def new_in_float64() -> list[Array] | None:
+        # What a replacement loses by turning to float16 is its own doing, and float64 would hide it.
+        had_halves, has_halves = (half_precision.computed_in_float16(side.lowered.graph) for side in (old, new))
+        return None if has_halves and not had_halves else new.run_in_float64(feeds, nudging.kept, limits)
+
     return Evidence(
         functools.partial(nudged_runs, only_weights=False),
         functools.partial(nudged_runs, only_weights=True),
         functools.cache(lambda: old.run_in_float64(feeds, nudging.kept, limits)),
-        functools.cache(lambda: new.run_in_float64(feeds, nudging.kept, limits)),
+        functools.cache(new_in_float64),
     )
 
 

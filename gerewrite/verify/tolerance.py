@@ -195,7 +195,9 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
     total = np.asarray(allowed + margin * _spread(error))
     wrong &= _apart(old, new, total) & (finite | ~np.isfinite(truth))
     # A replacement that is right in float64 may round worse in a hard case, but not on most ordinary inputs.
-    if wrong.any() and (kind not in (sampler.ORDINARY, sampler.GIVEN) or wrong.sum() <= max(wrong.size // 2, 2)):
+    # A user's own input is never such a case.
+    is_hard_case = kind is not sampler.ORDINARY or wrong.sum() <= max(wrong.size // 2, 2)
+    if wrong.any() and is_hard_case and kind is not sampler.GIVEN:
         theirs = evidence.new_in_float64()
         if theirs is not None and theirs[index].shape == old.shape:
             wrong &= _apart(truth, _wide(theirs[index]), allowed) | ~np.isfinite(new)

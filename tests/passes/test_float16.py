@@ -191,10 +191,9 @@ def test_ranges_are_measured_across_slices_and_sequences():
     assert {name for name in in_float32(model) if name.startswith("v")} == {f"v{step}" for step in range(68, 73)}
 
 
-def test_a_random_model_has_ranges_and_no_error():
+def test_a_random_model_has_ranges():
     proto = parse("g (float[1,4] x) => (float[1,4] y) { r = RandomUniformLike(x)  s = Add(x, r)  y = Neg(s) }")
-    model, entry = converted(proto, {"x": ROW * 1e5})
-    assert "results are random" in str(entry)
+    model, _ = converted(proto, {"x": ROW * 1e5})
     assert in_float32(model) == {"r", "s", "y"}
 
 

@@ -121,5 +121,5 @@ def _all_values(graph: Graph, sample: Sample) -> Iterator[tuple[Value, Array]]:
 def _computes_tensors(node: Node) -> bool:
     """Whether all that is read of it are tensors that a runtime can hand over. A sequence has no dtype."""
     dtypes = [value.dtype for value in node.outputs if value.uses]
-    are_tensors = all(dtype is not None and dtype.kind in "biuf" and dtype.isbuiltin == 1 for dtype in dtypes)
+    are_tensors = all(dtype is not None and issubclass(dtype.type, np.number | np.bool_) for dtype in dtypes)
     return bool(node.in_ports) and bool(dtypes) and are_tensors

@@ -76,6 +76,10 @@ def assess(
         elif node in counting:
             reason = _COUNT.reason
         reasons[node] = reason or _why_unconvertible(node)
+    # To round a constant on its way to a node that stays would gain nothing, and lose its digits.
+    for node in reversed(reasons):
+        if reasons[node] is None and assessor.is_fixed(node.outputs[0]):
+            reasons[node] = next(filter(None, (reasons.get(use.node) for use in node.outputs[0].uses)), None)
     return reasons
 
 
@@ -181,6 +185,10 @@ class _Assessor:
             self._wide.update(dict.fromkeys(results, wide))
         causes = [self._wide[value].reason for value in (*results, *operands) if value in self._wide]
         return next(filter(None, (*causes, *map(self._why_out_of_range, (*results, *operands)))), None)
+
+    def is_fixed(self, value: Value) -> bool:
+        """Whether it is a constant, or a copy of one in another shape."""
+        return value in self._fixed
 
     def _why_out_of_range(self, value: Value) -> str | None:
         largest = self._ranges.get(value, 0)
