@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Symbol, is_unknown, unknown_dim
+from gerewrite.ir.dims import Dim, Symbol, is_unknown, terms_of, unknown_dim
 
 
 def conflicts(a: Facts, b: Facts, free: Container[Dim] = ()) -> bool:
@@ -38,16 +38,25 @@ def fill(first: Facts, second: Facts) -> Facts:
 
 
 def sharpen(old: Facts, new: Facts) -> Facts:
-    """The facts of a value that is known to equal an old one. The old symbols stay, so nothing downstream changes."""
+    """The facts of a value that is known to equal an old one. An old symbol stays unless the new one is plainer."""
     merged = fill(old, new)
     if merged.shape is not None and new.shape is not None and merged.shape != new.shape:
         merged = merged._replace(
-            shape=tuple(b if isinstance(b, int) else a for a, b in zip(merged.shape, new.shape, strict=True))
+            shape=tuple(b if _is_plainer(b, a) else a for a, b in zip(merged.shape, new.shape, strict=True))
         )
     if old.data is not None and new.data is not None and old.data != new.data:
         pairs = zip(old.data, new.data, strict=True)
         merged = merged._replace(data=tuple(b if a is None or isinstance(b, int) else a for a, b in pairs))
     return old if merged.same(old) else merged
+
+
+def _is_plainer(new: Dim, old: Dim) -> bool:
+    """A number is plainer than a symbol, and a polynomial in named sizes than a choice or a quotient of sizes."""
+    return isinstance(new, int) or (_has_call(old) and not _has_call(new) and not new.is_unknown)
+
+
+def _has_call(dim: Dim) -> bool:
+    return any(factor.call is not None for factors in terms_of(dim) for factor in factors)
 
 
 def refines(new: Facts, old: Facts) -> bool:

@@ -91,16 +91,18 @@ def _require_same_count(shape: Shape, dims: Target, target: Target) -> None:
 
 def _rest(shape: Shape, others: Sequence[Dim], *, is_asked: bool, allowzero: bool) -> Dim | None:
     """The one dim that the number of elements decides. Beside a 0 it decides nothing."""
-    given = product(others)
-    if given == 0:
+    if product(others) == 0:
         return None
+    # Dims that are on both sides cancel at once. A quotient of two polynomials would not.
+    before, given = Counter(shape), Counter(others)
+    quotient = product((before - given).elements()) // product((given - before).elements())
     if all(lower_bound(dim) >= 1 for dim in others):
-        return product(shape) // given
+        return quotient
     if not is_asked:
         return None
     # A -1 beside a 0 is an error. But with `allowzero`, onnxruntime leaves out the zeros on both sides.
     if not allowzero or _possible_zeros(shape) == _possible_zeros(others):
-        return product(shape) // given
+        return quotient
     return None
 
 
