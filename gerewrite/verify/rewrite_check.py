@@ -86,7 +86,8 @@ class Checker:
             yield site, verdict
         sources = context.sources_without_weights(narrow.leaves)
         if sources and sources != widened:
-            site = _site(pairs, inside, sources)
+            # What has made the sides agree must stay inside, or the difference that it ruled out would be back.
+            site = _site(pairs, inside, sources | widened if verdict.is_equal else sources)
             yield site, self._compare(site, tolerance)
 
     def _compare(self, site: Site, tolerance: float) -> Verdict:

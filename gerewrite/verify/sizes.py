@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Symbol, bounds_of, conditions_on, substitute
+from gerewrite.ir.dims import Dim, Symbol, bounds_of, conditions_on, substitute, terms_of
 from gerewrite.ops.algebra import Demand
 
 Sizes = dict[Symbol, int]
 # Distinct sizes. The later rows are for regions that the first does not fit: kernels, strides, reshapes.
-_ROWS = ((3, 5, 2, 7, 4, 6), (17, 19, 23, 18, 21, 22), (24, 48, 72, 96), (64, 128, 192), (256,))
+_ROWS = ((3, 5, 2, 7, 4, 6), (17, 19, 23, 18, 21, 22), (24, 48, 72, 96), (6,), (64, 128, 192), (256,))
 # Each of this many symbols is tried at its least size, at 1, and beyond the bound of a slice.
 _MAX_VARIED = 8
 MAX_BOUND = 8192
@@ -110,7 +110,18 @@ class SizeChooser:
                         sizes[dim] = size
                         fixed = fixed | {dim} if isinstance(left, int) or isinstance(right, int) else fixed
                         break
+                else:
+                    _shift_one(sizes, left - right, a - b, fixed)
         return sizes
+
+
+def _shift_one(sizes: Sizes, difference: Dim, excess: int, fixed: set[Symbol]) -> None:
+    """Make a difference of sums 0 by changing one of its terms. A size without a name is the likeliest to follow."""
+    terms = [(factors[0], scale) for factors, scale in terms_of(difference).items() if len(factors) == 1]
+    for atom, scale in sorted(terms, key=lambda term: not term[0].is_unknown):
+        if atom in sizes and atom not in fixed and abs(scale) == 1 and sizes[atom] - excess * scale > 0:
+            sizes[atom] -= excess * scale
+            return
 
 
 def _calls(dims: Iterable[Dim]) -> Iterator[tuple[str, Dim, Dim]]:
