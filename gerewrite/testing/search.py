@@ -45,6 +45,7 @@ def check_pass(
     options: Mapping[str, str] | None = None,
     firings: int = 200,
     seed: int | None = None,
+    target: str = "onnx",
 ) -> None:
     """Raise `AssertionError`, with a small graph and a regression test, if the pass can be shown wrong.
 
@@ -53,7 +54,7 @@ def check_pass(
     is the number of graphs to rewrite. Without `seed`, Hypothesis's settings and `--hypothesis-seed` decide.
     """
     __tracebackhide__ = True
-    examiner = Examiner(item, options)
+    examiner = Examiner(item, options, target)
     given = list(examples) if isinstance(examples, Iterable) and not isinstance(examples, str) else [examples]
     search = _Search(
         examiner, generators_for(examiner.item, given, list(ops), dialects_of(examiner.item.dialect or dialects), opset)
@@ -63,7 +64,7 @@ def check_pass(
     if search.failure is not None:
         decisions, outcome = search.shrink(*search.failure)
         graph = search.build(decisions).graph
-        test = regression_test(graph, getattr(item, "__name__", examiner.item.name), dict(options or {}))
+        test = regression_test(graph, getattr(item, "__name__", examiner.item.name), dict(options or {}), target)
         raise AssertionError(f"{describe(outcome, graph)}\n\nA regression test:\n\n{test}") from (
             outcome.error and outcome.error.__cause__
         )

@@ -52,10 +52,11 @@ def assert_sound(
     dialects: str | Iterable[str] | None = None,
     opset: int | None = None,
     options: Mapping[str, str] | None = None,
+    target: str = "onnx",
 ) -> None:
     """Assert that on this one graph the pass either declines, or keeps all that `check_pass` checks."""
     __tracebackhide__ = True
-    examiner, skipped = Examiner(item, options), []
+    examiner, skipped = Examiner(item, options, target), []
     chosen = graph_sources.dialects_of(examiner.item.dialect or dialects) if graph_sources.is_builder(graph) else ("",)
     for dialect in chosen:
         try:
@@ -74,12 +75,13 @@ def assert_sound(
 class Examiner:
     """Examines one pass. Graphs of one structure share their numeric checks."""
 
-    def __init__(self, item: Pass | type, options: Mapping[str, str] | None = None) -> None:
+    def __init__(self, item: Pass | type, options: Mapping[str, str] | None = None, target: str = "onnx") -> None:
         if not isinstance(item, Pass | str | type):
             raise ArgumentError(f"{item!r} is not a pass; decorate it with @graph_pass or @rule")
         self.scheduled = choose([item])[:1]
         self.item = self.scheduled[0].item
-        self.settings = dataclasses.replace(make_settings(options, True, "stop"), checks_whole_model=False)
+        settings = make_settings(options, True, "stop", target=target)
+        self.settings = dataclasses.replace(settings, checks_whole_model=False)
         self._unchecked = dataclasses.replace(self.settings, verify=False)
         self._reference = dataclasses.replace(self.settings, reference=True)
 

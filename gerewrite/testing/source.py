@@ -19,16 +19,18 @@ from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 
 
-def regression_test(graph: Graph, pass_name: str, options: dict[str, str]) -> str:
+def regression_test(graph: Graph, pass_name: str, options: dict[str, str], target: str = "onnx") -> str:
     """A test that fails as long as the pass is wrong on this graph."""
     writer = _Writer()
     body = [*writer.graph(graph), f"return {', '.join(map(writer.names.__getitem__, graph.outputs))}"]
     name = pass_name if _is_name(pass_name) else "the_pass"
-    target = f'dialects=["{graph.dialect}"]'
+    keywords = f'dialects=["{graph.dialect}"]'
     if graph.opset:
-        target += f", opset={graph.opset}"
+        keywords += f", opset={graph.opset}"
     if options:
-        target += f", options={options!r}"
+        keywords += f", options={options!r}"
+    if target != "onnx":
+        keywords += f", target={target!r}"
     imports = ["    import numpy as np"] if any("np." in line for line in body) else []
     return "\n".join(
         [
@@ -40,7 +42,7 @@ def regression_test(graph: Graph, pass_name: str, options: dict[str, str]) -> st
             "    def graph(b):",
             *(f"        {line}" for line in body),
             "",
-            f"    assert_sound({name}, graph, {target})",
+            f"    assert_sound({name}, graph, {keywords})",
         ]
     )
 
