@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gerewrite import Application, Symbol, Value, has_one_reader, require
+from gerewrite import Application, Symbol, Value, has_one_reader, op, require
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -91,3 +92,22 @@ def rounded(array: Array, dtype: DTypeLike | None) -> Array:
         largest = abs(array).reshape(rows, -1).max(1)
         require(((largest == 0) | (largest > 1e-4)).all(), "folded weights would underflow")
     return result
+
+
+def least_of(value: Value) -> float:
+    """The most negative finite number of its floating-point dtype."""
+    return float(ml_dtypes.finfo(value.dtype).min)  # type: ignore[no-untyped-call]
+
+
+def unscaled(value: Value) -> tuple[Value, float] | None:
+    """If the value is another times or over a constant number: that other, and the factor."""
+    call = call_of(value)
+    if call is None or call.op not in (op.Mul, op.Div):
+        return None
+    x, number = call.inputs
+    if call.op is op.Mul and scalar(number) is None:
+        x, number = number, x
+    factor = scalar(number)
+    if not factor or not math.isfinite(factor) or x.rank != value.rank:
+        return None
+    return x, factor if call.op is op.Mul else 1 / factor

@@ -1,0 +1,114 @@
+"""The two layouts of attention's operands: [batch, heads, tokens, width], and flat, [batch, tokens, heads * width]."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gerewrite import Symbol, Value, decline, named, one_of, op, require
+from gerewrite_passes import _columns
+from gerewrite_passes._values import Dim, Shape, call_of, is_positive
+
+SWAP_HEADS_AND_TOKENS = [0, 2, 1, 3]
+SWAP_LAST_TWO = [0, 1, 3, 2]
+
+
+class Sizes(NamedTuple):
+    """The shape of an operand whose heads have an axis of their own."""
+
+    batch: Dim
+    heads: int
+    tokens: Dim
+    width: int
+
+
+def sizes_of(x: Value) -> Sizes:
+    """Declines unless `x` has that layout, with fixed heads."""
+    if x.shape is None or len(x.shape) != 4:
+        decline("an operand is not [batch, heads, tokens, width]")
+    batch, heads, tokens, width = x.shape
+    if not isinstance(heads, int) or not isinstance(width, int) or not heads or not width:
+        decline("the number of heads or their width is not fixed")
+    return Sizes(batch, heads, tokens, width)
+
+
+def flattened(x: Value) -> Value:
+    """`x` in the flat layout. The merges remove what this adds, if `x` was split from a flat tensor."""
+    _, heads, _, width = sizes_of(x)
+    return op.Reshape(op.Transpose(x, perm=SWAP_HEADS_AND_TOKENS), [0, 0, heads * width])
+
+
+def split_into_heads(x: Value, heads: int, width: int) -> Value:
+    """The opposite of `flattened`."""
+    return op.Transpose(op.Reshape(x, [0, 0, heads, width]), perm=SWAP_HEADS_AND_TOKENS)
+
+
+def was_split(x: Value) -> bool:
+    """Whether `x` comes from a tensor with tokens before heads, so that flattening it adds no Transpose."""
+    call = call_of(x)
+    if call is not None and call.op is op.Transpose and call.attrs["perm"] == SWAP_HEADS_AND_TOKENS:
+        return True
+    traces = (_columns.trace(x, source) for source in _columns.sources_of(x) if source.rank == 3)
+    return any(found is not None and found.rows == (0, 2) for found in traces)
+
+
+def repeated(name: str, x: Value, wide: Value, narrow: Value) -> Value:
+    """The pattern of `x` with each head repeated, as `repeat_kv` and `repeat_interleave` are exported."""
+    with_axis = op.Unsqueeze(x, axes=[2])
+    spread = named(f"{name}_wide", one_of(op.Expand(with_axis, wide), op.Tile(with_axis, wide)))
+    regrouped = one_of(op.Reshape(spread, narrow), op.Reshape(spread, narrow, allowzero=1))
+    # A single head needs no further axis.
+    return named(f"{name}_repeated", one_of(regrouped, op.Expand(x, wide)))
+
+
+def count_repeats(x: Value, wide: Value | None, result: Value) -> int:
+    """How often a match of `repeated` has each head. Declines if it repeats more than heads."""
+    batch, heads, tokens, width = sizes_of(x)
+    count = sizes_of(result).heads // heads
+    is_spread = heads == 1 if wide is None else wide.shape == (batch, heads, count, tokens, width)
+    is_regrouped = asked_shape(result) == (batch, heads * count, tokens, width)
+    require(is_spread and is_regrouped, "more than the heads is repeated")
+    return count
+
+
+def asked_shape(x: Value) -> Shape | None:
+    """The shape of keys or values, but with the number of tokens that a Reshape has asked for.
+
+    If that number is 0, the Reshape copies another size instead, and so inference is in doubt. But then it fails,
+    unless there is no batch either.
+    """
+    call = call_of(x)
+    if call is None or call.op is not op.Reshape or x.shape is None or len(x.shape) != 4:
+        return x.shape
+    tokens = next(iter((call.inputs[1].elements or ())[2:]), None)
+    if not isinstance(tokens, Symbol) or not is_positive(tokens + 1):
+        return x.shape
+    return (*x.shape[:2], tokens, x.shape[3])
+
+
+def require_cache(past_k: Value, past_v: Value, k: Value, v: Value) -> None:
+    """Decline unless a fused operator can append `k` and `v` to these caches."""
+    require(sizes_of(past_k).tokens == sizes_of(past_v).tokens, "the two caches may have different lengths")
+    require(sizes_of(k).tokens == sizes_of(v).tokens, "the new keys and values may have different lengths")
+
+
+def require_same(what: str, a: Dim, b: Dim) -> None:
+    """Decline unless two sizes are certainly equal, and say what would make them so."""
+    can_be_assumed = not isinstance(a, int) and not a.is_unknown and (isinstance(b, int) or not b.is_unknown)
+    advice = f"; if they cannot, say --assume '{a}=={b}'" if can_be_assumed else ""
+    require(a == b, f"{what} may differ{advice}")
+
+
+def size_of(x: Value, axis: int) -> Value:
+    """One size of `x`, as a vector. It is read before any cache is appended to, since that Concat may be fused."""
+    assert x.shape is not None
+    size = x.shape[axis]
+    if isinstance(size, int):
+        return op.Const(value=[size])
+    call = call_of(x)
+    if call is not None and call.op is op.Concat and call.attrs["axis"] % len(x.shape) == axis % len(x.shape):
+        first, *others = (size_of(each, axis) for each in call.inputs)
+        return sum(others, first)
+    source = next(_columns.sources_of(x), None)
+    if source is not None and source.shape is not None and size in source.shape:
+        return size_of(source, source.shape.index(size))
+    return op.Gather(op.Shape(x), [axis])
