@@ -1,102 +1,278 @@
-"""What the Attention and RotaryEmbedding of opset 23 can do themselves."""
+"""Attention. One rule fuses its core, and the others fold into the fused operator what surrounds that."""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gerewrite import Value, decline, named, one_of, op, require, rule
-from gerewrite_passes._values import Attrs, call_of, fixed
+from gerewrite import Context, Node, Value, decline, is_replaceable, named, node_rule, one_of, op, require, rule
+from gerewrite_passes import _heads, _masks
+from gerewrite_passes._heads import flattened, require_same, sizes_of, split_into_heads, was_split
+from gerewrite_passes._targets import is_for_onnxruntime, microsoft, require_opset
+from gerewrite_passes._values import Attrs, require_one_reader, scalar, unscaled
+
+# Beyond these a scale is not safe in the 32 bits of an attribute.
+_LEAST_SCALE, _MOST_SCALE = 1e-12, 1e12
 
 
-def _repeated_heads(name: str, x: Value, wide: Value, flat: Value) -> Value:
-    """[batch, heads, length, size] with each head repeated, as PyTorch exports `repeat_kv`."""
-    return named(
-        f"{name}_repeated", op.Reshape(named(f"{name}_wide", op.Expand(op.Unsqueeze(x, axes=[2]), wide)), flat)
+def _scaled(x: Value, factor: Value) -> Value:
+    return one_of(x * factor, x / factor, x)
+
+
+def _masked(scores: Value, mask: Value, fill: Value) -> Value:
+    return one_of(scores + mask, op.Where(mask, scores, fill), op.Where(mask, fill, scores), scores)
+
+
+def _cast(x: Value) -> Value:
+    """Exports in half precision take their Softmax in float32."""
+    return one_of(op.Cast(x, to="float32"), op.Cast(x, to="float16"), x)
+
+
+def _attention(
+    q: Value,
+    k_transposed: Value,
+    v: Value,
+    q_factor: Value,
+    k_factor: Value,
+    first_factor: Value,
+    second_factor: Value,
+    cap: Value,
+    first_mask: Value,
+    first_fill: Value,
+    second_mask: Value,
+    second_fill: Value,
+) -> Value:
+    product = named("queries", _scaled(q, q_factor)) @ named("keys", _scaled(k_transposed, k_factor))
+    scaled = named("scaled", _scaled(_scaled(named("product", product), first_factor), second_factor))
+    scores = named("scores", _cast(one_of(op.Tanh(scaled) * cap, scaled)))
+    masked = named("masked", _masked(scores, first_mask, first_fill))
+    logits = named("logits", _masked(masked, second_mask, second_fill))
+    weights = op.Softmax(_cast(logits), axis=-1)
+    guarded = named("guard", op.Where(op.onnx.IsNaN(weights), 0.0, weights))
+    return named("result", _cast(one_of(guarded, weights)) @ v)
+
+
+class _Block(NamedTuple):
+    """What a match computes. All the tensors have four axes and one dtype."""
+
+    q: Value
+    k: Value
+    v: Value
+    mask: Value | None
+    scale: float
+    softcap: float
+    # Whether a row that is all -inf gives zeros, and not NaN.
+    gives_zeros: bool
+
+
+@rule(_attention, only=is_replaceable)
+def fuse_attention(
+    q: Value,
+    k_transposed: Value,
+    v: Value,
+    queries: Value,
+    keys: Value,
+    product: Value,
+    scaled: Value,
+    cap: Value | None,
+    scores: Value,
+    masked: Value,
+    logits: Value,
+    guard: Value | None,
+    result: Value,
+    context: Context,
+) -> Value:
+    """Fuse softmax(q @ k.T * scale + mask) @ v."""
+    if not is_for_onnxruntime(q, context):
+        require_opset(q, "Attention", 23)
+    require(
+        {q.dtype, logits.dtype, v.dtype} <= {np.dtype("float16"), np.dtype("float32")},
+        "it is not of float32 or float16",
     )
+    require(q.rank in (3, 4) and q.rank == k_transposed.rank == v.rank, "the operands do not all have 3 axes, or all 4")
+    _require_no_broadcast(q, product, logits, result)
+
+    softcap = 0.0 if cap is None else scalar(cap)
+    if softcap is None or (cap is not None and not _LEAST_SCALE < softcap < _MOST_SCALE):
+        decline("the cap of the scores is not a positive constant")
+    scale = _factor(queries, q) * _factor(keys, k_transposed) * _factor(scaled, product) * (softcap or 1)
+    require(_LEAST_SCALE < scale < _MOST_SCALE, "the scale is not positive, or is extreme")
+    mask = _sum_of_masks(scores, masked, logits)
+
+    dtype = np.result_type(*(each.dtype for each in (q, v, mask) if each is not None))
+    has_heads = q.rank == 4
+
+    def fitted(x: Value) -> Value:
+        x = x if has_heads or x.rank in (0, 1, 2) else op.Unsqueeze(x, axes=[1])
+        return x if x.dtype == dtype else op.Cast(x, to=dtype)
+
+    k = op.Transpose(fitted(k_transposed), perm=_heads.SWAP_LAST_TWO)
+    mask = mask and _masks.with_four_axes(fitted(mask))
+    block = _Block(fitted(q), k, fitted(v), mask, scale, softcap, gives_zeros=guard is not None)
+    _require_fitting_operands(block)
+    y = _multi_head_attention(block) if _suits_multi_head_attention(block, context) else _standard_attention(block)
+    if guard is not None and mask is None:
+        y = op.Where(op.onnx.IsNaN(y), 0, y)
+    y = y if has_heads else op.Squeeze(y, axes=[1])
+    return y if dtype == v.dtype else op.Cast(y, to=v.dtype)
+
+
+def _factor(value: Value, source: Value) -> float:
+    """The number by which `source` has been scaled to give `value`."""
+    total = 1.0
+    while value is not source:
+        step = unscaled(value)
+        if step is None:
+            decline("a scale is not a constant number")
+        value, factor = step
+        total *= factor
+    return total
+
+
+def _sum_of_masks(scores: Value, masked: Value, logits: Value) -> Value | None:
+    first, second = _masks.added_by(masked, scores), _masks.added_by(logits, masked)
+    if first is None or second is None:
+        return first or second
+    _masks.require_additive(masked, scores)
+    _masks.require_additive(logits, masked)
+    return first + second
+
+
+def _require_no_broadcast(q: Value, product: Value, logits: Value, result: Value) -> None:
+    """A fused operator gives a row for each query, whatever the other operands are."""
+    assert q.shape is not None
+    for value in (product, logits, result):
+        if value.shape is None or value.rank != q.rank:
+            decline("the mask may have more axes than the scores")
+        for own, broadcast in zip(q.shape[:-1], value.shape, strict=False):
+            require_same("a size of the queries and of the other operands", own, broadcast)
+
+
+def _require_fitting_operands(block: _Block) -> None:
+    q, k, v = sizes_of(block.q), sizes_of(block.k), sizes_of(block.v)
+    require(k.heads == v.heads, "the keys and the values have different numbers of heads")
+    for other in (k, v):
+        require_same("the batch of the queries and of the keys", q.batch, other.batch)
+
+
+def _standard_attention(block: _Block) -> Value:
+    q, k, v, mask, scale, softcap, gives_zeros = block
+    reason = "MultiHeadAttention has no cap and broadcasts no head, so this needs Attention; say --opset 23"
+    require((q.graph.opset or 0) >= 23, reason)
+    if mask is not None:
+        mask = _masks.spread_over_tokens(_masks.keeping_hidden_rows(mask, gives_zeros=gives_zeros), q, v)
+    return op.Attention(q, k, v, mask, scale=scale, softcap=softcap)
+
+
+def _suits_multi_head_attention(block: _Block, context: Context) -> bool:
+    has_own_heads = sizes_of(block.q).heads == sizes_of(block.k).heads
+    return is_for_onnxruntime(block.q, context) and has_own_heads and not block.softcap
+
+
+def _multi_head_attention(block: _Block) -> Value:
+    q, k, v, mask, scale, _, gives_zeros = block
+    _, heads, _, width = sizes_of(v)
+    bias = mask and _masks.spread_over_tokens(mask, q, v)
+    flat = microsoft.MultiHeadAttention(flattened(q), k, v, None, None, bias, num_heads=heads, scale=scale, outputs=1)
+    if mask is None or not gives_zeros or not _masks.may_hold(mask, -np.inf):
+        return split_into_heads(flat, heads, width)
+    # This kernel makes NaN of a row of -inf, as a Softmax does.
+    is_hidden = _masks.sees_nothing(mask)
+    if mask.shape is not None and mask.shape[1] == 1:
+        return split_into_heads(op.Where(op.Squeeze(is_hidden, axes=[1]), 0, flat), heads, width)
+    return op.Where(is_hidden, 0, split_into_heads(flat, heads, width))
+
+
+def _without_head_counts(attrs: Attrs) -> Attrs:
+    """With four axes the operands themselves say how many heads there are."""
+    return {key: value for key, value in attrs.items() if key not in ("q_num_heads", "kv_num_heads")}
 
 
 @rule(
-    lambda q, k, v, k_target, v_target, k_flat, v_flat, mask=None, **attrs: op.onnx.Attention(
+    lambda q, k, v, k_spread, v_spread, k_target, v_target, mask=None, **attrs: op.Attention(
         q,
-        _repeated_heads("k", k, k_target, k_flat),
-        _repeated_heads("v", v, v_target, v_flat),
+        _heads.repeated("k", k, k_spread, k_target),
+        _heads.repeated("v", v, v_spread, v_target),
         mask,
         outputs=1,
         **attrs,
     ),
     shared=True,
+    only=is_replaceable,
 )
 def fold_repeated_heads_into_attention(
     q: Value,
     k: Value,
     v: Value,
-    k_wide: Value,
-    v_wide: Value,
+    k_wide: Value | None,
+    v_wide: Value | None,
     k_repeated: Value,
     v_repeated: Value,
     mask: Value | None,
     attrs: Attrs,
 ) -> Value:
     """Leave it to Attention to repeat the heads of the keys and the values."""
-    require(_repeats(k, k_wide, k_repeated) == _repeats(v, v_wide, v_repeated), "keys and values are repeated unevenly")
-    # With four axes the operands themselves say how many heads there are.
-    attrs = {key: value for key, value in attrs.items() if key not in ("q_num_heads", "kv_num_heads")}
-    result: Value = op.onnx.Attention(q, k, v, mask, outputs=1, **attrs)
-    return result
+    counts = _heads.count_repeats(k, k_wide, k_repeated), _heads.count_repeats(v, v_wide, v_repeated)
+    require(counts[0] == counts[1], "keys and values are repeated unevenly")
+    return op.Attention(q, k, v, mask, **_without_head_counts(attrs))
 
 
-def _repeats(x: Value, wide: Value, repeated: Value) -> int:
-    if x.shape is None or len(x.shape) != 4 or wide.shape is None or len(wide.shape) != 5:
-        decline("the operands are not [batch, heads, length, size]")
-    batch, heads, length, size = x.shape
-    count = wide.shape[2]
-    if not isinstance(count, int) or not isinstance(heads, int) or not count:
-        decline("the number of heads is not fixed")
-    only_repeats = wide.shape == (batch, heads, count, length, size)
-    require(only_repeats and repeated.shape == (batch, heads * count, length, size), "more than the heads is repeated")
-    return count
+def _attention_after_cache(
+    q: Value, k: Value, v: Value, past_k: Value, past_v: Value, mask: Value | None = None, **attrs: object
+) -> tuple[Value, Value, Value]:
+    keys, values = op.Concat(past_k, k, axis=2), op.Concat(past_v, v, axis=2)
+    return op.Attention(q, keys, values, mask, outputs=1, **attrs), keys, values
 
 
-def _rotated(x: Value, cos: Value, sin: Value, low: Value, high: Value) -> Value:
-    """`x * cos + rotate_half(x) * sin`, with each table doubled and given an axis for the heads."""
-
-    def spread(table: Value) -> Value:
-        doubled_first = op.Unsqueeze(op.Concat(table, table, axis=-1), axes=[1])
-        with_heads = op.Unsqueeze(table, axes=[1])
-        return one_of(doubled_first, op.Concat(with_heads, with_heads, axis=-1))
-
-    return x * spread(cos) + op.Concat(-high, low, axis=-1) * spread(sin)
-
-
-@rule(_rotated, shared=True)
-def fuse_rotary_embedding(x: Value, cos: Value, sin: Value, low: Value, high: Value) -> Value:
-    """Fuse a rotation of the two halves of each head by tables of cosines and sines."""
-    require(x.graph.dialect == "onnx" and (x.graph.opset or 0) >= 23, "RotaryEmbedding came with ONNX's opset 23")
-    require(x.dtype in (np.float32, np.float16), "runtimes have no RotaryEmbedding for its dtype")
-    if x.shape is None or len(x.shape) != 4 or not isinstance(size := x.shape[3], int) or not size or size % 2:
-        decline("the operand is not [batch, heads, length, size] with a fixed and even size")
-    batch, _, length, _ = x.shape
-    half = size // 2
-    require(cos.shape == sin.shape == (batch, length, half), "the tables are not [batch, length, size / 2]")
-    are_halves = _columns(low, x, size) == range(half) and _columns(high, x, size) == range(half, size)
-    require(are_halves, "what is rotated is not the two halves of the operand")
-    result: Value = op.onnx.RotaryEmbedding(x, cos, sin)
-    return result
+@rule(_attention_after_cache, only=is_replaceable)
+def fold_cache_into_attention(
+    q: Value, k: Value, v: Value, past_k: Value, past_v: Value, mask: Value | None, attrs: Attrs
+) -> tuple[Value, ...]:
+    """Have Attention append the new keys and values to their caches."""
+    require(not attrs["is_causal"], "with a cache, is_causal would count the cached tokens")
+    _heads.require_cache(past_k, past_v, k, v)
+    # The kernel wants at least one new key. There is one if there is a query for each.
+    require(q.shape and sizes_of(k).tokens == q.shape[-2], "what is appended is not a token for each query")
+    return _all_of(op.Attention(q, k, v, mask, past_k, past_v, outputs=3, **_without_head_counts(attrs)))
 
 
-def _columns(part: Value, x: Value, size: int) -> range | None:
-    """Which columns of `x` a Slice or a Split along its last axis has taken."""
-    call = call_of(part)
-    if call is None or call.op not in (op.Slice, op.Split) or call.inputs[0] is not x or part.producer is None:
-        return None
-    if call.op is op.Split:
-        widths = fixed([each.shape[-1] if each.shape else None for each in part.producer.outputs])
-        if call.attrs["axis"] not in (3, -1) or widths is None:
-            return None
-        start = sum(widths[: part.index])
-        return range(start, start + widths[part.index])
-    starts, ends, axes, steps = (None if each is None else fixed(each.elements) for each in call.inputs[1:])
-    has_unit_step = call.inputs[4] is None or steps == [1]
-    if not starts or not ends or axes not in ([3], [-1]) or not has_unit_step:
-        return None
-    return range(size)[starts[0] : ends[0]]
+def _all_of(results: Value | tuple[Value, ...]) -> tuple[Value, ...]:
+    """The outputs of a call, however many it has."""
+    return results if isinstance(results, tuple) else (results,)
+
+
+@node_rule(op.Attention, only=is_replaceable)
+def fold_heads_into_attention(node: Node) -> tuple[Value, ...]:
+    """Have Attention split its operands into heads, and join the heads of its result."""
+    call = node.portable(op.Attention)
+    if call is None or call.inputs[0].rank != 4:
+        decline("its operands are not split into heads", matched=False)
+    q, k, v, *others = call.inputs
+    require(all(map(was_split, (q, k, v))), "not all of its operands were split from flat tensors")
+    require(len(node.outputs) <= 3, "it has an output for its scores")
+    heads, (_, shared, _, width) = sizes_of(q).heads, sizes_of(v)
+    attrs = {**call.attrs, "q_num_heads": heads, "kv_num_heads": shared}
+    y, *present = _all_of(op.Attention(*map(flattened, (q, k, v)), *others, outputs=len(node.outputs), **attrs))
+    return split_into_heads(y, heads, width), *present
+
+
+@node_rule(op.Attention, microsoft.MultiHeadAttention, only=is_replaceable)
+def fold_scale_into_attention(node: Node) -> tuple[Value, ...] | Value:
+    """Have a fused attention apply the factor by which its queries are scaled."""
+    q, *others = node.inputs
+    step = q and unscaled(q)
+    if q is None or not step:
+        decline("its queries are not scaled", matched=False)
+    require_one_reader(q)
+    source, factor = step
+    scale = node.attrs.get("scale", 0) * factor
+    require(_LEAST_SCALE < scale < _MOST_SCALE, "it states no scale, or the product is not positive")
+    if node.domain:
+        require(not any(others[2:3]), "it adds a bias to its queries")
+    operator = microsoft.MultiHeadAttention if node.domain else op.onnx.Attention
+    # The fourth output has the scores, which stay as they are.
+    results: tuple[Value, ...] | Value = operator(
+        source, *others, outputs=len(node.outputs), **{**node.attrs, "scale": scale}
+    )
+    return results
