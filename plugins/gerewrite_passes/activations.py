@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Value, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes._values import is_single_or_half
+from gerewrite import Context, Value, decline, is_replaceable, named, one_of, op, require, rule
+from gerewrite_passes._targets import is_for_onnxruntime, microsoft, require_onnxruntime, require_opset
+from gerewrite_passes._values import is_positive, is_single_or_half, scalar
 
 
 def _gated(x: Value, step: Value) -> Value:
@@ -15,10 +16,15 @@ def _gated(x: Value, step: Value) -> Value:
 
 
 @rule(lambda x: _gated(x, op.Erf(one_of(x / math.sqrt(2), x * math.sqrt(0.5)))), only=is_replaceable)
-def fuse_gelu(x: Value) -> Value:
+def fuse_gelu(x: Value, context: Context) -> Value:
     """Fuse the exact GELU."""
     require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
-    return op.Gelu(x)
+    return microsoft.Gelu(x) if _lacks_gelu(x, context) else op.Gelu(x)
+
+
+def _lacks_gelu(x: Value, context: Context) -> bool:
+    """Whether onnxruntime's operators are to stand in for the standard's."""
+    return is_for_onnxruntime(x, context) and (x.graph.opset or 0) < 20
 
 
 def _tanh_gelu(x: Value) -> Value:
@@ -29,10 +35,40 @@ def _tanh_gelu(x: Value) -> Value:
 
 
 @rule(_tanh_gelu, only=is_replaceable)
-def fuse_tanh_gelu(x: Value) -> Value:
+def fuse_tanh_gelu(x: Value, context: Context) -> Value:
     """Fuse the GELU that is approximated with Tanh."""
     require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
-    return op.Gelu(x, approximate="tanh")
+    return microsoft.FastGelu(x) if _lacks_gelu(x, context) else op.Gelu(x, approximate="tanh")
+
+
+def _biased_gelu(x: Value, bias: Value) -> Value:
+    total = x + bias
+    approximate = named("approximate", one_of(op.Gelu(total, approximate="tanh"), microsoft.FastGelu(total)))
+    return one_of(op.Gelu(total), microsoft.Gelu(total), approximate)
+
+
+@rule(_biased_gelu, only=is_replaceable)
+def fuse_biased_gelu(x: Value, bias: Value, approximate: Value | None, context: Context) -> Value:
+    """Fuse a bias and the GELU after it, for `--target onnxruntime`."""
+    require_onnxruntime(x, context)
+    require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
+    require(x.shape and bias.shape == x.shape[-1:] and is_positive(x.shape[-1]), "not one bias per channel")
+    y: Value = microsoft.FastGelu(x, bias) if approximate else microsoft.BiasGelu(x, bias)
+    return y
+
+
+@rule(lambda x, alpha: x * op.Sigmoid(one_of(x * alpha, x)), only=is_replaceable)
+def fuse_swish(x: Value, alpha: Value | None, context: Context) -> Value:
+    """Fuse x * sigmoid(alpha * x), which is SiLU if alpha is 1."""
+    require(is_single_or_half(x), "runtimes have no Swish for its dtype")
+    number = 1.0 if alpha is None else scalar(alpha)
+    if number is None or (alpha is not None and (alpha.rank or 0) > (x.rank or 0)):
+        decline("alpha is not one number")
+    if is_for_onnxruntime(x, context):
+        quick: Value = microsoft.QuickGelu(x, alpha=float(number))
+        return quick
+    require_opset(x, "Swish", 24)
+    return op.Swish(x, alpha=float(number))
 
 
 def _sixth(y: Value) -> Value:

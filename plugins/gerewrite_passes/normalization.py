@@ -13,16 +13,19 @@ from gerewrite_passes._values import Array, Attrs, fixed, is_single_or_half, req
 _MAX_GAIN = 1 << 16
 
 
-def _divided_by_root_mean_square(x: Value, axes: list[int], epsilon: Value) -> Value:
+def centred(x: Value, axes: list[int]) -> Value:
+    """The pattern of the first step of a LayerNorm."""
+    return x - op.ReduceMean(x, axes=axes)
+
+
+def divided_by_root_mean_square(x: Value, axes: list[int], epsilon: Value) -> Value:
+    """The pattern of an RMSNorm without its gain."""
     mean = op.ReduceMean(one_of(x**2, x * x), axes=axes) + epsilon
     root = op.Sqrt(mean)
     return one_of(x / root, x * one_of(op.Reciprocal(root), 1 / root, mean**-0.5))
 
 
-@rule(
-    lambda x, axes, epsilon: _divided_by_root_mean_square(x - op.ReduceMean(x, axes=axes), axes, epsilon),
-    only=is_replaceable,
-)
+@rule(lambda x, axes, epsilon: divided_by_root_mean_square(centred(x, axes), axes, epsilon), only=is_replaceable)
 def fuse_layer_norm(x: Value, axes: list[int], epsilon: Value) -> Value:
     """Fuse the centring and scaling of a LayerNorm."""
     ones, attrs = _unit_gain(x, axes, epsilon)
@@ -31,7 +34,7 @@ def fuse_layer_norm(x: Value, axes: list[int], epsilon: Value) -> Value:
     return op.LayerNormalization(x, ones, bias, **attrs)
 
 
-@rule(_divided_by_root_mean_square, only=is_replaceable)
+@rule(divided_by_root_mean_square, only=is_replaceable)
 def fuse_rms_norm(x: Value, axes: list[int], epsilon: Value) -> Value:
     """Fuse the scaling of an RMSNorm."""
     ones, attrs = _unit_gain(x, axes, epsilon)

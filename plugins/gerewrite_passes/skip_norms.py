@@ -1,0 +1,69 @@
+"""onnxruntime's normalisations of a residual sum."""
+
+from __future__ import annotations
+
+import math
+
+from gerewrite import Context, Value, decline, is_replaceable, one_of, op, require, rule
+from gerewrite_passes._targets import microsoft, require_onnxruntime
+from gerewrite_passes._values import is_single_or_half, scalar
+from gerewrite_passes.normalization import centred, divided_by_root_mean_square
+
+
+def _skip_layer_norm(
+    x: Value, skip: Value, gain: Value, bias: Value, epsilon: Value, stated_epsilon: float
+) -> tuple[Value, Value]:
+    total = x + skip
+    spelled_out = divided_by_root_mean_square(centred(total, [-1]), [-1], epsilon) * gain + bias
+    return one_of(op.LayerNormalization(total, gain, bias, axis=-1, epsilon=stated_epsilon), spelled_out), total
+
+
+@rule(_skip_layer_norm, only=is_replaceable)
+def fuse_skip_layer_norm(
+    x: Value,
+    skip: Value,
+    gain: Value,
+    bias: Value,
+    epsilon: Value | None,
+    stated_epsilon: float | None,
+    context: Context,
+) -> tuple[Value, Value]:
+    """Fuse an Add and the LayerNorm after it, for `--target onnxruntime`."""
+    _require_fusable(x, skip, [gain, bias], context)
+    number = _epsilon(epsilon, stated_epsilon)
+    y, _, _, total = microsoft.SkipLayerNormalization(x, skip, gain, bias, epsilon=number, outputs=4)
+    return y, total
+
+
+def _skip_rms_norm(x: Value, skip: Value, gain: Value, epsilon: Value, stated_epsilon: float) -> tuple[Value, Value]:
+    total = x + skip
+    spelled_out = divided_by_root_mean_square(total, [-1], epsilon) * gain
+    return one_of(op.RMSNormalization(total, gain, axis=-1, epsilon=stated_epsilon), spelled_out), total
+
+
+@rule(_skip_rms_norm, only=is_replaceable)
+def fuse_skip_rms_norm(
+    x: Value, skip: Value, gain: Value, epsilon: Value | None, stated_epsilon: float | None, context: Context
+) -> tuple[Value, Value]:
+    """Fuse an Add and the RMSNorm after it, for `--target onnxruntime`."""
+    _require_fusable(x, skip, [gain], context)
+    number = _epsilon(epsilon, stated_epsilon)
+    y, _, _, total = microsoft.SkipSimplifiedLayerNormalization(x, skip, gain, epsilon=number, outputs=4)
+    return y, total
+
+
+def _require_fusable(x: Value, skip: Value, weights: list[Value], context: Context) -> None:
+    require_onnxruntime(x, context)
+    require(is_single_or_half(x), "the fused operator computes in float32")
+    if x.shape is None or len(x.shape) not in (2, 3) or not isinstance(x.shape[-1], int) or not x.shape[-1]:
+        decline("the sum does not have two or three axes, with a fixed width")
+    require(x.shape == skip.shape, "one addend may be broadcast")
+    for weight in weights:
+        require(weight.shape == x.shape[-1:] and weight.dtype == x.dtype, "not one weight of its dtype per channel")
+
+
+def _epsilon(operand: Value | None, attribute: float | None) -> float:
+    number = attribute if operand is None else scalar(operand)
+    if number is None or not 0 <= number < math.inf or (operand is not None and (operand.rank or 0) > 2):
+        decline("epsilon is not one number")
+    return float(number)
