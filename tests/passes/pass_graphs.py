@@ -9,6 +9,18 @@ from gerewrite.pipeline.plugins import Registry
 
 PASSES = {each.item.name: each.item for each in Registry().hooked if each.plugin == "gerewrite_passes"}
 
+# These write onnxruntime's operators, and so run only for that target.
+FOR_ONNXRUNTIME = {name for name in PASSES if "multi_head" in name or "skip" in name or name == "fuse_biased_gelu"}
+
+
+def target_of(name):
+    return "onnxruntime" if name in FOR_ONNXRUNTIME else "onnx"
+
+
+def opset_of(name):
+    """An opset that has what a transformer fusion writes; None for the other passes."""
+    return 24 if any(word in name for word in ("attention", "rota", "fuse_swish", "skip", "biased")) else None
+
 
 def w(*shape):
     return np.random.default_rng(len(shape) + math.prod(shape)).uniform(0.5, 2, shape).astype("f")

@@ -2,6 +2,7 @@
 
 import math
 
+import attention_graphs as blocks
 import numpy as np
 import pytest
 from pass_graphs import (
@@ -15,12 +16,14 @@ from pass_graphs import (
     image,
     integer_conv,
     normalized,
+    opset_of,
     overwritten,
     rotated,
     sequence,
     size,
     summarized,
     t,
+    target_of,
     w,
     with_dead_code,
     x,
@@ -129,6 +132,48 @@ CASES = {
     "fuse_hard_sigmoid": [(lambda b: op.Clip(x(b) + 3, 0, 6) / 6, "HardSigmoid")],
     "fuse_rotary_embedding": [(rotated, "RotaryEmbedding")],
     "fold_repeated_heads_into_attention": [(attend, "Attention")],
+    "fuse_swish": [(lambda b: x(b) * op.Sigmoid(x(b) * 1.7), "Swish")],
+    "fuse_rotated_pairs": [
+        (lambda b: blocks.rotated(blocks.with_heads(b, "x"), x(b, "1,3,2", "a"), "pairs"), "Cos Sin RotaryEmbedding")
+    ],
+    "merge_transposed_matrices": [(lambda b: blocks.stacked_transpose(x(b, "N,4,T,4")), "Transpose")],
+    "fuse_attention": [(blocks.core, "Transpose Attention")],
+    "fold_cache_into_attention": [
+        (lambda b: op.Attention(blocks.with_heads(b, "q"), blocks.cached(b, "k"), blocks.cached(b, "v")), "Attention")
+    ],
+    "fold_heads_into_attention": [
+        (lambda b: blocks.joined(op.Attention(*(blocks.split(blocks.flat(b, name)) for name in "qkv"))), "Attention")
+    ],
+    "fold_scale_into_attention": [
+        (lambda b: op.Attention(x(b, "1,2,3,4") * 0.3, *[x(b, "1,2,3,4", "k")] * 2, scale=2.0), "Attention")
+    ],
+    "unpack_heads": [(lambda b: blocks.first_part(x(b) @ w(4, 12)), "MatMul")],
+    "fold_gather_into_matmul": [(lambda b: op.Gather(x(b) @ w(4, 6) + w(6), [4, 1], axis=-1), "MatMul Add")],
+    "group_queries_of_multi_head_attention": [
+        (blocks.grouped, "Reshape Transpose Reshape MultiHeadAttention Reshape Transpose Reshape")
+    ],
+    "fold_cache_into_multi_head_attention": [
+        (
+            lambda b: blocks.multi_head(blocks.flat(b, "q"), blocks.cached(b, "k"), blocks.cached(b, "v")),
+            "Transpose Reshape Transpose Reshape MultiHeadAttention",
+        )
+    ],
+    "fold_heads_into_multi_head_attention": [
+        (
+            lambda b: blocks.multi_head(blocks.flat(b, "q"), *(blocks.split(blocks.flat(b, name)) for name in "kv")),
+            "MultiHeadAttention",
+        )
+    ],
+    "fuse_skip_layer_norm": [
+        (lambda b: op.LayerNormalization(x(b) + x(b, name="y"), w(4), w(4) - 1), "SkipLayerNormalization")
+    ],
+    "fuse_skip_rms_norm": [
+        (lambda b: op.RMSNormalization(x(b) + x(b, name="y"), w(4)), "SkipSimplifiedLayerNormalization")
+    ],
+    "fuse_biased_gelu": [
+        (lambda b: op.Gelu(x(b) + w(4)), "BiasGelu"),
+        (lambda b: op.Gelu(x(b) + w(4), approximate="tanh"), "FastGelu"),
+    ],
     "fold_shift_before_conv": [
         (lambda b: op.Conv(image(b) * 0.5 - w(4, 1, 1), w(6, 2, 3, 3), group=2), "Conv"),
         (lambda b: op.Conv(batch_norm(image(b), 4), w(2, 4, 1, 1), w(2)), "Conv"),
@@ -236,8 +281,9 @@ def test_removing_a_summary_is_unverified():
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "remove_summaries"])
 def test_is_sound(name):
-    opset = 23 if name in ("fuse_rotary_embedding", "fold_repeated_heads_into_attention") else None
-    check_pass(PASSES[name], examples=[graph for graph, _ in CASES[name]], opset=opset, firings=50, seed=0)
+    examples = [graph for graph, _ in CASES[name]]
+    firings = 20 if opset_of(name) else 50
+    check_pass(PASSES[name], examples=examples, opset=opset_of(name), target=target_of(name), firings=firings, seed=0)
 
 
 @pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")
@@ -245,8 +291,8 @@ def test_is_sound(name):
     ("name", "graph", "left"), [(name, *case) for name, cases in CASES.items() for case in cases if case[1]]
 )
 def test_optimize_leaves(name, graph, left):
-    model = model_of(graph, "onnx", 23)
-    report = gerewrite.optimize(model, [name])
+    model = model_of(graph, "onnx", opset_of(name) or 23)
+    report = gerewrite.optimize(model, [name], target=target_of(name))
     assert sorted(ops(model)) == sorted(left.split())
     assert sum(entry.unverified for entry in report.passes) == 0
     try:

@@ -2,6 +2,7 @@
 
 import math
 
+import attention_graphs as blocks
 import numpy as np
 import pytest
 from pass_graphs import (
@@ -12,10 +13,12 @@ from pass_graphs import (
     framed,
     image,
     integer_conv,
+    opset_of,
     overwritten,
     rotated,
     sequence,
     t,
+    target_of,
     w,
     x,
 )
@@ -173,8 +176,47 @@ RULES = {
     ),
     "fuse_hard_swish": (lambda b: x(b) * op.HardSigmoid(x(b)), "has alpha=0.2"),
     "fuse_hard_sigmoid": (lambda b: op.Clip(x(b) + 3, 0, 5) / 6, "is 5.0; the pattern has 6"),
-    "fuse_rotary_embedding": (lambda b: rotated(b, cut=1), "not the two halves of the operand"),
+    "fuse_rotary_embedding": (lambda b: rotated(b, cut=1), "neither the two halves of the operand"),
     "fold_repeated_heads_into_attention": (lambda b: attend(b, axis=3), "more than the heads is repeated"),
+    "fuse_swish": (lambda b: x(b) * op.Sigmoid(x(b) * w(4)), "alpha is not one number"),
+    "fuse_rotated_pairs": (
+        lambda b: blocks.rotated(blocks.with_heads(b, "x"), x(b, "1,3,1", "a"), "pairs"),
+        "neither the two halves of one operand",
+    ),
+    "merge_transposed_matrices": (
+        lambda b: op.Reshape(t(op.Reshape(x(b, "2,2,3,4"), [4, 4, 3]), 0, 2, 1), [2, 2, 4, 3]),
+        "the Reshapes may change the matrices",
+    ),
+    "fuse_attention": (lambda b: blocks.core(b, scale=-1.0), "the scale is not positive"),
+    "fold_cache_into_attention": (
+        lambda b: op.Attention(blocks.with_heads(b, "q"), blocks.cached(b, "k"), blocks.cached(b, "v"), is_causal=1),
+        "is_causal would count the cached tokens",
+    ),
+    "fold_heads_into_attention": (
+        lambda b: op.Attention(blocks.split(blocks.flat(b, "q")), *[blocks.with_heads(b, "k")] * 2),
+        "not all of its operands were split",
+    ),
+    "fold_scale_into_attention": (
+        lambda b: op.Attention(x(b, "1,2,3,4") * -0.3, *[x(b, "1,2,3,4", "k")] * 2, scale=2.0),
+        "the product is not positive",
+    ),
+    "unpack_heads": (lambda b: blocks.first_part(x(b, "N,3,12")), "the columns are scattered"),
+    "fold_gather_into_matmul": (lambda b: op.Gather(x(b) @ w(4, 3), [2, 1, 0], axis=-1), "most of the product"),
+    "group_queries_of_multi_head_attention": (
+        lambda b: blocks.grouped(b, x(b, "1,4,3,3", "bias")),
+        "the mask differs from head to head",
+    ),
+    "fold_cache_into_multi_head_attention": (
+        lambda b: blocks.multi_head(blocks.flat(b, "q"), blocks.cached(b, "k", "S"), blocks.cached(b, "v", "T")),
+        "may have different lengths",
+    ),
+    "fold_heads_into_multi_head_attention": (
+        lambda b: blocks.multi_head(blocks.flat(b, "q"), *[blocks.with_heads(b, "k")] * 2),
+        "were not split from flat tensors",
+    ),
+    "fuse_skip_layer_norm": (lambda b: op.LayerNormalization(x(b) + w(3, 4), w(4), w(4)), "may be broadcast"),
+    "fuse_skip_rms_norm": (lambda b: op.RMSNormalization(x(b, "1,2,3,4") + 1, w(4)), "two or three axes"),
+    "fuse_biased_gelu": (lambda b: op.Gelu(x(b) + w(3, 4)), "not one bias per channel"),
     "conv1d_to_conv2d": (lambda b: op.Conv(image(b), w(2, 4, 1, 1)), "it is not one-dimensional"),
     "split_grouped_conv": (lambda b: op.Conv(image(b), w(2, 4, 1, 1)), "it has one group"),
     "split_parallel_matmuls": (
@@ -226,7 +268,7 @@ ONLY_IN_GE = ("remove_tensor_moves", "remove_summaries", "remove_idle_control_ed
 
 
 def model_for(name, graph):
-    return model_of(graph, "ge") if name in ONLY_IN_GE else model_of(graph, "onnx", 23)
+    return model_of(graph, "ge") if name in ONLY_IN_GE else model_of(graph, "onnx", opset_of(name) or 23)
 
 
 def test_every_pass_has_a_near_miss():
@@ -241,7 +283,7 @@ def test_most_passes_are_patterns():
 @pytest.mark.parametrize("name", RULES)
 def test_a_rule_says_why_it_declines(name):
     graph, reason = RULES[name]
-    explanation = gerewrite.explain(model_for(name, graph), name)
+    explanation = gerewrite.explain(model_for(name, graph), name, target=target_of(name))
     assert not explanation.fired
     assert reason in explanation.misses[0].detail
 

@@ -1,0 +1,145 @@
+"""The transformer fusions, with onnxruntime as the judge."""
+
+import runpy
+import subprocess
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from attention_graphs import LEAST, attention
+
+import gerewrite
+from gerewrite.ir.dims import substitute
+from gerewrite.testing.graph_sources import model_of
+from helpers import ops, run
+
+WAYS = {"opset 23": {"opset": 23}, "onnxruntime": {"target": "onnxruntime"}}
+FUSED = {"opset 23": "Attention", "onnxruntime": "MultiHeadAttention"}
+VARIANTS = {
+    "plain": {"scale": None},
+    "scaled queries": {"scale": "queries", "fill": -1e4, "rows": 1},
+    "least float": {"fill": LEAST},
+    "least float, guarded": {"fill": LEAST, "guard": True, "scale": "both", "stacked": True},
+    "-inf": {"fill": -np.inf},
+    "-inf, guarded": {"fill": -np.inf, "guard": True},
+    "filled by a Where": {"fill": LEAST, "mask": "where"},
+    "filled with -1e9": {"fill": -1e9, "mask": "where"},
+    "position bias": {"bias": True, "fill": LEAST, "scale": None},
+    "cross": {"cross": True, "fill": LEAST, "rows": 1},
+    "grouped, with a cache": {"shared": 2, "cache": True, "fill": LEAST, "rotary": "halves"},
+    "one shared head": {"shared": 1, "cache": True, "fill": -np.inf, "guard": True, "rotary": "pairs"},
+    "packed": {"packed": "by part", "cache": True},
+    "packed by head": {"packed": "by head", "rotary": "part"},
+}
+SIZES = [{"B": 2, "S": 3, "P": 0, "M": 5}, {"B": 1, "S": 1, "P": 6, "M": 1}, {"B": 3, "S": 4, "P": 2, "M": 2}]
+
+
+def optimized(model, **keywords):
+    with warnings.catch_warnings():
+        # onnxruntime's Attention takes no empty batch.
+        warnings.filterwarnings("ignore", ".*is 0, although the original runs there")
+        report = gerewrite.optimize(model, **keywords)
+    assert sum(entry.unverified + entry.undone for entry in report.passes) == 0
+    return report
+
+
+def inputs_of(model, sizes):
+    """The last query of the batch sees no key at all."""
+    rng = np.random.default_rng(0)
+    feeds = {each.name: rng.normal(size=[substitute(dim, sizes) for dim in each.shape]) for each in model.graph.inputs}
+    feeds = {name: array > -0.5 if name == "keep" else array.astype("f") for name, array in feeds.items()}
+    if "keep" in feeds and sizes["B"] > 1:
+        feeds["keep"][-1, :, -1] = False
+    return feeds
+
+
+def assert_same_results(before, after, tolerance=1e-5):
+    for sizes in SIZES:
+        feeds = inputs_of(before, sizes)
+        for actual, expected in zip(run(after, **feeds), run(before, **feeds), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=tolerance, strict=True)
+
+
+@pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_block_is_fused_and_keeps_its_results(variant, way):
+    before = model_of(attention(**VARIANTS[variant]), "onnx", 18)
+    after = before.copy()
+    optimized(after, **WAYS[way])
+    left = Counter(ops(after))
+    assert (left[FUSED[way]], left["Softmax"], left["Neg"]) == (1, 0, 0)
+    assert left["RotaryEmbedding"] == (2 if "rotary" in VARIANTS[variant] else 0)
+    if way == "opset 23":
+        assert not left["Transpose"]
+    onnx.checker.check_model(after.to_onnx(), full_check=True)
+    # A hidden row's scores are rounded to the precision of -1e4.
+    assert_same_results(before, after, 2e-3 if VARIANTS[variant].get("fill") == -1e4 else 1e-5)
+
+
+def test_a_cap_on_the_scores_needs_the_standard_operator():
+    before = model_of(attention(cap=3.0, fill=LEAST), "onnx", 18)
+    assert "say --opset 23" in str(gerewrite.explain(before, "fuse_attention", target="onnxruntime"))
+    after = before.copy()
+    optimized(after, opset=23, target="onnxruntime")
+    assert after.graph.find("Attention")[0].attrs["softcap"] == 3
+    assert_same_results(before, after)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("variant", [{"axis": 2}, {"scale": "negative"}, {"fill": -30, "mask": "where"}], ids=str)
+def test_what_only_looks_like_attention_stays(variant, way):
+    before = model_of(attention(**variant), "onnx", 18)
+    after = before.copy()
+    gerewrite.optimize(after, verify=False, **WAYS[way])
+    assert "Softmax" in ops(after)
+    assert_same_results(before, after)
+
+
+def test_an_empty_batch_is_warned_of_or_ruled_out():
+    def fresh():
+        return model_of(attention(), "onnx", 23)
+
+    with pytest.warns(gerewrite.GerewriteWarning, match="fails where [BS] is 0"):
+        assert any("B is not 0" in each for each in gerewrite.optimize(fresh()).assumptions)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert gerewrite.optimize(fresh(), assume=["B>=1", "S>=1"]).ops_after["Attention"] == 1
+
+
+def test_nothing_is_fused_unasked():
+    model = model_of(attention(rotary="halves"), "onnx", 18)
+    gerewrite.optimize(model, verify=False)
+    assert {node.domain for node in model.graph.get_all_nodes()} == {""}
+    assert "Softmax" in ops(model)
+
+
+@pytest.mark.parametrize(
+    ("name", "way", "most"),
+    [
+        ("smollm2_ts", "onnxruntime", 100),
+        ("smollm2_dynamo", "opset 23", 75),
+        ("smollm2_q4", "opset 23", 70),
+        ("dinov2_ts", "onnxruntime", 60),
+    ],
+)
+def test_real_exports(name, way, most, shared, tmp_path):
+    corpus, source, result = shared / "corpus", tmp_path / "in.onnx", tmp_path / "out.onnx"
+    subprocess.run(
+        [sys.executable, "-B", corpus / "fill.py", corpus / f"graphs/two_layers_{name}.onnx.xz", source], check=True
+    )
+    model = gerewrite.load(source)
+    left = optimized(model, **WAYS[way]).ops_after
+    model.save(result)
+    assert (left[FUSED[way]], left.get("Softmax")) == (2, None)
+    assert sum(left.values()) <= most
+
+    feeds = runpy.run_path(str(corpus / "feeds.py"))["feeds"]
+    before, after = (onnxruntime.InferenceSession(path) for path in (source, result))
+    for inputs in feeds(before).values():
+        for actual, expected in zip(after.run(None, inputs), before.run(None, inputs), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-4 * abs(expected).max())
