@@ -60,6 +60,20 @@ def onnxscript(source: str, result: str) -> None:
     ir.save(optimizer.optimize(ir.load(source)), result)
 
 
+def onnxscript_for_ort(source: str, result: str) -> None:
+    from onnxscript import ir
+    from onnxscript.rewriter.ort_fusions import optimize_for_ort
+
+    ir.save(optimize_for_ort(ir.load(source))[0], result)
+
+
+def onnxruntime_transformers(source: str, result: str) -> None:
+    """It has to be told a family, and has none for Llama. Its own converter for Llama says GPT-2."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    optimize_model(source, model_type="gpt2", num_heads=9, hidden_size=576, opt_level=0).save_model_to_file(result)
+
+
 def onnxoptimizer(source: str, result: str) -> None:
     import onnx
     from onnxoptimizer import optimize

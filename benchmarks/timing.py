@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import compileall
+import itertools
 import json
 import subprocess
 import sys
@@ -69,5 +70,5 @@ def verified_share(run: Run) -> float:
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    for row in [head, ["---"] * len(head), *rows]:
+    for row in itertools.chain([head, ["---"] * len(head)], rows):
         print(f"| {' | '.join(row)} |", flush=True)

@@ -1,0 +1,102 @@
+"""One decoding step of SmolLM2 with 2,048 cached tokens, and the other exports of the corpus, once they are fused."""
+
+import argparse
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from optimizing import operators, session
+from timing import Command, ours, peer, table
+from workloads import CORPUS, filled
+
+CACHED = 2048
+DECODERS = ("smollm2_ts", "smollm2_dynamo", "smollm2_q4")
+OTHERS = ("whisper_encoder_dynamo", "dinov2_ts", "resnet50_qdq")
+SECONDS_OF_RUNNING = 4
+
+
+def contenders(model: str, source: Path, result: Path) -> dict[str, Command]:
+    optimize: list[str | Path] = ["optimize", source, "-o", result]
+    commands = {
+        "gerewrite --opset 23": ours(*optimize, "--opset", "23"),
+        "gerewrite --target onnxruntime": ours(*optimize, "--target", "onnxruntime"),
+    }
+    if model in DECODERS:
+        commands["onnxscript optimize_for_ort"] = peer("onnxscript_for_ort", source, result)
+        commands["onnxruntime.transformers"] = peer("onnxruntime_transformers", source, result)
+    return commands
+
+
+def decoding_step(original: Any) -> dict[str, Any]:
+    rng = np.random.default_rng(0)
+    inputs: dict[str, Any] = {
+        "input_ids": np.array([[7]]),
+        "attention_mask": np.ones((1, CACHED + 1), np.int64),
+        "position_ids": np.array([[CACHED]]),
+    }
+    for port in original.get_inputs():
+        if port.name.startswith("past_key_values"):
+            inputs[port.name] = rng.normal(0, 0.5, (1, port.shape[1], CACHED, port.shape[3])).astype(np.float32)
+    return inputs
+
+
+def difference(original: Any, fused: Any, cases: Mapping[str, Any]) -> str:
+    """The largest over all outputs and cases, relative to the output's largest element."""
+    gaps = []
+    for name, inputs in cases.items():
+        try:
+            results = fused.run(None, inputs)
+        except Exception:
+            return f"fails on `{name}`"
+        pairs = zip(original.run(None, inputs), results, strict=True)
+        gaps += [abs(new - old).max() / abs(old).max() for old, new in pairs]
+    return f"{np.max(gaps):.1g}"
+
+
+def relative_time(original: Any, fused: Any, inputs: Mapping[str, Any]) -> float:
+    """The best of each, run in turns."""
+    best = [float("inf")] * 2
+    rounds, end = 0, time.perf_counter() + SECONDS_OF_RUNNING
+    while rounds < 5 or time.perf_counter() < end:
+        rounds += 1
+        for side, each in enumerate((original, fused)):
+            started = time.perf_counter()
+            each.run(None, inputs)
+            best[side] = min(best[side], time.perf_counter() - started)
+    return best[1] / best[0]
+
+
+def rows(model: str) -> Iterator[list[str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = filled(model, Path(folder)), Path(folder, "fused.onnx")
+        original = session(source)
+        cases = runpy.run_path(str(CORPUS / "feeds.py"))["feeds"](original)
+        timed = decoding_step(original) if model in DECODERS else next(iter(cases.values()))
+        for name, command in contenders(model, source, result).items():
+            if subprocess.run([sys.executable, *command], capture_output=True, check=False).returncode:
+                yield [model, name, "failed", "", "", ""]
+                continue
+            graph = onnx.load(result, load_external_data=False).graph
+            softmaxes = sum(node.op_type == "Softmax" for node in graph.node)
+            fused = session(result)
+            gap, ratio = difference(original, fused, cases), relative_time(original, fused, timed)
+            yield [model, name, f"{operators(graph):,}", str(softmaxes), gap, f"{ratio:.2f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=DECODERS + OTHERS, default=DECODERS + OTHERS)
+    head = ["Model", "Tool", "Operators", "Softmaxes", "Difference", "Time"]
+    table(head, (row for model in parser.parse_args().models for row in rows(model)))
+
+
+if __name__ == "__main__":
+    main()
