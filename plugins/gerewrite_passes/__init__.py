@@ -7,6 +7,7 @@ from gerewrite_passes import (
     activations,
     affine,
     ascend,
+    ascend_fusions,
     attention,
     branches,
     broadcasts,
@@ -104,6 +105,9 @@ _FUSIONS = [
     skip_norms.fuse_skip_layer_norm,
     skip_norms.fuse_skip_rms_norm,
     activations.fuse_biased_gelu,
+    ascend_fusions.fuse_swiglu,
+    ascend_fusions.fuse_add_rms_norm,
+    ascend_fusions.fold_repeated_heads_into_ascend_attention,
 ]
 
 

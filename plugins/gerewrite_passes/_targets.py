@@ -17,7 +17,18 @@ def require_onnxruntime(x: Value, context: Context) -> None:
     require(is_for_onnxruntime(x, context), "it needs an ONNX model and --target onnxruntime", matched=False)
 
 
+def is_for_ascend(x: Value, context: Context) -> bool:
+    """Whether Ascend's fused operators may be written beside `x`."""
+    return context.target == "ascend" and x.graph.dialect == "ge"
+
+
+def require_ascend(x: Value, context: Context) -> None:
+    """Decline unless they may."""
+    require(is_for_ascend(x, context), "it needs a GE graph and --target ascend", matched=False)
+
+
 def require_opset(x: Value, name: str, opset: int) -> None:
     """Decline where a portable operator would be written as its body, which is what the rule has matched."""
-    has_it = x.graph.dialect == "onnx" and (x.graph.opset or 0) >= opset
+    require(x.graph.dialect == "onnx", f"GE has no {name}; --target ascend writes its own fused operators")
+    has_it = (x.graph.opset or 0) >= opset
     require(has_it, f"{name} came with ONNX's opset {opset}; say --opset {opset}, or --target onnxruntime")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite import Context, Node, Value, decline, is_replaceable, named, node_rule, one_of, op, require, rule
-from gerewrite_passes import _heads, _masks
+from gerewrite_passes import _ascend_operators, _heads, _masks
 from gerewrite_passes._heads import flattened, require_same, sizes_of, split_into_heads, was_split
-from gerewrite_passes._targets import is_for_onnxruntime, microsoft, require_opset
+from gerewrite_passes._targets import is_for_ascend, is_for_onnxruntime, microsoft, require_opset
 from gerewrite_passes._values import Attrs, require_one_reader, scalar, unscaled
 
 # Beyond these a scale is not safe in the 32 bits of an attribute.
@@ -49,7 +49,7 @@ def _attention(
     masked = named("masked", _masked(scores, first_mask, first_fill))
     logits = named("logits", _masked(masked, second_mask, second_fill))
     weights = op.Softmax(_cast(logits), axis=-1)
-    guarded = named("guard", op.Where(op.onnx.IsNaN(weights), 0.0, weights))
+    guarded = named("guard", op.Where(op.IsNaN(weights), 0.0, weights))
     return named("result", _cast(one_of(guarded, weights)) @ v)
 
 
@@ -84,7 +84,7 @@ def fuse_attention(
     context: Context,
 ) -> Value:
     """Fuse softmax(q @ k.T * scale + mask) @ v."""
-    if not is_for_onnxruntime(q, context):
+    if not is_for_onnxruntime(q, context) and not is_for_ascend(q, context):
         require_opset(q, "Attention", 23)
     require(
         {q.dtype, logits.dtype, v.dtype} <= {np.dtype("float16"), np.dtype("float32")},
@@ -111,9 +111,9 @@ def fuse_attention(
     mask = mask and _masks.with_four_axes(fitted(mask))
     block = _Block(fitted(q), k, fitted(v), mask, scale, softcap, gives_zeros=guard is not None)
     _require_fitting_operands(block)
-    y = _multi_head_attention(block) if _suits_multi_head_attention(block, context) else _standard_attention(block)
+    y = _for_target(block, context)
     if guard is not None and mask is None:
-        y = op.Where(op.onnx.IsNaN(y), 0, y)
+        y = op.Where(op.IsNaN(y), 0, y)
     y = y if has_heads else op.Squeeze(y, axes=[1])
     return y if dtype == v.dtype else op.Cast(y, to=v.dtype)
 
@@ -154,6 +154,14 @@ def _require_fitting_operands(block: _Block) -> None:
     require(k.heads == v.heads, "the keys and the values have different numbers of heads")
     for other in (k, v):
         require_same("the batch of the queries and of the keys", q.batch, other.batch)
+
+
+def _for_target(block: _Block, context: Context) -> Value:
+    if is_for_ascend(block.q, context):
+        require(not block.softcap, "Ascend's attention has no cap on its scores")
+        q, k, v, mask, scale, _, gives_zeros = block
+        return _ascend_operators.attention(q, k, v, mask, scale, gives_zeros=gives_zeros)
+    return _multi_head_attention(block) if _suits_multi_head_attention(block, context) else _standard_attention(block)
 
 
 def _standard_attention(block: _Block) -> Value:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite import Context, Value, decline, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes import _columns
+from gerewrite_passes import _ascend_operators, _columns
 from gerewrite_passes._columns import columns_of, span
 from gerewrite_passes._heads import SWAP_HEADS_AND_TOKENS, flattened, size_of, sizes_of, split_into_heads, was_split
-from gerewrite_passes._targets import is_for_onnxruntime, microsoft, require_opset
+from gerewrite_passes._targets import is_for_ascend, is_for_onnxruntime, microsoft, require_opset
 from gerewrite_passes._values import call_of, is_positive, with_rank
 
 _MAX_TABLE_DEPTH = 12
@@ -60,6 +60,9 @@ def fuse_rotary_embedding(
         numbers = numbers or columns_of(turned, source)
     pairings = [each for each in _pairings(width) if numbers == each.arranged([-n for n in each.second], each.first)]
     require(pairings, "what is turned is neither the two halves of the operand nor its pairs")
+    if is_for_ascend(x, context):
+        y = _ascend_operators.rotary(x, cos, sin, pairings[0].interleaved)
+        return y if rest is None else op.Concat(y, rest, axis=-1)
     cos, sin = (_half_table(table, pairings[0], width) for table in (cos, sin))
     return _rotary_embedding(whole, cos, sin, pairings[0].interleaved, context)
 
@@ -78,13 +81,15 @@ def fuse_rotated_pairs(
     require(all(table.shape and table.shape[-1] == width // 2 for table in (cos, sin)), "not one angle for each pair")
     for x in _columns.sources_of(first):
         if x.shape == rotated.shape and (columns_of(first, x), columns_of(second, x)) == (pairs.first, pairs.second):
+            if is_for_ascend(x, context):
+                return _ascend_operators.rotary_of_pairs(x, cos, sin, pairs.interleaved)
             return _rotary_embedding(x, cos, sin, pairs.interleaved, context)
     decline("what is turned is neither the two halves of one operand nor its pairs")
 
 
 def _require_fusable(x: Value, context: Context) -> int:
     """Returns the number of columns that are turned."""
-    if not is_for_onnxruntime(x, context):
+    if not is_for_onnxruntime(x, context) and not is_for_ascend(x, context):
         require_opset(x, "RotaryEmbedding", 23)
     require(x.dtype in (np.float32, np.float16), "runtimes have no RotaryEmbedding for its dtype")
     if x.shape is None or len(x.shape) != 4 or not isinstance(width := x.shape[3], int) or not width or width % 2:

@@ -99,7 +99,7 @@ def attention(
             )
         shares = op.Softmax(scores, axis=axis)
         if guard:
-            shares = op.Where(op.onnx.IsNaN(shares), 0.0, shares)
+            shares = op.Where(op.IsNaN(shares), 0.0, shares)
         y = joined(shares @ repeated(v, shared))
         return (y, k, v) if cache else y
 
@@ -130,6 +130,10 @@ def grouped(b, bias=None):
 
 def fixed_repeat(value):
     return op.Reshape(op.Expand(op.Unsqueeze(value, axes=[2]), [1, 2, 2, 3, WIDTH]), [1, HEADS, 3, WIDTH])
+
+
+def ascend_attention(b, keys, values):
+    return op.ge.FusedInferAttentionScore(with_heads(b, "q"), keys, values, num_heads=HEADS, input_layout="BNSD")[0]
 
 
 def core(b, scale=0.5):

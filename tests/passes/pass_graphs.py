@@ -11,9 +11,12 @@ PASSES = {each.item.name: each.item for each in Registry().hooked if each.plugin
 
 # These write onnxruntime's operators, and so run only for that target.
 FOR_ONNXRUNTIME = {name for name in PASSES if "multi_head" in name or "skip" in name or name == "fuse_biased_gelu"}
+FOR_ASCEND = ("fuse_add_rms_norm", "fuse_swiglu", "fold_repeated_heads_into_ascend_attention")
 
 
 def target_of(name):
+    if name in FOR_ASCEND:
+        return "ascend"
     return "onnxruntime" if name in FOR_ONNXRUNTIME else "onnx"
 
 

@@ -170,6 +170,14 @@ CASES = {
     "fuse_skip_rms_norm": [
         (lambda b: op.RMSNormalization(x(b) + x(b, name="y"), w(4)), "SkipSimplifiedLayerNormalization")
     ],
+    "fuse_add_rms_norm": [(lambda b: op.RMSNormalization(x(b) + x(b, name="y"), w(4)), None)],
+    "fuse_swiglu": [
+        (lambda b: x(b) * op.Sigmoid(x(b)) * x(b, name="y"), None),
+        (lambda b: (gate := x(b) @ w(4, 2)) * op.Sigmoid(gate) * (x(b) @ -w(4, 2)), None),
+    ],
+    "fold_repeated_heads_into_ascend_attention": [
+        (lambda b: blocks.ascend_attention(b, *(blocks.fixed_repeat(blocks.with_heads(b, n, 2)) for n in "kv")), None)
+    ],
     "fuse_biased_gelu": [
         (lambda b: op.Gelu(x(b) + w(4)), "BiasGelu"),
         (lambda b: op.Gelu(x(b) + w(4), approximate="tanh"), "FastGelu"),

@@ -6,6 +6,7 @@ import attention_graphs as blocks
 import numpy as np
 import pytest
 from pass_graphs import (
+    FOR_ASCEND,
     PASSES,
     at,
     attend,
@@ -216,6 +217,14 @@ RULES = {
     ),
     "fuse_skip_layer_norm": (lambda b: op.LayerNormalization(x(b) + w(3, 4), w(4), w(4)), "may be broadcast"),
     "fuse_skip_rms_norm": (lambda b: op.RMSNormalization(x(b, "1,2,3,4") + 1, w(4)), "two or three axes"),
+    "fuse_add_rms_norm": (lambda b: op.RMSNormalization(x(b) + w(3, 4), w(4)), "may be broadcast"),
+    "fuse_swiglu": (lambda b: x(b) * op.Sigmoid(x(b)) * w(4), "do not have one shape"),
+    "fold_repeated_heads_into_ascend_attention": (
+        lambda b: blocks.ascend_attention(
+            b, blocks.fixed_repeat(blocks.with_heads(b, "k", 2)), op.Expand(blocks.with_heads(b, "v", 1), [4, 1, 1])
+        ),
+        "repeated unevenly",
+    ),
     "fuse_biased_gelu": (lambda b: op.Gelu(x(b) + w(3, 4)), "not one bias per channel"),
     "conv1d_to_conv2d": (lambda b: op.Conv(image(b), w(2, 4, 1, 1)), "it is not one-dimensional"),
     "split_grouped_conv": (lambda b: op.Conv(image(b), w(2, 4, 1, 1)), "it has one group"),
@@ -264,7 +273,7 @@ GRAPH_PASSES = {
     "int64_to_int32": lambda b: op.Gather(x(b), x(b, "2", "i", "int64"), axis=1),
     "float32_to_float16": lambda b: x(b) * 1e6,
 }
-ONLY_IN_GE = ("remove_tensor_moves", "remove_summaries", "remove_idle_control_edges", "spread_formats")
+ONLY_IN_GE = ("remove_tensor_moves", "remove_summaries", "remove_idle_control_edges", "spread_formats", *FOR_ASCEND)
 
 
 def model_for(name, graph):

@@ -1,0 +1,112 @@
+"""Ascend's rotary and attention operators, built from what the fusions have matched."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gerewrite import Value, decline, op, require
+from gerewrite_passes import _masks
+from gerewrite_passes._heads import sizes_of
+from gerewrite_passes._values import call_of, least_of
+
+_MAX_MASK_DEPTH = 12
+_MOVES = (op.Expand, op.Reshape, op.Unsqueeze, op.Squeeze, op.Slice, op.Transpose, op.Tile)
+
+
+def rotary(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
+    """The tables broadcast against `x`, and have a column for each of its own."""
+    tables = []
+    for table in (cos, sin):
+        if table.shape is None or x.shape is None or table.shape[-1:] != x.shape[-1:]:
+            decline("a table does not have a column for each of the operand's")
+        missing = list(range(4 - len(table.shape)))
+        tables.append(op.Unsqueeze(table, axes=missing) if missing else table)
+    y: Value = op.ge.RotaryPositionEmbedding(x, *tables, mode=1) if interleaved else op.ge.RotaryMul(x, *tables)
+    return y
+
+
+def rotary_of_pairs(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
+    """The same with tables that have a column for each pair."""
+
+    def doubled(table: Value) -> Value:
+        pairs = np.arange(int((table.shape or ())[-1]))
+        return op.Gather(table, pairs.repeat(2), axis=-1) if interleaved else op.Concat(table, table, axis=-1)
+
+    return rotary(x, doubled(cos), doubled(sin), interleaved)
+
+
+def _fused_attention(q: Value, k: Value, v: Value, shift: Value | None, hidden: Value | None, scale: float) -> Value:
+    """The one operator that takes both a prompt and a single step. Its operands are [batch, heads, tokens, width]."""
+    heads = {"num_heads": sizes_of(q).heads, "num_key_value_heads": sizes_of(k).heads}
+    y: Value = op.ge.FusedInferAttentionScore(q, k, v, shift, hidden, scale=scale, input_layout="BNSD", **heads)[0]
+    return y
+
+
+def attention(q: Value, k: Value, v: Value, mask: Value | None, scale: float, *, gives_zeros: bool) -> Value:
+    """`mask` has four axes, and is added to the scores. With `gives_zeros`, a row that is all -inf gives zeros."""
+    require(sizes_of(q).width == sizes_of(v).width, "the heads of the queries and of the values differ in width")
+    if mask is None:
+        return _fused_attention(q, k, v, None, None, scale)
+    mask = _masks.spread_over_tokens(mask, q, v)
+    numbers = _numbers_in(mask)
+    fills = (numbers or set()) - {0}
+    is_for_all_heads = mask.shape is not None and mask.shape[1] == 1
+    if len(fills) == 1 and is_for_all_heads and _swallows_scores(fill := fills.pop(), mask):
+        return _attention_with_hidden_keys(q, k, v, _hidden(mask), scale, fill, gives_zeros=gives_zeros)
+    shift = op.Expand(mask, [1, sizes_of(q).heads, 1, 1]) if is_for_all_heads else mask
+    y = _fused_attention(q, k, v, shift, None, scale)
+    return op.Where(_masks.sees_nothing(mask), 0, y) if gives_zeros and _masks.may_hold(mask, -np.inf) else y
+
+
+def _swallows_scores(fill: float, mask: Value) -> bool:
+    """Whether any score that is added to this number is lost. The least float16 is too small for that."""
+    return fill == -np.inf or (mask.dtype == np.float32 and fill <= least_of(mask) / 4)
+
+
+def _attention_with_hidden_keys(
+    q: Value, k: Value, v: Value, hidden: Value, scale: float, fill: float, *, gives_zeros: bool
+) -> Value:
+    """A kernel's result for a query that sees no key is unreliable, so where the original had one, it is made here."""
+    if fill == -np.inf and not gives_zeros:
+        return _fused_attention(q, k, v, None, hidden, scale)
+    is_visible = _negated(hidden)
+    sees_something = op.Greater(op.ReduceSum(op.Cast(is_visible, to=np.float32), axes=[3]), 0)
+    if fill == -np.inf:
+        return op.Where(sees_something, _fused_attention(q, k, v, None, hidden, scale), 0)
+    # A Softmax weighs a row of one finite number evenly. So does a query of zeros that sees every key.
+    return _fused_attention(op.Where(sees_something, q, 0), k, v, None, op.And(hidden, sees_something), scale)
+
+
+def _numbers_in(mask: Value, depth: int = _MAX_MASK_DEPTH) -> set[float] | None:
+    """The numbers that a mask may hold, if it is chosen among constants."""
+    if mask.const is not None:
+        return set(np.unique(mask.const).tolist())
+    call = call_of(mask)
+    if call is None or not depth or call.op not in (op.Where, *_MOVES):
+        return None
+    sources = call.inputs[1:] if call.op is op.Where else call.inputs[:1]
+    parts = [numbers for each in sources if (numbers := _numbers_in(each, depth - 1)) is not None]
+    return set().union(*parts) if len(parts) == len(sources) else None
+
+
+def _hidden(mask: Value) -> Value:
+    """Where such a mask is not 0, computed without its floats."""
+    call = call_of(mask)
+    if mask.const is not None or call is None:
+        return op.Const(value=mask.const != 0)
+    if call.op is not op.Where:
+        moved: Value = call.op(_hidden(call.inputs[0]), *call.inputs[1:], **call.attrs)
+        return moved
+    condition, if_true, if_false = call.inputs
+    if condition.shape == mask.shape and all(
+        each.const is not None and each.const.size == 1 for each in call.inputs[1:]
+    ):
+        hides_if_true, hides_if_false = bool(if_true.const.item()), bool(if_false.const.item())
+        if hides_if_true != hides_if_false:
+            return condition if hides_if_true else _negated(condition)
+    return op.Or(op.And(condition, _hidden(if_true)), op.And(_negated(condition), _hidden(if_false)))
+
+
+def _negated(condition: Value) -> Value:
+    call = call_of(condition)
+    return call.inputs[0] if call is not None and call.op is op.Not else op.Not(condition)
