@@ -234,7 +234,7 @@ def test_the_readable_dump():
 
 
 @pytest.mark.parametrize(
-    ("name", "hint"), [("Rellu", "did you mean 'Relu'"), ("onnx.Gemmm", "'Gemm'"), ("NonZero", "op.onnx.NonZero")]
+    ("name", "hint"), [("Rellu", "did you mean 'Relu'"), ("onnx.Gemmm", "'Gemm'"), ("Cosh", "op.onnx.Cosh")]
 )
 def test_a_misspelt_operator_gets_a_suggestion(name, hint):
     with pytest.raises(gerewrite.GerewriteError, match=hint):
