@@ -119,6 +119,10 @@ def _why_unconvertible(node: Node) -> str | None:
     call = node.portable() if is_movable(node) else None
     if call is None or call.op.domain:
         return "it is not known to take float16"
+    if call.attrs.get("reduction", "none") != "none":
+        return "runtimes have no scatter that reduces in float16"
+    if call.op in (op.Det, op.NonZero):
+        return "a determinant may overflow, and a small number may become zero"
     # An operand of unknown dtype may be a float32 that would stay one, and a result one that nothing casts back.
     operands = [port.value for port in node.in_ports]
     if any(value.dtype is None for value in (*operands, *(each for each in node.outputs if each.uses))):
