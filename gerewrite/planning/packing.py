@@ -13,6 +13,7 @@ import numpy as np
 
 from gerewrite.ir.desc import Array
 from gerewrite.ir.node import Node
+from gerewrite.planning.occupancy import Occupancy, lowest_gap
 from gerewrite.planning.streams import NO_STREAM, Streams, events_of
 
 # An order of placing that ends this close to the lower bound is good enough.
@@ -22,6 +23,8 @@ _EFFORT = 30_000
 _MAX_TRIES = 60
 # From this many blocks on, finding the fullest step of each one's life takes too long.
 _MANY_BLOCKS = 5000
+# Up to here it is quickest to compare each block with all others, in NumPy.
+_FEW_BLOCKS_PER_LANE = 1000
 
 
 class Use(NamedTuple):
@@ -106,6 +109,8 @@ def _height(offsets: Array, sizes: Array) -> int:
 
 def _place(sequence: Sequence[int], sizes: Array, clashes: _Clashes) -> Array:
     """Put each block in turn at the lowest offset that is free throughout its life."""
+    if len(sizes) > _FEW_BLOCKS_PER_LANE * clashes.lanes:
+        return _place_many(sequence, sizes, clashes)
     offsets = np.zeros_like(sizes)
     placed = np.zeros(len(sizes), bool)
     for index in sequence:
@@ -116,6 +121,22 @@ def _place(sequence: Sequence[int], sizes: Array, clashes: _Clashes) -> Array:
         fitting = np.flatnonzero(offsets[others] - floors[:-1] >= sizes[index])
         offsets[index] = floors[fitting[0] if len(fitting) else -1]
         placed[index] = True
+    return offsets
+
+
+def _place_many(sequence: Sequence[int], sizes: Array, clashes: _Clashes) -> Array:
+    """The same, without looking at every other block for each."""
+    lanes = range(clashes.lanes)
+    # The blocks that are written on one lane, as each lane sees them.
+    seen = [[Occupancy(clashes.steps) for _ in lanes] for _ in lanes]
+    offsets = np.zeros_like(sizes)
+    for index in sequence:
+        size, (own, lives) = int(sizes[index]), clashes.lives(index)
+        offset = lowest_gap([ranges for lane in lanes for ranges in seen[lane][own].taken(lives[lane])], size)
+        if size:
+            for lane in lanes:
+                seen[own][lane].take(lives[lane], offset, offset + size)
+        offsets[index] = offset
     return offsets
 
 
@@ -159,6 +180,14 @@ class _Clashes:
         writers = [use.writer if use.writer is not None and streams[use.writer] in lanes else None for use in uses]
         self._lane = np.array([0 if writer is None else lanes[streams[writer]] for writer in writers])
         self._start = np.array([-1 if writer is None else step[writer] for writer in writers])
+        self.lanes = len(self._free)
+        # One more comes before the first, for what is there from the start.
+        self.steps = len(nodes) + 1
+
+    def lives(self, index: int) -> tuple[int, list[range]]:
+        """The lane that writes a block, and for each lane the steps at which it cannot write over the block."""
+        start = int(self._start[index]) + 1
+        return int(self._lane[index]), [range(start, free + 1) for free in self._free[:, index].tolist()]
 
     def of(self, index: int) -> Array:
         """A mask of the blocks that clash with this one: neither is certainly free when the other is first written."""

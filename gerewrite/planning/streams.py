@@ -112,7 +112,7 @@ def _split_into_phases(
         if keys[node] is not None:
             continue
         if not _is_local(node):
-            returning = [phases[before] + 1 for before in earlier if before not in ordinary]
+            returning = [phases[before] + 1 for before in earlier if not isinstance(keys[before], _Cluster)]
             phases[node] = max([phases[node], *returning])
             cluster = _Cluster(graph, phases[node])
             keys[node] = cluster
