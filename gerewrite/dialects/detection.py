@@ -142,7 +142,10 @@ def _decode(source: Source, encoding: str) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         doubt = "is cut off in the middle of a character, or " if error.end >= len(data) else ""
         raise ReadError(f"{source.path}: line {line} {doubt}{_OTHER_ENCODING}") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
+    # To look for one character is many times quicker than to replace two.
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.rstrip("\x1a\0")
 
 
 def _is_whole_onnx(source: Source) -> bool:

@@ -26,6 +26,7 @@ _BOOLS = {"true": 1, "True": 1, "t": 1, "1": 1, "false": 0, "False": 0, "f": 0, 
 # Longer pieces of text seldom come twice.
 _MAX_CACHED = 8192
 _OPENING = re.compile(r" *(\w+) \{\n")
+_STRING_OPENING = re.compile(r' *(\w+): "')
 
 
 class _Irregular(Exception):
@@ -90,13 +91,26 @@ class _Regular:
                 if field is not None and field.message_type is not None:
                     body = self.message(text, field.message_type, depth + 1, line_end, close + 1)
                     data = wire.header(field.number, wire.LENGTH_DELIMITED, len(body)) + body
+                elif key:
+                    data = _encode(syntax.read_tree(key), descriptor)
                 else:
-                    data = _encode(syntax.read_tree(key or text[start:stop]), descriptor)
+                    data = _long_field(text, start, stop, descriptor)
                 if key:
                     known[key] = data
             parts.append(data)
             start = stop
         return b"".join(parts)
+
+
+def _long_field(text: str, start: int, stop: int, descriptor: Any) -> bytes:
+    """Nearly always a weight, as one line of bytes."""
+    opening = _STRING_OPENING.match(text, start)
+    field = opening and descriptor.fields_by_name.get(opening[1])
+    if opening and field and field.type == Field.TYPE_BYTES and text.startswith('"\n', stop - 2):
+        data = syntax.printed_string(text[opening.end() : stop - 2])
+        if data:
+            return wire.header(field.number, wire.LENGTH_DELIMITED, len(data)) + data
+    return _encode(syntax.read_tree(text[start:stop]), descriptor)
 
 
 def _encode(tree: Tree, descriptor: Any) -> bytes:

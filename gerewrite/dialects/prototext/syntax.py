@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
+import numpy as np
+
 from gerewrite.dialects.wire import MAX_DEPTH
 
 # Each field's name, its value (a scalar as it is spelled, or a message), and its place in the text.
@@ -25,6 +27,8 @@ _UNUSUAL = re.compile(
     re.S,
 )
 _NAMED = {9: "\\t", 10: "\\n", 13: "\\r", 34: '\\"', 39: "\\'", 92: "\\\\"}
+# Each byte as a backslash, a quote, "0" for what else may follow a backslash in a printed string, or ".".
+_KINDS = bytes(byte if byte in b'\\"' else ord("0" if byte in b"0123nrt'" else ".") for byte in range(256))
 _ESCAPES = [_NAMED.get(byte) or (chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in range(256)]
 
 
@@ -95,6 +99,19 @@ def unquote(scalar: str) -> bytes:
     if not is_string(scalar):
         raise ValueError("it is not in quotes")
     return b"".join(unescape(part[1:-1]) for part in _PARTS.findall(scalar) if part)
+
+
+def printed_string(text: str) -> bytes | None:
+    """The bytes between a string's quotes, if it has only the escapes that protobuf prints; else None.
+
+    A weight has millions of escapes. This takes a few passes in C, where a pattern would stop at each of them.
+    """
+    data = text.encode(errors="surrogateescape")
+    # Without the escaped backslashes, each one that is left starts an escape.
+    kinds = np.frombuffer(data.translate(_KINDS).replace(b"\\\\", b"."), np.uint8)
+    is_escaped = np.roll(kinds == ord("\\"), 1)
+    is_odd = np.where(is_escaped, kinds == ord("."), kinds == ord('"'))
+    return None if is_odd.any() or is_escaped[:1].any() else codecs.escape_decode(data)[0]
 
 
 def unescape(text: str) -> bytes:
