@@ -6,9 +6,11 @@ What a script registers stays. What a plugin registers while it is loaded for a 
 from __future__ import annotations
 
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -29,14 +31,19 @@ class _Registration:
 _in_force: list[_Registration] = []
 # Python runs an imported module only once, so its registrations are kept for the next run that uses it.
 _withdrawn: dict[str, list[Callable[[], Undo]]] = {}
-_plugins_loading = 0
-_is_running = False
+_is_loading_plugin = ContextVar("gerewrite.is_loading_plugin", default=False)
+# The tables are the whole process's, so runs in several threads share them.
+_lock = threading.RLock()
+_runs = 0
+# How many registrations were in force when the first of those runs began.
+_earlier = 0
 
 
 def add(function: Callable[..., object], apply: Callable[[], Undo]) -> None:
     """Make a change to the tables. `apply` makes it and returns its inverse; `function` is the user's function."""
     module = getattr(function, "__module__", "")
-    _in_force.append(_Registration(module, apply, apply(), _plugins_loading > 0))
+    with _lock:
+        _in_force.append(_Registration(module, apply, apply(), _is_loading_plugin.get()))
 
 
 def assign(mapping: MutableMapping[Key, Entry], key: Key, entry: Entry) -> Undo:
@@ -51,12 +58,11 @@ def assign(mapping: MutableMapping[Key, Entry], key: Key, entry: Entry) -> Undo:
 @contextmanager
 def loading_plugin() -> Iterator[None]:
     """What is registered in the block is a plugin's."""
-    global _plugins_loading
-    _plugins_loading += 1
+    token = _is_loading_plugin.set(True)
     try:
         yield
     finally:
-        _plugins_loading -= 1
+        _is_loading_plugin.reset(token)
 
 
 def recall(plugin: object) -> None:
@@ -65,9 +71,10 @@ def recall(plugin: object) -> None:
         return
     used = {_module_of(each) for each in (plugin, *getattr(plugin, "__dict__", {}).values())}
     packages = {name.partition(".")[0] for name in used}
-    for module in [name for name in _withdrawn if name.partition(".")[0] in packages]:
-        for apply in _withdrawn.pop(module):
-            _in_force.append(_Registration(module, apply, apply(), is_from_plugin=True))
+    with _lock:
+        for module in [name for name in _withdrawn if name.partition(".")[0] in packages]:
+            for apply in _withdrawn.pop(module):
+                _in_force.append(_Registration(module, apply, apply(), is_from_plugin=True))
 
 
 def _module_of(thing: object) -> str:
@@ -80,28 +87,34 @@ def _module_of(thing: object) -> str:
 def run() -> Iterator[None]:
     """Withdraw, when the block ends, what the plugins that were loaded in it have registered.
 
-    A run inside another, as when a command calls `apply` and then saves the result, is a part of that one.
+    Runs that overlap end together: one inside another, as when a command calls `apply`, or those of two threads.
     """
-    global _is_running
-    if _is_running:
-        yield
-        return
-    _is_running, first = True, len(_in_force)
+    global _runs, _earlier
+    with _lock:
+        _runs += 1
+        if _runs == 1:
+            _earlier = len(_in_force)
     try:
         yield
     finally:
-        _is_running = False
-        # One may have replaced another, so all are undone in order, and those that stay are made again.
-        recent = _in_force[first:]
-        del _in_force[first:]
-        for each in reversed(recent):
-            each.undo()
-        for each in recent:
-            if not each.is_from_plugin:
-                each.undo = each.apply()
-                _in_force.append(each)
-            elif _was_imported(each.module):
-                _withdrawn.setdefault(each.module, []).append(each.apply)
+        with _lock:
+            _runs -= 1
+            if not _runs:
+                _withdraw_after(_earlier)
+
+
+def _withdraw_after(count: int) -> None:
+    """One may have replaced another, so all are undone in order, and those that stay are made again."""
+    recent = _in_force[count:]
+    del _in_force[count:]
+    for each in reversed(recent):
+        each.undo()
+    for each in recent:
+        if not each.is_from_plugin:
+            each.undo = each.apply()
+            _in_force.append(each)
+        elif _was_imported(each.module):
+            _withdrawn.setdefault(each.module, []).append(each.apply)
 
 
 def _was_imported(module: str) -> bool:

@@ -33,6 +33,8 @@ class Prover:
 
     def __init__(self) -> None:
         self.context = z3.Context()
+        # The garbage collector may free its terms in any thread, and while this one is inside z3.
+        z3.Z3_enable_concurrent_dec_ref(self.context.ref())
         self._assumptions: list[Term] = []
         self._reserve = _RESERVE
         self._renew()
