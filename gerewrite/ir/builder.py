@@ -94,7 +94,7 @@ class GraphBuilder:
         node._role = Role.OP if domain else ROLES.get(type, Role.OP)
         node._implicit = names_values and node._role is not Role.OP and type != "Constant"
         if node._implicit:
-            names = [state.value_names.fresh(stem, graph._output_names)] * outputs
+            names = [state.value_names.fresh(stem, graph.reserved_names())] * outputs
         else:
             node._name = state.node_names.fresh(stem)
             names = [self._value_name(node._name, k) if names_values else "" for k in range(outputs)]
@@ -116,7 +116,7 @@ class GraphBuilder:
         return self.node("Const", (), {"value": Tensor.of(value, dtype)})._outputs[0]
 
     def _value_name(self, node_name: str, index: int) -> str:
-        return self.graph._state.value_names.fresh(f"{node_name}_output_{index}", self.graph._output_names)
+        return self.graph._state.value_names.fresh(f"{node_name}_output_{index}", self.graph.reserved_names())
 
     def _rename(self, node: Node, name: str) -> None:
         node.name = name

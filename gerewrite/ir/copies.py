@@ -104,7 +104,7 @@ def keep_names(copies: Mapping[Value, Value]) -> None:
         node = original.producer
         twin = copy.live_producer()
         if state.dialect.names_values and original._name != copy._name:
-            copy.name = state.value_names.fresh(original._name, copy.graph.root()._output_names)
+            copy.name = state.value_names.fresh(original._name, copy.graph.root().reserved_names())
         if node is None or original.index or twin._implicit:
             continue
         if node._name != twin._name:
@@ -138,3 +138,4 @@ def rewire_past(past: Node, inputs: Sequence[Value | None], readers: Sequence[It
     past._inputs = list(inputs)
     for value, uses in zip(past._outputs, readers, strict=True):
         value._uses = dict.fromkeys(uses)
+        value._returns = sum(reader.is_output for reader, _ in value._uses)

@@ -8,7 +8,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from gerewrite.errors import ArgumentError, SymbolicDimError
 from gerewrite.ir import dim_syntax
@@ -101,7 +101,7 @@ class Symbol(str):
         return {atom for part in parts if isinstance(part, Symbol) for atom in part.atoms()}
 
     def __add__(self, other: Dim) -> Dim:  # type: ignore[override]
-        if not isinstance(other, Symbol | SupportsIndex):
+        if not _is_dim(other):
             return NotImplemented
         terms = dict(terms_of(self))
         for factors, scale in terms_of(other).items():
@@ -109,7 +109,7 @@ class Symbol(str):
         return _from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:  # type: ignore[override]
-        if not isinstance(other, Symbol | SupportsIndex):
+        if not _is_dim(other):
             self._refuse(other)
         terms: _Terms = {}
         for (left, a), (right, b) in itertools.product(terms_of(self).items(), terms_of(other).items()):
@@ -147,6 +147,10 @@ class Symbol(str):
 
 Dim: TypeAlias = int | Symbol
 Shape: TypeAlias = tuple[Dim, ...]
+
+
+def _is_dim(thing: object) -> bool:
+    return isinstance(thing, Symbol) or hasattr(thing, "__index__")
 
 
 def atom(name: str, bounds: Bounds | None = None, conditions: Iterable[Symbol] = ()) -> Symbol:

@@ -138,4 +138,6 @@ def define_new_node(node: Node, definition: Any) -> None:
 def describe_new_value(new: Value, old: Value) -> None:
     """Have a new value stated in the file as the one that it replaces was."""
     new._desc = old._desc
+    if new._producer is not None:
+        new._producer._is_tiled = None
     new._source = old._source

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from gerewrite.ir.journal import Edit
+from gerewrite.ir.role import Role
 from gerewrite.ir.type_state import invalidate
 
 if TYPE_CHECKING:
@@ -31,10 +32,9 @@ class SetInput(Edit["Node", "Value | None"]):
         _note_rewiring(node)
         node._inputs[port] = value
         if previous is not None:
-            previous._uses.pop((node, port), None)
+            _remove_use(previous, node, port)
         if value is not None:
-            value._uses[node, port] = None
-            _note_order(value._producer, node)
+            _add_use(value, node, port)
         if not _interchangeable(previous, value):
             invalidate(node)
 
@@ -116,7 +116,7 @@ class SetAttrs(Edit["Node", dict[str, Any]]):
         state = node._graph._state
         state.types.pending.attrs.setdefault(node, node.frozen_attrs())
         node._attrs = value
-        node._dirty = True
+        _note_change(node)
         subgraphs = node.subgraphs_in(value)
         for subgraph in node._subgraphs:
             if subgraph not in subgraphs:
@@ -154,7 +154,7 @@ class SetDesc(Edit["Value", "TensorDesc | None"]):
         output._graph._state.types.pending.descs.setdefault(output, output._desc)
         output._desc = value
         if output._producer is not None:
-            output._producer._dirty = True
+            _note_change(output._producer)
             invalidate(output._producer)
 
 
@@ -167,7 +167,7 @@ class SetInputDescs(Edit["Node", "dict[int, TensorDesc]"]):
         node = self.subject
         node._graph._state.types.pending.input_descs.setdefault(node, node._input_descs)
         node._input_descs = value
-        node._dirty = True
+        _note_change(node)
         invalidate(node)
 
 
@@ -180,7 +180,7 @@ class RestateDesc(Edit["Value", "TensorDesc | None"]):
         output = self.subject
         output._desc = value
         if output._producer is not None:
-            output._producer._dirty = True
+            _note_change(output._producer)
 
 
 class RestateInputDescs(Edit["Node", "dict[int, TensorDesc]"]):
@@ -190,7 +190,7 @@ class RestateInputDescs(Edit["Node", "dict[int, TensorDesc]"]):
 
     def store(self, value: dict[int, TensorDesc]) -> None:
         self.subject._input_descs = value
-        self.subject._dirty = True
+        _note_change(self.subject)
 
 
 class RenameNode(Edit["Node", str]):
@@ -285,10 +285,14 @@ def enter(node: Node) -> None:
     node._present = True
     graph._nodes[node] = None
     graph._by_type.setdefault(node._type, {})[node] = None
-    state.node_names.add(node._name, node)
+    if node._name:
+        state.node_names.add(node._name, node)
     for value in node._outputs:
         state.value_names.add(value._name, value)
-    _link(node)
+    if node._inputs:
+        _link(node)
+    if state.unexamined is not None:
+        state.unexamined[node] = None
 
 
 def _leave(node: Node) -> None:
@@ -310,24 +314,41 @@ def _unlist_names(node: Node) -> None:
 def _link(node: Node) -> None:
     for port, value in enumerate(node._inputs):
         if value is not None:
-            value._uses[node, port] = None
-            _note_order(value._producer, node)
+            _add_use(value, node, port)
 
 
 def _unlink(node: Node) -> None:
     for port, value in enumerate(node._inputs):
         if value is not None:
-            value._uses.pop((node, port), None)
+            _remove_use(value, node, port)
 
 
-def _note_order(src: Node | None, dst: Node) -> None:
-    """A new edge may run against the stored order. One from a node that needs nothing never counts."""
-    state = dst._graph._state
+def _add_use(value: Value, node: Node, port: int) -> None:
+    if node._role is Role.OUTPUT and (node, port) not in value._uses:
+        value._returns += 1
+    value._uses[node, port] = None
+    # The new edge may run against the stored order. One from a node that needs nothing never counts.
+    src = value._producer
+    state = node._graph._state
     if state.is_sorted and src is not None and (src._inputs or src._before or src._subgraphs):
-        owner: Node | None = dst
+        owner: Node | None = node
         while owner is not None and owner._graph is not src._graph:
             owner = owner._graph._parent
         state.is_sorted = owner is not None and src._order < owner._order
+
+
+def _remove_use(value: Value, node: Node, port: int) -> None:
+    if node._role is Role.OUTPUT and (node, port) in value._uses:
+        value._returns -= 1
+    value._uses.pop((node, port), None)
+
+
+def _note_change(node: Node) -> None:
+    """A node's attributes or descs have changed, so what was worked out from them no longer holds."""
+    node._dirty = True
+    node._is_tiled = None
+    if (unexamined := node._graph._state.unexamined) is not None:
+        unexamined[node] = None
 
 
 def _note_rewiring(node: Node) -> None:
@@ -347,6 +368,7 @@ def _interchangeable(old: Value | None, new: Value | None) -> bool:
 def _set_subgraph_present(subgraph: Graph, parent: Node, present: bool) -> None:
     """Hook a subgraph's nodes into the model's names and use lists, or unhook them."""
     state = parent._graph._state
+    state.has_subgraphs = True
     subgraph._parent = parent if present else None
     subgraph._outer = parent._graph
     for graph in _graphs_within(subgraph):

@@ -64,6 +64,8 @@ class Graph:
         self._nodes: dict[Node, None] = {}
         self._by_type: dict[str, dict[Node, None]] = {}
         self._output_names: tuple[str, ...] = ()
+        # Those names as a set, with the tuple that it was made from.
+        self._reserved: tuple[tuple[str, ...], frozenset[str]] = ((), frozenset())
         self._source: Any = None
         self._attrs: dict[str, Any] = {}
 
@@ -127,6 +129,8 @@ class Graph:
 
     def get_all_nodes(self) -> list[Node]:
         """The nodes in stored order, each followed by those of its subgraphs."""
+        if not self._state.has_subgraphs:
+            return self.get_direct_nodes()
         nodes: list[Node] = []
         stack = self.get_direct_nodes()[::-1]
         while stack:
@@ -392,6 +396,8 @@ class Graph:
     @inside
     def graphs(self) -> list[Graph]:
         """This graph and its subgraphs, each before its own."""
+        if not self._state.has_subgraphs:
+            return [self]
         graphs = []
         stack = [self]
         while stack:
@@ -433,6 +439,13 @@ class Graph:
         return min(nodes, key=_stored_order, default=None)
 
     @inside
+    def reserved_names(self) -> frozenset[str]:
+        """The names of its outputs, which no new value may take."""
+        if self._reserved[0] is not self._output_names:
+            self._reserved = self._output_names, frozenset(self._output_names)
+        return self._reserved[1]
+
+    @inside
     def sees(self, value: Value) -> bool:
         """Whether its nodes can read `value`."""
         return value.graph is self or (self._state.dialect.names_values and value.graph in self.scopes())
@@ -441,7 +454,7 @@ class Graph:
     def check_visible(self, value: Value) -> None:
         """Refuse a value that its nodes cannot read."""
         value.live_producer()
-        if not self.sees(value):
+        if value._graph is not self and not self.sees(value):
             raise EditError(f"{value.name!r} belongs to graph {value.graph.name!r}, which {self.name!r} cannot read")
 
     @inside
@@ -465,7 +478,10 @@ class Graph:
 
     def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder:
         """Keep a builder whose graph can read this graph's values; otherwise build here."""
-        if proposed is None or (isinstance(proposed, GraphBuilder) and self not in proposed.graph.scopes()):
+        is_elsewhere = (
+            isinstance(proposed, GraphBuilder) and proposed.graph is not self and self not in proposed.graph.scopes()
+        )
+        if proposed is None or is_elsewhere:
             return GraphBuilder(self)
         return proposed
 

@@ -75,6 +75,7 @@ class _Loader:
         graph._source = record.source
         graph._output_names = record.output_names
         if parent is not None:
+            self._state.has_subgraphs = True
             graph._parent = parent
             graph._outer = parent._graph
         # A node may read one that is stored after it, so all exist before any is wired.
@@ -92,8 +93,10 @@ class _Loader:
         node._implicit = record.is_implicit
         if record.input_descs:
             node._input_descs = record.input_descs
-        outputs = [self._value(graph, node, index, each) for index, each in enumerate(record.outputs)]
-        node._outputs = tuple(outputs)
+        if len(record.outputs) == 1:
+            node._outputs = (self._value(graph, node, 0, record.outputs[0]),)
+        else:
+            node._outputs = tuple(self._value(graph, node, index, each) for index, each in enumerate(record.outputs))
         return node
 
     def _value(self, graph: Graph, producer: Node | None, index: int, record: ValueRecord) -> Value:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits
 from gerewrite.ir.attrs import Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.fields import inside, inside_field, public_field
+from gerewrite.ir.role import Role as Role
 from gerewrite.ir.traits import Trait
 
 if TYPE_CHECKING:
@@ -22,25 +23,6 @@ if TYPE_CHECKING:
 # Shared by all nodes that have nothing to put in such a field. Never written to.
 EMPTY: dict[Any, Any] = {}
 _REPLACE_IT = "build a node of the other operator, and call graph.replace_uses(old, new)"
-
-
-class Role:
-    """What a node is to its graph, whatever the dialect calls it. Not an `Enum`, whose members are slow to look up."""
-
-    OP: ClassVar[Role]
-    INPUT: ClassVar[Role]
-    CONST: ClassVar[Role]
-    OUTPUT: ClassVar[Role]
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __reduce__(self) -> str:
-        """A copy is the member itself."""
-        return f"Role.{self._name}"
-
-
-Role.OP, Role.INPUT, Role.CONST, Role.OUTPUT = map(Role, ("OP", "INPUT", "CONST", "OUTPUT"))
 
 
 class Application(NamedTuple):
@@ -96,6 +78,7 @@ class Node:
         "_graph", "_type", "_domain", "_name", "_role", "_implicit", "_present", "_order",
         "_inputs", "_outputs", "_input_descs", "_before", "_after", "_subgraphs",
         "_attrs", "_stored_attrs", "_source", "_dirty", "_stream", "_fault", "_origin", "_definition", "_overload",
+        "_is_tiled",
     )  # fmt: skip
 
     graph: Field[Graph] = public_field("_graph", "The graph that it is in.")
@@ -157,6 +140,8 @@ class Node:
         self._fault: str | None = None
         self._origin: Origin | None = None
         self._definition: Any = None
+        # What `has_device_format` has found, until a desc changes.
+        self._is_tiled: bool | None = None
 
     @property
     def name(self) -> str:
@@ -238,14 +223,20 @@ class Node:
     @property
     def is_stateful(self) -> bool:
         """Whether running it may matter beyond its outputs, or give others each time. An unknown operator may."""
+        is_stateful = self._graph._state.dialect.is_stateful
+        if not self._subgraphs:
+            return is_stateful(self)
         inner = (member for subgraph in self._subgraphs for member in subgraph.get_all_nodes())
-        return any(map(self._graph._state.dialect.is_stateful, (self, *inner)))
+        return any(map(is_stateful, (self, *inner)))
 
     @property
     def has_device_format(self) -> bool:
         """Whether a port is laid out for the device, as in NC1HWC0, so that its shape is not the tensor's own."""
-        stored = (*self._input_descs.values(), *(value._desc for value in self._outputs))
-        return any(desc is not None and desc.format not in PLAIN_FORMATS for desc in stored)
+        # The guards of most rules ask, also of a node's neighbours, which may have thousands of ports.
+        if self._is_tiled is None:
+            stored = (*self._input_descs.values(), *[value._desc for value in self._outputs])
+            self._is_tiled = any(stored) and any(desc and desc.format not in PLAIN_FORMATS for desc in stored)
+        return self._is_tiled
 
     def get_in_control_nodes(self) -> list[Node]:
         """The nodes that a control edge makes run before this one."""

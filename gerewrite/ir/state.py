@@ -24,8 +24,14 @@ class ModelState:
         self.node_names: Names[Node] = Names()
         self.value_names: Names[Value] = Names()
         self.control_edges = 0
+        # Whether any node has ever had one. Most models have none, which spares looking for them.
+        self.has_subgraphs = False
         # Whether each node that has inputs is known to be stored before all that need it.
         self.is_sorted = False
+        # The nodes that may write into an operand, and those that are new or changed since that was worked out.
+        # There are no such lists until `rewrite/guards.py` first needs them.
+        self.writers: dict[Node, None] = {}
+        self.unexamined: dict[Node, None] | None = None
         # Remarks for the report of the running pass.
         self.notes: dict[str, None] = {}
         self._clock = 0

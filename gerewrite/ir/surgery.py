@@ -111,15 +111,15 @@ def rewire(uses: Iterable[Use], value: Value) -> None:
     """Point ports at `value`. A graph output keeps its name."""
     outputs = []
     for user, port in uses:
-        edits.set_input(user, port, value)
         if user._role is Role.OUTPUT:
-            outputs.append((user, port))
+            outputs.append((user, port, user._inputs[port] if port < len(user._inputs) else None))
+        edits.set_input(user, port, value)
     if outputs and value._graph._state.dialect.names_values:
-        for user, port in outputs:
-            _hand_over_name(user, port, value)
+        for user, port, previous in outputs:
+            _hand_over_name(user, port, value, previous)
 
 
-def _hand_over_name(output: Node, port: int, value: Value) -> None:
+def _hand_over_name(output: Node, port: int, value: Value, previous: Value | None) -> None:
     """Give `value` the name of the output it now feeds, if it is free to take one.
 
     Where it is not (an input, an outer value, another output), the writer adds an Identity.
@@ -128,7 +128,8 @@ def _hand_over_name(output: Node, port: int, value: Value) -> None:
     names = graph._output_names
     index = graph._state.value_names
     name = names[port] if port < len(names) else value._name
-    if any(each == name and other is not value for each, other in zip(names, output._inputs, strict=False)):
+    twins = previous._uses if previous is not None and previous is not value and previous.is_output else ()
+    if any(user is output and names[other : other + 1] == (name,) for user, other in twins):
         # The graph returned one value twice. The port that still does keeps the name.
         name = value._name
     for holder in index.holders(name):
@@ -137,7 +138,7 @@ def _hand_over_name(output: Node, port: int, value: Value) -> None:
         if holder._producer._role is Role.INPUT or _is_named_output(holder):
             name = value._name
         else:
-            edits.set_value_name(holder, index.fresh(f"{name}_inner", names))
+            edits.set_value_name(holder, index.fresh(f"{name}_inner", graph.reserved_names()))
     if names[port : port + 1] != (name,):
         padded = (*names, *[""] * (port - len(names)))
         edits.set_output_names(graph, (*padded[:port], name, *padded[port + 1 :]))
@@ -149,7 +150,7 @@ def _hand_over_name(output: Node, port: int, value: Value) -> None:
 
 
 def _is_named_output(value: Value) -> bool:
-    return any(
+    return value.is_output and any(
         user._role is Role.OUTPUT and user._graph._output_names[port : port + 1] == (value._name,)
         for user, port in value._uses
     )

@@ -29,7 +29,18 @@ class Value(Operand):
     `producer` is None only for a name that a broken file reads and never defines.
     """
 
-    __slots__ = ("_graph", "_producer", "_index", "_name", "_uses", "_desc", "_facts", "_committed", "_source")
+    __slots__ = (
+        "_graph",
+        "_producer",
+        "_index",
+        "_name",
+        "_uses",
+        "_returns",
+        "_desc",
+        "_facts",
+        "_committed",
+        "_source",
+    )
 
     graph: Field[Graph] = public_field("_graph", "The graph that it is in.")
     producer: Field[Node | None] = public_field(
@@ -50,6 +61,8 @@ class Value(Operand):
         self._index = index
         self._name = name
         self._uses: dict[tuple[Node, int], None] = {}
+        # How many of those are outputs of a graph.
+        self._returns = 0
         self._desc: TensorDesc | None = None
         self._facts: Facts | None = None
         self._committed: Facts | None = None
@@ -85,6 +98,11 @@ class Value(Operand):
         return [InPort(*use) for use in sorted(self._uses, key=lambda use: (use[0]._order, use[1]))]
 
     @property
+    def is_read(self) -> bool:
+        """Whether it has any use. Unlike `uses`, this takes no longer for a value with thousands."""
+        return bool(self._uses)
+
+    @property
     def is_const(self) -> bool:
         """Whether a Const produces it. Reads no weights."""
         return self._producer is not None and self._producer._role is Role.CONST
@@ -92,7 +110,7 @@ class Value(Operand):
     @property
     def is_output(self) -> bool:
         """Whether a graph returns it."""
-        return any(user._role is Role.OUTPUT for user, _ in self._uses)
+        return self._returns > 0
 
     @property
     def const(self) -> Array | None:
@@ -206,4 +224,4 @@ def detached_const(graph: Graph, array: Any, dtype: DType | None = None) -> Valu
 
 def is_detached(value: Value) -> bool:
     """Whether `detached_const` made it."""
-    return value.producer is not None and value.producer._order == DETACHED_ORDER
+    return value._producer is not None and value._producer._order == DETACHED_ORDER

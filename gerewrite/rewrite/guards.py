@@ -6,12 +6,17 @@ device, or lie in a branch that only a control edge marks. No comparison of valu
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
+from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.dims import Dim, Symbol
-from gerewrite.ir.node import InPort, Node
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 # In TensorFlow's first kind of control flow, what follows one of these may never run.
 _ROUTERS = frozenset({"Switch", "Merge"})
+_MANY_READERS = 32
 
 
 def is_replaceable(node: Node) -> bool:
@@ -25,7 +30,8 @@ def is_replaceable(node: Node) -> bool:
         return False
     if node.is_stateful and not node.subgraphs:
         return False
-    return all(map(_reads_plain_tensor, node.in_ports))
+    descs = node.input_descs
+    return all(value is None or _is_plain_tensor(value, descs.get(port)) for port, value in enumerate(node.operands))
 
 
 def is_movable(node: Node) -> bool:
@@ -37,7 +43,24 @@ def may_be_overwritten(value: Value) -> bool:
     """Whether a GE reader may write into the value, which must then keep memory of its own."""
     if value.graph.dialect != "ge":
         return False
-    return any(node.has_device_format or (node.is_stateful and not node.is_output) for node, _ in value.readers)
+    if len(value.readers) > _MANY_READERS and len(writers := _writers(value.graph)) < len(value.readers):
+        return any(node.is_present and value in node.operands and _may_write(node) for node in writers)
+    return any(_may_write(node) for node, _ in value.readers)
+
+
+def _may_write(node: Node) -> bool:
+    return node.has_device_format or (node.is_stateful and not node.is_output)
+
+
+def _writers(graph: Graph) -> Collection[Node]:
+    """All the model's nodes that may write. To ask each reader of a value, for each of its readers, is quadratic."""
+    state = graph.state
+    for node in graph.root().get_all_nodes() if state.unexamined is None else state.unexamined:
+        # What a subgraph holds can change without a word to the node that runs it.
+        if node.subgraphs or _may_write(node):
+            state.writers[node] = None
+    state.unexamined = {}
+    return state.writers
 
 
 def can_stand_for(new: Value, old: Value) -> bool:
@@ -55,18 +78,22 @@ def can_stand_for(new: Value, old: Value) -> bool:
 
 def has_one_reader(value: Value) -> bool:
     """Whether at most one node reads a value, through however many ports."""
-    return len(value.readers) <= 1 or len({node for node, _ in value.readers}) == 1
+    if len(value.readers) <= 1:
+        return True
+    first, _ = next(iter(value.readers))
+    return all(node is first for node, _ in value.readers)
 
 
-def _reads_plain_tensor(port: InPort) -> bool:
-    """Whether a port gets its producer's result as it is: no variable's memory, and nothing to be converted."""
-    value, producer = port.value, port.value.producer
+def _is_plain_tensor(value: Value, desc: TensorDesc | None) -> bool:
+    """Whether a port with this desc gets the value as it is: no variable's memory, and nothing to be converted."""
+    producer = value.producer
     if producer is None or producer.has_device_format or (value.is_const and _may_mark_branch(producer)):
         return False
     if producer.type in ("Variable", "RefData") or producer.type.startswith(("Assign", "Scatter")):
         return False
+    if desc is None:
+        return True
     # Where the two ends of an edge disagree, GE inserts a conversion when it compiles.
-    desc = port.node.get_input_desc(port.index)
     if desc.dtype is not None and value.dtype is not None and desc.dtype != value.dtype:
         return False
     return desc.shape is None or value.shape is None or _may_be_equal(desc.shape, value.shape)
@@ -78,7 +105,8 @@ def _has_control_edges(node: Node) -> bool:
 
 def _may_mark_branch(node: Node) -> bool:
     """Whether a control edge here may say in which branch of a Switch a node is."""
-    return _has_control_edges(node) and bool(node.graph.find("Switch") or node.graph.find("RefSwitch"))
+    by_type = node.graph.by_type
+    return _has_control_edges(node) and bool(by_type.get("Switch") or by_type.get("RefSwitch"))
 
 
 def _may_be_equal(a: tuple[Dim, ...], b: tuple[Dim, ...]) -> bool:

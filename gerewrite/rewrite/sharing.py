@@ -30,13 +30,20 @@ def sharing_of(rule: Rule, match: Match) -> Sharing:
     """Find the outside readers. Declines at once if the replacement cannot avoid computing their values twice."""
     if rule.shared or (len(match.nodes) == 1 and len(match.nodes[0].outputs) == 1):
         return _UNSHARED
-    operators = (node for node in match.nodes if node.role is Role.OP)
-    inner = [value for node in operators for value in node.outputs if value not in match.roots]
-    outside = [(value, reader) for value in inner for reader, _ in value.readers if reader not in match.nodes]
+    nodes, roots = set(match.nodes), set(match.roots)
+    outside = [
+        (value, reader)
+        for node in match.nodes
+        if node.role is Role.OP
+        for value in node.outputs
+        if value not in roots
+        for reader, _ in value.readers
+        if reader not in nodes
+    ]
     if not outside:
         return _UNSHARED
     measuring = [reader for value, reader in outside if shape_readers.is_reader(reader) and reader.graph is value.graph]
-    inputs = [value for node in match.nodes for value in node.operands if value and value.producer not in match.nodes]
+    inputs = [value for node in match.nodes for value in node.operands if value and value.producer not in nodes]
     sizes = shape_readers.sources(inputs, measuring) if measuring else None
     served = [] if sizes is None else measuring
     obstacles = [
