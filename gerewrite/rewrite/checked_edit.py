@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 UNCHECKED = "numeric checks are off"
 _LISTED = 4
+_NO_CAVEATS = Caveats()
 
 
 @dataclass
@@ -191,6 +192,8 @@ def caveats_of(
     One that only fails to run at a size of 0 gives no wrong result, and such rules are common. It stays,
     unless verification is required.
     """
+    if not asked and not verdicts:
+        return _NO_CAVEATS
     assumptions = settings.trace.premises(asked, verdicts)
     warnings = []
     for verdict in verdicts:

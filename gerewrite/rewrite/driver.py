@@ -8,6 +8,7 @@ no node of some operator in its pattern.
 
 from __future__ import annotations
 
+import itertools
 import sys
 import time
 from collections import deque
@@ -71,6 +72,8 @@ class RuleRun:
     report: PassReport
     matcher: Search
     types: list[str] | None
+    # Why it declines everywhere in this run, if it does. It is then tried only to explain that.
+    idleness: str | None = None
     queue: deque[Node] = field(default_factory=deque)
     # The number of rewrites when its last sweep began.
     swept_at: int = -1
@@ -132,6 +135,10 @@ class Driver:
         self.runs = [
             RuleRun(rule, report, matchers[rule], matchers[rule].root_types(graph)) for rule, report in rules.items()
         ]
+        for run in self.runs:
+            run.idleness = run.rule.why_idle(graph, context)
+            if run.idleness is not None and not explaining:
+                run.types = []
         self._for_all = [index for index, run in enumerate(self.runs) if run.types is None]
         self._by_type: dict[str, list[int]] = {}
         self._asleep = {index: run for index, run in enumerate(self.runs) if run.types is not None}
@@ -237,7 +244,8 @@ class Driver:
                 break
             if isinstance(outcome, Rewrite):
                 self._count_match(run, node, match)
-                trace.record(self._graph, Step(run.rule, self._context.stage, site, match.nodes))
+                if trace.marks_steps:
+                    trace.record(self._graph, Step(run.rule, self._context.stage, site, match.nodes))
                 self._note(run, match, outcome, stem)
                 return
             journal.rollback(mark)
@@ -252,6 +260,8 @@ class Driver:
         token = guards_passed.set(passed) if self._explaining else None
         is_counted = False
         try:
+            if run.idleness is not None:
+                raise Declined(run.idleness)
             shared = sharing_of(run.rule, match)
             is_counted = True
             rewrite = self._replacer.replace(run.rule, match, shared, stem)
@@ -340,13 +350,19 @@ class Driver:
         near = dict.fromkeys((*rewrite.added, *rewrite.readers))
         layer: Iterable[Node] = rewrite.readers
         for _ in range(self._depth - 2):
-            layer = [after for node in layer for after in order.successors(node) if after not in near][:_MAX_NEIGHBOURS]
+            following = (after for node in layer for after in order.successors(node))
+            layer = [after for after in itertools.islice(following, _MAX_NEIGHBOURS) if after not in near]
+            if not layer:
+                break
             near.update(dict.fromkeys(layer))
         for node in rewrite.removed:
             for value in node.operands:
                 if value is not None and len(value.readers) == 1:
                     near[next(iter(value.readers))[0]] = None
         for node in reversed(near):
+            # A wide node waits for the next sweep. To try it after a rewrite at each of its ports would be quadratic.
+            if len(node.operands) + len(node.outputs) > _MAX_NEIGHBOURS:
+                continue
             for index in self._by_type.get(node.type, self._for_all):
                 if node.graph.outer is None or self.runs[index].rule.subgraphs:
                     self.runs[index].queue.appendleft(node)

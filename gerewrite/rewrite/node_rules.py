@@ -21,9 +21,17 @@ class NodeRule(Rule):
     # It may look a few nodes back, so that a rewrite can make work for it that far on.
     depth = 3
 
-    def __init__(self, ops: Sequence[Operator], function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        ops: Sequence[Operator],
+        function: Callable[..., Any],
+        options: Mapping[str, Any],
+        *,
+        backwards: bool = False,
+    ) -> None:
         super().__init__(function, options)
         self.ops = ops
+        self.backwards = backwards
         if len(self.parameters.keys() - {"context"}) != 1:
             raise self._error("a node rule takes (node) or (node, context)")
 
@@ -63,12 +71,14 @@ class NodeRule(Rule):
         return tuple(result[value.index] for value in match.roots)
 
 
-def node_rule(*ops: Operator, **options: Unpack[RuleOptions]) -> Callable[[Callable[..., Any]], Pass]:
+def node_rule(
+    *ops: Operator, backwards: bool = False, **options: Unpack[RuleOptions]
+) -> Callable[[Callable[..., Any]], Pass]:
     """Make a pass of `function(node)`, which is tried on each node of the types that can be one of `ops`, or on all.
 
     It returns what replaces the node's output, or a tuple if there are several. It declines with `require`, or
-    without a reason by returning None.
+    without a reason by returning None. With `backwards`, the nodes nearest to the outputs are tried first.
     """
     if not all(isinstance(op, Operator) for op in ops):
         raise TypeError("node_rule takes operators, as in @node_rule(op.Relu); for all nodes, write @node_rule()")
-    return lambda function: NodeRule(ops, function, options)
+    return lambda function: NodeRule(ops, function, options, backwards=backwards)

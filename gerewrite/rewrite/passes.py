@@ -44,6 +44,7 @@ class RuleOptions(PassOptions, total=False):
     """The further keywords of a rule."""
 
     only: Callable[[Node], bool]
+    when: Callable[[Graph, Context], None]
 
 
 class Pass:

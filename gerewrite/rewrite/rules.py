@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 class Declined(GerewriteError):
     """A rule does not apply at this site. The message says why."""
 
-    # False where a node rule says that the node is not of its kind at all.
-    matched = True
+    def __init__(self, reason: str = "", *, matched: bool = True) -> None:
+        super().__init__(reason)
+        # False where a node rule says that the node is not of its kind at all.
+        self.matched = matched
 
 
 # While `explain` runs a rule, this collects the reasons of the guards that have held. They tell a near miss.
@@ -43,9 +45,7 @@ def require(condition: object, reason: str = "a require() failed", *, matched: b
 
 def decline(reason: str, *, matched: bool = True) -> NoReturn:
     """In a rule: decline this match, as a `require` that fails does. Type checkers know that it does not return."""
-    declined = Declined(reason)
-    declined.matched = matched
-    raise declined
+    raise Declined(reason, matched=matched)
 
 
 class Search(Protocol):
@@ -82,6 +82,16 @@ class Rule(Pass):
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         super().__init__(function, options)
         self.only: Callable[[Node], bool] | None = options.get("only")
+        self.when: Callable[[Graph, Context], None] | None = options.get("when")
+
+    def why_idle(self, graph: Graph, context: Context) -> str | None:
+        """Why the rule has nothing to do in this whole run, if its `when=` declines."""
+        try:
+            if self.when is not None:
+                self.when(graph, context)
+        except Declined as declined:
+            return str(declined)
+        return None
 
     def search(self, *, explaining: bool) -> Search:
         """A new search for its sites."""

@@ -45,7 +45,8 @@ def scope_of(nodes: Iterable[Node]) -> dict[str, Any]:
 
 def origin_of(rule: str, nodes: Iterable[Node]) -> Origin:
     """The origin of the nodes that a rule builds in the place of these."""
-    passes, replaced = dict[str, None](), dict[str, str]()
+    passes: dict[str, None] = {}
+    replaced: dict[str, str] = {}
     for node in nodes:
         earlier = node.origin
         if earlier is None or not earlier.names:
@@ -63,11 +64,14 @@ def origin_of(rule: str, nodes: Iterable[Node]) -> Origin:
 def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
     """A new value that equals an old one is known as well as that was, so nothing downstream is inferred again."""
     for old, new in pairs:
-        if new.producer in new_nodes and not conflicts(before := old.facts(), after := new.facts()):
+        if new.producer not in new_nodes:
+            continue
+        before, after = old.facts(), new.facts()
+        if before is after or not conflicts(before, after):
             if old in (withdrawn := new.graph.state.types.beliefs.withdrawn) and not new.is_const:
                 withdrawn.add(new)
                 after = before
-            type_state.inherit(new, before, sharpen(before, after))
+            type_state.inherit(new, before, before if before.same(after) else sharpen(before, after))
             if new.desc is None and not new.is_const:
                 edits.describe_new_value(new, old)
 
@@ -78,7 +82,8 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
     That includes what was built for readers that go with the match; such nodes leave `new_nodes` too.
     Returns the old nodes that were removed, and those that read something else now.
     """
-    graph, readers = matched[0].graph, list[Node]()
+    graph = matched[0].graph
+    readers: list[Node] = []
     names = {old: (old.name, old.is_output) for old, _ in pairs}
     # In a graph without outputs, a value that nothing reads is a result.
     results = [new for old, new in pairs if all(user in new_nodes for user, _ in old.readers)]
@@ -104,7 +109,7 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
 def needed_only_by(pairs: Pairs, root: Node) -> list[Node]:
     """The operators that will go with `root`, the nearest first."""
     useless = _useless([old for old, _ in pairs], [new for _, new in pairs], [root], {root: None})
-    return [node for node in useless if node.role is Role.OP and node is not root][:_MAX_ORIGIN]
+    return [node for node in useless if node.role is Role.OP and node is not root]
 
 
 def _useless(
