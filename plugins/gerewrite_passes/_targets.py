@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from gerewrite import Context, Value, op, require
+from collections.abc import Callable
+
+from gerewrite import Context, Graph, Value, op, require
 
 microsoft = op.onnx.domain("com.microsoft")
 
@@ -12,23 +14,37 @@ def is_for_onnxruntime(x: Value, context: Context) -> bool:
     return context.target == "onnxruntime" and x.graph.dialect == "onnx"
 
 
-def require_onnxruntime(x: Value, context: Context) -> None:
-    """Decline unless they may."""
-    require(is_for_onnxruntime(x, context), "it needs an ONNX model and --target onnxruntime", matched=False)
-
-
 def is_for_ascend(x: Value, context: Context) -> bool:
     """Whether Ascend's fused operators may be written beside `x`."""
     return context.target == "ascend" and x.graph.dialect == "ge"
 
 
-def require_ascend(x: Value, context: Context) -> None:
-    """Decline unless they may."""
-    require(is_for_ascend(x, context), "it needs a GE graph and --target ascend", matched=False)
+def for_onnxruntime(graph: Graph, context: Context) -> None:
+    """The `when=` of a rule that writes only that runtime's operators."""
+    require(
+        (graph.dialect, context.target) == ("onnx", "onnxruntime"), "it needs an ONNX model and --target onnxruntime"
+    )
 
 
-def require_opset(x: Value, name: str, opset: int) -> None:
-    """Decline where a portable operator would be written as its body, which is what the rule has matched."""
-    require(x.graph.dialect == "onnx", f"GE has no {name}; --target ascend writes its own fused operators")
-    has_it = (x.graph.opset or 0) >= opset
-    require(has_it, f"{name} came with ONNX's opset {opset}; say --opset {opset}, or --target onnxruntime")
+def for_ascend(graph: Graph, context: Context) -> None:
+    """The `when=` of a rule that writes only Ascend's."""
+    require((graph.dialect, context.target) == ("ge", "ascend"), "it needs a GE graph and --target ascend")
+
+
+def fused_as(name: str, opset: int, *, on_ascend: bool = True) -> Callable[[Graph, Context], None]:
+    """The `when=` of a rule that writes a portable operator, or a target's counterpart of it.
+
+    Without either, the operator would be written as its body, which is what the rule has matched.
+    """
+
+    def when(graph: Graph, context: Context) -> None:
+        if graph.dialect == "ge":
+            require(
+                on_ascend and context.target == "ascend",
+                f"GE has no {name}; --target ascend writes its own fused operators",
+            )
+        else:
+            has_it = context.target == "onnxruntime" or (graph.opset or 0) >= opset
+            require(has_it, f"{name} came with ONNX's opset {opset}; say --opset {opset}, or --target onnxruntime")
+
+    return when

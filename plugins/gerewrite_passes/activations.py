@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gerewrite import Context, Value, decline, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes._targets import is_for_onnxruntime, microsoft, require_onnxruntime, require_opset
+from gerewrite_passes._targets import for_onnxruntime, fused_as, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import is_positive, is_single_or_half, scalar
 
 
@@ -47,17 +47,20 @@ def _biased_gelu(x: Value, bias: Value) -> Value:
     return one_of(op.Gelu(total), microsoft.Gelu(total), approximate)
 
 
-@rule(_biased_gelu, only=is_replaceable)
-def fuse_biased_gelu(x: Value, bias: Value, approximate: Value | None, context: Context) -> Value:
+@rule(_biased_gelu, only=is_replaceable, when=for_onnxruntime)
+def fuse_biased_gelu(x: Value, bias: Value, approximate: Value | None) -> Value:
     """Fuse a bias and the GELU after it, for `--target onnxruntime`."""
-    require_onnxruntime(x, context)
     require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
     require(x.shape and bias.shape == x.shape[-1:] and is_positive(x.shape[-1]), "not one bias per channel")
     y: Value = microsoft.FastGelu(x, bias) if approximate else microsoft.BiasGelu(x, bias)
     return y
 
 
-@rule(lambda x, alpha: x * op.Sigmoid(one_of(x * alpha, x)), only=is_replaceable)
+@rule(
+    lambda x, alpha: x * op.Sigmoid(one_of(x * alpha, x)),
+    only=is_replaceable,
+    when=fused_as("Swish", 24, on_ascend=False),
+)
 def fuse_swish(x: Value, alpha: Value | None, context: Context) -> Value:
     """Fuse x * sigmoid(alpha * x), which is SiLU if alpha is 1."""
     require(is_single_or_half(x), "runtimes have no Swish for its dtype")
@@ -67,7 +70,7 @@ def fuse_swish(x: Value, alpha: Value | None, context: Context) -> Value:
     if is_for_onnxruntime(x, context):
         quick: Value = microsoft.QuickGelu(x, alpha=float(number))
         return quick
-    require_opset(x, "Swish", 24)
+    require(x.graph.opset == 24, "onnxruntime runs Swish at opset 24 only")
     return op.Swish(x, alpha=float(number))
 
 

@@ -99,7 +99,7 @@ def merge_parallel_matmuls(graph: Graph) -> None:
     groups: dict[tuple[Value, bool, int], dict[Node, list[Array]]] = {}
     for node in dict.fromkeys((*graph.find(op.MatMul), *graph.find(op.Gemm), *graph.find(op.Linear))):
         found = _projection(node)
-        if found is None or not node.outputs[0].uses or found.x.graph is not graph:
+        if found is None or not node.outputs[0].is_read or found.x.graph is not graph:
             continue
         weights = [each for each in (found.w, found.b) if each is not None]
         arrays = [each.const for each in weights if is_own_weight(each) and each.const is not None]
@@ -124,7 +124,7 @@ def _replace_all(graph: Graph, nodes: Sequence[Node], values: Sequence[Value]) -
         graph.replace_uses(node.outputs[0], value)
         graph.remove_node(node)
         for each in constants:
-            if not each.uses and each.producer is not None:
+            if not each.is_read and each.producer is not None:
                 each.graph.remove_node(each.producer)
 
 
@@ -200,7 +200,7 @@ def gathers_to_split(graph: Graph) -> None:
     groups: dict[tuple[Value, int, int], list[Pick]] = {}
     for node in graph.find(op.Gather):
         call = node.portable(op.Gather)
-        if call is None or not is_movable(node) or not node.outputs[0].uses:
+        if call is None or not is_movable(node) or not node.outputs[0].is_read:
             continue
         x, indices = call.inputs
         numbers = fixed(indices.elements) if indices.is_const and indices.rank <= 1 else None

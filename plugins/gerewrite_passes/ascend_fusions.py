@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Context, Value, decline, has_one_reader, is_replaceable, named, op, require, rule
+from gerewrite import Value, decline, has_one_reader, is_replaceable, named, op, require, rule
 from gerewrite_passes import _columns, _heads
-from gerewrite_passes._targets import require_ascend
+from gerewrite_passes._targets import for_ascend
 from gerewrite_passes._values import Attrs, call_of, is_own_weight, is_single_or_half
 
 
@@ -15,12 +15,9 @@ def _norm_of_sum(x: Value, skip: Value, gain: Value, epsilon: float) -> tuple[Va
     return named("y", op.RMSNormalization(total, gain, axis=-1, epsilon=epsilon)), total
 
 
-@rule(_norm_of_sum, only=is_replaceable)
-def fuse_add_rms_norm(
-    x: Value, skip: Value, gain: Value, epsilon: float, y: Value, context: Context
-) -> tuple[Value, Value]:
+@rule(_norm_of_sum, only=is_replaceable, when=for_ascend)
+def fuse_add_rms_norm(x: Value, skip: Value, gain: Value, epsilon: float, y: Value) -> tuple[Value, Value]:
     """Fuse an Add and the RMSNorm after it, for `--target ascend`."""
-    require_ascend(x, context)
     require(is_single_or_half(x), "the fused operator computes in float32")
     require(x.shape is not None and x.shape == skip.shape, "one addend may be broadcast")
     require(not _awaits_its_gain(y, gain), "the norm has yet to take over the gain that follows it")
@@ -35,10 +32,9 @@ def _awaits_its_gain(y: Value, gain: Value) -> bool:
     return product is not None and any(each is not y and each.shape == gain.shape for each in product.inputs)
 
 
-@rule(lambda gate, linear: gate * op.Sigmoid(gate) * linear, only=is_replaceable)
-def fuse_swiglu(gate: Value, linear: Value, context: Context) -> Value:
+@rule(lambda gate, linear: gate * op.Sigmoid(gate) * linear, only=is_replaceable, when=for_ascend)
+def fuse_swiglu(gate: Value, linear: Value) -> Value:
     """Fuse silu(gate) * linear, and the two products that make its operands, for `--target ascend`."""
-    require_ascend(gate, context)
     require(is_single_or_half(gate), "the fused operator computes in float32")
     if not gate.shape or gate.shape != linear.shape or not isinstance(width := gate.shape[-1], int) or not width:
         decline("the two operands do not have one shape, with a fixed width")
@@ -80,7 +76,7 @@ def _attention_on_repeated_heads(
     return y
 
 
-@rule(_attention_on_repeated_heads, shared=True, only=is_replaceable)
+@rule(_attention_on_repeated_heads, shared=True, only=is_replaceable, when=for_ascend)
 def fold_repeated_heads_into_ascend_attention(
     q: Value,
     k: Value,
@@ -92,10 +88,8 @@ def fold_repeated_heads_into_ascend_attention(
     shift: Value | None,
     hidden: Value | None,
     attrs: Attrs,
-    context: Context,
 ) -> Value:
     """Leave it to FusedInferAttentionScore to repeat the heads of the keys and the values."""
-    require_ascend(q, context)
     require(attrs.get("input_layout") == "BNSD", "its heads are not on the second axis")
     counts = _heads.count_repeats(k, k_wide, k_repeated), _heads.count_repeats(v, v_wide, v_repeated)
     require(counts[0] == counts[1], "keys and values are repeated unevenly")

@@ -9,7 +9,7 @@ import numpy as np
 from gerewrite import Context, Node, Value, decline, is_replaceable, named, node_rule, one_of, op, require, rule
 from gerewrite_passes import _ascend_operators, _heads, _masks
 from gerewrite_passes._heads import flattened, require_same, sizes_of, split_into_heads, was_split
-from gerewrite_passes._targets import is_for_ascend, is_for_onnxruntime, microsoft, require_opset
+from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import Attrs, require_one_reader, scalar, unscaled
 
 # Beyond these a scale is not safe in the 32 bits of an attribute.
@@ -66,7 +66,7 @@ class _Block(NamedTuple):
     gives_zeros: bool
 
 
-@rule(_attention, only=is_replaceable)
+@rule(_attention, only=is_replaceable, when=fused_as("Attention", 23))
 def fuse_attention(
     q: Value,
     k_transposed: Value,
@@ -84,8 +84,6 @@ def fuse_attention(
     context: Context,
 ) -> Value:
     """Fuse softmax(q @ k.T * scale + mask) @ v."""
-    if not is_for_onnxruntime(q, context) and not is_for_ascend(q, context):
-        require_opset(q, "Attention", 23)
     require(
         {q.dtype, logits.dtype, v.dtype} <= {np.dtype("float16"), np.dtype("float32")},
         "it is not of float32 or float16",

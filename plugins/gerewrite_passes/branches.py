@@ -38,7 +38,7 @@ def _may_have_effect(node: Node) -> bool:
     """In ONNX a stateful node whose result is read, such as a random one, is copied like any other."""
     if node.get_in_control_nodes():
         return True
-    return node.is_stateful and (node.graph.dialect == "ge" or not any(value.uses for value in node.outputs))
+    return node.is_stateful and (node.graph.dialect == "ge" or not any(value.is_read for value in node.outputs))
 
 
 @rule(lambda condition, x, y: op.Where(op.Not(condition), x, y), shared=True, only=is_replaceable)

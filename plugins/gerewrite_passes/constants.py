@@ -48,7 +48,7 @@ def fold_constants(node: Node, context: Context) -> tuple[Array | Value, ...] | 
         return None
     if reason := _why_kept(node):
         decline(reason)
-    results = [value for value in node.outputs if value.uses or value.index == 0]
+    results = [value for value in node.outputs if value.is_read or value.index == 0]
     require(not any(map(may_be_overwritten, results)), "a reader may write into its result")
     sources = _constants_read(node)
     freed = sum(size_in_bytes(each) or 0 for each in sources if _is_needed_only_by(each, node))
@@ -130,7 +130,7 @@ def _constants_read(node: Node) -> list[Value]:
 
 
 def _is_needed_only_by(value: Value, node: Node) -> bool:
-    if not has_one_reader(value) or not value.uses:
+    if not has_one_reader(value) or not value.is_read:
         return False
     reader = value.uses[0].node
     return reader is node or (len(reader.outputs) == 1 and _is_needed_only_by(reader.outputs[0], node))

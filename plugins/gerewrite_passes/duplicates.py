@@ -42,7 +42,7 @@ def merge_equal_constants(graph: Graph) -> None:
 def _is_mergeable_constant(value: Value) -> bool:
     if not value.is_const or value.producer is None or value.is_output:
         return False
-    return bool(value.uses) and is_movable(value.producer)
+    return value.is_read and is_movable(value.producer)
 
 
 def _alike(values: list[Value], key: Callable[[Value], Hashable]) -> list[list[Value]]:
@@ -77,7 +77,7 @@ def merge_common_subexpressions(graph: Graph) -> None:
         kept = by_details[key].setdefault(_details(node), node)
         if kept is node:
             continue
-        pairs = [(new, old) for new, old in zip(kept.outputs, node.outputs, strict=True) if old.uses]
+        pairs = [(new, old) for new, old in zip(kept.outputs, node.outputs, strict=True) if old.is_read]
         # An optional output that is left out has no name.
         if all(new.name and can_stand_for(new, old) for new, old in pairs):
             for new, old in pairs:
@@ -86,7 +86,7 @@ def merge_common_subexpressions(graph: Graph) -> None:
 
 
 def _is_mergeable(node: Node) -> bool:
-    return not node.is_stateful and is_movable(node) and any(value.uses for value in node.outputs)
+    return not node.is_stateful and is_movable(node) and any(value.is_read for value in node.outputs)
 
 
 def _operands(node: Node) -> Hashable:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gerewrite import Value, decline, is_replaceable, named, one_of, op, require, rule
+from gerewrite import Value, decline, has_one_reader, is_replaceable, named, one_of, op, require, rule
 from gerewrite_passes._values import (
     QUANTIZERS,
     Attrs,
@@ -36,7 +36,7 @@ def fuse_gemm_addend(x: Value, w: Value, attrs: Attrs | None, product: Value, ad
     """Have an ONNX Gemm add anything that does not widen its product."""
     require(x.graph.dialect == "onnx", "GE's products add only one bias per column")
     require(x.rank == 2 and w.rank == 2, "operands are not matrices")
-    require(len(product.uses) == 1, "the product has other readers")
+    require(has_one_reader(product) and len(product.uses) == 1, "the product has other readers")
     require(_broadcasts_into(addend.shape, product.shape), "the addend may widen the product")
     require(is_float(product), "runtimes have no Gemm for its dtype")
     require(not _is_dequantized(w), "its weights are quantised")

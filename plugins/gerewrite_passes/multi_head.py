@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gerewrite import Context, Value, is_replaceable, one_of, op, require, rule
+from gerewrite import Value, is_replaceable, one_of, op, require, rule
 from gerewrite_passes import _heads
 from gerewrite_passes._heads import flattened, size_of, sizes_of, was_split
-from gerewrite_passes._targets import microsoft, require_onnxruntime
+from gerewrite_passes._targets import for_onnxruntime, microsoft
 
 # Between [batch, tokens, shared heads, group, width] and [batch, tokens, group, shared heads, width].
 _SWAP_HEADS_AND_GROUP = [0, 1, 3, 2, 4]
@@ -28,6 +28,7 @@ def _any_attention(q: Value, k: Value, v: Value, bias: Value, heads: int, scale:
     ),
     shared=True,
     only=is_replaceable,
+    when=for_onnxruntime,
 )
 def group_queries_of_multi_head_attention(
     q: Value,
@@ -39,13 +40,11 @@ def group_queries_of_multi_head_attention(
     v_repeated: Value,
     bias: Value | None,
     scale: float,
-    context: Context,
 ) -> Value:
     """Hand MultiHeadAttention the queries that share a head as further tokens, so that no key or value is repeated.
 
     Unlike GroupQueryAttention, this needs no causal mask, and runs at any batch.
     """
-    require_onnxruntime(q, context)
     group = _heads.count_repeats(k, k_wide, k_repeated)
     require(group == _heads.count_repeats(v, v_wide, v_repeated), "keys and values are repeated unevenly")
     require(bias is None or (bias.rank == 4 and (bias.shape or ())[1] == 1), "the mask differs from head to head")
@@ -72,32 +71,24 @@ def _attention_after_cache(
     return _any_attention(q, keys, values, bias, heads, scale), keys, values
 
 
-@rule(_attention_after_cache, only=is_replaceable)
+@rule(_attention_after_cache, only=is_replaceable, when=for_onnxruntime)
 def fold_cache_into_multi_head_attention(
-    q: Value,
-    k: Value,
-    v: Value,
-    past_k: Value,
-    past_v: Value,
-    bias: Value | None,
-    heads: int,
-    scale: float,
-    context: Context,
+    q: Value, k: Value, v: Value, past_k: Value, past_v: Value, bias: Value | None, heads: int, scale: float
 ) -> tuple[Value, ...]:
     """Have MultiHeadAttention append the new keys and values to their caches."""
-    require_onnxruntime(q, context)
     _heads.require_cache(past_k, past_v, k, v)
+    require(sizes_of(k).heads == sizes_of(v).heads == heads, "its operands have another number of heads")
     require(sizes_of(k).width == sizes_of(v).width, "with a cache, the kernel wants keys and values of one width")
     operands = q, flattened(k), flattened(v), None, None, bias, past_k, past_v
     return tuple(microsoft.MultiHeadAttention(*operands, num_heads=heads, scale=scale, outputs=3))
 
 
-@rule(_any_attention, only=is_replaceable)
+@rule(_any_attention, only=is_replaceable, when=for_onnxruntime)
 def fold_heads_into_multi_head_attention(
-    q: Value, k: Value, v: Value, bias: Value | None, heads: int, scale: float, context: Context
+    q: Value, k: Value, v: Value, bias: Value | None, heads: int, scale: float
 ) -> Value:
     """Have MultiHeadAttention split its keys and values into heads."""
-    require_onnxruntime(q, context)
     require(k.rank == v.rank == 4, "its keys and values are flat already", matched=False)
     require(was_split(k) and was_split(v), "its keys and values were not split from flat tensors")
+    require(sizes_of(k).heads == sizes_of(v).heads == heads, "its operands have another number of heads")
     return _attention(q, flattened(k), flattened(v), bias, heads, scale)

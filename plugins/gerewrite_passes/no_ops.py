@@ -154,5 +154,5 @@ def remove_summaries(graph: Graph) -> None:
     if graph.dialect != "ge" or not graph.outputs:
         return
     for node in graph.find("Summary"):
-        if not any(value.uses for value in node.outputs) and not node.get_out_control_nodes():
+        if not any(value.is_read for value in node.outputs) and not node.get_out_control_nodes():
             graph.remove_node(node)

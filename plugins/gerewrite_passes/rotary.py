@@ -10,7 +10,7 @@ from gerewrite import Context, Value, decline, is_replaceable, named, one_of, op
 from gerewrite_passes import _ascend_operators, _columns
 from gerewrite_passes._columns import columns_of, span
 from gerewrite_passes._heads import SWAP_HEADS_AND_TOKENS, flattened, size_of, sizes_of, split_into_heads, was_split
-from gerewrite_passes._targets import is_for_ascend, is_for_onnxruntime, microsoft, require_opset
+from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import call_of, is_positive, with_rank
 
 _MAX_TABLE_DEPTH = 12
@@ -47,12 +47,12 @@ def _rotation(x: Value, cos: Value, sin: Value, first: Value, second: Value, tar
     return one_of(op.Concat(rotated, rest, axis=-1), rotated)
 
 
-@rule(_rotation, shared=True, only=is_replaceable)
+@rule(_rotation, shared=True, only=is_replaceable, when=fused_as("RotaryEmbedding", 23))
 def fuse_rotary_embedding(
     x: Value, cos: Value, sin: Value, turned: Value, rotated: Value, rest: Value | None, context: Context
 ) -> Value:
     """Fuse x * cos + rotate_half(x) * sin, whose tables have each angle twice."""
-    width = _require_fusable(x, context)
+    width = _require_fusable(x)
     require(rotated.shape == x.shape, "the tables may be larger than the operand")
     whole, numbers = _whole(x, rest), None
     # The parts may have been cut from the whole head at once.
@@ -71,12 +71,12 @@ def _rotation_of_pairs(first: Value, second: Value, cos: Value, sin: Value, targ
     return named("rotated", _joined(first * cos - second * sin, second * cos + first * sin, target))
 
 
-@rule(_rotation_of_pairs, shared=True, only=is_replaceable)
+@rule(_rotation_of_pairs, shared=True, only=is_replaceable, when=fused_as("RotaryEmbedding", 23))
 def fuse_rotated_pairs(
     first: Value, second: Value, cos: Value, sin: Value, rotated: Value, interleaved: Value | None, context: Context
 ) -> Value:
     """Fuse a rotation that computes the two members of each pair apart."""
-    width = _require_fusable(rotated, context)
+    width = _require_fusable(rotated)
     pairs = _pairings(width)[interleaved is not None]
     require(all(table.shape and table.shape[-1] == width // 2 for table in (cos, sin)), "not one angle for each pair")
     for x in _columns.sources_of(first):
@@ -87,10 +87,8 @@ def fuse_rotated_pairs(
     decline("what is turned is neither the two halves of one operand nor its pairs")
 
 
-def _require_fusable(x: Value, context: Context) -> int:
+def _require_fusable(x: Value) -> int:
     """Returns the number of columns that are turned."""
-    if not is_for_onnxruntime(x, context) and not is_for_ascend(x, context):
-        require_opset(x, "RotaryEmbedding", 23)
     require(x.dtype in (np.float32, np.float16), "runtimes have no RotaryEmbedding for its dtype")
     if x.shape is None or len(x.shape) != 4 or not isinstance(width := x.shape[3], int) or not width or width % 2:
         decline("the operand does not have four axes, with a fixed and even width")

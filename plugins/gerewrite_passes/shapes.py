@@ -56,7 +56,7 @@ def merge_equal_shapes(graph: Graph) -> None:
             waiting += [(subgraph, dict(known) if graph.dialect == "onnx" else {}) for subgraph in node.subgraphs]
             for value in node.outputs:
                 elements = value.elements
-                if value.is_const or not elements or None in elements or not value.uses or not is_movable(node):
+                if value.is_const or not elements or None in elements or not value.is_read or not is_movable(node):
                     continue
                 first = known.setdefault((value.dtype, value.shape, elements), value)
                 if first is not value and can_stand_for(first, value):

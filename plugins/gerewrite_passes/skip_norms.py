@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Context, Value, decline, is_replaceable, one_of, op, require, rule
-from gerewrite_passes._targets import microsoft, require_onnxruntime
+from gerewrite import Value, decline, is_replaceable, one_of, op, require, rule
+from gerewrite_passes._targets import for_onnxruntime, microsoft
 from gerewrite_passes._values import is_single_or_half, scalar
 from gerewrite_passes.normalization import centred, divided_by_root_mean_square
 
@@ -18,18 +18,12 @@ def _skip_layer_norm(
     return one_of(op.LayerNormalization(total, gain, bias, axis=-1, epsilon=stated_epsilon), spelled_out), total
 
 
-@rule(_skip_layer_norm, only=is_replaceable)
+@rule(_skip_layer_norm, only=is_replaceable, when=for_onnxruntime)
 def fuse_skip_layer_norm(
-    x: Value,
-    skip: Value,
-    gain: Value,
-    bias: Value,
-    epsilon: Value | None,
-    stated_epsilon: float | None,
-    context: Context,
+    x: Value, skip: Value, gain: Value, bias: Value, epsilon: Value | None, stated_epsilon: float | None
 ) -> tuple[Value, Value]:
     """Fuse an Add and the LayerNorm after it, for `--target onnxruntime`."""
-    _require_fusable(x, skip, [gain, bias], context)
+    _require_fusable(x, skip, [gain, bias])
     number = _epsilon(epsilon, stated_epsilon)
     y, _, _, total = microsoft.SkipLayerNormalization(x, skip, gain, bias, epsilon=number, outputs=4)
     return y, total
@@ -41,19 +35,18 @@ def _skip_rms_norm(x: Value, skip: Value, gain: Value, epsilon: Value, stated_ep
     return one_of(op.RMSNormalization(total, gain, axis=-1, epsilon=stated_epsilon), spelled_out), total
 
 
-@rule(_skip_rms_norm, only=is_replaceable)
+@rule(_skip_rms_norm, only=is_replaceable, when=for_onnxruntime)
 def fuse_skip_rms_norm(
-    x: Value, skip: Value, gain: Value, epsilon: Value | None, stated_epsilon: float | None, context: Context
+    x: Value, skip: Value, gain: Value, epsilon: Value | None, stated_epsilon: float | None
 ) -> tuple[Value, Value]:
     """Fuse an Add and the RMSNorm after it, for `--target onnxruntime`."""
-    _require_fusable(x, skip, [gain], context)
+    _require_fusable(x, skip, [gain])
     number = _epsilon(epsilon, stated_epsilon)
     y, _, _, total = microsoft.SkipSimplifiedLayerNormalization(x, skip, gain, epsilon=number, outputs=4)
     return y, total
 
 
-def _require_fusable(x: Value, skip: Value, weights: list[Value], context: Context) -> None:
-    require_onnxruntime(x, context)
+def _require_fusable(x: Value, skip: Value, weights: list[Value]) -> None:
     require(is_single_or_half(x), "the fused operator computes in float32")
     if x.shape is None or len(x.shape) not in (2, 3) or not isinstance(x.shape[-1], int) or not x.shape[-1]:
         decline("the sum does not have two or three axes, with a fixed width")

@@ -6,7 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Node, Value, can_stand_for, decline, is_replaceable, named, node_rule, one_of, op, require, rule
+from gerewrite import (
+    Application,
+    Node,
+    Operator,
+    Value,
+    can_stand_for,
+    decline,
+    has_one_reader,
+    is_replaceable,
+    named,
+    node_rule,
+    one_of,
+    op,
+    require,
+    rule,
+)
 from gerewrite_passes._values import Dim, fixed, require_one_reader
 
 _END = 2**63 - 1
@@ -102,35 +117,43 @@ def _indices(size: int, bounds: Bounds) -> range:
     return range(size)[max(start, -size) : end : step]
 
 
-@node_rule(op.Concat, only=is_replaceable)
+# To flatten a chain from the inside out would copy its operands again at each link.
+@node_rule(op.Concat, only=is_replaceable, backwards=True)
 def merge_concats(node: Node) -> Value:
     """Flatten Concats along one axis into one, drop their empty operands, and undo a Split."""
-    call, rank = node.portable(op.Concat), node.outputs[0].rank
+    call = node.portable(op.Concat)
     if call is None:
         decline("it is not a plain Concat", matched=False)
-    axis = call.attrs["axis"]
+    result, axis = node.outputs[0], call.attrs["axis"]
 
-    def is_same_axis(other: int) -> bool:
-        return bool(other == axis or (rank and (other - axis) % rank == 0))
+    def along_axis(other: Node | None, operator: Operator) -> Application | None:
+        found = None if other is None else other.portable(operator)
+        if other is None or found is None or not is_replaceable(other):
+            return None
+        offset = found.attrs["axis"] - axis
+        return found if not offset or (result.rank and offset % result.rank == 0) else None
 
     first = call.inputs[0].producer
-    split = first.portable(op.Split) if first is not None and first.outputs == tuple(call.inputs) else None
-    if split and is_same_axis(split.attrs["axis"]):
+    if first is not None and first.outputs == tuple(call.inputs) and (split := along_axis(first, op.Split)):
         return op.Identity(split.inputs[0])
     operands: list[Value] = []
-    is_nested = False
-    for value in call.inputs:
-        inner = value.producer and value.producer.portable(op.Concat)
-        is_nested |= inner is not None
-        if inner and len(value.uses) == 1 and is_same_axis(inner.attrs["axis"]):
-            operands += inner.inputs
+    waiting = call.inputs[::-1]
+    while waiting:
+        value = waiting.pop()
+        if (inner := along_axis(value.producer, op.Concat)) and _is_read_once(value):
+            waiting += reversed(inner.inputs)
         elif not value.shape or value.shape[axis] != 0:
             operands.append(value)
     if operands == call.inputs:
+        is_nested = any(value.producer and value.producer.is_a(op.Concat) for value in operands)
         require(is_nested, "no operand is empty or a Concat", matched=False)
         decline("the inner Concat is along another axis, or has other readers")
     require(operands, "all its operands are empty")
     return op.Concat(*operands, axis=axis)
+
+
+def _is_read_once(value: Value) -> bool:
+    return has_one_reader(value) and len(value.uses) == 1
 
 
 def _scatter_by_rows(x: Value, indices: Value, count: Value, updates: Value) -> Value:
