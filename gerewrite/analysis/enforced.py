@@ -35,10 +35,13 @@ def _dims_never_zero(graph: Graph) -> Iterator[Dim]:
     """Only the root graph's live nodes count: a branch may not be taken, and a runtime may skip dead code."""
     reshape = OPERATORS["Reshape"]
     gather = OPERATORS["Gather"]
+    reshapes, gathers = graph.find(reshape), graph.find(gather)
+    if not reshapes and not gathers:
+        return
     trusted = graph.state.types.beliefs.on_trust
     producers = [value.producer for value in graph.outputs if value.producer]
     live = order.ancestors(producers) - order.descendants(value.producer for value in trusted if value.producer)
-    for node in graph.find(reshape):
+    for node in reshapes:
         call = node.portable(reshape)
         if call is None or node not in live or call.attrs["allowzero"] or call.inputs[1] is None:
             continue
@@ -46,7 +49,7 @@ def _dims_never_zero(graph: Graph) -> Iterator[Dim]:
         # The number of elements cannot say what a -1 is beside a 0.
         if -1 in target:
             yield from (dim for size, dim in zip(target, node.outputs[0].shape or (), strict=False) if size != -1)
-    for node in graph.find(gather):
+    for node in gathers:
         call = node.portable(gather)
         if call is None or node not in live or None in call.inputs:
             continue

@@ -22,19 +22,27 @@ def correct_stated_shapes(root: Graph) -> None:
     type_commits.commit_types(root)
     free = inference.free_sizes(root)
     nodes = root.get_all_nodes()
+    doubtful = [
+        value
+        for node in nodes
+        for value in node.outputs
+        if value.desc is not None and _is_doubtful(value.desc, value.facts(), free)
+    ]
+    ports = {node: _corrected_outputs(node, free, are_signature=node.graph is root) for node in nodes if node.is_output}
+    if not doubtful and not any(ports.values()):
+        return
     # Behind these, the file knows more than inference does.
     trusted = order.descendants(filter(inference.is_opaque, nodes))
-    for node in nodes:
-        if node in trusted or (node.role is Role.INPUT and node.graph is root):
-            continue
-        for value in node.outputs:
-            if value.desc is not None and _is_doubtful(value.desc, value.facts(), free):
-                edits.restate(value, value.desc.replace(shape=value.facts().shape))
-        if node.is_output:
-            _correct_outputs(node, free, are_signature=node.graph is root)
+    for value in doubtful:
+        node = value.live_producer()
+        if value.desc and node not in trusted and not (node.role is Role.INPUT and node.graph is root):
+            edits.restate(value, value.desc.replace(shape=value.facts().shape))
+    for node, corrected in ports.items():
+        if corrected and node not in trusted:
+            edits.restate_inputs(node, {**node.input_descs, **corrected})
 
 
-def _correct_outputs(output: Node, free: set[Dim], *, are_signature: bool) -> None:
+def _corrected_outputs(output: Node, free: set[Dim], *, are_signature: bool) -> dict[int, TensorDesc]:
     corrected = {}
     for port, value in enumerate(output.operands):
         if value is None or (desc := output.input_descs.get(port)) is None:
@@ -43,8 +51,7 @@ def _correct_outputs(output: Node, free: set[Dim], *, are_signature: bool) -> No
         is_wrong = conflicts(Facts(None, desc.shape), Facts(None, facts.shape))
         if is_wrong or (not are_signature and _is_doubtful(desc, facts, free)):
             corrected[port] = desc.replace(shape=facts.shape)
-    if corrected:
-        edits.restate_inputs(output, {**output.input_descs, **corrected})
+    return corrected
 
 
 def _is_doubtful(desc: TensorDesc, facts: Facts, free: set[Dim]) -> bool:

@@ -68,7 +68,8 @@ def believe(graph: Graph, sizes: NamedSizes) -> None:
     """Read the names of sizes in this way from now on, and infer all types again. No desc is restated."""
     state = graph.state
     commit_types(graph)
-    values = _values(graph.get_all_nodes())
+    # A constant has no size with a name.
+    values = [value for value in _values(graph.get_all_nodes()) if not value.is_const]
     type_state.read_sizes(state, sizes, values)
     found = invariants.check_graph(graph)
     type_state.commit(state, found, {value: value.cached_facts for value in values})

@@ -68,7 +68,8 @@ class _Reader:
         self._node_count += len(proto.node)
         require_node_count(self._node_count, self._where)
         sources = self._sources(proto)
-        operators = [_operator(message) for message in proto.node]
+        # Here and below: a slice of a repeated field is several times quicker than a loop over it.
+        operators = list(map(_operator, proto.node[:]))
         # Where a broken file defines a name twice, readers get the first.
         local: dict[str, ValueRecord] = {}
         for node in (*sources, *operators):
@@ -81,7 +82,7 @@ class _Reader:
             return local.get(name) or scope.get(name) or local.setdefault(name, ValueRecord(str(name)))
 
         for node in operators:
-            node.inputs = [lookup(name) if name else None for name in node.source.input]
+            node.inputs = [lookup(name) if name else None for name in node.source.input[:]]
             self._read_subgraphs(node, scope)
         output = _implicit("NetOutput", Role.OUTPUT, {})
         output.inputs = [lookup(info.name) for info in proto.output]
@@ -99,7 +100,7 @@ class _Reader:
     def _sources(self, proto: onnx.GraphProto) -> list[NodeRecord]:
         """A Data node per input and a Const per initializer. An input's default is its `value`."""
         weights = self._dialect.weights
-        tensors = [(each.name, weights.tensor(each)) for each in proto.initializer]
+        tensors = [(each.name, weights.tensor(each)) for each in proto.initializer[:]]
         tensors += [(each.values.name, weights.tensor(each)) for each in proto.sparse_initializer]
         by_name = dict(reversed(tensors))
         nodes = []
@@ -133,9 +134,9 @@ class _Reader:
 
 
 def _operator(message: onnx.NodeProto) -> NodeRecord:
-    node = NodeRecord(message.op_type, message.name, message, [ValueRecord(name) for name in message.output])
-    node.domain = domain_of(message.domain)
-    if node.domain:
+    node = NodeRecord(message.op_type, message.name, message, list(map(ValueRecord, message.output[:])))
+    if message.domain and (domain := domain_of(message.domain)):
+        node.domain = domain
         node.overload = message.overload
     elif node.type == "Constant" and len(node.outputs) == 1:
         node.role = Role.CONST

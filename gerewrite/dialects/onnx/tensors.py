@@ -155,7 +155,7 @@ class Weights:
             )
         read = functools.partial(self._array, proto)
         place = functools.partial(self._place, proto)
-        return Tensor(DTYPES.get(proto.data_type), tuple(proto.dims), read, proto, place, self)
+        return Tensor(DTYPES.get(proto.data_type), tuple(proto.dims[:]), read, proto, place, self)
 
     def _place(self, proto: TensorProto) -> Place | None:
         dtype = DTYPES.get(proto.data_type)

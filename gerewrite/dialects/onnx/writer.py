@@ -105,7 +105,7 @@ class _Writer:
 
     def _initializers(self, sources: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
         holders = [node for node in sources if "value" in node.frozen_attrs()]
-        stored = [t.name for t in source.initializer] + [t.values.name for t in source.sparse_initializer]
+        stored = [t.name for t in source.initializer[:]] + [t.values.name for t in source.sparse_initializer]
         if len(holders) == len(stored) and all(
             node.held_attrs is node.file_attrs and node.name == name for node, name in zip(holders, stored, strict=True)
         ):
@@ -145,7 +145,8 @@ class _Writer:
             proto.name = node.stored_name
         proto.input[:] = ["" if value is None else value.stored_name for value in node.operands]
         proto.output[:] = [value.stored_name for value in node.outputs]
-        if node.held_attrs is not None and (node.held_attrs is not node.file_attrs or node.subgraphs):
+        has_any = node.held_attrs or (node.held_attrs is not None and node.source is not None)
+        if has_any and (node.held_attrs is not node.file_attrs or node.subgraphs):
             self._attributes(node, proto)
         if node.stream is not None:
             _set_metadata(proto, STREAM_KEY, str(node.stream))
@@ -207,7 +208,7 @@ class _Writer:
             # A graph can return only its own values, under their own names. For any other it needs an Identity.
             if (value.stored_name != name or foreign) and name not in made:
                 if value.stored_name == name:
-                    name = graph.state.value_names.fresh(f"{name}_{graph.name}", graph.output_names)
+                    name = graph.state.value_names.fresh(f"{name}_{graph.name}", graph.reserved_names())
                 proto.node.add(op_type="Identity", input=[value.stored_name], output=[name])
                 made.add(name)
             self._info(proto.output.add(), stored.get(id(desc.source)), name, desc)
@@ -229,7 +230,7 @@ class _Writer:
             if is_stray or any(each.source is not None and each.source.name == info.name for each in holders):
                 proto.value_info.append(info)
         for value in values:
-            if _is_described_by_a_pass(value) and value.stored_name not in graph.output_names:
+            if _is_described_by_a_pass(value) and value.stored_name not in graph.reserved_names():
                 self._info(proto.value_info.add(), None, value.stored_name, value.desc)
 
     def _annotations(
