@@ -28,9 +28,11 @@ from gerewrite.verify.verdict import Fault, Verdict
 from gerewrite.verify.worker import Limits
 
 # A run gets this long, and a second more for each million elements. Only a Loop is likely to need it all.
-_SECONDS, _SECONDS_WITH_LOOP, _ELEMENTS_PER_SECOND = 30, 3, 1e6
+_SECONDS, _SECONDS_WITH_LOOP, _ELEMENTS_PER_SECOND = 10, 3, 1e6
 # A run on drawn inputs may take this much memory, and more for large tensors.
 _BYTES, _BYTES_PER_ELEMENT = 3 << 30, 16
+# An original that fails at small sizes is tried at larger ones, but not on more elements than this.
+_MOST_IN_SEARCH = 1 << 23
 # After each crash the runtime has to start again.
 _MAX_CRASHES = 3
 # How often a random original must repeat itself before its results are compared, and before a difference counts.
@@ -283,12 +285,15 @@ class Trial:
         takes_integers = any(np.dtype(plan.facts[number].dtype).kind in "iu" for number in free)
         options = itertools.product(plan.chooser.candidates(), (False, True) if takes_integers else (False,))
         cause, is_costly, second_best = None, False, None
+        usual = plan.elements(next(plan.chooser.candidates(), {}), free) if plan.chooser.atoms else 0
         for sizes, small_integers in itertools.chain([self._start] if self._start else [], options):
             if self._is_whole and plan.work(sizes) > plans.CHEAP_WORK:
                 is_costly = True
                 continue
             if plan.elements(sizes, free) > plans.TOO_BIG:
                 cause = cause or f"its tensors have over {plans.TOO_BIG:,} elements"
+                continue
+            if usual and plan.elements(sizes, free) > max(_MOST_IN_SEARCH, 16 * usual):
                 continue
             draw = Draw(sampler.ORDINARY, sizes)
             (run,) = self._run_original([(draw, plan.feeds(draw, given, rng, small_integers=small_integers))])
