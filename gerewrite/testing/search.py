@@ -75,6 +75,9 @@ def check_pass(
 
 
 def _seeds(seed: int | None) -> list[int]:
+    if seed is not None:
+        # Hypothesis's own draws also depend on the constants in whatever modules are loaded.
+        return [random.Random(f"{seed} {round}").getrandbits(64) for round in range(_ROUNDS)]
     found: list[int] = []
 
     @hypothesis.settings(
@@ -88,7 +91,7 @@ def _seeds(seed: int | None) -> list[int]:
     def collect(number: int) -> None:
         found.append(number)
 
-    (collect if seed is None else hypothesis.seed(seed)(collect))()
+    collect()
     return [hash((number, *found)) for number in (found * _ROUNDS)[:_ROUNDS]]
 
 
