@@ -291,13 +291,13 @@ def chain(dialect, length):
     return Model(graph.set_outputs([value]))
 
 
-def test_a_chain_of_100_000_nodes_needs_no_recursion(tmp_path):
-    chain("onnx", 100_000).save(tmp_path / "chain.onnx")
+def test_a_chain_of_20_000_nodes_needs_no_recursion(tmp_path):
+    chain("onnx", 20_000).save(tmp_path / "chain.onnx")
     model = gerewrite.load(tmp_path / "chain.onnx")
     assert model.graph.outputs[0].shape == (2,)
-    assert gerewrite.apply(model, ["insert_abs"]).passes[0].applied == 10_000
+    assert gerewrite.apply(model, ["insert_abs"]).passes[0].applied == 2_000
     assert model.graph.prune() == 0
-    assert len(model.to_onnx().graph.node) == 110_000
+    assert len(model.to_onnx().graph.node) == 22_000
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

@@ -163,7 +163,9 @@ def fault_of(model, case):
         for got, wanted in zip(actual, expected, strict=True):
             if isinstance(wanted, np.ndarray) and wanted.dtype != object:
                 assert got.shape == wanted.shape
-                np.testing.assert_allclose(got.astype("D"), wanted.astype("D"), case.rtol, case.atol)
+                # A fused float16 operator rounds once where its parts did several times.
+                rtol = max(case.rtol, 2e-3) if wanted.dtype == np.float16 else case.rtol
+                np.testing.assert_allclose(got.astype("D"), wanted.astype("D"), rtol, case.atol)
     except Exception as error:
         return str(error)[:300] or repr(error)
     return None
