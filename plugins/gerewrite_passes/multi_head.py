@@ -78,6 +78,7 @@ def fold_cache_into_multi_head_attention(
     """Have MultiHeadAttention append the new keys and values to their caches."""
     _heads.require_cache(past_k, past_v, k, v)
     require(sizes_of(k).heads == sizes_of(v).heads == heads, "its operands have another number of heads")
+    require(q.shape and q.shape[0] == sizes_of(k).batch, "the queries may have another batch")
     require(sizes_of(k).width == sizes_of(v).width, "with a cache, the kernel wants keys and values of one width")
     operands = q, flattened(k), flattened(v), None, None, bias, past_k, past_v
     return tuple(microsoft.MultiHeadAttention(*operands, num_heads=heads, scale=scale, outputs=3))
