@@ -1,12 +1,11 @@
 """One decoding step of SmolLM2 with 2,048 cached tokens, and the other exports of the corpus, once they are fused."""
 
 import argparse
-import runpy
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import onnx
 
 from optimizing import operators, session
 from timing import Command, ours, peer, table
-from workloads import CORPUS, filled
+from workloads import export_feeds, filled
 
 CACHED = 2048
 DECODERS = ("smollm2_ts", "smollm2_dynamo", "smollm2_q4")
@@ -23,13 +22,13 @@ OTHERS = ("whisper_encoder_dynamo", "dinov2_ts", "resnet50_qdq")
 SECONDS_OF_RUNNING = 4
 
 
-def contenders(model: str, source: Path, result: Path) -> dict[str, Command]:
+def contenders(source: Path, result: Path, *, with_peers: bool) -> dict[str, Command]:
     optimize: list[str | Path] = ["optimize", source, "-o", result]
     commands = {
         "gerewrite --opset 23": ours(*optimize, "--opset", "23"),
         "gerewrite --target onnxruntime": ours(*optimize, "--target", "onnxruntime"),
     }
-    if model in DECODERS:
+    if with_peers:
         commands["onnxscript optimize_for_ort"] = peer("onnxscript_for_ort", source, result)
         commands["onnxruntime.transformers"] = peer("onnxruntime_transformers", source, result)
     return commands
@@ -74,13 +73,13 @@ def relative_time(original: Any, fused: Any, inputs: Mapping[str, Any]) -> float
     return best[1] / best[0]
 
 
-def rows(model: str) -> Iterator[list[str]]:
+def rows(model: str, with_peers: Sequence[str]) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         source, result = filled(model, Path(folder)), Path(folder, "fused.onnx")
         original = session(source)
-        cases = runpy.run_path(str(CORPUS / "feeds.py"))["feeds"](original)
+        cases = export_feeds(original)
         timed = decoding_step(original) if model in DECODERS else next(iter(cases.values()))
-        for name, command in contenders(model, source, result).items():
+        for name, command in contenders(source, result, with_peers=model in with_peers).items():
             if subprocess.run([sys.executable, *command], capture_output=True, check=False).returncode:
                 yield [model, name, "failed", "", "", ""]
                 continue
@@ -94,8 +93,10 @@ def rows(model: str) -> Iterator[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=DECODERS + OTHERS, default=DECODERS + OTHERS)
+    parser.add_argument("--peers-on", nargs="*", choices=DECODERS, default=DECODERS, help="they take minutes on each")
+    arguments = parser.parse_args()
     head = ["Model", "Tool", "Operators", "Softmaxes", "Difference", "Time"]
-    table(head, (row for model in parser.parse_args().models for row in rows(model)))
+    table(head, (row for model in arguments.models for row in rows(model, arguments.peers_on)))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""Loading a 50 MB `ge_proto` dump: `gerewrite.load` beside protobuf's own text parser, which builds no graph."""
+"""Loading dumps: one of many nodes beside protobuf's own text parser, and one of weights beside reading its text."""
 
 import random
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,23 @@ def write_dump(path: Path, layers: int) -> None:
     Path(gerewrite.apply(Model(graph.set_outputs([x])), [], dump=options).dumps[0]).replace(path)
 
 
+def time_weights(path: Path) -> None:
+    """A `ge_onnx` dump that is nearly all weights, each in one long line."""
+    graph, rng = Graph("net", dialect="ge"), np.random.default_rng(0)
+    x = graph.add_input("x", "float32[1,512]")
+    for _ in range(104):
+        x = x @ rng.normal(size=(512, 512)).astype(np.float32)
+    with warnings.catch_warnings(action="ignore"):
+        Model(graph.set_outputs([x])).save(path, format="ge_onnx")
+    started = time.perf_counter()
+    path.read_text().splitlines()
+    reading = time.perf_counter() - started
+    gerewrite.load(path)
+    ours = time.perf_counter() - started - reading
+    print(f"{path.stat().st_size / 1e6:.0f} MB of weights")
+    print(f"reading its lines {reading:.1f} s, gerewrite.load {ours:.1f} s: {ours / reading:.1f} times as long")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "dump.txt")
@@ -41,6 +59,7 @@ def main() -> None:
             raise SystemExit("the two disagree on the number of nodes")
         print(f"{path.stat().st_size / 1e6:.0f} MB, {nodes:,} nodes")
         print(f"text_format {theirs:.1f} s, gerewrite.load {ours:.1f} s: {theirs / ours:.1f} times as fast")
+        time_weights(Path(folder, "dump.pbtxt"))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.replacement import Replacer
 from gerewrite.rewrite.rules import Declined, Rule
+from gerewrite.verify import regions
 from mutants import Mutation, mutations
 from timing import HERE, table
 from workloads import CORPUS, download, filled
@@ -105,6 +106,9 @@ class Mutator:
             results = [each if isinstance(each, Value) else gerewrite.op.Const(each) for each in returned]
             edits = graph.state.journal.entries[mark:]
             nodes = [edit.subject for edit in edits if isinstance(edit, events.SetPresent) and edit.new]
+            # A rule may build what it then does not use.
+            needed = regions.collect(results, nodes.__contains__)
+            nodes = [node for node in nodes if node in needed.nodes or not set(needed.leaves).isdisjoint(node.outputs)]
             self._planted = next(itertools.islice(mutations(nodes, results), number, None), None)
             if self._planted is None:
                 raise NoMoreMutationsError

@@ -1,10 +1,11 @@
 """`optimize` on real models, beside the ONNX optimisers; and how fast the results run."""
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ import onnx
 import onnxruntime
 
 from timing import ours, peer, race, table, verified_share
-from workloads import MODELS, download, feeds
+from workloads import EXPORTS, MODELS, download, export_feeds, feeds, filled
 
 PEERS = ("onnxsim", "onnxslim", "onnxscript", "onnxoptimizer")
 OURS = "gerewrite --no-verify"
-ROUNDS = {"MiniLM": 100, "Piper": 20, "Kokoro": 4}
+ROUNDS = {"MiniLM": 100, "Piper": 20, "Kokoro": 4} | dict.fromkeys(EXPORTS, 4)
 # One ulp in an input of Kokoro can nearly double its loudness somewhere.
-ALLOWED = {"MiniLM": 1e-4, "Piper": 1e-3, "Kokoro": 1.0}
+ALLOWED = {"MiniLM": 1e-4, "Piper": 1e-3, "Kokoro": 1.0} | dict.fromkeys(EXPORTS, 1e-3)
 
 
 def operators(graph: onnx.GraphProto) -> int:
@@ -43,7 +44,8 @@ def difference(model: str, expected: Any, actual: Any) -> float:
 
 def running(model: str, original: Any, path: Path) -> tuple[float, float]:
     """How far its results are from the original's; and its best time beside the original's, run in turns."""
-    sessions, best, inputs = [original, session(path)], [float("inf")] * 2, feeds(model)
+    sessions, best = [original, session(path)], [float("inf")] * 2
+    inputs = next(iter(export_feeds(original).values())) if model in EXPORTS else feeds(model)
     gap = difference(model, *(each.run(None, inputs)[0] for each in sessions))
     for _ in range(ROUNDS[model]):
         for side, each in enumerate(sessions):
@@ -53,15 +55,17 @@ def running(model: str, original: Any, path: Path) -> tuple[float, float]:
     return gap, best[1] / best[0]
 
 
-def rows(model: str, repeat: int) -> Iterator[list[str]]:
+def rows(model: str, repeat: int, peers: Sequence[str]) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "model.onnx")
-        source.write_bytes(download(model).read_bytes())
-        outs = {name: Path(folder, f"{name}.onnx") for name in (OURS, "gerewrite", *PEERS)}
+        if model in EXPORTS:
+            source = filled(EXPORTS[model], Path(folder))
+        else:
+            source = Path(shutil.copy(download(model), folder))
+        outs = {name: Path(folder, f"{name}.onnx") for name in (OURS, "gerewrite", *peers)}
         commands = {
             OURS: ours("optimize", source, "--no-verify", "-o", outs[OURS]),
             "gerewrite": ours("optimize", source, "--json", "-o", outs["gerewrite"]),
-            **{name: peer(name, source, outs[name]) for name in PEERS},
+            **{name: peer(name, source, outs[name]) for name in peers},
         }
         runs, original = race(commands, repeat), session(source)
         for name, run in runs.items():
@@ -80,11 +84,12 @@ def rows(model: str, repeat: int) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=[*MODELS, *EXPORTS], default=[*MODELS, *EXPORTS])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--repeat", type=int, default=2)
     arguments = parser.parse_args()
     head = ["Model", "Tool", "Time", "Ratio", "Peak memory", "Operators", "Difference", "Running the result"]
-    table(head, [row for model in arguments.models for row in rows(model, arguments.repeat)])
+    table(head, (row for model in arguments.models for row in rows(model, arguments.repeat, arguments.peers)))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,8 @@ MODELS = {
     "Kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
 
+EXPORTS = {"SmolLM2": "smollm2_ts", "SmolLM2, 4-bit": "smollm2_q4", "Whisper encoder": "whisper_encoder_dynamo"}
+
 
 def download(name: str) -> Path:
     return Path(hf_hub_download(*MODELS[name]))
@@ -31,6 +34,12 @@ def filled(name: str, folder: Path) -> Path:
     path = folder / f"{name}.onnx"
     subprocess.run([sys.executable, "-B", CORPUS / "fill.py", CORPUS / "graphs" / f"{name}.onnx.xz", path], check=True)
     return path
+
+
+def export_feeds(session: Any) -> dict[str, dict[str, NDArray[Any]]]:
+    """The corpus's own cases for one of its exports, by name."""
+    cases: dict[str, dict[str, NDArray[Any]]] = runpy.run_path(str(CORPUS / "feeds.py"))["feeds"](session)
+    return cases
 
 
 def make_chain(path: Path, nodes: int) -> Path:

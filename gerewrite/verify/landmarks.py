@@ -65,6 +65,7 @@ class Landmarks:
         before, after = self._survey(old), self._survey(new)
         # A bound that both sides have says little. One that a rewrite has dropped, added or moved says much.
         self.bounds = [each for each in dict.fromkeys((*before, *after)) if before.count(each) != after.count(each)]
+        self.shared_bounds = [each for each in dict.fromkeys(before) if each not in self.bounds]
         self.additive_masks = _additive_masks(old)
 
     def _survey(self, graph: Graph) -> list[Bound]:
@@ -140,6 +141,8 @@ class Landmarks:
             return
         sized = [value.facts() for value in variables if node.type == "Trilu" or _counts_positions(value)]
         atoms = tuple(atoms_of([facts._replace(shape=None) if facts.data else facts for facts in sized]))
+        if node.type in _THRESHOLDS:
+            atoms += tuple(atoms_of([summed.facts() for value in variables if (summed := _summed_by(value))]))
         for value in node.operands if atoms else ():
             for number in self._numbers(value) if value else ():
                 if 1 < abs(number) < MAX_SIZE:
@@ -200,6 +203,16 @@ def _counts_positions(value: Value) -> bool:
             seen.update(fresh)
             stack += fresh
     return has_size
+
+
+def _summed_by(value: Value) -> Value | None:
+    """If a value is a sum or a running sum, what is summed. A count of set elements grows with its sizes."""
+    node = value.producer
+    while node is not None and node.operands and (operand := node.operands[0]) is not None:
+        if node.type in ("CumSum", "ReduceSum"):
+            return operand
+        node = operand.producer if node.type in _KEEPS_A_MASK else None
+    return None
 
 
 def _is_symbol(element: object) -> bool:

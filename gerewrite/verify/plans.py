@@ -24,6 +24,7 @@ from gerewrite.verify.sizes import SizeChooser, Sizes
 BIG, TOO_BIG = 1 << 19, 1 << 28
 # In elements of all the tensors of one run: what a sample at another size may cost, and what counts as cheap.
 _MAX_VARIED_WORK, CHEAP_WORK = 1 << 25, 1 << 26
+_MAX_SHARED_BOUNDS = 2
 # Small results are drawn again until this many elements have been compared.
 _ENOUGH, _MAX_DRAWS = 32, 8
 # What a sample may cost that is aimed at a suspected fault, such as a size beyond a window.
@@ -121,6 +122,13 @@ class Plan:
             yield from (Draw(kind, sizes, number) for kind in (sampler.ALL_FALSE, sampler.ALL_TRUE, mixed))
         additive = [number for number in free if f"leaf{number}" in landmarks.additive_masks - self._weight_names()]
         yield from (Draw(sampler.MASKED_FINITELY, sizes, number) for number in additive[:_MAX_MASKED])
+
+    def masks_beyond_bounds(self, given: Mapping[int, Feed], sizes: Sizes, landmarks: Landmarks) -> Iterator[Draw]:
+        """The masks again, at sizes just past each bound. There a window and a padding first hide the same key."""
+        for bound in (*landmarks.bounds[:_MAX_BOUNDS], *landmarks.shared_bounds[:_MAX_SHARED_BOUNDS]):
+            for beyond in self.chooser.with_each_at(sizes, bound.atoms, bound.number + 2):
+                if self.work(beyond) + self.elements(beyond) <= BIG:
+                    yield from self.masks(given, beyond, landmarks)
 
     def directed(
         self, given: Mapping[int, Feed], sizes: Sizes, landmarks: Landmarks, *, approximate: bool

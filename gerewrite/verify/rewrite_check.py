@@ -60,6 +60,13 @@ class Checker:
         for site, verdict in self._widened(narrow, best, inside, tolerance):
             if verdict.is_equal and needs_a_proof and not verdict.is_proved:
                 continue
+            if verdict.is_equal and best.different and not verdict.is_proved:
+                # This region's samples may only be blunter, as where a drawn leaf is multiplied by the least float.
+                nodes = context.sources_without_weights(narrow.leaves) | {*site.old.nodes, *site.new.nodes}
+                widest = _site(pairs, inside, nodes)
+                if widest.leaves != site.leaves and (second := self._compare(widest, tolerance)).different:
+                    best, guilty = second, widest
+                    break
             if verdict.is_equal and not verdict.fails_at_zero:
                 return verdict
             is_more_telling = verdict.different and (not best.different or _is_aimed(verdict))

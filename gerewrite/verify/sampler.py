@@ -40,6 +40,8 @@ MASKED_FINITELY = Kind("finitely masked")
 ALL_FALSE, ALL_TRUE, BINARY = Kind("all-false", 0), Kind("all-true"), Kind("binary")
 # Large, but no larger than the activations of real models. Only an overflow counts on these.
 OVERFLOWING = Kind("fairly large", 100)
+# A large mean with little spread, at which a variance from E[x²] - E[x]² turns negative. Only a NaN counts here too.
+OFFSET = Kind("nearly equal", 100)
 # Ordinary, but with elements at a constant of the region, or with those that the solver has chosen.
 DIRECTED, SOLVED = Kind("directed", 2), Kind("solved", 2)
 # Not drawn at all, but a user's own.
@@ -67,8 +69,12 @@ class Needs:
         self.has_float_attributes = False
         # The range of the integers that a float is cast to, if one is. Beyond it the result is undefined.
         self.limits: tuple[int, int] | None = None
+        # Whether every region spells out the root of a mean or a sum.
+        self.has_deviation = True
         for graph in graphs:
             nodes = graph.get_all_nodes()
+            types = {node.type for node in nodes}
+            self.has_deviation &= bool(types & {"ReduceMean", "ReduceSum"}) and bool(types & {"Sqrt", "Pow"})
             for node in nodes:
                 self._note(node)
             self.read |= _leaves_behind(graph.outputs)
@@ -112,6 +118,8 @@ class Needs:
             if not approximate and not self.limits and not self.is_empty:
                 kinds += [INFINITE] + [NAN] * (not self.nan_unspecified)
             kinds.append(OVERFLOWING)
+            # The sign of a rounding error is chance, so this takes several draws.
+            kinds += [OFFSET] * 4 * self.has_deviation
         return kinds
 
 
@@ -253,6 +261,8 @@ def _floats(dtype: DType, shape: tuple[int, ...], kind: Kind, rng: np.random.Gen
     array: Any = np.asarray(rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32))
     if kind is POSITIVE:
         return abs(array) + 0.1
+    if kind is OFFSET:
+        return kind.scale + array / 1000
     if kind in (NAN, INFINITE) and array.size:
         flat = array.reshape(-1)
         special = rng.choice(flat.size, min(flat.size // 4 + 1, 16), replace=False)

@@ -45,7 +45,15 @@ class SizeChooser:
         """Sizes to try in turn, until the original runs on one."""
         rows = [*_ROWS, *((size,) for size in (2, 4, *self._numbers[:4], 1))] if self.atoms else _ROWS[:1]
         options = (self._from_row(row, keeps_batch_small) for row in rows for keeps_batch_small in (True, False))
-        yield from self._distinct(self._solve(sizes, set()) for sizes in options)
+        allowed = self._distinct(self._solve(sizes, set()) for sizes in options)
+        # An image smaller than a patch gives one token, and attention over one token shows nothing.
+        postponed = []
+        for sizes in allowed:
+            if all(substitute(dim, sizes) > 1 for dim in self._dims if not dim.is_plain):
+                yield sizes
+            else:
+                postponed.append(sizes)
+        yield from postponed
 
     def _from_row(self, row: Sequence[int], keeps_batch_small: bool) -> Sizes:
         """The larger rows are there for kernels and strides, so a size that only counts images need not grow."""

@@ -24,6 +24,8 @@ _WHOLE_MODEL_ULPS = 16
 # Results that differ by this share of their size are not called equal, however noisy the original is.
 _SWAMPED = 0.05
 _AIMED = (sampler.DIRECTED, sampler.SOLVED)
+_MASKS = (sampler.ALL_FALSE, sampler.ALL_TRUE, sampler.BINARY, sampler.MASKED, sampler.MASKED_FINITELY)
+_OF_ORDINARY_SIZE = (sampler.ORDINARY, *_MASKS)
 _ON_TIES = (sampler.ROUND, sampler.ZERO, sampler.GIVEN, sampler.MASKED_FINITELY, *_AIMED)
 
 
@@ -160,7 +162,7 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
     if lost.any():
         return lost, allowed
     is_far_out = kind in (sampler.LARGE, sampler.HUGE, sampler.SMALL, sampler.TINY, *_AIMED)
-    if kind is sampler.OVERFLOWING:
+    if kind in (sampler.OVERFLOWING, sampler.OFFSET):
         wrong &= finite & ~np.isfinite(new)
     elif is_far_out or (standard.is_whole and kind is not sampler.GIVEN):
         # Where the original overflows, or has been given nonsense, the replacement may do better.
@@ -200,7 +202,9 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
     if wrong.any() and is_hard_case and kind is not sampler.GIVEN:
         theirs = evidence.new_in_float64()
         if theirs is not None and theirs[index].shape == old.shape:
-            wrong &= _apart(truth, _wide(theirs[index]), allowed) | ~np.isfinite(new)
+            # Among ordinary numbers, rounding does not cost half of the digits. A kernel's own way with a mask may.
+            is_gross = _apart(old, new, total + eps**0.5 * (size + scale)) & (kind in _OF_ORDINARY_SIZE)
+            wrong &= _apart(truth, _wide(theirs[index]), allowed) | ~np.isfinite(new) | is_gross
     return wrong, total
 
 

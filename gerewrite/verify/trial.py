@@ -267,6 +267,7 @@ class Trial:
         if coverage is Coverage.ALL:
             landmarks = self._landmarks(given)
             draws += plan.masks(given, sizes, landmarks)
+            draws += plan.masks_beyond_bounds(given, sizes, landmarks)
             draws += plan.directed(given, sizes, landmarks, approximate=approximate)
         if coverage is Coverage.ALL or self.is_large:
             at_bounds, unreached = plan.around_bounds(sizes, self._landmarks(given).bounds)

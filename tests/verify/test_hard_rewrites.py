@@ -7,7 +7,7 @@ from hard_rewrites import CAUSAL, GRID, PROVED, SAMPLED, SCORES, WRONG, Case, co
 import gerewrite
 from gerewrite import PassError, op, rule
 from gerewrite.verify import comparison, rewrite_check
-from helpers import model_of, run, write
+from helpers import build, model_of, run, write
 
 
 @pytest.fixture
@@ -78,6 +78,66 @@ def test_a_square_that_overflows_float16_is_wrong():
     case = Case(signature, "y = Abs(x)", "s = Mul(x, x) y = Sqrt(s)")
     with pytest.raises(PassError, match="changed the values"):
         case.apply()
+
+
+def test_a_variance_that_can_turn_negative_is_wrong():
+    def mean(x):
+        return op.ReduceMean(x, axes=[1])
+
+    def deviation(x):
+        return op.Sqrt(mean((x - mean(x)) ** 2) + 1e-5)
+
+    one_pass = rule(deviation)(lambda x: op.Sqrt(mean(x * x) - mean(x) ** 2 + 1e-5))
+    with pytest.raises(PassError, match=r"is now nan.*nearly equal"):
+        gerewrite.apply(build("onnx", deviation, "float32[N,64]"), one_pass)
+
+
+def test_a_cap_on_a_count_is_reached():
+    def count(flags):
+        return op.CumSum(op.Cast(flags, to="int64"), 0)
+
+    def capped(flags):
+        return op.Min(count(flags), 511)
+
+    with pytest.raises(PassError, match="was 511, and is now 51"):
+        gerewrite.apply(build("onnx", capped, "bool[N]"), rule(capped)(count))
+
+
+LEAST = float(np.finfo(np.float32).min)
+
+
+def attend(q, k, v, mask):
+    return op.Softmax(q @ op.Transpose(k, perm=[0, 1, 3, 2]) + mask, axis=-1) @ v
+
+
+def test_a_kernel_that_zeroes_a_hidden_row_is_not_excused_as_rounding():
+    def block(q, keep):
+        return attend(q, q, q, op.Where(keep, np.float32(0), LEAST))
+
+    model = build("onnx", block, "float32[2,2,5,4]", "bool[2,1,5,5]", opset=23)
+    naive = rule(attend)(lambda q, k, v, mask: op.Attention(q, k, v, mask, scale=1.0))
+    with pytest.raises(PassError, match=r"is now 0\.0"):
+        gerewrite.apply(model, naive)
+
+
+def test_a_wrong_scale_shows_behind_a_mask_that_is_multiplied_out():
+    def block(q, keep):
+        return attend(q, q, q, (1 - op.Cast(keep, to="float32")) * LEAST)
+
+    model = build("onnx", block, "float32[2,2,5,4]", "int64[2,1,1,5]")
+    with pytest.raises(PassError, match="changed the values"):
+        gerewrite.apply(model, rule(attend)(lambda q, k, v, mask: attend(op.Mul(q, 1.01), k, v, mask)))
+
+
+def test_sizes_are_chosen_at_which_a_computed_size_is_above_1():
+    def block(image):
+        patches = op.Conv(image, np.ones((4, 1, 14, 14), "f") / 99, strides=[14, 14])
+        return op.Softmax(op.Reshape(patches, [1, 4, -1]), axis=-1)
+
+    with pytest.raises(PassError, match="changed the values"):
+        gerewrite.apply(
+            build("onnx", block, "float32[1,1,H,W]"), rule(lambda x: op.Softmax(x, axis=-1))(lambda x: x * 0 + 1)
+        )
 
 
 def test_inputs_that_cannot_reach_a_rewrite_do_not_count():
