@@ -13,22 +13,23 @@ _HIDING_FILL = -1e9
 _KEEPING_VALUES = (op.Expand, op.Reshape, op.Unsqueeze, op.Squeeze, op.Slice, op.Transpose, op.Gather, op.Tile)
 
 
-def added_by(masked: Value, scores: Value) -> Value | None:
-    """What to add to `scores` to get what the one operator that makes `masked` does. None if there is no operator."""
+def added_by(masked: Value, scores: Value, earlier: Value | None = None) -> Value | None:
+    """What to add to get what the one operator between `scores` and `masked` does, if `earlier` has been added."""
     call = call_of(masked)
     if masked is scores or call is None:
-        return None
+        return earlier
     if call.op is op.Add:
         other: Value = call.inputs[1] if call.inputs[0] is scores else call.inputs[0]
-        return other
+        return other if earlier is None else earlier + other
     condition, if_true, if_false = call.inputs
     fill, least = scalar(if_false if if_true is scores else if_true), least_of(scores)
     if fill is None or not fill <= _HIDING_FILL or scores.dtype == np.float16:
         decline("a Where fills in a number that is too near the scores to be added to them instead")
     # The number must swallow any score that it is added to, as only the largest do.
     hidden = np.array(fill if fill <= least / 2 else least / 4, scores.dtype)
-    zero = np.zeros_like(hidden)
-    return op.Where(condition, zero, hidden) if if_true is scores else op.Where(condition, hidden, zero)
+    # A Where replaces an earlier mask. Added to it, the least float would become -inf.
+    kept = np.zeros_like(hidden) if earlier is None else earlier
+    return op.Where(condition, kept, hidden) if if_true is scores else op.Where(condition, hidden, kept)
 
 
 def require_additive(masked: Value, scores: Value) -> None:

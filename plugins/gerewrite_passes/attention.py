@@ -129,12 +129,10 @@ def _factor(value: Value, source: Value) -> float:
 
 
 def _sum_of_masks(scores: Value, masked: Value, logits: Value) -> Value | None:
-    first, second = _masks.added_by(masked, scores), _masks.added_by(logits, masked)
-    if first is None or second is None:
-        return first or second
-    _masks.require_additive(masked, scores)
-    _masks.require_additive(logits, masked)
-    return first + second
+    if masked is not scores and logits is not masked:
+        _masks.require_additive(masked, scores)
+        _masks.require_additive(logits, masked)
+    return _masks.added_by(logits, masked, _masks.added_by(masked, scores))
 
 
 def _require_no_broadcast(q: Value, product: Value, logits: Value, result: Value) -> None:
@@ -180,6 +178,9 @@ def _multi_head_attention(block: _Block) -> Value:
     q, k, v, mask, scale, _, gives_zeros = block
     _, heads, _, width = sizes_of(v)
     bias = mask and _masks.spread_over_tokens(mask, q, v)
+    if sizes_of(k).width != width:
+        # The kernel takes values of another width only in the flat layout.
+        k, v = flattened(k), flattened(v)
     flat = microsoft.MultiHeadAttention(flattened(q), k, v, None, None, bias, num_heads=heads, scale=scale, outputs=1)
     if mask is None or not gives_zeros or not _masks.may_hold(mask, -np.inf):
         return split_into_heads(flat, heads, width)

@@ -66,7 +66,7 @@ def projections(b, shared, packed, is_cross):
 
 def attention(
     *, shared=HEADS, cache=False, fill=None, mask="add", rows="S", guard=False, bias=False, scale="scores",
-    cap=None, packed=None, cross=False, rotary=None, stacked=False, axis=-1,
+    cap=None, packed=None, cross=False, rotary=None, stacked=False, axis=-1, window=False,
 ):  # fmt: skip
     """A builder of one block. Its input `keep` says which keys each query sees."""
 
@@ -97,6 +97,10 @@ def attention(
             scores = (
                 op.Where(keep, scores, hiding) if mask == "where" else scores + op.Where(keep, np.float32(0), hiding)
             )
+        if window:
+            places = op.Range(0, op.Gather(op.Shape(x(b, "B,S,8")), 1), 1)
+            is_near = op.Less(op.Abs(op.Unsqueeze(places, axes=[1]) - places), 2)
+            scores = op.Where(is_near, scores, np.float32(LEAST))
         shares = op.Softmax(scores, axis=axis)
         if guard:
             shares = op.Where(op.IsNaN(shares), 0.0, shares)

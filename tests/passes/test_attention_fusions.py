@@ -13,9 +13,10 @@ import pytest
 from attention_graphs import LEAST, attention
 
 import gerewrite
+from gerewrite import op
 from gerewrite.ir.dims import substitute
 from gerewrite.testing.graph_sources import model_of
-from helpers import ops, run
+from helpers import build, ops, run
 
 WAYS = {"opset 23": {"opset": 23}, "onnxruntime": {"target": "onnxruntime"}}
 FUSED = {"opset 23": "Attention", "onnxruntime": "MultiHeadAttention"}
@@ -28,6 +29,7 @@ VARIANTS = {
     "-inf, guarded": {"fill": -np.inf, "guard": True},
     "filled by a Where": {"fill": LEAST, "mask": "where"},
     "filled with -1e9": {"fill": -1e9, "mask": "where"},
+    "a window after a padding": {"fill": LEAST, "rows": 1, "window": True},
     "position bias": {"bias": True, "fill": LEAST, "scale": None},
     "cross": {"cross": True, "fill": LEAST, "rows": 1},
     "grouped, with a cache": {"shared": 2, "cache": True, "fill": LEAST, "rotary": "halves"},
@@ -97,6 +99,16 @@ def test_what_only_looks_like_attention_stays(variant, way):
     after = before.copy()
     gerewrite.optimize(after, verify=False, **WAYS[way])
     assert "Softmax" in ops(after)
+    assert_same_results(before, after)
+
+
+def test_values_of_another_width_are_fused_for_onnxruntime():
+    def block(q, k, v):
+        return op.Softmax(q @ op.Transpose(k, perm=[0, 1, 3, 2]), axis=-1) @ v
+
+    before = build("onnx", block, "float32[B,2,S,4]", "float32[B,2,M,4]", "float32[B,2,M,6]")
+    after = before.copy()
+    assert gerewrite.optimize(after, target="onnxruntime", verify=False).ops_after["MultiHeadAttention"] == 1
     assert_same_results(before, after)
 
 

@@ -103,6 +103,15 @@ def test_a_mask_stays_although_the_sample_hides_nothing(mask):
     assert_close(model, proto, x=-20 * ROW, hidden=ROW > 0)
 
 
+def test_a_mask_that_a_product_adds_stays():
+    proto = parse(
+        "g (float[1,4] x, float[1,1] hidden) => (float[1,2] y)"
+        "<float[4,2] w = {1, 2, 3, 4, 4, 3, 2, 1}, float low = {-1e9}>"
+        "{ m = Mul(hidden, low)  s = Gemm(x, w, m)  y = Softmax(s) }"
+    )
+    assert_close(converted(proto)[0], proto, x=ROW, hidden=np.ones((1, 1), "f"))
+
+
 @pytest.mark.parametrize("samples", [[], [{"x": np.ones((1, 1, 8), "f")}]], ids=["no sample", "a short sample"])
 @pytest.mark.parametrize(
     "body",

@@ -263,7 +263,9 @@ class _Assessor:
     def _after_large(self, node: Node, operands: list[Value]) -> _Kind | None:
         name = name_of(node)
         is_clamped = name == "Clip" and len(operands) == 3 and not any(each in self._wide for each in operands[1:])
-        if name == "Log" or is_clamped or not _is_arithmetic(node):
+        # A mask may have been fused into a product, as its addend.
+        is_added = name in ("Conv", "Gemm", "Linear") and any(each in self._wide for each in operands[2:])
+        if name == "Log" or is_clamped or not (is_added or _is_arithmetic(node)):
             return None
         if name in ("Sqrt", "Reciprocal") or (name == "Pow" and abs(scalar(operands[-1]) or 1) < 1):
             return _Kind.DIVISOR
