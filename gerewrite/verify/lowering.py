@@ -150,8 +150,12 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
 
 
 def is_built_in(leaf: Value, facts: Facts) -> bool:
-    """Whether a leaf stays a constant: one that may be a shape, or of a type that onnxruntime cannot be fed."""
-    return leaf.is_const and (facts.data is not None or (not regions.is_plain(facts.dtype) and leaf.const is not None))
+    """Whether a leaf stays a constant: one that may decide a shape, or of a type that onnxruntime cannot be fed."""
+    if not leaf.is_const:
+        return False
+    if facts.data is not None or regions.is_scales(leaf):
+        return True
+    return not regions.is_plain(facts.dtype) and leaf.const is not None
 
 
 def _hoist_weights(graph: Graph) -> dict[str, Tensor]:

@@ -82,9 +82,15 @@ def is_plain(dtype: DType | None) -> bool:
     return dtype is not None and dtype.isbuiltin != 2
 
 
+def is_scales(leaf: Value) -> bool:
+    """Whether a constant holds the scales of a Resize. Like a shape, they say how large a result is."""
+    reader, port = next(iter(leaf.readers), (None, 0))
+    return reader is not None and port > 0 and reader.type in ("Resize", "Upsample") and leaf.const is not None
+
+
 def is_weight(leaf: Value) -> bool:
     """Whether a leaf is a constant of which only the type matters to a region's structure."""
-    if not leaf.is_const:
+    if not leaf.is_const or is_scales(leaf):
         return False
     dtype, shape = leaf.dtype, leaf.shape
     return is_plain(dtype) and not tracks_data(dtype, shape) and shape is not None and any(dim != 1 for dim in shape)

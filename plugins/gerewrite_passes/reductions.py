@@ -36,9 +36,11 @@ def fold_unsqueeze_into_reduction(
     only=is_replaceable,
 )
 def fold_squeeze_into_reduction(
-    x: Value, axes_input: Value | None, attrs: Attrs, reduced: Value, axes: list[int]
+    x: Value, axes_input: Value | None, attrs: Attrs, reduced: Value, axes: list[int] | None
 ) -> Value:
     """Have a reduction drop its axes, where a Squeeze takes them away."""
+    if axes is None:
+        decline("the Squeeze names no axes")
     return _reduce_again(x, axes_input, attrs, reduced, axes, keepdims=0)
 
 

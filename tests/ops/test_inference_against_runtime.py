@@ -92,7 +92,7 @@ def test_a_wrong_node_makes_no_shape_function_raise(type, opsets):
 @pytest.mark.parametrize(
     ("opset", "types", "body", "expected"),
     [
-        (17, "float[N,1,10,W] x", "s = Constant<value=float[4] {1, 1, 0.7, 3}>() y = Resize(x, , s)", "[N,1,7,3*W]"),
+        (17, "float[N,1,10,W] x", "s = Constant<value=float[4] {1, 1, 0.7, 3}>() y = Resize(x, , s)", "[N,1,?,3*W]"),
         (17, "float[N,1,H,W] x", "s = Constant<value=float[4] {1, 1, 0.7, 1}>() y = Resize(x, , s)", "[N,1,?,W]"),
         (17, "float[1,1,2,2] x, float[1,1,H,W] z", "s = Shape(z) y = Resize(x, , , s)", "[1,1,H,W]"),
         (23, "float[1,S,D] x", "y = Attention<q_num_heads=2, kv_num_heads=2>(x, x, x)", "[1,S,D]"),
@@ -116,7 +116,7 @@ def test_what_is_certain_is_stated_and_no_more(opset, types, body, expected):
     ("body", "expected"),
     [
         ("y = Transpose<perm: ints = @order>(x)", "[10,N]"),
-        ("s = Constant<value=float[2] {1, 0.7}>() y = Resize(x, , s)", "[N,7]"),
+        ("s = Constant<value=float[2] {1, 0.75}>() y = Resize(x, , s)", "[N,7]"),
         ("y = local.F<order=[1,0]>(x, c)", "[...]"),
         (
             "y = If(c) <then_branch = a () => (float[s0,4] p) { p = Concat<axis=0>(x, x) },"

@@ -306,6 +306,7 @@ def test_a_graph_pass_leaves_its_near_miss(name):
 @pytest.mark.parametrize(
     ("name", "graph", "reason"),
     [
+        ("fold_squeeze_into_reduction", lambda b: op.Squeeze(op.ReduceSum(x(b), axes=[1])), "names no axes"),
         ("remove_whole_scatters", lambda b: overwritten(b, start=1), "not known to be every row"),
         ("unpack_sequences", lambda b: at(sequence(b), 2), "a position is outside the sequence"),
         (

@@ -241,3 +241,20 @@ def test_raising_the_opset_is_checked_on_the_whole_model():
     with contextlib.suppress(gerewrite.InvariantError):
         gerewrite.apply(model, [], opset=19)
     assert run(model, x=x)[0].tolist() == run(parse(text), x=x)[0].tolist()
+
+
+RESIZED = """g (float[1,6] x) => (float[?,?,?] y) <float[2] scales = {1, 1.6666666}, int64[2] lead = {2, 1}> {
+    wide = Resize(x, , scales)  last = Shape<start=1>(wide)  target = Concat<axis=0>(lead, last)
+    y = Expand(wide, target) }"""
+
+
+def test_a_size_on_which_the_runtime_disagrees_with_itself_is_not_folded():
+    model = model_of(RESIZED)
+    gerewrite.optimize(model, verify=False)
+    assert run(model, x=np.ones((1, 6), "f"))[0].shape == (2, 1, 10)
+
+
+def test_a_model_that_does_not_load_for_its_shapes_is_not_equal():
+    folded = RESIZED.replace("Concat<axis=0>(lead, last)", "Constant<value=int64[3] {2, 1, 10}>()")
+    found = gerewrite.diff(model_of(RESIZED), model_of(folded), values=True)
+    assert (found.equal, "does not load" in str(found)) == (False, True)

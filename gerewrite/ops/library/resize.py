@@ -91,13 +91,15 @@ def _scaled_sizes(dims: Sequence[Dim], scales: Facts) -> list[Dim | None] | None
 
 
 def _scaled(size: Dim, scale: float) -> Dim | None:
-    """The runtime multiplies in float32, where 10 times 0.7 is 7 although 0.7 is stored as a little less."""
     if not 0 < scale < 2**24:
         return None
     if scale == 1:
         return size
     if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))
+        # 0.7 is stored as a little less. Of 10, onnxruntime's kernel makes 7, but its check of the model expects 6, and
+        # refuses a model in which the 7 has been folded into a shape.
+        exact = int(size * scale)
+        return exact if exact == int(np.float32(size) * np.float32(scale)) else None
     # A whole number and a power of two multiply exactly, at any size that float32 can count to.
     numerator, denominator = scale.as_integer_ratio()
     return size * numerator // denominator if 1 in (numerator, denominator) else None
