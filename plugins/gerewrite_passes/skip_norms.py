@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Value, decline, is_replaceable, one_of, op, require, rule
+from gerewrite import Value, decline, has_one_reader, is_replaceable, named, one_of, op, require, rule
 from gerewrite_passes._targets import for_onnxruntime, microsoft
 from gerewrite_passes._values import is_single_or_half, scalar
 from gerewrite_passes.normalization import centred, divided_by_root_mean_square
@@ -13,17 +13,20 @@ from gerewrite_passes.normalization import centred, divided_by_root_mean_square
 def _skip_layer_norm(
     x: Value, skip: Value, gain: Value, bias: Value, epsilon: Value, stated_epsilon: float
 ) -> tuple[Value, Value]:
-    total = x + skip
+    total = named("summed", x + skip)
     spelled_out = divided_by_root_mean_square(centred(total, [-1]), [-1], epsilon) * gain + bias
     return one_of(op.LayerNormalization(total, gain, bias, axis=-1, epsilon=stated_epsilon), spelled_out), total
 
 
 @rule(_skip_layer_norm, only=is_replaceable, when=for_onnxruntime)
 def fuse_skip_layer_norm(
-    x: Value, skip: Value, gain: Value, bias: Value, epsilon: Value | None, stated_epsilon: float | None
+    x: Value, skip: Value, gain: Value, bias: Value, summed: Value, epsilon: Value | None, stated_epsilon: float | None
 ) -> tuple[Value, Value]:
     """Fuse an Add and the LayerNorm after it, for `--target onnxruntime`."""
     _require_fusable(x, skip, [gain, bias])
+    # Where the sum is not needed further on, onnxruntime makes this fusion itself when it loads the model.
+    is_no_slower = stated_epsilon is None or has_one_reader(summed)
+    require(is_no_slower, "the sum has other readers, and the fused kernel is slower than an Add and a LayerNorm")
     number = _epsilon(epsilon, stated_epsilon)
     y, _, _, total = microsoft.SkipLayerNormalization(x, skip, gain, bias, epsilon=number, outputs=4)
     return y, total

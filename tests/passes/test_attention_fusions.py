@@ -136,7 +136,7 @@ def test_nothing_is_fused_unasked():
         ("smollm2_ts", "onnxruntime", 100),
         ("smollm2_dynamo", "opset 23", 75),
         ("smollm2_q4", "opset 23", 70),
-        ("dinov2_ts", "onnxruntime", 60),
+        ("dinov2_ts", "onnxruntime", 65),
     ],
 )
 def test_real_exports(name, way, most, shared, tmp_path):
