@@ -33,7 +33,11 @@ def infer(value: Value) -> Facts:
     if producer.role is Role.CONST and value.desc is None and not producer.operands and len(producer.outputs) == 1:
         # Most of a model's values are such plain constants, which depend on nothing.
         type_state.record_fault(producer, None)
-        return type_state.record(value, _infer_node(producer)[0])
+        return type_state.record(value, _constant_facts(producer, value))
+    if producer.role is Role.OP and not producer.subgraphs and _has_all_facts(producer.operands):
+        # So it is when a graph is gone through in order, and for a node that a rule has just built.
+        compute(producer)
+        return value.cached_facts or UNKNOWN
     # Depth first: a node is opened, which pushes the producers that it waits for, and is computed when it is met again.
     stack = [producer]
     opened = set()
@@ -54,6 +58,13 @@ def infer(value: Value) -> Facts:
     return value.cached_facts or UNKNOWN
 
 
+def _has_all_facts(values: Sequence[Value | None]) -> bool:
+    for value in values:  # noqa: SIM110  (a generator would take twice as long, at every node)
+        if value is not None and value.cached_facts is None:
+            return False
+    return True
+
+
 def free_sizes(graph: Graph) -> set[Dim]:
     """The symbols in the shapes of the model's inputs: the sizes that a caller chooses."""
     dims = (dim for value in graph.root().inputs for dim in value.facts().shape or ())
@@ -64,8 +75,7 @@ def port_facts(node: Node) -> list[Facts | None]:
     """What a node takes at each port. In GE the port's own desc counts, while it is up to date."""
     # An operand has no facts yet only if it lies on a cycle.
     inputs = [None if value is None else value.cached_facts or facts_of(value.desc) for value in node.operands]
-    state = node.graph.state
-    if not node.input_descs or state.dialect.names_values:
+    if not node.input_descs or node.graph.state.dialect.names_values:
         return inputs
     for index, facts in enumerate(inputs):
         if facts is None or (desc := node.input_descs.get(index)) is None:
@@ -148,8 +158,9 @@ def compute(node: Node) -> None:
     if node.role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
         loops.infer_inputs(node.graph.parent, node.graph)
         return
-    for body in filter(loops.is_body, node.subgraphs):
-        loops.widen(node, body)
+    for body in node.subgraphs:
+        if loops.is_body(body):
+            loops.widen(node, body)
     pending = state.types.pending
     disturbed = is_disturbed(node)
     withdrawn = state.types.beliefs.withdrawn
@@ -184,20 +195,21 @@ def _infer_node(node: Node) -> Sequence[Facts]:
     if node.role is Role.INPUT:
         return [node.graph.state.types.beliefs.sizes.read(facts_of(node.outputs[0].desc or node.input_descs.get(0)))]
     if node.role is Role.CONST:
-        tensor = dialect.tensor(node)
-        desc = node.outputs[0].desc
-        facts = UNKNOWN if tensor is None or min(tensor.shape, default=0) < 0 else tensor.facts()
-        if dialect.names_values:
-            return [facts]
-        return [facts._replace(format=(desc and desc.format) or "ND")]
-    for value in _needs(node):
-        if value is not None and value.cached_facts is None:
-            return ()
+        return [_constant_facts(node, node.outputs[0])]
+    if not _has_all_facts(_needs(node)):
+        return ()
     try:
         return dialect.infer(node, port_facts(node))
     except Mismatch as mismatch:
         type_state.record_fault(node, str(mismatch))
         return ()
+
+
+def _constant_facts(node: Node, value: Value) -> Facts:
+    dialect = node.graph.state.dialect
+    tensor = dialect.tensor(node)
+    facts = UNKNOWN if tensor is None or (tensor.shape and min(tensor.shape) < 0) else tensor.facts()
+    return facts if dialect.names_values else facts._replace(format=(value.desc and value.desc.format) or "ND")
 
 
 def _reconcile(node: Node, value: Value, inferred: Facts, disturbed: bool) -> Facts:

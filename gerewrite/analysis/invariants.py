@@ -67,15 +67,17 @@ def check_graph(graph: Graph) -> list[Violation]:
         if has_cycles:
             found += _cycles(nodes)
         for node in nodes:
-            if node.outputs and node.outputs[0].cached_facts is None:
-                inference.infer(node.outputs[0])
+            outputs = node.outputs
+            if outputs and outputs[0].cached_facts is None:
+                inference.infer(outputs[0])
             is_plain_initializer = node.role is Role.CONST and node.is_implicit and node not in touched
             if not is_plain_initializer:
                 if is_first or node in touched or inference.is_disturbed(node):
                     found += check_node(node, is_touched=node in touched)
                 elif earlier:
                     found += earlier.get(node, ())
-            found += _edges(node)
+            if not order.is_plainly_wired(node):
+                found += _edges(node)
         found += _boundary(each)
     found += _names(root)
     type_state.remember_check(state, found)

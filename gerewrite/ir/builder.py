@@ -62,12 +62,13 @@ class GraphBuilder:
         name = attrs.pop("name", None)
         self.outputs = attrs.pop("outputs", None)
         for arg in args or ():
-            if isinstance(arg, Node):
+            if isinstance(arg, Value):
+                if not is_detached(arg):
+                    self.graph.check_visible(arg)
+            elif isinstance(arg, Node):
                 raise ArgumentError(f"{op!r} takes values, not {arg!r}; pass node.outputs[0]")
-            if isinstance(arg, tuple) and any(isinstance(item, Value) for item in arg):
+            elif isinstance(arg, tuple) and any(isinstance(item, Value) for item in arg):
                 raise ArgumentError(f"{op!r} was given all the outputs of a node as one operand; pick one, as in [0]")
-            if isinstance(arg, Value) and not is_detached(arg):
-                self.graph.check_visible(arg)
         count = len(self.created)
         with self.graph._state.journal:
             outputs = self.graph._state.dialect.spell(self, op, args or (), attrs)
@@ -98,7 +99,7 @@ class GraphBuilder:
         else:
             node._name = state.node_names.fresh(stem)
             names = [self._value_name(node._name, k) if names_values else "" for k in range(outputs)]
-        node._outputs = tuple(Value(graph, node, k, name) for k, name in enumerate(names))
+        node._outputs = tuple([Value(graph, node, k, name) for k, name in enumerate(names)])
         node._inputs = inputs
         node._attrs = attrs
         if attrs and (subgraphs := node.subgraphs_in(attrs)):

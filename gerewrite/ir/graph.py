@@ -42,6 +42,11 @@ class Graph:
     A call that raises has changed nothing. Lists that calls return are snapshots.
     """
 
+    __slots__ = (
+        "_name", "_state", "_parent", "_outer", "_nodes", "_by_type", "_output_names", "_reserved", "_source", "_attrs",
+        "__dict__", "__weakref__",
+    )  # fmt: skip
+
     parent: Field[Node | None] = public_field("_parent", "The node that runs this graph; None for a root graph.")
 
     state: Field[ModelState] = inside_field("_state", "What it shares with all graphs of its model.")
@@ -453,7 +458,8 @@ class Graph:
     @inside
     def check_visible(self, value: Value) -> None:
         """Refuse a value that its nodes cannot read."""
-        value.live_producer()
+        if value._producer is None or not value._producer._present:
+            value.live_producer()
         if value._graph is not self and not self.sees(value):
             raise EditError(f"{value.name!r} belongs to graph {value.graph.name!r}, which {self.name!r} cannot read")
 
@@ -478,10 +484,7 @@ class Graph:
 
     def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder:
         """Keep a builder whose graph can read this graph's values; otherwise build here."""
-        is_elsewhere = (
-            isinstance(proposed, GraphBuilder) and proposed.graph is not self and self not in proposed.graph.scopes()
-        )
-        if proposed is None or is_elsewhere:
+        if proposed is None or (isinstance(proposed, GraphBuilder) and self not in proposed.graph.scopes()):
             return GraphBuilder(self)
         return proposed
 

@@ -30,12 +30,10 @@ class Names(Generic[T]):
 
     def add(self, name: str, holder: T) -> None:
         """List `holder` under `name`."""
-        if name in self.shared:
+        if self.shared and name in self.shared:
             self.shared[name][holder] = None
-        elif name in self._single:
+        elif name and self._single.setdefault(name, holder) is not holder:
             self.shared[name] = {self._single.pop(name): None, holder: None}
-        elif name:
-            self._single[name] = holder
 
     def discard(self, name: str, holder: T) -> None:
         """Stop listing `holder` under `name`."""
@@ -53,7 +51,7 @@ class Names(Generic[T]):
 
     def fresh(self, stem: str, reserved: Container[str] = ()) -> str:
         """`stem`, or else the first free one of `stem_1`, `stem_2`, ..."""
-        if stem not in self and stem not in reserved:
+        if stem not in self._single and stem not in self.shared and stem not in reserved:
             return stem
         suffix = self._floor.get(stem, 1)
         while (name := f"{stem}_{suffix}") in self or name in reserved:

@@ -67,6 +67,23 @@ def _closure(nodes: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]
     return seen
 
 
+def is_plainly_wired(node: Node) -> bool:
+    """Whether each of its edges stays within its graph, and is known alike at both ends. Nearly all nodes are so."""
+    graph = node._graph
+    for port, value in enumerate(node._inputs):
+        if value is None or value._graph is not graph or (node, port) not in value._uses:
+            return False
+        if value._producer is None or not value._producer._present:
+            return False
+    for value in node._outputs:
+        for user, port in value._uses:
+            if not user._present or user._graph is not graph:
+                return False
+            if port >= len(user._inputs) or user._inputs[port] is not value:
+                return False
+    return True
+
+
 def reaches(src: Node, dst: Node) -> bool:
     """Whether `dst` is `src` or must run after it.
 

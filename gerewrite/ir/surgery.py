@@ -100,10 +100,11 @@ def drop(node: Node, *, by_removal: bool = False) -> None:
     for value in node._outputs:
         for user, port in list(value._uses):
             edits.set_input(user, port, None)
-    for before in list(node._before):
-        edits.set_control(before, node, False, by_removal=by_removal)
-    for after in list(node._after):
-        edits.set_control(node, after, False, by_removal=by_removal)
+    if node._before or node._after:
+        for before in list(node._before):
+            edits.set_control(before, node, False, by_removal=by_removal)
+        for after in list(node._after):
+            edits.set_control(node, after, False, by_removal=by_removal)
     edits.set_present(node, False)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -80,4 +81,12 @@ class Tensor:
     def facts(self) -> Facts:
         """Its type, and its elements if it is small enough to be a shape."""
         array = self.array() if tracks_data(self.dtype, self.shape) else None
-        return Facts(self.dtype, self.shape, None if array is None else tuple(array.ravel().tolist()))
+        if array is None:
+            return _type_facts(self.dtype, self.shape)
+        return Facts(self.dtype, self.shape, tuple(array.ravel().tolist()))
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _type_facts(dtype: DType | None, shape: tuple[int, ...]) -> Facts:
+    """Weights of one type share one object, which saves memory and makes comparing them quick."""
+    return Facts(dtype, shape)

@@ -204,7 +204,8 @@ class Value(Operand):
         edits.set_desc(self, (self._desc or TensorDesc()).replace(**changes))
 
     def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder | None:
-        return self._graph._builder(proposed)
+        is_building_here = getattr(proposed, "graph", None) is self._graph
+        return proposed if is_building_here else self._graph._builder(proposed)
 
 
 def detached_const(graph: Graph, array: Any, dtype: DType | None = None) -> Value:

@@ -169,6 +169,7 @@ class Portable(Operator):
         self.variadic = any(port.variadic for port in self.ports)
         self.has_variadic_output = any(port.variadic for port in self.outputs)
         self.has_optional_output = any(port.optional for port in self.outputs)
+        self._required_outputs = sum(not port.optional for port in self.outputs)
         self.reads_scales = any(port.content is Content.SCALES for port in self.ports)
 
     def body(self, operands: Sequence[object], attrs: Mapping[str, object]) -> list[Any]:
@@ -183,7 +184,7 @@ class Portable(Operator):
         if self.has_variadic_output:
             counted = self._count_outputs(attrs) if self._count_outputs else None
             return counted or asked
-        required = sum(not port.optional for port in self.outputs)
+        required = self._required_outputs
         if asked is None or not self.has_optional_output:
             return required
         if not required <= asked <= len(self.outputs):
@@ -213,6 +214,8 @@ class Portable(Operator):
 
         An input may be passed by keyword, and `axes` and the like by position, as some opset does each.
         """
+        if not attrs and len(args) == len(self.ports):
+            return list(args), {}
         operands, given = list(args), dict(attrs)
         if not self.variadic:
             for extra, key in zip(operands[len(self.ports) :], self.defaults, strict=False):

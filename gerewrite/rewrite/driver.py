@@ -281,7 +281,8 @@ class Driver:
     def _count_match(self, run: RuleRun, node: Node, match: Match) -> None:
         """A site counts once, however often and in however many ways it matches."""
         if node not in run.matched:
-            run.matched.update([node, *(value.producer for value in match.roots if value.producer)])
+            run.matched.add(node)
+            run.matched.update([value.producer for value in match.roots if value.producer])
             run.report.matched += 1
 
     def _keep_nearest_miss(self, run: RuleRun, node: Node, misses: list[Miss]) -> None:
@@ -302,9 +303,12 @@ class Driver:
         if self._settings.lists_rewrites:
             nodes = rewrite.added, rewrite.removed, rewrite.readers
             self._graph.state.journal.label(Applied(run.rule, *nodes, rewrite.unverified, rewrite.caveats))
-        run.spent.update(value.producer for value in match.roots if value.producer and value.producer.is_present)
+        for value in match.roots:
+            if (root := value.producer) is not None and root.is_present:
+                run.spent.add(root)
         # The rule did not ask for these: an inner-axis Softmax at opset 11 comes with two Transposes.
-        run.spent.update(node for node in rewrite.parts if node.role is Role.OP)
+        if rewrite.parts:
+            run.spent.update(node for node in rewrite.parts if node.role is Role.OP)
         if self._explaining:
             run.fired.append((match, rewrite))
             run.misses.pop(match.nodes[0], None)
@@ -318,8 +322,8 @@ class Driver:
 
     def _generation_of(self, match: Match, rewrite: Rewrite) -> int:
         consumed = [node for node in rewrite.removed if node.role is Role.OP] or match.nodes
-        oldest = min(self._generations.get(node, 0) for node in consumed)
-        built = sum(node.role is Role.OP for node in rewrite.added)
+        oldest = min(map(self._generations.get, consumed, itertools.repeat(0)))
+        built = len([node for node in rewrite.added if node.role is Role.OP])
         has_shrunk = built < len(consumed) and not match.nodes[0].is_present
         return oldest if has_shrunk else oldest + 1
 

@@ -84,9 +84,10 @@ class Matcher:
     def matches(self, node: Node) -> Iterator[Match]:
         """Each match whose first root is an output of `node`. The graph must not change between them."""
         self._start(node.graph)
+        has_more_roots = len(self.pattern.roots) > 1
         for value in node.outputs:
             for _ in self._term(self.pattern.roots[0], value, None):
-                for roots in self._further_roots([value]):
+                for roots in self._further_roots([value]) if has_more_roots else ([value],):
                     yield Match(roots, list(dict.fromkeys(self._nodes.values())), self._captures())
 
     def _start(self, graph: Graph) -> None:
@@ -196,9 +197,9 @@ class Matcher:
         if node is None or (node.graph is not self._graph and node.role is not Role.CONST):
             self._missed(lambda: f"{_place(port)} comes from outside this subgraph")
             return
-        if (node, term.op) not in self._calls:
-            self._calls[node, term.op] = node.graph.state.dialect.view(node, term.op)
-        call = self._calls[node, term.op]
+        call = self._calls.get((node, term.op), _UNBOUND)
+        if call is _UNBOUND:
+            call = self._calls[node, term.op] = node.graph.state.dialect.view(node, term.op)
         if call is None or value.index != index or term.count not in (None, len(node.outputs)):
             # A search tries each output of its first node, and a wrong one is no miss.
             if port is not None or (call is None and value.index == index):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -89,7 +90,7 @@ class Replacer:
             operators += splice.needed_only_by(pairs, root)
             # The elements of a shape are inferred, and stand for all that computed them.
             inside.update(node for node in operators if not any(value.elements for value in node.outputs))
-        if rule.only is not None and (barred := next((node for node in operators if not rule.only(node)), None)):
+        if rule.only is not None and (barred := next(itertools.filterfalse(rule.only, operators), None)):
             raise Declined(f"it leaves nodes such as {barred.label} alone")
         if not root.outputs[0].readers and pairs[0][1].producer not in new_nodes and not graph.outputs:
             raise Declined("in a graph without outputs its result counts as one, and would be lost")
@@ -124,7 +125,8 @@ class Replacer:
                     return []
                 raise Declined("the rule returned None")
             results = _results(result, match.roots)
-            pairs = [(old, _as_value(new, old, builder)) for old, new in zip(match.roots, results, strict=True)]
+            values = map(_as_value, results, match.roots, itertools.repeat(builder))
+            pairs = [(old, new) for old, new in zip(match.roots, values, strict=True) if old is not new]
         except (SpellingError, SymbolicDimError) as error:
             raise Declined(str(error)) from None
         except (Declined, ReadError):
@@ -133,9 +135,9 @@ class Replacer:
             raise raised(rule, error, f" on {listed(match.nodes)}") from error
         finally:
             active_builder.reset(token)
-        if all(old is new for old, new in pairs):
+        if not pairs:
             raise Declined("the rule returned what it matched")
-        return [(old, new) for old, new in pairs if old is not new]
+        return pairs
 
     def _created(self, rule: Rule, match: Match, mark: int) -> dict[Node, None]:
         """The nodes that the rule has built since `mark`. It is an error if it has edited any other."""
@@ -153,7 +155,9 @@ class Replacer:
                     "a rule only builds its replacement; to edit nodes in place, write a graph pass",
                 )
         graph = match.roots[0].graph
-        return {node: None for node in created if node.is_present and node.graph in graph.scopes()}
+        return {
+            node: None for node in created if node.is_present and (node.graph is graph or node.graph in graph.scopes())
+        }
 
     def _check_structure(self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None]) -> None:
         for node in new_nodes:
@@ -192,6 +196,9 @@ class Replacer:
         self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]
     ) -> None:
         """With one root, all that the match read lies before it. Only other values can close a cycle."""
+        if self._root.state.is_sorted:
+            # Each edge still leads from an earlier node to a later one.
+            return
         read = [value for node in new_nodes for value in order.reads(node)] + [new for _, new in pairs]
         own = {value for node in match.nodes for value in (*node.operands, *node.outputs)} | set(match.roots)
         for value in dict.fromkeys(read):
@@ -242,7 +249,7 @@ def _results(result: object, roots: Sequence[Value]) -> Sequence[object]:
         results = result
     elif isinstance(result, list) and (len(roots) > 1 or any(isinstance(each, Value) for each in result)):
         results = list(result)
-    if len(roots) == 1 and _are_all_outputs(results):
+    if len(roots) == 1 < len(results) and _are_all_outputs(results):
         # Of a native operator's outputs, the first may be all that is wanted.
         return results[:1]
     if len(results) != len(roots):

@@ -136,7 +136,7 @@ class _Writer:
             if overload:
                 proto.overload = overload
             if node.new_origin is not None:
-                _set_metadata(proto, ORIGIN_KEY, _JSON.encode(node.new_origin))
+                proto.metadata_props.add(key=ORIGIN_KEY, value=_JSON.encode(node.new_origin))
         else:
             proto.CopyFrom(node.source)
         proto.op_type = node.type
