@@ -11,7 +11,7 @@ from typing import Any
 
 import gerewrite
 import gerewrite.testing
-from gerewrite.ir.fields import INSIDE_FIELDS
+from gerewrite.ir.fields import InsideField
 
 HEAD = """# API reference
 
@@ -49,7 +49,7 @@ def members(kind: type) -> Iterator[str]:
     for name, member in named.items():
         if name.startswith("_") or name in fields:
             continue
-        if any((base, name) in INSIDE_FIELDS for base in own) or getattr(member, "is_inside", False):
+        if isinstance(member, InsideField) or getattr(member, "is_inside", False):
             inside.append(f"`{name}`")
         elif isinstance(member, property | functools.cached_property):
             yield f"- `{name}`: {summary(member)}".rstrip(": ")

@@ -144,7 +144,8 @@ def integer_reciprocal(fixed, x, c):
 
 @pair(lambda x, y, z: x / y * z)
 def integer_division_reordered(fixed, x, y, z):
-    require(is_float(x) or not fixed)
+    # In float16 the product overflows.
+    require((is_float(x) and x.dtype.itemsize > 2) or not fixed)
     return x * z / y
 
 

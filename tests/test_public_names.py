@@ -13,7 +13,7 @@ import gerewrite
 import gerewrite.testing
 from gerewrite import errors
 from gerewrite.cli.arguments import build_parser
-from gerewrite.ir.fields import INSIDE_FIELDS
+from gerewrite.ir.fields import InsideField
 from helpers import ROOT
 
 PUBLIC = {name: getattr(module, name) for module in (gerewrite, gerewrite.testing) for name in module.__all__}
@@ -29,7 +29,7 @@ def annotations_of(subject):
         fields = inspect.get_annotations(base)
         for name in {*fields, *vars(base)}:
             member = vars(base).get(name)
-            if name.startswith("_") or (base, name) in INSIDE_FIELDS or getattr(member, "is_inside", False):
+            if name.startswith("_") or isinstance(member, InsideField) or getattr(member, "is_inside", False):
                 continue
             if name in fields:
                 yield f"{base.__name__}.{name}", fields[name], base.__module__

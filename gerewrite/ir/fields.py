@@ -20,22 +20,8 @@ if TYPE_CHECKING:
         def __set__(self, subject: object, value: Never) -> None: ...
 
 
-class _InsideField:
-    """Stands in a class's body for a second name of a slot, which it is replaced by."""
-
-    def __init__(self, slot: str, doc: str) -> None:
-        self._slot = slot
-        self._doc = doc
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        # A subclass of `str` has no slots.
-        is_slot = self._slot in getattr(owner, "__slots__", ())
-        setattr(owner, name, vars(owner)[self._slot] if is_slot else public_field(self._slot, self._doc))
-        INSIDE_FIELDS[owner, name] = self._doc
-
-
-# What each field for gerewrite's own packages holds, by its class and its name.
-INSIDE_FIELDS: dict[tuple[type, str], str] = {}
+class InsideField(property):
+    """A field for gerewrite's own packages. It gives the live object, not a copy, and may change between releases."""
 
 
 def public_field(slot: str, doc: str, advice: str = "") -> Any:
@@ -45,12 +31,10 @@ def public_field(slot: str, doc: str, advice: str = "") -> Any:
 
 
 def inside_field(slot: str, doc: str) -> Any:
-    """A view of a slot for gerewrite's own packages. It gives the live object, and may change between releases.
-
-    Only the type checker keeps it from being written. A rewrite reads hundreds of these, and a property would take
-    ten times as long as the slot itself.
-    """
-    return _InsideField(slot, doc)
+    """The same, for gerewrite's own packages."""
+    field = InsideField(attrgetter(slot), _refusal(""))
+    field.__doc__ = doc
+    return field
 
 
 def inside(method: F) -> F:

@@ -42,11 +42,6 @@ class Graph:
     A call that raises has changed nothing. Lists that calls return are snapshots.
     """
 
-    __slots__ = (
-        "_name", "_state", "_parent", "_outer", "_nodes", "_by_type", "_output_names", "_reserved", "_source", "_attrs",
-        "__dict__", "__weakref__",
-    )  # fmt: skip
-
     parent: Field[Node | None] = public_field("_parent", "The node that runs this graph; None for a root graph.")
 
     state: Field[ModelState] = inside_field("_state", "What it shares with all graphs of its model.")

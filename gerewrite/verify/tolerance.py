@@ -203,7 +203,8 @@ def _compare_floats(index: int, before: Array, after: Array, standard: Standard,
         theirs = evidence.new_in_float64()
         if theirs is not None and theirs[index].shape == old.shape:
             # Among ordinary numbers, rounding does not cost half of the digits. A kernel's own way with a mask may.
-            is_gross = _apart(old, new, total + eps**0.5 * (size + scale)) & (kind in _OF_ORDINARY_SIZE)
+            # An infinity has no digits: for a window of -inf, onnxruntime's MaxPool gives that or the least float.
+            is_gross = _apart(old, new, total + eps**0.5 * (size + scale)) & finite & (kind in _OF_ORDINARY_SIZE)
             wrong &= _apart(truth, _wide(theirs[index]), allowed) | ~np.isfinite(new) | is_gross
     return wrong, total
 
