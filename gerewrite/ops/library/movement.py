@@ -54,6 +54,9 @@ def squeeze_operands(site: Site, want: Type, key: str = "axes") -> None:
         rank = len(shape) + len(places)
         for place in sorted(axis % rank for axis in places):
             shape.insert(place, 1)
+    elif shape and site.maybe("spare", 0.5):
+        # Otherwise the only dims of 1 are those that the operand's producer makes, and there is no wrong axis to pick.
+        shape[site.pick("spare.at", range(len(shape)))] = 1
     actual = site.operand(0, want.dtype, shape).shape
     ones = [axis for axis, dim in enumerate(actual) if dim == 1]
     site.attr(key, lambda: site.some_axes(key, ones, len(actual)))
