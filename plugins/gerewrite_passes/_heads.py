@@ -60,6 +60,13 @@ def repeated(name: str, x: Value, wide: Value, narrow: Value) -> Value:
     return named(f"{name}_repeated", one_of(regrouped, op.Expand(x, wide)))
 
 
+def require_even_repeats(keys: tuple[Value, Value | None, Value], values: tuple[Value, Value | None, Value]) -> int:
+    """How often each head is repeated, which must be the same for both. Each is given as for `count_repeats`."""
+    count = count_repeats(*keys)
+    require(count == count_repeats(*values), "keys and values are repeated unevenly")
+    return count
+
+
 def count_repeats(x: Value, wide: Value | None, result: Value) -> int:
     """How often a match of `repeated` has each head. Declines if it repeats more than heads."""
     batch, heads, tokens, width = sizes_of(x)

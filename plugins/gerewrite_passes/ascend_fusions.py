@@ -91,8 +91,7 @@ def fold_repeated_heads_into_ascend_attention(
 ) -> Value:
     """Leave it to FusedInferAttentionScore to repeat the heads of the keys and the values."""
     require(attrs.get("input_layout") == "BNSD", "its heads are not on the second axis")
-    counts = _heads.count_repeats(k, k_wide, k_repeated), _heads.count_repeats(v, v_wide, v_repeated)
-    require(counts[0] == counts[1], "keys and values are repeated unevenly")
+    _heads.require_even_repeats((k, k_wide, k_repeated), (v, v_wide, v_repeated))
     shared = {"num_key_value_heads": _heads.sizes_of(k).heads}
     y: Value = op.ge.FusedInferAttentionScore(q, k, v, shift, hidden, **{**attrs, **shared})[0]
     return y

@@ -220,8 +220,7 @@ def fold_repeated_heads_into_attention(
     attrs: Attrs,
 ) -> Value:
     """Leave it to Attention to repeat the heads of the keys and the values."""
-    counts = _heads.count_repeats(k, k_wide, k_repeated), _heads.count_repeats(v, v_wide, v_repeated)
-    require(counts[0] == counts[1], "keys and values are repeated unevenly")
+    _heads.require_even_repeats((k, k_wide, k_repeated), (v, v_wide, v_repeated))
     return op.Attention(q, k, v, mask, **_without_head_counts(attrs))
 
 

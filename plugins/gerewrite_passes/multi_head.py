@@ -45,8 +45,7 @@ def group_queries_of_multi_head_attention(
 
     Unlike GroupQueryAttention, this needs no causal mask, and runs at any batch.
     """
-    group = _heads.count_repeats(k, k_wide, k_repeated)
-    require(group == _heads.count_repeats(v, v_wide, v_repeated), "keys and values are repeated unevenly")
+    group = _heads.require_even_repeats((k, k_wide, k_repeated), (v, v_wide, v_repeated))
     require(bias is None or (bias.rank == 4 and (bias.shape or ())[1] == 1), "the mask differs from head to head")
     _, shared, _, key_width = sizes_of(k)
     value_width = sizes_of(v).width
