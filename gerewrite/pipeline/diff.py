@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gerewrite.analysis.alignment import Alignment, align
 from gerewrite.analysis.samples import Sample, Samples, read_samples
-from gerewrite.errors import GerewriteWarning, UsageError, suggest
+from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import Array
 from gerewrite.ir.graph import Graph
@@ -121,19 +120,8 @@ def _diff_values(
     from gerewrite.verify import runtimes
     from gerewrite.verify.models import compare_models
 
-    found = compare_models(
-        a,
-        b,
-        inputs,
-        parse_shapes(shapes),
-        samples=samples,
-        assume=assume,
-        tolerance=tolerance,
-        accepts_failure_at_zero=True,
-    )
+    found = compare_models(a, b, inputs, parse_shapes(shapes), samples=samples, assume=assume, tolerance=tolerance)
     is_equal = found.verdict == "equal"
-    if is_equal and found.detail:
-        warnings.warn(found.detail, GerewriteWarning, 3)
     data = {
         "verdict": found.verdict,
         "equal": is_equal,

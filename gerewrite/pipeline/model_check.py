@@ -95,9 +95,6 @@ class StretchCheck:
         verdict = finding.verdict
         if verdict.different:
             return finding
-        if verdict.failure_at_zero is not None and not self._settings.trace.has_gaps_at_zero:
-            # No rewrite has owned up to this.
-            return rival.finding(verdict.failure_at_zero)
         if verdict.unverified:
             return ModelCheck("unverified", f"on drawn inputs, {verdict.unverified}")
         return ModelCheck("equal", drawn=verdict.runs)

@@ -143,7 +143,6 @@ class Supervisor:
                 raise error
             journal.rollback(start)
             restore_records()
-            trace.has_gaps_at_zero = False
             undone.append((culprit.step, check.error(culprit)))
             was_misled = check.withdraw_refuted(finding)
             item = culprit.step.item

@@ -16,7 +16,6 @@ from gerewrite.analysis.invariants import Violation
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import GerewriteError, PassError, UncoveredFaultError
-from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import is_own_module
 from gerewrite.ir.node import Node
@@ -65,7 +64,7 @@ class Settings:
         """Imported on first use, since it brings in a runtime."""
         from gerewrite.verify.rewrite_check import Checker
 
-        return Checker(self.seed, reference=self.reference)
+        return Checker(self.seed, reference=self.reference, finite=not {"finite", "usual"}.isdisjoint(self.assume))
 
 
 class Frame:
@@ -184,38 +183,12 @@ def not_verified(culprit: Pass, nodes: Sequence[Node], reason: str) -> PassError
     return error
 
 
-def caveats_of(
-    culprit: Pass, nodes: Sequence[Node], verdicts: Sequence[Verdict], asked: Mapping[Value, bool], settings: Settings
-) -> Caveats:
-    """What a rewrite that has passed these checks relies on.
-
-    One that only fails to run at a size of 0 gives no wrong result, and such rules are common. It stays,
-    unless verification is required.
-    """
+def caveats_of(verdicts: Sequence[Verdict], asked: Mapping[Value, bool], settings: Settings) -> Caveats:
+    """What a rewrite that has passed these checks relies on."""
     if not asked and not verdicts:
         return _NO_CAVEATS
-    assumptions = settings.trace.premises(asked, verdicts)
-    warnings = []
-    for verdict in verdicts:
-        for size, cause in verdict.fails_at_zero.items():
-            subject = _size_in_words(size, verdict.leaves)
-            failure = f"fails where {subject} is 0, although the original runs there"
-            if settings.require_verified:
-                raise not_verified(culprit, nodes, f"its replacement {failure}: {cause}")
-            advice = "" if size.is_unknown else f"; if that cannot happen, say --assume '{size}>=1'"
-            warnings.append(f"the result of pass {culprit.name!r} {failure}{advice}")
-            assumptions.append(f"{subject} is not 0, where the result of pass {culprit.name!r} fails to run")
-            settings.trace.has_gaps_at_zero = True
-    return Caveats(assumptions, warnings, bool(verdicts) and all(verdict.is_proved for verdict in verdicts))
-
-
-def _size_in_words(size: Symbol, leaves: Sequence[Value]) -> str:
-    if not size.is_unknown:
-        return str(size)
-    for leaf in leaves:
-        if size in (shape := leaf.shape or ()):
-            return f"axis {shape.index(size)} of {leaf.name!r}"
-    return "a size that has no name"
+    is_proved = bool(verdicts) and all(verdict.is_proved for verdict in verdicts)
+    return Caveats(settings.trace.premises(asked, verdicts), is_proved)
 
 
 def _named(culprit: Pass, site: object = None) -> str:

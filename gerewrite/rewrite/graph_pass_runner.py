@@ -42,7 +42,7 @@ def run_graph_pass(
                 return []
             nodes = [node for piece in pieces for node in piece if isinstance(node, Node)]
             check = _check_values(graph_pass, changes, settings)
-            caveats = caveats_of(graph_pass, nodes, check.passed if check else (), asked, settings)
+            caveats = caveats_of(check.passed if check else (), asked, settings)
             report.note(caveats)
             trace.record(graph, Step(graph_pass, context.stage, None, nodes))
     except PassError as error:

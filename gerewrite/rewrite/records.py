@@ -75,8 +75,6 @@ class Trace:
     marks_steps: bool = False
     # Steps that the whole-model check has undone. A site of None bars the whole pass.
     barred: set[tuple[Pass, str | None]] = field(default_factory=set)
-    # Whether a rewrite has been kept although it fails at a size of 0.
-    has_gaps_at_zero: bool = False
 
     def record(self, graph: Graph, step: Step) -> None:
         """Note that a step ends here."""

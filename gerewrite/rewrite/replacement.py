@@ -183,14 +183,14 @@ class Replacer:
         settings = self._settings
         if rule.preserves != "values" or not settings.verify:
             unverified = UNCHECKED if rule.preserves == "values" else None
-            return unverified, caveats_of(rule, match.nodes, (), asked, settings)
+            return unverified, caveats_of((), asked, settings)
         verdict = settings.checker.compare(pairs, inside.__contains__, rule.tolerance)
         if verdict.different:
             changed, _ = pairs[verdict.gaps[0].output if verdict.gaps else 0]
             raise values_changed(rule, match.nodes, changed, verdict, settings)
         if verdict.unverified and settings.require_verified:
             raise not_verified(rule, match.nodes, verdict.unverified)
-        return verdict.unverified, caveats_of(rule, match.nodes, [verdict], asked, settings)
+        return verdict.unverified, caveats_of([verdict], asked, settings)
 
     def _check_acyclic(
         self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]

@@ -15,10 +15,9 @@ _NAMED = 2
 
 
 class Caveats(NamedTuple):
-    """What a rewrite that stays has relied on, and what the user must be warned of."""
+    """What a rewrite that stays has relied on."""
 
     assumptions: Sequence[str] = ()
-    warnings: Sequence[str] = ()
     # Whether it holds for all inputs, so that samples are no caveat either.
     is_proved: bool = False
 
@@ -106,8 +105,6 @@ class PassReport:
         """Add what a rewrite comes with."""
         if caveats.assumptions:
             self.assumptions = list(dict.fromkeys((*self.assumptions, *caveats.assumptions)))
-        if caveats.warnings:
-            self.notes = list(dict.fromkeys((*self.notes, *caveats.warnings)))
 
     def __str__(self) -> str:
         return "\n  ".join([self._counts(), *map(str, self.remarks)])

@@ -107,7 +107,7 @@ def _same_results(graph: Graph, opset: int, verify: bool, samples: Sequence[Samp
         if draws:
             verdicts.append(rival.on_drawn({}, 0.0).verdict)
     for verdict in verdicts:
-        if difference := (verdict.failure_at_zero or verdict).different:
+        if difference := verdict.different:
             raise InvariantError(f"at opset {opset}, the model would give other results: {difference}")
 
 

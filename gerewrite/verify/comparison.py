@@ -62,6 +62,8 @@ class Means:
     seed: int = 0
     # Whether ONNX's own evaluator decides even where onnxruntime is installed.
     reference: bool = False
+    # Whether the user has assumed that no value is NaN or infinite, but for what masks put there.
+    finite: bool = False
     exact_questions: int = _EXACT_QUESTIONS
 
     @functools.cached_property
@@ -168,7 +170,7 @@ class Comparison:
         trial = self.trial()
         coverage = Coverage.NONE if trial.is_large else Coverage.SIZES
         verdict = trial.run(given, self._tolerance, seed=self._means.seed, coverage=coverage)
-        return dataclasses.replace(verdict, is_proved=verdict.is_equal and not verdict.fails_at_zero)
+        return dataclasses.replace(verdict, is_proved=verdict.is_equal)
 
     def _sampled(self, site: Site, given: Mapping[int, Feed], suggested: Sequence[Draw]) -> Verdict:
         """What a smaller version of the region shows need not be true of it, so only agreement counts there."""
@@ -208,7 +210,7 @@ class Comparison:
         self._means.exact_questions -= 1
         answer = self._ask(site, known, exact_floats=True)
         if answer is None or answer.is_proved:
-            return dataclasses.replace(sampled, is_proved=answer is not None and not sampled.fails_at_zero)
+            return dataclasses.replace(sampled, is_proved=answer is not None)
         if not answer.samples or self._tolerance:
             return sampled
         tried = trial.run(given, seed=self._means.seed, suggested=answer.samples, coverage=Coverage.NONE)

@@ -13,7 +13,7 @@ from gerewrite.analysis.signature import Signature
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Array, Facts
-from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, replace_atoms
+from gerewrite.ir.dims import Dim, Shape, Symbol, replace_atoms
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
@@ -25,7 +25,7 @@ Pairs = Mapping[str, tuple[Value, Value]]
 
 @dataclass
 class Comparison:
-    """`verdict` is "equal" (on the samples), "different" or "unverified". For "equal", `detail` has any caveat."""
+    """`verdict` is "equal" (on the samples), "different" or "unverified"."""
 
     verdict: str
     detail: str = ""
@@ -46,12 +46,8 @@ def compare_models(
     assume: Sequence[str] = (),
     tolerance: float = 0.0,
     seed: int = 0,
-    accepts_failure_at_zero: bool = False,
 ) -> Comparison:
-    """Run two models on each of the `samples`; or without any, on the `inputs` that are given and drawn ones.
-
-    With `accepts_failure_at_zero`, a `b` that only fails to run at a size of 0 is equal, as a rule that does is kept.
-    """
+    """Run two models on each of the `samples`; or without any, on the `inputs` that are given and drawn ones."""
     inputs, shapes = dict(inputs or {}), shapes or {}
     first = {value.name: value for value in a.inputs}
     for name in (*inputs, *shapes):
@@ -63,7 +59,6 @@ def compare_models(
     samples = [fitted(Sample(each.label, {**inputs, **each.arrays}), a) for each in samples]
     types = _input_types(a, b, Premises(a, assume, samples).assumed, {**shapes, **_shapes_of(inputs)})
     inputs = {name: array.astype(first[name].dtype, copy=False) for name, array in inputs.items()}
-    caveats: list[str] = []
     try:
         rival = _side_by_side(pairs, {}, types)
         findings = (rival.on(each.arrays, tolerance, each.label) for each in samples)
@@ -71,17 +66,11 @@ def compare_models(
         for finding in findings if samples else [rival.on_drawn(inputs, tolerance, seed)]:
             if finding.verdict.different:
                 return _difference(finding, pairs, types, tolerance)
-            for size, cause in finding.verdict.fails_at_zero.items():
-                hint = "" if size.is_unknown else f" (--assume '{size}>=1' leaves that size out)"
-                detail = f"the second model fails where {format_dim(size)} is 0, and the first runs{hint}: {cause}"
-                if not accepts_failure_at_zero:
-                    return Comparison("different", detail)
-                caveats.append(detail)
             if finding.verdict.unverified:
                 unverified = unverified or _labelled(finding, finding.verdict.unverified)
     except UnverifiableError as error:
         unverified = str(error)
-    return Comparison("unverified", unverified) if unverified else Comparison("equal", "; ".join(caveats))
+    return Comparison("unverified", unverified) if unverified else Comparison("equal")
 
 
 def _shapes_of(arrays: Mapping[str, Array]) -> dict[str, Shape]:

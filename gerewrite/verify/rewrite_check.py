@@ -32,9 +32,9 @@ _GUESSED_RANKS = (2, 3, 4, 1, 0)
 class Checker:
     """Checks the rewrites of one run."""
 
-    def __init__(self, seed: int = 0, *, reference: bool = False) -> None:
+    def __init__(self, seed: int = 0, *, reference: bool = False, finite: bool = False) -> None:
         """With `reference`, ONNX's own evaluator decides even where onnxruntime is installed."""
-        self._means = Means(seed, reference)
+        self._means = Means(seed, reference, finite)
         self._known: dict[Hashable, Comparison | Verdict] = {}
 
     def compare(
@@ -50,7 +50,7 @@ class Checker:
             return PROVED
         narrow = guilty = _site(pairs, inside, set())
         best = self._compare(narrow, tolerance)
-        if best.is_equal and not best.fails_at_zero:
+        if best.is_equal:
             return best
         # Where each side has leaves of its own, a failure may only show that those were drawn apart.
         before, after = set(narrow.old.leaves), set(narrow.new.leaves)
@@ -67,10 +67,10 @@ class Checker:
                 if widest.leaves != site.leaves and (second := self._compare(widest, tolerance)).different:
                     best, guilty = second, widest
                     break
-            if verdict.is_equal and not verdict.fails_at_zero:
+            if verdict.is_equal:
                 return verdict
             is_more_telling = verdict.different and (not best.different or _is_aimed(verdict))
-            if verdict.is_equal or is_more_telling or (may_be_an_artefact and verdict.never_runs):
+            if is_more_telling or (may_be_an_artefact and verdict.never_runs):
                 best, guilty = verdict, site
         if best.different and best.inputs:
             _withdraw_refuted(guilty.old, best)
@@ -119,13 +119,12 @@ class Checker:
             return known
         verdict = known.verdict(site)
         verdict = dataclasses.replace(verdict, leaves=leaves, compares_sizes=_compares_sizes(old, new))
-        if not verdict.fails_at_zero and not verdict.different:
+        if not verdict.different:
             return verdict
         # The comparison has the symbols of the first site of its structure.
         own = dict(zip(atoms_of(known.facts), atoms_of([leaf.facts() for leaf in leaves]), strict=False))
-        fails_at_zero = {own.get(size, size): cause for size, cause in verdict.fails_at_zero.items()}
         sizes = {own.get(name, name): size for name, size in verdict.sizes.items()}
-        return with_named_input(dataclasses.replace(verdict, fails_at_zero=fails_at_zero, sizes=sizes))
+        return with_named_input(dataclasses.replace(verdict, sizes=sizes))
 
     def _prepare(self, site: Site, tolerance: float) -> Comparison | Verdict:
         for node in (*site.old.nodes, *site.new.nodes):

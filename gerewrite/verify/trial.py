@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import Array, Facts, is_float
-from gerewrite.ir.dims import Symbol, format_dim, format_shape
+from gerewrite.ir.dims import format_dim, format_shape
 from gerewrite.ir.value import Value
 from gerewrite.verify import plans, sampler, sides
 from gerewrite.verify.landmarks import Landmarks
@@ -149,20 +149,11 @@ class Trial:
         count = 0
         shows_something = not needs_a_result
         is_exact = True
-        failure_at_zero = None
-        fails_at_zero: dict[Symbol, str] = {}
         self._crashes, self._doubt = 0, None
         try:
             for run, results in self._with_new_results(batches):
                 if isinstance(results, RunError):
-                    failure = self._different(Fault.FAILS, f"{Fault.FAILS.value}: {results}", run, given)
-                    zeros = [name for name, size in run.draw.sizes.items() if size == 0]
-                    if not zeros:
-                        return failure
-                    failure_at_zero = failure_at_zero or failure
-                    if fails_at_zero.keys().isdisjoint(zeros):
-                        fails_at_zero.update(dict.fromkeys(zeros, str(results)))
-                    continue
+                    return self._different(Fault.FAILS, f"{Fault.FAILS.value}: {results}", run, given)
                 if gaps := self._gaps(run, results, tolerance, rng):
                     verdict = self._different(Fault.VALUES, str(gaps[0]), run, given)
                     return dataclasses.replace(verdict, gaps=gaps, results=(run.results, results))
@@ -178,7 +169,7 @@ class Trial:
             return Verdict(unverified=self._doubt)
         if not shows_something:
             return Verdict(unverified="the original gives no finite result on any sample")
-        return Verdict(fails_at_zero=fails_at_zero, failure_at_zero=failure_at_zero, runs=count, is_exact=is_exact)
+        return Verdict(runs=count, is_exact=is_exact)
 
     def _with_new_results(self, batches: Iterator[list[_Run]]) -> Iterator[tuple[_Run, Outcome]]:
         for runs in filter(None, batches):

@@ -40,10 +40,6 @@ class Verdict:
     leaves: Sequence[Value] = ()
     # Whether the two sides may agree only because the sizes of different leaves were drawn alike.
     compares_sizes: bool = False
-    # The sizes at whose 0 the replacement fails although the original runs, each with the runtime's message.
-    fails_at_zero: Mapping[Symbol, str] = field(default_factory=dict)
-    # The first of those failures, as the difference that it is unless someone accepts it.
-    failure_at_zero: Verdict | None = None
     # On how many inputs both sides ran.
     runs: int = 0
     # Whether they are equal on every input, and not only on samples; and whether they were so to the last bit.

@@ -101,7 +101,7 @@ def _entry(applied: Applied) -> Entry:
     else:
         verdict = "proved" if caveats.is_proved else "verified"
         why = _EXPLANATIONS[verdict]
-    remarks = [*(f"relies on: {each}" for each in caveats.assumptions), *caveats.warnings]
+    remarks = [f"relies on: {each}" for each in caveats.assumptions]
     return Entry(item.name, added, removed, changed, verdict, why, remarks)
 
 
