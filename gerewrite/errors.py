@@ -64,6 +64,12 @@ class EvaluationError(GerewriteError):
     """Values cannot be computed: an input is missing, or an operator's meaning is not known."""
 
 
+class RuntimeUnavailableError(GerewriteError):
+    """The process in which models run cannot start, or is killed again and again. No pass or model is at fault."""
+
+    exit_status = 2
+
+
 class InferenceError(GerewriteError):
     """A shape function raised. That is a fault of gerewrite or of a plugin, and not of the model."""
 
