@@ -6,10 +6,12 @@ import functools
 import importlib.util
 import itertools
 import re
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from gerewrite.errors import GerewriteWarning, RuntimeUnavailableError
 from gerewrite.ir.desc import Array
 from gerewrite.verify import worker
 from gerewrite.verify.mapped import Feeds, as_views
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     import onnx
 
 _LOADING = Limits(seconds=300)
+_INSTALL = "run `pip install onnxruntime`, or install its build for your GPU or NPU"
 _numbers = itertools.count()
 
 
@@ -36,14 +39,22 @@ class Runner(Protocol):
 
 @functools.cache
 def onnxruntime() -> str | None:
-    """Its version, or None if it is not installed. Only the worker imports it."""
+    """Its version; or None, with a warning, if it is not installed. Only the worker imports it."""
     try:
-        if importlib.util.find_spec("onnxruntime") is None:
-            return None
-        version: str | None = WORKER.call("version", limits=_LOADING)
-    except (ImportError, RunError):
-        return None
+        version: str | None = WORKER.call("version", limits=_LOADING) if _is_installed() else None
+    except RunError as error:
+        raise RuntimeUnavailableError(f"onnxruntime is there, but cannot be imported: {error}; {_INSTALL}") from None
+    if version is None:
+        consequence = "so models run in ONNX's reference evaluator, which is much slower and can check less"
+        warnings.warn(f"onnxruntime is not installed, {consequence}; {_INSTALL}", GerewriteWarning, 2)
     return version
+
+
+def _is_installed() -> bool:
+    try:
+        return importlib.util.find_spec("onnxruntime") is not None
+    except ImportError:
+        return False
 
 
 def description() -> str:
@@ -104,9 +115,7 @@ class _InWorker:
     def __call__(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
         own = [{name: feeds[name] for name in self._inputs} for feeds in batch]
         try:
-            with WORKER.lock:
-                self._ensure_loaded()
-                replies: list[Reply] = WORKER.call("run", self._number, own, limits=limits)
+            replies: list[Reply] = WORKER.call("run", self._number, own, limits=limits, prepare=self._ensure_loaded)
         except RunError as error:
             # The worker has died. Of a batch, it is not known on which input.
             return [error] if len(batch) == 1 else [self([feeds], limits)[0] for feeds in batch]

@@ -6,11 +6,13 @@ of that may take the command with it, so models are loaded and run here, at the 
 
 from __future__ import annotations
 
-import faulthandler
 import mmap
 import os
 import pickle
+import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,14 +20,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gerewrite.verify import narrow_types
 from gerewrite.verify.mapped import Feeds, as_views
 
 Session = Callable[[dict[str, Any]], list[Any]]
+# The exit status of a worker that has used up a request's time.
+if sys.platform == "win32":
+    OUT_OF_TIME = 124
+else:
+    OUT_OF_TIME = -signal.SIGPROF
 
 
 class Limits(NamedTuple):
     """When a request is given up. None is no limit."""
 
+    # CPU time, summed over the worker's threads. So it measures work, whatever the load and the number of cores.
     seconds: float | None = None
     extra_bytes: int | None = None
 
@@ -40,10 +49,11 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """The method's result, or the text of what it raised."""
+    """The method's result, or the text of what it raised; and the CPU time that it took."""
 
     result: Any
     error: str | None = None
+    seconds: float = 0.0
 
 
 class Worker:
@@ -53,10 +63,12 @@ class Worker:
         self.sessions: dict[int, Session] = {}
 
     def version(self) -> str | None:
-        """That of onnxruntime, or None if it cannot be imported."""
+        """That of onnxruntime, or None if it is not installed. One that is broken raises."""
         try:
             import onnxruntime
-        except ImportError:
+        except ModuleNotFoundError as error:
+            if error.name != "onnxruntime":
+                raise
             return None
         return str(onnxruntime.__version__)
 
@@ -75,9 +87,10 @@ class Worker:
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        # A thread that spins while it waits would use more CPU time on a busy machine.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self.sessions[number] = lambda arrays: session.run(outputs, arrays)
+        self.sessions[number] = narrow_types.Session(session, outputs)
 
     def load_in_reference(self, number: int, model: bytes) -> None:
         """Load a model in the evaluator that ships with `onnx`."""
@@ -99,24 +112,55 @@ def tensors(results: list[Any]) -> list[Any]:
     return [np.asarray(result) for result in results]
 
 
-def serve() -> None:
-    """Answer the requests on standard input until it ends."""
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    # What a runtime prints must not get among the replies.
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+def serve(*pipes: int) -> None:
+    """Answer requests until the parent ends. `pipes` are those of the requests, of the replies, and the lifeline."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        pipes = tuple(msvcrt.open_osfhandle(handle, 0) for handle in pipes)
+    requests, replies = os.fdopen(pipes[0], "rb"), os.fdopen(pipes[1], "wb")
+    _end_with_parent(pipes[2])
     worker = Worker()
-    worker.version()
+    _attempt(worker.version)
+    # The parent keeps standard error only to say why a start has failed.
+    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())
+    replies.write(b"\n")
     with suppress(EOFError):
         while True:
-            pickle.dump(_answer(worker, pickle.load(sys.stdin.buffer)), replies, pickle.HIGHEST_PROTOCOL)
             replies.flush()
+            pickle.dump(_answer(worker, pickle.load(requests)), replies, pickle.HIGHEST_PROTOCOL)
+
+
+def _end_with_parent(lifeline: int) -> None:
+    """End this process once the other end of that pipe is closed."""
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel then sends a signal, which also ends a call that holds the GIL.
+        _let_kill(signal.SIGIO)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _let_kill(number: int) -> None:
+    """A process inherits the signals that its parent ignores or blocks."""
+    signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
 
 
 def _answer(worker: Worker, request: Request) -> Reply:
     for number in request.dropped:
         worker.sessions.pop(number, None)
+    started = time.process_time()
     with _deadline(request.limits.seconds), _memory_limit(request.limits.extra_bytes):
-        return _attempt(getattr(worker, request.method), *request.arguments)
+        reply = _attempt(getattr(worker, request.method), *request.arguments)
+    return reply._replace(seconds=time.process_time() - started)
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Reply:
@@ -129,13 +173,31 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Reply:
 
 @contextmanager
 def _deadline(seconds: float | None) -> Iterator[None]:
-    """End the process if the block takes longer. The watchdog is a thread that needs no help from Python."""
-    if seconds is not None:
-        faulthandler.dump_traceback_later(seconds, exit=True)
-    try:
+    """End the process if the block takes more CPU time than that."""
+    if seconds is None:
         yield
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+    elif sys.platform == "win32":
+        # Windows has no timer of CPU time.
+        end, is_done = time.process_time() + seconds, threading.Event()
+
+        def watch() -> None:
+            while not is_done.wait(0.1):
+                if time.process_time() > end:
+                    os._exit(OUT_OF_TIME)
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            is_done.set()
+    else:
+        _let_kill(signal.SIGPROF)
+        # A time of 0 would turn the timer off.
+        signal.setitimer(signal.ITIMER_PROF, max(seconds, 1e-6))
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 @contextmanager
