@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from gerewrite.errors import PassError as PassError
     from gerewrite.errors import PluginError as PluginError
     from gerewrite.errors import ReadError as ReadError
+    from gerewrite.errors import RuntimeUnavailableError as RuntimeUnavailableError
     from gerewrite.errors import SpellingError as SpellingError
     from gerewrite.errors import SymbolicDimError as SymbolicDimError
     from gerewrite.errors import UncoveredFaultError as UncoveredFaultError
@@ -88,6 +89,8 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.report import Report as Report
     from gerewrite.rewrite.rules import decline as decline
     from gerewrite.rewrite.rules import require as require
+    from gerewrite.rewrite.rules import require_finite as require_finite
+    from gerewrite.rewrite.rules import require_positive as require_positive
     from gerewrite.rewrite.rules import rule as rule
     from gerewrite.rewrite.terms import named as named
     from gerewrite.rewrite.terms import one_of as one_of
@@ -106,7 +109,8 @@ _EXPORTS = {
     "dialects.namespace": "op",
     "errors": "ArgumentError DynamicGraphError EditError EvaluationError GerewriteError GerewriteWarning "
     "InferenceError InvariantError ModelCheckError NoMatchError PassError PluginError ReadError "
-    "SpellingError SymbolicDimError UncoveredFaultError UnknownOperatorError UsageError WriteError",
+    "RuntimeUnavailableError SpellingError SymbolicDimError UncoveredFaultError UnknownOperatorError UsageError "
+    "WriteError",
     "ir.attrs": "Attrs",
     "ir.desc": "TensorDesc",
     "ir.dims": "Symbol",
@@ -134,7 +138,7 @@ _EXPORTS = {
     "rewrite.node_rules": "node_rule",
     "rewrite.passes": "Context Pass graph_pass",
     "rewrite.report": "ModelCheck PassReport Remark Report",
-    "rewrite.rules": "decline require rule",
+    "rewrite.rules": "decline require require_finite require_positive rule",
     "rewrite.terms": "named one_of",
     "transforms.join": "join",
     "verify.evaluation": "evaluate",

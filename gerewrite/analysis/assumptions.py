@@ -1,25 +1,28 @@
-"""What `--assume` says of a model's named sizes, and what a user's samples show of them."""
+"""What `--assume` says of the sizes of a model's inputs.
+
+A name in a shape is only a claim, which no runtime enforces. So each dynamic dim of an input is a size of its own. The
+first dim that has some name keeps it, and any other is called by its place, as in `mask[1]`.
+"""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gerewrite.analysis.samples import Sample
-from gerewrite.errors import GerewriteWarning, UsageError, suggest
+from gerewrite.errors import UsageError, suggest
 from gerewrite.ir import dim_syntax
-from gerewrite.ir.beliefs import NamedSizes
+from gerewrite.ir.beliefs import InputDim, NamedSizes
 from gerewrite.ir.desc import facts_of
 from gerewrite.ir.dims import (
     ANY_SIZE,
     SYMBOLIC_FUNCTIONS,
     Bounds,
     Dim,
-    Shape,
     Symbol,
     atom,
     bounds_of,
@@ -29,57 +32,121 @@ from gerewrite.ir.dims import (
 )
 from gerewrite.ir.graph import Graph
 
-_EXAMPLES = "such as 'seq>=1' or 'total==past+seq'"
+USUAL = ("nonempty", "matching", "finite")
+WORDS = ("usual", *USUAL, "names")
+_EXAMPLES = f"such as 'seq>=1' or 'total==past+seq', or one of {', '.join(WORDS)}"
 
 
 class Assumption(NamedTuple):
-    """One `--assume`. It holds where each of `zero` is 0, and none of `not_negative` is below 0."""
+    """It holds where each of `zero` is 0, and none of `not_negative` is below 0.
+
+    `text` is the `--assume` that it comes from, or is empty if the model itself enforces it.
+    """
 
     text: str
-    zero: Sequence[Dim]
-    not_negative: Sequence[Dim]
+    zero: Sequence[Dim] = ()
+    not_negative: Sequence[Dim] = ()
 
     def names(self) -> set[Symbol]:
         """The sizes that it is about."""
-        return _atoms([*self.zero, *self.not_negative])
+        return atoms_in([*self.zero, *self.not_negative])
 
-    def is_broken_by(self, sizes: Mapping[Symbol, int]) -> bool:
-        """Whether these sizes are enough to tell that it does not hold."""
-        if not self.names() <= sizes.keys():
-            return False
-        try:
-            return any(substitute(dim, sizes) != 0 for dim in self.zero) or any(
-                substitute(dim, sizes) < 0 for dim in self.not_negative
-            )
-        except ZeroDivisionError:
-            return True
-
-
-def stated_shapes(graph: Graph) -> dict[str, Shape]:
-    """The shape of each input as the model states it."""
-    return {value.name: facts_of(value.desc).shape or () for value in graph.inputs}
+    def broken_by(self, sizes: Mapping[Symbol, int]) -> Dim | None:
+        """The first of its expressions that these sizes are enough to refute."""
+        for dim in (*self.zero, *self.not_negative):
+            try:
+                number = substitute(dim, sizes)
+            except KeyError:
+                continue
+            except ZeroDivisionError:
+                return dim
+            if number < 0 or (number and dim in self.zero):
+                return dim
+        return None
 
 
-def read_assumptions(texts: Iterable[str], graph: Graph) -> list[Assumption]:
-    """Raises `UsageError` for a text that is no fact about the sizes that the graph's inputs name."""
-    named = _atoms(itertools.chain.from_iterable(stated_shapes(graph).values()))
-    return [_read(text, sorted(str(name) for name in named if not name.is_unknown)) for text in texts]
+def own_sizes(graph: Graph) -> dict[InputDim, Symbol]:
+    """A symbol for each dynamic dim of the model's inputs."""
+    sizes: dict[InputDim, Symbol] = {}
+    taken: set[Symbol] = set()
+    for value in graph.inputs:
+        for axis, dim in enumerate(facts_of(value.desc).shape or ()):
+            if isinstance(dim, Symbol):
+                place = InputDim(value.name, axis, dim)
+                keeps_name = dim.is_plain and not dim.is_unknown and dim not in taken
+                sizes[place] = atom(dim if keeps_name else str(place))
+                taken.add(sizes[place])
+    return sizes
 
 
-def _read(text: str, names: Sequence[str]) -> Assumption:
+def words_in(texts: Iterable[str]) -> set[str]:
+    """The assumptions that are one word, with `usual` spelled out."""
+    words = {str(text).strip() for text in texts}.intersection(WORDS)
+    return words.union(USUAL) if "usual" in words else words
+
+
+def read_assumptions(texts: Iterable[str], own: Mapping[InputDim, Symbol]) -> list[Assumption]:
+    """The comparisons among the texts, and `names`. Raises `UsageError` for a text that cannot be assumed."""
+    names = {name for name in atoms_in(place.stated for place in own) if not name.is_unknown}
+    meanings: dict[str, Symbol] = {str(name): name for name in sorted(names, key=str)}
+    places = {str(place): size for place, size in own.items()}
+    found = []
+    for text in (str(each).strip() for each in texts):
+        if text == "names":
+            found.append(Assumption(text, _as_named(own, names)))
+        elif text not in WORDS:
+            found.append(_for_each_dim(_read(text, meanings, places), own))
+    return found
+
+
+def still_about(graph: Graph, texts: Iterable[str]) -> list[str]:
+    """The texts whose sizes the inputs still have. A pass with a weaker claim may have changed those."""
+    own = own_sizes(graph)
+    readable = []
+    for text in texts:
+        with contextlib.suppress(UsageError):
+            read_assumptions([text], own)
+            readable.append(text)
+    return readable
+
+
+def _as_named(own: Mapping[InputDim, Symbol], names: set[Symbol]) -> list[Dim]:
+    """The equations which say that each dim is what these names make it."""
+    claimed = (place for place in own if not place.stated.is_unknown and place.stated.atoms() & names)
+    return [own[place] - place.stated for place in claimed if own[place] != place.stated]
+
+
+def _for_each_dim(assumption: Assumption, own: Mapping[InputDim, Symbol]) -> Assumption:
+    """What is said of a name is said of every dim that has it. An equation thereby makes those dims equal."""
+    stated = {place.stated for place in own}
+    # Of a name that stands only in expressions, such as `2*half`, nothing can be said but through those.
+    zero = [*assumption.zero, *_as_named(own, assumption.names() - stated - set(own.values()))]
+    not_negative = list(assumption.not_negative)
+    for place, size in own.items():
+        if size != place.stated and place.stated in atoms_in(assumption.zero):
+            zero.append(size - place.stated)
+        elif size != place.stated and place.stated in assumption.names():
+            not_negative += [replace_atoms(dim, {place.stated: size}) for dim in assumption.not_negative]
+    return Assumption(assumption.text, zero, not_negative)
+
+
+def _read(text: str, names: Mapping[str, Symbol], places: Mapping[str, Symbol]) -> Assumption:
+    known = {**places, **names}
+
     def size_named(name: str) -> Symbol:
-        if name not in names:
-            hint = suggest(name, names) or f"; they name {', '.join(names) or 'none'}"
+        if name not in known:
+            hint = suggest(name, known) or f"; they have {', '.join(names or places) or 'none'}"
             raise UsageError(f"--assume {text!r}: the model's inputs name no size {name!r}{hint}")
-        return atom(name)
+        return known[name]
 
     try:
-        tree = dim_syntax.parse(_with_odd_names_quoted(str(text), names))
+        tree = dim_syntax.parse(_with_odd_names_quoted(text, list(known)))
         if not isinstance(tree, ast.Compare):
             raise dim_syntax.NotArithmeticError
         sides = [dim_syntax.compute(side, size_named, SYMBOLIC_FUNCTIONS) for side in (tree.left, *tree.comparators)]
     except dim_syntax.NotArithmeticError:
-        raise UsageError(f"--assume {text!r}: it is not a comparison of sizes, {_EXAMPLES}") from None
+        message = f"--assume {text!r}: it is not a comparison of sizes, {_EXAMPLES}{suggest(text, WORDS)}"
+        raise UsageError(message) from None
     zero = []
     not_negative = []
     for sign, (left, right) in zip(tree.ops, itertools.pairwise(sides), strict=True):
@@ -98,7 +165,7 @@ def _read(text: str, names: Sequence[str]) -> Assumption:
                 not_negative.append(left - 1)
             case _:
                 raise UsageError(f"--assume {text!r}: only bounds and equations can be assumed, {_EXAMPLES}")
-    return Assumption(text.strip(), zero, not_negative)
+    return Assumption(text, zero, not_negative)
 
 
 def _with_odd_names_quoted(text: str, names: Sequence[str]) -> str:
@@ -109,97 +176,84 @@ def _with_odd_names_quoted(text: str, names: Sequence[str]) -> str:
     return re.sub(rf"(?<![\w'\"])({'|'.join(map(re.escape, odd))})(?![\w'\"])", lambda found: repr(found[0]), text)
 
 
-def assumed_sizes(assumptions: Sequence[Assumption], refuted: frozenset[Symbol] = frozenset()) -> NamedSizes:
-    """What each name means under the assumptions. Raises `UsageError` if they cannot all hold."""
+def sizes_under(assumptions: Sequence[Assumption], own: Mapping[InputDim, Symbol]) -> NamedSizes | None:
+    """What each dim of the inputs is under the assumptions; None if they cannot all hold."""
+    ranks = {size: rank for rank, size in enumerate(own.values())}
     solved: dict[Symbol, Dim] = {}
     conditions = [dim for each in assumptions for dim in each.not_negative]
     for difference in (dim for each in assumptions for dim in each.zero):
         difference = replace_atoms(difference, solved)
-        if (solution := _solved(difference)) is None:
+        if (solution := solved_for_one(difference, ranks)) is None:
             conditions += [difference, -difference]
             continue
         name, meaning = solution
         solved = {earlier: replace_atoms(dim, {name: meaning}) for earlier, dim in solved.items()} | {name: meaning}
         conditions.append(name)
-    conditions = [replace_atoms(dim, solved) for dim in conditions]
+    conditions = list(dict.fromkeys(replace_atoms(dim, solved) for dim in conditions))
     bounds = _bounds(conditions)
     if bounds is None:
-        raise UsageError(f"--assume: no sizes satisfy {' and '.join(repr(each.text) for each in assumptions)}")
+        return None
+    # A condition on one name alone is mostly a bound, which says it all.
+    further = [dim for dim in conditions if isinstance(dim, Symbol) and _lower_bound(dim, bounds) < 0]
     bounded: dict[Symbol, Dim] = {}
     for name, (least, most) in bounds.items():
-        own = [dim for dim in conditions if isinstance(dim, Symbol) and name in dim.atoms()]
-        bounded[name] = least if least == most else atom(name, Bounds(least, most), own)
-    return NamedSizes(bounded | {name: replace_atoms(dim, bounded) for name, dim in solved.items()}, refuted)
+        involving = [dim for dim in further if name in dim.atoms()]
+        bounded[name] = least if least == most else atom(name, Bounds(least, most), involving)
+    meanings = bounded | {name: replace_atoms(dim, bounded) for name, dim in solved.items()}
+    return NamedSizes({place: replace_atoms(size, meanings) for place, size in own.items()}, own)
 
 
-def _solved(difference: Dim) -> tuple[Symbol, Dim] | None:
-    """An equation as one name and what it equals. `total == past + seq` gives `total`, whichever side it is on."""
+def solved_for_one(difference: Dim, ranks: Mapping[Symbol, int]) -> tuple[Symbol, Dim] | None:
+    """An equation as one size and what it equals. `total == past + seq` gives `total`, whichever side it is on.
+
+    Where there is a choice, the size of the highest rank is expressed by the others.
+    """
     solutions = []
     for factors, scale in terms_of(difference).items():
         if len(factors) == 1 and factors[0].is_plain and abs(scale) == 1:
             meaning = factors[0] - difference * scale
-            if factors[0] not in _atoms([meaning]):
+            if factors[0] not in atoms_in([meaning]):
                 solutions.append((factors[0], meaning))
-    return min(solutions, key=lambda solution: bounds_of(solution[1]).least < 0, default=None)
+    return max(solutions, key=lambda each: (bounds_of(each[1]).least >= 0, ranks.get(each[0], -1)), default=None)
 
 
 def _bounds(conditions: Sequence[Dim]) -> dict[Symbol, Bounds] | None:
     """The bounds of each name that follow from expressions which are not negative; None if they contradict."""
-    bounds = dict.fromkeys(sorted(_atoms(conditions), key=str), ANY_SIZE)
+    bounds = dict.fromkeys(sorted(atoms_in(conditions), key=str), ANY_SIZE)
     # One bound may tighten another, as `seq>=1` does that of `past` in `past+seq<=4096`.
     for _ in conditions:
+        before = dict(bounds)
         for condition in conditions:
-            current = {name: atom(name, each) for name, each in bounds.items()}
-            if bounds_of(replace_atoms(condition, current)).most < 0:
+            if _lower_bound(-condition, bounds) > 0:
                 return None
             for factors, scale in terms_of(condition).items():
                 if len(factors) != 1 or not (name := factors[0]).is_plain:
                     continue
-                room = bounds_of(replace_atoms(condition - name * scale, current)).most
+                room = -_lower_bound(name * scale - condition, bounds)
                 least, most = bounds[name]
                 if scale > 0:
                     bounds[name] = Bounds(max(least, -(room // scale)), most)
                 else:
                     bounds[name] = Bounds(least, min(most, room // -scale))
+        if bounds == before:
+            break
     return bounds if all(least <= most for least, most in bounds.values()) else None
 
 
-def refuted_by(samples: Sequence[Sample], graph: Graph, assumptions: Sequence[Assumption]) -> frozenset[Symbol]:
-    """The names and expressions in the inputs' shapes that a sample contradicts.
-
-    Raises `UsageError` for a sample that contradicts an assumption.
-    """
-    shapes = stated_shapes(graph)
-    refuted: set[Symbol] = set()
-    for sample in samples:
-        dims = [
-            (dim, size)
-            for name, array in sample.arrays.items()
-            for dim, size in zip(shapes.get(name, ()), array.shape, strict=False)
-            if isinstance(dim, Symbol)
-        ]
-        sizes = {dim: size for dim, size in reversed(dims) if dim.is_plain}
-        for dim, size in dims:
-            if dim not in refuted and not _may_be(dim, size, sizes):
-                refuted.add(dim)
-                message = (
-                    f"{sample.label} does not fit the name {str(dim)!r} in the model's inputs, so nothing relies on it"
-                )
-                warnings.warn(message, GerewriteWarning, 2)
-        for assumption in assumptions:
-            if assumption.is_broken_by(sizes):
-                where = ", ".join(f"{name}={sizes[name]}" for name in sorted(assumption.names(), key=str))
-                raise UsageError(f"{sample.label} has {where}, which --assume {assumption.text!r} rules out")
-    return frozenset(refuted)
+def _lower_bound(dim: Dim, bounds: Mapping[Symbol, Bounds]) -> int:
+    return bounds_of(replace_atoms(dim, {name: atom(name, bounds[name]) for name in atoms_in([dim])})).least
 
 
-def _may_be(dim: Symbol, size: int, sizes: Mapping[Symbol, int]) -> bool:
-    try:
-        least, most = bounds_of(replace_atoms(dim, sizes))
-    except ZeroDivisionError:
-        return False
-    return least <= size <= most
+def require_met(assumptions: Sequence[Assumption], sample: Sample, own: Mapping[InputDim, Symbol]) -> None:
+    """Raise `UsageError` for a sample that contradicts an assumption."""
+    arrays = sample.arrays
+    sizes = {size: arrays[place.input].shape[place.axis] for place, size in own.items() if place.input in arrays}
+    for assumption in assumptions:
+        if (broken := assumption.broken_by(sizes)) is not None:
+            where = ", ".join(f"{name}={sizes[name]}" for name in sorted(atoms_in([broken]), key=str))
+            raise UsageError(f"{sample.label} has {where}, which --assume {assumption.text!r} rules out")
 
 
-def _atoms(dims: Iterable[Dim]) -> set[Symbol]:
+def atoms_in(dims: Iterable[Dim | None]) -> set[Symbol]:
+    """The plain symbols in some dims."""
     return {each for dim in dims if isinstance(dim, Symbol) for each in dim.atoms()}

@@ -193,7 +193,9 @@ def _needs(node: Node) -> Sequence[Value | None]:
 def _infer_node(node: Node) -> Sequence[Facts]:
     dialect = node.graph.state.dialect
     if node.role is Role.INPUT:
-        return [node.graph.state.types.beliefs.sizes.read(facts_of(node.outputs[0].desc or node.input_descs.get(0)))]
+        sizes, value = node.graph.state.types.beliefs.sizes, node.outputs[0]
+        stated = facts_of(value.desc or node.input_descs.get(0))
+        return [sizes.of_input(value.name, stated) if node.graph.parent is None else sizes.read(stated)]
     if node.role is Role.CONST:
         return [_constant_facts(node, node.outputs[0])]
     if not _has_all_facts(_needs(node)):

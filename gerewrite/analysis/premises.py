@@ -1,57 +1,116 @@
-"""The premises of a run of passes: what the user assumes, what the samples refute, and what the model enforces."""
+"""The premises of a run of passes: what the user assumes, and what the model enforces."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 
-from gerewrite.analysis import assumptions, invariants, type_commits
-from gerewrite.analysis.enforced import sizes_never_zero
+from gerewrite.analysis import assumptions, implied, invariants, type_commits
+from gerewrite.analysis.assumptions import Assumption, atoms_in
 from gerewrite.analysis.reliance import Reliance
 from gerewrite.analysis.samples import Sample
 from gerewrite.errors import UsageError
 from gerewrite.ir.beliefs import NamedSizes
-from gerewrite.ir.dims import Bounds, Symbol, atom, bounds_of, conditions_on, replace_atoms
+from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
+
+# What is found of sizes lets inference find more. Real models need two or three rounds.
+_MAX_ROUNDS = 6
 
 
 class Premises:
-    """`assumed` is how names are read by the user's word alone, before inference adds to it."""
+    """Of a model as it is now. Raises `UsageError` if an assumption cannot hold, or a sample breaks it.
+
+    `assumed` has the inputs' sizes by the user's word alone, and `sizes` with what the model enforces too.
+    """
 
     def __init__(self, graph: Graph, assume: Sequence[str], samples: Sequence[Sample] = ()) -> None:
         self._graph = graph
-        self._assumptions = assumptions.read_assumptions(assume, graph)
-        refuted = assumptions.refuted_by(samples, graph, self._assumptions)
-        self.assumed = assumptions.assumed_sizes(self._assumptions, refuted)
+        self._words = assumptions.words_in(assume)
+        self._own = assumptions.own_sizes(graph)
+        self._known = assumptions.read_assumptions(assume, self._own)
+        self._has_comparisons = bool(self._known)
+        if assumptions.sizes_under(self._known, self._own) is None:
+            raise UsageError(f"--assume: no sizes satisfy {' and '.join(repr(each.text) for each in self._known)}")
+        type_commits.commit_types(graph)
+        if self._own and "nonempty" in self._words:
+            self._add(self._nonempty())
+        for _ in range(_MAX_ROUNDS if self._own else 0):
+            if not self._add_implied():
+                break
+        self._assumptions = [each for each in self._known if each.text]
+        for sample in samples:
+            assumptions.require_met(self._assumptions, sample, self._own)
+        self.assumed = self._sizes_under(self._assumptions)
+        self.sizes = self._sizes_under(self._known)
 
-    @contextmanager
+    @contextlib.contextmanager
     def in_force(self) -> Iterator[Reliance]:
         """Have inference use them in the block. They hold only while the graph computes what it does now."""
         graph = self._graph
+        beliefs = graph.state.types.beliefs
         try:
-            self._assume()
-            never_zero: set[Symbol] = set()
-            while found := sizes_never_zero(graph) - never_zero:
-                never_zero |= found
-                type_commits.believe(graph, _at_least_one(graph.state.types.beliefs.sizes, found))
-            yield Reliance(graph, self._assumptions, never_zero)
+            if not self._changes_nothing(self.sizes):
+                known = invariants.check_graph(graph)
+                type_commits.believe(graph, self.sizes)
+                found = invariants.beyond(invariants.check_graph(graph), known) if self._has_comparisons else ()
+                if found:
+                    raise UsageError(f"--assume: the model runs at no such sizes: {invariants.describe(found)}")
+            beliefs.finite = "finite" in self._words
+            yield Reliance(graph, self._assumptions, self._own)
         finally:
-            if graph.state.types.beliefs.sizes:
+            beliefs.finite = False
+            if beliefs.sizes:
                 type_commits.believe(graph, NamedSizes())
 
-    def _assume(self) -> None:
+    def _sizes_under(self, known: Sequence[Assumption]) -> NamedSizes:
+        sizes = assumptions.sizes_under(known, self._own) or NamedSizes({}, self._own)
+        return replace(sizes, trusts_names="names" in self._words)
+
+    def _changes_nothing(self, sizes: NamedSizes) -> bool:
+        """Whether the facts are as they are by the file's names, so that they need not be inferred again."""
+        keeps_names = sizes.trusts_names or not self._graph.state.types.beliefs.on_trust
+        return keeps_names and not self._known and all(place.stated == size for place, size in self._own.items())
+
+    def _add(self, found: Assumption) -> bool:
+        """Returns whether it is new. One that contradicts the others is left out, which is always safe."""
+        if not found.names() or found in self._known:
+            return False
+        if assumptions.sizes_under([*self._known, found], self._own) is None:
+            return False
+        self._known.append(found)
+        return True
+
+    def _add_implied(self) -> bool:
+        """One round of inference. Returns whether it has shown anything new."""
         graph = self._graph
-        type_commits.commit_types(graph)
-        if not self.assumed:
-            return
-        known = invariants.check_graph(graph)
-        type_commits.believe(graph, self.assumed)
-        if found := invariants.beyond(invariants.check_graph(graph), known):
-            raise UsageError(f"--assume: the model runs at no such sizes: {invariants.describe(found)}")
+        sizes = self._sizes_under(self._known)
+        has_several = len(atoms_in(sizes.dims.values())) > 1
+        if not has_several and self._changes_nothing(sizes):
+            return self._add(implied.least_sizes(graph))
+        matching = "matching" in self._words
+        with type_commits.supposing(graph, sizes):
+            found = [implied.equations(graph, matching=matching), implied.least_sizes(graph)]
+        if matching:
+            # These bounds come from facts that rest on the assumption.
+            found = [each._replace(text="matching") for each in found]
+        return sum(map(self._add, found)) > 0
 
+    def _nonempty(self) -> Assumption:
+        """The outputs' shapes are plainest where no size is 0 or is stretched, so that is where they are read off."""
+        positive = Assumption("", (), [size - 1 for size in self._own.values() if self._may_be_positive(size)])
+        with type_commits.supposing(self._graph, self._sizes_under([*self._known, positive])):
+            equal = implied.equations(self._graph, matching=True)
+        merged = self._sizes_under([*self._known, positive, equal])
+        with type_commits.supposing(self._graph, merged):
+            implied.equations(self._graph, matching=True)
+            emptying = implied.sizes_that_empty_an_output(self._graph)
+        bounds = [self._own[place] - 1 for place, dim in merged.dims.items() if dim in emptying]
+        return Assumption("nonempty", (), bounds)
 
-def _at_least_one(sizes: NamedSizes, names: set[Symbol]) -> NamedSizes:
-    raised = {name: atom(name, Bounds(1, max(bounds_of(name).most, 1)), conditions_on(name)) for name in names}
-    meanings = {name: replace_atoms(dim, raised) for name, dim in sizes.meanings.items()}
-    return replace(sizes, meanings=meanings | raised)
+    def _may_be_positive(self, size: Symbol) -> bool:
+        """It may not, as under `--assume 'past==0'`."""
+        if not self._known:
+            return True
+        return assumptions.sizes_under([*self._known, Assumption("", (), [size - 1])], self._own) is not None

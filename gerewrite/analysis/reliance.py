@@ -1,23 +1,22 @@
 """Which of the things that a model does not enforce its rewrites have relied on.
 
-There are three kinds of premise: what the user assumes; that dims of one name have one size; and
-what a file states behind an operator of unknown meaning. Each value has a *basis*: the premises that
-went into its inferred shape, and for each shared name, the tensor whose dim the name stands for
-there. A rewrite relies on the bases of the values that it looked at. This errs towards listing too much.
+There are two kinds of premise: what the user assumes, and what a file states behind an operator of unknown meaning.
+Each value has a *basis*: the premises that went into its inferred shape. A rewrite relies on the bases of the values
+that it looked at. This errs towards listing too much.
 """
 
 from __future__ import annotations
 
 import enum
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gerewrite.analysis.assumptions import Assumption, stated_shapes
+from gerewrite.analysis.assumptions import Assumption
 from gerewrite.analysis.inference import is_opaque
 from gerewrite.ir import order
-from gerewrite.ir.desc import facts_of
-from gerewrite.ir.dims import Dim, Symbol
+from gerewrite.ir.beliefs import InputDim
+from gerewrite.ir.desc import is_float
+from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -28,10 +27,8 @@ class Look(enum.IntEnum):
 
     # At its rank, which only a stated shape can have wrong.
     RANK = 1
-    # The check drew it at the inferred shape, and so only at sizes that the assumptions allow.
-    SAMPLED = 2
-    # At its dims or its elements.
-    SIZES = 3
+    # At its dims or its elements; or the check drew it, and so only at sizes that the assumptions allow.
+    SIZES = 2
 
 
 class Premise(NamedTuple):
@@ -41,39 +38,33 @@ class Premise(NamedTuple):
     needed_from: Look
 
 
-class _Basis(NamedTuple):
-    premises: frozenset[Premise]
-    sources: Mapping[Symbol, Node]
-
-
-_CERTAIN = _Basis(frozenset(), {})
+_Basis = frozenset[Premise]
+_CERTAIN = _Basis()
 
 
 class Reliance:
-    """`never_zero` are the names whose bound the model enforces."""
+    """`own` has the symbol of each dynamic dim of the inputs, in which the assumptions are written."""
 
-    def __init__(self, graph: Graph, assumptions: Sequence[Assumption], never_zero: Collection[Symbol]) -> None:
+    def __init__(self, graph: Graph, assumptions: Sequence[Assumption], own: Mapping[InputDim, Symbol]) -> None:
+        self.own = own
         self._beliefs = graph.state.types.beliefs
-        self._assumptions = assumptions
-        self._never_zero = never_zero
-        uses = Counter(name for shape in stated_shapes(graph).values() for dim in shape for name in _atoms(dim))
-        self._shared = {name for name, count in uses.items() if count > 1} - self._beliefs.sizes.refuted
+        self._assumed = [(each.names(), Premise(f"{each.text}, as assumed", Look.SIZES)) for each in assumptions]
         self._bases: dict[Value, _Basis] = {}
         self._stated: dict[str, Premise] = {}
 
     @property
     def has_premises(self) -> bool:
         """Whether there is anything to rely on."""
-        return bool(self._shared or self._assumptions or self._beliefs.on_trust)
+        return bool(self._assumed or self._beliefs.on_trust or self._beliefs.finite)
 
     def premises(self, looks: Mapping[Value, Look]) -> list[str]:
         """What a rewrite that has looked at these values relies on. Ask before the graph changes around them."""
-        found: set[Premise] = set()
+        found: set[str] = set()
         for value, look in looks.items():
-            found.update(premise for premise in self._basis(value).premises if look >= premise.needed_from)
-        compared = [self._basis(value) for value, look in looks.items() if look is Look.SIZES]
-        found.update(_same_size(name) for name, sources in _sources_by_name(compared).items() if len(sources) > 1)
-        return sorted(premise.sentence for premise in found)
+            found.update(premise.sentence for premise in self._basis(value) if look >= premise.needed_from)
+            if self._beliefs.finite and not value.is_const and is_float(value.facts().dtype):
+                found.add("finite, as assumed")
+        return sorted(found)
 
     def hand_on(self, old: Value, new: Value) -> None:
         """A new value has inherited what was known of an old one."""
@@ -98,45 +89,18 @@ class Reliance:
         if node is None or node.role is Role.CONST:
             return _CERTAIN
         if node.role is Role.INPUT and node.graph.parent is None:
-            return self._of_input(node, value)
-        operands = _derived_from(value)
-        bases = [self._bases.get(each, _CERTAIN) for each in operands]
-        premises = frozenset().union(*(basis.premises for basis in bases))
+            return self._of_input(value)
+        premises = _CERTAIN.union(*(self._bases.get(each, _CERTAIN) for each in _derived_from(value)))
         if value in self._beliefs.on_trust:
             premises |= {self._stated_premise(node, value)}
-        facts = value.facts()
-        sources = {}
-        for name, origins in _sources_by_name(bases).items():
-            occurrences = [dim for dim in (*(facts.shape or ()), *(facts.data or ())) if name in _atoms(dim)]
-            if len(origins) > 1 and not _only_names_a_dim(node, operands, occurrences):
-                premises |= {_same_size(name)}
-            if occurrences:
-                sources[name] = node if len(origins) > 1 else next(iter(origins))
-        return _Basis(premises, sources)
+        return premises
 
-    def _of_input(self, node: Node, value: Value) -> _Basis:
-        stated = facts_of(value.desc).shape or ()
-        names = {name for dim in stated for name in _atoms(dim)}
-        premises = {Premise(f"{each.text}, as assumed", Look.SAMPLED) for each in self._related(names)}
-        shared = Counter(name for dim in stated for name in _atoms(dim) if name in self._shared)
-        for name, count in shared.items():
-            # Another input may be the one that cannot be empty, or the one that an assumption was meant for.
-            is_restated = name in self._never_zero or self._beliefs.sizes.meanings.get(name, name) != name
-            if count > 1 or is_restated:
-                premises.add(_same_size(name))
-        for axis, dim in enumerate(stated):
-            if isinstance(dim, Symbol) and not dim.is_plain and dim not in self._beliefs.sizes.refuted:
-                sentence = f"axis {axis} of the input {value.name!r} has the size {dim}, as its type says"
-                premises.add(Premise(sentence, Look.SIZES))
-        return _Basis(frozenset(premises), dict.fromkeys(shared, node))
-
-    def _related(self, names: set[Symbol]) -> list[Assumption]:
-        """The assumptions about these names, and about the names in those."""
-        related: list[Assumption] = []
-        for _ in self._assumptions:
-            related = [each for each in self._assumptions if each.names() & names]
-            names = names.union(*(each.names() for each in related))
-        return related
+    def _of_input(self, value: Value) -> _Basis:
+        """The assumptions about its sizes, and about the sizes in those."""
+        names = {size for place, size in self.own.items() if place.input == value.name}
+        for _ in self._assumed:
+            names = names.union(*(about for about, _ in self._assumed if about & names))
+        return _Basis(premise for about, premise in self._assumed if about & names)
 
     def _stated_premise(self, node: Node, value: Value) -> Premise:
         """One sentence for each type of operator, since a model may have hundreds of each."""
@@ -150,10 +114,6 @@ class Reliance:
         return self._stated.setdefault(subject, Premise(sentence, Look.RANK))
 
 
-def _same_size(name: Symbol) -> Premise:
-    return Premise(f"the dims named {str(name)!r} in the model's inputs have one size", Look.SIZES)
-
-
 def _derived_from(value: Value) -> list[Value]:
     """The values whose facts inference reads for this one."""
     node = value.producer
@@ -163,25 +123,3 @@ def _derived_from(value: Value) -> list[Value]:
         return [] if node.graph.parent is None else order.reads(node.graph.parent)
     operands = [each for each in node.operands if each is not None]
     return operands + [each for subgraph in node.subgraphs for each in subgraph.outputs]
-
-
-def _sources_by_name(bases: Iterable[_Basis]) -> dict[Symbol, set[Node]]:
-    sources: dict[Symbol, set[Node]] = {}
-    for basis in bases:
-        for name, source in basis.sources.items():
-            sources.setdefault(name, set()).add(source)
-    return sources
-
-
-def _only_names_a_dim(node: Node, operands: Sequence[Value], occurrences: Sequence[Dim | None]) -> bool:
-    """Whether a name from two sources ends up as no more than a label for one dim, as in the sum of two [N,4].
-
-    Nothing is then inferred from the two being equal. With sizes among the operands it may have been.
-    """
-    has_sizes = any(isinstance(element, Symbol) for each in operands for element in each.facts().data or ())
-    is_label = len(occurrences) <= 1 and all(isinstance(dim, Symbol) and dim.is_plain for dim in occurrences)
-    return is_label and not has_sizes and not node.subgraphs and node.role is Role.OP
-
-
-def _atoms(dim: Dim | None) -> set[Symbol]:
-    return dim.atoms() if isinstance(dim, Symbol) else set()

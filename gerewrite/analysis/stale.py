@@ -7,10 +7,12 @@ Inference ignores them, but a runtime plans its memory by them. A model may run 
 from __future__ import annotations
 
 from gerewrite.analysis import inference, type_commits
+from gerewrite.analysis.assumptions import atoms_in
 from gerewrite.analysis.facts import conflicts
+from gerewrite.analysis.type_commits import written_shape
 from gerewrite.ir import edits, order
-from gerewrite.ir.desc import Facts, TensorDesc
-from gerewrite.ir.dims import Dim
+from gerewrite.ir.desc import Facts, TensorDesc, facts_of
+from gerewrite.ir.dims import Dim, Shape
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 
@@ -20,13 +22,13 @@ def correct_stated_shapes(root: Graph) -> None:
     if not root.state.dialect.names_values:
         return
     type_commits.commit_types(root)
-    free = inference.free_sizes(root)
+    free: set[Dim] = {*atoms_in(dim for value in root.inputs for dim in facts_of(value.desc).shape or ())}
     nodes = root.get_all_nodes()
     doubtful = [
         value
         for node in nodes
         for value in node.outputs
-        if value.desc is not None and _is_doubtful(value.desc, value.facts(), free)
+        if value.desc is not None and _is_doubtful(value.desc, written_shape(value), free)
     ]
     ports = {node: _corrected_outputs(node, free, are_signature=node.graph is root) for node in nodes if node.is_output}
     if not doubtful and not any(ports.values()):
@@ -36,7 +38,7 @@ def correct_stated_shapes(root: Graph) -> None:
     for value in doubtful:
         node = value.live_producer()
         if value.desc and node not in trusted and not (node.role is Role.INPUT and node.graph is root):
-            edits.restate(value, value.desc.replace(shape=value.facts().shape))
+            edits.restate(value, value.desc.replace(shape=written_shape(value)))
     for node, corrected in ports.items():
         if corrected and node not in trusted:
             edits.restate_inputs(node, {**node.input_descs, **corrected})
@@ -47,21 +49,21 @@ def _corrected_outputs(output: Node, free: set[Dim], *, are_signature: bool) -> 
     for port, value in enumerate(output.operands):
         if value is None or (desc := output.input_descs.get(port)) is None:
             continue
-        facts = value.facts()
-        is_wrong = conflicts(Facts(None, desc.shape), Facts(None, facts.shape))
-        if is_wrong or (not are_signature and _is_doubtful(desc, facts, free)):
-            corrected[port] = desc.replace(shape=facts.shape)
+        shape = written_shape(value)
+        is_wrong = conflicts(Facts(None, desc.shape), Facts(None, shape))
+        if is_wrong or (not are_signature and _is_doubtful(desc, shape, free)):
+            corrected[port] = desc.replace(shape=shape)
     return corrected
 
 
-def _is_doubtful(desc: TensorDesc, facts: Facts, free: set[Dim]) -> bool:
+def _is_doubtful(desc: TensorDesc, shape: Shape | None, free: set[Dim]) -> bool:
     """Whether it states another rank, or a number or an input's size that is not the inferred one.
 
     Any other name is only a label for a size that the run will tell.
     """
-    if desc.shape is None or facts.shape is None or desc.shape == facts.shape:
+    if desc.shape is None or shape is None or desc.shape == shape:
         return False
-    if len(desc.shape) != len(facts.shape):
+    if len(desc.shape) != len(shape):
         return True
-    pairs = zip(desc.shape, facts.shape, strict=True)
+    pairs = zip(desc.shape, shape, strict=True)
     return any(stated != inferred and (isinstance(stated, int) or stated in free) for stated, inferred in pairs)

@@ -7,6 +7,9 @@ GE states them at both ends of every edge, with formats.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts, fill
 from gerewrite.ir import edits, type_state
@@ -68,11 +71,23 @@ def believe(graph: Graph, sizes: NamedSizes) -> None:
     """Read the names of sizes in this way from now on, and infer all types again. No desc is restated."""
     state = graph.state
     commit_types(graph)
-    # A constant has no size with a name.
-    values = [value for value in _values(graph.get_all_nodes()) if not value.is_const]
+    values = _variables(graph)
     type_state.read_sizes(state, sizes, values)
     found = invariants.check_graph(graph)
     type_state.commit(state, found, {value: value.cached_facts for value in values})
+
+
+@contextmanager
+def supposing(graph: Graph, sizes: NamedSizes) -> Iterator[None]:
+    """Read the names of sizes in this way in the block, which starts without any facts. Types must be committed."""
+    with graph.state.journal.trying():
+        type_state.read_sizes(graph.state, sizes, _variables(graph))
+        yield
+
+
+def _variables(graph: Graph) -> list[Value]:
+    """The values that may have a size with a name."""
+    return [value for value in _values(graph.get_all_nodes()) if not value.is_const]
 
 
 def state_types(graph: Graph) -> None:
@@ -110,9 +125,13 @@ def _restated(desc: TensorDesc, value: Value) -> TensorDesc:
     old = value.committed_facts or UNKNOWN
     if facts.shape == old.shape and not other_dtype(facts.dtype, old.dtype):
         return desc
-    return desc.replace(
-        dtype=desc.dtype if facts.dtype is None else facts.dtype, shape=_keep_names(facts.shape, desc.shape)
-    )
+    shape = _keep_names(written_shape(value), desc.shape)
+    return desc.replace(dtype=desc.dtype if facts.dtype is None else facts.dtype, shape=shape)
+
+
+def written_shape(value: Value) -> Shape | None:
+    """A value's inferred shape, in the names that the file has for its inputs' sizes."""
+    return value.graph.state.types.beliefs.sizes.written(value.facts().shape)
 
 
 def _keep_names(shape: Shape | None, stated: Shape | None) -> Shape | None:
@@ -134,7 +153,7 @@ def _output_types(output: Node, resized: bool) -> dict[int, TensorDesc]:
         facts = value.cached_facts or UNKNOWN
         if not inference.is_port_stale(output, port, facts):
             continue
-        shape = _keep_names(facts.shape, desc.shape)
+        shape = _keep_names(written_shape(value), desc.shape)
         if shape is None and desc.shape is not None:
             shape = tuple(unknown_dim() if resized and isinstance(dim, int) else dim for dim in desc.shape)
         descs[port] = desc.replace(dtype=desc.dtype if facts.dtype is None else facts.dtype, shape=shape)

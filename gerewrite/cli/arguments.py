@@ -242,7 +242,10 @@ def _samples(parser: argparse.ArgumentParser) -> None:
 
 def _assume(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--assume", metavar="FACT", help="a fact about named sizes, such as 'seq>=1' or 'total==past+seq'", **_REPEATED
+        "--assume",
+        metavar="FACT",
+        help="what holds of all inputs: usual (nonempty, matching and finite), names, or a fact such as 'seq>=1'",
+        **_REPEATED,
     )
 
 
@@ -254,7 +257,10 @@ def _checks(parser: argparse.ArgumentParser) -> None:
         help="skip the numeric checks; the structural ones always run",
     )
     parser.add_argument(
-        "--require-verified", action="store_true", help="count a rewrite that cannot be checked as failed"
+        "--require-verified",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="undo a rewrite that cannot be checked",
     )
     parser.add_argument(
         "--save-failure", metavar="DIR", help="write the region and the input of a refused rewrite there, to replay"

@@ -15,11 +15,12 @@ def check_keywords(arguments: Namespace) -> dict[str, Any]:
 
 
 def closing_lines(report: Report, *, is_brief: bool = False) -> list[str]:
-    """What the whole-model check found, and what the rewrites relied on.
+    """What the whole-model check found, what the rewrites relied on, and what waits for an assumption.
 
     A brief account leaves the check out where it says nothing that the lines of the passes do not.
     """
     lines = [f"relies on: {sentence}" for sentence in report.assumptions]
+    lines += map(str, report.waiting)
     if not is_brief or _is_notable(report):
         lines.insert(0, f"whole model: {report.model_check}")
     if not is_brief:

@@ -21,7 +21,7 @@ from gerewrite.compat.passes import (
 )
 from gerewrite.compat.patterns import MatchResult, Pattern
 from gerewrite.compat.registration import descriptor_of
-from gerewrite.errors import ArgumentError, EditError
+from gerewrite.errors import ArgumentError, EditError, RuntimeUnavailableError
 from gerewrite.ir import builder
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Site
@@ -223,6 +223,8 @@ class GeRule(Rule):
     def _require_met(self, candidate: Candidate, context: PassContext, graph: Graph) -> None:
         try:
             is_met = _call(candidate.instance.meet_requirements, candidate.subject, context)
+        except RuntimeUnavailableError:
+            raise
         except Exception as error:
             cause = f"meet_requirements raised {type(error).__name__}: {error}"
             reason = f"{cause}; GE swallows the exception, and takes it for false"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, Symbol, replace_atoms, unknown_dim
@@ -13,29 +14,67 @@ if TYPE_CHECKING:
     from gerewrite.ir.value import Value
 
 
+class InputDim(NamedTuple):
+    """One dynamic dim of one of a model's inputs, with what the file calls it."""
+
+    input: str
+    axis: int
+    stated: Symbol
+
+    def __str__(self) -> str:
+        return f"{self.input}[{self.axis}]"
+
+
 @dataclass(frozen=True)
 class NamedSizes:
-    """How the names in a file's shapes are read. By default each is a size of its own, from 0 up."""
+    """How the dims of a file are read while passes run. The empty reading takes them as they are written."""
 
-    # What stands for a name: a symbol with bounds, or an expression in other names.
-    meanings: Mapping[Symbol, Dim] = field(default_factory=dict)
-    # Names and expressions that a real input has contradicted, and which therefore mean nothing.
-    refuted: frozenset[Symbol] = frozenset()
+    # What each dim is: a symbol with bounds, a number, or an expression in other sizes.
+    dims: Mapping[InputDim, Dim] = field(default_factory=dict)
+    # The symbol that each has before anything is known of it. `analysis/assumptions.py` explains those.
+    own: Mapping[InputDim, Symbol] = field(default_factory=dict)
+    # Whether the names in the shapes of other values than the inputs are believed.
+    trusts_names: bool = True
 
     def __bool__(self) -> bool:
-        return bool(self.meanings or self.refuted)
+        return bool(self.dims) or not self.trusts_names
 
-    def read(self, stated: Facts) -> Facts:
-        """A stated type, with each name for what it means."""
+    def of_input(self, name: str, stated: Facts) -> Facts:
+        """The type of one of the model's inputs."""
         if not self or stated.shape is None:
             return stated
-        shape: Shape = tuple(self._read_dim(dim) for dim in stated.shape)
-        return stated._replace(shape=shape)
+        dims = (self.dims.get(InputDim(name, axis, dim), dim) for axis, dim in enumerate(stated.shape))  # type: ignore[arg-type]
+        return stated._replace(shape=tuple(dims))
+
+    def read(self, stated: Facts) -> Facts:
+        """The stated type of any other value."""
+        if not self or stated.shape is None:
+            return stated
+        return stated._replace(shape=tuple(map(self._read_dim, stated.shape)))
+
+    def written(self, shape: Shape | None) -> Shape | None:
+        """An inferred shape, in the file's own names."""
+        return shape if shape is None or not self._renamed else tuple(map(self._written_dim, shape))
 
     def _read_dim(self, dim: Dim) -> Dim:
-        if isinstance(dim, Symbol) and (dim in self.refuted or not self.refuted.isdisjoint(dim.atoms())):
-            return unknown_dim()
-        return replace_atoms(dim, self.meanings)
+        if self.trusts_names:
+            return replace_atoms(dim, self._meanings)
+        # An unknown dim stands for one value's size alone, and so claims nothing.
+        return dim if isinstance(dim, int) or dim.is_unknown else unknown_dim()
+
+    def _written_dim(self, dim: Dim) -> Dim:
+        if isinstance(dim, int) or self._renamed.keys().isdisjoint(dim.atoms()):
+            return dim
+        # Arithmetic on the file's names might give a size that is not true.
+        return self._renamed[dim] if dim.is_plain else unknown_dim()
+
+    @cached_property
+    def _meanings(self) -> dict[Symbol, Dim]:
+        return {self.own[place]: dim for place, dim in self.dims.items()}
+
+    @cached_property
+    def _renamed(self) -> dict[Symbol, Symbol]:
+        return {size: place.stated for place, size in self.own.items() if size != place.stated}
 
 
 @dataclass
@@ -43,6 +82,8 @@ class Beliefs:
     """One for each model."""
 
     sizes: NamedSizes = field(default_factory=NamedSizes)
+    # Whether the user has assumed that no value is NaN or infinite, but for what masks put there.
+    finite: bool = False
     # Values whose inferred shape or elements a run has contradicted. Only their dtype is known.
     withdrawn: set[Value] = field(default_factory=set)
     # Values whose shape is not inferred, but taken from the file on trust.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -11,7 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import MAX_DATA, Array, DType, Facts, tracks_data
-from gerewrite.ir.dims import Dim, Shape, Symbol, bounds_of, format_shape, lower_bound, opaque, unknown_dim
+from gerewrite.ir.dims import (
+    Dim,
+    Shape,
+    Symbol,
+    apply_function,
+    bounds_of,
+    conditions_on,
+    format_shape,
+    lower_bound,
+    opaque,
+    product,
+    unknown_dim,
+)
 from gerewrite.ops.portable import Mismatch
 
 # A slice bound this large means "to the end".
@@ -24,20 +36,29 @@ class Demand(NamedTuple):
     left: Dim
     right: Dim
     broadcast: bool = False
+    # False where a runtime lets them differ in some further case.
+    is_enforced: bool = True
 
 
 _demands: ContextVar[list[Demand] | None] = ContextVar("gerewrite.demands", default=None)
+_matching: ContextVar[bool] = ContextVar("gerewrite.matching", default=False)
 
 
 @contextmanager
-def recording() -> Iterator[list[Demand]]:
-    """Collect what the inference in the block demands of symbolic dims."""
+def recording(*, matching: bool = False) -> Iterator[list[Demand]]:
+    """Collect what the inference in the block demands of symbolic dims. With `matching`, it takes those as equal."""
     demands: list[Demand] = []
-    token = _demands.set(demands)
+    tokens = _demands.set(demands), _matching.set(matching)
     try:
         yield demands
     finally:
-        _demands.reset(token)
+        _demands.reset(tokens[0])
+        _matching.reset(tokens[1])
+
+
+def is_matching() -> bool:
+    """Whether two dims that meet in an operator are taken to be equal, although it would let them differ."""
+    return _matching.get()
 
 
 def is_recording() -> bool:
@@ -45,17 +66,21 @@ def is_recording() -> bool:
     return _demands.get() is not None
 
 
-def demand(a: Dim, b: Dim, *, broadcast: bool = False) -> None:
+def demand(a: Dim, b: Dim, *, broadcast: bool = False, is_enforced: bool = True) -> None:
     """Note that two dims must agree."""
     if a != b and (demands := _demands.get()) is not None:
-        demands.append(Demand(a, b, broadcast))
+        demands.append(Demand(a, b, broadcast, is_enforced))
 
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` is certain."""
     if not isinstance(a, Symbol) and not isinstance(b, Symbol):
         return a <= b
-    if lower_bound(b - a) >= 0:
+    room = b - a
+    if lower_bound(room) >= 0:
+        return True
+    conditions = (each for size in room.atoms() for each in conditions_on(size)) if isinstance(room, Symbol) else ()
+    if any(lower_bound(room - each) >= 0 for each in conditions):
         return True
     if isinstance(a, Symbol) and a.call is not None and a.call[0] in ("min", "max"):
         combine = any if a.call[0] == "min" else all
@@ -81,11 +106,28 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return a if at_most(b, a) else opaque("max", *sorted((a, b), key=str))
 
 
-def agree(a: Dim, b: Dim, what: str, *, broadcast: bool = False) -> Dim:
+def substituted(dim: Dim, meanings: Mapping[Symbol, Dim]) -> Dim:
+    """`replace_atoms`, which also makes each choice between two sizes that has become certain."""
+    if not isinstance(dim, Symbol):
+        return dim
+    if dim.terms is not None:
+        terms = (product(substituted(each, meanings) for each in factors) * k for factors, k in dim.terms.items())
+        return sum(terms, 0)
+    if dim.call is None:
+        return meanings.get(dim, dim)
+    function, left, right = dim.call[0], *(substituted(each, meanings) for each in dim.call[1:])
+    if function in ("min", "max"):
+        return minimum(left, right) if function == "min" else maximum(left, right)
+    if function != "floordiv" and (left == right or (function == "nonzero" and lower_bound(left) >= 1)):
+        return left
+    return apply_function(function, left, right)
+
+
+def agree(a: Dim, b: Dim, what: str, *, broadcast: bool = False, is_enforced: bool = True) -> Dim:
     """The more telling of two dims that must be equal."""
     if isinstance(a, int) and isinstance(b, int) and a != b:
         raise Mismatch(f"{what} differ: {a} and {b}")
-    demand(a, b, broadcast=broadcast)
+    demand(a, b, broadcast=broadcast, is_enforced=is_enforced)
     return b if isinstance(b, int) or (isinstance(a, Symbol) and a.is_unknown) else a
 
 
@@ -113,7 +155,7 @@ def require_fits(shape: Shape | None, target: Shape | None, what: str) -> None:
             raise Mismatch(f"{what} {format_shape(shape)} does not broadcast to {format_shape(target)}")
         for a, b in zip(reversed(shape), reversed(target), strict=False):
             if a != 1:
-                demand(a, b)
+                demand(a, b, is_enforced=lower_bound(a) > 1)
 
 
 def require_one_per_channel(facts: Facts | None, channels: Dim, what: str) -> None:
@@ -129,7 +171,7 @@ def _broadcast_dim(a: Dim, b: Dim) -> Dim:
         return a
     if a == 1:
         return b
-    if isinstance(a, int) or isinstance(b, int):
+    if isinstance(a, int) or isinstance(b, int) or is_matching():
         return agree(a, b, "dims", broadcast=True)
     demand(a, b, broadcast=True)
     for wide, narrow in ((a, b), (b, a)):

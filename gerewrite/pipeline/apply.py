@@ -19,6 +19,7 @@ from gerewrite.pipeline.selection import Passes, choose, with_claims
 from gerewrite.pipeline.settings import Samples, make_settings
 from gerewrite.pipeline.stage_runner import Pipeline, Progress, Work
 from gerewrite.pipeline.switches import read_switches
+from gerewrite.pipeline.waiting import waiting_after
 from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.report import Report
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
@@ -38,7 +39,7 @@ def apply(
     dump: DumpOptions | None = None,
     samples: Samples = (),
     assume: str | Iterable[str] = (),
-    require_verified: bool = False,
+    require_verified: bool = True,
     target: str = "onnx",
     opset: int | None = None,
     shapes: Shapes | None = None,
@@ -58,7 +59,8 @@ def apply(
     undone, and raises `PassError` unless `on_error` is `"skip"`; the passes before it stay applied.
 
     The whole model is compared on `samples`, each a mapping from input names to arrays, or an `.npz` file.
-    `assume` has facts about named sizes that rewrites may rely on, such as `"seq>=1"`.
+    `assume` has what rewrites may rely on: `"usual"`, or facts about sizes such as `"seq>=1"`.
+    A rewrite that claims to preserve values and cannot be checked has failed, unless `require_verified` is false.
     `target` says whose fused operators passes may write: `"onnx"`, `"onnxruntime"` or `"ascend"`.
 
     Before any pass runs, `dims` fixes or renames named sizes on every input, and `batch`, a number or a name,
@@ -94,6 +96,7 @@ def run_prepared(
         # The samples and the assumptions are of the prepared model.
         first = Pipeline(graph, inlining, replace(settings, samples=(), assume=())).run() if inlining else None
         report = Pipeline(graph, scheduled, settings, dumper, work, progress, preparation).run()
+        report.waiting = waiting_after(graph, scheduled, report.totals(), settings)
     if first is not None:
         report.passes = [
             *first.passes,

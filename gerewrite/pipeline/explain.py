@@ -12,8 +12,10 @@ from gerewrite.pipeline.apply import root_of
 from gerewrite.pipeline.plugins import Plugins
 from gerewrite.pipeline.selection import choose, with_claims
 from gerewrite.pipeline.settings import make_settings
+from gerewrite.pipeline.waiting import waiting_after
 from gerewrite.rewrite.explanation import Explanation, explain_pass
 from gerewrite.rewrite.passes import Context, Pass
+from gerewrite.rewrite.report import PassReport
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 
@@ -37,8 +39,11 @@ def explain(
     graph = root_of(model)
     settings = make_settings(options, verify, "skip", assume=assume, target=target)
     hooked = with_claims(choose([item], plugins), preserves)[0]
+    report = PassReport(hooked.item.name, hooked.stage, preserves=hooked.item.preserves)
     with bulk_work(), graph.state.journal.trying():
         Preparation(opset, dims, batch, shapes, verify)(graph)
         with Premises(graph, settings.assume).in_force():
             context = Context(graph, hooked.stage, settings.options, target=target)
-            return explain_pass(graph, hooked.item, context, settings)
+            explanation = explain_pass(graph, hooked.item, context, settings, report)
+        explanation.waiting = waiting_after(graph, [hooked], [report], settings, has_run=False)
+        return explanation

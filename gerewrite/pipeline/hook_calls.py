@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pluggy
 
 from gerewrite.dialects import ledger
-from gerewrite.errors import PluginError, suggest
+from gerewrite.errors import PluginError, RuntimeUnavailableError, suggest
 from gerewrite.pipeline import hooks
 from gerewrite.pipeline.stages import PORTABLE
 from gerewrite.rewrite.passes import STAGES, Pass
@@ -191,6 +191,8 @@ def _blaming(plugin: Plugin) -> Iterator[None]:
         yield
     except HookFailure:
         # Another plugin's failure, on its way out through this one's wrapper.
+        raise
+    except RuntimeUnavailableError:
         raise
     except (Exception, SystemExit) as error:
         raise HookFailure(plugin, error) from error

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
-from gerewrite.errors import ModelCheckError, PassError, plural
+from gerewrite.errors import EvaluationError, ModelCheckError, PassError, plural
 from gerewrite.ir import type_state
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Facts
@@ -39,7 +39,15 @@ class Culprit(NamedTuple):
 class StretchCheck:
     """Make it before the stretch. If `outcome` is set then, the check cannot run; otherwise `compare` sets it."""
 
-    def __init__(self, graph: Graph, settings: Settings, samples: Sequence[Sample], assumed: NamedSizes) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        settings: Settings,
+        samples: Sequence[Sample],
+        assumed: NamedSizes,
+        announce: Callable[[str], None],
+    ) -> None:
+        self._announce = announce
         self._graph = graph
         self._settings = settings
         self._samples = samples
@@ -56,7 +64,7 @@ class StretchCheck:
             try:
                 self._original = Original(graph.outputs, stated_inputs(graph, assumed), is_light=True)
             except UnverifiableError as error:
-                self.outcome = ModelCheck("unverified", str(error))
+                self._give_up(str(error))
 
     def compare(self, steps: Sequence[Step]) -> Finding | None:
         """Hold the graph as it is now against the original. Returns a difference, or else sets `outcome`."""
@@ -67,14 +75,17 @@ class StretchCheck:
         try:
             rival = self._original.against(self._graph.outputs)
         except UnverifiableError as error:
-            self.outcome = ModelCheck("unverified", str(error))
+            self._give_up(str(error))
             return None
         doubts = []
         samples = 0
         for sample in self._samples:
+            self._announce(f"running {sample.label}")
             finding = rival.on(sample.arrays, self._tolerance, sample.label)
             if finding.verdict.different and steps:
                 return finding
+            if finding.verdict.unverified and not finding.verdict.runs:
+                raise EvaluationError(f"{sample.label} cannot be run: {finding.verdict.unverified}")
             # With no step to blame, it is the runtime that does not repeat itself.
             if not finding.verdict.is_equal:
                 doubts.append(f"on {sample.label}, {finding.verdict.unverified or finding.verdict.different}")
@@ -84,6 +95,12 @@ class StretchCheck:
             return drawn
         self.outcome = _outcome(doubts, samples, drawn)
         return None
+
+    def _give_up(self, reason: str) -> None:
+        """The model cannot be run. Whoever has given a sample counts on its being run."""
+        if self._samples:
+            raise EvaluationError(f"{self._samples[0].label} cannot be run: {reason}")
+        self.outcome = ModelCheck("unverified", reason)
 
     def _on_drawn(self, rival: Rival) -> Finding | ModelCheck:
         if self._not_drawn:

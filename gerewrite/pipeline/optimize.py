@@ -47,7 +47,7 @@ def optimize(
     progress: Progress | None = None,
     samples: Samples = (),
     assume: str | Iterable[str] = (),
-    require_verified: bool = False,
+    require_verified: bool = True,
     target: str = "onnx",
     dims: Dims | None = None,
     batch: int | str | None = None,

@@ -21,15 +21,13 @@ def make_settings(
     on_error: str,
     samples: Samples = (),
     assume: str | Iterable[str] = (),
-    require_verified: bool = False,
+    require_verified: bool = True,
     target: str = "onnx",
     save_failure: str | PathLike[str] | None = None,
 ) -> Settings:
     """The settings for these keywords of `apply`. Reads the samples that are files."""
     if on_error not in ("stop", "skip"):
         raise UsageError(f"on_error is 'stop' or 'skip', not {on_error!r}")
-    if require_verified and not verify:
-        raise UsageError("--require-verified needs the numeric checks, which --no-verify turns off")
     if target not in TARGETS:
         raise UsageError(f"the target is one of {', '.join(TARGETS)}, not {target!r}{suggest(str(target), TARGETS)}")
     return Settings(

@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gerewrite.analysis.stale import correct_stated_shapes
 from gerewrite.errors import GerewriteWarning, PassError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
@@ -73,6 +72,7 @@ class Pipeline:
         self._dumper = dumper
         self._work = work
         self._progress = progress
+        self._share_done = 0.0
         self._entries: dict[tuple[Pass, str], PassReport] = {}
         # How many times a stage's work or a group of passes has changed the graph.
         self._changes = 0
@@ -99,8 +99,6 @@ class Pipeline:
                 task.run()
             supervisor = Supervisor(graph, self._settings, self)
             supervisor.run(list(itertools.chain.from_iterable(tasks[begun:])))
-            if any(entry.applied for entry in self._entries.values()):
-                correct_stated_shapes(graph)
             after = _operators(graph)
         for hooked, advice in self._advice.items():
             self._entries[hooked.item, hooked.stage].notes.append(advice)
@@ -144,6 +142,19 @@ class Pipeline:
         entry.matched = max(entry.matched, entry.applied + entry.undone)
         entry.errors.append(str(error))
 
+    def has_rewritten(self) -> bool:
+        """Whether any pass has changed the graph."""
+        return any(entry.applied for entry in self._entries.values())
+
+    def announce(self, activity: str) -> None:
+        """Show what is running now."""
+        if self._progress:
+            self._progress(self._share_done, activity)
+
+    def _begin_stage(self, share_done: float, stage: Stage) -> None:
+        self._share_done = share_done
+        self.announce(stage.key)
+
     def _stages(self) -> list[Stage]:
         """The stages that this run visits."""
         stages = [stage for stage in TABLE if stage.runs]
@@ -155,9 +166,7 @@ class Pipeline:
     def _tasks(self, stages: Sequence[Stage], position: int) -> list[Task]:
         """All that one stage does."""
         stage = stages[position]
-        tasks = []
-        if self._progress:
-            tasks.append(Task(functools.partial(self._progress, position / len(stages), stage.key)))
+        tasks = [Task(functools.partial(self._begin_stage, position / len(stages), stage))]
         if stage.key == STREAM_STAGE:
             if "Before" in stage.name:
                 tasks.append(Task(functools.partial(self._run_stream_passes, stage, stages[position + 1])))

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from gerewrite.analysis import assumptions
 from gerewrite.analysis.premises import Premises
 from gerewrite.analysis.samples import fitted
+from gerewrite.analysis.stale import correct_stated_shapes
 from gerewrite.errors import PassError, UsageError
 from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.checked_edit import UNCHECKED, Settings
@@ -49,6 +51,12 @@ class Records(Protocol):
     def note_undone(self, step: Step, error: PassError) -> None:
         """Enter a step that the whole-model check has undone."""
 
+    def has_rewritten(self) -> bool:
+        """Whether any pass has changed the graph."""
+
+    def announce(self, activity: str) -> None:
+        """Show what is running now, since it may take long."""
+
 
 class Supervisor:
     """Groups tasks into stretches that claim to keep values, and checks the whole model around each.
@@ -63,6 +71,7 @@ class Supervisor:
         self._records = records
         self._samples = [fitted(sample, graph) for sample in settings.samples]
         self._premises = Premises(graph, settings.assume, self._samples)
+        self._are_premises_outdated = False
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Run them in order."""
@@ -81,10 +90,16 @@ class Supervisor:
 
     @contextmanager
     def _under_premises(self) -> Iterator[None]:
+        graph = self._graph
+        if self._are_premises_outdated:
+            self._premises = Premises(graph, assumptions.still_about(graph, self._settings.assume))
+        self._are_premises_outdated = True
         try:
             with self._premises.in_force() as reliance:
                 self._settings.trace = Trace(reliance)
                 yield
+                if self._records.has_rewritten():
+                    correct_stated_shapes(graph)
         finally:
             self._settings.trace = Trace()
 
@@ -114,7 +129,7 @@ class Supervisor:
         except UsageError as error:
             self.outcomes.append(ModelCheck("unverified", f"the model's inputs have been changed; {error}"))
             return None
-        check = StretchCheck(self._graph, settings, samples, self._premises.assumed)
+        check = StretchCheck(self._graph, settings, samples, self._premises.assumed, self._records.announce)
         if check.outcome is not None:
             self.outcomes.append(check.outcome)
             return None

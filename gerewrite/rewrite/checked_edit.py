@@ -6,16 +6,21 @@ import functools
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from gerewrite.analysis import invariants
+from gerewrite.analysis.assumptions import words_in
 from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.edit_context import CheckedEdit, checked_edit
+from gerewrite.analysis.implied import bounds_for_positive
 from gerewrite.analysis.invariants import Violation
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import GerewriteError, PassError, UncoveredFaultError
+from gerewrite.ir.desc import is_float
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import is_own_module
 from gerewrite.ir.node import Node
@@ -23,7 +28,7 @@ from gerewrite.ir.value import Value
 from gerewrite.rewrite.failure_files import FailureFiles
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.records import Attempt, Trace, attempt_of
-from gerewrite.rewrite.report import Caveats
+from gerewrite.rewrite.report import Caveats, advice_to_assume
 
 if TYPE_CHECKING:
     from gerewrite.verify.rewrite_check import Checker
@@ -48,7 +53,7 @@ class Settings:
     # Whether ONNX's reference evaluator decides, even where onnxruntime is installed.
     reference: bool = False
     # Whether a rewrite that claims to keep values, and cannot be checked, has failed.
-    require_verified: bool = False
+    require_verified: bool = True
     # The user's own inputs for the whole model, and facts about its sizes.
     samples: Sequence[Sample] = ()
     assume: Sequence[str] = ()
@@ -64,7 +69,11 @@ class Settings:
         """Imported on first use, since it brings in a runtime."""
         from gerewrite.verify.rewrite_check import Checker
 
-        return Checker(self.seed, reference=self.reference, finite=not {"finite", "usual"}.isdisjoint(self.assume))
+        return Checker(self.seed, reference=self.reference, finite="finite" in words_in(self.assume))
+
+    def assuming(self, more: Sequence[str]) -> Settings:
+        """These settings with further assumptions, for an attempt that leaves no files and no trace."""
+        return replace(self, assume=[*self.assume, *more], failure_files=FailureFiles(), trace=Trace())
 
 
 class Frame:
@@ -167,17 +176,36 @@ def values_changed(
         message = f"{subject} at {listed(nodes)}, and was undone: {verdict.different}"
     else:
         message = f"{subject}, and was undone: {verdict.different}; it rewrote {listed(nodes)}"
-    error = PassError(message + settings.failure_files.save_region(culprit.name, verdict), culprit.name)
+    assume = _ruling_out(verdict)
+    error = PassError(
+        message + advice_to_assume(assume) + settings.failure_files.save_region(culprit.name, verdict), culprit.name
+    )
     error.evidence = verdict
     leaves = enumerate(verdict.leaves)
     inputs = {leaf.name: verdict.inputs[k] for k, leaf in leaves if k in verdict.inputs and not leaf.is_const}
-    error.attempt = Attempt(nodes, result=value.name, inputs=inputs)
+    error.attempt = Attempt(nodes, result=value.name, inputs=inputs, assume=assume)
     return error
 
 
+def _ruling_out(verdict: Verdict) -> list[str]:
+    """The assumptions that would exclude the input which has shown a difference, if it is empty or not finite."""
+    drawn = {
+        leaf: verdict.inputs[k] for k, leaf in enumerate(verdict.leaves) if k in verdict.inputs and not leaf.is_const
+    }
+    sizes = (pair for leaf, feed in drawn.items() for pair in zip(leaf.facts().shape or (), feed.shape, strict=False))
+    if empty := [dim for dim, size in sizes if not size]:
+        return bounds_for_positive(empty)
+    floats = (feed for feed in drawn.values() if isinstance(feed, np.ndarray) and is_float(feed.dtype))
+    return [] if all(np.isfinite(array).all() for array in floats) else ["finite"]
+
+
 def not_verified(culprit: Pass, nodes: Sequence[Node], reason: str) -> PassError:
-    """The error for a rewrite that could not be checked, where that is required."""
+    """The error for a rewrite that could not be checked."""
     message = f"{_named(culprit)} could not be verified at {listed(nodes)}, and was undone: {reason}"
+    message += (
+        "; give its operators a meaning with custom_op, have it claim less with preserves='signature' or --preserves, "
+        "or keep such rewrites with --no-require-verified"
+    )
     error = PassError(message, culprit.name)
     error.attempt = Attempt(nodes)
     return error

@@ -239,6 +239,7 @@ class Driver:
                 run.spent.add(node)
                 run.report.undone += 1
                 run.report.errors.append(str(error))
+                run.report.want(attempt_of(error).assume)
                 # Nothing is nearer than a replacement that was built and found wrong.
                 misses = [Miss(len(match.nodes), str(error), matched=True, guards=sys.maxsize)]
                 break
@@ -268,6 +269,7 @@ class Driver:
         except Declined as declined:
             if is_counted and declined.matched:
                 self._count_match(run, match.nodes[0], match)
+                run.report.want(declined.assume)
             if not self._explaining:
                 return None
             return Miss(len(match.nodes), str(declined), declined.matched, not declined.matched, len(passed))

@@ -15,7 +15,7 @@ from gerewrite.rewrite.driver import RuleRun, run_rules
 from gerewrite.rewrite.graph_pass_runner import run_graph_pass
 from gerewrite.rewrite.passes import Context, GraphPass, Pass
 from gerewrite.rewrite.replacement import Rewrite
-from gerewrite.rewrite.report import PassReport
+from gerewrite.rewrite.report import PassReport, Waiting
 from gerewrite.rewrite.rules import Rule
 
 # Of the nodes that only have the type of a rule's root, so many are worth showing.
@@ -48,6 +48,8 @@ class Explanation:
     misses: list[Site] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unrelated: list[Site] = field(default_factory=list)
+    # The further rewrites that it would make with more assumptions.
+    waiting: list[Waiting] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """The explanation as `--json` prints it, with only the number of the unrelated nodes."""
@@ -70,7 +72,7 @@ class Explanation:
         if self.unrelated:
             heading = f"{self.name} finds only the type of its root at {plural(len(self.unrelated), 'other node')}"
             lines += _section(heading, self.unrelated, None) if lists_unrelated else [f"{heading} (--all lists them)"]
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *self.notes, *map(str, self.waiting)])
 
     def _how_far(self, site: Site) -> str:
         if site.matched:
@@ -92,11 +94,13 @@ class _Undo(Exception):
     """Raised to leave a transaction without its edits."""
 
 
-def explain_pass(graph: Graph, item: Pass, context: Context, settings: Settings) -> Explanation:
-    """Run the pass, note what happens, and undo it."""
+def explain_pass(
+    graph: Graph, item: Pass, context: Context, settings: Settings, report: PassReport | None = None
+) -> Explanation:
+    """Run the pass, note what happens, and undo it. `report` gets its counts."""
     item.require_dialect(graph)
     settings = dataclasses.replace(settings, skip_errors=True)
-    report = PassReport(item.name, context.stage, preserves=item.preserves)
+    report = report or PassReport(item.name, context.stage, preserves=item.preserves)
     observer = _Observer(graph, item)
     graph.state.notes.clear()
     with contextlib.suppress(_Undo), graph.transaction():

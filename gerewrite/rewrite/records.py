@@ -57,6 +57,8 @@ class Attempt:
     # For a change of values: the result that differs, and the inputs that showed it.
     result: str = ""
     inputs: Mapping[str, Feed] = field(default_factory=dict)
+    # The assumptions that rule those inputs out, if they are empty or not finite.
+    assume: Sequence[str] = ()
 
 
 def attempt_of(error: PassError) -> Attempt:
@@ -102,8 +104,7 @@ class Trace:
             return []
         looks = {value: Look.SIZES if saw_sizes else Look.RANK for value, saw_sizes in asked.items()}
         for verdict in verdicts:
-            look = Look.SIZES if verdict.compares_sizes else Look.SAMPLED
-            looks |= {leaf: max(look, looks.get(leaf, look)) for leaf in verdict.leaves}
+            looks |= dict.fromkeys(verdict.leaves, Look.SIZES)
         return self.reliance.premises(looks)
 
     def hand_on(self, old: Value, new: Value) -> None:

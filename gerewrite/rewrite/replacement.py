@@ -11,7 +11,15 @@ import numpy as np
 
 from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts
-from gerewrite.errors import EditError, PassError, ReadError, SpellingError, SymbolicDimError, plural
+from gerewrite.errors import (
+    EditError,
+    PassError,
+    ReadError,
+    RuntimeUnavailableError,
+    SpellingError,
+    SymbolicDimError,
+    plural,
+)
 from gerewrite.ir import edits, events, order, surgery
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.dims import Dim
@@ -129,7 +137,7 @@ class Replacer:
             pairs = [(old, new) for old, new in zip(match.roots, values, strict=True) if old is not new]
         except (SpellingError, SymbolicDimError) as error:
             raise Declined(str(error)) from None
-        except (Declined, ReadError):
+        except (Declined, ReadError, RuntimeUnavailableError):
             raise
         except (Exception, SystemExit) as error:
             raise raised(rule, error, f" on {listed(match.nodes)}") from error

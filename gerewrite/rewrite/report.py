@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -38,6 +39,33 @@ class Remark:
         return f"{self.text}: {names}{more}" if names else self.text
 
 
+def assume_flags(texts: Sequence[str]) -> str:
+    """Assumptions, as they can be pasted into a shell."""
+    return " ".join(f"--assume {shlex.quote(text)}" for text in texts)
+
+
+def advice_to_assume(texts: Sequence[str]) -> str:
+    """The end of a message about something that these assumptions rule out."""
+    return f"; if that cannot happen, say {assume_flags(texts)}" if texts else ""
+
+
+@dataclass
+class Waiting:
+    """Rewrites that would be made with these further assumptions. `passes` counts them by the name of their pass."""
+
+    assume: list[str]
+    passes: dict[str, int]
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __str__(self) -> str:
+        count = sum(self.passes.values())
+        named = ", ".join(f"{number:,} of {name}" for name, number in self.passes.items())
+        verb = "waits" if count == 1 else "wait"
+        return f"{plural(count, 'rewrite')} ({named}) {verb} for {assume_flags(self.assume)}"
+
+
 @dataclass
 class PassReport:
     """One pass at one stage. Fields can also be read as items, as in the JSON.
@@ -66,6 +94,8 @@ class PassReport:
     proved: int = 0
     # What the pass itself has to say, through `Context.remark`. Unlike notes, these are no warnings.
     remarks: list[Remark] = field(default_factory=list)
+    # The assumptions that it has asked for where it declined, or that its refused rewrites would need.
+    wanted: list[str] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
@@ -74,7 +104,7 @@ class PassReport:
         """Forget a run that has been undone."""
         self.matched = self.applied = self.verified = self.proved = self.unverified = self.undone = 0
         self.reasons, self.errors, self.notes, self.assumptions = {}, [], [], []
-        self.remarks = []
+        self.remarks, self.wanted = [], []
 
     def extend(self, later: PassReport) -> None:
         """Add a later run. It has met again the sites that declined or failed in this one."""
@@ -83,6 +113,7 @@ class PassReport:
         self.notes = list(dict.fromkeys((*self.notes, *later.notes)))
         self.assumptions = list(dict.fromkeys((*self.assumptions, *later.assumptions)))
         self.remarks = [*self.remarks, *(each for each in later.remarks if each not in self.remarks)]
+        self.wanted = later.wanted
         self.undone = max(self.undone, later.undone, len(self.errors))
         self.applied += later.applied
         self.verified += later.verified
@@ -100,6 +131,10 @@ class PassReport:
         elif self.preserves == "values":
             self.verified += 1
             self.proved += is_proved
+
+    def want(self, assume: Sequence[str]) -> None:
+        """Note the assumptions for lack of which a site is left as it is."""
+        self.wanted += [text for text in assume if text not in self.wanted]
 
     def note(self, caveats: Caveats) -> None:
         """Add what a rewrite comes with."""
@@ -154,6 +189,8 @@ class Report:
     model_check: ModelCheck = field(default_factory=ModelCheck)
     # What ran the checks and folded the constants, with its version.
     runtime: str = "none"
+    # The rewrites that were left out for lack of an assumption.
+    waiting: list[Waiting] = field(default_factory=list)
 
     def totals(self) -> list[PassReport]:
         """One entry for each pass, over all the stages at which it ran."""

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Unpack
 
+from gerewrite.analysis.implied import bounds_for_positive
 from gerewrite.errors import GerewriteError, suggest
+from gerewrite.ir.desc import is_float
+from gerewrite.ir.dims import Dim, lower_bound
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator
+from gerewrite.ir.value import Value
 from gerewrite.rewrite.matcher import Match, Matcher
 from gerewrite.rewrite.passes import Context, Pass, RuleOptions
+from gerewrite.rewrite.report import advice_to_assume
 from gerewrite.rewrite.terms import Pattern, heads, needed
 
 if TYPE_CHECKING:
@@ -21,8 +26,10 @@ if TYPE_CHECKING:
 class Declined(GerewriteError):
     """A rule does not apply at this site. The message says why."""
 
-    def __init__(self, reason: str = "", *, matched: bool = True) -> None:
-        super().__init__(reason)
+    def __init__(self, reason: str = "", *, matched: bool = True, assume: Sequence[str] = ()) -> None:
+        super().__init__(reason + advice_to_assume(assume))
+        # The assumptions that would rule the reason out.
+        self.assume = assume
         # False where a node rule says that the node is not of its kind at all.
         self.matched = matched
 
@@ -43,9 +50,26 @@ def require(condition: object, reason: str = "a require() failed", *, matched: b
         passed.append(reason)
 
 
-def decline(reason: str, *, matched: bool = True) -> NoReturn:
-    """In a rule: decline this match, as a `require` that fails does. Type checkers know that it does not return."""
-    raise Declined(reason, matched=matched)
+def decline(reason: str, *, matched: bool = True, assume: Sequence[str] = ()) -> NoReturn:
+    """In a rule: decline this match, as a `require` that fails does. Type checkers know that it does not return.
+
+    `assume` has the assumptions that would rule the reason out. `explain` and the closing lines offer them.
+    """
+    raise Declined(reason, matched=matched, assume=[assume] if isinstance(assume, str) else assume)
+
+
+def require_positive(dims: Iterable[Dim], reason: str = "a size may be 0") -> None:
+    """In a rule: decline unless these sizes are certainly not 0, and name the bounds that would make them so."""
+    doubtful = [dim for dim in dims if lower_bound(dim) < 1]
+    if doubtful:
+        decline(reason, assume=bounds_for_positive(doubtful))
+
+
+def require_finite(value: Value, reason: str = "a value may be NaN or infinite") -> None:
+    """In a rule: decline unless the user has assumed that the model's values, such as this one, are `finite`."""
+    # Asking for the rank also notes the value among those that the rewrite relies on.
+    if (value.rank is None or is_float(value.dtype)) and not value.graph.state.types.beliefs.finite:
+        decline(reason, assume=["finite"])
 
 
 class Search(Protocol):

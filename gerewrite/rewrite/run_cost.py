@@ -34,7 +34,10 @@ def why_not_draw(graph: Graph) -> ModelCheck | None:
 
 def stated_inputs(graph: Graph, assumed: NamedSizes) -> dict[str, Facts]:
     """The types of the inputs by the model's and the user's word, without what inference has added."""
-    return {value.name: assumed.read(facts_of(value.desc)) if value.desc else value.facts() for value in graph.inputs}
+    return {
+        value.name: assumed.of_input(value.name, facts_of(value.desc)) if value.desc else value.facts()
+        for value in graph.inputs
+    }
 
 
 def _depends_on_chance(graph: Graph) -> bool:

@@ -42,15 +42,16 @@ class Kit:
         opset: int | None = None,
         options: Mapping[str, str] | None = None,
         target: str = "onnx",
+        assume: str | Iterable[str] = (),
     ) -> Model:
         """Assert that the pass turns `before` into `after`, or into what a snapshot file holds. Returns the result."""
         __tracebackhide__ = True
         if (after is None) == (snapshot is False):
             raise UsageError("rewrites takes exactly one of after= and snapshot=")
-        examiner = Examiner(item, options, target)
+        examiner = Examiner(item, options, target, assume)
         model = self._open([before, after], examiner.item.dialect or dialects, opset)
         if not self._apply(examiner, model).applied:
-            why = explain(model, examiner.item, options=options, target=target)
+            why = explain(model, examiner.item, options=options, target=target, assume=examiner.assumed_of(model))
             raise AssertionError(f"{examiner.item.name} did not fire.\n\n{why}\n\n{Listing(model.graph)}")
         if after is None:
             self._compare_with_snapshot(model, snapshot)
@@ -70,10 +71,11 @@ class Kit:
         opset: int | None = None,
         options: Mapping[str, str] | None = None,
         target: str = "onnx",
+        assume: str | Iterable[str] = (),
     ) -> None:
         """Assert that the pass leaves `graph` alone, and that `because` is among the reasons that `explain` gives."""
         __tracebackhide__ = True
-        examiner = Examiner(item, options, target)
+        examiner = Examiner(item, options, target, assume)
         model = self._open([graph], examiner.item.dialect or dialects, opset)
         before, name = str(Listing(model.graph)), examiner.item.name
         if self._apply(examiner, model).applied:
@@ -82,7 +84,7 @@ class Kit:
             return
         if not isinstance(examiner.item, Rule):
             raise AssertionError(f"{name} is a graph pass, which gives no reasons; leave because= out")
-        why = explain(model, examiner.item, options=options, target=target)
+        why = explain(model, examiner.item, options=options, target=target, assume=examiner.assumed_of(model))
         pattern = because if isinstance(because, re.Pattern) else re.compile(re.escape(because))
         if not any(map(pattern.search, (*(miss.detail for miss in (*why.misses, *why.unrelated)), *why.notes))):
             raise AssertionError(f"{name} declines, but not because {because!r}:\n{why}")

@@ -46,15 +46,17 @@ def check_pass(
     firings: int = 200,
     seed: int | None = None,
     target: str = "onnx",
+    assume: str | Iterable[str] = (),
 ) -> None:
     """Raise `AssertionError`, with a small graph and a regression test, if the pass can be shown wrong.
 
     It also fails if the pass never fires, or if it claims to keep values and none could be compared.
     `examples` are graphs to vary; `ops` are the operators that a graph pass cares about; `firings`
     is the number of graphs to rewrite. Without `seed`, Hypothesis's settings and `--hypothesis-seed` decide.
+    `assume` is as for `apply`.
     """
     __tracebackhide__ = True
-    examiner = Examiner(item, options, target)
+    examiner = Examiner(item, options, target, assume)
     given = list(examples) if isinstance(examples, Iterable) and not isinstance(examples, str) else [examples]
     search = _Search(
         examiner, generators_for(examiner.item, given, list(ops), dialects_of(examiner.item.dialect or dialects), opset)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gerewrite.analysis import invariants
+from gerewrite.analysis import assumptions, invariants
 from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, SpellingError, UncoveredFaultError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
@@ -53,10 +53,11 @@ def assert_sound(
     opset: int | None = None,
     options: Mapping[str, str] | None = None,
     target: str = "onnx",
+    assume: str | Iterable[str] = (),
 ) -> None:
     """Assert that on this one graph the pass either declines, or keeps all that `check_pass` checks."""
     __tracebackhide__ = True
-    examiner, skipped = Examiner(item, options, target), []
+    examiner, skipped = Examiner(item, options, target, assume), []
     chosen = graph_sources.dialects_of(examiner.item.dialect or dialects) if graph_sources.is_builder(graph) else ("",)
     for dialect in chosen:
         try:
@@ -75,20 +76,36 @@ def assert_sound(
 class Examiner:
     """Examines one pass. Graphs of one structure share their numeric checks."""
 
-    def __init__(self, item: Pass | type, options: Mapping[str, str] | None = None, target: str = "onnx") -> None:
+    def __init__(
+        self,
+        item: Pass | type,
+        options: Mapping[str, str] | None = None,
+        target: str = "onnx",
+        assume: str | Iterable[str] = (),
+    ) -> None:
         if not isinstance(item, Pass | str | type):
             raise ArgumentError(f"{item!r} is not a pass; decorate it with @graph_pass or @rule")
         self.scheduled = choose([item])[:1]
         self.item = self.scheduled[0].item
-        settings = make_settings(options, True, "stop", target=target)
-        self.settings = dataclasses.replace(settings, checks_whole_model=False)
+        settings = make_settings(options, True, "stop", assume=assume, target=target)
+        # Whoever gives two dims of a test's graph one name means them to be equal.
+        self.settings = dataclasses.replace(
+            settings.assuming(["names"]), checks_whole_model=False, require_verified=False
+        )
+        self._assume = self.settings.assume
         self._unchecked = dataclasses.replace(self.settings, verify=False)
         self._reference = dataclasses.replace(self.settings, reference=True)
 
     def apply(self, model: Model, settings: Settings | None = None) -> PassReport:
         """Run the pass once."""
+        settings = settings or self.settings
+        settings.assume = self.assumed_of(model)
         with _quiet():
-            return Pipeline(model.graph, self.scheduled, settings or self.settings).run().passes[0]
+            return Pipeline(model.graph, self.scheduled, settings).run().passes[0]
+
+    def assumed_of(self, model: Model) -> list[str]:
+        """The assumptions that apply to a graph. A generated one may lack a size that some are about."""
+        return assumptions.still_about(model.graph, self._assume)
 
     def examine(self, make: Callable[[], Model], model: Model | None = None) -> Outcome:
         """`make` gives a fresh copy of the graph each time; `model` is one, if there is one already."""

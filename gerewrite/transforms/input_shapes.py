@@ -213,7 +213,7 @@ def _fixed_sizes(graph: Graph, new: set[Dim]) -> Iterator[Violation]:
         with algebra.recording() as demands, contextlib.suppress(Mismatch):
             if node.operands and inference.is_disturbed(node):
                 graph.state.dialect.infer(node, inference.port_facts(node))
-        for left, right, _ in demands:
+        for left, right, *_ in demands:
             for size, number in ((left, right), (right, left)):
                 if isinstance(size, Symbol) and isinstance(number, int) and not size.call and size.atoms() <= new:
                     yield Violation("shape", node, None, f"it works only if {format_dim(size)} is {number}")

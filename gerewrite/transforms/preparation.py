@@ -25,7 +25,7 @@ class Preparation:
     batch: int | str | None = None
     shapes: Shapes | None = None
     verify: bool = True
-    require_verified: bool = False
+    require_verified: bool = True
     samples: Sequence[Sample] = ()
 
     @property

@@ -57,7 +57,9 @@ def compare_models(
     if (mismatch := _other_signature(a, b, pairs)) is not None:
         return mismatch
     samples = [fitted(Sample(each.label, {**inputs, **each.arrays}), a) for each in samples]
-    types = _input_types(a, b, Premises(a, assume, samples).assumed, {**shapes, **_shapes_of(inputs)})
+    with a.state.journal.trying():
+        assumed = Premises(a, assume, samples).assumed
+    types = _input_types(a, b, assumed, {**shapes, **_shapes_of(inputs)})
     inputs = {name: array.astype(first[name].dtype, copy=False) for name, array in inputs.items()}
     try:
         rival = _side_by_side(pairs, {}, types)
@@ -99,7 +101,7 @@ def _other_signature(a: Graph, b: Graph, outputs: Pairs) -> Comparison | None:
 
 def _input_types(a: Graph, b: Graph, assumed: NamedSizes, fixed: Mapping[str, Shape]) -> dict[str, Facts]:
     """The types to draw the inputs at. A size that is fixed for one input holds for all that have its symbol."""
-    types = {value.name: assumed.read(value.facts()) for value in a.inputs}
+    types = {value.name: assumed.of_input(value.name, value.facts()) for value in a.inputs}
     sizes: dict[Symbol, Dim] = {}
     for value in b.inputs:
         pairs = zip(types.get(value.name, Facts()).shape or (), value.shape or (), strict=False)

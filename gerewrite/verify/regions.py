@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, tracks_data
-from gerewrite.ir.dims import Symbol, bounds_of, conditions_on
+from gerewrite.ir.dims import Dim, Symbol, atom, bounds_of, conditions_on, replace_atoms
 from gerewrite.ir.fingerprint import fingerprint
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -100,17 +100,15 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     """A key that is equal for regions which differ only in their names and weights."""
     numbers: dict[Value | None, Hashable] = {leaf: index for index, leaf in enumerate(leaves)}
     facts = [leaf.facts() for leaf in leaves]
-    symbols = [dim for each in facts for dim in (*(each.shape or ()), *(each.data or ())) if isinstance(dim, Symbol)]
-    # Plain symbols are told apart by number. An expression ties its symbols together by name.
-    alias = {} if any(s.terms or s.call for s in symbols) else {s: (n,) for n, s in enumerate(dict.fromkeys(symbols))}
+    # Symbols are told apart by number, so that the layers of a model share a key although each has sizes of its own.
     atoms = atoms_of(facts)
-    if any(map(conditions_on, atoms)):
-        alias = {}
-    key: list[Hashable] = [tuple(map(bounds_of, atoms))]
+    alias: dict[Symbol, Dim] = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
+    conditions = [_renamed(conditions_on(size), alias) for size in atoms]
+    key: list[Hashable] = [tuple(map(bounds_of, atoms)), tuple(conditions)]
     for leaf, (dtype, shape, data, format) in zip(leaves, facts, strict=True):
         scalar = leaf.const if data is None and not is_weight(leaf) else None
         if alias:
-            shape, data = (dims and tuple([alias.get(dim, dim) for dim in dims]) for dims in (shape, data))  # type: ignore[arg-type,assignment,misc]
+            shape, data = _renamed(shape, alias), _renamed(data, alias)
         key.append(
             (dtype, dtype is None, shape, data, format, leaf.is_const, None if scalar is None else scalar.tobytes())
         )
@@ -125,3 +123,7 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
                 numbers[value] = (len(key), value.index)
         key.append(tuple([numbers[value] for value in region.outputs]))
     return tuple(key)
+
+
+def _renamed(dims: Sequence[Dim | None] | None, alias: Mapping[Symbol, Dim]) -> Any:
+    return dims and tuple([dim and replace_atoms(dim, alias) for dim in dims])

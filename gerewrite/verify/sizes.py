@@ -106,7 +106,7 @@ class SizeChooser:
     def _solve(self, sizes: Sizes, fixed: set[Symbol]) -> Sizes:
         """Meet each demand by changing a plain symbol in it, where there is one."""
         for _ in range(3):
-            for left, right, broadcast in self._demands:
+            for left, right, broadcast, _ in self._demands:
                 try:
                     a, b = substitute(left, sizes), substitute(right, sizes)
                 except (KeyError, ZeroDivisionError):

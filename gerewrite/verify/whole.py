@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gerewrite.ir.desc import Array, Facts
+from gerewrite.ir.desc import Array, Facts, facts_of
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
+from gerewrite.ops.algebra import Demand
 from gerewrite.verify import refutation, regions
 from gerewrite.verify.lowering import UnverifiableError, lower
 from gerewrite.verify.mapped import Feed, feed_of, in_memory
@@ -115,7 +116,18 @@ class Original:
         for leaf in region.leaves:
             if leaves.facts[leaves.numbers[leaf]].dtype is None:
                 raise UnverifiableError(f"{leaf.name!r} is not a tensor of known dtype")
-        return Side(lower(region, leaves.numbers, leaves.facts))
+        lowered = lower(region, leaves.numbers, leaves.facts)
+        lowered.demands[:0] = _claims_of_names(region, leaves)
+        return Side(lowered)
+
+
+def _claims_of_names(region: Region, leaves: Leaves) -> list[Demand]:
+    """What the names of the inputs' dims say. Most of it is true, so it helps to find sizes at which the model runs."""
+    claims = []
+    for leaf in region.leaves:
+        pairs = zip(facts_of(leaf.desc).shape or (), leaves.facts[leaves.numbers[leaf]].shape or (), strict=False)
+        claims += [Demand(stated, own, is_enforced=False) for stated, own in pairs if stated != own]
+    return claims
 
 
 class Rival:

@@ -42,7 +42,7 @@ def view(
     target: str = "onnx",
     samples: Samples = (),
     assume: str | Iterable[str] = (),
-    require_verified: bool = False,
+    require_verified: bool = True,
     save_failure: str | PathLike[str] | None = None,
 ) -> Page:
     """A page that shows a model; or several, each with what has changed since the one before.

@@ -43,6 +43,8 @@ _FOLDING = [shapes.fold_shapes, constants.fold_constants, branches.inline_consta
 _SHARING = [shapes.merge_equal_shapes, duplicates.merge_equal_constants, duplicates.merge_common_subexpressions]
 _MERGES = [
     no_ops.remove_no_ops,
+    # Before the Reshapes of its pattern are merged with their neighbours.
+    heads.merge_transposed_matrices,
     reshapes.fold_reshape_targets,
     reshapes.merge_reshapes,
     reshapes.cancel_reshapes,
@@ -73,7 +75,6 @@ _FUSIONS = [
     activations.fuse_hard_swish,
     activations.fuse_hard_sigmoid,
     activations.fuse_swish,
-    heads.merge_transposed_matrices,
     rotary.fuse_rotary_embedding,
     rotary.fuse_rotated_pairs,
     attention.fuse_attention,

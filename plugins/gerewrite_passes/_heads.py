@@ -100,9 +100,13 @@ def require_cache(past_k: Value, past_v: Value, k: Value, v: Value) -> None:
 
 def require_same(what: str, a: Dim, b: Dim) -> None:
     """Decline unless two sizes are certainly equal, and say what would make them so."""
-    can_be_assumed = not isinstance(a, int) and not a.is_unknown and (isinstance(b, int) or not b.is_unknown)
-    advice = f"; if they cannot, say --assume '{a}=={b}'" if can_be_assumed else ""
-    require(a == b, f"{what} may differ{advice}")
+    if a != b:
+        can_be_assumed = not isinstance(a, int) and all(isinstance(dim, int) or _is_named(dim) for dim in (a, b))
+        decline(f"{what} may differ", assume=[f"{a}=={b}"] if can_be_assumed else [])
+
+
+def _is_named(size: Symbol) -> bool:
+    return size.is_plain and not size.is_unknown
 
 
 def size_of(x: Value, axis: int) -> Value:

@@ -32,10 +32,16 @@ def added_by(masked: Value, scores: Value, earlier: Value | None = None) -> Valu
     return op.Where(condition, kept, hidden) if if_true is scores else op.Where(condition, hidden, kept)
 
 
+def replaces_scores(masked: Value, scores: Value) -> bool:
+    """Whether the operator between the two is a Where."""
+    call = call_of(masked)
+    return masked is not scores and call is not None and call.op is op.Where
+
+
 def require_additive(masked: Value, scores: Value) -> None:
     """For a mask that another follows: decline if `added_by` changes its fill, which the other could make up for."""
     call = call_of(masked)
-    if masked is not scores and call is not None and call.op is op.Where:
+    if call is not None and replaces_scores(masked, scores):
         fill = scalar(call.inputs[2] if call.inputs[1] is scores else call.inputs[1])
         require(fill is not None and fill <= least_of(scores) / 2, "a fill that is not the least float meets a mask")
 

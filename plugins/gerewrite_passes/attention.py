@@ -6,11 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Context, Node, Value, decline, is_replaceable, named, node_rule, one_of, op, require, rule
+from gerewrite import (
+    Context,
+    Node,
+    Value,
+    decline,
+    is_replaceable,
+    named,
+    node_rule,
+    one_of,
+    op,
+    require,
+    require_finite,
+    require_positive,
+    rule,
+)
 from gerewrite_passes import _ascend_operators, _heads, _masks
 from gerewrite_passes._heads import flattened, require_same, sizes_of, split_into_heads, was_split
 from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
-from gerewrite_passes._values import Attrs, require_one_reader, scalar, unscaled
+from gerewrite_passes._values import Attrs, is_positive, require_one_reader, scalar, unscaled
 
 # Beyond these a scale is not safe in the 32 bits of an attribute.
 _LEAST_SCALE, _MOST_SCALE = 1e-12, 1e12
@@ -109,6 +123,10 @@ def fuse_attention(
     mask = mask and _masks.with_four_axes(fitted(mask))
     block = _Block(fitted(q), k, fitted(v), mask, scale, softcap, gives_zeros=guard is not None)
     _require_fitting_operands(block)
+    if guard is not None:
+        require_finite(q, "a score may be NaN, of which the guard after the Softmax makes a weight of 0")
+    if _masks.replaces_scores(masked, scores) or _masks.replaces_scores(logits, masked):
+        require_finite(q, "a score that the Where hides may be NaN or infinite, which an added mask would not hide")
     y = _for_target(block, context)
     if guard is not None and mask is None:
         y = op.Where(op.IsNaN(y), 0, y)
@@ -156,6 +174,8 @@ def _for_target(block: _Block, context: Context) -> Value:
     if is_for_ascend(block.q, context):
         require(not block.softcap, "Ascend's attention has no cap on its scores")
         q, k, v, mask, scale, _, gives_zeros = block
+        if mask is not None:
+            require_finite(q, "a masked score may be NaN or infinite, and Ascend's attention does not compute those")
         return _ascend_operators.attention(q, k, v, mask, scale, gives_zeros=gives_zeros)
     return _multi_head_attention(block) if _suits_multi_head_attention(block, context) else _standard_attention(block)
 
@@ -164,9 +184,24 @@ def _standard_attention(block: _Block) -> Value:
     q, k, v, mask, scale, softcap, gives_zeros = block
     reason = "MultiHeadAttention has no cap and broadcasts no head, so this needs Attention; say --opset 23"
     require((q.graph.opset or 0) >= 23, reason)
+    require_positive([sizes_of(q).batch, sizes_of(q).tokens], "there may be no queries, and Attention fails on that")
     if mask is not None:
         mask = _masks.spread_over_tokens(_masks.keeping_hidden_rows(mask, gives_zeros=gives_zeros), q, v)
+    if not any(is_positive(sizes_of(each).tokens) for each in (k, v)):
+        k, v, mask = _with_a_key(k, v, mask)
     return op.Attention(q, k, v, mask, scale=scale, softcap=softcap)
+
+
+def _with_a_key(k: Value, v: Value, mask: Value | None) -> tuple[Value, Value, Value | None]:
+    """Attention fails without keys, as on an empty context. One key and value of zeros give the same zeros as none."""
+    missing = op.Max(1 - _heads.size_of(v, 2), 0)
+    pads = op.Concat([0], missing, axis=0)
+
+    def padded(x: Value, axis: int) -> Value:
+        result: Value = op.onnx.Pad(x, pads, None, np.array([axis], np.int64))
+        return result
+
+    return padded(k, 2), padded(v, 2), mask and padded(mask, 3)
 
 
 def _suits_multi_head_attention(block: _Block, context: Context) -> bool:
@@ -275,6 +310,8 @@ def fold_scale_into_attention(node: Node) -> tuple[Value, ...] | Value:
     scale = node.attrs.get("scale", 0) * factor
     require(_LEAST_SCALE < scale < _MOST_SCALE, "it states no scale, or the product is not positive")
     if node.domain:
+        # Otherwise the first operand may hold the keys and the values too.
+        require(q.rank == 3 and any(others[:1]), "its queries may be packed with the keys and the values")
         require(not any(others[2:3]), "it adds a bias to its queries")
     operator = microsoft.MultiHeadAttention if node.domain else op.onnx.Attention
     # The fourth output has the scores, which stay as they are.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gerewrite.ir.desc import Facts, tracks_data
-from gerewrite.ir.dims import Dim, Shape, format_shape, product, unknown_dim
+from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, product, unknown_dim
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import (
     agree,
@@ -19,6 +19,7 @@ from gerewrite.ops.algebra import (
     broadcast,
     common_dtype,
     dims_of,
+    is_matching,
     listed,
     unknown_shape,
     with_data,
@@ -164,8 +165,8 @@ def _concat(*xs: Facts, axis: int) -> Facts:
     if not shapes:
         return Facts(dtype)
     axis, dims = axis_of(axis, len(shapes[0])), list(shapes[0])
-    # onnxruntime passes over an operand that has no elements, whatever its dims.
     has_empty, is_ragged = any(0 in shape for shape in shapes), False
+    deciding = _deciding_shapes(shapes, has_all=len(shapes) == len(xs))
     for shape in shapes[1:]:
         if len(shape) != len(dims):
             raise Mismatch(f"cannot join {format_shape(shapes[0])} and {format_shape(shape)}")
@@ -175,11 +176,27 @@ def _concat(*xs: Facts, axis: int) -> Facts:
             elif has_empty and dims[i] != dim:
                 dims[i], is_ragged = unknown_dim(), True
             else:
-                dims[i] = agree(dims[i], dim, f"the sizes of axis {i}")
+                dims[i] = agree(dims[i], dim, f"the sizes of axis {i}", is_enforced=len(deciding) == len(xs))
+    if not is_ragged and not is_matching() and len(deciding) < len(xs):
+        for i in (i for i in range(len(dims)) if i != axis):
+            is_unanimous = len(shapes) == len(xs) and len({shape[i] for shape in shapes}) == 1
+            if not is_unanimous:
+                dims[i] = deciding[0][i] if deciding else unknown_dim()
     if len(shapes) < len(xs) or (is_ragged and any(0 in shape and shape[axis] != 0 for shape in shapes)):
         dims[axis] = unknown_dim()
     arrays = [array for x in xs if (array := as_array(x)) is not None] if tracks_data(dtype, tuple(dims)) else []
     return with_data(dtype, tuple(dims), np.concatenate(arrays, axis) if len(arrays) == len(xs) else None)
+
+
+def _deciding_shapes(shapes: Sequence[Shape], *, has_all: bool) -> list[Shape]:
+    """The operands of a Concat that certainly have the result's other dims.
+
+    onnxruntime passes over an operand that has no elements, whatever its dims. If all are such, it goes by the first.
+    """
+    zeros = [{dim for dim in shape if lower_bound(dim) < 1} for shape in shapes]
+    if full := [shape for shape, own in zip(shapes, zeros, strict=True) if not own]:
+        return full
+    return [shapes[0]] if has_all and all(zeros[0] <= own for own in zeros) else []
 
 
 def _count_parts(attrs: Mapping[str, object]) -> int | None:
