@@ -38,10 +38,10 @@ _ledgers: ContextVar[tuple[list[Reading], ...]] = ContextVar("ledgers", default=
 @contextlib.contextmanager
 def recording(earlier: Iterable[Reading] = ()) -> Iterator[list[Reading]]:
     """Collect what the block reads. Nothing that is written within it replaces any of that, or of `earlier`."""
-    readings = list(earlier)
-    token = _ledgers.set((*_ledgers.get(), readings))
+    ledger = list(earlier)
+    token = _ledgers.set((*_ledgers.get(), ledger))
     try:
-        yield readings
+        yield ledger
     finally:
         _ledgers.reset(token)
 
@@ -49,15 +49,20 @@ def recording(earlier: Iterable[Reading] = ()) -> Iterator[list[Reading]]:
 def note(path: Path, use: Use = Use.OTHER, format: str = "", owner: Path | None = None) -> None:
     """Record that a file has been read."""
     reading = Reading(Path(os.path.realpath(path)), use, format, owner and Path(os.path.realpath(owner)))
-    for readings in _ledgers.get():
-        readings.append(reading)
+    for ledger in _ledgers.get():
+        ledger.append(reading)
+
+
+def readings() -> list[Reading]:
+    """All that the run has read."""
+    return [each for ledger in _ledgers.get() for each in ledger]
 
 
 def readings_of(path: Path) -> list[Reading]:
     """Each time that the run has read this file, under whatever name."""
     if not _ledgers.get() or not path.exists():
         return []
-    found = [each for readings in _ledgers.get() for each in readings if is_same_file(each.path, path)]
+    found = [each for each in readings() if is_same_file(each.path, path)]
     return found or [Reading(file, Use.CODE) for file in _imported(path)]
 
 

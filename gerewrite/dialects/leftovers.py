@@ -1,96 +1,116 @@
-"""The temporary files of a save, and the removal of what saves have left in a folder.
+"""The lock and the temporary files of a save, and the removal of what saves leave behind.
 
-A run locks each temporary file while it needs it, so one that is not locked is left over. A *list* is a temporary
-file that names weights files which may be of no use once its run has ended, however it ends.
+They share a *prefix*, which follows from the output's name. Whoever holds its lock may remove the others. One is a
+*list* of the weights files that may be of no use once the save has ended, however it ends.
 """
 
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import re
-import sys
+import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING
 
 from google.protobuf import text_encoding
 
 from gerewrite.dialects.files import CHUNK
 from gerewrite.dialects.wire import MAX_MESSAGE
 
-CONTENT = ".tmp"
-LIST = ".list"
-_TEMPORARY = re.compile(r"\.gerewrite-[0-9a-f]{12}\.(tmp|list)")
-_WEIGHTS_SUFFIXES = (".data", ".weight")
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+_TEMPORARY = re.compile(r"(\.gerewrite-[0-9a-f]{12})\.(lock|list|[0-9a-f]*\.?tmp)")
 # A model that names a weights file does so under one of these keys. A log or a script that names it does not.
 _KEYS = ("location", "file_path")
 # More than the longest spelling of a name, with the key before it.
 _OVERLAP = 8 << 10
 
-if sys.platform == "win32":
-
-    def _lock(file: BinaryIO) -> None:
-        """An open file is its own lock, since it can be neither renamed nor deleted."""
-
-    def _take_over(path: Path) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext(path.rename(path))
-
-else:
-    import fcntl
-
-    def _lock(file: BinaryIO) -> None:
-        fcntl.flock(file, fcntl.LOCK_EX)
-
-    @contextlib.contextmanager
-    def _take_over(path: Path) -> Iterator[None]:
-        """Hold the lock of a temporary file. Raises `OSError` if its run still does."""
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            yield
-
 
 @contextlib.contextmanager
-def temporary(folder: Path, suffix: str) -> Iterator[tuple[Path, BinaryIO]]:
-    """A new file, locked for the block. It is removed afterwards, unless it is a list, which `sweep` removes."""
-    while True:
-        path = folder / f".gerewrite-{os.urandom(6).hex()}{suffix}"
-        try:
-            with path.open("xb") as file:
-                # On a file system without locks, no other run can take it for abandoned either.
-                with contextlib.suppress(OSError):
-                    _lock(file)
-                # Another run may have swept it away before it was locked.
-                if path.exists():
-                    yield path, file
-                    return
-        finally:
-            if suffix != LIST:
-                with contextlib.suppress(OSError):
-                    path.unlink()
+def claiming(output: Path) -> Iterator[Path]:
+    """Be the only run that writes `output`, and clear its folder of what killed runs have left. Gives the prefix."""
+    matches = (_TEMPORARY.fullmatch(path.name) for path in output.parent.glob(".gerewrite-*"))
+    for other in {match[1] for match in matches if match}:
+        with contextlib.suppress(OSError), _lock(output.parent / other).acquire(timeout=0):
+            _clear(output.parent / other)
+    prefix = output.parent / f".gerewrite-{hashlib.sha256(os.fsencode(output.name.lower())).hexdigest()[:12]}"
+    with contextlib.ExitStack() as stack:
+        # Some network file systems have no locks.
+        with contextlib.suppress(OSError):
+            stack.enter_context(_lock(prefix))
+        stack.callback(_clear, prefix)
+        yield prefix
 
 
-def sweep(folder: Path, own: Path | None = None) -> None:
-    """Remove the temporary files of runs that have ended, and the weights files on their lists that no model names.
+def _lock(prefix: Path) -> BaseFileLock:
+    # It takes long to import, and most commands write nothing.
+    from filelock import FileLock
 
-    `own` is a list that the caller has finished with. What cannot be removed stays for a later run.
-    """
-    found = [path for path in folder.glob(".gerewrite-*") if _TEMPORARY.fullmatch(path.name) and _is_plain_file(path)]
-    # The lists come last, since a model that was never put in its place names their files.
-    for path in sorted(found, key=lambda path: path.suffix == LIST):
-        with contextlib.suppress(OSError), contextlib.nullcontext() if path == own else _take_over(path):
-            if path.suffix == LIST:
-                listed = set(os.fsdecode(path.read_bytes()).split("\0")[:-1])
-                for name in sorted(_unused(folder, listed)):
-                    (folder / name).unlink()
+    # Any user who may write the output must be able to take its lock.
+    return FileLock(f"{prefix}.lock", mode=0o666)
+
+
+def _clear(prefix: Path) -> None:
+    """Remove the temporary files, and the listed weights that are ours and unused. What cannot be removed stays."""
+    folder, listing = prefix.parent, Path(f"{prefix}.list")
+    with contextlib.suppress(OSError):
+        for path in folder.glob(f"{prefix.name}*.tmp"):
+            path.unlink()
+        listed = set(os.fsdecode(listing.read_bytes()).split("\0"))
+        for name in _unused(folder, {path.name for path in folder.iterdir() if path.name in listed and _is_ours(path)}):
+            (folder / name).unlink()
+    for path in (listing, Path(f"{prefix}.lock")):
+        with contextlib.suppress(OSError):
             path.unlink()
 
 
-def names_in(model: Path, names: Collection[str]) -> set[str]:
-    """Those of some weights files that a file names, if it is a model.
+def note(prefix: Path, name: str) -> None:
+    """Put a weights file on the list."""
+    with Path(f"{prefix}.list").open("ab") as file:
+        file.write(os.fsencode(name) + b"\0")
 
-    This searches the bytes, so that it also protects the weights of a model that we cannot load.
+
+def mark(path: Path, name: str) -> None:
+    """Mark a weights file as one that we wrote under that name.
+
+    The formats have no room for a mark, so it is the fraction of a second in the modification time. It is lost, as it
+    should be, once the file is written to, renamed or write-protected.
     """
+    status = path.stat()
+    with contextlib.suppress(OSError):
+        os.utime(path, ns=(status.st_atime_ns, _marked_time(name, status, int(status.st_mtime) - 1)))
+
+
+def _marked_time(name: str, status: os.stat_result, second: int) -> int:
+    digest = hashlib.sha256(f"{name} {status.st_size} {status.st_mode & stat.S_IWUSR} {second}".encode()).digest()
+    # NTFS counts in steps of 100 ns.
+    return second * 10**9 + int.from_bytes(digest) % 10**7 * 100
+
+
+def _is_ours(path: Path) -> bool:
+    status = path.lstat()
+    return status.st_mtime_ns == _marked_time(path.name, status, status.st_mtime_ns // 10**9)
+
+
+def _unused(folder: Path, names: set[str]) -> set[str]:
+    """Those of the weights files that no link in the folder leads to, and no model there names, such as a copy."""
+    unused = set(names)
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if unused and path.name not in names and path.is_file():
+                unused.discard(path.resolve().name)
+                unused -= names_in(path, unused)
+    return unused
+
+
+def names_in(model: Path, names: Collection[str]) -> set[str]:
+    """Those of some weights files that a file names. This searches the bytes, so it need not be a model that loads."""
+    if not names or model.stat().st_size > MAX_MESSAGE:
+        return set()
     spellings = {spelling: word for word in (*names, *_KEYS) for spelling in _spellings(word)}
     suffixes = {spelling for name in names for spelling in _spellings(Path(name).suffix)}
     found: set[str] = set()
@@ -110,30 +130,3 @@ def _spellings(word: str) -> set[bytes]:
     escaped = text_encoding.CEscape(plain, as_utf8=False)
     wide = (text.encode("utf-16-le", "replace").removesuffix(b"\0") for text in (word, escaped))
     return {plain, escaped.encode(), *wide}
-
-
-def _unused(folder: Path, names: set[str]) -> set[str]:
-    """Those of the names that are weights files in the folder, and that no model there names."""
-    files = list(folder.iterdir())
-    weights = {path for path in files if path.name in names and path.suffix in _WEIGHTS_SUFFIXES}
-    unused = {path.name for path in weights if _is_plain_file(path)}
-    for path in files:
-        if not unused:
-            break
-        if path.is_symlink() and path.resolve().parent == folder:
-            unused.discard(path.resolve().name)
-        if path in weights or path.suffix == LIST or not path.is_file():
-            continue
-        try:
-            if path.stat().st_size <= MAX_MESSAGE:
-                unused -= names_in(path, unused)
-        except FileNotFoundError:
-            continue
-        except OSError:
-            # A file that we cannot read may name any of them.
-            return set()
-    return unused
-
-
-def _is_plain_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink()

@@ -15,13 +15,13 @@ import re
 import stat
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from gerewrite.dialects import files, ledger, leftovers
-from gerewrite.dialects.ledger import Reading, Use
-from gerewrite.errors import GerewriteWarning, WriteError
+from gerewrite.dialects.ledger import Use
+from gerewrite.errors import GerewriteWarning, WriteError, plural
 
 Writer = Callable[[BinaryIO], object]
 # The formats that hold all of a model, so that one may take the place of another.
@@ -60,9 +60,7 @@ def _obstacle(path: Path) -> str | None:
     if path.is_dir():
         return "it is a folder"
     # /dev/stdout is a link, and may lead to a regular file.
-    is_device = path.is_symlink() and (
-        path.parent.resolve() == Path("/dev") or path.parent.resolve().match("/proc/*/fd")
-    )
+    is_device = path.is_symlink() and any(map(path.parent.resolve().match, ("/dev", "/proc/*/fd")))
     if is_device or (path.exists() and not path.is_file()):
         return "it is not a regular file"
     if not path.parent.is_dir():
@@ -78,54 +76,46 @@ def _need(path: Path, format: str | None) -> str | None:
     for reading in ledger.readings_of(path):
         if reading.use is not Use.MODEL or format is None:
             return f"it is {reading.use.value}"
-        if not _can_replace(reading, format):
+        holds_all = format in _COMPLETE_FORMATS and reading.format not in ("om", "caffe")
+        if not holds_all and format not in (reading.format, ANY_FORMAT):
             return f"it is the input, and {format} does not hold all that is in it"
     return None
-
-
-def _can_replace(model: Reading, format: str) -> bool:
-    return format in (model.format, ANY_FORMAT) or (format in _COMPLETE_FORMATS and model.format not in ("om", "caffe"))
 
 
 @contextlib.contextmanager
 def output_to(path: Path, format: str | None = None) -> Iterator[Output]:
     """Write `path` in the block, which ends with `Output.finish`. `format` is that of a model."""
     check_writable(path, format)
-    output = Output(path)
-    leftovers.sweep(output.folder)
     try:
-        with output.resources:
-            output.list_old_weights()
+        with leftovers.claiming(path.parent.resolve() / path.name) as prefix:
+            output = Output(path, prefix)
             yield output
+        unused = sorted(name for name in output.given_up if (output.folder / name).exists())
     except OSError as error:
         raise WriteError(f"{path}: cannot write it: {error.strerror or error}") from None
-    finally:
-        leftovers.sweep(output.folder, output.list_path)
+    if unused:
+        more = f" (and {plural(len(unused) - 1, 'other file')})" if unused[1:] else ""
+        output.remarks.append(f"{unused[0]}{more} is now unused by it; delete that unless another model needs it")
+    for remark in output.remarks:
+        warnings.warn(f"{path}: {remark}", GerewriteWarning, 3)
 
 
 class Output:
     """A file that is being written, with any weights files. A link at `path` is replaced, and not followed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, prefix: Path) -> None:
         self.path = path
-        self.folder = path.parent.resolve()
-        self.resources = contextlib.ExitStack()
-        # The list of the weights files that this save may leave without a model: the old ones, or the new ones.
-        self.list_path: Path | None = None
-        self._list: BinaryIO | None = None
+        self.folder = prefix.parent
+        self.remarks: list[str] = []
+        # The weights files that the old model named, and the new one does not.
+        self.given_up: set[str] = set()
+        self._prefix = prefix
         self._target = self.folder / path.name
-        self._old_weights: set[str] = set()
-        self._remarks: list[str] = []
-
-    def list_old_weights(self) -> None:
-        """List the weights files that a save made for the model which is there now."""
-        if self._target.is_symlink() or not self._target.exists():
-            return
-        names = [each.name for each in self.folder.iterdir() if _is_weights_name(each.name, self.path)]
-        self._old_weights = leftovers.names_in(self._target, names) if names else set()
-        for name in sorted(self._old_weights):
-            if all(reading.owner == self._target for reading in ledger.readings_of(self.folder / name)):
-                self._add_to_list(name)
+        self._old_weights = self._weights_of_old_model()
+        for name in self._old_weights:
+            is_input = any(reading.owner != self._target for reading in ledger.readings_of(self.folder / name))
+            if _is_weights_name(name, path) and not is_input:
+                leftovers.note(prefix, name)
 
     def finds(self, location: str, source: files.Source) -> bool:
         """Whether the new model would find this weights file at `location`, within its own folder."""
@@ -139,37 +129,44 @@ class Output:
     def add_weights(self, suffix: str, write: Writer) -> str:
         """Put a weights file beside the model, or find one there that has the same bytes. Returns its name."""
         usual = _stem(self.path) + suffix
-        with self._staged(write) as staged:
-            name = next(name for name in self._names(usual, staged) if self._place(staged, name))
-        if name != usual and name not in self._old_weights and not self._remarks:
-            self._remarks.append(f"it has weights in {name}, because another model may rely on the name {usual}")
+        staged = self._staged(write, [self.folder / name for name in sorted(self._old_weights)] or [self._target])
+        name = next(name for name in self._names(usual, staged) if self._place(staged, name))
+        if name != usual and name not in self._old_weights and not self.remarks:
+            self.remarks.append(f"it has weights in {name}, because another model may rely on the name {usual}")
         return name
 
     def finish(self, write: Writer) -> None:
         """Write the file itself, and put it in its place."""
         if self._target.is_symlink():
-            self._remarks.append(f"it was a link, and is now a file; {self._target.readlink()} is as it was")
-        with self._staged(write) as staged:
-            try:
-                staged.replace(self._target)
-            except PermissionError:
-                # Windows does not rename onto a file that is open.
-                files.close_sources(self._target)
-                staged.replace(self._target)
-        for remark in self._remarks:
-            warnings.warn(f"{self.path}: {remark}", GerewriteWarning, 2)
+            self.remarks.append(f"it was a link, and is now a file; {self._target.readlink()} is as it was")
+        staged = self._staged(write, [self._target])
+        self.given_up = self._old_weights - leftovers.names_in(staged, self._old_weights)
+        try:
+            staged.replace(self._target)
+        except PermissionError:
+            # Windows does not rename onto a file that is open.
+            files.close_sources(self._target)
+            staged.replace(self._target)
 
-    @contextlib.contextmanager
-    def _staged(self, write: Writer) -> Iterator[Path]:
-        with leftovers.temporary(self.folder, leftovers.CONTENT) as (path, file):
-            if self._target.exists():
-                path.chmod(stat.S_IMODE(self._target.stat().st_mode) | stat.S_IWUSR)
+    def _weights_of_old_model(self) -> set[str]:
+        if self._target.is_symlink() or not self._target.exists():
+            return set()
+        read = {each.path for each in ledger.readings() if each.owner == self._target}
+        names = {each.relative_to(self.folder).as_posix() for each in read if each.is_relative_to(self.folder)}
+        names.update(each.name for each in self.folder.iterdir() if _is_weights_name(each.name, self.path))
+        return leftovers.names_in(self._target, names)
+
+    def _staged(self, write: Writer, replaced: Iterable[Path]) -> Path:
+        """A temporary file with that content, and the mode and owner of the most private file that it replaces."""
+        path = Path(f"{self._prefix}.{os.urandom(6).hex()}.tmp")
+        statuses = [each.stat() for each in replaced if each.exists()]
+        with path.open("xb") as file:
+            if statuses:
+                _copy_access(min(statuses, key=lambda status: status.st_mode & 0o077), path)
             write(file)
             file.flush()
             os.fsync(file.fileno())
-            if sys.platform == "win32":
-                file.close()
-            yield path
+        return path
 
     def _names(self, usual: str, content: Path) -> Iterator[str]:
         """The names to try for a weights file: the usual one, then those that its content gives."""
@@ -187,22 +184,19 @@ class Output:
         target = self.folder / name
         if os.path.lexists(target):
             return target.is_file() and not target.is_symlink() and filecmp.cmp(staged, target, shallow=False)
-        self._add_to_list(name)
-        try:
-            # Unlike a rename, this fails if another run has just taken the name.
-            target.hardlink_to(staged)
-        except FileExistsError:
-            return False
-        except OSError:
-            # The file system has no hard links.
-            staged.rename(target)
+        leftovers.note(self._prefix, name)
+        leftovers.mark(staged, name)
+        staged.rename(target)
         return True
 
-    def _add_to_list(self, name: str) -> None:
-        if self._list is None:
-            self.list_path, self._list = self.resources.enter_context(leftovers.temporary(self.folder, leftovers.LIST))
-        self._list.write(os.fsencode(name) + b"\0")
-        self._list.flush()
+
+def _copy_access(status: os.stat_result, path: Path) -> None:
+    if sys.platform != "win32":
+        # Any member of a group may hand a file to it, but only root may change the owner.
+        with contextlib.suppress(OSError):
+            os.chown(path, -1, status.st_gid)
+            os.chown(path, status.st_uid, -1)
+    path.chmod(stat.S_IMODE(status.st_mode))
 
 
 def _stem(model: Path) -> str:
@@ -211,5 +205,5 @@ def _stem(model: Path) -> str:
 
 
 def _is_weights_name(name: str, model: Path) -> bool:
-    """Whether a save of `model`, by this release or an earlier one, may give a weights file that name."""
-    return bool(re.fullmatch(rf"{re.escape(_stem(model))}(\.[0-9a-fw_]+)*\.(data|weight)", name))
+    """Whether a save of `model`, here or by an exporter, may give a weights file that name."""
+    return bool(re.fullmatch(rf"{re.escape(_stem(model))}(\.[0-9a-fw_]+)*[._](data|weight)", name))

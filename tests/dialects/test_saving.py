@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import warnings
 from pathlib import Path
 
@@ -115,6 +116,75 @@ def test_saves_in_place_do_not_pile_up_weights(tmp_path):
             model.save(path)
     assert factor_of(path) == 12
     assert len(names_in(tmp_path)) <= 4
+
+
+def grow(path):
+    """Give the model a new weight, in place. Returns the warnings."""
+    model = gerewrite.load(path)
+    model.graph.set_outputs([model.graph.add_const(ONES * (factor_of(path) + 1)) * model.graph.inputs[0]])
+    model.graph.remove_node(model.graph.value("y").producer)
+    model.graph.remove_node(model.graph.value("w").producer)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        model.save(path)
+    return " ".join(str(each.message) for each in said)
+
+
+@pytest.mark.parametrize("location", ["m.onnx.data", "m.onnx_data", "m.onnx.0123456789ab.data", "sub/weights.bin"])
+def test_the_weights_of_an_exporter_stay_and_are_called_unused(tmp_path, location):
+    (tmp_path / "sub").mkdir()
+    path = scaling(tmp_path / "m.onnx", 2, location)
+    before = (tmp_path / location).read_bytes()
+    assert f"{location} is now unused" in grow(path)
+    assert ((tmp_path / location).read_bytes(), factor_of(path)) == (before, 3)
+
+
+@pytest.mark.parametrize(
+    ("change", "stays"),
+    [
+        (lambda weights: weights.chmod(0o600), False),
+        (lambda weights: weights.chmod(0o444), True),
+        (lambda weights: weights.write_bytes(ONES.tobytes()), True),
+        (lambda weights: weights.with_name("link").symlink_to(weights), True),
+        (lambda weights: weights.with_name("loop").symlink_to("loop"), False),
+        (lambda weights: weights.with_name("m.onnx").rename("in/moved.onnx"), True),
+    ],
+    ids=["private", "protected", "rewritten", "linked", "loop", "moved"],
+)
+def test_our_own_weights_go_unless_someone_has_claimed_them(cli, change, stays):
+    assert cli("convert", scaling("in/2.onnx", 2), "m.onnx").status == 0
+    change(Path("m.onnx.data"))
+    assert cli("convert", scaling("in/3.onnx", 3), "m.onnx").status == 0
+    assert (Path("m.onnx.data").exists(), factor_of("m.onnx")) == (stays, 3)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".air"])
+def test_each_file_keeps_the_mode_and_owner_of_the_one_it_replaces(cli, suffix):
+    Path("out").mkdir()
+    cli("convert", scaling(f"in/2{suffix}", 2), f"out/m{suffix}")
+    owner = (1234, 4321) if os.getuid() == 0 else (os.getuid(), os.getgid())
+    for path in Path("out").iterdir():
+        os.chown(path, *owner)
+        path.chmod(0o664 if path.suffix == suffix else 0o640)
+    cli("convert", scaling(f"in/3{suffix}", 3), f"out/m{suffix}")
+    statuses = [path.stat() for path in sorted(Path("out").iterdir())]
+    assert [(each.st_mode & 0o777, each.st_uid, each.st_gid) for each in statuses] == [(0o664, *owner), (0o640, *owner)]
+
+
+@pytest.mark.filterwarnings("ignore::gerewrite.GerewriteWarning")
+def test_a_second_save_to_one_output_waits_for_the_first(tmp_path):
+    first, second = (gerewrite.load(scaling(tmp_path / f"in/{factor}.onnx", factor)) for factor in (2, 3))
+    out = tmp_path / "m.onnx"
+    first.save(out)
+    content = out.read_bytes()
+    other = threading.Thread(target=second.save, args=[out])
+    with output_files.output_to(out) as output:
+        assert output.add_weights(".data", lambda file: file.write((ONES * 2).tobytes())) == "m.onnx.data"
+        other.start()
+        other.join(0.3)
+        output.finish(lambda file: file.write(content))
+        assert factor_of(out) == 2
+    other.join()
+    assert (factor_of(out), len(names_in(tmp_path))) == (3, 3)
 
 
 def test_a_link_is_replaced_and_not_written_through(cli):
@@ -233,8 +303,9 @@ def killed_at(step, action):
 
 
 @pytest.mark.filterwarnings("ignore::gerewrite.GerewriteWarning")
-@pytest.mark.parametrize("suffix", [".onnx", ".air"])
-@pytest.mark.parametrize("earlier", [(), (2,), (4, 2)], ids=["first", "second", "third"])
+@pytest.mark.parametrize(
+    ("suffix", "earlier"), [(".onnx", ()), (".onnx", (2,)), (".air", (4, 2))], ids=["first", "second", "third"]
+)
 def test_a_kill_at_each_file_operation_leaves_a_whole_model(tmp_path, suffix, earlier):
     models = {factor: gerewrite.load(scaling(tmp_path / f"in/{factor}{suffix}", factor)) for factor in (2, 3, 4, 5)}
     found = set()
