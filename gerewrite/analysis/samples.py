@@ -2,83 +2,152 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
-from collections.abc import Iterable, Mapping
+import itertools
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
+from gerewrite.analysis import raw_samples, sample_files
 from gerewrite.analysis.facts import conflicts
-from gerewrite.errors import ArgumentError, ReadError, UsageError, suggest
+from gerewrite.analysis.sample_files import Numbered, Unreadable
+from gerewrite.errors import ArgumentError, GerewriteWarning, UsageError, plural, suggest
 from gerewrite.ir.desc import Array, DType, Facts, is_float
-from gerewrite.ir.dims import format_shape
+from gerewrite.ir.dims import Shape, format_shape
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.value import Value
 
-OneSample: TypeAlias = Mapping[str, Any] | str | PathLike[str]
-Samples: TypeAlias = OneSample | Iterable[OneSample]
+OneSample: TypeAlias = Mapping[str, Any] | Array | str | PathLike[str]
+Samples: TypeAlias = OneSample | Iterable[OneSample | Sequence[Array]]
 
 
 class Sample(NamedTuple):
-    """An array for each input, by name. `label` is how messages name the sample."""
+    """An array for each input, by name, once it is `fitted`. `label` is how messages name the sample."""
 
     label: str
     arrays: Mapping[str, Array]
 
 
 def read_samples(samples: Samples | None) -> list[Sample]:
-    """Take mappings from names to arrays, and `.npz` files."""
-    listed = [samples] if isinstance(samples, Mapping | str | PathLike) else list(samples or ())
-    found = []
-    for number, each in enumerate(listed, 1):
+    """Take paths, mappings from names to arrays, and arrays in the order of the inputs."""
+    if samples is None:
+        return []
+    found: list[Sample] = []
+    for number, each in enumerate([samples] if isinstance(samples, Mapping | str | PathLike | np.ndarray) else samples):
+        label = f"sample {number + 1}"
+        arrays: Any = [each] if isinstance(each, np.ndarray) else each
         if isinstance(each, str | PathLike):
-            found.append(Sample(fspath(each), _read_file(fspath(each))))
+            found += map(Sample._make, sample_files.read(fspath(each)).items())
         elif isinstance(each, Mapping):
-            found.append(Sample(f"sample {number}", {name: np.asarray(array) for name, array in each.items()}))
+            found.append(Sample(label, sample_files.keyed({str(name): np.asarray(each[name]) for name in each})))
+        elif isinstance(arrays, tuple | list) and all(isinstance(array, np.ndarray) for array in arrays):
+            found.append(Sample(label, {Numbered.at(position): array for position, array in enumerate(arrays)}))
         else:
-            raise ArgumentError(f"a sample maps input names to arrays, or is an .npz file; not {each!r:.60}")
+            raise ArgumentError(f"a sample is a path, or arrays by name or in order; not {each!r:.60}")
     return found
 
 
-def _read_file(path: str) -> dict[str, Array]:
-    hint = "write one with numpy.savez(path, NAME=array, ...)"
+def fitted(sample: Sample, graph: Graph, shapes: Mapping[str, Shape] | None = None) -> Sample:
+    """The sample under the names and in the dtypes of the graph's inputs, without its other arrays.
+
+    `shapes` stand in for those of some inputs. Raises `UsageError` if it is no input for this graph.
+    """
+    types = {
+        value.name: Facts(value.dtype, (shapes or {}).get(value.name, value.facts().shape)) for value in graph.inputs
+    }
     try:
-        with open(path, "rb") as file:  # noqa: PTH123  (the path is kept as the user wrote it)
-            archive = np.load(file, allow_pickle=False)
-            if isinstance(archive, np.ndarray):
-                raise ReadError(f"{path}: it holds one array without a name, and a sample is an .npz file; {hint}")
-            return {name: np.asarray(archive[name]) for name in archive.files}
-    except OSError as error:
-        raise ReadError(f"{path}: cannot read it: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
-        raise ReadError(f"{path}: it is not an .npz file of numbers, or it is cut off; {hint}") from None
+        arrays = {name: sample.arrays[key] for name, key in _keys(sample, graph.inputs).items()}
+        for array in arrays.values():
+            if isinstance(array, Unreadable):
+                raise array.error
+        arrays = raw_samples.shaped(arrays, types)
+        return Sample(sample.label, {name: _converted(name, array, types[name]) for name, array in arrays.items()})
+    except UsageError as error:
+        raise UsageError(f"{sample.label}: {error}") from None
 
 
-def fitted(sample: Sample, graph: Graph) -> Sample:
-    """The sample in the dtypes of the graph's inputs. Raises `UsageError` if it is no input for this graph."""
-    inputs = {value.name: value for value in graph.inputs}
-    for name in sample.arrays:
-        if name not in inputs:
-            hint = suggest(str(name), inputs) or f"; it has {_some(list(inputs))}"
-            raise UsageError(f"{sample.label}: the model has no input {name!r}{hint}")
-    missing = [name for name, value in inputs.items() if name not in sample.arrays and _is_required(value)]
-    if missing:
-        raise UsageError(f"{sample.label}: it has no array for the input {_some(missing)}")
-    arrays = {}
-    for name, array in sample.arrays.items():
-        dtype = inputs[name].dtype
-        shape = inputs[name].facts().shape
-        if conflicts(Facts(None, array.shape), Facts(None, shape)):
+def _keys(sample: Sample, inputs: Sequence[Value]) -> dict[str, str]:
+    """Which of the sample's arrays each input gets: by name, and else by position."""
+    names = [value.name for value in inputs]
+    keys = _by_name(list(sample.arrays), names)
+    spare = [key for key in sample.arrays if key not in keys.values()]
+    required = [value.name for value in inputs if _is_required(value)]
+    missing = [name for name in required if name not in keys]
+    unfed = [name for name in names if name not in keys]
+    numbered = sorted((key for key in spare if isinstance(key, Numbered)), key=lambda key: key.position)
+    if numbered and (missing or not keys):
+        return _by_position(numbered, unfed if len(numbered) == len(unfed) else missing, keys, names)
+    misspelt = next((f"the model has no input {key!r}{hint}" for key in spare if (hint := suggest(key, unfed))), None)
+    if missing or (spare and not keys):
+        others = f"; the model has no input {_some(spare)}" if spare else ""
+        raise UsageError(misspelt or f"it has no array for the input {_some(missing or names)}{others}")
+    if misspelt:
+        warnings.warn(f"{sample.label}: {misspelt}", GerewriteWarning, 2)
+    return keys
+
+
+def _by_name(keys: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """A file's name cannot hold the slashes and colons of an input's, so other punctuation may stand for them."""
+    found = {name: keys[keys.index(name)] for name in names if name in keys}
+    spare = [key for key in keys if key not in found]
+    unfed = [name for name in names if name not in found]
+    for name in unfed:
+        near = [key for key in spare if _words(key) == _words(name)]
+        if near and (near[1:] or sum(_words(other) == _words(name) for other in unfed) > 1):
+            raise UsageError(f"it is not clear whether {near[0]!r} is the input {name!r}; give its exact name")
+        if near:
+            found[name] = near[0]
+    return found
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name) or [name]
+
+
+def _by_position(
+    numbered: Sequence[Numbered], names: Sequence[str], named: Mapping[str, str], inputs: Sequence[str]
+) -> dict[str, str]:
+    if len(numbered) != len(names):
+        raise UsageError(
+            f"it has {plural(len(numbered), 'array')} without an input's name ({_some(numbered)}), and the model needs "
+            f"{len(names)} ({_some(names)}); name the arrays, or list their files in order, with commas between"
+        )
+    if len({key.position for key in numbered}) < len(numbered):
+        raise UsageError(f"the order of {_some(numbered)} is not clear; name them after the inputs {_some(names)}")
+    # With the inputs input_1 and input_2, the file input_1.bin may be the first or the second.
+    keys = {**named, **dict(zip(names, numbered, strict=True))}
+    order = [key for name in inputs if isinstance(key := keys.get(name), Numbered)]
+    for key, following in itertools.pairwise(order):
+        if key.position > following.position:
             raise UsageError(
-                f"{sample.label}: {name!r} has the shape {format_shape(array.shape)}, "
-                f"and the model takes {format_shape(shape)}"
+                f"by their names, {key!r} comes before {following!r}, but by their numbers after it; "
+                "name each array after its input"
             )
-        if dtype is not None and not _can_convert(array, dtype):
-            raise UsageError(f"{sample.label}: {name!r} is {array.dtype.name}, and the model takes {dtype.name}")
-        arrays[name] = np.asarray(array, dtype, order="C")
-    return Sample(sample.label, arrays)
+    return keys
+
+
+def _converted(name: str, array: Array, facts: Facts) -> Array:
+    dtype = facts.dtype
+    if conflicts(Facts(None, array.shape), Facts(None, facts.shape)):
+        raise UsageError(
+            f"{name!r} has the shape {format_shape(array.shape)}, and the model takes {format_shape(facts.shape)}"
+        )
+    is_narrow = dtype is not None and dtype.type.__module__ == ml_dtypes.__name__ and dtype.itemsize == array.itemsize
+    # An .npy file keeps only the size of a type that NumPy lacks. Of two bytes, there is just one.
+    if array.dtype.type is np.void and not array.dtype.names and (is_narrow or array.itemsize == 2):
+        array = array.view(dtype if is_narrow else ml_dtypes.bfloat16)
+    elif dtype is not None and is_narrow and is_float(dtype) and array.dtype.kind in "iu":
+        raise UsageError(
+            f"{name!r} is {array.dtype.name}, which may be numbers or the bits of {dtype.name}; "
+            "save it as float32, or its bits as a .bin file"
+        )
+    if dtype is not None and not _can_convert(array, dtype):
+        raise UsageError(f"{name!r} is {array.dtype.name}, and the model takes {dtype.name}")
+    return np.asarray(array, dtype, order="C")
 
 
 def _is_required(value: Value) -> bool:
@@ -88,6 +157,10 @@ def _is_required(value: Value) -> bool:
 
 def _can_convert(array: Array, dtype: DType) -> bool:
     """Floats are rounded, since NumPy makes float64 unasked. Nothing else may change."""
+    if array.dtype == dtype:
+        return True
+    if array.dtype.kind in "mM":
+        return False
     if array.dtype.kind in "OSU" or dtype.kind == "O":
         return array.dtype.kind in "OSU" and dtype.kind == "O"
     if array.dtype.kind == "c":
@@ -98,6 +171,6 @@ def _can_convert(array: Array, dtype: DType) -> bool:
         return array.dtype.kind != "V" and bool((array.astype(dtype) == array).all())
 
 
-def _some(names: list[str]) -> str:
+def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - 4} more" if len(names) > 4 else ""
     return ", ".join(map(repr, names[:4])) + more
