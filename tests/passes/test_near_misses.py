@@ -299,7 +299,8 @@ def test_a_rule_says_why_it_declines(name):
 
 @pytest.mark.parametrize("name", GRAPH_PASSES)
 def test_a_graph_pass_leaves_its_near_miss(name):
-    (entry, *_) = gerewrite.apply(model_for(name, GRAPH_PASSES[name]), name).passes
+    samples = [{"x": np.ones((2, 3, 4))}] if name == "float32_to_float16" else []
+    (entry, *_) = gerewrite.apply(model_for(name, GRAPH_PASSES[name]), name, samples=samples).passes
     assert (entry.applied, entry.undone) == (0, 0)
 
 

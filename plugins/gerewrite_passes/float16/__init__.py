@@ -6,42 +6,35 @@ import math
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 
-from gerewrite import Context, EvaluationError, Graph, Node, UsageError, Value, graph_pass
+from gerewrite import Context, EvaluationError, Graph, Node, UsageError, graph_pass
 from gerewrite_passes.float16 import conversion, measuring, risks
 from gerewrite_passes.float16.measuring import Baseline, Error
+from gerewrite_passes.float16.operators import PRODUCTS, is_named, name_of
 
-_PRODUCTS = frozenset({"Attention", "Conv", "ConvTranspose", "Gemm", "Linear", "MatMul"})
 # Each trial converts the model and runs it on every sample.
 _MAX_TRIALS = 48
 
 
 @graph_pass(preserves="signature", opt_in=True, subgraphs=False)
 def float32_to_float16(graph: Graph, context: Context) -> None:
-    """Compute in float16, but for what is risky, what overflows on `--sample` and what `--option keep=A,B` names."""
+    """Compute in float16 where that is safe. It needs a `--sample`, and leaves what `--option keep=A,B` names."""
     headroom = _number(context, "headroom", default=4, least=1)
     max_error = _number(context, "max_error", default=0.01, least=0)
     keep = {word.strip() for word in context.options.get("keep", "").split(",")} - {""}
     for word in sorted(keep):
-        if not any(risks.is_named(node, {word}) for node in graph.get_all_nodes()):
+        if not any(is_named(node, {word}) for node in graph.get_all_nodes()):
             context.remark(f"the option keep has {word!r}, which is no operator, node or result of the model")
     conversion.remove_idle_casts(graph)
     baseline = _measure(graph, context)
-    ranges: dict[Value, float] = baseline.ranges if baseline else {}
-    scaled = conversion.scale_down_products(graph, ranges, headroom, keep)
-    reasons = risks.assess(graph, ranges, headroom, keep)
-    halved = [node for node, reason in reasons.items() if reason is None]
-    error = None
-    if baseline and baseline.is_repeatable:
-        accepted, error = _within_error(baseline, halved, max_error)
-        reasons |= dict.fromkeys(set(halved) - set(accepted), f"the error would be above max_error={max_error:g}")
-        halved = accepted
+    scaled = conversion.scale_down_products(graph, baseline.ranges, headroom, keep)
+    reasons = risks.assess(graph, baseline.ranges, headroom, keep)
+    candidates = [node for node, reason in reasons.items() if reason is None]
+    halved, error = _within_error(baseline, candidates, max_error)
+    reasons |= dict.fromkeys(set(candidates) - set(halved), f"the error would be above max_error={max_error:g}")
     _report_choice(context, reasons)
     if scaled:
         context.remark("scaled down by a power of two, for headroom in float16", scaled)
-    if error:
-        context.remark(f"in true float16, {error}")
-    elif baseline:
-        context.remark("the error was not measured, since the model's results are random")
+    context.remark(f"in true float16, {error}")
     conversion.halve(halved)
 
 
@@ -56,18 +49,17 @@ def _number(context: Context, key: str, *, default: float, least: float) -> floa
     return number
 
 
-def _measure(graph: Graph, context: Context) -> Baseline | None:
-    if not context.samples:
-        context.remark("nothing was measured, so other values may overflow too; give real inputs with --sample")
-        return None
+def _measure(graph: Graph, context: Context) -> Baseline:
+    samples = context.samples
+    if not samples:
+        raise UsageError(
+            "float32_to_float16 needs a sample, to measure what float16 does to the model: "
+            "give real inputs with --sample FILE.npz, or with samples= in Python"
+        )
     try:
-        baseline = Baseline(graph, context.samples)
+        return Baseline(graph, samples)
     except EvaluationError as error:
-        context.remark(f"nothing was measured, so other values may overflow too: {error}")
-        return None
-    if graph.get_all_subgraphs():
-        context.remark("ranges were not measured inside subgraphs")
-    return baseline
+        raise UsageError(f"float32_to_float16 cannot measure its error on the samples: {error}") from None
 
 
 def _within_error(baseline: Baseline, candidates: Sequence[Node], limit: float) -> tuple[list[Node], Error]:
@@ -75,11 +67,14 @@ def _within_error(baseline: Baseline, candidates: Sequence[Node], limit: float) 
 
     A group that costs too much is tried again in two parts. The products go first, since they are what pays.
     """
+    if not candidates:
+        return [], measuring.NO_ERROR
+    baseline.find_scales(candidates)
     error = baseline.error_with(candidates)
     if error.share <= limit:
         return list(candidates), error
-    products = [node for node in candidates if risks.name_of(node) in _PRODUCTS]
-    others = [node for node in candidates if risks.name_of(node) not in _PRODUCTS]
+    products = [node for node in candidates if name_of(node) in PRODUCTS]
+    others = [node for node in candidates if name_of(node) not in PRODUCTS]
     groups = deque([products, others] if products and others else _parts(candidates))
     accepted: list[Node] = []
     error = measuring.NO_ERROR
@@ -103,7 +98,7 @@ def _parts(nodes: Sequence[Node]) -> list[list[Node]]:
 
 def _report_choice(context: Context, reasons: Mapping[Node, str | None]) -> None:
     counts = Counter(reasons.values())
-    products = [reason for node, reason in reasons.items() if risks.name_of(node) in _PRODUCTS]
+    products = [reason for node, reason in reasons.items() if name_of(node) in PRODUCTS]
     summary = f"{counts.pop(None, 0):,} of {len(reasons):,} float32 operators now compute in float16"
     if products:
         summary += f", with {products.count(None):,} of {len(products):,} products and convolutions"

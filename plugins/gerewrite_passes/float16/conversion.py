@@ -9,7 +9,8 @@ import numpy as np
 
 from gerewrite import Graph, InPort, Node, Value, is_movable, op
 from gerewrite_passes._values import call_of
-from gerewrite_passes.float16 import risks
+from gerewrite_passes.float16.constants import LARGEST
+from gerewrite_passes.float16.operators import is_named, size_ports
 
 
 def remove_idle_casts(graph: Graph) -> None:
@@ -25,10 +26,10 @@ def scale_down_products(graph: Graph, ranges: dict[Value, float], headroom: floa
     Its weights are divided by a power of two, which is exact, and a Mul that stays in float32 undoes that.
     """
     scaled = []
-    limit = risks.LARGEST / headroom
+    limit = LARGEST / headroom
     for node in graph.find(op.MatMul):
         result = node.outputs[0]
-        if not limit < ranges.get(result, 0) <= risks.LARGEST or not is_movable(node) or risks.is_named(node, keep):
+        if not limit < ranges.get(result, 0) <= LARGEST or not is_movable(node) or is_named(node, keep):
             continue
         x, weights = (port.value for port in node.in_ports[:2])
         if weights.const is None or len(node.in_ports) > 2 or ranges.get(x, math.inf) > limit:
@@ -63,7 +64,7 @@ def halve(nodes: Sequence[Node]) -> None:
 
 
 def _data_ports(node: Node) -> list[InPort]:
-    sizes = risks.size_ports(node)
+    sizes = size_ports(node)
     return [port for port in node.in_ports if port.value.dtype == np.float32 and port.index not in sizes]
 
 

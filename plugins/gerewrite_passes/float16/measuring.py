@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import EvaluationError, Graph, Node, Trait, Value, evaluate
+from gerewrite import EvaluationError, Graph, Node, Value, evaluate
 from gerewrite_passes._values import Array
-from gerewrite_passes.float16 import conversion, risks
+from gerewrite_passes.float16 import conversion, scales
+from gerewrite_passes.float16.constants import magnitude
 
 Sample = Mapping[str, Array]
 # All the values of a model would not fit in memory, so it is run in slices whose results take about this much.
 _SLICE_BYTES = 256 << 20
 _FIRST_SLICE, _LONGEST_SLICE = 32, 512
+# Their results do not depend on the values of an operand, so one draw can stand in every run.
+_NOISE = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"})
 
 
 class Error(NamedTuple):
-    """The largest difference in an output, as a share of that output's largest magnitude."""
+    """The largest difference in an element of an output, as a share of that element's scale."""
 
     share: float
     output: str | None = None
@@ -28,7 +32,7 @@ class Error(NamedTuple):
     def __str__(self) -> str:
         if not self.share:
             return "the outputs on the samples are unchanged"
-        return f"the largest error on the samples is {self.share:.2g} of an output's largest number, in {self.output!r}"
+        return f"the largest error on the samples is {self.share:.2g} of an element's scale, in {self.output!r}"
 
 
 NO_ERROR = Error(0.0)
@@ -39,63 +43,125 @@ class _UndoError(Exception):
 
 
 class Baseline:
-    """What a model computes in float32. Raises `EvaluationError` if it cannot be run."""
+    """What a model computes in float32. Raises `EvaluationError` if that can be no measure of an error."""
 
     def __init__(self, graph: Graph, samples: Sequence[Sample]) -> None:
         self._graph = graph
-        self._samples = samples
         self._names = [value.name for value in graph.outputs]
-        self._results = [evaluate(graph, sample) for sample in samples]
-        # The largest magnitude of each float32 value of the main graph, but for constants.
+        self._feeds = [_with_noise(graph, sample) for sample in samples]
+        # For each sample, each output.
+        self._results = self._run()
+        self._scales: list[list[Array | None]] = []
+        self._require_telling()
+        # The largest magnitude of each float32 value that a sample gives elements to, but for constants.
         self.ranges: dict[Value, float] = {}
-        for sample in samples:
-            for value, array in _all_values(graph, sample):
-                if array.dtype == np.float32:
-                    self.ranges[value] = max(self.ranges.get(value, 0), risks.magnitude(array))
-        may_be_random = any(Trait.RANDOM in node.traits for node in graph.get_all_nodes())
-        self.is_repeatable = not may_be_random or not self._error_now().share
+        for feeds in self._feeds:
+            for value, array in _all_values(graph, feeds):
+                if array.dtype == np.float32 and array.size:
+                    self.ranges[value] = max(self.ranges.get(value, 0), magnitude(array))
+
+    def find_scales(self, candidates: Sequence[Node]) -> None:
+        """Prepare for `error_with` on any of these nodes."""
+        given = [pair for feeds in self._feeds for pair in feeds.items()]
+        infinite = {value for value, array in given if array.dtype == np.float32 and not np.isfinite(array).all()}
+        edits = [functools.partial(scales.round_terms, candidates, infinite, factor) for factor in scales.FACTORS]
+        runs = [results for edit in edits if (results := self._run_after(edit))]
+        self._scales = [
+            [
+                None if _is_discrete(expected) else scales.scales_of(expected, [run[sample][port] for run in runs])
+                for port, expected in enumerate(outputs)
+            ]
+            for sample, outputs in enumerate(self._results)
+        ]
 
     def error_with(self, halved: Sequence[Node]) -> Error:
-        """The error if these nodes computed in float16. The graph is left as it was."""
-        error = Error(math.inf)
-        with contextlib.suppress(_UndoError, EvaluationError), self._graph.transaction():
-            conversion.halve(halved)
-            error = self._error_now()
-            raise _UndoError
-        return error
-
-    def _error_now(self) -> Error:
+        """The error if these nodes computed in float16."""
+        results = self._run_after(functools.partial(conversion.halve, halved))
+        if results is None:
+            return Error(math.inf)
         errors = [NO_ERROR]
-        for sample, expected in zip(self._samples, self._results, strict=True):
-            actual = evaluate(self._graph, sample)
-            errors += map(Error, map(_difference, expected, actual), self._names)
+        for expected, actual, scale in zip(self._results, results, self._scales, strict=True):
+            errors += map(Error, map(_difference, expected, actual, scale), self._names)
         return max(errors, key=lambda error: error.share)
 
+    def _run(self) -> list[list[Array]]:
+        return [evaluate(self._graph, _by_name(feeds)) for feeds in self._feeds]
 
-def _difference(expected: Array, actual: Array) -> float:
+    def _run_after(self, edit: Callable[[], None]) -> list[list[Array]] | None:
+        """The results of the edited model, if it runs. The graph is left as it was."""
+        results = None
+        with contextlib.suppress(_UndoError, EvaluationError), self._graph.transaction():
+            edit()
+            results = self._run()
+            raise _UndoError
+        return results
+
+    def _require_telling(self) -> None:
+        for port, name in enumerate(self._names):
+            arrays = [outputs[port] for outputs in self._results]
+            if any(array.size for array in arrays) and not any(map(_has_a_number, arrays)):
+                raise EvaluationError(f"the output {name!r} has no finite number on any sample")
+        first = [array for outputs in self._results for array in outputs]
+        if not any(array.size for array in first):
+            raise EvaluationError("no output has an element on any sample")
+        if any(node.is_stateful for node in self._graph.get_all_nodes()):
+            second = [array for outputs in self._run() for array in outputs]
+            if not all(np.array_equal(a, b, equal_nan=not _is_discrete(a)) for a, b in zip(first, second, strict=True)):
+                raise EvaluationError("the model is random, and two runs on one sample differ")
+
+
+def _with_noise(graph: Graph, sample: Sample) -> dict[Value, Array]:
+    """A sample, and one draw of the model's noise."""
+    noise = [node.outputs[0] for node in graph.get_direct_nodes() if node.type in _NOISE and not node.domain]
+    inputs = {value: sample[value.name] for value in graph.inputs if value.name in sample}
+    return inputs | dict(zip(noise, evaluate(noise, sample), strict=True))
+
+
+def _by_name(feeds: Mapping[Value, Array]) -> Sample:
+    return {value.name: array for value, array in feeds.items()}
+
+
+def _is_discrete(array: Array) -> bool:
+    return array.dtype.kind in "biuOSU"
+
+
+def _has_a_number(array: Array) -> bool:
+    return bool(array.size) and (_is_discrete(array) or bool(np.isfinite(array).any()))
+
+
+def _difference(expected: Array, actual: Array, scale: Array | None) -> float:
     """For an output that is not floating-point, the share of its elements that differ."""
     if expected.shape != actual.shape:
         return math.inf
-    if expected.dtype.kind in "biuO":
+    if scale is None:
         return float(np.count_nonzero(expected != actual) / max(expected.size, 1))
     finite = np.isfinite(expected)
     if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
         return math.inf
-    expected, actual = (array[finite].astype(np.float64) for array in (expected, actual))
-    gap = risks.magnitude(expected - actual)
-    # A mask's number, such as the least float, would dwarf every error beside it.
-    ordinary = expected[abs(expected) <= risks.LARGEST]
-    if 0 < ordinary.size < expected.size:
-        scale = np.maximum(abs(expected), risks.magnitude(ordinary) or 1)
-        return risks.magnitude((expected - actual) / scale)
-    return gap / (risks.magnitude(expected) or 1)
+    differs = finite & (expected != actual)
+    gaps = abs(expected[differs].astype(np.float64) - actual[differs].astype(np.float64))
+    with np.errstate(divide="ignore"):
+        return float((gaps / scale[differs]).max(initial=0))
 
 
-def _all_values(graph: Graph, sample: Sample) -> Iterator[tuple[Value, Array]]:
-    """The inputs and the computed tensors of the main graph. Each slice starts from what the earlier ones left."""
-    inputs = [value for value in graph.inputs if value.name in sample]
-    yield from ((value, sample[value.name]) for value in inputs)
-    nodes = [node for node in graph.topological_order() if _computes_tensors(node)]
+def _all_values(graph: Graph, feeds: Mapping[Value, Array]) -> Iterator[tuple[Value, Array]]:
+    """The feeds, and the tensors that are computed from them in the main graph and in the branches that it takes."""
+    yield from feeds.items()
+    sample = _by_name(feeds)
+    fed = {value.producer for value in feeds}
+    graphs = [graph]
+    while graphs:
+        current = graphs.pop()
+        nodes = [node for node in current.topological_order() if _computes_tensors(node) and node not in fed]
+        yield from _results_of(nodes, sample)
+        # A branch in GE has inputs of its own, and cannot be run apart from its If.
+        for node in current.find("If") if graph.dialect == "onnx" else ():
+            (condition,) = evaluate([node.in_ports[0].value], sample)
+            graphs.append(node.attrs["then_branch" if condition.all() else "else_branch"])
+
+
+def _results_of(nodes: Sequence[Node], sample: Sample) -> Iterator[tuple[Value, Array]]:
+    """Run the nodes of one graph in slices. Each starts from what the earlier ones left."""
     position = {node: index for index, node in enumerate(nodes)}
     alive: dict[Node, dict[str, Array]] = {}
     start, length = 0, _FIRST_SLICE

@@ -9,28 +9,29 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Graph, Node, Trait, Value, is_movable, op
+from gerewrite import Graph, Node, Value, is_movable, op
 from gerewrite_passes._values import Array, call_of, scalar
-
-LARGEST = float(np.finfo(np.float16).max)
-_LEAST_NORMAL = float(np.finfo(np.float16).smallest_normal)
-# A constant below this keeps fewer than five of its bits.
-_LEAST_CONSTANT = 16 * float(np.finfo(np.float16).smallest_subnormal)
-
-# They compute nothing in float32 that could be halved: no result has the dtype of an operand.
-_NEUTRAL = frozenset({"Cast", "Const", "ConstantOfShape", "Data", "IsNaN", "NetOutput", "Shape", "Size"})
-# These bring any number back into range.
-_BOUNDED = frozenset({"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh"})
-_SUMS = frozenset({"ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
-_REDUCTIONS = _SUMS | {"GlobalAveragePool", "ReduceMax", "ReduceMean", "ReduceMin"}
-_COPIES = frozenset({"Cast", "Expand", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"})
-# The operators whose floats, from this port on, are sizes, bounds or indices.
-_FIRST_SIZE_PORT = {"OneHot": 0, "Range": 0, "Resize": 1, "Upsample": 1}
+from gerewrite_passes.float16 import conditioning, constants
+from gerewrite_passes.float16.constants import LARGEST, LEAST_NORMAL
+from gerewrite_passes.float16.operators import (
+    BOUNDED,
+    COPIES,
+    NEUTRAL,
+    REDUCTIONS,
+    SUMS,
+    is_arithmetic,
+    is_named,
+    is_opaque,
+    is_outer_product,
+    name_of,
+    running_order,
+    size_ports,
+)
 
 
 class _Kind(enum.Enum):
@@ -49,11 +50,13 @@ class _Wide(NamedTuple):
 
 
 _LARGE_CONSTANT = _Wide(_Kind.LARGE, "a constant, such as a mask's, is too large for float16")
-_SMALL_CONSTANT = _Wide(_Kind.DIVISOR, "a constant, such as an epsilon, is too small for float16")
+_SMALL_CONSTANT = _Wide(_Kind.DIVISOR, "float16 would round away a constant, such as an epsilon")
 _SQUARES = _Wide(_Kind.LARGE, "the squares of a norm may overflow")
 _SUM = _Wide(_Kind.LARGE, "a sum or a product of many numbers may overflow")
 _GROWTH = _Wide(_Kind.LARGE, "a power or an exponential may overflow")
 _COUNT = _Wide(_Kind.COUNT, "sizes, positions and other integers must stay exact")
+_ZERO_INPUT = _Wide(_Kind.LARGE, "an input that is 0 on all the samples may be a mask")
+_FOREIGN = _Wide(_Kind.LARGE, "an operator that is not portable may give a mask")
 
 
 def assess(
@@ -63,52 +66,31 @@ def assess(
 
     `ranges` has the largest magnitude of each value that was measured.
     """
-    assessor = _Assessor(ranges, headroom)
-    nodes = list(_running_order(graph))
-    counting = _feeding_sizes(nodes)
+    nodes = list(running_order(graph))
+    counting = conditioning.before_sizes(nodes)
+    before_waves_and_steps = conditioning.before_waves_and_steps(nodes)
+    before_poles = conditioning.before_poles(nodes)
+    assessor = _Assessor(ranges, headroom, before_poles)
     reasons: dict[Node, str | None] = {}
     for node in nodes:
         reason = assessor.visit(node)
-        if name_of(node) in _NEUTRAL or node.subgraphs or not _floats(node):
+        if name_of(node) in NEUTRAL or node.subgraphs or not _floats(node):
             continue
         if is_named(node, keep):
             reason = "the option keep asks"
         elif node in counting:
             reason = _COUNT.reason
-        reasons[node] = reason or _why_unconvertible(node)
+        reason = reason or _why_unconvertible(node) or _why_unmeasured(node, ranges)
+        if reason is None and node in before_waves_and_steps:
+            reason = "a sine, a comparison or an operator that is not portable may need every digit"
+        if reason is None and node in before_poles:
+            reason = "a logarithm, a division or a large factor would magnify the rounding"
+        reasons[node] = reason
     # To round a constant on its way to a node that stays would gain nothing, and lose its digits.
     for node in reversed(reasons):
         if reasons[node] is None and assessor.is_fixed(node.outputs[0]):
             reasons[node] = next(filter(None, (reasons.get(use.node) for use in node.outputs[0].uses)), None)
     return reasons
-
-
-def name_of(node: Node) -> str:
-    """The name of its portable operator, or else its own type."""
-    call = node.portable()
-    return node.type if call is None else call.op.name
-
-
-def is_named(node: Node, words: Collection[str]) -> bool:
-    """Whether one of the words is its operator, its name or that of a result."""
-    names = {name_of(node), node.type, node.name, *(value.name for value in node.outputs)}
-    return not names.isdisjoint(words)
-
-
-def magnitude(array: Array) -> float:
-    """That of the largest finite element. float16 has infinities too."""
-    largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
-    if math.isfinite(largest):
-        return largest
-    return float(abs(array[np.isfinite(array)]).max(initial=0))
-
-
-def _running_order(graph: Graph) -> Iterator[Node]:
-    """The nodes of a subgraph come just before the node that runs it."""
-    for node in graph.topological_order():
-        for subgraph in node.subgraphs:
-            yield from _running_order(subgraph)
-        yield node
 
 
 def _floats(node: Node) -> list[Value]:
@@ -119,6 +101,9 @@ def _why_unconvertible(node: Node) -> str | None:
     call = node.portable() if is_movable(node) else None
     if call is None or call.op.domain:
         return "it is not known to take float16"
+    attributes = constants.float_attributes(node)
+    if constants.is_large(attributes) or constants.has_tiny(attributes):
+        return "float16 cannot hold an attribute, such as an epsilon"
     if call.attrs.get("reduction", "none") != "none":
         return "runtimes have no scatter that reduces in float16"
     if call.op in (op.Det, op.NonZero):
@@ -133,43 +118,20 @@ def _why_unconvertible(node: Node) -> str | None:
     return None
 
 
-def size_ports(node: Node) -> range:
-    """The ports at which a float is a size, a bound or an index, and so is never halved."""
-    first = _FIRST_SIZE_PORT.get(name_of(node))
-    return range(0) if first is None else range(first, len(node.inputs))
-
-
-def _feeding_sizes(nodes: list[Node]) -> set[Node]:
-    """The arithmetic whose results become integers or sizes, where one rounding may change a shape."""
-    found: set[Node] = set()
-    stack: list[Value] = []
-    for node in nodes:
-        dtype = node.outputs[0].dtype if node.is_a(op.Cast) else None
-        if dtype is not None and dtype.kind in "iu" and dtype.itemsize > 1:
-            stack += _floats(node)
-        stack += [port.value for port in node.in_ports if port.index in size_ports(node)]
-        if 0 in size_ports(node):
-            found.add(node)
-    while stack:
-        producer = stack.pop().producer
-        if producer and producer not in found and _is_arithmetic(producer) and name_of(producer) not in _BOUNDED:
-            found.add(producer)
-            stack += _floats(producer)
-    return found
-
-
-def _is_arithmetic(node: Node) -> bool:
-    """Whether its results are about as large, and as exact, as its operands let them be."""
-    name = name_of(node)
-    is_local = bool(node.traits & (Trait.ELEMENTWISE | Trait.REARRANGES))
-    return is_local or name in _REDUCTIONS or name in ("CumSum", "Mod", "Pad", "Trilu") or name.startswith("Scatter")
+def _why_unmeasured(node: Node, ranges: Mapping[Value, float]) -> str | None:
+    results = [value for value in node.outputs if value.dtype == np.float32 and value.uses]
+    computed = results or [value for value in _floats(node) if not value.is_const]
+    if computed and all(ranges.get(value) for value in computed):
+        return None
+    return "its values were not measured: it is in a loop, or the samples give it nothing but zeros"
 
 
 class _Assessor:
     """Follows the wide values through a graph, node by node in running order."""
 
-    def __init__(self, ranges: Mapping[Value, float], headroom: float) -> None:
+    def __init__(self, ranges: Mapping[Value, float], headroom: float, before_poles: Collection[Node]) -> None:
         self._ranges = ranges
+        self._before_poles = before_poles
         self._headroom = headroom
         self._wide: dict[Value, _Wide] = {}
         # Constants, and copies of them in other shapes.
@@ -181,7 +143,7 @@ class _Assessor:
         operands = [value for value in operands if value.dtype == np.float32]
         results = [value for value in node.outputs if value.dtype == np.float32]
         name = name_of(node)
-        is_copy = name in _COPIES and operands and self._fixed.issuperset(operands)
+        is_copy = name in COPIES and operands and self._fixed.issuperset(operands)
         if is_copy or any(value.is_const for value in results):
             self._fixed.update(results)
         wide = (self._passed_on(node, operands) or self._begun(node)) if results else None
@@ -200,41 +162,58 @@ class _Assessor:
             return "a value overflows on the samples"
         if largest * self._headroom > LARGEST:
             return f"a value would overflow at {self._headroom:g} times its size on the samples"
-        return "a value underflows on the samples" if 0 < largest < _LEAST_NORMAL else None
+        return "a value underflows on the samples" if 0 < largest < LEAST_NORMAL else None
 
     def _begun(self, node: Node) -> _Wide | None:
         """What a node's result is by the node's own nature."""
         name, result = name_of(node), node.outputs[0]
         call = node.portable()
         if result.is_const:
-            return _of_constant(result.const)
-        if call is not None and name == "ConstantOfShape":
-            return _of_constant(call.attrs["value"])
+            return self._of_constant(result, result.const)
+        if name == "Data":
+            return _ZERO_INPUT if self._ranges.get(result) == 0 else None
+        if is_opaque(node) and node.domain:
+            return _FOREIGN
+        # An attribute may be a fill, a bound or a factor, and then does what a constant would.
+        if (name == "ConstantOfShape" or is_arithmetic(node)) and (wide := self._of_attributes(node)):
+            return wide
         if call is not None and name == "Cast":
             source = call.inputs[0].dtype
             return _COUNT if source is not None and source.kind in "iu" and source.itemsize > 1 else None
         if name in ("CumSum", "Range"):
             return _COUNT
-        if name in _SUMS:
+        if name in SUMS:
             return _SUM
         if name == "ReduceL2":
             return _SQUARES._replace(kind=_Kind.DIVISOR)
         return self._of_growth(node)
+
+    def _of_constant(self, value: Value, array: Array | None) -> _Wide | None:
+        if array is None:
+            return None
+        if constants.is_large(array):
+            return _LARGE_CONSTANT
+        return _SMALL_CONSTANT if constants.loses_digits(value, array, self._before_poles) else None
+
+    def _of_attributes(self, node: Node) -> _Wide | None:
+        call = node.portable(op.ConstantOfShape)
+        numbers = constants.float_attributes(node) if call is None else np.asarray(call.attrs["value"])
+        return self._of_constant(node.outputs[0], numbers) if numbers.size else None
 
     def _of_growth(self, node: Node) -> _Wide | None:
         """A power or an exponential is narrow if it would fit with an operand `headroom` times as large."""
         degree, result = _degree(node), node.outputs[0]
         if degree is None:
             return None
-        if degree == 2 and any(name_of(use.node) in _REDUCTIONS for use in result.uses):
+        if degree == 2 and any(name_of(use.node) in REDUCTIONS for use in result.uses):
             # A few tokens of a language model have activations a hundred times as large as the others'.
             return _SQUARES
         base = node.in_ports[0].value.producer
-        if math.isfinite(degree) and degree > 0 and base is not None and name_of(base) in _BOUNDED:
+        if math.isfinite(degree) and degree > 0 and base is not None and name_of(base) in BOUNDED:
             return None
         if result not in self._ranges:
             return _GROWTH
-        exponent = math.log(max(self._ranges[result], _LEAST_NORMAL))
+        exponent = math.log(max(self._ranges[result], LEAST_NORMAL))
         if math.isfinite(degree):
             exponent += abs(degree) * math.log(self._headroom)
         else:
@@ -249,7 +228,7 @@ class _Assessor:
         if returned:
             return next((self._wide[value] for value in returned if value in self._wide), None)
         by_kind = {self._wide[value].kind: self._wide[value] for value in operands if value in self._wide}
-        if not by_kind or name_of(node) in _BOUNDED:
+        if not by_kind or name_of(node) in BOUNDED:
             return None
         for kind, follow in (
             (_Kind.LARGE, self._after_large),
@@ -265,7 +244,7 @@ class _Assessor:
         is_clamped = name == "Clip" and len(operands) == 3 and not any(each in self._wide for each in operands[1:])
         # A mask may have been fused into a product, as its addend.
         is_added = name in ("Conv", "Gemm", "Linear") and any(each in self._wide for each in operands[2:])
-        if name == "Log" or is_clamped or not (is_added or _is_arithmetic(node)):
+        if name == "Log" or is_clamped or not (is_added or is_arithmetic(node)):
             return None
         if name in ("Sqrt", "Reciprocal") or (name == "Pow" and abs(scalar(operands[-1]) or 1) < 1):
             return _Kind.DIVISOR
@@ -280,7 +259,7 @@ class _Assessor:
         is_guard = name_of(node) in ("Add", "Clip", "Max") and any(
             value in self._fixed and value in self._wide for value in operands
         )
-        if name_of(node) == "Log" or not _is_arithmetic(node):
+        if name_of(node) == "Log" or not is_arithmetic(node):
             return None
         return _Kind.DIVISOR if is_guard or not has_data else None
 
@@ -289,16 +268,7 @@ class _Assessor:
         name = name_of(node)
         if name in ("Log", "Sqrt") or any(value not in self._wide and value not in self._fixed for value in operands):
             return None
-        is_outer_product = name == "Einsum" or (name == "MatMul" and (operands[0].shape or ())[-1:] == (1,))
-        return _Kind.COUNT if is_outer_product or _is_arithmetic(node) else None
-
-
-def _of_constant(array: Array | None) -> _Wide | None:
-    """A constant near the limit would pass it when something is added."""
-    largest = 0.0 if array is None else magnitude(np.asarray(array))
-    if largest > LARGEST / 2:
-        return _LARGE_CONSTANT
-    return _SMALL_CONSTANT if 0 < largest < _LEAST_CONSTANT else None
+        return _Kind.COUNT if name == "Einsum" or is_outer_product(node) or is_arithmetic(node) else None
 
 
 def _degree(node: Node) -> float | None:
