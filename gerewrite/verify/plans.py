@@ -17,6 +17,7 @@ from gerewrite.verify import sampler
 from gerewrite.verify.landmarks import Bound, Landmarks, around
 from gerewrite.verify.lowering import Lowered
 from gerewrite.verify.mapped import Feed, Feeds
+from gerewrite.verify.needs import Needs
 from gerewrite.verify.sampler import Kind
 from gerewrite.verify.sizes import SizeChooser, Sizes
 
@@ -33,6 +34,8 @@ _MAX_AIMED_WORK = 1 << 27
 _MAX_MASKED, _MAX_DIRECTED, _MAX_BOUNDS = 4, 64, 6
 # The most that is put into a tensor which decides how large a result is.
 _MAX_DIRECTED_SIZE = 1 << 16
+# An approximation is not held to its tolerance beyond this.
+_MAX_APPROXIMATED = 100
 
 
 class Coverage(enum.IntEnum):
@@ -73,7 +76,7 @@ class Plan:
     def __init__(self, old: Lowered, new: Lowered, facts: Sequence[Facts], weights: set[int]) -> None:
         self.facts = facts
         self.weights = weights
-        self.needs = sampler.Needs([old.graph, new.graph])
+        self.needs = Needs(old.graph, new.graph)
         self.chooser = SizeChooser(facts, old.demands)
         self.chooser.bounds |= self.needs.slice_bounds
         computed = (value for node in old.graph.get_all_nodes() if node.operands for value in node.outputs)
@@ -101,11 +104,13 @@ class Plan:
         free = self.read(given)
         if not free:
             return
-        kinds = self.needs.kinds([self._dtype(number) for number in free], approximate=approximate)
+        kinds = sampler.kinds_for(self.needs, [self._dtype(number) for number in free], approximate=approximate)
         yield from (Draw(kind, sizes) for kind in kinds)
+        floats = [number for number in free if is_float(self.facts[number].dtype) and number not in self.weights]
+        if self.needs.is_elementwise and not approximate:
+            yield from (Draw(sampler.VAST, sizes, number) for number in floats[:_MAX_MASKED])
         if sampler.INFINITE in kinds:
             # With infinities in every leaf the original is mostly NaN, and shows little.
-            floats = [number for number in free if is_float(self.facts[number].dtype) and number not in self.weights]
             floats = [number for number in floats if f"leaf{number}" not in self.needs.finite]
             yield from (Draw(sampler.MASKED, sizes, number) for number in floats[:_MAX_MASKED])
         for _ in range(min(math.ceil(_ENOUGH / max(produced, 1)), _MAX_DRAWS) - 1):
@@ -140,8 +145,7 @@ class Plan:
             name, dtype = f"leaf{number}", self._dtype(number)
             if dtype.kind not in "iuf" or number in self.weights:
                 continue
-            # An approximation is not held to its tolerance far out.
-            limit = sampler.OVERFLOWING.scale if approximate and dtype.kind == "f" else math.inf
+            limit = _MAX_APPROXIMATED if approximate and dtype.kind == "f" else math.inf
             if name in self.needs.sizes:
                 limit = _MAX_DIRECTED_SIZE
             room = max(self.elements(sizes, [number]), 1)

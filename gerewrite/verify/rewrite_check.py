@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
+from gerewrite.errors import RuntimeUnavailableError
 from gerewrite.ir import order, type_state
 from gerewrite.ir.desc import Facts, is_float
 from gerewrite.ir.dims import unknown_dim
@@ -44,8 +45,18 @@ class Checker:
 
         The leaves take any value of their types. Before a difference counts, the region is widened
         to the producers that may rule out the inputs that showed it: an Abs after a Relu may go.
-        Whatever inference had wrong on such an input is withdrawn.
+        Whatever inference had wrong on such an input is withdrawn. A fault of the check's own leaves it unverified.
         """
+        try:
+            return self._verdict(pairs, _without_shared_noise(pairs, inside), tolerance)
+        except RuntimeUnavailableError:
+            raise
+        except Exception as error:
+            return Verdict(unverified=f"its check failed with {type(error).__name__}: {error}")
+
+    def _verdict(
+        self, pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], tolerance: float
+    ) -> Verdict:
         if all(regions.are_twins(old, new, inside) for old, new in pairs):
             return PROVED
         narrow = guilty = _site(pairs, inside, set())
@@ -128,9 +139,8 @@ class Checker:
 
     def _prepare(self, site: Site, tolerance: float) -> Comparison | Verdict:
         for node in (*site.old.nodes, *site.new.nodes):
-            for inner in (node, *(each for subgraph in node.subgraphs for each in subgraph.get_all_nodes())):
-                if inner.graph.state.dialect.is_stateful(inner) and Trait.RANDOM in inner.traits:
-                    return Verdict(unverified=f"{inner.type} is random")
+            if (random := _random_part(node)) is not None:
+                return Verdict(unverified=f"{random.type} is random")
         failure = None
         for facts, is_guess in _types(site.leaves):
             try:
@@ -145,6 +155,21 @@ def _site(pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], 
     old = regions.collect([old for old, _ in pairs], within)
     new = regions.collect([new for _, new in pairs], within)
     return Site(old, new, list(dict.fromkeys([*old.leaves, *new.leaves])))
+
+
+def _random_part(node: Node) -> Node | None:
+    """The node, or one in its subgraphs, if it draws random numbers."""
+    parts = (node, *(each for subgraph in node.subgraphs for each in subgraph.get_all_nodes()))
+    return next((part for part in parts if Trait.RANDOM in part.traits and part.is_stateful), None)
+
+
+def _without_shared_noise(
+    pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool]
+) -> Callable[[Node], bool]:
+    """A random node that both sides read gives them the same numbers, whichever they are. So its result is a leaf."""
+    old, new, _ = _site(pairs, inside, set())
+    shared = {node for node in set(old.nodes).intersection(new.nodes) if _random_part(node) is not None}
+    return (lambda node: node not in shared and inside(node)) if shared else inside
 
 
 def _is_rare(verdict: Verdict) -> bool:

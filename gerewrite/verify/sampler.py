@@ -2,165 +2,159 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
-from gerewrite.dialects.onnx import natives
-from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, Facts, is_float
-from gerewrite.ir.dims import Dim, is_unknown, substitute
-from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node
-from gerewrite.ir.traits import Trait
-from gerewrite.ir.value import Value
+from gerewrite.ir.dims import Dim, substitute
+from gerewrite.verify.needs import Needs
 from gerewrite.verify.sizes import Sizes
 
 _finfo: Any = ml_dtypes.finfo
+# Makes floats for a dtype out of standard normal ones, which it may overwrite.
+Floats: TypeAlias = Callable[[Array, DType, np.random.Generator], Any]
+# In float16 a product of three larger numbers overflows, whatever their order.
+_LARGEST_FLOAT16_SCALE = 12
 
 
-class Kind(NamedTuple):
-    """One distribution. Each keeps to one scale, so that small elements do not hide behind large ones."""
+def _scaled(scale: float) -> Floats:
+    return lambda normal, dtype, _: normal * (min(scale, _LARGEST_FLOAT16_SCALE) if dtype == np.float16 else scale)
+
+
+def _sprinkled(special: float) -> Floats:
+    def floats(normal: Array, dtype: DType, rng: np.random.Generator) -> Array:
+        flat = normal.reshape(-1)
+        places = rng.choice(flat.size, min(flat.size // 4 + 1, 16, flat.size), replace=False)
+        flat[places] = np.copysign(special, flat[places])
+        return normal
+
+    return floats
+
+
+def _fairly_large(normal: Array, dtype: DType, rng: np.random.Generator) -> Any:
+    if normal.size:
+        # A small tensor might otherwise have no element whose square is beyond float16.
+        normal.reshape(-1)[rng.integers(normal.size)] = 3
+    return normal * 100
+
+
+def _vast(normal: Array, dtype: DType, rng: np.random.Generator) -> Any:
+    largest = min(float(_finfo(dtype).max), float(np.finfo(np.float32).max))
+    return normal * largest ** (2 / 3)
+
+
+def _masked(normal: Array, dtype: DType, rng: np.random.Generator) -> Array:
+    _first_row(normal)[:] = -np.inf
+    return normal
+
+
+def _masked_finitely(normal: Array, dtype: DType, rng: np.random.Generator) -> Any:
+    _first_row(normal)[:] = -1
+    return np.where(normal > 0, 0, _finfo(dtype).min)
+
+
+def _first_row(array: Array) -> Array:
+    return array.reshape(-1)[: array.shape[-1] if array.shape else 1]
+
+
+def everywhere(old: Array, new: Array) -> Any:
+    """Even a NaN is a result."""
+    return True
+
+
+def where_finite(old: Array, new: Array) -> Any:
+    """Where the original overflows, or has been given nonsense, the replacement may do better."""
+    return np.isfinite(old)
+
+
+def _where_overflowed(old: Array, new: Array) -> Any:
+    return np.isfinite(old) & ~np.isfinite(new)
+
+
+def _where_a_number(old: Array, new: Array) -> Any:
+    return ~np.isnan(old)
+
+
+def _unless_divided_by_infinity(old: Array, new: Array) -> Any:
+    """A Softmax that is spelled out gives a row of only 0 and NaN where the fused one gives NaN.
+
+    Apart from such lines, a NaN that the original has made of an infinity excuses only itself.
+    """
+    is_nan = np.isnan(old)
+    in_line = np.zeros(old.shape, bool)
+    for axis in range(old.ndim):
+        in_line |= is_nan.any(axis, keepdims=True) & (is_nan | (old == 0)).all(axis, keepdims=True)
+    return ~is_nan & ~(np.isnan(new) & in_line)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kind:
+    """One distribution, and what the results on it are held to."""
 
     name: str
-    scale: float = 1.0
+    floats: Floats = dataclasses.field(default=_scaled(1), repr=False)
+    # Which elements of two results may be held against the replacement.
+    counts: Callable[[Array, Array], Any] = dataclasses.field(default=everywhere, repr=False)
+    # Whether it sits on ties and poles on purpose. A jump of the result there says nothing of rounding.
+    on_ties: bool = False
+    # The share of its digits that a replacement may lose if it is right in float64, and the size of the terms
+    # whose digits those are. A hard case may cost half.
+    digits_at_stake: float = 0.5
+    unit: float = 1.0
+    # Whether it is a user's own. There even an infinity is a result, such as a masked logit, and no NaN stands for it.
+    is_given: bool = False
 
 
-ORDINARY, POSITIVE, ROUND, ZERO = Kind("ordinary", 2), Kind("positive"), Kind("round"), Kind("zero", 0)
-SMALL, TINY, LARGE, HUGE = Kind("small", 1e-3), Kind("tiny", 1e-6), Kind("large", 30), Kind("huge", 1e4)
-NAN, INFINITE = Kind("NaN"), Kind("infinite")
+ORDINARY = Kind("ordinary", _scaled(2), digits_at_stake=0.25)
+POSITIVE = Kind("positive", lambda normal, *_: abs(normal) + 0.1)
+ROUND = Kind("round", lambda normal, _, rng: rng.integers(-6, 7, normal.shape) / 2, on_ties=True)
+ZERO = Kind("zero", _scaled(0), on_ties=True)
+SMALL = Kind("small", _scaled(1e-3), where_finite)
+TINY = Kind("tiny", _scaled(1e-6), where_finite)
+LARGE = Kind("large", _scaled(30), where_finite, unit=30)
+HUGE = Kind("huge", _scaled(1e4), where_finite, unit=1e4)
+NAN = Kind("NaN", _sprinkled(np.nan))
+INFINITE = Kind("infinite", _sprinkled(np.inf), _unless_divided_by_infinity)
 # One row of -inf, as in an attention mask for a token of padding.
-MASKED = Kind("masked")
+MASKED = Kind("masked", _masked, _where_a_number)
 # The same with the least finite number, as most exporters write it.
-MASKED_FINITELY = Kind("finitely masked")
+MASKED_FINITELY = Kind("finitely masked", _masked_finitely, _where_a_number, on_ties=True)
 # Masks of bools or integers: nothing set, everything set, and some of each.
-ALL_FALSE, ALL_TRUE, BINARY = Kind("all-false", 0), Kind("all-true"), Kind("binary")
-# Large, but no larger than the activations of real models. Only an overflow counts on these.
-OVERFLOWING = Kind("fairly large", 100)
-# A large mean with little spread, at which a variance from E[x²] - E[x]² turns negative. Only a NaN counts here too.
-OFFSET = Kind("nearly equal", 100)
+ALL_FALSE, ALL_TRUE, BINARY = Kind("all-false", _scaled(0)), Kind("all-true"), Kind("binary")
+# Large, but no larger than the activations of real models.
+OVERFLOWING = Kind("fairly large", _fairly_large, _where_overflowed)
+# So large that a square overflows, and a product with an ordinary number does not.
+VAST = Kind("vast", _vast, _where_overflowed)
+# A large mean with little spread, at which a variance from E[x²] - E[x]² turns negative.
+NEARLY_EQUAL = Kind("nearly equal", lambda normal, *_: 100 + normal / 1000, _where_overflowed)
+# An ordinary spread around a mean that takes up half of the digits, and whose square takes them all.
+OFFSET = Kind("offset", lambda normal, dtype, _: normal + float(_finfo(dtype).eps) ** -0.5, where_finite)
 # Ordinary, but with elements at a constant of the region, or with those that the solver has chosen.
-DIRECTED, SOLVED = Kind("directed", 2), Kind("solved", 2)
-# Not drawn at all, but a user's own.
-GIVEN = Kind("given")
+DIRECTED = Kind("directed", _scaled(2), where_finite, on_ties=True)
+SOLVED = Kind("solved", _scaled(2), where_finite, on_ties=True)
+# Not drawn at all. It may hold a special number, such as a padding value.
+GIVEN = Kind("given", on_ties=True, digits_at_stake=0.25, is_given=True)
 NOT_FINITE = (NAN, INFINITE, MASKED)
 
 
-class Needs:
-    """What the operators of some lowered regions need of their leaves, by leaf name."""
-
-    def __init__(self, graphs: Iterable[Graph]) -> None:
-        # The leaves whose elements matter at all, and those whose elements say how large a result is.
-        self.read: set[str] = set()
-        self.sizes: set[str] = set()
-        self.reshapes: set[str] = set()
-        # For indices: the sizes of the axes that they index, and whether they are used as they are.
-        self.bounds: dict[str, list[Dim | None]] = {}
-        self.computed: set[str] = set()
-        self.slice_bounds: set[int] = set()
-        # The queries and keys of a masked attention. With an infinity among them a masked score is inf - inf, which
-        # a fused kernel never computes. Rows without a finite score are tried through the mask instead.
-        self.finite: set[str] = set()
-        self.divides = self.casts = self.nan_unspecified = self.is_empty = False
-        # Attributes have 32 bits, so an operator with a floating-point one is no more precise than that.
-        self.has_float_attributes = False
-        # The range of the integers that a float is cast to, if one is. Beyond it the result is undefined.
-        self.limits: tuple[int, int] | None = None
-        # Whether every region spells out the root of a mean or a sum.
-        self.has_deviation = True
-        for graph in graphs:
-            nodes = graph.get_all_nodes()
-            types = {node.type for node in nodes}
-            self.has_deviation &= bool(types & {"ReduceMean", "ReduceSum"}) and bool(types & {"Sqrt", "Pow"})
-            for node in nodes:
-                self._note(node)
-            self.read |= _leaves_behind(graph.outputs)
-            sizing = (value for node in nodes for value in natives.size_operands(node))
-            self.sizes |= _leaves_behind(sizing)
-            self.read |= self.sizes | _leaves_behind(_deciding_sizes(nodes))
-
-    def _note(self, node: Node) -> None:
-        inputs, output = node.operands, next(iter(node.outputs), None)
-        traits = node.traits
-        is_integer = output is not None and output.dtype is not None and output.dtype.kind in "iu"
-        self.divides |= is_integer and node.type in ("Div", "Mod")
-        self.is_empty |= output is not None and 0 in (output.shape or ()) and is_float(output.dtype)
-        attrs = {**(node.graph.state.dialect.definition(node) or {}), **node.frozen_attrs()}
-        self.has_float_attributes |= Trait.FLOAT32_CONSTANTS in traits or float in map(type, attrs.values())
-        self.casts |= node.type == "Cast"
-        if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
-            info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
-            self.limits = max(low, info.min // 2), min(high, info.max // 2)
-        self.nan_unspecified |= Trait.NAN_UNSPECIFIED in traits
-        if node.type == "Softmax" and inputs[0] is not None:
-            self.finite |= _leaves_behind(_masked_products(inputs[0]))
-        if node.type == "Slice":
-            stored = [node.frozen_attrs().get(key, ()) for key in ("starts", "ends")]
-            bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]
-            self.slice_bounds |= {abs(bound) for each in bounds for bound in each if isinstance(bound, int)}
-        if node.type == "Reshape" and len(inputs) > 1 and inputs[1] is not None:
-            self.reshapes.add(inputs[1].name)
-        for indices, limits in natives.index_operands(node):
-            for name in _leaves_behind([indices]):
-                self.bounds.setdefault(name, []).extend(limits or [None])
-                if name != indices.name:
-                    self.computed.add(name)
-
-    def kinds(self, dtypes: Iterable[DType], *, approximate: bool) -> list[Kind]:
-        """The distributions, other than the ordinary one, that can tell something here."""
-        floats = [dtype for dtype in dtypes if is_float(dtype)]
-        kinds = [ROUND, LARGE, POSITIVE, ZERO] + [HUGE] * (not approximate and (bool(floats) or self.casts))
-        if floats:
-            kinds = [SMALL, *kinds] + [TINY] * all(dtype.itemsize >= 4 for dtype in floats)
-            if not approximate and not self.limits and not self.is_empty:
-                kinds += [INFINITE] + [NAN] * (not self.nan_unspecified)
-            kinds.append(OVERFLOWING)
-            # The sign of a rounding error is chance, so this takes several draws.
-            kinds += [OFFSET] * 4 * self.has_deviation
-        return kinds
-
-
-def _masked_products(scores: Value) -> list[Value]:
-    """The results of matrix products that become these scores once a mask is added or applied."""
-    products, stack = [], [(scores, False)]
-    seen = set(stack)
-    while stack:
-        value, is_masked = stack.pop()
-        node = value.producer
-        if node is None:
-            continue
-        if node.type in ("MatMul", "Einsum") and is_masked:
-            products.append(value)
-        elif Trait.ELEMENTWISE in node.traits or node.type in ("Cast", "Reshape"):
-            variables = [each for each in order.reads(node) if not each.is_const]
-            is_masked |= node.type in ("Add", "Where") and len(variables) > 1
-            earlier = [(each, is_masked) for each in variables if (each, is_masked) not in seen]
-            seen.update(earlier)
-            stack += earlier
-    return products
-
-
-def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
-    """The operands of the nodes whose result has a size that only a run will tell."""
-    for node in nodes:
-        shapes = [value.facts().shape for value in node.outputs if value.readers]
-        given = {dim for value in order.reads(node) for dim in value.facts().shape or ()}
-        if any(shape is None or any(is_unknown(dim) and dim not in given for dim in shape) for shape in shapes):
-            yield from order.reads(node)
-
-
-def _leaves_behind(values: Iterable[Value]) -> set[str]:
-    """The inputs on whose elements these values depend."""
-    seen, stack = set(), list(values)
-    while stack:
-        if (value := stack.pop()) not in seen and value.producer is not None:
-            seen.add(value)
-            if value.producer.type not in ("Shape", "Size"):
-                stack += order.reads(value.producer)
-    return {value.name for value in seen if value.producer is not None and value.producer.type == "Data"}
+def kinds_for(needs: Needs, dtypes: Iterable[DType], *, approximate: bool) -> list[Kind]:
+    """The distributions, other than the ordinary one, that can tell something of leaves of these types."""
+    floats = [dtype for dtype in dtypes if is_float(dtype)]
+    kinds = [ROUND, LARGE, POSITIVE, ZERO] + [HUGE] * (not approximate and (bool(floats) or needs.casts))
+    if floats:
+        kinds = [SMALL, *kinds] + [TINY] * all(dtype.itemsize >= 4 for dtype in floats)
+        if not approximate and not needs.limits and not needs.is_empty:
+            kinds += [INFINITE] + [NAN] * (not needs.nan_unspecified)
+        kinds.append(OVERFLOWING)
+        # The sign of a rounding error is chance, so this takes several draws.
+        kinds += [NEARLY_EQUAL] * 4 * needs.has_deviation
+        kinds += [OFFSET] * (needs.may_cancel and not approximate)
+    return kinds
 
 
 def draw(
@@ -185,7 +179,7 @@ def draw(
     elif name in needs.bounds and dtype.kind in "iu":
         limit = 1 if small_integers else min(max(_size(bound, sizes), 1) for bound in needs.bounds[name])
         negative = kind is ROUND and dtype.kind == "i" and name not in needs.computed
-        array = rng.integers(-limit * negative, min(limit, np.iinfo(dtype).max), shape)
+        array = _indices(-limit * negative, min(limit, np.iinfo(dtype).max), shape, rng)
     elif name in needs.sizes:
         array = rng.uniform(0.5, 1.5, shape) if is_float(dtype) else rng.integers(1, 2 if small_integers else 4, shape)
         if name in needs.reshapes and array.size:
@@ -195,7 +189,8 @@ def draw(
         is_a_mask = small_integers or kind in (ALL_FALSE, ALL_TRUE, BINARY)
         array = _bools(shape, kind, rng) if is_a_mask else _integers(dtype, shape, kind, needs, rng)
     else:
-        array = _floats(dtype, shape, kind, rng)
+        normal = rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32)
+        array = kind.floats(np.asarray(normal), dtype, rng)
     if numbers is not None:
         array = _with_numbers(np.array(array, dtype, order="C"), numbers, rng)
     if needs.divides and dtype.kind in "iu" and name not in needs.bounds:
@@ -237,12 +232,21 @@ def _with_numbers(array: Array, numbers: Array, rng: np.random.Generator) -> Arr
     return array
 
 
+def _indices(start: int, stop: int, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Any indices. If there is room for all, each is among them; and otherwise the first and the last."""
+    array = np.asarray(rng.integers(start, stop, shape))
+    wanted = np.arange(start, stop) if stop - start <= array.size else np.array([stop - 1, start])
+    if array.size > len(wanted) or len(wanted) > 2:
+        array.reshape(-1)[rng.choice(array.size, len(wanted), replace=False)] = wanted
+    return array
+
+
 def _bools(shape: tuple[int, ...], kind: Kind, rng: np.random.Generator) -> Array:
     if kind in (ZERO, ALL_FALSE, ALL_TRUE):
         return np.full(shape, kind is ALL_TRUE)
     array = np.asarray(rng.random(shape, np.float32) < 0.5)
     if kind is MASKED:
-        array.reshape(-1)[: shape[-1] if shape else 1] = False
+        _first_row(array)[:] = False
     return array
 
 
@@ -253,27 +257,3 @@ def _integers(dtype: DType, shape: tuple[int, ...], kind: Kind, needs: Needs, rn
     return rng.integers(
         1 if kind is POSITIVE else max(-reach, limits.min), min(reach, limits.max), shape, endpoint=True
     )
-
-
-def _floats(dtype: DType, shape: tuple[int, ...], kind: Kind, rng: np.random.Generator) -> Any:
-    if kind is ROUND:
-        return rng.integers(-6, 7, shape) / 2
-    array: Any = np.asarray(rng.standard_normal(shape, np.float64 if dtype.itemsize > 4 else np.float32))
-    if kind is POSITIVE:
-        return abs(array) + 0.1
-    if kind is OFFSET:
-        return kind.scale + array / 1000
-    if kind in (NAN, INFINITE) and array.size:
-        flat = array.reshape(-1)
-        special = rng.choice(flat.size, min(flat.size // 4 + 1, 16), replace=False)
-        flat[special] = np.nan if kind is NAN else np.copysign(np.inf, flat[special])
-    if kind is OVERFLOWING and array.size:
-        # A small tensor might otherwise have no element whose square is beyond float16.
-        array.reshape(-1)[rng.integers(array.size)] = 3
-    if kind is MASKED and array.size:
-        array.reshape(-1)[: shape[-1] if shape else 1] = -np.inf
-    if kind is MASKED_FINITELY:
-        return np.where(_bools(shape, MASKED, rng), 0, _finfo(dtype).min)
-    # In float16 a product of three larger numbers overflows, whatever their order.
-    is_capped = dtype == np.float16 and kind is not OVERFLOWING
-    return array * (min(kind.scale, 12) if is_capped else kind.scale)

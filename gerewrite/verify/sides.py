@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,9 +21,10 @@ from gerewrite.verify.worker import Limits
 
 # In elements of all the feeds: above these, no float64 run is made, or none in the slow reference evaluator.
 _MAX_IN_FLOAT64, _MAX_IN_REFERENCE = 1 << 25, 1 << 21
-# The most elements that are nudged for one run, the smallest tensors first. Each takes memory, twice.
-_MAX_NUDGED = 1 << 23
-_NUDGES = 3
+# The most elements of weights that are nudged for one run, the smallest tensors first. Each takes time and memory, so
+# the first runs leave the large ones as they are.
+_MAX_NUDGED, _MAX_NUDGED_AT_FIRST, _CHEAP_NUDGES = 1 << 23, 1 << 15, 6
+_STEPS, _PERIOD, _LONGEST_STEP = np.array([-2, -1, 1, 2]), 1009, 0.25
 
 
 class UnloadableError(Exception):
@@ -63,6 +65,8 @@ class Side:
 
     def run(self, feeds: Feeds, limits: Limits) -> list[Array]:
         """Raises `RunError`."""
+        if lacking := {info.name for info in self.lowered.model.graph.input} - feeds.keys() - self._held.keys():
+            raise RunError(f"{min(lacking)} has no value")
         (outcome,) = self.run_each([feeds], limits)
         if isinstance(outcome, RunError):
             raise outcome
@@ -133,23 +137,26 @@ def _are_known(operators: Collection[tuple[str, str]]) -> bool:
     return not operators or runtimes.known_operators().issuperset(operators)
 
 
-def evidence(
-    old: Side, new: Side, feeds: Feeds, nudging: Nudging, limits: Limits, rng: np.random.Generator
-) -> Evidence:
+def evidence(old: Side, new: Side, feeds: Feeds, nudging: Nudging, limits: Limits) -> Evidence:
     """Further runs on these feeds, each made at most once."""
 
     @functools.cache
-    def nudged(names: tuple[str, ...], attempt: int) -> list[Array] | None:
+    def nudged(names: tuple[str, ...], ulps: int, attempt: int) -> list[Array] | None:
+        rng = np.random.default_rng(attempt)
         with contextlib.suppress(RunError), np.errstate(all="ignore"):
-            return old.run({**feeds, **{name: _nudge(feeds[name], rng, nudging.step) for name in names}}, limits)
+            return old.run({**feeds, **{name: _nudge(feeds[name], rng, ulps, nudging.step) for name in names}}, limits)
         return None
 
-    def nudged_runs(*, only_weights: bool) -> Iterator[list[Array]]:
+    def nudged_runs(ulps: int, *, only_weights: bool = False) -> Iterator[list[Array] | None]:
         names = _floats(feeds, nudging.kept)
+        weights = [name for name in names if name in nudging.weights]
+        inputs = [] if only_weights else [name for name in names if name not in nudging.weights]
         if only_weights:
-            names = [name for name in names if name in nudging.weights and feeds[name].size > 1]
-        chosen = tuple(_within_budget(feeds, names))
-        return filter(None, (nudged(chosen, attempt) for attempt in range(_NUDGES if chosen else 0)))
+            weights = [name for name in weights if feeds[name].size > 1]
+        for attempt in itertools.count() if inputs or weights else ():
+            budget = _MAX_NUDGED_AT_FIRST if attempt < _CHEAP_NUDGES else _MAX_NUDGED
+            chosen = [*inputs, *_within_budget(feeds, weights, budget)] or [min(weights, key=lambda n: feeds[n].size)]
+            yield nudged(tuple(chosen), ulps, attempt)
 
     def new_in_float64() -> list[Array] | None:
         # What a replacement loses by turning to float16 is its own doing, and float64 would hide it.
@@ -157,8 +164,8 @@ def evidence(
         return None if has_halves and not had_halves else new.run_in_float64(feeds, nudging.kept, limits)
 
     return Evidence(
-        functools.partial(nudged_runs, only_weights=False),
-        functools.partial(nudged_runs, only_weights=True),
+        nudged_runs,
+        functools.partial(nudged_runs, 1, only_weights=True),
         functools.cache(lambda: old.run_in_float64(feeds, nudging.kept, limits)),
         functools.cache(new_in_float64),
     )
@@ -168,20 +175,23 @@ def _floats(feeds: Feeds, kept: Collection[str]) -> list[str]:
     return [name for name, feed in feeds.items() if is_float(feed.dtype) and name not in kept]
 
 
-def _within_budget(feeds: Feeds, names: list[str]) -> list[str]:
-    chosen, elements = set[str](), 0
-    for name in sorted(names, key=lambda name: feeds[name].size):
-        elements += feeds[name].size
-        if elements <= _MAX_NUDGED or not chosen:
-            chosen.add(name)
-    return [name for name in names if name in chosen]
+def _within_budget(feeds: Feeds, names: list[str], budget: int) -> list[str]:
+    """The smallest of these feeds, with no more elements in all than that."""
+    by_size = sorted(names, key=lambda name: feeds[name].size)
+    totals = itertools.accumulate(feeds[name].size for name in by_size)
+    return [name for name, total in zip(by_size, totals, strict=True) if total <= budget]
 
 
-def _nudge(feed: Feed, rng: np.random.Generator, step: float) -> Array:
-    """Move each element by one or two ulps, or steps. Whole-number scalars are exact, and may be exponents."""
+def _nudge(feed: Feed, rng: np.random.Generator, ulps: int, step: float) -> Array:
+    """Move each element by once or twice that many ulps, or by as many steps if those are longer.
+
+    Whole-number scalars are exact, and may be exponents. So is the 1 of a mask, which 1e9 may then multiply.
+    """
     array = in_memory(feed)
     if array.size == 1 and array.item() == np.floor(array.item()):
         return array
+    length = min(ulps * max(tolerance.epsilon([array.dtype]), step), _LONGEST_STEP)
     # A prime number of steps, repeated, falls in line with no axis.
-    steps = rng.choice([-2, -1, 1, 2], min(array.size, 1009)) * max(tolerance.epsilon([array.dtype]), step)
-    return np.asarray(array * np.resize((1 + steps).astype(array.dtype), array.shape), array.dtype)
+    steps = _STEPS[rng.integers(len(_STEPS), size=min(array.size, _PERIOD))] * length
+    moved = array * np.resize((1 + steps).astype(array.dtype), array.shape)
+    return np.asarray(np.where(np.isfinite(moved) & (abs(array) != 1), moved, array), array.dtype)

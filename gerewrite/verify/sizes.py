@@ -89,11 +89,12 @@ class SizeChooser:
     def _distinct(self, options: Iterable[Sizes]) -> Iterator[Sizes]:
         seen: list[Sizes] = []
         for sizes in options:
-            if sizes not in seen and self._are_allowed(sizes):
+            if sizes not in seen and self.allows(sizes):
                 seen.append(sizes)
                 yield sizes
 
-    def _are_allowed(self, sizes: Sizes) -> bool:
+    def allows(self, sizes: Sizes) -> bool:
+        """Whether they meet the assumptions, and make no dim negative."""
         if not all(bounds_of(atom).least <= sizes[atom] <= bounds_of(atom).most for atom in self.atoms):
             return False
         try:

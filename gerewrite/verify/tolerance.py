@@ -1,15 +1,15 @@
 """Whether two results differ by more than rounding explains.
 
-No fixed tolerance can tell that: a right LayerNorm fusion can differ by more than a wrong GELU.
-So an element that is not plainly close is held against the original's own noise there: how far it
-is from the float64 result, and how far it moves when inputs and constants move by a few ulps.
+No fixed tolerance can tell that: a right LayerNorm fusion can differ by more than a wrong GELU. Nor can one
+that a tensor's elements share: logits hold -1e9 beside 0.3. So each element that differs needs an excuse of its
+own, and the excuses measure the terms that made that element, by running the two sides again.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -19,14 +19,14 @@ from gerewrite.verify import sampler
 from gerewrite.verify.sampler import Kind
 
 _finfo: Any = ml_dtypes.finfo
-# A whole model gets this many times the ulps of a region. For float32 that is about one part in 100,000.
-_WHOLE_MODEL_ULPS = 16
-# Results that differ by this share of their size are not called equal, however noisy the original is.
+Results: TypeAlias = Sequence[Array]
+# A whole model gets this many times the ulps of a region, and this many times the margin on its noise.
+_WHOLE_MODEL_ULPS, _WHOLE_MODEL_MARGIN = 16, 4
+# Elements that differ by this share of their size are not called equal, however noisy the original is.
 _SWAMPED = 0.05
-_AIMED = (sampler.DIRECTED, sampler.SOLVED)
-_MASKS = (sampler.ALL_FALSE, sampler.ALL_TRUE, sampler.BINARY, sampler.MASKED, sampler.MASKED_FINITELY)
-_OF_ORDINARY_SIZE = (sampler.ORDINARY, *_MASKS)
-_ON_TIES = (sampler.ROUND, sampler.ZERO, sampler.GIVEN, sampler.MASKED_FINITELY, *_AIMED)
+# One nudged run moves an element too little, by luck, about one time in ten. A few leave next to none unexcused.
+_FEW_RUNS, _MANY_RUNS = 6, 24
+_FLOAT64_FLOOR = 8 * float(np.finfo(np.float64).eps)
 
 
 class Gap(NamedTuple):
@@ -49,11 +49,12 @@ class Gap(NamedTuple):
 class Evidence(NamedTuple):
     """Further runs on the same inputs, made only when asked for. Each gives None where it cannot run."""
 
-    # The original with all its floats moved by an ulp or two, and with only its weights moved.
-    nudged: Callable[[], Iterable[Sequence[Array]]]
-    nudged_weights: Callable[[], Iterable[Sequence[Array]]]
-    old_in_float64: Callable[[], Sequence[Array] | None]
-    new_in_float64: Callable[[], Sequence[Array] | None]
+    # Runs of the original, without end, with its floats moved by once or twice that many ulps.
+    nudged: Callable[[int], Iterable[Results | None]]
+    # The same with only its weights moved, by an ulp or two.
+    nudged_weights: Callable[[], Iterable[Results | None]]
+    old_in_float64: Callable[[], Results | None]
+    new_in_float64: Callable[[], Results | None]
 
 
 class Standard(NamedTuple):
@@ -61,16 +62,135 @@ class Standard(NamedTuple):
 
     kind: Kind
     eps: float
-    tolerance: float
+    tolerance: float = 0.0
     # Whether it is a whole model's result, in which the rounding of many right rewrites has added up.
     is_whole: bool = False
-    # The largest element that has been put among ordinary ones on purpose.
-    aimed_at: float = 0.0
+    # Whether a function that approaches a limit, as Tanh does, has had a part in it.
+    saturates: bool = False
+
+    @property
+    def is_coarse(self) -> bool:
+        """Half precision has too few bits to spare many."""
+        return self.eps > 1e-4
+
+    @property
+    def ulps(self) -> int:
+        """By how many ulps any element may differ."""
+        return 2 if self.is_coarse else 4 * (_WHOLE_MODEL_ULPS if self.is_whole else 1)
+
+    @property
+    def margin(self) -> int:
+        """By how many times the original's own noise an element may differ."""
+        return 4 if self.is_coarse else 8 * (_WHOLE_MODEL_MARGIN if self.is_whole else 1)
 
 
-def epsilon(dtypes: Sequence[DType]) -> float:
-    """The precision of the narrowest floating-point type among these."""
-    return max((float(_finfo(dtype).eps) for dtype in dtypes if is_float(dtype)), default=0.0)
+class Suspects:
+    """The elements of output number `index` that differ and have no excuse yet, and by how much each may differ."""
+
+    def __init__(self, index: int, old: Array, new: Array, standard: Standard, evidence: Evidence) -> None:
+        self.index = index
+        self.dtype = old.dtype
+        self.standard = standard._replace(eps=max(standard.eps, epsilon([old.dtype])))
+        self.evidence = evidence
+        self.places = np.asarray(old != new)
+        if _is_inexact(old.dtype):
+            is_drawn_whole = standard.is_whole and not standard.kind.is_given
+            counts = sampler.where_finite if is_drawn_whole else standard.kind.counts
+            self.places &= counts(_computable(old), _computable(new))
+        self.old: Any = _computable(old[self.places])
+        self.new: Any = _computable(new[self.places])
+        self.allowed: Any = np.zeros(self.old.shape, abs(self.old[:0]).dtype if _is_inexact(old.dtype) else "f")
+
+    def among(self, run: Results | None) -> Any:
+        """The same elements of another run. None if it has failed, or has come to another shape."""
+        if run is None or run[self.index].shape != self.places.shape:
+            return None
+        return _computable(run[self.index][self.places])
+
+    def are_within(self, allowed: Any) -> Any:
+        """Which differ by no more than that. The order of a sum decides whether a NaN or an infinity comes out."""
+        is_within = _distance(self.old, self.new) <= allowed
+        if self.standard.kind.is_given:
+            return is_within & (np.isnan(self.old) == np.isnan(self.new))
+        return is_within | _are_both_lost(self.old, self.new)
+
+    def release(self, is_excused: Any) -> None:
+        """Leave these out from now on."""
+        is_left = ~is_excused
+        self.places[self.places.copy()] = is_left
+        self.old, self.new, self.allowed = self.old[is_left], self.new[is_left], self.allowed[is_left]
+
+
+def within_ulps(suspects: Suspects) -> Any:
+    """It differs in its last bits, or by a pass's `tolerance=`."""
+    standard, limits = suspects.standard, _finfo(suspects.dtype)
+    # Runtimes flush subnormal numbers to zero, except in float16, where they are ordinary magnitudes.
+    least = float(limits.smallest_subnormal if suspects.dtype == np.float16 else limits.tiny)
+    share = standard.ulps * standard.eps + standard.tolerance
+    suspects.allowed = share * _size(suspects.old) + (standard.ulps * least + standard.tolerance)
+    return suspects.are_within(suspects.allowed)
+
+
+def original_is_noisy(suspects: Suspects, runs: int = _FEW_RUNS) -> Any:
+    """The original moves about as far when its numbers move by an ulp, as a sum of large terms does."""
+    base = suspects.allowed
+    is_excused = suspects.are_within(base)
+    for moved in _movements(suspects, runs):
+        suspects.allowed = np.maximum(suspects.allowed, base + suspects.standard.margin * moved)
+        is_excused = suspects.are_within(suspects.allowed)
+        if is_excused.all():
+            break
+    return is_excused
+
+
+def original_is_inexact(suspects: Suspects) -> Any:
+    """The original is about as far from its own result in float64, or has overflowed where that has not."""
+    truth = suspects.among(suspects.evidence.old_in_float64())
+    if truth is None:
+        return np.zeros(suspects.old.shape, bool)
+    # A formula that overflows even in float64, as the reference evaluator's Softplus does, says nothing of rounding.
+    error = np.where(np.isfinite(truth), _distance(suspects.old, truth), 0)
+    suspects.allowed = suspects.allowed + suspects.standard.margin * error
+    return suspects.are_within(suspects.allowed)
+
+
+def exact_in_float64(suspects: Suspects) -> Any:
+    """The two are one function, and the replacement has only rounded worse: it has kept enough of its digits.
+
+    Those are the digits of its terms, which may be of the inputs' size where a result is not: 1 + tanh(x).
+    """
+    standard, evidence, kind = suspects.standard, suspects.evidence, suspects.standard.kind
+    lost = standard.eps ** (1 - kind.digits_at_stake) * (_size(suspects.old) + kind.unit)
+    # An infinity has no digits: for a window of -inf, onnxruntime's MaxPool gives that or the least float.
+    keeps_digits = suspects.are_within(suspects.allowed + lost) | (~np.isfinite(suspects.old) & (not kind.is_given))
+    keeps_digits &= np.isfinite(suspects.new)
+    truth = suspects.among(evidence.old_in_float64()) if keeps_digits.any() else None
+    theirs = None if truth is None else suspects.among(evidence.new_in_float64())
+    if theirs is None:
+        return np.zeros(suspects.old.shape, bool)
+    are_one = _distance(truth, theirs) <= suspects.allowed + _FLOAT64_FLOOR * standard.saturates
+    return keeps_digits & (are_one | _are_both_lost(truth, theirs))
+
+
+def original_is_noisy_at_times(suspects: Suspects) -> Any:
+    """The last resort, since it takes many runs: the first few have moved this element too little."""
+    return original_is_noisy(suspects, _MANY_RUNS)
+
+
+def rounding_tips_it(suspects: Suspects) -> Any:
+    """Integers and bools are exact, except where an ulp decides a comparison."""
+    is_excused = np.zeros(suspects.old.shape, bool)
+    for run in itertools.islice(_runs_that_may_jump(suspects), _MANY_RUNS):
+        if (again := suspects.among(run)) is not None:
+            is_excused |= again != suspects.old
+        if is_excused.all():
+            break
+    return is_excused
+
+
+# The cheaper an excuse is to try, the earlier.
+_FOR_FLOATS = (within_ulps, original_is_noisy, original_is_inexact, exact_in_float64, original_is_noisy_at_times)
+_FOR_OTHERS = (rounding_tips_it,)
 
 
 def judge(index: int, old: Array, new: Array, standard: Standard, evidence: Evidence) -> Gap | None:
@@ -81,144 +201,75 @@ def judge(index: int, old: Array, new: Array, standard: Standard, evidence: Evid
     if (old == new).all():
         return None
     with np.errstate(all="ignore"):
-        if old.dtype == np.float32 and _are_plainly_close(old, new):
-            return None
-        if is_float(old.dtype) or old.dtype.kind == "c":
-            wrong, allowed = _compare_floats(index, old, new, standard, evidence)
-        else:
-            wrong, allowed = _compare_exactly(index, old, new, standard.kind, evidence), np.zeros(old.shape)
-        if not wrong.any():
-            return None
-        distance = np.nan_to_num(abs(_wide(old) - _wide(new)), nan=np.inf) if old.dtype.kind != "O" else wrong
-    worst = np.unravel_index(np.argmax(np.where(wrong, distance, -1)), old.shape)
-    return Gap(index, tuple(map(int, worst)), old[worst], new[worst], float(allowed[worst]))
-
-
-def _are_plainly_close(old: Array, new: Array) -> bool:
-    """A part of the test below, which most results pass. It takes no float64 copies, each twice a result's size."""
-    allowed = np.abs(old, dtype=np.float32, out=np.empty(old.shape, np.float32))
-    allowed += allowed.mean(dtype=np.float64)
-    allowed *= 4 * np.finfo(np.float32).eps
-    return bool(np.isfinite(allowed).all() and (abs(old - new) <= allowed).all())
+        suspects = Suspects(index, old, new, standard, evidence)
+        for excuse in _FOR_FLOATS if _is_inexact(old.dtype) else _FOR_OTHERS:
+            suspects.release(excuse(suspects))
+            if not suspects.old.size:
+                return None
+        worst = 0 if _is_text(old.dtype) else int(np.argmax(_distance(suspects.old * 1.0, suspects.new * 1.0)))
+    element = tuple(map(int, np.unravel_index(np.flatnonzero(suspects.places)[worst], old.shape)))
+    return Gap(index, element, old[element], new[element], float(suspects.allowed[worst]))
 
 
 def is_swamped(old: Array, new: Array, standard: Standard) -> bool:
     """For results that `judge` has let pass: whether they are so far apart that the noise would hide any fault."""
-    if not old.size or old.dtype.kind == "O":
-        return False
+    differs = old != new
+    if not _is_inexact(old.dtype):
+        return bool(np.count_nonzero(differs) > _SWAMPED * old.size)
     with np.errstate(all="ignore"):
-        before, after = _wide(old), _wide(new)
-        finite = np.isfinite(before) & np.isfinite(after)
-        distance, size = abs(before - after)[finite].sum(), abs(before)[finite].sum()
-    share = max(_SWAMPED, 100 * standard.eps)
-    return bool(distance > share * size + 10 * standard.tolerance * (size + old.size))
+        before, after = _computable(old[differs]), _computable(new[differs])
+        is_finite = np.isfinite(before) & np.isfinite(after)
+        eps = max(standard.eps, epsilon([old.dtype]))
+        share = max(_SWAMPED, 100 * eps) + 10 * standard.tolerance
+        is_far = abs(before - after) > share * abs(before) + eps**0.5 + 10 * standard.tolerance
+    return bool(np.count_nonzero(is_far & is_finite) > np.count_nonzero(is_finite) / 2)
 
 
-def _wide(array: Array) -> Any:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+def epsilon(dtypes: Sequence[DType]) -> float:
+    """The precision of the narrowest floating-point type among these."""
+    return max((float(_finfo(dtype).eps) for dtype in dtypes if _is_inexact(dtype)), default=0.0)
 
 
-def _runs_that_may_jump(kind: Kind, evidence: Evidence) -> Iterable[Sequence[Array]]:
+def _runs_that_may_jump(suspects: Suspects) -> Iterable[Results | None]:
     """The nudged runs in which even a jump of the result is put down to rounding.
 
-    Round and zero inputs sit on ties and poles on purpose, and a user's may hold a special number such
-    as a padding value. Moving those says nothing of rounding. Moving a model's weights still does.
+    Moving inputs that sit on ties says nothing of rounding. Moving the weights under a user's input still does.
     """
-    if kind is sampler.GIVEN:
+    kind, evidence = suspects.standard.kind, suspects.evidence
+    if kind.is_given:
         return evidence.nudged_weights()
-    return () if kind in _ON_TIES else evidence.nudged()
+    return () if kind.on_ties else evidence.nudged(1)
 
 
-def _compare_exactly(index: int, old: Array, new: Array, kind: Kind, evidence: Evidence) -> Any:
-    """Integers and bools are exact, except where rounding tips a comparison."""
-    wrong = np.asarray(old != new)
-    for run in _runs_that_may_jump(kind, evidence):
-        if run[index].shape == old.shape:
-            wrong &= run[index] == old
-    return wrong
+def _movements(suspects: Suspects, runs: int) -> Iterator[Any]:
+    """How far an ulp or two move each element, run by run."""
+    standard, old = suspects.standard, suspects.old
+    # On a tie the step is long, and what it does is scaled back. A slope stays, and a jump all but vanishes.
+    ulps = 16 if standard.is_coarse else 1024
+    long_steps = suspects.evidence.nudged(ulps) if standard.kind.on_ties else ()
+    pairs = itertools.zip_longest(_runs_that_may_jump(suspects), long_steps)
+    for short, long in itertools.islice(pairs, runs):
+        if (again := suspects.among(short)) is not None:
+            yield np.where(np.isfinite(old), _distance(old, again), 0)
+        if (again := suspects.among(long)) is not None:
+            yield np.nan_to_num(abs(old - again), nan=0, posinf=0) / ulps
 
 
-def _compare_floats(index: int, before: Array, after: Array, standard: Standard, evidence: Evidence) -> tuple[Any, Any]:
-    kind, tolerance = standard.kind, standard.tolerance
-    eps = max(standard.eps, epsilon([before.dtype]))
-    old, new = _wide(before), _wide(after)
-    finite = np.isfinite(old)
-    size = np.where(finite, abs(old), 0)
-    scale = size.sum() / max(finite.sum(), 1)
-    # Half precision has too few bits to spare many.
-    ulps, margin = (2, 4) if eps > 1e-4 else (4, 8)
-    if standard.is_whole and eps <= 1e-4:
-        ulps *= _WHOLE_MODEL_ULPS
-    limits = _finfo(before.dtype)
-    # Runtimes flush subnormal numbers to zero, except in float16, where they are ordinary magnitudes.
-    least = float(limits.smallest_subnormal if before.dtype == np.float16 else limits.tiny)
-    # Beside inputs that are far above 1, a result far below one ulp of 1 is as good as 0.
-    least = max(least, eps) if kind in (sampler.LARGE, sampler.HUGE) and not scale else least
-    floor = ulps * (eps * (size + scale) + least)
-    allowed = np.asarray(floor + tolerance * (size + max(scale, 1)))
-    wrong = _apart(old, new, allowed)
-    # On a user's own input even an infinity is a result, such as a masked logit, and no NaN stands for it.
-    lost = (np.isnan(old) != np.isnan(new)) & (kind is sampler.GIVEN)
-    if lost.any():
-        return lost, allowed
-    is_far_out = kind in (sampler.LARGE, sampler.HUGE, sampler.SMALL, sampler.TINY, *_AIMED)
-    if kind in (sampler.OVERFLOWING, sampler.OFFSET):
-        wrong &= finite & ~np.isfinite(new)
-    elif is_far_out or (standard.is_whole and kind is not sampler.GIVEN):
-        # Where the original overflows, or has been given nonsense, the replacement may do better.
-        wrong &= finite
-    elif kind in (sampler.MASKED, sampler.MASKED_FINITELY):
-        wrong &= ~np.isnan(old)
-    elif kind is sampler.INFINITE:
-        wrong &= ~np.isnan(old) & ~(np.isnan(new) & _divided_by_infinity(old))
-    if not wrong.any():
-        return wrong, allowed
-    noise, plain = np.zeros(old.shape), allowed
-    steady_runs = evidence.nudged() if kind in _ON_TIES else ()
-    runs = itertools.chain(
-        ((run, False) for run in steady_runs), ((run, True) for run in _runs_that_may_jump(kind, evidence))
-    )
-    for run, may_jump in runs:
-        if run[index].shape != old.shape:
-            continue
-        moved = _distance(old, _wide(run[index]))
-        is_jump = ~finite if may_jump else moved > 256 * floor + 64 * eps * standard.aimed_at
-        noise = np.maximum(noise, np.where(is_jump, 0, moved))
-        allowed = plain + margin * _spread(noise)
-        wrong &= _apart(old, new, allowed)
-        if not wrong.any():
-            break
-    exact = evidence.old_in_float64() if wrong.any() else None
-    if exact is None or exact[index].shape != old.shape:
-        return wrong, allowed
-    truth = _wide(exact[index])
-    # A formula that overflows even in float64, as the reference evaluator's Softplus does, says nothing of rounding.
-    error = np.where(finite & ~np.isfinite(truth), 0, _distance(old, truth))
-    total = np.asarray(allowed + margin * _spread(error))
-    wrong &= _apart(old, new, total) & (finite | ~np.isfinite(truth))
-    # A replacement that is right in float64 may round worse in a hard case, but not on most ordinary inputs.
-    # A user's own input is never such a case.
-    is_hard_case = kind is not sampler.ORDINARY or wrong.sum() <= max(wrong.size // 2, 2)
-    if wrong.any() and is_hard_case and kind is not sampler.GIVEN:
-        theirs = evidence.new_in_float64()
-        if theirs is not None and theirs[index].shape == old.shape:
-            # Among ordinary numbers, rounding does not cost half of the digits. A kernel's own way with a mask may.
-            # An infinity has no digits: for a window of -inf, onnxruntime's MaxPool gives that or the least float.
-            is_gross = _apart(old, new, total + eps**0.5 * (size + scale)) & finite & (kind in _OF_ORDINARY_SIZE)
-            wrong &= _apart(truth, _wide(theirs[index]), allowed) | ~np.isfinite(new) | is_gross
-    return wrong, total
+def _is_inexact(dtype: DType) -> bool:
+    return is_float(dtype) or dtype.kind == "c"
 
 
-def _divided_by_infinity(old: Any) -> Any:
-    """The lines of only 0 and NaN. A Softmax that is spelled out gives such a row where the fused one gives NaN.
+def _is_text(dtype: DType) -> bool:
+    return dtype.kind in "OSUT"
 
-    Apart from them, a NaN that the original has made of an infinity excuses only itself.
-    """
-    in_line = np.zeros(old.shape, bool)
-    for axis in range(old.ndim):
-        others_vanish = (np.isnan(old) | (old == 0)).all(axis, keepdims=True)
-        in_line |= np.isnan(old).any(axis, keepdims=True) & others_vanish
-    return in_line
+
+def _computable(array: Array) -> Any:
+    """Narrow floats as float32. No wider copy is made, which would be twice a result's size."""
+    return array.astype(np.float32) if is_float(array.dtype) and array.dtype.itemsize < 4 else array
+
+
+def _size(array: Any) -> Any:
+    return np.where(np.isfinite(array), abs(array), 0)
 
 
 def _distance(a: Any, b: Any) -> Any:
@@ -230,14 +281,5 @@ def _distance(a: Any, b: Any) -> Any:
     return np.where(same, 0, np.nan_to_num(distance, nan=np.inf, posinf=np.inf))
 
 
-def _apart(old: Any, new: Any, allowed: Any) -> Any:
-    """A NaN may stand for an infinity, since the order of a sum decides which of them comes out."""
-    both_lost = ~np.isfinite(old) & ~np.isfinite(new) & (np.isnan(old) | np.isnan(new))
-    return np.asarray((_distance(old, new) > allowed) & ~both_lost)
-
-
-def _spread(noise: Any) -> Any:
-    """One element's noise may be 0 by luck, so none is taken to have less than the typical one."""
-    some = noise.reshape(-1)[:: noise.size // 4001 | 1]
-    typical = some[np.isfinite(some)]
-    return np.maximum(noise, np.quantile(typical, 0.75) if typical.size else 0)
+def _are_both_lost(a: Any, b: Any) -> Any:
+    return ~np.isfinite(a) & ~np.isfinite(b) & (np.isnan(a) | np.isnan(b))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -27,8 +27,10 @@ from gerewrite.verify.tolerance import Gap, Standard, epsilon, is_swamped, judge
 from gerewrite.verify.verdict import Fault, Verdict
 from gerewrite.verify.worker import Limits
 
-# A run gets this long, and a second more for each million elements. Only a Loop is likely to need it all.
+# A run on drawn inputs gets this long, and a second more for each million elements. A user's sample has no limit.
 _SECONDS, _SECONDS_WITH_LOOP, _ELEMENTS_PER_SECOND = 10, 3, 1e6
+# How many times as long a replacement may take.
+_SLOWDOWN = 3
 # A run on drawn inputs may take this much memory, and more for large tensors.
 _BYTES, _BYTES_PER_ELEMENT = 3 << 30, 16
 # An original that fails at small sizes is tried at larger ones, but not on more elements than this.
@@ -54,7 +56,6 @@ class _Run(NamedTuple):
     feeds: Feeds
     limits: Limits
     results: list[Array]
-    seconds: float
 
 
 class Trial:
@@ -117,7 +118,7 @@ class Trial:
             coverage = Coverage.SCALES if self.is_large else Coverage.ALL
         rng = np.random.default_rng(seed)
         batches = self._drawn_runs(given, rng, tolerance, suggested, coverage)
-        verdict = self._verdict(batches, given, tolerance, rng, needs_a_result=coverage > Coverage.NONE)
+        verdict = self._verdict(batches, given, tolerance, needs_a_result=coverage > Coverage.NONE)
         # Without an input or a size to vary, there is nothing that one run has not shown.
         is_exhaustive = not self.plan.chooser.atoms and not self.plan.read(given) and not self.old.lowered.has_random
         return dataclasses.replace(verdict, is_proved=is_exhaustive and verdict.is_exact and verdict.runs > 0)
@@ -129,23 +130,17 @@ class Trial:
     def run_on(self, inputs: Mapping[int, Feed], tolerance: float = 0.0, *, are_drawn: bool = False) -> Verdict:
         """Compare on these values of all the leaves: a user's own, or some that `run` has drawn."""
         draw = Draw(sampler.ORDINARY if are_drawn else sampler.GIVEN, {})
-        return self._verdict(self._one_run(draw, inputs), inputs, tolerance, np.random.default_rng(0))
+        return self._verdict(self._one_run(draw, inputs), inputs, tolerance)
 
     def probe(self, given: Mapping[int, Feed]) -> None:
         """Raise `UnverifiableError` unless the original runs on some sample."""
         self._first_run(given, np.random.default_rng(0))
 
     def _verdict(
-        self,
-        batches: Iterator[list[_Run]],
-        given: Mapping[int, Feed],
-        tolerance: float,
-        rng: np.random.Generator,
-        *,
-        needs_a_result: bool = True,
+        self, batches: Iterator[list[_Run]], given: Mapping[int, Feed], tolerance: float, *, needs_a_result: bool = True
     ) -> Verdict:
         if self._unloadable:
-            return Verdict(different=self._unloadable, fault=Fault.UNLOADABLE)
+            return Verdict(different=self._unloadable, fault=Fault.UNLOADABLE, inputs=_first_inputs(batches))
         count = 0
         shows_something = not needs_a_result
         is_exact = True
@@ -154,7 +149,7 @@ class Trial:
             for run, results in self._with_new_results(batches):
                 if isinstance(results, RunError):
                     return self._different(Fault.FAILS, f"{Fault.FAILS.value}: {results}", run, given)
-                if gaps := self._gaps(run, results, tolerance, rng):
+                if gaps := self._gaps(run, results, tolerance):
                     verdict = self._different(Fault.VALUES, str(gaps[0]), run, given)
                     return dataclasses.replace(verdict, gaps=gaps, results=(run.results, results))
                 count += 1
@@ -176,12 +171,15 @@ class Trial:
             outcomes = self.new.run_each([run.feeds for run in runs], _with_time_for(runs[0]))
             yield from zip(runs, outcomes, strict=True)
 
-    def _gaps(self, run: _Run, results: list[Array], tolerance: float, rng: np.random.Generator) -> list[Gap]:
+    def _gaps(self, run: _Run, results: list[Array], tolerance: float) -> list[Gap]:
         """The outputs that differ, if a decisive one does."""
-        # In a whole model, what an approximation is allowed is amplified as rounding is.
-        nudging = Nudging(self.plan.needs.sizes, self._weight_names, tolerance if self._is_whole else 0.0)
-        evidence = sides.evidence(self.old, self.new, run.feeds, nudging, run.limits, rng)
-        standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole, _aimed_at(run.draw))
+        needs = self.plan.needs
+        standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole, needs.saturates)
+        # What an approximation is allowed holds for the terms of a result, and is amplified as their rounding is.
+        step = tolerance / 4 if self._is_whole else tolerance / standard.margin
+        evidence = sides.evidence(
+            self.old, self.new, run.feeds, Nudging(needs.sizes, self._weight_names, step), run.limits
+        )
         varying = self._varying(run, _REPEATS)
         gaps: list[Gap] = []
         for index, (old, new) in enumerate(zip(run.results, results, strict=True)):
@@ -191,7 +189,7 @@ class Trial:
                 continue
             if gap := judge(index, old, new, standard, evidence):
                 gaps.append(gap)
-            elif (self._is_whole or run.draw.kind is sampler.GIVEN) and is_swamped(old, new, standard):
+            elif (self._is_whole or run.draw.kind.is_given) and is_swamped(old, new, standard):
                 self._doubt = "the results are far apart, but so are the original's own once its numbers move by an ulp"
         if gaps:
             varying = self._varying(run, _REPEATS_FOR_A_FAULT)
@@ -233,6 +231,8 @@ class Trial:
             yield [first]
             draws = self._further_draws(first, given, tolerance, coverage)
         for draw in suggested:
+            if not self.plan.chooser.allows(draw.sizes):
+                continue
             if self.plan.can_aim_at(draw.sizes):
                 draws.append(draw)
             elif not draw.is_optional:
@@ -316,22 +316,21 @@ class Trial:
 
     def _run_original(self, samples: Sequence[tuple[Draw, Feeds]]) -> list[_Run | RunError]:
         """Its run or its failure on each sample. Raises `UnverifiableError` if it is no use to try more."""
-        limits, started = self._limits(*samples[0]), time.monotonic()
+        limits = self._limits(*samples[0])
         outcomes = self.old.run_each([feeds for _, feeds in samples], limits)
-        seconds = time.monotonic() - started
         for outcome in outcomes:
             self._crashes += isinstance(outcome, CrashError)
             if isinstance(outcome, StallError) or self._crashes >= _MAX_CRASHES:
                 raise UnverifiableError(f"the original cannot be run: {outcome}")
         return [
-            outcome if isinstance(outcome, RunError) else _Run(draw, feeds, limits, outcome, seconds)
+            outcome if isinstance(outcome, RunError) else _Run(draw, feeds, limits, outcome)
             for (draw, feeds), outcome in zip(samples, outcomes, strict=True)
         ]
 
     def _limits(self, draw: Draw, feeds: Feeds) -> Limits:
+        if draw.kind.is_given:
+            return Limits()
         elements = sum(feed.size for feed in feeds.values())
-        if draw.kind is sampler.GIVEN:
-            return Limits(_SECONDS + elements / _ELEMENTS_PER_SECOND)
         elements += min(self.plan.work(draw.sizes), plans.TOO_BIG)
         seconds = _SECONDS_WITH_LOOP if self._has_loop else _SECONDS
         return Limits(seconds + elements / _ELEMENTS_PER_SECOND, _BYTES + _BYTES_PER_ELEMENT * elements)
@@ -342,7 +341,7 @@ class Trial:
         return Verdict(
             different=reason + on,
             fault=fault,
-            inputs={int(name.removeprefix("leaf")): feed for name, feed in run.feeds.items()},
+            inputs=_by_number(run.feeds),
             reason=reason,
             draw=run.draw,
             sizes=run.draw.sizes,
@@ -350,10 +349,16 @@ class Trial:
         )
 
 
-def _aimed_at(draw: Draw) -> float:
-    numbers = [each.number for each in draw.pinned]
-    numbers += [number for group in draw.numbers.values() for number in group.tolist()]
-    return max(map(abs, numbers), default=0.0)
+def _first_inputs(batches: Iterator[list[_Run]]) -> dict[int, Feed]:
+    """Inputs on which the original runs, if there are any. A difference is looked for again on those."""
+    with contextlib.suppress(UnverifiableError):
+        for run in itertools.chain.from_iterable(batches):
+            return _by_number(run.feeds)
+    return {}
+
+
+def _by_number(feeds: Feeds) -> dict[int, Feed]:
+    return {int(name.removeprefix("leaf")): feed for name, feed in feeds.items()}
 
 
 def _in_words(sizes: Sizes) -> str:
@@ -361,8 +366,9 @@ def _in_words(sizes: Sizes) -> str:
 
 
 def _with_time_for(run: _Run) -> Limits:
-    """A replacement may be slower than the original, and the machine busier, without having failed."""
-    return run.limits._replace(seconds=(run.limits.seconds or 0) + 10 * run.seconds)
+    """A replacement may be slower than the original without having failed."""
+    seconds = run.limits.seconds
+    return run.limits._replace(seconds=seconds and _SLOWDOWN * seconds)
 
 
 def _are_same(a: Array, b: Array) -> bool:

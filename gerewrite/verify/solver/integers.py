@@ -194,7 +194,9 @@ class Integers:
         if function == "floordiv":
             return a / b if bounds_of(number.call[2]).least > 0 else self._floor_quotient(a, b)
         takes_first = {"min": a <= b, "max": a >= b, "broadcast": a != 1, "nonzero": a != 0}[function]
-        return z3.If(takes_first, a, b)
+        chosen = z3.If(takes_first, a, b)
+        # That the other two give a size, which is not negative, follows from no formula.
+        return chosen if function in ("min", "max") else self._bounded(chosen, bounds_of(number))
 
     def _product_term(self, factors: tuple[Symbol, ...], scale: int) -> Term:
         terms = [self.term(factor) for factor in factors]

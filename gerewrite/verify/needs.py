@@ -1,0 +1,130 @@
+"""What the operators of a region accept as inputs, and what they are likely to get wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from gerewrite.dialects.onnx import natives
+from gerewrite.ir import order
+from gerewrite.ir.desc import is_float
+from gerewrite.ir.dims import Dim, is_unknown
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.traits import Trait
+from gerewrite.ir.value import Value
+
+# Functions that approach a limit. How a formula gets there is lost below an ulp of 1, even in float64.
+_SATURATING = frozenset("Celu Elu Erf Exp Gelu Mish Selu Sigmoid Softplus Swish Tanh".split())
+
+
+class Needs:
+    """What the operators of two lowered regions need of their leaves, by leaf name."""
+
+    def __init__(self, old: Graph, new: Graph) -> None:
+        # The leaves whose elements matter at all, and those whose elements say how large a result is.
+        self.read: set[str] = set()
+        self.sizes: set[str] = set()
+        self.reshapes: set[str] = set()
+        # For indices: the sizes of the axes that they index, and whether they are used as they are.
+        self.bounds: dict[str, list[Dim | None]] = {}
+        self.computed: set[str] = set()
+        self.slice_bounds: set[int] = set()
+        # The queries and keys of a masked attention. With an infinity among them a masked score is inf - inf, which
+        # a fused kernel never computes. Rows without a finite score are tried through the mask instead.
+        self.finite: set[str] = set()
+        self.divides = self.casts = self.nan_unspecified = self.is_empty = False
+        # Attributes have 32 bits, so an operator with a floating-point one is no more precise than that.
+        self.has_float_attributes = False
+        # The range of the integers that a float is cast to, if one is. Beyond it the result is undefined.
+        self.limits: tuple[int, int] | None = None
+        # Whether every region spells out the root of a mean or a sum.
+        self.has_deviation = True
+        # Whether the replacement spells out a sum or a difference of floats, in which digits can cancel.
+        self.may_cancel = any(_adds_floats(node) for node in new.get_all_nodes())
+        self.saturates = False
+        self.is_elementwise = True
+        for graph in (old, new):
+            nodes = graph.get_all_nodes()
+            types = {node.type for node in nodes}
+            self.has_deviation &= bool(types & {"ReduceMean", "ReduceSum"}) and bool(types & {"Sqrt", "Pow"})
+            for node in nodes:
+                self._note(node)
+            self.read |= _leaves_behind(graph.outputs)
+            sizing = (value for node in nodes for value in natives.size_operands(node))
+            self.sizes |= _leaves_behind(sizing)
+            self.read |= self.sizes | _leaves_behind(_deciding_sizes(nodes))
+
+    def _note(self, node: Node) -> None:
+        inputs, output = node.operands, next(iter(node.outputs), None)
+        traits = node.traits
+        is_integer = output is not None and output.dtype is not None and output.dtype.kind in "iu"
+        self.divides |= is_integer and node.type in ("Div", "Mod")
+        self.is_empty |= output is not None and 0 in (output.shape or ()) and is_float(output.dtype)
+        attrs = {**(node.graph.state.dialect.definition(node) or {}), **node.frozen_attrs()}
+        self.has_float_attributes |= Trait.FLOAT32_CONSTANTS in traits or float in map(type, attrs.values())
+        self.casts |= node.type == "Cast"
+        self.saturates |= node.type in _SATURATING
+        self.is_elementwise &= node.role is not Role.OP or bool(traits & (Trait.ELEMENTWISE | Trait.REARRANGES))
+        if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
+            info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
+            self.limits = max(low, info.min // 2), min(high, info.max // 2)
+        self.nan_unspecified |= Trait.NAN_UNSPECIFIED in traits
+        if node.type == "Softmax" and inputs[0] is not None:
+            self.finite |= _leaves_behind(_masked_products(inputs[0]))
+        if node.type == "Slice":
+            stored = [node.frozen_attrs().get(key, ()) for key in ("starts", "ends")]
+            bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]
+            self.slice_bounds |= {abs(bound) for each in bounds for bound in each if isinstance(bound, int)}
+        if node.type == "Reshape" and len(inputs) > 1 and inputs[1] is not None:
+            self.reshapes.add(inputs[1].name)
+        for indices, limits in natives.index_operands(node):
+            for name in _leaves_behind([indices]):
+                self.bounds.setdefault(name, []).extend(limits or [None])
+                if name != indices.name:
+                    self.computed.add(name)
+
+
+def _adds_floats(node: Node) -> bool:
+    return node.type in ("Add", "Sub", "Sum") and is_float(node.outputs[0].dtype)
+
+
+def _masked_products(scores: Value) -> list[Value]:
+    """The results of matrix products that become these scores once a mask is added or applied."""
+    products, stack = [], [(scores, False)]
+    seen = set(stack)
+    while stack:
+        value, is_masked = stack.pop()
+        node = value.producer
+        if node is None:
+            continue
+        if node.type in ("MatMul", "Einsum") and is_masked:
+            products.append(value)
+        elif Trait.ELEMENTWISE in node.traits or node.type in ("Cast", "Reshape"):
+            variables = [each for each in order.reads(node) if not each.is_const]
+            is_masked |= node.type in ("Add", "Where") and len(variables) > 1
+            earlier = [(each, is_masked) for each in variables if (each, is_masked) not in seen]
+            seen.update(earlier)
+            stack += earlier
+    return products
+
+
+def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
+    """The operands of the nodes whose result has a size that only a run will tell."""
+    for node in nodes:
+        shapes = [value.facts().shape for value in node.outputs if value.readers]
+        given = {dim for value in order.reads(node) for dim in value.facts().shape or ()}
+        if any(shape is None or any(is_unknown(dim) and dim not in given for dim in shape) for shape in shapes):
+            yield from order.reads(node)
+
+
+def _leaves_behind(values: Iterable[Value]) -> set[str]:
+    """The inputs on whose elements these values depend."""
+    seen, stack = set(), list(values)
+    while stack:
+        if (value := stack.pop()) not in seen and value.producer is not None:
+            seen.add(value)
+            if value.producer.type not in ("Shape", "Size"):
+                stack += order.reads(value.producer)
+    return {value.name for value in seen if value.producer is not None and value.producer.type == "Data"}
