@@ -123,9 +123,11 @@ def _for_each_dim(assumption: Assumption, own: Mapping[InputDim, Symbol]) -> Ass
     zero = [*assumption.zero, *_as_named(own, assumption.names() - stated - set(own.values()))]
     not_negative = list(assumption.not_negative)
     for place, size in own.items():
-        if size != place.stated and place.stated in atoms_in(assumption.zero):
+        if size == place.stated or size in assumption.names():
+            continue
+        if place.stated in atoms_in(assumption.zero):
             zero.append(size - place.stated)
-        elif size != place.stated and place.stated in assumption.names():
+        elif place.stated in assumption.names():
             not_negative += [replace_atoms(dim, {place.stated: size}) for dim in assumption.not_negative]
     return Assumption(assumption.text, zero, not_negative)
 

@@ -47,7 +47,8 @@ def equations(graph: Graph, *, matching: bool) -> Assumption:
             # Two branches may need different things. What one needs counts where the file's names say the same.
             if node.subgraphs and not (left in names and names[left] == names.get(right)):
                 continue
-            solution = solved_for_one(left - right, ranks)
+            is_stretched = demand.broadcast and any(map(algebra.may_be_a_fixed_one, (left, right)))
+            solution = None if is_stretched else solved_for_one(left - right, ranks)
             if solution is not None and isinstance(solution[1], Symbol):
                 name, meaning = solution
                 solved = {earlier: substituted(dim, {name: meaning}) for earlier, dim in solved.items()}

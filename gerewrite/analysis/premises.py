@@ -12,7 +12,7 @@ from gerewrite.analysis.reliance import Reliance
 from gerewrite.analysis.samples import Sample
 from gerewrite.errors import UsageError
 from gerewrite.ir.beliefs import NamedSizes
-from gerewrite.ir.dims import Symbol
+from gerewrite.ir.dims import ANY_SIZE, Symbol, bounds_of, conditions_on
 from gerewrite.ir.graph import Graph
 
 # What is found of sizes lets inference find more. Real models need two or three rounds.
@@ -30,7 +30,7 @@ class Premises:
         self._words = assumptions.words_in(assume)
         self._own = assumptions.own_sizes(graph)
         self._known = assumptions.read_assumptions(assume, self._own)
-        self._has_comparisons = bool(self._known)
+        self._has_comparisons = any(each.text != "names" for each in self._known)
         if assumptions.sizes_under(self._known, self._own) is None:
             raise UsageError(f"--assume: no sizes satisfy {' and '.join(repr(each.text) for each in self._known)}")
         type_commits.commit_types(graph)
@@ -70,8 +70,10 @@ class Premises:
 
     def _changes_nothing(self, sizes: NamedSizes) -> bool:
         """Whether the facts are as they are by the file's names, so that they need not be inferred again."""
-        keeps_names = sizes.trusts_names or not self._graph.state.types.beliefs.on_trust
-        return keeps_names and not self._known and all(place.stated == size for place, size in self._own.items())
+        if self._graph.state.types.beliefs.on_trust and not sizes.trusts_names:
+            return False
+        is_bounded = any(bounds_of(size) != ANY_SIZE or conditions_on(size) for size in atoms_in(sizes.dims.values()))
+        return not is_bounded and all(place.stated == dim for place, dim in sizes.dims.items())
 
     def _add(self, found: Assumption) -> bool:
         """Returns whether it is new. One that contradicts the others is left out, which is always safe."""

@@ -22,6 +22,7 @@ from gerewrite.ir.dims import (
     lower_bound,
     opaque,
     product,
+    terms_of,
     unknown_dim,
 )
 from gerewrite.ops.portable import Mismatch
@@ -171,17 +172,33 @@ def _broadcast_dim(a: Dim, b: Dim) -> Dim:
         return a
     if a == 1:
         return b
-    if isinstance(a, int) or isinstance(b, int) or is_matching():
+    if isinstance(a, int) or isinstance(b, int):
         return agree(a, b, "dims", broadcast=True)
     demand(a, b, broadcast=True)
+    if is_matching():
+        return b if may_be_a_fixed_one(a) else a
     for wide, narrow in ((a, b), (b, a)):
-        if wide.call is not None and wide.call[0] == "broadcast" and narrow in wide.call[1:]:
-            return wide
         # A table cut to `wide` rows either has that many, or the broadcast fails.
         limits = narrow.call[1:] if narrow.call is not None and narrow.call[0] == "min" else ()
         if wide in limits and any(isinstance(limit, int) and limit > 1 for limit in limits):
             return wide
-    return opaque("broadcast", *sorted((a, b), key=str))
+    sizes = _broadcast_operands(a) | _broadcast_operands(b)
+    # Beside the size itself, what a Reshape would put in the place of its 0 changes nothing.
+    needed = (size for size in sizes if not (size.call and size.call[0] == "nonzero" and size.call[1] in sizes))
+    return functools.reduce(functools.partial(opaque, "broadcast"), sorted(needed, key=str))
+
+
+def may_be_a_fixed_one(dim: Symbol) -> bool:
+    """Whether a dim may only look dynamic, as that of `x[:1]` does, which is `min(n,1)`."""
+    factors = (factor for term in terms_of(dim) for factor in term)
+    return dim.is_unknown or any(factor.call and factor.call[0] in ("min", "max") for factor in factors)
+
+
+def _broadcast_operands(dim: Symbol) -> set[Symbol]:
+    """The sizes that have been broadcast to give a dim. Their order and their repetition do not matter."""
+    if dim.call is None or dim.call[0] != "broadcast" or not all(isinstance(each, Symbol) for each in dim.call[1:]):
+        return {dim}
+    return _broadcast_operands(dim.call[1]) | _broadcast_operands(dim.call[2])
 
 
 def common_dtype(*inputs: Facts | None) -> DType | None:

@@ -41,7 +41,7 @@ def explain(
     hooked = with_claims(choose([item], plugins), preserves)[0]
     report = PassReport(hooked.item.name, hooked.stage, preserves=hooked.item.preserves)
     with bulk_work(), graph.state.journal.trying():
-        Preparation(opset, dims, batch, shapes, verify)(graph)
+        Preparation(opset, dims, batch, shapes, verify, require_verified=False)(graph)
         with Premises(graph, settings.assume).in_force():
             context = Context(graph, hooked.stage, settings.options, target=target)
             explanation = explain_pass(graph, hooked.item, context, settings, report)

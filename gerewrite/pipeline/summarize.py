@@ -48,7 +48,7 @@ def summarize(
     run = optimizing.optimize if optimize else apply
     summaries = []
     for profile in _profiles(shapes):
-        preparation = Preparation(opset, dims, batch, profile, verify)
+        preparation = Preparation(opset, dims, batch, profile, verify, require_verified=False)
         with bulk_work(), journal.trying():
             if optimize or passes or keywords:
                 sizes: dict[str, Any] = {"opset": opset, "dims": dims, "batch": batch, "shapes": profile}

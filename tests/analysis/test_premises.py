@@ -82,39 +82,6 @@ def test_an_odd_name_can_be_assumed_of():
     assert ops(model) == []
 
 
-TWO_INPUTS = "g (float[N,2] a, float[{}] b) => (float[?,?] y) {{ {} }}"
-DIFFERENCE = "p = Shape(a)  q = Shape(b)  d = Sub(q, p)  y = ConstantOfShape(d)"
-
-
-@pytest.mark.parametrize("verify", [True, False])
-@pytest.mark.parametrize(
-    ("second", "body", "sentences"),
-    [
-        ("N,2", DIFFERENCE, ["the dims named 'N' in the model's inputs have one size"]),
-        ("N,2", "s = Shape(a)  t = Reshape(b, s)  y = Relu(t)", ["the dims named 'N'"]),
-        ('"N + 1",2', DIFFERENCE, ["axis 0 of the input 'b' has the size N+1", "the dims named 'N'"]),
-        ("N,2", "t = Add(a, b)  u = Identity(t)  s = Shape(u)  v = Reshape(u, s)  y = Relu(v)", []),
-        ("N,2", "t = Add(a, b)  u = Add(a, b)  y = Mul(t, u)", []),
-    ],
-)
-def test_equal_names_are_listed_where_they_are_needed(second, body, sentences, verify):
-    report = gerewrite.optimize(model_of(TWO_INPUTS.format(second, body)), verify=verify)
-    assert any(entry.applied for entry in report.passes)
-    assert len(report.assumptions) == len(sentences)
-    assert all(map(str.startswith, report.assumptions, sentences))
-
-
-@pytest.mark.parametrize("second", ["N,2", '"N + 1",2'])
-def test_a_sample_withdraws_a_name_that_it_does_not_fit(second):
-    model, sample = (
-        model_of(TWO_INPUTS.format(second, DIFFERENCE)),
-        {"a": np.ones((1, 2), "f"), "b": np.ones((4, 2), "f")},
-    )
-    with pytest.warns(GerewriteWarning, match="does not fit the name 'N"):
-        report = gerewrite.optimize(model, samples=[sample])
-    assert (report.assumptions, report.model_check.verdict, run(model, **sample)[0].shape) == ([], "equal", (3, 0))
-
-
 def test_a_stated_shape_counts_only_behind_an_unknown_operator():
     text = "g (float[N,2] x) => (int64[?] y) <float[3,2] t> {{ t = {}(x)  y = Shape(t) }}"
     known = model_of(text.format("Relu"))
@@ -199,32 +166,38 @@ def infer_the_width(x):
     return op.Reshape(x, [0, 0, -1])
 
 
-def test_a_rule_that_only_fails_at_size_zero_stays_with_a_warning():
-    def make():
-        return build("onnx", lambda x, y: (heads(x), heads(y)), "float32[B,3,2,2]", "float32[C,3,2,2]")
+def two_batches():
+    return build("onnx", lambda x, y: (heads(x), heads(y)), "float32[B,3,2,2]", "float32[C,3,2,2]")
 
-    with pytest.warns(GerewriteWarning, match=r"'infer_the_width' fails where (\w) is 0.*--assume '\1>=1'"):
-        report = gerewrite.apply(make(), infer_the_width)
-    assert (report.passes[0].verified, report.model_check.verdict) == (2, "equal")
-    assert [sentence[:10] for sentence in report.assumptions] == ["B is not 0", "C is not 0"]
+
+def test_a_rule_that_only_fails_at_size_zero_is_undone():
+    with pytest.raises(PassError, match=r"fails where the original runs.*say --assume 'C>=1'"):
+        gerewrite.apply(two_batches(), infer_the_width, assume=["B>=1"])
     with warnings.catch_warnings(action="error"):
-        report = gerewrite.apply(make(), infer_the_width, assume=["B>=1", "C>=1"], require_verified=True)
+        report = gerewrite.apply(two_batches(), infer_the_width, assume=["B>=1", "C>=1"])
     assert report.assumptions == ["B>=1, as assumed", "C>=1, as assumed"]
-    with pytest.raises(PassError, match=r"could not be verified.*fails where C is 0"):
-        gerewrite.apply(make(), infer_the_width, assume=["B>=1"], require_verified=True)
-    with pytest.raises(PassError, match=r"whole model.*it fails where the original runs"):
-        gerewrite.apply(make(), infer_the_width, samples=[{"x0": np.ones((0, 3, 2, 2)), "x1": np.ones((1, 3, 2, 2))}])
+    assert gerewrite.apply(two_batches(), infer_the_width, assume="nonempty").passes[0].verified == 2
 
 
-def test_check_pass_warns_of_such_a_rule():
-    with pytest.warns(GerewriteWarning, match="fails where . is 0"):
-        check_pass(
-            rule(heads)(lambda x: infer_the_width(x) if 0 not in x.shape else None),
-            examples=[lambda b: heads(b.input("x", "float32[B,3,2,2]"))],
-            dialects="onnx",
-            firings=5,
-            seed=0,
-        )
+def test_such_a_rule_waits_for_an_assumption():
+    with pytest.warns(GerewriteWarning, match="was undone"):
+        report = gerewrite.apply(two_batches(), infer_the_width, on_error="skip")
+    assert list(map(str, report.waiting)) == ["2 rewrites (2 of infer_the_width) wait for --assume usual"]
+
+
+def test_diff_calls_a_failure_at_size_zero_different():
+    rewritten = two_batches()
+    gerewrite.apply(rewritten, infer_the_width, assume="nonempty")
+    assert not gerewrite.diff(two_batches(), rewritten, values=True).equal
+    assert gerewrite.diff(two_batches(), rewritten, values=True, assume=["usual"]).equal
+
+
+def test_check_pass_refuses_such_a_rule():
+    item = rule(heads)(lambda x: infer_the_width(x) if 0 not in x.shape else None)
+    keywords = {"examples": [lambda b: heads(b.input("x", "float32[B,3,2,2]"))], "dialects": "onnx", "seed": 0}
+    with pytest.raises(AssertionError, match="fails where the original runs"):
+        check_pass(item, firings=5, **keywords)
+    check_pass(item, firings=5, assume="nonempty", **keywords)
 
 
 def test_a_rule_that_gives_other_results_at_size_zero_is_refused():
