@@ -7,7 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from gerewrite.cli.models import in_output_dialect, load_input, needs_translation, preparation_keywords, translating
-from gerewrite.cli.output import Result
+from gerewrite.cli.output import Result, joined
 from gerewrite.dialects import output_files, raw_names
 from gerewrite.errors import InvariantError, UsageError
 from gerewrite.pipeline import convert as converting
@@ -49,4 +49,4 @@ def extract(arguments: Namespace) -> Result:
         f"outputs: {', '.join(outputs) or 'none'}",
         f"wrote {arguments.output}",
     ]
-    return Result({"output": arguments.output, "inputs": inputs, "outputs": outputs}, "\n".join(lines))
+    return Result({"output": arguments.output, "inputs": inputs, "outputs": outputs}, joined(lines))

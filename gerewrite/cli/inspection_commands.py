@@ -10,7 +10,7 @@ from gerewrite.analysis import invariants
 from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.signature import Signature, Terminal
 from gerewrite.cli.models import open_model
-from gerewrite.cli.output import Result, table
+from gerewrite.cli.output import Result, joined, table
 from gerewrite.errors import plural
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import Facts, facts_of
@@ -79,4 +79,4 @@ def check(arguments: Namespace) -> Result:
         for each in found
     ]
     verdict = f"{arguments.input}: {plural(len(found), 'violation') if found else 'no violations'}"
-    return Result({"valid": not found, "violations": listed}, "\n".join([*map(str, found), verdict]), int(bool(found)))
+    return Result({"valid": not found, "violations": listed}, joined([*map(str, found), verdict]), int(bool(found)))

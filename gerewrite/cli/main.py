@@ -63,6 +63,9 @@ def _run_command(argv: Sequence[str] | None) -> int:
     except GerewriteError as error:
         show_error(error, arguments)
         result = Result(error.to_dict(), "", error.exit_status)
+    except MemoryError:
+        say("gerewrite: error: out of memory")
+        result = Result({"error": "out of memory"}, "", 2)
     except KeyboardInterrupt:
         say("gerewrite: interrupted")
         return 130

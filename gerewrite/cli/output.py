@@ -69,6 +69,11 @@ def emit(result: Result, *, as_json: bool) -> None:
         say(json.dumps(result.data, indent=2, default=str) if as_json else result.text, sys.stdout)
 
 
+def joined(lines: Iterable[str]) -> str:
+    """One text of exactly these lines, whatever names are in them."""
+    return "\n".join(map(printable, lines))
+
+
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
     """Rows in aligned columns, numbers to the right. Lines are never cut or wrapped."""
     listed = [list(row) for row in rows]

@@ -46,6 +46,10 @@ _TEXTS = {
         re.S,
     ),
     "ge_readable": re.compile(r'graph\("'),
+    # In GE's JSON, `graph` is a list.
+    "onnx_json": re.compile(
+        r'\{\s*(?=")(?:(?!"graph"\s*:).)*?"(?:graph"\s*:\s*\{|(?:ir_?version|opset_?import|op_?type)"\s*:)', re.S | re.I
+    ),
     "json": re.compile(r'\{\s*"'),
 }
 # Protobuf text has no header, and newer releases may add fields, so it is told by the first field that only one has.

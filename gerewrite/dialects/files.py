@@ -17,7 +17,6 @@ from gerewrite.errors import ReadError
 from gerewrite.ir.tensor import Place
 
 CHUNK = 4 << 20
-MAX_NODES = 5_000_000
 # An open file outlives its deletion or replacement, but a model may have one file per tensor.
 _MAX_OPEN = 64
 # One system call reads less than 2 GB.
@@ -121,12 +120,6 @@ def close_sources(path: Path) -> None:
     """Have what reads from this file go on from memory."""
     for source in [source for source in _open_sources if source.absolute == path]:
         source.detach()
-
-
-def require_node_count(count: int, where: object) -> None:
-    """Refuse a graph that would not fit in memory, before building it."""
-    if count > MAX_NODES:
-        raise ReadError(f"{where}: it has {count:,} nodes, and the limit is {MAX_NODES:,}")
 
 
 def is_lfs_pointer(head: bytes) -> bool:

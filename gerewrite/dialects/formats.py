@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gerewrite.dialects import detection, files, ledger, output_files, wire
+from gerewrite.dialects import detection, files, ledger, node_limit, output_files, wire
 from gerewrite.dialects.files import Source
 from gerewrite.dialects.readable import render
 from gerewrite.errors import GerewriteWarning, ReadError, SpellingError, UsageError, WriteError, suggest
@@ -63,6 +63,7 @@ def read(path: Path, member: str | None = None) -> Graph:
     source = Source(path)
     format, text = detection.detect(source)
     ledger.note(path, ledger.Use.MODEL, format)
+    node_limit.require_in_text(text, format, path)
     if member is not None and format != "om":
         raise UsageError(f"{path}: only an .om has members")
     try:
@@ -81,6 +82,12 @@ def _read_onnx_syntax(source: Source, content: str) -> Graph:
     from gerewrite.dialects.onnx import text
 
     return text.read(content, source.path)
+
+
+def _read_onnx_json(source: Source, content: str) -> Graph:
+    from gerewrite.dialects.onnx import text
+
+    return text.read_json(content, source.path)
 
 
 def _read_onnx_prototext(source: Source, text: str) -> Graph:
@@ -150,6 +157,7 @@ def _refuse_readable(source: Source, _: str) -> Graph:
 _READERS = {
     "onnx": _read_onnx,
     "onnxtxt": _read_onnx_syntax,
+    "onnx_json": _read_onnx_json,
     "ge_onnx": _read_onnx_prototext,
     "air": _read_air,
     "ge_proto": _read_ge_text,

@@ -21,7 +21,7 @@ from typing import BinaryIO
 
 from gerewrite.dialects import files, ledger, leftovers
 from gerewrite.dialects.ledger import Use
-from gerewrite.errors import GerewriteWarning, WriteError, plural
+from gerewrite.errors import GerewriteWarning, WriteError, plural, printable
 
 Writer = Callable[[BinaryIO], object]
 # The formats that hold all of a model, so that one may take the place of another.
@@ -95,7 +95,8 @@ def output_to(path: Path, format: str | None = None) -> Iterator[Output]:
         raise WriteError(f"{path}: cannot write it: {error.strerror or error}") from None
     if unused:
         more = f" (and {plural(len(unused) - 1, 'other file')})" if unused[1:] else ""
-        output.remarks.append(f"{unused[0]}{more} is now unused by it; delete that unless another model needs it")
+        advice = "delete that unless another model needs it"
+        output.remarks.append(f"{printable(unused[0])}{more} is now unused by it; {advice}")
     for remark in output.remarks:
         warnings.warn(f"{path}: {remark}", GerewriteWarning, 3)
 

@@ -152,8 +152,13 @@ def fields(source: Source | bytes, start: int, end: int) -> Iterator[tuple[int, 
         raise WireError(f"it ends in the middle of a field at byte {groups[0][1]:,}", cut_off=True)
 
 
-def strip(span: Span, descriptor: Any, payloads: frozenset[str], blobs: Blobs) -> bytes:
-    """The message in `span`, with a token for each large field whose full name is in `payloads`."""
+def strip(
+    span: Span, descriptor: Any, payloads: frozenset[str], blobs: Blobs, visit: Callable[[Any, int, int], None]
+) -> bytes:
+    """The message in `span`, with a token for each large field whose full name is in `payloads`.
+
+    `visit` gets each field of a large message that has a length, with the start and the end of its payload.
+    """
     source = span.source
 
     def walk(message: Any, start: int, end: int, depth: int) -> bytes:
@@ -164,9 +169,10 @@ def strip(span: Span, descriptor: Any, payloads: frozenset[str], blobs: Blobs) -
         # A tensor's payload may come in several parts, which protobuf must join. So there the fields are counted.
         found = list(fields(source, start, end)) if message.name.startswith("Tensor") else None
         for number, kind, head, payload, stop in found or fields(source, start, end):
-            if stop - payload <= LARGE or (field := message.fields_by_number.get(number)) is None:
+            if kind != LENGTH_DELIMITED or (field := message.fields_by_number.get(number)) is None:
                 continue
-            if kind != LENGTH_DELIMITED:
+            visit(field, payload, stop)
+            if stop - payload <= LARGE:
                 continue
             if field.message_type is not None:
                 body = walk(field.message_type, payload, stop, depth + 1)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gerewrite.errors import printable
 from gerewrite.ir import events
 from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.builder import appended_order
@@ -65,6 +66,13 @@ def build_graph(record: GraphRecord, dialect: Dialect) -> Graph:
     return _Loader(dialect).graph(record, None)
 
 
+class _Multiline(str):
+    """An operator type with a line break. Messages quote names but not types, so it escapes itself in them."""
+
+    def __format__(self, spec: str) -> str:
+        return format(printable(str(self)), spec)
+
+
 class _Loader:
     def __init__(self, dialect: Dialect) -> None:
         self._state = ModelState(dialect)
@@ -87,7 +95,8 @@ class _Loader:
         return graph
 
     def _node(self, graph: Graph, record: NodeRecord) -> Node:
-        node = Node(graph, record.type, record.name, appended_order(graph), record.source, record.domain)
+        type = _Multiline(record.type) if isinstance(record.type, str) and "\n" in record.type else record.type
+        node = Node(graph, type, record.name, appended_order(graph), record.source, record.domain)
         node._overload = record.overload
         node._role = record.role
         node._implicit = record.is_implicit

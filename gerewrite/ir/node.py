@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gerewrite.errors import ArgumentError, EditError
+from gerewrite.errors import ArgumentError, EditError, printable
 from gerewrite.ir import edits
 from gerewrite.ir.attrs import Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
@@ -164,7 +164,7 @@ class Node:
         if self.name:
             return f"{self._type} {self.name!r}"
         if not self._outputs:
-            return self._type
+            return printable(self._type)
         return f"the {self._type} that makes {self._outputs[0].name!r}"
 
     @property

@@ -1,6 +1,7 @@
 """Files that are valid, though few tools write them."""
 
 import ast
+import functools
 import json
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from google.protobuf import json_format
 
 import gerewrite
 from gerewrite import ReadError, UsageError, op
-from gerewrite.dialects import wire
-from gerewrite.pipeline.switches import read_switches
+from gerewrite.dialects import node_limit, wire
+from gerewrite.pipeline.switches import for_passes, read_switches
 from gerewrite.testing.graph_sources import model_of
 from gerewrite.testing.source import regression_test
 from helpers import build, parse, run, write
@@ -115,6 +117,88 @@ def test_the_words_of_a_switch(tmp_path):
     assert read_switches(write(tmp_path / "s", json.dumps({"Switch": {"GraphFusion": words}})), None) == expected
     assert read_switches(write(tmp_path / "s", "\n".join(f"{k}:{v}" for k, v in words.items())), None) == expected
     assert read_switches(None, ";".join(f"{k}:{v}" for k, v in words.items())) == expected
+
+
+def test_the_keys_of_a_switch_file_have_any_letter_case(tmp_path):
+    text = '{"SWITCH": {"graphfusion": {"all": "off", "A_b": "on"}, "ubFusion": {"c": 1}, "GraphFusion": {"d": "on"}}}'
+    switches = read_switches(write(tmp_path / "s", text), "D:off;ConvFusionPass:on")
+    with pytest.warns(gerewrite.GerewriteWarning, match="ConvFusionPass"):
+        assert for_passes(switches, ["a_b", "d"]) == {"ALL": False, "a_b": True, "d": False}
+    with pytest.raises(UsageError, match="'fold_constant' names no pass; did you mean 'fold_constants'"):
+        for_passes({"fold_constant": False}, ["fold_constants"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"Switch": {"GraphFusions": {}}}', "'GraphFusions' is not understood.*did you mean 'GraphFusion'"),
+        ('{"Switch": {}, "GraphFusion": {"a": "off"}}', "'GraphFusion' is not understood"),
+        ('{"Switch": {"a": "off"}}', "'a' is not understood"),
+        ('{"Switch": {"GraphFusion": ["a"]}}', "is not an object"),
+        ('{"Switch": {"GraphFusion": {"a": "on", "a": "off"}}}', "both on and off"),
+        ("a:on\nA:off", "both on and off"),
+    ],
+)
+def test_nothing_in_a_switch_file_is_passed_over(tmp_path, text, cause):
+    with pytest.raises(ReadError, match=cause):
+        read_switches(write(tmp_path / "s", text), None)
+
+
+@pytest.mark.parametrize("options", [{"preserving_proto_field_name": True}, {"sort_keys": True, "indent": None}])
+def test_onnx_as_json(tmp_path, options):
+    proto = parse("g (float[N,2] x) => (float[N,2] y) <float[2] w = {0.1, 2}> { y = Mul(x, w) }")
+    proto.doc_string = 'a "graph": [ of one node'
+    text = json_format.MessageToJson(proto, **options)
+    assert gerewrite.load(write(tmp_path / "m.json", text)).to_onnx() == proto
+    with pytest.raises(ReadError, match=r"m\.json: cut-off or invalid ONNX JSON"):
+        gerewrite.load(write(tmp_path / "m.json", text[:-30]))
+
+
+def chain(dialect, count):
+    return build(dialect, lambda x: functools.reduce(lambda y, _: op.Relu(y), range(count), x), "float32[2]")
+
+
+@pytest.mark.filterwarnings("ignore::gerewrite.GerewriteWarning")
+@pytest.mark.parametrize("name", ["m.onnx", "m.onnxtxt", "onnx.json", "m.air", "m.txt", "m.pbtxt", "ge.json"])
+def test_too_many_nodes_are_refused_before_they_are_parsed(tmp_path, monkeypatch, name):
+    if name == "onnx.json":
+        onnx.save(chain("onnx", 20).to_onnx(), tmp_path / name)
+    else:
+        chain("onnx" if "onnx" in name else "ge", 20).save(tmp_path / name)
+    monkeypatch.setattr(node_limit, "_HARMLESS_BYTES", 0)
+    monkeypatch.setattr(node_limit, "MAX_NODES", 22)
+    gerewrite.load(tmp_path / name)
+    monkeypatch.setattr(node_limit, "MAX_NODES", 19)
+    with pytest.raises(ReadError, match="nodes, and the limit is 19") as refusal:
+        gerewrite.load(tmp_path / name)
+    assert not {"read_model", "graph"} & {entry.name for entry in refusal.traceback}
+
+
+def test_so_are_those_in_subgraphs_and_functions(tmp_path, monkeypatch):
+    proto = parse("""g (bool c) => (bool y) {
+        y = If(c) <then_branch = a () => (bool p) { p = Not(c) }, else_branch = b () => (bool q) { q = Not(c) }> }
+        <domain: "mine", opset_import: ["" : 17]> f (u) => (v) { v = Not(u) }""")
+    onnx.save(proto, tmp_path / "m.onnx")
+    monkeypatch.setattr(node_limit, "_HARMLESS_BYTES", 0)
+    monkeypatch.setattr(node_limit, "MAX_NODES", 3)
+    with pytest.raises(ReadError, match="at least 4 nodes") as refusal:
+        gerewrite.load(tmp_path / "m.onnx")
+    assert "read_model" not in {entry.name for entry in refusal.traceback}
+
+
+def test_a_line_break_in_a_name_starts_no_line(cli):
+    proto = parse("g (float[N] x) => (float[N] y) { t = Odd(x)  y = Relu(t) }")
+    odd, relu = proto.graph.node
+    odd.op_type = "Odd\nFORGED"
+    odd.output[0] = relu.input[0] = "t\nFORGED"
+    relu.name = "r"
+    onnx.save(proto, "m.onnx")
+    Path("plain.onnx").write_bytes(PLAIN)
+    for command in ("check", "diff plain.onnx", "extract --node r -o o.onnx", "optimize -o o.onnx"):
+        outcome = cli(*command.split(), "m.onnx")
+        assert "\\nFORGED" in outcome.out + outcome.err
+        assert "\nFORGED" not in outcome.out + outcome.err
+    assert gerewrite.load("m.onnx").to_onnx() == proto
 
 
 @pytest.mark.parametrize("word", ["yes", "", 1, None])

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects import ledger, raw_names
+from gerewrite.dialects import ledger, node_limit, raw_names
 from gerewrite.dialects.caffe import weights
 from gerewrite.dialects.caffe.dialect import CaffeDialect
 from gerewrite.dialects.files import Source
@@ -68,9 +68,8 @@ def read(text: str, path: Path, binary: Path | None = None) -> Graph:
 
 def beside(path: Path, suffix: str) -> Path | None:
     """The file of that suffix that has the same stem, or else the only one in the folder."""
-    found = sorted(
-        each for each in path.parent.iterdir() if each.suffix.lower() == suffix and each != path and each.is_file()
-    )
+    files = (each for each in path.parent.iterdir() if not each.name.startswith("._") and each != path)
+    found = sorted(each for each in files if each.suffix.lower() == suffix and each.is_file())
     same = [each for each in found if each.stem in (path.stem, path.name)]
     only = found[0] if len(found) == 1 else None
     return same[0] if same else only
@@ -110,6 +109,7 @@ class _Reader:
         self.nodes: list[NodeRecord] = []
 
     def graph(self, net: Fields, layers: list[Fields]) -> Graph:
+        node_limit.require(len(layers), self.path)
         dims = net.get("input_dim", [])
         shapes = net.get("input_shape") or [dims[k : k + 4] for k in range(0, len(dims), 4)]
         for index, name in enumerate(net.get("input", ())):

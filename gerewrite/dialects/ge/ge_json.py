@@ -27,7 +27,7 @@ def parse(text: str, path: Path) -> Any:
     try:
         content = json.loads(text, parse_float=_Number, parse_int=_Number, parse_constant=_Number)
         if not isinstance(content, dict) or not isinstance(content.get("graph"), list):
-            raise ReadError(f"{path}: it is JSON, but not a GE model")
+            raise ReadError(f"{path}: it is JSON, but not a GE model or an ONNX model")
         return prototext.from_tree(_tree(content, ModelDef.DESCRIPTOR, 0), ModelDef, path)
     except json.JSONDecodeError as error:
         fault = "it is cut off" if error.pos >= len(text.rstrip()) or "Unterminated" in error.msg else error.msg

@@ -8,8 +8,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from gerewrite.dialects import wire
-from gerewrite.dialects.files import Source, Span, require_node_count
+from gerewrite.dialects import node_limit, wire
+from gerewrite.dialects.files import Source, Span
 from gerewrite.dialects.ge import attributes, weights
 from gerewrite.dialects.ge.descs import API_DTYPES, read_desc
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
@@ -36,8 +36,9 @@ def read_binary(source: Source) -> Graph:
 
 def read_message(span: Span, blobs: wire.Blobs) -> Any:
     """A binary `ModelDef`, with a token for each large tensor."""
+    skeleton = wire.strip(span, ModelDef.DESCRIPTOR, attributes.PAYLOADS, blobs, node_limit.Census(span.source))
     try:
-        return wire.parse(wire.strip(span, ModelDef.DESCRIPTOR, attributes.PAYLOADS, blobs), ModelDef)
+        return wire.parse(skeleton, ModelDef)
     except DecodeError:
         raise wire.WireError("protobuf cannot parse it") from None
 
@@ -49,7 +50,7 @@ def read_model(dialect: GeDialect, path: Path, *, adopts_orphans: bool = False) 
     """
     if not dialect.header.graph:
         raise ReadError(f"{path}: the GE model has no graph; it may be cut off")
-    require_node_count(sum(len(graph.op) for graph in dialect.header.graph), path)
+    node_limit.require(sum(len(graph.op) for graph in dialect.header.graph), path)
     reader = _Reader(dialect, path)
     root = reader.graph(0, depth=0)
     for position in sorted(dialect.orphans) if adopts_orphans else ():

@@ -11,8 +11,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto
 
-from gerewrite.dialects import wire
-from gerewrite.dialects.files import Source, Span, WeightFiles, require_node_count
+from gerewrite.dialects import node_limit, wire
+from gerewrite.dialects.files import Source, Span, WeightFiles
 from gerewrite.dialects.onnx import attributes
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.dialects.onnx.tensors import PAYLOADS, Weights, all_tensors, read_type
@@ -27,7 +27,8 @@ _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 def read_binary(source: Source) -> Graph:
     """Read an `.onnx` file, leaving its large tensors where they are."""
     blobs = wire.Blobs()
-    skeleton = wire.strip(Span(source, 0, source.size), onnx.ModelProto.DESCRIPTOR, PAYLOADS, blobs)
+    census = node_limit.Census(source)
+    skeleton = wire.strip(Span(source, 0, source.size), onnx.ModelProto.DESCRIPTOR, PAYLOADS, blobs, census)
     try:
         model = onnx.ModelProto.FromString(skeleton)
     except DecodeError:
@@ -53,7 +54,7 @@ def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_e
     names = itertools.chain(
         graph.state.value_names, graph.state.node_names, graph.by_type, graph.output_names, dialect.opsets
     )
-    if any(type(name) is not str for name in names):
+    if any(isinstance(name, bytes) for name in names):
         return read_model(wire.parse_escaping(model.SerializeToString(), onnx.ModelProto), weights, where)
     return graph
 
@@ -62,11 +63,11 @@ class _Reader:
     def __init__(self, dialect: OnnxDialect, where: str) -> None:
         self._dialect = dialect
         self._where = where
-        self._node_count = 0
+        self._node_count = sum(len(function.node) for function in dialect.header.functions)
 
     def graph(self, proto: onnx.GraphProto, enclosing: ChainMap[str, ValueRecord]) -> GraphRecord:
         self._node_count += len(proto.node)
-        require_node_count(self._node_count, self._where)
+        node_limit.require(self._node_count, self._where)
         sources = self._sources(proto)
         # Here and below: a slice of a repeated field is several times quicker than a loop over it.
         operators = list(map(_operator, proto.node[:]))

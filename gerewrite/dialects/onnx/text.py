@@ -1,4 +1,4 @@
-"""ONNX's own text syntax, `.onnxtxt`."""
+"""ONNX's own text syntax, `.onnxtxt`, and its JSON."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf import unknown_fields
+from google.protobuf import json_format, unknown_fields
 from google.protobuf.message import DecodeError
 
 from gerewrite.dialects.files import WeightFiles
@@ -38,6 +38,16 @@ def read(text: str, path: Path) -> Graph:
     except (onnx.parser.ParseError, DecodeError, ValueError, IndexError, OverflowError, RuntimeError) as error:
         fault = "cut-off or invalid" if depth > 0 or not text.rstrip().endswith("}") else "invalid"
         raise ReadError(f"{path}: {fault} ONNX text: {_explain(error)}") from None
+    return read_model(model, Weights(None, WeightFiles(path)), str(path))
+
+
+def read_json(text: str, path: Path) -> Graph:
+    """Parse what `onnx.save` writes to a `.json`, which is protobuf's own mapping."""
+    try:
+        model = json_format.Parse(text, onnx.ModelProto())
+    except json_format.ParseError as error:
+        cause = str(error).partition("\n")[0][:300]
+        raise ReadError(f"{path}: cut-off or invalid ONNX JSON: {cause}") from None
     return read_model(model, Weights(None, WeightFiles(path)), str(path))
 
 
