@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.invariants import Violation
-from gerewrite.errors import PassError, ReadError, RuntimeUnavailableError
+from gerewrite.errors import PassError, ReadError, RuntimeUnavailableError, UsageError
 from gerewrite.ir import edits
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
@@ -94,7 +94,8 @@ def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) ->
         graphs = graphs_of(root) if graph_pass.subgraphs else [root]
         for graph in graphs:
             graph_pass.run(graph, context)
-    except (ReadError, RuntimeUnavailableError):
+    except (ReadError, RuntimeUnavailableError, UsageError):
+        # Skipping the pass would hide that the request cannot be met.
         raise
     except (Exception, SystemExit) as error:
         raise raised(graph_pass, error) from error

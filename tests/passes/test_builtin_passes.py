@@ -273,12 +273,12 @@ CASES = {
     "int64_to_int32": [
         (lambda b: op.Gather(x(b), op.Cast(x(b, "2", "i", "bool"), to=np.int64) + 1, axis=1), "Cast Add Gather")
     ],
-    "float32_to_float16": [(lambda b: op.Tanh(x(b) @ w(4, 2)), "Cast MatMul Tanh Cast")],
 }
 
 
 def test_every_pass_has_a_case():
-    assert set(CASES) == set(PASSES) - {"inline_functions"}
+    # One needs functions and the other a sample. Each has a file of tests.
+    assert set(CASES) == set(PASSES) - {"inline_functions", "float32_to_float16"}
 
 
 def test_removing_a_summary_is_unverified():

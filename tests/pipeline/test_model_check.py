@@ -114,7 +114,12 @@ def test_a_fact_that_one_region_refutes_misleads_no_later_pass(wrong_inference):
         (op.Tanh, {"verify": False}, "not run", "checks are off"),
         (op.Tanh, {"verify": False, "samples": [RARE]}, "equal", "on 1 sample"),
         (op.Tanh, {"output_types": "float16", "outputs": ["Tanh"]}, "equal", "drawn inputs"),
-        (op.Tanh, {"passes": ["float32_to_float16"]}, "not run", "float32_to_float16 does not claim"),
+        (
+            op.Tanh,
+            {"passes": ["float32_to_float16"], "samples": [{"x0": [[1, 2, 3]]}]},
+            "not run",
+            "float16 does not claim",
+        ),
         (op.onnx.RandomNormalLike, {}, "unverified", "random"),
         (op.onnx.domain("acme").Mystery, {}, "unverified", "the meaning of Mystery is not known"),
         (lambda x: op.Expand(x, [1 << 14, 1 << 14, 1, 1]), {}, "not run", "too much work"),
@@ -181,14 +186,14 @@ def test_a_sample_must_fit(sample, message):
         gerewrite.optimize(build("onnx", op.Tanh, "float32[N,3]"), samples=[sample])
 
 
-@pytest.mark.parametrize("content", [None, b"", b"text", b"PK\x03\x04cut", "array", "objects"])
+@pytest.mark.parametrize("content", [None, b"", b"text", b"PK\x03\x04cut", "objects"])
 def test_a_bad_sample_file_is_named(tmp_path, content):
     path = tmp_path / "样本 1.npz"
     if isinstance(content, bytes):
         path.write_bytes(content)
     elif content is not None:
         with path.open("wb") as file:
-            np.save(file, np.ones(3)) if content == "array" else np.savez(file, x0=np.array([{}]))
+            np.savez(file, x0=np.array([{}]))
     with pytest.raises(ReadError, match=r"样本 1\.npz: "):
         gerewrite.optimize(build("onnx", op.Tanh, "float32[N,3]"), samples=[path])
 

@@ -89,7 +89,11 @@ def test_a_wrong_rewrite_is_undone_and_the_rest_goes_on(cli):
 
 def test_passes_are_chosen(cli):
     assert optimized(cli, "--skip", "fuse_matmul_add", "fuse_gemm_addend") == ["MatMul", "Add", "Relu"]
-    assert optimized(cli, "--pass", "float32_to_float16", "--option", "keep=Relu") == ["Cast", "Gemm", "Cast", "Relu"]
+    np.savez("x.npz", x=[[1, 2]])
+    halving = ["--pass", "float32_to_float16", "--option", "keep=Relu"]
+    assert optimized(cli, *halving, "--sample", "x.npz") == ["Cast", "Gemm", "Cast", "Relu"]
+    assert "needs a sample" in cli("optimize", "in.onnx", "-o", "half.onnx", *halving).err
+    assert not Path("half.onnx").exists()
     assert "did you mean 'fold_constants'" in cli("optimize", "in.onnx", "-o", "o.onnx", "--skip", "fold_constant").err
 
 
