@@ -99,7 +99,7 @@ if TYPE_CHECKING:
     from gerewrite.viewer.page import Page as Page
     from gerewrite.viewer.viewing import view as view
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _EXPORTS = {
     "analysis.invariants": "Violation check",

@@ -8,21 +8,19 @@ from __future__ import annotations
 
 import functools
 import random
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import hypothesis
 from hypothesis import strategies as st
 
-from gerewrite.errors import GerewriteWarning, plural
+from gerewrite.errors import plural
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
 from gerewrite.ops.sites import Unbuildable
 from gerewrite.rewrite.explanation import explain_pass
 from gerewrite.rewrite.passes import Context, Pass
 from gerewrite.testing import choices as sources
-from gerewrite.testing.canonical_text import Listing
 from gerewrite.testing.choices import Choices
 from gerewrite.testing.generators import Generator
 from gerewrite.testing.graph_sources import Subject, dialects_of
@@ -72,8 +70,6 @@ def check_pass(
         )
     if problem := search.why_nothing_was_shown():
         raise AssertionError(problem)
-    if search.caveat:
-        warnings.warn(search.caveat, GerewriteWarning, 2)
 
 
 def _seeds(seed: int | None) -> list[int]:
@@ -100,8 +96,6 @@ def _seeds(seed: int | None) -> list[int]:
 class _Search:
     def __init__(self, examiner: Examiner, generators: Sequence[Generator]) -> None:
         self.failure: tuple[Decisions, Outcome] | None = None
-        # The first warning that `apply` would give of a rewrite that stays, such as one that fails at a size of 0.
-        self.caveat: str | None = None
         self._examiner = examiner
         self._generators = generators
         self._fired: list[Choices] = []
@@ -138,8 +132,6 @@ class _Search:
             else:
                 self._built.append(choices)
             self._verified += report.verified
-            if report.assumptions and report.notes and not self.caveat:
-                self.caveat = f"{report.notes[0]}\n{Listing(self.build(choices.made).graph)}"
             self._unverified.update(report.reasons)
             if outcome.failure:
                 self.failure = choices.made, outcome
