@@ -78,7 +78,7 @@ def _install_headers(root: Path) -> list[Path]:
 
 
 def _files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    return sorted(file for file in folder.rglob("*") if file.suffix.lower() in suffixes and file.is_file())
+    return sorted(file for file in folder.rglob("[!.]*") if file.suffix.lower() in suffixes and file.is_file())
 
 
 def _read_folder(folder: Path) -> Declarations:
