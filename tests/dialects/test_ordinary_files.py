@@ -194,8 +194,9 @@ def test_a_line_break_in_a_name_starts_no_line(cli):
     relu.name = "r"
     onnx.save(proto, "m.onnx")
     Path("plain.onnx").write_bytes(PLAIN)
-    for command in ("check", "diff plain.onnx", "extract --node r -o o.onnx", "optimize -o o.onnx"):
-        outcome = cli(*command.split(), "m.onnx")
+    commands = ["check m.onnx", "diff plain.onnx m.onnx", "extract m.onnx --node r -o o.onnx"]
+    for command in [*commands, "convert m.onnx o.air --dialect ge"]:
+        outcome = cli(*command.split())
         assert "\\nFORGED" in outcome.out + outcome.err
         assert "\nFORGED" not in outcome.out + outcome.err
     assert gerewrite.load("m.onnx").to_onnx() == proto
