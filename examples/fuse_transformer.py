@@ -1,6 +1,6 @@
 """Fuse the attention, LayerNorm and GELU blocks of an exported BERT into operators of one's own.
 
-    gerewrite apply model.onnx --plugin fuse_transformer.py -o fused.onnx \
+    gerewrite apply model.onnx --plugin fuse_transformer.py -o fused.onnx --assume usual \
         --pass fuse_attention fuse_normalize fuse_erf_gelu
 
 Each operator's body is saved as an ONNX function, so the result still runs in onnxruntime.
@@ -8,7 +8,7 @@ Each operator's body is saved as an ONNX function, so the result still runs in o
 
 import math
 
-from gerewrite import Pass, Value, custom_op, decline, hookimpl, op, require, rule
+from gerewrite import Pass, Value, custom_op, decline, hookimpl, op, require, require_positive, rule
 
 
 @custom_op(domain="acme")
@@ -62,6 +62,7 @@ def fuse_attention(
     require(split == k_shape.elements == v_shape.elements and split[:2] == q.shape[:2], "the heads are split unevenly")
     require(isinstance(split[2], int) and split[2] > 0 and scale.size == 1, "the heads or the scale are not fixed")
     require(1e-30 < abs(scale.item()) < 1e30, "the divisor has no usable reciprocal")
+    require_positive(q.shape, "the -1 in the body's Reshapes means nothing beside a 0")
     return Attention(q, k, v, mask, heads=split[2], scale=1 / scale.item())
 
 

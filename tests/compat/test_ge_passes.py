@@ -137,7 +137,10 @@ def test_each_kind_of_sample():
     assert applied(AddZero, lambda x: op.Tanh(x + 0) + 1, "float32[N]") == (["Tanh", "Add"], 1, 0)
     custom = op.ge.AddCustom
     doubled = applied(
-        CustomZero, lambda x: custom(custom(x, op.ge.TensorMove(op.Identity(x.graph.add_const(0.0)))), x), "float32[2]"
+        CustomZero,
+        lambda x: custom(custom(x, op.ge.TensorMove(op.Identity(x.graph.add_const(0.0)))), x),
+        "float32[2]",
+        require_verified=False,
     )
     assert doubled == (["AddCustom"], 0, 1)
     grouped = applied(

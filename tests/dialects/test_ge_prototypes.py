@@ -179,7 +179,7 @@ def test_a_prototype_gives_no_meaning(tmp_path):
     def swap(x):
         return op.ge.AcmeRelu(x)
 
-    (report,) = gerewrite.apply(build("ge", op.Relu, "float32[2]"), [swap]).passes
+    (report,) = gerewrite.apply(build("ge", op.Relu, "float32[2]"), [swap], require_verified=False).passes
     assert (report.applied, report.verified) == (1, 0)
 
 

@@ -187,3 +187,11 @@ def test_a_failure_is_blamed_on_its_own_plugin_and_not_on_a_wrapper(cli, tmp_pat
     outcome = cli("passes", "--plugin", wrapper(tmp_path / "wrap.py", kind, "None"))
     assert outcome.status == 2
     assert "wrap.py does not load: the wrapper" in outcome.err
+
+
+def test_hidden_files_in_a_folder_are_no_plugins(cli, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/a.py").write_bytes((ROOT / "examples/abs_plugin.py").read_bytes())
+    (tmp_path / "mine/._a.py").write_bytes(b"\0\5\x16\7")
+    outcome = cli("passes", "--plugin", "mine")
+    assert (outcome.status, "abs_before_add" in outcome.out) == (0, True)

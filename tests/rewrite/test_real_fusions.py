@@ -21,9 +21,9 @@ def test_minilm_matmul_add_matches_everywhere_and_knows_ranks(minilm):
 
 def test_minilm_fused_into_custom_operators(cli, minilm):
     names = ["fuse_attention", "fuse_normalize", "fuse_erf_gelu"]
-    outcome = cli(
-        "apply", minilm, "--plugin", ROOT / "examples/fuse_transformer.py", "--pass", *names, "-o", "f.onnx", "--json"
-    )
+    command = "apply", minilm, "--plugin", ROOT / "examples/fuse_transformer.py", "--pass", *names, "-o", "f.onnx"
+    assert "6 rewrites (6 of fuse_attention) wait for --assume usual" in cli(*command, "--no-verify").out
+    outcome = cli(*command, "--assume", "usual", "--json")
     assert [(entry["applied"], entry["verified"]) for entry in outcome.json["passes"]] == [(6, 6), (13, 13), (6, 6)]
     onnx.checker.check_model("f.onnx", full_check=True)
     assert [function.name for function in onnx.load("f.onnx").functions] == ["Normalize", "Attention", "ErfGelu"]
@@ -32,7 +32,7 @@ def test_minilm_fused_into_custom_operators(cli, minilm):
         np.testing.assert_allclose(
             run("f.onnx", **tokens(batch, length)), run(minilm, **tokens(batch, length)), atol=2e-5
         )
-    assert cli("diff", minilm, "f.onnx", "--values").out == "equal on the samples\n"
+    assert cli("diff", minilm, "f.onnx", "--values", "--assume", "usual").out == "equal on the samples\n"
 
 
 def test_minilm_with_a_wrong_epsilon_is_refused(cli, minilm, tmp_path):

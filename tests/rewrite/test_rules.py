@@ -274,7 +274,7 @@ def test_custom_operators_without_a_body(dialect):
 
     def applied(replacement):
         model = build(dialect, squares, "float32[N,3]")
-        (entry,) = gerewrite.apply(model, rule(squares)(replacement)).passes
+        (entry,) = gerewrite.apply(model, rule(squares)(replacement), require_verified=False).passes
         assert model.graph.outputs[0].shape == ("N",)
         return entry.verified, entry.reasons
 

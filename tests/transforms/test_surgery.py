@@ -148,12 +148,12 @@ def test_a_model_that_mixes_its_batch_is_refused(body):
 def test_what_batch_says():
     text = "g (float[1,4] x, float[4] k) => (float[1,4] y) { y = local.Op(x, k) }"
     with pytest.warns(GerewriteWarning) as caught:
-        gerewrite.apply(model_of(text, imports=LOCAL), [], batch=2)
+        gerewrite.apply(model_of(text, imports=LOCAL), [], batch=2, require_verified=False)
     unverified, stays = (str(each.message) for each in caught)
     assert "three single runs is unverified" in unverified
     assert "the first dim of 'k' is not the batch" in stays
     with pytest.raises(InvariantError, match="unverified"):
-        gerewrite.apply(model_of(text, imports=LOCAL), [], batch=2, require_verified=True)
+        gerewrite.apply(model_of(text, imports=LOCAL), [], batch=2)
 
 
 def with_function(main, body, opset=17):

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import gerewrite
-from gerewrite import GerewriteWarning, PassError, UsageError, graph_pass, op, rule
+from gerewrite import GerewriteWarning, PassError, graph_pass, op, rule
 from gerewrite.verify import runtimes, trial
 from gerewrite.verify.process import WORKER
 from helpers import build, model_of, ops, parse, run
@@ -53,16 +53,30 @@ def to_mystery(graph):
 @pytest.mark.parametrize(
     "item", [rule(lambda x: op.Gelu(x))(lambda x: op.onnx.domain("acme").Mystery(x)), graph_pass(to_mystery)]
 )
-def test_require_verified(item):
-    assert gerewrite.apply(build("onnx", op.Gelu, "float32[N,8]"), item).passes[0].unverified == 1
+def test_a_rewrite_that_cannot_be_checked_is_undone(item):
     model = build("onnx", op.Gelu, "float32[N,8]")
-    with pytest.raises(PassError, match=r"could not be verified.*the meaning of Mystery is not known"):
-        gerewrite.apply(model, item, require_verified=True)
+    with pytest.raises(PassError, match=r"could not be verified.*Mystery is not known.*--no-require-verified"):
+        gerewrite.apply(model, item)
     with pytest.warns(GerewriteWarning, match="could not be verified"):
-        report = gerewrite.optimize(model, [item], require_verified=True)
+        report = gerewrite.optimize(model, [item])
     assert (sum(entry.undone for entry in report.passes), ops(model)) == (1, ["Gelu"])
-    with pytest.raises(UsageError, match="--no-verify"):
-        gerewrite.apply(model, item, require_verified=True, verify=False)
+    for keywords in ({"require_verified": False}, {"verify": False}):
+        assert gerewrite.apply(build("onnx", op.Gelu, "float32[N,8]"), item, **keywords).passes[0].unverified == 1
+    assert gerewrite.apply(model, item, preserves={item.name: "signature"}).passes[0].applied == 1
+
+
+def test_verification_cannot_be_both_required_and_off(cli):
+    build("onnx", op.Gelu, "float32[N,8]").save("m.onnx")
+    assert cli("optimize", "m.onnx", "-o", "o.onnx", "--no-verify").status == 0
+    assert (
+        "needs the numeric checks" in cli("optimize", "m.onnx", "-o", "o.onnx", "--no-verify", "--require-verified").err
+    )
+
+
+def test_a_sample_that_cannot_be_run_is_an_error():
+    for compute, cause in ((op.onnx.domain("acme").Mystery, "Mystery"), (lambda x: op.Reshape(x, [-1, 2]), "reshaped")):
+        with pytest.raises(gerewrite.EvaluationError, match=f"sample 1 cannot be run.*{cause}"):
+            gerewrite.optimize(build("onnx", compute, "float32[N]"), samples=[{"x0": [1, 2, 3]}])
 
 
 @pytest.mark.parametrize("has_runtime", [True, False])
@@ -100,7 +114,7 @@ HALVING = """g (float x) => (float y) <bool c = {1}, float one = {1}, float half
 def test_a_loop_that_never_ends_is_unverified(monkeypatch):
     monkeypatch.setattr(trial, "_SECONDS_WITH_LOOP", 1)
     model = model_of(HALVING)
-    (entry,) = gerewrite.apply(model, "inline_constant_branches").passes[:1]
+    (entry,) = gerewrite.apply(model, "inline_constant_branches", require_verified=False).passes[:1]
     assert (entry.unverified, "does not end within" in next(iter(entry.reasons))) == (1, True)
     assert run(model, x=np.array(9, "f"))[0] == 0.5625
 
