@@ -87,6 +87,7 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.report import PassReport as PassReport
     from gerewrite.rewrite.report import Remark as Remark
     from gerewrite.rewrite.report import Report as Report
+    from gerewrite.rewrite.report import Waiting as Waiting
     from gerewrite.rewrite.rules import decline as decline
     from gerewrite.rewrite.rules import require as require
     from gerewrite.rewrite.rules import require_finite as require_finite
@@ -137,7 +138,7 @@ _EXPORTS = {
     "rewrite.guards": "can_stand_for has_one_reader is_movable is_replaceable may_be_overwritten",
     "rewrite.node_rules": "node_rule",
     "rewrite.passes": "Context Pass graph_pass",
-    "rewrite.report": "ModelCheck PassReport Remark Report",
+    "rewrite.report": "ModelCheck PassReport Remark Report Waiting",
     "rewrite.rules": "decline require require_finite require_positive rule",
     "rewrite.terms": "named one_of",
     "transforms.join": "join",

@@ -11,6 +11,7 @@ from typing import Any
 
 from gerewrite.analysis.attribute_text import attributes_of, text_of
 from gerewrite.analysis.signature import Signature
+from gerewrite.errors import printable
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
@@ -39,7 +40,7 @@ class Alignment:
             *(f"! {line}" for line in self.general),
             *(f"- {node.label}" for node in self.removed),
             *(f"+ {node.label}" for node in self.added),
-            *(f"~ {node.label}: {what}" for node, changes in self.changed.items() for what in changes),
+            *(f"~ {node.label}: {printable(what)}" for node, changes in self.changed.items() for what in changes),
         ]
 
 

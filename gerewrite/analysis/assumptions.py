@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gerewrite.analysis.samples import Sample
-from gerewrite.errors import UsageError, suggest
+from gerewrite.errors import UsageError, printable, suggest
 from gerewrite.ir import dim_syntax
 from gerewrite.ir.beliefs import InputDim, NamedSizes
 from gerewrite.ir.desc import facts_of
@@ -137,7 +137,7 @@ def _read(text: str, names: Mapping[str, Symbol], places: Mapping[str, Symbol]) 
 
     def size_named(name: str) -> Symbol:
         if name not in known:
-            hint = suggest(name, known) or f"; they have {', '.join(names or places) or 'none'}"
+            hint = suggest(name, known) or f"; they have {printable(', '.join(names or places)) or 'none'}"
             raise UsageError(f"--assume {text!r}: the model's inputs name no size {name!r}{hint}")
         return known[name]
 
@@ -252,7 +252,7 @@ def require_met(assumptions: Sequence[Assumption], sample: Sample, own: Mapping[
     sizes = {size: arrays[place.input].shape[place.axis] for place, size in own.items() if place.input in arrays}
     for assumption in assumptions:
         if (broken := assumption.broken_by(sizes)) is not None:
-            where = ", ".join(f"{name}={sizes[name]}" for name in sorted(atoms_in([broken]), key=str))
+            where = ", ".join(f"{printable(name)}={sizes[name]}" for name in sorted(atoms_in([broken]), key=str))
             raise UsageError(f"{sample.label} has {where}, which --assume {assumption.text!r} rules out")
 
 

@@ -234,8 +234,8 @@ def _samples(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sample",
         dest="samples",
-        metavar="FILE.npz",
-        help="compare the whole model on these inputs, saved by name with numpy.savez",
+        metavar="PATH",
+        help="compare the whole model on these inputs: .npz, .npy, .pb, .bin, a folder of those, or Polygraphy's JSON",
         **_REPEATED,
     )
 
@@ -259,8 +259,7 @@ def _checks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--require-verified",
         action=argparse.BooleanOptionalAction,
-        default=True,
-        help="undo a rewrite that cannot be checked",
+        help="undo a rewrite that cannot be checked (the default)",
     )
     parser.add_argument(
         "--save-failure", metavar="DIR", help="write the region and the input of a refused rewrite there, to replay"

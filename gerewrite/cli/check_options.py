@@ -5,13 +5,16 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
-from gerewrite.errors import plural
+from gerewrite.errors import UsageError, plural
 from gerewrite.rewrite.report import Report
 
 
 def check_keywords(arguments: Namespace) -> dict[str, Any]:
     """The keywords of `apply` and `optimize` that say how a run is checked."""
-    return {name: getattr(arguments, name) for name in ("samples", "assume", "require_verified", "save_failure")}
+    if arguments.require_verified and not arguments.verify:
+        raise UsageError("--require-verified needs the numeric checks, which --no-verify turns off")
+    keywords = {name: getattr(arguments, name) for name in ("samples", "assume", "save_failure")}
+    return {**keywords, "require_verified": arguments.require_verified is not False}
 
 
 def closing_lines(report: Report, *, is_brief: bool = False) -> list[str]:

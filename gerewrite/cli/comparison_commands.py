@@ -8,6 +8,7 @@ import numpy as np
 
 from gerewrite.cli.models import load_input, pass_keywords, preparation_keywords, shapes_of
 from gerewrite.cli.output import Result
+from gerewrite.cli.pass_commands import progress_display
 from gerewrite.errors import ReadError
 from gerewrite.ir.desc import Array
 from gerewrite.pipeline import diff as diffing
@@ -28,17 +29,20 @@ def explain(arguments: Namespace) -> Result:
 
 def diff(arguments: Namespace) -> Result:
     """`gerewrite diff`."""
-    found = diffing.diff(
-        arguments.first,
-        arguments.second,
-        values=arguments.values,
-        inputs={name: _read_array(path) for name, path in arguments.inputs},
-        samples=arguments.samples,
-        assume=arguments.assume,
-        shapes=shapes_of(arguments),
-        tolerance=arguments.tolerance,
-        node=arguments.node,
-    )
+    with progress_display() as progress:
+        if progress:
+            progress(0, "running both models" if arguments.values else "comparing")
+        found = diffing.diff(
+            arguments.first,
+            arguments.second,
+            values=arguments.values,
+            inputs={name: _read_array(path) for name, path in arguments.inputs},
+            samples=arguments.samples,
+            assume=arguments.assume,
+            shapes=shapes_of(arguments),
+            tolerance=arguments.tolerance,
+            node=arguments.node,
+        )
     return Result(found.to_dict(), found.text(everything=arguments.all), 0 if found.equal else 1)
 
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from gerewrite.cli.models import in_output_dialect
-from gerewrite.cli.output import Result
+from gerewrite.cli.output import Result, joined
 from gerewrite.dialects import formats, output_files
 from gerewrite.errors import InvariantError, UsageError
 from gerewrite.pipeline.loading import load
@@ -46,4 +46,4 @@ def join(arguments: Namespace) -> Result:
     ]
     connections = [{"output": source, "input": name} for name, source in feeders.items()]
     data = {"output": arguments.output, "connections": connections, "inputs": inputs, "outputs": outputs}
-    return Result({**data, "model_check": check}, "\n".join(lines))
+    return Result({**data, "model_check": check}, joined(lines))

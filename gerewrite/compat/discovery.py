@@ -39,7 +39,8 @@ def listed_sources() -> list[Path]:
 
 def sources_in(folder: Path) -> list[Path]:
     """The files and packages of a folder. As in GE, it is read one level deep, in name order."""
-    entries = (each for each in sorted(folder.iterdir()) if not each.name.startswith("_"))
+    # Hidden files are no plugins either: macOS adds a ._NAME.py to each file that it copies.
+    entries = (each for each in sorted(folder.iterdir()) if not each.name.startswith(("_", ".")))
     return [each for each in entries if (each.suffix == ".py" and each.is_file()) or (each / "__init__.py").is_file()]
 
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
-from gerewrite.errors import ArgumentError, SymbolicDimError
+from gerewrite.errors import ArgumentError, SymbolicDimError, printable
 from gerewrite.ir import dim_syntax
 from gerewrite.ir.fields import inside_field
 
@@ -230,7 +230,7 @@ def parse_shape(text: str) -> Shape:
 
 def format_dim(dim: Dim | None) -> str:
     """Write a dim, with `?` for each unknown."""
-    return "?" if dim is None else _ANONYMOUS.sub("?", str(dim))
+    return "?" if dim is None else printable(_ANONYMOUS.sub("?", str(dim)))
 
 
 def format_shape(shape: Iterable[Dim | None] | None) -> str:

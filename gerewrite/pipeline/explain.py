@@ -15,6 +15,7 @@ from gerewrite.pipeline.settings import make_settings
 from gerewrite.pipeline.waiting import waiting_after
 from gerewrite.rewrite.explanation import Explanation, explain_pass
 from gerewrite.rewrite.passes import Context, Pass
+from gerewrite.rewrite.records import Trace
 from gerewrite.rewrite.report import PassReport
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
@@ -42,7 +43,8 @@ def explain(
     report = PassReport(hooked.item.name, hooked.stage, preserves=hooked.item.preserves)
     with bulk_work(), graph.state.journal.trying():
         Preparation(opset, dims, batch, shapes, verify, require_verified=False)(graph)
-        with Premises(graph, settings.assume).in_force():
+        with Premises(graph, settings.assume).in_force() as reliance:
+            settings.trace = Trace(reliance)
             context = Context(graph, hooked.stage, settings.options, target=target)
             explanation = explain_pass(graph, hooked.item, context, settings, report)
         explanation.waiting = waiting_after(graph, [hooked], [report], settings, has_run=False)

@@ -8,13 +8,14 @@ before the stretch and as it is after. On a difference it bisects the journal fo
 from __future__ import annotations
 
 import bisect
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
-from gerewrite.errors import EvaluationError, ModelCheckError, PassError, plural
+from gerewrite.errors import EvaluationError, GerewriteError, ModelCheckError, PassError, plural
 from gerewrite.ir import type_state
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Facts
@@ -61,10 +62,8 @@ class StretchCheck:
         elif not graph.outputs:
             self.outcome = ModelCheck("unverified", "the graph has no outputs")
         else:
-            try:
+            with self._giving_up_on_a_fault():
                 self._original = Original(graph.outputs, stated_inputs(graph, assumed), is_light=True)
-            except UnverifiableError as error:
-                self._give_up(str(error))
 
     def compare(self, steps: Sequence[Step]) -> Finding | None:
         """Hold the graph as it is now against the original. Returns a difference, or else sets `outcome`."""
@@ -72,11 +71,11 @@ class StretchCheck:
             self.outcome = ModelCheck("equal", "no rewrite has changed it")
             return None
         self._tolerance = max((step.item.tolerance for step in steps), default=0.0)
-        try:
-            rival = self._original.against(self._graph.outputs)
-        except UnverifiableError as error:
-            self._give_up(str(error))
-            return None
+        with self._giving_up_on_a_fault():
+            return self._compare_with(self._original.against(self._graph.outputs), steps)
+        return None
+
+    def _compare_with(self, rival: Rival, steps: Sequence[Step]) -> Finding | None:
         doubts = []
         samples = 0
         for sample in self._samples:
@@ -89,15 +88,26 @@ class StretchCheck:
             # With no step to blame, it is the runtime that does not repeat itself.
             if not finding.verdict.is_equal:
                 doubts.append(f"on {sample.label}, {finding.verdict.unverified or finding.verdict.different}")
-            samples += finding.verdict.runs
+            samples += finding.verdict.is_equal
         drawn = self._on_drawn(rival) if steps else ModelCheck()
         if isinstance(drawn, Finding):
             return drawn
         self.outcome = _outcome(doubts, samples, drawn)
         return None
 
-    def _give_up(self, reason: str) -> None:
-        """The model cannot be run. Whoever has given a sample counts on its being run."""
+    @contextlib.contextmanager
+    def _giving_up_on_a_fault(self) -> Iterator[None]:
+        """If the model cannot be run, the outcome says so. But whoever has given a sample counts on its being run."""
+        try:
+            yield
+        except GerewriteError:
+            raise
+        except UnverifiableError as error:
+            reason = str(error)
+        except Exception as error:
+            reason = f"the check failed with {type(error).__name__}: {error}"
+        else:
+            return
         if self._samples:
             raise EvaluationError(f"{self._samples[0].label} cannot be run: {reason}")
         self.outcome = ModelCheck("unverified", reason)

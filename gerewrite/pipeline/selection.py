@@ -15,7 +15,7 @@ from gerewrite.pipeline.hook_calls import HOOKS, MARK, collect
 from gerewrite.pipeline.plugins import Hooked, Registry, hooked_class
 from gerewrite.pipeline.plugins import Plugins as Plugins
 from gerewrite.pipeline.stages import ORDER
-from gerewrite.pipeline.switches import ALL
+from gerewrite.pipeline.switches import ALL, for_passes
 from gerewrite.rewrite.passes import CLAIMS, STAGES, Pass
 
 # A class is one of GE's.
@@ -52,6 +52,8 @@ def with_defaults(
     named = resolve(passes)
     skipped = resolve(skip)
     visible = registry.visible()
+    names = {name for each in registry.hooked for name in (each.item.name, each.full_name)}
+    switches = for_passes(switches, names | {item.name for item in named})
 
     def runs(each: Hooked) -> bool:
         if each.item in skipped or (switch := _switch(each, switches)) is False:

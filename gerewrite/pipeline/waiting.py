@@ -1,7 +1,7 @@
 """Finds the rewrites that a run has left out only because the user has not assumed enough.
 
-Guards and checks need not say what they lack. The rules that matched without rewriting are simply tried again under
-more assumptions, and all that they do is undone.
+Guards and checks need not say what they lack. The rules that have been undone, or have declined after a look at
+dynamic sizes, are simply tried again under more assumptions. All that they do then is undone.
 """
 
 from __future__ import annotations
@@ -39,12 +39,11 @@ def waiting_after(
 
     Unless it `has_run`, the rewrites that the entries count are not in the graph.
     """
-    held_back = {entry.name: entry for entry in entries if entry.matched > entry.applied}
+    held_back = {entry.name: entry for entry in entries if entry.wanted}
     # A class for GE's API is left out, since it may keep state.
     hooked = [each for each in scheduled if each.item.name in held_back and each.item.dialect is None]
     rules = list(dict.fromkeys(each.item for each in hooked if isinstance(each.item, Rule)))
-    asked_for = [text for entry in held_back.values() for text in entry.wanted]
-    if not rules or not (asked_for or assumptions.own_sizes(graph)):
+    if not rules:
         return []
     # Only the checks can tell whether a rewrite that they have refused would pass.
     was_refused = any(entry.undone for entry in held_back.values())
@@ -53,15 +52,16 @@ def waiting_after(
     )
     context = Context(graph, hooked[-1].stage, settings.options, target=settings.target)
 
-    if not assumptions.words_in(settings.assume).issuperset(assumptions.USUAL):
-        asked_for = ["usual"]
+    has_usual = assumptions.words_in(settings.assume).issuperset(assumptions.USUAL)
+    asked_for = [text for entry in held_back.values() for text in entry.wanted] if has_usual else ["usual"]
     found: list[Waiting] = []
     more: list[str] = []
     gained = Counter({} if has_run else {entry.name: entry.applied for entry in entries})
     for _ in range(_MAX_STEPS):
-        if set(asked_for) <= set(more):
+        new = [text for text in dict.fromkeys(asked_for) if text not in more and not (has_usual and text == "usual")]
+        if not new:
             break
-        more = list(dict.fromkeys([*more, *asked_for]))
+        more = [*more, *new]
         counts, asked_for = _tried(graph, rules, context, trying, more)
         if further := counts - gained:
             found.append(Waiting(more, dict(further.most_common())))

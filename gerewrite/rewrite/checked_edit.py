@@ -194,7 +194,13 @@ def _ruling_out(verdict: Verdict) -> list[str]:
     }
     sizes = (pair for leaf, feed in drawn.items() for pair in zip(leaf.facts().shape or (), feed.shape, strict=False))
     if empty := [dim for dim, size in sizes if not size]:
-        return bounds_for_positive(empty)
+        bounds = bounds_for_positive(empty)
+        # A bound on a name holds for all its dims, which need not be listed again.
+        own = verdict.leaves[0].graph.state.types.beliefs.sizes.own
+        covered = {
+            f"{size}>=1" for place, size in own.items() if size != place.stated and f"{place.stated}>=1" in bounds
+        }
+        return [bound for bound in bounds if bound not in covered]
     floats = (feed for feed in drawn.values() if isinstance(feed, np.ndarray) and is_float(feed.dtype))
     return [] if all(np.isfinite(array).all() for array in floats) else ["finite"]
 
@@ -203,8 +209,8 @@ def not_verified(culprit: Pass, nodes: Sequence[Node], reason: str) -> PassError
     """The error for a rewrite that could not be checked."""
     message = f"{_named(culprit)} could not be verified at {listed(nodes)}, and was undone: {reason}"
     message += (
-        "; give its operators a meaning with custom_op, have it claim less with preserves='signature' or --preserves, "
-        "or keep such rewrites with --no-require-verified"
+        f". Give an unknown operator its meaning with custom_op, or say --preserves {culprit.name}=signature to claim "
+        "less, or --no-require-verified to keep what cannot be checked"
     )
     error = PassError(message, culprit.name)
     error.attempt = Attempt(nodes)

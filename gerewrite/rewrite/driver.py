@@ -239,7 +239,7 @@ class Driver:
                 run.spent.add(node)
                 run.report.undone += 1
                 run.report.errors.append(str(error))
-                run.report.want(attempt_of(error).assume)
+                run.report.want([*attempt_of(error).assume, "usual"])
                 # Nothing is nearer than a replacement that was built and found wrong.
                 misses = [Miss(len(match.nodes), str(error), matched=True, guards=sys.maxsize)]
                 break

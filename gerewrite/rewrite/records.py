@@ -90,7 +90,7 @@ class Trace:
     def watch(self, graph: Graph) -> dict[Value, bool]:
         """Start collecting the values whose types a pass asks about, if it could matter. `unwatch` ends that."""
         asked: dict[Value, bool] = {}
-        if self.reliance is not None and self.reliance.has_premises:
+        if self.reliance is not None and (self.reliance.has_premises or self.reliance.own):
             graph.state.types.beliefs.asked = asked
         return asked
 

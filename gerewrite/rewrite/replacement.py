@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from gerewrite.errors import (
 )
 from gerewrite.ir import edits, events, order, surgery
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.dims import Dim
+from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import active_builder, building
@@ -77,6 +77,10 @@ class Replacer:
         asked = trace.watch(graph)
         try:
             pairs = self._build(rule, match, builder)
+        except Declined as declined:
+            if declined.matched and _has_seen_dynamic_sizes(asked):
+                declined.assume = [*declined.assume, "usual"]
+            raise
         finally:
             trace.unwatch(graph)
         if not pairs:
@@ -234,6 +238,12 @@ class Replacer:
         for reader in readers:
             if reader.is_present and (found := invariants.beyond(invariants.check_node(reader), known)):
                 raise _failure(rule, match, "broke the graph", invariants.describe(found))
+
+
+def _has_seen_dynamic_sizes(asked: Mapping[Value, bool]) -> bool:
+    """Whether a rule has looked at sizes of which an assumption might tell it more."""
+    seen = (value.facts() for value, saw_sizes in asked.items() if saw_sizes)
+    return any(isinstance(dim, Symbol) for facts in seen for dim in (*(facts.shape or ()), *(facts.data or ())))
 
 
 def _failure(rule: Rule, match: Match, what: str, detail: str) -> PassError:

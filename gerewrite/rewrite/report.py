@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gerewrite.errors import plural
+from gerewrite.errors import plural, printable
 
 # A remark's text names this many of its nodes.
 _NAMED = 2
@@ -41,7 +41,7 @@ class Remark:
 
 def assume_flags(texts: Sequence[str]) -> str:
     """Assumptions, as they can be pasted into a shell."""
-    return " ".join(f"--assume {shlex.quote(text)}" for text in texts)
+    return printable(" ".join(f"--assume {shlex.quote(text)}" for text in texts))
 
 
 def advice_to_assume(texts: Sequence[str]) -> str:
@@ -94,7 +94,7 @@ class PassReport:
     proved: int = 0
     # What the pass itself has to say, through `Context.remark`. Unlike notes, these are no warnings.
     remarks: list[Remark] = field(default_factory=list)
-    # The assumptions that it has asked for where it declined, or that its refused rewrites would need.
+    # The assumptions that might let it rewrite where it has declined, or has been undone.
     wanted: list[str] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Any:

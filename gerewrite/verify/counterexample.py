@@ -10,6 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
+from gerewrite.errors import printable
 from gerewrite.ir.dims import format_shape
 from gerewrite.ir.value import Value
 from gerewrite.verify.mapped import Feed, in_memory
@@ -34,7 +35,7 @@ def with_named_input(verdict: Verdict) -> Verdict:
     elements = _telling_elements(verdict, free)
     if elements:
         parts.append(f"where {' and '.join(elements[:_SHOWN])}")
-    return dataclasses.replace(verdict, different=", ".join(parts))
+    return dataclasses.replace(verdict, different=printable(", ".join(parts)))
 
 
 def _telling_elements(verdict: Verdict, free: Mapping[int, Value]) -> list[str]:

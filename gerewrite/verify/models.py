@@ -56,7 +56,7 @@ def compare_models(
     pairs = _outputs(a, b)
     if (mismatch := _other_signature(a, b, pairs)) is not None:
         return mismatch
-    samples = [fitted(Sample(each.label, {**inputs, **each.arrays}), a) for each in samples]
+    samples = [fitted(Sample(each.label, {**inputs, **each.arrays}), a, shapes) for each in samples]
     with a.state.journal.trying():
         assumed = Premises(a, assume, samples).assumed
     types = _input_types(a, b, assumed, {**shapes, **_shapes_of(inputs)})

@@ -161,9 +161,9 @@ class Trial:
         except UnverifiableError as error:
             return Verdict(unverified=str(error), never_runs=isinstance(error, _NeverRunsError))
         if self._doubt:
-            return Verdict(unverified=self._doubt)
+            return Verdict(unverified=self._doubt, runs=count)
         if not shows_something:
-            return Verdict(unverified="the original gives no finite result on any sample")
+            return Verdict(unverified="the original gives no finite result on any sample", runs=count)
         return Verdict(runs=count, is_exact=is_exact)
 
     def _with_new_results(self, batches: Iterator[list[_Run]]) -> Iterator[tuple[_Run, Outcome]]:
