@@ -83,8 +83,9 @@ def _keys(sample: Sample, inputs: Sequence[Value]) -> dict[str, str]:
         return _by_position(numbered, unfed if len(numbered) == len(unfed) else missing, keys, names)
     misspelt = next((f"the model has no input {key!r}{hint}" for key in spare if (hint := suggest(key, unfed))), None)
     if missing or (spare and not keys):
-        others = f"; the model has no input {_some(spare)}" if spare else ""
-        raise UsageError(misspelt or f"it has no array for the input {_some(missing or names)}{others}")
+        others = f", and the model has no input {_some(spare)}" if spare else ""
+        advice = "one sample has an array for each input, under the input's name"
+        raise UsageError(misspelt or f"it has no array for the input {_some(missing or names)}{others}; {advice}")
     if misspelt:
         warnings.warn(f"{sample.label}: {misspelt}", GerewriteWarning, 2)
     return keys
@@ -146,7 +147,8 @@ def _converted(name: str, array: Array, facts: Facts) -> Array:
             "save it as float32, or its bits as a .bin file"
         )
     if dtype is not None and not _can_convert(array, dtype):
-        raise UsageError(f"{name!r} is {array.dtype.name}, and the model takes {dtype.name}")
+        held = "text" if array.dtype.kind in "SU" else array.dtype.name
+        raise UsageError(f"{name!r} is {held}, and the model takes {dtype.name}")
     return np.asarray(array, dtype, order="C")
 
 

@@ -102,6 +102,8 @@ def detect(source: Source) -> tuple[str, str]:
         return told, text
     if re.match(r"(?i)<(!doctype|html)", start):
         raise ReadError(f"{source.path}: {NOT_A_MODEL} (it looks like a web page; the download may have failed)")
+    if re.match(r'(//|/\*|```).*\s*\{\s*"', start):
+        raise ReadError(f"{source.path}: line 1: invalid JSON: nothing may come before its first brace")
     raise ReadError(f"{source.path}: {NOT_A_MODEL}")
 
 

@@ -31,7 +31,7 @@ def read_switches(file: str | PathLike[str] | None, overrides: str | Mapping[str
     if file is not None:
         switches = _states(_file_entries(Path(file)), ReadError, f"{file}: ")
     if isinstance(overrides, str):
-        given = _listed_entries(overrides)
+        given: Entries = dict(_entry(text, UsageError) for text in overrides.split(";") if text.strip()).items()
     else:
         given = [(name, state if isinstance(state, str) else bool(state)) for name, state in (overrides or {}).items()]
     later = _states(given, UsageError)
@@ -72,20 +72,17 @@ def _states(entries: Entries, error: type[GerewriteError], where: str = "") -> d
     return states
 
 
-def _listed_entries(text: str) -> Entries:
-    entries = {}
-    for entry in filter(str.strip, text.split(";")):
-        if not (match := _ENTRY.fullmatch(entry)):
-            raise UsageError(f"the switch {entry!r} is not of the form NAME:on or NAME:off")
-        entries[match[1]] = match[2]
-    return entries.items()
+def _entry(text: str, error: type[GerewriteError], where: str = "") -> tuple[str, str]:
+    if not (match := _ENTRY.fullmatch(text)):
+        raise error(f"{where}the switch {text!r:.80} is not of the form NAME:on or NAME:off")
+    return match[1], match[2]
 
 
 def _file_entries(path: Path) -> Entries:
     text = read_text(path)
-    lines = [_ENTRY.fullmatch(line) for line in re.sub("#.*", "", text).splitlines() if line.strip()]
-    if all(lines):
-        return [(match[1], match[2]) for match in lines if match]
+    uncommented = re.sub("#.*", "", text)
+    if not re.search(r"[{\[]", uncommented):
+        return [_entry(line, ReadError, f"{path}: ") for line in uncommented.splitlines() if line.strip()]
     try:
         document = json.loads(text, object_pairs_hook=_Object)
     except json.JSONDecodeError as error:

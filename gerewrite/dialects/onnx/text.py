@@ -46,8 +46,11 @@ def read_json(text: str, path: Path) -> Graph:
     try:
         model = json_format.Parse(text, onnx.ModelProto())
     except json_format.ParseError as error:
-        cause = str(error).partition("\n")[0][:300]
-        raise ReadError(f"{path}: cut-off or invalid ONNX JSON: {cause}") from None
+        # The message names each field on the way down, and then lists those that there are.
+        fields = re.findall(r"Failed to parse (\w+) field: ", str(error))
+        cause = re.sub(r"Failed to (parse \w+ field|load JSON): ", "", str(error)).partition("\n")[0].rstrip(".")
+        place = f" in {'.'.join(fields[-4:])}" if fields else ""
+        raise ReadError(f"{path}: cut-off or invalid ONNX JSON{place}: {cause[:200]}") from None
     return read_model(model, Weights(None, WeightFiles(path)), str(path))
 
 
