@@ -3,9 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+OLDEST ?= build/oldest
 WEB := gerewrite/viewer/web
 
-.PHONY: demo test fuzz lint proto viewer docs bench clean
+.PHONY: demo test test-oldest fuzz lint proto viewer docs bench clean
 
 demo: $(VENV)/.demo
 	@mkdir -p build
@@ -20,6 +21,11 @@ demo: $(VENV)/.demo
 test: lint
 	$(BIN)/python tests/chromium.py
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# The same tests, on the oldest release of each dependency that pyproject.toml allows.
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/python tests/chromium.py
+	$(OLDEST)/bin/pytest -q -n auto --maxprocesses 4
 
 # The differential tests against onnxruntime, for about half an hour.
 fuzz: $(VENV)/.dev
@@ -65,6 +71,14 @@ $(VENV)/.demo: pyproject.toml $(VENV)/.made
 $(VENV)/.dev: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.demo
+
+# pip cannot resolve to the oldest releases, and uv can. The tests' own tools may be of any age.
+$(OLDEST)/.installed: pyproject.toml $(VENV)/.made
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable '.[testing]'
+	$(BIN)/uv pip install --quiet --python $(OLDEST) hatchling huggingface_hub playwright pytest-xdist
+	@touch $@
 
 $(WEB)/node_modules: $(WEB)/package-lock.json
 	npm --prefix $(WEB) ci --no-audit --no-fund
