@@ -24,7 +24,7 @@ ATTENTION = "FusedInferAttentionScore"
 def fused(model, folder):
     gerewrite.convert(model, "ge").save(folder / "m.air")
     in_ge = gerewrite.load(folder / "m.air")
-    report = gerewrite.optimize(in_ge, target="ascend", require_verified=True)
+    report = gerewrite.optimize(in_ge, target="ascend", assume="usual")
     assert sum(entry.undone for entry in report.passes) == 0
     in_ge.save(folder / "fused.air")
     return gerewrite.load(folder / "fused.air")

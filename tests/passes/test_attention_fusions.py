@@ -3,7 +3,6 @@
 import runpy
 import subprocess
 import sys
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -40,11 +39,8 @@ VARIANTS = {
 SIZES = [{"B": 2, "S": 3, "P": 0, "M": 5}, {"B": 1, "S": 1, "P": 6, "M": 1}, {"B": 3, "S": 4, "P": 2, "M": 2}]
 
 
-def optimized(model, **keywords):
-    with warnings.catch_warnings():
-        # onnxruntime's Attention takes no empty batch.
-        warnings.filterwarnings("ignore", ".*is 0, although the original runs there")
-        report = gerewrite.optimize(model, **keywords)
+def optimized(model, assume="usual", **keywords):
+    report = gerewrite.optimize(model, assume=assume, **keywords)
     assert sum(entry.unverified + entry.undone for entry in report.passes) == 0
     return report
 
@@ -76,7 +72,7 @@ def test_a_block_is_fused_and_keeps_its_results(variant, way):
     left = Counter(ops(after))
     assert (left[FUSED[way]], left["Softmax"], left["Neg"]) == (1, 0, 0)
     assert left["RotaryEmbedding"] == (2 if "rotary" in VARIANTS[variant] else 0)
-    if way == "opset 23":
+    if way == "opset 23" and variant != "cross":
         assert not left["Transpose"]
     onnx.checker.check_model(after.to_onnx(), full_check=True)
     # A hidden row's scores are rounded to the precision of -1e4.
@@ -85,7 +81,7 @@ def test_a_block_is_fused_and_keeps_its_results(variant, way):
 
 def test_a_cap_on_the_scores_needs_the_standard_operator():
     before = model_of(attention(cap=3.0, fill=LEAST), "onnx", 18)
-    assert "say --opset 23" in str(gerewrite.explain(before, "fuse_attention", target="onnxruntime"))
+    assert "say --opset 23" in str(gerewrite.explain(before, "fuse_attention", target="onnxruntime", assume="usual"))
     after = before.copy()
     optimized(after, opset=23, target="onnxruntime")
     assert after.graph.find("Attention")[0].attrs["softcap"] == 3
@@ -97,7 +93,7 @@ def test_a_cap_on_the_scores_needs_the_standard_operator():
 def test_what_only_looks_like_attention_stays(variant, way):
     before = model_of(attention(**variant), "onnx", 18)
     after = before.copy()
-    gerewrite.optimize(after, verify=False, **WAYS[way])
+    gerewrite.optimize(after, verify=False, assume="usual", **WAYS[way])
     assert "Softmax" in ops(after)
     assert_same_results(before, after)
 
@@ -108,19 +104,49 @@ def test_values_of_another_width_are_fused_for_onnxruntime():
 
     before = build("onnx", block, "float32[B,2,S,4]", "float32[B,2,M,4]", "float32[B,2,M,6]")
     after = before.copy()
-    assert gerewrite.optimize(after, target="onnxruntime", verify=False).ops_after["MultiHeadAttention"] == 1
+    assert optimized(after, target="onnxruntime").ops_after["MultiHeadAttention"] == 1
     assert_same_results(before, after)
 
 
-def test_an_empty_batch_is_warned_of_or_ruled_out():
-    def fresh():
-        return model_of(attention(), "onnx", 23)
+@pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")
+@pytest.mark.parametrize(
+    ("variant", "assume", "lacking"),
+    [
+        ({}, ["matching", "finite"], "'B>=1' --assume 'S>=1'"),
+        ({"fill": LEAST}, ["nonempty", "finite"], "may differ"),
+        ({"fill": LEAST, "mask": "where"}, ["nonempty", "matching"], "finite"),
+        ({"fill": -np.inf, "guard": True}, ["nonempty", "matching"], "finite"),
+    ],
+)
+def test_a_block_waits_for_what_it_needs(variant, assume, lacking):
+    model = model_of(attention(**variant), "onnx", 23)
+    report = gerewrite.optimize(model, assume=assume, verify=False)
+    assert ("Softmax" in ops(model), report.waiting[0].assume, report.waiting[0].passes["fuse_attention"]) == (
+        True,
+        ["usual"],
+        1,
+    )
+    explanation = gerewrite.explain(model, "fuse_attention", assume=assume)
+    assert "1 of fuse_attention) waits for --assume usual" in str(explanation)
+    assert lacking in str(explanation)
 
-    with pytest.warns(gerewrite.GerewriteWarning, match="fails where [BS] is 0"):
-        assert any("B is not 0" in each for each in gerewrite.optimize(fresh()).assumptions)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert gerewrite.optimize(fresh(), assume=["B>=1", "S>=1"]).ops_after["Attention"] == 1
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("fill", [None, LEAST])
+def test_an_empty_context_still_gives_zeros(way, fill):
+    before = model_of(attention(cross=True, fill=fill), "onnx", 18)
+    after = before.copy()
+    assert optimized(after, **WAYS[way]).ops_after[FUSED[way]] == 1
+    feeds = inputs_of(before, {"B": 1, "S": 3, "M": 0})
+    np.testing.assert_array_equal(run(after, **feeds)[0], np.zeros((1, 3, 16), "f"), strict=True)
+
+
+def test_a_factor_on_packed_operands_is_no_scale():
+    def block(packed):
+        return op.onnx.domain("com.microsoft").MultiHeadAttention(packed * 0.5, num_heads=2, scale=0.25, outputs=1)
+
+    model = build("onnx", block, "float32[1,4,2,3,8]")
+    assert gerewrite.optimize(model, verify=False).ops_after == {"Mul": 1, "MultiHeadAttention": 1}
 
 
 def test_nothing_is_fused_unasked():

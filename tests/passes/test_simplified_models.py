@@ -177,7 +177,7 @@ def test_optimize_leaves(name):
     opset, text, left = MODELS[name]
     proto = parse(f"g {text}", opset=opset, ir=10)
     model = gerewrite.load(proto)
-    report = gerewrite.optimize(model)
+    report = gerewrite.optimize(model, assume="names")
     assert sorted(ops(model)) == sorted(left.split())
     assert not any(entry.unverified or entry.undone for entry in report.passes)
     for n, m in ((2, 3), (0, 3), (2, 0)):

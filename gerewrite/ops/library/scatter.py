@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ops.algebra import common_dtype
+from gerewrite.ops.algebra import common_dtype, demand
 from gerewrite.ops.declaration import declare
 from gerewrite.ops.library.indexing import Coordinates, Indices
 from gerewrite.ops.sites import Site, Type, Unbuildable
@@ -25,6 +25,10 @@ def _scatter_nd_operands(site: Site, want: Type) -> None:
 
 @declare("ScatterND", operands=_scatter_nd_operands)
 def _scatter_nd(x: Facts, indices: Coordinates, updates: Facts, *, reduction: Reduction = "none") -> Facts:
+    if x.shape is not None and indices.shape and updates.shape is not None and isinstance(indices.shape[-1], int):
+        slices = (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
+        for needed, given in zip(slices, updates.shape, strict=False) if len(slices) == len(updates.shape) else ():
+            demand(needed, given)
     return Facts(common_dtype(x, updates), x.shape)
 
 
