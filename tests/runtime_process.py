@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 
-import numpy as np
 import onnx
 import onnxruntime
 
@@ -26,9 +25,6 @@ class Runtime:
         self._stop()
 
     def run(self, model, feeds):
-        if _is_known_to_be_wrong(model, feeds):
-            self.failure = "this release of onnxruntime is known to be wrong on it"
-            return None
         if self._process is None:
             context = multiprocessing.get_context("spawn")
             self._pipe, theirs = context.Pipe()
@@ -59,14 +55,6 @@ class Runtime:
             self._process.join()
             self._pipe.close()
             self._process = None
-
-
-def _is_known_to_be_wrong(model, feeds):
-    """Before 1.32, a reduction of an empty tensor ignores negative axes."""
-    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 32):
-        return False
-    shapes = [*(np.shape(feed) for feed in feeds.values()), *(tensor.dims for tensor in model.graph.initializer)]
-    return any(node.op_type.startswith("Reduce") for node in model.graph.node) and any(0 in each for each in shapes)
 
 
 def _serve(pipe):
