@@ -8,9 +8,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import onnx
+from onnx import TensorProto
 
 from gerewrite.dialects.onnx import attributes, calls, functions
-from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, ORIGIN_KEY, OVERLOADS_IR, STREAM_KEY, OnnxDialect
+from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, ORIGIN_KEY, OVERLOADS_IR, STREAM_KEY, OnnxDialect, domain_of
+from gerewrite.dialects.onnx.inference import READ_FLOATS
 from gerewrite.dialects.onnx.tensors import Weights, write_sparse_tensor, write_tensor, write_type
 from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.ir import order
@@ -20,6 +22,9 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 
 _JSON = json.JSONEncoder(ensure_ascii=False, default=str)
+_SIZED_BY_FLOATS = READ_FLOATS | {"OneHot", "Range"}
+# No shape has more axes, and hardly a Split more parts.
+_MOST_SIZES = 2048
 
 
 def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
@@ -41,7 +46,28 @@ def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
             model.opset_import.add(domain=domain, version=dialect.added_opsets[domain])
     if writer.edited and dialect.functions and not dialect.is_scratch and not model.training_info:
         calls.drop_uncalled(model, {*dialect.spare_functions, *map(calls.key_of, calls.nodes_within(model.graph))})
+    if writer.edited and writer.weights.has_external:
+        _inline_size_operands(model, writer.weights)
     return model, writer.weights
+
+
+def _inline_size_operands(model: onnx.ModelProto, weights: Weights) -> None:
+    """Shape inference cannot read an external tensor, and an edit may have made one the target of a Reshape."""
+    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    nodes = [node for body in bodies for node in calls.nodes_within(body)]
+    functions = {(domain_of(function.domain), function.name) for function in model.functions}
+    # Any vector of integers may hold sizes or axes. Floats do only at a few operators, which a function may hold.
+    readers = (n for n in nodes if n.op_type in _SIZED_BY_FLOATS or (domain_of(n.domain), n.op_type) in functions)
+    float_sizes = {name for node in readers for name in node.input}
+    subgraphs = (attribute.g for node in nodes for attribute in node.attribute if attribute.HasField("g"))
+    tensors = [(tensor.name, tensor) for graph in (model.graph, *subgraphs) for tensor in graph.initializer]
+    constants = (node for node in nodes if node.op_type == "Constant" and node.output)
+    tensors += [(node.output[0], attribute.t) for node in constants for attribute in node.attribute]
+    for name, tensor in tensors:
+        is_short = len(tensor.dims) <= 1 and sum(tensor.dims) <= _MOST_SIZES
+        may_be_sizes = tensor.data_type in (TensorProto.INT32, TensorProto.INT64) or name in float_sizes
+        if tensor.data_location == TensorProto.EXTERNAL and is_short and may_be_sizes:
+            weights.fill(tensor)
 
 
 class _Writer:
@@ -69,8 +95,7 @@ class _Writer:
         sources = [node for node in graph.get_direct_nodes() if node.is_implicit and node.outputs]
         as_nodes = [node for node in sources if self._needs_constant_node(node)]
         for node in as_nodes:
-            constant = proto.node.add(op_type="Constant", output=[node.name])
-            self._attribute(constant.attribute.add(), "value", node.frozen_attrs()["value"], None)
+            self._constant(node, proto)
         sources = [node for node in sources if node not in as_nodes] if as_nodes else sources
         self._inputs(graph, sources, proto)
         self._initializers(sources, source, proto)
@@ -90,8 +115,26 @@ class _Writer:
         """Before IR version 4 an initializer must be an input too, so a new one would change the inputs."""
         if self.model.ir_version >= 4 or node.role is not Role.CONST or node.file_attrs:
             return False
+        return node.graph.outer is not None or self._fits_constant_node(node)
+
+    def _fits_constant_node(self, node: Node) -> bool:
         dtype = node.outputs[0].dtype
-        return self.dialect.opset >= 9 or node.graph.outer is not None or (dtype is not None and dtype.kind == "f")
+        return self.dialect.opset >= 9 or (dtype is not None and dtype.kind == "f")
+
+    def _constant(self, node: Node, proto: onnx.GraphProto) -> None:
+        """Before opset 9 a Constant holds only floats. A subgraph then takes any other from the main graph."""
+        tensor = node.frozen_attrs()["value"]
+        if self._fits_constant_node(node):
+            constant = proto.node.add(op_type="Constant", output=[node.name])
+            self._attribute(constant.attribute.add(), "value", tensor, None)
+            return
+        main = self.model.graph
+        taken = {each.name for each in main.initializer} | node.graph.root().reserved_names()
+        name = node.graph.state.value_names.fresh(f"{node.name}_{node.graph.name}", taken)
+        write_tensor(main.initializer.add(), tensor, self.weights.blobs)
+        main.initializer[-1].name = name
+        self._info(main.input.add(), None, name, _desc_of(node.outputs[0]))
+        proto.node.add(op_type="Identity", input=[name], output=[node.name])
 
     def _inputs(self, graph: Graph, sources: list[Node], proto: onnx.GraphProto) -> None:
         ranked = iter(graph.input_nodes())
