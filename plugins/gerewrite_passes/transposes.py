@@ -31,9 +31,16 @@ Region: TypeAlias = dict[Value, Application]
 
 
 @rule(lambda x, p, q: op.Transpose(op.Transpose(x, perm=p), perm=q), shared=True, only=is_replaceable)
-def merge_transposes(x: Value, p: list[int], q: list[int]) -> Value:
+def merge_transposes(x: Value, p: list[int] | None, q: list[int] | None) -> Value:
     """Turn two Transposes into one."""
-    return op.Transpose(x, perm=[p[axis] for axis in q])
+    given = q if p is None else p
+    if given is None:
+        return x
+    # Without an order of axes, a Transpose reverses them.
+    backwards = list(reversed(range(len(given))))
+    first, second = (backwards if perm is None else perm for perm in (p, q))
+    require(len(first) == len(second), "they are for different ranks")
+    return op.Transpose(x, perm=[first[axis] for axis in second])
 
 
 @node_rule(op.Transpose, only=is_replaceable)
