@@ -37,15 +37,21 @@ def probes_of(graph: Graph) -> Probes:
     return probes
 
 
-def require_support(graph: Graph, before: Probes) -> None:
-    """Warn of an opset that the runtime does not know. Refuse one at which it lacks a kernel that it had `before`."""
+def require_support(graph: Graph, before: Probes, *, must_run: bool) -> None:
+    """Refuse an opset at which the runtime lacks a kernel that it had `before`.
+
+    One that it does not know at all is refused if the model `must_run`, and is else warned of.
+    """
     opset = graph.opset or 0
     if runtimes.onnxruntime() is None:
         return
     if not _runs_opset(opset):
         newest = next((each for each in range(opset - 1, 6, -1) if _runs_opset(each)), None)
         advice = f"; the newest that it runs is {newest}" if newest else ""
-        warnings.warn(f"{runtimes.description()} cannot run opset {opset}{advice}", GerewriteWarning, 3)
+        message = f"{runtimes.description()} cannot run opset {opset}{advice}"
+        if must_run:
+            raise InvariantError(f"{message}; --no-verify writes the model unchecked")
+        warnings.warn(message, GerewriteWarning, 3)
         return
     for (type, dtype), probe in probes_of(graph).items():
         if (type, dtype) in before and not _loads(probe) and _loads(before[type, dtype]):

@@ -7,8 +7,7 @@ spelling may depend on the types and the attributes of each call.
 from __future__ import annotations
 
 import contextlib
-import warnings
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 
 import onnx
 
@@ -18,28 +17,24 @@ from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.dialects import formats
 from gerewrite.dialects.onnx import function_bodies, upgrades
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
-from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError, UsageError
+from gerewrite.errors import InvariantError, SpellingError, UsageError
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.copies import copy_node, inline
-from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.copies import inline
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort, Node, Role
-from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
-from gerewrite.rewrite import function_calls, kernels, splice
+from gerewrite.rewrite import function_calls, kernels
 from gerewrite.rewrite.run_cost import stated_inputs, why_not_draw
 from gerewrite.transforms.headers import set_header
-from gerewrite.transforms.respelling import Respell, Respelled, as_portable
-from gerewrite.verify import regions
+from gerewrite.transforms.respelling import Respell, as_portable, respell_nodes, settle
+from gerewrite.transforms.respelling_check import LoneNode
 from gerewrite.verify.lowering import UnverifiableError
-from gerewrite.verify.trial import Trial
-from gerewrite.verify.verdict import Verdict
 from gerewrite.verify.whole import Original
 
 
 def upgrade(
-    graph: Graph, opset: int, *, verify: bool = True, require_verified: bool = False, samples: Sequence[Sample] = ()
+    graph: Graph, opset: int, *, verify: bool = True, require_verified: bool = True, samples: Sequence[Sample] = ()
 ) -> None:
     """Raise the opset of the default domain, or raise an error and change nothing."""
     dialect = graph.state.dialect
@@ -53,71 +48,51 @@ def upgrade(
         return
     type_commits.commit_types(graph)
     old = dialect.opset
-    with graph.transaction(), _same_results(graph, opset, verify, samples):
+    whole = _WholeModel(graph, verify, samples)
+    with graph.transaction():
         inlined = function_calls.with_callers(dialect, lambda function: _must_inline(function, old, opset))
         if inlined:
             _inline(graph, dialect, inlined)
         with checked_edit(graph, keep_signature=True) as edit:
             probes = kernels.probes_of(graph)
-            _respell_nodes(graph, dialect, opset, verify=verify, require_verified=require_verified)
+            plans = {node: _plan(node, old, opset) for node in graph.get_all_nodes() if _must_change(node, old, opset)}
+            header = _at_opset(dialect.header, opset)
+            doubts = respell_nodes(graph, header, plans, verify=verify)
             edit.require_every_node_valid(f"the model is not valid at opset {opset}")
-            kernels.require_support(graph, probes)
+            kernels.require_support(graph, probes, must_run=verify and require_verified)
+        settle(doubts, opset, is_model_equal=whole.compare(), require_verified=require_verified)
 
 
-def _respell_nodes(graph: Graph, dialect: OnnxDialect, opset: int, *, verify: bool, require_verified: bool) -> None:
-    old = dialect.opset
-    nodes = [node for node in graph.get_all_nodes() if _must_change(node, old, opset)]
-    # What a node means can be read only while the model is still at the old opset.
-    plans = [(node, _alone(node), _plan(node, old, opset)) for node in nodes]
-    set_header(graph, _at_opset(dialect.header, opset))
-    checked: set[Hashable] = set()
-    for node, (twins, structure), respell in plans:
-        try:
-            respelled = Respelled(node, respell)
-        except SpellingError as error:
-            raise InvariantError(f"cannot raise {node.label} to opset {opset}: {error}") from None
-        if verify and structure not in checked:
-            checked.add(structure)
-            verdict = _compare(node, twins, respelled.pairs, list(respelled.created))
-            _heed(verdict, node, opset, require_verified)
-        respelled.install()
+class _WholeModel:
+    """The model before its upgrade. A runtime may have another kernel for a node that stays as it is."""
 
+    def __init__(self, graph: Graph, verify: bool, samples: Sequence[Sample]) -> None:
+        self._graph = graph
+        self._draws = verify and why_not_draw(graph) is None
+        self._samples = []
+        for sample in samples:
+            # One that does not fit is for the model with other shapes, and is run then.
+            with contextlib.suppress(UsageError):
+                self._samples.append(fitted(sample, graph))
+        self._original = None
+        if graph.outputs and (self._draws or self._samples):
+            with contextlib.suppress(UnverifiableError):
+                self._original = Original(graph.outputs, stated_inputs(graph, NamedSizes()), is_light=True)
 
-@contextlib.contextmanager
-def _same_results(graph: Graph, opset: int, verify: bool, samples: Sequence[Sample]) -> Iterator[None]:
-    """Compare the whole model around the block. A runtime may have another kernel for a node that stays as it is."""
-    draws = verify and why_not_draw(graph) is None
-    original = None
-    fitting = []
-    for sample in samples:
-        # One that does not fit is for the model with other shapes, and is run then.
-        with contextlib.suppress(UsageError):
-            fitting.append(fitted(sample, graph))
-    if graph.outputs and (draws or fitting):
+    def compare(self) -> bool:
+        """Raise if the model now gives other results. Returns whether it has been seen to give the same."""
+        if self._original is None:
+            return False
+        verdicts = []
         with contextlib.suppress(UnverifiableError):
-            original = Original(graph.outputs, stated_inputs(graph, NamedSizes()), is_light=True)
-    yield
-    if original is None:
-        return
-    verdicts = []
-    # Each node that has changed has had its own check, which warns if it cannot tell.
-    with contextlib.suppress(UnverifiableError):
-        rival = original.against(graph.outputs)
-        verdicts += [rival.on(sample.arrays, 0.0, sample.label).verdict for sample in fitting]
-        if draws:
-            verdicts.append(rival.on_drawn({}, 0.0).verdict)
-    for verdict in verdicts:
-        if difference := verdict.different:
-            raise InvariantError(f"at opset {opset}, the model would give other results: {difference}")
-
-
-def _heed(verdict: Verdict, node: Node, opset: int, require_verified: bool) -> None:
-    if verdict.different:
-        raise InvariantError(f"at opset {opset}, {node.label} would give other values: {verdict.different}")
-    if verdict.unverified and require_verified:
-        raise InvariantError(f"the upgrade of {node.label} could not be verified: {verdict.unverified}")
-    if verdict.unverified:
-        warnings.warn(f"the upgrade of {node.label} is unverified: {verdict.unverified}", GerewriteWarning, 3)
+            rival = self._original.against(self._graph.outputs)
+            verdicts += [rival.on(sample.arrays, 0.0, sample.label).verdict for sample in self._samples]
+            if self._draws:
+                verdicts.append(rival.on_drawn({}, 0.0).verdict)
+        for verdict in verdicts:
+            if difference := verdict.different:
+                raise InvariantError(f"at opset {self._graph.opset}, the model would give other results: {difference}")
+        return any(verdict.is_equal for verdict in verdicts)
 
 
 def import_opset(header: onnx.ModelProto, opset: int) -> None:
@@ -173,22 +148,6 @@ def _must_change(node: Node, old: int, new: int) -> bool:
     return is_standard and upgrades.differs(node.type, old, new)
 
 
-def _alone(node: Node) -> tuple[dict[Value, Value], Hashable]:
-    """A copy of the node in a graph of its own at the present opset, as the twin of each value; and its structure."""
-    graph = Graph("node", _state=ModelState(node.graph.state.dialect.scratch()))
-    builder = GraphBuilder(graph)
-    twins: dict[Value, Value] = {}
-    region = regions.collect(node.outputs, lambda each: each is node)
-    for leaf in region.leaves:
-        if leaf.is_const and (not regions.is_weight(leaf) or node.type in ("Resize", "Upsample")):
-            twins[leaf] = builder.const(leaf.tensor())
-        else:
-            twins[leaf] = graph.add_input(f"x{len(twins)}", TensorDesc(leaf.dtype, leaf.shape))
-    copy_node(builder, node, twins)
-    graph.set_outputs([twins[value] for value in node.outputs if value.stored_name])
-    return twins, regions.structure([region], region.leaves)
-
-
 def _plan(node: Node, old: int, opset: int) -> Respell:
     """How to build the node at the new opset. It reads its operands when it runs, since they may be replaced first."""
     declarations = node.graph.state.dialect.table.declarations  # type: ignore[attr-defined]
@@ -202,10 +161,11 @@ def _plan(node: Node, old: int, opset: int) -> Respell:
 
 def _by_onnx_converter(node: Node, opset: int) -> Respell:
     """Have ONNX's version converter raise a model that has this node alone."""
-    twins, _ = _alone(node)
+    lone = LoneNode(node)
+    twins = lone.twins
     fed = {twin.name: port for port, value in enumerate(node.operands) if value and not (twin := twins[value]).is_const}
     try:
-        message = onnx.version_converter.convert_version(formats.to_message(twins[node.outputs[0]].graph), opset)
+        message = onnx.version_converter.convert_version(formats.to_message(lone.graph), opset)
     except Exception as error:
         cause = " ".join(str(error).rpartition("failed: ")[2].split())[:200]
         raise InvariantError(f"cannot raise {node.label} to opset {opset}: {cause}") from None
@@ -222,22 +182,3 @@ def _by_onnx_converter(node: Node, opset: int) -> Respell:
         return [next(results) if value.stored_name else value for value in node.outputs]
 
     return respell
-
-
-def _compare(node: Node, twins: dict[Value, Value], pairs: splice.Pairs, created: Sequence[Node]) -> Verdict:
-    copy = twins[node.outputs[0]].live_producer()
-    if copy.is_stateful:
-        return Verdict(unverified=f"{node.type} is random")
-    old = regions.collect([twins[value] for value, _ in pairs], lambda each: each is copy)
-    new = regions.collect([value for _, value in pairs], created.__contains__)
-    originals = {twin: value for twin, value in zip(copy.operands, node.operands, strict=True) if twin and value}
-    leaves = list(dict.fromkeys((*originals.values(), *new.leaves)))
-    numbers = {leaf: number for number, leaf in enumerate(leaves)}
-    numbers |= {twin: numbers[value] for twin, value in originals.items()}
-    if any(leaf.dtype is None or leaf.shape is None for leaf in leaves):
-        return Verdict(unverified="the type of an input is not known")
-    try:
-        trial = Trial(old, new, numbers, [leaf.facts() for leaf in leaves])
-    except (UnverifiableError, KeyError) as error:
-        return Verdict(unverified=str(error))
-    return trial.run({number: leaf.const for number, leaf in enumerate(leaves) if leaf.const is not None})

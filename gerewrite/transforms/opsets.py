@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 
 import onnx
@@ -12,14 +11,14 @@ from gerewrite.analysis.edit_context import checked_edit
 from gerewrite.dialects.onnx import calls, schemas, upgrades
 from gerewrite.dialects.onnx.dialect import domain_of
 from gerewrite.dialects.onnx.function_graphs import dialect_of
-from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError
+from gerewrite.errors import InvariantError, SpellingError
 from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.rewrite import function_calls
 from gerewrite.transforms import opset_upgrade
 from gerewrite.transforms.headers import edited_header
-from gerewrite.transforms.respelling import Respell, Respelled, as_portable
+from gerewrite.transforms.respelling import Respell, as_portable, respell_nodes, settle
 from gerewrite.verify.models import compare_models
 
 # These take sequences and optionals, whose types inference does not follow, from that opset on.
@@ -71,19 +70,17 @@ def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
     with checked_edit(graph, keep_signature=True) as edit:
         original = clone(graph)
         plans = _lowering_plans(graph, old, opset)
-        with edited_header(graph) as header:
-            opset_upgrade.import_opset(header, opset)
-        for node, respell in plans.items():
-            Respelled(node, respell).install()
+        header = onnx.ModelProto()
+        header.CopyFrom(dialect_of(graph).header)
+        opset_upgrade.import_opset(header, opset)
+        doubts = respell_nodes(graph, header, plans, verify=verify)
         edit.require_every_node_valid(f"it is not valid at opset {opset}", SpellingError)
     if not verify or not any(_is_redefined(node.type, old, opset) for node in _operators(original)):
         return
     comparison = compare_models(original, graph)
     if comparison.verdict == "different":
         raise InvariantError(f"at opset {opset} it would give other values: {comparison.detail}")
-    if comparison.verdict != "equal":
-        message = f"the change of {graph.name!r} from opset {old} to {opset} is unverified: {comparison.detail}"
-        warnings.warn(message, GerewriteWarning, 2)
+    settle(doubts, opset, is_model_equal=comparison.verdict == "equal", require_verified=True)
 
 
 def _lowering_plans(graph: Graph, old: int, opset: int) -> dict[Node, Respell]:

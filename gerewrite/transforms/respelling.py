@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
+import onnx
+
+from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
+from gerewrite.transforms.headers import set_header
+from gerewrite.transforms.respelling_check import LoneNode
+from gerewrite.verify import regions
 
 # Builds what a node computes, and returns the outputs. It is planned at the old opset and called at the new one.
 Respell = Callable[[GraphBuilder], Sequence[Value]]
@@ -30,7 +39,58 @@ def as_portable(node: Node) -> Respell | None:
     return respell
 
 
-class Respelled:
+class Doubt(NamedTuple):
+    """A node whose new spelling could not be compared with the old one alone."""
+
+    label: str
+    reason: str
+    # Whether each run of the model runs it.
+    always_runs: bool
+
+
+def respell_nodes(graph: Graph, header: onnx.ModelProto, plans: Mapping[Node, Respell], *, verify: bool) -> list[Doubt]:
+    """Give the model a header with another opset, and each of these nodes its spelling there."""
+    old = graph.opset or 0
+    # What a node means can be read only while the model is still at the old opset.
+    originals = {node: LoneNode(node) for node in plans} if verify else {}
+    set_header(graph, header)
+    verb = "raise" if (graph.opset or 0) > old else "lower"
+    checked: set[Hashable] = set()
+    doubts = []
+    for node, respell in plans.items():
+        try:
+            respelled = _Respelled(node, respell)
+        except SpellingError as error:
+            refusal = InvariantError if verb == "raise" else SpellingError
+            raise refusal(f"cannot {verb} {node.label} to opset {graph.opset}: {error}") from None
+        original = originals.get(node)
+        if original is not None and not original.is_dead and original.structure not in checked:
+            verdict = original.compare(respelled.pairs, list(respelled.created))
+            if verdict.different:
+                raise InvariantError(
+                    f"at opset {graph.opset}, {node.label} would give other values: {verdict.different}"
+                )
+            if verdict.unverified:
+                doubts.append(Doubt(node.label, verdict.unverified, node.graph is graph))
+            # What has been computed from one node's weights says nothing of another's.
+            elif not any(regions.is_weight(value) for each in respelled.created for value in each.outputs):
+                checked.add(original.structure)
+        respelled.install()
+    return doubts
+
+
+def settle(doubts: Sequence[Doubt], opset: int, *, is_model_equal: bool, require_verified: bool) -> None:
+    """Refuse the nodes that the comparison of the whole model has not covered either."""
+    for label, reason, always_runs in doubts:
+        if always_runs and is_model_equal:
+            continue
+        message = f"{label} could not be verified at opset {opset}: {reason}"
+        if require_verified:
+            raise InvariantError(f"{message}; a --sample may verify it, and --no-require-verified takes it unchecked")
+        warnings.warn(message, GerewriteWarning, 3)
+
+
+class _Respelled:
     """A node's new spelling, built beside it. `pairs` has each output that matters, with what will stand for it."""
 
     def __init__(self, node: Node, respell: Respell) -> None:

@@ -9,9 +9,11 @@ import onnx
 import pytest
 
 import gerewrite
+from gerewrite.analysis.samples import read_samples
 from gerewrite.dialects.onnx import schemas, upgrades
 from gerewrite.errors import GerewriteWarning, InvariantError
 from gerewrite.rewrite import kernels
+from gerewrite.transforms import opset_upgrade
 from gerewrite.transforms.opset_upgrade import upgrade
 from helpers import ops, parse, run
 from operator_cases import CASES, draw_case, in_a_branch, in_a_function
@@ -21,7 +23,7 @@ RANDOM = {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "Ran
 # What has no counterpart at the later opset, in the specification or in the runtime.
 REFUSALS = (
     "its mask is read|its causal mask|at this opset it takes|onnxruntime .* has no|not find an implementation"
-    "|ReduceLogSumExp .* is now inf"
+    "|ReduceLogSumExp .* is now inf|gives no finite result"
 )
 
 
@@ -160,8 +162,56 @@ def test_a_refusal_changes_nothing():
     assert model.to_onnx() == proto
 
 
-def test_an_opset_that_the_runtime_cannot_run_is_warned_of(monkeypatch):
+@pytest.mark.parametrize(
+    ("opset", "inputs", "body"),
+    [
+        (9, "float[] x", "y = Softmax<axis=2>(x)"),
+        (9, "float[] x", "y = ReduceMax<axes=[0, 2]>(x)"),
+        (11, "float[] x", "h = com.microsoft.SampleOp(x)  y = Squeeze<axes=[1]>(h)"),
+        (9, "float[1,2,H,W] x, float[4] scales", "y = Upsample(x, scales)"),
+        (10, "float[N,2,H,W] x, float[] boxes, int64[R] images", "y = RoiAlign(x, boxes, images)"),
+        (7, "float[N,3] x", "h = com.microsoft.SampleOp(x)  y = Dropout<ratio=0.25>(h)"),
+    ],
+)
+def test_a_node_is_verified_although_its_types_are_unknown(opset, inputs, body, monkeypatch):
+    proto = parse(f"g ({inputs}) => (float[] y) {{ {body} }}", opset=opset, imports=', "com.microsoft" : 1')
+    monkeypatch.setattr(opset_upgrade._WholeModel, "compare", lambda self: False)
+    upgrade(gerewrite.load(proto).graph, 21)
+    monkeypatch.setattr(
+        upgrades, "respell", lambda builder, node, old: builder.node("Neg", node.operands[:1], {}).outputs
+    )
+    with pytest.raises(InvariantError, match="would give other values"):
+        upgrade(gerewrite.load(proto).graph, 21)
+
+
+def test_a_node_that_runs_on_no_drawn_input_needs_a_sample():
+    proto = parse(
+        "g (float[N] x, float[M] updates) => (float[N] y) <int64[1] far = {100000}> { y = Scatter(x, far, updates) }",
+        opset=10,
+    )
+    with pytest.raises(InvariantError, match=r"could not be verified at opset 13.*--sample"):
+        upgrade(gerewrite.load(proto).graph, 13)
+    upgrade(gerewrite.load(proto).graph, 13, samples=read_samples({"x": np.zeros(100001), "updates": [1]}))
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"), [(18, "Split<num_outputs=4>(flat)"), (11, "Split<split=[1, 1, 1, 1]>(flat)")]
+)
+def test_a_branch_that_does_not_fit_its_input_is_no_obstacle(opset, body, tmp_path):
+    proto = parse(
+        "g (float[5] x, bool c) => (float[?] y) { n = Shape(x)  m = Abs(n)  flat = Reshape(x, m)  y = If(c) <"
+        f"then_branch = t () => (float[?] a) {{ a, b, d, e = {body} }},"
+        "else_branch = f () => (float[?] z) { z = Neg(x) }> }",
+        opset=opset,
+    )
+    upgraded(proto, 21, True).save(tmp_path / "raised.onnx")
+    assert run(onnx.load(tmp_path / "raised.onnx"), x=np.ones(5, "f"), c=np.array(False))[0].tolist() == [-1] * 5
+
+
+def test_an_opset_that_the_runtime_cannot_run_is_refused_unless_unchecked(monkeypatch):
     monkeypatch.setattr(kernels, "_runs_opset", lambda opset: opset <= 19)
     model = gerewrite.load(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"))
-    with pytest.warns(GerewriteWarning, match="cannot run opset 21; the newest that it runs is 19"):
+    with pytest.raises(InvariantError, match="cannot run opset 21; the newest that it runs is 19"):
         upgrade(model.graph, 21)
+    with pytest.warns(GerewriteWarning, match="cannot run opset 21"):
+        upgrade(model.graph, 21, verify=False)

@@ -238,7 +238,8 @@ def _group_norm(u: Upgrade) -> Sequence[Value]:
             u.inputs[port] = u.builder.const(np.repeat(per_group.const, channels // groups))
             continue
         repeats = u.add("Div", u.add("Shape", x, start=1, end=2), u.ints(groups))
-        table = u.add("Expand", u.add("Unsqueeze", per_group, axes=[1]), repeats)
+        column = u.add("Reshape", per_group, u.ints(-1, 1))
+        table = u.add("Expand", column, u.add("Concat", u.ints(groups), repeats, axis=0))
         u.inputs[port] = u.add("Reshape", table, u.ints(-1))
     if x.dtype is not None and x.dtype == np.float64:
         u.attrs["stash_type"] = code_of(x.dtype)
