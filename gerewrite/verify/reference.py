@@ -35,6 +35,8 @@ def _overrides(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> list[Any
     classes.append(_operator("AveragePool", "", _average_pool))
     if opset < 13:
         classes += [_operator(name, "", _flattening(name)) for name in ("Softmax", "LogSoftmax", "Hardmax")]
+    if opset < 7:
+        classes.append(_operator("Dropout", "", _old_dropout))
     if 7 <= opset < 14:
         classes.append(_operator("BatchNormalization", "", _batch_norm))
     for name, (op, attrs) in numpy_ops.items():
@@ -101,6 +103,13 @@ def _flattening(name: str) -> Callable[..., Any]:
         return (np.exp(shifted) / total if name == "Softmax" else shifted - np.log(total)).reshape(x.shape)
 
     return run
+
+
+def _old_dropout(attrs: Mapping[str, Any], x: Array) -> Any:
+    """Neither the evaluator nor onnxruntime has the Dropout from before opset 7."""
+    if not attrs.get("is_test"):
+        raise NotImplementedError("without is_test=1 a Dropout trains, and is random")
+    return x
 
 
 def _batch_norm(attrs: Mapping[str, Any], x: Array, *statistics: Array) -> Any:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import gerewrite
@@ -51,6 +52,13 @@ def untruth(value, result, sizes):
     return None
 
 
+def is_known_to_be_wrong(type, case):
+    """Before 1.32, onnxruntime ignores negative axes when it reduces an empty tensor."""
+    is_old = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
+    shapes = [*map(np.shape, case.feeds.values()), *(each.dims for each in case.model.graph.initializer)]
+    return is_old and type.startswith("Reduce") and any(0 in shape for shape in shapes)
+
+
 def compare(type, seeds, runtime, opsets):
     """Yields None for each case that runs and is inferred truly, and a description for each that is not."""
     for seed in seeds:
@@ -60,7 +68,7 @@ def compare(type, seeds, runtime, opsets):
         for value in values:
             value.facts()
         results = runtime.run(without_shapes(case.model), case.feeds)
-        if results is not None:
+        if results is not None and not is_known_to_be_wrong(type, case):
             faults = (untruth(value, np.asarray(r), case.sizes) for value, r in zip(values, results, strict=True))
             fault = next(filter(None, faults), None)
             yield fault and f"seed {seed}: {fault}\n{case}"

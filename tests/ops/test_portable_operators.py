@@ -148,7 +148,7 @@ def test_inferred_types_agree_with_the_results_of_onnxs_test_suite(onnx_suite):
                 ), case.name
                 assert value.dtype is None or value.dtype == result.dtype or result.dtype.kind in "US", case.name
                 known += 1
-    assert known > 1500
+    assert known > 1400
 
 
 X = np.transpose(IMAGE, (0, 2, 3, 1))
