@@ -74,14 +74,14 @@ def keeping_hidden_rows(mask: Value, *, gives_zeros: bool) -> Value:
     least = least_of(mask)
     if not may_hold(mask, least) and (gives_zeros or not may_hold(mask, -np.inf)):
         return mask
-    top = op.ReduceMax(mask, axes=[-1])
+    top = op.ReduceMax(mask, axes=[3])
     is_hidden = op.Equal(top, least) if gives_zeros else op.LessOrEqual(top, least)
     return mask - op.Where(is_hidden, top * 0.5, 0)
 
 
 def sees_nothing(mask: Value) -> Value:
     """For each row, whether it is all -inf. The last axis stays, with size 1."""
-    return op.Less(op.ReduceMax(mask, axes=[-1]), least_of(mask))
+    return op.Less(op.ReduceMax(mask, axes=[3]), least_of(mask))
 
 
 def with_four_axes(mask: Value) -> Value:
