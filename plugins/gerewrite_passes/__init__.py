@@ -56,6 +56,7 @@ _MERGES = [
     slices.merge_slices,
     slices.merge_concats,
     slices.remove_whole_scatters,
+    slices.empty_top_k_to_slice,
     sequences.unpack_sequences,
     clips.merge_clips,
     clips.merge_extrema,

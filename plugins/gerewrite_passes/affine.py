@@ -169,6 +169,7 @@ def _read_bias_add(result: Value, x: Value, bias: Value, axis: int) -> Affine:
 
 def _read_batch_norm(statistics: list[Value], epsilon: float) -> Affine:
     require(all(each.is_const and each.rank == 1 for each in statistics), "the statistics are not constant vectors")
+    require(len({each.shape for each in statistics}) == 1, "the statistics are of different lengths")
     gain, offset, mean, variance = map(_in_float64, statistics)
     with np.errstate(all="ignore"):
         scale = gain / np.sqrt(variance + np.float32(epsilon))

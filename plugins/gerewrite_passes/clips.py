@@ -55,7 +55,10 @@ def merge_extrema(x: Value, a: Value, b: Value, largest: Value | None) -> Value:
     """Turn two Max, or two Min, with constants into one."""
     if not is_own_weight(a) or not is_own_weight(b) or a.const is None or b.const is None:
         decline("the bounds are not both constant")
-    size = math.prod(np.broadcast_shapes(a.const.shape, b.const.shape))
+    try:
+        size = math.prod(np.broadcast_shapes(a.const.shape, b.const.shape))
+    except ValueError:
+        decline("the bounds do not broadcast")
     require(size <= max(a.const.size, b.const.size), "one bound would be larger than the two")
     if largest:
         return op.Max(x, np.asarray(np.maximum(a.const, b.const)))

@@ -26,7 +26,7 @@ def divided_by_root_mean_square(x: Value, axes: list[int], epsilon: Value) -> Va
 
 
 @rule(lambda x, axes, epsilon: divided_by_root_mean_square(centred(x, axes), axes, epsilon), only=is_replaceable)
-def fuse_layer_norm(x: Value, axes: list[int], epsilon: Value) -> Value:
+def fuse_layer_norm(x: Value, axes: list[int] | None, epsilon: Value) -> Value:
     """Fuse the centring and scaling of a LayerNorm."""
     ones, attrs = _unit_gain(x, axes, epsilon)
     # GE's operator needs a bias.
@@ -35,15 +35,17 @@ def fuse_layer_norm(x: Value, axes: list[int], epsilon: Value) -> Value:
 
 
 @rule(divided_by_root_mean_square, only=is_replaceable)
-def fuse_rms_norm(x: Value, axes: list[int], epsilon: Value) -> Value:
+def fuse_rms_norm(x: Value, axes: list[int] | None, epsilon: Value) -> Value:
     """Fuse the scaling of an RMSNorm."""
     ones, attrs = _unit_gain(x, axes, epsilon)
     return op.RMSNormalization(x, ones, **attrs)
 
 
-def _unit_gain(x: Value, axes: list[int], epsilon: Value) -> tuple[Array, Attrs]:
+def _unit_gain(x: Value, axes: list[int] | None, epsilon: Value) -> tuple[Array, Attrs]:
     """A gain of ones for the fused operator, and its attributes. `fold_into_norm` then brings in the real gain."""
     require(is_single_or_half(x), "the fused operator computes in float32")
+    if axes is None:
+        decline("the mean names no axes")
     shape, count = x.shape or (), len(axes)
     rank = len(shape)
     are_last = count and rank and sorted(axis % rank for axis in axes) == list(range(rank - count, rank))

@@ -22,7 +22,7 @@ from gerewrite import (
     require,
     rule,
 )
-from gerewrite_passes._values import Dim, fixed, require_one_reader
+from gerewrite_passes._values import Dim, fixed, is_positive, require_one_reader, scalar
 
 _END = 2**63 - 1
 
@@ -142,8 +142,9 @@ def merge_concats(node: Node) -> Value:
         value = waiting.pop()
         if (inner := along_axis(value.producer, op.Concat)) and _is_read_once(value):
             waiting += reversed(inner.inputs)
-        elif not value.shape or value.shape[axis] != 0:
+        else:
             operands.append(value)
+    operands = _without_empty(operands, axis)
     if operands == call.inputs:
         is_nested = any(value.producer and value.producer.is_a(op.Concat) for value in operands)
         require(is_nested, "no operand is empty or a Concat", matched=False)
@@ -152,8 +153,33 @@ def merge_concats(node: Node) -> Value:
     return op.Concat(*operands, axis=axis)
 
 
+def _without_empty(operands: list[Value], axis: int) -> list[Value]:
+    """An empty operand may have any other sizes. Where all are empty, the result has those of the first."""
+    first = operands[0]
+    kept = [value for value in operands if not value.shape or value.shape[axis] != 0]
+    if not kept or kept[0] is first:
+        return kept
+    has_elements = any(value.shape and all(map(is_positive, value.shape)) for value in kept)
+    is_like_next = _other_sizes(first, axis) == _other_sizes(kept[0], axis)
+    return kept if has_elements or is_like_next else [first, *kept]
+
+
+def _other_sizes(value: Value, axis: int) -> list[Dim] | None:
+    if not value.shape:
+        return None
+    return [dim for index, dim in enumerate(value.shape) if index != axis % len(value.shape)]
+
+
 def _is_read_once(value: Value) -> bool:
     return has_one_reader(value) and len(value.uses) == 1
+
+
+@node_rule(op.onnx.TopK)
+def empty_top_k_to_slice(node: Node) -> tuple[Value, Value]:
+    """Turn a TopK of no elements into a Slice. ONNX's shape inference refuses a k that has been folded to 0."""
+    require(len(node.inputs) == 2 and scalar(node.inputs[1]) == 0, "its k is not a constant 0", matched=False)
+    nothing = op.Slice(node.in_ports[0].value, [0], [0], [node.attrs.get("axis", -1)])
+    return nothing, op.Cast(nothing, to=np.int64)
 
 
 def _scatter_by_rows(x: Value, indices: Value, count: Value, updates: Value) -> Value:
@@ -179,8 +205,7 @@ def remove_whole_scatters(x: Value, indices: Value | None, count: Value | None, 
         )
     is_alike = updates.shape is not None and len(updates.shape) == len(x.shape) and updates.dtype == x.dtype
     sizes = zip(updates.shape or (), x.shape, strict=False)
-    # A size of the result that is a number must stay one.
-    require(
-        is_alike and all(new == old or not isinstance(old, int) for new, old in sizes), "the updates have another type"
-    )
+    # A size of the result that is a number must stay one, and one that is not must not become one.
+    are_sizes_kept = all(new == old for new, old in sizes if isinstance(new, int) or isinstance(old, int))
+    require(is_alike and are_sizes_kept, "the updates have another type")
     return updates if can_stand_for(updates, result) else op.Identity(updates)

@@ -79,6 +79,7 @@ RULES = {
         lambda b: op.Reshape(op.Gemm(op.Reshape(x(b, "2,3,4"), [6, 4]), w(4, 2), w(2)), [3, 2, 2]),
         "the last Reshape does not restore the batch",
     ),
+    "empty_top_k_to_slice": (lambda b: op.TopK(x(b), [1], outputs=2), "its k is not a constant 0"),
     "remove_whole_scatters": (
         lambda b: op.onnx.ScatterND(x(b, "2,3"), np.array([[1], [0]]), x(b, "2,3", "y")),
         "the indices are not known to be every row in order",
@@ -292,7 +293,7 @@ def test_most_passes_are_patterns():
 @pytest.mark.parametrize("name", RULES)
 def test_a_rule_says_why_it_declines(name):
     graph, reason = RULES[name]
-    explanation = gerewrite.explain(model_for(name, graph), name, target=target_of(name))
+    explanation = gerewrite.explain(model_for(name, graph), name, target=target_of(name), assume="matching")
     assert not explanation.fired
     assert reason in explanation.misses[0].detail
 
