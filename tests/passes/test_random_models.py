@@ -12,7 +12,7 @@ import pytest
 
 from random_models.builder import Value
 from random_models.generate import Case, Sample, generate
-from random_models.judge import judge
+from random_models.judge import difference, judge
 from random_models.shrink import shrink
 from random_models.worker import Worker
 
@@ -84,6 +84,12 @@ def kinds(verdict):
 def test_the_judge_notices_a_bad_result(result, expected):
     verdict = judge(case_of("y = Identity(x)"), ["verify"], optimizer=giving(result))
     assert [(finding.kind, finding.sizes) for finding in verdict.findings] == expected
+
+
+def test_a_mask_hides_nothing_from_the_judge():
+    logits = np.float32([0.25, -1e9, 3])
+    assert difference(logits, logits * np.float32(1 + 1e-6), rounded=True) is None
+    assert "0.26" in difference(logits, logits + np.float32(0.015), rounded=True)
 
 
 def test_an_undone_rewrite_is_a_finding_of_its_own():

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
-LARGEST_SYMBOL = 7
+LARGEST_SYMBOL = 8
 MOST_ELEMENTS = 6000
 
 # The opset from which an operator takes as inputs what used to be attributes.
@@ -21,7 +21,8 @@ class Size:
 
     name: str
     most: int
-    label: str | None = None  # What the file calls it.
+    label: str | None = None  # What the file calls it, which need not be true.
+    stretches: bool = False  # In some runs it is 1, and not the size that its name stands for.
 
 
 @dataclass(frozen=True)
@@ -107,13 +108,16 @@ class Builder:
         """A dim for an input."""
         if self.chance(0.2):
             return Size(self.name("free"), LARGEST_SYMBOL, self.pick("dynamic", "dynamic", "unk", None))
+        if self.chance(0.25):
+            false_name = self.pick("N", "N", "M", "M", "N + 1", "N + M", "2*N")
+            return Size(self.name("misnamed"), LARGEST_SYMBOL, false_name)
         if self.chance(0.1):
             return Size("N + M", 2 * LARGEST_SYMBOL, self.pick("N + M", "N+M"))
         name = self.pick("N", "N", "M", "M", "K")
         return Size(name, LARGEST_SYMBOL, name)
 
     def any_dim(self):
-        return self.symbol() if self.chance(0.55) else self.pick(1, 1, 2, 2, 3, 4, 6)
+        return self.symbol() if self.chance(0.55) else self.pick(1, 1, 2, 2, 3, 4, 6, 8)
 
     def input(self, dims, dtype=FLOAT, **facts):
         value = self.value("x", dims, dtype, **facts)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from . import control, layers, layout, sizes
+from . import control, layers, layout, masks, sizes
 from .builder import BOOL, FLOAT, INT64, LARGEST_SYMBOL, Builder, Shared, Size, declare, labels
 
 OPSETS = [*range(9, 24), 13, 17, 17, 18, 18, 20, 21, 23, 23]
@@ -49,8 +49,8 @@ def take_steps(b):
     for _ in range(b.pick(1, 1, 2)):
         b.tensors.append(b.input([b.any_dim() for _ in range(b.pick(1, 2, 2, 3, 3))]))
     # Each model leans its own way, so that some are dense in one kind of step.
-    families = [sizes.STEPS, layout.STEPS, layers.STEPS, control.STEPS]
-    weights = [weight * b.pick(0.3, 1, 3) for weight in (4, 3, 2, 1.5)]
+    families = [sizes.STEPS, layout.STEPS, layers.STEPS, masks.STEPS, control.STEPS]
+    weights = [weight * b.pick(0.3, 1, 3) for weight in (4, 3.5, 2, 0.5, 1.5)]
     goal = b.rng.randint(4, 24)
     while operators(b) < goal:
         [family] = b.rng.choices(families, weights)
@@ -110,17 +110,26 @@ def terms(dim):
 
 
 def draw_samples(rng, inputs):
-    """Sizes that differ, all 1, all 0, small ones, and each symbol in turn at 0."""
+    """Sizes that differ, all 1, all 0, small ones, even ones, and each symbol in turn at 0."""
     symbols = {term for value in inputs for dim in value.dims if isinstance(dim, Size) for term in terms(dim)}
     symbols = sorted(symbols | {value.name for value in inputs if value.dtype == INT64})
     different = rng.sample(range(2, LARGEST_SYMBOL + 1), LARGEST_SYMBOL - 1)
     assignments = [{symbol: different[index % len(different)] for index, symbol in enumerate(symbols)}]
     assignments += [dict.fromkeys(symbols, size) for size in (1, 0)]
     assignments.append({symbol: rng.randint(1, 3) for symbol in symbols})
+    assignments.append({symbol: rng.randrange(2, LARGEST_SYMBOL + 1, 2) for symbol in symbols})
     for empty in symbols:
         assignments.append({symbol: rng.randint(1, LARGEST_SYMBOL) for symbol in symbols} | {empty: 0})
     numbers = np.random.default_rng(rng.getrandbits(32))
     return [Sample(each, {value.name: draw(numbers, value, each) for value in inputs}) for each in assignments]
+
+
+def size_of(numbers, dim, assignment):
+    if not isinstance(dim, Size):
+        return dim
+    if dim.stretches and numbers.random() < 0.5:
+        return 1
+    return min(sum(assignment[term] for term in terms(dim)), dim.most)
 
 
 def draw(numbers, value, assignment):
@@ -129,5 +138,5 @@ def draw(numbers, value, assignment):
     if value.dtype == INT64:
         return np.array([assignment[value.name]], np.int64)
     assert value.dtype == FLOAT
-    shape = [sum(assignment[term] for term in terms(dim)) if isinstance(dim, Size) else dim for dim in value.dims]
+    shape = [size_of(numbers, dim, assignment) for dim in value.dims]
     return (numbers.integers(-12, 13, shape) / 4).astype(np.float32)

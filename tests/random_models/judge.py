@@ -119,6 +119,8 @@ def compare(case, original, expectations, result, mode, verdict):
         session = open_session(result)
     except Exception as error:
         return Finding("broken", mode, f"does not load: {error}")
+    if (fault := why_invalid(result)) and not why_invalid(case.model):
+        return Finding("broken", mode, f"fails ONNX's full check: {fault}")
     if signature(result) != signature(case.model):
         return Finding("wrong", mode, f"the signature is {signature(result)}, not {signature(case.model)}")
     for sample, expected in expectations:
@@ -135,6 +137,14 @@ def compare(case, original, expectations, result, mode, verdict):
     return None
 
 
+def why_invalid(model):
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return str(error)
+    return None
+
+
 def signature(model):
     return [value.name for value in model.graph.input], [value.name for value in model.graph.output]
 
@@ -147,9 +157,8 @@ def difference(expected, actual, rounded):
     if expected.dtype.kind != "f":
         close = actual == expected
     elif rounded:
-        # The error of a sum goes by its largest terms, and not by what is left of them.
-        scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-        close = np.isclose(actual, expected, rtol=0, atol=3e-4 * scale, equal_nan=True)
+        # An element near 0 may be what is left of terms that are not. No other element has a say: it may be a mask.
+        close = np.isclose(actual, expected, rtol=1e-4, atol=3e-4, equal_nan=True)
     else:
         close = np.isclose(actual, expected, rtol=1e-6, atol=0, equal_nan=True)
     if close.all():

@@ -25,7 +25,7 @@ def rows(b, ranks, fits=lambda x: True):
 
 def image(b):
     x = b.tensor(lambda x: x.rank in (3, 4) and is_width(x.dims[1]) and all(most(dim) >= 4 for dim in x.dims[2:]))
-    spatial = [b.symbol() if b.chance(0.25) else b.pick(4, 5, 6) for _ in range(b.pick(1, 2))]
+    spatial = [b.symbol() if b.chance(0.4) else b.pick(4, 5, 6, 8, 12) for _ in range(b.pick(1, 2))]
     return x or b.input([b.any_dim(), b.pick(1, 2, 4), *spatial])
 
 
@@ -100,8 +100,8 @@ def gemm(b, _):
 def window(b, spatial, dilated):
     """The attributes that convolutions and poolings share."""
     kernel = [b.pick(1, 2, 2, 3) for _ in range(spatial)]
-    attributes = {"kernel_shape": kernel, "strides": [b.pick(1, 1, 2, 3) for _ in kernel]}
-    if b.chance(0.3):
+    attributes = {"kernel_shape": kernel, "strides": [b.pick(1, 1, 2, 2, 3, 4) for _ in kernel]}
+    if b.chance(0.45):
         attributes["auto_pad"] = b.pick("SAME_UPPER", "SAME_LOWER", "VALID")
     elif b.chance(0.6):
         attributes["pads"] = [b.rng.randrange(length) for length in kernel * 2]

@@ -1,11 +1,12 @@
 """Steps that move or pass on data: what an optimiser merges or drops, and what only looks so."""
 
 import math
+from dataclasses import replace
 
 from onnx import TensorProto
 
-from .builder import BOOL, FLOAT, INT64, is_small, most, replaced
-from .sizes import INT_MAX, INT_MIN
+from .builder import BOOL, FLOAT, INT64, Size, is_small, most, replaced
+from .sizes import INT_MAX, INT_MIN, read_dim
 
 
 def product(b, dims):
@@ -92,6 +93,25 @@ def concat(b, x):
     return b.add("Concat", *parts, axis=b.either_sign(axis, x.rank), dims=replaced(x.dims, axis, length))
 
 
+def concat_empty(b, x):
+    """onnxruntime passes over an empty operand, whatever its other sizes."""
+    if b.in_function:
+        return None
+    axis = b.axis(x)
+    nothing = b.pick(0, Size(b.name("empty"), 0, b.pick("past", "N", None)))
+    empty = b.input(replaced([b.symbol() for _ in x.dims], axis, nothing))
+    parts = b.pick([empty, x], [empty, x], [x, empty], [empty, x, x])
+    # Where x is empty too, the result has the sizes of the first operand.
+    dims = [b.unknown(max(2 * most(dim), most(other))) for dim, other in zip(x.dims, empty.dims, strict=True)]
+    result = b.add("Concat", *parts, axis=b.either_sign(axis, x.rank), dims=dims)
+    if parts[0] is x or all(isinstance(dim, int) and dim for dim in replaced(x.dims, axis)):
+        return result
+    # It may then have elements that no operand gave it, and that are left unwritten.
+    b.sizes.append(read_dim(b, result, b.axis(result)))
+    b.outputs.append(b.shape(result))
+    return None
+
+
 def gather(b, x):
     """Take an axis apart, in order or not."""
     axes = [axis for axis, dim in enumerate(x.dims) if isinstance(dim, int) and 1 <= dim <= 3]
@@ -166,6 +186,20 @@ def broadcast(b, x):
     return b.add("Add", x, other, dims=[*x.dims[:-1], b.unknown(max(most(x.dims[-1]), most(other.dims[0])))])
 
 
+def stretched(b, x):
+    """An input with x's names of dims, of which some are 1 in some runs, and are broadcast."""
+    is_of_input = [isinstance(dim, Size) and dim.label is not None for dim in x.dims]
+    if b.in_function or not any(is_of_input):
+        return None
+    dims = [replace(dim, stretches=True) if named else 1 for dim, named in zip(x.dims, is_of_input, strict=True)]
+    other = b.input(dims)
+    b.keep(other)
+    if b.chance(0.4):
+        other = b.add("Expand", other, b.shape(x), dims=x.dims)
+        b.keep(other)
+    return b.add(b.pick("Add", "Mul", "Max"), *b.rng.sample([x, other], 2), dims=x.dims)
+
+
 def no_op(b, x):
     """A neutral constant, which may still add a dim or stand on the wrong side."""
     if b.chance(0.25):
@@ -223,3 +257,4 @@ def constant_subgraph(b, x):
 
 STEPS = [chain] * 9 + [no_op] * 2 + [constant_subgraph] * 2
 STEPS += [squeeze_all, transposed_pair, gather, casts, binary, broadcast, near_no_op, twins]
+STEPS += [concat_empty, stretched, stretched]
