@@ -50,7 +50,7 @@ def require_support(graph: Graph, before: Probes, *, must_run: bool) -> None:
         advice = f"; the newest that it runs is {newest}" if newest else ""
         message = f"{runtimes.description()} cannot run opset {opset}{advice}"
         if must_run:
-            raise InvariantError(f"{message}; --no-verify writes the model unchecked")
+            raise InvariantError(f"{message}; --no-require-verified takes it unchecked")
         warnings.warn(message, GerewriteWarning, 3)
         return
     for (type, dtype), probe in probes_of(graph).items():

@@ -236,8 +236,9 @@ def spread(shape, scales):
         np.where(np.arange(16) > 1, -1e9, 0),
         np.where(np.arange(16) > 7, -500, 0),
         spread((4, 16), [[300], [0], [300], [300]]),
+        np.geomspace(0.1, 5000, 16),
     ],
-    ids=["one mask", "nearly all masked", "large channels", "large rows"],
+    ids=["one mask", "nearly all masked", "large channels", "large rows", "all scales"],
 )
 @pytest.mark.parametrize("cancels", ["up = Add(x, big)  small = Sub(up, big)", "small = Sub(lifted, big)"])
 def test_a_large_element_hides_no_error(cancels, large):
@@ -262,6 +263,13 @@ def test_products_are_halved_although_some_results_are_near_zero(scales):
     assert model.graph.find("MatMul")[0].outputs[0].dtype == np.float16
 
 
+def test_a_bias_that_hides_a_column_by_a_number_that_fits_is_halved():
+    bias = np.float32([0, -1e4, 0.25, 0])
+    model = build("onnx", lambda x: op.Gemm(x, spread((4, 4), 1), bias), "float32[1,4]")
+    gerewrite.apply(model, PASS, samples={"x0": ROW})
+    assert model.graph.find("Gemm")[0].outputs[0].dtype == np.float16
+
+
 def test_a_row_that_underflows_is_seen_beside_an_ordinary_one():
     proto = parse("g (float[2,4] x) => (float[2,4] y) { y = Neg(x) }")
     assert in_float32(converted(proto, {"x": ROW * np.float32([[1], [1e-8]])})[0]) == {"y"}
@@ -275,7 +283,8 @@ SMALL, FAR = ROW / 8, np.float32([[0, 981.3, -30, 30]])
     [
         "a = Mul(x, rates)  z = Sin(a)",
         "t = Transpose(x)  o = MatMul(t, rates)  c = Cos(o)  z = ReduceSum<keepdims=1>(c, first)",
-        "a = MatMul(x, square)  z = Sin(a)",
+        "a = MatMul(x, square)  b = MatMul(a, square)  c = Div(b, gain)  z = Sin(c)",
+        "z = Gemm<alpha=100000.0>(x, square)",
         "a = Mul(x, rates)  d = Cast<to=11>(a)  s = Sin(d)  z = Cast<to=1>(s)",
         "a = Mul(x, rates)  z = If(yes) <then_branch = t () => (float[1,4] p) { p = Sin(a) },"
         "else_branch = e () => (float[1,4] q) { q = Neg(a) }>",

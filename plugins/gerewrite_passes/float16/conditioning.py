@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from gerewrite import Node, Value, op
+from gerewrite import Node, Trait, Value, op
 from gerewrite_passes._values import is_float, scalar
 from gerewrite_passes.float16 import constants
 from gerewrite_passes.float16.operators import (
@@ -18,6 +18,7 @@ from gerewrite_passes.float16.operators import (
     size_ports,
 )
 
+_LINEAR = PRODUCTS | {"Add", "Cast", "Div", "Mul", "Neg", "Sub"}
 _PERIODIC = frozenset({"Cos", "Mod", "Sin", "Tan"})
 _ROUNDINGS = frozenset({"Ceil", "Floor", "Round"})
 _STEPS = _ROUNDINGS | {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sign"}
@@ -34,17 +35,19 @@ def before_waves_and_steps(nodes: Sequence[Node]) -> set[Node]:
     """The sines, comparisons and the like, and what computes their operands. `nodes` are in running order.
 
     Their error grows with the operand, and their result does not: at a timestep of 981, an angle is off by 0.25.
-    A product counts where it scales the model's own inputs, as that of timesteps and frequencies does.
+    The walk ends at the network's own layers: at a product, or a bounded function, that follows an activation.
     """
-    deep: set[Node] = set()
+    after_product: set[Node] = set()
+    after_activation: set[Node] = set()
     for node in nodes:
         producers = [value.producer for value in _floats(node) if value.producer]
-        if any(each in deep or name_of(each) in PRODUCTS for each in producers):
-            deep.add(node)
+        if any(each in after_product or name_of(each) in PRODUCTS for each in producers):
+            after_product.add(node)
+        if not after_activation.isdisjoint(producers) or (node in after_product and not _is_linear(node)):
+            after_activation.add(node)
 
     def is_part(node: Node) -> bool:
-        is_first_product = name_of(node) in PRODUCTS and node not in deep
-        return _keeps_magnitude(node) or is_first_product or is_outer_product(node)
+        return node not in after_activation or _keeps_magnitude(node) or is_outer_product(node)
 
     readers = {node: _floats(node) for node in nodes if _is_wave_or_step(node) or is_opaque(node)}
     return _with_arithmetic_before(readers, is_part)
@@ -92,6 +95,10 @@ def _magnified_near_zero(node: Node) -> list[Value]:
 def _casts_to_integer(node: Node) -> bool:
     dtype = node.outputs[0].dtype if node.is_a(op.Cast) else None
     return dtype is not None and (dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize > 1))
+
+
+def _is_linear(node: Node) -> bool:
+    return Trait.REARRANGES in node.traits or name_of(node) in _LINEAR
 
 
 def _keeps_magnitude(node: Node) -> bool:

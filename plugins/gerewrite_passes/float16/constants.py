@@ -34,6 +34,12 @@ def is_large(array: Array | None) -> bool:
     return array is not None and magnitude(array) > _LARGE
 
 
+def is_harmless_bias(value: Value, array: Array) -> bool:
+    """Whether it only hides some columns of products, as -10,000 does among logits, by numbers that fit."""
+    are_biases = all(name_of(use.node) in ("Gemm", "Linear") and use.index == 2 for use in _readers(value))
+    return are_biases and array.ndim == 1 and magnitude(array) <= LARGEST / 2 and bool((abs(array) <= _LARGE).any())
+
+
 def has_subnormal(array: Array) -> bool:
     """Whether an element is so small that its reciprocal may overflow."""
     return _has_one_below(array, LEAST_NORMAL)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import EvaluationError, Graph, Node, Value, evaluate
+from gerewrite import EvaluationError, Graph, InPort, Node, Value, evaluate
 from gerewrite_passes._values import Array
 from gerewrite_passes.float16 import conversion, scales
 from gerewrite_passes.float16.constants import magnitude
@@ -62,17 +62,16 @@ class Baseline:
 
     def find_scales(self, candidates: Sequence[Node]) -> None:
         """Prepare for `error_with` on any of these nodes."""
-        given = [pair for feeds in self._feeds for pair in feeds.items()]
-        infinite = {value for value, array in given if array.dtype == np.float32 and not np.isfinite(array).all()}
-        edits = [functools.partial(scales.round_terms, candidates, infinite, factor) for factor in scales.FACTORS]
-        runs = [results for edit in edits if (results := self._run_after(edit))]
-        self._scales = [
-            [
-                None if _is_discrete(expected) else scales.scales_of(expected, [run[sample][port] for run in runs])
-                for port, expected in enumerate(outputs)
-            ]
-            for sample, outputs in enumerate(self._results)
-        ]
+        by_factors = self._runs_rounding(scales.factors_of(candidates))
+        by_sources = self._runs_rounding(scales.sources_of(candidates))
+
+        def scales_at(sample: int, port: int) -> Array | None:
+            expected = self._results[sample][port]
+            perturbed = ([run[sample][port] for run in runs] for runs in (by_factors, by_sources))
+            return None if _is_discrete(expected) else scales.scales_of(expected, *perturbed)
+
+        ports = range(len(self._names))
+        self._scales = [[scales_at(sample, port) for port in ports] for sample in range(len(self._feeds))]
 
     def error_with(self, halved: Sequence[Node]) -> Error:
         """The error if these nodes computed in float16."""
@@ -95,6 +94,14 @@ class Baseline:
             results = self._run()
             raise _UndoError
         return results
+
+    def _runs_rounding(self, ports: Sequence[InPort]) -> list[list[list[Array]]]:
+        """The results for each way to round what these ports read. An infinity would not survive that."""
+        given = [pair for feeds in self._feeds for pair in feeds.items()]
+        infinite = {value for value, array in given if array.dtype == np.float32 and not np.isfinite(array).all()}
+        finite = [port for port in ports if port.value not in infinite]
+        edits = [functools.partial(scales.round_operands, finite, factor) for factor in scales.FACTORS if finite]
+        return [results for edit in edits if (results := self._run_after(edit))]
 
     def _require_telling(self) -> None:
         for port, name in enumerate(self._names):

@@ -177,6 +177,8 @@ class _Assessor:
         # An attribute may be a fill, a bound or a factor, and then does what a constant would.
         if (name == "ConstantOfShape" or is_arithmetic(node)) and (wide := self._of_attributes(node)):
             return wide
+        if constants.is_large(constants.float_attributes(node)):
+            return _LARGE_CONSTANT
         if call is not None and name == "Cast":
             source = call.inputs[0].dtype
             return _COUNT if source is not None and source.kind in "iu" and source.itemsize > 1 else None
@@ -191,7 +193,7 @@ class _Assessor:
     def _of_constant(self, value: Value, array: Array | None) -> _Wide | None:
         if array is None:
             return None
-        if constants.is_large(array):
+        if constants.is_large(array) and not constants.is_harmless_bias(value, array):
             return _LARGE_CONSTANT
         return _SMALL_CONSTANT if constants.loses_digits(value, array, self._before_poles) else None
 

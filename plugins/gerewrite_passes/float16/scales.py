@@ -2,7 +2,7 @@
 
 An element's own size will not do, since a sum of ordinary terms may be near 0 by chance. Nor will the largest in the
 output, since logits hold -1e9 beside 0.3. So it is the size of the terms that made the element. Where those cancel
-throughout, as in a difference of large numbers, it is no more than the largest of the like elements in its row.
+throughout, as in a difference of large numbers, it is no more than the largest of the like elements beside it.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gerewrite import Node, Value, op
+from gerewrite import InPort, Node, Value, op
 from gerewrite_passes._values import Array
 from gerewrite_passes.float16.constants import magnitude
 from gerewrite_passes.float16.operators import PRODUCTS, name_of
@@ -25,21 +25,29 @@ _ROUNDING = 2.0**-12
 # The largest of many sums is about this many standard deviations.
 _DEVIATIONS = 4
 # Sorted elements are of another kind after a step by this factor, if chance gives such a step once in so many rows.
-_STEP, _ROWS = 8, 1000
+_STEP, _ROWS = 8, 64
 
 
-def round_terms(nodes: Sequence[Node], exempt: set[Value], factor: float) -> None:
-    """Round the factors of these nodes' products, and what they take from inputs and tables, without overflow."""
-    rounded: dict[Value, Value] = {}
-    for node in nodes:
-        for port in node.in_ports:
-            value = port.value
-            is_factor = name_of(node) in PRODUCTS and port.index < 2
-            is_source = value.producer is not None and name_of(value.producer) in ("Data", "Gather")
-            if (is_factor or is_source) and value.dtype == np.float32 and value not in exempt:
-                if value not in rounded:
-                    rounded[value] = _rounded(value, factor)
-                node.graph.reconnect(port, rounded[value])
+def factors_of(nodes: Sequence[Node]) -> list[InPort]:
+    """The ports at which these nodes take the factors of products."""
+    return [port for node in nodes if name_of(node) in PRODUCTS for port in _float_ports(node) if port.index < 2]
+
+
+def sources_of(nodes: Sequence[Node]) -> list[InPort]:
+    """The ports at which those that are no products read the model's inputs, or rows of a table."""
+    ports = [port for node in nodes if name_of(node) not in PRODUCTS for port in _float_ports(node)]
+    return [port for port in ports if port.value.producer and name_of(port.value.producer) in ("Data", "Gather")]
+
+
+def _float_ports(node: Node) -> list[InPort]:
+    return [port for port in node.in_ports if port.value.dtype == np.float32]
+
+
+def round_operands(ports: Sequence[InPort], factor: float) -> None:
+    """Have these ports read their values with the digits of a float16, but in the range of a float32."""
+    rounded = {value: _rounded(value, factor) for value in dict.fromkeys(port.value for port in ports)}
+    for port in ports:
+        port.node.graph.reconnect(port, rounded[port.value])
 
 
 def _rounded(value: Value, factor: float) -> Value:
@@ -48,29 +56,42 @@ def _rounded(value: Value, factor: float) -> Value:
     return op.Div(op.Sub(spread, op.Sub(spread, scaled)), factor)
 
 
-def scales_of(expected: Array, perturbed: Sequence[Array]) -> Array:
-    """For a floating-point output. `perturbed` has it after `round_terms`, once for each factor."""
-    exact = _finite(expected)
-    moves = [_finite(each) - exact for each in perturbed if each.shape == expected.shape]
+def scales_of(expected: Array, by_factors: Sequence[Array], by_sources: Sequence[Array]) -> Array:
+    """For a floating-point output, given what it is after each rounding of the factors, and of the sources."""
+    exact = np.atleast_1d(_finite(expected))
+    sizes = abs(exact)
+    in_row = _largest_alike(sizes, -1)
+    # A column of a product may be near 0 in every row by chance, since the rows are often much alike.
+    of_products = np.minimum(_terms(exact, by_factors), in_row)
+    of_sources = np.minimum(_terms(exact, by_sources), in_row)
+    for axis in range(sizes.ndim - 1) if by_sources else ():
+        if sizes.shape[axis] > 1:
+            of_sources = np.minimum(of_sources, _largest_alike(sizes, axis))
+    scales: Array = np.maximum(sizes, np.maximum(of_products, of_sources))
+    return scales.reshape(expected.shape)
+
+
+def _terms(exact: Array, perturbed: Sequence[Array]) -> Array:
+    moves = [_finite(each) - exact for each in map(np.atleast_1d, perturbed) if each.shape == exact.shape]
     variance = sum(move**2 for move in moves) / max(len(moves), 1)
-    terms = _DEVIATIONS * np.sqrt(variance) / _ROUNDING
-    scales: Array = np.maximum(abs(exact), np.minimum(terms, _largest_alike(abs(exact))))
-    return scales
+    terms: Array = _DEVIATIONS * np.sqrt(variance) / _ROUNDING
+    return terms
 
 
 def _finite(array: Array) -> Array:
     return np.nan_to_num(array.astype(np.float64), nan=0, posinf=0, neginf=0)
 
 
-def _largest_alike(sizes: Array) -> Array:
-    """For each element, the largest in its row that no great step parts from it.
+def _largest_alike(sizes: Array, axis: int) -> Array:
+    """For each element, the largest along an axis that no great step parts from it.
 
     Below 1 there are no steps: probabilities have any magnitude, and only their terms say how exact they can be.
     """
     if not sizes.size:
         return sizes
     floor = min(magnitude(sizes), 1) or 1
-    rows = np.maximum(sizes, floor).reshape(-1, sizes.shape[-1] if sizes.ndim else 1)
+    moved = np.moveaxis(np.maximum(sizes, floor), axis, -1)
+    rows = moved.reshape(-1, moved.shape[-1])
     order = rows.argsort()
     ascending = np.take_along_axis(rows, order, 1)
     # Of numbers that scatter around 0, the k smallest lie a factor r below the next with a probability of r ** -k.
@@ -80,4 +101,4 @@ def _largest_alike(sizes: Array) -> Array:
     tops = np.where(is_last_alike, ascending, np.inf)
     next_tops = np.minimum.accumulate(tops[:, ::-1], 1)[:, ::-1]
     np.put_along_axis(rows, order, next_tops, 1)
-    return rows.reshape(sizes.shape)
+    return np.moveaxis(rows.reshape(moved.shape), -1, axis)
