@@ -38,7 +38,7 @@ _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "broadcast": lambda a, b: b if a == 1 else a,
     "nonzero": lambda a, b: a or b,
 }
-# The limits that inference takes for granted: on one size, and on a product of sizes.
+# The limits that inference takes for granted: on one size, and on the elements of one tensor.
 MAX_SIZE = 2**31 - 1
 MAX_ELEMENTS = 2**48
 
@@ -169,7 +169,8 @@ def conditions_on(symbol: Symbol) -> tuple[Symbol, ...]:
 
 def unknown_dim() -> Symbol:
     """A dim that equals only itself."""
-    return atom(f"?{next(_serial)}")
+    # With a fixed width, the order and the length of names do not depend on how many the process has made before.
+    return atom(f"?{next(_serial):09}")
 
 
 def _read(text: str) -> Dim:
@@ -267,26 +268,51 @@ def bounds_of(dim: Dim) -> Bounds:
             function, left, right = dim._call
             dim._bounds = _call_bounds(function, bounds_of(left), bounds_of(right))
         elif dim._terms is not None:
-            terms = [_term_bounds(factors, scale) for factors, scale in dim._terms.items()]
-            dim._bounds = Bounds(sum(term.least for term in terms), sum(term.most for term in terms))
+            dim._bounds = _bounds_as_elements(dim)
         else:
             return ANY_SIZE
     return dim._bounds
 
 
-def _term_bounds(factors: Iterable[Symbol], scale: int) -> Bounds:
-    least = 1
-    most = 1
-    largest_factor = 0
-    for factor in factors:
-        bounds = bounds_of(factor)
-        corners = [a * b for a in (least, most) for b in bounds]
-        least = min(corners)
-        most = max(corners)
-        largest_factor = max(largest_factor, *map(abs, bounds))
-    limit = max(MAX_ELEMENTS, largest_factor)
-    ends = (max(-limit, min(end, limit)) * scale for end in (least, most))
-    return Bounds(*sorted(ends))
+def fits(dim: Dim, limits: Bounds) -> bool:
+    """Whether an integer type with these limits holds `dim`, so that computing it does not wrap round.
+
+    Only for this is a product of sizes taken to count the elements of some tensor, if it has no size more than twice.
+    That is no bound on the product: `bounds_of` knows none.
+    """
+    estimates = (estimate(dim) for estimate in (bounds_of, _bounds_as_elements))
+    return any(limits.least <= least and most <= limits.most for least, most in estimates)
+
+
+def _bounds_as_elements(dim: Dim) -> Bounds:
+    if not isinstance(dim, Symbol) or dim.is_plain:
+        return bounds_of(dim)
+    if dim._call is not None:
+        function, left, right = dim._call
+        return _call_bounds(function, _bounds_as_elements(left), _bounds_as_elements(right))
+    terms = []
+    for factors, scale in terms_of(dim).items():
+        each = [_bounds_as_elements(factor) for factor in factors]
+        least, most = _product_bounds(each)
+        if all(factors.count(factor) <= 2 for factor in factors):
+            limit = max([MAX_ELEMENTS, *(abs(end) for bounds in each for end in bounds)])
+            least, most = max(least, -limit), min(most, limit)
+        terms.append((Bounds(least, most), scale))
+    return _sum_bounds(terms)
+
+
+def _product_bounds(factors: Iterable[Bounds]) -> Bounds:
+    total = Bounds(1, 1)
+    for bounds in factors:
+        corners = [a * b for a in total for b in bounds]
+        total = Bounds(min(corners), max(corners))
+    return total
+
+
+def _sum_bounds(terms: Iterable[tuple[Bounds, int]]) -> Bounds:
+    """Of some numbers, each with its coefficient."""
+    ends = [sorted((least * scale, most * scale)) for (least, most), scale in terms]
+    return Bounds(sum(least for least, _ in ends), sum(most for _, most in ends))
 
 
 def _call_bounds(function: str, a: Bounds, b: Bounds) -> Bounds:

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 from gerewrite.verify import plans, reduction, regions
 from gerewrite.verify.lowering import UnverifiableError, draft, finish
-from gerewrite.verify.mapped import Feed, Mapped, feed_of
+from gerewrite.verify.mapped import Feed, Mapped, feed_of, is_large
 from gerewrite.verify.plans import Coverage, Draw
 from gerewrite.verify.regions import Region
 from gerewrite.verify.sides import Side
@@ -26,13 +25,11 @@ from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import PROVED, Verdict
 
 if TYPE_CHECKING:
-    from gerewrite.verify.solver.logic import Prover
+    from gerewrite.verify.solver.logic import Workspace
     from gerewrite.verify.solver.proof import Answer
 
-# The solver is not asked about larger regions; nor again about a structure once it has failed on this many sites.
-_MAX_NODES, _MAX_FAILED_SITES = 300, 4
-# A question with exact float arithmetic may take a hundred times as long as another. A run gets this many.
-_EXACT_QUESTIONS = 8
+# The solver is not asked about larger regions.
+_MAX_NODES = 300
 # A constant above this stands for infinity, and says nothing of how large an ordinary input is.
 _MAX_REACH = 1e15
 
@@ -64,36 +61,43 @@ class Means:
     reference: bool = False
     # Whether the user has assumed that no value is NaN or infinite, but for what masks put there.
     finite: bool = False
-    exact_questions: int = _EXACT_QUESTIONS
 
     @functools.cached_property
-    def prover(self) -> Prover:
+    def workspace(self) -> Workspace:
         """Imported on first use, since z3 takes as long to load as a small run does."""
-        from gerewrite.verify.solver.logic import Prover
+        from gerewrite.verify.solver.logic import Workspace
 
-        return Prover()
+        return Workspace()
 
 
-@functools.cache
-def has_solver() -> bool:
-    """Whether z3 is installed."""
-    return importlib.util.find_spec("z3") is not None
+class Criteria(NamedTuple):
+    """What the two sides of a site are held to."""
+
+    tolerance: float = 0.0
+    # Whether no leaf but a mask holds a NaN or an infinity.
+    finite: bool = False
+    # Whether something later can tell 0 from -0.
+    signed_zeros: bool = False
 
 
 class Comparison:
     """Raises `UnverifiableError` if the regions cannot be written as ONNX. `facts` has each leaf's type by number."""
 
-    def __init__(self, site: Site, facts: Sequence[Facts], tolerance: float, means: Means, *, is_guess: bool) -> None:
+    def __init__(self, site: Site, facts: Sequence[Facts], criteria: Criteria, means: Means, *, is_guess: bool) -> None:
         self.facts = facts
-        self._tolerance = tolerance
+        self.is_guess = is_guess
+        self._criteria = criteria
+        self._tolerance = criteria.tolerance
         self._means = means
         self._numbers = site.numbers
         self._drafts = [draft(side, self._numbers, facts) for side in (site.old, site.new)]
         # Nothing can be proved of leaves whose types are guessed.
         is_small = len(site.old.nodes) + len(site.new.nodes) <= _MAX_NODES
-        self._failures_left = _MAX_FAILED_SITES if is_small and not is_guess and has_solver() else 0
+        self._asks_solver = is_small and not is_guess
+        self._answers: dict[Hashable, Answer] = {}
         self._sites = 0
-        self._for_any_weights: Verdict | None = None
+        self._proof: Verdict | None = None
+        self._on_drawn_weights: Verdict | None = None
         self._last: tuple[list[Tensor | None], Verdict] | None = None
         self._trial: Trial | UnverifiableError | None = None
         self._reduced: list[Trial] | None = None
@@ -105,20 +109,28 @@ class Comparison:
         if self._trial is None:
             try:
                 old, new = (Side(finish(each)) for each in self._drafts)
-                self._trial = Trial(old, new, self._numbers, self.facts, reference=self._means.reference)
+                self._trial = self._new_trial(old, new, self._numbers, self.facts)
             except UnverifiableError as error:
                 self._trial = error
         if isinstance(self._trial, UnverifiableError):
             raise self._trial
         return self._trial
 
+    def _new_trial(
+        self, old: Region | Side, new: Region | Side, numbers: Mapping[Value, int], facts: Sequence[Facts]
+    ) -> Trial:
+        _, finite, signed_zeros = self._criteria
+        return Trial(
+            old, new, numbers, facts, reference=self._means.reference, finite=finite, signed_zeros=signed_zeros
+        )
+
     def verdict(self, site: Site) -> Verdict:
-        """For a site of this structure."""
-        if self._for_any_weights is not None:
-            return self._for_any_weights
+        """For a site of this structure, on its own weights, unless a proof holds for any."""
+        if self._proof is not None:
+            return self._proof
         weights = {number: leaf for number, leaf in enumerate(site.leaves) if regions.is_weight(leaf)}
         tensors = [leaf.tensor() for leaf in weights.values()]
-        if self._last is None or self._last[0] != tensors:
+        if self._last is None or not all(map(_are_alike, self._last[0], tensors)):
             try:
                 self._last = tensors, self._new_verdict(site, weights)
             except UnverifiableError as error:
@@ -130,38 +142,44 @@ class Comparison:
         given = site.constants()
         # A weight that both sides read may be any tensor. Of one that a rule has computed, the values matter.
         shared = {number for number, leaf in weights.items() if leaf in site.old.leaves and leaf in site.new.leaves}
-        known = _solver_constants(given, shared) if self._failures_left else {}
+        known = _solver_constants(given, shared) if self._asks_solver else {}
         answer = self._ask(site, known, exact_floats=False)
         if answer is not None and answer.is_proved:
             verdict = self._proved(site, given)
+            verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or answer.may_flip_zeros)
             if verdict.is_proved and weights.keys().isdisjoint(known):
-                self._for_any_weights = verdict
+                self._proof = verdict
             return verdict
         suggested = answer.samples if answer else ()
         are_kept = all(leaf in site.old.leaves and is_float(leaf.dtype) for leaf in weights.values())
-        if self._sites == 2 and are_kept:
+        if self._sites == 2 and are_kept and not self.trial().has_steps(given):
             scalars = {number: feed for number, feed in given.items() if number not in weights}
-            verdict = self._sampled(site, scalars, suggested)
-            if verdict.is_equal:
-                self._for_any_weights = verdict
-                return verdict
-        verdict = self._sampled(site, given, suggested)
-        if answer is not None and answer.has_float_arithmetic and verdict.is_equal and not verdict.is_proved:
-            verdict = self._with_exact_floats(site, given, known, verdict)
-        if answer is not None and not verdict.is_proved:
-            self._failures_left -= 1
-        return verdict
+            self._on_drawn_weights = self._sampled(site, scalars, suggested)
+        if are_kept and (drawn := self._on_drawn_weights) is not None and drawn.is_equal:
+            # The structure has had every kind of sample twice. What is left to try is these weights.
+            verdict = self.trial().run(given, self._tolerance, seed=self._means.seed, coverage=Coverage.WEIGHTS)
+            verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or drawn.may_flip_zeros)
+        else:
+            verdict = self._sampled(site, given, suggested)
+        if answer is None:
+            return verdict
+        if answer.has_float_arithmetic and verdict.is_equal and not verdict.is_proved:
+            return self._with_exact_floats(site, given, known, verdict)
+        return dataclasses.replace(verdict, is_provable=answer.is_complete and not answer.has_float_arithmetic)
 
     def _ask(self, site: Site, known: Mapping[int, Array], *, exact_floats: bool) -> Answer | None:
         # One run of a region of constants shows all that there is to see.
         only_computes = all(leaf.is_const for leaf in site.leaves) and any(is_float(each.dtype) for each in self.facts)
-        if not self._failures_left or only_computes:
+        if not self._asks_solver or only_computes:
             return None
         from gerewrite.verify.solver.proof import Question, ask
 
-        old, new = (each.graph for each in self._drafts)
-        question = Question(old, new, self.facts, known, _reach(known))
-        return ask(self._means.prover, question, exact_floats=exact_floats)
+        key = (exact_floats, *((number, _summary(array)) for number, array in known.items()))
+        if key not in self._answers:
+            old, new = (each.graph for each in self._drafts)
+            question = Question(old, new, self.facts, known, _reach(known), self._criteria.signed_zeros)
+            self._answers[key] = ask(self._means.workspace, question, exact_floats=exact_floats)
+        return self._answers[key]
 
     def _proved(self, site: Site, given: Mapping[int, Feed]) -> Verdict:
         """A proof is about what operators mean. Whether the runtime can load and run the new ones is another matter."""
@@ -175,12 +193,13 @@ class Comparison:
     def _sampled(self, site: Site, given: Mapping[int, Feed], suggested: Sequence[Draw]) -> Verdict:
         """What a smaller version of the region shows need not be true of it, so only agreement counts there."""
         trial, seed = self.trial(), self._means.seed
-        coverage = Coverage.ALL
+        coverage, may_flip_zeros = Coverage.ALL, False
         for smaller in self._smaller(site, given) if trial.is_large else ():
             scaled = {number: feed for number, feed in given.items() if self.facts[number].data is None}
-            if smaller.run(scaled, self._tolerance, seed=seed).is_equal:
-                coverage = Coverage.SIZES
-        return trial.run(given, self._tolerance, seed=seed, suggested=suggested, coverage=coverage)
+            if (reduced := smaller.run(scaled, self._tolerance, seed=seed)).is_equal:
+                coverage, may_flip_zeros = Coverage.SIZES, reduced.may_flip_zeros
+        verdict = trial.run(given, self._tolerance, seed=seed, suggested=suggested, coverage=coverage)
+        return dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or may_flip_zeros)
 
     def _smaller(self, site: Site, given: Mapping[int, Feed]) -> list[Trial]:
         """The trial of the first reduction that is small enough and runs, if there is one."""
@@ -191,7 +210,7 @@ class Comparison:
                 if reduction.largest_leaf(facts, constants) > plans.BIG // 4:
                     continue
                 try:
-                    trial = Trial(site.old, site.new, site.numbers, facts, reference=self._means.reference)
+                    trial = self._new_trial(site.old, site.new, site.numbers, facts)
                     trial.probe({number: feed for number, feed in given.items() if facts[number].data is None})
                 except UnverifiableError:
                     continue
@@ -205,13 +224,12 @@ class Comparison:
         """Sides that have differed by an ulp cannot be proved equal, and without a step they cannot part suddenly."""
         trial = self.trial()
         may_part = not self._tolerance and trial.has_steps(given)
-        if not (sampled.is_exact or may_part) or not self._means.exact_questions:
+        if not (sampled.is_exact or may_part):
             return sampled
-        self._means.exact_questions -= 1
         answer = self._ask(site, known, exact_floats=True)
-        if answer is None or answer.is_proved:
-            return dataclasses.replace(sampled, is_proved=answer is not None)
-        if not answer.samples or self._tolerance:
+        if answer is not None and answer.is_proved:
+            return dataclasses.replace(sampled, is_proved=True, may_flip_zeros=answer.may_flip_zeros)
+        if answer is None or not answer.samples or self._tolerance:
             return sampled
         tried = trial.run(given, seed=self._means.seed, suggested=answer.samples, coverage=Coverage.NONE)
         return tried if tried.different else sampled
@@ -223,6 +241,19 @@ def _solver_constants(given: Mapping[int, Feed], left_open: set[int]) -> dict[in
 
     arrays = {number: feed for number, feed in given.items() if not isinstance(feed, Mapped)}
     return {number: array for number, array in arrays.items() if number not in left_open and can_write_down(array)}
+
+
+def _are_alike(a: Tensor | None, b: Tensor | None) -> bool:
+    """Whether two weights of one type are known to be equal, as the ones are that a rule makes at each site."""
+    if a is b or a is None or b is None or is_large(a):
+        return a is b
+    first, second = a.array(), b.array()
+    return first is not None and second is not None and first.tobytes() == second.tobytes()
+
+
+def _summary(array: Array) -> bytes:
+    """Enough of a constant that the solver can write down to tell it from another of its type."""
+    return array.reshape(-1)[:256].tobytes()
 
 
 def _reach(constants: Mapping[int, Array]) -> float:

@@ -1,14 +1,24 @@
-"""What lies before a region, and may rule out the input on which its two sides differ."""
+"""What lies around a region, and decides which inputs can reach it."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
+
 from gerewrite.ir import order
+from gerewrite.ir.desc import is_float
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
+from gerewrite.verify.landmarks import KEEPS_A_MASK, takes_a_mask
 from gerewrite.verify.lowering import can_run
 
 # Operators that mix their operands with weights. What comes out of one may be any numbers.
 _MIXING = frozenset("Conv ConvTranspose Einsum Gemm Linear MatMul".split())
+# Functions that come to the ends of their range at 0 or far out, where samples lie anyway.
+_REACHING_THEIR_ENDS = frozenset(
+    "Abs Add Cast Clip Div Erf Exp HardSigmoid Max Min Mul Neg Relu Sigmoid Sign Softmax Softplus Softsign Sqrt Sub "
+    "Tanh".split()
+)
 MAX_NODES = 400
 
 
@@ -21,6 +31,43 @@ def sources_without_weights(leaves: list[Value]) -> set[Node]:
     for leaf in leaves:
         found |= _all_behind(leaf)
     return found
+
+
+def hands_on_samples(node: Node) -> bool:
+    """Whether samples of its operand bring about the whole range of its result.
+
+    That is not so of a sum or a norm, whose extremes take inputs that no sample is like.
+    """
+    variables = {value for value in order.reads(node) if not value.is_const and value.facts().data is None}
+    if Trait.REARRANGES in node.traits:
+        return True
+    return _name_of(node) in _REACHING_THEIR_ENDS and len(variables) == 1
+
+
+def computed_without_floats(nodes: Iterable[Node], leaves: Collection[Value]) -> set[Node]:
+    """Of some nodes in running order, those that depend on the elements of no floating-point input."""
+    continuous = {leaf for leaf in leaves if is_float(leaf.dtype) and not leaf.is_const}
+    found = set()
+    for node in nodes:
+        if node.type in ("Shape", "Size") or continuous.isdisjoint(order.reads(node)):
+            found.add(node)
+        else:
+            continuous.update(node.outputs)
+    return found
+
+
+def may_be_a_mask(values: Iterable[Value]) -> bool:
+    """Whether one of these may be added to the scores of a Softmax."""
+    stack = [value for value in values if is_float(value.dtype)]
+    seen = set(stack)
+    while stack and len(seen) < MAX_NODES:
+        for reader, port in stack.pop().readers:
+            if takes_a_mask(reader, port):
+                return True
+            if reader.type in KEEPS_A_MASK and reader.outputs[0] not in seen:
+                seen.add(reader.outputs[0])
+                stack.append(reader.outputs[0])
+    return False
 
 
 def _all_behind(leaf: Value) -> set[Node]:

@@ -39,8 +39,9 @@ _INVERSES: dict[str, Callable[[float], float]] = {
     "Sigmoid": lambda y: math.log(y / (1 - y)),
 }
 # What an additive mask passes through on its way to a Softmax.
-_KEEPS_A_MASK = frozenset("Add Cast Expand Identity Reshape Slice Squeeze Transpose Unsqueeze Where".split())
-_SOFTMAXES = ("Softmax", "LogSoftmax")
+KEEPS_A_MASK = frozenset("Add Cast Expand Identity Reshape Slice Squeeze Transpose Unsqueeze Where".split())
+# The operators that take a Softmax, by the port at which they take what is added to its scores.
+_MASK_PORTS = {"Softmax": 0, "LogSoftmax": 0, "Attention": 3, "MultiHeadAttention": 5, "GroupQueryAttention": 10}
 # A larger constant stands for infinity, or for the end of an axis.
 _LARGEST = 1e15
 _MAX_PER_CONSTANT, _MAX_PER_LEAF, _MAX_VISITS = 4, 12, 4000
@@ -66,7 +67,7 @@ class Landmarks:
         # A bound that both sides have says little. One that a rewrite has dropped, added or moved says much.
         self.bounds = [each for each in dict.fromkeys((*before, *after)) if before.count(each) != after.count(each)]
         self.shared_bounds = [each for each in dict.fromkeys(before) if each not in self.bounds]
-        self.additive_masks = _additive_masks(old)
+        self.additive_masks = additive_masks(old)
 
     def _survey(self, graph: Graph) -> list[Bound]:
         bounds: list[Bound] = []
@@ -211,7 +212,7 @@ def _summed_by(value: Value) -> Value | None:
     while node is not None and node.operands and (operand := node.operands[0]) is not None:
         if node.type in ("CumSum", "ReduceSum"):
             return operand
-        node = operand.producer if node.type in _KEEPS_A_MASK else None
+        node = operand.producer if node.type in KEEPS_A_MASK else None
     return None
 
 
@@ -219,15 +220,21 @@ def _is_symbol(element: object) -> bool:
     return isinstance(element, Symbol)
 
 
-def _additive_masks(graph: Graph) -> set[str]:
+def takes_a_mask(node: Node, port: int) -> bool:
+    """Whether -inf at this port hides something from a Softmax."""
+    return _MASK_PORTS.get(node.type) == port
+
+
+def additive_masks(graph: Graph) -> set[str]:
     """The float leaves that reach a Softmax without being scaled or mixed."""
-    stack = [value for node in graph.get_all_nodes() if node.type in _SOFTMAXES for value in node.operands if value]
+    operands = ((node, port, value) for node in graph.get_all_nodes() for port, value in enumerate(node.operands))
+    stack = [value for node, port, value in operands if value and takes_a_mask(node, port)]
     seen: set[Value] = set()
     while stack:
         value = stack.pop()
         if value not in seen and value.producer is not None and is_float(value.facts().dtype):
             seen.add(value)
-            if value.producer.type in _KEEPS_A_MASK:
+            if value.producer.type in KEEPS_A_MASK:
                 stack += order.reads(value.producer)
     return {value.name for value in seen if value.live_producer().role is Role.INPUT}
 

@@ -31,9 +31,6 @@ class Needs:
         self.bounds: dict[str, list[Dim | None]] = {}
         self.computed: set[str] = set()
         self.slice_bounds: set[int] = set()
-        # The queries and keys of a masked attention. With an infinity among them a masked score is inf - inf, which
-        # a fused kernel never computes. Rows without a finite score are tried through the mask instead.
-        self.finite: set[str] = set()
         self.divides = self.casts = self.nan_unspecified = self.is_empty = False
         # Attributes have 32 bits, so an operator with a floating-point one is no more precise than that.
         self.has_float_attributes = False
@@ -71,8 +68,6 @@ class Needs:
             info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
             self.limits = max(low, info.min // 2), min(high, info.max // 2)
         self.nan_unspecified |= Trait.NAN_UNSPECIFIED in traits
-        if node.type == "Softmax" and inputs[0] is not None:
-            self.finite |= _leaves_behind(_masked_products(inputs[0]))
         if node.type == "Slice":
             stored = [node.frozen_attrs().get(key, ()) for key in ("starts", "ends")]
             bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]
@@ -88,26 +83,6 @@ class Needs:
 
 def _adds_floats(node: Node) -> bool:
     return node.type in ("Add", "Sub", "Sum") and is_float(node.outputs[0].dtype)
-
-
-def _masked_products(scores: Value) -> list[Value]:
-    """The results of matrix products that become these scores once a mask is added or applied."""
-    products, stack = [], [(scores, False)]
-    seen = set(stack)
-    while stack:
-        value, is_masked = stack.pop()
-        node = value.producer
-        if node is None:
-            continue
-        if node.type in ("MatMul", "Einsum") and is_masked:
-            products.append(value)
-        elif Trait.ELEMENTWISE in node.traits or node.type in ("Cast", "Reshape"):
-            variables = [each for each in order.reads(node) if not each.is_const]
-            is_masked |= node.type in ("Add", "Where") and len(variables) > 1
-            earlier = [(each, is_masked) for each in variables if (each, is_masked) not in seen]
-            seen.update(earlier)
-            stack += earlier
-    return products
 
 
 def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:

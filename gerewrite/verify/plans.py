@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import Array, DType, Facts, is_float
-from gerewrite.ir.dims import Dim, Shape, substitute
+from gerewrite.ir.dims import MAX_ELEMENTS, Dim, Shape, substitute
 from gerewrite.verify import sampler
-from gerewrite.verify.landmarks import Bound, Landmarks, around
+from gerewrite.verify.extents import Extents
+from gerewrite.verify.landmarks import Bound, Landmarks, additive_masks, around
 from gerewrite.verify.lowering import Lowered
 from gerewrite.verify.mapped import Feed, Feeds
 from gerewrite.verify.needs import Needs
@@ -25,7 +26,7 @@ from gerewrite.verify.sizes import SizeChooser, Sizes
 BIG, TOO_BIG = 1 << 19, 1 << 28
 # In elements of all the tensors of one run: what a sample at another size may cost, and what counts as cheap.
 _MAX_VARIED_WORK, CHEAP_WORK = 1 << 25, 1 << 26
-_MAX_SHARED_BOUNDS = 2
+_MAX_SHARED_BOUNDS, _MAX_EXTENTS = 2, 3
 # Small results are drawn again until this many elements have been compared.
 _ENOUGH, _MAX_DRAWS = 32, 8
 # What a sample may cost that is aimed at a suspected fault, such as a size beyond a window.
@@ -39,14 +40,16 @@ _MAX_APPROXIMATED = 100
 
 
 class Coverage(enum.IntEnum):
-    """Which samples are drawn, besides those that the solver suggests. Each has those before it too."""
+    """Which samples are drawn, besides those that the solver suggests."""
 
     NONE = 0
+    # What shows all of the weights: small, large and positive ones, and sizes that span each table and kernel.
+    WEIGHTS = 1
     # Ordinary ones, at several sizes.
-    SIZES = 1
-    # Small, large and positive ones.
-    SCALES = 2
-    ALL = 3
+    SIZES = 2
+    # Both, and the sizes that the regions' own numbers call for.
+    SCALES = 3
+    ALL = 4
 
 
 class Pinned(NamedTuple):
@@ -71,14 +74,20 @@ class Draw(NamedTuple):
 
 
 class Plan:
-    """`facts` has the type of each leaf by number, and `weights` the numbers of the floating-point constants."""
+    """`facts` has the type of each leaf by number, and `weights` the numbers of the floating-point constants.
 
-    def __init__(self, old: Lowered, new: Lowered, facts: Sequence[Facts], weights: set[int]) -> None:
+    With `finite`, no leaf but a mask is drawn with a NaN or an infinity in it.
+    """
+
+    def __init__(self, old: Lowered, new: Lowered, facts: Sequence[Facts], weights: set[int], *, finite: bool) -> None:
         self.facts = facts
         self.weights = weights
         self.needs = Needs(old.graph, new.graph)
-        self.chooser = SizeChooser(facts, old.demands)
-        self.chooser.bounds |= self.needs.slice_bounds
+        names = {f"leaf{number}" for number in range(len(facts))}
+        self._finite = names - additive_masks(old.graph) if finite else set()
+        self.extents = Extents(old.graph, new.graph)
+        self.chooser = SizeChooser(facts, old.demands, self.extents.periods, self.extents.reach)
+        self.chooser.slices |= self.needs.slice_bounds
         computed = (value for node in old.graph.get_all_nodes() if node.operands for value in node.outputs)
         self._shapes = Counter((value.cached_facts or Facts()).shape or () for value in computed)
 
@@ -111,7 +120,7 @@ class Plan:
             yield from (Draw(sampler.VAST, sizes, number) for number in floats[:_MAX_MASKED])
         if sampler.INFINITE in kinds:
             # With infinities in every leaf the original is mostly NaN, and shows little.
-            floats = [number for number in floats if f"leaf{number}" not in self.needs.finite]
+            floats = [number for number in floats if f"leaf{number}" not in self._finite]
             yield from (Draw(sampler.MASKED, sizes, number) for number in floats[:_MAX_MASKED])
         for _ in range(min(math.ceil(_ENOUGH / max(produced, 1)), _MAX_DRAWS) - 1):
             yield from (Draw(kind, sizes) for kind in (sampler.ORDINARY, *kinds) if kind is not sampler.ZERO)
@@ -190,6 +199,37 @@ class Plan:
             if self.work(other) <= limit and self.elements(other) <= self.elements(sizes) + 16 * BIG:
                 yield Draw(sampler.ORDINARY, other)
 
+    def even_and_odd(self, sizes: Sizes) -> Iterator[Draw]:
+        """Ordinary samples with all sizes even, and with all odd."""
+        return self._affordable(self.chooser.at_remainders(sizes, 2, singly=False), max(BIG, 4 * self.work(sizes)))
+
+    def at_extents(self, sizes: Sizes) -> Iterator[Draw]:
+        """Ordinary samples at the sizes that the regions' strides, kernels and other numbers call for."""
+        chooser, extents = self.chooser, self.extents
+        for period in extents.periods[-_MAX_EXTENTS:] or ([2] if extents.reach else []):
+            yield from self._affordable(chooser.at_remainders(sizes, period, singly=True), _MAX_VARIED_WORK)
+        # Most such numbers are no limits, so they get less.
+        for limit in extents.limits[-_MAX_EXTENTS:]:
+            yield from self._affordable(chooser.at_size(sizes, limit + 1), BIG)
+
+    def through_tables(self, sizes: Sizes) -> Iterator[Draw]:
+        """Ordinary samples at sizes that take in half of each table, all of it, and more."""
+        for extent in self.extents.tables[-_MAX_EXTENTS:]:
+            for size in (extent // 2 + 1, extent, extent + 1):
+                yield from self._affordable(self.chooser.at_size(sizes, size), _MAX_VARIED_WORK)
+
+    def _affordable(self, options: Iterable[Sizes], most: int) -> Iterator[Draw]:
+        fixed = self.elements(dict.fromkeys(self.chooser.atoms, 1))
+        return (
+            Draw(sampler.ORDINARY, each)
+            for each in options
+            if max(self.work(each), self.elements(each) - fixed) <= most
+        )
+
+    def is_possible(self, sizes: Sizes) -> bool:
+        """Whether the sizes meet the assumptions, and any machine could hold such tensors."""
+        return self.chooser.allows(sizes) and self.work(sizes) + self.elements(sizes) <= MAX_ELEMENTS
+
     def batches(self, draws: Sequence[Draw], *, one_by_one: bool) -> Iterator[list[Draw]]:
         """The draws in groups that are small enough to hold at once."""
         batch: list[Draw] = []
@@ -227,7 +267,7 @@ class Plan:
         return feeds
 
     def _kind_for(self, number: int, draw: Draw) -> Kind:
-        must_be_finite = f"leaf{number}" in self.needs.finite and is_float(self.facts[number].dtype)
+        must_be_finite = f"leaf{number}" in self._finite and is_float(self.facts[number].dtype)
         if draw.only not in (None, number) or (must_be_finite and draw.kind in sampler.NOT_FINITE):
             return sampler.ORDINARY
         return draw.kind

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -16,18 +17,22 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify import context, refutation, regions
-from gerewrite.verify.comparison import Comparison, Means, Site, has_solver
+from gerewrite.verify.comparison import Comparison, Criteria, Means, Site
 from gerewrite.verify.counterexample import with_named_input
 from gerewrite.verify.lowering import UnverifiableError, can_run, lower
 from gerewrite.verify.regions import Region
+from gerewrite.verify.signed_zeros import sign_of_zero_matters
 from gerewrite.verify.sizes import atoms_of
+from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import PROVED, Fault, Verdict
 
 _WIDENINGS = (1, 1, 2, 4, 8)
 _MAX_CACHED = 128
 # Unless a bound calls for more, sizes are drawn no larger than this.
 _USUAL_SIZE = 7
-_GUESSED_RANKS = (2, 3, 4, 1, 0)
+_GUESSED_RANKS = (2, 3, 4, 5, 1, 0)
+# Among leaves of unknown rank, so many are each tried with fewer axes than the others, and with more.
+_MAX_RANKED_APART = 3
 
 
 class Checker:
@@ -36,7 +41,7 @@ class Checker:
     def __init__(self, seed: int = 0, *, reference: bool = False, finite: bool = False) -> None:
         """With `reference`, ONNX's own evaluator decides even where onnxruntime is installed."""
         self._means = Means(seed, reference, finite)
-        self._known: dict[Hashable, Comparison | Verdict] = {}
+        self._known: dict[Hashable, list[Comparison] | Verdict] = {}
 
     def compare(
         self, pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], tolerance: float = 0.0
@@ -45,6 +50,7 @@ class Checker:
 
         The leaves take any value of their types. Before a difference counts, the region is widened
         to the producers that may rule out the inputs that showed it: an Abs after a Relu may go.
+        It takes a proof to overrule the difference, unless the wider region's samples are as telling.
         Whatever inference had wrong on such an input is withdrawn. A fault of the check's own leaves it unverified.
         """
         try:
@@ -59,27 +65,38 @@ class Checker:
     ) -> Verdict:
         if all(regions.are_twins(old, new, inside) for old, new in pairs):
             return PROVED
+        values = [value for pair in pairs for value in pair]
+        criteria = Criteria(tolerance, finite=self._means.finite and not context.may_be_a_mask(values))
+        verdict = self._in_context(pairs, inside, criteria)
+        if verdict.is_equal and verdict.may_flip_zeros and any(map(sign_of_zero_matters, values)):
+            return self._in_context(pairs, inside, criteria._replace(signed_zeros=True))
+        return verdict
+
+    def _in_context(
+        self, pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], criteria: Criteria
+    ) -> Verdict:
         narrow = guilty = _site(pairs, inside, set())
-        best = self._compare(narrow, tolerance)
+        best = self._compare(narrow, criteria)
         if best.is_equal:
             return best
         # Where each side has leaves of its own, a failure may only show that those were drawn apart.
         before, after = set(narrow.old.leaves), set(narrow.new.leaves)
         may_be_an_artefact = best.fault is Fault.FAILS and before - after and after - before
-        # Samples of a wider region would miss a rare value whether it can occur or not. Only a proof rules it out.
-        needs_a_proof = _is_rare(best) and has_solver()
-        for site, verdict in self._widened(narrow, best, inside, tolerance):
-            if verdict.is_equal and needs_a_proof and not verdict.is_proved:
-                continue
-            if verdict.is_equal and best.different and not verdict.is_proved:
+        first = (narrow, best) if best.different else None
+        for site, verdict in self._widened(narrow, best, inside, criteria):
+            if verdict.is_equal and first and not verdict.is_proved:
+                if not _may_stand_for(site, *first):
+                    continue
                 # This region's samples may only be blunter, as where a drawn leaf is multiplied by the least float.
                 nodes = context.sources_without_weights(narrow.leaves) | {*site.old.nodes, *site.new.nodes}
                 widest = _site(pairs, inside, nodes)
-                if widest.leaves != site.leaves and (second := self._compare(widest, tolerance)).different:
+                if widest.leaves != site.leaves and (second := self._compare(widest, criteria)).different:
                     best, guilty = second, widest
                     break
             if verdict.is_equal:
                 return verdict
+            if verdict.different:
+                first = first or (site, verdict)
             is_more_telling = verdict.different and (not best.different or _is_aimed(verdict))
             if is_more_telling or (may_be_an_artefact and verdict.never_runs):
                 best, guilty = verdict, site
@@ -88,7 +105,7 @@ class Checker:
         return best
 
     def _widened(
-        self, narrow: Site, verdict: Verdict, inside: Callable[[Node], bool], tolerance: float
+        self, narrow: Site, verdict: Verdict, inside: Callable[[Node], bool], criteria: Criteria
     ) -> Iterator[tuple[Site, Verdict]]:
         """Ever wider regions around a site, each with its verdict."""
         pairs = list(zip(narrow.old.outputs, narrow.new.outputs, strict=True))
@@ -100,15 +117,15 @@ class Checker:
                 site = _site(pairs, inside, widened)
             if len(widened) == count or len(widened) > context.MAX_NODES:
                 break
-            verdict = self._compare(site, tolerance)
+            verdict = self._compare(site, criteria)
             yield site, verdict
         sources = context.sources_without_weights(narrow.leaves)
         if sources and sources != widened:
             # What has made the sides agree must stay inside, or the difference that it ruled out would be back.
             site = _site(pairs, inside, sources | widened if verdict.is_equal else sources)
-            yield site, self._compare(site, tolerance)
+            yield site, self._compare(site, criteria)
 
-    def _compare(self, site: Site, tolerance: float) -> Verdict:
+    def _compare(self, site: Site, criteria: Criteria) -> Verdict:
         old, new, leaves = site
         if old.outputs == new.outputs:
             return PROVED
@@ -117,37 +134,94 @@ class Checker:
             dialect.name,
             dialect.opset,
             id(dialect) if old.nodes and old.nodes[-1].domain else 0,
-            tolerance,
+            criteria,
             regions.structure((old, new), leaves),
         )
         known = self._known.get(key)
         if known is None:
-            known = self._prepare(site, tolerance)
+            known = self._prepare(site, criteria)
             if len(self._known) >= _MAX_CACHED:
                 del self._known[next(iter(self._known))]
             self._known[key] = known
         if isinstance(known, Verdict):
             return known
-        verdict = known.verdict(site)
+        comparison, verdict = _worst(known, site)
         verdict = dataclasses.replace(verdict, leaves=leaves, compares_sizes=_compares_sizes(old, new))
         if not verdict.different:
             return verdict
         # The comparison has the symbols of the first site of its structure.
-        own = dict(zip(atoms_of(known.facts), atoms_of([leaf.facts() for leaf in leaves]), strict=False))
+        own = dict(zip(atoms_of(comparison.facts), atoms_of([leaf.facts() for leaf in leaves]), strict=False))
         sizes = {own.get(name, name): size for name, size in verdict.sizes.items()}
         return with_named_input(dataclasses.replace(verdict, sizes=sizes))
 
-    def _prepare(self, site: Site, tolerance: float) -> Comparison | Verdict:
+    def _prepare(self, site: Site, criteria: Criteria) -> list[Comparison] | Verdict:
+        """A comparison for each guess at the leaves' types on which the original runs."""
         for node in (*site.old.nodes, *site.new.nodes):
             if (random := _random_part(node)) is not None:
                 return Verdict(unverified=f"{random.type} is random")
         failure = None
-        for facts, is_guess in _types(site.leaves):
-            try:
-                return Comparison(site, facts, tolerance, self._means, is_guess=is_guess)
-            except UnverifiableError as error:
-                failure = failure or error
+        for guesses, is_guess in _types(site.leaves):
+            comparisons = []
+            for facts in guesses:
+                try:
+                    comparisons.append(Comparison(site, facts, criteria, self._means, is_guess=is_guess))
+                except UnverifiableError as error:
+                    if is_guess and _original_runs(site, facts, self._means):
+                        return Verdict(unverified=f"on {', '.join(map(str, facts))}, {error}")
+                    failure = failure or error
+            if comparisons:
+                return comparisons
         return Verdict(unverified=str(failure))
+
+
+def _worst(comparisons: Sequence[Comparison], site: Site) -> tuple[Comparison, Verdict]:
+    """The first difference; or else the first doubt. What holds at one guessed type is not proved."""
+    results = []
+    for comparison in comparisons:
+        verdict = comparison.verdict(site)
+        if verdict.different or not comparison.is_guess:
+            return comparison, verdict
+        results.append((comparison, dataclasses.replace(verdict, is_proved=False)))
+    return max(results, key=lambda each: (each[1].unverified is not None, each[1].may_flip_zeros))
+
+
+def _original_runs(site: Site, facts: Sequence[Facts], means: Means) -> bool:
+    try:
+        Trial(site.old, site.old, site.numbers, facts, reference=means.reference).probe(site.constants())
+    except UnverifiableError:
+        return False
+    return True
+
+
+def _may_stand_for(wider: Site, site: Site, difference: Verdict) -> bool:
+    """Whether samples of a wider region are no blunter than those that showed a difference in this one.
+
+    If they are blunter, it takes a proof to rule the difference out.
+    """
+    # Samples would miss a rare value whether it can occur or not.
+    if _is_rare(difference):
+        return False
+    own = {*site.old.nodes, *site.new.nodes}
+    nodes = list(dict.fromkeys([*wider.old.nodes, *wider.new.nodes]))
+    added = {node for node in nodes if node not in own and not context.hands_on_samples(node)}
+    if not difference.is_provable:
+        # Masks and positions get samples of their own.
+        added -= context.computed_without_floats(nodes, wider.leaves)
+    return added <= _tying(site.leaves, nodes)
+
+
+def _tying(leaves: Sequence[Value], nodes: Sequence[Node]) -> set[Node]:
+    """Among `nodes`, those that compute leaves from one another or from a common source, and so tie them together.
+
+    An input on which such leaves were drawn apart is no counterexample.
+    """
+    within = set(nodes).__contains__
+    behind = {leaf: regions.collect([leaf], within) for leaf in leaves if not leaf.is_const}
+    readers = Counter(source for region in behind.values() for source in region.leaves if not source.is_const)
+    tied = [region for region in behind.values() if any(readers[source] > 1 for source in region.leaves)]
+    counts = Counter(node for region in tied for node in region.nodes)
+    # What lies behind them all only computes their source.
+    return {node for node, count in counts.items() if count < len(tied)}
 
 
 def _site(pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], widened: set[Node]) -> Site:
@@ -200,23 +274,31 @@ def _withdraw_refuted(old: Region, verdict: Verdict) -> None:
         type_state.withdraw(refutation.refuted(lower(old, numbers, facts), verdict.inputs))
 
 
-def _types(leaves: Sequence[Value]) -> Iterator[tuple[list[Facts], bool]]:
-    """The leaves' facts; or where a dtype or a rank is unknown, guesses to try in turn."""
+def _types(leaves: Sequence[Value]) -> Iterator[tuple[list[list[Facts]], bool]]:
+    """The leaves' facts; or where they are not all known, for each guess at the dtype, the guesses at the ranks."""
     facts = [leaf.facts() for leaf in leaves]
     if all(each.dtype is not None and each.shape is not None for each in facts):
-        yield facts, False
+        yield [facts], False
         return
     dtypes = [each.dtype for each in facts if each.dtype is not None]
+    unranked = [number for number, each in enumerate(facts) if each.shape is None]
     for dtype in dict.fromkeys([*filter(is_float, dtypes), np.dtype(np.float32), *dtypes]):
-        for rank in _GUESSED_RANKS if any(each.shape is None for each in facts) else (0,):
-            shape = tuple(unknown_dim() for _ in range(rank))
-            yield (
-                [
-                    Facts(dtype if f.dtype is None else f.dtype, shape if f.shape is None else f.shape, f.data)
-                    for f in facts
-                ],
-                True,
-            )
+        typed = [each._replace(dtype=dtype) if each.dtype is None else each for each in facts]
+        yield [_with_ranks(typed, ranks) for ranks in _ranks(unranked)], True
+
+
+def _ranks(unranked: Sequence[int]) -> Iterator[dict[int, int]]:
+    """The ranks to try, by leaf number."""
+    yield from (dict.fromkeys(unranked, rank) for rank in (_GUESSED_RANKS if unranked else [0]))
+    for number in unranked[:_MAX_RANKED_APART] if len(unranked) > 1 else ():
+        yield from ({**dict.fromkeys(unranked, 2), number: rank} for rank in (1, 3))
+
+
+def _with_ranks(facts: Sequence[Facts], ranks: Mapping[int, int]) -> list[Facts]:
+    """Leaves of one rank get one shape, and the others its last axes."""
+    dims = tuple(unknown_dim() for _ in range(max(ranks.values(), default=0)))
+    shapes = {number: dims[len(dims) - rank :] for number, rank in ranks.items()}
+    return [each._replace(shape=shapes.get(number, each.shape)) for number, each in enumerate(facts)]
 
 
 def _worth_including(old: Region, new: Region, *, is_stuck: bool) -> list[Node]:

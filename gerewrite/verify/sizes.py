@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from gerewrite.ir.desc import Facts
@@ -15,6 +16,10 @@ _ROWS = ((3, 5, 2, 7, 4, 6), (17, 19, 23, 18, 21, 22), (24, 48, 72, 96), (6,), (
 # Each of this many symbols is tried at its least size, at 1, and beyond the bound of a slice.
 _MAX_VARIED = 8
 MAX_BOUND = 8192
+# So many symbols are changed alone for each period and each extent. Up to this period, every remainder is tried.
+_MAX_SINGLED_OUT, _SHORT_PERIOD = 3, 4
+# Among so many symbols, each is tried as the sum of two others.
+_MAX_SUMMED = 4
 
 
 def atoms_of(facts: Sequence[Facts]) -> list[Symbol]:
@@ -27,9 +32,16 @@ def _symbols(facts: Sequence[Facts]) -> list[Symbol]:
 
 
 class SizeChooser:
-    """Distinct symbols get distinct sizes, unless an operator needs them equal."""
+    """Distinct symbols get distinct sizes, unless an operator needs them equal.
 
-    def __init__(self, facts: Sequence[Facts], demands: Iterable[Demand]) -> None:
+    `periods` are numbers that operators divide sizes by, and `reach` is the span of the widest kernel.
+    """
+
+    def __init__(
+        self, facts: Sequence[Facts], demands: Iterable[Demand], periods: Sequence[int] = (), reach: int = 0
+    ) -> None:
+        self._periods = periods
+        self._reach = reach
         self._dims = [dim for each in facts for dim in each.shape or () if isinstance(dim, Symbol)]
         symbols, self.atoms = _symbols(facts), atoms_of(facts)
         inner = [Facts(None, (each.shape or ())[1:], each.data) for each in facts]
@@ -39,13 +51,15 @@ class SizeChooser:
         self._conditions = [each for atom in self.atoms for each in conditions_on(atom) if each.atoms() <= known]
         self._demands = [*demands, *(Demand(a, b, True) for name, a, b in _calls(symbols) if name == "broadcast")]
         self._numbers = sorted({dim for each in facts for dim in each.shape or () if isinstance(dim, int) and dim > 1})
-        self.bounds = {dim for name, *pair in _calls(symbols) if name == "min" for dim in pair if isinstance(dim, int)}
+        clamps = [dim for name, *pair in _calls(symbols) if name == "min" for dim in pair]
+        self._clamps = {dim for dim in clamps if isinstance(dim, int)}
+        self._clamped = {atom for dim in clamps if isinstance(dim, Symbol) for atom in dim.atoms()}
+        # The starts and ends of the region's own slices, for its owner to add.
+        self.slices: set[int] = set()
 
     def candidates(self) -> Iterator[Sizes]:
         """Sizes to try in turn, until the original runs on one."""
-        rows = [*_ROWS, *((size,) for size in (2, 4, *self._numbers[:4], 1))] if self.atoms else _ROWS[:1]
-        options = (self._from_row(row, keeps_batch_small) for row in rows for keeps_batch_small in (True, False))
-        allowed = self._distinct(self._solve(sizes, set()) for sizes in options)
+        allowed = self._distinct(self._solve(sizes, set()) for sizes in self._options())
         # An image smaller than a patch gives one token, and attention over one token shows nothing.
         postponed = []
         for sizes in allowed:
@@ -54,6 +68,26 @@ class SizeChooser:
             else:
                 postponed.append(sizes)
         yield from postponed
+
+    def _options(self) -> Iterator[Sizes]:
+        yield (usual := self._from_row(_ROWS[0], keeps_batch_small=True))
+        # A mask is as wide as the cache and the tokens together, and no shape need say so.
+        inner = [atom for atom in self.atoms if atom not in self._batches][:_MAX_SUMMED]
+        for total in reversed(inner):
+            pairs = itertools.combinations([atom for atom in inner if atom != total], 2)
+            yield from ({**usual, total: usual[a] + usual[b]} for a, b in pairs)
+        periods = list(dict.fromkeys([*self._periods[-_MAX_VARIED:], math.lcm(*self._periods[-_MAX_VARIED:])]))
+        multiples = [tuple(self._multiple(period, 2 + k) for k in range(3)) for period in periods]
+        rows = [*sorted([*_ROWS[1:], *multiples], key=min), *((size,) for size in (2, 4, *self._numbers[:4], 1))]
+        for row in rows if self.atoms else ():
+            yield from (self._from_row(row, keeps_batch_small) for keeps_batch_small in (True, False))
+        # A Reshape to a fixed shape takes one number of elements.
+        least = self._from_row((1,), keeps_batch_small=True)
+        yield from ({**least, atom: period} for period in periods for atom in self.atoms[:_MAX_VARIED])
+
+    def _multiple(self, period: int, count: int) -> int:
+        """That many periods, or enough more to span the widest kernel."""
+        return period * (count + max(self._reach - 1, 0) // period)
 
     def _from_row(self, row: Sequence[int], keeps_batch_small: bool) -> Sizes:
         """The larger rows are there for kernels and strides, so a size that only counts images need not grow."""
@@ -69,13 +103,43 @@ class SizeChooser:
         """Sizes that a rewrite is likely to get wrong: 1, beyond the bound of a slice, and the least, such as 0."""
         varied = self.atoms[:_MAX_VARIED]
         changes = [{atom: 1} for atom in varied]
-        if beyond := max((bound + 1 for bound in self.bounds if bound < MAX_BOUND), default=0):
-            changes += [{atom: beyond} for atom in varied if sizes[atom] < beyond]
+        if beyond := max((bound + 1 for bound in self._clamps | self.slices if bound < MAX_BOUND), default=0):
+            short = [atom for atom in varied if sizes[atom] < beyond and (self.slices or atom in self._clamped)]
+            changes += [{**self._with_few_batches(sizes), atom: beyond} for atom in short]
         least = {atom: max(bounds_of(atom).least, 0) for atom in self.atoms}
         changes += [{atom: least[atom]} for atom in varied]
         changes.append(least)
         tried = (self._solve({**sizes, **change}, set(change)) for change in changes)
         yield from (each for each in self._distinct(tried) if each != sizes)
+
+    def at_remainders(self, sizes: Sizes, period: int, *, singly: bool) -> Iterator[Sizes]:
+        """Sizes past the kernels' reach at a multiple of the period and beside it: all at once, or also `singly`."""
+        remainders = range(period) if period <= _SHORT_PERIOD else (0, 1, period // 2, period - 1)
+        for remainder in remainders:
+            lengths = {atom: self._multiple(period, 1 + k % 2) + remainder for k, atom in enumerate(self.atoms)}
+            # No size shrinks, since the original may need it as large as it is.
+            changes = {
+                atom: size + max(-((size - sizes[atom]) // period), 0) * period for atom, size in lengths.items()
+            }
+            yield from self._changed(sizes, changes, singly=singly)
+
+    def at_size(self, sizes: Sizes, size: int) -> Iterator[Sizes]:
+        """Sizes with all the symbols at one size, and with each alone."""
+        return self._changed(sizes, dict.fromkeys(self.atoms, size), singly=True)
+
+    def _changed(self, sizes: Sizes, changes: Sizes, *, singly: bool) -> Iterator[Sizes]:
+        """With the changes made but for a batch, and with each alone. A change that breaks a bound is left out."""
+        changes = {
+            atom: size for atom, size in changes.items() if bounds_of(atom).least <= size <= bounds_of(atom).most
+        }
+        inner = {atom: size for atom, size in changes.items() if atom not in self._batches}
+        options = [self._solve({**sizes, **self._with_few_batches(sizes), **inner}, set())]
+        for atom in list(changes)[-_MAX_SINGLED_OUT:] if singly else ():
+            options.append(self._solve({**sizes, atom: changes[atom]}, {atom}))
+        yield from (each for each in self._distinct(options) if each != sizes)
+
+    def _with_few_batches(self, sizes: Sizes) -> Sizes:
+        return {atom: min(sizes[atom], max(bounds_of(atom).least, 2)) for atom in self._batches}
 
     def with_each_at(self, sizes: Sizes, atoms: Iterable[Symbol], size: int) -> Iterator[Sizes]:
         """Sizes in which one of `atoms` after the other has this size. The rest are as small as can be but for 0."""

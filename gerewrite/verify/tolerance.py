@@ -43,6 +43,8 @@ class Gap(NamedTuple):
             return f"it was {self.old}, and is now {self.new}"
         where = f"element [{','.join(map(str, self.element))}]" if self.element else "it"
         rounding = f" (rounding explains a difference of {self.allowed:.2g})" if 0 < self.allowed < np.inf else ""
+        if self.old == self.new:
+            rounding = " (a later operator, such as a division, can tell them apart)"
         return f"{where} was {self.old!s}, and is now {self.new!s}{rounding}"
 
 
@@ -131,14 +133,19 @@ def within_ulps(suspects: Suspects) -> Any:
     return suspects.are_within(suspects.allowed)
 
 
-def original_is_noisy(suspects: Suspects, runs: int = _FEW_RUNS) -> Any:
-    """The original moves about as far when its numbers move by an ulp, as a sum of large terms does."""
+def original_is_noisy(suspects: Suspects, patience: int = _FEW_RUNS) -> Any:
+    """The original moves about as far when its numbers move by an ulp, as a sum of large terms does.
+
+    The search ends after `patience` runs in a row that excuse nothing more.
+    """
     base = suspects.allowed
     is_excused = suspects.are_within(base)
-    for moved in _movements(suspects, runs):
+    in_vain = 0
+    for moved in _movements(suspects):
         suspects.allowed = np.maximum(suspects.allowed, base + suspects.standard.margin * moved)
-        is_excused = suspects.are_within(suspects.allowed)
-        if is_excused.all():
+        before, is_excused = is_excused, suspects.are_within(suspects.allowed)
+        in_vain = in_vain + 1 if (is_excused == before).all() else 0
+        if is_excused.all() or in_vain == patience:
             break
     return is_excused
 
@@ -174,7 +181,7 @@ def exact_in_float64(suspects: Suspects) -> Any:
 
 def original_is_noisy_at_times(suspects: Suspects) -> Any:
     """The last resort, since it takes many runs: the first few have moved this element too little."""
-    return original_is_noisy(suspects, _MANY_RUNS)
+    return original_is_noisy(suspects, 2 * _MANY_RUNS)
 
 
 def rounding_tips_it(suspects: Suspects) -> Any:
@@ -211,6 +218,17 @@ def judge(index: int, old: Array, new: Array, standard: Standard, evidence: Evid
     return Gap(index, element, old[element], new[element], float(suspects.allowed[worst]))
 
 
+def flipped_zero(index: int, old: Array, new: Array) -> Gap | None:
+    """For results that `judge` has let pass: an element that is 0 in one, and -0 in the other."""
+    if not is_float(old.dtype) or old.shape != new.shape or old.all():
+        return None
+    places = np.argwhere((old == 0) & (new == 0) & (np.signbit(_computable(old)) != np.signbit(_computable(new))))
+    if not len(places):
+        return None
+    element = tuple(map(int, places[0]))
+    return Gap(index, element, old[element], new[element])
+
+
 def is_swamped(old: Array, new: Array, standard: Standard) -> bool:
     """For results that `judge` has let pass: whether they are so far apart that the noise would hide any fault."""
     differs = old != new
@@ -241,14 +259,14 @@ def _runs_that_may_jump(suspects: Suspects) -> Iterable[Results | None]:
     return () if kind.on_ties else evidence.nudged(1)
 
 
-def _movements(suspects: Suspects, runs: int) -> Iterator[Any]:
+def _movements(suspects: Suspects) -> Iterator[Any]:
     """How far an ulp or two move each element, run by run."""
     standard, old = suspects.standard, suspects.old
     # On a tie the step is long, and what it does is scaled back. A slope stays, and a jump all but vanishes.
     ulps = 16 if standard.is_coarse else 1024
     long_steps = suspects.evidence.nudged(ulps) if standard.kind.on_ties else ()
     pairs = itertools.zip_longest(_runs_that_may_jump(suspects), long_steps)
-    for short, long in itertools.islice(pairs, runs):
+    for short, long in itertools.islice(pairs, _MANY_RUNS):
         if (again := suspects.among(short)) is not None:
             yield np.where(np.isfinite(old), _distance(old, again), 0)
         if (again := suspects.among(long)) is not None:

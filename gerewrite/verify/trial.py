@@ -23,7 +23,7 @@ from gerewrite.verify.regions import Region
 from gerewrite.verify.runtimes import Outcome
 from gerewrite.verify.sides import Nudging, Side, UnloadableError
 from gerewrite.verify.sizes import Sizes
-from gerewrite.verify.tolerance import Gap, Standard, epsilon, is_swamped, judge
+from gerewrite.verify.tolerance import Gap, Standard, epsilon, flipped_zero, is_swamped, judge
 from gerewrite.verify.verdict import Fault, Verdict
 from gerewrite.verify.worker import Limits
 
@@ -63,6 +63,7 @@ class Trial:
 
     Only the first `decisive` outputs decide; the rest say where a difference starts. For `is_whole`
     sides, which are models, the check is a light one: a few ordinary samples, and more room for rounding.
+    With `finite`, only masks hold infinities. With `signed_zeros`, 0 and -0 are different results.
     """
 
     def __init__(
@@ -75,15 +76,18 @@ class Trial:
         decisive: int | None = None,
         reference: bool = False,
         is_whole: bool = False,
+        finite: bool = False,
+        signed_zeros: bool = False,
     ) -> None:
         self.old = old if isinstance(old, Side) else Side(lower(old, numbers, facts))
         self.new = new if isinstance(new, Side) else Side(lower(new, numbers, facts))
         before = self.old.lowered
         weights = {number for leaf, number in numbers.items() if leaf.is_const and is_float(facts[number].dtype)}
-        self.plan = Plan(before, self.new.lowered, facts, weights)
+        self.plan = Plan(before, self.new.lowered, facts, weights, finite=finite)
         self._weight_names = {f"leaf{number}" for number in weights}
         self._decisive = len(before.model.graph.output) if decisive is None else decisive
         self._is_whole = is_whole
+        self._signed_zeros = signed_zeros
         self._has_loop = before.has_loop or self.new.lowered.has_loop
         dtypes = [np.dtype(facts[number].dtype) for number in before.leaves.values()]
         if self.plan.needs.has_float_attributes:
@@ -143,7 +147,7 @@ class Trial:
             return Verdict(different=self._unloadable, fault=Fault.UNLOADABLE, inputs=_first_inputs(batches))
         count = 0
         shows_something = not needs_a_result
-        is_exact = True
+        is_exact, flips_zeros = True, False
         self._crashes, self._doubt = 0, None
         try:
             for run, results in self._with_new_results(batches):
@@ -154,6 +158,7 @@ class Trial:
                     return dataclasses.replace(verdict, gaps=gaps, results=(run.results, results))
                 count += 1
                 is_exact = is_exact and all(map(_are_same, run.results, results))
+                flips_zeros = flips_zeros or any(map(flipped_zero, itertools.count(), run.results, results))
                 is_chosen_to_be_empty = 0 in run.draw.sizes.values()
                 shows_something |= not is_chosen_to_be_empty and any(map(_shows_something, run.results))
         except TooCostlyError:
@@ -164,7 +169,7 @@ class Trial:
             return Verdict(unverified=self._doubt, runs=count)
         if not shows_something:
             return Verdict(unverified="the original gives no finite result on any sample", runs=count)
-        return Verdict(runs=count, is_exact=is_exact)
+        return Verdict(runs=count, is_exact=is_exact, may_flip_zeros=flips_zeros)
 
     def _with_new_results(self, batches: Iterator[list[_Run]]) -> Iterator[tuple[_Run, Outcome]]:
         for runs in filter(None, batches):
@@ -187,7 +192,10 @@ class Trial:
                 break
             if index in varying:
                 continue
-            if gap := judge(index, old, new, standard, evidence):
+            gap = judge(index, old, new, standard, evidence)
+            if gap is None and self._signed_zeros:
+                gap = flipped_zero(index, old, new)
+            if gap is not None:
                 gaps.append(gap)
             elif (self._is_whole or run.draw.kind.is_given) and is_swamped(old, new, standard):
                 self._doubt = "the results are far apart, but so are the original's own once its numbers move by an ulp"
@@ -231,7 +239,7 @@ class Trial:
             yield [first]
             draws = self._further_draws(first, given, tolerance, coverage)
         for draw in suggested:
-            if not self.plan.chooser.allows(draw.sizes):
+            if not self.plan.is_possible(draw.sizes):
                 continue
             if self.plan.can_aim_at(draw.sizes):
                 draws.append(draw)
@@ -247,25 +255,28 @@ class Trial:
     ) -> list[Draw]:
         plan, sizes, approximate = self.plan, first.draw.sizes, tolerance > 0
         if self._is_whole:
-            return [*([Draw(sampler.POSITIVE, sizes)] if plan.free(given) else []), *plan.other_sizes(sizes)]
+            positive = [Draw(sampler.POSITIVE, sizes)] if plan.free(given) else []
+            return [*positive, *plan.other_sizes(sizes), *plan.even_and_odd(sizes)]
+        if coverage is Coverage.SIZES and not self.is_large:
+            return list(plan.other_sizes(sizes))
         produced = sum(result.size for result in first.results[: self._decisive])
-        draws: list[Draw] = []
-        if coverage >= Coverage.SCALES:
-            draws += plan.kinds(given, sizes, produced, approximate=approximate)
-        if coverage is Coverage.SCALES:
+        draws = [] if coverage is Coverage.SIZES else list(plan.kinds(given, sizes, produced, approximate=approximate))
+        if coverage is not Coverage.ALL:
             draws = [draw for draw in draws if draw.kind in (sampler.SMALL, sampler.LARGE, sampler.POSITIVE)]
+        if coverage is Coverage.WEIGHTS:
+            past_kernels = itertools.islice(plan.even_and_odd(sizes), 1 if plan.extents.reach else 0)
+            return [*draws, *past_kernels, *plan.through_tables(sizes)]
         draws += plan.other_sizes(sizes)
+        landmarks = self._landmarks(given)
         if coverage is Coverage.ALL:
-            landmarks = self._landmarks(given)
             draws += plan.masks(given, sizes, landmarks)
             draws += plan.masks_beyond_bounds(given, sizes, landmarks)
             draws += plan.directed(given, sizes, landmarks, approximate=approximate)
-        if coverage is Coverage.ALL or self.is_large:
-            at_bounds, unreached = plan.around_bounds(sizes, self._landmarks(given).bounds)
-            draws += at_bounds
-            if unreached is not None:
-                self._doubt = f"only one side has a bound of {unreached.number:,} on a size, too large to run"
-        return draws
+        at_bounds, unreached = plan.around_bounds(sizes, landmarks.bounds)
+        if unreached is not None:
+            self._doubt = f"only one side has a bound of {unreached.number:,} on a size, too large to run"
+        others = [*at_bounds, *plan.even_and_odd(sizes), *plan.at_extents(sizes), *plan.through_tables(sizes)]
+        return [*draws, *{frozenset(draw.sizes.items()): draw for draw in others}.values()]
 
     def _landmarks(self, given: Mapping[int, Feed]) -> Landmarks:
         return Landmarks(self.old.lowered.graph, self.new.lowered.graph, given)

@@ -45,6 +45,10 @@ class Verdict:
     # Whether they are equal on every input, and not only on samples; and whether they were so to the last bit.
     is_proved: bool = False
     is_exact: bool = False
+    # Whether they are equal only if 0 and -0 count as one result.
+    may_flip_zeros: bool = False
+    # For a difference: whether the solver knows all that the two sides compute, and so could prove them equal.
+    is_provable: bool = False
     # For a difference: `different` without the input; how that input was drawn, and at which sizes; and the two sides.
     reason: str | None = None
     draw: Draw | None = None

@@ -225,7 +225,7 @@ PROVED = {
     "causal_the_other_way": Case(SCORES, CAUSAL, GRID + "m = Greater(col, row) y = Where(m, low, x)"),
     "gathered_heads": Case(HEADS, REPEAT_HEADS, const(r=[0, 0, 0, 1, 1, 1]) + "y = Gather<axis=1>(x, r)"),
     "slice_of_a_concat": Case(
-        "(float[N,3] a, float[N,5] b) => (float[N,5] y)",
+        "(float[2,3] a, float[2,5] b) => (float[2,5] y)",
         const(s=[3], e=[END], k=[1]) + "c = Concat<axis=1>(a, b) y = Slice(c, s, e, k)",
         "y = Identity(b)",
     ),

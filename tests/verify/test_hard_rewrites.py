@@ -6,14 +6,14 @@ from hard_rewrites import CAUSAL, GRID, PROVED, SAMPLED, SCORES, WRONG, Case, co
 
 import gerewrite
 from gerewrite import PassError, op, rule
-from gerewrite.verify import comparison, rewrite_check
+from gerewrite.verify import comparison
 from helpers import build, model_of, run, write
 
 
 @pytest.fixture
 def without_solver(monkeypatch):
-    for module in (comparison, rewrite_check):
-        monkeypatch.setattr(module, "has_solver", lambda: False)
+    """As for a region that is too large for it."""
+    monkeypatch.setattr(comparison, "_MAX_NODES", 0)
 
 
 @pytest.mark.parametrize("name", WRONG)
@@ -57,7 +57,7 @@ def test_a_proof_holds_under_an_assumption_and_says_so():
 
 def test_a_window_too_wide_to_run_is_unverified():
     before = GRID + const(w=1 << 20) + "d = Sub(row, col) near = Less(d, w) m = And(causal, near) y = Where(m, x, low)"
-    entry = Case(SCORES, before, CAUSAL).apply()
+    entry = Case(SCORES, before, CAUSAL).apply(require_verified=False)
     assert entry.unverified == 1
     assert "too large to run" in next(iter(entry.reasons))
 

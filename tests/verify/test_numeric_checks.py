@@ -164,7 +164,8 @@ def test_a_replacement_that_does_not_load_has_failed():
     ],
 )
 def test_what_cannot_be_run_is_unverified(dialect, old, reason):
-    (entry,) = gerewrite.apply(build(dialect, lambda x: -old(x), X), rule(old)(lambda x: op.Relu(x))).passes
+    model = build(dialect, lambda x: -old(x), X)
+    (entry,) = gerewrite.apply(model, rule(old)(lambda x: op.Relu(x)), require_verified=False).passes
     assert (entry.applied, entry.verified, entry.unverified, entry.reasons) == (1, 0, 1, {reason: 1})
 
 
@@ -237,7 +238,7 @@ def test_an_original_that_never_runs_is_not_blamed_on_the_pass():
         """g (bool[2] i, float[N,1,4] x) => (float[N,2,4] y, int64[2] k) <int64 one = {1}> {
         c = Cast <to = 7> (i)  k = Add(c, one)  y = Gather <axis = 1> (x, k) }"""
     )
-    [entry] = gerewrite.apply(model, ["int64_to_int32"]).passes
+    [entry] = gerewrite.apply(model, ["int64_to_int32"], require_verified=False).passes
     assert (entry.applied, entry.unverified) == (1, 1)
 
 

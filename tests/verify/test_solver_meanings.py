@@ -16,7 +16,7 @@ from solver_cases import Cases, Fixed, Listed
 import gerewrite
 from gerewrite.ir.dims import ANY_SIZE
 from gerewrite.verify.solver.interpreter import Interpreter
-from gerewrite.verify.solver.logic import Prover, UndecidedError, all_of, negation
+from gerewrite.verify.solver.logic import UndecidedError, Workspace, all_of, negation
 from gerewrite.verify.solver.operations import MEANINGS
 from gerewrite.verify.solver.tensors import Theory
 
@@ -63,7 +63,7 @@ def in_onnxruntime(model, feeds):
 def interpreted(model, feeds, *, is_original):
     """The symbolic results, with the inputs then bound to the feeds."""
     graph = gerewrite.load(model).graph
-    theory = Theory(Prover(), exact_floats=True)
+    theory = Theory(Workspace(), exact_floats=True)
     interpreter = Interpreter(theory, [value.facts() for value in graph.inputs], {})
     results = interpreter.run(graph, is_original=is_original)
     for number, array in enumerate(feeds.values()):

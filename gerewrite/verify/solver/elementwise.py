@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from gerewrite.verify.solver.tensors import BOOL, Element, Tensor, Theory, is_su
 
 # The least and the most that a function gives for anything but a NaN. Kernels overshoot 1 by an ulp or two.
 _RANGES = {"Exp": (0, math.inf), "Softplus": (0, math.inf), "Sigmoid": (0, 1.001), "Tanh": (-1.001, 1.001)}
+_NEVER_NEGATIVE = ("Cosh", "HardSigmoid", "Sqrt")
 # An integer with no more possible values than this is cast to a float case by case.
 _MAX_CASES = 8
 
@@ -36,12 +38,14 @@ def _arithmetic(operation: Operation) -> Tensor:
         # The order in which a kernel adds them is its own.
         return _function(operation)
 
+    wrap = functools.partial(theory.integers.wrap, must_fit=operation.scope.is_original)
+
     def combine(a: Element, b: Element) -> Element:
         if dtype.kind == "f":
             return theory.floats.arithmetic(name, [a, theory.floats.negate(b) if operation.type == "Sub" else b])
         if name == "Mul":
-            return theory.integers.wrap(theory.integers.multiply(a, b), dtype)
-        return theory.integers.wrap(a - b if operation.type == "Sub" else a + b, dtype)
+            return wrap(theory.integers.multiply(a, b), dtype)
+        return wrap(a - b if operation.type == "Sub" else a + b, dtype)
 
     return operation.mapped(operands, dtype, lambda *elements: functools.reduce(combine, elements))
 
@@ -80,7 +84,8 @@ def _sign_change(operation: Operation) -> Tensor:
         )
 
     def element(a: Element) -> Element:
-        return theory.integers.wrap(-a if operation.type == "Neg" else theory.integers.maximum(a, -a), x.dtype)
+        exact = -a if operation.type == "Neg" else theory.integers.maximum(a, -a)
+        return theory.integers.wrap(exact, x.dtype, must_fit=operation.scope.is_original)
 
     return operation.mapped([x], x.dtype, element)
 
@@ -203,7 +208,7 @@ def _converted(theory: Theory, source: DType, target: DType, a: Element) -> Elem
     if target.kind == "b":
         return negation(theory.floats.is_zero(a) if source.kind == "f" else theory.integers.equal(a, 0))
     if source.kind != "f" and target.kind != "f":
-        return theory.integers.wrap(a, target, is_cast=True)
+        return theory.integers.wrap(a, target, must_fit=False)
     # onnxruntime goes to float16 by way of float32, and so may round twice.
     rounds_twice = target == np.float16 and source != np.float32
     if source.kind == "f" and target.kind == "f" and not rounds_twice:
@@ -239,9 +244,18 @@ def _function(operation: Operation) -> Tensor:
             is_nan = theory.floats.is_nan(elements[0])
             theory.logic.assume(any_of([is_nan, lies_within(theory, result, dtype, *_RANGES[operation.type])]))
             theory.logic.assume(implies(is_nan, theory.floats.is_nan(result)))
+        if dtype.kind == "f" and (operation.type in _NEVER_NEGATIVE or _is_a_square(operation, elements)):
+            theory.logic.assume(negation(theory.floats.is_negative(result)))
         return result
 
     return operation.mapped(operands, dtype, element)
+
+
+def _is_a_square(operation: Operation, elements: Sequence[Element]) -> bool:
+    if operation.type != "Pow":
+        return False
+    is_float = operation.operand(1).dtype.kind == "f"
+    return bool((operation.theory.floats.number(elements[1]) if is_float else elements[1]) == 2)
 
 
 def lies_within(theory: Theory, number: Element, dtype: DType, least: float, most: float) -> Truth:

@@ -8,7 +8,7 @@ import numpy as np
 import z3
 
 from gerewrite.ir.desc import DType
-from gerewrite.verify.solver.logic import Logic, Term, Truth
+from gerewrite.verify.solver.logic import Logic, Term, Truth, all_of, implies, negation
 
 _ARITHMETIC = {"Add": z3.fpAdd, "Mul": z3.fpMul, "Div": z3.fpDiv}
 _ROUNDINGS = {"Floor": z3.RTN, "Ceil": z3.RTP, "Round": z3.RNE}
@@ -25,6 +25,7 @@ class Floats:
         self._is_exact = is_exact
         self._nearest = z3.RNE(logic.context)
         self._constants: dict[tuple[DType, bytes], Term] = {}
+        self._ranks: dict[int, tuple[int, Term]] = {}
         # Whether any arithmetic has been met that `is_exact` makes a difference to.
         self.has_arithmetic = False
 
@@ -60,7 +61,7 @@ class Floats:
             return z3.simplify(_ARITHMETIC[name](self._nearest, *operands, ctx=self._logic.context))
         if name in ("Add", "Mul"):
             # They commute, so both orders become one term. A constant goes last.
-            order = sorted(range(2), key=lambda k: (numbers[k] is not None, operands[k].get_id()))
+            order = sorted(range(2), key=lambda k: (numbers[k] is not None, self._rank(operands[k])))
             operands, numbers = [operands[k] for k in order], [numbers[k] for k in order]
         first, last = operands[0], numbers[-1]
         if name in ("Mul", "Div") and last in (1, -1):
@@ -71,7 +72,25 @@ class Floats:
         self.has_arithmetic = True
         if self._is_exact:
             return _ARITHMETIC[name](self._nearest, *operands, ctx=self._logic.context)
-        return self._logic.function(name, operands, first.sort())
+        result = self._logic.function(name, operands, first.sort())
+        self._logic.assume(implies(self._keeps_sign(name, *operands), negation(self.is_negative(result))))
+        return result
+
+    def _keeps_sign(self, name: str, a: Term, b: Term) -> Truth:
+        """A condition under which the result is not negative, however it rounds."""
+        if name == "Mul" and a.eq(b):
+            return True
+        # Division by -0 gives -inf.
+        second = self._truth(z3.fpIsNegative(b, self._logic.context), b) if name == "Div" else self.is_negative(b)
+        return all_of([negation(self.is_negative(a)), negation(second)])
+
+    def _rank(self, term: Term) -> int:
+        """Its place among the operands met so far. z3's own numbers depend on what the process did before."""
+        return self._ranks.setdefault(term.get_id(), (len(self._ranks), term))[0]
+
+    def is_negative(self, x: Term) -> Truth:
+        """x < 0."""
+        return self.less(x, z3.fpPlusZero(x.sort()))
 
     def negate(self, x: Term) -> Term:
         """-x."""

@@ -17,9 +17,6 @@ from gerewrite.ir.desc import DType
 from gerewrite.ir.dims import Bounds, Dim, Symbol, bounds_of
 from gerewrite.verify.solver.logic import Logic, Term, Truth, all_of
 
-# Beyond this, an expression in sizes is no size any more, but an end such as the largest int64 has got into it.
-_LARGEST_FACTOR = 2**60
-
 
 def range_of(dtype: DType) -> Bounds:
     """The numbers that an integer type holds."""
@@ -38,9 +35,10 @@ class Integers:
         # The region's own symbols, renamed in the order in which they are met. The names of unknown
         # dims differ from run to run, and z3's search must not.
         self.sizes: dict[Symbol, Symbol] = {}
-        # For each result of arithmetic that may not fit its type, that it does; and the same for casts.
+        # For each result that may not fit its type, that it does: for the original's arithmetic, which a sample must
+        # not overflow; and for casts and the replacement's arithmetic, where an overflow may be the fault.
         self.no_overflow: list[Truth] = []
-        self.casts_fit: list[Truth] = []
+        self.usually_fit: list[Truth] = []
 
     def size(self, dim: Dim) -> Dim:
         """A dim of the region's."""
@@ -54,14 +52,14 @@ class Integers:
     def variable(self, name: str, bounds: Bounds) -> Symbol:
         """Any number within the bounds."""
         symbol = dims.atom(name, bounds)
-        self._terms[symbol] = self._bounded(z3.Int(name, self._logic.context), bounds)
+        self._terms[symbol] = self._bounded(z3.Int(name, self._logic.context), bounds, is_new=True)
         return symbol
 
     def unknown(self, name: str, arguments: Iterable[Term], bounds: Bounds) -> Dim:
         """Some function of the arguments, with a result within the bounds."""
         term = self._logic.function(name, arguments, self.sort)
         if term.get_id() not in self._symbols:
-            self._bounded(term, bounds)
+            self._bounded(term, bounds, is_new=True)
         return self.define(term, bounds)
 
     def define(self, term: Term, bounds: Bounds) -> Dim:
@@ -125,9 +123,8 @@ class Integers:
         """a * b."""
         if not isinstance(a, Symbol) or not isinstance(b, Symbol):
             return a * b
-        # The bounds of a polynomial take for granted that a product is one of sizes, and so is not huge.
-        are_sizes = (a.atoms() | b.atoms()) <= set(self.sizes.values())
-        if are_sizes and max(map(abs, (*bounds_of(a), *bounds_of(b)))) <= _LARGEST_FACTOR:
+        # Only a product of sizes becomes a polynomial, since `dims.fits` takes each for one.
+        if (a.atoms() | b.atoms()) <= set(self.sizes.values()):
             return a * b
         corners = [x * y for x in bounds_of(a) for y in bounds_of(b)]
         first, second = sorted((a, b), key=str)
@@ -166,20 +163,21 @@ class Integers:
             return self.define(self.term(a) % b, Bounds(0, b - 1))
         return a - self.multiply(self.floor_divide(a, b), b)
 
-    def wrap(self, number: Dim, dtype: DType, *, is_cast: bool = False) -> Dim:
+    def wrap(self, number: Dim, dtype: DType, *, must_fit: bool) -> Dim:
         """The number as the type holds it: modulo 2 to the number of its bits."""
         least, most = range_of(dtype)
-        fits = self.within(number, least, most + 1)
+        fits = dims.fits(number, Bounds(least, most)) or self.within(number, least, most + 1)
         if fits is True:
             return number
         if not isinstance(number, Symbol):
             return (number - least) % (most - least + 1) + least
-        (self.casts_fit if is_cast else self.no_overflow).append(fits)
+        (self.no_overflow if must_fit else self.usually_fit).append(fits)
         term = self.term(number)
         return self.define(z3.If(fits, term, (term - least) % (most - least + 1) + least), Bounds(least, most))
 
-    def _bounded(self, term: Term, bounds: Bounds) -> Term:
-        self._logic.assume(z3.And(term >= bounds.least, term <= bounds.most))
+    def _bounded(self, term: Term, bounds: Bounds, *, is_new: bool = False) -> Term:
+        is_range = is_new and bounds.least <= bounds.most
+        self._logic.assume(z3.And(term >= bounds.least, term <= bounds.most), is_range=is_range)
         return term
 
     def _new_term(self, number: Dim) -> Term:

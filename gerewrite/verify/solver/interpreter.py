@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from gerewrite.ir.attrs import hashable, plain
 from gerewrite.ir.desc import Array, Facts
-from gerewrite.ir.dims import conditions_on
+from gerewrite.ir.dims import MAX_ELEMENTS, conditions_on
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -23,6 +24,18 @@ from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory, is_s
 _MAX_TABLE = 256
 # Before this opset, operators broadcast by other rules.
 _FIRST_OPSET = 7
+# These are never negative; and these are not, unless their operand is. The maximum of no elements is -inf.
+_NORMS = ("ReduceL1", "ReduceL2", "ReduceSumSquare")
+_POOLING = (
+    "AveragePool",
+    "CumSum",
+    "GlobalAveragePool",
+    "MaxPool",
+    "ReduceMean",
+    "ReduceMin",
+    "ReduceProd",
+    "ReduceSum",
+)
 
 
 def can_write_down(array: Array) -> bool:
@@ -88,6 +101,9 @@ class Interpreter:
         never_negative += [condition for atom in atoms for condition in conditions_on(atom)]
         for dim in dict.fromkeys(never_negative):
             logic.assume(negation(integers.less(integers.size(dim), 0)))
+        # A product of sizes may be any number, but no tensor has an axis that long.
+        for dim in dict.fromkeys(dim for each in self._facts for dim in each.shape or ()):
+            logic.assume(integers.less(integers.size(dim), MAX_ELEMENTS + 1))
 
     def _run(self, graph: Graph, values: dict[Value, Tensor], scope: Scope) -> list[Tensor]:
         for node in graph.topological_order():
@@ -150,7 +166,9 @@ class Interpreter:
     ) -> list[Tensor]:
         """A MatMul, say, gives any tensor in the original. The replacement must apply it to the same operands."""
         if scope.is_original:
-            results = [self._any_result(node, value.facts()) for value in node.outputs]
+            results = [
+                self._any_result(node, value.facts(), operands[0] if operands else None) for value in node.outputs
+            ]
             if scope.path is True:
                 self._opaque.setdefault(recipe, []).append((operands, results))
             return results
@@ -160,27 +178,43 @@ class Interpreter:
                 continue
             pairs = [(a, b) for a, b in zip(theirs, operands, strict=True) if a and b and a is not b]
             differs = any_of(self.difference(a, b, any_zero=False) for a, b in pairs)
-            if self.theory.logic.example(differs) is None:
+            if not self.theory.logic.is_possible(differs):
                 return results
             suspicions.append(differs)
         self.suspicions += suspicions
         raise UndecidedError(f"the solver has no {node.type}")
 
-    def _any_result(self, node: Node, facts: Facts) -> Tensor:
+    def _any_result(self, node: Node, facts: Facts, operand: Tensor | None) -> Tensor:
         theory, dtype = self.theory, facts.dtype
         if dtype is None or not is_supported(dtype) or facts.shape is None:
             raise UndecidedError(f"the type of a result of {node.type} is not known")
         self._unknown_tensors += 1
         name = f"tensor{self._unknown_tensors}"
 
+        @functools.cache
+        def is_never_negative() -> bool:
+            if node.domain or dtype.kind != "f" or operand is None:
+                return False
+            return node.type in _NORMS or (node.type in _POOLING and self._is_never_negative(operand))
+
         def element(index: Index) -> Element:
             result = theory.unknown(name, map(theory.integers.term, index), dtype)
             if node.type == "Softmax" and not node.domain:
                 is_a_share = elementwise.lies_within(theory, result, dtype, 0, 1.001)
                 theory.logic.assume(any_of([is_a_share, theory.floats.is_nan(result)]))
+            if is_never_negative():
+                theory.logic.assume(negation(theory.floats.is_negative(result)))
             return result
 
         return Tensor(theory, dtype, [theory.integers.size(dim) for dim in facts.shape], element)
+
+    def _is_never_negative(self, tensor: Tensor) -> bool:
+        theory = self.theory
+        places = theory.positions(tensor.shape)
+        is_negative = any_of(
+            all_of([is_inside, theory.floats.is_negative(tensor.at(index))]) for index, is_inside in places
+        )
+        return theory.logic.resolve(is_negative) is False
 
     def _constant(self, value: Value) -> Tensor:
         array = value.const

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import z3
@@ -13,90 +17,112 @@ Term: TypeAlias = Any
 Truth: TypeAlias = bool | Term
 
 # Work is counted in z3's `rlimit`, which unlike time is the same on every run and machine. Each question gets a
-# little, which is enough for nearly all. A hard one may draw on a reserve that has to last for the whole run.
-_SIDE_QUESTION_WORK, _QUESTION_WORK = 20_000, 100_000
-_RESERVE, _MOST_FROM_RESERVE = 2_000_000, 1_000_000
+# little, which is enough for nearly all. Hard ones share a reserve, of which each conversation has its own.
+_SIDE_QUESTION_WORK, _QUESTION_WORK, _RESERVE = 20_000, 100_000, 1_000_000
 # A unit of work on exact float arithmetic takes about this many times as long as another.
 _COST_OF_EXACT_FLOATS = 3
 # After this many side questions have gone unanswered, no more are asked.
 _MAX_UNANSWERED = 4
 # Only for a part of z3 that fails to count its work.
-_MILLISECONDS = 20_000
+_CPU_SECONDS = 20
 
 
 class UndecidedError(Exception):
     """The question is beyond the solver's operators, or beyond its budget."""
 
 
-class Prover:
-    """An instance of z3. It is costly to make, so the questions of one run share one; no two threads may."""
+class Workspace:
+    """Where formulas are written. It is costly to make, so the conversations of a run share one; no two threads may."""
 
     def __init__(self) -> None:
-        self.context = z3.Context()
-        # The garbage collector may free its terms in any thread, and while this one is inside z3.
-        z3.Z3_enable_concurrent_dec_ref(self.context.ref())
+        self.context = _new_context()
+
+
+class _Prover:
+    """An instance of z3 for one conversation.
+
+    z3's search follows the numbers that it has given to terms, which in a shared context depend on what was made and
+    freed before. So each formula is copied to a context that has seen nothing else, and kept there.
+    """
+
+    def __init__(self) -> None:
+        self._context = _new_context()
         self._assumptions: list[Term] = []
-        self._reserve = _RESERVE
+        self._kept: list[Any] = []
         self._renew()
 
     def _renew(self) -> None:
-        self._solver = z3.SimpleSolver(ctx=self.context)
+        self._solver = z3.SimpleSolver(ctx=self._context)
+        self._kept.append(self._solver)
         # z3 would otherwise swallow Ctrl-C.
-        self._solver.set(ctrl_c=False, timeout=_MILLISECONDS)
-        self._work = 0
+        self._solver.set(ctrl_c=False)
         self._solver.push()
         self._solver.add(self._assumptions)
 
-    def forget(self) -> None:
-        """Drop all assumptions."""
-        self._assumptions.clear()
-        self._solver.pop()
-        self._solver.push()
-
-    def assume(self, term: Term) -> None:
-        """Take something for granted until `forget`."""
-        self._assumptions.append(term)
-        self._solver.add(term)
-
-    def check(self, terms: Iterable[Term], work: int) -> Any:
-        """z3's answer to whether these can hold together with the assumptions."""
-        if work != self._work:
-            self._solver.set(rlimit=work)
-            self._work = work
-        answer = self._solver.check(*terms)
+    def check(self, assumptions: Sequence[Term], terms: Iterable[Term], work: int) -> Any:
+        """z3's answer to whether all these can hold. The assumptions begin with those of the last check."""
+        fresh = [term.translate(self._context) for term in assumptions[len(self._assumptions) :]]
+        self._assumptions += fresh
+        self._solver.add(fresh)
+        copies = [term.translate(self._context) for term in terms]
+        self._kept += copies
+        self._solver.set(rlimit=work)
+        with _interrupting(self._context):
+            answer = self._solver.check(*copies)
         if answer == z3.unknown:
             # A solver that ran out of work stopped wherever it was. It may crash if it is used again.
             self._renew()
         return answer
 
-    def check_harder(self, terms: Sequence[Term], cost: int) -> Any:
-        """Ask again what the question's own work has not answered. Each unit takes `cost` from the reserve."""
-        work = min(self._reserve, _MOST_FROM_RESERVE) // cost
-        if work <= 0:
-            return z3.unknown
-        before = self._work_done()
-        answer = self.check(terms, work)
-        self._reserve -= cost * (work if answer == z3.unknown else self._work_done() - before)
-        return answer
-
-    def _work_done(self) -> int:
+    def work_done(self) -> int:
         """All that has been done in the context."""
         return int(self._solver.statistics().get_key_value("rlimit count"))
 
     def model(self) -> Term:
         """The example that the last check has found."""
-        return self._solver.model()
+        self._kept.append(model := self._solver.model())
+        return model
+
+
+def _new_context() -> Any:
+    context = z3.Context()
+    # The garbage collector may free its terms in any thread, and while this one is inside z3.
+    z3.Z3_enable_concurrent_dec_ref(context.ref())
+    return context
+
+
+@contextmanager
+def _interrupting(context: Any) -> Iterator[None]:
+    """Stop z3 once the block has had its CPU time. z3's own timeout goes by the clock, and so by the machine's load."""
+    done, deadline = threading.Event(), time.process_time() + _CPU_SECONDS
+
+    def watch() -> None:
+        while not done.wait(1):
+            if time.process_time() > deadline:
+                context.interrupt()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 class Logic:
-    """The conversation about one pair of regions. It ends the prover's previous one."""
+    """The conversation about one pair of regions. Nothing of an earlier one has a part in its answers."""
 
-    def __init__(self, prover: Prover, *, exact_floats: bool) -> None:
-        prover.forget()
+    def __init__(self, workspace: Workspace, *, exact_floats: bool) -> None:
+        self.context = workspace.context
         self._cost = _COST_OF_EXACT_FLOATS if exact_floats else 1
-        self.context = prover.context
-        self._prover = prover
+        self._assumptions: list[Term] = []
+        self._has_only_ranges = True
+        self._reserve = _RESERVE
         self._unanswered = 0
+
+    @functools.cached_property
+    def _prover(self) -> _Prover:
+        """Most conversations need none."""
+        return _Prover()
 
     def term(self, truth: Truth) -> Term:
         """A truth as an expression."""
@@ -109,29 +135,40 @@ class Logic:
             return z3.Const(name, result)
         return z3.Function(name, *(each.sort() for each in arguments), result)(*arguments)
 
-    def assume(self, truth: Truth) -> None:
-        """Take something for granted from now on."""
+    def assume(self, truth: Truth, *, is_range: bool = False) -> None:
+        """Take something for granted from now on. A range is that of a new variable, and cannot fail to hold."""
         if truth is not True:
-            self._prover.assume(self.term(truth))
+            self._assumptions.append(self.term(truth))
+            self._has_only_ranges &= is_range
+
+    def is_consistent(self) -> bool:
+        """Whether the assumptions can all hold."""
+        return self._has_only_ranges or self.is_possible()
+
+    def is_possible(self, *truths: Truth) -> bool:
+        """Whether all these can hold beside the assumptions."""
+        if any(truth is False for truth in truths):
+            return False
+        terms = [truth for truth in truths if truth is not True]
+        answer = self._prover.check(self._assumptions, terms, _QUESTION_WORK)
+        if answer == z3.unknown and (work := self._reserve // self._cost) > _QUESTION_WORK:
+            before = self._prover.work_done()
+            answer = self._prover.check(self._assumptions, terms, work)
+            self._reserve -= self._cost * (work if answer == z3.unknown else self._prover.work_done() - before)
+        if answer == z3.unknown:
+            raise UndecidedError("the solver's budget is spent")
+        return bool(answer == z3.sat)
 
     def example(self, *truths: Truth) -> Term | None:
         """A model in which all these hold beside the assumptions, or None if there can be none."""
-        if any(truth is False for truth in truths):
-            return None
-        terms = [truth for truth in truths if truth is not True]
-        answer = self._prover.check(terms, _QUESTION_WORK)
-        if answer == z3.unknown:
-            answer = self._prover.check_harder(terms, self._cost)
-        if answer == z3.unknown:
-            raise UndecidedError("the solver's budget is spent")
-        return self._prover.model() if answer == z3.sat else None
+        return self._prover.model().translate(self.context) if self.is_possible(*truths) else None
 
     def resolve(self, truth: Truth) -> Truth:
         """True or False where the assumptions readily settle it, and else `truth` itself."""
         if isinstance(truth, bool) or self._unanswered >= _MAX_UNANSWERED:
             return truth
         for outcome, opposite in ((False, truth), (True, z3.Not(truth))):
-            answer = self._prover.check([opposite], _SIDE_QUESTION_WORK)
+            answer = self._prover.check(self._assumptions, [opposite], _SIDE_QUESTION_WORK)
             if answer == z3.unsat:
                 return outcome
             if answer == z3.unknown:

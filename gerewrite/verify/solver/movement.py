@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from gerewrite.ir.dims import MAX_SIZE, Dim, Symbol
+from gerewrite.ir.dims import MAX_ELEMENTS, MAX_SIZE, Dim, Symbol
 from gerewrite.verify.solver.logic import UndecidedError, all_of, any_of, implies, negation
 from gerewrite.verify.solver.operations import Operation, means
 from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory
@@ -31,8 +31,12 @@ def _concat(operation: Operation) -> Tensor:
     first = parts[0]
     axis = operation.axis(operation.attrs["axis"], first.rank)
     for part in parts[1:]:
-        # onnxruntime lets an empty operand have any shape.
-        operation.scope.confine(operation.same_shapes(_with(part.shape, axis, 0), _with(first.shape, axis, 0)))
+        # onnxruntime lets an empty operand have any shape, and takes the result's from the others.
+        are_alike = operation.same_shapes(_with(part.shape, axis, 0), _with(first.shape, axis, 0))
+        is_empty = any_of(theory.integers.equal(dim, 0) for dim in (*first.shape, *part.shape))
+        if operation.scope.is_original:
+            operation.scope.require(any_of([are_alike, is_empty]))
+        operation.scope.confine(are_alike)
     if len(parts) == 1 or any(part.rank != first.rank for part in parts):
         return first
     starts: list[Dim] = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
@@ -102,6 +106,8 @@ def _sliced(theory: Theory, size: Dim, start: Dim, end: Dim, step: int) -> tuple
     integers = theory.integers
 
     def clamped(place: Dim, least: int, most: Dim) -> Dim:
+        if isinstance(place, int) and abs(place) > MAX_ELEMENTS:
+            return most if place > 0 else integers.minimum(least, most)
         counted = integers.choose(theory.logic.resolve(integers.less(place, 0)), place + size, place)
         return integers.minimum(integers.maximum(counted, least), most)
 

@@ -21,7 +21,7 @@ from gerewrite.verify import sampler
 from gerewrite.verify.plans import Draw, Pinned
 from gerewrite.verify.sizes import atoms_of
 from gerewrite.verify.solver.interpreter import Interpreter
-from gerewrite.verify.solver.logic import Prover, Term, Truth, UndecidedError, all_of, any_of, negation
+from gerewrite.verify.solver.logic import Term, Truth, UndecidedError, Workspace, all_of, any_of, negation
 from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory
 
 # Sizes up to this need no shrinking.
@@ -40,6 +40,10 @@ class Answer(NamedTuple):
     samples: Sequence[Draw] = ()
     # Whether asking again with exact floats might give another answer.
     has_float_arithmetic: bool = False
+    # Whether both sides could be written down.
+    is_complete: bool = False
+    # Whether the proof takes 0 and -0 for one result.
+    may_flip_zeros: bool = False
 
 
 class Question(NamedTuple):
@@ -50,11 +54,13 @@ class Question(NamedTuple):
     facts: Sequence[Facts]
     constants: Mapping[int, Array]
     reach: float
+    # Whether 0 and -0 are different results.
+    signed_zeros: bool = False
 
 
-def ask(prover: Prover, question: Question, *, exact_floats: bool) -> Answer:
+def ask(workspace: Workspace, question: Question, *, exact_floats: bool) -> Answer:
     """Never takes more than a fixed amount of work."""
-    attempt = _Attempt(prover, question, exact_floats)
+    attempt = _Attempt(workspace, question, exact_floats)
     try:
         is_proved = attempt.prove()
     except (UndecidedError, RecursionError):
@@ -63,15 +69,16 @@ def ask(prover: Prover, question: Question, *, exact_floats: bool) -> Answer:
         for suspicion in attempt.suspicions():
             with contextlib.suppress(UndecidedError):
                 attempt.find_sample(suspicion)
-    return Answer(is_proved, attempt.samples, attempt.theory.floats.has_arithmetic and attempt.is_complete)
+    has_arithmetic = attempt.theory.floats.has_arithmetic and attempt.is_complete
+    return Answer(is_proved, attempt.samples, has_arithmetic, attempt.is_complete, attempt.may_flip_zeros)
 
 
 class _Attempt:
-    def __init__(self, prover: Prover, question: Question, exact_floats: bool) -> None:
-        self.theory = Theory(prover, exact_floats=exact_floats)
+    def __init__(self, workspace: Workspace, question: Question, exact_floats: bool) -> None:
+        self.theory = Theory(workspace, exact_floats=exact_floats)
         self.samples: list[Draw] = []
-        # Whether both sides could be written down.
         self.is_complete = False
+        self.may_flip_zeros = False
         self._question = question
         self._exact_floats = exact_floats
         self._interpreter = Interpreter(self.theory, question.facts, question.constants)
@@ -82,16 +89,28 @@ class _Attempt:
         before = interpreter.run(self._question.old, is_original=True)
         after = interpreter.run(self._question.new, is_original=False)
         pairs = list(zip(before, after, strict=True))
-        differs = any_of(interpreter.difference(a, b, any_zero=True) for a, b in pairs)
+        any_zero = not self._question.signed_zeros
+        differs = any_of(interpreter.difference(a, b, any_zero=any_zero) for a, b in pairs)
         fails = negation(all_of(interpreter.obligations))
         self.is_complete = True
-        if logic.example(any_of([fails, differs])) is None:
+        if not logic.is_possible(any_of([fails, differs])):
+            if any_zero:
+                floats = [(a, b) for a, b in pairs if a.dtype.kind == "f"]
+                self.may_flip_zeros = self._may_hold(
+                    any_of(interpreter.difference(a, b, any_zero=False) for a, b in floats)
+                )
             # Of an original that never runs, anything could be proved.
-            return logic.example() is not None
+            return logic.is_consistent()
         if self._exact_floats:
             differs = any_of(self._differs_significantly(a, b) for a, b in pairs)
         self._suspicions = [all_of([negation(fails), differs]), fails]
         return False
+
+    def _may_hold(self, truth: Truth) -> bool:
+        try:
+            return self.theory.logic.is_possible(truth)
+        except UndecidedError:
+            return True
 
     def suspicions(self) -> list[Truth]:
         return [*self._suspicions, *self._interpreter.suspicions[:2]]
@@ -99,16 +118,16 @@ class _Attempt:
     def find_sample(self, suspicion: Truth) -> None:
         """Add a sample on which the suspicion holds, with sizes as small as can be.
 
-        Its floats are ordinary and its integer arithmetic does not overflow, since right rewrites differ beyond that.
+        Its floats are ordinary and the original's integers do not overflow, since right rewrites differ beyond that.
         """
         if suspicion is False:
             return
         integers = self.theory.integers
         needed = [suspicion, *integers.no_overflow, *self._ordinary_elements("f")]
-        preferred = [*integers.casts_fit, *self._ordinary_elements("iu")]
+        preferred = [*integers.usually_fit, *self._ordinary_elements("iu")]
         sample = self._smallest_sample([*needed, *preferred])
         if sample is None and preferred and (sample := self._smallest_sample(needed)) is not None:
-            # Any cast of a size to int32 wraps at some size that no machine can run.
+            # Any cast of a size to int32, and many a product, wraps at some size that no machine can run.
             sample = sample._replace(is_optional=True)
         if sample is not None:
             self.samples.append(sample)
@@ -204,7 +223,8 @@ class _Attempt:
         def number(element: Element, dtype: DType) -> float:
             value = model.eval(theory.term(element, dtype), model_completion=True)
             if dtype.kind == "f":
-                return theory.floats.number(value) or 0.0
+                chosen = theory.floats.number(value)
+                return 0.0 if chosen is None else chosen
             return bool(z3.is_true(value)) if dtype.kind == "b" else int(value.as_long())
 
         def integer(element: Element) -> int:

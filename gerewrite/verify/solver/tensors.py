@@ -15,7 +15,17 @@ from gerewrite.ir.dims import ANY_SIZE, Dim, Shape, Symbol
 from gerewrite.verify.solver import floats
 from gerewrite.verify.solver.floats import Floats
 from gerewrite.verify.solver.integers import Integers, range_of
-from gerewrite.verify.solver.logic import Logic, Prover, Term, Truth, UndecidedError, all_of, any_of, either, same_truth
+from gerewrite.verify.solver.logic import (
+    Logic,
+    Term,
+    Truth,
+    UndecidedError,
+    Workspace,
+    all_of,
+    any_of,
+    either,
+    same_truth,
+)
 
 Index: TypeAlias = tuple[Dim, ...]
 # By the tensor's dtype: a `Truth`, a `Dim`, or a float term.
@@ -77,8 +87,8 @@ def all_indices(shape: Shape) -> list[Index] | None:
 class Theory:
     """The numbers of one proof, and what can be done with elements and indices whatever their type."""
 
-    def __init__(self, prover: Prover, *, exact_floats: bool) -> None:
-        self.logic = Logic(prover, exact_floats=exact_floats)
+    def __init__(self, workspace: Workspace, *, exact_floats: bool) -> None:
+        self.logic = Logic(workspace, exact_floats=exact_floats)
         self.integers = Integers(self.logic)
         self.floats = Floats(self.logic, is_exact=exact_floats)
         self._steps = 0
