@@ -31,7 +31,9 @@ class Needs:
         self.bounds: dict[str, list[Dim | None]] = {}
         self.computed: set[str] = set()
         self.slice_bounds: set[int] = set()
-        self.divides = self.casts = self.nan_unspecified = self.is_empty = False
+        self.divides = self.casts = self.is_empty = False
+        # The types of the operators of which runtimes differ in what they make of a NaN.
+        self.unspecified_on_nan: set[str] = set()
         # Attributes have 32 bits, so an operator with a floating-point one is no more precise than that.
         self.has_float_attributes = False
         # The range of the integers that a float is cast to, if one is. Beyond it the result is undefined.
@@ -67,7 +69,8 @@ class Needs:
         if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
             info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
             self.limits = max(low, info.min // 2), min(high, info.max // 2)
-        self.nan_unspecified |= Trait.NAN_UNSPECIFIED in traits
+        if Trait.NAN_UNSPECIFIED in traits:
+            self.unspecified_on_nan.add(node.type)
         if node.type == "Slice":
             stored = [node.frozen_attrs().get(key, ()) for key in ("starts", "ends")]
             bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]

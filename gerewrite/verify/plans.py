@@ -33,6 +33,9 @@ _ENOUGH, _MAX_DRAWS = 32, 8
 _MAX_AIMED_WORK = 1 << 27
 # How many leaves are masked in turn, and how many samples are directed at constants and at bounds.
 _MAX_MASKED, _MAX_DIRECTED, _MAX_BOUNDS = 4, 64, 6
+# One element need not lie where a mask hides it, so it is drawn so many times.
+_SPARSE_DRAWS = 2
+_SPOILING_ROWS = {"Softmax", "LogSoftmax"}
 # The most that is put into a tensor which decides how large a result is.
 _MAX_DIRECTED_SIZE = 1 << 16
 # An approximation is not held to its tolerance beyond this.
@@ -114,6 +117,8 @@ class Plan:
         if not free:
             return
         kinds = sampler.kinds_for(self.needs, [self._dtype(number) for number in free], approximate=approximate)
+        may_be_infinite = any(f"leaf{number}" not in self._finite for number in free)
+        kinds = [kind for kind in kinds if may_be_infinite or kind not in sampler.NOT_FINITE]
         yield from (Draw(kind, sizes) for kind in kinds)
         floats = [number for number in free if is_float(self.facts[number].dtype) and number not in self.weights]
         if self.needs.is_elementwise and not approximate:
@@ -122,6 +127,11 @@ class Plan:
             # With infinities in every leaf the original is mostly NaN, and shows little.
             floats = [number for number in floats if f"leaf{number}" not in self._finite]
             yield from (Draw(sampler.MASKED, sizes, number) for number in floats[:_MAX_MASKED])
+            if not self.needs.is_elementwise:
+                # Runtimes differ only in how much of its row a Softmax spoils.
+                takes_nan = self.needs.unspecified_on_nan <= _SPOILING_ROWS
+                sparse = [sampler.ONE_INFINITY, *[sampler.ONE_NAN] * takes_nan] * _SPARSE_DRAWS
+                yield from (Draw(kind, sizes, number) for number in floats[:_MAX_MASKED] for kind in sparse)
         for _ in range(min(math.ceil(_ENOUGH / max(produced, 1)), _MAX_DRAWS) - 1):
             yield from (Draw(kind, sizes) for kind in (sampler.ORDINARY, *kinds) if kind is not sampler.ZERO)
 

@@ -26,10 +26,10 @@ def _scaled(scale: float) -> Floats:
     return lambda normal, dtype, _: normal * (min(scale, _LARGEST_FLOAT16_SCALE) if dtype == np.float16 else scale)
 
 
-def _sprinkled(special: float) -> Floats:
+def _sprinkled(special: float, most: int = 16) -> Floats:
     def floats(normal: Array, dtype: DType, rng: np.random.Generator) -> Array:
         flat = normal.reshape(-1)
-        places = rng.choice(flat.size, min(flat.size // 4 + 1, 16, flat.size), replace=False)
+        places = rng.choice(flat.size, min(flat.size // 4 + 1, most, flat.size), replace=False)
         flat[places] = np.copysign(special, flat[places])
         return normal
 
@@ -120,6 +120,9 @@ LARGE = Kind("large", _scaled(30), where_finite, unit=30)
 HUGE = Kind("huge", _scaled(1e4), where_finite, unit=1e4)
 NAN = Kind("NaN", _sprinkled(np.nan))
 INFINITE = Kind("infinite", _sprinkled(np.inf), _unless_divided_by_infinity)
+# One such element, which a mask or a guard in the original may keep from the result.
+ONE_NAN = Kind("NaN", _sprinkled(np.nan, 1), where_finite)
+ONE_INFINITY = Kind("infinite", _sprinkled(np.inf, 1), where_finite)
 # One row of -inf, as in an attention mask for a token of padding.
 MASKED = Kind("masked", _masked, _where_a_number)
 # The same with the least finite number, as most exporters write it.
@@ -139,7 +142,7 @@ DIRECTED = Kind("directed", _scaled(2), where_finite, on_ties=True)
 SOLVED = Kind("solved", _scaled(2), where_finite, on_ties=True)
 # Not drawn at all. It may hold a special number, such as a padding value.
 GIVEN = Kind("given", on_ties=True, digits_at_stake=0.25, is_given=True)
-NOT_FINITE = (NAN, INFINITE, MASKED)
+NOT_FINITE = (NAN, INFINITE, ONE_NAN, ONE_INFINITY, MASKED)
 
 
 def kinds_for(needs: Needs, dtypes: Iterable[DType], *, approximate: bool) -> list[Kind]:
@@ -149,7 +152,7 @@ def kinds_for(needs: Needs, dtypes: Iterable[DType], *, approximate: bool) -> li
     if floats:
         kinds = [SMALL, *kinds] + [TINY] * all(dtype.itemsize >= 4 for dtype in floats)
         if not approximate and not needs.limits and not needs.is_empty:
-            kinds += [INFINITE] + [NAN] * (not needs.nan_unspecified)
+            kinds += [INFINITE] + [NAN] * (not needs.unspecified_on_nan)
         kinds.append(OVERFLOWING)
         # The sign of a rounding error is chance, so this takes several draws.
         kinds += [NEARLY_EQUAL] * 4 * needs.has_deviation

@@ -106,10 +106,11 @@ def test_the_wrong_one_is_refused_and_the_right_one_is_not(name):
 def test_a_later_site_runs_on_its_own_weights():
     """The fourth weight is too large for the detour through float16."""
     weights = [np.full(16, each, "f") for each in (1, 2, 3, 1e6)]
-    model = build("onnx", lambda x: [op.Where(op.IsNaN(x), x, x * each) for each in weights], ROWS)
-    detour = rule(lambda x, w: x * w)(lambda x, w: op.Mul(x, op.Cast(op.Cast(w, to="float16"), to="float32")) / 1)
-    with pytest.raises(PassError, match="inf"):
-        gerewrite.apply(model, detour)
+    model = build("onnx", lambda x: [x @ np.diag(each) for each in weights], ROWS)
+    detour = rule(lambda x, w: x @ w)(lambda x, w: op.Gemm(x, op.Cast(op.Cast(w, to="float16"), to="float32")))
+    with pytest.warns(gerewrite.GerewriteWarning, match="inf"):
+        (entry,) = gerewrite.apply(model, detour, on_error="skip").passes
+    assert (entry.verified, entry.undone) == (3, 1)
 
 
 def test_samples_of_a_wider_region_do_not_overrule_a_difference():
