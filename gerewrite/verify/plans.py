@@ -13,6 +13,7 @@ import numpy as np
 
 from gerewrite.ir.desc import Array, DType, Facts, is_float
 from gerewrite.ir.dims import MAX_ELEMENTS, Dim, Shape, substitute
+from gerewrite.ir.node import Node
 from gerewrite.verify import sampler
 from gerewrite.verify.extents import Extents
 from gerewrite.verify.landmarks import Bound, Landmarks, additive_masks, around
@@ -92,6 +93,10 @@ class Plan:
         self.chooser = SizeChooser(facts, old.demands, self.extents.periods, self.extents.reach)
         self.chooser.slices |= self.needs.slice_bounds
         computed = (value for node in old.graph.get_all_nodes() if node.operands for value in node.outputs)
+        # The operands of a ConcatFromSequence show only once it has been unpacked.
+        is_packed = any(node.type == "ConcatFromSequence" for node in old.graph.get_all_nodes())
+        joining = (node for node in (new if is_packed else old).graph.get_all_nodes() if node.type == "Concat")
+        self._joins = {(_operand_shapes(node), node.frozen_attrs().get("axis", 0)) for node in joining}
         self._shapes = Counter((value.cached_facts or Facts()).shape or () for value in computed)
 
     def free(self, given: Mapping[int, Feed]) -> list[int]:
@@ -240,6 +245,15 @@ class Plan:
         """Whether the sizes meet the assumptions, and any machine could hold such tensors."""
         return self.chooser.allows(sizes) and self.work(sizes) + self.elements(sizes) <= MAX_ELEMENTS
 
+    def is_defined(self, sizes: Sizes) -> bool:
+        """onnxruntime takes any empty operand in a Concat, and leaves its share of the result unwritten."""
+        for shapes, axis in self._joins if 0 in sizes.values() else ():
+            actual = [[_size(dim, sizes) for dim in shape] for shape in shapes if -len(shape) <= axis < len(shape)]
+            has_a_gap = any(0 in shape and shape[axis] for shape in actual)
+            if has_a_gap and any(0 not in shape for shape in actual):
+                return False
+        return True
+
     def batches(self, draws: Sequence[Draw], *, one_by_one: bool) -> Iterator[list[Draw]]:
         """The draws in groups that are small enough to hold at once."""
         batch: list[Draw] = []
@@ -294,6 +308,10 @@ class Plan:
 
     def _weight_names(self) -> set[str]:
         return {f"leaf{number}" for number in self.weights}
+
+
+def _operand_shapes(node: Node) -> tuple[Shape, ...]:
+    return tuple(value.facts().shape or () for value in node.operands if value is not None)
 
 
 def _count(shape: Shape, sizes: Sizes) -> int:

@@ -26,6 +26,8 @@ _WHOLE_MODEL_ULPS, _WHOLE_MODEL_MARGIN = 16, 4
 _SWAMPED = 0.05
 # One nudged run moves an element too little, by luck, about one time in ten. A few leave next to none unexcused.
 _FEW_RUNS, _MANY_RUNS = 6, 24
+# So many elements of a result, or one in a hundred, may have been that unlucky several times in a row.
+_MOST_UNLUCKY = 2
 _FLOAT64_FLOOR = 8 * float(np.finfo(np.float64).eps)
 
 
@@ -181,6 +183,8 @@ def exact_in_float64(suspects: Suspects) -> Any:
 
 def original_is_noisy_at_times(suspects: Suspects) -> Any:
     """The last resort, since it takes many runs: the first few have moved this element too little."""
+    if suspects.old.size > max(_MOST_UNLUCKY, suspects.places.size // 100):
+        return np.zeros(suspects.old.shape, bool)
     return original_is_noisy(suspects, 2 * _MANY_RUNS)
 
 

@@ -245,6 +245,7 @@ class Trial:
                 draws.append(draw)
             elif not draw.is_optional:
                 self._doubt = f"the solver finds that they may differ at {_in_words(draw.sizes)}, too large to run"
+        draws = [draw for draw in draws if self.plan.is_defined(draw.sizes)]
         # A Loop that does not end must be given up on the first sample on which it does not.
         for batch in self.plan.batches(draws, one_by_one=self._has_loop):
             samples = [(draw, self.plan.feeds(draw, given, rng, small_integers=small_integers)) for draw in batch]

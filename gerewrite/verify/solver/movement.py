@@ -31,9 +31,9 @@ def _concat(operation: Operation) -> Tensor:
     first = parts[0]
     axis = operation.axis(operation.attrs["axis"], first.rank)
     for part in parts[1:]:
-        # onnxruntime lets an empty operand have any shape, and takes the result's from the others.
+        # onnxruntime lets an empty operand have any shape. Unless it is empty along the axis, the result is garbage.
         are_alike = operation.same_shapes(_with(part.shape, axis, 0), _with(first.shape, axis, 0))
-        is_empty = any_of(theory.integers.equal(dim, 0) for dim in (*first.shape, *part.shape))
+        is_empty = any_of(theory.integers.equal(dim, 0) for dim in (first.shape[axis], *part.shape[axis : axis + 1]))
         if operation.scope.is_original:
             operation.scope.require(any_of([are_alike, is_empty]))
         operation.scope.confine(are_alike)
