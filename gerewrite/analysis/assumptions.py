@@ -29,6 +29,7 @@ from gerewrite.ir.dims import (
     replace_atoms,
     substitute,
     terms_of,
+    unknown_dim,
 )
 from gerewrite.ir.graph import Graph
 
@@ -74,7 +75,8 @@ def own_sizes(graph: Graph) -> dict[InputDim, Symbol]:
             if isinstance(dim, Symbol):
                 place = InputDim(value.name, axis, dim)
                 keeps_name = dim.is_plain and not dim.is_unknown and dim not in taken
-                sizes[place] = atom(dim if keeps_name else str(place))
+                size = atom(dim if keeps_name else str(place))
+                sizes[place] = unknown_dim() if size in taken else size
                 taken.add(sizes[place])
     return sizes
 

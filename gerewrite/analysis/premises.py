@@ -12,7 +12,7 @@ from gerewrite.analysis.reliance import Reliance
 from gerewrite.analysis.samples import Sample
 from gerewrite.errors import UsageError
 from gerewrite.ir.beliefs import NamedSizes
-from gerewrite.ir.dims import ANY_SIZE, Symbol, bounds_of, conditions_on
+from gerewrite.ir.dims import ANY_SIZE, bounds_of, conditions_on
 from gerewrite.ir.graph import Graph
 
 # What is found of sizes lets inference find more. Real models need two or three rounds.
@@ -101,7 +101,9 @@ class Premises:
 
     def _nonempty(self) -> Assumption:
         """The outputs' shapes are plainest where no size is 0 or is stretched, so that is where they are read off."""
-        positive = Assumption("", (), [size - 1 for size in self._own.values() if self._may_be_positive(size)])
+        # A size may have to be 0, as under `--assume 'past==0'`.
+        free = [place for place, dim in self._sizes_under(self._known).dims.items() if bounds_of(dim).most > 0]
+        positive = Assumption("", (), [self._own[place] - 1 for place in free])
         with type_commits.supposing(self._graph, self._sizes_under([*self._known, positive])):
             equal = implied.equations(self._graph, matching=True)
         merged = self._sizes_under([*self._known, positive, equal])
@@ -110,9 +112,3 @@ class Premises:
             emptying = implied.sizes_that_empty_an_output(self._graph)
         bounds = [self._own[place] - 1 for place, dim in merged.dims.items() if dim in emptying]
         return Assumption("nonempty", (), bounds)
-
-    def _may_be_positive(self, size: Symbol) -> bool:
-        """It may not, as under `--assume 'past==0'`."""
-        if not self._known:
-            return True
-        return assumptions.sizes_under([*self._known, Assumption("", (), [size - 1])], self._own) is not None
