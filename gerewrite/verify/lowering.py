@@ -63,8 +63,8 @@ class Lowered:
 
     @property
     def suits_onnxruntime(self) -> bool:
-        """Whether it has only operators and inputs of the kinds that onnxruntime takes."""
-        return not self.numpy_ops and all(regions.is_plain(value.dtype) for value in self.graph.inputs)
+        """Whether it has only operators of the kinds that onnxruntime takes."""
+        return not self.numpy_ops
 
 
 class Draft(NamedTuple):

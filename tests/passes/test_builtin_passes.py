@@ -267,6 +267,7 @@ CASES = {
         (lambda b: x(b) @ w(4, 2) + w(2), "Reshape Gemm Reshape"),
         (lambda b: x(b, "N,M,4") @ w(4, 2), "Shape Gather Concat Reshape MatMul Reshape"),
     ],
+    "empty_top_k_to_slice": [(lambda b: op.onnx.TopK(x(b), np.int64([0]), axis=1, outputs=2), "Slice Cast")],
     "gathers_to_split": [(lambda b: (op.Gather(x(b), -1, axis=1), op.Gather(x(b), [0, 1], axis=1)), "Split Squeeze")],
     "relu_before_concat": [(lambda b: op.Relu(op.Concat(x(b), x(b, name="y"), axis=1)), "Relu Relu Concat")],
     "parallelize_branches": [(lambda b: op.Tanh(x(b)) + op.Exp(x(b)), "Tanh Exp Add")],
