@@ -163,6 +163,7 @@ class Comparison:
             verdict = self._sampled(site, given, suggested)
         if answer is None:
             return verdict
+        verdict = dataclasses.replace(verdict, holds_for_numbers=answer.holds_for_numbers)
         if answer.has_float_arithmetic and verdict.is_equal and not verdict.is_proved:
             return self._with_exact_floats(site, given, known, verdict)
         return dataclasses.replace(verdict, is_provable=answer.is_complete and not answer.has_float_arithmetic)

@@ -14,10 +14,10 @@ from gerewrite.verify.lowering import can_run
 
 # Operators that mix their operands with weights. What comes out of one may be any numbers.
 _MIXING = frozenset("Conv ConvTranspose Einsum Gemm Linear MatMul".split())
-# Functions that come to the ends of their range at 0 or far out, where samples lie anyway.
+# Functions that come to the ends of their range at 0, far out or again and again, where samples lie anyway.
 _REACHING_THEIR_ENDS = frozenset(
-    "Abs Add Cast Clip Div Erf Exp HardSigmoid Max Min Mul Neg Relu Sigmoid Sign Softmax Softplus Softsign Sqrt Sub "
-    "Tanh".split()
+    "Abs Add Cast Ceil Clip Cos Div Erf Exp Floor HardSigmoid Max Min Mul Neg Pow Relu Round Sigmoid Sign Sin Softmax "
+    "Softplus Softsign Sqrt Sub Tanh".split()
 )
 MAX_NODES = 400
 

@@ -84,7 +84,7 @@ class Checker:
         may_be_an_artefact = best.fault is Fault.FAILS and before - after and after - before
         first = (narrow, best) if best.different else None
         for site, verdict in self._widened(narrow, best, inside, criteria):
-            if verdict.is_equal and first and not verdict.is_proved:
+            if verdict.is_equal and first and not (verdict.is_proved or verdict.holds_for_numbers):
                 if not _may_stand_for(site, *first):
                     continue
                 # This region's samples may only be blunter, as where a drawn leaf is multiplied by the least float.

@@ -131,6 +131,9 @@ MASKED_FINITELY = Kind("finitely masked", _masked_finitely, _where_a_number, on_
 ALL_FALSE, ALL_TRUE, BINARY = Kind("all-false", _scaled(0)), Kind("all-true"), Kind("binary")
 # Large, but no larger than the activations of real models.
 OVERFLOWING = Kind("fairly large", _fairly_large, _where_overflowed)
+# The same of one sign, whose sum does not cancel; and the top of the range. Real activations get there in float16.
+OF_ONE_SIGN = Kind("large positive", lambda normal, *_: abs(normal) * 100, _where_overflowed)
+NEAR_THE_LIMIT = Kind("nearly overflowing", lambda normal, *_: 4e4 + np.tanh(normal) * 5e3, _where_overflowed)
 # So large that a square overflows, and a product with an ordinary number does not.
 VAST = Kind("vast", _vast, _where_overflowed)
 # A large mean with little spread, at which a variance from E[x²] - E[x]² turns negative.
@@ -154,6 +157,8 @@ def kinds_for(needs: Needs, dtypes: Iterable[DType], *, approximate: bool) -> li
         if not approximate and not needs.limits and not needs.is_empty:
             kinds += [INFINITE] + [NAN] * (not needs.unspecified_on_nan)
         kinds.append(OVERFLOWING)
+        if np.dtype(np.float16) in floats and not approximate:
+            kinds += [NEAR_THE_LIMIT if needs.is_elementwise else OF_ONE_SIGN]
         # The sign of a rounding error is chance, so this takes several draws.
         kinds += [NEARLY_EQUAL] * 4 * needs.has_deviation
         kinds += [OFFSET] * (needs.may_cancel and not approximate)

@@ -177,7 +177,7 @@ def exact_in_float64(suspects: Suspects) -> Any:
     theirs = None if truth is None else suspects.among(evidence.new_in_float64())
     if theirs is None:
         return np.zeros(suspects.old.shape, bool)
-    are_one = _distance(truth, theirs) <= suspects.allowed + _FLOAT64_FLOOR * standard.saturates
+    are_one = _distance(truth, theirs) <= suspects.allowed + _FLOAT64_FLOOR * kind.unit * standard.saturates
     return keeps_digits & (are_one | _are_both_lost(truth, theirs))
 
 

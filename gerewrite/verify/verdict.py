@@ -45,6 +45,8 @@ class Verdict:
     # Whether they are equal on every input, and not only on samples; and whether they were so to the last bit.
     is_proved: bool = False
     is_exact: bool = False
+    # Whether they are proved equal but for a NaN at an operator whose result is then unspecified.
+    holds_for_numbers: bool = False
     # Whether they are equal only if 0 and -0 count as one result.
     may_flip_zeros: bool = False
     # For a difference: whether the solver knows all that the two sides compute, and so could prove them equal.

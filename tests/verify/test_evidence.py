@@ -87,6 +87,7 @@ CASES = {
     ),
     "integers that overflow": ("int32[N]", lambda x: x / 4, lambda x: x * 2 / 8, lambda x: x / 2 / 2),
     "floats that overflow": ("float32[N]", lambda x: x * 1, lambda x: op.Sign(x) * op.Sqrt(x * x), lambda x: x * 3 / 3),
+    "halves that overflow": ("float16[N]", lambda x: x * 1, lambda x: (x + x) / 2, lambda x: x / 2 + x / 2),
     "digits that cancel": (
         ROWS,
         variance,
@@ -123,6 +124,7 @@ def test_samples_of_a_wider_region_do_not_overrule_a_difference():
     assert verdict("float32[N,512]", clip, op.Identity, before=norm).different
     assert verdict("float32[N,512]", clip, op.Identity, before=op.Tanh).is_equal
     assert verdict(ROWS, op.Abs, op.Identity, before=lambda x: mean(x * x) + 1).is_proved
+    assert verdict(ROWS, op.Relu, op.Identity, before=lambda x: op.ReduceMax(op.Relu(x), axes=[1])).is_equal
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,8 @@ class Floats:
         self._nearest = z3.RNE(logic.context)
         self._constants: dict[tuple[DType, bytes], Term] = {}
         self._ranks: dict[int, tuple[int, Term]] = {}
+        # For each operand of an operator whose result for a NaN is unspecified, that it is one.
+        self.unspecified: list[Truth] = []
         # Whether any arithmetic has been met that `is_exact` makes a difference to.
         self.has_arithmetic = False
 
@@ -139,6 +141,7 @@ class Floats:
         Of 0 and -0, or where one is a NaN, kernels differ in which they take. So it is only known to
         be one of the two, and the same one whenever the operator of this `name` meets the same pair.
         """
+        self.unspecified += [self.is_nan(a), self.is_nan(b)]
         low, high = (b, a) if is_largest else (a, b)
         toss = self._logic.function(f"{name} takes the first", (a, b), z3.BoolSort(self._logic.context))
         return choose(self.less(low, high), a, choose(self.less(high, low), b, choose(toss, a, b)))

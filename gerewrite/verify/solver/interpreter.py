@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from gerewrite.ir.attrs import hashable, plain
 from gerewrite.ir.desc import Array, Facts
-from gerewrite.ir.dims import MAX_ELEMENTS, conditions_on
+from gerewrite.ir.dims import MAX_ELEMENTS, conditions_on, lower_bound
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
@@ -24,7 +25,7 @@ from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory, is_s
 _MAX_TABLE = 256
 # Before this opset, operators broadcast by other rules.
 _FIRST_OPSET = 7
-# These are never negative; and these are not, unless their operand is. The maximum of no elements is -inf.
+# These are never negative; and these are not, unless their operand is.
 _NORMS = ("ReduceL1", "ReduceL2", "ReduceSumSquare")
 _POOLING = (
     "AveragePool",
@@ -36,6 +37,8 @@ _POOLING = (
     "ReduceProd",
     "ReduceSum",
 )
+# Nor are these, but that the maximum of no elements is -inf.
+_MAXIMA = ("GlobalMaxPool", "ReduceMax")
 
 
 def can_write_down(array: Array) -> bool:
@@ -195,6 +198,9 @@ class Interpreter:
         def is_never_negative() -> bool:
             if node.domain or dtype.kind != "f" or operand is None:
                 return False
+            if node.type in _MAXIMA:
+                pooled = Counter(operand.shape) - Counter(map(theory.integers.size, facts.shape or ()))
+                return all(lower_bound(dim) > 0 for dim in pooled) and self._is_never_negative(operand)
             return node.type in _NORMS or (node.type in _POOLING and self._is_never_negative(operand))
 
         def element(index: Index) -> Element:
@@ -214,7 +220,7 @@ class Interpreter:
         is_negative = any_of(
             all_of([is_inside, theory.floats.is_negative(tensor.at(index))]) for index, is_inside in places
         )
-        return theory.logic.resolve(is_negative) is False
+        return not theory.logic.may_hold(is_negative)
 
     def _constant(self, value: Value) -> Tensor:
         array = value.const

@@ -159,6 +159,13 @@ class Logic:
             raise UndecidedError("the solver's budget is spent")
         return bool(answer == z3.sat)
 
+    def may_hold(self, truth: Truth) -> bool:
+        """False only if it is proved impossible."""
+        try:
+            return self.is_possible(truth)
+        except UndecidedError:
+            return True
+
     def example(self, *truths: Truth) -> Term | None:
         """A model in which all these hold beside the assumptions, or None if there can be none."""
         return self._prover.model().translate(self.context) if self.is_possible(*truths) else None

@@ -44,6 +44,8 @@ class Answer(NamedTuple):
     is_complete: bool = False
     # Whether the proof takes 0 and -0 for one result.
     may_flip_zeros: bool = False
+    # Whether it is proved except where a NaN reaches an operator such as Relu, whose result is then unspecified.
+    holds_for_numbers: bool = False
 
 
 class Question(NamedTuple):
@@ -70,7 +72,14 @@ def ask(workspace: Workspace, question: Question, *, exact_floats: bool) -> Answ
             with contextlib.suppress(UndecidedError):
                 attempt.find_sample(suspicion)
     has_arithmetic = attempt.theory.floats.has_arithmetic and attempt.is_complete
-    return Answer(is_proved, attempt.samples, has_arithmetic, attempt.is_complete, attempt.may_flip_zeros)
+    return Answer(
+        is_proved,
+        attempt.samples,
+        has_arithmetic,
+        attempt.is_complete,
+        attempt.may_flip_zeros,
+        attempt.holds_for_numbers,
+    )
 
 
 class _Attempt:
@@ -79,6 +88,7 @@ class _Attempt:
         self.samples: list[Draw] = []
         self.is_complete = False
         self.may_flip_zeros = False
+        self.holds_for_numbers = False
         self._question = question
         self._exact_floats = exact_floats
         self._interpreter = Interpreter(self.theory, question.facts, question.constants)
@@ -96,21 +106,18 @@ class _Attempt:
         if not logic.is_possible(any_of([fails, differs])):
             if any_zero:
                 floats = [(a, b) for a, b in pairs if a.dtype.kind == "f"]
-                self.may_flip_zeros = self._may_hold(
+                self.may_flip_zeros = logic.may_hold(
                     any_of(interpreter.difference(a, b, any_zero=False) for a, b in floats)
                 )
             # Of an original that never runs, anything could be proved.
             return logic.is_consistent()
+        if (is_unspecified := any_of(self.theory.floats.unspecified)) is not False:
+            is_wrong = all_of([any_of([fails, differs]), negation(is_unspecified)])
+            self.holds_for_numbers = not logic.may_hold(is_wrong)
         if self._exact_floats:
             differs = any_of(self._differs_significantly(a, b) for a, b in pairs)
         self._suspicions = [all_of([negation(fails), differs]), fails]
         return False
-
-    def _may_hold(self, truth: Truth) -> bool:
-        try:
-            return self.theory.logic.is_possible(truth)
-        except UndecidedError:
-            return True
 
     def suspicions(self) -> list[Truth]:
         return [*self._suspicions, *self._interpreter.suspicions[:2]]
