@@ -97,6 +97,7 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.terms import one_of as one_of
     from gerewrite.transforms.join import join as join
     from gerewrite.verify.evaluation import evaluate as evaluate
+    from gerewrite.verify.signed_zeros import sign_of_zero_matters as sign_of_zero_matters
     from gerewrite.viewer.page import Page as Page
     from gerewrite.viewer.viewing import view as view
 
@@ -145,6 +146,7 @@ _EXPORTS = {
     "verify.evaluation": "evaluate",
     "viewer.page": "Page",
     "viewer.viewing": "view",
+    "verify.signed_zeros": "sign_of_zero_matters",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from gerewrite import (
     Application,
     Graph,
@@ -17,6 +19,7 @@ from gerewrite import (
     op,
     require,
     rule,
+    sign_of_zero_matters,
 )
 from gerewrite_passes._values import fixed, size_in_bytes
 
@@ -53,6 +56,8 @@ _OTHERS = (op.Cast, op.Transpose, op.Slice, op.Pad, op.Split, op.Clip, op.Where,
 def remove_no_ops(node: Node) -> Value:
     """Remove Identity, Dropout outside training, x + 0, x * 1, and whatever else gives back its input."""
     source = _equal_value(node)
+    if _may_clear_a_sign(node, source):
+        require(not sign_of_zero_matters(node.outputs[0]), "it turns -0 into 0, and a later operator tells them apart")
     if can_stand_for(source, node.outputs[0]):
         return source
     require(node.graph.dialect == "onnx" and node.type != "Identity", "its result needs a name or memory of its own")
@@ -80,6 +85,17 @@ def _equal_value(node: Node) -> Value:
         return x if call.op in _IDEMPOTENT else inner.inputs[0]
     require(_is_identity(call, node), "it may change its input", matched=False)
     return x
+
+
+def _may_clear_a_sign(node: Node, source: Value) -> bool:
+    """-0 + 0 is 0. So is a sum of nothing but -0, and what onnxruntime's Where makes of one."""
+    call = node.portable()
+    if call is None or (source.dtype is not None and source.dtype.kind in "biu"):
+        return False
+    if call.op not in (op.Add, op.Sub):
+        return call.op in (op.Where, op.ReduceSum, op.ReduceMean)
+    is_negative = np.signbit(call.inputs[0 if call.inputs[1] is source else 1].const)
+    return bool(is_negative.any() if call.op is op.Sub else not is_negative.all())
 
 
 def _beside_neutral_operand(call: Application, result: Value) -> Value:
