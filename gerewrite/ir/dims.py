@@ -268,7 +268,8 @@ def bounds_of(dim: Dim) -> Bounds:
             function, left, right = dim._call
             dim._bounds = _call_bounds(function, bounds_of(left), bounds_of(right))
         elif dim._terms is not None:
-            dim._bounds = _bounds_as_elements(dim)
+            terms = dim._terms.items()
+            dim._bounds = _sum_bounds((_product_bounds(map(bounds_of, factors)), scale) for factors, scale in terms)
         else:
             return ANY_SIZE
     return dim._bounds

@@ -12,12 +12,13 @@ import numpy as np
 
 from gerewrite.ir.desc import MAX_DATA, Array, DType, Facts, tracks_data
 from gerewrite.ir.dims import (
+    Bounds,
     Dim,
     Shape,
     Symbol,
     apply_function,
-    bounds_of,
     conditions_on,
+    fits,
     format_shape,
     lower_bound,
     opaque,
@@ -289,7 +290,4 @@ def _integer_limits(dtype: DType) -> tuple[int, int]:
 
 def _lies_within(element: Dim, least: int, most: int) -> bool:
     """An element that may be beyond its integer type may have wrapped round, and so is not known."""
-    if not isinstance(element, Symbol):
-        return least <= element <= most
-    bounds = bounds_of(element)
-    return least <= bounds.least and bounds.most <= most
+    return fits(element, Bounds(least, most))
