@@ -12,13 +12,13 @@ from collections.abc import Sequence
 import onnx
 
 from gerewrite.analysis import type_commits
+from gerewrite.analysis.assumptions import own_reading
 from gerewrite.analysis.edit_context import checked_edit
 from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.dialects import formats
 from gerewrite.dialects.onnx import function_bodies, upgrades
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.errors import InvariantError, SpellingError, UsageError
-from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import inline
 from gerewrite.ir.graph import Graph
@@ -77,7 +77,7 @@ class _WholeModel:
         self._original = None
         if graph.outputs and (self._draws or self._samples):
             with contextlib.suppress(UnverifiableError):
-                self._original = Original(graph.outputs, stated_inputs(graph, NamedSizes()), is_light=True)
+                self._original = Original(graph.outputs, stated_inputs(graph, own_reading(graph)), is_light=True)
 
     def compare(self) -> bool:
         """Raise if the model now gives other results. Returns whether it has been seen to give the same."""

@@ -146,7 +146,7 @@ class Checker:
         if isinstance(known, Verdict):
             return known
         comparison, verdict = _worst(known, site)
-        verdict = dataclasses.replace(verdict, leaves=leaves, compares_sizes=_compares_sizes(old, new))
+        verdict = dataclasses.replace(verdict, leaves=leaves)
         if not verdict.different:
             return verdict
         # The comparison has the symbols of the first site of its structure.
@@ -254,13 +254,6 @@ def _is_rare(verdict: Verdict) -> bool:
 def _is_aimed(verdict: Verdict) -> bool:
     """Whether a difference needed a particular input. In a wider region that is nearer to one of the model's own."""
     return _is_rare(verdict) or any(size > _USUAL_SIZE for size in verdict.sizes.values())
-
-
-def _compares_sizes(old: Region, new: Region) -> bool:
-    """Whether one side may take a size from another tensor than the other side does."""
-    before, after = ({leaf for leaf in side.leaves if not leaf.is_const} for side in (old, new))
-    reads_a_shape = any(node.type in ("Shape", "Size") for node in (*old.nodes, *new.nodes))
-    return before != after or reads_a_shape or any(leaf.facts().data for leaf in before)
 
 
 def _withdraw_refuted(old: Region, verdict: Verdict) -> None:

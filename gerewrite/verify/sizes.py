@@ -22,6 +22,10 @@ _MAX_SINGLED_OUT, _SHORT_PERIOD = 3, 4
 _MAX_SUMMED = 4
 
 
+class Claim(Demand):
+    """What the name of an input's dim, on the left, says of its size. Most samples keep to that, and a few break it."""
+
+
 def atoms_of(facts: Sequence[Facts]) -> list[Symbol]:
     """The plain symbols in some types and elements, in the order in which they are met."""
     return list(dict.fromkeys(atom for symbol in _symbols(facts) for atom in sorted(symbol.atoms(), key=str)))
@@ -110,7 +114,19 @@ class SizeChooser:
         changes += [{atom: least[atom]} for atom in varied]
         changes.append(least)
         tried = (self._solve({**sizes, **change}, set(change)) for change in changes)
-        yield from (each for each in self._distinct(tried) if each != sizes)
+        yield from (
+            each for each in self._distinct(itertools.chain(tried, self._against_claims(sizes))) if each != sizes
+        )
+
+    def _against_claims(self, sizes: Sizes) -> Iterator[Sizes]:
+        """For each of a few names, sizes at which one of its dims is 1 or is longer, and the others stay."""
+        claims = [each for each in self._demands if isinstance(each, Claim)]
+        first_dims = {claim.left: claim.right for claim in reversed(claims)}
+        for name, own in list(reversed(first_dims.items()))[:_MAX_SINGLED_OUT]:
+            if isinstance(own, Symbol) and own in sizes:
+                yield from ({**sizes, own: size} for size in (1, sizes[own] + 2))
+                if isinstance(name, Symbol) and name in sizes:
+                    yield {**sizes, name: 1}
 
     def at_remainders(self, sizes: Sizes, period: int, *, singly: bool) -> Iterator[Sizes]:
         """Sizes past the kernels' reach at a multiple of the period and beside it: all at once, or also `singly`."""

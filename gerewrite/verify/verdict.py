@@ -38,8 +38,6 @@ class Verdict:
     results: tuple[Sequence[Array], Sequence[Array]] = ((), ())
     # The leaves that those numbers stand for. None are drawn for two sides that are equal by construction.
     leaves: Sequence[Value] = ()
-    # Whether the two sides may agree only because the sizes of different leaves were drawn alike.
-    compares_sizes: bool = False
     # On how many inputs both sides ran.
     runs: int = 0
     # Whether they are equal on every input, and not only on samples; and whether they were so to the last bit.

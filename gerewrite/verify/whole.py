@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from gerewrite.ir.desc import Array, Facts, facts_of
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
-from gerewrite.ops.algebra import Demand
 from gerewrite.verify import refutation, regions
 from gerewrite.verify.lowering import UnverifiableError, lower
 from gerewrite.verify.mapped import Feed, feed_of, in_memory
 from gerewrite.verify.regions import Region
 from gerewrite.verify.sides import Side
+from gerewrite.verify.sizes import Claim
 from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import Verdict
 
@@ -121,12 +121,12 @@ class Original:
         return Side(lowered)
 
 
-def _claims_of_names(region: Region, leaves: Leaves) -> list[Demand]:
+def _claims_of_names(region: Region, leaves: Leaves) -> list[Claim]:
     """What the names of the inputs' dims say. Most of it is true, so it helps to find sizes at which the model runs."""
     claims = []
     for leaf in region.leaves:
         pairs = zip(facts_of(leaf.desc).shape or (), leaves.facts[leaves.numbers[leaf]].shape or (), strict=False)
-        claims += [Demand(stated, own, is_enforced=False) for stated, own in pairs if stated != own]
+        claims += [Claim(stated, own) for stated, own in pairs if stated != own]
     return claims
 
 

@@ -219,3 +219,11 @@ def test_a_wrong_rule_does_not_wait():
 def test_no_assumption_is_offered_that_a_sample_breaks():
     model = build("onnx", lambda x: op.Relu(op.Relu(x)), "float32[N]")
     assert gerewrite.apply(model, picky, samples=[{"x0": ones(0)}]).waiting == []
+
+
+@pytest.mark.parametrize("name", ["N", '"N + 1"'])
+def test_some_drawn_inputs_break_the_names(name):
+    before, trusting = (model_of(DIFFERENCE.format(name)) for _ in range(2))
+    gerewrite.optimize(trusting, assume="names")
+    assert not gerewrite.diff(before, trusting, values=True).equal
+    assert gerewrite.diff(before, trusting, values=True, assume=["names"]).equal
