@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -52,23 +53,35 @@ class Mutation(NamedTuple):
     plant: Callable[[], dict[Value, Value]]
 
 
-def mutations(built: Sequence[Node], results: Sequence[Value]) -> Iterator[Mutation]:
+class Slip(NamedTuple):
+    """By which factor a float is off, and how far along a constant the wrong elements lie."""
+
+    factor: float = FLOAT_ERROR
+    places: tuple[float, ...] = (0.0, 1.0)
+
+    @classmethod
+    def drawn(cls, rng: random.Random) -> Slip:
+        """From one part in a thousand to one in ten, either way, at any element."""
+        return cls(1 + rng.choice((-1, 1)) * 10 ** rng.uniform(-3, -1), (rng.random(),))
+
+
+def mutations(built: Sequence[Node], results: Sequence[Value], slip: Slip) -> Iterator[Mutation]:
     """All the mutations of the nodes that a rule has built, and of the constants that it returns."""
     for result in results:
         if result.is_const:
-            for change, array in _other_arrays(result.const):
+            for change, array in _other_arrays(result.const, slip):
                 yield Mutation("constant", f"the result: {change}", functools.partial(_other_result, result, array))
     for node in built:
         if node.in_ports and not node.subgraphs:
-            yield from _of_operands(node)
-            yield from _of_attributes(node)
+            yield from _of_operands(node, slip)
+            yield from _of_attributes(node, slip)
             yield from _of_operator(node)
 
 
-def _of_operands(node: Node) -> Iterator[Mutation]:
+def _of_operands(node: Node, slip: Slip) -> Iterator[Mutation]:
     ports = node.in_ports
     for port in ports:
-        for change, array in _other_arrays(port.value.const):
+        for change, array in _other_arrays(port.value.const, slip):
             plant = functools.partial(_other_constant, node, port.index, array)
             yield Mutation("constant", f"{node.type} input {port.index}: {change}", plant)
     for first, second in itertools.pairwise(ports):
@@ -77,9 +90,9 @@ def _of_operands(node: Node) -> Iterator[Mutation]:
             yield Mutation("operand order", f"{node.type}: inputs {first.index} and {second.index} swapped", plant)
 
 
-def _of_attributes(node: Node) -> Iterator[Mutation]:
+def _of_attributes(node: Node, slip: Slip) -> Iterator[Mutation]:
     for name, value in node.attrs.items():
-        for other in _other_attributes(value):
+        for other in _other_attributes(value, slip):
             plant = functools.partial(_set_attribute, node, name, other)
             yield Mutation("axis or attribute", f"{node.type} {name}: {value} becomes {other}", plant)
 
@@ -94,34 +107,34 @@ def _of_operator(node: Node) -> Iterator[Mutation]:
         yield Mutation("dropped node", f"{node.type} dropped", lambda: {result: node.in_ports[0].value})
 
 
-def _other_arrays(array: Any) -> Iterator[tuple[str, Any]]:
+def _other_arrays(array: Any, slip: Slip) -> Iterator[tuple[str, Any]]:
     if array is None or not array.size or array.dtype.kind not in "biuf":
         return
-    for place in dict.fromkeys((0, array.size - 1)):
+    for place in dict.fromkeys(round(share * (array.size - 1)) for share in slip.places):
         other = array.copy()
-        other.flat[place] = _other_element(array.flat[place])
+        other.flat[place] = _other_element(array.flat[place], slip)
         yield f"element {place} of {array.size}, {array.flat[place]}, becomes {other.flat[place]}", other
     if array.dtype.kind == "f" and array.size > 1 and array.any():
-        yield f"all times {FLOAT_ERROR}", (array * FLOAT_ERROR).astype(array.dtype)
+        yield f"all times {slip.factor:.5g}", (array * slip.factor).astype(array.dtype)
 
 
-def _other_element(element: Any) -> Any:
+def _other_element(element: Any, slip: Slip) -> Any:
     if element.dtype.kind == "b":
         return not element
     if element.dtype.kind != "f":
         return element - 1 if element > 0 else element + 1
-    return element / 2 if abs(element) > np.finfo(element.dtype).max / 2 else _other_float(float(element))
+    return element / 2 if abs(element) > np.finfo(element.dtype).max / 2 else _other_float(float(element), slip)
 
 
-def _other_float(number: float) -> float:
+def _other_float(number: float, slip: Slip) -> float:
     if not number:
-        return FLOAT_ERROR - 1
-    return number * (EPSILON_ERROR if abs(number) <= LARGEST_EPSILON else FLOAT_ERROR)
+        return slip.factor - 1
+    return number * (EPSILON_ERROR if abs(number) <= LARGEST_EPSILON else slip.factor)
 
 
-def _other_attributes(value: object) -> list[object]:
+def _other_attributes(value: object, slip: Slip) -> list[object]:
     if isinstance(value, float):
-        return [_other_float(value)]
+        return [_other_float(value, slip)]
     if isinstance(value, int):
         return [value - 1 if value else 1]
     if isinstance(value, str):

@@ -2,6 +2,9 @@
 
 While `optimize` works on real models, each rule is stopped at its first few sites. Every mutation of the replacement
 that it builds there is tried in turn, and undone. Only the check of the region is counted, not that of the whole model.
+
+The checks were improved against those mutants. With `--seed` it draws fresh ones: on other models, at sites that the
+seed chooses, and with errors of other sizes at other elements.
 """
 
 from __future__ import annotations
@@ -9,28 +12,34 @@ from __future__ import annotations
 import argparse
 import copy
 import itertools
+import random
+import runpy
 import sys
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import onnx
+
 import gerewrite
-from gerewrite import GerewriteError, PassError, Value
+from gerewrite import GerewriteError, Node, PassError, Value
 from gerewrite.ir import events
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.replacement import Replacer
 from gerewrite.rewrite.rules import Declined, Rule
 from gerewrite.verify import regions
-from mutants import Mutation, mutations
+from mutants import Mutation, Slip, mutations
 from timing import HERE, table
 from workloads import CORPUS, download, filled
 
 SITES_PER_RULE = 2
+# With a seed: the chance that a site is taken, and how many of its mutations are. A rule has one site in each model.
+CHANCE_OF_A_SITE, DRAWN_PER_SITE = 0.5, 5
 EXAMPLE = HERE.parent / "examples" / "fuse_transformer.py"
 REFUSALS = ("refused by numbers", "refused by types")
 OUTCOMES = (*REFUSALS, "proved equal", "unverified", "verified")
@@ -50,7 +59,8 @@ class NoMoreMutationsError(Declined):
 class Mutator:
     """Stands in for `Replacer.replace`."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, seed: int | None) -> None:
+        self._rng = None if seed is None else random.Random(f"{seed} {model}")
         self.results: list[Result] = []
         self._model = model
         self._replace = Replacer.replace
@@ -60,7 +70,11 @@ class Mutator:
     def replace(self, replacer: Replacer, rule: Rule, match: Match, *rest: Any) -> Any:
         sites = self._sites.setdefault(rule.name, set())
         site = tuple((node.type, str(node.outputs[0].shape)) for node in match.nodes)
-        is_wanted = rule.preserves == "values" and site not in sites and len(sites) < SITES_PER_RULE
+        if self._rng is None:
+            is_wanted = site not in sites and len(sites) < SITES_PER_RULE
+        else:
+            is_wanted = not sites and self._rng.random() < CHANCE_OF_A_SITE
+        is_wanted &= rule.preserves == "values"
         if is_wanted and (results := list(self._try_all(replacer, rule, match, rest))):
             sites.add(site)
             self.results += results
@@ -68,10 +82,11 @@ class Mutator:
 
     def _try_all(self, replacer: Replacer, rule: Rule, match: Match, rest: tuple[Any, ...]) -> Iterator[Result]:
         journal = match.roots[0].graph.state.journal
+        seed = None if self._rng is None else self._rng.random()
         for number in itertools.count():
             mark, self._planted = len(journal.entries), None
             try:
-                outcome = self._outcome(replacer, self._mutant(rule, number), match, rest)
+                outcome = self._outcome(replacer, self._mutant(rule, number, seed), match, rest)
             finally:
                 journal.rollback(mark)
             if self._planted is None:
@@ -95,7 +110,7 @@ class Mutator:
             return "unverified"
         return "proved equal" if rewrite.caveats.is_proved else "verified"
 
-    def _mutant(self, rule: Rule, number: int) -> Rule:
+    def _mutant(self, rule: Rule, number: int, seed: float | None) -> Rule:
         def build(match: Match, context: Context) -> object:
             graph = match.roots[0].graph
             mark = len(graph.state.journal.entries)
@@ -109,7 +124,7 @@ class Mutator:
             # A rule may build what it then does not use.
             needed = regions.collect(results, nodes.__contains__)
             nodes = [node for node in nodes if node in needed.nodes or not set(needed.leaves).isdisjoint(node.outputs)]
-            self._planted = next(itertools.islice(mutations(nodes, results), number, None), None)
+            self._planted = next(itertools.islice(chosen(nodes, results, seed), number, None), None)
             if self._planted is None:
                 raise NoMoreMutationsError
             replaced = self._planted.plant()
@@ -121,6 +136,25 @@ class Mutator:
         mutant = copy.copy(rule)
         vars(mutant)["build"] = build
         return mutant
+
+
+def chosen(nodes: Sequence[Node], results: Sequence[Value], seed: float | None) -> Iterable[Mutation]:
+    """All the mutations of a replacement, or a few that the seed draws."""
+    if seed is None:
+        return mutations(nodes, results, Slip())
+    rng = random.Random(seed)
+    every = list(mutations(nodes, results, Slip.drawn(rng)))
+    return rng.sample(every, min(len(every), DRAWN_PER_SITE))
+
+
+def fresh_runs(folder: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
+    """Small exports of many families of models, for the standard's operators and for onnxruntime's in turn."""
+    fill = runpy.run_path(str(CORPUS / "fill.py"))["filled"]
+    ways: Iterable[dict[str, Any]] = itertools.cycle([{"opset": 23}, {"target": "onnxruntime"}])
+    for packed, keywords in zip(sorted((CORPUS / "families").glob("*.onnx.xz")), ways, strict=False):
+        path = folder / packed.stem
+        onnx.save(fill(packed), path)
+        yield path.stem, path, keywords
 
 
 def runs(folder: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
@@ -138,12 +172,12 @@ def runs(folder: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
             print(f"{name} is left out, since {CORPUS} is missing", file=sys.stderr)
 
 
-def score(name: str, path: Path, keywords: dict[str, Any]) -> list[Result]:
-    mutator = Mutator(name)
+def score(name: str, path: Path, keywords: dict[str, Any], seed: int | None) -> list[Result]:
+    mutator = Mutator(name, seed)
     with mock.patch.object(Replacer, "replace", lambda *args: mutator.replace(*args)), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            gerewrite.optimize(gerewrite.load(path), **keywords)
+            gerewrite.optimize(gerewrite.load(path), assume=["usual"], require_verified=False, **keywords)
         except GerewriteError as error:
             sys.exit(f"{name}: {error}")
     return mutator.results
@@ -152,9 +186,11 @@ def score(name: str, path: Path, keywords: dict[str, Any]) -> list[Result]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", help="the models whose names contain this", default="")
-    only = parser.parse_args().only
+    parser.add_argument("--seed", help="draw fresh mutants with this seed", type=int)
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        results = [result for run in runs(Path(folder)) if only in run[0] for result in score(*run)]
+        every = runs(Path(folder)) if arguments.seed is None else fresh_runs(Path(folder))
+        results = [result for run in every if arguments.only in run[0] for result in score(*run, arguments.seed)]
     counts = Counter((result.mutation.kind, result.outcome) for result in results)
     counts.update(("all", result.outcome) for result in results)
     kinds = [*sorted({result.mutation.kind for result in results}), "all"]
