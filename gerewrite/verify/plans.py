@@ -89,6 +89,9 @@ class Plan:
         self.needs = Needs(old.graph, new.graph)
         names = {f"leaf{number}" for number in range(len(facts))}
         self._finite = names - additive_masks(old.graph) if finite else set()
+        self._masks = names - self._finite if finite else set()
+        # An original that tests for NaN can hide its own overflow, which has been assumed away.
+        self._hides_overflow = finite and any(node.type in ("IsNaN", "IsInf") for node in old.graph.get_all_nodes())
         self.extents = Extents(old.graph, new.graph)
         self.chooser = SizeChooser(facts, old.demands, self.extents.periods, self.extents.reach)
         self.chooser.slices |= self.needs.slice_bounds
@@ -124,6 +127,7 @@ class Plan:
         kinds = sampler.kinds_for(self.needs, [self._dtype(number) for number in free], approximate=approximate)
         may_be_infinite = any(f"leaf{number}" not in self._finite for number in free)
         kinds = [kind for kind in kinds if may_be_infinite or kind not in sampler.NOT_FINITE]
+        kinds = [kind for kind in kinds if not (self._hides_overflow and kind in sampler.TESTING_OVERFLOW)]
         yield from (Draw(kind, sizes) for kind in kinds)
         floats = [number for number in free if is_float(self.facts[number].dtype) and number not in self.weights]
         if self.needs.is_elementwise and not approximate:
@@ -294,7 +298,8 @@ class Plan:
         must_be_finite = f"leaf{number}" in self._finite and is_float(self.facts[number].dtype)
         if draw.only not in (None, number) or (must_be_finite and draw.kind in sampler.NOT_FINITE):
             return sampler.ORDINARY
-        return draw.kind
+        # What a mask puts there is -inf.
+        return sampler.MASKED if f"leaf{number}" in self._masks and draw.kind in sampler.NOT_FINITE else draw.kind
 
     def _pin(self, array: Array, pinned: Sequence[Pinned]) -> None:
         for _, index, number in pinned:

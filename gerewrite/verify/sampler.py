@@ -146,6 +146,7 @@ SOLVED = Kind("solved", _scaled(2), where_finite, on_ties=True)
 # Not drawn at all. It may hold a special number, such as a padding value.
 GIVEN = Kind("given", on_ties=True, digits_at_stake=0.25, is_given=True)
 NOT_FINITE = (NAN, INFINITE, ONE_NAN, ONE_INFINITY, MASKED)
+TESTING_OVERFLOW = (OVERFLOWING, OF_ONE_SIGN, NEAR_THE_LIMIT)
 
 
 def kinds_for(needs: Needs, dtypes: Iterable[DType], *, approximate: bool) -> list[Kind]:

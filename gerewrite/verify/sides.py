@@ -90,6 +90,17 @@ class Side:
         (outcome,) = runner([{**feeds, **wide}], limits)
         return None if isinstance(outcome, RunError) else outcome
 
+    def run_unrounded(self, feeds: Feeds, limits: Limits) -> list[Array] | None:
+        """The results where float16 is computed in float32, as onnxruntime does; None if there is nothing to gain."""
+        if not self._in_onnxruntime or not half_precision.computed_in_float16(self.lowered.graph):
+            return None
+        (outcome,) = self._unrounded([{**feeds, **self._held}], limits)
+        return None if isinstance(outcome, RunError) else outcome
+
+    @functools.cached_property
+    def _unrounded(self) -> Runner:
+        return runtimes.in_onnxruntime(self.lowered.model, threads=0)
+
     def _load_in_float64(self, kept: Collection[str], may_use_reference: bool) -> Runner | None:
         lowered = self.lowered
         if lowered.opaque or (model := in_float64(lowered.model, kept)) is None:
@@ -166,7 +177,7 @@ def evidence(old: Side, new: Side, feeds: Feeds, nudging: Nudging, limits: Limit
     return Evidence(
         nudged_runs,
         functools.partial(nudged_runs, 1, only_weights=True),
-        functools.cache(lambda: old.run_in_float64(feeds, nudging.kept, limits)),
+        functools.cache(lambda: old.run_in_float64(feeds, nudging.kept, limits) or old.run_unrounded(feeds, limits)),
         functools.cache(new_in_float64),
     )
 

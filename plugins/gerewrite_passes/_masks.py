@@ -10,6 +10,8 @@ from gerewrite_passes._values import call_of, least_of, scalar
 
 # Beside a score of any real model, a fill at or below this leaves a weight of exactly 0.
 _HIDING_FILL = -1e9
+# Below this, a sum in float16 has lost the digits of a score.
+_HIDING_IN_FLOAT16 = -128.0
 _KEEPING_VALUES = (op.Expand, op.Reshape, op.Unsqueeze, op.Squeeze, op.Slice, op.Transpose, op.Gather, op.Tile)
 
 
@@ -46,14 +48,14 @@ def require_additive(masked: Value, scores: Value) -> None:
         require(fill is not None and fill <= least_of(scores) / 2, "a fill that is not the least float meets a mask")
 
 
-def may_hold(mask: Value, number: float) -> bool:
-    """Whether some element may be this number. It is false only for a mask that is chosen among constants."""
+def may_hold(mask: Value, number: float, up_to: float | None = None) -> bool:
+    """Whether some element may be this number, or in this range. It is false only for a choice among constants."""
     stack = [mask]
     while stack:
         value = stack.pop()
         call = call_of(value)
         if value.const is not None:
-            if (value.const == number).any():
+            if ((value.const >= number) & (value.const <= (number if up_to is None else up_to))).any():
                 return True
         elif call is not None and call.op is op.Where:
             stack += call.inputs[1:]
@@ -70,13 +72,23 @@ def keeping_hidden_rows(mask: Value, *, gives_zeros: bool) -> Value:
     A Softmax weighs a row of the least float evenly, and makes NaN of a row of -inf, unless a guard after it
     `gives_zeros`. onnxruntime's Attention gives zeros for both. So half of its largest element is taken off such a
     row. A Softmax is blind to that, but the least float is then no longer the least, and -inf becomes NaN.
+
+    In float16 no number swallows the scores. Such a row has their Softmax, which a kernel ruins if it rounds the sum.
+    So there all of the largest element is taken off.
     """
     least = least_of(mask)
-    if not may_hold(mask, least) and (gives_zeros or not may_hold(mask, -np.inf)):
+    is_half = mask.dtype == np.float16
+    hiding = _HIDING_IN_FLOAT16 if is_half else least
+    if not may_hold(mask, least, hiding) and (gives_zeros or not may_hold(mask, -np.inf)):
         return mask
     top = op.ReduceMax(mask, axes=[3])
-    is_hidden = op.Equal(top, least) if gives_zeros else op.LessOrEqual(top, least)
-    return mask - op.Where(is_hidden, top * 0.5, 0)
+    if not gives_zeros:
+        is_hidden = op.LessOrEqual(top, hiding)
+    elif is_half:
+        is_hidden = op.And(op.LessOrEqual(top, hiding), op.GreaterOrEqual(top, least))
+    else:
+        is_hidden = op.Equal(top, least)
+    return mask - op.Where(is_hidden, top if is_half else top * 0.5, 0)
 
 
 def sees_nothing(mask: Value) -> Value:

@@ -141,6 +141,22 @@ def test_an_empty_context_still_gives_zeros(way, fill):
     np.testing.assert_array_equal(run(after, **feeds)[0], np.zeros((1, 3, 16), "f"), strict=True)
 
 
+@pytest.mark.parametrize("fill", [-65504, -1e4])
+@pytest.mark.parametrize("guard", [False, True])
+def test_a_hidden_row_of_float16_keeps_its_result(fill, guard):
+    def block(q, k, keep):
+        scores = q @ op.Transpose(k, perm=[0, 1, 3, 2]) + op.Where(keep, np.float16(0), np.float16(fill))
+        shares = op.Softmax(scores, axis=-1)
+        return (op.Where(op.IsNaN(shares), 0.0, shares) if guard else shares) @ k
+
+    before = build("onnx", block, "float16[1,2,4,8]", "float16[1,2,4,8]", "bool[1,1,4,4]")
+    q, k = np.random.default_rng(0).normal(size=(2, 1, 2, 4, 8)).astype("float16")
+    feeds = {"x0": q, "x1": k, "x2": np.tri(4, k=-1, dtype=bool)[None, None]}
+    after = before.copy()
+    assert optimized(after, opset=23, samples=[feeds]).ops_after["Attention"] == 1
+    np.testing.assert_allclose(run(after, **feeds)[0], run(before, **feeds)[0], atol=0.03)
+
+
 def test_a_factor_on_packed_operands_is_no_scale():
     def block(packed):
         return op.onnx.domain("com.microsoft").MultiHeadAttention(packed * 0.5, num_heads=2, scale=0.25, outputs=1)
