@@ -19,8 +19,6 @@ Truth: TypeAlias = bool | Term
 # Work is counted in z3's `rlimit`, which unlike time is the same on every run and machine. Each question gets a
 # little, which is enough for nearly all. Hard ones share a reserve, of which each conversation has its own.
 _SIDE_QUESTION_WORK, _QUESTION_WORK, _RESERVE = 20_000, 100_000, 1_000_000
-# A unit of work on exact float arithmetic takes about this many times as long as another.
-_COST_OF_EXACT_FLOATS = 3
 # After this many side questions have gone unanswered, no more are asked.
 _MAX_UNANSWERED = 4
 # Only for a part of z3 that fails to count its work.
@@ -113,10 +111,10 @@ class Logic:
 
     def __init__(self, workspace: Workspace, *, exact_floats: bool) -> None:
         self.context = workspace.context
-        self._cost = _COST_OF_EXACT_FLOATS if exact_floats else 1
         self._assumptions: list[Term] = []
         self._has_only_ranges = True
-        self._reserve = _RESERVE
+        # Exact float arithmetic takes far longer, and what it does not settle at once it seldom settles at all.
+        self._reserve = 0 if exact_floats else _RESERVE
         self._unanswered = 0
 
     @functools.cached_property
@@ -151,10 +149,10 @@ class Logic:
             return False
         terms = [truth for truth in truths if truth is not True]
         answer = self._prover.check(self._assumptions, terms, _QUESTION_WORK)
-        if answer == z3.unknown and (work := self._reserve // self._cost) > _QUESTION_WORK:
+        if answer == z3.unknown and (work := self._reserve) > _QUESTION_WORK:
             before = self._prover.work_done()
             answer = self._prover.check(self._assumptions, terms, work)
-            self._reserve -= self._cost * (work if answer == z3.unknown else self._prover.work_done() - before)
+            self._reserve -= work if answer == z3.unknown else self._prover.work_done() - before
         if answer == z3.unknown:
             raise UndecidedError("the solver's budget is spent")
         return bool(answer == z3.sat)
