@@ -340,7 +340,24 @@ def floor_divide(dim: Dim, divisor: Dim) -> Dim:
     if dim == divisor:
         return 1
     quotient = _cancelled(terms_of(dim), terms_of(divisor))
-    return opaque("floordiv", dim, divisor) if quotient is None else _from_terms(quotient)
+    if quotient is not None:
+        return _from_terms(quotient)
+    merged = _merged_divisions(dim, divisor)
+    return opaque("floordiv", dim, divisor) if merged is None else merged
+
+
+def _merged_divisions(dim: Dim, divisor: Dim) -> Dim | None:
+    """(a // b + c) // d as one division, so that a stack of strided windows gives the size that an exporter states."""
+    offset = terms_of(dim).get((), 0)
+    inner = dim - offset
+    if not isinstance(divisor, int) or not isinstance(inner, Symbol) or inner._call is None:
+        return None
+    function, dividend, first = inner._call
+    if function != "floordiv" or not isinstance(first, int) or min(first, divisor) < 1:
+        return None
+    dividend += offset * first
+    whole = terms_of(dividend).get((), 0) // (first * divisor)
+    return floor_divide(dividend - whole * first * divisor, first * divisor) + whole
 
 
 def _cancelled(dividend: _Terms, divisor: _Terms) -> _Terms | None:

@@ -128,3 +128,12 @@ def test_a_computed_zero_in_a_reshape_target(target, inferred, allowzero):
             if isinstance(dim, int) or not dim.is_unknown:
                 assert substitute(dim, {"A": a, "B": b}) == actual, (a, b)
     assert runs
+
+
+@given(st.lists(st.tuples(st.integers(-9, 9), st.integers(1, 5)), min_size=2, max_size=4), st.integers(0, 500))
+def test_stacked_divisions_become_one(steps, size):
+    dim, number = Symbol("n"), size
+    for offset, divisor in steps:
+        dim, number = (dim + offset) // divisor, (number + offset) // divisor
+    assert substitute(dim, {"n": size}) == number
+    assert dim.count("floordiv") <= 1
