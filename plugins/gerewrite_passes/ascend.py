@@ -21,6 +21,7 @@ from gerewrite import (
     one_of,
     op,
     require,
+    require_positive,
     rule,
 )
 from gerewrite_passes._values import Array, Attrs, fixed, is_float, is_own_weight, is_positive, require_one_reader
@@ -177,10 +178,8 @@ def flatten_batched_matmul(x: Value, w: Value, b: Value | None) -> Value:
         return op.Reshape(product, [*leading, columns])
     # A 0 in a target copies a dim of the product, which is right only for the first.
     needs_allowzero = not all(map(is_positive, shape[1:-1]))
-    require(
-        not needs_allowzero or (x.graph.opset or 14) >= 14,
-        "the rows may be none, and before opset 14 a Reshape cannot say so; --assume can rule it out",
-    )
+    if (x.graph.opset or 14) < 14:
+        require_positive(shape[1:-1], "the rows may be none, and before opset 14 a Reshape cannot say so")
     target = op.Concat(op.Gather(op.Shape(x), list(range(len(leading)))), np.array([columns], np.int64), axis=0)
     return op.Reshape(product, target, allowzero=int(needs_allowzero))
 

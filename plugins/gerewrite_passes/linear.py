@@ -6,17 +6,8 @@ import math
 
 import numpy as np
 
-from gerewrite import Value, decline, has_one_reader, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes._values import (
-    QUANTIZERS,
-    Attrs,
-    Shape,
-    fixed,
-    is_float,
-    is_positive,
-    require_one_reader,
-    with_rank,
-)
+from gerewrite import Value, decline, has_one_reader, is_replaceable, named, one_of, op, require, require_positive, rule
+from gerewrite_passes._values import QUANTIZERS, Attrs, Shape, fixed, is_float, require_one_reader, with_rank
 
 # Batches are compared matrix by matrix only up to this many.
 _MAX_BATCH = 1 << 16
@@ -119,10 +110,8 @@ def remove_expand_before_matmul(
     require(_batch_and_matrix(expanded)[1] == matrix, "the Expand changes the matrices")
     is_needless = _batch_and_matrix(result)[0] == other_batch and _broadcasts_into(own_batch, other_batch)
     require(is_needless, "the other operand does not have the whole batch")
-    require(
-        (right is not None and not own_batch) or all(map(is_positive, other_batch)),
-        "the batch may be empty, and runtimes cannot broadcast a product to that; --assume can rule it out",
-    )
+    if right is None or own_batch:
+        require_positive(other_batch, "the batch may be empty, and runtimes cannot broadcast a product to that")
     return op.MatMul(x, other) if left else op.MatMul(other, x)
 
 

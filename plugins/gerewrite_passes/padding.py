@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Value, decline, is_replaceable, op, require, rule
-from gerewrite_passes._values import Attrs, fixed, is_positive, scalar
+from gerewrite import Value, decline, is_replaceable, op, require, require_positive, rule
+from gerewrite_passes._values import Attrs, fixed, scalar
 
 
 @rule(
@@ -80,8 +80,7 @@ def _pool_with_padding(x: Value, attrs: Attrs, pads: Value) -> Attrs:
     padded = _with_padding(attrs, pads)
     fits = all(amount < size for amount, size in zip(padded["pads"], attrs["kernel_shape"] * 2, strict=True))
     require(fits, "runtimes need the padding to be smaller than the window")
-    require(
-        x.shape and all(map(is_positive, x.shape[2:])),
-        "the image may be empty before it is padded, and runtimes cannot pool that; --assume can rule it out",
-    )
+    reason = "the image may be empty before it is padded, and runtimes cannot pool that"
+    require(x.shape, reason)
+    require_positive((x.shape or ())[2:], reason)
     return padded
