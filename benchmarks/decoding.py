@@ -23,7 +23,7 @@ SECONDS_OF_RUNNING = 4
 
 
 def contenders(source: Path, result: Path, *, with_peers: bool) -> dict[str, Command]:
-    optimize: list[str | Path] = ["optimize", source, "-o", result]
+    optimize: list[str | Path] = ["optimize", source, "-o", result, "--assume", "usual"]
     commands = {
         "gerewrite --opset 23": ours(*optimize, "--opset", "23"),
         "gerewrite --target onnxruntime": ours(*optimize, "--target", "onnxruntime"),
