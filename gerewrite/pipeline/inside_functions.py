@@ -36,10 +36,11 @@ from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.passes import STREAM_STAGE
 from gerewrite.rewrite.report import ModelCheck, PassReport, Report
 from gerewrite.transforms.headers import edited_header
-from gerewrite.verify.models import compare_models
+from gerewrite.verify.models import Comparison, compare_models
 
 # A function that is called in more ways than this stays as it is.
 _MAX_SITES = 64
+_HIGHEST_RANK = 5
 
 
 def simplify_functions(graph: Graph, scheduled: Sequence[Hooked], settings: Settings, report: Report) -> None:
@@ -148,8 +149,7 @@ class _Simplifier:
             return None
         doubt = None
         for call in sites:
-            before, after = (body_at(call, each, with_constants=True) for each in (old, new))
-            comparison = compare_models(before, after)
+            comparison = _compare_at(call, old, new)
             if comparison.verdict == "different":
                 return f"they change the values at {call.label}: {comparison.detail}"
             if comparison.verdict != "equal":
@@ -208,3 +208,17 @@ def _store(graph: Graph, simpler: dict[calls.Key, onnx.FunctionProto]) -> None:
                 if domain_of(entry.domain) not in imported:
                     imported.add(domain_of(entry.domain))
                     header.opset_import.append(entry)
+
+
+def _compare_at(call: Node, old: onnx.FunctionProto, new: onnx.FunctionProto) -> Comparison:
+    """Operands of unknown rank are tried at each. A difference at any counts, and a rank that cannot run does not."""
+    comparisons = []
+    for rank in range(_HIGHEST_RANK + 1):
+        before, after = (body_at(call, each, with_constants=True) for each in (old, new))
+        unranked = [value for body in (before, after) for value in body.inputs if value.shape is None]
+        for value in unranked:
+            value.shape = [f"{value.name}_{axis}" for axis in range(rank)]
+        comparisons.append(compare_models(before, after))
+        if not unranked:
+            break
+    return min(comparisons, key=lambda each: (each.verdict != "different", each.verdict != "equal"))

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from gerewrite.analysis.assumptions import words_in
 from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.premises import Premises
 from gerewrite.analysis.samples import Sample, fitted
@@ -62,7 +63,7 @@ def compare_models(
     types = _input_types(a, b, assumed, {**shapes, **_shapes_of(inputs)})
     inputs = {name: array.astype(first[name].dtype, copy=False) for name, array in inputs.items()}
     try:
-        rival = _side_by_side(pairs, {}, types)
+        rival = _side_by_side(pairs, {}, types, finite="finite" in words_in(assume))
         findings = (rival.on(each.arrays, tolerance, each.label) for each in samples)
         unverified = None
         for finding in findings if samples else [rival.on_drawn(inputs, tolerance, seed)]:
@@ -123,10 +124,10 @@ def _with_sizes(dim: Dim, sizes: Mapping[Symbol, Dim]) -> Dim:
     return sizes[dim] if isinstance(dim, Symbol) and dim in sizes else replace_atoms(dim, sizes)
 
 
-def _side_by_side(outputs: Pairs, inner: Pairs, types: Mapping[str, Facts]) -> Rival:
+def _side_by_side(outputs: Pairs, inner: Pairs, types: Mapping[str, Facts], *, finite: bool = False) -> Rival:
     pairs = [*outputs.values(), *inner.values()]
     original = Original([old for old, _ in pairs], types, is_light=False)
-    return original.against([new for _, new in pairs], decisive=len(outputs))
+    return original.against([new for _, new in pairs], decisive=len(outputs), finite=finite)
 
 
 def _difference(finding: Finding, outputs: Pairs, types: Mapping[str, Facts], tolerance: float) -> Comparison:

@@ -122,9 +122,10 @@ class Trial:
             coverage = Coverage.SCALES if self.is_large else Coverage.ALL
         rng = np.random.default_rng(seed)
         batches = self._drawn_runs(given, rng, tolerance, suggested, coverage)
-        verdict = self._verdict(batches, given, tolerance, needs_a_result=coverage > Coverage.NONE)
         # Without an input or a size to vary, there is nothing that one run has not shown.
         is_exhaustive = not self.plan.chooser.atoms and not self.plan.read(given) and not self.old.lowered.has_random
+        needs_a_result = coverage > Coverage.NONE
+        verdict = self._verdict(batches, given, tolerance, needs_a_result=needs_a_result, is_exhaustive=is_exhaustive)
         return dataclasses.replace(verdict, is_proved=is_exhaustive and verdict.is_exact and verdict.runs > 0)
 
     def has_steps(self, given: Mapping[int, Feed]) -> bool:
@@ -141,7 +142,13 @@ class Trial:
         self._first_run(given, np.random.default_rng(0))
 
     def _verdict(
-        self, batches: Iterator[list[_Run]], given: Mapping[int, Feed], tolerance: float, *, needs_a_result: bool = True
+        self,
+        batches: Iterator[list[_Run]],
+        given: Mapping[int, Feed],
+        tolerance: float,
+        *,
+        needs_a_result: bool = True,
+        is_exhaustive: bool = False,
     ) -> Verdict:
         if self._unloadable:
             return Verdict(different=self._unloadable, fault=Fault.UNLOADABLE, inputs=_first_inputs(batches))
@@ -167,7 +174,8 @@ class Trial:
             return Verdict(unverified=str(error), never_runs=isinstance(error, _NeverRunsError))
         if self._doubt:
             return Verdict(unverified=self._doubt, runs=count)
-        if not shows_something:
+        # A constant may well be infinite, as a mask's is.
+        if not shows_something and not (is_exhaustive and is_exact):
             return Verdict(unverified="the original gives no finite result on any sample", runs=count)
         return Verdict(runs=count, is_exact=is_exact, may_flip_zeros=flips_zeros)
 

@@ -91,8 +91,8 @@ class Original:
         self._leaves = Leaves()
         self._side = self._lowered(outputs, self._leaves)
 
-    def against(self, outputs: Sequence[Value], decisive: int | None = None) -> Rival:
-        """Load the model that computes these values beside it."""
+    def against(self, outputs: Sequence[Value], decisive: int | None = None, *, finite: bool = False) -> Rival:
+        """Load the model that computes these values beside it. With `finite`, only masks are drawn with infinities."""
         leaves = self._leaves.copy()
         side = self._lowered(outputs, leaves)
         lacking = [
@@ -103,7 +103,9 @@ class Original:
             raise UnverifiableError(f"the value of {min(lacking[0] ^ lacking[1])!r} is not in the file")
         if self._is_light and any(lacking):
             raise UnverifiableError("the file does not hold the weights")
-        trial = Trial(self._side, side, leaves.numbers, leaves.facts, decisive=decisive, is_whole=self._is_light)
+        trial = Trial(
+            self._side, side, leaves.numbers, leaves.facts, decisive=decisive, is_whole=self._is_light, finite=finite
+        )
         return Rival(trial, leaves)
 
     def refuted(self, inputs: Mapping[str, Array]) -> list[Value]:
