@@ -17,7 +17,7 @@ from gerewrite.errors import GerewriteError
 from gerewrite.ir import edits, type_state
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node
-from gerewrite.ir.desc import Facts, TensorDesc
+from gerewrite.ir.desc import DType, Facts, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import building
@@ -33,6 +33,10 @@ from gerewrite.verify.regions import Region
 
 # GE regions are written at the first of these that can spell them.
 _GE_OPSETS = (21, 23)
+_NARROW = {
+    kind: [onnx.TensorProto.DataType.Value(name) for name in names.split()]
+    for kind, names in (("f", "FLOAT FLOAT16 BFLOAT16"), ("i", "INT8 INT16 INT32 UINT8 UINT16 UINT32"))
+}
 
 
 class UnverifiableError(Exception):
@@ -278,10 +282,9 @@ def _has_loop(model: onnx.ModelProto) -> bool:
     return False
 
 
-def in_float64(model: onnx.ModelProto, kept: Collection[str]) -> onnx.ModelProto | None:
-    """The model computing in float64, except on the `kept` inputs. A Cast still rounds as it did."""
-    tensor = onnx.TensorProto
-    narrow = (tensor.FLOAT, tensor.FLOAT16, tensor.BFLOAT16)
+def widened(model: onnx.ModelProto, kept: Collection[str], dtype: DType) -> onnx.ModelProto | None:
+    """The model computing in float64 or in int64, except on the `kept` inputs. A Cast still rounds or wraps."""
+    narrow, code = _NARROW[dtype.kind], onnx.helper.np_dtype_to_tensor_dtype(dtype)
     if model.functions or any(attribute.HasField("g") for node in model.graph.node for attribute in node.attribute):
         return None
     wide = onnx.ModelProto()
@@ -289,14 +292,14 @@ def in_float64(model: onnx.ModelProto, kept: Collection[str]) -> onnx.ModelProto
     graph = wide.graph
     for info in graph.input:
         if info.type.tensor_type.elem_type in narrow and info.name not in kept:
-            info.type.tensor_type.elem_type = tensor.DOUBLE
+            info.type.tensor_type.elem_type = code
     del graph.node[:]
     for node in model.graph.node:
         graph.node.append(node)
         if node.op_type == "Cast" and any(each.name == "to" and each.i in narrow for each in node.attribute):
             graph.node[-1].output[0] = rounded = f"{node.output[0]}/rounded"
-            graph.node.append(onnx.helper.make_node("Cast", [rounded], node.output, to=tensor.DOUBLE))
+            graph.node.append(onnx.helper.make_node("Cast", [rounded], node.output, to=code))
     for held in all_tensors(wide):
         if held.data_type in narrow:
-            held.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(held).astype("float64"), held.name))
+            held.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(held).astype(dtype), held.name))
     return wide

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -108,6 +108,8 @@ class Kind:
     unit: float = 1.0
     # Whether it is a user's own. There even an infinity is a result, such as a masked logit, and no NaN stands for it.
     is_given: bool = False
+    # If its integers are to overflow: the share of their type's bits that they take up.
+    overflows_integers: float = 0.0
 
 
 ORDINARY = Kind("ordinary", _scaled(2), digits_at_stake=0.25)
@@ -143,13 +145,15 @@ OFFSET = Kind("offset", lambda normal, dtype, _: normal + float(_finfo(dtype).ep
 # Ordinary, but with elements at a constant of the region, or with those that the solver has chosen.
 DIRECTED = Kind("directed", _scaled(2), where_finite, on_ties=True)
 SOLVED = Kind("solved", _scaled(2), where_finite, on_ties=True)
+# Integers whose sums overflow, and those whose products do. No float that is made of them counts.
+WRAPPING = [Kind("large integer", counts=lambda *_: False, overflows_integers=share) for share in (1.0, 0.55)]
 # Not drawn at all. It may hold a special number, such as a padding value.
 GIVEN = Kind("given", on_ties=True, digits_at_stake=0.25, is_given=True)
 NOT_FINITE = (NAN, INFINITE, ONE_NAN, ONE_INFINITY, MASKED)
 TESTING_OVERFLOW = (OVERFLOWING, OF_ONE_SIGN, NEAR_THE_LIMIT)
 
 
-def kinds_for(needs: Needs, dtypes: Iterable[DType], *, approximate: bool) -> list[Kind]:
+def kinds_for(needs: Needs, dtypes: Sequence[DType], *, approximate: bool) -> list[Kind]:
     """The distributions, other than the ordinary one, that can tell something of leaves of these types."""
     floats = [dtype for dtype in dtypes if is_float(dtype)]
     kinds = [ROUND, LARGE, POSITIVE, ZERO] + [HUGE] * (not approximate and (bool(floats) or needs.casts))
@@ -163,7 +167,15 @@ def kinds_for(needs: Needs, dtypes: Iterable[DType], *, approximate: bool) -> li
         # The sign of a rounding error is chance, so this takes several draws.
         kinds += [NEARLY_EQUAL] * 4 * needs.has_deviation
         kinds += [OFFSET] * (needs.may_cancel and not approximate)
+    # Element by element, the solver finds an overflow.
+    if not needs.is_elementwise and any(map(is_narrow_integer, dtypes)):
+        kinds += WRAPPING
     return kinds
+
+
+def is_narrow_integer(dtype: DType) -> bool:
+    """Whether int64 holds more than this integer type."""
+    return dtype.kind in "iu" and dtype.itemsize < 8
 
 
 def draw(
@@ -261,6 +273,8 @@ def _bools(shape: tuple[int, ...], kind: Kind, rng: np.random.Generator) -> Arra
 
 def _integers(dtype: DType, shape: tuple[int, ...], kind: Kind, needs: Needs, rng: np.random.Generator) -> Any:
     limits = np.iinfo(dtype)
+    if kind.overflows_integers and is_narrow_integer(dtype):
+        return rng.integers(1, int(limits.max**kind.overflows_integers), shape)
     # Sums and products of huge integers overflow, so those are only for regions that may narrow them.
     reach = {ZERO: 0, ROUND: 2, LARGE: 300, HUGE: 2**40 if needs.casts else 300}.get(kind, 9)
     return rng.integers(

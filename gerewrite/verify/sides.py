@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite.ir.desc import Array, is_float
+from gerewrite.ir.desc import Array, DType, is_float
 from gerewrite.verify import half_precision, runtimes, tolerance
-from gerewrite.verify.lowering import Lowered, UnverifiableError, in_float64
+from gerewrite.verify.lowering import Lowered, UnverifiableError, widened
 from gerewrite.verify.mapped import Feed, Feeds, feed_of, in_memory
 from gerewrite.verify.process import RunError
 from gerewrite.verify.runtimes import Outcome, Runner
+from gerewrite.verify.sampler import is_narrow_integer
 from gerewrite.verify.tolerance import Evidence
 from gerewrite.verify.worker import Limits
 
@@ -25,6 +26,7 @@ _MAX_IN_FLOAT64, _MAX_IN_REFERENCE = 1 << 25, 1 << 21
 # the first runs leave the large ones as they are.
 _MAX_NUDGED, _MAX_NUDGED_AT_FIRST, _CHEAP_NUDGES = 1 << 23, 1 << 15, 6
 _STEPS, _PERIOD, _LONGEST_STEP = np.array([-2, -1, 1, 2]), 1009, 0.25
+_FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
 class UnloadableError(Exception):
@@ -49,7 +51,7 @@ class Side:
         self._held = {name: feed for name, tensor in lowered.held.items() if (feed := feed_of(tensor)) is not None}
         self._runners: dict[bool, Runner] = {}
         self._in_onnxruntime = True
-        self._wide: dict[bool, Runner | None] = {}
+        self._wide: dict[tuple[DType, bool], Runner | None] = {}
 
     def load(self, *, in_onnxruntime: bool, threads: int = 1, true_float16: bool = False) -> None:
         """Choose the runtime. Raises `RunError`. With `true_float16`, each float16 result is rounded as on a device."""
@@ -76,17 +78,19 @@ class Side:
         """Run on several inputs in one exchange with the worker, which costs more than a small run does."""
         return self._runners[self._in_onnxruntime]([{**feeds, **self._held} for feeds in batch], limits)
 
-    def run_in_float64(self, feeds: Feeds, kept: Collection[str], limits: Limits) -> list[Array] | None:
-        """The results with every float but the `kept` feeds in float64; None if no runtime can give them."""
+    def run_in(self, dtype: DType, feeds: Feeds, kept: Collection[str], limits: Limits) -> list[Array] | None:
+        """The results with all but the `kept` feeds widened to float64, or to int64; None if no runtime gives them."""
         elements = sum(feed.size for feed in feeds.values())
         if elements > _MAX_IN_FLOAT64:
             return None
         may_use_reference = elements <= _MAX_IN_REFERENCE
-        if may_use_reference not in self._wide:
-            self._wide[may_use_reference] = self._load_in_float64(kept, may_use_reference)
-        if (runner := self._wide[may_use_reference]) is None:
+        if (key := (dtype, may_use_reference)) not in self._wide:
+            self._wide[key] = self._load_in(dtype, kept, may_use_reference)
+        if (runner := self._wide[key]) is None:
             return None
-        wide = {name: in_memory(feeds[name]).astype("d") for name in _floats(feeds, kept)}
+        integers = [name for name, feed in feeds.items() if is_narrow_integer(feed.dtype) and name not in kept]
+        names = _floats(feeds, kept) if dtype == _FLOAT64 else integers
+        wide = {name: in_memory(feeds[name]).astype(dtype) for name in names}
         (outcome,) = runner([{**feeds, **wide}], limits)
         return None if isinstance(outcome, RunError) else outcome
 
@@ -101,9 +105,9 @@ class Side:
     def _unrounded(self) -> Runner:
         return runtimes.in_onnxruntime(self.lowered.model, threads=0)
 
-    def _load_in_float64(self, kept: Collection[str], may_use_reference: bool) -> Runner | None:
+    def _load_in(self, dtype: DType, kept: Collection[str], may_use_reference: bool) -> Runner | None:
         lowered = self.lowered
-        if lowered.opaque or (model := in_float64(lowered.model, kept)) is None:
+        if lowered.opaque or (model := widened(lowered.model, kept, dtype)) is None:
             return None
         with contextlib.suppress(RunError):
             if runtimes.onnxruntime() and not lowered.numpy_ops:
@@ -172,13 +176,14 @@ def evidence(old: Side, new: Side, feeds: Feeds, nudging: Nudging, limits: Limit
     def new_in_float64() -> list[Array] | None:
         # What a replacement loses by turning to float16 is its own doing, and float64 would hide it.
         had_halves, has_halves = (half_precision.computed_in_float16(side.lowered.graph) for side in (old, new))
-        return None if has_halves and not had_halves else new.run_in_float64(feeds, nudging.kept, limits)
+        return None if has_halves and not had_halves else new.run_in(_FLOAT64, feeds, nudging.kept, limits)
 
     return Evidence(
         nudged_runs,
         functools.partial(nudged_runs, 1, only_weights=True),
-        functools.cache(lambda: old.run_in_float64(feeds, nudging.kept, limits) or old.run_unrounded(feeds, limits)),
+        functools.cache(lambda: old.run_in(_FLOAT64, feeds, nudging.kept, limits) or old.run_unrounded(feeds, limits)),
         functools.cache(new_in_float64),
+        functools.cache(lambda: old.run_in(_INT64, feeds, nudging.kept, limits)),
     )
 
 

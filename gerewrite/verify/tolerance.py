@@ -59,6 +59,7 @@ class Evidence(NamedTuple):
     nudged_weights: Callable[[], Iterable[Results | None]]
     old_in_float64: Callable[[], Results | None]
     new_in_float64: Callable[[], Results | None]
+    old_in_int64: Callable[[], Results | None]
 
 
 class Standard(NamedTuple):
@@ -199,9 +200,17 @@ def rounding_tips_it(suspects: Suspects) -> Any:
     return is_excused
 
 
+def original_wraps(suspects: Suspects) -> Any:
+    """On integers that are drawn to overflow, the original may have done so too, unless it agrees with int64."""
+    if not suspects.standard.kind.overflows_integers:
+        return np.zeros(suspects.old.shape, bool)
+    truth = suspects.among(suspects.evidence.old_in_int64())
+    return np.ones(suspects.old.shape, bool) if truth is None else truth != suspects.old
+
+
 # The cheaper an excuse is to try, the earlier.
 _FOR_FLOATS = (within_ulps, original_is_noisy, original_is_inexact, exact_in_float64, original_is_noisy_at_times)
-_FOR_OTHERS = (rounding_tips_it,)
+_FOR_OTHERS = (original_wraps, rounding_tips_it)
 
 
 def judge(index: int, old: Array, new: Array, standard: Standard, evidence: Evidence) -> Gap | None:

@@ -86,6 +86,12 @@ CASES = {
         lambda x: op.onnx.Softmax(x + 1, axis=-1),
     ),
     "integers that overflow": ("int32[N]", lambda x: x / 4, lambda x: x * 2 / 8, lambda x: x / 2 / 2),
+    "a sum of integers that overflows": (
+        "int32[N,8]",
+        lambda x: op.CumSum(x / 8, 1),
+        lambda x: op.CumSum(x / 8 * 8, 1) / 8,
+        lambda x: -op.CumSum(-x / 8, 1),
+    ),
     "floats that overflow": ("float32[N]", lambda x: x * 1, lambda x: op.Sign(x) * op.Sqrt(x * x), lambda x: x * 3 / 3),
     "halves that overflow": ("float16[N]", lambda x: x * 1, lambda x: (x + x) / 2, lambda x: x / 2 + x / 2),
     "digits that cancel": (

@@ -24,7 +24,7 @@ def excused(excuse, old, new, *, kind=sampler.ORDINARY, nudged=(), truth=None, t
     def runs(ulps=1):
         return ([np.array([each], dtype)] for each in itertools.chain(nudged, itertools.repeat(old)))
 
-    wide = [lambda number=number: None if number is None else [np.array([number])] for number in (truth, theirs)]
+    wide = [lambda number=number: None if number is None else [np.array([number])] for number in (truth, theirs, truth)]
     arrays = np.array([old], dtype), np.array([new], dtype)
     with np.errstate(all="ignore"):
         return bool(excuse(Suspects(0, *arrays, Standard(kind, EPS), Evidence(runs, runs, *wide))).all())
@@ -71,6 +71,12 @@ def test_rounding_tips_it():
     assert excused(tolerance.rounding_tips_it, 3, 4, nudged=[3, 4], dtype="i")
     assert not excused(tolerance.rounding_tips_it, 3, 4, dtype="i")
     assert not excused(tolerance.rounding_tips_it, 3, 4, nudged=[4], dtype="i", kind=sampler.ROUND)
+
+
+def test_original_wraps():
+    assert excused(tolerance.original_wraps, -5, 7, truth=2**32 - 5, dtype="i", kind=sampler.WRAPPING[0])
+    assert not excused(tolerance.original_wraps, -5, 7, truth=-5, dtype="i", kind=sampler.WRAPPING[0])
+    assert not excused(tolerance.original_wraps, -5, 7, truth=2**32 - 5, dtype="i")
 
 
 def test_masked_elements_do_not_hide_that_the_rest_is_swamped():
