@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gerewrite import (
     Application,
     Node,
+    Symbol,
     Value,
     can_stand_for,
     decline,
@@ -33,7 +36,19 @@ def fold_reshape_targets(x: Value, shape: Value, result: Value) -> Value:
     require(not shape.is_const, "its target is constant already", matched=False)
     target = _constant_target(x.shape, result.shape)
     require(target, "no constant can say its target")
+    require(not _fits_only_some_inputs(x, result), "it runs only at some sizes of the inputs, and a -1 would hide that")
     return op.Reshape(x, np.array(target, np.int64))
+
+
+def _fits_only_some_inputs(x: Value, result: Value) -> bool:
+    """Whether the two count their elements by the same sizes of inputs, and yet differently."""
+    if x.shape is None or result.shape is None:
+        return False
+    sizes = {dim for dim in x.shape if isinstance(dim, Symbol)}
+    needed = {atom for dim in result.shape if isinstance(dim, Symbol) for atom in dim.atoms()}
+    if not needed or not needed <= sizes or math.prod(x.shape) == math.prod(result.shape):
+        return False
+    return sizes <= {dim for value in x.graph.inputs for dim in value.shape or ()}
 
 
 @node_rule(*_FAMILY, only=is_replaceable)
