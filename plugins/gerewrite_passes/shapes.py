@@ -49,16 +49,22 @@ def merge_equal_shapes(graph: Graph) -> None:
     """Compute each symbolic size, or list of sizes, only once, from the first tensor that has it."""
     # Each graph, with the sizes that have been computed where it starts. Only ONNX's subgraphs can read those.
     waiting: list[tuple[Graph, dict[object, Value]]] = [(graph, {})]
+    # ONNX's own inference loses the rank of what a Loop carries, and with it the length of such a list.
+    after_loops: set[Node] = set()
     changed = False
     while waiting:
         current, known = waiting.pop()
         for node in current.topological_order():
             waiting += [(subgraph, dict(known) if graph.dialect == "onnx" else {}) for subgraph in node.subgraphs]
+            if node.type == "Loop" or any(port.value.producer in after_loops for port in node.in_ports):
+                after_loops.add(node)
             for value in node.outputs:
                 elements = value.elements
                 if value.is_const or not elements or None in elements or not value.is_read or not is_movable(node):
                     continue
                 first = known.setdefault((value.dtype, value.shape, elements), value)
+                if first.producer in after_loops and node not in after_loops:
+                    first = known[value.dtype, value.shape, elements] = value
                 if first is not value and can_stand_for(first, value):
                     current.replace_uses(value, first)
                     changed = True

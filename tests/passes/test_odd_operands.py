@@ -43,3 +43,25 @@ def test_a_norm_over_all_the_axes_of_an_unknown_rank_stays():
         opset=23,
     )
     assert "ReduceMean" in ops(optimized(proto))
+
+
+def test_a_disputed_slice_in_a_branch_still_runs_once_its_sizes_are_known():
+    proto = parse(
+        "g (bool c, float[3] x) => (float[?] y) <int64[1] last = {-1}, int64[1] far = {9223372036854775807},"
+        "int64[1] first = {0}> { n = Shape(x)  m = Abs(n)  v = Reshape(x, m)  y = If(c) <"
+        "then_branch = t () => (float[?] p) { p = Slice(v, last, far, first, last) },"
+        "else_branch = e () => (float[?] q) { q = Concat<axis=0>(x, x) }> }"
+    )
+    feeds = {"c": np.array(True), "x": CUBE[0, 0, :3]}
+    np.testing.assert_equal(run(optimized(proto), **feeds), run(proto, **feeds))
+
+
+def test_sizes_are_not_taken_from_what_a_loop_carries():
+    proto = parse(
+        "g (float[3,N] x) => (float[?,?] y, bool[1] few) <int64 trips = {2}, int64[1] three = {3}> {"
+        "grown = Loop(trips, , x) <body = b (int64 i, bool c, float[?,?] v) => (bool d, float[?,?] w)"
+        "{ d = Identity(c)  w = Concat<axis=0>(v, x) }>  n = Shape<start=1>(grown)  few = Less(n, three)  y = If(few) <"
+        "then_branch = t () => (float[?,?] p) { p = Neg(x) }, else_branch = e () => (float[?,?] q)"
+        "{ m = Shape<start=1>(x)  k = Add(m, three)  s = Concat<axis=0>(three, k)  q = Resize(x, , , s) }> }"
+    )
+    np.testing.assert_equal(run(optimized(proto), x=CUBE[0]), run(proto, x=CUBE[0]))

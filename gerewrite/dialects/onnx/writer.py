@@ -103,7 +103,9 @@ class _Writer:
         for node in nodes:
             if node.is_implicit:
                 continue
-            if node.is_edited or node.subgraphs or node.stream is not None:
+            if graph.outer is not None and _is_misinferred_slice(node):
+                self._slice_with_hidden_ends(node, proto)
+            elif node.is_edited or node.subgraphs or node.stream is not None:
                 self._node(node, proto.node.add())
             else:
                 add(node.source)
@@ -193,6 +195,14 @@ class _Writer:
             self._attributes(node, proto)
         if node.stream is not None:
             _set_metadata(proto, STREAM_KEY, str(node.stream))
+
+    def _slice_with_hidden_ends(self, node: Node, proto: onnx.GraphProto) -> None:
+        """Shape inference does not look through an Identity."""
+        taken = {name for each in proto.node for name in each.output} | node.graph.reserved_names()
+        name = node.graph.state.value_names.fresh(f"{node.outputs[0].name}_ends", taken)
+        proto.node.add(op_type="Identity", input=[node.in_ports[2].value.stored_name], output=[name])
+        self._node(node, proto.node.add())
+        proto.node[-1].input[2] = name
 
     def _function(self, node: Node) -> str:
         """Add the function that a custom operator's node calls. Returns its overload."""
@@ -299,6 +309,16 @@ class _Writer:
         proto.name = name
         if desc is not None:
             write_type(proto.type, desc.dtype, desc.shape)
+
+
+def _is_misinferred_slice(node: Node) -> bool:
+    """Whether it is a disputed Slice, which goes backwards to the largest integer.
+
+    Once an edit has made the size known, ONNX infers an empty result, and onnxruntime slices to the front. A subgraph
+    then fails on the buffer that it has set aside for the inferred shape.
+    """
+    is_complete = len(node.operands) == 5 and all(value is not None for value in node.operands[:3])
+    return node.type == "Slice" and not node.domain and is_complete and node.portable() is None
 
 
 def _is_described_as_stored(value: Value) -> bool:
