@@ -51,9 +51,15 @@ def _corrected_outputs(output: Node, free: set[Dim], *, are_signature: bool) -> 
             continue
         shape = written_shape(value)
         is_wrong = conflicts(Facts(None, desc.shape), Facts(None, shape))
-        if is_wrong or (not are_signature and _is_doubtful(desc, shape, free)):
+        if is_wrong or (not are_signature and not _is_scan_output(output, port) and _is_doubtful(desc, shape, free)):
             corrected[port] = desc.replace(shape=shape)
     return corrected
+
+
+def _is_scan_output(output: Node, port: int) -> bool:
+    """A Loop that makes no trip gives it the stated shape."""
+    loop = output.graph.parent
+    return loop is not None and loop.type == "Loop" and port >= len(loop.operands) - 1
 
 
 def _is_doubtful(desc: TensorDesc, shape: Shape | None, free: set[Dim]) -> bool:
