@@ -13,6 +13,7 @@ from gerewrite.ir.value import Value
 
 _CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "DeformConv")
 _LOOKUPS = ("Gather", "GatherElements", "GatherND", "Slice")
+_COUNTING = ("CumSum", "NonZero", "Range", "ReduceSum", "Shape", "Size")
 # Attributes that hold a divisor of some size.
 _DIVISORS = ("strides", "blocksize", "block_size", "num_outputs")
 # A larger number stands for the end of an axis, or is beyond any size that could be run.
@@ -35,6 +36,9 @@ class Extents:
         tables = [extent for node in nodes if node.type in _LOOKUPS for extent in _fixed_dims(node.operands[0])]
         self.tables = _in_range(tables, above=_USUAL)
         self.limits = _in_range(_integers(before) ^ _integers(after), above=_USUAL)
+        # Whether a length or a count is cast. It then grows with a size, beyond what any usual sample holds.
+        types = {node.type for node in nodes}
+        self.casts_counts = "Cast" in types and not types.isdisjoint(_COUNTING)
 
 
 def _in_range(numbers: Iterable[int], *, above: int) -> list[int]:

@@ -112,7 +112,11 @@ class Landmarks:
             if node is None or (value, target) in self._visited or not abs(target) <= _LARGEST:
                 continue
             self._visited.add((value, target))
-            if node.role is Role.INPUT:
+            loop = node.graph.parent
+            if node.role is Role.INPUT and loop and loop.type == "Loop" and value is node.graph.inputs[0]:
+                # The counter gets there if the number of trips does.
+                stack += [(trips, target) for trips in loop.operands[:1] if trips]
+            elif node.role is Role.INPUT:
                 found = self.values.setdefault(value.name, [])
                 if len(found) < _MAX_PER_LEAF and target not in found:
                     found.append(target)

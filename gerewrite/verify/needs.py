@@ -50,10 +50,14 @@ class Needs:
             self.has_deviation &= bool(types & {"ReduceMean", "ReduceSum"}) and bool(types & {"Sqrt", "Pow"})
             for node in nodes:
                 self._note(node)
+            if graph is old:
+                original_bounds = {name: list(limits) for name, limits in self.bounds.items()}
             self.read |= _leaves_behind(graph.outputs)
             sizing = (value for node in nodes for value in natives.size_operands(node))
             self.sizes |= _leaves_behind(sizing)
             self.read |= self.sizes | _leaves_behind(_deciding_sizes(nodes))
+        # A shorter table in the replacement must not keep the samples from the original's last rows.
+        self.bounds |= original_bounds
 
     def _note(self, node: Node) -> None:
         inputs, output = node.operands, next(iter(node.outputs), None)

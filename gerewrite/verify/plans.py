@@ -21,19 +21,23 @@ from gerewrite.verify.lowering import Lowered
 from gerewrite.verify.mapped import Feed, Feeds
 from gerewrite.verify.needs import Needs
 from gerewrite.verify.sampler import Kind
-from gerewrite.verify.sizes import SizeChooser, Sizes
+from gerewrite.verify.sizes import SizeChooser, Sizes, atoms_of
 
 # In elements of the leaves. Above the first, a region is made smaller if it can be; above the second, it is not run.
 BIG, TOO_BIG = 1 << 19, 1 << 28
 # In elements of all the tensors of one run: what a sample at another size may cost, and what counts as cheap.
 _MAX_VARIED_WORK, CHEAP_WORK = 1 << 25, 1 << 26
 _MAX_SHARED_BOUNDS, _MAX_EXTENTS = 2, 3
+# Half of these is more than a byte can count, and more than float16 can.
+_LONG = (601, 5001)
 # Small results are drawn again until this many elements have been compared.
 _ENOUGH, _MAX_DRAWS = 32, 8
 # What a sample may cost that is aimed at a suspected fault, such as a size beyond a window.
 _MAX_AIMED_WORK = 1 << 27
 # How many leaves are masked in turn, and how many samples are directed at constants and at bounds.
 _MAX_MASKED, _MAX_DIRECTED, _MAX_BOUNDS = 4, 64, 6
+# How many samples may go through the rows of one table.
+_MAX_SWEEP = 512
 # One element need not lie where a mask hides it, so it is drawn so many times.
 _SPARSE_DRAWS = 2
 _SPOILING_ROWS = {"Softmax", "LogSoftmax"}
@@ -86,6 +90,7 @@ class Plan:
     def __init__(self, old: Lowered, new: Lowered, facts: Sequence[Facts], weights: set[int], *, finite: bool) -> None:
         self.facts = facts
         self.weights = weights
+        self._changes_weights = bool(weights & (set(old.leaves.values()) ^ set(new.leaves.values())))
         self.needs = Needs(old.graph, new.graph)
         names = {f"leaf{number}" for number in range(len(facts))}
         self._finite = names - additive_masks(old.graph) if finite else set()
@@ -230,12 +235,27 @@ class Plan:
         # Most such numbers are no limits, so they get less.
         for limit in extents.limits[-_MAX_EXTENTS:]:
             yield from self._affordable(chooser.at_size(sizes, limit + 1), BIG)
+        for size in _LONG if extents.casts_counts else ():
+            yield from self._affordable(chooser.with_each_at(sizes, chooser.atoms[-_MAX_EXTENTS:], size), BIG)
 
     def through_tables(self, sizes: Sizes) -> Iterator[Draw]:
         """Ordinary samples at sizes that take in half of each table, all of it, and more."""
         for extent in self.extents.tables[-_MAX_EXTENTS:]:
             for size in (extent // 2 + 1, extent, extent + 1):
                 yield from self._affordable(self.chooser.at_size(sizes, size), _MAX_VARIED_WORK)
+
+    def through_rows(self, given: Mapping[int, Feed], sizes: Sizes) -> Iterator[Draw]:
+        """Where the indices are too few at any size, samples that between them look up each row of a changed table."""
+        for number in self.read(given) if self._changes_weights else ():
+            limits = self.needs.bounds.get(f"leaf{number}", ())
+            rows = min((limit for limit in limits if isinstance(limit, int)), default=0)
+            room = self.elements(sizes, [number])
+            if not room or atoms_of([self.facts[number]]) or self._dtype(number).kind not in "iu":
+                continue
+            rows = min(rows, np.iinfo(self._dtype(number)).max)
+            most = min(_MAX_SWEEP, _MAX_VARIED_WORK // max(self.work(sizes), 1))
+            for start in range(0, rows, room)[:most]:
+                yield Draw(sampler.ORDINARY, sizes, numbers={number: np.arange(start, min(start + room, rows))})
 
     def _affordable(self, options: Iterable[Sizes], most: int) -> Iterator[Draw]:
         fixed = self.elements(dict.fromkeys(self.chooser.atoms, 1))

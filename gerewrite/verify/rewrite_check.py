@@ -277,7 +277,12 @@ def _types(leaves: Sequence[Value]) -> Iterator[tuple[list[list[Facts]], bool]]:
     unranked = [number for number, each in enumerate(facts) if each.shape is None]
     for dtype in dict.fromkeys([*filter(is_float, dtypes), np.dtype(np.float32), *dtypes]):
         typed = [each._replace(dtype=dtype) if each.dtype is None else each for each in facts]
-        yield [_with_ranks(typed, ranks) for ranks in _ranks(unranked)], True
+        guesses = [_with_ranks(typed, ranks) for ranks in _ranks(unranked)]
+        if len(unranked) > 1:
+            # With sizes of its own, each leaf may be the one that is broadcast.
+            apart = {number: (unknown_dim(), unknown_dim()) for number in unranked}
+            guesses.append([each._replace(shape=apart.get(k, each.shape)) for k, each in enumerate(typed)])
+        yield guesses, True
 
 
 def _ranks(unranked: Sequence[int]) -> Iterator[dict[int, int]]:

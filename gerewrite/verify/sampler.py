@@ -114,6 +114,8 @@ class Kind:
 
 ORDINARY = Kind("ordinary", _scaled(2), digits_at_stake=0.25)
 POSITIVE = Kind("positive", lambda normal, *_: abs(normal) + 0.1)
+# No maximum of ordinary numbers is below 0.
+NEGATIVE = Kind("negative", lambda normal, *_: -abs(normal) - 0.1, where_finite)
 ROUND = Kind("round", lambda normal, _, rng: rng.integers(-6, 7, normal.shape) / 2, on_ties=True)
 ZERO = Kind("zero", _scaled(0), on_ties=True)
 SMALL = Kind("small", _scaled(1e-3), where_finite)
@@ -142,6 +144,8 @@ VAST = Kind("vast", _vast, _where_overflowed)
 NEARLY_EQUAL = Kind("nearly equal", lambda normal, *_: 100 + normal / 1000, _where_overflowed)
 # An ordinary spread around a mean that takes up half of the digits, and whose square takes them all.
 OFFSET = Kind("offset", lambda normal, dtype, _: normal + float(_finfo(dtype).eps) ** -0.5, where_finite)
+# Integers that are large and close, as ids and times are. A float cannot tell them apart.
+NEIGHBOURS = Kind("neighbouring", _scaled(2), where_finite, on_ties=True)
 # Ordinary, but with elements at a constant of the region, or with those that the solver has chosen.
 DIRECTED = Kind("directed", _scaled(2), where_finite, on_ties=True)
 SOLVED = Kind("solved", _scaled(2), where_finite, on_ties=True)
@@ -157,11 +161,12 @@ def kinds_for(needs: Needs, dtypes: Sequence[DType], *, approximate: bool) -> li
     """The distributions, other than the ordinary one, that can tell something of leaves of these types."""
     floats = [dtype for dtype in dtypes if is_float(dtype)]
     kinds = [ROUND, LARGE, POSITIVE, ZERO] + [HUGE] * (not approximate and (bool(floats) or needs.casts))
+    kinds += [NEIGHBOURS] * (needs.casts and not approximate and any(dtype.kind in "iu" for dtype in dtypes))
     if floats:
         kinds = [SMALL, *kinds] + [TINY] * all(dtype.itemsize >= 4 for dtype in floats)
         if not approximate and not needs.limits and not needs.is_empty:
             kinds += [INFINITE] + [NAN] * (not needs.unspecified_on_nan)
-        kinds.append(OVERFLOWING)
+        kinds += [OVERFLOWING] + [NEGATIVE] * (not needs.is_elementwise)
         if np.dtype(np.float16) in floats and not approximate:
             kinds += [NEAR_THE_LIMIT if needs.is_elementwise else OF_ONE_SIGN]
         # The sign of a rounding error is chance, so this takes several draws.
@@ -275,6 +280,8 @@ def _integers(dtype: DType, shape: tuple[int, ...], kind: Kind, needs: Needs, rn
     limits = np.iinfo(dtype)
     if kind.overflows_integers and is_narrow_integer(dtype):
         return rng.integers(1, int(limits.max**kind.overflows_integers), shape)
+    if kind is NEIGHBOURS:
+        return min(2**40, limits.max // 2) + rng.integers(0, 3, shape)
     # Sums and products of huge integers overflow, so those are only for regions that may narrow them.
     reach = {ZERO: 0, ROUND: 2, LARGE: 300, HUGE: 2**40 if needs.casts else 300}.get(kind, 9)
     return rng.integers(

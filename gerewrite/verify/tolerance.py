@@ -72,6 +72,8 @@ class Standard(NamedTuple):
     is_whole: bool = False
     # Whether a function that approaches a limit, as Tanh does, has had a part in it.
     saturates: bool = False
+    # Whether nothing is summed along an axis. An infinity is then a result, as in a mask, and no NaN stands for it.
+    is_elementwise: bool = False
 
     @property
     def is_coarse(self) -> bool:
@@ -117,7 +119,8 @@ class Suspects:
         is_within = _distance(self.old, self.new) <= allowed
         if self.standard.kind.is_given:
             return is_within & (np.isnan(self.old) == np.isnan(self.new))
-        return is_within | _are_both_lost(self.old, self.new)
+        is_spoilt = np.isinf(self.old) & np.isnan(self.new) & self.standard.is_elementwise
+        return is_within | (_are_both_lost(self.old, self.new) & ~is_spoilt)
 
     def release(self, is_excused: Any) -> None:
         """Leave these out from now on."""

@@ -187,7 +187,7 @@ class Trial:
     def _gaps(self, run: _Run, results: list[Array], tolerance: float) -> list[Gap]:
         """The outputs that differ, if a decisive one does."""
         needs = self.plan.needs
-        standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole, needs.saturates)
+        standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole, needs.saturates, needs.is_elementwise)
         # What an approximation is allowed holds for the terms of a result, and is amplified as their rounding is.
         step = tolerance / 4 if self._is_whole else tolerance / standard.margin
         evidence = sides.evidence(
@@ -272,10 +272,14 @@ class Trial:
         draws = [] if coverage is Coverage.SIZES else list(plan.kinds(given, sizes, produced, approximate=approximate))
         if coverage is not Coverage.ALL:
             draws = [draw for draw in draws if draw.kind in (sampler.SMALL, sampler.LARGE, sampler.POSITIVE)]
+            # Whether a sum overflows depends on its real length and its real weights.
+            overflowing = plan.kinds(given, sizes, plans.BIG, approximate=approximate)
+            draws += [draw for draw in overflowing if draw.kind is sampler.OF_ONE_SIGN]
         if coverage is Coverage.WEIGHTS:
             past_kernels = itertools.islice(plan.even_and_odd(sizes), 1 if plan.extents.reach else 0)
             return [*draws, *past_kernels, *plan.through_tables(sizes)]
         draws += plan.other_sizes(sizes)
+        draws += plan.through_rows(given, sizes)
         landmarks = self._landmarks(given)
         if coverage is Coverage.ALL:
             draws += plan.masks(given, sizes, landmarks)

@@ -1,0 +1,76 @@
+"""Faults that show only on inputs far from the usual samples: long, late in a table, or all of one sign."""
+
+import numpy as np
+import pytest
+from hard_rewrites import Case, const, f, i
+
+from gerewrite import PassError
+
+
+def table(name, rows, changed=None):
+    numbers = [float(row % 7 + (row == changed)) for row in range(rows)]
+    return const(**{name: numbers})
+
+
+COUNTS = "(bool[1,S] m) => (int64[1,S] y)"
+RUNNING = const(axis=1) + "c = Cast<to=7>(m) s = CumSum(c, axis) "
+LOOP = """y = Loop(n, go, x) <body = b (int64 k, bool c, float[2] v) => (bool more, float[2] w) {{
+    last = Constant<value_int={}>() more = Less(k, last) w = Add(v, x) }}>"""
+GO = "go = Constant<value = bool {1}>() "
+WRONG = {
+    "an infinity that becomes NaN": Case(
+        "(float[N] x, float[N] m) => (float[N] y)",
+        "y = Add(x, m)",
+        "d = Add(m, m) e = Sub(d, m) y = Add(x, e)",
+        {"x": f([1]), "m": f([-np.inf])},
+    ),
+    "a count in a byte": Case(
+        COUNTS,
+        RUNNING + "y = Identity(s)",
+        RUNNING + "b = Cast<to=2>(s) y = Cast<to=7>(b)",
+        {"m": np.ones((1, 300), bool)},
+    ),
+    "a shorter table": Case(
+        "(int64[S] k) => (float[S] y)",
+        table("t", 700, changed=650) + "y = Gather(t, k)",
+        table("t", 7) + const(seven=7) + "r = Mod(k, seven) y = Gather(t, r)",
+        {"k": i([650])},
+    ),
+    "one row, and few indices": Case(
+        "(int64[4] k) => (float[4] y)",
+        table("t", 1400, changed=1111) + "y = Gather(t, k)",
+        table("t", 1400) + "y = Gather(t, k)",
+        {"k": i([1111] * 4)},
+    ),
+    "operands of unknown rank that are broadcast": Case(
+        "(float[] a, float[] b) => (float[] y)",
+        const(last=[-1]) + "s = Add(a, b) y = ReduceSum(s, last)",
+        const(last=[-1]) + "p = ReduceSum(a, last) q = ReduceSum(b, last) y = Add(p, q)",
+        {"a": f([[1, 2, 3]]), "b": f([[1]])},
+    ),
+    "large integers that are close": Case(
+        "(int64[N] a, int64[N] b) => (bool[N] y)",
+        "y = Less(a, b)",
+        "p = Cast<to=1>(a) q = Cast<to=1>(b) y = Less(p, q)",
+        {"a": i([2**30]), "b": i([2**30 + 1])},
+    ),
+    "a limit on a loop's counter": Case(
+        "(int64 n, float[2] x) => (float[2] y)",
+        GO + LOOP.format(40),
+        GO + LOOP.format(60),
+        {"n": np.array(50), "x": f([1, 2])},
+    ),
+    "a maximum below zero": Case(
+        "(float[3,64] x) => (float[1,1] y)",
+        "y = ReduceMax(x)",
+        "m = ReduceMax(x) y = Abs(m)",
+        {"x": -np.ones((3, 64), f)},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_it_is_refused(name):
+    assert WRONG[name].witness_shows_a_difference()
+    with pytest.raises(PassError, match="changed the values"):
+        WRONG[name].apply()
