@@ -9,15 +9,18 @@ from __future__ import annotations
 import ast
 import contextlib
 import itertools
+import keyword
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from gerewrite.analysis.samples import Sample
 from gerewrite.errors import UsageError, printable, suggest
 from gerewrite.ir import dim_syntax
 from gerewrite.ir.beliefs import InputDim, NamedSizes
-from gerewrite.ir.desc import facts_of
+from gerewrite.ir.desc import facts_of, is_float
 from gerewrite.ir.dims import (
     ANY_SIZE,
     SYMBOLIC_FUNCTIONS,
@@ -180,7 +183,11 @@ def _read(text: str, names: Mapping[str, Symbol], places: Mapping[str, Symbol]) 
 
 def _with_odd_names_quoted(text: str, names: Sequence[str]) -> str:
     """Let `batch size>=1` be written for a dim that is called `batch size`."""
-    odd = sorted((name for name in names if not dim_syntax.PLAIN_NAME.fullmatch(name)), key=len, reverse=True)
+    odd = sorted(
+        (name for name in names if keyword.iskeyword(name) or not dim_syntax.PLAIN_NAME.fullmatch(name)),
+        key=len,
+        reverse=True,
+    )
     if not odd:
         return text
     return re.sub(rf"(?<![\w'\"])({'|'.join(map(re.escape, odd))})(?![\w'\"])", lambda found: repr(found[0]), text)
@@ -262,6 +269,20 @@ def require_met(assumptions: Sequence[Assumption], sample: Sample, own: Mapping[
         if (broken := assumption.broken_by(sizes)) is not None:
             where = ", ".join(f"{printable(name)}={sizes[name]}" for name in sorted(atoms_in([broken]), key=str))
             raise UsageError(f"{sample.label} has {where}, which --assume {assumption.text!r} rules out")
+
+
+def require_finite_sample(sample: Sample) -> None:
+    """Raise `UsageError` for a sample that breaks `finite`. It may have -inf, which is what a mask holds."""
+    for name, array in sample.arrays.items():
+        if is_float(array.dtype) and not (array < np.inf).all():
+            raise UsageError(f"{sample.label} has a NaN or an infinity in {name!r}, which --assume 'finite' rules out")
+
+
+def without_repeats(texts: Sequence[str], own: Mapping[InputDim, Symbol]) -> list[str]:
+    """Leave out `mask[0]>=1` beside `batch>=1`, if that is its name. A bound on a name holds for all its dims."""
+    renamed = ((place, size) for place, size in own.items() if size != place.stated)
+    covered = {f"{size}>=1" for place, size in renamed if f"{place.stated}>=1" in texts}
+    return [text for text in dict.fromkeys(texts) if text not in covered]
 
 
 def atoms_in(dims: Iterable[Dim | None]) -> set[Symbol]:

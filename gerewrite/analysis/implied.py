@@ -44,11 +44,11 @@ def equations(graph: Graph, *, matching: bool) -> Assumption:
                 continue
             if not isinstance(left, Symbol) or not isinstance(right, Symbol) or atoms_in([left, right]) - ranks.keys():
                 continue
-            # Two branches may need different things. What one needs counts where the file's names say the same.
-            if node.subgraphs and not (left in names and names[left] == names.get(right)):
-                continue
             is_stretched = demand.broadcast and any(map(algebra.may_be_a_fixed_one, (left, right)))
             solution = None if is_stretched else solved_for_one(left - right, ranks)
+            # Two branches may need different things. What one needs counts where the file's names say the same.
+            if node.subgraphs and not (solution and names[solution[0]] == names.get(solution[1])):  # type: ignore[arg-type]
+                continue
             if solution is not None and isinstance(solution[1], Symbol):
                 name, meaning = solution
                 solved = {earlier: substituted(dim, {name: meaning}) for earlier, dim in solved.items()}

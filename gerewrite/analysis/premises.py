@@ -12,7 +12,7 @@ from gerewrite.analysis.reliance import Reliance
 from gerewrite.analysis.samples import Sample
 from gerewrite.errors import UsageError
 from gerewrite.ir.beliefs import NamedSizes
-from gerewrite.ir.dims import ANY_SIZE, bounds_of, conditions_on
+from gerewrite.ir.dims import ANY_SIZE, Symbol, bounds_of, conditions_on
 from gerewrite.ir.graph import Graph
 
 # What is found of sizes lets inference find more. Real models need two or three rounds.
@@ -42,6 +42,8 @@ class Premises:
         self._assumptions = [each for each in self._known if each.text]
         for sample in samples:
             assumptions.require_met(self._assumptions, sample, self._own)
+            if "finite" in self._words:
+                assumptions.require_finite_sample(sample)
         self.assumed = self._sizes_under(self._assumptions)
         self.sizes = self._sizes_under(self._known)
 
@@ -57,10 +59,10 @@ class Premises:
                 found = invariants.beyond(invariants.check_graph(graph), known) if self._has_comparisons else ()
                 if found:
                     raise UsageError(f"--assume: the model runs at no such sizes: {invariants.describe(found)}")
-            beliefs.finite = "finite" in self._words
+            beliefs.words = frozenset(self._words)
             yield Reliance(graph, self._assumptions, self._own)
         finally:
-            beliefs.finite = False
+            beliefs.words = frozenset()
             if beliefs.sizes:
                 type_commits.believe(graph, NamedSizes())
 
@@ -107,8 +109,11 @@ class Premises:
         with type_commits.supposing(self._graph, self._sizes_under([*self._known, positive])):
             equal = implied.equations(self._graph, matching=True)
         merged = self._sizes_under([*self._known, positive, equal])
-        with type_commits.supposing(self._graph, merged):
-            implied.equations(self._graph, matching=True)
-            emptying = implied.sizes_that_empty_an_output(self._graph)
+        emptying: set[Symbol] = set()
+        # But the last token alone, `x[-1:]`, is seen to be missing only where its size may be 0.
+        for sizes in (merged, self._sizes_under([*self._known, equal])):
+            with type_commits.supposing(self._graph, sizes):
+                implied.equations(self._graph, matching=True)
+                emptying |= implied.sizes_that_empty_an_output(self._graph)
         bounds = [self._own[place] - 1 for place, dim in merged.dims.items() if dim in emptying]
         return Assumption("nonempty", (), bounds)

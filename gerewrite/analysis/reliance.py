@@ -55,14 +55,14 @@ class Reliance:
     @property
     def has_premises(self) -> bool:
         """Whether there is anything to rely on."""
-        return bool(self._assumed or self._beliefs.on_trust or self._beliefs.finite)
+        return bool(self._assumed or self._beliefs.on_trust or "finite" in self._beliefs.words)
 
     def premises(self, looks: Mapping[Value, Look]) -> list[str]:
         """What a rewrite that has looked at these values relies on. Ask before the graph changes around them."""
         found: set[str] = set()
         for value, look in looks.items():
             found.update(premise.sentence for premise in self._basis(value) if look >= premise.needed_from)
-            if self._beliefs.finite and not value.is_const and is_float(value.facts().dtype):
+            if "finite" in self._beliefs.words and not value.is_const and is_float(value.facts().dtype):
                 found.add("finite, as assumed")
         return sorted(found)
 

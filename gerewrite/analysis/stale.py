@@ -12,9 +12,10 @@ from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.type_commits import written_shape
 from gerewrite.ir import edits, order
 from gerewrite.ir.desc import Facts, TensorDesc, facts_of
-from gerewrite.ir.dims import Dim, Shape
+from gerewrite.ir.dims import Dim, Shape, Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ops.algebra import unknown_shape
 
 
 def correct_stated_shapes(root: Graph) -> None:
@@ -42,6 +43,31 @@ def correct_stated_shapes(root: Graph) -> None:
     for node, corrected in ports.items():
         if corrected and node not in trusted:
             edits.restate_inputs(node, {**node.input_descs, **corrected})
+
+
+def tell_sizes_apart(root: Graph) -> None:
+    """State the true size of each value that would otherwise get a name which it shares with another size.
+
+    onnxruntime reuses a tensor's memory for one whose dims have the same names, and fails if their sizes differ.
+    """
+    misnamed = root.state.types.beliefs.sizes.misnamed()
+    if not misnamed or not root.state.dialect.names_values:
+        return
+    computed = (value for node in root.get_all_nodes() if node.role is Role.OP for value in node.outputs)
+    descs = {}
+    for value in computed:
+        dtype, shape, *_ = value.facts()
+        is_telling = [
+            isinstance(dim, Symbol) and any(size in misnamed for size in (dim, *dim.atoms())) for dim in shape or ()
+        ]
+        if shape is None or dtype is None or not any(is_telling) or value.is_output or not value.readers:
+            continue
+        desc = value.desc or TensorDesc(dtype)
+        stated = desc.shape if desc.shape is not None and len(desc.shape) == len(shape) else unknown_shape(len(shape))
+        dims = zip(shape, stated or (), is_telling, strict=True)
+        descs[value] = desc.replace(shape=tuple(own if tells else old for own, old, tells in dims))
+    for value, desc in descs.items():
+        edits.restate(value, desc)
 
 
 def _corrected_outputs(output: Node, free: set[Dim], *, are_signature: bool) -> dict[int, TensorDesc]:

@@ -56,6 +56,12 @@ class NamedSizes:
         """An inferred shape, in the file's own names."""
         return shape if shape is None or not self._renamed else tuple(map(self._written_dim, shape))
 
+    def misnamed(self) -> set[Symbol]:
+        """The sizes whose dims have the name of an earlier one in the file, and are not known to equal it."""
+        first: dict[Symbol, Dim] = {}
+        others = {dim for place, dim in self.dims.items() if first.setdefault(place.stated, dim) != dim}
+        return {dim for dim in others if isinstance(dim, Symbol)}
+
     def _read_dim(self, dim: Dim) -> Dim:
         if self.trusts_names:
             return replace_atoms(dim, self._meanings)
@@ -82,8 +88,8 @@ class Beliefs:
     """One for each model."""
 
     sizes: NamedSizes = field(default_factory=NamedSizes)
-    # Whether the user has assumed that no value is NaN or infinite, but for what masks put there.
-    finite: bool = False
+    # The assumptions of one word that are in force, such as `finite`.
+    words: frozenset[str] = frozenset()
     # Values whose inferred shape or elements a run has contradicted. Only their dtype is known.
     withdrawn: set[Value] = field(default_factory=set)
     # Values whose shape is not inferred, but taken from the file on trust.

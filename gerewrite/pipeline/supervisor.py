@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from gerewrite.analysis import assumptions
 from gerewrite.analysis.premises import Premises
 from gerewrite.analysis.samples import fitted
-from gerewrite.analysis.stale import correct_stated_shapes
+from gerewrite.analysis.stale import correct_stated_shapes, tell_sizes_apart
 from gerewrite.errors import PassError, UsageError
 from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.checked_edit import UNCHECKED, Settings
@@ -100,6 +100,7 @@ class Supervisor:
                 yield
                 if self._records.has_rewritten():
                     correct_stated_shapes(graph)
+                    tell_sizes_apart(graph)
         finally:
             self._settings.trace = Trace()
 

@@ -61,7 +61,7 @@ def waiting_after(
         new = [text for text in dict.fromkeys(asked_for) if text not in more and not (has_usual and text == "usual")]
         if not new:
             break
-        more = [*more, *new]
+        more = assumptions.without_repeats([*more, *new], assumptions.own_sizes(graph))
         counts, asked_for = _tried(graph, rules, context, trying, more)
         if further := counts - gained:
             found.append(Waiting(more, dict(further.most_common())))

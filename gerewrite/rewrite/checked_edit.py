@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gerewrite.analysis import invariants
-from gerewrite.analysis.assumptions import words_in
+from gerewrite.analysis.assumptions import without_repeats, words_in
 from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.edit_context import CheckedEdit, checked_edit
 from gerewrite.analysis.implied import bounds_for_positive
@@ -194,13 +194,7 @@ def _ruling_out(verdict: Verdict) -> list[str]:
     }
     sizes = (pair for leaf, feed in drawn.items() for pair in zip(leaf.facts().shape or (), feed.shape, strict=False))
     if empty := [dim for dim, size in sizes if not size]:
-        bounds = bounds_for_positive(empty)
-        # A bound on a name holds for all its dims, which need not be listed again.
-        own = verdict.leaves[0].graph.state.types.beliefs.sizes.own
-        covered = {
-            f"{size}>=1" for place, size in own.items() if size != place.stated and f"{place.stated}>=1" in bounds
-        }
-        return [bound for bound in bounds if bound not in covered]
+        return without_repeats(bounds_for_positive(empty), verdict.leaves[0].graph.state.types.beliefs.sizes.own)
     floats = (feed for feed in drawn.values() if isinstance(feed, np.ndarray) and is_float(feed.dtype))
     return [] if all(np.isfinite(array).all() for array in floats) else ["finite"]
 

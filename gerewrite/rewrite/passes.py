@@ -174,6 +174,10 @@ class Context:
         """The user's `--sample` inputs by name, in the dtypes that the model takes now. `evaluate` runs on them."""
         return [fitted(sample, self._graph).arrays for sample in self._samples]
 
+    def assumes(self, word: str) -> bool:
+        """Whether the user has assumed `"nonempty"`, `"matching"`, `"finite"` or `"names"`."""
+        return word in self._graph.state.types.beliefs.words
+
     def remark(self, text: str, nodes: Iterable[Node] = ()) -> None:
         """Add a line to the pass's report, with the nodes that it is about. A pass that is undone leaves none."""
         names = [node.name or "".join(value.name for value in node.outputs[:1]) for node in nodes]

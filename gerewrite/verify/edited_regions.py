@@ -34,6 +34,11 @@ class Difference(NamedTuple):
     verdict: Verdict
 
 
+def _has_no_effect(node: Node) -> bool:
+    """For a stateful node: whether no other value can depend on its running. GE's Summary only records its operand."""
+    return Trait.RANDOM in node.traits or (node.graph.dialect, node.type) == ("ge", "Summary")
+
+
 class EditCheck:
     """After `run`, `unverified` has the reason for each edited node that could not be checked.
 
@@ -110,7 +115,7 @@ class EditCheck:
         was_read = any(value.readers or value in self._old_uses for value in node.outputs)
         if node.role is Role.INPUT and node in self._altered:
             self.unverified[node] = "the attributes of an input were changed"
-        elif node.role is Role.OP and not was_read and node.is_stateful and Trait.RANDOM not in node.traits:
+        elif node.role is Role.OP and not was_read and node.is_stateful and not _has_no_effect(node):
             self.unverified[node] = f"the effects of {node.type} are not known"
         elif node in self._changes.removed and not was_read and node.outputs and not node.graph.outputs:
             self.unverified[node] = "a result of a graph without outputs was removed"

@@ -92,6 +92,16 @@ def asked_shape(x: Value) -> Shape | None:
     return (*x.shape[:2], tokens, x.shape[3])
 
 
+def asked_tokens(x: Value) -> Dim:
+    """The number of tokens in `asked_shape`, also behind Transposes of the last two axes."""
+    axis = 2
+    while (call := call_of(x)) is not None and call.op is op.Transpose and call.attrs["perm"] == SWAP_LAST_TWO:
+        x, axis = call.inputs[0], 5 - axis
+    shape = asked_shape(x) if axis == 2 else x.shape
+    assert shape is not None
+    return shape[axis]
+
+
 def require_cache(past_k: Value, past_v: Value, k: Value, v: Value) -> None:
     """Decline unless a fused operator can append `k` and `v` to these caches."""
     require(sizes_of(past_k).tokens == sizes_of(past_v).tokens, "the two caches may have different lengths")

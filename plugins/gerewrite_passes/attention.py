@@ -123,6 +123,9 @@ def fuse_attention(
     mask = mask and _masks.with_four_axes(fitted(mask))
     block = _Block(fitted(q), k, fitted(v), mask, scale, softcap, gives_zeros=guard is not None)
     _require_fitting_operands(block)
+    if logits.shape is None or product.shape is None or logits.shape[-1] != product.shape[-1]:
+        # The mask could stretch a single key over all the values.
+        require_same("the numbers of keys and of values", *(_heads.asked_tokens(each) for each in (block.k, block.v)))
     if guard is not None:
         require_finite(q, "a score may be NaN, of which the guard after the Softmax makes a weight of 0")
     if _masks.replaces_scores(masked, scores) or _masks.replaces_scores(logits, masked):
@@ -177,31 +180,42 @@ def _for_target(block: _Block, context: Context) -> Value:
         if mask is not None:
             require_finite(q, "a masked score may be NaN or infinite, and Ascend's attention does not compute those")
         return _ascend_operators.attention(q, k, v, mask, scale, gives_zeros=gives_zeros)
-    return _multi_head_attention(block) if _suits_multi_head_attention(block, context) else _standard_attention(block)
+    return (
+        _multi_head_attention(block)
+        if _suits_multi_head_attention(block, context)
+        else _standard_attention(block, context)
+    )
 
 
-def _standard_attention(block: _Block) -> Value:
+def _standard_attention(block: _Block, context: Context) -> Value:
     q, k, v, mask, scale, softcap, gives_zeros = block
     reason = "MultiHeadAttention has no cap and broadcasts no head, so this needs Attention; say --opset 23"
     require((q.graph.opset or 0) >= 23, reason)
-    require_positive([sizes_of(q).batch, sizes_of(q).tokens], "there may be no queries, and Attention fails on that")
+    batch, _, tokens, _ = sizes_of(q)
+    # Even `nonempty` lets the tokens be none, if the model has a result then, as one that pools them does.
+    needed = [batch] if context.assumes("nonempty") else [batch, tokens]
+    require_positive(needed, "there may be no queries, and Attention fails on that")
     if mask is not None:
         mask = _masks.spread_over_tokens(_masks.keeping_hidden_rows(mask, gives_zeros=gives_zeros), q, v)
     if not any(is_positive(sizes_of(each).tokens) for each in (k, v)):
-        k, v, mask = _with_a_key(k, v, mask)
-    return op.Attention(q, k, v, mask, scale=scale, softcap=softcap)
+        # One key and one value of zeros give the same zeros as none.
+        pads = _pads_if_empty(v)
+        k, v, mask = _padded(k, pads, 2), _padded(v, pads, 2), mask and _padded(mask, pads, 3)
+    if is_positive(tokens):
+        return op.Attention(q, k, v, mask, scale=scale, softcap=softcap)
+    pads = _pads_if_empty(q)
+    y = op.Attention(_padded(q, pads, 2), k, v, mask and _padded(mask, pads, 2), scale=scale, softcap=softcap)
+    return op.Slice(y, [0], _heads.size_of(q, 2), [2])
 
 
-def _with_a_key(k: Value, v: Value, mask: Value | None) -> tuple[Value, Value, Value | None]:
-    """Attention fails without keys, as on an empty context. One key and value of zeros give the same zeros as none."""
-    missing = op.Max(1 - _heads.size_of(v, 2), 0)
-    pads = op.Concat([0], missing, axis=0)
+def _pads_if_empty(x: Value) -> Value:
+    """What to add before and after the tokens of `x` to make them at least one. Attention fails on none."""
+    return op.Concat([0], op.Max(1 - _heads.size_of(x, 2), 0), axis=0)
 
-    def padded(x: Value, axis: int) -> Value:
-        result: Value = op.onnx.Pad(x, pads, None, np.array([axis], np.int64))
-        return result
 
-    return padded(k, 2), padded(v, 2), mask and padded(mask, 3)
+def _padded(x: Value, pads: Value, axis: int) -> Value:
+    result: Value = op.onnx.Pad(x, pads, None, np.array([axis], np.int64))
+    return result
 
 
 def _suits_multi_head_attention(block: _Block, context: Context) -> bool:

@@ -135,14 +135,27 @@ def test_a_convolution_enforces_the_length_of_its_kernel():
         run(model, x0=ones(1, 1, 19))
 
 
-def test_the_result_states_only_the_files_own_names():
-    model = model_of("""g (float[N,2] a, float[N,2] b) => (float[N,2] y) <float[N,2] t, float[N,2] u, float[7,2] v> {
-        t = Identity(b)  u = Relu(t)  v = Tanh(u)  y = Add(a, v) }""")
+def test_the_runtime_is_not_left_to_plan_by_a_false_name():
+    model = model_of("""g (float[N,2] a, float[N,2] b) => (float[N,2] p, float[N,2] q) <int64[2] same = {0, 2}> {
+        s = Tanh(a)  t = Neg(s)  p = Exp(t)  r = Reshape(b, same)  u = Tanh(r)  v = Neg(u)  q = Exp(v) }""")
     gerewrite.optimize(model)
+    assert "Reshape" not in ops(model)
+    assert [each.shape for each in run(model, a=ones(3, 2), b=ones(4, 2))] == [(3, 2), (4, 2)]
     graph = model.to_onnx().graph
-    assert {info.type.tensor_type.shape.dim[0].dim_param for info in (*graph.value_info, *graph.output)} == {"N"}
-    assert [value.shape for value in model.graph.inputs] == [("N", 2)] * 2
+    assert {info.type.tensor_type.shape.dim[0].dim_param for info in (*graph.input, *graph.output)} == {"N"}
+    assert {info.type.tensor_type.shape.dim[0].dim_param for info in graph.value_info} == {"b[0]"}
     onnx.checker.check_model(model.to_onnx(), full_check=True)
+
+
+def test_a_sample_must_be_finite_where_that_is_assumed():
+    with pytest.raises(UsageError, match="sample 1 has a NaN or an infinity in 'x0'"):
+        gerewrite.optimize(build("onnx", op.Tanh, "float32[N]"), samples=[{"x0": [np.nan]}], assume="usual")
+    gerewrite.optimize(build("onnx", op.Tanh, "float32[N]"), samples=[{"x0": [0, -np.inf]}], assume="usual")
+
+
+def test_a_prompt_is_not_empty_where_only_its_last_token_is_returned():
+    model = build("onnx", lambda x: op.Slice(x, [-1], [2**62], [1]), "float32[batch,seq]")
+    assert least_of(model, "nonempty") == [1, 1]
 
 
 def test_a_name_behind_an_unknown_operator_is_not_believed():

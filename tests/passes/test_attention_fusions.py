@@ -141,6 +141,15 @@ def test_an_empty_context_still_gives_zeros(way, fill):
     np.testing.assert_array_equal(run(after, **feeds)[0], np.zeros((1, 3, 16), "f"), strict=True)
 
 
+def test_a_classifier_is_fused_although_it_may_have_no_tokens():
+    before = model_of(lambda b: op.ReduceSum(attention(fill=LEAST, rows=1)(b), axes=[1]), "onnx", 23)
+    after = before.copy()
+    assert optimized(after).ops_after["Attention"] == 1
+    assert_same_results(before, after, 1e-4)
+    feeds = inputs_of(before, {"B": 1, "S": 0})
+    np.testing.assert_array_equal(run(after, **feeds)[0], np.zeros((1, 1, 16), "f"), strict=True)
+
+
 @pytest.mark.parametrize("fill", [-65504, -1e4])
 @pytest.mark.parametrize("guard", [False, True])
 def test_a_hidden_row_of_float16_keeps_its_result(fill, guard):

@@ -282,10 +282,10 @@ def test_every_pass_has_a_case():
     assert set(CASES) == set(PASSES) - {"inline_functions", "float32_to_float16"}
 
 
-def test_removing_a_summary_is_unverified():
+def test_a_summary_is_removed():
     model = model_of(summarized, "ge")
     (entry,) = gerewrite.apply(model, "remove_summaries").passes
-    assert (ops(model), entry.applied, entry.unverified) == (["Tanh"], 1, 1)
+    assert (ops(model), entry.applied, entry.verified) == (["Tanh"], 1, 1)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "remove_summaries"])
@@ -301,7 +301,7 @@ def test_is_sound(name):
 )
 def test_optimize_leaves(name, graph, left):
     model = model_of(graph, "onnx", opset_of(name) or 23)
-    report = gerewrite.optimize(model, [name], target=target_of(name))
+    report = gerewrite.optimize(model, [name], target=target_of(name), assume="names")
     assert sorted(ops(model)) == sorted(left.split())
     assert sum(entry.unverified for entry in report.passes) == 0
     try:
