@@ -110,6 +110,7 @@ class Checker:
         """Ever wider regions around a site, each with its verdict."""
         pairs = list(zip(narrow.old.outputs, narrow.new.outputs, strict=True))
         site, widened = narrow, set[Node]()
+        last_tied = narrow
         for depth in _WIDENINGS:
             count = len(widened)
             for _ in range(depth):
@@ -117,6 +118,11 @@ class Checker:
                 site = _site(pairs, inside, widened)
             if len(widened) == count or len(widened) > context.MAX_NODES:
                 break
+            # What lies further back, such as a norm, may blunt the samples.
+            tied = _only_tied(pairs, inside, narrow, site)
+            if tied.leaves not in (last_tied.leaves, site.leaves):
+                last_tied = tied
+                yield tied, self._compare(tied, criteria)
             verdict = self._compare(site, criteria)
             yield site, verdict
         sources = context.sources_without_weights(narrow.leaves)
@@ -208,6 +214,12 @@ def _may_stand_for(wider: Site, site: Site, difference: Verdict) -> bool:
         # Masks and positions get samples of their own.
         added -= context.computed_without_floats(nodes, wider.leaves)
     return added <= _tying(site.leaves, nodes)
+
+
+def _only_tied(pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], site: Site, wider: Site) -> Site:
+    """The site, with those nodes of a wider one that tie its leaves together."""
+    tying = _tying(site.leaves, list(dict.fromkeys([*wider.old.nodes, *wider.new.nodes])))
+    return _site(pairs, inside, {*site.old.nodes, *site.new.nodes, *tying})
 
 
 def _tying(leaves: Sequence[Value], nodes: Sequence[Node]) -> set[Node]:

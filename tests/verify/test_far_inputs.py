@@ -1,10 +1,14 @@
 """Faults that show only on inputs far from the usual samples: long, late in a table, or all of one sign."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from hard_rewrites import Case, const, f, i
 
-from gerewrite import PassError
+import gerewrite
+from gerewrite import PassError, op, rule
+from helpers import build
 
 
 def table(name, rows, changed=None):
@@ -74,3 +78,20 @@ def test_it_is_refused(name):
     assert WRONG[name].witness_shows_a_difference()
     with pytest.raises(PassError, match="changed the values"):
         WRONG[name].apply()
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_replacement_may_start_before_its_match_also_behind_a_norm(is_right):
+    first, second = np.random.default_rng(0).normal(size=(2, 4, 3)).astype(f)
+
+    def block(x):
+        normed = op.LayerNormalization(x, np.ones(4, f), axis=-1)
+        return normed @ first + normed @ second
+
+    @rule(lambda a, b: a + b)
+    def one_product(a):
+        return a.producer.inputs[0] @ (first + second if is_right else first - second)
+
+    model = build("onnx", block, "float32[N,4]")
+    with contextlib.nullcontext() if is_right else pytest.raises(PassError, match="changed the values"):
+        assert gerewrite.apply(model, one_product).passes[0].verified == 1
