@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _MAX_NODES = 300
 # A constant above this stands for infinity, and says nothing of how large an ordinary input is.
 _MAX_REACH = 1e15
+# A weight so many times as large as those that the structure has been tried on may overflow where they did not.
+_UNUSUAL = 8
 
 
 class Site(NamedTuple):
@@ -78,6 +80,8 @@ class Criteria(NamedTuple):
     finite: bool = False
     # Whether something later can tell 0 from -0.
     signed_zeros: bool = False
+    # Whether a Softmax may read the results, so that a leaf may be a mask of the least float.
+    makes_scores: bool = False
 
 
 class Comparison:
@@ -96,6 +100,8 @@ class Comparison:
         self._asks_solver = is_small and not is_guess
         self._answers: dict[Hashable, Answer] = {}
         self._sites = 0
+        # The largest element among the weights that have had every kind of sample. Drawn ones are about 1.
+        self._peak = 1.0
         self._proof: Verdict | None = None
         self._on_drawn_weights: Verdict | None = None
         self._last: tuple[list[Tensor | None], Verdict] | None = None
@@ -119,9 +125,16 @@ class Comparison:
     def _new_trial(
         self, old: Region | Side, new: Region | Side, numbers: Mapping[Value, int], facts: Sequence[Facts]
     ) -> Trial:
-        _, finite, signed_zeros = self._criteria
+        criteria = self._criteria
         return Trial(
-            old, new, numbers, facts, reference=self._means.reference, finite=finite, signed_zeros=signed_zeros
+            old,
+            new,
+            numbers,
+            facts,
+            reference=self._means.reference,
+            finite=criteria.finite,
+            signed_zeros=criteria.signed_zeros,
+            makes_scores=criteria.makes_scores,
         )
 
     def verdict(self, site: Site) -> Verdict:
@@ -155,12 +168,16 @@ class Comparison:
         if self._sites == 2 and are_kept and not self.trial().has_steps(given):
             scalars = {number: feed for number, feed in given.items() if number not in weights}
             self._on_drawn_weights = self._sampled(site, scalars, suggested)
-        if are_kept and (drawn := self._on_drawn_weights) is not None and drawn.is_equal:
+        peak = _peak([feed for number, feed in given.items() if number in weights]) if are_kept else 0.0
+        is_usual = are_kept and peak <= _UNUSUAL * self._peak
+        if is_usual and (drawn := self._on_drawn_weights) is not None and drawn.is_equal:
             # The structure has had every kind of sample twice. What is left to try is these weights.
             verdict = self.trial().run(given, self._tolerance, seed=self._means.seed, coverage=Coverage.WEIGHTS)
             verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or drawn.may_flip_zeros)
         else:
             verdict = self._sampled(site, given, suggested)
+            if verdict.is_equal and np.isfinite(peak):
+                self._peak = max(self._peak, peak)
         if answer is None:
             return verdict
         verdict = dataclasses.replace(verdict, holds_for_numbers=answer.holds_for_numbers)
@@ -250,6 +267,12 @@ def _are_alike(a: Tensor | None, b: Tensor | None) -> bool:
         return a is b
     first, second = a.array(), b.array()
     return first is not None and second is not None and first.tobytes() == second.tobytes()
+
+
+def _peak(weights: Sequence[Feed]) -> float:
+    """The size of the largest element, or NaN if there is one. Weights that lie in their file are not read for this."""
+    arrays = [feed for feed in weights if not isinstance(feed, Mapped) and feed.size]
+    return float(np.max([abs(float(end)) for array in arrays for end in (array.min(), array.max())], initial=0))
 
 
 def _summary(array: Array) -> bytes:

@@ -14,6 +14,8 @@ from gerewrite.ir.value import Value
 _CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "DeformConv")
 _LOOKUPS = ("Gather", "GatherElements", "GatherND", "Slice")
 _COUNTING = ("CumSum", "NonZero", "Range", "ReduceSum", "Shape", "Size")
+_ACCUMULATING = frozenset("CumSum Loop ReduceLogSum ReduceProd ReduceSum Scan".split())
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 # Attributes that hold a divisor of some size.
 _DIVISORS = ("strides", "blocksize", "block_size", "num_outputs")
 # A larger number stands for the end of an axis, or is beyond any size that could be run.
@@ -39,10 +41,22 @@ class Extents:
         # Whether a length or a count is cast. It then grows with a size, beyond what any usual sample holds.
         types = {node.type for node in nodes}
         self.casts_counts = "Cast" in types and not types.isdisjoint(_COUNTING)
+        # Whether the sides accumulate by different operators. Only a long axis brings a total to the end of its range.
+        self.accumulates = bool(({node.type for node in before} ^ {node.type for node in after}) & _ACCUMULATING)
+        # The pairs of sizes that are compared. The usual sizes have them apart, and always in one order.
+        self.compared = list(dict.fromkeys(pair for node in nodes for pair in _compared_sizes(node)))
 
 
 def _in_range(numbers: Iterable[int], *, above: int) -> list[int]:
     return sorted({number for number in numbers if above < number <= _LARGEST})
+
+
+def _compared_sizes(node: Node) -> Iterator[tuple[Symbol, Symbol]]:
+    if node.type in _COMPARISONS:
+        left, right = (value.facts().data or () if value else () for value in node.operands)
+        for a, b in zip(left, right, strict=False):
+            if isinstance(a, Symbol) and isinstance(b, Symbol) and a != b:
+                yield a, b
 
 
 def _periods(nodes: Sequence[Node]) -> Iterator[int]:

@@ -81,7 +81,19 @@ class Landmarks:
                 for step in steps:
                     self._pull_back(value, step)
             bounds += self._bounds_of(node, variables)
+            if node.type in ("Softmax", "LogSoftmax"):
+                self._note_fills(node)
         return bounds
+
+    def _note_fills(self, softmax: Node) -> None:
+        """A Softmax is a soft maximum. What a mask fills in hides a score only while the others stay above it."""
+        scores = softmax.operands[0]
+        while scores is not None and (node := scores.producer) is not None and node.type in KEEPS_A_MASK:
+            operands = [value for value in node.operands[node.type == "Where" :] if value is not None]
+            scores = next((value for value in operands if not self._numbers(value)), None)
+            if scores is not None and node.type == "Where":
+                for fill in (number for value in operands for number in self._numbers(value)):
+                    self._pull_back(scores, fill)
 
     def _steps_of(self, node: Node) -> Sequence[float]:
         """The values of its operands at which a node jumps or bends."""

@@ -42,6 +42,8 @@ class Needs:
         self.has_deviation = True
         # Whether the replacement spells out a sum or a difference of floats, in which digits can cancel.
         self.may_cancel = any(_adds_floats(node) for node in new.get_all_nodes())
+        # Whether the original takes some elements and leaves others, as a mask does.
+        self.selects = any(node.type in ("Trilu", "Where") for node in old.get_all_nodes())
         self.saturates = False
         self.is_elementwise = True
         for graph in (old, new):

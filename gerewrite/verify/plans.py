@@ -145,6 +145,7 @@ class Plan:
                 # Runtimes differ only in how much of its row a Softmax spoils.
                 takes_nan = self.needs.unspecified_on_nan <= _SPOILING_ROWS
                 sparse = [sampler.ONE_INFINITY, *[sampler.ONE_NAN] * takes_nan] * _SPARSE_DRAWS
+                sparse += sampler.HIDDEN_NANS if self.needs.selects else []
                 yield from (Draw(kind, sizes, number) for number in floats[:_MAX_MASKED] for kind in sparse)
         for _ in range(min(math.ceil(_ENOUGH / max(produced, 1)), _MAX_DRAWS) - 1):
             yield from (Draw(kind, sizes) for kind in (sampler.ORDINARY, *kinds) if kind is not sampler.ZERO)
@@ -160,6 +161,12 @@ class Plan:
             yield from (Draw(kind, sizes, number) for kind in (sampler.ALL_FALSE, sampler.ALL_TRUE, mixed))
         additive = [number for number in free if f"leaf{number}" in landmarks.additive_masks - self._weight_names()]
         yield from (Draw(sampler.MASKED_FINITELY, sizes, number) for number in additive[:_MAX_MASKED])
+
+    def masked_scores(self, given: Mapping[int, Feed], sizes: Sizes) -> Iterator[Draw]:
+        """For a region that may make the scores of a later Softmax: each leaf as a finite mask, and then all."""
+        floats = [number for number in self.read(given) if is_float(self._dtype(number)) and number not in self.weights]
+        if floats and self.needs.is_elementwise:
+            yield from (Draw(sampler.AT_THE_LEAST, sizes, number) for number in (*floats[:_MAX_MASKED], None))
 
     def masks_beyond_bounds(self, given: Mapping[int, Feed], sizes: Sizes, landmarks: Landmarks) -> Iterator[Draw]:
         """The masks again, at sizes just past each bound. There a window and a padding first hide the same key."""
@@ -232,11 +239,19 @@ class Plan:
         chooser, extents = self.chooser, self.extents
         for period in extents.periods[-_MAX_EXTENTS:] or ([2] if extents.reach else []):
             yield from self._affordable(chooser.at_remainders(sizes, period, singly=True), _MAX_VARIED_WORK)
+        for left, right in extents.compared[-_MAX_EXTENTS:]:
+            yield from self._affordable(chooser.around_equality(sizes, left, right), _MAX_VARIED_WORK)
         # Most such numbers are no limits, so they get less.
         for limit in extents.limits[-_MAX_EXTENTS:]:
             yield from self._affordable(chooser.at_size(sizes, limit + 1), BIG)
         for size in _LONG if extents.casts_counts else ():
             yield from self._affordable(chooser.with_each_at(sizes, chooser.atoms[-_MAX_EXTENTS:], size), BIG)
+
+    def along_long_axes(self, sizes: Sizes) -> Iterator[Draw]:
+        """Samples with one axis long, and of one sign, so that what is accumulated along it does not cancel."""
+        atoms = self.chooser.atoms[-_MAX_EXTENTS:] if self.extents.accumulates else []
+        for draw in self._affordable(self.chooser.with_each_at(sizes, atoms, _LONG[0]), BIG):
+            yield from (draw._replace(kind=kind) for kind in (sampler.POSITIVE, sampler.NEGATIVE))
 
     def through_tables(self, sizes: Sizes) -> Iterator[Draw]:
         """Ordinary samples at sizes that take in half of each table, all of it, and more."""

@@ -31,6 +31,7 @@ _MAX_CACHED = 128
 # Unless a bound calls for more, sizes are drawn no larger than this.
 _USUAL_SIZE = 7
 _GUESSED_RANKS = (2, 3, 4, 5, 1, 0)
+_MAX_GUESSED_RANK = 8
 # Among leaves of unknown rank, so many are each tried with fewer axes than the others, and with more.
 _MAX_RANKED_APART = 3
 
@@ -66,7 +67,8 @@ class Checker:
         if all(regions.are_twins(old, new, inside) for old, new in pairs):
             return PROVED
         values = [value for pair in pairs for value in pair]
-        criteria = Criteria(tolerance, finite=self._means.finite and not context.may_be_a_mask(values))
+        makes_scores = context.may_be_a_mask(values)
+        criteria = Criteria(tolerance, finite=self._means.finite and not makes_scores, makes_scores=makes_scores)
         verdict = self._in_context(pairs, inside, criteria)
         if verdict.is_equal and verdict.may_flip_zeros and any(map(sign_of_zero_matters, values)):
             return self._in_context(pairs, inside, criteria._replace(signed_zeros=True))
@@ -166,7 +168,7 @@ class Checker:
             if (random := _random_part(node)) is not None:
                 return Verdict(unverified=f"{random.type} is random")
         failure = None
-        for guesses, is_guess in _types(site.leaves):
+        for guesses, is_guess in _types(site.leaves, _rank_beyond_axes(site)):
             comparisons = []
             for facts in guesses:
                 try:
@@ -279,7 +281,14 @@ def _withdraw_refuted(old: Region, verdict: Verdict) -> None:
         type_state.withdraw(refutation.refuted(lower(old, numbers, facts), verdict.inputs))
 
 
-def _types(leaves: Sequence[Value]) -> Iterator[tuple[list[list[Facts]], bool]]:
+def _rank_beyond_axes(site: Site) -> int:
+    """A rank with an axis to spare after the last one that either side names."""
+    attrs = [node.frozen_attrs() for node in (*site.old.nodes, *site.new.nodes)]
+    axes = [axis for each in attrs for name in ("axis", "start", "end") if isinstance(axis := each.get(name), int)]
+    return max((abs(axis) + 1 for axis in axes if abs(axis) < _MAX_GUESSED_RANK), default=0)
+
+
+def _types(leaves: Sequence[Value], high_rank: int) -> Iterator[tuple[list[list[Facts]], bool]]:
     """The leaves' facts; or where they are not all known, for each guess at the dtype, the guesses at the ranks."""
     facts = [leaf.facts() for leaf in leaves]
     if all(each.dtype is not None and each.shape is not None for each in facts):
@@ -289,7 +298,7 @@ def _types(leaves: Sequence[Value]) -> Iterator[tuple[list[list[Facts]], bool]]:
     unranked = [number for number, each in enumerate(facts) if each.shape is None]
     for dtype in dict.fromkeys([*filter(is_float, dtypes), np.dtype(np.float32), *dtypes]):
         typed = [each._replace(dtype=dtype) if each.dtype is None else each for each in facts]
-        guesses = [_with_ranks(typed, ranks) for ranks in _ranks(unranked)]
+        guesses = [_with_ranks(typed, ranks) for ranks in _ranks(unranked, high_rank)]
         if len(unranked) > 1:
             # With sizes of its own, each leaf may be the one that is broadcast.
             apart = {number: (unknown_dim(), unknown_dim()) for number in unranked}
@@ -297,9 +306,10 @@ def _types(leaves: Sequence[Value]) -> Iterator[tuple[list[list[Facts]], bool]]:
         yield guesses, True
 
 
-def _ranks(unranked: Sequence[int]) -> Iterator[dict[int, int]]:
+def _ranks(unranked: Sequence[int], high_rank: int) -> Iterator[dict[int, int]]:
     """The ranks to try, by leaf number."""
-    yield from (dict.fromkeys(unranked, rank) for rank in (_GUESSED_RANKS if unranked else [0]))
+    ranks = dict.fromkeys([*_GUESSED_RANKS, high_rank])
+    yield from (dict.fromkeys(unranked, rank) for rank in (ranks if unranked else [0]))
     for number in unranked[:_MAX_RANKED_APART] if len(unranked) > 1 else ():
         yield from ({**dict.fromkeys(unranked, 2), number: rank} for rank in (1, 3))
 

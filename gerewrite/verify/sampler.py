@@ -36,6 +36,15 @@ def _sprinkled(special: float, most: int = 16) -> Floats:
     return floats
 
 
+def _nan_at_the_end(axis: int) -> Floats:
+    def floats(normal: Array, dtype: DType, rng: np.random.Generator) -> Array:
+        if normal.ndim >= -axis:
+            np.moveaxis(normal, axis, 0)[-1:] = np.nan
+        return normal
+
+    return floats
+
+
 def _fairly_large(normal: Array, dtype: DType, rng: np.random.Generator) -> Any:
     if normal.size:
         # A small tensor might otherwise have no element whose square is beyond float16.
@@ -43,9 +52,8 @@ def _fairly_large(normal: Array, dtype: DType, rng: np.random.Generator) -> Any:
     return normal * 100
 
 
-def _vast(normal: Array, dtype: DType, rng: np.random.Generator) -> Any:
-    largest = min(float(_finfo(dtype).max), float(np.finfo(np.float32).max))
-    return normal * largest ** (2 / 3)
+def _vast(power: float) -> Floats:
+    return lambda normal, dtype, _: normal * min(float(_finfo(dtype).max), float(np.finfo(np.float32).max)) ** power
 
 
 def _masked(normal: Array, dtype: DType, rng: np.random.Generator) -> Array:
@@ -127,6 +135,9 @@ INFINITE = Kind("infinite", _sprinkled(np.inf), _unless_divided_by_infinity)
 # One such element, which a mask or a guard in the original may keep from the result.
 ONE_NAN = Kind("NaN", _sprinkled(np.nan, 1), where_finite)
 ONE_INFINITY = Kind("infinite", _sprinkled(np.inf, 1), where_finite)
+# NaN where padding and later tokens lie. Only the results count from which the original hides it, so that it does
+# not matter what an operator such as Relu makes of one.
+HIDDEN_NANS = [Kind("NaN", _nan_at_the_end(axis), where_finite) for axis in (-1, -2)]
 # One row of -inf, as in an attention mask for a token of padding.
 MASKED = Kind("masked", _masked, _where_a_number)
 # The same with the least finite number, as most exporters write it.
@@ -138,8 +149,12 @@ OVERFLOWING = Kind("fairly large", _fairly_large, _where_overflowed)
 # The same of one sign, whose sum does not cancel; and the top of the range. Real activations get there in float16.
 OF_ONE_SIGN = Kind("large positive", lambda normal, *_: abs(normal) * 100, _where_overflowed)
 NEAR_THE_LIMIT = Kind("nearly overflowing", lambda normal, *_: 4e4 + np.tanh(normal) * 5e3, _where_overflowed)
+# What a finite mask leaves in the scores of a Softmax. A row that overflows from there gives NaN.
+AT_THE_LEAST = Kind("finitely masked", _masked_finitely, _where_overflowed, on_ties=True)
 # So large that a square overflows, and a product with an ordinary number does not.
-VAST = Kind("vast", _vast, _where_overflowed)
+VAST = Kind("vast", _vast(2 / 3), _where_overflowed)
+# So large that a product of four overflows, as one of two squares does, and a product of three does not.
+VERY_LARGE = Kind("very large", _vast(0.28), _where_overflowed)
 # A large mean with little spread, at which a variance from E[x²] - E[x]² turns negative.
 NEARLY_EQUAL = Kind("nearly equal", lambda normal, *_: 100 + normal / 1000, _where_overflowed)
 # An ordinary spread around a mean that takes up half of the digits, and whose square takes them all.
@@ -153,8 +168,8 @@ SOLVED = Kind("solved", _scaled(2), where_finite, on_ties=True)
 WRAPPING = [Kind("large integer", counts=lambda *_: False, overflows_integers=share) for share in (1.0, 0.55)]
 # Not drawn at all. It may hold a special number, such as a padding value.
 GIVEN = Kind("given", on_ties=True, digits_at_stake=0.25, is_given=True)
-NOT_FINITE = (NAN, INFINITE, ONE_NAN, ONE_INFINITY, MASKED)
-TESTING_OVERFLOW = (OVERFLOWING, OF_ONE_SIGN, NEAR_THE_LIMIT)
+NOT_FINITE = (NAN, INFINITE, ONE_NAN, ONE_INFINITY, MASKED, *HIDDEN_NANS)
+TESTING_OVERFLOW = (OVERFLOWING, OF_ONE_SIGN, NEAR_THE_LIMIT, VERY_LARGE)
 
 
 def kinds_for(needs: Needs, dtypes: Sequence[DType], *, approximate: bool) -> list[Kind]:
@@ -167,6 +182,7 @@ def kinds_for(needs: Needs, dtypes: Sequence[DType], *, approximate: bool) -> li
         if not approximate and not needs.limits and not needs.is_empty:
             kinds += [INFINITE] + [NAN] * (not needs.unspecified_on_nan)
         kinds += [OVERFLOWING] + [NEGATIVE] * (not needs.is_elementwise)
+        kinds += [VERY_LARGE] * (not approximate and np.dtype(np.float16) not in floats)
         if np.dtype(np.float16) in floats and not approximate:
             kinds += [NEAR_THE_LIMIT if needs.is_elementwise else OF_ONE_SIGN]
         # The sign of a rounding error is chance, so this takes several draws.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -138,6 +139,16 @@ class SizeChooser:
                 atom: size + max(-((size - sizes[atom]) // period), 0) * period for atom, size in lengths.items()
             }
             yield from self._changed(sizes, changes, singly=singly)
+
+    def around_equality(self, sizes: Sizes, left: Dim, right: Dim) -> Iterator[Sizes]:
+        """Sizes at which one dim is just below another, equal to it, and just above."""
+        options = []
+        for gap in (-1, 0, 1):
+            changed, difference = dict(sizes), left - right - gap
+            with contextlib.suppress(KeyError, ZeroDivisionError):
+                _shift_one(changed, difference, substitute(difference, sizes), set())
+                options.append(self._solve(changed, {atom for atom in sizes if changed[atom] != sizes[atom]}))
+        return self._distinct(options)
 
     def at_size(self, sizes: Sizes, size: int) -> Iterator[Sizes]:
         """Sizes with all the symbols at one size, and with each alone."""

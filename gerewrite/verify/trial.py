@@ -39,6 +39,8 @@ _MOST_IN_SEARCH = 1 << 23
 _MAX_CRASHES = 3
 # How often a random original must repeat itself before its results are compared, and before a difference counts.
 _REPEATS, _REPEATS_FOR_A_FAULT = 1, 16
+# A result that is the same with either of these for a NaN is taken not to depend on that element.
+_IN_PLACE_OF_NAN = (-1e4, 1e4)
 
 
 class TooCostlyError(UnverifiableError):
@@ -64,6 +66,7 @@ class Trial:
     Only the first `decisive` outputs decide; the rest say where a difference starts. For `is_whole`
     sides, which are models, the check is a light one: a few ordinary samples, and more room for rounding.
     With `finite`, only masks hold infinities. With `signed_zeros`, 0 and -0 are different results.
+    With `makes_scores`, a Softmax may read the results.
     """
 
     def __init__(
@@ -78,6 +81,7 @@ class Trial:
         is_whole: bool = False,
         finite: bool = False,
         signed_zeros: bool = False,
+        makes_scores: bool = False,
     ) -> None:
         self.old = old if isinstance(old, Side) else Side(lower(old, numbers, facts))
         self.new = new if isinstance(new, Side) else Side(lower(new, numbers, facts))
@@ -88,6 +92,7 @@ class Trial:
         self._decisive = len(before.model.graph.output) if decisive is None else decisive
         self._is_whole = is_whole
         self._signed_zeros = signed_zeros
+        self._makes_scores = makes_scores
         self._has_loop = before.has_loop or self.new.lowered.has_loop
         dtypes = [np.dtype(facts[number].dtype) for number in before.leaves.values()]
         if self.plan.needs.has_float_attributes:
@@ -187,6 +192,8 @@ class Trial:
     def _gaps(self, run: _Run, results: list[Array], tolerance: float) -> list[Gap]:
         """The outputs that differ, if a decisive one does."""
         needs = self.plan.needs
+        if run.draw.kind in sampler.HIDDEN_NANS:
+            results = self._where_nans_are_hidden(run, results)
         standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole, needs.saturates, needs.is_elementwise)
         # What an approximation is allowed holds for the terms of a result, and is amplified as their rounding is.
         step = tolerance / 4 if self._is_whole else tolerance / standard.margin
@@ -211,6 +218,21 @@ class Trial:
             varying = self._varying(run, _REPEATS_FOR_A_FAULT)
         gaps = [gap for gap in gaps if gap.output not in varying]
         return gaps if gaps and gaps[0].output < self._decisive else []
+
+    def _where_nans_are_hidden(self, run: _Run, results: list[Array]) -> list[Array]:
+        """The new results where the old ones do not depend on what stands in place of a NaN, and else the old ones."""
+        if all(map(_are_same, run.results, results)):
+            return results
+        for number in _IN_PLACE_OF_NAN:
+            feeds = {name: _without_nans(feed, number) for name, feed in run.feeds.items()}
+            (outcome,) = self.old.run_each([feeds], run.limits)
+            if isinstance(outcome, RunError):
+                return run.results
+            results = [
+                np.where(old == again, new, old) if old.shape == again.shape == new.shape else old
+                for old, again, new in zip(run.results, outcome, results, strict=True)
+            ]
+        return results
 
     def _varying(self, run: _Run, repeats: int) -> set[int]:
         """The outputs that the original itself does not repeat. A random operator may be idle, as with no noise."""
@@ -280,9 +302,11 @@ class Trial:
             return [*draws, *past_kernels, *plan.through_tables(sizes)]
         draws += plan.other_sizes(sizes)
         draws += plan.through_rows(given, sizes)
+        draws += plan.along_long_axes(sizes)
         landmarks = self._landmarks(given)
         if coverage is Coverage.ALL:
             draws += plan.masks(given, sizes, landmarks)
+            draws += plan.masked_scores(given, sizes) if self._makes_scores and not approximate else ()
             draws += plan.masks_beyond_bounds(given, sizes, landmarks)
             draws += plan.directed(given, sizes, landmarks, approximate=approximate)
         at_bounds, unreached = plan.around_bounds(sizes, landmarks.bounds)
@@ -393,6 +417,12 @@ def _with_time_for(run: _Run) -> Limits:
     """A replacement may be slower than the original without having failed."""
     seconds = run.limits.seconds
     return run.limits._replace(seconds=seconds and _SLOWDOWN * seconds)
+
+
+def _without_nans(feed: Feed, number: float) -> Feed:
+    if not isinstance(feed, np.ndarray) or not is_float(feed.dtype):
+        return feed
+    return np.asarray(np.where(np.isnan(feed), number, feed), feed.dtype)
 
 
 def _are_same(a: Array, b: Array) -> bool:

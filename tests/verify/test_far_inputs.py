@@ -21,6 +21,7 @@ RUNNING = const(axis=1) + "c = Cast<to=7>(m) s = CumSum(c, axis) "
 LOOP = """y = Loop(n, go, x) <body = b (int64 k, bool c, float[2] v) => (bool more, float[2] w) {{
     last = Constant<value_int={}>() more = Less(k, last) w = Add(v, x) }}>"""
 GO = "go = Constant<value = bool {1}>() "
+SHARES = const(last=[1], low=0.1, high=0.9) + "p = Clip(x, low, high) "
 WRONG = {
     "an infinity that becomes NaN": Case(
         "(float[N] x, float[N] m) => (float[N] y)",
@@ -70,6 +71,32 @@ WRONG = {
         "m = ReduceMax(x) y = Abs(m)",
         {"x": -np.ones((3, 64), f)},
     ),
+    "a product that underflows along a long axis": Case(
+        "(float[B,S] x) => (float[B,1] y)",
+        SHARES + "g = Log(p) y = ReduceSum(g, last)",
+        SHARES + "g = ReduceProd(p, last) y = Log(g)",
+        {"x": np.full((1, 200), 0.2, f)},
+    ),
+    "a milder fill of a mask": Case(
+        "(bool[B,S] m, float[B,S] x) => (float[B,S] y)",
+        const(fill=-1e9) + "w = Where(m, x, fill) y = Softmax(w)",
+        const(fill=-1e6) + "w = Where(m, x, fill) y = Softmax(w)",
+        {"m": np.array([[True, False]]), "x": f([[-1e9, 0]])},
+    ),
+    "a product of two squares": Case(
+        "(float[B,8] a, float[B,8] b) => (float[B,1] y)",
+        const(last=[1]) + "p = ReduceL2(a, last) q = ReduceL2(b, last) y = Mul(p, q)",
+        const(last=[1]) + "p = ReduceSumSquare(a, last) q = ReduceSumSquare(b, last) r = Mul(p, q) y = Sqrt(r)",
+        {"a": np.full((1, 8), 1e10, f), "b": np.full((1, 8), 1e10, f)},
+    ),
+    "a branch for two sizes that are equal": Case(
+        "(float[S,T] x) => (float[S,T] y)",
+        """n = Shape<end=1>(x) m = Shape<start=1>(x) c = Equal(n, m) y = If(c) <
+        then_branch = t () => (float[S,T] a) { u = Trilu<upper=0>(x) a = Softmax(u) },
+        else_branch = e () => (float[S,T] b) { b = Softmax(x) }>""",
+        "y = Softmax(x)",
+        {"x": f([[1, 2], [3, 4]])},
+    ),
 }
 
 
@@ -95,3 +122,30 @@ def test_a_replacement_may_start_before_its_match_also_behind_a_norm(is_right):
     model = build("onnx", block, "float32[N,4]")
     with contextlib.nullcontext() if is_right else pytest.raises(PassError, match="changed the values"):
         assert gerewrite.apply(model, one_product).passes[0].verified == 1
+
+
+def test_a_mask_may_not_overflow_before_a_softmax_outside_the_match():
+    @rule(lambda x, mask: x * 0.125 + mask)
+    def scale_last(x, mask):
+        return (x + mask * 8.0) / 8.0
+
+    model = build("onnx", lambda x, mask: op.Softmax(x * 0.125 + mask), "float32[B,S]", "float32[B,S]")
+    with pytest.raises(PassError, match="changed the values"):
+        gerewrite.apply(model, scale_last)
+
+
+def test_unusual_weights_at_a_later_site_get_every_kind_of_sample():
+    @rule(lambda x, bias: op.Exp(x + bias))
+    def split(x, bias):
+        return op.Exp(x) * op.Exp(bias)
+
+    def three_sites(last):
+        def graph(x):
+            biases = f([[1, 2, 3, 4], [2, 1, 2, 1], [1, 2, 1, last]])
+            return op.Concat(*(op.Exp(x + bias) for bias in biases), axis=0)
+
+        return build("onnx", graph, "float32[B,4]")
+
+    assert gerewrite.apply(three_sites(2), split).passes[0].verified == 3
+    with pytest.raises(PassError, match="changed the values"):
+        gerewrite.apply(three_sites(-300), split)

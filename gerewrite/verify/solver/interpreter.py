@@ -19,7 +19,7 @@ from gerewrite.verify.sizes import atoms_of
 from gerewrite.verify.solver import elementwise, movement, shapes  # noqa: F401  (they register the meanings)
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, negation
 from gerewrite.verify.solver.operations import MEANINGS, Operation, Scope
-from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory, is_supported, is_uniform
+from gerewrite.verify.solver.tensors import INT64, Element, Index, Tensor, Theory, is_supported, is_uniform
 
 # A constant with more elements than this is taken to be any tensor of its type, unless they are all the same.
 _MAX_TABLE = 256
@@ -203,6 +203,12 @@ class Interpreter:
                 return all(lower_bound(dim) > 0 for dim in pooled) and self._is_never_negative(operand)
             return node.type in _NORMS or (node.type in _POOLING and self._is_never_negative(operand))
 
+        @functools.cache
+        def is_a_count() -> bool:
+            """A sum of ones and zeros. No tensor has so many elements that it overflows int64."""
+            is_a_sum = node.type in ("CumSum", "ReduceSum") and not node.domain and dtype == INT64
+            return is_a_sum and operand is not None and self._is_binary(operand)
+
         def element(index: Index) -> Element:
             result = theory.unknown(name, map(theory.integers.term, index), dtype)
             if node.type == "Softmax" and not node.domain:
@@ -210,6 +216,8 @@ class Interpreter:
                 theory.logic.assume(any_of([is_a_share, theory.floats.is_nan(result)]))
             if is_never_negative():
                 theory.logic.assume(negation(theory.floats.is_negative(result)))
+            if is_a_count():
+                theory.logic.assume(theory.integers.within(result, 0, MAX_ELEMENTS + 1))
             return result
 
         return Tensor(theory, dtype, [theory.integers.size(dim) for dim in facts.shape], element)
@@ -221,6 +229,14 @@ class Interpreter:
             all_of([is_inside, theory.floats.is_negative(tensor.at(index))]) for index, is_inside in places
         )
         return not theory.logic.may_hold(is_negative)
+
+    def _is_binary(self, tensor: Tensor) -> bool:
+        theory = self.theory
+        is_other = any_of(
+            all_of([is_inside, negation(theory.integers.within(tensor.at(index), 0, 2))])
+            for index, is_inside in theory.positions(tensor.shape)
+        )
+        return not theory.logic.may_hold(is_other)
 
     def _constant(self, value: Value) -> Tensor:
         array = value.const
