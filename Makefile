@@ -20,12 +20,12 @@ demo: $(VENV)/.demo
 
 test: lint
 	$(BIN)/python tests/chromium.py
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # The same tests, on the oldest release of each dependency that pyproject.toml allows.
 test-oldest: $(OLDEST)/.installed
 	$(OLDEST)/bin/python tests/chromium.py
-	$(OLDEST)/bin/pytest -q -n auto --maxprocesses 4
+	$(OLDEST)/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # The differential tests against onnxruntime, for about half an hour.
 fuzz: $(VENV)/.dev

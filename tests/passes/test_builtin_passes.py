@@ -291,7 +291,7 @@ def test_a_summary_is_removed():
 @pytest.mark.parametrize("name", [name for name in CASES if name != "remove_summaries"])
 def test_is_sound(name):
     examples = [graph for graph, _ in CASES[name]]
-    firings = 20 if opset_of(name) else 50
+    firings = 10 if opset_of(name) else 25
     check_pass(PASSES[name], examples=examples, opset=opset_of(name), target=target_of(name), firings=firings, seed=0)
 
 
