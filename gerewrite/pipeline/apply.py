@@ -58,7 +58,7 @@ def apply(
     else where a hook of its own module puts it, or else at the first stage. A pass that fails is
     undone, and raises `PassError` unless `on_error` is `"skip"`; the passes before it stay applied.
 
-    The whole model is compared on `samples`, each a mapping from input names to arrays, or an `.npz` file.
+    The whole model is compared on `samples`, each a mapping from input names to arrays, or a path as for `--sample`.
     `assume` has what rewrites may rely on: `"usual"`, or facts about sizes such as `"seq>=1"`.
     A rewrite that claims to preserve values and cannot be checked has failed, unless `require_verified` is false.
     `target` says whose fused operators passes may write: `"onnx"`, `"onnxruntime"` or `"ascend"`.

@@ -89,7 +89,8 @@ class Landmarks:
         """A Softmax is a soft maximum. What a mask fills in hides a score only while the others stay above it."""
         scores = softmax.operands[0]
         while scores is not None and (node := scores.producer) is not None and node.type in KEEPS_A_MASK:
-            operands = [value for value in node.operands[node.type == "Where" :] if value is not None]
+            without_condition = node.operands[1:] if node.type == "Where" else node.operands
+            operands = [value for value in without_condition if value is not None]
             scores = next((value for value in operands if not self._numbers(value)), None)
             if scores is not None and node.type == "Where":
                 for fill in (number for value in operands for number in self._numbers(value)):
