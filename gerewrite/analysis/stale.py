@@ -15,6 +15,8 @@ from gerewrite.ir.desc import Facts, TensorDesc, facts_of
 from gerewrite.ir.dims import Dim, Shape, Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.traits import Trait
+from gerewrite.ir.value import Value
 from gerewrite.ops.algebra import unknown_shape
 
 
@@ -55,7 +57,7 @@ def tell_sizes_apart(root: Graph) -> None:
         return
     computed = (value for node in root.get_all_nodes() if node.role is Role.OP for value in node.outputs)
     descs = {}
-    for value in computed:
+    for value in (each for each in computed if each.desc is not None or not _inherits_true_names(each)):
         dtype, shape, *_ = value.facts()
         is_telling = [
             isinstance(dim, Symbol) and any(size in misnamed for size in (dim, *dim.atoms())) for dim in shape or ()
@@ -68,6 +70,15 @@ def tell_sizes_apart(root: Graph) -> None:
         descs[value] = desc.replace(shape=tuple(own if tells else old for own, old, tells in dims))
     for value, desc in descs.items():
         edits.restate(value, desc)
+
+
+def _inherits_true_names(value: Value) -> bool:
+    """Whether a runtime's own inference takes its names from inner values, in a way that cannot mix them up."""
+    node = value.live_producer()
+    sources = [each for each in order.reads(node) if not each.is_const]
+    if any(each.is_output or each.live_producer().role is Role.INPUT for each in sources):
+        return False
+    return len(sources) == 1 or Trait.ELEMENTWISE in node.traits
 
 
 def _corrected_outputs(output: Node, free: set[Dim], *, are_signature: bool) -> dict[int, TensorDesc]:

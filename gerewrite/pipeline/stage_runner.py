@@ -142,9 +142,9 @@ class Pipeline:
         entry.matched = max(entry.matched, entry.applied + entry.undone)
         entry.errors.append(str(error))
 
-    def has_rewritten(self) -> bool:
-        """Whether any pass has changed the graph."""
-        return any(entry.applied for entry in self._entries.values())
+    def rewrites(self) -> int:
+        """How many the passes have made so far."""
+        return sum(entry.applied for entry in self._entries.values())
 
     def announce(self, activity: str) -> None:
         """Show what is running now."""

@@ -51,8 +51,8 @@ class Records(Protocol):
     def note_undone(self, step: Step, error: PassError) -> None:
         """Enter a step that the whole-model check has undone."""
 
-    def has_rewritten(self) -> bool:
-        """Whether any pass has changed the graph."""
+    def rewrites(self) -> int:
+        """How many the passes have made so far."""
 
     def announce(self, activity: str) -> None:
         """Show what is running now, since it may take long."""
@@ -83,14 +83,15 @@ class Supervisor:
                     with self._under_premises():
                         task.run()
             elif any(task.effect is Effect.KEEPS_VALUES for task in stretch):
-                with self._under_premises():
+                with self._under_premises(keeps_values=True):
                     self._run_checked(stretch)
             else:
                 _run_all(stretch)
 
     @contextmanager
-    def _under_premises(self) -> Iterator[None]:
+    def _under_premises(self, *, keeps_values: bool = False) -> Iterator[None]:
         graph = self._graph
+        earlier = self._records.rewrites()
         if self._are_premises_outdated:
             self._premises = Premises(graph, assumptions.still_about(graph, self._settings.assume))
         self._are_premises_outdated = True
@@ -98,8 +99,9 @@ class Supervisor:
             with self._premises.in_force() as reliance:
                 self._settings.trace = Trace(reliance)
                 yield
-                if self._records.has_rewritten():
+                if self._records.rewrites():
                     correct_stated_shapes(graph)
+                if keeps_values and self._records.rewrites() > earlier:
                     tell_sizes_apart(graph)
         finally:
             self._settings.trace = Trace()
