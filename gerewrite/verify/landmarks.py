@@ -44,6 +44,8 @@ KEEPS_A_MASK = frozenset("Add Cast Expand Identity Reshape Slice Squeeze Transpo
 _MASK_PORTS = {"Softmax": 0, "LogSoftmax": 0, "Attention": 3, "MultiHeadAttention": 5, "GroupQueryAttention": 10}
 # A larger constant stands for infinity, or for the end of an axis.
 _LARGEST = 1e15
+# From here down, what a mask fills in stands for -inf.
+_INFINITE_FILL = -1e9
 _MAX_PER_CONSTANT, _MAX_PER_LEAF, _MAX_VISITS = 4, 12, 4000
 
 
@@ -55,9 +57,13 @@ class Bound(NamedTuple):
 
 
 class Landmarks:
-    """Of two lowered regions. `given` has the values of the constant leaves, by number."""
+    """Of two lowered regions. `given` has the values of the constant leaves, by number.
 
-    def __init__(self, old: Graph, new: Graph, given: Mapping[int, Feed]) -> None:
+    With `finite`, no score is as low as a fill that stands for -inf.
+    """
+
+    def __init__(self, old: Graph, new: Graph, given: Mapping[int, Feed], *, finite: bool) -> None:
+        self._least_fill = _INFINITE_FILL if finite else -math.inf
         self._given = {f"leaf{number}": feed for number, feed in given.items()}
         # For each leaf by name, the values at which some later operator jumps or bends.
         self.values: dict[str, list[float]] = {}
@@ -94,7 +100,8 @@ class Landmarks:
             scores = next((value for value in operands if not self._numbers(value)), None)
             if scores is not None and node.type == "Where":
                 for fill in (number for value in operands for number in self._numbers(value)):
-                    self._pull_back(scores, fill)
+                    if fill > self._least_fill:
+                        self._pull_back(scores, fill)
 
     def _steps_of(self, node: Node) -> Sequence[float]:
         """The values of its operands at which a node jumps or bends."""

@@ -100,6 +100,10 @@ def _unless_divided_by_infinity(old: Array, new: Array) -> Any:
     return ~is_nan & ~(np.isnan(new) & in_line)
 
 
+def _where_infinity_is_hidden(old: Array, new: Array) -> Any:
+    return where_finite(old, new) & _unless_divided_by_infinity(old, new)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Kind:
     """One distribution, and what the results on it are held to."""
@@ -134,7 +138,7 @@ NAN = Kind("NaN", _sprinkled(np.nan))
 INFINITE = Kind("infinite", _sprinkled(np.inf), _unless_divided_by_infinity)
 # One such element, which a mask or a guard in the original may keep from the result.
 ONE_NAN = Kind("NaN", _sprinkled(np.nan, 1), where_finite)
-ONE_INFINITY = Kind("infinite", _sprinkled(np.inf, 1), where_finite)
+ONE_INFINITY = Kind("infinite", _sprinkled(np.inf, 1), _where_infinity_is_hidden)
 # NaN where padding and later tokens lie. Only the results count from which the original hides it, so that it does
 # not matter what an operator such as Relu makes of one.
 HIDDEN_NANS = [Kind("NaN", _nan_at_the_end(axis), where_finite) for axis in (-1, -2)]

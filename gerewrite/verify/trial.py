@@ -91,6 +91,7 @@ class Trial:
         self._weight_names = {f"leaf{number}" for number in weights}
         self._decisive = len(before.model.graph.output) if decisive is None else decisive
         self._is_whole = is_whole
+        self._finite = finite
         self._signed_zeros = signed_zeros
         self._makes_scores = makes_scores
         self._has_loop = before.has_loop or self.new.lowered.has_loop
@@ -197,6 +198,9 @@ class Trial:
         standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole, needs.saturates, needs.is_elementwise)
         # What an approximation is allowed holds for the terms of a result, and is amplified as their rounding is.
         step = tolerance / 4 if self._is_whole else tolerance / standard.margin
+        if needs.has_float_attributes:
+            # Those have been rounded to 32 bits, even in a float64 region.
+            step = max(step, epsilon([np.dtype(np.float32)]))
         evidence = sides.evidence(
             self.old, self.new, run.feeds, Nudging(needs.sizes, self._weight_names, step), run.limits
         )
@@ -316,7 +320,7 @@ class Trial:
         return [*draws, *{frozenset(draw.sizes.items()): draw for draw in others}.values()]
 
     def _landmarks(self, given: Mapping[int, Feed]) -> Landmarks:
-        return Landmarks(self.old.lowered.graph, self.new.lowered.graph, given)
+        return Landmarks(self.old.lowered.graph, self.new.lowered.graph, given, finite=self._finite)
 
     def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[_Run, bool]:
         """Find sizes at which the original runs and shows something, and whether it needs small integers."""
