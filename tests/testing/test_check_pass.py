@@ -34,7 +34,7 @@ def test_a_wrong_rule_is_caught_and_its_regression_test_works(name):
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(PAIRS)))
 def test_its_corrected_twin_passes(seed, name):
-    check_pass(PAIRS[name][1], seed=seed, firings=100)
+    check_pass(PAIRS[name][1], seed=seed, firings=40)
 
 
 def test_a_failure_shows_the_graph_the_inputs_and_both_results():

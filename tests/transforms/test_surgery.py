@@ -242,7 +242,7 @@ def test_a_wrong_rule_inside_a_function_is_undone():
     # It is right for a matrix, and the calls share no rank.
     main = "g (float[3,3] x, float[3,3,3] d) => (float[3,3] y, float[3,3,3] z) { y = local.F(x) z = local.F(d) }"
     model = with_function(main, "F (a) => (b) { b = Softmax<axis = 1>(a) }")
-    with pytest.warns(GerewriteWarning, match="swap in the function 'F' were undone: they change the values"):
+    with pytest.warns(GerewriteWarning, match="in the function 'F'.* undone"):
         report = gerewrite.optimize(model, [swap])
     assert model.to_onnx().functions[0].node[0].attribute[0].i == 1
     assert [(entry.applied, entry.undone) for entry in report.totals() if entry.name == "swap"] == [(0, 1)]

@@ -70,7 +70,8 @@ def test_real_files(show, real, minilm, tmp_path):
     page = show(real / "det1.prototxt", link="#node=conv2")
     expect(page.locator("#details")).to_contain_text("float32[16,10,3,3]")
     names = ("fuse_attention", "fuse_normalize")
-    page = show(minilm, "--plugin", ROOT / "examples/fuse_transformer.py", "--pass", *names, "--no-verify")
+    plugin = ROOT / "examples/fuse_transformer.py"
+    page = show(minilm, "--plugin", plugin, "--pass", *names, "--no-verify", "--assume", "usual")
     assert [page.locator("#rewrite-list b", has_text=name).count() for name in names] == [6, 13]
     expect(page.locator("#rewrite-count")).to_have_text("1 of 19 rewrites")
     assert (tmp_path / "页 1.html").stat().st_size < minilm.stat().st_size / 50

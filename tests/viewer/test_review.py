@@ -133,7 +133,8 @@ def test_the_totals_are_the_terminals(show, cli, minilm):
 
 
 def test_stepping_frames_an_attention_with_all_that_it_replaced(show, minilm):
-    page = show(minilm, "--plugin", ROOT / "examples/fuse_transformer.py", "--pass", "fuse_attention", "--no-verify")
+    plugin = ROOT / "examples/fuse_transformer.py"
+    page = show(minilm, "--plugin", plugin, "--pass", "fuse_attention", "--no-verify", "--assume", "usual")
     for layer in range(2):
         expect(page.locator(".selected.added .type")).to_have_text("Attention")
         assert f"layer.{layer}/" in page.get_attribute(".selected", "data-name")
