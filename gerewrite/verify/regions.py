@@ -103,7 +103,7 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     # Symbols are told apart by number, so that the layers of a model share a key although each has sizes of its own.
     atoms = atoms_of(facts)
     alias: dict[Symbol, Dim] = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
-    conditions = [_renamed(conditions_on(size), alias) for size in atoms]
+    conditions = [frozenset(_anonymous(each, alias) for each in conditions_on(size)) for size in atoms]
     key: list[Hashable] = [tuple(map(bounds_of, atoms)), tuple(conditions)]
     for leaf, (dtype, shape, data, format) in zip(leaves, facts, strict=True):
         scalar = leaf.const if data is None and not is_weight(leaf) else None
@@ -123,6 +123,13 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
                 numbers[value] = (len(key), value.index)
         key.append(tuple([numbers[value] for value in region.outputs]))
     return tuple(key)
+
+
+def _anonymous(condition: Symbol, alias: Mapping[Symbol, Dim]) -> Hashable:
+    """A condition without the names of the sizes outside the region, such as those of other layers' caches."""
+    others = sorted(condition.atoms() - alias.keys(), key=str)
+    numbered = {size: atom(f"other{number}") for number, size in enumerate(others)}
+    return replace_atoms(condition, {**alias, **numbered}), tuple(map(bounds_of, others))
 
 
 def _renamed(dims: Sequence[Dim | None] | None, alias: Mapping[Symbol, Dim]) -> Any:

@@ -32,6 +32,12 @@ def atoms_of(facts: Sequence[Facts]) -> list[Symbol]:
     return list(dict.fromkeys(atom for symbol in _symbols(facts) for atom in sorted(symbol.atoms(), key=str)))
 
 
+def conditions_among(atoms: Sequence[Symbol]) -> list[Symbol]:
+    """The expressions that are known not to be negative, and have no other sizes than these."""
+    known = set(atoms)
+    return [each for atom in atoms for each in conditions_on(atom) if each.atoms() <= known]
+
+
 def _symbols(facts: Sequence[Facts]) -> list[Symbol]:
     return [dim for each in facts for dim in (*(each.shape or ()), *(each.data or ())) if isinstance(dim, Symbol)]
 
@@ -52,8 +58,7 @@ class SizeChooser:
         inner = [Facts(None, (each.shape or ())[1:], each.data) for each in facts]
         self._batches = set(self.atoms) - set(atoms_of(inner)) if atoms_of(inner) else set()
         self._elements = [dim for each in facts for dim in each.data or () if isinstance(dim, Symbol)]
-        known = set(self.atoms)
-        self._conditions = [each for atom in self.atoms for each in conditions_on(atom) if each.atoms() <= known]
+        self._conditions = conditions_among(self.atoms)
         self._demands = [*demands, *(Demand(a, b, True) for name, a, b in _calls(symbols) if name == "broadcast")]
         self._numbers = sorted({dim for each in facts for dim in each.shape or () if isinstance(dim, int) and dim > 1})
         clamps = [dim for name, *pair in _calls(symbols) if name == "min" for dim in pair]

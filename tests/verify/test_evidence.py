@@ -1,5 +1,7 @@
 """Kinds of fault that small, plain samples miss. Each has a wrong rewrite, and a right one that is much like it."""
 
+import gc
+
 import numpy as np
 import pytest
 from hard_rewrites import Case, const
@@ -227,3 +229,18 @@ def test_the_solver_answers_alike_whatever_came_before(monkeypatch):
     pinned(lambda a, b: op.Max(b, a) * 5, lambda a, b: a + b)
     monkeypatch.setattr(dims, "_serial", iter(range(9_999_998, 10**8)))
     assert pinned(*question) == expected
+
+
+def test_no_instance_of_the_solver_waits_for_the_cycle_collector():
+    @rule(lambda mask, a, b: op.Where(op.Not(mask), a, b))
+    def swap_branches(mask, a, b):
+        return op.Where(mask, b, a)
+
+    model = build("onnx", lambda mask, a, b: op.Where(op.Not(mask), a, b), "bool[N]", "float32[M]", "float32[K]")
+    gc.collect()
+    gc.disable()
+    try:
+        assert gerewrite.apply(model, swap_branches).passes[0].proved == 1
+        assert not [each for each in gc.get_objects() if type(each).__name__ == "_Prover"]
+    finally:
+        gc.enable()

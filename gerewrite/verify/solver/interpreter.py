@@ -10,12 +10,12 @@ from typing import Any
 
 from gerewrite.ir.attrs import hashable, plain
 from gerewrite.ir.desc import Array, Facts
-from gerewrite.ir.dims import MAX_ELEMENTS, conditions_on, lower_bound
+from gerewrite.ir.dims import MAX_ELEMENTS, lower_bound
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 from gerewrite.verify.landmarks import STEPPED
-from gerewrite.verify.sizes import atoms_of
+from gerewrite.verify.sizes import atoms_of, conditions_among
 from gerewrite.verify.solver import elementwise, movement, shapes  # noqa: F401  (they register the meanings)
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, negation
 from gerewrite.verify.solver.operations import MEANINGS, Operation, Scope
@@ -101,7 +101,7 @@ class Interpreter:
         for atom in atoms:
             integers.size(atom)
         never_negative = [dim for each in self._facts for dim in each.shape or ()]
-        never_negative += [condition for atom in atoms for condition in conditions_on(atom)]
+        never_negative += conditions_among(atoms)
         for dim in dict.fromkeys(never_negative):
             logic.assume(negation(integers.less(integers.size(dim), 0)))
         # A product of sizes may be any number, but no tensor has an axis that long.

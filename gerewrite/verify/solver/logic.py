@@ -122,6 +122,10 @@ class Logic:
         """Most conversations need none."""
         return _Prover()
 
+    def end(self) -> None:
+        """Free its instance of z3 now. That takes 20 MB, and the cycle collector seldom runs during passes."""
+        vars(self).pop("_prover", None)
+
     def term(self, truth: Truth) -> Term:
         """A truth as an expression."""
         return z3.BoolVal(truth, self.context) if isinstance(truth, bool) else truth

@@ -71,6 +71,7 @@ def ask(workspace: Workspace, question: Question, *, exact_floats: bool) -> Answ
         for suspicion in attempt.suspicions():
             with contextlib.suppress(UndecidedError):
                 attempt.find_sample(suspicion)
+    attempt.theory.logic.end()
     has_arithmetic = attempt.theory.floats.has_arithmetic and attempt.is_complete
     return Answer(
         is_proved,
