@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from gerewrite.analysis import invariants, type_commits
 from gerewrite.analysis.inference import infer
-from gerewrite.dialects import formats, ledger
+from gerewrite.dialects import formats
 from gerewrite.dialects.dumps import dump
 from gerewrite.dialects.formats import new_dialect
 from gerewrite.dialects.readable import render
 from gerewrite.errors import InvariantError
+from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
@@ -79,7 +80,7 @@ def to_onnx(model: Model) -> ModelProto:
 def save(model: Model, path: str | PathLike[str], format: str | None) -> None:
     """Implements `Model.save`."""
     target = Path(os.fsdecode(path))
-    with bulk_work(), ledger.recording(model.readings):
+    with bulk_work(), read_log.recording(model.readings):
         chosen = formats.choose(model.graph, target, format)
         _require_valid(model.graph, f"{target} was not written, because the model is")
         formats.write(model.graph, target, chosen)

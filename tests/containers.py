@@ -6,7 +6,7 @@ import numpy as np
 
 from gerewrite import op
 from gerewrite.dialects.ge.writer import build_model
-from gerewrite.dialects.wire import header, varint
+from gerewrite.files.wire import header, varint
 from helpers import build
 
 WEIGHTS = np.arange(6, dtype="f").reshape(3, 2)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import gerewrite
 from gerewrite import Graph, Model, op
-from gerewrite.dialects.prototext import syntax
+from gerewrite.files.prototext import syntax
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.planning import packing
 from helpers import DIALECTS, build, ops, write

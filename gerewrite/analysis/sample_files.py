@@ -15,9 +15,9 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from gerewrite.dialects import ledger
-from gerewrite.dialects.files import is_lfs_pointer
 from gerewrite.errors import ReadError
+from gerewrite.files import read_log
+from gerewrite.files.reading import is_lfs_pointer
 from gerewrite.ir.desc import Array, DType
 
 Arrays: TypeAlias = dict[str, Array]
@@ -138,7 +138,7 @@ def _read_file(path: str) -> dict[str, Arrays]:
 
 def _content(file: Path) -> bytes:
     content = file.read_bytes()
-    ledger.note(file)
+    read_log.note(file)
     if is_lfs_pointer(content[:64]):
         raise ReadError(f"{file}: it is a Git LFS pointer; run `git lfs pull`")
     return content

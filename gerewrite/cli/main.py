@@ -18,8 +18,8 @@ from typing import Any
 from gerewrite import registrations
 from gerewrite.cli.arguments import build_parser
 from gerewrite.cli.output import Result, Stream, emit, say
-from gerewrite.dialects import ledger
 from gerewrite.errors import GerewriteError, GerewriteWarning, PassError, WriteError
+from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 
 
@@ -56,7 +56,7 @@ def _run_command(argv: Sequence[str] | None) -> int:
         complete(parser)
     arguments = parser.parse_args(argv)
     try:
-        with _quiet_stdout(arguments.json), _warnings_as_notes(), _termination_as_interrupt(), ledger.recording():
+        with _quiet_stdout(arguments.json), _warnings_as_notes(), _termination_as_interrupt(), read_log.recording():
             module, function = arguments.handler.split(".")
             with _prototypes(getattr(arguments, "prototypes", [])):
                 result: Result = getattr(importlib.import_module(f"gerewrite.cli.{module}"), function)(arguments)

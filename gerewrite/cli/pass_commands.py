@@ -20,8 +20,9 @@ from gerewrite.cli.models import (
     shapes_of,
 )
 from gerewrite.cli.output import Result, say, table
-from gerewrite.dialects import formats, ledger, output_files
+from gerewrite.dialects import formats
 from gerewrite.errors import NoMatchError, plural
+from gerewrite.files import output_files, read_log
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import apply as applying
 from gerewrite.pipeline import optimize as optimizing
@@ -127,7 +128,7 @@ def progress_display() -> Iterator[Progress | None]:
 def _open(arguments: Namespace) -> Model:
     """Load `IN`, and refuse outputs that cannot be written before any work is spent on them."""
     for sample in arguments.samples:
-        ledger.note(Path(sample))
+        read_log.note(Path(sample))
     _check_outputs(arguments)
     model = load_input(arguments)
     _check_outputs(arguments)

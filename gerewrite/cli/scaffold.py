@@ -13,8 +13,8 @@ from pathlib import Path
 from string import Template
 
 from gerewrite.cli.output import Result
-from gerewrite.dialects import output_files
 from gerewrite.errors import UsageError, WriteError
+from gerewrite.files import output_files
 
 # Each template, and the file that it becomes.
 _FILES = {

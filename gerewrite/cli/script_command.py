@@ -13,8 +13,8 @@ from pathlib import Path
 
 from gerewrite.cli.output import Result
 from gerewrite.compat import discovery
-from gerewrite.dialects import ledger
 from gerewrite.errors import UsageError
+from gerewrite.files import read_log
 
 
 def run(arguments: Namespace) -> Result:
@@ -22,9 +22,9 @@ def run(arguments: Namespace) -> Result:
     script = Path(arguments.script)
     if not script.is_file():
         raise UsageError(f"{script}: {'it is not a file' if script.exists() else 'no such script'}")
-    ledger.note(script, ledger.Use.CODE)
+    read_log.note(script, read_log.Use.CODE)
     status = 0
-    with _as_main_program(script, arguments.arguments), discovery.registering({}), ledger.keeping_folder():
+    with _as_main_program(script, arguments.arguments), discovery.registering({}), read_log.keeping_folder():
         try:
             runpy.run_path(arguments.script, run_name="__main__")
         except SystemExit as exit:

@@ -14,8 +14,8 @@ from gerewrite.cli.check_options import check_keywords, closing_lines
 from gerewrite.cli.main import show_error
 from gerewrite.cli.models import pass_keywords, preparation_keywords
 from gerewrite.cli.output import Result, say
-from gerewrite.dialects import ledger, output_files
 from gerewrite.errors import PassError, UsageError
+from gerewrite.files import output_files, read_log
 from gerewrite.viewer import viewing
 from gerewrite.viewer.page import Page
 
@@ -31,7 +31,7 @@ def view(arguments: Namespace) -> Result:
     if arguments.other:
         subjects.append(arguments.other)
     for sample in arguments.samples:
-        ledger.note(Path(sample))
+        read_log.note(Path(sample))
     keywords = {**pass_keywords(arguments), **check_keywords(arguments), **preparation_keywords(arguments)}
     try:
         page = viewing.view(*subjects, passes=arguments.passes, member=arguments.member, **keywords)

@@ -12,8 +12,8 @@ from gerewrite.dialects import dumps, formats
 from gerewrite.dialects.ge import attributes, descs
 from gerewrite.dialects.ge.prototypes import prototype_of
 from gerewrite.dialects.ge.schema import TensorDescriptor
-from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import GerewriteError
+from gerewrite.files.wire import Blobs
 from gerewrite.ir import edits, graph, node
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.graph import DumpFormat

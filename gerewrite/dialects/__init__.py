@@ -1,1 +1,1 @@
-"""File formats: reading, writing, and the spelling of portable operators in each."""
+"""ONNX, GE and Caffe: their formats, and how each writes the portable operators."""

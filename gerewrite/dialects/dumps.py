@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 
-from gerewrite.dialects import output_files
 from gerewrite.dialects.readable import render
 from gerewrite.errors import GerewriteWarning
+from gerewrite.files import output_files
 from gerewrite.ir.graph import DumpFormat, Graph
 
 # GE numbers the dumps of each format apart, from 0 in each process.

@@ -6,10 +6,10 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gerewrite.dialects import detection, files, ledger, node_limit, output_files, wire
-from gerewrite.dialects.files import Source
 from gerewrite.dialects.readable import render
 from gerewrite.errors import GerewriteWarning, ReadError, SpellingError, UsageError, WriteError, suggest
+from gerewrite.files import detection, node_limit, output_files, read_log, reading, wire
+from gerewrite.files.reading import Source
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.protocols import Dialect
 
@@ -62,7 +62,7 @@ def read(path: Path, member: str | None = None) -> Graph:
     """Read a file in any format."""
     source = Source(path)
     format, text = detection.detect(source)
-    ledger.note(path, ledger.Use.MODEL, format)
+    read_log.note(path, read_log.Use.MODEL, format)
     node_limit.require_in_text(text, format, path)
     if member is not None and format != "om":
         raise UsageError(f"{path}: only an .om has members")
@@ -94,14 +94,14 @@ def _read_onnx_prototext(source: Source, text: str) -> Graph:
     """GE's `ge_onnx` dump, or a real ONNX model in the same syntax."""
     import onnx
 
-    from gerewrite.dialects import prototext
     from gerewrite.dialects.ge import ge_onnx_reader
     from gerewrite.dialects.onnx import reader, tensors
+    from gerewrite.files import prototext
 
     model = prototext.parse(text, onnx.ModelProto, source.path)
     if ge_onnx_reader.is_dump(model) and model.HasField("graph"):
         return ge_onnx_reader.read(model, source.path)
-    return reader.read_model(model, tensors.Weights(None, files.WeightFiles(source.path)), str(source.path))
+    return reader.read_model(model, tensors.Weights(None, reading.WeightFiles(source.path)), str(source.path))
 
 
 def _read_air(source: Source, _: str) -> Graph:
@@ -117,8 +117,8 @@ def _read_om(source: Source, member: str | None) -> Graph:
 
 
 def _read_ge_text(source: Source, text: str) -> Graph:
-    from gerewrite.dialects import prototext
     from gerewrite.dialects.ge import dialect, ge_json, reader, schema
+    from gerewrite.files import prototext
 
     is_json = text[:4096].lstrip().startswith("{")
     model = ge_json.parse(text, source.path) if is_json else prototext.parse(text, schema.ModelDef, source.path)

@@ -8,8 +8,8 @@ from os import PathLike
 from typing import Literal
 
 from gerewrite import registrations
-from gerewrite.dialects import ledger
 from gerewrite.errors import ArgumentError
+from gerewrite.files import read_log
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import results
@@ -92,7 +92,7 @@ def run_prepared(
 ) -> Report:
     """Run the pipeline. If functions are to be inlined and the opset raised, they are inlined first."""
     inlining = [each for each in scheduled if each.item.name == "inline_functions" and preparation.opset is not None]
-    with ledger.keeping_folder():
+    with read_log.keeping_folder():
         # The samples and the assumptions are of the prepared model.
         first = Pipeline(graph, inlining, replace(settings, samples=(), assume=())).run() if inlining else None
         report = Pipeline(graph, scheduled, settings, dumper, work, progress, preparation).run()

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import pluggy
 
-from gerewrite.dialects import ledger
 from gerewrite.errors import PluginError, RuntimeUnavailableError, suggest
+from gerewrite.files import read_log
 from gerewrite.pipeline import hooks
 from gerewrite.pipeline.stages import PORTABLE
 from gerewrite.rewrite.passes import STAGES, Pass
@@ -135,7 +135,7 @@ class _HookCalls:
         function: Callable[..., object] = marked.function
 
         def plain() -> object:
-            with _blaming(plugin), ledger.keeping_folder():
+            with _blaming(plugin), read_log.keeping_folder():
                 result = function()
                 if result is None:
                     return None
@@ -145,17 +145,17 @@ class _HookCalls:
                 return listed
 
         def wrapper() -> Generator[None, object, object]:
-            with _blaming(plugin), ledger.keeping_folder():
+            with _blaming(plugin), read_log.keeping_folder():
                 results = yield from _generator(function)
                 return self._adopt(hook, plugin, results)
 
         def old_style_wrapper() -> Generator[None, pluggy.Result[object], None]:
-            with _blaming(plugin), ledger.keeping_folder():
+            with _blaming(plugin), read_log.keeping_folder():
                 generator = _generator(function)
                 next(generator)
             outcome = yield
             try:
-                with _blaming(plugin), ledger.keeping_folder():
+                with _blaming(plugin), read_log.keeping_folder():
                     with contextlib.suppress(StopIteration):
                         generator.send(outcome)
                     outcome.force_result(self._adopt(hook, plugin, outcome.get_result()))

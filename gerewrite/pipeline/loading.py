@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gerewrite.analysis import type_commits
-from gerewrite.dialects import formats, ledger
+from gerewrite.dialects import formats
 from gerewrite.errors import ArgumentError
+from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
 
@@ -26,7 +27,7 @@ def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None =
     with bulk_work():
         if isinstance(source, str | PathLike):
             path = Path(os.fsdecode(source))
-            with ledger.recording() as readings:
+            with read_log.recording() as readings:
                 model = Model(formats.read(path, None if member is None else str(member)))
             model.readings = tuple(readings)
             model.path = path

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from gerewrite import registrations
 from gerewrite.analysis import type_commits
-from gerewrite.dialects import ledger
+from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
 from gerewrite.pipeline import boundary, results, selection
@@ -73,7 +73,7 @@ def optimize(
     if getattr(graph.state.dialect, "functions", None):
         from gerewrite.pipeline.inside_functions import simplify_functions
 
-        with bulk_work(), ledger.keeping_folder():
+        with bulk_work(), read_log.keeping_folder():
             simplify_functions(graph, scheduled, settings, report)
     if require_match:
         results.require_matches(report, [selection.name_of(each) for each in named])

@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 from gerewrite import registrations
 from gerewrite.compat import discovery
-from gerewrite.dialects import ledger
 from gerewrite.errors import GerewriteError, GerewriteWarning, PluginError, UsageError, suggest
+from gerewrite.files import read_log
 from gerewrite.pipeline import hooks, plugin_files
 from gerewrite.pipeline.hook_calls import HOOKS, HookFailure, Plugin, call_hooks, has_wrapper
 from gerewrite.pipeline.hook_calls import Hooked as Hooked
@@ -79,7 +79,7 @@ class Registry:
     def _load_installed(self) -> None:
         for entry in importlib.metadata.entry_points(group=hooks.PROJECT):
             try:
-                with ledger.keeping_folder():
+                with read_log.keeping_folder():
                     self._plugins.append(Plugin(entry.load(), entry.name, entry.name, installed=True))
             except (Exception, SystemExit) as error:
                 self._note_broken(entry.name, error)
@@ -99,7 +99,7 @@ class Registry:
         for source in sources.values():
             label = getattr(source, "__name__", None) or str(source)
             try:
-                with ledger.keeping_folder():
+                with read_log.keeping_folder():
                     self._load(source, label, is_given=source in given)
             except (Exception, SystemExit) as error:
                 _refuse(label, error)

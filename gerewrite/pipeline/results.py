@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
-from gerewrite.dialects import output_files
 from gerewrite.errors import NoMatchError
+from gerewrite.files import output_files
 from gerewrite.rewrite.report import Report
 
 

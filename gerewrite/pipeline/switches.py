@@ -10,8 +10,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
-from gerewrite.dialects.detection import read_text
 from gerewrite.errors import GerewriteError, GerewriteWarning, ReadError, UsageError, suggest
+from gerewrite.files.detection import read_text
 
 Entries: TypeAlias = Iterable[tuple[str, object]]
 

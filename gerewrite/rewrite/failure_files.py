@@ -9,8 +9,8 @@ from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gerewrite.dialects import output_files
 from gerewrite.errors import WriteError
+from gerewrite.files import output_files
 from gerewrite.ir.desc import Array
 
 if TYPE_CHECKING:

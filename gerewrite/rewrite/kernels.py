@@ -13,8 +13,8 @@ import onnx
 from gerewrite.dialects.onnx import attributes, function_bodies
 from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.tensors import write_type
-from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import GerewriteWarning, InvariantError, ReadError, SpellingError
+from gerewrite.files.wire import Blobs
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.verify import runtimes

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from string import Template
 
-from gerewrite.dialects import output_files
+from gerewrite.files import output_files
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.report import Report

@@ -12,7 +12,7 @@ import pytest
 
 import gerewrite
 from gerewrite import ReadError
-from gerewrite.dialects import files
+from gerewrite.files import reading
 from helpers import ROOT, build, ge_message, parse, run, write
 
 WEIGHT = np.arange(-50_000, 50_000, dtype=np.float32)
@@ -168,7 +168,7 @@ def test_a_failure_while_writing_damages_nothing(cli, tmp_path, monkeypatch, fai
         raise failure
 
     before = save(tmp_path / "m.onnx", WEIGHT).read_bytes()
-    monkeypatch.setattr(files.Span, "copy_to", copy_half)
+    monkeypatch.setattr(reading.Span, "copy_to", copy_half)
     assert cli("apply", "m.onnx", "--pass", "insert_abs", "-o", "m.onnx").status == status
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("m.onnx", before)]
 

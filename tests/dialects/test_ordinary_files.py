@@ -13,7 +13,7 @@ from google.protobuf import json_format
 
 import gerewrite
 from gerewrite import ReadError, UsageError, op
-from gerewrite.dialects import node_limit, wire
+from gerewrite.files import node_limit, wire
 from gerewrite.pipeline.switches import for_passes, read_switches
 from gerewrite.testing.graph_sources import model_of
 from gerewrite.testing.source import regression_test

@@ -17,7 +17,7 @@ import pytest
 
 import gerewrite
 from gerewrite import WriteError
-from gerewrite.dialects import output_files, wire
+from gerewrite.files import output_files, wire
 from helpers import build, parse, run, write
 
 SIZE = 8192

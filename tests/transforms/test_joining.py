@@ -9,7 +9,7 @@ import pytest
 
 import gerewrite
 from gerewrite import EditError, GerewriteWarning, Graph, InvariantError, Model, UsageError, op
-from gerewrite.dialects import wire
+from gerewrite.files import wire
 from gerewrite.transforms import foreign_graphs
 from helpers import DIALECTS, build, ge_message, model_of, ops, parse, run, snapshot
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects import ledger, node_limit, raw_names
 from gerewrite.dialects.caffe import weights
 from gerewrite.dialects.caffe.dialect import CaffeDialect
-from gerewrite.dialects.files import Source
-from gerewrite.dialects.prototext import syntax
-from gerewrite.dialects.prototext.syntax import TextError, Tree
 from gerewrite.errors import ArgumentError, GerewriteWarning, ReadError
+from gerewrite.files import node_limit, raw_names, read_log
+from gerewrite.files.prototext import syntax
+from gerewrite.files.prototext.syntax import TextError, Tree
+from gerewrite.files.reading import Source
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
@@ -59,7 +59,7 @@ def read(text: str, path: Path, binary: Path | None = None) -> Graph:
     if binary is None:
         warnings.warn(f"{path}: there is no .caffemodel beside it, so its weights are unknown", GerewriteWarning, 2)
     else:
-        ledger.note(binary, ledger.Use.WEIGHTS)
+        read_log.note(binary, read_log.Use.WEIGHTS)
     try:
         return _Reader(path, {} if binary is None else weights.read(Source(binary))).graph(net, layers)
     except ArgumentError as error:

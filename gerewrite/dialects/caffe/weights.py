@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from gerewrite.dialects import raw_names, wire
-from gerewrite.dialects.files import Source, Span, is_lfs_pointer
 from gerewrite.errors import ReadError
+from gerewrite.files import raw_names, wire
+from gerewrite.files.reading import Source, Span, is_lfs_pointer
 from gerewrite.ir.desc import Array, DType
 from gerewrite.ir.tensor import Tensor
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.files import Span
 from gerewrite.dialects.ge import descs
 from gerewrite.dialects.ge.schema import AttrDef, GraphDef
-from gerewrite.dialects.wire import LARGE, Blobs, Piece, bytes_of, size_of
 from gerewrite.errors import SpellingError
+from gerewrite.files.reading import Span
+from gerewrite.files.wire import LARGE, Blobs, Piece, bytes_of, size_of
 from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.tensor import Place, Tensor

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.files import Span
 from gerewrite.dialects.ge import attributes, descs, faults, meanings, nodes, ports, prototype_files, prototypes
 from gerewrite.dialects.ge.meanings.device_formats import ThroughPlain, formats_of, has_tiled_port, is_laid_out_alike
 from gerewrite.dialects.ge.prototypes import PROTOTYPES, STATEFUL, declared, known_prototype_of, prototype_of
 from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.dialects.ge.spellings import TABLE
 from gerewrite.dialects.table import TableDialect
-from gerewrite.dialects.wire import Blobs, size_of
 from gerewrite.errors import suggest
+from gerewrite.files.reading import Span
+from gerewrite.files.wire import Blobs, size_of
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import PLAIN_FORMATS, DType, Facts
 from gerewrite.ir.node import Node, Origin, Role

@@ -8,8 +8,8 @@ from typing import Any
 from gerewrite.dialects.ge import attributes, descs
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS
 from gerewrite.dialects.ge.schema import ModelDef
-from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import SpellingError
+from gerewrite.files.wire import Blobs
 from gerewrite.ir import order
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph

@@ -12,11 +12,11 @@ import numpy as np
 from google.protobuf import unknown_fields
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from gerewrite.dialects import prototext, wire
 from gerewrite.dialects.ge.schema import ModelDef
-from gerewrite.dialects.prototext import syntax
-from gerewrite.dialects.prototext.syntax import Tree
 from gerewrite.errors import ReadError
+from gerewrite.files import prototext, wire
+from gerewrite.files.prototext import syntax
+from gerewrite.files.prototext.syntax import Tree
 
 # GE leaves these fields out, at every depth.
 DROPPED = ("output", "data", "data_offset", "size", "weight_size", "workspace", "workspace_bytes", "bt")

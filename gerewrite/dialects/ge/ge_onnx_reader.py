@@ -10,14 +10,14 @@ from typing import Any
 
 import onnx
 
-from gerewrite.dialects import prototext
 from gerewrite.dialects.ge import attributes, reader
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
 from gerewrite.dialects.ge.ge_onnx import DESC_FIELDS, NODE_FIELDS, PREFIX
 from gerewrite.dialects.ge.prototypes import declared
 from gerewrite.dialects.ge.schema import AttrDef, DataType, ModelDef
-from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import ReadError
+from gerewrite.files import prototext
+from gerewrite.files.wire import Blobs
 from gerewrite.ir.builder import ROLES
 from gerewrite.ir.graph import Graph
 

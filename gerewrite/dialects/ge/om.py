@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gerewrite.dialects import wire
-from gerewrite.dialects.files import Source, Span
 from gerewrite.dialects.ge import reader
 from gerewrite.dialects.ge.dialect import GeDialect
 from gerewrite.dialects.ge.schema import AttrDef
 from gerewrite.errors import GerewriteWarning, ReadError, UsageError
+from gerewrite.files import wire
+from gerewrite.files.reading import Source, Span
 from gerewrite.ir.graph import Graph
 
 HEADER = 256

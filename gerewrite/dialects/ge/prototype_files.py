@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
-from gerewrite.dialects import ledger
-from gerewrite.dialects.files import Source
 from gerewrite.dialects.ge import prototype_headers, prototype_json, prototypes
 from gerewrite.dialects.ge.prototypes import Prototype
 from gerewrite.errors import ReadError, UsageError
+from gerewrite.files import read_log
+from gerewrite.files.reading import Source
 
 INSTALL_VARIABLE = "ASCEND_OPP_PATH"
 # Where `opp` has its headers: those of custom operators, which override the rest, then from new releases to old.
@@ -117,7 +117,7 @@ def _read_includes(file: Path, text: str) -> Declarations:
 def _text(file: Path) -> str:
     """Declarations are ASCII, so comments in another encoding than UTF-8, such as GBK, do no harm."""
     source = Source(file)
-    ledger.note(file)
+    read_log.note(file)
     data = source.read(0, source.size)
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")

@@ -8,8 +8,6 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from gerewrite.dialects import node_limit, wire
-from gerewrite.dialects.files import Source, Span
 from gerewrite.dialects.ge import attributes, weights
 from gerewrite.dialects.ge.descs import API_DTYPES, read_desc
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
@@ -17,6 +15,8 @@ from gerewrite.dialects.ge.edges import split_entry
 from gerewrite.dialects.ge.prototypes import declared, expand
 from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.errors import ReadError
+from gerewrite.files import node_limit, wire
+from gerewrite.files.reading import Source, Span
 from gerewrite.ir.builder import ROLES
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.graph import Graph

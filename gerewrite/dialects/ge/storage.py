@@ -8,11 +8,11 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gerewrite.dialects import prototext, raw_names, wire
 from gerewrite.dialects.ge import foreign, weights
 from gerewrite.dialects.ge.writer import build_model
-from gerewrite.dialects.output_files import Output
 from gerewrite.errors import GerewriteWarning, WriteError
+from gerewrite.files import prototext, raw_names, wire
+from gerewrite.files.output_files import Output
 from gerewrite.ir.graph import Graph
 
 # What a dump below level 1 leaves out: of every node, and of a constant.

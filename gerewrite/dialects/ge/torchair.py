@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gerewrite.dialects import prototext, raw_names
 from gerewrite.dialects.ge import reader
 from gerewrite.dialects.ge.dialect import GeDialect
 from gerewrite.dialects.ge.schema import AttrDef, GraphDef, ModelDef, TensorDescriptor
-from gerewrite.dialects.prototext import syntax
-from gerewrite.dialects.prototext.syntax import TextError, Tree
 from gerewrite.errors import ReadError
+from gerewrite.files import prototext, raw_names
+from gerewrite.files.prototext import syntax
+from gerewrite.files.prototext.syntax import TextError, Tree
 from gerewrite.ir.graph import Graph
 
 # The keys that hold the desc of an input and of an output start so.

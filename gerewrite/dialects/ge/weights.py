@@ -9,10 +9,10 @@ import warnings
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from gerewrite.dialects import files, raw_names
-from gerewrite.dialects.files import Span, WeightFiles
 from gerewrite.dialects.ge.dialect import GeDialect
 from gerewrite.errors import GerewriteWarning, ReadError, plural
+from gerewrite.files import raw_names, reading
+from gerewrite.files.reading import Span, WeightFiles
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 
@@ -106,11 +106,11 @@ def _size_of_file_constant(node: Node) -> int | None:
 
 def _exists(folder: Path, location: str) -> bool:
     # `Path.is_file` raises on a name that is too long.
-    return os.path.isfile(files.locate(folder, location))  # noqa: PTH113
+    return os.path.isfile(reading.locate(folder, location))  # noqa: PTH113
 
 
 def _is_merely_absent(folder: Path, location: str) -> bool:
-    is_inside = Path(os.path.normpath(files.locate(folder, location))).is_relative_to(folder)
+    is_inside = Path(os.path.normpath(reading.locate(folder, location))).is_relative_to(folder)
     return is_inside and not _exists(folder, location)
 
 

@@ -9,8 +9,8 @@ from gerewrite.dialects.ge import attributes, descs, edges, ports
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS, GeDialect
 from gerewrite.dialects.ge.prototypes import Prototype, expand, prototype_of
 from gerewrite.dialects.ge.schema import GraphDef, ModelDef
-from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import WriteError
+from gerewrite.files.wire import Blobs
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TypeProto
 
 from gerewrite.dialects.onnx.tensors import Weights, code_of, write_sparse_tensor, write_tensor
-from gerewrite.dialects.wire import Blobs
+from gerewrite.files.wire import Blobs
 from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.tensor import Tensor

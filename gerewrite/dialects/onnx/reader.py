@@ -11,12 +11,12 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto
 
-from gerewrite.dialects import node_limit, wire
-from gerewrite.dialects.files import Source, Span, WeightFiles
 from gerewrite.dialects.onnx import attributes
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.dialects.onnx.tensors import PAYLOADS, Weights, all_tensors, read_type
 from gerewrite.errors import ReadError
+from gerewrite.files import node_limit, wire
+from gerewrite.files.reading import Source, Span, WeightFiles
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
 from gerewrite.ir.node import EMPTY, Role

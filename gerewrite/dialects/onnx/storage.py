@@ -10,12 +10,12 @@ from typing import Any, BinaryIO, TypeAlias
 import onnx
 from onnx import TensorProto
 
-from gerewrite.dialects import raw_names, wire
-from gerewrite.dialects.files import Span
 from gerewrite.dialects.onnx.tensors import Weights, all_tensors, location_of
 from gerewrite.dialects.onnx.writer import build_model
-from gerewrite.dialects.output_files import Output
 from gerewrite.errors import WriteError
+from gerewrite.files import raw_names, wire
+from gerewrite.files.output_files import Output
+from gerewrite.files.reading import Span
 from gerewrite.ir.graph import Graph
 
 # Runtimes map large external tensors into memory, which needs them at a page boundary.

@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto, TypeProto, numpy_helper
 
-from gerewrite.dialects import raw_names
-from gerewrite.dialects.files import Span, WeightFiles
-from gerewrite.dialects.wire import LARGE, Blobs, Piece, bytes_of, size_of
 from gerewrite.errors import ReadError, SpellingError
+from gerewrite.files import raw_names
+from gerewrite.files.reading import Span, WeightFiles
+from gerewrite.files.wire import LARGE, Blobs, Piece, bytes_of, size_of
 from gerewrite.ir.desc import Array, DType, TensorDesc
 from gerewrite.ir.dims import Dim, Shape, Symbol, as_dim, unknown_dim
 from gerewrite.ir.tensor import Place, Tensor

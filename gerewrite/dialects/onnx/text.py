@@ -11,12 +11,12 @@ import onnx
 from google.protobuf import json_format, unknown_fields
 from google.protobuf.message import DecodeError
 
-from gerewrite.dialects.files import WeightFiles
 from gerewrite.dialects.onnx.dialect import ORIGIN_KEY
 from gerewrite.dialects.onnx.reader import read_model
 from gerewrite.dialects.onnx.storage import to_message
 from gerewrite.dialects.onnx.tensors import Weights, to_array
 from gerewrite.errors import GerewriteWarning, ReadError, WriteError
+from gerewrite.files.reading import WeightFiles
 from gerewrite.ir.graph import Graph
 
 # The parser recurses in C++, where too deep a text would end the process.

@@ -16,8 +16,8 @@ from onnx import numpy_helper
 from gerewrite.dialects.onnx import attributes
 from gerewrite.dialects.onnx.schemas import Schema
 from gerewrite.dialects.onnx.tensors import read_type, write_type
-from gerewrite.dialects.wire import Blobs
 from gerewrite.errors import SpellingError
+from gerewrite.files.wire import Blobs
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Symbol, unknown_dim
 from gerewrite.ir.node import Node

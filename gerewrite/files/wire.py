@@ -14,8 +14,8 @@ from typing import Any, BinaryIO, TypeAlias
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import DecodeError
 
-from gerewrite.dialects import raw_names
-from gerewrite.dialects.files import Source, Span
+from gerewrite.files import raw_names
+from gerewrite.files.reading import Source, Span
 
 # Fields up to this size are left to protobuf.
 LARGE = 16 << 10

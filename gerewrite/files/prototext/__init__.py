@@ -4,7 +4,7 @@ Protobuf's own parser is slow, and refuses a field that the schema lacks. Ours g
 keeps such a field as text under a spare field number, where the printer finds it again.
 """
 
-from gerewrite.dialects.prototext.encoder import from_tree, parse
-from gerewrite.dialects.prototext.printer import write
+from gerewrite.files.prototext.encoder import from_tree, parse
+from gerewrite.files.prototext.printer import write
 
 __all__ = ["from_tree", "parse", "write"]

@@ -11,10 +11,10 @@ import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import DecodeError
 
-from gerewrite.dialects import raw_names, wire
-from gerewrite.dialects.prototext import syntax
-from gerewrite.dialects.prototext.syntax import TextError, Tree
 from gerewrite.errors import ReadError
+from gerewrite.files import raw_names, wire
+from gerewrite.files.prototext import syntax
+from gerewrite.files.prototext.syntax import TextError, Tree
 
 # The field that holds, as text, a field or an enum value that the schema lacks.
 KEPT_TEXT = 2**29 - 2

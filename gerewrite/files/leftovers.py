@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING
 
 from google.protobuf import text_encoding
 
-from gerewrite.dialects.files import CHUNK
-from gerewrite.dialects.wire import MAX_MESSAGE
+from gerewrite.files.reading import CHUNK
+from gerewrite.files.wire import MAX_MESSAGE
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

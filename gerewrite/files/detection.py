@@ -7,9 +7,9 @@ import itertools
 import re
 from pathlib import Path
 
-from gerewrite.dialects import ledger, wire
-from gerewrite.dialects.files import Source, is_lfs_pointer
 from gerewrite.errors import ReadError
+from gerewrite.files import read_log, wire
+from gerewrite.files.reading import Source, is_lfs_pointer
 
 _HEAD = 64 << 10
 _BOMS = (
@@ -121,7 +121,7 @@ def _prototext_format(start: str) -> str | None:
 def read_text(path: Path) -> str:
     """The content of a text file in UTF-8 or UTF-16, with plain line ends."""
     source = Source(path)
-    ledger.note(path)
+    read_log.note(path)
     encoding = _encoding(source.read(0, min(source.size, _HEAD)))
     if encoding is None:
         raise ReadError(f"{source.path}: it {_OTHER_ENCODING}")

@@ -12,8 +12,8 @@ import weakref
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO, NamedTuple
 
-from gerewrite.dialects import ledger, raw_names
 from gerewrite.errors import ReadError
+from gerewrite.files import raw_names, read_log
 from gerewrite.ir.tensor import Place
 
 CHUNK = 4 << 20
@@ -145,7 +145,7 @@ class WeightFiles:
 
     def belong_to(self, path: Path) -> bool:
         """Whether `path` is the model that names these files."""
-        return ledger.is_same_file(path, self._real_model)
+        return read_log.is_same_file(path, self._real_model)
 
     def span(self, tensor: str, location: str, offset: int, length: int | None) -> Span:
         """Find a tensor's bytes, refusing a place outside the model's folder."""
@@ -171,7 +171,7 @@ class WeightFiles:
         source = Source(path)
         self.sources[location] = source
         source.is_external = True
-        ledger.note(path, ledger.Use.WEIGHTS, owner=self._real_model)
+        read_log.note(path, read_log.Use.WEIGHTS, owner=self._real_model)
         if is_lfs_pointer(source.read(0, min(source.size, 64))):
             raise ReadError(f"{self.model}: weights file {location!r} is a Git LFS pointer; run `git lfs pull`")
         return source

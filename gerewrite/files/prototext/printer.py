@@ -11,11 +11,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from gerewrite.dialects import wire
-from gerewrite.dialects.files import CHUNK, Span
-from gerewrite.dialects.prototext.encoder import KEPT_TEXT
-from gerewrite.dialects.prototext.syntax import escape
 from gerewrite.errors import GerewriteWarning, WriteError
+from gerewrite.files import wire
+from gerewrite.files.prototext.encoder import KEPT_TEXT
+from gerewrite.files.prototext.syntax import escape
+from gerewrite.files.reading import CHUNK, Span
 
 _MAX_CACHED = 2048
 

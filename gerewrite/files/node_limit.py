@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from typing import Any
 
-from gerewrite.dialects import wire
-from gerewrite.dialects.files import Source
 from gerewrite.errors import ReadError
+from gerewrite.files import wire
+from gerewrite.files.reading import Source
 
 MAX_NODES = 500_000
 # This much of a file can be parsed whatever it holds. The readers then count exactly.

@@ -19,9 +19,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from gerewrite.dialects import files, ledger, leftovers
-from gerewrite.dialects.ledger import Use
 from gerewrite.errors import GerewriteWarning, WriteError, plural, printable
+from gerewrite.files import leftovers, read_log, reading
+from gerewrite.files.read_log import Use
 
 Writer = Callable[[BinaryIO], object]
 # The formats that hold all of a model, so that one may take the place of another.
@@ -49,9 +49,9 @@ def check_writable(path: Path, format: str | None = None) -> None:
 
 def check_apart(path: Path, model: Path) -> None:
     """Refuse a second output that is the model which the run writes, or may be its weights."""
-    if ledger.is_same_file(path, model):
+    if read_log.is_same_file(path, model):
         raise WriteError(f"{path}: cannot write it: this run writes the model there")
-    if ledger.is_same_file(path.parent, model.parent) and _is_weights_name(path.name, model):
+    if read_log.is_same_file(path.parent, model.parent) and _is_weights_name(path.name, model):
         raise WriteError(f"{path}: cannot write it: that is a name for the weights of {model}")
 
 
@@ -73,7 +73,7 @@ def _obstacle(path: Path) -> str | None:
 
 def _need(path: Path, format: str | None) -> str | None:
     """Why the run needs the file that is there. Only a model may replace the input, and only if nothing is lost."""
-    for reading in ledger.readings_of(path):
+    for reading in read_log.readings_of(path):
         if reading.use is not Use.MODEL or format is None:
             return f"it is {reading.use.value}"
         holds_all = format in _COMPLETE_FORMATS and reading.format not in ("om", "caffe")
@@ -114,13 +114,13 @@ class Output:
         self._target = self.folder / path.name
         self._old_weights = self._weights_of_old_model()
         for name in self._old_weights:
-            is_input = any(reading.owner != self._target for reading in ledger.readings_of(self.folder / name))
+            is_input = any(reading.owner != self._target for reading in read_log.readings_of(self.folder / name))
             if _is_weights_name(name, path) and not is_input:
                 leftovers.note(prefix, name)
 
-    def finds(self, location: str, source: files.Source) -> bool:
+    def finds(self, location: str, source: reading.Source) -> bool:
         """Whether the new model would find this weights file at `location`, within its own folder."""
-        real = Path(os.path.realpath(files.locate(self.folder, location)))
+        real = Path(os.path.realpath(reading.locate(self.folder, location)))
         return real.is_relative_to(self.folder) and real == source.absolute and source.is_in_place()
 
     def is_supplement(self, location: str) -> bool:
@@ -146,13 +146,13 @@ class Output:
             staged.replace(self._target)
         except PermissionError:
             # Windows does not rename onto a file that is open.
-            files.close_sources(self._target)
+            reading.close_sources(self._target)
             staged.replace(self._target)
 
     def _weights_of_old_model(self) -> set[str]:
         if self._target.is_symlink() or not self._target.exists():
             return set()
-        read = {each.path for each in ledger.readings() if each.owner == self._target}
+        read = {each.path for each in read_log.readings() if each.owner == self._target}
         names = {each.relative_to(self.folder).as_posix() for each in read if each.is_relative_to(self.folder)}
         names.update(each.name for each in self.folder.iterdir() if _is_weights_name(each.name, self.path))
         return leftovers.names_in(self._target, names)

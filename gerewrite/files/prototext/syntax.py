@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gerewrite.dialects.wire import MAX_DEPTH
+from gerewrite.files.wire import MAX_DEPTH
 
 # Each field's name, its value (a scalar as it is spelled, or a message), and its place in the text.
 Tree: TypeAlias = "list[tuple[str, str | Tree, int]]"
