@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from gerewrite.analysis.invariants import check as check
     from gerewrite.dialects.extensions import reads as reads
     from gerewrite.dialects.extensions import writes as writes
-    from gerewrite.dialects.ge.prototype_files import load_prototypes as load_prototypes
-    from gerewrite.dialects.ge.prototypes import Prototype as Prototype
+    from gerewrite.dialects.ge.prototypes.catalog import Prototype as Prototype
+    from gerewrite.dialects.ge.prototypes.prototype_files import load_prototypes as load_prototypes
     from gerewrite.dialects.namespace import op as op
     from gerewrite.errors import ArgumentError as ArgumentError
     from gerewrite.errors import DynamicGraphError as DynamicGraphError
@@ -106,8 +106,8 @@ __version__ = "0.2.0"
 _EXPORTS = {
     "analysis.invariants": "Violation check",
     "dialects.extensions": "reads writes",
-    "dialects.ge.prototype_files": "load_prototypes",
-    "dialects.ge.prototypes": "Prototype",
+    "dialects.ge.prototypes.prototype_files": "load_prototypes",
+    "dialects.ge.prototypes.catalog": "Prototype",
     "dialects.namespace": "op",
     "errors": "ArgumentError DynamicGraphError EditError EvaluationError GerewriteError GerewriteWarning "
     "InferenceError InvariantError ModelCheckError NoMatchError PassError PluginError ReadError "

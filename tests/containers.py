@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from gerewrite import op
-from gerewrite.dialects.ge.writer import build_model
+from gerewrite.dialects.ge.formats.writer import build_model
 from gerewrite.files.wire import header, varint
 from helpers import build
 

@@ -103,9 +103,9 @@ def _prototypes(paths: Sequence[str]) -> Iterator[None]:
     """Load GE prototypes for one command. Without any, the GE dialect is not even imported."""
     with contextlib.ExitStack() as stack:
         if paths:
-            from gerewrite.dialects.ge import prototype_files, prototypes
+            from gerewrite.dialects.ge.prototypes import catalog, prototype_files
 
-            stack.enter_context(prototypes.scope())
+            stack.enter_context(catalog.scope())
             for path in paths:
                 prototype_files.load_prototypes(path)
         yield

@@ -18,9 +18,10 @@ from gerewrite.compat.enums import FORMAT_ND
 from gerewrite.compat.es import GraphBuilder, TensorHolder
 from gerewrite.compat.handles import expect, unwrap
 from gerewrite.compat.tensors import Tensor
-from gerewrite.dialects.ge import ports, prototype_files, prototypes
+from gerewrite.dialects.ge import ports
 from gerewrite.dialects.ge.declarations import takes_attribute
-from gerewrite.dialects.ge.prototypes import Prototype
+from gerewrite.dialects.ge.prototypes import catalog, prototype_files
+from gerewrite.dialects.ge.prototypes.catalog import Prototype
 from gerewrite.errors import GerewriteWarning
 from gerewrite.ir.graph import Graph
 from gerewrite.ops.portable import Port
@@ -56,11 +57,11 @@ def lookup(name: str, *, is_custom: bool) -> Callable[..., Result] | list[str]:
     """
     prototype_files.follow_install()
     if name == "__all__":
-        return prototypes.declared_types()
+        return catalog.declared_types()
     if not name[:1].isupper():
         raise AttributeError(f"ge.es has no {name!r}")
-    if prototypes.declared(name) is None and not is_custom:
-        meant = next((type for type in prototypes.declared_types() if is_misspelling(name, type)), None)
+    if catalog.declared(name) is None and not is_custom:
+        meant = next((type for type in catalog.declared_types() if is_misspelling(name, type)), None)
         if meant is not None:
             raise AttributeError(f"ge.es has no operator {name!r}; did you mean {meant!r}? Or, {_LOAD_IT}")
         message = f"no prototype of {name} is known, so it takes any inputs and has one output; {_LOAD_IT}"
@@ -86,7 +87,7 @@ def _function(type: str) -> Callable[..., Result]:
     def build(*args: Argument, owner_builder: GraphBuilder | None = None, **keywords: Argument) -> Result:
         if args and isinstance(args[0], GraphBuilder):
             owner_builder, args = args[0], args[1:]
-        prototype = prototypes.declared(type)
+        prototype = catalog.declared(type)
         if prototype is None:
             return _build_unknown(type, args, keywords, owner_builder)
         return _build(type, prototype, args, keywords, owner_builder)

@@ -10,7 +10,7 @@ from gerewrite.compat.handles import Handle, Uncopyable, expect, unwrap, wrap
 from gerewrite.compat.tensors import TensorDesc
 from gerewrite.dialects import dumps, formats
 from gerewrite.dialects.ge import attributes, descs
-from gerewrite.dialects.ge.prototypes import prototype_of
+from gerewrite.dialects.ge.prototypes.catalog import prototype_of
 from gerewrite.dialects.ge.schema import TensorDescriptor
 from gerewrite.errors import GerewriteError
 from gerewrite.files.wire import Blobs

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gerewrite.analysis.attribute_text import text_of
 from gerewrite.compat.patterns import MatchedRegion, MatcherOptions, PatternGraph
-from gerewrite.dialects.ge.prototypes import prototype_of
+from gerewrite.dialects.ge.prototypes.catalog import prototype_of
 from gerewrite.errors import plural
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role

@@ -40,7 +40,7 @@ def dump(
     if format is DumpFormat.kReadable:
         output_files.write_file(path, lambda out: out.write(render(graph).encode() + b"\n"))
     else:
-        from gerewrite.dialects.ge import storage
+        from gerewrite.dialects.ge.formats import storage
 
         write = storage.write_text if format is DumpFormat.kTxt else storage.write_ge_onnx
         with output_files.output_to(path) as output:

@@ -94,7 +94,7 @@ def _read_onnx_prototext(source: Source, text: str) -> Graph:
     """GE's `ge_onnx` dump, or a real ONNX model in the same syntax."""
     import onnx
 
-    from gerewrite.dialects.ge import ge_onnx_reader
+    from gerewrite.dialects.ge.formats import ge_onnx_reader
     from gerewrite.dialects.onnx import reader, tensors
     from gerewrite.files import prototext
 
@@ -105,19 +105,20 @@ def _read_onnx_prototext(source: Source, text: str) -> Graph:
 
 
 def _read_air(source: Source, _: str) -> Graph:
-    from gerewrite.dialects.ge import reader
+    from gerewrite.dialects.ge.formats import reader
 
     return reader.read_binary(source)
 
 
 def _read_om(source: Source, member: str | None) -> Graph:
-    from gerewrite.dialects.ge import om
+    from gerewrite.dialects.ge.formats import om
 
     return om.read(source, member)
 
 
 def _read_ge_text(source: Source, text: str) -> Graph:
-    from gerewrite.dialects.ge import dialect, ge_json, reader, schema
+    from gerewrite.dialects.ge import dialect, schema
+    from gerewrite.dialects.ge.formats import ge_json, reader
     from gerewrite.files import prototext
 
     is_json = text[:4096].lstrip().startswith("{")
@@ -126,13 +127,13 @@ def _read_ge_text(source: Source, text: str) -> Graph:
 
 
 def _read_torchair_txt(source: Source, text: str) -> Graph:
-    from gerewrite.dialects.ge import torchair
+    from gerewrite.dialects.ge.formats import torchair
 
     return torchair.read_txt(text, source.path)
 
 
 def _read_torchair_pbtxt(source: Source, text: str) -> Graph:
-    from gerewrite.dialects.ge import torchair
+    from gerewrite.dialects.ge.formats import torchair
 
     return torchair.read_pbtxt(text, source.path)
 
@@ -238,6 +239,6 @@ def _write(graph: Graph, output: output_files.Output, format: str) -> None:
 
         output.finish(lambda out: out.write(text.write(graph, output.path)))
     else:
-        from gerewrite.dialects.ge import storage as ge
+        from gerewrite.dialects.ge.formats import storage as ge
 
         ge.WRITERS[format](graph, output)

@@ -68,7 +68,7 @@ class Operators:
     def __getattr__(self, name: str) -> Returning[Value]:
         if name.startswith("_"):
             raise AttributeError(name)
-        from gerewrite.dialects.ge.prototypes import PROTOTYPES
+        from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
 
         homes = [
             f"op.{home}.{name}" for home, known in (("onnx", _onnx_operators()), ("ge", PROTOTYPES)) if name in known
@@ -86,7 +86,7 @@ def table_of(dialect: str) -> Table:
     if dialect == "onnx":
         from gerewrite.dialects.onnx.spellings import TABLE
     else:
-        from gerewrite.dialects.ge.spellings import TABLE
+        from gerewrite.dialects.ge.spellings.general import TABLE
     return TABLE
 
 

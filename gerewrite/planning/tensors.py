@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gerewrite.dialects.ge.prototypes import prototype_of
+from gerewrite.dialects.ge.prototypes.catalog import prototype_of
 from gerewrite.ir import order
 from gerewrite.ir.dims import format_shape
 from gerewrite.ir.graph import Graph

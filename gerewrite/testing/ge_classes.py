@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gerewrite.compat.adapters import GeRule
 from gerewrite.compat.matcher import Matcher
-from gerewrite.dialects.ge.prototypes import PROTOTYPES, prototype_of
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES, prototype_of
 from gerewrite.ir.node import Role
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.value import Value

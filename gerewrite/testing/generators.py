@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from gerewrite.analysis import invariants
-from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
 from gerewrite.errors import GerewriteError, SpellingError
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder

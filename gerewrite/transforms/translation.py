@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 
-from gerewrite.dialects.ge import onnx_importer
+from gerewrite.dialects.ge.spellings import onnx_importer
 from gerewrite.dialects.onnx import ascend_types
 from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.errors import GerewriteError, GerewriteWarning, SpellingError, WriteError, plural

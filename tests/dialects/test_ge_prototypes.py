@@ -8,7 +8,7 @@ import pytest
 
 import gerewrite
 from gerewrite import GerewriteWarning, op, rule
-from gerewrite.dialects.ge import prototypes
+from gerewrite.dialects.ge.prototypes import catalog
 from helpers import build, ge_message, write
 
 # It has each oddity that published headers are known to have.
@@ -63,7 +63,7 @@ MSOPGEN = [
 @pytest.fixture(autouse=True)
 def forgotten_afterwards(monkeypatch):
     monkeypatch.delenv("ASCEND_OPP_PATH", raising=False)
-    with prototypes.scope():
+    with catalog.scope():
         yield
 
 

@@ -9,7 +9,7 @@ import gerewrite
 from gerewrite import op
 from gerewrite.dialects.caffe import declarations as caffe
 from gerewrite.dialects.ge import meanings
-from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
 from gerewrite.errors import EvaluationError, InferenceError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc

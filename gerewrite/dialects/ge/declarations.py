@@ -9,7 +9,7 @@ import numpy as np
 
 from gerewrite.dialects.declarations import Declarations
 from gerewrite.dialects.ge import attributes
-from gerewrite.dialects.ge.prototypes import Prototype, expand, known_prototype_of, prototype_of
+from gerewrite.dialects.ge.prototypes.catalog import Prototype, expand, known_prototype_of, prototype_of
 from gerewrite.dialects.ge.schema import AttrDef
 from gerewrite.ir.node import Node, Role
 from gerewrite.ops.portable import Port

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge import attributes, descs, faults, meanings, nodes, ports, prototype_files, prototypes
+from gerewrite.dialects.ge import attributes, descs, faults, meanings, nodes, ports
 from gerewrite.dialects.ge.meanings.device_formats import ThroughPlain, formats_of, has_tiled_port, is_laid_out_alike
-from gerewrite.dialects.ge.prototypes import PROTOTYPES, STATEFUL, declared, known_prototype_of, prototype_of
+from gerewrite.dialects.ge.prototypes import catalog, prototype_files
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES, STATEFUL, declared, known_prototype_of, prototype_of
 from gerewrite.dialects.ge.schema import ModelDef
-from gerewrite.dialects.ge.spellings import TABLE
+from gerewrite.dialects.ge.spellings.general import TABLE
 from gerewrite.dialects.table import TableDialect
 from gerewrite.errors import suggest
 from gerewrite.files.reading import Span
@@ -220,7 +221,7 @@ class GeDialect(TableDialect):
         return np.dtype(np.int64) if is_index and not any(port.variadic for port in inputs[:index]) else None
 
     def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
-        if declared(op.name) is None and (hint := suggest(op.name, prototypes.declared_types(), cutoff=0.8)):
+        if declared(op.name) is None and (hint := suggest(op.name, catalog.declared_types(), cutoff=0.8)):
             builder.graph.state.note(f"GE's {op.name} is not an operator that gerewrite knows{hint}")
         if op.name in ("Const", "Constant") and "value" in attrs:
             attrs = {**attrs, "value": Tensor.of(attrs["value"])}

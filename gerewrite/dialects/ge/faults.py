@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
 from gerewrite.dialects.ge import attributes, ports
-from gerewrite.dialects.ge.prototypes import Prototype, known_prototype_of, prototype_of
+from gerewrite.dialects.ge.prototypes.catalog import Prototype, known_prototype_of, prototype_of
 from gerewrite.errors import plural
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph

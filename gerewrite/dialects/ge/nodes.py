@@ -9,7 +9,7 @@ import numpy as np
 
 from gerewrite.dialects.ge import descs
 from gerewrite.dialects.ge.ports import INPUT_NAMES
-from gerewrite.dialects.ge.prototypes import PROTOTYPES, Prototype, declared
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES, Prototype, declared
 from gerewrite.dialects.table import constant_ints
 from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gerewrite.dialects.ge.prototypes import expand, prototype_of
+from gerewrite.dialects.ge.prototypes.catalog import expand, prototype_of
 from gerewrite.ir.node import Node
 from gerewrite.ops.portable import Port
 

@@ -13,7 +13,7 @@ import numpy as np
 from gerewrite.dialects.ge import ports
 from gerewrite.dialects.ge.meanings.registry import like, means, swap_last_axes, wide
 from gerewrite.dialects.ge.nodes import attr
-from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
 from gerewrite.ops.abstract import Input, dtype_of, rank_of, shape_of

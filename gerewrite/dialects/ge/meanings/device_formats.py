@@ -13,7 +13,7 @@ import numpy as np
 from gerewrite.dialects.ge import faults
 from gerewrite.dialects.ge.meanings.registry import means
 from gerewrite.dialects.ge.nodes import attr, port_format
-from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
 from gerewrite.dialects.ge.tiling import Tiling, default_block, may_be_equal, reorder
 from gerewrite.dialects.twins import Twin
 from gerewrite.ir import edits

@@ -9,7 +9,7 @@ import numpy as np
 
 from gerewrite.dialects.ge.meanings.registry import means, swap_last_axes
 from gerewrite.dialects.ge.nodes import attr, ints, is_quantised, layout, named_dtype
-from gerewrite.dialects.ge.spellings import INT32, INT64, transposes
+from gerewrite.dialects.ge.spellings.general import INT32, INT64, transposes
 from gerewrite.ir.desc import UNKNOWN, Facts, is_float
 from gerewrite.ir.node import Node
 from gerewrite.ops import OPERATORS, op

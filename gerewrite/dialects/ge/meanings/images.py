@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge import images, resize
 from gerewrite.dialects.ge.meanings.registry import means
 from gerewrite.dialects.ge.nodes import attr, is_quantised, layout, port_format
+from gerewrite.dialects.ge.spellings import images, resize
 from gerewrite.dialects.ge.tiling import reorder
 from gerewrite.ir.node import Node
 from gerewrite.ops import op

@@ -6,7 +6,7 @@ import numpy as np
 
 from gerewrite.dialects.ge.meanings.registry import means, require_no_write_to_state
 from gerewrite.dialects.ge.nodes import attr
-from gerewrite.dialects.ge.spellings import SCATTERS_IN_PLACE
+from gerewrite.dialects.ge.spellings.general import SCATTERS_IN_PLACE
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
 from gerewrite.ops.abstract import Input, rank_of, shape_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from gerewrite.dialects.ge.meanings.registry import like, means, require_no_write_to_state, wide
 from gerewrite.dialects.ge.nodes import attr
-from gerewrite.dialects.ge.spellings import spanned_axes
+from gerewrite.dialects.ge.spellings.general import spanned_axes
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
 from gerewrite.ops.abstract import Input, rank_of, shape_of

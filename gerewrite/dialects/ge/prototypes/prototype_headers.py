@@ -11,8 +11,8 @@ import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gerewrite.dialects.ge.prototype_attributes import UnreadableError, kind_named, parse_default
-from gerewrite.dialects.ge.prototypes import Default, Prototype
+from gerewrite.dialects.ge.prototypes.catalog import Default, Prototype
+from gerewrite.dialects.ge.prototypes.prototype_attributes import UnreadableError, kind_named, parse_default
 from gerewrite.errors import GerewriteWarning
 from gerewrite.ops.portable import Port
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gerewrite.dialects.ge import attributes, descs, edges, ports
+from gerewrite.dialects.ge import attributes, descs, ports
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS, GeDialect
-from gerewrite.dialects.ge.prototypes import Prototype, expand, prototype_of
+from gerewrite.dialects.ge.formats import edges
+from gerewrite.dialects.ge.prototypes.catalog import Prototype, expand, prototype_of
 from gerewrite.dialects.ge.schema import GraphDef, ModelDef
 from gerewrite.errors import WriteError
 from gerewrite.files.wire import Blobs

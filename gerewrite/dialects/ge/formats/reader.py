@@ -8,11 +8,12 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from gerewrite.dialects.ge import attributes, weights
+from gerewrite.dialects.ge import attributes
 from gerewrite.dialects.ge.descs import API_DTYPES, read_desc
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
-from gerewrite.dialects.ge.edges import split_entry
-from gerewrite.dialects.ge.prototypes import declared, expand
+from gerewrite.dialects.ge.formats import weights
+from gerewrite.dialects.ge.formats.edges import split_entry
+from gerewrite.dialects.ge.prototypes.catalog import declared, expand
 from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.errors import ReadError
 from gerewrite.files import node_limit, wire

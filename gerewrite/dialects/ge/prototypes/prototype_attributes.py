@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping
 
 from gerewrite.dialects.ge import attributes, descs
-from gerewrite.dialects.ge.prototypes import Default
+from gerewrite.dialects.ge.prototypes.catalog import Default
 
 
 class UnreadableError(ValueError):

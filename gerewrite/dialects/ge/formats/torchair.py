@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gerewrite.dialects.ge import reader
 from gerewrite.dialects.ge.dialect import GeDialect
+from gerewrite.dialects.ge.formats import reader
 from gerewrite.dialects.ge.schema import AttrDef, GraphDef, ModelDef, TensorDescriptor
 from gerewrite.errors import ReadError
 from gerewrite.files import prototext, raw_names

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge import images, resize
 from gerewrite.dialects.ge.declarations import GeDeclarations
 from gerewrite.dialects.ge.nodes import add, attr, ints, is_quantised, named_dtype, operand
-from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
+from gerewrite.dialects.ge.spellings import images, resize
 from gerewrite.dialects.table import Table, split_parts
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder

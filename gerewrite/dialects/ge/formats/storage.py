@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gerewrite.dialects.ge import foreign, weights
-from gerewrite.dialects.ge.writer import build_model
+from gerewrite.dialects.ge.formats import foreign, weights
+from gerewrite.dialects.ge.formats.writer import build_model
 from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.files import prototext, raw_names, wire
 from gerewrite.files.output_files import Output
@@ -49,7 +49,7 @@ def write_text(graph: Graph, output: Output, content: int = 1) -> None:
 
 def write_ge_onnx(graph: Graph, output: Output, content: int = 1) -> None:
     """Write `ge_onnx` text."""
-    from gerewrite.dialects.ge import ge_onnx
+    from gerewrite.dialects.ge.formats import ge_onnx
 
     model, blobs = _message(graph, content)
     output.finish(lambda out: prototext.write(ge_onnx.encode(model, content, graph.dialect), blobs, out))
@@ -57,7 +57,7 @@ def write_ge_onnx(graph: Graph, output: Output, content: int = 1) -> None:
 
 def write_json(graph: Graph, output: Output) -> None:
     """Write GE's JSON."""
-    from gerewrite.dialects.ge import ge_json
+    from gerewrite.dialects.ge.formats import ge_json
 
     content, lost = ge_json.encode(_message(graph, 1)[0])
     if lost:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge import resize
 from gerewrite.dialects.ge.nodes import add
-from gerewrite.dialects.ge.spellings import scatter_into_copy
+from gerewrite.dialects.ge.spellings import resize
+from gerewrite.dialects.ge.spellings.general import scatter_into_copy
 from gerewrite.errors import SpellingError
 from gerewrite.ir import order
 from gerewrite.ir.builder import GraphBuilder

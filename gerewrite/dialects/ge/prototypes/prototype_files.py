@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
-from gerewrite.dialects.ge import prototype_headers, prototype_json, prototypes
-from gerewrite.dialects.ge.prototypes import Prototype
+from gerewrite.dialects.ge.prototypes import catalog, prototype_headers, prototype_json
+from gerewrite.dialects.ge.prototypes.catalog import Prototype
 from gerewrite.errors import ReadError, UsageError
 from gerewrite.files import read_log
 from gerewrite.files.reading import Source
@@ -45,13 +45,13 @@ def load_prototypes(path: str | PathLike[str] | None = None) -> dict[str, Protot
     if not declarations:
         raise ReadError(f"{path}: it declares no operator, by REG_OP or in msopgen's JSON")
     found = _first_of_each(declarations)
-    prototypes.LOADED.update(found)
+    catalog.LOADED.update(found)
     return found
 
 
 def follow_install() -> None:
     """Use the prototypes of the install that the environment names now, or none if it names none."""
-    prototypes.use_installed(_installed(os.environ.get(INSTALL_VARIABLE, "")))
+    catalog.use_installed(_installed(os.environ.get(INSTALL_VARIABLE, "")))
 
 
 @functools.lru_cache(maxsize=1)

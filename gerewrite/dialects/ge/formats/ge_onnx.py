@@ -10,7 +10,7 @@ import onnx
 from google.protobuf import text_format
 
 from gerewrite.dialects.ge import attributes, descs
-from gerewrite.dialects.ge.edges import PEER_INDEX, split_entry
+from gerewrite.dialects.ge.formats.edges import PEER_INDEX, split_entry
 from gerewrite.dialects.ge.schema import DataType
 
 PREFIX = "ge:"

@@ -10,10 +10,11 @@ from typing import Any
 
 import onnx
 
-from gerewrite.dialects.ge import attributes, reader
+from gerewrite.dialects.ge import attributes
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
-from gerewrite.dialects.ge.ge_onnx import DESC_FIELDS, NODE_FIELDS, PREFIX
-from gerewrite.dialects.ge.prototypes import declared
+from gerewrite.dialects.ge.formats import reader
+from gerewrite.dialects.ge.formats.ge_onnx import DESC_FIELDS, NODE_FIELDS, PREFIX
+from gerewrite.dialects.ge.prototypes.catalog import declared
 from gerewrite.dialects.ge.schema import AttrDef, DataType, ModelDef
 from gerewrite.errors import ReadError
 from gerewrite.files import prototext

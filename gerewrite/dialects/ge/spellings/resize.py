@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gerewrite.dialects.ge.nodes import add, add_in_format, attr
-from gerewrite.dialects.ge.prototypes import PROTOTYPES
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
 from gerewrite.dialects.table import Table
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder

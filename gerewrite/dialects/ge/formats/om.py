@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gerewrite.dialects.ge import reader
 from gerewrite.dialects.ge.dialect import GeDialect
+from gerewrite.dialects.ge.formats import reader
 from gerewrite.dialects.ge.schema import AttrDef
 from gerewrite.errors import GerewriteWarning, ReadError, UsageError
 from gerewrite.files import wire

@@ -1,0 +1,1 @@
+"""The files that GE and TorchAir write: a reader and a writer for each."""

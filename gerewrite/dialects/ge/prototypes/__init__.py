@@ -1,0 +1,1 @@
+"""The ports and attributes of GE's operators, and the files that declare them."""

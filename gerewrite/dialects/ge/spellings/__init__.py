@@ -1,0 +1,1 @@
+"""How each portable operator is written in GE."""
