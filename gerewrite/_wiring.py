@@ -8,12 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gerewrite.analysis import invariants, type_commits
+from gerewrite.analysis import invariants
 from gerewrite.analysis.inference import infer
 from gerewrite.dialects import formats
 from gerewrite.dialects.dumps import dump
 from gerewrite.dialects.formats import new_dialect
 from gerewrite.dialects.readable import render
+from gerewrite.editing import type_records
 from gerewrite.errors import InvariantError
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
@@ -92,4 +93,4 @@ def _require_valid(graph: Graph, subject: str) -> None:
         return
     if new := invariants.beyond(invariants.check_graph(graph), state.types.baseline):
         raise InvariantError(f"{subject} not valid: {invariants.describe(new)}")
-    type_commits.commit_types(graph)
+    type_records.commit_types(graph)

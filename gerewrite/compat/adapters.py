@@ -29,9 +29,9 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import active_builder
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
-from gerewrite.rewrite.checked_edit import raised
 from gerewrite.rewrite.driver import Driver
 from gerewrite.rewrite.matcher import Match
+from gerewrite.rewrite.pass_frame import raised
 from gerewrite.rewrite.passes import STAGES, Context, GraphPass, Pass
 from gerewrite.rewrite.replacement import Rewrite
 from gerewrite.rewrite.rules import Declined, Rule

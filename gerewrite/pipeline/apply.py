@@ -20,7 +20,7 @@ from gerewrite.pipeline.settings import Samples, make_settings
 from gerewrite.pipeline.stage_runner import Pipeline, Progress, Work
 from gerewrite.pipeline.switches import read_switches
 from gerewrite.pipeline.waiting import waiting_after
-from gerewrite.rewrite.checked_edit import Settings
+from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.report import Report
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 

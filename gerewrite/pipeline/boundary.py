@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gerewrite.analysis.edit_context import checked_edit
+from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import ArgumentError, EditError, UsageError, suggest
 from gerewrite.ir.desc import DType, TensorDesc, is_float, other_dtype
 from gerewrite.ir.graph import Graph

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from gerewrite import registrations
-from gerewrite.analysis.premises import Premises
+from gerewrite.editing.preconditions import Premises
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
 from gerewrite.pipeline.apply import root_of

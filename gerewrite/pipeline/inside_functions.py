@@ -32,7 +32,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.pipeline.plugins import Hooked
 from gerewrite.pipeline.stage_runner import Pipeline
-from gerewrite.rewrite.checked_edit import Settings
+from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import STREAM_STAGE
 from gerewrite.rewrite.report import ModelCheck, PassReport, Report
 from gerewrite.transforms.headers import edited_header

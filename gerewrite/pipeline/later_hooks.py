@@ -10,8 +10,8 @@ from gerewrite.errors import plural
 from gerewrite.ir.graph import Graph
 from gerewrite.pipeline import hooks
 from gerewrite.pipeline.plugins import Hooked
-from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.explanation import explain_pass
+from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.rules import Rule
 

@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gerewrite.analysis import type_commits
 from gerewrite.dialects import formats
+from gerewrite.editing import type_records
 from gerewrite.errors import ArgumentError
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
@@ -36,7 +36,7 @@ def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None =
         else:
             raise ArgumentError(f"load takes a path or an onnx.ModelProto, not {type(source).__name__}")
     graph = model.graph
-    graph.state.journal.before_first_edit = lambda: type_commits.take_baseline(graph)
+    graph.state.journal.before_first_edit = lambda: type_records.take_baseline(graph)
     return model
 
 

@@ -20,7 +20,7 @@ from gerewrite.ir import type_state
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
-from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, listed
+from gerewrite.rewrite.pass_frame import UNCHECKED, Settings, listed
 from gerewrite.rewrite.records import Attempt, Step
 from gerewrite.rewrite.report import ModelCheck
 from gerewrite.rewrite.run_cost import ADVICE, stated_inputs, why_not_draw

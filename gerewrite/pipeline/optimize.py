@@ -10,7 +10,7 @@ from typing import Literal
 from numpy.typing import DTypeLike
 
 from gerewrite import registrations
-from gerewrite.analysis import type_commits
+from gerewrite.editing import type_records
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
@@ -87,9 +87,9 @@ def _stage_work(dtypes: object, outputs: Sequence[str], output_types: object) ->
     takes, gives = boundary.dtypes_by_name(dtypes), boundary.dtypes_by_name(output_types)
     work = {
         "PrepareAfterCheckAndUpdateInput": Work(boundary.number_inputs),
-        "AfterInfershape": Work(type_commits.state_types),
-        "PrepareAfterInferFormatAndShape": Work(type_commits.state_types),
-        "PreRunAfterInferShape2": Work(type_commits.state_types),
+        "AfterInfershape": Work(type_records.state_types),
+        "PrepareAfterInferFormatAndShape": Work(type_records.state_types),
+        "PreRunAfterInferShape2": Work(type_records.state_types),
     }
     if outputs:
         names = [outputs] if isinstance(outputs, str) else outputs

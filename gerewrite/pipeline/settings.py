@@ -10,8 +10,8 @@ from pathlib import Path
 from gerewrite.analysis.samples import Samples as Samples
 from gerewrite.analysis.samples import read_samples
 from gerewrite.errors import UsageError, suggest
-from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.failure_files import FailureFiles
+from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import TARGETS
 
 

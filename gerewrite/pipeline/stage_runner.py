@@ -22,9 +22,9 @@ from gerewrite.pipeline.plugins import Hooked
 from gerewrite.pipeline.stages import TABLE, Stage
 from gerewrite.pipeline.supervisor import Effect, Supervisor, Task, overall
 from gerewrite.planning import streams, tensors
-from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.driver import run_rules
 from gerewrite.rewrite.graph_pass_runner import run_graph_pass
+from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass
 from gerewrite.rewrite.records import Step
 from gerewrite.rewrite.report import PassReport, Report

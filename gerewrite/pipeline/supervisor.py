@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gerewrite.analysis import assumptions
-from gerewrite.analysis.premises import Premises
 from gerewrite.analysis.samples import fitted
-from gerewrite.analysis.stale import correct_stated_shapes, tell_sizes_apart
+from gerewrite.editing.preconditions import Premises
+from gerewrite.editing.stale import correct_stated_shapes, tell_sizes_apart
 from gerewrite.errors import PassError, UsageError
 from gerewrite.ir.graph import Graph
-from gerewrite.rewrite.checked_edit import UNCHECKED, Settings
+from gerewrite.rewrite.pass_frame import UNCHECKED, Settings
 from gerewrite.rewrite.records import Step, Trace, attempt_of
 from gerewrite.rewrite.report import ModelCheck
 

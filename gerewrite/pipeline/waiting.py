@@ -11,14 +11,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gerewrite.analysis import assumptions
-from gerewrite.analysis.premises import Premises
 from gerewrite.analysis.samples import fitted
+from gerewrite.editing.preconditions import Premises
 from gerewrite.errors import UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.pipeline.plugins import Hooked
-from gerewrite.rewrite.checked_edit import Settings
 from gerewrite.rewrite.driver import run_rules
+from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.report import PassReport, Waiting
 from gerewrite.rewrite.rules import Rule

@@ -22,8 +22,8 @@ from gerewrite.ir import order
 from gerewrite.ir.builder import ROLES
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.rewrite.checked_edit import Settings, framed
 from gerewrite.rewrite.matcher import Match
+from gerewrite.rewrite.pass_frame import Settings, framed
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
 from gerewrite.rewrite.records import Applied, Step, attempt_of
 from gerewrite.rewrite.replacement import Replacer, Rewrite

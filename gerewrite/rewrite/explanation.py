@@ -10,9 +10,9 @@ from typing import Any
 from gerewrite.errors import plural
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.rewrite.checked_edit import Settings, listed
 from gerewrite.rewrite.driver import RuleRun, run_rules
 from gerewrite.rewrite.graph_pass_runner import run_graph_pass
+from gerewrite.rewrite.pass_frame import Settings, listed
 from gerewrite.rewrite.passes import Context, GraphPass, Pass
 from gerewrite.rewrite.replacement import Rewrite
 from gerewrite.rewrite.report import PassReport, Waiting

@@ -12,7 +12,7 @@ from gerewrite.ir import edits
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
-from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, caveats_of, framed, not_verified, raised, values_changed
+from gerewrite.rewrite.pass_frame import UNCHECKED, Settings, caveats_of, framed, not_verified, raised, values_changed
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
 from gerewrite.rewrite.records import Applied, Step, Trace
 from gerewrite.rewrite.report import PassReport

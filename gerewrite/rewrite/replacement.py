@@ -29,9 +29,9 @@ from gerewrite.ir.operator import active_builder, building
 from gerewrite.ir.value import Value, is_detached
 from gerewrite.ops.calls import literal
 from gerewrite.rewrite import shape_readers, splice
-from gerewrite.rewrite.checked_edit import UNCHECKED, Settings, caveats_of, listed, not_verified, raised, values_changed
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.node_rules import NodeRule
+from gerewrite.rewrite.pass_frame import UNCHECKED, Settings, caveats_of, listed, not_verified, raised, values_changed
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.records import attempt_of
 from gerewrite.rewrite.report import Caveats

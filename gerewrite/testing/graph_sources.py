@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gerewrite.analysis import type_commits
 from gerewrite.dialects.onnx import text
+from gerewrite.editing import type_records
 from gerewrite.errors import ArgumentError, UsageError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc, as_dtype
@@ -85,7 +85,7 @@ def model_of(subject: Subject, dialect: str = "onnx", opset: int | None = None, 
     if isinstance(subject, str) and "=>" in subject:
         header = "" if re.match(r"(\s|#.*)*<", subject) else f'<ir_version: 10, opset_import: ["" : {opset or 21}]>'
         model = Model(text.read(header + subject, Path("the ONNX text")))
-        model.graph.state.journal.before_first_edit = lambda: type_commits.take_baseline(model.graph)
+        model.graph.state.journal.before_first_edit = lambda: type_records.take_baseline(model.graph)
         return model
     if isinstance(subject, str | PathLike) and folder is not None and (folder / subject).exists():
         return load(folder / subject)

@@ -18,7 +18,7 @@ from gerewrite.ir.model import Model
 from gerewrite.pipeline.selection import choose
 from gerewrite.pipeline.settings import make_settings
 from gerewrite.pipeline.stage_runner import Pipeline
-from gerewrite.rewrite.checked_edit import Settings
+from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import GraphPass, Pass
 from gerewrite.rewrite.report import PassReport
 from gerewrite.testing import graph_sources

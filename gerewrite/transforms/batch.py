@@ -9,14 +9,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from gerewrite.analysis import batch_sizes
-from gerewrite.analysis.batch_sizes import Site
 from gerewrite.errors import EvaluationError, GerewriteWarning, InvariantError, UsageError
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, is_unknown, replace_atoms
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.transforms import expectations, input_shapes, opsets
+from gerewrite.transforms import batch_sizes, expectations, input_shapes, opsets
+from gerewrite.transforms.batch_sizes import Site
 from gerewrite.transforms.expectations import Feeds, Finding
 from gerewrite.verify.evaluation import evaluate
 

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, SupportsIndex
 
-from gerewrite.analysis import batch_sizes, inference, invariants
-from gerewrite.analysis.edit_context import checked_edit
+from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.invariants import Violation
+from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import ArgumentError, GerewriteWarning, InvariantError, UsageError, suggest
 from gerewrite.ir import edits
 from gerewrite.ir.desc import TensorDesc
@@ -30,6 +30,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.value import Value
 from gerewrite.ops import algebra
 from gerewrite.ops.portable import Mismatch
+from gerewrite.transforms import batch_sizes
 
 
 def parse_shapes(shapes: Mapping[str, Any]) -> dict[str, Shape]:

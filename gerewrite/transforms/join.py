@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gerewrite.analysis.edit_context import checked_edit
 from gerewrite.analysis.signature import Signature
 from gerewrite.dialects.onnx.function_graphs import dialect_of
+from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import ArgumentError, EditError, GerewriteWarning, InvariantError, UsageError
 from gerewrite.ir import copies, edits
 from gerewrite.ir.builder import GraphBuilder

@@ -11,21 +11,22 @@ from collections.abc import Sequence
 
 import onnx
 
-from gerewrite.analysis import type_commits
 from gerewrite.analysis.assumptions import own_reading
-from gerewrite.analysis.edit_context import checked_edit
 from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.dialects import formats
 from gerewrite.dialects.onnx import function_bodies, upgrades
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
+from gerewrite.editing import type_records
+from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import InvariantError, SpellingError, UsageError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import inline
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort, Node, Role
 from gerewrite.ir.value import Value
-from gerewrite.rewrite import function_calls, kernels
+from gerewrite.rewrite import kernels
 from gerewrite.rewrite.run_cost import stated_inputs, why_not_draw
+from gerewrite.transforms import function_calls
 from gerewrite.transforms.headers import set_header
 from gerewrite.transforms.respelling import Respell, as_portable, respell_nodes, settle
 from gerewrite.transforms.respelling_check import LoneNode
@@ -46,7 +47,7 @@ def upgrade(
         )
     if opset == dialect.opset:
         return
-    type_commits.commit_types(graph)
+    type_records.commit_types(graph)
     old = dialect.opset
     whole = _WholeModel(graph, verify, samples)
     with graph.transaction():
@@ -140,7 +141,7 @@ def _inline(graph: Graph, dialect: OnnxDialect, keys: Sequence[function_calls.Ke
     del header.functions[:]
     header.functions.extend(function for key, function in dialect.functions.items() if key not in keys)
     set_header(graph, header)
-    type_commits.commit_types(graph, keep_signature=True)
+    type_records.commit_types(graph, keep_signature=True)
 
 
 def _must_change(node: Node, old: int, new: int) -> bool:

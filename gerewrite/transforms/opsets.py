@@ -6,17 +6,16 @@ from collections.abc import Callable
 
 import onnx
 
-from gerewrite.analysis import type_commits
-from gerewrite.analysis.edit_context import checked_edit
 from gerewrite.dialects.onnx import calls, schemas, upgrades
 from gerewrite.dialects.onnx.dialect import domain_of
 from gerewrite.dialects.onnx.function_graphs import dialect_of
+from gerewrite.editing import type_records
+from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import InvariantError, SpellingError
 from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.rewrite import function_calls
-from gerewrite.transforms import opset_upgrade
+from gerewrite.transforms import function_calls, opset_upgrade
 from gerewrite.transforms.headers import edited_header
 from gerewrite.transforms.respelling import Respell, as_portable, respell_nodes, settle
 from gerewrite.verify.models import compare_models
@@ -46,7 +45,7 @@ def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> b
     keys = function_calls.with_callers(dialect, lambda function: any(map(is_wanted, calls.nodes_within(function))))
     if not keys:
         return False
-    type_commits.commit_types(graph)
+    type_records.commit_types(graph)
     for key in keys:
         function_calls.inline_calls(graph, dialect, key)
         for entry in dialect.functions[key].opset_import:
@@ -54,7 +53,7 @@ def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> b
     used = {(node.domain, node.type, node.overload) for node in graph.get_all_nodes()}
     with edited_header(graph) as header:
         calls.drop_uncalled(header, used.union(dialect.spare_functions).difference(keys))
-    type_commits.commit_types(graph, keep_signature=True)
+    type_records.commit_types(graph, keep_signature=True)
     return True
 
 

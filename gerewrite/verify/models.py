@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from gerewrite.analysis.assumptions import words_in
 from gerewrite.analysis.facts import conflicts
-from gerewrite.analysis.premises import Premises
 from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.analysis.signature import Signature
+from gerewrite.editing.preconditions import Premises
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Array, Facts

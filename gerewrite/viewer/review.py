@@ -16,7 +16,7 @@ from gerewrite.ir.node import Node
 from gerewrite.pipeline.apply import run_prepared
 from gerewrite.pipeline.dump_options import Dumper
 from gerewrite.pipeline.plugins import Hooked
-from gerewrite.rewrite.checked_edit import Settings
+from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.records import Applied, Attempt
 from gerewrite.rewrite.report import Report
 from gerewrite.rewrite.rules import Declined

@@ -8,7 +8,7 @@ import pytest
 
 import gerewrite
 from gerewrite import UsageError, decline, graph_pass, op, require, require_finite, require_positive, rule
-from gerewrite.analysis.premises import Premises
+from gerewrite.editing.preconditions import Premises
 from helpers import build, model_of, ops, run
 
 

@@ -6,10 +6,11 @@ Inference ignores them, but a runtime plans its memory by them. A model may run 
 
 from __future__ import annotations
 
-from gerewrite.analysis import inference, type_commits
+from gerewrite.analysis import inference
 from gerewrite.analysis.assumptions import atoms_in
 from gerewrite.analysis.facts import conflicts
-from gerewrite.analysis.type_commits import written_shape
+from gerewrite.editing import type_records
+from gerewrite.editing.type_records import written_shape
 from gerewrite.ir import edits, order
 from gerewrite.ir.desc import Facts, TensorDesc, facts_of
 from gerewrite.ir.dims import Dim, Shape, Symbol
@@ -24,7 +25,7 @@ def correct_stated_shapes(root: Graph) -> None:
     """The model's own outputs are its signature, so they change only where a number or the rank is wrong."""
     if not root.state.dialect.names_values:
         return
-    type_commits.commit_types(root)
+    type_records.commit_types(root)
     free: set[Dim] = {*atoms_in(dim for value in root.inputs for dim in facts_of(value.desc).shape or ())}
     nodes = root.get_all_nodes()
     doubtful = [

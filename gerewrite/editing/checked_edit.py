@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gerewrite.analysis import invariants, type_commits
+from gerewrite.analysis import invariants
 from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.invariants import Violation
+from gerewrite.editing import type_records
 from gerewrite.errors import GerewriteError, InvariantError
 from gerewrite.ir import type_state
 from gerewrite.ir.graph import Graph
@@ -54,9 +55,9 @@ def checked_edit(graph: Graph, *, keep_signature: bool = False) -> Iterator[Chec
     Types are committed before and after, so that only what the block disturbs is inferred and checked again.
     With `keep_signature`, the stated types of the model's inputs and outputs stay as they are.
     """
-    type_commits.commit_types(graph)
+    type_records.commit_types(graph)
     journal = graph.state.journal
     with journal as mark:
         yield CheckedEdit(graph, mark)
         if len(journal.entries) > mark:
-            type_commits.commit_types(graph, keep_signature=keep_signature)
+            type_records.commit_types(graph, keep_signature=keep_signature)

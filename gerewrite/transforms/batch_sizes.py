@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gerewrite.analysis import type_commits
+from gerewrite.editing import type_records
 from gerewrite.ir import surgery
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import Facts
@@ -50,10 +50,10 @@ def find_sites(graph: Graph, inputs: Sequence[Value], old: int, *, with_guesses:
 
     `with_guesses` adds the sizes that start with `old`, where nothing that has the batch is there to confirm it.
     """
-    type_commits.commit_types(graph)
+    type_records.commit_types(graph)
     with graph.state.journal.trying():
         _set_batch(inputs, old)
-        type_commits.commit_types(graph)
+        type_records.commit_types(graph)
         nodes = list(_running_order(graph))
         before = {value: value.facts() for node in nodes for value in node.outputs}
         finder = _Finder(before, old, _PROBE if old % _PROBE else _PROBE + 4, with_guesses)

@@ -6,10 +6,11 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gerewrite.analysis import assumptions, implied, invariants, type_commits
+from gerewrite.analysis import assumptions, implied, invariants
 from gerewrite.analysis.assumptions import Assumption, atoms_in
 from gerewrite.analysis.reliance import Reliance
 from gerewrite.analysis.samples import Sample
+from gerewrite.editing import type_records
 from gerewrite.errors import UsageError
 from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.dims import ANY_SIZE, Symbol, bounds_of, conditions_on
@@ -33,7 +34,7 @@ class Premises:
         self._has_comparisons = any(each.text != "names" for each in self._known)
         if assumptions.sizes_under(self._known, self._own) is None:
             raise UsageError(f"--assume: no sizes satisfy {' and '.join(repr(each.text) for each in self._known)}")
-        type_commits.commit_types(graph)
+        type_records.commit_types(graph)
         if self._own and "nonempty" in self._words:
             self._add(self._nonempty())
         for _ in range(_MAX_ROUNDS if self._own else 0):
@@ -55,7 +56,7 @@ class Premises:
         try:
             if not self._changes_nothing(self.sizes):
                 known = invariants.check_graph(graph)
-                type_commits.believe(graph, self.sizes)
+                type_records.believe(graph, self.sizes)
                 found = invariants.beyond(invariants.check_graph(graph), known) if self._has_comparisons else ()
                 if found:
                     raise UsageError(f"--assume: the model runs at no such sizes: {invariants.describe(found)}")
@@ -64,7 +65,7 @@ class Premises:
         finally:
             beliefs.words = frozenset()
             if beliefs.sizes:
-                type_commits.believe(graph, NamedSizes())
+                type_records.believe(graph, NamedSizes())
 
     def _sizes_under(self, known: Sequence[Assumption]) -> NamedSizes:
         sizes = assumptions.sizes_under(known, self._own) or NamedSizes({}, self._own)
@@ -94,7 +95,7 @@ class Premises:
         if not has_several and self._changes_nothing(sizes):
             return self._add(implied.least_sizes(graph))
         matching = "matching" in self._words
-        with type_commits.supposing(graph, sizes):
+        with type_records.supposing(graph, sizes):
             found = [implied.equations(graph, matching=matching), implied.least_sizes(graph)]
         if matching:
             # These bounds come from facts that rest on the assumption.
@@ -106,13 +107,13 @@ class Premises:
         # A size may have to be 0, as under `--assume 'past==0'`.
         free = [place for place, dim in self._sizes_under(self._known).dims.items() if bounds_of(dim).most > 0]
         positive = Assumption("", (), [self._own[place] - 1 for place in free])
-        with type_commits.supposing(self._graph, self._sizes_under([*self._known, positive])):
+        with type_records.supposing(self._graph, self._sizes_under([*self._known, positive])):
             equal = implied.equations(self._graph, matching=True)
         merged = self._sizes_under([*self._known, positive, equal])
         emptying: set[Symbol] = set()
         # But the last token alone, `x[-1:]`, is seen to be missing only where its size may be 0.
         for sizes in (merged, self._sizes_under([*self._known, equal])):
-            with type_commits.supposing(self._graph, sizes):
+            with type_records.supposing(self._graph, sizes):
                 implied.equations(self._graph, matching=True)
                 emptying |= implied.sizes_that_empty_an_output(self._graph)
         bounds = [self._own[place] - 1 for place, dim in merged.dims.items() if dim in emptying]

@@ -14,11 +14,11 @@ import numpy as np
 from gerewrite.analysis import invariants
 from gerewrite.analysis.assumptions import without_repeats, words_in
 from gerewrite.analysis.changes import Changes
-from gerewrite.analysis.edit_context import CheckedEdit, checked_edit
 from gerewrite.analysis.implied import bounds_for_positive
 from gerewrite.analysis.invariants import Violation
 from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
+from gerewrite.editing.checked_edit import CheckedEdit, checked_edit
 from gerewrite.errors import GerewriteError, PassError, UncoveredFaultError
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.graph import Graph
