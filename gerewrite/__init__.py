@@ -96,8 +96,8 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.terms import named as named
     from gerewrite.rewrite.terms import one_of as one_of
     from gerewrite.transforms.join import join as join
-    from gerewrite.verify.evaluation import evaluate as evaluate
-    from gerewrite.verify.signed_zeros import sign_of_zero_matters as sign_of_zero_matters
+    from gerewrite.verify.rewrites.signed_zeros import sign_of_zero_matters as sign_of_zero_matters
+    from gerewrite.verify.runtime.evaluation import evaluate as evaluate
     from gerewrite.viewer.page import Page as Page
     from gerewrite.viewer.viewing import view as view
 
@@ -143,10 +143,10 @@ _EXPORTS = {
     "rewrite.rules": "decline require require_finite require_positive rule",
     "rewrite.terms": "named one_of",
     "transforms.join": "join",
-    "verify.evaluation": "evaluate",
+    "verify.runtime.evaluation": "evaluate",
     "viewer.page": "Page",
     "viewer.viewing": "view",
-    "verify.signed_zeros": "sign_of_zero_matters",
+    "verify.rewrites.signed_zeros": "sign_of_zero_matters",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

@@ -10,7 +10,7 @@ from gerewrite.compat.rewriter import SUCCESS
 from gerewrite.compat.tensors import Tensor, tensor_of
 from gerewrite.errors import GerewriteError, plural
 from gerewrite.ir.desc import Array, TensorDesc
-from gerewrite.verify.evaluation import evaluate
+from gerewrite.verify.runtime.evaluation import evaluate
 
 
 class GeApi:

@@ -117,8 +117,8 @@ def _diff_values(
     assume: Sequence[str],
     tolerance: float,
 ) -> Difference:
-    from gerewrite.verify import runtimes
-    from gerewrite.verify.models import compare_models
+    from gerewrite.verify.models.compare import compare_models
+    from gerewrite.verify.runtime import runtimes
 
     found = compare_models(a, b, inputs, parse_shapes(shapes), samples=samples, assume=assume, tolerance=tolerance)
     is_equal = found.verdict == "equal"

@@ -36,7 +36,7 @@ from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import STREAM_STAGE
 from gerewrite.rewrite.report import ModelCheck, PassReport, Report
 from gerewrite.transforms.headers import edited_header
-from gerewrite.verify.models import Comparison, compare_models
+from gerewrite.verify.models.compare import Comparison, compare_models
 
 # A function that is called in more ways than this stays as it is.
 _MAX_SITES = 64

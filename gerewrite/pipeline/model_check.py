@@ -24,9 +24,9 @@ from gerewrite.rewrite.pass_frame import UNCHECKED, Settings, listed
 from gerewrite.rewrite.records import Attempt, Step
 from gerewrite.rewrite.report import ModelCheck
 from gerewrite.rewrite.run_cost import ADVICE, stated_inputs, why_not_draw
-from gerewrite.verify.lowering import UnverifiableError
+from gerewrite.verify.exporting import UnverifiableError
+from gerewrite.verify.models.whole import Finding, Original, Rival
 from gerewrite.verify.trial import TooCostlyError
-from gerewrite.verify.whole import Finding, Original, Rival
 
 
 class Culprit(NamedTuple):

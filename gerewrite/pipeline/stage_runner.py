@@ -29,8 +29,8 @@ from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass
 from gerewrite.rewrite.records import Step
 from gerewrite.rewrite.report import PassReport, Report
 from gerewrite.rewrite.rules import Rule
-from gerewrite.verify import runtimes
 from gerewrite.verify.process import WORKER
+from gerewrite.verify.runtime import runtimes
 
 # Errors of one pass that are shown as warnings. The report has them all.
 _SHOWN = 3

@@ -30,7 +30,7 @@ class FailureFiles:
 
     def save_region(self, pass_name: str, verdict: Verdict) -> str:
         """Returns the end of an error message, which says how to replay the files."""
-        from gerewrite.verify.counterexample import AFTER, BEFORE, INPUTS, replay_files
+        from gerewrite.verify.rewrites.counterexample import AFTER, BEFORE, INPUTS, replay_files
 
         if verdict.sides is None or (folder := self._new_folder(pass_name)) is None:
             return ""
@@ -41,7 +41,7 @@ class FailureFiles:
 
     def save_model_inputs(self, pass_name: str, inputs: Mapping[str, Array]) -> str:
         """The same for a difference in the whole model, which needs only its inputs."""
-        from gerewrite.verify.counterexample import INPUTS, as_npz
+        from gerewrite.verify.rewrites.counterexample import INPUTS, as_npz
 
         if (folder := self._new_folder(pass_name)) is None:
             return ""

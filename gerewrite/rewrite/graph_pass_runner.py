@@ -19,7 +19,7 @@ from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.splice import origin_of
 
 if TYPE_CHECKING:
-    from gerewrite.verify.edited_regions import EditCheck
+    from gerewrite.verify.rewrites.edited_regions import EditCheck
 
 _READ_ONLY = f"at run_custom_pass_{STREAM_STAGE} the graph is read-only; only stream ids can be set"
 
@@ -73,7 +73,7 @@ def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -
     """Raise if the pass changed values that it claims to keep. None if there is nothing to check."""
     if graph_pass.preserves != "values" or not settings.verify:
         return None
-    from gerewrite.verify.edited_regions import EditCheck
+    from gerewrite.verify.rewrites.edited_regions import EditCheck
 
     check = EditCheck(changes, settings.checker, graph_pass.tolerance)
     if (difference := check.run()) is not None:

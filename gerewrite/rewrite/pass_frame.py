@@ -31,7 +31,7 @@ from gerewrite.rewrite.records import Attempt, Trace, attempt_of
 from gerewrite.rewrite.report import Caveats, advice_to_assume
 
 if TYPE_CHECKING:
-    from gerewrite.verify.rewrite_check import Checker
+    from gerewrite.verify.rewrites.rewrite_check import Checker
     from gerewrite.verify.verdict import Verdict
 
 UNCHECKED = "numeric checks are off"
@@ -67,7 +67,7 @@ class Settings:
     @functools.cached_property
     def checker(self) -> Checker:
         """Imported on first use, since it brings in a runtime."""
-        from gerewrite.verify.rewrite_check import Checker
+        from gerewrite.verify.rewrites.rewrite_check import Checker
 
         return Checker(self.seed, reference=self.reference, finite="finite" in words_in(self.assume))
 

@@ -16,7 +16,7 @@ from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.report import Caveats
 
 if TYPE_CHECKING:
-    from gerewrite.verify.mapped import Feed
+    from gerewrite.verify.runtime.mapped import Feed
     from gerewrite.verify.verdict import Verdict
 
 

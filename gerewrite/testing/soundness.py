@@ -23,7 +23,7 @@ from gerewrite.rewrite.passes import GraphPass, Pass
 from gerewrite.rewrite.report import PassReport
 from gerewrite.testing import graph_sources
 from gerewrite.testing.canonical_text import Listing, difference
-from gerewrite.verify.mapped import Feed, in_memory
+from gerewrite.verify.runtime.mapped import Feed, in_memory
 from gerewrite.verify.verdict import Fault, Verdict
 
 # A graph pass that still finds work after this many runs does not settle.

@@ -17,7 +17,7 @@ from gerewrite.ir.model import Model
 from gerewrite.transforms import batch_sizes, expectations, input_shapes, opsets
 from gerewrite.transforms.batch_sizes import Site
 from gerewrite.transforms.expectations import Feeds, Finding
-from gerewrite.verify.evaluation import evaluate
+from gerewrite.verify.runtime.evaluation import evaluate
 
 _CHECKED = 3
 # The operators whose sizes may hold the batch.

@@ -24,7 +24,7 @@ from gerewrite.transforms import expectations, foreign_graphs, input_shapes, ops
 from gerewrite.transforms.connections import Connect, connections
 from gerewrite.transforms.expectations import Feeds, Finding, output_names
 from gerewrite.transforms.headers import edited_header
-from gerewrite.verify.evaluation import evaluate
+from gerewrite.verify.runtime.evaluation import evaluate
 
 
 def join(a: Model, b: Model, connect: Connect | None = None, *, verify: bool = True) -> Model:

@@ -24,14 +24,14 @@ from gerewrite.ir.copies import inline
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort, Node, Role
 from gerewrite.ir.value import Value
-from gerewrite.rewrite import kernels
 from gerewrite.rewrite.run_cost import stated_inputs, why_not_draw
 from gerewrite.transforms import function_calls
 from gerewrite.transforms.headers import set_header
 from gerewrite.transforms.respelling import Respell, as_portable, respell_nodes, settle
 from gerewrite.transforms.respelling_check import LoneNode
-from gerewrite.verify.lowering import UnverifiableError
-from gerewrite.verify.whole import Original
+from gerewrite.verify.exporting import UnverifiableError
+from gerewrite.verify.models.whole import Original
+from gerewrite.verify.runtime import kernels
 
 
 def upgrade(

@@ -18,7 +18,7 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.transforms import function_calls, opset_upgrade
 from gerewrite.transforms.headers import edited_header
 from gerewrite.transforms.respelling import Respell, as_portable, respell_nodes, settle
-from gerewrite.verify.models import compare_models
+from gerewrite.verify.models.compare import compare_models
 
 # These take sequences and optionals, whose types inference does not follow, from that opset on.
 _PASS_SEQUENCES = ("Identity", "If", "Loop")

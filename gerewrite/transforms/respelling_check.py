@@ -18,7 +18,7 @@ from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.splice import Pairs
 from gerewrite.verify import regions
-from gerewrite.verify.lowering import Lowered, UnverifiableError, lower
+from gerewrite.verify.exporting import Lowered, UnverifiableError, lower
 from gerewrite.verify.sides import Side
 from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import Verdict

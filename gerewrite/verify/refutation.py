@@ -10,10 +10,10 @@ import onnx
 
 from gerewrite.ir.dims import Dim, Symbol, substitute
 from gerewrite.ir.value import Value
-from gerewrite.verify import runtimes
-from gerewrite.verify.lowering import Lowered
-from gerewrite.verify.mapped import Feed, in_memory
+from gerewrite.verify.exporting import Lowered
 from gerewrite.verify.process import RunError
+from gerewrite.verify.runtime import runtimes
+from gerewrite.verify.runtime.mapped import Feed, in_memory
 from gerewrite.verify.sides import Side
 from gerewrite.verify.worker import Limits
 

@@ -11,7 +11,7 @@ from gerewrite.ir.dims import Dim, Symbol, atom, bounds_of, conditions_on, repla
 from gerewrite.ir.fingerprint import fingerprint
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
-from gerewrite.verify.sizes import atoms_of
+from gerewrite.verify.inputs.sizes import atoms_of
 
 
 class Region(NamedTuple):

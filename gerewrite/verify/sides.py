@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import Array, DType, is_float
-from gerewrite.verify import half_precision, runtimes, tolerance
-from gerewrite.verify.lowering import Lowered, UnverifiableError, widened
-from gerewrite.verify.mapped import Feed, Feeds, feed_of, in_memory
+from gerewrite.verify import tolerance
+from gerewrite.verify.exporting import Lowered, UnverifiableError, widened
+from gerewrite.verify.inputs.sampler import is_narrow_integer
 from gerewrite.verify.process import RunError
-from gerewrite.verify.runtimes import Outcome, Runner
-from gerewrite.verify.sampler import is_narrow_integer
+from gerewrite.verify.runtime import half_precision, runtimes
+from gerewrite.verify.runtime.mapped import Feed, Feeds, feed_of, in_memory
+from gerewrite.verify.runtime.runtimes import Outcome, Runner
 from gerewrite.verify.tolerance import Evidence
 from gerewrite.verify.worker import Limits
 

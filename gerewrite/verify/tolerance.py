@@ -15,8 +15,8 @@ import ml_dtypes
 import numpy as np
 
 from gerewrite.ir.desc import Array, DType, is_float
-from gerewrite.verify import sampler
-from gerewrite.verify.sampler import Kind
+from gerewrite.verify.inputs import sampler
+from gerewrite.verify.inputs.sampler import Kind
 
 _finfo: Any = ml_dtypes.finfo
 Results: TypeAlias = Sequence[Array]

@@ -13,16 +13,17 @@ import numpy as np
 from gerewrite.ir.desc import Array, Facts, is_float
 from gerewrite.ir.dims import format_dim, format_shape
 from gerewrite.ir.value import Value
-from gerewrite.verify import plans, sampler, sides
-from gerewrite.verify.landmarks import Landmarks
-from gerewrite.verify.lowering import UnverifiableError, lower
-from gerewrite.verify.mapped import Feed, Feeds
-from gerewrite.verify.plans import Coverage, Draw, Plan
+from gerewrite.verify import sides
+from gerewrite.verify.exporting import UnverifiableError, lower
+from gerewrite.verify.inputs import plans, sampler
+from gerewrite.verify.inputs.boundaries import Landmarks
+from gerewrite.verify.inputs.plans import Coverage, Draw, Plan
+from gerewrite.verify.inputs.sizes import Sizes
 from gerewrite.verify.process import CrashError, RunError, StallError
 from gerewrite.verify.regions import Region
-from gerewrite.verify.runtimes import Outcome
+from gerewrite.verify.runtime.mapped import Feed, Feeds
+from gerewrite.verify.runtime.runtimes import Outcome
 from gerewrite.verify.sides import Nudging, Side, UnloadableError
-from gerewrite.verify.sizes import Sizes
 from gerewrite.verify.tolerance import Gap, Standard, epsilon, flipped_zero, is_swamped, judge
 from gerewrite.verify.verdict import Fault, Verdict
 from gerewrite.verify.worker import Limits

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Symbol
 from gerewrite.ir.value import Value
-from gerewrite.verify.lowering import Lowered
-from gerewrite.verify.mapped import Feed
-from gerewrite.verify.plans import Draw
+from gerewrite.verify.exporting import Lowered
+from gerewrite.verify.inputs.plans import Draw
+from gerewrite.verify.runtime.mapped import Feed
 from gerewrite.verify.tolerance import Gap
 
 

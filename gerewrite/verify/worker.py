@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gerewrite.verify import narrow_types
-from gerewrite.verify.mapped import Feeds, as_views
+from gerewrite.verify.runtime import narrow_types
+from gerewrite.verify.runtime.mapped import Feeds, as_views
 
 Session = Callable[[dict[str, Any]], list[Any]]
 # The exit status of a worker that has used up a request's time.
@@ -96,7 +96,7 @@ class Worker:
         """Load a model in the evaluator that ships with `onnx`."""
         import onnx
 
-        from gerewrite.verify import reference
+        from gerewrite.verify.runtime import reference
 
         self.sessions[number] = reference.load(onnx.ModelProto.FromString(model), {})
 

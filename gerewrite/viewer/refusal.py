@@ -8,7 +8,7 @@ from gerewrite.errors import PassError
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import format_shape
 from gerewrite.rewrite.records import attempt_of
-from gerewrite.verify.mapped import in_memory
+from gerewrite.verify.runtime.mapped import in_memory
 from gerewrite.verify.tolerance import Gap
 from gerewrite.verify.verdict import Verdict
 from gerewrite.viewer import texts

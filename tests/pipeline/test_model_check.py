@@ -12,7 +12,7 @@ import gerewrite
 from gerewrite import GerewriteWarning, PassError, ReadError, UsageError, graph_pass, op, rule
 from gerewrite.ir.desc import Facts
 from gerewrite.ops import OPERATORS
-from gerewrite.verify import runtimes
+from gerewrite.verify.runtime import runtimes
 from helpers import ROOT, build, model_of, ops, parse, run, snapshot
 from rare_plugin import is_rare
 

@@ -12,9 +12,9 @@ import gerewrite
 from gerewrite.analysis.samples import read_samples
 from gerewrite.dialects.onnx import schemas, upgrades
 from gerewrite.errors import GerewriteWarning, InvariantError
-from gerewrite.rewrite import kernels
 from gerewrite.transforms import opset_upgrade
 from gerewrite.transforms.opset_upgrade import upgrade
+from gerewrite.verify.runtime import kernels
 from helpers import ops, parse, run
 from operator_cases import CASES, draw_case, in_a_branch, in_a_function
 from runtime_process import FUZZ, Runtime

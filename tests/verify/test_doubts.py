@@ -13,8 +13,9 @@ import pytest
 
 import gerewrite
 from gerewrite import GerewriteWarning, PassError, graph_pass, op, rule
-from gerewrite.verify import runtimes, trial
+from gerewrite.verify import trial
 from gerewrite.verify.process import WORKER
+from gerewrite.verify.runtime import runtimes
 from helpers import build, model_of, ops, parse, run
 
 MICROSOFT = op.onnx.domain("com.microsoft")

@@ -9,8 +9,9 @@ from hard_rewrites import Case, const
 import gerewrite
 from gerewrite import PassError, op, rule
 from gerewrite.ir import dims
-from gerewrite.verify import comparison, regions
-from gerewrite.verify.rewrite_check import Checker
+from gerewrite.verify import regions
+from gerewrite.verify.rewrites import comparison
+from gerewrite.verify.rewrites.rewrite_check import Checker
 from gerewrite.verify.solver import proof
 from helpers import build, model_of
 

@@ -6,7 +6,7 @@ from hard_rewrites import CAUSAL, GRID, PROVED, SAMPLED, SCORES, WRONG, Case, co
 
 import gerewrite
 from gerewrite import PassError, op, rule
-from gerewrite.verify import comparison
+from gerewrite.verify.rewrites import comparison
 from helpers import build, model_of, run, write
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import gerewrite
 from gerewrite import PassError, graph_pass, op, rule
-from gerewrite.verify import runtimes
+from gerewrite.verify.runtime import runtimes
 from helpers import build, model_of, ops, snapshot
 
 RNG = np.random.default_rng(0)

@@ -7,8 +7,9 @@ import pytest
 
 import gerewrite
 from gerewrite import PassError, op, rule
-from gerewrite.verify import sampler, tolerance
-from gerewrite.verify.models import compare_models
+from gerewrite.verify import tolerance
+from gerewrite.verify.inputs import sampler
+from gerewrite.verify.models.compare import compare_models
 from gerewrite.verify.tolerance import Evidence, Standard, Suspects
 from helpers import build
 

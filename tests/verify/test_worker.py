@@ -14,8 +14,9 @@ import pytest
 
 import gerewrite
 from gerewrite.errors import RuntimeUnavailableError
-from gerewrite.verify import process, runtimes
+from gerewrite.verify import process
 from gerewrite.verify.process import WORKER, StallError
+from gerewrite.verify.runtime import runtimes
 from gerewrite.verify.worker import Limits
 from helpers import model_of, parse, write
 

@@ -14,8 +14,8 @@ from gerewrite.ir.dims import MAX_ELEMENTS, lower_bound
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
-from gerewrite.verify.landmarks import STEPPED
-from gerewrite.verify.sizes import atoms_of, conditions_among
+from gerewrite.verify.inputs.boundaries import STEPPED
+from gerewrite.verify.inputs.sizes import atoms_of, conditions_among
 from gerewrite.verify.solver import elementwise, movement, shapes  # noqa: F401  (they register the meanings)
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, negation
 from gerewrite.verify.solver.operations import MEANINGS, Operation, Scope

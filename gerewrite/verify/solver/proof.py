@@ -17,9 +17,9 @@ import z3
 from gerewrite.ir.desc import Array, DType, Facts
 from gerewrite.ir.dims import MAX_SIZE, Symbol, bounds_of
 from gerewrite.ir.graph import Graph
-from gerewrite.verify import sampler
-from gerewrite.verify.plans import Draw, Pinned
-from gerewrite.verify.sizes import atoms_of
+from gerewrite.verify.inputs import sampler
+from gerewrite.verify.inputs.plans import Draw, Pinned
+from gerewrite.verify.inputs.sizes import atoms_of
 from gerewrite.verify.solver.interpreter import Interpreter
 from gerewrite.verify.solver.logic import Term, Truth, UndecidedError, Workspace, all_of, any_of, negation
 from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory

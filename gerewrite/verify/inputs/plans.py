@@ -14,14 +14,14 @@ import numpy as np
 from gerewrite.ir.desc import Array, DType, Facts, is_float
 from gerewrite.ir.dims import MAX_ELEMENTS, Dim, Shape, substitute
 from gerewrite.ir.node import Node
-from gerewrite.verify import sampler
-from gerewrite.verify.extents import Extents
-from gerewrite.verify.landmarks import Bound, Landmarks, additive_masks, around
-from gerewrite.verify.lowering import Lowered
-from gerewrite.verify.mapped import Feed, Feeds
-from gerewrite.verify.needs import Needs
-from gerewrite.verify.sampler import Kind
-from gerewrite.verify.sizes import SizeChooser, Sizes, atoms_of
+from gerewrite.verify.exporting import Lowered
+from gerewrite.verify.inputs import sampler
+from gerewrite.verify.inputs.boundaries import Bound, Landmarks, additive_masks, around
+from gerewrite.verify.inputs.extents import Extents
+from gerewrite.verify.inputs.needs import Needs
+from gerewrite.verify.inputs.sampler import Kind
+from gerewrite.verify.inputs.sizes import SizeChooser, Sizes, atoms_of
+from gerewrite.verify.runtime.mapped import Feed, Feeds
 
 # In elements of the leaves. Above the first, a region is made smaller if it can be; above the second, it is not run.
 BIG, TOO_BIG = 1 << 19, 1 << 28

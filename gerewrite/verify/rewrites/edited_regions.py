@@ -18,8 +18,8 @@ from gerewrite.ir.node import Node, Role
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
-from gerewrite.verify.lowering import can_run
-from gerewrite.verify.rewrite_check import Checker
+from gerewrite.verify.exporting import can_run
+from gerewrite.verify.rewrites.rewrite_check import Checker
 from gerewrite.verify.verdict import Verdict
 
 # How many nodes one difference may be followed through, and how far to look for an edit that offsets it.

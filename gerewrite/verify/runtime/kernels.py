@@ -17,8 +17,8 @@ from gerewrite.errors import GerewriteWarning, InvariantError, ReadError, Spelli
 from gerewrite.files.wire import Blobs
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
-from gerewrite.verify import runtimes
 from gerewrite.verify.process import RunError
+from gerewrite.verify.runtime import runtimes
 
 # By an operator and the dtype of its first input, a model of one such node alone.
 Probes = dict[tuple[str, str], onnx.ModelProto]

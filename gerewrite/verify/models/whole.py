@@ -9,11 +9,11 @@ from gerewrite.ir.desc import Array, Facts, facts_of
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 from gerewrite.verify import refutation, regions
-from gerewrite.verify.lowering import UnverifiableError, lower
-from gerewrite.verify.mapped import Feed, feed_of, in_memory
+from gerewrite.verify.exporting import UnverifiableError, lower
+from gerewrite.verify.inputs.sizes import Claim
 from gerewrite.verify.regions import Region
+from gerewrite.verify.runtime.mapped import Feed, feed_of, in_memory
 from gerewrite.verify.sides import Side
-from gerewrite.verify.sizes import Claim
 from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import Verdict
 

@@ -13,7 +13,7 @@ import onnx
 from gerewrite.errors import printable
 from gerewrite.ir.dims import format_shape
 from gerewrite.ir.value import Value
-from gerewrite.verify.mapped import Feed, in_memory
+from gerewrite.verify.runtime.mapped import Feed, in_memory
 from gerewrite.verify.verdict import Verdict
 
 BEFORE, AFTER, INPUTS = "before.onnx", "after.onnx", "inputs.npz"

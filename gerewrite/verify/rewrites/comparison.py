@@ -15,11 +15,13 @@ import numpy as np
 from gerewrite.ir.desc import Array, Facts, is_float
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
-from gerewrite.verify import plans, reduction, regions
-from gerewrite.verify.lowering import UnverifiableError, draft, finish
-from gerewrite.verify.mapped import Feed, Mapped, feed_of, is_large
-from gerewrite.verify.plans import Coverage, Draw
+from gerewrite.verify import regions
+from gerewrite.verify.exporting import UnverifiableError, draft, finish
+from gerewrite.verify.inputs import plans
+from gerewrite.verify.inputs.plans import Coverage, Draw
 from gerewrite.verify.regions import Region
+from gerewrite.verify.rewrites import reduction
+from gerewrite.verify.runtime.mapped import Feed, Mapped, feed_of, is_large
 from gerewrite.verify.sides import Side
 from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import PROVED, Verdict

@@ -14,8 +14,8 @@ from gerewrite.ir.dims import MAX_SIZE, Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
-from gerewrite.verify.mapped import Feed, Mapped
-from gerewrite.verify.sizes import atoms_of
+from gerewrite.verify.inputs.sizes import atoms_of
+from gerewrite.verify.runtime.mapped import Feed, Mapped
 
 # Operators whose result jumps or bends where one operand meets another, or meets an attribute.
 _THRESHOLDS = frozenset(

@@ -12,8 +12,8 @@ import numpy as np
 
 from gerewrite.ir.desc import Array, DType, Facts, is_float
 from gerewrite.ir.dims import Dim, substitute
-from gerewrite.verify.needs import Needs
-from gerewrite.verify.sizes import Sizes
+from gerewrite.verify.inputs.needs import Needs
+from gerewrite.verify.inputs.sizes import Sizes
 
 _finfo: Any = ml_dtypes.finfo
 # Makes floats for a dtype out of standard normal ones, which it may overwrite.

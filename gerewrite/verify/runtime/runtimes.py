@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from gerewrite.errors import GerewriteWarning, RuntimeUnavailableError
 from gerewrite.ir.desc import Array
 from gerewrite.verify import worker
-from gerewrite.verify.mapped import Feeds, as_views
 from gerewrite.verify.process import WORKER, RunError
+from gerewrite.verify.runtime.mapped import Feeds, as_views
 from gerewrite.verify.worker import Limits, Reply
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class _InThisProcess:
     """It cannot be held to limits."""
 
     def __init__(self, model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> None:
-        from gerewrite.verify import reference
+        from gerewrite.verify.runtime import reference
 
         self._inputs = [info.name for info in model.graph.input]
         try:

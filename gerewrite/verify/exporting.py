@@ -28,8 +28,8 @@ from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS, algebra
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.verify import regions
-from gerewrite.verify.mapped import is_large
 from gerewrite.verify.regions import Region
+from gerewrite.verify.runtime.mapped import is_large
 
 # GE regions are written at the first of these that can spell them.
 _GE_OPSETS = (21, 23)

@@ -16,13 +16,14 @@ from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.verify import context, refutation, regions
-from gerewrite.verify.comparison import Comparison, Criteria, Means, Site
-from gerewrite.verify.counterexample import with_named_input
-from gerewrite.verify.lowering import UnverifiableError, can_run, lower
+from gerewrite.verify import refutation, regions
+from gerewrite.verify.exporting import UnverifiableError, can_run, lower
+from gerewrite.verify.inputs.sizes import atoms_of
 from gerewrite.verify.regions import Region
-from gerewrite.verify.signed_zeros import sign_of_zero_matters
-from gerewrite.verify.sizes import atoms_of
+from gerewrite.verify.rewrites import context
+from gerewrite.verify.rewrites.comparison import Comparison, Criteria, Means, Site
+from gerewrite.verify.rewrites.counterexample import with_named_input
+from gerewrite.verify.rewrites.signed_zeros import sign_of_zero_matters
 from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import PROVED, Fault, Verdict
 

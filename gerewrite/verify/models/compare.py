@@ -18,8 +18,8 @@ from gerewrite.ir.dims import Dim, Shape, Symbol, replace_atoms
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
-from gerewrite.verify.lowering import UnverifiableError
-from gerewrite.verify.whole import Finding, Original, Rival, default_of
+from gerewrite.verify.exporting import UnverifiableError
+from gerewrite.verify.models.whole import Finding, Original, Rival, default_of
 
 Pairs = Mapping[str, tuple[Value, Value]]
 

@@ -13,12 +13,13 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Role
 from gerewrite.ir.value import Value
-from gerewrite.verify import foldable, regions, runtimes
-from gerewrite.verify.lowering import Lowered, UnverifiableError, lower
-from gerewrite.verify.mapped import Feed, Feeds, feed_of, in_memory
+from gerewrite.verify import regions
+from gerewrite.verify.exporting import Lowered, UnverifiableError, lower
+from gerewrite.verify.models.whole import default_of
 from gerewrite.verify.process import CrashError, RunError
+from gerewrite.verify.runtime import foldable, runtimes
+from gerewrite.verify.runtime.mapped import Feed, Feeds, feed_of, in_memory
 from gerewrite.verify.sides import Side
-from gerewrite.verify.whole import default_of
 from gerewrite.verify.worker import Limits
 
 _STRICT, _STRICT_WITH_LOOP = Limits(60, 8 << 30), Limits(3, 8 << 30)

@@ -9,8 +9,8 @@ from gerewrite.ir.desc import is_float
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.verify.landmarks import KEEPS_A_MASK, takes_a_mask
-from gerewrite.verify.lowering import can_run
+from gerewrite.verify.exporting import can_run
+from gerewrite.verify.inputs.boundaries import KEEPS_A_MASK, takes_a_mask
 
 # Operators that mix their operands with weights. What comes out of one may be any numbers.
 _MIXING = frozenset("Conv ConvTranspose Einsum Gemm Linear MatMul".split())

@@ -1,0 +1,1 @@
+"""The random inputs of a check: their sizes and their elements."""

@@ -1,0 +1,1 @@
+"""The check of one rewrite: its old nodes against its new ones."""
