@@ -14,6 +14,15 @@ from gerewrite.ir import protocols as _protocols
 if TYPE_CHECKING:
     from gerewrite.analysis.invariants import Violation as Violation
     from gerewrite.analysis.invariants import check as check
+    from gerewrite.commands.apply import apply as apply
+    from gerewrite.commands.convert import convert as convert
+    from gerewrite.commands.diff import Difference as Difference
+    from gerewrite.commands.diff import diff as diff
+    from gerewrite.commands.explain import explain as explain
+    from gerewrite.commands.extract import extract as extract
+    from gerewrite.commands.loading import load as load
+    from gerewrite.commands.optimize import optimize as optimize
+    from gerewrite.commands.summarize import summarize as summarize
     from gerewrite.dialects.extensions import reads as reads
     from gerewrite.dialects.extensions import writes as writes
     from gerewrite.dialects.ge.prototypes.catalog import Prototype as Prototype
@@ -56,22 +65,12 @@ if TYPE_CHECKING:
     from gerewrite.ops.portable import Content as Content
     from gerewrite.ops.portable import Indexing as Indexing
     from gerewrite.ops.portable import Port as Port
-    from gerewrite.pipeline.apply import apply as apply
-    from gerewrite.pipeline.convert import convert as convert
-    from gerewrite.pipeline.diff import Difference as Difference
-    from gerewrite.pipeline.diff import diff as diff
-    from gerewrite.pipeline.dump_options import DumpOptions as DumpOptions
-    from gerewrite.pipeline.explain import explain as explain
-    from gerewrite.pipeline.extract import extract as extract
-    from gerewrite.pipeline.hooks import hookimpl as hookimpl
-    from gerewrite.pipeline.loading import load as load
-    from gerewrite.pipeline.optimize import optimize as optimize
-    from gerewrite.pipeline.summarize import summarize as summarize
     from gerewrite.planning.summary import CompiledGraphSummary as CompiledGraphSummary
     from gerewrite.planning.summary import FeatureMemory as FeatureMemory
     from gerewrite.planning.summary import Figures as Figures
     from gerewrite.planning.summary import MemoryType as MemoryType
     from gerewrite.planning.summary import Placement as Placement
+    from gerewrite.plugins.hooks import hookimpl as hookimpl
     from gerewrite.rewrite.explanation import Explanation as Explanation
     from gerewrite.rewrite.explanation import Site as Site
     from gerewrite.rewrite.guards import can_stand_for as can_stand_for
@@ -95,6 +94,7 @@ if TYPE_CHECKING:
     from gerewrite.rewrite.rules import rule as rule
     from gerewrite.rewrite.terms import named as named
     from gerewrite.rewrite.terms import one_of as one_of
+    from gerewrite.run.dump_options import DumpOptions as DumpOptions
     from gerewrite.transforms.join import join as join
     from gerewrite.verify.rewrites.signed_zeros import sign_of_zero_matters as sign_of_zero_matters
     from gerewrite.verify.runtime.evaluation import evaluate as evaluate
@@ -124,16 +124,16 @@ _EXPORTS = {
     "ir.value": "Value",
     "ops.custom": "custom_op",
     "ops.portable": "Content Indexing Port",
-    "pipeline.apply": "apply",
-    "pipeline.convert": "convert",
-    "pipeline.diff": "Difference diff",
-    "pipeline.dump_options": "DumpOptions",
-    "pipeline.explain": "explain",
-    "pipeline.extract": "extract",
-    "pipeline.hooks": "hookimpl",
-    "pipeline.loading": "load",
-    "pipeline.optimize": "optimize",
-    "pipeline.summarize": "summarize",
+    "commands.apply": "apply",
+    "commands.convert": "convert",
+    "commands.diff": "Difference diff",
+    "run.dump_options": "DumpOptions",
+    "commands.explain": "explain",
+    "commands.extract": "extract",
+    "plugins.hooks": "hookimpl",
+    "commands.loading": "load",
+    "commands.optimize": "optimize",
+    "commands.summarize": "summarize",
     "planning.summary": "CompiledGraphSummary FeatureMemory Figures MemoryType Placement",
     "rewrite.explanation": "Explanation Site",
     "rewrite.guards": "can_stand_for has_one_reader is_movable is_replaceable may_be_overwritten",

@@ -9,10 +9,10 @@ import numpy as np
 from gerewrite.cli.models import load_input, pass_keywords, preparation_keywords, shapes_of
 from gerewrite.cli.output import Result
 from gerewrite.cli.pass_commands import progress_display
+from gerewrite.commands import diff as diffing
+from gerewrite.commands import explain as explaining
 from gerewrite.errors import ReadError
 from gerewrite.ir.desc import Array
-from gerewrite.pipeline import diff as diffing
-from gerewrite.pipeline import explain as explaining
 
 # Without `--all`, this many sites are listed under each heading.
 _SITES = 40

@@ -30,6 +30,6 @@ def complete(parser: argparse.ArgumentParser) -> None:
 
 def _passes(**_: object) -> list[str]:
     """The installed ones only: pressing Tab must not run a file that is named on the line."""
-    from gerewrite.pipeline.plugins import Registry
+    from gerewrite.plugins.registry import Registry
 
     return sorted({each.item.name for each in Registry([]).visible()})

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gerewrite.cli.models import in_output_dialect, load_input, needs_translation, preparation_keywords, translating
 from gerewrite.cli.output import Result, joined
+from gerewrite.commands import convert as converting
+from gerewrite.commands import extract as extracting
 from gerewrite.errors import InvariantError, UsageError
 from gerewrite.files import output_files, raw_names
-from gerewrite.pipeline import convert as converting
-from gerewrite.pipeline import extract as extracting
 
 
 def convert(arguments: Namespace) -> Result:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from gerewrite.cli.models import in_output_dialect
 from gerewrite.cli.output import Result, joined
+from gerewrite.commands.loading import load
 from gerewrite.dialects import formats
 from gerewrite.errors import InvariantError, UsageError
 from gerewrite.files import output_files
-from gerewrite.pipeline.loading import load
 from gerewrite.transforms.expectations import output_names
 from gerewrite.transforms.join import checked_join
 

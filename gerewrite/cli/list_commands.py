@@ -6,9 +6,9 @@ import textwrap
 from argparse import Namespace
 
 from gerewrite.cli.output import Result, table
-from gerewrite.pipeline import pass_order
-from gerewrite.pipeline.plugins import Registry
-from gerewrite.pipeline.stages import TABLE
+from gerewrite.plugins import pass_order
+from gerewrite.plugins.registry import Registry
+from gerewrite.plugins.stages import TABLE
 from gerewrite.rewrite.passes import STAGES, Pass
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gerewrite.commands.convert import convert
+from gerewrite.commands.loading import load
 from gerewrite.errors import WriteError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.convert import convert
-from gerewrite.pipeline.loading import load
 from gerewrite.transforms.input_shapes import parse_shapes
 from gerewrite.transforms.preparation import Preparation
 

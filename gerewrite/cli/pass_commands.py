@@ -20,16 +20,17 @@ from gerewrite.cli.models import (
     shapes_of,
 )
 from gerewrite.cli.output import Result, say, table
+from gerewrite.commands import apply as applying
+from gerewrite.commands import optimize as optimizing
 from gerewrite.dialects import formats
 from gerewrite.errors import NoMatchError, plural
 from gerewrite.files import output_files, read_log
 from gerewrite.ir.model import Model
-from gerewrite.pipeline import apply as applying
-from gerewrite.pipeline import optimize as optimizing
-from gerewrite.pipeline import results, selection
-from gerewrite.pipeline.dump_options import DumpOptions
-from gerewrite.pipeline.stage_runner import Progress
+from gerewrite.plugins import selection
 from gerewrite.rewrite.report import Report
+from gerewrite.run import results
+from gerewrite.run.dump_options import DumpOptions
+from gerewrite.run.stage_runner import Progress
 from gerewrite.transforms.input_shapes import set_input_shapes
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from gerewrite.cli.models import preparation_keywords
 from gerewrite.cli.output import Result, table
 from gerewrite.cli.pass_commands import optimize_keywords, run_keywords
+from gerewrite.commands.loading import load
+from gerewrite.commands.summarize import summarize
 from gerewrite.errors import UsageError
-from gerewrite.pipeline.loading import load
-from gerewrite.pipeline.summarize import summarize
 from gerewrite.planning.planner import recorded_figures
 from gerewrite.planning.summary import LEAST
 from gerewrite.planning.tensors import is_compiled

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from gerewrite.analysis import invariants
+from gerewrite.commands.explain import explain
 from gerewrite.errors import PassError, SpellingError, UsageError
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.explain import explain
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.rules import Rule

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gerewrite.commands.loading import load
 from gerewrite.dialects.onnx import text
 from gerewrite.editing import type_records
 from gerewrite.errors import ArgumentError, UsageError
@@ -20,7 +21,6 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import building
 from gerewrite.ir.value import Value
-from gerewrite.pipeline.loading import load
 
 DIALECTS = ("onnx", "ge")
 Subject: TypeAlias = "Callable[[Builder], Any] | str | PathLike[str] | Model | Any"

@@ -15,12 +15,12 @@ from gerewrite.analysis import assumptions, invariants
 from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, SpellingError, UncoveredFaultError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.selection import choose
-from gerewrite.pipeline.settings import make_settings
-from gerewrite.pipeline.stage_runner import Pipeline
+from gerewrite.plugins.selection import choose
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import GraphPass, Pass
 from gerewrite.rewrite.report import PassReport
+from gerewrite.run.settings import make_settings
+from gerewrite.run.stage_runner import Pipeline
 from gerewrite.testing import graph_sources
 from gerewrite.testing.canonical_text import Listing, difference
 from gerewrite.verify.runtime.mapped import Feed, in_memory

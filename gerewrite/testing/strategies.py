@@ -14,7 +14,7 @@ from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.sites import Unbuildable
-from gerewrite.pipeline.selection import choose
+from gerewrite.plugins.selection import choose
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.rules import PatternRule
 from gerewrite.rewrite.terms import Apply

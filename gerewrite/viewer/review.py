@@ -8,18 +8,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from gerewrite.analysis.changes import Changes
+from gerewrite.commands.apply import run_prepared
 from gerewrite.errors import PassError
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
-from gerewrite.pipeline.apply import run_prepared
-from gerewrite.pipeline.dump_options import Dumper
-from gerewrite.pipeline.plugins import Hooked
+from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.records import Applied, Attempt
 from gerewrite.rewrite.report import Report
 from gerewrite.rewrite.rules import Declined
+from gerewrite.run.dump_options import Dumper
 from gerewrite.transforms.preparation import Preparation
 from gerewrite.viewer.data import Verdict
 

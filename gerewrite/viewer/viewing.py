@@ -7,16 +7,16 @@ from os import PathLike
 from pathlib import Path
 
 from gerewrite import registrations
+from gerewrite.commands.dump_folders import stages_of
+from gerewrite.commands.loading import load
 from gerewrite.errors import ArgumentError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline import selection
-from gerewrite.pipeline.dump_folders import stages_of
-from gerewrite.pipeline.loading import load
-from gerewrite.pipeline.plugins import Plugins
-from gerewrite.pipeline.settings import Samples, make_settings
-from gerewrite.pipeline.switches import read_switches
+from gerewrite.plugins import selection
+from gerewrite.plugins.registry import Plugins
+from gerewrite.plugins.switches import read_switches
+from gerewrite.run.settings import Samples, make_settings
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 from gerewrite.viewer.page import Page
 from gerewrite.viewer.review import review

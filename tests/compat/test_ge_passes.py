@@ -17,7 +17,7 @@ from ge.passes import DecomposePass, FusionBasePass, PatternFusionPass, PatternM
 
 import gerewrite
 from gerewrite import op
-from gerewrite.pipeline.plugins import Registry
+from gerewrite.plugins.registry import Registry
 from gerewrite.testing import check_pass
 from helpers import ROOT, build, ops, write
 

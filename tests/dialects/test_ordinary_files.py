@@ -14,7 +14,7 @@ from google.protobuf import json_format
 import gerewrite
 from gerewrite import ReadError, UsageError, op
 from gerewrite.files import node_limit, wire
-from gerewrite.pipeline.switches import for_passes, read_switches
+from gerewrite.plugins.switches import for_passes, read_switches
 from gerewrite.testing.graph_sources import model_of
 from gerewrite.testing.source import regression_test
 from helpers import build, parse, run, write

@@ -232,7 +232,7 @@ def run_stage_passes():
 
 @pytest.mark.parametrize("is_module", [False, True])
 def test_what_a_plugin_registers_ends_with_its_run(tmp_path, monkeypatch, is_module):
-    from gerewrite.pipeline.stages import PORTABLE
+    from gerewrite.plugins.stages import PORTABLE
 
     path = write(tmp_path / "acme_softsign.py", PLUGIN.replace("STAGE", repr(PORTABLE[0])))
     monkeypatch.syspath_prepend(tmp_path)

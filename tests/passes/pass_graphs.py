@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gerewrite import op
-from gerewrite.pipeline.plugins import Registry
+from gerewrite.plugins.registry import Registry
 
 PASSES = {each.item.name: each.item for each in Registry().hooked if each.plugin == "gerewrite_passes"}
 

@@ -16,7 +16,7 @@ from gerewrite.editing.preconditions import Premises
 from gerewrite.errors import UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
-from gerewrite.pipeline.plugins import Hooked
+from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.driver import run_rules
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import Context

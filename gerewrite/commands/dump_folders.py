@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from gerewrite.commands.loading import load
 from gerewrite.errors import GerewriteWarning, ReadError, UsageError
 from gerewrite.ir.graph import Graph
-from gerewrite.pipeline.loading import load
 
 _DUMP = re.compile(r"(ge_proto|ge_onnx)_(\d+)_(?:(?:aclop_)?graph_\d+_)?(.*)\.(?:txt|pbtxt)")
 

@@ -15,9 +15,9 @@ from gerewrite import registrations
 from gerewrite.compat import discovery
 from gerewrite.errors import GerewriteError, GerewriteWarning, PluginError, UsageError, suggest
 from gerewrite.files import read_log
-from gerewrite.pipeline import hooks, plugin_files
-from gerewrite.pipeline.hook_calls import HOOKS, HookFailure, Plugin, call_hooks, has_wrapper
-from gerewrite.pipeline.hook_calls import Hooked as Hooked
+from gerewrite.plugins import hooks, plugin_files
+from gerewrite.plugins.hook_calls import HOOKS, HookFailure, Plugin, call_hooks, has_wrapper
+from gerewrite.plugins.hook_calls import Hooked as Hooked
 from gerewrite.rewrite.passes import Pass
 
 Plugins = Iterable[str | PathLike[str] | types.ModuleType]

@@ -10,18 +10,19 @@ from typing import Literal
 from numpy.typing import DTypeLike
 
 from gerewrite import registrations
+from gerewrite.commands.apply import root_of, run_prepared
 from gerewrite.editing import type_records
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
-from gerewrite.pipeline import boundary, results, selection
-from gerewrite.pipeline.apply import root_of, run_prepared
-from gerewrite.pipeline.dump_options import Dumper, DumpOptions
-from gerewrite.pipeline.plugins import Plugins
-from gerewrite.pipeline.settings import Samples, make_settings
-from gerewrite.pipeline.stage_runner import Progress, Work
-from gerewrite.pipeline.switches import read_switches
+from gerewrite.plugins import selection
+from gerewrite.plugins.registry import Plugins
+from gerewrite.plugins.switches import read_switches
 from gerewrite.rewrite.report import Report
+from gerewrite.run import boundary, results
+from gerewrite.run.dump_options import Dumper, DumpOptions
+from gerewrite.run.settings import Samples, make_settings
+from gerewrite.run.stage_runner import Progress, Work
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 
@@ -71,7 +72,7 @@ def optimize(
     preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
     report = run_prepared(graph, scheduled, settings, preparation, Dumper(dump), work, progress)
     if getattr(graph.state.dialect, "functions", None):
-        from gerewrite.pipeline.inside_functions import simplify_functions
+        from gerewrite.run.inside_functions import simplify_functions
 
         with bulk_work(), read_log.keeping_folder():
             simplify_functions(graph, scheduled, settings, report)

@@ -12,16 +12,16 @@ from gerewrite.errors import ArgumentError
 from gerewrite.files import read_log
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline import results
-from gerewrite.pipeline.dump_options import Dumper, DumpOptions
-from gerewrite.pipeline.plugins import Hooked, Plugins
-from gerewrite.pipeline.selection import Passes, choose, with_claims
-from gerewrite.pipeline.settings import Samples, make_settings
-from gerewrite.pipeline.stage_runner import Pipeline, Progress, Work
-from gerewrite.pipeline.switches import read_switches
-from gerewrite.pipeline.waiting import waiting_after
+from gerewrite.plugins.registry import Hooked, Plugins
+from gerewrite.plugins.selection import Passes, choose, with_claims
+from gerewrite.plugins.switches import read_switches
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.report import Report
+from gerewrite.run import results
+from gerewrite.run.dump_options import Dumper, DumpOptions
+from gerewrite.run.settings import Samples, make_settings
+from gerewrite.run.stage_runner import Pipeline, Progress, Work
+from gerewrite.run.waiting import waiting_after
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 

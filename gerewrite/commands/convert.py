@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from gerewrite.commands.apply import root_of
 from gerewrite.errors import EditError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
-from gerewrite.pipeline.apply import root_of
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 

@@ -13,8 +13,8 @@ import pluggy
 
 from gerewrite.errors import PluginError, RuntimeUnavailableError, suggest
 from gerewrite.files import read_log
-from gerewrite.pipeline import hooks
-from gerewrite.pipeline.stages import PORTABLE
+from gerewrite.plugins import hooks
+from gerewrite.plugins.stages import PORTABLE
 from gerewrite.rewrite.passes import STAGES, Pass
 
 HOOKS = (*(hooks.PREFIX + stage for stage in STAGES), "run_stage_passes")

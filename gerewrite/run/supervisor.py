@@ -19,7 +19,7 @@ from gerewrite.rewrite.records import Step, Trace, attempt_of
 from gerewrite.rewrite.report import ModelCheck
 
 if TYPE_CHECKING:
-    from gerewrite.pipeline.model_check import StretchCheck
+    from gerewrite.run.model_check import StretchCheck
 
 # After this many differences in one stretch, none of its passes may rewrite anything.
 _MAX_ATTEMPTS = 12
@@ -125,7 +125,7 @@ class Supervisor:
         if not settings.checks_whole_model or not (settings.verify or self._samples):
             self.outcomes.append(ModelCheck("not run", UNCHECKED))
             return None
-        from gerewrite.pipeline.model_check import StretchCheck
+        from gerewrite.run.model_check import StretchCheck
 
         try:
             samples = [fitted(sample, self._graph) for sample in self._samples]

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gerewrite.errors import ArgumentError, GerewriteWarning, UsageError, suggest
-from gerewrite.pipeline import hooks, pass_order
-from gerewrite.pipeline.hook_calls import HOOKS, MARK, collect
-from gerewrite.pipeline.plugins import Hooked, Registry, hooked_class
-from gerewrite.pipeline.plugins import Plugins as Plugins
-from gerewrite.pipeline.stages import ORDER
-from gerewrite.pipeline.switches import ALL, for_passes
+from gerewrite.plugins import hooks, pass_order
+from gerewrite.plugins.hook_calls import HOOKS, MARK, collect
+from gerewrite.plugins.registry import Hooked, Registry, hooked_class
+from gerewrite.plugins.registry import Plugins as Plugins
+from gerewrite.plugins.stages import ORDER
+from gerewrite.plugins.switches import ALL, for_passes
 from gerewrite.rewrite.passes import CLAIMS, STAGES, Pass
 
 # A class is one of GE's.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gerewrite.errors import PluginError
-from gerewrite.pipeline.plugins import Hooked
-from gerewrite.pipeline.stages import ORDER
+from gerewrite.plugins.registry import Hooked
+from gerewrite.plugins.stages import ORDER
 
 
 def schedule(chosen: Sequence[Hooked]) -> list[Hooked]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from gerewrite.commands.apply import root_of
 from gerewrite.errors import EditError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.apply import root_of
 from gerewrite.transforms import extraction, subgraph_regions
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 

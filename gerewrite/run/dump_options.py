@@ -12,7 +12,7 @@ from pathlib import Path
 from gerewrite.dialects import dumps
 from gerewrite.errors import GerewriteWarning, suggest
 from gerewrite.ir.graph import DumpFormat, Graph
-from gerewrite.pipeline.stages import TABLE, Stage
+from gerewrite.plugins.stages import TABLE, Stage
 
 _FORMATS = {"ge_proto": DumpFormat.kTxt, "onnx": DumpFormat.kOnnx, "readable": DumpFormat.kReadable}
 _ONLY = {"3": "Build", "4": "PreRunBegin"}

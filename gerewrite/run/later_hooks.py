@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from gerewrite.errors import plural
 from gerewrite.ir.graph import Graph
-from gerewrite.pipeline import hooks
-from gerewrite.pipeline.plugins import Hooked
+from gerewrite.plugins import hooks
+from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.explanation import explain_pass
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import Context

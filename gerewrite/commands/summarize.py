@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gerewrite import registrations
+from gerewrite.commands import optimize as optimizing
+from gerewrite.commands.apply import apply, root_of
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.pipeline import optimize as optimizing
-from gerewrite.pipeline.apply import apply, root_of
-from gerewrite.pipeline.plugins import Plugins
-from gerewrite.pipeline.selection import Passes, as_list
 from gerewrite.planning.planner import recorded_figures, summary_of
 from gerewrite.planning.summary import CompiledGraphSummary
+from gerewrite.plugins.registry import Plugins
+from gerewrite.plugins.selection import Passes, as_list
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 

@@ -30,11 +30,11 @@ from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
-from gerewrite.pipeline.plugins import Hooked
-from gerewrite.pipeline.stage_runner import Pipeline
+from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import STREAM_STAGE
 from gerewrite.rewrite.report import ModelCheck, PassReport, Report
+from gerewrite.run.stage_runner import Pipeline
 from gerewrite.transforms.headers import edited_header
 from gerewrite.verify.models.compare import Comparison, compare_models
 

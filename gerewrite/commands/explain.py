@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from gerewrite import registrations
+from gerewrite.commands.apply import root_of
 from gerewrite.editing.preconditions import Premises
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
-from gerewrite.pipeline.apply import root_of
-from gerewrite.pipeline.plugins import Plugins
-from gerewrite.pipeline.selection import choose, with_claims
-from gerewrite.pipeline.settings import make_settings
-from gerewrite.pipeline.waiting import waiting_after
+from gerewrite.plugins.registry import Plugins
+from gerewrite.plugins.selection import choose, with_claims
 from gerewrite.rewrite.explanation import Explanation, explain_pass
 from gerewrite.rewrite.passes import Context, Pass
 from gerewrite.rewrite.records import Trace
 from gerewrite.rewrite.report import PassReport
+from gerewrite.run.settings import make_settings
+from gerewrite.run.waiting import waiting_after
 from gerewrite.transforms.preparation import Dims, Preparation, Shapes
 
 

@@ -16,12 +16,10 @@ from gerewrite.errors import GerewriteWarning, PassError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Role
-from gerewrite.pipeline import later_hooks, pass_order
-from gerewrite.pipeline.dump_options import Dumper
-from gerewrite.pipeline.plugins import Hooked
-from gerewrite.pipeline.stages import TABLE, Stage
-from gerewrite.pipeline.supervisor import Effect, Supervisor, Task, overall
 from gerewrite.planning import streams, tensors
+from gerewrite.plugins import pass_order
+from gerewrite.plugins.registry import Hooked
+from gerewrite.plugins.stages import TABLE, Stage
 from gerewrite.rewrite.driver import run_rules
 from gerewrite.rewrite.graph_pass_runner import run_graph_pass
 from gerewrite.rewrite.pass_frame import Settings
@@ -29,6 +27,9 @@ from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass
 from gerewrite.rewrite.records import Step
 from gerewrite.rewrite.report import PassReport, Report
 from gerewrite.rewrite.rules import Rule
+from gerewrite.run import later_hooks
+from gerewrite.run.dump_options import Dumper
+from gerewrite.run.supervisor import Effect, Supervisor, Task, overall
 from gerewrite.verify.process import WORKER
 from gerewrite.verify.runtime import runtimes
 

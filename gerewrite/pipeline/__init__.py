@@ -1,1 +1,0 @@
-"""Hooks, plugins and stages: which passes run, and in what order."""

@@ -1,0 +1,1 @@
+"""Hooks and plugins: which passes run, at which stage, and in what order."""

@@ -1,0 +1,1 @@
+"""One run on a model: its steps, their checks, and its report."""
