@@ -93,4 +93,4 @@ def _require_valid(graph: Graph, subject: str) -> None:
         return
     if new := invariants.beyond(invariants.check_graph(graph), state.types.baseline):
         raise InvariantError(f"{subject} not valid: {invariants.describe(new)}")
-    type_records.commit_types(graph)
+    type_records.record_types(graph)

@@ -19,7 +19,6 @@ import numpy as np
 from gerewrite.analysis.samples import Sample
 from gerewrite.errors import UsageError, printable, suggest
 from gerewrite.ir import dim_syntax
-from gerewrite.ir.beliefs import InputDim, NamedSizes
 from gerewrite.ir.desc import facts_of, is_float
 from gerewrite.ir.dims import (
     ANY_SIZE,
@@ -35,6 +34,7 @@ from gerewrite.ir.dims import (
     unknown_dim,
 )
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.inference_context import InputDim, NamedSizes
 
 USUAL = ("nonempty", "matching", "finite")
 WORDS = ("usual", *USUAL, "names")

@@ -20,8 +20,8 @@ def attributes_of(node: Node) -> dict[str, Any]:
     if node.role is Role.CONST:
         return {"value": dialect.tensor(node)}
     defaults = {key: text_of(value) for key, value in (dialect.definition(node) or {}).items() if value is not None}
-    if (lifted := dialect.lift(node)) and dialect.names_values and not node.domain:
-        op, call = lifted
+    if (recognized := dialect.recognize(node)) and dialect.names_values and not node.domain:
+        op, call = recognized
         implied = {key: op.default(key, call.inputs) for key, default in op.defaults.items() if callable(default)}
         defaults |= {key: text_of(value) for key, value in implied.items() if value is not None}
     public = ((key, value) for key, value in node.frozen_attrs().items() if key[:1] != "_" and key != "pass_name")

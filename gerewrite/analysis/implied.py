@@ -24,7 +24,7 @@ def equations(graph: Graph, *, matching: bool) -> Assumption:
 
     Ask while no facts are cached, since the operators say what they need as they are inferred.
     """
-    sizes = graph.state.types.beliefs.sizes
+    sizes = graph.state.types.inference_context.sizes
     ranks = {size: rank for rank, size in enumerate(sizes.own.values())}
     names = {size: place.stated for place, size in sizes.own.items()}
     demands: dict[Node, list[Demand]] = {}
@@ -126,7 +126,7 @@ def _vanishes(dim: Symbol, size: Symbol, most: int) -> bool:
 
 def _certain_to_run(graph: Graph) -> set[Node]:
     """The root graph's live nodes, since a runtime may skip dead code; but none whose shapes are taken on trust."""
-    trusted = graph.state.types.beliefs.on_trust
+    trusted = graph.state.types.inference_context.on_trust
     producers = [value.producer for value in graph.outputs if value.producer]
     return order.ancestors(producers) - order.descendants(value.producer for value in trusted if value.producer)
 

@@ -96,7 +96,7 @@ def is_port_stale(node: Node, index: int, facts: Facts) -> bool:
     pending = node.graph.state.types.pending
     if node in pending.input_descs and node.input_descs.get(index) is not pending.input_descs[node].get(index):
         return False
-    old = _committed_input(node, index, pending)
+    old = _recorded_input(node, index, pending)
     return node.graph.state.types.violations is not None and (old is None or not old.same(facts))
 
 
@@ -105,7 +105,7 @@ def is_new(node: Node) -> bool:
     if node not in node.graph.state.types.pending.added:
         return False
     # One that has committed facts was only removed and then put back, by an undo.
-    return not node.outputs or node.outputs[0].committed_facts is None
+    return not node.outputs or node.outputs[0].recorded_facts is None
 
 
 def is_pinned(value: Value) -> bool:
@@ -113,7 +113,7 @@ def is_pinned(value: Value) -> bool:
     return value.desc is not None and value.graph.state.types.pending.descs.get(value, value.desc) is not value.desc
 
 
-def is_disturbed(node: Node) -> bool:
+def is_outdated(node: Node) -> bool:
     """Whether anything that the node's types follow from has changed since types were last committed."""
     state = node.graph.state
     pending = state.types.pending
@@ -134,7 +134,7 @@ def is_disturbed(node: Node) -> bool:
                 return True
             continue
         # Equal facts are nearly always one object, which saves the comparison.
-        if old.committed_facts is not new.cached_facts and not _are_same(old.committed_facts, new.cached_facts):
+        if old.recorded_facts is not new.cached_facts and not _are_same(old.recorded_facts, new.cached_facts):
             return True
         # Facts hold no floats, so another constant of the same type matters to a node that reads its elements.
         is_other_constant = new.is_const and (old is not new or new.producer in pending.attrs)
@@ -142,7 +142,7 @@ def is_disturbed(node: Node) -> bool:
             return True
     for subgraph in node.subgraphs:
         output = subgraph.output_node()
-        if output is None or is_disturbed(output):
+        if output is None or is_outdated(output):
             return True
     return False
 
@@ -162,11 +162,13 @@ def compute(node: Node) -> None:
         if loops.is_body(body):
             loops.widen(node, body)
     pending = state.types.pending
-    disturbed = is_disturbed(node)
-    withdrawn = state.types.beliefs.withdrawn
+    is_stale = is_outdated(node)
+    marked_unknown = state.types.inference_context.marked_unknown
     # Committed facts do not hold where a pass has set a desc, or a run has refuted them.
-    is_overruled = (pending.descs and any(map(is_pinned, outputs))) or (withdrawn and not withdrawn.isdisjoint(outputs))
-    if not disturbed and outputs[0].committed_facts is not None and not is_overruled:
+    is_overruled = (pending.descs and any(map(is_pinned, outputs))) or (
+        marked_unknown and not marked_unknown.isdisjoint(outputs)
+    )
+    if not is_stale and outputs[0].recorded_facts is not None and not is_overruled:
         type_state.restore(node)
         return
     type_state.record_fault(node, None)
@@ -174,10 +176,10 @@ def compute(node: Node) -> None:
     for index, value in enumerate(outputs):
         facts = inferred[index] if index < len(inferred) else UNKNOWN
         if value.desc is not None:
-            facts = _reconcile(node, value, facts, disturbed)
+            facts = _reconcile(node, value, facts, is_stale)
         if pending.inherited and (inherited := pending.inherited.get(value)) and not conflicts(inherited, facts):
             facts = sharpen(inherited, facts)
-        if value in withdrawn:
+        if value in marked_unknown:
             facts = Facts(facts.dtype, format=facts.format)
         type_state.record(value, facts)
 
@@ -193,7 +195,7 @@ def _needs(node: Node) -> Sequence[Value | None]:
 def _infer_node(node: Node) -> Sequence[Facts]:
     dialect = node.graph.state.dialect
     if node.role is Role.INPUT:
-        sizes, value = node.graph.state.types.beliefs.sizes, node.outputs[0]
+        sizes, value = node.graph.state.types.inference_context.sizes, node.outputs[0]
         stated = facts_of(value.desc or node.input_descs.get(0))
         return [sizes.of_input(value.name, stated) if node.graph.parent is None else sizes.read(stated)]
     if node.role is Role.CONST:
@@ -214,22 +216,22 @@ def _constant_facts(node: Node, value: Value) -> Facts:
     return facts if dialect.names_values else facts._replace(format=(value.desc and value.desc.format) or "ND")
 
 
-def _reconcile(node: Node, value: Value, inferred: Facts, disturbed: bool) -> Facts:
+def _reconcile(node: Node, value: Value, inferred: Facts, is_stale: bool) -> Facts:
     """Combine what is inferred of a value with what its desc states."""
     state = node.graph.state
     if node.role is Role.INPUT:
         if node.graph.parent is not None and state.dialect.names_values:
-            state.types.beliefs.on_trust.add(value)
+            state.types.inference_context.on_trust.add(value)
         return inferred
-    stated = state.types.beliefs.sizes.read(facts_of(value.desc))
+    stated = state.types.inference_context.sizes.read(facts_of(value.desc))
     if is_pinned(value):
         clash = conflicts(inferred, stated)
         if clash and stated.format in (None, inferred.format):
             type_state.record_fault(node, f"output {value.index} is set to {stated}, but it is {inferred}")
         return stated if clash else fill(stated, inferred)
     if state.dialect.names_values:
-        return _reconcile_onnx(node, value, inferred, stated, disturbed)
-    if disturbed:
+        return _reconcile_onnx(node, value, inferred, stated, is_stale)
+    if is_stale:
         stated = _still_true(node, stated)
         return inferred if conflicts(inferred, stated) else fill(inferred, stated)
     if conflicts(inferred, stated):
@@ -237,12 +239,12 @@ def _reconcile(node: Node, value: Value, inferred: Facts, disturbed: bool) -> Fa
     return fill(inferred, stated)._replace(format=stated.format or inferred.format)
 
 
-def _reconcile_onnx(node: Node, value: Value, inferred: Facts, stated: Facts, disturbed: bool) -> Facts:
-    on_trust = node.graph.state.types.beliefs.on_trust
+def _reconcile_onnx(node: Node, value: Value, inferred: Facts, stated: Facts, is_stale: bool) -> Facts:
+    on_trust = node.graph.state.types.inference_context.on_trust
     on_trust.discard(value)
     if inferred.dtype is not None and inferred.shape is not None:
         return inferred
-    if disturbed:
+    if is_stale:
         stated = _still_true(node, stated)
     if conflicts(inferred, stated):
         return inferred
@@ -255,7 +257,7 @@ def _reconcile_onnx(node: Node, value: Value, inferred: Facts, stated: Facts, di
 def is_opaque(node: Node) -> bool:
     """Whether nothing is known of what a node's operator computes."""
     dialect = node.graph.state.dialect
-    return node.role is Role.OP and dialect.definition(node) is None and dialect.lift(node) is None
+    return node.role is Role.OP and dialect.definition(node) is None and dialect.recognize(node) is None
 
 
 def _is_behind_opaque(node: Node) -> bool:
@@ -280,7 +282,7 @@ def _still_true(node: Node, stated: Facts) -> Facts:
     # What the node reads and what its subgraphs return, each as committed and as it is now.
     readers = [node, *filter(None, map(Graph.output_node, node.subgraphs))]
     pairs = [
-        (_committed_input(reader, port, pending) or UNKNOWN, (value and value.cached_facts) or UNKNOWN)
+        (_recorded_input(reader, port, pending) or UNKNOWN, (value and value.cached_facts) or UNKNOWN)
         for reader in readers
         for port, value in enumerate(reader.operands)
     ]
@@ -301,14 +303,14 @@ def _attrs_changed(node: Node) -> bool:
     return any(old.get(key) is not new.get(key) for key in {*old, *new} if not str(key).startswith("_"))
 
 
-def _committed_input(node: Node, index: int, pending: Pending) -> Facts | None:
+def _recorded_input(node: Node, index: int, pending: Pending) -> Facts | None:
     before = pending.inputs.get(node, node.operands)
     old = before[index] if index < len(before) else None
-    return None if old is None else old.committed_facts
+    return None if old is None else old.recorded_facts
 
 
 def _keeps_format(node: Node, index: int, facts: Facts) -> bool:
     """Whether a port whose input has changed still takes it in the format that its desc gives."""
-    old = _committed_input(node, index, node.graph.state.types.pending)
+    old = _recorded_input(node, index, node.graph.state.types.pending)
     same_rank = old is None or old.shape is None or facts.shape is None or len(old.shape) == len(facts.shape)
     return same_rank and (old is None or facts.format in (old.format, None, "ND"))

@@ -72,7 +72,7 @@ def check_graph(graph: Graph) -> list[Violation]:
                 inference.infer(outputs[0])
             is_plain_initializer = node.role is Role.CONST and node.is_implicit and node not in touched
             if not is_plain_initializer:
-                if is_first or node in touched or inference.is_disturbed(node):
+                if is_first or node in touched or inference.is_outdated(node):
                     found += check_node(node, is_touched=node in touched)
                 elif earlier:
                     found += earlier.get(node, ())

@@ -88,7 +88,7 @@ def _common(state: Value, before: Facts, after: Facts) -> Facts:
     """What holds of the state both before an iteration and after it."""
     if before.shape is None or after.shape is None or len(before.shape) != len(after.shape):
         return Facts(before.dtype)
-    varying = state.graph.state.types.beliefs.varying
+    varying = state.graph.state.types.inference_context.varying
     dims = list(before.shape)
     for axis, (old, new) in enumerate(zip(before.shape, after.shape, strict=True)):
         if old != new:

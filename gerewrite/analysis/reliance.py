@@ -14,10 +14,10 @@ from typing import NamedTuple
 from gerewrite.analysis.assumptions import Assumption
 from gerewrite.analysis.inference import is_opaque
 from gerewrite.ir import order
-from gerewrite.ir.beliefs import InputDim
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.inference_context import InputDim
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 
@@ -31,14 +31,14 @@ class Look(enum.IntEnum):
     SIZES = 2
 
 
-class Premise(NamedTuple):
+class Precondition(NamedTuple):
     """`needed_from` is the least look at a value for which the premise matters."""
 
     sentence: str
     needed_from: Look
 
 
-_Basis = frozenset[Premise]
+_Basis = frozenset[Precondition]
 _CERTAIN = _Basis()
 
 
@@ -47,22 +47,24 @@ class Reliance:
 
     def __init__(self, graph: Graph, assumptions: Sequence[Assumption], own: Mapping[InputDim, Symbol]) -> None:
         self.own = own
-        self._beliefs = graph.state.types.beliefs
-        self._assumed = [(each.names(), Premise(f"{each.text}, as assumed", Look.SIZES)) for each in assumptions]
+        self._inference_context = graph.state.types.inference_context
+        self._assumed = [(each.names(), Precondition(f"{each.text}, as assumed", Look.SIZES)) for each in assumptions]
         self._bases: dict[Value, _Basis] = {}
-        self._stated: dict[str, Premise] = {}
+        self._stated: dict[str, Precondition] = {}
 
     @property
-    def has_premises(self) -> bool:
+    def has_preconditions(self) -> bool:
         """Whether there is anything to rely on."""
-        return bool(self._assumed or self._beliefs.on_trust or "finite" in self._beliefs.words)
+        return bool(self._assumed or self._inference_context.on_trust or "finite" in self._inference_context.words)
 
-    def premises(self, looks: Mapping[Value, Look]) -> list[str]:
+    def preconditions(self, looks: Mapping[Value, Look]) -> list[str]:
         """What a rewrite that has looked at these values relies on. Ask before the graph changes around them."""
         found: set[str] = set()
         for value, look in looks.items():
-            found.update(premise.sentence for premise in self._basis(value) if look >= premise.needed_from)
-            if "finite" in self._beliefs.words and not value.is_const and is_float(value.facts().dtype):
+            found.update(
+                precondition.sentence for precondition in self._basis(value) if look >= precondition.needed_from
+            )
+            if "finite" in self._inference_context.words and not value.is_const and is_float(value.facts().dtype):
                 found.add("finite, as assumed")
         return sorted(found)
 
@@ -90,19 +92,19 @@ class Reliance:
             return _CERTAIN
         if node.role is Role.INPUT and node.graph.parent is None:
             return self._of_input(value)
-        premises = _CERTAIN.union(*(self._bases.get(each, _CERTAIN) for each in _derived_from(value)))
-        if value in self._beliefs.on_trust:
-            premises |= {self._stated_premise(node, value)}
-        return premises
+        preconditions = _CERTAIN.union(*(self._bases.get(each, _CERTAIN) for each in _derived_from(value)))
+        if value in self._inference_context.on_trust:
+            preconditions |= {self._stated_precondition(node, value)}
+        return preconditions
 
     def _of_input(self, value: Value) -> _Basis:
         """The assumptions about its sizes, and about the sizes in those."""
         names = {size for place, size in self.own.items() if place.input == value.name}
         for _ in self._assumed:
             names = names.union(*(about for about, _ in self._assumed if about & names))
-        return _Basis(premise for about, premise in self._assumed if about & names)
+        return _Basis(precondition for about, precondition in self._assumed if about & names)
 
-    def _stated_premise(self, node: Node, value: Value) -> Premise:
+    def _stated_precondition(self, node: Node, value: Value) -> Precondition:
         """One sentence for each type of operator, since a model may have hundreds of each."""
         if node.role is Role.INPUT:
             subject = "the inputs of subgraphs"
@@ -111,7 +113,7 @@ class Reliance:
         else:
             subject = "values behind an operator of unknown meaning"
         sentence = f"{subject}, such as {value.name!r}, have the shapes that the file states"
-        return self._stated.setdefault(subject, Premise(sentence, Look.RANK))
+        return self._stated.setdefault(subject, Precondition(sentence, Look.RANK))
 
 
 def _derived_from(value: Value) -> list[Value]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from gerewrite import registrations
 from gerewrite.commands.apply import root_of
-from gerewrite.editing.preconditions import Premises
+from gerewrite.editing.preconditions import Preconditions
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
 from gerewrite.plugins.registry import Plugins
@@ -43,7 +43,7 @@ def explain(
     report = PassReport(hooked.item.name, hooked.stage, preserves=hooked.item.preserves)
     with bulk_work(), graph.state.journal.trying():
         Preparation(opset, dims, batch, shapes, verify, require_verified=False)(graph)
-        with Premises(graph, settings.assume).in_force() as reliance:
+        with Preconditions(graph, settings.assume).in_force() as reliance:
             settings.trace = Trace(reliance)
             context = Context(graph, hooked.stage, settings.options, target=target)
             explanation = explain_pass(graph, hooked.item, context, settings, report)

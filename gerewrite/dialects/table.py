@@ -169,8 +169,8 @@ class TableDialect:
 
     def traits(self, node: Node) -> Trait:
         """The traits of the operator that the node is."""
-        if (lifted := self.lift(node)) is not None:
-            op, call = lifted
+        if (recognized := self.recognize(node)) is not None:
+            op, call = recognized
             # The operands that commute are the operator's, and the node's may be others.
             return op.traits if tuple(call.inputs) == tuple(node.operands) else op.traits & ~Trait.COMMUTATIVE
         if node.domain:
@@ -204,7 +204,7 @@ class TableDialect:
         """A function of the node and its operands that computes it in portable operators."""
         return None
 
-    def lift(self, node: Node) -> tuple[Portable, Call] | None:
+    def recognize(self, node: Node) -> tuple[Portable, Call] | None:
         """The node as a call of some portable operator, with all required inputs connected."""
         candidates: Iterable[Portable] = self.table.readers.get((node.domain, node.type), _NO_READERS)
         if node.domain and (custom := self.custom_operator(node)) is not None:
@@ -262,12 +262,12 @@ class TableDialect:
         except (Inapplicable, SpellingError) as error:
             raise SpellingError(f"{refusal}, and its body cannot stand in: {error}") from None
 
-    def infer_lifted(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts] | None:
+    def infer_recognized(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts] | None:
         """Infer through the portable operator that the node is, if it is one."""
-        lifted = self.lift(node)
-        if lifted is None:
+        recognized = self.recognize(node)
+        if recognized is None:
             return None
-        op, call = lifted
+        op, call = recognized
         if call.inputs is not node.operands:
             known = dict(zip(node.operands, inputs, strict=True))
             inputs = [None if value is None else known.get(value) or value.facts() for value in call.inputs]

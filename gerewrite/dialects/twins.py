@@ -35,7 +35,7 @@ class Twin:
         # A meaning may depend on which outputs are read.
         graph.set_outputs([new for old, new in zip(original.outputs, node.outputs, strict=False) if old.readers])
         dialect = graph.state.dialect
-        if dialect.is_stateful(node) or (dialect.meaning(node) is None and dialect.lift(node) is None):
+        if dialect.is_stateful(node) or (dialect.meaning(node) is None and dialect.recognize(node) is None):
             raise Inapplicable(f"the meaning of this {original.type} is not known")
         return cls(node)
 

@@ -55,9 +55,9 @@ def checked_edit(graph: Graph, *, keep_signature: bool = False) -> Iterator[Chec
     Types are committed before and after, so that only what the block disturbs is inferred and checked again.
     With `keep_signature`, the stated types of the model's inputs and outputs stay as they are.
     """
-    type_records.commit_types(graph)
+    type_records.record_types(graph)
     journal = graph.state.journal
     with journal as mark:
         yield CheckedEdit(graph, mark)
         if len(journal.entries) > mark:
-            type_records.commit_types(graph, keep_signature=keep_signature)
+            type_records.record_types(graph, keep_signature=keep_signature)

@@ -12,15 +12,15 @@ from gerewrite.analysis.reliance import Reliance
 from gerewrite.analysis.samples import Sample
 from gerewrite.editing import type_records
 from gerewrite.errors import UsageError
-from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.dims import ANY_SIZE, Symbol, bounds_of, conditions_on
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.inference_context import NamedSizes
 
 # What is found of sizes lets inference find more. Real models need two or three rounds.
 _MAX_ROUNDS = 6
 
 
-class Premises:
+class Preconditions:
     """Of a model as it is now. Raises `UsageError` if an assumption cannot hold, or a sample breaks it.
 
     `assumed` has the inputs' sizes by the user's word alone, and `sizes` with what the model enforces too.
@@ -34,7 +34,7 @@ class Premises:
         self._has_comparisons = any(each.text != "names" for each in self._known)
         if assumptions.sizes_under(self._known, self._own) is None:
             raise UsageError(f"--assume: no sizes satisfy {' and '.join(repr(each.text) for each in self._known)}")
-        type_records.commit_types(graph)
+        type_records.record_types(graph)
         if self._own and "nonempty" in self._words:
             self._add(self._nonempty())
         for _ in range(_MAX_ROUNDS if self._own else 0):
@@ -52,7 +52,7 @@ class Premises:
     def in_force(self) -> Iterator[Reliance]:
         """Have inference use them in the block. They hold only while the graph computes what it does now."""
         graph = self._graph
-        beliefs = graph.state.types.beliefs
+        inference_context = graph.state.types.inference_context
         try:
             if not self._changes_nothing(self.sizes):
                 known = invariants.check_graph(graph)
@@ -60,11 +60,11 @@ class Premises:
                 found = invariants.beyond(invariants.check_graph(graph), known) if self._has_comparisons else ()
                 if found:
                     raise UsageError(f"--assume: the model runs at no such sizes: {invariants.describe(found)}")
-            beliefs.words = frozenset(self._words)
+            inference_context.words = frozenset(self._words)
             yield Reliance(graph, self._assumptions, self._own)
         finally:
-            beliefs.words = frozenset()
-            if beliefs.sizes:
+            inference_context.words = frozenset()
+            if inference_context.sizes:
                 type_records.believe(graph, NamedSizes())
 
     def _sizes_under(self, known: Sequence[Assumption]) -> NamedSizes:
@@ -73,7 +73,7 @@ class Premises:
 
     def _changes_nothing(self, sizes: NamedSizes) -> bool:
         """Whether the facts are as they are by the file's names, so that they need not be inferred again."""
-        if self._graph.state.types.beliefs.on_trust and not sizes.trusts_names:
+        if self._graph.state.types.inference_context.on_trust and not sizes.trusts_names:
             return False
         is_bounded = any(bounds_of(size) != ANY_SIZE or conditions_on(size) for size in atoms_in(sizes.dims.values()))
         return not is_bounded and all(place.stated == dim for place, dim in sizes.dims.items())

@@ -25,7 +25,7 @@ def correct_stated_shapes(root: Graph) -> None:
     """The model's own outputs are its signature, so they change only where a number or the rank is wrong."""
     if not root.state.dialect.names_values:
         return
-    type_records.commit_types(root)
+    type_records.record_types(root)
     free: set[Dim] = {*atoms_in(dim for value in root.inputs for dim in facts_of(value.desc).shape or ())}
     nodes = root.get_all_nodes()
     doubtful = [
@@ -42,10 +42,10 @@ def correct_stated_shapes(root: Graph) -> None:
     for value in doubtful:
         node = value.live_producer()
         if value.desc and node not in trusted and not (node.role is Role.INPUT and node.graph is root):
-            edits.restate(value, value.desc.replace(shape=written_shape(value)))
+            edits.update_desc(value, value.desc.replace(shape=written_shape(value)))
     for node, corrected in ports.items():
         if corrected and node not in trusted:
-            edits.restate_inputs(node, {**node.input_descs, **corrected})
+            edits.update_input_descs(node, {**node.input_descs, **corrected})
 
 
 def tell_sizes_apart(root: Graph) -> None:
@@ -53,7 +53,7 @@ def tell_sizes_apart(root: Graph) -> None:
 
     onnxruntime reuses a tensor's memory for one whose dims have the same names, and fails if their sizes differ.
     """
-    misnamed = root.state.types.beliefs.sizes.misnamed()
+    misnamed = root.state.types.inference_context.sizes.misnamed()
     if not misnamed or not root.state.dialect.names_values:
         return
     computed = (value for node in root.get_all_nodes() if node.role is Role.OP for value in node.outputs)
@@ -70,7 +70,7 @@ def tell_sizes_apart(root: Graph) -> None:
         dims = zip(shape, stated or (), is_telling, strict=True)
         descs[value] = desc.replace(shape=tuple(own if tells else old for own, old, tells in dims))
     for value, desc in descs.items():
-        edits.restate(value, desc)
+        edits.update_desc(value, desc)
 
 
 def _inherits_true_names(value: Value) -> bool:

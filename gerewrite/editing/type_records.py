@@ -13,11 +13,11 @@ from contextlib import contextmanager
 from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts, fill
 from gerewrite.ir import edits, type_state
-from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import UNKNOWN, Facts, TensorDesc, facts_of, other_dtype
 from gerewrite.ir.dims import Shape, is_unknown, unknown_dim
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.inference_context import NamedSizes
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 
@@ -27,24 +27,24 @@ def take_baseline(graph: Graph) -> None:
     state = graph.state
     with bulk_work():
         violations = invariants.check_graph(graph)
-        type_state.commit_baseline(state, violations, _values(graph.get_all_nodes()))
+        type_state.record_baseline(state, violations, _values(graph.get_all_nodes()))
 
 
-def commit_types(graph: Graph, *, keep_signature: bool = False) -> None:
+def record_types(graph: Graph, *, keep_signature: bool = False) -> None:
     """Restate the descs that edits have outdated. With `keep_signature`, not those of the model's outputs."""
     state = graph.state
     state.journal.start()
     if state.types.violations is not None and not state.types.pending.has_edits():
-        type_state.commit_violations(state, invariants.check_graph(graph))
+        type_state.record_violations(state, invariants.check_graph(graph))
         return
     found = invariants.check_graph(graph)
     nodes = graph.root().get_all_nodes()
-    values = [value for value in _values(nodes) if value.cached_facts is not value.committed_facts]
+    values = [value for value in _values(nodes) if value.cached_facts is not value.recorded_facts]
     facts = {value: value.cached_facts for value in values}
     # Setting a desc drops facts, so all the new ones are worked out before the first is set.
     if state.dialect.names_values:
         descs = {
-            value: _restated(value.desc, value) for value in values if value.desc and not inference.is_pinned(value)
+            value: _updated(value.desc, value) for value in values if value.desc and not inference.is_pinned(value)
         }
         resized = any(inference.is_pinned(value) for value in graph.root().inputs)
         outputs = [node for node in nodes if node.is_output]
@@ -56,25 +56,25 @@ def commit_types(graph: Graph, *, keep_signature: bool = False) -> None:
         ports = {
             node: _ge_input_descs(node, descs)
             for node in nodes
-            if (node.operands and inference.is_disturbed(node)) or node.role is Role.INPUT
+            if (node.operands and inference.is_outdated(node)) or node.role is Role.INPUT
         }
     for value, desc in descs.items():
         if desc != value.desc:
-            edits.restate(value, desc)
+            edits.update_desc(value, desc)
     for node, port_descs in ports.items():
         if port_descs != node.input_descs:
-            edits.restate_inputs(node, port_descs)
-    type_state.commit(state, found, facts)
+            edits.update_input_descs(node, port_descs)
+    type_state.record_all(state, found, facts)
 
 
 def believe(graph: Graph, sizes: NamedSizes) -> None:
     """Read the names of sizes in this way from now on, and infer all types again. No desc is restated."""
     state = graph.state
-    commit_types(graph)
+    record_types(graph)
     values = _variables(graph)
     type_state.read_sizes(state, sizes, values)
     found = invariants.check_graph(graph)
-    type_state.commit(state, found, {value: value.cached_facts for value in values})
+    type_state.record_all(state, found, {value: value.cached_facts for value in values})
 
 
 @contextmanager
@@ -92,21 +92,21 @@ def _variables(graph: Graph) -> list[Value]:
 
 def state_types(graph: Graph) -> None:
     """Write what inference adds to a GE graph's descs, where GE's own inference had not reached them."""
-    commit_types(graph)
+    record_types(graph)
     if graph.state.dialect.names_values:
         return
     nodes = [node for node in graph.get_all_nodes() if not node.has_device_format and not node.is_stateful]
     for node in nodes:
         for value in node.outputs:
             if value.desc is not None and _adds_to(facts := value.facts(), value.desc):
-                edits.restate(value, _with_facts(value.desc, facts))
+                edits.update_desc(value, _with_facts(value.desc, facts))
         ports = {
             index: _with_facts(desc, taken)
             for index, taken in enumerate(inference.port_facts(node))
             if taken and (desc := node.input_descs.get(index)) and _adds_to(taken, desc)
         }
         if ports:
-            edits.restate_inputs(node, {**node.input_descs, **ports})
+            edits.update_input_descs(node, {**node.input_descs, **ports})
 
 
 def _adds_to(facts: Facts, desc: TensorDesc) -> bool:
@@ -120,9 +120,9 @@ def _values(nodes: list[Node]) -> list[Value]:
     return values + [value for node in nodes for value in node.operands if value is not None and value.producer is None]
 
 
-def _restated(desc: TensorDesc, value: Value) -> TensorDesc:
+def _updated(desc: TensorDesc, value: Value) -> TensorDesc:
     facts = value.cached_facts or UNKNOWN
-    old = value.committed_facts or UNKNOWN
+    old = value.recorded_facts or UNKNOWN
     if facts.shape == old.shape and not other_dtype(facts.dtype, old.dtype):
         return desc
     shape = _keep_names(written_shape(value), desc.shape)
@@ -131,7 +131,7 @@ def _restated(desc: TensorDesc, value: Value) -> TensorDesc:
 
 def written_shape(value: Value) -> Shape | None:
     """A value's inferred shape, in the names that the file has for its inputs' sizes."""
-    return value.graph.state.types.beliefs.sizes.written(value.facts().shape)
+    return value.graph.state.types.inference_context.sizes.written(value.facts().shape)
 
 
 def _keep_names(shape: Shape | None, stated: Shape | None) -> Shape | None:
@@ -166,7 +166,7 @@ def _ge_output_desc(value: Value) -> TensorDesc:
     desc = value.desc
     if desc is None:
         desc = _desc_of_like_operand(value, facts)
-    elif not inference.is_pinned(value) and value.committed_facts is not None and _alike(facts, value.committed_facts):
+    elif not inference.is_pinned(value) and value.recorded_facts is not None and _alike(facts, value.recorded_facts):
         return desc
     return _with_facts(desc, facts)
 

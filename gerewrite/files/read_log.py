@@ -32,35 +32,35 @@ class Reading(NamedTuple):
     owner: Path | None = None
 
 
-_ledgers: ContextVar[tuple[list[Reading], ...]] = ContextVar("ledgers", default=())
+_logs: ContextVar[tuple[list[Reading], ...]] = ContextVar("ledgers", default=())
 
 
 @contextlib.contextmanager
 def recording(earlier: Iterable[Reading] = ()) -> Iterator[list[Reading]]:
     """Collect what the block reads. Nothing that is written within it replaces any of that, or of `earlier`."""
-    ledger = list(earlier)
-    token = _ledgers.set((*_ledgers.get(), ledger))
+    log = list(earlier)
+    token = _logs.set((*_logs.get(), log))
     try:
-        yield ledger
+        yield log
     finally:
-        _ledgers.reset(token)
+        _logs.reset(token)
 
 
 def note(path: Path, use: Use = Use.OTHER, format: str = "", owner: Path | None = None) -> None:
     """Record that a file has been read."""
     reading = Reading(Path(os.path.realpath(path)), use, format, owner and Path(os.path.realpath(owner)))
-    for ledger in _ledgers.get():
-        ledger.append(reading)
+    for log in _logs.get():
+        log.append(reading)
 
 
 def readings() -> list[Reading]:
     """All that the run has read."""
-    return [each for ledger in _ledgers.get() for each in ledger]
+    return [each for log in _logs.get() for each in log]
 
 
 def readings_of(path: Path) -> list[Reading]:
     """Each time that the run has read this file, under whatever name."""
-    if not _ledgers.get() or not path.exists():
+    if not _logs.get() or not path.exists():
         return []
     found = [each for each in readings() if is_same_file(each.path, path)]
     return found or [Reading(file, Use.CODE) for file in _imported(path)]

@@ -129,7 +129,7 @@ def as_it_was(node: Node, attrs: dict[str, Any], input_descs: Mapping[int, Tenso
     past._outputs = tuple(Value(node.graph, past, value.index, value._name) for value in node._outputs)
     for copy, value in zip(past._outputs, node._outputs, strict=True):
         copy._desc = value._desc
-        type_state.record(copy, value._committed or value.facts())
+        type_state.record(copy, value._recorded or value.facts())
     return past
 
 

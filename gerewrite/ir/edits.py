@@ -69,14 +69,14 @@ def set_input_descs(node: Node, descs: Mapping[int, TensorDesc]) -> None:
     node._graph._state.journal.write(events.SetInputDescs(node, node._input_descs, dict(descs)))
 
 
-def restate(value: Value, desc: TensorDesc) -> None:
+def update_desc(value: Value, desc: TensorDesc) -> None:
     """Make an output's desc say what is known already, so that no facts are dropped."""
-    value._graph._state.journal.write(events.RestateDesc(value, value._desc, desc))
+    value._graph._state.journal.write(events.UpdateDesc(value, value._desc, desc))
 
 
-def restate_inputs(node: Node, descs: dict[int, TensorDesc]) -> None:
+def update_input_descs(node: Node, descs: dict[int, TensorDesc]) -> None:
     """The same for the descs of a node's inputs."""
-    node._graph._state.journal.write(events.RestateInputDescs(node, node._input_descs, descs))
+    node._graph._state.journal.write(events.UpdateInputDescs(node, node._input_descs, descs))
 
 
 def set_node_name(node: Node, name: str) -> None:

@@ -171,7 +171,7 @@ class SetInputDescs(Edit["Node", "dict[int, TensorDesc]"]):
         invalidate(node)
 
 
-class RestateDesc(Edit["Value", "TensorDesc | None"]):
+class UpdateDesc(Edit["Value", "TensorDesc | None"]):
     """An output's desc comes to say what is known already, so no facts are dropped."""
 
     __slots__ = ()
@@ -183,7 +183,7 @@ class RestateDesc(Edit["Value", "TensorDesc | None"]):
             _note_change(output._producer)
 
 
-class RestateInputDescs(Edit["Node", "dict[int, TensorDesc]"]):
+class UpdateInputDescs(Edit["Node", "dict[int, TensorDesc]"]):
     """The same for a node's inputs."""
 
     __slots__ = ()

@@ -206,13 +206,13 @@ class Node:
         """The node as a call of `op`, or of whichever portable operator it is, with every attribute filled in."""
         dialect = self._graph._state.dialect
         if op is None:
-            lifted = dialect.lift(self)
+            recognized = dialect.recognize(self)
         else:
             call = dialect.view(self, op)
-            lifted = None if call is None else (op, call)
-        if lifted is None:
+            recognized = None if call is None else (op, call)
+        if recognized is None:
             return None
-        op, call = lifted
+        op, call = recognized
         return Application(op, list(call.inputs), plain(call.attrs))
 
     @property

@@ -66,13 +66,13 @@ class Dialect(Protocol):
     def native_types(self, op: Operator, *, indirect: bool = False) -> Iterable[str]:
         """The node types that can be instances of `op`; with `indirect`, also such as Square for Mul."""
 
-    def lift(self, node: Node) -> tuple[Any, Call] | None:
+    def recognize(self, node: Node) -> tuple[Any, Call] | None:
         """The node as a call of some portable operator, with all required inputs connected."""
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
         """A function of the node and its operands that computes it in portable operators, where it is not just one."""
 
-    def infer_lifted(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts] | None:
+    def infer_recognized(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts] | None:
         """Infer through the portable operator that the node is, if it is one."""
 
     def view(self, node: Node, op: Operator) -> Call | None:

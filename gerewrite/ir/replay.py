@@ -57,14 +57,14 @@ def emit_portable(builder: GraphBuilder, node: Node, values: Counterparts) -> li
     in several, or both. The meaning then has the further outputs, which the operator may lack.
     """
     dialect = node.graph.state.dialect
-    lifted = dialect.lift(node)
+    recognized = dialect.recognize(node)
     needs_further_outputs = any(value.readers for value in node.outputs[1:])
     # The portable RMSNormalization would need a later opset than its parts do.
     prefers_meaning = needs_further_outputs or node.type == "RmsNorm"
-    if (lifted is None or prefers_meaning) and (meaning := dialect.meaning(node)) is not None:
+    if (recognized is None or prefers_meaning) and (meaning := dialect.meaning(node)) is not None:
         results = meaning(node, *counterparts(builder, node.operands, values))
-    elif lifted is not None:
-        op, call = lifted
+    elif recognized is not None:
+        op, call = recognized
         count = op.asking_for(len(node.outputs))
         results = op(*counterparts(builder, call.inputs, values), **{**count, **plain(call.attrs)})
     else:

@@ -23,7 +23,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from gerewrite.ir.beliefs import Beliefs, NamedSizes
+from gerewrite.ir.inference_context import InferenceContext, NamedSizes
 from gerewrite.ir.journal import Edit
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class TypeState:
 
     def __init__(self) -> None:
         self.pending = Pending()
-        self.beliefs = Beliefs()
+        self.inference_context = InferenceContext()
         # Violations that the model arrived with, and so are nobody's fault.
         self.baseline: Sequence[Any] = ()
         # The violations at the last commit; None before the first.
@@ -91,9 +91,9 @@ class TypeState:
 
 def record(value: Value, facts: Facts) -> Facts:
     """Cache what inference has found. Returns the object that is kept."""
-    committed = value._committed
-    if committed is not None and committed.same(facts):
-        facts = committed
+    recorded = value._recorded
+    if recorded is not None and recorded.same(facts):
+        facts = recorded
     value._facts = facts
     return facts
 
@@ -107,7 +107,7 @@ def restore(node: Node) -> None:
     """Give a node that nothing has disturbed its committed facts back."""
     node._fault = node._graph._state.types.faults.get(node)
     for value in node._outputs:
-        value._facts = value._committed
+        value._facts = value._recorded
 
 
 def assume(value: Value, facts: Facts) -> None:
@@ -144,11 +144,11 @@ def invalidate(start: Node) -> None:
                     stack.append(reader)
 
 
-def withdraw(values: Iterable[Value]) -> None:
+def mark_unknown(values: Iterable[Value]) -> None:
     """Stop believing the shape and the elements of these values, and all that followed from them. No undo ends that."""
     for value in values:
         types = value._graph._state.types
-        types.beliefs.withdrawn.add(value)
+        types.inference_context.marked_unknown.add(value)
         types.pending.inherited.clear()
         types.checked = None
         if value._producer is not None:
@@ -158,7 +158,7 @@ def withdraw(values: Iterable[Value]) -> None:
 # Commits
 
 
-class Commit(NamedTuple):
+class TypeRecord(NamedTuple):
     """The type state at one commit. `facts` has the values that differ from the commit before or after."""
 
     pending: Pending
@@ -166,50 +166,50 @@ class Commit(NamedTuple):
     facts: Mapping[Value, Facts | None]
 
 
-class CommitTypes(Edit["ModelState", Commit]):
+class RecordTypes(Edit["ModelState", TypeRecord]):
     """A commit, as an edit, so that undoing a pass brings back the commit before it."""
 
     __slots__ = ()
 
-    def store(self, value: Commit) -> None:
+    def store(self, value: TypeRecord) -> None:
         _adopt(self.subject.types, value)
 
 
-class ReadSizes(Edit["ModelState", tuple[NamedSizes, Commit]]):
+class ReadSizes(Edit["ModelState", tuple[NamedSizes, TypeRecord]]):
     """A new reading of the names of sizes, after which no type is known."""
 
     __slots__ = ()
 
-    def store(self, value: tuple[NamedSizes, Commit]) -> None:
-        sizes, commit = value
-        self.subject.types.beliefs.sizes = sizes
+    def store(self, value: tuple[NamedSizes, TypeRecord]) -> None:
+        sizes, types_record = value
+        self.subject.types.inference_context.sizes = sizes
         self.subject.dialect.forget_types()
-        _adopt(self.subject.types, commit._replace(pending=Pending()))
-        for each in commit.facts:
+        _adopt(self.subject.types, types_record._replace(pending=Pending()))
+        for each in types_record.facts:
             each._facts = None
 
 
-def commit_baseline(state: ModelState, violations: Sequence[Fault], values: Iterable[Value]) -> None:
+def record_baseline(state: ModelState, violations: Sequence[Fault], values: Iterable[Value]) -> None:
     """The first commit, of a graph as it was loaded. It is no edit."""
     state.types.baseline = violations
-    _adopt(state.types, Commit(state.types.pending, violations, {value: value._facts for value in values}))
+    _adopt(state.types, TypeRecord(state.types.pending, violations, {value: value._facts for value in values}))
 
 
-def commit(state: ModelState, violations: Sequence[Fault], facts: Mapping[Value, Facts | None]) -> None:
+def record_all(state: ModelState, violations: Sequence[Fault], facts: Mapping[Value, Facts | None]) -> None:
     """Take these facts and violations as those that later edits are compared with."""
-    state.journal.write(CommitTypes(state, _last_commit(state, facts), Commit(Pending(), violations, facts)))
+    state.journal.write(RecordTypes(state, _last_record(state, facts), TypeRecord(Pending(), violations, facts)))
     remember_check(state, violations)
 
 
-def commit_violations(state: ModelState, violations: Sequence[Fault]) -> None:
+def record_violations(state: ModelState, violations: Sequence[Fault]) -> None:
     """A commit where no type can have changed. Renaming, for one, can still make or mend a violation."""
     state.types.violations = violations
 
 
 def read_sizes(state: ModelState, sizes: NamedSizes, values: Sequence[Value]) -> None:
     """Read the names of sizes in this way from now on. `values` are all the model's, whose facts are dropped."""
-    before = (state.types.beliefs.sizes, _last_commit(state, values))
-    after = (sizes, Commit(Pending(), None, dict.fromkeys(values)))
+    before = (state.types.inference_context.sizes, _last_record(state, values))
+    after = (sizes, TypeRecord(Pending(), None, dict.fromkeys(values)))
     state.journal.write(ReadSizes(state, before, after))
 
 
@@ -218,13 +218,13 @@ def remember_check(state: ModelState, violations: Sequence[Fault]) -> None:
     state.types.checked = (state.journal.revision, violations)
 
 
-def _last_commit(state: ModelState, values: Iterable[Value]) -> Commit:
-    return Commit(state.types.pending, state.types.violations, {value: value._committed for value in values})
+def _last_record(state: ModelState, values: Iterable[Value]) -> TypeRecord:
+    return TypeRecord(state.types.pending, state.types.violations, {value: value._recorded for value in values})
 
 
-def _adopt(types: TypeState, commit: Commit) -> None:
-    types.pending = commit.pending
-    types.violations = commit.violations
-    types.faults = {each.node: each.message for each in commit.violations or () if each.code == "shape"}
-    for value, facts in commit.facts.items():
-        value._committed = facts
+def _adopt(types: TypeState, types_record: TypeRecord) -> None:
+    types.pending = types_record.pending
+    types.violations = types_record.violations
+    types.faults = {each.node: each.message for each in types_record.violations or () if each.code == "shape"}
+    for value, facts in types_record.facts.items():
+        value._recorded = facts

@@ -38,7 +38,7 @@ class Value(Operand):
         "_returns",
         "_desc",
         "_facts",
-        "_committed",
+        "_recorded",
         "_source",
     )
 
@@ -52,7 +52,7 @@ class Value(Operand):
     readers: Field[Collection[tuple[Node, int]]] = inside_field("_uses", "Each node and port that reads it, unsorted.")
     desc: Field[TensorDesc | None] = inside_field("_desc", "The type that the file or a pass states.")
     cached_facts: Field[Facts | None] = inside_field("_facts", "What holds now; None until it is computed.")
-    committed_facts: Field[Facts | None] = inside_field("_committed", "What held when types were last committed.")
+    recorded_facts: Field[Facts | None] = inside_field("_recorded", "What held when types were last committed.")
     source: Field[Any] = inside_field("_source", "The file's own message about it, if any.")
 
     def __init__(self, graph: Graph, producer: Node | None, index: int, name: str = "") -> None:
@@ -65,7 +65,7 @@ class Value(Operand):
         self._returns = 0
         self._desc: TensorDesc | None = None
         self._facts: Facts | None = None
-        self._committed: Facts | None = None
+        self._recorded: Facts | None = None
         self._source: Any = None
 
     @property
@@ -143,7 +143,7 @@ class Value(Operand):
     @property
     def shape(self) -> Shape | None:
         """A tuple of ints and symbols, or None if even the rank is unknown."""
-        if (asked := self._graph._state.types.beliefs.asked) is not None:
+        if (asked := self._graph._state.types.inference_context.asked) is not None:
             asked[self] = True
         return (self._facts or self.facts()).shape
 
@@ -154,7 +154,7 @@ class Value(Operand):
     @property
     def rank(self) -> int | None:
         """The number of dims, or None if unknown."""
-        if (asked := self._graph._state.types.beliefs.asked) is not None:
+        if (asked := self._graph._state.types.inference_context.asked) is not None:
             asked.setdefault(self, False)
         shape = (self._facts or self.facts()).shape
         return None if shape is None else len(shape)
@@ -163,7 +163,7 @@ class Value(Operand):
     def elements(self) -> tuple[Dim | None, ...] | None:
         """The flat elements of a small integer or bool tensor, such as a shape, as far as they can be inferred."""
         elements = (self._facts or self.facts()).data
-        if elements is not None and (asked := self._graph._state.types.beliefs.asked) is not None:
+        if elements is not None and (asked := self._graph._state.types.inference_context.asked) is not None:
             asked[self] = True
         return elements
 

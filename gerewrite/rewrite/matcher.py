@@ -372,7 +372,7 @@ def _is_implied(op: Operator, key: str, node: Node, call: Call) -> bool:
     """Whether an attribute that has no default here may be left out of a pattern all the same."""
     if isinstance(op, Portable):
         return key == "kernel_shape"
-    twin = node.graph.state.dialect.lift(node)
+    twin = node.graph.state.dialect.recognize(node)
     if twin is None or key not in twin[0].defaults:
         return key in node.graph.state.dialect.required(node)
     default = twin[0].default(key, twin[1].inputs)

@@ -194,7 +194,9 @@ def _ruling_out(verdict: Verdict) -> list[str]:
     }
     sizes = (pair for leaf, feed in drawn.items() for pair in zip(leaf.facts().shape or (), feed.shape, strict=False))
     if empty := [dim for dim, size in sizes if not size]:
-        return without_repeats(bounds_for_positive(empty), verdict.leaves[0].graph.state.types.beliefs.sizes.own)
+        return without_repeats(
+            bounds_for_positive(empty), verdict.leaves[0].graph.state.types.inference_context.sizes.own
+        )
     floats = (feed for feed in drawn.values() if isinstance(feed, np.ndarray) and is_float(feed.dtype))
     return [] if all(np.isfinite(array).all() for array in floats) else ["finite"]
 
@@ -216,7 +218,7 @@ def caveats_of(verdicts: Sequence[Verdict], asked: Mapping[Value, bool], setting
     if not asked and not verdicts:
         return _NO_CAVEATS
     is_proved = bool(verdicts) and all(verdict.is_proved for verdict in verdicts)
-    return Caveats(settings.trace.premises(asked, verdicts), is_proved)
+    return Caveats(settings.trace.preconditions(asked, verdicts), is_proved)
 
 
 def _named(culprit: Pass, site: object = None) -> str:

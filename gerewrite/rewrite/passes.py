@@ -176,7 +176,7 @@ class Context:
 
     def assumes(self, word: str) -> bool:
         """Whether the user has assumed `"nonempty"`, `"matching"`, `"finite"` or `"names"`."""
-        return word in self._graph.state.types.beliefs.words
+        return word in self._graph.state.types.inference_context.words
 
     def remark(self, text: str, nodes: Iterable[Node] = ()) -> None:
         """Add a line to the pass's report, with the nodes that it is about. A pass that is undone leaves none."""

@@ -90,24 +90,24 @@ class Trace:
     def watch(self, graph: Graph) -> dict[Value, bool]:
         """Start collecting the values whose types a pass asks about, if it could matter. `unwatch` ends that."""
         asked: dict[Value, bool] = {}
-        if self.reliance is not None and (self.reliance.has_premises or self.reliance.own):
-            graph.state.types.beliefs.asked = asked
+        if self.reliance is not None and (self.reliance.has_preconditions or self.reliance.own):
+            graph.state.types.inference_context.asked = asked
         return asked
 
     def unwatch(self, graph: Graph) -> None:
         """Stop collecting."""
-        graph.state.types.beliefs.asked = None
+        graph.state.types.inference_context.asked = None
 
-    def premises(self, asked: Mapping[Value, bool], verdicts: Iterable[Verdict]) -> list[str]:
+    def preconditions(self, asked: Mapping[Value, bool], verdicts: Iterable[Verdict]) -> list[str]:
         """What a step relies on, given what its pass has asked about, and what its checks have drawn."""
-        if self.reliance is None or not self.reliance.has_premises:
+        if self.reliance is None or not self.reliance.has_preconditions:
             return []
         looks = {value: Look.SIZES if saw_sizes else Look.RANK for value, saw_sizes in asked.items()}
         for verdict in verdicts:
             looks |= dict.fromkeys(verdict.leaves, Look.SIZES)
-        return self.reliance.premises(looks)
+        return self.reliance.preconditions(looks)
 
     def hand_on(self, old: Value, new: Value) -> None:
         """A new value inherits what is known of an old one, and with that its premises."""
-        if self.reliance is not None and self.reliance.has_premises:
+        if self.reliance is not None and self.reliance.has_preconditions:
             self.reliance.hand_on(old, new)

@@ -6,9 +6,9 @@ import math
 
 from gerewrite.analysis.inference import is_opaque
 from gerewrite.ir import order
-from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Facts, facts_of
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.inference_context import NamedSizes
 from gerewrite.ir.node import Role
 from gerewrite.rewrite.report import ModelCheck
 

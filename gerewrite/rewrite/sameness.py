@@ -75,11 +75,11 @@ def why_not_literal(wanted: Any, value: Value, node: Node, siblings: Sequence[Va
         return "is not a constant"
     expected = np.asarray(wanted)
     shape = value.shape
-    lifted = node.graph.state.dialect.lift(node)
+    recognized = node.graph.state.dialect.recognize(node)
     if expected.ndim:
         if shape != expected.shape:
             return f"has the shape {list(shape or ())}"
-    elif shape and lifted and lifted[0].elementwise:
+    elif shape and recognized and recognized[0].elementwise:
         if _broadcasts(value, [each for each in siblings if each is not None]):
             return f"has the shape {list(shape)}, which may broadcast the other operand"
     # The shape of indices, or of a list of sizes, is part of what they mean.

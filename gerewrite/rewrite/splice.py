@@ -68,8 +68,8 @@ def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
             continue
         before, after = old.facts(), new.facts()
         if before is after or not conflicts(before, after):
-            if old in (withdrawn := new.graph.state.types.beliefs.withdrawn) and not new.is_const:
-                withdrawn.add(new)
+            if old in (marked_unknown := new.graph.state.types.inference_context.marked_unknown) and not new.is_const:
+                marked_unknown.add(new)
                 after = before
             type_state.inherit(new, before, before if before.same(after) else sharpen(before, after))
             if new.desc is None and not new.is_const:

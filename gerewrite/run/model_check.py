@@ -17,9 +17,9 @@ from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import EvaluationError, GerewriteError, ModelCheckError, PassError, plural
 from gerewrite.ir import type_state
-from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.inference_context import NamedSizes
 from gerewrite.rewrite.pass_frame import UNCHECKED, Settings, listed
 from gerewrite.rewrite.records import Attempt, Step
 from gerewrite.rewrite.report import ModelCheck
@@ -145,10 +145,10 @@ class StretchCheck:
             go_to(position)
         return Culprit(step, position, dataclasses.replace(findings[first], inputs=finding.inputs))
 
-    def withdraw_refuted(self, finding: Finding) -> bool:
+    def mark_refuted_unknown(self, finding: Finding) -> bool:
         """With the graph as it was before the stretch: withdraw what these inputs refute, and say if there is any."""
         refuted = self._original.refuted(finding.inputs)
-        type_state.withdraw(refuted)
+        type_state.mark_unknown(refuted)
         return bool(refuted)
 
     def error(self, culprit: Culprit) -> PassError:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gerewrite.analysis import assumptions
 from gerewrite.analysis.samples import fitted
-from gerewrite.editing.preconditions import Premises
+from gerewrite.editing.preconditions import Preconditions
 from gerewrite.editing.stale import correct_stated_shapes, tell_sizes_apart
 from gerewrite.errors import PassError, UsageError
 from gerewrite.ir.graph import Graph
@@ -70,8 +70,8 @@ class Supervisor:
         self._settings = settings
         self._records = records
         self._samples = [fitted(sample, graph) for sample in settings.samples]
-        self._premises = Premises(graph, settings.assume, self._samples)
-        self._are_premises_outdated = False
+        self._preconditions = Preconditions(graph, settings.assume, self._samples)
+        self._are_preconditions_outdated = False
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Run them in order."""
@@ -80,23 +80,23 @@ class Supervisor:
             if may_change:
                 # What the model enforces may change with each of them.
                 for task in stretch:
-                    with self._under_premises():
+                    with self._under_preconditions():
                         task.run()
             elif any(task.effect is Effect.KEEPS_VALUES for task in stretch):
-                with self._under_premises(keeps_values=True):
+                with self._under_preconditions(keeps_values=True):
                     self._run_checked(stretch)
             else:
                 _run_all(stretch)
 
     @contextmanager
-    def _under_premises(self, *, keeps_values: bool = False) -> Iterator[None]:
+    def _under_preconditions(self, *, keeps_values: bool = False) -> Iterator[None]:
         graph = self._graph
         earlier = self._records.rewrites()
-        if self._are_premises_outdated:
-            self._premises = Premises(graph, assumptions.still_about(graph, self._settings.assume))
-        self._are_premises_outdated = True
+        if self._are_preconditions_outdated:
+            self._preconditions = Preconditions(graph, assumptions.still_about(graph, self._settings.assume))
+        self._are_preconditions_outdated = True
         try:
-            with self._premises.in_force() as reliance:
+            with self._preconditions.in_force() as reliance:
                 self._settings.trace = Trace(reliance)
                 yield
                 if self._records.rewrites():
@@ -132,7 +132,7 @@ class Supervisor:
         except UsageError as error:
             self.outcomes.append(ModelCheck("unverified", f"the model's inputs have been changed; {error}"))
             return None
-        check = StretchCheck(self._graph, settings, samples, self._premises.assumed, self._records.announce)
+        check = StretchCheck(self._graph, settings, samples, self._preconditions.assumed, self._records.announce)
         if check.outcome is not None:
             self.outcomes.append(check.outcome)
             return None
@@ -162,7 +162,7 @@ class Supervisor:
             journal.rollback(start)
             restore_records()
             undone.append((culprit.step, check.error(culprit)))
-            was_misled = check.withdraw_refuted(finding)
+            was_misled = check.mark_refuted_unknown(finding)
             item = culprit.step.item
             site = culprit.step.site
             offences = sum(step.item is item for step, _ in undone)

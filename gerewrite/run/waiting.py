@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from gerewrite.analysis import assumptions
 from gerewrite.analysis.samples import fitted
-from gerewrite.editing.preconditions import Premises
+from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
@@ -78,7 +78,7 @@ def _tried(
     with bulk_work(), graph.state.journal.trying():
         try:
             samples = [fitted(sample, graph) for sample in settings.samples]
-            with Premises(graph, settings.assume, samples).in_force():
+            with Preconditions(graph, settings.assume, samples).in_force():
                 run_rules(graph, list(zip(rules, reports, strict=True)), context, settings)
         except UsageError:
             # The assumptions contradict the user's own, or a sample.

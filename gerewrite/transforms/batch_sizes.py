@@ -50,10 +50,10 @@ def find_sites(graph: Graph, inputs: Sequence[Value], old: int, *, with_guesses:
 
     `with_guesses` adds the sizes that start with `old`, where nothing that has the batch is there to confirm it.
     """
-    type_records.commit_types(graph)
+    type_records.record_types(graph)
     with graph.state.journal.trying():
         _set_batch(inputs, old)
-        type_records.commit_types(graph)
+        type_records.record_types(graph)
         nodes = list(_running_order(graph))
         before = {value: value.facts() for node in nodes for value in node.outputs}
         finder = _Finder(before, old, _PROBE if old % _PROBE else _PROBE + 4, with_guesses)

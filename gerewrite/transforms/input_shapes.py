@@ -180,7 +180,7 @@ def resize(
     with checked_edit(graph) as edit:
         old_sizes = inference.free_sizes(graph)
         if names:
-            _restate_names(graph, names)
+            _update_names(graph, names)
         for value, shape in shapes.items():
             value.shape = shape
         adjust()
@@ -189,7 +189,7 @@ def resize(
             raise InvariantError(f"the model cannot follow {asked}: {invariants.describe(found)}{advice}")
 
 
-def _restate_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:
+def _update_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:
     """Where inference cannot tell a size, the file's name for it stays, and so must be the new one."""
 
     def renamed(desc: TensorDesc) -> TensorDesc:
@@ -200,10 +200,10 @@ def _restate_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:
     for node in graph.get_all_nodes():
         descs = {port: renamed(desc) for port, desc in node.input_descs.items()}
         if descs != node.input_descs:
-            edits.restate_inputs(node, descs)
+            edits.update_input_descs(node, descs)
         for value in node.outputs:
             if value not in inputs and value.desc is not None and (desc := renamed(value.desc)) is not value.desc:
-                edits.restate(value, desc)
+                edits.update_desc(value, desc)
 
 
 def _fixed_sizes(graph: Graph, new: set[Dim]) -> Iterator[Violation]:
@@ -212,7 +212,7 @@ def _fixed_sizes(graph: Graph, new: set[Dim]) -> Iterator[Violation]:
         return
     for node in graph.get_direct_nodes():
         with algebra.recording() as demands, contextlib.suppress(Mismatch):
-            if node.operands and inference.is_disturbed(node):
+            if node.operands and inference.is_outdated(node):
                 graph.state.dialect.infer(node, inference.port_facts(node))
         for left, right, *_ in demands:
             for size, number in ((left, right), (right, left)):

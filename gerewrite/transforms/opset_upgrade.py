@@ -47,7 +47,7 @@ def upgrade(
         )
     if opset == dialect.opset:
         return
-    type_records.commit_types(graph)
+    type_records.record_types(graph)
     old = dialect.opset
     whole = _WholeModel(graph, verify, samples)
     with graph.transaction():
@@ -141,7 +141,7 @@ def _inline(graph: Graph, dialect: OnnxDialect, keys: Sequence[function_calls.Ke
     del header.functions[:]
     header.functions.extend(function for key, function in dialect.functions.items() if key not in keys)
     set_header(graph, header)
-    type_records.commit_types(graph, keep_signature=True)
+    type_records.record_types(graph, keep_signature=True)
 
 
 def _must_change(node: Node, old: int, new: int) -> bool:

@@ -45,7 +45,7 @@ def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> b
     keys = function_calls.with_callers(dialect, lambda function: any(map(is_wanted, calls.nodes_within(function))))
     if not keys:
         return False
-    type_records.commit_types(graph)
+    type_records.record_types(graph)
     for key in keys:
         function_calls.inline_calls(graph, dialect, key)
         for entry in dialect.functions[key].opset_import:
@@ -53,7 +53,7 @@ def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> b
     used = {(node.domain, node.type, node.overload) for node in graph.get_all_nodes()}
     with edited_header(graph) as header:
         calls.drop_uncalled(header, used.union(dialect.spare_functions).difference(keys))
-    type_records.commit_types(graph, keep_signature=True)
+    type_records.record_types(graph, keep_signature=True)
     return True
 
 

@@ -18,7 +18,7 @@ from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.splice import Pairs
 from gerewrite.verify import regions
-from gerewrite.verify.exporting import Lowered, UnverifiableError, lower
+from gerewrite.verify.exporting import Exported, UnverifiableError, export
 from gerewrite.verify.sides import Side
 from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import Verdict
@@ -85,7 +85,7 @@ class LoneNode:
         numbers |= {twin: numbers[value] for twin, value in originals.items()}
         stated = [leaf.facts()._replace(dtype=self._dtype_of(leaf)) for leaf in leaves]
         try:
-            after = Side(lower(new, numbers, stated))
+            after = Side(export(new, numbers, stated))
         except UnverifiableError as error:
             return Verdict(unverified=str(error))
 
@@ -98,7 +98,7 @@ class LoneNode:
                     for number, (leaf, each) in enumerate(zip(leaves, guess, strict=True))
                 ]
                 try:
-                    before = Side(_with_ranks_as(stated, lower(old, numbers, facts)))
+                    before = Side(_with_ranks_as(stated, export(old, numbers, facts)))
                     verdict = Trial(before, after, numbers, facts).run(given)
                 except (UnverifiableError, KeyError) as error:
                     verdict = Verdict(unverified=str(error))
@@ -149,13 +149,13 @@ def _with_ranks_guessed(stated: Sequence[Facts]) -> list[list[list[Facts]]]:
     return by_rank
 
 
-def _with_ranks_as(stated: Sequence[Facts], lowered: Lowered) -> Lowered:
+def _with_ranks_as(stated: Sequence[Facts], exported: Exported) -> Exported:
     """A runtime is not told of a guessed rank, so that it loads the node as it does in the model."""
     unranked = {f"leaf{number}" for number, facts in enumerate(stated) if facts.shape is None}
-    for info in lowered.model.graph.input:
+    for info in exported.model.graph.input:
         if info.name in unranked:
             info.type.tensor_type.ClearField("shape")
-    return lowered
+    return exported
 
 
 def _with_ranks(known: Sequence[Facts], ranks: dict[int, int]) -> list[Facts]:

@@ -86,7 +86,7 @@ class Hoisted:
             if node.role is Role.INPUT or (value.dtype is None and known.dtype is not None):
                 edits.set_desc(value, (value.desc or TensorDesc()).replace(dtype=known.dtype, shape=known.shape))
             elif original.desc is not None:
-                edits.restate(value, original.desc)
+                edits.update_desc(value, original.desc)
         return copy.outputs
 
     def value(self, value: Value) -> Value:

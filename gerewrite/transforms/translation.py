@@ -120,7 +120,7 @@ class _Translator:
             self._note(node, ascend_types.ignored_attributes(node))
         elif node.graph.dialect == "onnx" and not node.domain:
             results = onnx_importer.build(
-                builder, node, dialect.lift(node), lambda inputs: counterparts(builder, inputs, values), self.graph
+                builder, node, dialect.recognize(node), lambda inputs: counterparts(builder, inputs, values), self.graph
             )
             self._note(node, onnx_importer.caveat(node))
         elif node.graph.dialect == "ge" and node.type == "If" and not node.domain:

@@ -44,7 +44,7 @@ class UnverifiableError(Exception):
 
 
 @dataclass
-class Lowered:
+class Exported:
     """A region as ONNX. Leaf k is the input `leaf<k>`, unless it is a constant that is built in."""
 
     graph: Graph
@@ -82,13 +82,13 @@ class Draft(NamedTuple):
     is_native: bool
 
 
-def lower(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Lowered:
+def export(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Exported:
     """`numbers` has each leaf's number, and `facts` the type to give the leaf of each number."""
     return finish(draft(region, numbers, facts))
 
 
 def draft(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Draft:
-    """The first half of `lower`."""
+    """The first half of `export`."""
     dialect = region.outputs[0].graph.state.dialect
     failure = None
     for scratch in [dialect.scratch()] if dialect.name == "onnx" else map(_blank, _GE_OPSETS):
@@ -105,7 +105,7 @@ def draft(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) 
     raise UnverifiableError(f"it cannot be written as ONNX: {failure}")
 
 
-def finish(drafted: Draft) -> Lowered:
+def finish(drafted: Draft) -> Exported:
     """The second half, which edits the draft's graph."""
     try:
         return _finish(drafted)
@@ -122,7 +122,7 @@ def can_run(node: Node) -> bool:
         return False
     if (custom := dialect.custom_operator(node)) is not None:
         return bool(custom.has_body or custom.numpy)
-    return dialect.name == "onnx" or dialect.lift(node) is not None or dialect.meaning(node) is not None
+    return dialect.name == "onnx" or dialect.recognize(node) is not None or dialect.meaning(node) is not None
 
 
 def _blank(opset: int) -> OnnxDialect:
@@ -221,7 +221,7 @@ def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequ
     return builder.node("If", [condition], branches, len(node.outputs)).outputs
 
 
-def _finish(drafted: Draft) -> Lowered:
+def _finish(drafted: Draft) -> Exported:
     graph = drafted.graph
     dialect: Any = graph.state.dialect
     held = _hoist_weights(graph)
@@ -257,7 +257,7 @@ def _finish(drafted: Draft) -> Lowered:
         )
     needed = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = max(needed, min(model.ir_version, 10))
-    return Lowered(
+    return Exported(
         graph=graph,
         model=model,
         leaves=drafted.leaves,

@@ -10,7 +10,7 @@ import onnx
 
 from gerewrite.ir.dims import Dim, Symbol, substitute
 from gerewrite.ir.value import Value
-from gerewrite.verify.exporting import Lowered
+from gerewrite.verify.exporting import Exported
 from gerewrite.verify.process import RunError
 from gerewrite.verify.runtime import runtimes
 from gerewrite.verify.runtime.mapped import Feed, in_memory
@@ -20,41 +20,41 @@ from gerewrite.verify.worker import Limits
 _LIMITS = Limits(seconds=120)
 
 
-def refuted(lowered: Lowered, inputs: Mapping[int, Feed]) -> list[Value]:
+def refuted(exported: Exported, inputs: Mapping[int, Feed]) -> list[Value]:
     """The values whose inferred shape or elements are wrong on these inputs, while their operands' are right."""
     sizes: dict[Symbol, int] = {}
-    for leaf, number in lowered.leaves.items():
+    for leaf, number in exported.leaves.items():
         if number in inputs:
             facts = leaf.facts()
             _agree(facts.shape, inputs[number].shape, sizes)
             if facts.data is not None:
                 _agree(facts.data, in_memory(inputs[number]).ravel().tolist(), sizes)
     wrong: dict[Value, None] = {}
-    for value, shape, elements in _observed(lowered, inputs):
+    for value, shape, elements in _observed(exported, inputs):
         facts = value.facts()
         if not (_agree(facts.shape, shape, sizes) and (elements is None or _agree(facts.data, elements, sizes))):
             wrong[value] = None
     return [value for value in wrong if not any(operand in wrong for operand in value.live_producer().inputs)]
 
 
-def _observed(lowered: Lowered, inputs: Mapping[int, Feed]) -> list[tuple[Value, list[int], list[int] | None]]:
+def _observed(exported: Exported, inputs: Mapping[int, Feed]) -> list[tuple[Value, list[int], list[int] | None]]:
     """Each value of which inference knows something, with its shape in a run, and its elements if those are tracked."""
     values = [
         value
-        for value in lowered.names
+        for value in exported.names
         if value.producer and not value.producer.is_removed and value.readers and value.facts().shape is not None
     ]
     model = onnx.ModelProto()
-    model.CopyFrom(lowered.model)
+    model.CopyFrom(exported.model)
     del model.graph.output[:]
     for number, value in enumerate(values):
         for reader in ("Shape", "Identity") if value.facts().data is not None else ("Shape",):
             name = f"observed/{number}/{reader}"
-            model.graph.node.add(op_type=reader, input=[lowered.names[value]], output=[name])
+            model.graph.node.add(op_type=reader, input=[exported.names[value]], output=[name])
             model.graph.output.add(name=name)
-    side = Side(dataclasses.replace(lowered, model=model))
+    side = Side(dataclasses.replace(exported, model=model))
     with contextlib.suppress(RunError):
-        side.load(in_onnxruntime=bool(runtimes.onnxruntime()) and lowered.suits_onnxruntime)
+        side.load(in_onnxruntime=bool(runtimes.onnxruntime()) and exported.suits_onnxruntime)
         feeds = {f"leaf{number}": feed for number, feed in inputs.items()}
         results = (result.ravel().tolist() for result in side.run(feeds, _LIMITS))
         return [(value, next(results), None if value.facts().data is None else next(results)) for value in values]

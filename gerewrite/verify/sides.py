@@ -12,7 +12,7 @@ import numpy as np
 
 from gerewrite.ir.desc import Array, DType, is_float
 from gerewrite.verify import tolerance
-from gerewrite.verify.exporting import Lowered, UnverifiableError, widened
+from gerewrite.verify.exporting import Exported, UnverifiableError, widened
 from gerewrite.verify.inputs.sampler import is_narrow_integer
 from gerewrite.verify.process import RunError
 from gerewrite.verify.runtime import half_precision, runtimes
@@ -47,28 +47,28 @@ class Nudging(NamedTuple):
 class Side:
     """One lowered region. It keeps what it has loaded, so that it can be held against several others."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self.lowered = lowered
-        self._held = {name: feed for name, tensor in lowered.held.items() if (feed := feed_of(tensor)) is not None}
+    def __init__(self, exported: Exported) -> None:
+        self.exported = exported
+        self._held = {name: feed for name, tensor in exported.held.items() if (feed := feed_of(tensor)) is not None}
         self._runners: dict[bool, Runner] = {}
         self._in_onnxruntime = True
         self._wide: dict[tuple[DType, bool], Runner | None] = {}
 
     def load(self, *, in_onnxruntime: bool, threads: int = 1, true_float16: bool = False) -> None:
         """Choose the runtime. Raises `RunError`. With `true_float16`, each float16 result is rounded as on a device."""
-        lowered = self.lowered
+        exported = self.exported
         if in_onnxruntime not in self._runners:
             if in_onnxruntime:
-                halves = half_precision.computed_in_float16(lowered.graph) if true_float16 else ()
-                model = half_precision.rounding_each(lowered.model, halves)
+                halves = half_precision.computed_in_float16(exported.graph) if true_float16 else ()
+                model = half_precision.rounding_each(exported.model, halves)
                 self._runners[True] = runtimes.in_onnxruntime(model, threads=threads)
             else:
-                self._runners[False] = runtimes.in_reference(lowered.model, lowered.numpy_ops)
+                self._runners[False] = runtimes.in_reference(exported.model, exported.numpy_ops)
         self._in_onnxruntime = in_onnxruntime
 
     def run(self, feeds: Feeds, limits: Limits) -> list[Array]:
         """Raises `RunError`."""
-        if lacking := {info.name for info in self.lowered.model.graph.input} - feeds.keys() - self._held.keys():
+        if lacking := {info.name for info in self.exported.model.graph.input} - feeds.keys() - self._held.keys():
             raise RunError(f"{min(lacking)} has no value")
         (outcome,) = self.run_each([feeds], limits)
         if isinstance(outcome, RunError):
@@ -97,25 +97,25 @@ class Side:
 
     def run_unrounded(self, feeds: Feeds, limits: Limits) -> list[Array] | None:
         """The results where float16 is computed in float32, as onnxruntime does; None if there is nothing to gain."""
-        if not self._in_onnxruntime or not half_precision.computed_in_float16(self.lowered.graph):
+        if not self._in_onnxruntime or not half_precision.computed_in_float16(self.exported.graph):
             return None
         (outcome,) = self._unrounded([{**feeds, **self._held}], limits)
         return None if isinstance(outcome, RunError) else outcome
 
     @functools.cached_property
     def _unrounded(self) -> Runner:
-        return runtimes.in_onnxruntime(self.lowered.model, threads=0)
+        return runtimes.in_onnxruntime(self.exported.model, threads=0)
 
     def _load_in(self, dtype: DType, kept: Collection[str], may_use_reference: bool) -> Runner | None:
-        lowered = self.lowered
-        if lowered.opaque or (model := widened(lowered.model, kept, dtype)) is None:
+        exported = self.exported
+        if exported.opaque or (model := widened(exported.model, kept, dtype)) is None:
             return None
         with contextlib.suppress(RunError):
-            if runtimes.onnxruntime() and not lowered.numpy_ops:
+            if runtimes.onnxruntime() and not exported.numpy_ops:
                 return runtimes.in_onnxruntime(model)
         with contextlib.suppress(RunError):
             if may_use_reference:
-                return runtimes.in_reference(model, lowered.numpy_ops)
+                return runtimes.in_reference(model, exported.numpy_ops)
         return None
 
 
@@ -124,7 +124,7 @@ def load_both(old: Side, new: Side, *, reference: bool, threads: int) -> None:
 
     Raises `UnloadableError` if the fault is the replacement's, and `UnverifiableError` if it is nobody's.
     """
-    both, cause = (old.lowered, new.lowered), "onnxruntime is not installed"
+    both, cause = (old.exported, new.exported), "onnxruntime is not installed"
     if not reference and runtimes.onnxruntime() and all(each.suits_onnxruntime for each in both):
         for side in (old, new):
             try:
@@ -132,7 +132,7 @@ def load_both(old: Side, new: Side, *, reference: bool, threads: int) -> None:
             except RunError as error:
                 cause = str(error)
                 # A GE graph will never run in onnxruntime, and another build may know an operator that this one lacks.
-                if side is new and new.lowered.is_native and _are_known(new.lowered.opaque):
+                if side is new and new.exported.is_native and _are_known(new.exported.opaque):
                     raise UnloadableError(cause) from None
                 break
         else:
@@ -176,7 +176,7 @@ def evidence(old: Side, new: Side, feeds: Feeds, nudging: Nudging, limits: Limit
 
     def new_in_float64() -> list[Array] | None:
         # What a replacement loses by turning to float16 is its own doing, and float64 would hide it.
-        had_halves, has_halves = (half_precision.computed_in_float16(side.lowered.graph) for side in (old, new))
+        had_halves, has_halves = (half_precision.computed_in_float16(side.exported.graph) for side in (old, new))
         return None if has_halves and not had_halves else new.run_in(_FLOAT64, feeds, nudging.kept, limits)
 
     return Evidence(

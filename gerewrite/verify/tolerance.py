@@ -23,7 +23,7 @@ Results: TypeAlias = Sequence[Array]
 # A whole model gets this many times the ulps of a region, and this many times the margin on its noise.
 _WHOLE_MODEL_ULPS, _WHOLE_MODEL_MARGIN = 16, 4
 # Elements that differ by this share of their size are not called equal, however noisy the original is.
-_SWAMPED = 0.05
+_LOST_IN_NOISE = 0.05
 # One nudged run moves an element too little, by luck, about one time in ten. A few leave next to none unexcused.
 _FEW_RUNS, _MANY_RUNS = 6, 24
 # So many elements of a result, or one in a hundred, may have been that unlucky several times in a row.
@@ -245,16 +245,16 @@ def flipped_zero(index: int, old: Array, new: Array) -> Gap | None:
     return Gap(index, element, old[element], new[element])
 
 
-def is_swamped(old: Array, new: Array, standard: Standard) -> bool:
+def is_lost_in_noise(old: Array, new: Array, standard: Standard) -> bool:
     """For results that `judge` has let pass: whether they are so far apart that the noise would hide any fault."""
     differs = old != new
     if not _is_inexact(old.dtype):
-        return bool(np.count_nonzero(differs) > _SWAMPED * old.size)
+        return bool(np.count_nonzero(differs) > _LOST_IN_NOISE * old.size)
     with np.errstate(all="ignore"):
         before, after = _computable(old[differs]), _computable(new[differs])
         is_finite = np.isfinite(before) & np.isfinite(after)
         eps = max(standard.eps, epsilon([old.dtype]))
-        share = max(_SWAMPED, 100 * eps) + 10 * standard.tolerance
+        share = max(_LOST_IN_NOISE, 100 * eps) + 10 * standard.tolerance
         is_far = abs(before - after) > share * abs(before) + eps**0.5 + 10 * standard.tolerance
     return bool(np.count_nonzero(is_far & is_finite) > np.count_nonzero(is_finite) / 2)
 

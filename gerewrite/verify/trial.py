@@ -14,9 +14,9 @@ from gerewrite.ir.desc import Array, Facts, is_float
 from gerewrite.ir.dims import format_dim, format_shape
 from gerewrite.ir.value import Value
 from gerewrite.verify import sides
-from gerewrite.verify.exporting import UnverifiableError, lower
+from gerewrite.verify.exporting import UnverifiableError, export
 from gerewrite.verify.inputs import plans, sampler
-from gerewrite.verify.inputs.boundaries import Landmarks
+from gerewrite.verify.inputs.boundaries import Boundaries
 from gerewrite.verify.inputs.plans import Coverage, Draw, Plan
 from gerewrite.verify.inputs.sizes import Sizes
 from gerewrite.verify.process import CrashError, RunError, StallError
@@ -24,7 +24,7 @@ from gerewrite.verify.regions import Region
 from gerewrite.verify.runtime.mapped import Feed, Feeds
 from gerewrite.verify.runtime.runtimes import Outcome
 from gerewrite.verify.sides import Nudging, Side, UnloadableError
-from gerewrite.verify.tolerance import Gap, Standard, epsilon, flipped_zero, is_swamped, judge
+from gerewrite.verify.tolerance import Gap, Standard, epsilon, flipped_zero, is_lost_in_noise, judge
 from gerewrite.verify.verdict import Fault, Verdict
 from gerewrite.verify.worker import Limits
 
@@ -84,18 +84,18 @@ class Trial:
         signed_zeros: bool = False,
         makes_scores: bool = False,
     ) -> None:
-        self.old = old if isinstance(old, Side) else Side(lower(old, numbers, facts))
-        self.new = new if isinstance(new, Side) else Side(lower(new, numbers, facts))
-        before = self.old.lowered
+        self.old = old if isinstance(old, Side) else Side(export(old, numbers, facts))
+        self.new = new if isinstance(new, Side) else Side(export(new, numbers, facts))
+        before = self.old.exported
         weights = {number for leaf, number in numbers.items() if leaf.is_const and is_float(facts[number].dtype)}
-        self.plan = Plan(before, self.new.lowered, facts, weights, finite=finite)
+        self.plan = Plan(before, self.new.exported, facts, weights, finite=finite)
         self._weight_names = {f"leaf{number}" for number in weights}
         self._decisive = len(before.model.graph.output) if decisive is None else decisive
         self._is_whole = is_whole
         self._finite = finite
         self._signed_zeros = signed_zeros
         self._makes_scores = makes_scores
-        self._has_loop = before.has_loop or self.new.lowered.has_loop
+        self._has_loop = before.has_loop or self.new.exported.has_loop
         dtypes = [np.dtype(facts[number].dtype) for number in before.leaves.values()]
         if self.plan.needs.has_float_attributes:
             dtypes.append(np.dtype(np.float32))
@@ -130,14 +130,14 @@ class Trial:
         rng = np.random.default_rng(seed)
         batches = self._drawn_runs(given, rng, tolerance, suggested, coverage)
         # Without an input or a size to vary, there is nothing that one run has not shown.
-        is_exhaustive = not self.plan.chooser.atoms and not self.plan.read(given) and not self.old.lowered.has_random
+        is_exhaustive = not self.plan.chooser.atoms and not self.plan.read(given) and not self.old.exported.has_random
         needs_a_result = coverage > Coverage.NONE
         verdict = self._verdict(batches, given, tolerance, needs_a_result=needs_a_result, is_exhaustive=is_exhaustive)
         return dataclasses.replace(verdict, is_proved=is_exhaustive and verdict.is_exact and verdict.runs > 0)
 
     def has_steps(self, given: Mapping[int, Feed]) -> bool:
         """Whether either side has an operator that jumps or bends."""
-        return self._landmarks(given).has_steps
+        return self._boundaries(given).has_steps
 
     def run_on(self, inputs: Mapping[int, Feed], tolerance: float = 0.0, *, are_drawn: bool = False) -> Verdict:
         """Compare on these values of all the leaves: a user's own, or some that `run` has drawn."""
@@ -217,7 +217,7 @@ class Trial:
                 gap = flipped_zero(index, old, new)
             if gap is not None:
                 gaps.append(gap)
-            elif (self._is_whole or run.draw.kind.is_given) and is_swamped(old, new, standard):
+            elif (self._is_whole or run.draw.kind.is_given) and is_lost_in_noise(old, new, standard):
                 self._doubt = "the results are far apart, but so are the original's own once its numbers move by an ulp"
         if gaps:
             varying = self._varying(run, _REPEATS_FOR_A_FAULT)
@@ -242,7 +242,7 @@ class Trial:
     def _varying(self, run: _Run, repeats: int) -> set[int]:
         """The outputs that the original itself does not repeat. A random operator may be idle, as with no noise."""
         varying: set[int] = set()
-        for _ in range(repeats if self.old.lowered.has_random else 0):
+        for _ in range(repeats if self.old.exported.has_random else 0):
             try:
                 again = self.old.run(run.feeds, run.limits)
             except RunError as error:
@@ -308,20 +308,20 @@ class Trial:
         draws += plan.other_sizes(sizes)
         draws += plan.through_rows(given, sizes)
         draws += plan.along_long_axes(sizes)
-        landmarks = self._landmarks(given)
+        boundaries = self._boundaries(given)
         if coverage is Coverage.ALL:
-            draws += plan.masks(given, sizes, landmarks)
+            draws += plan.masks(given, sizes, boundaries)
             draws += plan.masked_scores(given, sizes) if self._makes_scores and not approximate else ()
-            draws += plan.masks_beyond_bounds(given, sizes, landmarks)
-            draws += plan.directed(given, sizes, landmarks, approximate=approximate)
-        at_bounds, unreached = plan.around_bounds(sizes, landmarks.bounds)
+            draws += plan.masks_beyond_bounds(given, sizes, boundaries)
+            draws += plan.directed(given, sizes, boundaries, approximate=approximate)
+        at_bounds, unreached = plan.around_bounds(sizes, boundaries.bounds)
         if unreached is not None:
             self._doubt = f"only one side has a bound of {unreached.number:,} on a size, too large to run"
         others = [*at_bounds, *plan.even_and_odd(sizes), *plan.at_extents(sizes), *plan.through_tables(sizes)]
         return [*draws, *{frozenset(draw.sizes.items()): draw for draw in others}.values()]
 
-    def _landmarks(self, given: Mapping[int, Feed]) -> Landmarks:
-        return Landmarks(self.old.lowered.graph, self.new.lowered.graph, given, finite=self._finite)
+    def _boundaries(self, given: Mapping[int, Feed]) -> Boundaries:
+        return Boundaries(self.old.exported.graph, self.new.exported.graph, given, finite=self._finite)
 
     def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[_Run, bool]:
         """Find sizes at which the original runs and shows something, and whether it needs small integers."""
@@ -398,7 +398,7 @@ class Trial:
             reason=reason,
             draw=run.draw,
             sizes=run.draw.sizes,
-            sides=(self.old.lowered, self.new.lowered),
+            sides=(self.old.exported, self.new.exported),
         )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Symbol
 from gerewrite.ir.value import Value
-from gerewrite.verify.exporting import Lowered
+from gerewrite.verify.exporting import Exported
 from gerewrite.verify.inputs.plans import Draw
 from gerewrite.verify.runtime.mapped import Feed
 from gerewrite.verify.tolerance import Gap
@@ -53,7 +53,7 @@ class Verdict:
     reason: str | None = None
     draw: Draw | None = None
     sizes: Mapping[Symbol, int] = field(default_factory=dict)
-    sides: tuple[Lowered, Lowered] | None = None
+    sides: tuple[Exported, Exported] | None = None
 
     @property
     def is_equal(self) -> bool:

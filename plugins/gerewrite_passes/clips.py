@@ -71,11 +71,11 @@ def _bounded_twice(x: Value, floor: Value, ceiling: Value, a: Value | None = Non
     def clipped(y: Value) -> Value:
         return one_of(named("clip", op.Clip(y, a, b)), named("relu", op.Relu(y)))
 
-    raised, lowered = op.Max(x, floor), op.Min(x, ceiling)
+    raised, exported = op.Max(x, floor), op.Min(x, ceiling)
     return one_of(
         op.Min(named("inner", one_of(raised, clipped(x))), ceiling),
-        op.Max(named("inner", one_of(lowered, clipped(x))), floor),
-        clipped(named("inner", one_of(raised, lowered))),
+        op.Max(named("inner", one_of(exported, clipped(x))), floor),
+        clipped(named("inner", one_of(raised, exported))),
     )
 
 

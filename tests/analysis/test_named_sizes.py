@@ -8,7 +8,7 @@ import pytest
 
 import gerewrite
 from gerewrite import UsageError, decline, graph_pass, op, require, require_finite, require_positive, rule
-from gerewrite.editing.preconditions import Premises
+from gerewrite.editing.preconditions import Preconditions
 from helpers import build, model_of, ops, run
 
 
@@ -18,11 +18,11 @@ def ones(*shape):
 
 def sizes_of(model, *assume):
     """The dynamic dims of the inputs, as passes see them."""
-    return [str(dim) for dim in Premises(model.graph, assume).sizes.dims.values()]
+    return [str(dim) for dim in Preconditions(model.graph, assume).sizes.dims.values()]
 
 
 def least_of(model, *assume):
-    return [gerewrite.ir.dims.lower_bound(dim) for dim in Premises(model.graph, assume).sizes.dims.values()]
+    return [gerewrite.ir.dims.lower_bound(dim) for dim in Preconditions(model.graph, assume).sizes.dims.values()]
 
 
 DIFFERENCE = "g (float[N,2] a, float[{},2] b) => (int64[2] y) {{ p = Shape(a)  q = Shape(b)  y = Sub(q, p) }}"

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import gerewrite
-from gerewrite.dialects.onnx import native_shapes, witness
+from gerewrite.dialects.onnx import native_shapes, standard_inference
 from gerewrite.ir.dims import format_shape, is_unknown, substitute
 from gerewrite.ops import OPERATORS
 from helpers import parse
@@ -76,7 +76,7 @@ def compare(type, seeds, runtime, opsets):
 
 def test_every_operator_whose_shape_is_stated_has_a_case():
     portable = OPERATORS.keys() - {"Const", "Data", "Linear"}
-    assert portable | witness.TRUSTED | native_shapes.SHAPES.keys() <= CASES.keys()
+    assert portable | standard_inference.TRUSTED | native_shapes.SHAPES.keys() <= CASES.keys()
 
 
 @pytest.mark.parametrize("type", sorted(CASES))

@@ -83,8 +83,8 @@ def test_original_wraps():
 def test_masked_elements_do_not_hide_that_the_rest_is_swamped():
     old = np.float32([*[-1e9] * 90, *range(1, 11)])
     standard = Standard(sampler.GIVEN, EPS)
-    assert tolerance.is_swamped(old, np.where(old > 0, -old, old), standard)
-    assert not tolerance.is_swamped(old, np.where(old > 0, old * 1.001, old), standard)
+    assert tolerance.is_lost_in_noise(old, np.where(old > 0, -old, old), standard)
+    assert not tolerance.is_lost_in_noise(old, np.where(old > 0, old * 1.001, old), standard)
 
 
 def masking(count, fill):

@@ -112,7 +112,7 @@ class GeDialect(TableDialect):
             return True
         # A loaded prototype does not say whether its operator draws random numbers, prints, or talks to other devices.
         is_unknown = known_prototype_of(node) is None or self.is_opaque(node)
-        return is_unknown and not self.lift(node)
+        return is_unknown and not self.recognize(node)
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
         if _goes_through_plain(node):
@@ -140,7 +140,7 @@ class GeDialect(TableDialect):
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.domain or self.is_opaque(node):
-            results = self.infer_lifted(node, inputs) or ()
+            results = self.infer_recognized(node, inputs) or ()
         elif node.type == "TransData":
             results = [facts._replace(format=formats_of(node)[1]) for facts in self.infer_by_meaning(node, inputs)]
         elif node.subgraphs or node.has_device_format or any(f and f.format not in PLAIN_FORMATS for f in inputs):
@@ -151,7 +151,7 @@ class GeDialect(TableDialect):
         else:
             results = (
                 self.infer_by_meaning(node, inputs)
-                or self.infer_lifted(node, inputs)
+                or self.infer_recognized(node, inputs)
                 or meanings.infer_in_any_format(node, inputs)
             )
         return [facts._replace(format=facts.format or _format(node, inputs, facts)) for facts in results]

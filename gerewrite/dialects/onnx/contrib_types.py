@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite.dialects.onnx.disputes import is_window_disputed
+from gerewrite.dialects.onnx.ambiguities import is_window_ambiguous
 from gerewrite.dialects.onnx.native_shapes import Attrs, shape_like
 from gerewrite.ir.desc import UNKNOWN, Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
@@ -180,7 +180,7 @@ def _quantized_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 @_types("FusedConv", f"{_WINDOW} activation activation_params group")
 def _fused_conv(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     window = {name: value for name, value in attrs.items() if not name.startswith("activation")}
-    shape = None if is_window_disputed(window) else shape_like("Conv", window, inputs.at(0), inputs.at(1), None)
+    shape = None if is_window_ambiguous(window) else shape_like("Conv", window, inputs.at(0), inputs.at(1), None)
     return [Facts(inputs.at(0).dtype, shape)]
 
 
@@ -298,7 +298,7 @@ def _quantized_global_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 def _quantized_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     window = {name: value for name, value in attrs.items() if name != "channels_last"}
-    if attrs.get("channels_last") or attrs.get("ceil_mode") or is_window_disputed(window):
+    if attrs.get("channels_last") or attrs.get("ceil_mode") or is_window_ambiguous(window):
         return [Facts(x.dtype, None if x.shape is None else unknown_shape(len(x.shape)))]
     return [Facts(x.dtype, shape_like("AveragePool", window, x))]
 

@@ -174,7 +174,9 @@ class OnnxDialect(TableDialect):
         if node.type == "Dropout" and len(node.operands) > 2 and (training := node.operands[2]) is not None:
             return training.const is None or bool(training.const.any())
         is_unknown = self.schema(node) is None or self.is_opaque(node)
-        return natives.is_always_random(node.type) or (is_unknown and not self.lift(node) and not self.meaning(node))
+        return natives.is_always_random(node.type) or (
+            is_unknown and not self.recognize(node) and not self.meaning(node)
+        )
 
     def _is_random(self, function: onnx.FunctionProto) -> bool:
         """Whether a function, or one that it calls, has an operator that draws random numbers."""
@@ -196,7 +198,7 @@ class OnnxDialect(TableDialect):
         key = _plain_key(node, inputs)
         if key is not None and (known := self._plain_results.get(key)) is not None and not is_recording():
             return known
-        results = self.infer_lifted(node, inputs) or inference.infer(self, node, inputs)
+        results = self.infer_recognized(node, inputs) or inference.infer(self, node, inputs)
         if key is not None and results:
             # A size that is new and unknown belongs to this one node.
             given = {dim for facts in inputs if facts for dim in facts.shape or ()}

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from gerewrite.dialects.onnx import attributes
+from gerewrite.dialects.onnx.standard_inference import Aliases
 from gerewrite.dialects.onnx.tensors import write_type
-from gerewrite.dialects.onnx.witness import Aliases
 from gerewrite.errors import ReadError, SpellingError
 from gerewrite.ir import type_state
 from gerewrite.ir.desc import Facts

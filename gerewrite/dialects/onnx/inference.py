@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gerewrite.dialects import blame
-from gerewrite.dialects.onnx import contrib_types, function_bodies, witness
-from gerewrite.dialects.onnx.disputes import has_odd_flag
+from gerewrite.dialects.onnx import contrib_types, function_bodies, standard_inference
+from gerewrite.dialects.onnx.ambiguities import has_odd_flag
 from gerewrite.dialects.onnx.native_shapes import SHAPES
 from gerewrite.dialects.onnx.schemas import Schema
 from gerewrite.ir.desc import UNKNOWN, DType, Facts, other_dtype
@@ -39,7 +39,7 @@ def infer(dialect: OnnxDialect, node: Node, inputs: Sequence[Facts | None]) -> S
         return ()
     try:
         if node.domain or node.type not in SHAPES:
-            return witness.testify(dialect, node, schema, inputs)
+            return standard_inference.infer_types(dialect, node, schema, inputs)
         shapes = SHAPES[node.type](node, {**schema.defaults, **node.frozen_attrs()}, *inputs)
         return [Facts(_output_dtype(schema, index, inputs), shape) for index, shape in enumerate(shapes)]
     except Exception as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gerewrite.dialects.onnx.disputes import are_odd_axes, is_window_disputed
+from gerewrite.dialects.onnx.ambiguities import are_odd_axes, is_window_ambiguous
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ir.node import Node
@@ -51,7 +51,7 @@ def _only_the_rank(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) ->
 @_shapes("MaxPool AveragePool LpPool")
 def _pool(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
     shape = None
-    if not is_window_disputed(attrs):
+    if not is_window_ambiguous(attrs):
         shape = shape_like("MaxPool", attrs, x)
     elif x.shape is not None:
         shape = (*x.shape[:2], *(unknown_dim() for _ in x.shape[2:]))
@@ -60,7 +60,7 @@ def _pool(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
 
 @_shapes("ConvInteger")
 def _conv_integer(node: Node, attrs: Attrs, x: Facts, w: Facts, *others: Facts | None) -> list[Shape | None]:
-    return [_same_rank(x) if is_window_disputed(attrs) else shape_like("Conv", attrs, x, w, None)]
+    return [_same_rank(x) if is_window_ambiguous(attrs) else shape_like("Conv", attrs, x, w, None)]
 
 
 @_shapes("QLinearConv")

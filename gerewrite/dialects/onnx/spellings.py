@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.onnx import contrib, disputes, natives, schemas
+from gerewrite.dialects.onnx import ambiguities, contrib, natives, schemas
 from gerewrite.dialects.onnx.tensors import DTYPES, code_of
 from gerewrite.dialects.table import Table, constant_ints, reads_undeclared_output, split_parts
 from gerewrite.errors import SpellingError
@@ -75,7 +75,7 @@ def _read(op: Portable, node: Node) -> Call | None:
             attrs[port.name] = None if inputs[index] is None else freeze(held)
             inputs = inputs[:index]
     call = Call(inputs, attrs)
-    return None if disputes.is_disputed(op, call) else call
+    return None if ambiguities.is_ambiguous(op, call) else call
 
 
 def _is_lost(op: Portable, schema: schemas.Schema, key: str, value: object) -> bool:

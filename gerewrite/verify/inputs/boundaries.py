@@ -56,7 +56,7 @@ class Bound(NamedTuple):
     atoms: tuple[Symbol, ...]
 
 
-class Landmarks:
+class Boundaries:
     """Of two lowered regions. `given` has the values of the constant leaves, by number.
 
     With `finite`, no score is as low as a fill that stands for -inf.

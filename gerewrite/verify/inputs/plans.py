@@ -14,9 +14,9 @@ import numpy as np
 from gerewrite.ir.desc import Array, DType, Facts, is_float
 from gerewrite.ir.dims import MAX_ELEMENTS, Dim, Shape, substitute
 from gerewrite.ir.node import Node
-from gerewrite.verify.exporting import Lowered
+from gerewrite.verify.exporting import Exported
 from gerewrite.verify.inputs import sampler
-from gerewrite.verify.inputs.boundaries import Bound, Landmarks, additive_masks, around
+from gerewrite.verify.inputs.boundaries import Bound, Boundaries, additive_masks, around
 from gerewrite.verify.inputs.extents import Extents
 from gerewrite.verify.inputs.needs import Needs
 from gerewrite.verify.inputs.sampler import Kind
@@ -87,7 +87,9 @@ class Plan:
     With `finite`, no leaf but a mask is drawn with a NaN or an infinity in it.
     """
 
-    def __init__(self, old: Lowered, new: Lowered, facts: Sequence[Facts], weights: set[int], *, finite: bool) -> None:
+    def __init__(
+        self, old: Exported, new: Exported, facts: Sequence[Facts], weights: set[int], *, finite: bool
+    ) -> None:
         self.facts = facts
         self.weights = weights
         self._changes_weights = bool(weights & (set(old.leaves.values()) ^ set(new.leaves.values())))
@@ -150,7 +152,7 @@ class Plan:
         for _ in range(min(math.ceil(_ENOUGH / max(produced, 1)), _MAX_DRAWS) - 1):
             yield from (Draw(kind, sizes) for kind in (sampler.ORDINARY, *kinds) if kind is not sampler.ZERO)
 
-    def masks(self, given: Mapping[int, Feed], sizes: Sizes, landmarks: Landmarks) -> Iterator[Draw]:
+    def masks(self, given: Mapping[int, Feed], sizes: Sizes, boundaries: Boundaries) -> Iterator[Draw]:
         """Each leaf that may be a mask, wholly set, wholly clear and with one clear row, beside ordinary others."""
         counts = self.needs.bounds.keys() | self.needs.sizes
         free = [number for number in self.read(given) if f"leaf{number}" not in counts]
@@ -159,7 +161,7 @@ class Plan:
         for number in (*bools, *integers)[:_MAX_MASKED]:
             mixed = sampler.MASKED if number in bools else sampler.BINARY
             yield from (Draw(kind, sizes, number) for kind in (sampler.ALL_FALSE, sampler.ALL_TRUE, mixed))
-        additive = [number for number in free if f"leaf{number}" in landmarks.additive_masks - self._weight_names()]
+        additive = [number for number in free if f"leaf{number}" in boundaries.additive_masks - self._weight_names()]
         yield from (Draw(sampler.MASKED_FINITELY, sizes, number) for number in additive[:_MAX_MASKED])
 
     def masked_scores(self, given: Mapping[int, Feed], sizes: Sizes) -> Iterator[Draw]:
@@ -168,15 +170,15 @@ class Plan:
         if floats and self.needs.is_elementwise:
             yield from (Draw(sampler.AT_THE_LEAST, sizes, number) for number in (*floats[:_MAX_MASKED], None))
 
-    def masks_beyond_bounds(self, given: Mapping[int, Feed], sizes: Sizes, landmarks: Landmarks) -> Iterator[Draw]:
+    def masks_beyond_bounds(self, given: Mapping[int, Feed], sizes: Sizes, boundaries: Boundaries) -> Iterator[Draw]:
         """The masks again, at sizes just past each bound. There a window and a padding first hide the same key."""
-        for bound in (*landmarks.bounds[:_MAX_BOUNDS], *landmarks.shared_bounds[:_MAX_SHARED_BOUNDS]):
+        for bound in (*boundaries.bounds[:_MAX_BOUNDS], *boundaries.shared_bounds[:_MAX_SHARED_BOUNDS]):
             for beyond in self.chooser.with_each_at(sizes, bound.atoms, bound.number + 2):
                 if self.work(beyond) + self.elements(beyond) <= BIG:
-                    yield from self.masks(given, beyond, landmarks)
+                    yield from self.masks(given, beyond, boundaries)
 
     def directed(
-        self, given: Mapping[int, Feed], sizes: Sizes, landmarks: Landmarks, *, approximate: bool
+        self, given: Mapping[int, Feed], sizes: Sizes, boundaries: Boundaries, *, approximate: bool
     ) -> list[Draw]:
         """Samples at each value where an operator jumps or bends, and around it: one leaf at a time, then all."""
         draws: list[Draw] = []
@@ -189,7 +191,7 @@ class Plan:
             if name in self.needs.sizes:
                 limit = _MAX_DIRECTED_SIZE
             room = max(self.elements(sizes, [number]), 1)
-            for target in landmarks.values.get(name, ()):
+            for target in boundaries.values.get(name, ()):
                 found = around(target, dtype) if abs(target) <= limit else None
                 if found is None:
                     continue

@@ -10,12 +10,12 @@ from gerewrite.analysis.assumptions import words_in
 from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.analysis.signature import Signature
-from gerewrite.editing.preconditions import Premises
+from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import UsageError, suggest
-from gerewrite.ir.beliefs import NamedSizes
 from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.dims import Dim, Shape, Symbol, replace_atoms
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.inference_context import NamedSizes
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
 from gerewrite.verify.exporting import UnverifiableError
@@ -59,7 +59,7 @@ def compare_models(
         return mismatch
     samples = [fitted(Sample(each.label, {**inputs, **each.arrays}), a, shapes) for each in samples]
     with a.state.journal.trying():
-        assumed = Premises(a, assume, samples).assumed
+        assumed = Preconditions(a, assume, samples).assumed
     types = _input_types(a, b, assumed, {**shapes, **_shapes_of(inputs)})
     inputs = {name: array.astype(first[name].dtype, copy=False) for name, array in inputs.items()}
     try:

@@ -9,7 +9,7 @@ from gerewrite.ir.desc import Array, Facts, facts_of
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 from gerewrite.verify import refutation, regions
-from gerewrite.verify.exporting import UnverifiableError, lower
+from gerewrite.verify.exporting import UnverifiableError, export
 from gerewrite.verify.inputs.sizes import Claim
 from gerewrite.verify.regions import Region
 from gerewrite.verify.runtime.mapped import Feed, feed_of, in_memory
@@ -89,14 +89,18 @@ class Original:
         self._inputs = inputs
         self._is_light = is_light
         self._leaves = Leaves()
-        self._side = self._lowered(outputs, self._leaves)
+        self._side = self._exported(outputs, self._leaves)
 
     def against(self, outputs: Sequence[Value], decisive: int | None = None, *, finite: bool = False) -> Rival:
         """Load the model that computes these values beside it. With `finite`, only masks are drawn with infinities."""
         leaves = self._leaves.copy()
-        side = self._lowered(outputs, leaves)
+        side = self._exported(outputs, leaves)
         lacking = [
-            {leaf.name for leaf, number in each.lowered.leaves.items() if leaf.is_const and number not in leaves.stored}
+            {
+                leaf.name
+                for leaf, number in each.exported.leaves.items()
+                if leaf.is_const and number not in leaves.stored
+            }
             for each in (self._side, side)
         ]
         if not self._is_light and lacking[0] != lacking[1]:
@@ -110,17 +114,17 @@ class Original:
 
     def refuted(self, inputs: Mapping[str, Array]) -> list[Value]:
         """The values that inference has wrong on these inputs. The graph must be as it was."""
-        return refutation.refuted(self._side.lowered, self._leaves.with_arrays(inputs))
+        return refutation.refuted(self._side.exported, self._leaves.with_arrays(inputs))
 
-    def _lowered(self, outputs: Sequence[Value], leaves: Leaves) -> Side:
+    def _exported(self, outputs: Sequence[Value], leaves: Leaves) -> Side:
         region = regions.collect(outputs, lambda node: True)
         leaves.add(region, self._inputs)
         for leaf in region.leaves:
             if leaves.facts[leaves.numbers[leaf]].dtype is None:
                 raise UnverifiableError(f"{leaf.name!r} is not a tensor of known dtype")
-        lowered = lower(region, leaves.numbers, leaves.facts)
-        lowered.demands[:0] = _claims_of_names(region, leaves)
-        return Side(lowered)
+        exported = export(region, leaves.numbers, leaves.facts)
+        exported.demands[:0] = _claims_of_names(region, leaves)
+        return Side(exported)
 
 
 def _claims_of_names(region: Region, leaves: Leaves) -> list[Claim]:

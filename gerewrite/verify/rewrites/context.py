@@ -88,5 +88,5 @@ def _all_behind(leaf: Value) -> set[Node]:
 
 
 def _name_of(node: Node) -> str:
-    lifted = node.graph.state.dialect.lift(node)
-    return str(lifted[0].name) if lifted else node.type
+    recognized = node.graph.state.dialect.recognize(node)
+    return str(recognized[0].name) if recognized else node.type

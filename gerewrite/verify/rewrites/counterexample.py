@@ -83,10 +83,10 @@ def replay_files(verdict: Verdict, names: Mapping[int, str]) -> dict[str, bytes]
     return files
 
 
-def _standing_alone(lowered: onnx.ModelProto, feeds: Mapping[str, Feed], free: Mapping[str, str]) -> onnx.ModelProto:
+def _standing_alone(exported: onnx.ModelProto, feeds: Mapping[str, Feed], free: Mapping[str, str]) -> onnx.ModelProto:
     """A lowered model with its constants in it, and with the same inputs and outputs as the other side has."""
     model = onnx.ModelProto()
-    model.CopyFrom(lowered)
+    model.CopyFrom(exported)
     graph = model.graph
     read = [info.name for info in graph.input]
     del graph.input[:]

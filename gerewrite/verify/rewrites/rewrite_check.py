@@ -17,7 +17,7 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify import refutation, regions
-from gerewrite.verify.exporting import UnverifiableError, can_run, lower
+from gerewrite.verify.exporting import UnverifiableError, can_run, export
 from gerewrite.verify.inputs.sizes import atoms_of
 from gerewrite.verify.regions import Region
 from gerewrite.verify.rewrites import context
@@ -104,7 +104,7 @@ class Checker:
             if is_more_telling or (may_be_an_artefact and verdict.never_runs):
                 best, guilty = verdict, site
         if best.different and best.inputs:
-            _withdraw_refuted(guilty.old, best)
+            _mark_refuted_unknown(guilty.old, best)
         return best
 
     def _widened(
@@ -271,7 +271,7 @@ def _is_aimed(verdict: Verdict) -> bool:
     return _is_rare(verdict) or any(size > _USUAL_SIZE for size in verdict.sizes.values())
 
 
-def _withdraw_refuted(old: Region, verdict: Verdict) -> None:
+def _mark_refuted_unknown(old: Region, verdict: Verdict) -> None:
     """The rewrite may have acted on a wrong inference. No other pass may then go on believing it."""
     numbers = {leaf: number for number, leaf in enumerate(verdict.leaves)}
     facts = [
@@ -279,7 +279,7 @@ def _withdraw_refuted(old: Region, verdict: Verdict) -> None:
         for leaf, number in numbers.items()
     ]
     with contextlib.suppress(UnverifiableError):
-        type_state.withdraw(refutation.refuted(lower(old, numbers, facts), verdict.inputs))
+        type_state.mark_unknown(refutation.refuted(export(old, numbers, facts), verdict.inputs))
 
 
 def _rank_beyond_axes(site: Site) -> int:
@@ -332,8 +332,8 @@ def _worth_including(old: Region, new: Region, *, is_stuck: bool) -> list[Node]:
         if node is None or not can_run(node):
             continue
         variables = [value for value in order.reads(node) if not value.is_const]
-        lifted = node.graph.state.dialect.lift(node)
-        name = lifted[0].name if lifted else node.type
+        recognized = node.graph.state.dialect.recognize(node)
+        name = recognized[0].name if recognized else node.type
         adds_no_vector = name in ("Add", "Sub", "Sum") and not any(map(regions.is_weight, order.reads(node)))
         # Widening through an operator that confines nothing would only hide a difference: after a MatMul and
         # a bias, no input is small enough to show a wrong epsilon.

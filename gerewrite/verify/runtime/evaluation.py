@@ -14,7 +14,7 @@ from gerewrite.ir.model import Model
 from gerewrite.ir.node import Role
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
-from gerewrite.verify.exporting import Lowered, UnverifiableError, lower
+from gerewrite.verify.exporting import Exported, UnverifiableError, export
 from gerewrite.verify.models.whole import default_of
 from gerewrite.verify.process import CrashError, RunError
 from gerewrite.verify.runtime import foldable, runtimes
@@ -51,15 +51,15 @@ def evaluate(
         feeds[f"leaf{number}"] = feed
         facts.append(leaf.facts() if leaf.is_const and leaf not in given else Facts(feed.dtype, feed.shape))
     try:
-        lowered = lower(region, {leaf: number for number, leaf in enumerate(region.leaves)}, facts)
-        return _run_strictly(lowered, feeds) if strict else _run(lowered, feeds)
+        exported = export(region, {leaf: number for number, leaf in enumerate(region.leaves)}, facts)
+        return _run_strictly(exported, feeds) if strict else _run(exported, feeds)
     except (UnverifiableError, RunError) as error:
         raise EvaluationError(f"cannot evaluate {outputs[0].name!r}: {error}") from None
 
 
-def _run(lowered: Lowered, feeds: Feeds) -> list[Array]:
-    side = Side(lowered)
-    if runtimes.onnxruntime() and lowered.suits_onnxruntime:
+def _run(exported: Exported, feeds: Feeds) -> list[Array]:
+    side = Side(exported)
+    if runtimes.onnxruntime() and exported.suits_onnxruntime:
         try:
             side.load(in_onnxruntime=True, true_float16=True)
             return side.run(feeds, Limits())
@@ -71,29 +71,29 @@ def _run(lowered: Lowered, feeds: Feeds) -> list[Array]:
     return side.run(feeds, Limits())
 
 
-def _run_strictly(lowered: Lowered, feeds: Feeds) -> list[Array]:
+def _run_strictly(exported: Exported, feeds: Feeds) -> list[Array]:
     """What onnxruntime loads, it decides. Only an operator written in NumPy has no other runtime than the reference."""
-    side, limits = Side(lowered), _STRICT_WITH_LOOP if lowered.has_loop else _STRICT
-    if runtimes.onnxruntime() and lowered.suits_onnxruntime:
+    side, limits = Side(exported), _STRICT_WITH_LOOP if exported.has_loop else _STRICT
+    if runtimes.onnxruntime() and exported.suits_onnxruntime:
         try:
             side.load(in_onnxruntime=True)
         except RunError:
             pass
         else:
             return side.run(feeds, limits)
-    if lowered.has_loop:
+    if exported.has_loop:
         raise UnverifiableError("without onnxruntime, a Loop is not run")
-    return _run_where_certain(lowered, feeds, limits)
+    return _run_where_certain(exported, feeds, limits)
 
 
-def _run_where_certain(lowered: Lowered, feeds: Feeds, limits: Limits) -> list[Array]:
+def _run_where_certain(exported: Exported, feeds: Feeds, limits: Limits) -> list[Array]:
     """Run in the reference evaluator, and look at what each node took and gave."""
-    nodes = [node for node in lowered.graph.get_direct_nodes() if node.role is Role.OP]
+    nodes = [node for node in exported.graph.get_direct_nodes() if node.role is Role.OP]
     inner = [value for node in nodes for value in node.outputs if value.name]
-    count = len(lowered.model.graph.output)
+    count = len(exported.model.graph.output)
     for value in inner:
-        lowered.model.graph.output.add(name=value.name)
-    side = Side(lowered)
+        exported.model.graph.output.add(name=value.name)
+    side = Side(exported)
     side.load(in_onnxruntime=False)
     results = side.run(feeds, limits)
     computed = dict(zip(inner, results[count:], strict=True))
@@ -110,7 +110,7 @@ def _run_where_certain(lowered: Lowered, feeds: Feeds, limits: Limits) -> list[A
         return found
 
     for node in nodes:
-        if node.type not in lowered.numpy_ops:
+        if node.type not in exported.numpy_ops:
             why = node.type if node.domain else foldable.why_uncertain(node, arrays(node.inputs), arrays(node.outputs))
             if why:
                 raise UnverifiableError(f"onnxruntime does not run it, and runtimes may differ on {why}")

@@ -216,9 +216,9 @@ def any_of(truths: Iterable[Truth]) -> Truth:
     return open_ones[0] if open_ones else False
 
 
-def implies(premise: Truth, conclusion: Truth) -> Truth:
+def implies(precondition: Truth, conclusion: Truth) -> Truth:
     """If, then."""
-    return True if conclusion is True else any_of([negation(premise), conclusion])
+    return True if conclusion is True else any_of([negation(precondition), conclusion])
 
 
 def either(condition: Truth, then: Truth, otherwise: Truth) -> Truth:

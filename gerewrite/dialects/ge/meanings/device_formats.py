@@ -69,8 +69,8 @@ def _plain_operand(node: Node, port: int, depth: int = _MAX_BEHIND) -> tuple[str
     if source.type == "TransData":
         order, _ = formats_of(source)
         return (order, first.shape) if order in PLAIN_FORMATS and first.shape is not None else None
-    lifted = source.graph.state.dialect.lift(source)
-    if lifted is not None and lifted[0].elementwise:
+    recognized = source.graph.state.dialect.recognize(source)
+    if recognized is not None and recognized[0].elementwise:
         return _plain_operand(source, 0, depth - 1) if first.shape == value.shape else None
     tiling = ThroughPlain(source).outputs[value.index]
     return tiling and (tiling.order, tiling.shape)

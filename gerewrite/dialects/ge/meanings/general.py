@@ -30,10 +30,10 @@ def infer_in_any_format(node: Node, inputs: Sequence[Facts | None]) -> Sequence[
     if node.subgraphs:
         return _returned(node)
     first = next(iter(inputs), None) or UNKNOWN
-    lifted = node.graph.state.dialect.lift(node)
-    if lifted and lifted[0].elementwise and len({facts.format for facts in inputs if facts}) == 1:
+    recognized = node.graph.state.dialect.recognize(node)
+    if recognized and recognized[0].elementwise and len({facts.format for facts in inputs if facts}) == 1:
         try:
-            return node.graph.state.dialect.infer_lifted(node, inputs) or ()
+            return node.graph.state.dialect.infer_recognized(node, inputs) or ()
         except Mismatch:
             return ()
     if node.type == "FileConstant":

@@ -29,7 +29,7 @@ Translate = Callable[[Graph, Graph, dict[Value, Value]], list[Value]]
 
 
 def build(
-    b: GraphBuilder, node: Node, lifted: tuple[Any, Call] | None, operands: Operands, translate: Translate
+    b: GraphBuilder, node: Node, recognized: tuple[Any, Call] | None, operands: Operands, translate: Translate
 ) -> Any:
     """The results of a standard ONNX node; None to leave it to the portable spelling."""
     stored, opset, type = node.frozen_attrs(), node.graph.opset or 0, node.type
@@ -37,7 +37,7 @@ def build(
         return _branches(b, node, operands, translate)
     if type == "Dropout" and not node.is_stateful:
         return op.Identity(operands(node.operands[:1])[0])
-    if type == "LayerNormalization" and lifted is None:
+    if type == "LayerNormalization" and recognized is None:
         x, scale, bias = operands([*node.operands, None][:3])
         epsilon = stored.get("epsilon", 1e-5)
         y, mean, variance = op.LayerNormalization(
@@ -50,7 +50,7 @@ def build(
         return op.ScatterElements(*operands(node.operands), axis=stored.get("axis", 0))
     if type in ("QuantizeLinear", "DequantizeLinear"):
         return _linear_quantisation(node, *operands([*node.operands, None][:3]))
-    return None if lifted is None else _portable(b, node, lifted[1], operands)
+    return None if recognized is None else _portable(b, node, recognized[1], operands)
 
 
 def _portable(b: GraphBuilder, node: Node, call: Call, operands: Operands) -> Any:

@@ -62,7 +62,7 @@ class Aliases:
         return dim if isinstance(dim, int) else self._original.get(dim) or unknown_dim()
 
 
-def testify(dialect: OnnxDialect, node: Node, schema: Schema, inputs: Sequence[Facts | None]) -> list[Facts]:
+def infer_types(dialect: OnnxDialect, node: Node, schema: Schema, inputs: Sequence[Facts | None]) -> list[Facts]:
     """What can be believed of ONNX's account of a well-formed node's outputs. May raise `Mismatch`."""
     is_trusted = not node.domain and node.type in TRUSTED
     aliases = Aliases(inputs)

@@ -22,11 +22,11 @@ _FLAGS = frozenset(
 _PER_AXIS = ("dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides")
 
 
-def is_disputed(op: Portable, call: Call) -> bool:
+def is_ambiguous(op: Portable, call: Call) -> bool:
     """Whether a node that reads as this call has no certain meaning."""
     if has_odd_flag(call.attrs) or not op.allows(call.attrs):
         return True
-    return op.name in _DISPUTES and _DISPUTES[op.name](call)
+    return op.name in _AMBIGUITIES and _AMBIGUITIES[op.name](call)
 
 
 def has_odd_flag(attrs: Mapping[str, Any]) -> bool:
@@ -34,7 +34,7 @@ def has_odd_flag(attrs: Mapping[str, Any]) -> bool:
     return any(attrs[name] not in (None, 0, 1) for name in _FLAGS.intersection(attrs))
 
 
-def is_window_disputed(attrs: Mapping[str, Any]) -> bool:
+def is_window_ambiguous(attrs: Mapping[str, Any]) -> bool:
     """For a convolution or a pool. The runtime works out automatic padding without dilations or `ceil_mode`."""
     # It also takes an empty list for the default.
     if any(attrs.get(name) == [] for name in _PER_AXIS):
@@ -96,10 +96,10 @@ def _is_odd_attention(call: Call) -> bool:
     return at_most(mask.shape[-1] + 1, cached + k.shape[-2])
 
 
-_DISPUTES: dict[str, Callable[[Call], bool]] = {
+_AMBIGUITIES: dict[str, Callable[[Call], bool]] = {
     "Attention": _is_odd_attention,
-    **dict.fromkeys(("Conv", "MaxPool", "AveragePool"), lambda call: is_window_disputed(call.attrs)),
-    "ConvTranspose": lambda call: is_window_disputed(call.attrs) or _may_need_negative_padding(call),
+    **dict.fromkeys(("Conv", "MaxPool", "AveragePool"), lambda call: is_window_ambiguous(call.attrs)),
+    "ConvTranspose": lambda call: is_window_ambiguous(call.attrs) or _may_need_negative_padding(call),
     "Transpose": lambda call: call.attrs["perm"] == [] and _rank(call) != 0,
     "Slice": _slices_backwards_to_the_end,
     # By the specification no axis goes. The runtime drops every axis of size 1.

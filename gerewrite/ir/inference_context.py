@@ -84,14 +84,14 @@ class NamedSizes:
 
 
 @dataclass
-class Beliefs:
+class InferenceContext:
     """One for each model."""
 
     sizes: NamedSizes = field(default_factory=NamedSizes)
     # The assumptions of one word that are in force, such as `finite`.
     words: frozenset[str] = frozenset()
     # Values whose inferred shape or elements a run has contradicted. Only their dtype is known.
-    withdrawn: set[Value] = field(default_factory=set)
+    marked_unknown: set[Value] = field(default_factory=set)
     # Values whose shape is not inferred, but taken from the file on trust.
     on_trust: set[Value] = field(default_factory=set)
     # The unknown dim that stands for an axis of a loop's state, kept so that inferring again gives the same facts.
