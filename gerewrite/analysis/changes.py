@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gerewrite.analysis.invariants import Violation
 from gerewrite.ir import events, order
 from gerewrite.ir.desc import TensorDesc
-from gerewrite.ir.journal import Edit, Site
+from gerewrite.ir.journal import Edit, SourceLine
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
 
@@ -120,7 +120,7 @@ class Changes:
                         )
                         yield Violation("order", last, None, message, frozenset((src, dst)))
 
-    def site_of(self, violation: Violation) -> Site | None:
+    def site_of(self, violation: Violation) -> SourceLine | None:
         """The line that most likely made a violation: the last edit of its node, or of the nearest before it."""
         blamed = self._edits_to_blame(violation)
         # Breadth first, upstream from the nodes that the violation concerns.
@@ -183,7 +183,7 @@ class Changes:
 class _Blame(NamedTuple):
     # An edit of the very thing that is wrong outranks every other, and then a later edit an earlier one.
     rank: tuple[bool, int]
-    site: Site | None
+    site: SourceLine | None
 
 
 def _edits_the_very_thing(edit: Edit[Any, Any], violation: Violation) -> bool:

@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> Result:
     script = Path(arguments.script)
     if not script.is_file():
         raise UsageError(f"{script}: {'it is not a file' if script.exists() else 'no such script'}")
-    read_log.note(script, read_log.Use.CODE)
+    read_log.note(script, read_log.FileUse.CODE)
     status = 0
     with _as_main_program(script, arguments.arguments), discovery.registering({}), read_log.keeping_folder():
         try:

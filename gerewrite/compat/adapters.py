@@ -24,7 +24,7 @@ from gerewrite.compat.registration import descriptor_of
 from gerewrite.errors import ArgumentError, EditError, RuntimeUnavailableError
 from gerewrite.ir import builder
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.journal import Site
+from gerewrite.ir.journal import SourceLine
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.operator import active_builder
 from gerewrite.ir.value import Value
@@ -49,7 +49,7 @@ def adapt(cls: type) -> tuple[Pass, str]:
     item.dialect = "ge"
     # A class does not know its line, but its first method does.
     code = next((each.__code__ for each in vars(cls).values() if inspect.isfunction(each)), None)
-    item.site = None if code is None else Site(code.co_filename, code.co_firstlineno)
+    item.site = None if code is None else SourceLine(code.co_filename, code.co_firstlineno)
     stage = descriptor.stage if descriptor else PassStage.BEFORE_INFER_SHAPE
     return item, STAGES[list(PassStage).index(stage)]
 

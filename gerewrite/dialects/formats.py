@@ -62,7 +62,7 @@ def read(path: Path, member: str | None = None) -> Graph:
     """Read a file in any format."""
     source = Source(path)
     format, text = detection.detect(source)
-    read_log.note(path, read_log.Use.MODEL, format)
+    read_log.note(path, read_log.FileUse.MODEL, format)
     node_limit.require_in_text(text, format, path)
     if member is not None and format != "om":
         raise UsageError(f"{path}: only an .om has members")
@@ -227,7 +227,7 @@ def write(graph: Graph, path: Path, format: Format) -> None:
         warnings.warn(f"{path}: {loss}", GerewriteWarning, 2)
 
 
-def _write(graph: Graph, output: output_files.Output, format: str) -> None:
+def _write(graph: Graph, output: output_files.OutputFile, format: str) -> None:
     if format == "readable":
         output.finish(lambda out: out.write(render(graph).encode() + b"\n"))
     elif format == "onnx":

@@ -21,7 +21,7 @@ from typing import BinaryIO
 
 from gerewrite.errors import GerewriteWarning, WriteError, plural, printable
 from gerewrite.files import leftovers, read_log, reading
-from gerewrite.files.read_log import Use
+from gerewrite.files.read_log import FileUse
 
 Writer = Callable[[BinaryIO], object]
 # The formats that hold all of a model, so that one may take the place of another.
@@ -74,7 +74,7 @@ def _obstacle(path: Path) -> str | None:
 def _need(path: Path, format: str | None) -> str | None:
     """Why the run needs the file that is there. Only a model may replace the input, and only if nothing is lost."""
     for reading in read_log.readings_of(path):
-        if reading.use is not Use.MODEL or format is None:
+        if reading.use is not FileUse.MODEL or format is None:
             return f"it is {reading.use.value}"
         holds_all = format in _COMPLETE_FORMATS and reading.format not in ("om", "caffe")
         if not holds_all and format not in (reading.format, ANY_FORMAT):
@@ -83,12 +83,12 @@ def _need(path: Path, format: str | None) -> str | None:
 
 
 @contextlib.contextmanager
-def output_to(path: Path, format: str | None = None) -> Iterator[Output]:
-    """Write `path` in the block, which ends with `Output.finish`. `format` is that of a model."""
+def output_to(path: Path, format: str | None = None) -> Iterator[OutputFile]:
+    """Write `path` in the block, which ends with `OutputFile.finish`. `format` is that of a model."""
     check_writable(path, format)
     try:
         with leftovers.claiming(path.parent.resolve() / path.name) as prefix:
-            output = Output(path, prefix)
+            output = OutputFile(path, prefix)
             yield output
         unused = sorted(name for name in output.given_up if (output.folder / name).exists())
     except OSError as error:
@@ -101,7 +101,7 @@ def output_to(path: Path, format: str | None = None) -> Iterator[Output]:
         warnings.warn(f"{path}: {remark}", GerewriteWarning, 3)
 
 
-class Output:
+class OutputFile:
     """A file that is being written, with any weights files. A link at `path` is replaced, and not followed."""
 
     def __init__(self, path: Path, prefix: Path) -> None:

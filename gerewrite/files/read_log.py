@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Use(enum.Enum):
+class FileUse(enum.Enum):
     """What a file is to a run, in the words of a message."""
 
     MODEL = "the input"
@@ -26,7 +26,7 @@ class Reading(NamedTuple):
     """A file that has been read, by its real path."""
 
     path: Path
-    use: Use
+    use: FileUse
     # For a model, its format. For weights, the model that they belong to.
     format: str = ""
     owner: Path | None = None
@@ -46,7 +46,7 @@ def recording(earlier: Iterable[Reading] = ()) -> Iterator[list[Reading]]:
         _logs.reset(token)
 
 
-def note(path: Path, use: Use = Use.OTHER, format: str = "", owner: Path | None = None) -> None:
+def note(path: Path, use: FileUse = FileUse.OTHER, format: str = "", owner: Path | None = None) -> None:
     """Record that a file has been read."""
     reading = Reading(Path(os.path.realpath(path)), use, format, owner and Path(os.path.realpath(owner)))
     for log in _logs.get():
@@ -63,7 +63,7 @@ def readings_of(path: Path) -> list[Reading]:
     if not _logs.get() or not path.exists():
         return []
     found = [each for each in readings() if is_same_file(each.path, path)]
-    return found or [Reading(file, Use.CODE) for file in _imported(path)]
+    return found or [Reading(file, FileUse.CODE) for file in _imported(path)]
 
 
 def is_same_file(first: Path, second: Path) -> bool:

@@ -171,7 +171,7 @@ class WeightFiles:
         source = Source(path)
         self.sources[location] = source
         source.is_external = True
-        read_log.note(path, read_log.Use.WEIGHTS, owner=self._real_model)
+        read_log.note(path, read_log.FileUse.WEIGHTS, owner=self._real_model)
         if is_lfs_pointer(source.read(0, min(source.size, 64))):
             raise ReadError(f"{self.model}: weights file {location!r} is a Git LFS pointer; run `git lfs pull`")
         return source

@@ -16,7 +16,7 @@ Stored = TypeVar("Stored")
 _OWN_MODULES = ("gerewrite.", "collections.", "_collections_abc", "contextlib", "importlib.", "pluggy.", "runpy")
 
 
-class Site(NamedTuple):
+class SourceLine(NamedTuple):
     """A line of a user's code."""
 
     file: str
@@ -36,7 +36,7 @@ class Edit(Generic[Subject, Stored]):
         self.old = old
         self.new = new
         # The line that asked for it.
-        self.site: Site | None = None
+        self.site: SourceLine | None = None
 
     def store(self, value: Stored) -> None:
         """Put `value` in place, and keep every index in step: `new` makes the edit, and `old` undoes it."""
@@ -57,12 +57,12 @@ def is_own_module(frame: FrameType) -> bool:
     return bool(frame.f_globals.get("__name__", "").startswith(_OWN_MODULES))
 
 
-def calling_site() -> Site | None:
+def calling_site() -> SourceLine | None:
     """The innermost line on the stack that is not gerewrite's own."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and is_own_module(frame):
         frame = frame.f_back
-    return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+    return None if frame is None else SourceLine(frame.f_code.co_filename, frame.f_lineno)
 
 
 class Journal:
@@ -75,7 +75,7 @@ class Journal:
         # While set, edits are refused with this reason.
         self.locked: str | None = None
         # While set, edits are credited to this line, which saves walking the stack.
-        self.site: Site | None = None
+        self.site: SourceLine | None = None
         # Called once, on the graph as it is before any edit.
         self.before_first_edit: Callable[[], None] | None = None
         self._marks: list[int] = []

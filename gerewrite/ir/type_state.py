@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from gerewrite.ir.value import Value
 
 
-class Fault(Protocol):
+class TypeFault(Protocol):
     """What this module needs to know of a violation."""
 
     @property
@@ -162,7 +162,7 @@ class TypeRecord(NamedTuple):
     """The type state at one commit. `facts` has the values that differ from the commit before or after."""
 
     pending: Pending
-    violations: Sequence[Fault] | None
+    violations: Sequence[TypeFault] | None
     facts: Mapping[Value, Facts | None]
 
 
@@ -189,19 +189,19 @@ class ReadSizes(Edit["ModelState", tuple[NamedSizes, TypeRecord]]):
             each._facts = None
 
 
-def record_baseline(state: ModelState, violations: Sequence[Fault], values: Iterable[Value]) -> None:
+def record_baseline(state: ModelState, violations: Sequence[TypeFault], values: Iterable[Value]) -> None:
     """The first commit, of a graph as it was loaded. It is no edit."""
     state.types.baseline = violations
     _adopt(state.types, TypeRecord(state.types.pending, violations, {value: value._facts for value in values}))
 
 
-def record_all(state: ModelState, violations: Sequence[Fault], facts: Mapping[Value, Facts | None]) -> None:
+def record_all(state: ModelState, violations: Sequence[TypeFault], facts: Mapping[Value, Facts | None]) -> None:
     """Take these facts and violations as those that later edits are compared with."""
     state.journal.write(RecordTypes(state, _last_record(state, facts), TypeRecord(Pending(), violations, facts)))
     remember_check(state, violations)
 
 
-def record_violations(state: ModelState, violations: Sequence[Fault]) -> None:
+def record_violations(state: ModelState, violations: Sequence[TypeFault]) -> None:
     """A commit where no type can have changed. Renaming, for one, can still make or mend a violation."""
     state.types.violations = violations
 
@@ -213,7 +213,7 @@ def read_sizes(state: ModelState, sizes: NamedSizes, values: Sequence[Value]) ->
     state.journal.write(ReadSizes(state, before, after))
 
 
-def remember_check(state: ModelState, violations: Sequence[Fault]) -> None:
+def remember_check(state: ModelState, violations: Sequence[TypeFault]) -> None:
     """Keep the result of a whole-graph check until the next edit."""
     state.types.checked = (state.journal.revision, violations)
 

@@ -23,9 +23,9 @@ from gerewrite.ops.portable import (
     Indexing,
     Infer,
     OnnxName,
+    OperatorSignature,
     Port,
     Portable,
-    Signature,
 )
 from gerewrite.ops.sites import BOOL, F32, I64, Operands
 
@@ -98,7 +98,7 @@ def declare_by_body(
 
 
 def _register(
-    name: str, signature: Signature, infer: Infer, body: Body | None, traits: Trait, options: Options
+    name: str, signature: OperatorSignature, infer: Infer, body: Body | None, traits: Trait, options: Options
 ) -> None:
     if name in OPERATORS:
         raise ValueError(f"op.{name} is declared twice")
@@ -116,12 +116,12 @@ def _register(
     )
 
 
-def signature_of(function: Callable[..., object], *, evaluate: bool = True) -> Signature:
+def signature_of(function: Callable[..., object], *, evaluate: bool = True) -> OperatorSignature:
     """The ports and attributes that a function's parameters stand for.
 
     Without `evaluate`, annotations that are strings are passed over: a plugin's may name things that it never imports.
     """
-    signature = Signature([], {}, {}, {})
+    signature = OperatorSignature([], {}, {}, {})
     for parameter in inspect.signature(function, eval_str=evaluate).parameters.values():
         name, parts = parameter.name, list(_parts(parameter.annotation))
         if parameter.kind is parameter.KEYWORD_ONLY:

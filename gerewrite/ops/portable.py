@@ -102,7 +102,7 @@ def derived(function: Callable[..., object]) -> Any:
     return Derived(function)
 
 
-class Signature(NamedTuple):
+class OperatorSignature(NamedTuple):
     """The inputs of an operator, and its attributes by name."""
 
     ports: list[Port]
@@ -139,7 +139,7 @@ class Portable(Operator):
     def __init__(
         self,
         name: str,
-        signature: Signature,
+        signature: OperatorSignature,
         infer: Infer,
         *,
         body: Body | None = None,

@@ -30,7 +30,7 @@ class Type(NamedTuple):
     shape: Shape
 
 
-class Site(Protocol):
+class OperandSource(Protocol):
     """One operator of a graph that is being grown.
 
     Each decision has a name, and its first option is the simplest, so that a failing graph can be
@@ -116,7 +116,7 @@ class Site(Protocol):
 
 
 # Grows the operands of one node, given the type that its result should have.
-Operands = Callable[[Site, Type], object]
+Operands = Callable[[OperandSource, Type], object]
 
 
 def static(dim: Dim) -> int:
@@ -131,7 +131,7 @@ def numbers_of(shape: Shape) -> list[int]:
     return [dim if isinstance(dim, int) else 1 for dim in shape]
 
 
-def broadcast_operands(site: Site, want: Type, ports: Sequence[int]) -> Type:
+def broadcast_operands(site: OperandSource, want: Type, ports: Sequence[int]) -> Type:
     """Grow operands that broadcast together. The first has the wanted shape, unless it is the one that is broadcast."""
     ports = site.rigid_first([port for port in ports if site.has(port)])
     if not ports:
@@ -153,10 +153,10 @@ def broadcast_operands(site: Site, want: Type, ports: Sequence[int]) -> Type:
     return Type(dtype, shape)
 
 
-def along_an_axis(default: int, least_rank: int = 1) -> Callable[[Site, Type], Type]:
+def along_an_axis(default: int, least_rank: int = 1) -> Callable[[OperandSource, Type], Type]:
     """Grows one operand and settles `axis`. The function returns the dtype, and the dims from that axis on."""
 
-    def grow(site: Site, want: Type) -> Type:
+    def grow(site: OperandSource, want: Type) -> Type:
         dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, least_rank))
         return Type(dtype, shape[site.axis("axis", len(shape), default) :])
 

@@ -28,11 +28,11 @@ class Block:
     offset: int = 0
     is_fixed: bool = False
     # The plans of subgraphs, of which one runs at a time. Their offsets count from this block's.
-    inner: list[Plan] = field(default_factory=list)
+    inner: list[MemoryPlan] = field(default_factory=list)
 
 
 @dataclass
-class Plan:
+class MemoryPlan:
     """One graph's blocks. The fixed ones come first, up to `fixed_size`."""
 
     blocks: list[Block]
@@ -58,7 +58,7 @@ class _Entry(NamedTuple):
     use: packing.Use
 
 
-def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: bool, reuse: bool = True) -> Plan:
+def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: bool, reuse: bool = True) -> MemoryPlan:
     """Give each tensor, workspace and subgraph a block. A tensor whose size is not fixed gets none."""
     nodes = graph.topological_order()
     owners = _owners(nodes, folded)
@@ -73,7 +73,7 @@ def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: 
         inner = [plan_memory(each, streams, folded, compiled=compiled, reuse=reuse) for each in node.subgraphs]
         entries += [_Entry(block, packing.Use(block.size, node, [node])) for block in _node_blocks(node, inner)]
 
-    plan = Plan([entry.block for entry in entries], same_address=_same_address(graph, owners))
+    plan = MemoryPlan([entry.block for entry in entries], same_address=_same_address(graph, owners))
     _append(plan, [entry for entry in entries if entry.block.is_fixed], nodes, streams, reuse)
     plan.fixed_size = plan.size
     _append(plan, [entry for entry in entries if not entry.block.is_fixed], nodes, streams, reuse)
@@ -119,7 +119,7 @@ def _tensor_entry(graph: Graph, owner: Value, values: list[Value], folded: Set[N
     return _Entry(block, packing.Use(block.size, writer, [node, *readers], outlives=times_returned > 0))
 
 
-def _node_blocks(node: Node, inner: list[Plan]) -> list[Block]:
+def _node_blocks(node: Node, inner: list[MemoryPlan]) -> list[Block]:
     """What a node needs only while it runs: its workspaces, and room for the `inner` plans of its subgraphs."""
     stored = tensors.message_of(node)
     workspaces = stored.workspace_bytes if stored else ()
@@ -131,7 +131,7 @@ def _node_blocks(node: Node, inner: list[Plan]) -> list[Block]:
     return blocks
 
 
-def _append(plan: Plan, entries: Sequence[_Entry], nodes: Sequence[Node], streams: Streams, reuse: bool) -> None:
+def _append(plan: MemoryPlan, entries: Sequence[_Entry], nodes: Sequence[Node], streams: Streams, reuse: bool) -> None:
     """Pack these blocks after those that the plan has placed."""
     packed = packing.pack([entry.use for entry in entries], nodes, streams, reuse=reuse)
     for entry, offset in zip(entries, packed.offsets, strict=True):

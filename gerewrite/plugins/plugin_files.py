@@ -53,7 +53,7 @@ def _run(path: Path, file: Path) -> types.ModuleType:
         module.__path__ = [str(path.resolve())]
         module.__package__ = module.__name__
     content = file.read_bytes()
-    read_log.note(file, read_log.Use.PLUGIN)
+    read_log.note(file, read_log.FileUse.PLUGIN)
     # Python reads UTF-8 and a declared encoding by itself, but not the UTF-16 that PowerShell writes.
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     code = compile(content.decode("utf-16") if is_utf16 else content, str(file), "exec", dont_inherit=True)

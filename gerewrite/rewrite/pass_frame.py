@@ -76,7 +76,7 @@ class Settings:
         return replace(self, assume=[*self.assume, *more], failure_files=FailureFiles(), trace=Trace())
 
 
-class Frame:
+class PassFrame:
     """The state of a graph before a pass, to hold the result against."""
 
     def __init__(self, edit: CheckedEdit) -> None:
@@ -136,13 +136,13 @@ def _is_uncovered(violation: Violation, changes: Changes) -> bool:
 
 
 @contextmanager
-def framed(graph: Graph, preserves: str) -> Iterator[Frame]:
+def framed(graph: Graph, preserves: str) -> Iterator[PassFrame]:
     """Run a pass in the block. If the block raises, the graph is as it was."""
     with checked_edit(graph, keep_signature=preserves != "structure") as edit:
         entries = graph.state.journal.entries
         start = len(entries)
         try:
-            yield Frame(edit)
+            yield PassFrame(edit)
         except PassError as error:
             attempt = attempt_of(error)
             attempt.history = list(entries)

@@ -13,7 +13,7 @@ from gerewrite.ir import edits
 from gerewrite.ir.desc import Array
 from gerewrite.ir.fields import inside
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.journal import Site
+from gerewrite.ir.journal import SourceLine
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.report import Remark
 
@@ -61,7 +61,7 @@ class Pass:
         self.function = function
         self.name: str = getattr(function, "__name__", type(function).__name__)
         code = getattr(inspect.unwrap(function), "__code__", None)
-        self.site = code and Site(code.co_filename, code.co_firstlineno)
+        self.site = code and SourceLine(code.co_filename, code.co_firstlineno)
         self.parameters = inspect.signature(function).parameters
         for key in options:
             if key not in self._OPTIONS:

@@ -8,7 +8,7 @@ from functools import partial
 from gerewrite.dialects.namespace import table_of
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.library import elementwise, movement, products, reductions, reshape
-from gerewrite.ops.sites import Operands, Site, Type
+from gerewrite.ops.sites import Operands, OperandSource, Type
 
 _FLAG = (False, True)
 
@@ -21,29 +21,29 @@ def operands_of(type: str) -> Operands | None:
     return None if alias is None else alias.operands
 
 
-def _product(site: Site, want: Type, *, flags: Sequence[str], ranks: dict[int, float] | None = None) -> Type:
+def _product(site: OperandSource, want: Type, *, flags: Sequence[str], ranks: dict[int, float] | None = None) -> Type:
     swaps = [bool(site.attr(flag, _FLAG)) for flag in flags]
     return products.grow_factors(site, want, swaps, ranks)
 
 
-def _matmul(site: Site, want: Type) -> None:
+def _matmul(site: OperandSource, want: Type) -> None:
     dtype, shape = _product(site, want, flags=("transpose_x1", "transpose_x2"))
     site.operand(2, dtype, shape[1:])
 
 
-def _batch_matmul(site: Site, want: Type) -> None:
+def _batch_matmul(site: OperandSource, want: Type) -> None:
     dtype, shape = _product(site, want, flags=("adj_x1", "adj_x2"), ranks={3: 4, 4: 1})
     site.operand(2, dtype, shape[1:])
 
 
-def _gemm(site: Site, want: Type) -> None:
+def _gemm(site: OperandSource, want: Type) -> None:
     result = _product(site, want, flags=("transpose_a", "transpose_b"))
     products.grow_addend(site, result)
     for port in (3, 4):
         site.constant(port, site.pick(str(port), (1, 2)), result.dtype)
 
 
-def _conv_2d(site: Site, want: Type) -> None:
+def _conv_2d(site: OperandSource, want: Type) -> None:
     group = site.attr("groups", (1, 2), 1)
     dtype, shape = site.operand(0, want.dtype, (1, 2 * group, 5, 5))
     site.operand(1, dtype, (2 * group, shape[1] // group, 2, 2), const=0.7)
@@ -54,7 +54,7 @@ def _conv_2d(site: Site, want: Type) -> None:
     site.set_attr("data_format", site.attr("data_format", ("NCHW",), "NCHW"))
 
 
-def _reduce(site: Site, want: Type, *, may_be_empty: bool) -> None:
+def _reduce(site: OperandSource, want: Type, *, may_be_empty: bool) -> None:
     keeps = site.attr("keep_dims", (True, False), False)
     rank = reductions.grow_reduced(site, want, keeps=keeps, may_be_empty=may_be_empty)
     site.constant(1, site.some_axes("axes", range(rank), rank))

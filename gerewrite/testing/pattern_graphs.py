@@ -19,7 +19,7 @@ from gerewrite.ir.operator import Operator
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.portable import REQUIRED, Content, Derived, Portable
-from gerewrite.ops.sites import I64, Operands, Site, Type, Unbuildable, broadcast_operands, numbers_of
+from gerewrite.ops.sites import I64, Operands, OperandSource, Type, Unbuildable, broadcast_operands, numbers_of
 from gerewrite.rewrite.terms import Apply, Capture, Keyword, Literal, Named, OneOf, Output, Term
 from gerewrite.testing import ge_operands
 from gerewrite.testing.sketch import DTYPES, Sketch
@@ -80,8 +80,8 @@ class Grower:
         return self.results[apply][index]
 
 
-class _PatternSite(Site):
-    """One operator of the pattern. `Site` documents the methods."""
+class _PatternSite(OperandSource):
+    """One operator of the pattern. `OperandSource` documents the methods."""
 
     def __init__(self, grower: Grower, term: Apply) -> None:
         self._grower, self._sketch, self._choices = grower, grower.sketch, grower.sketch.choices
@@ -125,7 +125,7 @@ class _PatternSite(Site):
             return self._op.operands
         return ge_operands.operands_of(self._op.name) if self._op.dialect == "ge" else None
 
-    def _any_operands(self, site: Site, want: Type) -> None:
+    def _any_operands(self, site: OperandSource, want: Type) -> None:
         """The data broadcasts together. Each size is 1, and each index 0."""
         op, data = self._op, []
         for index in self.ports:

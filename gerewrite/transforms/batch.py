@@ -15,7 +15,7 @@ from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, is_unknown, replac
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.transforms import batch_sizes, expectations, input_shapes, opsets
-from gerewrite.transforms.batch_sizes import Site
+from gerewrite.transforms.batch_sizes import BatchConstant
 from gerewrite.transforms.expectations import Feeds, Finding
 from gerewrite.verify.runtime.evaluation import evaluate
 
@@ -86,7 +86,7 @@ class _Batcher:
         hint = "" if is_unknown(self.old) or isinstance(self.old, int) else f"; --dim {self.old}=... only sets the size"
         raise InvariantError(f"the model cannot take another batch: {refusals[0]}{hint}")
 
-    def _choices(self) -> Iterator[list[Site]]:
+    def _choices(self) -> Iterator[list[BatchConstant]]:
         """A fixed batch is likely to be in every target that starts with it. A named one is only where it shows."""
         tried = []
         is_fixed = isinstance(self.old, int)
@@ -103,7 +103,7 @@ class _Batcher:
         """An exporter may have named the batch, and still have written 1 into the targets."""
         return self.old if isinstance(self.old, int) else 1
 
-    def _resize(self, sites: Sequence[Site], size: Dim) -> None:
+    def _resize(self, sites: Sequence[BatchConstant], size: Dim) -> None:
         names = {self.old: size} if isinstance(self.old, Symbol) else {}
         shapes = {
             value: tuple(
@@ -121,12 +121,12 @@ class _Batcher:
         input_shapes.resize(self.graph, changed, f"a batch of {format_dim(size)}", names=names, adjust=retarget)
 
     @contextmanager
-    def _for_now(self, sites: Sequence[Site], size: Dim) -> Iterator[None]:
+    def _for_now(self, sites: Sequence[BatchConstant], size: Dim) -> Iterator[None]:
         with self.graph.state.journal.trying():
             self._resize(sites, size)
             yield
 
-    def _check(self, sites: Sequence[Site]) -> Finding:
+    def _check(self, sites: Sequence[BatchConstant]) -> Finding:
         graph = self.graph
         # What is checked is the model as it will be, but for a fixed batch, which has to be three.
         size = _CHECKED if isinstance(self.new, int) else self.new

@@ -30,7 +30,7 @@ _RESIZE_SIZES = 3
 _RECURRENT = ("GRU", "LSTM", "RNN")
 
 
-class Site(NamedTuple):
+class BatchConstant(NamedTuple):
     """Element `axis` of the sizes at a node's `port` is `factor` times the batch.
 
     At a Concat the operand at `port` is itself made for a batch of one, at that axis.
@@ -45,7 +45,7 @@ class Site(NamedTuple):
     data_axis: int | None = None
 
 
-def find_sites(graph: Graph, inputs: Sequence[Value], old: int, *, with_guesses: bool) -> list[Site]:
+def find_sites(graph: Graph, inputs: Sequence[Value], old: int, *, with_guesses: bool) -> list[BatchConstant]:
     """The sites, in running order, of a graph that was made for `old` as the first dim of `inputs`.
 
     `with_guesses` adds the sizes that start with `old`, where nothing that has the batch is there to confirm it.
@@ -89,7 +89,7 @@ class _Finder:
         # For a dim into which the batch has been merged after other axes, the product of those.
         self._ahead: dict[Dim, Dim] = {}
 
-    def sites_at(self, node: Node) -> list[Site]:
+    def sites_at(self, node: Node) -> list[BatchConstant]:
         if node.is_a(OPERATORS["Concat"]):
             return list(self._in_concat(node))
         kind, port = _sizes_of(node)
@@ -109,7 +109,7 @@ class _Finder:
         # A -1 takes what is left, and a 0 copies the data's dim.
         if size is None or size in (-1, 0) or is_unknown(size):
             return []
-        return [Site(node, kind, port, axis, floor_divide(size, self.old), data_axis)]
+        return [BatchConstant(node, kind, port, axis, floor_divide(size, self.old), data_axis)]
 
     def _is_stale(self, target: Value) -> bool:
         """Whether it is as it was for the old batch, and so is not computed from the batch."""
@@ -168,7 +168,7 @@ class _Finder:
         padded: Shape = (1,) * (len(elements) - len(shape)) + shape
         return axis if axis < len(elements) and elements[axis] == self.old and padded[axis] == 1 else None
 
-    def _in_concat(self, node: Node) -> Iterator[Site]:
+    def _in_concat(self, node: Node) -> Iterator[BatchConstant]:
         """A constant such as a class token, which an exporter has folded for a batch of one."""
         call = node.portable(OPERATORS["Concat"])
         axes = {self._batch_axis(value) for value in node.inputs} - {None}
@@ -179,7 +179,7 @@ class _Finder:
             shape = port.value.shape or ()
             is_across = axis is not None and axis < len(shape) and axis != call.attrs["axis"] % len(shape)
             if axis is not None and is_across and shape[axis] == 1 and port.value in call.inputs:
-                yield Site(node, "Concat", port.index, axis, 1)
+                yield BatchConstant(node, "Concat", port.index, axis, 1)
 
 
 def _divides(part: Dim, whole: Dim) -> bool:
@@ -202,7 +202,7 @@ def _operands(node: Node, kind: str) -> Sequence[Any]:
     return node.inputs if call is None else call.inputs
 
 
-def retarget(site: Site, old: int, batched: Value) -> None:
+def retarget(site: BatchConstant, old: int, batched: Value) -> None:
     """Make a site follow the first dim of the input `batched`, which has its new shape."""
     node = site.node
     graph = site.node.graph
@@ -228,7 +228,7 @@ def retarget(site: Site, old: int, batched: Value) -> None:
             graph.remove_node(node)
 
 
-def _target(builder: GraphBuilder, site: Site, stale: Value, old: int, batched: Value) -> Value:
+def _target(builder: GraphBuilder, site: BatchConstant, stale: Value, old: int, batched: Value) -> Value:
     """The sizes for the new batch: a constant if one will do, and else computed from the input."""
     elements = list(stale.elements or ())
     axis = site.axis
@@ -265,7 +265,7 @@ def _target(builder: GraphBuilder, site: Site, stale: Value, old: int, batched: 
     return joined
 
 
-def _stand_in(site: Site, size: Dim, elements: Sequence[Dim | None]) -> int | None:
+def _stand_in(site: BatchConstant, size: Dim, elements: Sequence[Dim | None]) -> int | None:
     """A number that the operator takes for a size that is not fixed, if it has one."""
     if site.kind == "Expand" and site.data_axis is not None:
         return 1

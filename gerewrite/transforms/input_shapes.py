@@ -147,12 +147,12 @@ def set_input_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
             return
 
 
-def _is_certain(site: batch_sizes.Site) -> bool:
+def _is_certain(site: batch_sizes.BatchConstant) -> bool:
     """Whether it would mix the batch's elements. A multiple may be a coincidence, and a vector need have no batch."""
     return site.kind in ("Reshape", "Resize") and site.factor == 1 and (site.node.in_ports[0].value.rank or 0) > 1
 
 
-def _holding_the_batch(graph: Graph, shapes: Mapping[Value, Shape]) -> Iterator[tuple[batch_sizes.Site, int]]:
+def _holding_the_batch(graph: Graph, shapes: Mapping[Value, Shape]) -> Iterator[tuple[batch_sizes.BatchConstant, int]]:
     """The targets that hold a first dim which these shapes change, each with that dim."""
     changed: dict[int, list[Value]] = {}
     for value, shape in shapes.items():

@@ -71,7 +71,7 @@ class Exported:
         return not self.numpy_ops
 
 
-class Draft(NamedTuple):
+class ExportedGraph(NamedTuple):
     """A region as a graph of ONNX operators, not yet written as a message. The solver needs no more."""
 
     graph: Graph
@@ -87,7 +87,7 @@ def export(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts])
     return finish(draft(region, numbers, facts))
 
 
-def draft(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> Draft:
+def draft(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> ExportedGraph:
     """The first half of `export`."""
     dialect = region.outputs[0].graph.state.dialect
     failure = None
@@ -101,11 +101,11 @@ def draft(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) 
             continue
         leaves = {leaf: numbers[leaf] for leaf in region.leaves}
         computed = {value: copies[value] for node in region.nodes for value in node.outputs if value in copies}
-        return Draft(graph, leaves, computed, demands, dialect.name == "onnx")
+        return ExportedGraph(graph, leaves, computed, demands, dialect.name == "onnx")
     raise UnverifiableError(f"it cannot be written as ONNX: {failure}")
 
 
-def finish(drafted: Draft) -> Exported:
+def finish(drafted: ExportedGraph) -> Exported:
     """The second half, which edits the draft's graph."""
     try:
         return _finish(drafted)
@@ -221,7 +221,7 @@ def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequ
     return builder.node("If", [condition], branches, len(node.outputs)).outputs
 
 
-def _finish(drafted: Draft) -> Exported:
+def _finish(drafted: ExportedGraph) -> Exported:
     graph = drafted.graph
     dialect: Any = graph.state.dialect
     held = _hoist_weights(graph)

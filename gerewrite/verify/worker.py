@@ -90,7 +90,7 @@ class Worker:
         # A thread that spins while it waits would use more CPU time on a busy machine.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self.sessions[number] = narrow_types.Session(session, outputs)
+        self.sessions[number] = narrow_types.NarrowSession(session, outputs)
 
     def load_in_reference(self, number: int, model: bytes) -> None:
         """Load a model in the evaluator that ships with `onnx`."""

@@ -79,7 +79,7 @@ class Refusal(TypedDict):
     worst: Worst | None
 
 
-class Rewrite(TypedDict):
+class RewriteEntry(TypedDict):
     title: str
     rule: str
     at: Place | None
@@ -104,13 +104,13 @@ class Frame(TypedDict):
     types: list[TensorType]
     attrs: list[Attributes]
     documentation: list[Documentation]
-    rewrites: list[Rewrite]
+    rewrites: list[RewriteEntry]
     general: list[str]
     report: NotRequired[list[str]]
     check: NotRequired[str]
 
 
-class Stage(TypedDict):
+class StageEntry(TypedDict):
     title: str
     frame: int
     rewrites: int
@@ -124,6 +124,6 @@ class NodeEvent(NamedTuple):
 
 class Index(TypedDict):
     title: str
-    stages: list[Stage]
+    stages: list[StageEntry]
     start: int
     history: dict[str, list[NodeEvent]]

@@ -9,11 +9,11 @@ import networkx
 from gerewrite.analysis.alignment import Alignment
 from gerewrite.ir import order
 from gerewrite.ir.node import Node, Role
-from gerewrite.viewer.data import Place, Rewrite
+from gerewrite.viewer.data import Place, RewriteEntry
 from gerewrite.viewer.titles import main_node, title_of
 
 
-def differences_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[Rewrite]:
+def differences_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[RewriteEntry]:
     """New nodes go with those that they say they replaced; and where they do not say, with their neighbours."""
     added, removed = (
         {node: None for node in nodes if node in places and node.role is not Role.CONST}
@@ -48,7 +48,7 @@ def differences_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[R
             ]
             if sides and new in places:
                 groups.union(*sides, *[new] * (groups.weights[groups[new]] == 1))
-    listed: list[Rewrite] = []
+    listed: list[RewriteEntry] = []
     for group in groups.to_sets():
         nodes = sorted((node for node in group if node in places), key=places.__getitem__)
         new_nodes, old_nodes = ([node for node in nodes if node in side] for side in (added, removed))

@@ -14,10 +14,10 @@ from gerewrite.files import output_files
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.report import Report
-from gerewrite.viewer.data import Frame, Index, NodeEvent, Stage
+from gerewrite.viewer.data import Frame, Index, NodeEvent, StageEntry
 from gerewrite.viewer.frames import frame_of
 from gerewrite.viewer.review import Review
-from gerewrite.viewer.tables import Table
+from gerewrite.viewer.tables import PageTable
 
 
 class Page:
@@ -60,13 +60,13 @@ def _data(
 ) -> tuple[Index, list[str]]:
     """The index, and each distinct frame as JSON. Most stages of a compilation change nothing, and share a frame."""
     index = Index(title=title, stages=[], start=0, history={})
-    frames = Table[str]()
+    frames = PageTable[str]()
     earlier = None
     with bulk_work():
         for stage, (name, graph) in enumerate(stages):
             frame = frame_of(graph, earlier, review if stage else None)
             number = frames.number(_json(frame))
-            index["stages"].append(Stage(title=name, frame=number, rewrites=len(frame["rewrites"])))
+            index["stages"].append(StageEntry(title=name, frame=number, rewrites=len(frame["rewrites"])))
             _record_history(index, stage, frame)
             earlier = graph
     index["start"] = start % len(index["stages"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from gerewrite.ir.node import Node
-from gerewrite.viewer.data import Place, Rewrite
+from gerewrite.viewer.data import Place, RewriteEntry
 from gerewrite.viewer.refusal import refusal_of
 from gerewrite.viewer.review import Entry, Review
 from gerewrite.viewer.titles import main_node, title_of
@@ -14,7 +14,7 @@ from gerewrite.viewer.titles import main_node, title_of
 _MAX_READERS = 3
 
 
-def rewrites_of(review: Review, places: Mapping[Node, Place]) -> list[Rewrite]:
+def rewrites_of(review: Review, places: Mapping[Node, Place]) -> list[RewriteEntry]:
     """In the order in which they were made.
 
     A node that one rewrite built and a later one removed is in neither graph. The later one stands in for it.
@@ -22,7 +22,7 @@ def rewrites_of(review: Review, places: Mapping[Node, Place]) -> list[Rewrite]:
     entries = review.entries
     located = {**places, **{copy: places[node] for copy, node in review.originals.items() if node in places}}
     removers = {node: number for number, entry in enumerate(entries) for node in entry.removed}
-    rewrites: dict[int, Rewrite] = {}
+    rewrites: dict[int, RewriteEntry] = {}
     for number, entry in reversed(list(enumerate(entries))):
         rewrite = rewrites[number] = _rewrite(entry, located)
         if entry.verdict == "refused" and review.error is not None:
@@ -37,10 +37,10 @@ def rewrites_of(review: Review, places: Mapping[Node, Place]) -> list[Rewrite]:
     return [rewrites[number] for number in range(len(entries))]
 
 
-def _rewrite(entry: Entry, located: Mapping[Node, Place]) -> Rewrite:
+def _rewrite(entry: Entry, located: Mapping[Node, Place]) -> RewriteEntry:
     sides = [_in_order(side, located) for side in (entry.added, entry.removed, entry.changed)]
     added, removed, changed = ([node for node in side if node in located] for side in sides)
-    rewrite = Rewrite(
+    rewrite = RewriteEntry(
         title=title_of(sides[1], sides[0], sides[2]),
         rule=entry.rule,
         at=None,
@@ -67,7 +67,7 @@ def _in_order(nodes: Iterable[Node], located: Mapping[Node, Place]) -> Sequence[
     return sorted(dict.fromkeys(nodes), key=lambda node: located.get(node, Place(0, 0)))
 
 
-def _include(rewrite: Rewrite, place: Place | None) -> None:
+def _include(rewrite: RewriteEntry, place: Place | None) -> None:
     """Show one more node with a rewrite, if it is in the same graph."""
     at = rewrite["at"] = rewrite["at"] or place
     if at is not None and place is not None and place.graph == at.graph:

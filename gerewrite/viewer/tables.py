@@ -18,7 +18,7 @@ _KINDS: dict[Role, Kind] = {Role.OP: "op", Role.INPUT: "input", Role.CONST: "con
 _Row = TypeVar("_Row", bound=Hashable)
 
 
-class Table(Generic[_Row]):
+class PageTable(Generic[_Row]):
     """Numbers its rows in the order in which they first come."""
 
     def __init__(self) -> None:
@@ -35,9 +35,9 @@ class Tables:
     """The tables of one frame."""
 
     def __init__(self) -> None:
-        self.types = Table[TensorType]()
-        self.attrs = Table[Attributes]()
-        self.documentation = Table[Documentation]()
+        self.types = PageTable[TensorType]()
+        self.attrs = PageTable[Attributes]()
+        self.documentation = PageTable[Documentation]()
 
     def describe(self, node: Node) -> NodeData:
         """All about a node that does not refer to other nodes."""

@@ -59,7 +59,7 @@ def read(text: str, path: Path, binary: Path | None = None) -> Graph:
     if binary is None:
         warnings.warn(f"{path}: there is no .caffemodel beside it, so its weights are unknown", GerewriteWarning, 2)
     else:
-        read_log.note(binary, read_log.Use.WEIGHTS)
+        read_log.note(binary, read_log.FileUse.WEIGHTS)
     try:
         return _Reader(path, {} if binary is None else weights.read(Source(binary))).graph(net, layers)
     except ArgumentError as error:

@@ -14,7 +14,7 @@ from gerewrite.dialects.onnx.tensors import Weights, all_tensors, location_of
 from gerewrite.dialects.onnx.writer import build_model
 from gerewrite.errors import WriteError
 from gerewrite.files import raw_names, wire
-from gerewrite.files.output_files import Output
+from gerewrite.files.output_files import OutputFile
 from gerewrite.files.reading import Span
 from gerewrite.ir.graph import Graph
 
@@ -37,7 +37,7 @@ def to_message(graph: Graph, *, with_raw_names: bool = False) -> onnx.ModelProto
     return model
 
 
-def write_binary(graph: Graph, output: Output) -> None:
+def write_binary(graph: Graph, output: OutputFile) -> None:
     """Write an `.onnx` model, with a weights file if it had external data or would be too large."""
     model, weights = build_model(graph)
     pieces = [] if weights.has_external else _serialise(model, weights)
@@ -61,7 +61,7 @@ def _is_too_large(pieces: list[wire.Piece]) -> bool:
     return sum(map(wire.size_of, pieces)) > wire.MAX_MESSAGE
 
 
-def _move_weights_out(model: onnx.ModelProto, weights: Weights, output: Output) -> None:
+def _move_weights_out(model: onnx.ModelProto, weights: Weights, output: OutputFile) -> None:
     """Write the weights file, and point tensors into it."""
     moved = _tensors_to_move(model, weights, output)
     if not moved:
@@ -92,7 +92,7 @@ def _move_weights_out(model: onnx.ModelProto, weights: Weights, output: Output) 
             tensor.external_data.add(key=name, value=str(value))
 
 
-def _tensors_to_move(model: onnx.ModelProto, weights: Weights, output: Output) -> list[_Stored]:
+def _tensors_to_move(model: onnx.ModelProto, weights: Weights, output: OutputFile) -> list[_Stored]:
     """The external tensors and the large new ones.
 
     A save over the input leaves external tensors where they are. Large tensors that a model's own file held

@@ -13,12 +13,12 @@ from gerewrite.ops.abstract import dtype_of, rank_of, shape_of
 from gerewrite.ops.algebra import common_dtype, unknown_shape
 from gerewrite.ops.declaration import Flag, declare
 from gerewrite.ops.portable import Inapplicable, Mismatch, op
-from gerewrite.ops.sites import BOOL, Site, Type, Unbuildable
+from gerewrite.ops.sites import BOOL, OperandSource, Type, Unbuildable
 
 _SWAP_HEADS_AND_TOKENS = [0, 2, 1, 3]
 
 
-def _operands(site: Site, want: Type) -> None:
+def _operands(site: OperandSource, want: Type) -> None:
     # With four axes the operands say how many heads there are. With three, the attributes do.
     shared = site.attr("kv_num_heads", (None, 2, 1))
     heads = site.attr("q_num_heads", (shared and 2 * shared, shared))

@@ -9,10 +9,10 @@ from gerewrite.ir.dims import format_shape
 from gerewrite.ops.algebra import unknown_shape
 from gerewrite.ops.declaration import declare
 from gerewrite.ops.portable import Mismatch
-from gerewrite.ops.sites import Site, Type
+from gerewrite.ops.sites import OperandSource, Type
 
 
-def _operands(site: Site, want: Type) -> None:
+def _operands(site: OperandSource, want: Type) -> None:
     block = site.attr("blocksize", (2, 1))
     batch, _, height, width = site.with_rank(want.shape, 4, 4)
     site.operand(0, want.dtype, (batch, site.pick("channels", (2, 1)) * block * block, height, width))

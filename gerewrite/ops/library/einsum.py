@@ -10,13 +10,13 @@ from gerewrite.ir.dims import Shape
 from gerewrite.ops.algebra import broadcast, common_dtype
 from gerewrite.ops.declaration import declare
 from gerewrite.ops.portable import Mismatch
-from gerewrite.ops.sites import Site, Type, Unbuildable
+from gerewrite.ops.sites import OperandSource, Type, Unbuildable
 
 _TERM = re.compile(r"[a-zA-Z]*\.?[a-zA-Z]*")
 _EQUATIONS = {1: ("ij->ji", "ij->i"), 2: ("ij,jk->ik", "bij,bkj->bik", "i,j->ij"), 3: ("ij,jk,kl->il",)}
 
 
-def _operands(site: Site, want: Type) -> None:
+def _operands(site: OperandSource, want: Type) -> None:
     ports = [port for port in site.ports if site.has(port)]
     equation = site.attr("equation", _EQUATIONS.get(len(ports), ("",)), "")
     terms = equation.replace(" ", "").partition("->")[0].split(",")

@@ -18,7 +18,7 @@ from gerewrite.ops import algebra
 from gerewrite.ops.algebra import at_most, broadcast, common_dtype, with_data
 from gerewrite.ops.declaration import Condition, Flag, declare
 from gerewrite.ops.portable import Mismatch, op
-from gerewrite.ops.sites import BOOL, F16, F32, F64, I32, I64, Site, Type, broadcast_operands
+from gerewrite.ops.sites import BOOL, F16, F32, F64, I32, I64, OperandSource, Type, broadcast_operands
 
 ELEMENTWISE, COMMUTATIVE, CONFINES = Trait.ELEMENTWISE, Trait.COMMUTATIVE, Trait.CONFINES
 NAN_UNSPECIFIED = Trait.NAN_UNSPECIFIED
@@ -88,7 +88,7 @@ def _bitwise_not(x: Facts) -> Facts:
     return _same_type(x)
 
 
-def _mod_operands(site: Site, want: Type) -> None:
+def _mod_operands(site: OperandSource, want: Type) -> None:
     dtype = site.operand(0, site.pick("of", (I64, I32)), want.shape).dtype
     site.constant(1, site.pick("divisor", (3, -2, 1)), dtype)
 
@@ -99,7 +99,7 @@ def _mod(a: Facts, b: Facts, *, fmod: Flag = 0) -> Facts:
     return Facts(common_dtype(a, b), broadcast([a.shape, b.shape]))
 
 
-def _clip_operands(site: Site, want: Type) -> None:
+def _clip_operands(site: OperandSource, want: Type) -> None:
     dtype = site.operand(0, *want).dtype
     low = site.pick("low", (0, -1, 1, -3, 4))
     high = low + site.pick("width", (6, 1, 2, 0))
@@ -115,7 +115,7 @@ def _clip(x: Facts, min: Facts | None = None, max: Facts | None = None) -> Facts
     return Facts(common_dtype(x, min, max), x.shape)
 
 
-def _prelu_operands(site: Site, want: Type) -> None:
+def _prelu_operands(site: OperandSource, want: Type) -> None:
     dtype, shape = site.operand(0, *want)
     site.operand(1, dtype, site.broadcastable("slope", shape, may_widen=False))
 
@@ -131,7 +131,7 @@ def _pow(x: Facts, y: Facts) -> Facts:
     return Facts(x.dtype, broadcast([x.shape, y.shape]))
 
 
-def grow_cast(site: Site, want: Type, key: str = "to") -> None:
+def grow_cast(site: OperandSource, want: Type, key: str = "to") -> None:
     """A Cast gives the wanted dtype, or goes back to where the first one began, or changes nothing."""
     sources = {F32: 5, F16: 3, F64: 3, I32: 3, I64: 3, BOOL: 1, np.dtype("int8"): 1, np.dtype("uint8"): 1}
     source = site.operand(0, site.weighted("from", sources), want.shape).dtype
@@ -146,7 +146,7 @@ def _cast(x: Facts, *, to: DType) -> Facts:
     return with_data(to, x.shape, [int(item) if isinstance(item, bool) else item for item in x.data])
 
 
-def _where_operands(site: Site, want: Type) -> None:
+def _where_operands(site: OperandSource, want: Type) -> None:
     shape = broadcast_operands(site, want, [1, 2]).shape
     site.operand(0, BOOL, site.broadcastable("condition", shape))
 
@@ -204,7 +204,7 @@ def _variadic(name: str, function: Callable[[Dim, Dim], Dim], traits: Trait = Tr
         return _compute(lambda *items: functools.reduce(function, items), *xs)
 
 
-def _compared_operands(site: Site, want: Type) -> None:
+def _compared_operands(site: OperandSource, want: Type) -> None:
     broadcast_operands(site, Type(site.some_dtype(), want.shape), site.ports)
 
 
@@ -214,7 +214,7 @@ def _comparison(name: str, function: Callable[[Dim, Dim], bool | None], traits: 
         return _compute(function, x, y, result=BOOL)
 
 
-def _logical_operands(site: Site, want: Type) -> None:
+def _logical_operands(site: OperandSource, want: Type) -> None:
     broadcast_operands(site, Type(BOOL, want.shape), site.ports)
 
 

@@ -25,7 +25,7 @@ from gerewrite.ops.algebra import (
 )
 from gerewrite.ops.declaration import Sizes, declare, indices
 from gerewrite.ops.portable import Mismatch
-from gerewrite.ops.sites import I64, Site, Type, static
+from gerewrite.ops.sites import I64, OperandSource, Type, static
 
 MOVES = Trait.REARRANGES | Trait.CONFINES
 Indices = Annotated[Facts, indices(into=0, axis="axis")]
@@ -34,7 +34,7 @@ Coordinates = Annotated[Facts, indices(into=0, axis=None)]
 OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
-def _gather_operands(site: Site, want: Type, *, by_element: bool = False) -> None:
+def _gather_operands(site: OperandSource, want: Type, *, by_element: bool = False) -> None:
     shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1)).shape
     size = shape[site.axis("axis", len(shape), 0)]
     picks = tuple(map(static, shape)) if by_element else site.pick("indices", ((2,), (), (1,), (2, 2)))
@@ -66,7 +66,7 @@ def _gather_elements(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
     return Facts(x.dtype, indices.shape)
 
 
-def _gather_nd_operands(site: Site, want: Type) -> None:
+def _gather_nd_operands(site: OperandSource, want: Type) -> None:
     shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1)).shape
     site.attr("batch_dims", (0,))
     depth = site.pick("depth", range(1, len(shape) + 1))
@@ -86,7 +86,7 @@ def _non_zero(x: Facts) -> Facts:
     return Facts(I64, (len(x.shape) if x.shape else unknown_dim(), unknown_dim()))
 
 
-def _slice_operands(site: Site, want: Type) -> None:
+def _slice_operands(site: OperandSource, want: Type) -> None:
     axes = site.literal(3) or []
     least_rank = max([1, *(axis + 1 if axis >= 0 else -axis for axis in axes)])
     shape = site.operand(0, want.dtype, site.with_rank(want.shape, least_rank)).shape

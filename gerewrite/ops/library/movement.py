@@ -26,7 +26,7 @@ from gerewrite.ops.algebra import (
 )
 from gerewrite.ops.declaration import Sizes, declare
 from gerewrite.ops.portable import Mismatch, derived
-from gerewrite.ops.sites import Site, Type, along_an_axis, numbers_of, static
+from gerewrite.ops.sites import OperandSource, Type, along_an_axis, numbers_of, static
 
 MOVES = Trait.REARRANGES | Trait.CONFINES
 
@@ -45,7 +45,7 @@ def _ones(shape: Shape | None) -> list[int] | None:
     return [axis for axis, dim in enumerate(shape) if dim == 1]
 
 
-def squeeze_operands(site: Site, want: Type, key: str = "axes") -> None:
+def squeeze_operands(site: OperandSource, want: Type, key: str = "axes") -> None:
     """An operand with a dim or two of 1, some of which the attribute `key` names."""
     shape, places = list(want.shape[-3:]), site.fixed(key)
     if not places:
@@ -73,7 +73,7 @@ def _squeeze(x: Facts, *, axes: Sequence[int] | None = derived(_ones)) -> Facts:
     return with_data(x.dtype, tuple(dim for axis, dim in enumerate(x.shape) if axis not in dropped), x.data)
 
 
-def _unsqueeze_operands(site: Site, want: Type) -> None:
+def _unsqueeze_operands(site: OperandSource, want: Type) -> None:
     rank = len(site.operand(0, want.dtype, want.shape[-3:]).shape)
 
     def some_axes() -> list[int]:
@@ -102,7 +102,7 @@ def _reversed_axes(shape: Shape | None) -> list[int] | None:
     return None if shape is None else list(reversed(range(len(shape))))
 
 
-def _some_perm(site: Site, rank: int) -> list[int]:
+def _some_perm(site: OperandSource, rank: int) -> list[int]:
     """Any permutation; often a swap of the last two axes, or one that repeats or undoes the previous."""
     ways, earlier = {"swap": 3, "any": 6, "identity": 1}, site.earlier.get("perm", ())
     if earlier and len(earlier) == rank:
@@ -117,7 +117,7 @@ def _some_perm(site: Site, rank: int) -> list[int]:
     return [*range(rank - 2), rank - 1, rank - 2] if way == "swap" and rank > 1 else list(range(rank))
 
 
-def transpose_operands(site: Site, want: Type, *, perm_is_input: bool = False) -> None:
+def transpose_operands(site: OperandSource, want: Type, *, perm_is_input: bool = False) -> None:
     """A free operand is shaped to give the wanted result. Any other decides the rank first."""
     fixed, is_free = site.fixed("perm") or site.literal(1), site.is_free(0)
     shape = site.with_rank(want.shape, 2) if fixed is None else site.with_rank(want.shape, len(fixed), len(fixed))
@@ -142,7 +142,7 @@ def _transpose(x: Facts, *, perm: Sequence[int] | None = derived(_reversed_axes)
     return with_data(x.dtype, tuple(x.shape[i] for i in perm), None if array is None else array.transpose(perm))
 
 
-def concat_operands(site: Site, want: Type, key: str = "axis", axis_port: int | None = None) -> None:
+def concat_operands(site: OperandSource, want: Type, key: str = "axis", axis_port: int | None = None) -> None:
     """Operands that differ along one axis at most. That is the attribute `key`, or else the input at `axis_port`."""
     axis_port = None if axis_port is None else site.ports[axis_port]
     first, *rest = site.rigid_first([port for port in site.ports if port != axis_port])
@@ -206,7 +206,7 @@ def _count_parts(attrs: Mapping[str, object]) -> int | None:
     return count if isinstance(count, int) else None
 
 
-def _split_operands(site: Site, want: Type) -> None:
+def _split_operands(site: OperandSource, want: Type) -> None:
     count, shape, fixed = site.output_count or 2, list(site.with_rank(want.shape, 1)), site.fixed("split")
     axis = site.axis("axis", len(shape), 0)
     shape[axis] = sum(fixed) if fixed else count * site.dim("part", least=1)
@@ -245,7 +245,7 @@ def _split(
     return [with_data(x.dtype, shape, part) for shape, part in zip(shapes, parts, strict=True)]
 
 
-def _tile_operands(site: Site, want: Type) -> None:
+def _tile_operands(site: OperandSource, want: Type) -> None:
     rank = len(site.operand(0, *want).shape)
     site.constant(1, [site.pick(str(axis), (1, 2)) for axis in range(rank)])
 
@@ -261,7 +261,7 @@ def _tile(x: Facts, repeats: Sizes) -> Facts:
     return Facts(x.dtype, tuple(dim * count for dim, count in zip(x.shape, counts, strict=True)))
 
 
-def _expand_operands(site: Site, want: Type) -> None:
+def _expand_operands(site: OperandSource, want: Type) -> None:
     shape = site.operand(0, want.dtype, site.broadcastable("from", want.shape, may_widen=False)).shape
     site.constant(1, numbers_of(site.broadcastable("to", shape)))
 
@@ -273,7 +273,7 @@ def _expand(x: Facts, shape: Sizes) -> Facts:
     return with_data(x.dtype, result, None if array is None else np.broadcast_to(array, result))
 
 
-def _pad_operands(site: Site, want: Type) -> None:
+def _pad_operands(site: OperandSource, want: Type) -> None:
     fixed = site.literal(1)
     least, most = (1, None) if fixed is None else (len(fixed) // 2,) * 2
     dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, least, most))

@@ -6,10 +6,10 @@ from gerewrite.ir.desc import Facts
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import axis_of, require_fits, require_one_per_channel
 from gerewrite.ops.declaration import Epsilon, Flag, declare
-from gerewrite.ops.sites import Site, Type, along_an_axis
+from gerewrite.ops.sites import OperandSource, Type, along_an_axis
 
 
-def _batch_norm_operands(site: Site, want: Type) -> None:
+def _batch_norm_operands(site: OperandSource, want: Type) -> None:
     dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, 2))
     for port in range(1, 5):
         site.operand(port, dtype, shape[1:2], positive=port == 4, const=0.85)
@@ -37,7 +37,7 @@ def _batch_norm(
     return Facts(x.dtype, x.shape)
 
 
-def _instance_norm_operands(site: Site, want: Type) -> None:
+def _instance_norm_operands(site: OperandSource, want: Type) -> None:
     dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, 3))
     for port in (1, 2):
         site.operand(port, dtype, shape[1:2], const=0.85)
@@ -48,7 +48,7 @@ def _instance_norm(x: Facts, scale: Facts, bias: Facts, *, epsilon: Epsilon = 1e
     return Facts(x.dtype, x.shape)
 
 
-def _lrn_operands(site: Site, want: Type) -> None:
+def _lrn_operands(site: OperandSource, want: Type) -> None:
     site.operand(0, want.dtype, site.with_rank(want.shape, 4, 4))
     site.attr("size", (3, 1, 5))
 
@@ -66,7 +66,7 @@ def _normalized(x: Facts, axis: int, *weights: Facts | None) -> Facts:
     return Facts(x.dtype, x.shape)
 
 
-def _norm_operands(site: Site, want: Type) -> None:
+def _norm_operands(site: OperandSource, want: Type) -> None:
     dtype, normalized = along_an_axis(-1)(site, want)
     for port in (1, 2):
         site.operand(port, dtype, normalized, const=0.7)

@@ -9,10 +9,12 @@ from gerewrite.ir.dims import Shape, format_shape
 from gerewrite.ops.algebra import agree, broadcast, common_dtype, require_fits, unknown_shape
 from gerewrite.ops.declaration import declare
 from gerewrite.ops.portable import Mismatch
-from gerewrite.ops.sites import Site, Type, Unbuildable
+from gerewrite.ops.sites import OperandSource, Type, Unbuildable
 
 
-def grow_factors(site: Site, want: Type, swaps: Sequence[bool], other_ranks: Mapping[int, float] | None = None) -> Type:
+def grow_factors(
+    site: OperandSource, want: Type, swaps: Sequence[bool], other_ranks: Mapping[int, float] | None = None
+) -> Type:
     """Grow the two factors of a product, each stored transposed if `swaps` says so. Returns its matrix's type.
 
     They are matrices, or with these weights of `other_ranks`.
@@ -36,7 +38,7 @@ def grow_factors(site: Site, want: Type, swaps: Sequence[bool], other_ranks: Map
     return Type(dtype, tuple(outer))
 
 
-def grow_addend(site: Site, result: Type) -> None:
+def grow_addend(site: OperandSource, result: Type) -> None:
     """Grow what is added to a product: one number for each column, or anything else that broadcasts to it."""
     shape = result.shape[1:]
     if site.has(2) and site.maybe("c", 0.4):
@@ -44,7 +46,7 @@ def grow_addend(site: Site, result: Type) -> None:
     site.operand(2, result.dtype, shape)
 
 
-def _matmul_operands(site: Site, want: Type) -> None:
+def _matmul_operands(site: OperandSource, want: Type) -> None:
     grow_factors(site, want, (False, False), {3: 4, 1: 1, 4: 1})
 
 
@@ -60,7 +62,7 @@ def _matmul(x: Facts, y: Facts) -> Facts:
     return Facts(dtype, (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ())))
 
 
-def _gemm_operands(site: Site, want: Type) -> None:
+def _gemm_operands(site: OperandSource, want: Type) -> None:
     swaps = [bool(site.attr(flag, (0, 1))) for flag in ("transA", "transB")]
     grow_addend(site, grow_factors(site, want, swaps))
 
@@ -86,7 +88,7 @@ def _gemm(
     return Facts(common_dtype(a, b, c), (rows, columns))
 
 
-def _linear_operands(site: Site, want: Type) -> None:
+def _linear_operands(site: OperandSource, want: Type) -> None:
     grow_addend(site, grow_factors(site, want, (False, False)))
 
 

@@ -12,7 +12,7 @@ from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import axes_of, axis_of, with_data
 from gerewrite.ops.declaration import Flag, Sizes, declare
 from gerewrite.ops.portable import Mismatch, derived
-from gerewrite.ops.sites import I64, Site, Type, Unbuildable, along_an_axis
+from gerewrite.ops.sites import I64, OperandSource, Type, Unbuildable, along_an_axis
 
 KeepDims = Literal[1, 0]
 
@@ -28,7 +28,7 @@ def _reduced(shape: Shape | None, axes: Sequence[int] | None, keepdims: int) -> 
     return tuple(1 if axis in gone else dim for axis, dim in enumerate(shape) if keepdims or axis not in gone)
 
 
-def grow_reduced(site: Site, want: Type, *, keeps: bool, may_be_empty: bool) -> int:
+def grow_reduced(site: OperandSource, want: Type, *, keeps: bool, may_be_empty: bool) -> int:
     """Grow the operand of a reduction, and return its rank."""
     rank = len(want.shape) if keeps else len(want.shape) + 1
     shape = site.operand(0, want.dtype, site.with_rank(want.shape, max(1, min(rank, 4)))).shape
@@ -37,7 +37,7 @@ def grow_reduced(site: Site, want: Type, *, keeps: bool, may_be_empty: bool) -> 
     return len(shape)
 
 
-def _reduce_operands(site: Site, want: Type, *, may_be_empty: bool = False) -> None:
+def _reduce_operands(site: OperandSource, want: Type, *, may_be_empty: bool = False) -> None:
     rank = grow_reduced(site, want, keeps=site.attr("keepdims", (1, 0), 1), may_be_empty=may_be_empty)
     site.attr("axes", lambda: site.some_axes("axes", range(rank), rank))
     site.attr("noop_with_empty_axes", (0,))
@@ -72,7 +72,7 @@ def _arg_max(x: Facts, *, axis: int = 0, keepdims: KeepDims = 1, select_last_ind
     return Facts(I64, _reduced(x.shape, [axis], keepdims))
 
 
-def _top_k_operands(site: Site, want: Type) -> None:
+def _top_k_operands(site: OperandSource, want: Type) -> None:
     along_an_axis(-1)(site, want)
     site.constant(1, [site.pick("k", (1, 2))])
 
@@ -88,7 +88,7 @@ def _top_k(x: Facts, k: Sizes, *, axis: int = -1, largest: Flag = 1, sorted: int
     return [Facts(x.dtype, shape), Facts(I64, shape)]
 
 
-def _cum_sum_operands(site: Site, want: Type) -> None:
+def _cum_sum_operands(site: OperandSource, want: Type) -> None:
     shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1)).shape
     site.constant(1, site.some_axis("axis", max(len(shape), 1)))
 

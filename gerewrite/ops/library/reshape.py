@@ -14,14 +14,14 @@ from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import at_most, demand, listed, with_data
 from gerewrite.ops.declaration import Flag, Sizes, declare
 from gerewrite.ops.portable import Mismatch
-from gerewrite.ops.sites import Site, Type, static
+from gerewrite.ops.sites import OperandSource, Type, static
 
 Target = Sequence[Dim | None]
 # With more sizes than this that may be 0, their combinations are not gone through.
 _MAX_VANISHING = 7
 
 
-def grow_reshape(site: Site, want: Type, allowzero: int) -> None:
+def grow_reshape(site: OperandSource, want: Type, allowzero: int) -> None:
     """The target is one of the usual ones, with each dim written out, copied by a 0, or left to a -1."""
     fixed = site.literal(1)
     wanted = want.shape
@@ -49,7 +49,7 @@ def grow_reshape(site: Site, want: Type, allowzero: int) -> None:
     site.constant(1, list(map(static, target)))
 
 
-def _reshape_operands(site: Site, want: Type) -> None:
+def _reshape_operands(site: OperandSource, want: Type) -> None:
     grow_reshape(site, want, site.attr("allowzero", (0, 1), 0))
 
 

@@ -12,7 +12,7 @@ from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ops.algebra import axes_of, listed
 from gerewrite.ops.declaration import Flag, Scales, Sizes, Tried, declare
 from gerewrite.ops.portable import Content, Port
-from gerewrite.ops.sites import F32, Site, Type, Unbuildable, static
+from gerewrite.ops.sites import F32, OperandSource, Type, Unbuildable, static
 
 Region = Annotated[Facts, Port("", dtype=F32, content=Content.SIZES)]
 Transformation = Literal[
@@ -21,7 +21,7 @@ Transformation = Literal[
 _ROI, _SCALES, _SIZES = 1, 2, 3
 
 
-def _operands(site: Site, want: Type) -> None:
+def _operands(site: OperandSource, want: Type) -> None:
     """An image, of which only the height and the width change: runtimes interpolate no other axes."""
     asked = (site.dim("batch", shared=True), site.dim("channels", least=1), *(site.pick(k, (4, 3, 5)) for k in "hw"))
     shape = site.operand(0, want.dtype, asked).shape

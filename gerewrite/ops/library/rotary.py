@@ -13,13 +13,13 @@ from gerewrite.ops.abstract import rank_of
 from gerewrite.ops.algebra import common_dtype
 from gerewrite.ops.declaration import Flag, declare, indices
 from gerewrite.ops.portable import Inapplicable, Mismatch, op
-from gerewrite.ops.sites import I64, Site, Type, Unbuildable, static
+from gerewrite.ops.sites import I64, OperandSource, Type, Unbuildable, static
 
 # They pick rows of the two caches.
 Positions = Annotated[Facts, indices(into=1, axis=0)]
 
 
-def _operands(site: Site, want: Type) -> None:
+def _operands(site: OperandSource, want: Type) -> None:
     rotated = site.attr("rotary_embedding_dim", (0, 2), 0)
     # Without `num_heads`, the heads have an axis of their own.
     stated_heads = site.attr("num_heads", (2, 1), 0)

@@ -10,12 +10,12 @@ from gerewrite.ir.desc import Facts
 from gerewrite.ops.algebra import common_dtype, demand
 from gerewrite.ops.declaration import declare
 from gerewrite.ops.library.indexing import Coordinates, Indices
-from gerewrite.ops.sites import Site, Type, Unbuildable
+from gerewrite.ops.sites import OperandSource, Type, Unbuildable
 
 Reduction = Literal["none", "add", "mul", "max", "min"]
 
 
-def _scatter_nd_operands(site: Site, want: Type) -> None:
+def _scatter_nd_operands(site: OperandSource, want: Type) -> None:
     dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1))
     if not shape or shape[0] == 0:
         raise Unbuildable
@@ -32,7 +32,7 @@ def _scatter_nd(x: Facts, indices: Coordinates, updates: Facts, *, reduction: Re
     return Facts(common_dtype(x, updates), x.shape)
 
 
-def _scatter_elements_operands(site: Site, want: Type) -> None:
+def _scatter_elements_operands(site: OperandSource, want: Type) -> None:
     dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1))
     if not shape or 0 in shape:
         raise Unbuildable

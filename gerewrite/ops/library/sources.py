@@ -14,18 +14,18 @@ from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import axis_of, common_dtype, dims_of, maximum, unknown_shape, with_data
 from gerewrite.ops.declaration import Sizes, declare
 from gerewrite.ops.portable import Content, Mismatch, Port
-from gerewrite.ops.sites import F32, I64, Site, Type, numbers_of
+from gerewrite.ops.sites import F32, I64, OperandSource, Type, numbers_of
 
 # Range takes any dtype, so a literal there is like its siblings.
 Bound = Annotated[Facts, Port("", content=Content.SIZES)]
 _ZERO = np.zeros(1, np.float32)
 
 
-def _measured_operand(site: Site, want: Type) -> None:
+def _measured_operand(site: OperandSource, want: Type) -> None:
     site.operand(0, site.some_dtype(), site.shape("x", site.pick("rank", (2, 1, 3))))
 
 
-def _shape_operands(site: Site, want: Type) -> None:
+def _shape_operands(site: OperandSource, want: Type) -> None:
     _measured_operand(site, want)
     site.attr("start", (0, 1))
     site.attr("end", (None, -1))
@@ -43,7 +43,7 @@ def _size(x: Facts) -> Facts:
     return with_data(I64, (), None if x.shape is None else [product(x.shape)])
 
 
-def _constant_of_shape_operands(site: Site, want: Type) -> None:
+def _constant_of_shape_operands(site: OperandSource, want: Type) -> None:
     site.constant(0, numbers_of(want.shape))
     site.attr("value", lambda: site.array("value", Type(want.dtype, (1,))))
 
@@ -56,7 +56,7 @@ def _constant_of_shape(shape: Sizes, *, value: object = _ZERO) -> Facts:
     return with_data(fill.dtype, result, (fill.data or ())[:1] * math.prod(result) if tracked else None)
 
 
-def _range_operands(site: Site, want: Type) -> None:
+def _range_operands(site: OperandSource, want: Type) -> None:
     for port, options in enumerate(((0, 1), (4, 5, 0), (1, 2))):
         site.constant(port, site.pick(str(port), options), want.dtype)
 
@@ -73,7 +73,7 @@ def _range(start: Bound, limit: Bound, delta: Bound) -> Facts:
     return with_data(dtype, (count,), [first + step * i for i in range(int(count))] if tracked else None)
 
 
-def _one_hot_operands(site: Site, want: Type) -> None:
+def _one_hot_operands(site: OperandSource, want: Type) -> None:
     rank = len(site.operand(0, I64, want.shape[:-1]).shape)
     site.constant(1, site.pick("depth", (3, 1)))
     site.constant(2, site.pick("values", ([0, 1], [-1, 2])), want.dtype)

@@ -7,10 +7,10 @@ from gerewrite.ir.dims import format_shape
 from gerewrite.ir.value import Value
 from gerewrite.ops.declaration import Flag, Sizes, declare
 from gerewrite.ops.portable import Mismatch, op
-from gerewrite.ops.sites import Site, Type
+from gerewrite.ops.sites import OperandSource, Type
 
 
-def _operands(site: Site, want: Type) -> None:
+def _operands(site: OperandSource, want: Type) -> None:
     site.operand(0, want.dtype, site.with_rank(want.shape, 2))
     site.constant(1, site.pick("k", (0, 1, -1, 5)))
 

@@ -12,7 +12,7 @@ from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import agree, at_most, common_dtype, require_one_per_channel, unknown_shape
 from gerewrite.ops.declaration import Flag, declare
 from gerewrite.ops.portable import Inapplicable, Mismatch, derived
-from gerewrite.ops.sites import Site, Type, Unbuildable
+from gerewrite.ops.sites import OperandSource, Type, Unbuildable
 
 
 def _per_axis(fill: int, count: int = 1) -> Callable[..., list[int] | None]:
@@ -85,7 +85,7 @@ def _require_groups(filters: Dim, group: int) -> None:
         raise Mismatch(f"{filters} filters do not make {group} groups")
 
 
-def _grow_image(site: Site, want: Type, channels: Dim | None = None) -> Type:
+def _grow_image(site: OperandSource, want: Type, channels: Dim | None = None) -> Type:
     """An image with as many spatial axes as the pattern's attributes have entries."""
     entries_per_axis = {"kernel_shape": 1, "strides": 1, "pads": 2, "dilations": 1}
     counts = (len(value) // each for key, each in entries_per_axis.items() if (value := site.fixed(key)) is not None)
@@ -98,7 +98,7 @@ def _grow_image(site: Site, want: Type, channels: Dim | None = None) -> Type:
     return image
 
 
-def _settle_window(site: Site, count: int, *, is_pool: bool) -> list[int]:
+def _settle_window(site: OperandSource, count: int, *, is_pool: bool) -> list[int]:
     """Settle the attributes of a window over `count` spatial axes, and return its kernel."""
 
     def per_axis(name: str, options: Sequence[int], times: int = 1) -> list[int]:
@@ -120,7 +120,7 @@ def _settle_window(site: Site, count: int, *, is_pool: bool) -> list[int]:
     return list(kernel)
 
 
-def _conv_operands(site: Site, want: Type, *, is_transposed: bool = False) -> None:
+def _conv_operands(site: OperandSource, want: Type, *, is_transposed: bool = False) -> None:
     group = site.attr("group", (1, 2), 1)
     dtype, shape = _grow_image(site, want, group * site.dim("in", least=1))
     kernel = _settle_window(site, len(shape) - 2, is_pool=False)
@@ -197,7 +197,7 @@ def _conv_transpose(
     return Facts(dtype, (shape[0], w.shape[1] * group, *spatial))
 
 
-def _pool_operands(site: Site, want: Type) -> None:
+def _pool_operands(site: OperandSource, want: Type) -> None:
     _settle_window(site, len(_grow_image(site, want).shape) - 2, is_pool=True)
     site.attr("ceil_mode", (0, 0, 1))
 

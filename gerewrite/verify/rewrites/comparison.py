@@ -38,7 +38,7 @@ _MAX_REACH = 1e15
 _UNUSUAL = 8
 
 
-class Site(NamedTuple):
+class RegionPair(NamedTuple):
     """The two sides of one rewrite. A leaf's number is its place in `leaves`."""
 
     old: Region
@@ -89,7 +89,9 @@ class Criteria(NamedTuple):
 class Comparison:
     """Raises `UnverifiableError` if the regions cannot be written as ONNX. `facts` has each leaf's type by number."""
 
-    def __init__(self, site: Site, facts: Sequence[Facts], criteria: Criteria, means: Means, *, is_guess: bool) -> None:
+    def __init__(
+        self, site: RegionPair, facts: Sequence[Facts], criteria: Criteria, means: Means, *, is_guess: bool
+    ) -> None:
         self.facts = facts
         self.is_guess = is_guess
         self._criteria = criteria
@@ -139,7 +141,7 @@ class Comparison:
             makes_scores=criteria.makes_scores,
         )
 
-    def verdict(self, site: Site) -> Verdict:
+    def verdict(self, site: RegionPair) -> Verdict:
         """For a site of this structure, on its own weights, unless a proof holds for any."""
         if self._proof is not None:
             return self._proof
@@ -152,7 +154,7 @@ class Comparison:
                 self._last = tensors, Verdict(unverified=str(error))
         return self._last[1]
 
-    def _new_verdict(self, site: Site, weights: Mapping[int, Value]) -> Verdict:
+    def _new_verdict(self, site: RegionPair, weights: Mapping[int, Value]) -> Verdict:
         self._sites += 1
         given = site.constants()
         # A weight that both sides read may be any tensor. Of one that a rule has computed, the values matter.
@@ -187,7 +189,7 @@ class Comparison:
             return self._with_exact_floats(site, given, known, verdict)
         return dataclasses.replace(verdict, is_provable=answer.is_complete and not answer.has_float_arithmetic)
 
-    def _ask(self, site: Site, known: Mapping[int, Array], *, exact_floats: bool) -> Answer | None:
+    def _ask(self, site: RegionPair, known: Mapping[int, Array], *, exact_floats: bool) -> Answer | None:
         # One run of a region of constants shows all that there is to see.
         only_computes = all(leaf.is_const for leaf in site.leaves) and any(is_float(each.dtype) for each in self.facts)
         if not self._asks_solver or only_computes:
@@ -201,7 +203,7 @@ class Comparison:
             self._answers[key] = ask(self._means.workspace, question, exact_floats=exact_floats)
         return self._answers[key]
 
-    def _proved(self, site: Site, given: Mapping[int, Feed]) -> Verdict:
+    def _proved(self, site: RegionPair, given: Mapping[int, Feed]) -> Verdict:
         """A proof is about what operators mean. Whether the runtime can load and run the new ones is another matter."""
         if not site.new.nodes:
             return PROVED
@@ -210,7 +212,7 @@ class Comparison:
         verdict = trial.run(given, self._tolerance, seed=self._means.seed, coverage=coverage)
         return dataclasses.replace(verdict, is_proved=verdict.is_equal)
 
-    def _sampled(self, site: Site, given: Mapping[int, Feed], suggested: Sequence[Draw]) -> Verdict:
+    def _sampled(self, site: RegionPair, given: Mapping[int, Feed], suggested: Sequence[Draw]) -> Verdict:
         """What a smaller version of the region shows need not be true of it, so only agreement counts there."""
         trial, seed = self.trial(), self._means.seed
         coverage, may_flip_zeros = Coverage.ALL, False
@@ -221,7 +223,7 @@ class Comparison:
         verdict = trial.run(given, self._tolerance, seed=seed, suggested=suggested, coverage=coverage)
         return dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or may_flip_zeros)
 
-    def _smaller(self, site: Site, given: Mapping[int, Feed]) -> list[Trial]:
+    def _smaller(self, site: RegionPair, given: Mapping[int, Feed]) -> list[Trial]:
         """The trial of the first reduction that is small enough and runs, if there is one."""
         if self._reduced is None:
             self._reduced = []
@@ -239,7 +241,7 @@ class Comparison:
         return self._reduced
 
     def _with_exact_floats(
-        self, site: Site, given: Mapping[int, Feed], known: Mapping[int, Array], sampled: Verdict
+        self, site: RegionPair, given: Mapping[int, Feed], known: Mapping[int, Array], sampled: Verdict
     ) -> Verdict:
         """Sides that have differed by an ulp cannot be proved equal, and without a step they cannot part suddenly."""
         trial = self.trial()

@@ -26,7 +26,7 @@ from gerewrite.verify.verdict import Verdict
 _MAX_FOLLOWED, _LOOK_AHEAD = 12, 4
 
 
-class Difference(NamedTuple):
+class ChangedValue(NamedTuple):
     """A value that the pass changed, and the edited nodes behind it."""
 
     value: Value
@@ -69,7 +69,7 @@ class EditCheck:
         self._queue: list[tuple[tuple[int, ...], Node]] = []
         self._followed: dict[Node, int] = {}
 
-    def run(self) -> Difference | None:
+    def run(self) -> ChangedValue | None:
         """The first difference that nothing makes up for."""
         for node in (*self._changes.added, *self._changes.removed, *self._altered):
             self._note_effects(node)
@@ -154,7 +154,7 @@ class EditCheck:
                 return True
         return not any(value.readers for value in node.outputs)
 
-    def _compare(self, reader: Node, pairs: list[tuple[Value, Value]]) -> Difference | None:
+    def _compare(self, reader: Node, pairs: list[tuple[Value, Value]]) -> ChangedValue | None:
         if not pairs:
             return None
         sides = [(self._before(old), new) for old, new in pairs]
@@ -178,7 +178,7 @@ class EditCheck:
         if verdict.unverified:
             self.unverified.update(dict.fromkeys((*nodes, reader), verdict.unverified))
             return None
-        return Difference(pairs[verdict.gaps[0].output if verdict.gaps else 0][0], nodes or [reader], verdict)
+        return ChangedValue(pairs[verdict.gaps[0].output if verdict.gaps else 0][0], nodes or [reader], verdict)
 
     def _before(self, value: Value) -> Value:
         """The value as it was before the pass. If its producer is inside, that is a past version, in no graph."""

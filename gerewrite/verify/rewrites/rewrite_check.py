@@ -21,7 +21,7 @@ from gerewrite.verify.exporting import UnverifiableError, can_run, export
 from gerewrite.verify.inputs.sizes import atoms_of
 from gerewrite.verify.regions import Region
 from gerewrite.verify.rewrites import context
-from gerewrite.verify.rewrites.comparison import Comparison, Criteria, Means, Site
+from gerewrite.verify.rewrites.comparison import Comparison, Criteria, Means, RegionPair
 from gerewrite.verify.rewrites.counterexample import with_named_input
 from gerewrite.verify.rewrites.signed_zeros import sign_of_zero_matters
 from gerewrite.verify.trial import Trial
@@ -108,8 +108,8 @@ class Checker:
         return best
 
     def _widened(
-        self, narrow: Site, verdict: Verdict, inside: Callable[[Node], bool], criteria: Criteria
-    ) -> Iterator[tuple[Site, Verdict]]:
+        self, narrow: RegionPair, verdict: Verdict, inside: Callable[[Node], bool], criteria: Criteria
+    ) -> Iterator[tuple[RegionPair, Verdict]]:
         """Ever wider regions around a site, each with its verdict."""
         pairs = list(zip(narrow.old.outputs, narrow.new.outputs, strict=True))
         site, widened = narrow, set[Node]()
@@ -134,7 +134,7 @@ class Checker:
             site = _site(pairs, inside, sources | widened if verdict.is_equal else sources)
             yield site, self._compare(site, criteria)
 
-    def _compare(self, site: Site, criteria: Criteria) -> Verdict:
+    def _compare(self, site: RegionPair, criteria: Criteria) -> Verdict:
         old, new, leaves = site
         if old.outputs == new.outputs:
             return PROVED
@@ -163,7 +163,7 @@ class Checker:
         sizes = {own.get(name, name): size for name, size in verdict.sizes.items()}
         return with_named_input(dataclasses.replace(verdict, sizes=sizes))
 
-    def _prepare(self, site: Site, criteria: Criteria) -> list[Comparison] | Verdict:
+    def _prepare(self, site: RegionPair, criteria: Criteria) -> list[Comparison] | Verdict:
         """A comparison for each guess at the leaves' types on which the original runs."""
         for node in (*site.old.nodes, *site.new.nodes):
             if (random := _random_part(node)) is not None:
@@ -183,7 +183,7 @@ class Checker:
         return Verdict(unverified=str(failure))
 
 
-def _worst(comparisons: Sequence[Comparison], site: Site) -> tuple[Comparison, Verdict]:
+def _worst(comparisons: Sequence[Comparison], site: RegionPair) -> tuple[Comparison, Verdict]:
     """The first difference; or else the first doubt. What holds at one guessed type is not proved."""
     results = []
     for comparison in comparisons:
@@ -194,7 +194,7 @@ def _worst(comparisons: Sequence[Comparison], site: Site) -> tuple[Comparison, V
     return max(results, key=lambda each: (each[1].unverified is not None, each[1].may_flip_zeros))
 
 
-def _original_runs(site: Site, facts: Sequence[Facts], means: Means) -> bool:
+def _original_runs(site: RegionPair, facts: Sequence[Facts], means: Means) -> bool:
     try:
         Trial(site.old, site.old, site.numbers, facts, reference=means.reference).probe(site.constants())
     except UnverifiableError:
@@ -202,7 +202,7 @@ def _original_runs(site: Site, facts: Sequence[Facts], means: Means) -> bool:
     return True
 
 
-def _may_stand_for(wider: Site, site: Site, difference: Verdict) -> bool:
+def _may_stand_for(wider: RegionPair, site: RegionPair, difference: Verdict) -> bool:
     """Whether samples of a wider region are no blunter than those that showed a difference in this one.
 
     If they are blunter, it takes a proof to rule the difference out.
@@ -219,7 +219,9 @@ def _may_stand_for(wider: Site, site: Site, difference: Verdict) -> bool:
     return added <= _tying(site.leaves, nodes)
 
 
-def _only_tied(pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], site: Site, wider: Site) -> Site:
+def _only_tied(
+    pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], site: RegionPair, wider: RegionPair
+) -> RegionPair:
     """The site, with those nodes of a wider one that tie its leaves together."""
     tying = _tying(site.leaves, list(dict.fromkeys([*wider.old.nodes, *wider.new.nodes])))
     return _site(pairs, inside, {*site.old.nodes, *site.new.nodes, *tying})
@@ -239,11 +241,11 @@ def _tying(leaves: Sequence[Value], nodes: Sequence[Node]) -> set[Node]:
     return {node for node, count in counts.items() if count < len(tied)}
 
 
-def _site(pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], widened: set[Node]) -> Site:
+def _site(pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], widened: set[Node]) -> RegionPair:
     within = (lambda node: node in widened or inside(node)) if widened else inside
     old = regions.collect([old for old, _ in pairs], within)
     new = regions.collect([new for _, new in pairs], within)
-    return Site(old, new, list(dict.fromkeys([*old.leaves, *new.leaves])))
+    return RegionPair(old, new, list(dict.fromkeys([*old.leaves, *new.leaves])))
 
 
 def _random_part(node: Node) -> Node | None:
@@ -282,7 +284,7 @@ def _mark_refuted_unknown(old: Region, verdict: Verdict) -> None:
         type_state.mark_unknown(refutation.refuted(export(old, numbers, facts), verdict.inputs))
 
 
-def _rank_beyond_axes(site: Site) -> int:
+def _rank_beyond_axes(site: RegionPair) -> int:
     """A rank with an axis to spare after the last one that either side names."""
     attrs = [node.frozen_attrs() for node in (*site.old.nodes, *site.new.nodes)]
     axes = [axis for each in attrs for name in ("axis", "start", "end") if isinstance(axis := each.get(name), int)]

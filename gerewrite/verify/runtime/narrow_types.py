@@ -17,7 +17,7 @@ _PLAIN = {f"tensor({name})" for name in _NUMPY_TYPES}
 _USER_DEFINED = 2
 
 
-class Session:
+class NarrowSession:
     """An `InferenceSession` as a function of its inputs."""
 
     def __init__(self, session: Any, outputs: Sequence[str]) -> None:

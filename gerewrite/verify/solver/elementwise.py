@@ -15,7 +15,7 @@ from gerewrite.verify.solver import floats
 from gerewrite.verify.solver.integers import range_of
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, implies, negation, same_truth
 from gerewrite.verify.solver.operations import Operation, means
-from gerewrite.verify.solver.tensors import BOOL, Element, Tensor, Theory, is_supported
+from gerewrite.verify.solver.tensors import BOOL, Element, SymbolicTensor, Theory, is_supported
 
 # The least and the most that a function gives for anything but a NaN. Kernels overshoot 1 by an ulp or two.
 _RANGES = {"Exp": (0, math.inf), "Softplus": (0, math.inf), "Sigmoid": (0, 1.001), "Tanh": (-1.001, 1.001)}
@@ -25,12 +25,12 @@ _MAX_CASES = 8
 
 
 @means("Identity")
-def _identity(operation: Operation) -> Tensor:
+def _identity(operation: Operation) -> SymbolicTensor:
     return operation.operand(0)
 
 
 @means("Add Sub Mul Sum")
-def _arithmetic(operation: Operation) -> Tensor:
+def _arithmetic(operation: Operation) -> SymbolicTensor:
     operands, theory = operation.all_operands(), operation.theory
     dtype = operands[0].dtype
     name = "Mul" if operation.type == "Mul" else "Add"
@@ -51,7 +51,7 @@ def _arithmetic(operation: Operation) -> Tensor:
 
 
 @means("Div Mod", "fmod")
-def _division(operation: Operation) -> Tensor:
+def _division(operation: Operation) -> SymbolicTensor:
     (x, y), theory = operation.all_operands(), operation.theory
     integers = theory.integers
     if operation.type == "Mod" and (x.dtype.kind == "f" or operation.attrs.get("fmod")):
@@ -76,7 +76,7 @@ def _division(operation: Operation) -> Tensor:
 
 
 @means("Neg Abs")
-def _sign_change(operation: Operation) -> Tensor:
+def _sign_change(operation: Operation) -> SymbolicTensor:
     x, theory = operation.operand(0), operation.theory
     if x.dtype.kind == "f":
         return operation.mapped(
@@ -91,13 +91,13 @@ def _sign_change(operation: Operation) -> Tensor:
 
 
 @means("Floor Ceil Round")
-def _to_whole(operation: Operation) -> Tensor:
+def _to_whole(operation: Operation) -> SymbolicTensor:
     x, numbers = operation.operand(0), operation.theory.floats
     return operation.mapped([x], x.dtype, lambda a: numbers.to_whole(operation.type, a))
 
 
 @means("Max Min Relu")
-def _extreme(operation: Operation) -> Tensor:
+def _extreme(operation: Operation) -> SymbolicTensor:
     operands, theory = operation.all_operands(), operation.theory
     dtype = operands[0].dtype
     if operation.type == "Relu":
@@ -107,7 +107,7 @@ def _extreme(operation: Operation) -> Tensor:
 
 
 @means("Clip", "min max")
-def _clip(operation: Operation) -> Tensor:
+def _clip(operation: Operation) -> SymbolicTensor:
     """A bound that is left out is the type's own, which turns an infinity into a finite number."""
     x, theory = operation.operand(0), operation.theory
     limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
@@ -136,7 +136,7 @@ def _larger_or_smaller(theory: Theory, name: str, dtype: DType, is_largest: bool
 
 
 @means("Equal Less LessOrEqual Greater GreaterOrEqual")
-def _comparison(operation: Operation) -> Tensor:
+def _comparison(operation: Operation) -> SymbolicTensor:
     operands, theory = operation.all_operands(), operation.theory
     kind = operands[0].dtype.kind
     if operation.type.startswith("Greater"):
@@ -156,7 +156,7 @@ def _comparison(operation: Operation) -> Tensor:
 
 
 @means("Not And Or Xor")
-def _connective(operation: Operation) -> Tensor:
+def _connective(operation: Operation) -> SymbolicTensor:
     def element(*truths: Truth) -> Truth:
         if operation.type == "Not":
             return negation(truths[0])
@@ -168,14 +168,14 @@ def _connective(operation: Operation) -> Tensor:
 
 
 @means("IsNaN IsInf")
-def _classification(operation: Operation) -> Tensor:
+def _classification(operation: Operation) -> SymbolicTensor:
     numbers = operation.theory.floats
     test = numbers.is_nan if operation.type == "IsNaN" else numbers.is_infinite
     return operation.mapped([operation.operand(0)], BOOL, test)
 
 
 @means("Where")
-def _where(operation: Operation) -> Tensor:
+def _where(operation: Operation) -> SymbolicTensor:
     operands, theory = operation.all_operands(), operation.theory
     dtype = operands[1].dtype
 
@@ -192,7 +192,7 @@ def _where(operation: Operation) -> Tensor:
 
 
 @means("Cast CastLike", "to saturate round_mode")
-def _cast(operation: Operation) -> Tensor:
+def _cast(operation: Operation) -> SymbolicTensor:
     x, like = operation.operand(0), operation.optional(1)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(operation.attrs["to"]) if like is None else like.dtype
     if not is_supported(dtype):
@@ -231,7 +231,7 @@ def _converted(theory: Theory, source: DType, target: DType, a: Element) -> Elem
     "Softsign Sqrt Swish Tan Tanh ThresholdedRelu",
     "alpha approximate beta bias gamma lambd",
 )
-def _function(operation: Operation) -> Tensor:
+def _function(operation: Operation) -> SymbolicTensor:
     """An operator of which the solver knows only that it works element by element, and perhaps its range."""
     operands, theory = operation.all_operands(), operation.theory
     dtype = operands[0].dtype

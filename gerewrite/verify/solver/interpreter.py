@@ -19,7 +19,7 @@ from gerewrite.verify.inputs.sizes import atoms_of, conditions_among
 from gerewrite.verify.solver import elementwise, movement, shapes  # noqa: F401  (they register the meanings)
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, negation
 from gerewrite.verify.solver.operations import MEANINGS, Operation, Scope
-from gerewrite.verify.solver.tensors import INT64, Element, Index, Tensor, Theory, is_supported, is_uniform
+from gerewrite.verify.solver.tensors import INT64, Element, Index, SymbolicTensor, Theory, is_supported, is_uniform
 
 # A constant with more elements than this is taken to be any tensor of its type, unless they are all the same.
 _MAX_TABLE = 256
@@ -60,14 +60,14 @@ class Interpreter:
         self.has_float_steps = False
         self._facts = facts
         self._constants = constants
-        self._leaves: dict[int, Tensor] = {}
-        self._arrays: dict[Hashable, Tensor] = {}
-        self._results: dict[Hashable, list[Tensor]] = {}
-        self._opaque: dict[Hashable, list[tuple[list[Tensor | None], list[Tensor]]]] = {}
+        self._leaves: dict[int, SymbolicTensor] = {}
+        self._arrays: dict[Hashable, SymbolicTensor] = {}
+        self._results: dict[Hashable, list[SymbolicTensor]] = {}
+        self._opaque: dict[Hashable, list[tuple[list[SymbolicTensor | None], list[SymbolicTensor]]]] = {}
         self._unknown_tensors = 0
         self._assume_sizes()
 
-    def run(self, graph: Graph, *, is_original: bool) -> list[Tensor]:
+    def run(self, graph: Graph, *, is_original: bool) -> list[SymbolicTensor]:
         """A graph's outputs. The original must be run first."""
         if (graph.opset or 0) < _FIRST_OPSET:
             raise UndecidedError("the opset is too old")
@@ -76,14 +76,14 @@ class Interpreter:
         values = {value: self.leaf(int(value.name.removeprefix("leaf"))) for value in graph.inputs}
         return self._run(graph, values, Scope(self.theory, is_original, obligations=self.obligations))
 
-    def leaf(self, number: int) -> Tensor:
+    def leaf(self, number: int) -> SymbolicTensor:
         """The leaf of that number, which both sides share."""
         if number not in self._leaves:
             known = self._constants.get(number)
             self._leaves[number] = self._free_leaf(number) if known is None else self._array(known)
         return self._leaves[number]
 
-    def difference(self, a: Tensor, b: Tensor, *, any_zero: bool) -> Truth:
+    def difference(self, a: SymbolicTensor, b: SymbolicTensor, *, any_zero: bool) -> Truth:
         """That two tensors differ in their type or in some element."""
         if a.dtype != b.dtype or a.rank != b.rank:
             return True
@@ -108,7 +108,7 @@ class Interpreter:
         for dim in dict.fromkeys(dim for each in self._facts for dim in each.shape or ()):
             logic.assume(integers.less(integers.size(dim), MAX_ELEMENTS + 1))
 
-    def _run(self, graph: Graph, values: dict[Value, Tensor], scope: Scope) -> list[Tensor]:
+    def _run(self, graph: Graph, values: dict[Value, SymbolicTensor], scope: Scope) -> list[SymbolicTensor]:
         for node in graph.topological_order():
             if node.role is Role.CONST:
                 values[node.outputs[0]] = self._constant(node.outputs[0])
@@ -116,7 +116,7 @@ class Interpreter:
                 values.update(zip(node.outputs, self._apply(node, values, scope), strict=False))
         return [values[value] for value in graph.outputs]
 
-    def _apply(self, node: Node, values: dict[Value, Tensor], scope: Scope) -> list[Tensor]:
+    def _apply(self, node: Node, values: dict[Value, SymbolicTensor], scope: Scope) -> list[SymbolicTensor]:
         operands = [None if value is None else values[value] for value in node.operands]
         if node.type == "If" and not node.domain:
             return self._branch(node, operands[0], values, scope)
@@ -139,20 +139,22 @@ class Interpreter:
             self._results[key] = results
         return results
 
-    def _branch(self, node: Node, condition: Tensor | None, values: dict[Value, Tensor], scope: Scope) -> list[Tensor]:
+    def _branch(
+        self, node: Node, condition: SymbolicTensor | None, values: dict[Value, SymbolicTensor], scope: Scope
+    ) -> list[SymbolicTensor]:
         theory = self.theory
         if condition is None or any(dim != 1 for dim in condition.shape):
             raise UndecidedError("the condition of an If is no scalar")
         truth = theory.logic.resolve(condition.listed()[0])
 
-        def results(name: str, taken: Truth) -> list[Tensor]:
+        def results(name: str, taken: Truth) -> list[SymbolicTensor]:
             inner = dataclasses.replace(scope, path=all_of([scope.path, taken]))
             return self._run(node.frozen_attrs()[name], values, inner)
 
         if isinstance(truth, bool):
             return results("then_branch" if truth else "else_branch", True)
 
-        def merged(a: Tensor, b: Tensor) -> Tensor:
+        def merged(a: SymbolicTensor, b: SymbolicTensor) -> SymbolicTensor:
             if a.rank != b.rank or a.dtype != b.dtype:
                 raise UndecidedError("the branches of an If differ in rank")
 
@@ -160,13 +162,13 @@ class Interpreter:
                 return theory.choose(truth, lambda: a.at(index), lambda: b.at(index), a.dtype)
 
             shape = [theory.integers.choose(truth, x, y) for x, y in zip(a.shape, b.shape, strict=True)]
-            return Tensor(theory, a.dtype, shape, element)
+            return SymbolicTensor(theory, a.dtype, shape, element)
 
         return list(map(merged, results("then_branch", truth), results("else_branch", negation(truth))))
 
     def _without_meaning(
-        self, node: Node, recipe: Hashable, operands: list[Tensor | None], scope: Scope
-    ) -> list[Tensor]:
+        self, node: Node, recipe: Hashable, operands: list[SymbolicTensor | None], scope: Scope
+    ) -> list[SymbolicTensor]:
         """A MatMul, say, gives any tensor in the original. The replacement must apply it to the same operands."""
         if scope.is_original:
             results = [
@@ -187,7 +189,7 @@ class Interpreter:
         self.suspicions += suspicions
         raise UndecidedError(f"the solver has no {node.type}")
 
-    def _any_result(self, node: Node, facts: Facts, operand: Tensor | None) -> Tensor:
+    def _any_result(self, node: Node, facts: Facts, operand: SymbolicTensor | None) -> SymbolicTensor:
         theory, dtype = self.theory, facts.dtype
         if dtype is None or not is_supported(dtype) or facts.shape is None:
             raise UndecidedError(f"the type of a result of {node.type} is not known")
@@ -220,9 +222,9 @@ class Interpreter:
                 theory.logic.assume(theory.integers.within(result, 0, MAX_ELEMENTS + 1))
             return result
 
-        return Tensor(theory, dtype, [theory.integers.size(dim) for dim in facts.shape], element)
+        return SymbolicTensor(theory, dtype, [theory.integers.size(dim) for dim in facts.shape], element)
 
-    def _is_never_negative(self, tensor: Tensor) -> bool:
+    def _is_never_negative(self, tensor: SymbolicTensor) -> bool:
         theory = self.theory
         places = theory.positions(tensor.shape)
         is_negative = any_of(
@@ -230,7 +232,7 @@ class Interpreter:
         )
         return not theory.logic.may_hold(is_negative)
 
-    def _is_binary(self, tensor: Tensor) -> bool:
+    def _is_binary(self, tensor: SymbolicTensor) -> bool:
         theory = self.theory
         is_other = any_of(
             all_of([is_inside, negation(theory.integers.within(tensor.at(index), 0, 2))])
@@ -238,19 +240,19 @@ class Interpreter:
         )
         return not theory.logic.may_hold(is_other)
 
-    def _constant(self, value: Value) -> Tensor:
+    def _constant(self, value: Value) -> SymbolicTensor:
         array = value.const
         if array is None or not can_write_down(array):
             raise UndecidedError("a constant is too large to write down")
         return self._array(array)
 
-    def _array(self, array: Array) -> Tensor:
+    def _array(self, array: Array) -> SymbolicTensor:
         key = (array.dtype, array.shape, array.reshape(-1)[:_MAX_TABLE].tobytes())
         if key not in self._arrays:
             self._arrays[key] = self.theory.array(array)
         return self._arrays[key]
 
-    def _free_leaf(self, number: int) -> Tensor:
+    def _free_leaf(self, number: int) -> SymbolicTensor:
         theory, (dtype, shape, data, _) = self.theory, self._facts[number]
         if dtype is None or not is_supported(dtype) or shape is None:
             raise UndecidedError(f"the solver has no {dtype}")
@@ -260,7 +262,7 @@ class Interpreter:
             chosen[index] = theory.unknown(f"leaf{number}", map(theory.integers.term, index), dtype)
             return chosen[index]
 
-        free = Tensor(theory, dtype, [theory.integers.size(dim) for dim in shape], element)
+        free = SymbolicTensor(theory, dtype, [theory.integers.size(dim) for dim in shape], element)
         if data is None:
             return free
         elements = []

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from gerewrite.ir.dims import MAX_ELEMENTS, MAX_SIZE, Dim, Symbol
 from gerewrite.verify.solver.logic import UndecidedError, all_of, any_of, implies, negation
 from gerewrite.verify.solver.operations import Operation, means
-from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory
+from gerewrite.verify.solver.tensors import Element, Index, SymbolicTensor, Theory
 
 
 @means("Transpose", "perm")
-def _transpose(operation: Operation) -> Tensor:
+def _transpose(operation: Operation) -> SymbolicTensor:
     x = operation.operand(0)
     perm = list(operation.attrs.get("perm", reversed(range(x.rank))))
     if sorted(perm) != list(range(x.rank)):
@@ -26,7 +26,7 @@ def _transpose(operation: Operation) -> Tensor:
 
 
 @means("Concat", "axis")
-def _concat(operation: Operation) -> Tensor:
+def _concat(operation: Operation) -> SymbolicTensor:
     parts, theory = operation.all_operands(), operation.theory
     first = parts[0]
     axis = operation.axis(operation.attrs["axis"], first.rank)
@@ -54,7 +54,7 @@ def _concat(operation: Operation) -> Tensor:
 
 
 @means("Split", "axis split num_outputs")
-def _split(operation: Operation) -> list[Tensor]:
+def _split(operation: Operation) -> list[SymbolicTensor]:
     x, integers = operation.operand(0), operation.theory.integers
     axis = operation.axis(operation.attrs.get("axis", 0), x.rank)
     size, count = x.shape[axis], operation.outputs
@@ -65,7 +65,7 @@ def _split(operation: Operation) -> list[Tensor]:
     operation.scope.confine(len(lengths) == count and integers.equal(sum(lengths), size))
     operation.scope.confine(all_of(integers.less(0, length) for length in lengths))
 
-    def part(start: Dim, length: Dim) -> Tensor:
+    def part(start: Dim, length: Dim) -> SymbolicTensor:
         shape = _with(x.shape, axis, length)
         return operation.tensor(x.dtype, shape, lambda index: x.at(_with(index, axis, index[axis] + start)))
 
@@ -74,7 +74,7 @@ def _split(operation: Operation) -> list[Tensor]:
 
 
 @means("Slice", "starts ends axes")
-def _slice(operation: Operation) -> Tensor:
+def _slice(operation: Operation) -> SymbolicTensor:
     x, theory = operation.operand(0), operation.theory
     starts, ends = operation.numbers(1, "starts") or [], operation.numbers(2, "ends") or []
     axes = operation.axes(operation.numbers(3, "axes") or range(len(starts)), x.rank)
@@ -119,7 +119,7 @@ def _sliced(theory: Theory, size: Dim, start: Dim, end: Dim, step: int) -> tuple
 
 
 @means("Gather", "axis")
-def _gather(operation: Operation) -> Tensor:
+def _gather(operation: Operation) -> SymbolicTensor:
     (x, indices), theory = operation.all_operands(), operation.theory
     integers = theory.integers
     axis = operation.axis(operation.attrs.get("axis", 0), x.rank)
@@ -140,7 +140,7 @@ def _gather(operation: Operation) -> Tensor:
 
 
 @means("Tile")
-def _tile(operation: Operation) -> Tensor:
+def _tile(operation: Operation) -> SymbolicTensor:
     x, integers = operation.operand(0), operation.theory.integers
     repeats = operation.operand(1).listed()
     if len(repeats) != x.rank:
@@ -155,7 +155,7 @@ def _tile(operation: Operation) -> Tensor:
 
 
 @means("Pad", "mode pads value")
-def _pad(operation: Operation) -> Tensor:
+def _pad(operation: Operation) -> SymbolicTensor:
     x, theory = operation.operand(0), operation.theory
     integers = theory.integers
     pads, filler = operation.numbers(1, "pads") or [], operation.optional(2)
@@ -184,7 +184,7 @@ def _pad(operation: Operation) -> Tensor:
 
 
 @means("Trilu", "upper")
-def _trilu(operation: Operation) -> Tensor:
+def _trilu(operation: Operation) -> SymbolicTensor:
     x, offset, theory = operation.operand(0), operation.optional(1), operation.theory
     if x.rank < 2 or (offset and offset.shape not in ((), (1,))):
         raise UndecidedError("a Trilu has operands of other ranks than it takes")

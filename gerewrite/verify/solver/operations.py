@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from gerewrite.ir.desc import DType
 from gerewrite.ir.dims import Dim, Shape, Symbol
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, implies
-from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory
+from gerewrite.verify.solver.tensors import Element, Index, SymbolicTensor, Theory
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Operation(NamedTuple):
     """`attrs` has only the attributes that the node spells."""
 
     type: str
-    operands: Sequence[Tensor | None]
+    operands: Sequence[SymbolicTensor | None]
     attrs: Mapping[str, Any]
     outputs: int
     scope: Scope
@@ -49,18 +49,18 @@ class Operation(NamedTuple):
         """The numbers of the proof."""
         return self.scope.theory
 
-    def optional(self, port: int) -> Tensor | None:
+    def optional(self, port: int) -> SymbolicTensor | None:
         """An operand that may be left out."""
         return self.operands[port] if port < len(self.operands) else None
 
-    def operand(self, port: int) -> Tensor:
+    def operand(self, port: int) -> SymbolicTensor:
         """An operand that must be there."""
         tensor = self.optional(port)
         if tensor is None:
             raise UndecidedError(f"{self.type} lacks an operand")
         return tensor
 
-    def all_operands(self) -> list[Tensor]:
+    def all_operands(self) -> list[SymbolicTensor]:
         """Every operand, where none may be left out."""
         return [self.operand(port) for port in range(len(self.operands))]
 
@@ -84,9 +84,9 @@ class Operation(NamedTuple):
             raise UndecidedError(f"{self.type} names an axis twice")
         return counted
 
-    def tensor(self, dtype: DType, shape: Sequence[Dim], element: Callable[[Index], Element]) -> Tensor:
+    def tensor(self, dtype: DType, shape: Sequence[Dim], element: Callable[[Index], Element]) -> SymbolicTensor:
         """A result."""
-        return Tensor(self.theory, dtype, shape, element)
+        return SymbolicTensor(self.theory, dtype, shape, element)
 
     def require_each(self, shape: Shape, condition: Callable[[Index], Truth]) -> None:
         """`Scope.require`, at every index of a shape."""
@@ -102,7 +102,9 @@ class Operation(NamedTuple):
                 result[axis] = self._broadcast_dim(result[axis], dim)
         return tuple(result)
 
-    def mapped(self, operands: Sequence[Tensor], dtype: DType, function: Callable[..., Element]) -> Tensor:
+    def mapped(
+        self, operands: Sequence[SymbolicTensor], dtype: DType, function: Callable[..., Element]
+    ) -> SymbolicTensor:
         """Apply a function to the elements of operands that are broadcast against each other."""
         shape = self.broadcast([each.shape for each in operands])
 
@@ -130,7 +132,7 @@ class Operation(NamedTuple):
         return integers.choose(logic.resolve(integers.equal(a, 1)), b, a)
 
 
-Meaning: TypeAlias = Callable[[Operation], Tensor | list[Tensor]]
+Meaning: TypeAlias = Callable[[Operation], SymbolicTensor | list[SymbolicTensor]]
 M = TypeVar("M", bound=Meaning)
 
 

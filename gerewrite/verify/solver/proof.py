@@ -22,7 +22,7 @@ from gerewrite.verify.inputs.plans import Draw, Pinned
 from gerewrite.verify.inputs.sizes import atoms_of
 from gerewrite.verify.solver.interpreter import Interpreter
 from gerewrite.verify.solver.logic import Term, Truth, UndecidedError, Workspace, all_of, any_of, negation
-from gerewrite.verify.solver.tensors import Element, Index, Tensor, Theory
+from gerewrite.verify.solver.tensors import Element, Index, SymbolicTensor, Theory
 
 # Sizes up to this need no shrinking.
 _SMALL = 4
@@ -209,7 +209,7 @@ class _Attempt:
         ]
         return any_of([floats.is_zero(element), all_of(in_range)])
 
-    def _differs_significantly(self, a: Tensor, b: Tensor) -> Truth:
+    def _differs_significantly(self, a: SymbolicTensor, b: SymbolicTensor) -> Truth:
         """Of all the inputs on which two sums differ, nearly all show only rounding."""
         if a.dtype.kind != "f" or a.dtype != b.dtype or a.rank != b.rank:
             return self._interpreter.difference(a, b, any_zero=True)

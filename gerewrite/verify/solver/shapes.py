@@ -8,26 +8,26 @@ from gerewrite.ir import dims
 from gerewrite.ir.dims import ANY_SIZE, Dim, Symbol
 from gerewrite.verify.solver.logic import UndecidedError, all_of, any_of, either, negation
 from gerewrite.verify.solver.operations import Operation, means
-from gerewrite.verify.solver.tensors import BOOL, INT64, Tensor, is_supported
+from gerewrite.verify.solver.tensors import BOOL, INT64, SymbolicTensor, is_supported
 
 # onnxruntime counts the elements of a Range in float64, which is exact up to here.
 _EXACT_IN_FLOAT64 = 2**52
 
 
 @means("Shape", "start end")
-def _shape(operation: Operation) -> Tensor:
+def _shape(operation: Operation) -> SymbolicTensor:
     sizes = operation.operand(0).shape[operation.attrs.get("start", 0) : operation.attrs.get("end")]
     return operation.theory.table(sizes, INT64, [len(sizes)])
 
 
 @means("Size")
-def _size(operation: Operation) -> Tensor:
+def _size(operation: Operation) -> SymbolicTensor:
     theory = operation.theory
     return theory.table([theory.integers.product(operation.operand(0).shape)], INT64, [])
 
 
 @means("Reshape", "allowzero")
-def _reshape(operation: Operation) -> Tensor:
+def _reshape(operation: Operation) -> SymbolicTensor:
     x, theory = operation.operand(0), operation.theory
     integers = theory.integers
     shape = _sizes(operation, 1)
@@ -52,7 +52,7 @@ def _reshape(operation: Operation) -> Tensor:
     return theory.reshaped(x, shape)
 
 
-def _open_dim(operation: Operation, x: Tensor, target: list[Dim]) -> Dim:
+def _open_dim(operation: Operation, x: SymbolicTensor, target: list[Dim]) -> Dim:
     """The size that a -1 stands for.
 
     Beside a 0 no size follows, and versions of onnxruntime differ in what they do. Whether it runs then,
@@ -76,7 +76,7 @@ def _open_dim(operation: Operation, x: Tensor, target: list[Dim]) -> Dim:
 
 
 @means("Flatten", "axis")
-def _flatten(operation: Operation) -> Tensor:
+def _flatten(operation: Operation) -> SymbolicTensor:
     x, product = operation.operand(0), operation.theory.integers.product
     axis = operation.attrs.get("axis", 1)
     if axis != x.rank:
@@ -85,7 +85,7 @@ def _flatten(operation: Operation) -> Tensor:
 
 
 @means("Squeeze", "axes")
-def _squeeze(operation: Operation) -> Tensor:
+def _squeeze(operation: Operation) -> SymbolicTensor:
     x, theory = operation.operand(0), operation.theory
     are_ones = [theory.integers.equal(size, 1) for size in x.shape]
     listed = operation.numbers(1, "axes")
@@ -100,7 +100,7 @@ def _squeeze(operation: Operation) -> Tensor:
 
 
 @means("Unsqueeze", "axes")
-def _unsqueeze(operation: Operation) -> Tensor:
+def _unsqueeze(operation: Operation) -> SymbolicTensor:
     x, listed = operation.operand(0), operation.numbers(1, "axes") or []
     shape = list(x.shape)
     for axis in sorted(operation.axes(listed, x.rank + len(listed))):
@@ -109,7 +109,7 @@ def _unsqueeze(operation: Operation) -> Tensor:
 
 
 @means("Expand")
-def _expand(operation: Operation) -> Tensor:
+def _expand(operation: Operation) -> SymbolicTensor:
     x, theory = operation.operand(0), operation.theory
     target = _sizes(operation, 1)
     operation.scope.confine(negation(any_of(theory.integers.less(size, 0) for size in target)))
@@ -120,7 +120,7 @@ def _expand(operation: Operation) -> Tensor:
 
 
 @means("ConstantOfShape", "value")
-def _constant_of_shape(operation: Operation) -> Tensor:
+def _constant_of_shape(operation: Operation) -> SymbolicTensor:
     theory, shape = operation.theory, _sizes(operation, 0)
     value = operation.attrs.get("value", np.zeros(1, np.float32))
     if not is_supported(value.dtype) or value.size != 1:
@@ -131,7 +131,7 @@ def _constant_of_shape(operation: Operation) -> Tensor:
 
 
 @means("Range")
-def _range(operation: Operation) -> Tensor:
+def _range(operation: Operation) -> SymbolicTensor:
     integers, operands = operation.theory.integers, operation.all_operands()
     dtype = operands[0].dtype
     if dtype.kind == "f" or any(each.shape not in ((), (1,)) for each in operands):

@@ -43,7 +43,7 @@ def is_supported(dtype: DType | None) -> bool:
     return dtype is not None and dtype.kind in "biuf" and dtype.isbuiltin != 2
 
 
-class Tensor:
+class SymbolicTensor:
     """An element at an index outside the shape is well-formed, and means nothing."""
 
     def __init__(self, theory: Theory, dtype: DType, shape: Sequence[Dim], element: Callable[[Index], Element]) -> None:
@@ -160,7 +160,7 @@ class Theory:
         index = tuple(0 if dim == 1 else each for dim, each in zip(shape, coordinates, strict=True))
         return [(index, all_of(map(self.integers.less, index, shape)))]
 
-    def broadcast_index(self, tensor: Tensor, index: Index, shape: Shape) -> Index:
+    def broadcast_index(self, tensor: SymbolicTensor, index: Index, shape: Shape) -> Index:
         """The index in an operand for one in a result of this shape."""
         extra = len(shape) - tensor.rank
         return tuple(
@@ -170,7 +170,7 @@ class Theory:
 
     # Tensors
 
-    def table(self, elements: Sequence[Element], dtype: DType, shape: Sequence[int]) -> Tensor:
+    def table(self, elements: Sequence[Element], dtype: DType, shape: Sequence[int]) -> SymbolicTensor:
         """The tensor with these elements, in row-major order."""
 
         def element(index: Index) -> Element:
@@ -184,21 +184,21 @@ class Theory:
                 found = self._pick(self.integers.equal(place, k), elements[k], found, dtype)
             return found
 
-        return Tensor(self, dtype, shape, element)
+        return SymbolicTensor(self, dtype, shape, element)
 
-    def array(self, array: Array) -> Tensor:
+    def array(self, array: Array) -> SymbolicTensor:
         """A constant that is small, or the same throughout."""
         if array.size and is_uniform(array):
             only = self.constant(array.flat[0], array.dtype)
-            return Tensor(self, array.dtype, array.shape, lambda index: only)
+            return SymbolicTensor(self, array.dtype, array.shape, lambda index: only)
         return self.table([self.constant(each, array.dtype) for each in array.flat], array.dtype, array.shape)
 
-    def reshaped(self, tensor: Tensor, shape: Sequence[Dim]) -> Tensor:
+    def reshaped(self, tensor: SymbolicTensor, shape: Sequence[Dim]) -> SymbolicTensor:
         """The same elements in another shape, which must have as many."""
         base, shape = tensor.base, tuple(shape)
         if shape == base.shape:
             return base
-        view = Tensor(self, base.dtype, shape, lambda index: base.at(self._reindexed(index, shape, base.shape)))
+        view = SymbolicTensor(self, base.dtype, shape, lambda index: base.at(self._reindexed(index, shape, base.shape)))
         view.base = base
         return view
 

@@ -12,7 +12,7 @@ from gerewrite.dialects.ge.formats import foreign, weights
 from gerewrite.dialects.ge.formats.writer import build_model
 from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.files import prototext, raw_names, wire
-from gerewrite.files.output_files import Output
+from gerewrite.files.output_files import OutputFile
 from gerewrite.ir.graph import Graph
 
 # What a dump below level 1 leaves out: of every node, and of a constant.
@@ -20,7 +20,7 @@ _FRAMEWORK_ATTRS = ("node_def", "op_def", "func_def")
 _WEIGHT_ATTRS = ("value", "location", "length")
 
 
-def write_binary(graph: Graph, output: Output) -> None:
+def write_binary(graph: Graph, output: OutputFile) -> None:
     """Write an `.air` model."""
     model, blobs = _message(graph, 1)
     numbers = itertools.count()
@@ -34,7 +34,7 @@ def write_binary(graph: Graph, output: Output) -> None:
     output.finish(functools.partial(wire.write_pieces, pieces))
 
 
-def write_text(graph: Graph, output: Output, content: int = 1) -> None:
+def write_text(graph: Graph, output: OutputFile, content: int = 1) -> None:
     """Write `ge_proto` text. `content` is as `DUMP_GE_GRAPH`."""
     model, blobs = _message(graph, content)
     if content == 1:
@@ -47,7 +47,7 @@ def write_text(graph: Graph, output: Output, content: int = 1) -> None:
     output.finish(lambda out: prototext.write(model, blobs, out))
 
 
-def write_ge_onnx(graph: Graph, output: Output, content: int = 1) -> None:
+def write_ge_onnx(graph: Graph, output: OutputFile, content: int = 1) -> None:
     """Write `ge_onnx` text."""
     from gerewrite.dialects.ge.formats import ge_onnx
 
@@ -55,7 +55,7 @@ def write_ge_onnx(graph: Graph, output: Output, content: int = 1) -> None:
     output.finish(lambda out: prototext.write(ge_onnx.encode(model, content, graph.dialect), blobs, out))
 
 
-def write_json(graph: Graph, output: Output) -> None:
+def write_json(graph: Graph, output: OutputFile) -> None:
     """Write GE's JSON."""
     from gerewrite.dialects.ge.formats import ge_json
 
@@ -65,7 +65,7 @@ def write_json(graph: Graph, output: Output) -> None:
     output.finish(lambda out: out.write(content))
 
 
-WRITERS: dict[str, Callable[[Graph, Output], None]] = {
+WRITERS: dict[str, Callable[[Graph, OutputFile], None]] = {
     "air": write_binary,
     "ge_proto": write_text,
     "ge_onnx": write_ge_onnx,
@@ -81,7 +81,7 @@ def _ops(model: Any) -> Iterator[Any]:
     return (op for graph in model.graph for op in graph.op)
 
 
-def _copy_side_files(graph: Graph, model: Any, output: Output, numbers: Iterator[int]) -> None:
+def _copy_side_files(graph: Graph, model: Any, output: OutputFile, numbers: Iterator[int]) -> None:
     """Copy the weights files that the model names, unless they are beside the output already."""
     held = getattr(graph.state.dialect, "side_files", {})
     if not held:
@@ -99,7 +99,7 @@ def _copy_side_files(graph: Graph, model: Any, output: Output, numbers: Iterator
         op.attr[key].s = copies[stored].encode()
 
 
-def _move_weights_out(model: Any, blobs: wire.Blobs, output: Output, numbers: Iterator[int]) -> None:
+def _move_weights_out(model: Any, blobs: wire.Blobs, output: OutputFile, numbers: Iterator[int]) -> None:
     """Give each large Const a file of its own, which is the only form that GE reads."""
     for op in _ops(model):
         if op.type in ("Const", "Constant") and "value" in op.attr:
