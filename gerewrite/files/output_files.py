@@ -73,11 +73,11 @@ def _obstacle(path: Path) -> str | None:
 
 def _need(path: Path, format: str | None) -> str | None:
     """Why the run needs the file that is there. Only a model may replace the input, and only if nothing is lost."""
-    for reading in read_log.readings_of(path):
-        if reading.use is not FileUse.MODEL or format is None:
-            return f"it is {reading.use.value}"
-        holds_all = format in _COMPLETE_FORMATS and reading.format not in ("om", "caffe")
-        if not holds_all and format not in (reading.format, ANY_FORMAT):
+    for each in read_log.readings_of(path):
+        if each.use is not FileUse.MODEL or format is None:
+            return f"it is {each.use.value}"
+        holds_all = format in _COMPLETE_FORMATS and each.format not in ("om", "caffe")
+        if not holds_all and format not in (each.format, ANY_FORMAT):
             return f"it is the input, and {format} does not hold all that is in it"
     return None
 

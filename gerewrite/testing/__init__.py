@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gerewrite.testing.graph_sources import GraphFunction as GraphFunction
+    from gerewrite.testing.graph_sources import Builder as Builder
     from gerewrite.testing.search import check_pass as check_pass
     from gerewrite.testing.soundness import assert_sound as assert_sound
     from gerewrite.testing.soundness import assert_valid as assert_valid
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gerewrite.testing.strategies import models_for as models_for
 
 _HOMES = {
-    "GraphFunction": "graph_sources",
+    "Builder": "graph_sources",
     "assert_sound": "soundness",
     "assert_valid": "soundness",
     "check_pass": "search",

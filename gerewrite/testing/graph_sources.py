@@ -23,10 +23,10 @@ from gerewrite.ir.operator import building
 from gerewrite.ir.value import Value
 
 DIALECTS = ("onnx", "ge")
-Subject: TypeAlias = "Callable[[GraphFunction], Any] | str | PathLike[str] | Model | Any"
+Subject: TypeAlias = "Callable[[Builder], Any] | str | PathLike[str] | Model | Any"
 
 
-class GraphFunction:
+class Builder:
     """What a builder function is given. The function returns the graph's output, or a tuple of them."""
 
     def __init__(self, graph: Graph) -> None:
@@ -92,10 +92,10 @@ def model_of(subject: Subject, dialect: str = "onnx", opset: int | None = None, 
     return load(subject)
 
 
-def _build(function: Callable[[GraphFunction], Any], dialect: str, opset: int | None) -> Model:
+def _build(function: Callable[[Builder], Any], dialect: str, opset: int | None) -> Model:
     graph = Graph("test", dialect, opset=opset)
     with building(GraphBuilder(graph)):
-        results = function(GraphFunction(graph))
+        results = function(Builder(graph))
     results = list(results) if isinstance(results, tuple | list) else [results]
     if not all(isinstance(result, Value) for result in results):
         raise ArgumentError(f"a builder function returns a value or a tuple of values, not {results[0]!r:.60}")
