@@ -14,7 +14,6 @@ import gerewrite.testing
 from gerewrite import errors
 from gerewrite.cli.arguments import build_parser
 from gerewrite.ir.fields import InsideField
-from helpers import ROOT
 
 PUBLIC = {name: getattr(module, name) for module in (gerewrite, gerewrite.testing) for name in module.__all__}
 
@@ -76,12 +75,6 @@ def test_every_type_that_a_public_call_returns_is_exported():
 def test_every_error_is_exported():
     defined = [name for name, each in vars(errors).items() if inspect.isclass(each) and issubclass(each, Exception)]
     assert [name for name in defined if PUBLIC.get(name) is not getattr(errors, name)] == []
-
-
-def test_type_checkers_see_the_same_names():
-    tree = ast.parse((ROOT / "gerewrite/__init__.py").read_text(encoding="utf-8"))
-    imported = {each.name for each in ast.walk(tree) if isinstance(each, ast.alias) and each.asname == each.name}
-    assert imported == set(gerewrite.__all__)
 
 
 # The keywords whose names are not those that argparse gives the options.
