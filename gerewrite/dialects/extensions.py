@@ -7,12 +7,10 @@ from typing import Any, TypeVar
 
 from gerewrite import registrations
 from gerewrite.dialects.namespace import table_of
-from gerewrite.dialects.table import Table
+from gerewrite.dialects.table import PluginWriter, Table
 from gerewrite.errors import PluginError
-from gerewrite.ir.attrs import plain
-from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.node import Node
-from gerewrite.ir.operator import Call, Operator, building
+from gerewrite.ir.operator import Call, Operator
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Portable
 
@@ -46,11 +44,7 @@ def writes(op: Operator, dialect: str) -> Callable[[Writer], Writer]:
     table, portable = _table(dialect), _portable(op)
 
     def register(function: Writer) -> Writer:
-        def write(builder: GraphBuilder, *inputs: Value | None, **attrs: Any) -> Any:
-            with building(builder):
-                return function(*inputs, **plain(attrs))
-
-        registrations.add(function, lambda: registrations.assign(table.writers, portable, write))
+        registrations.add(function, lambda: registrations.assign(table.writers, portable, PluginWriter(function)))
         return function
 
     return register

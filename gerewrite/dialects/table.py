@@ -11,11 +11,11 @@ from gerewrite import registrations
 from gerewrite.dialects import blame, bodies
 from gerewrite.dialects.declarations import Declarations
 from gerewrite.errors import SpellingError
-from gerewrite.ir.attrs import freeze
+from gerewrite.ir.attrs import freeze, plain
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.node import Node
-from gerewrite.ir.operator import Call, Operator
+from gerewrite.ir.operator import Call, Operator, building
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS, abstract
@@ -27,6 +27,17 @@ from gerewrite.ops.portable import Inapplicable, Portable
 Reader = Callable[[Node], "Call | None"]
 # Takes a builder, then the inputs, then every attribute by keyword; gives the output or outputs.
 Speller = Callable[..., "Value | Sequence[Value]"]
+
+
+@dataclass(frozen=True)
+class PluginWriter:
+    """A plugin's function that writes an operator. It builds with `op.X(...)`, so it is not given the builder."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, builder: GraphBuilder, /, *inputs: Value | None, **attrs: Any) -> Any:
+        with building(builder):
+            return self.function(*inputs, **plain(attrs))
 
 
 @dataclass
@@ -127,6 +138,15 @@ class TableDialect:
     is_scratch = False
     # Whether a file holds the bodies of its custom operators. If not, their declarations give the meaning.
     stores_bodies = False
+
+    def has(self, op: Operator) -> bool:
+        """Whether `op` can be written at this opset, other than as its body."""
+        if not isinstance(op, Portable):
+            return op.dialect == self.name and self._has_native(op)
+        writer = self.table.writers.get(op)
+        if isinstance(op, CustomOp) or isinstance(writer, PluginWriter):
+            return True
+        return writer is not None and self._has_at_opset(op)
 
     def native_types(self, op: Operator, *, indirect: bool = False) -> Iterable[str]:
         """The node types that can be instances of `op`."""
@@ -299,6 +319,12 @@ class TableDialect:
 
     def _added_custom(self, node: Node) -> None:
         raise NotImplementedError
+
+    def _has_native(self, op: Operator) -> bool:
+        return True
+
+    def _has_at_opset(self, op: Portable) -> bool:
+        return True
 
     def _in_domain(self, node: Node, domain: str) -> bool:
         return True

@@ -119,6 +119,10 @@ class Graph:
         candidates = (node for type in dialect.native_types(op) for node in self._by_type.get(type, ()))
         return sorted((node for node in candidates if dialect.view(node, op)), key=_stored_order)
 
+    def has(self, op: Operator) -> bool:
+        """Whether the model's dialect and opset have the operator itself, and not only the simpler ones of its body."""
+        return self._state.dialect.has(_expect(op, Operator, "an operator such as op.Abs"))
+
     def get_direct_nodes(self) -> list[Node]:
         """This graph's own nodes, in stored order."""
         return sorted(self._nodes, key=_stored_order)

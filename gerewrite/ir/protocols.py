@@ -63,6 +63,9 @@ class Dialect(Protocol):
     def traits(self, node: Node) -> Trait:
         """The traits of the operator that a node is."""
 
+    def has(self, op: Operator) -> bool:
+        """Whether `op` can be written at this opset, other than as its body."""
+
     def native_types(self, op: Operator, *, indirect: bool = False) -> Iterable[str]:
         """The node types that can be instances of `op`; with `indirect`, also such as Square for Mul."""
 

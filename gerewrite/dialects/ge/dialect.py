@@ -220,6 +220,9 @@ class GeDialect(TableDialect):
         is_index = index < len(inputs) and inputs[index].name in _INDEX_PORTS
         return np.dtype(np.int64) if is_index and not any(port.variadic for port in inputs[:index]) else None
 
+    def _has_native(self, op: Operator) -> bool:
+        return declared(op.name) is not None
+
     def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
         if declared(op.name) is None and (hint := suggest(op.name, catalog.declared_types(), cutoff=0.8)):
             builder.graph.state.note(f"GE's {op.name} is not an operator that gerewrite knows{hint}")

@@ -294,6 +294,17 @@ class OnnxDialect(TableDialect):
             self.bodies[key] = bodies.trace(self, op, inputs, attrs, count)
         return self.bodies[key]
 
+    def _has_native(self, op: Operator) -> bool:
+        if op.domain not in schemas.STANDARD_DOMAINS or (op.domain, op.name, "") in self.functions:
+            return True
+        version = self.version_of(op.domain) or op.version
+        if ascend_types.row_of(op.name, op.domain) and not ascend_types.why_refused(op.name, op.domain, version):
+            return True
+        return schemas.schema_of(op.name, op.domain, version) is not None
+
+    def _has_at_opset(self, op: Portable) -> bool:
+        return op.onnx is None or self._has_native(Operator(op.onnx.type, self.name, op.onnx.domain))
+
     def _in_domain(self, node: Node, domain: str) -> bool:
         return node.domain == domain
 
