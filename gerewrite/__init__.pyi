@@ -8,6 +8,7 @@ from .commands.diff import Difference as Difference
 from .commands.diff import diff as diff
 from .commands.explain import explain as explain
 from .commands.extract import extract as extract
+from .commands.join import join as join
 from .commands.loading import load as load
 from .commands.optimize import optimize as optimize
 from .commands.summarize import summarize as summarize
@@ -53,6 +54,7 @@ from .ops.custom import custom_op as custom_op
 from .ops.portable import Content as Content
 from .ops.portable import Indexing as Indexing
 from .ops.portable import Port as Port
+from .options import DumpOptions as DumpOptions
 from .planning.summary import CompiledGraphSummary as CompiledGraphSummary
 from .planning.summary import FeatureMemory as FeatureMemory
 from .planning.summary import Figures as Figures
@@ -82,8 +84,6 @@ from .rewrite.rules import require_positive as require_positive
 from .rewrite.rules import rule as rule
 from .rewrite.terms import named as named
 from .rewrite.terms import one_of as one_of
-from .run.dump_options import DumpOptions as DumpOptions
-from .transforms.join import join as join
 from .verify.rewrites.signed_zeros import sign_of_zero_matters as sign_of_zero_matters
 from .verify.runtime.evaluation import evaluate as evaluate
 from .viewer.page import Page as Page

@@ -13,6 +13,7 @@ from gerewrite.errors import InvariantError, UsageError
 from gerewrite.files import output_files
 from gerewrite.transforms.expectations import output_names
 from gerewrite.transforms.join import checked_join
+from gerewrite.verify.checks import CheckSettings
 
 
 def join(arguments: Namespace) -> Result:
@@ -26,7 +27,7 @@ def join(arguments: Namespace) -> Result:
     for source, name in arguments.connect:
         connect.setdefault(source, []).append(name)
     try:
-        model, feeders, finding = checked_join(first, second, connect, verify=arguments.verify)
+        model, feeders, finding = checked_join(first, second, connect, CheckSettings(arguments.verify))
     except (UsageError, InvariantError) as error:
         raise type(error)(f"{arguments.first} then {arguments.second}: {error}") from None
     model.save(output, arguments.format)

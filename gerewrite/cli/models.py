@@ -15,7 +15,8 @@ from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.model import Model
 from gerewrite.transforms.input_shapes import parse_shapes
-from gerewrite.transforms.preparation import Preparation
+from gerewrite.transforms.preparation import prepare
+from gerewrite.verify.checks import CheckSettings
 
 
 def shapes_of(arguments: Namespace) -> dict[str, Shape]:
@@ -51,10 +52,10 @@ def load_input(arguments: Namespace) -> Model:
 
 def open_model(arguments: Namespace) -> Model:
     """Load `IN`, with the opset and the sizes that were asked for."""
-    prepare = Preparation(**preparation_keywords(arguments))
+    options: Any = preparation_keywords(arguments)
     model = load_input(arguments)
     with bulk_work():
-        prepare(model.graph)
+        prepare(model.graph, options, CheckSettings())
     return model
 
 

@@ -26,10 +26,10 @@ from gerewrite.dialects import formats
 from gerewrite.errors import NoMatchError, plural
 from gerewrite.files import output_files, read_log
 from gerewrite.ir.model import Model
+from gerewrite.options import DumpOptions
 from gerewrite.plugins import selection
 from gerewrite.rewrite.report import Report
 from gerewrite.run import results
-from gerewrite.run.dump_options import DumpOptions
 from gerewrite.run.stage_runner import Progress
 from gerewrite.transforms.input_shapes import set_input_shapes
 

@@ -3,42 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Unpack
 
-from gerewrite.commands.apply import root_of
+from gerewrite.commands.keywords import takes
+from gerewrite.commands.loading import root_of
 from gerewrite.errors import EditError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
-from gerewrite.transforms.preparation import Dims, Preparation, Shapes
+from gerewrite.options import ConvertOptions
+from gerewrite.run.settings import check_settings
+from gerewrite.transforms.preparation import is_asked, prepare
 
 
-def convert(
-    model: Model,
-    dialect: str | None = None,
-    *,
-    rename: Mapping[str, str] | None = None,
-    opset: int | None = None,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    batch: int | str | None = None,
-    verify: bool = True,
-) -> Model:
+@takes(ConvertOptions)
+def convert(model: Model, dialect: str | None = None, **options: Unpack[ConvertOptions]) -> Model:
     """A model in `dialect`, `"onnx"` or `"ge"`, with the tensors and nodes in `rename` renamed. No pass runs.
 
-    `model` stays as it is, and is itself the result if there is nothing to change. The other keywords are as for
-    `apply`. The file format is for `Model.save` to choose.
+    `model` stays as it is, and is itself the result if there is nothing to change. The file format is for
+    `Model.save` to choose.
     """
     root_of(model)
     if dialect not in (None, "onnx", "ge"):
         raise UsageError(f"the dialect is 'onnx' or 'ge', not {dialect!r}")
-    preparation = Preparation(opset, dims, batch, shapes, verify)
+    checks = check_settings(options)
     with bulk_work():
-        if rename or not preparation.is_idle:
+        if options["rename"] or is_asked(options):
             model = model.copy()
-            preparation(model.graph)
-            _rename(model.graph, rename or {})
+            prepare(model.graph, options, checks)
+            _rename(model.graph, options["rename"] or {})
         if dialect is None or dialect == model.graph.dialect:
             return model
         from gerewrite.transforms.translation import translate

@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 
 from gerewrite.analysis.alignment import Alignment, align
 from gerewrite.analysis.samples import Sample, Samples, read_samples
-from gerewrite.commands.apply import root_of
 from gerewrite.commands.dump_folders import stages_of
-from gerewrite.commands.loading import load
+from gerewrite.commands.loading import load, root_of
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import Array
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
+from gerewrite.options import Shapes
 from gerewrite.transforms.input_shapes import parse_shapes
-from gerewrite.transforms.preparation import Shapes
 
 # A brief text lists this many differences of one comparison.
 _BRIEF_LINES = 200

@@ -2,40 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Unpack
 
-from gerewrite.commands.apply import root_of
+from gerewrite.commands.keywords import takes
+from gerewrite.commands.loading import root_of
 from gerewrite.errors import EditError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
+from gerewrite.options import ExtractOptions, Names, as_names
+from gerewrite.run.settings import check_settings
 from gerewrite.transforms import extraction, subgraph_regions
-from gerewrite.transforms.preparation import Dims, Preparation, Shapes
+from gerewrite.transforms.preparation import prepare
 
 
-def extract(
-    model: Model,
-    nodes: str | Iterable[str] = (),
-    *,
-    sources: str | Iterable[str] = (),
-    targets: str | Iterable[str] = (),
-    opset: int | None = None,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    batch: int | str | None = None,
-    verify: bool = True,
-) -> Model:
+@takes(ExtractOptions)
+def extract(model: Model, nodes: Names = (), **options: Unpack[ExtractOptions]) -> Model:
     """A new model of the named nodes, or of what lies between the tensors `sources` and `targets`.
 
-    It has the region's shapes and constants. `model` stays as it is. The other keywords are as for `apply`.
+    It has the region's shapes and constants. `model` stays as it is.
     """
     root_of(model)
-    nodes, sources, targets = map(_names, (nodes, sources, targets))
+    nodes, sources, targets = map(as_names, (nodes, options["sources"], options["targets"]))
     if bool(nodes) == bool(sources or targets):
         raise UsageError("extract takes either --node, or --from and --to")
+    checks = check_settings(options)
     region = model.copy()
     with bulk_work():
-        Preparation(opset, dims, batch, shapes, verify)(region.graph)
+        prepare(region.graph, options, checks)
         try:
             if nodes:
                 _keep_nodes(region.graph, nodes)
@@ -44,10 +39,6 @@ def extract(
         except EditError as error:
             raise UsageError(f"{model.path or model.graph.name}: {error}") from None
     return region
-
-
-def _names(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def _keep_nodes(graph: Graph, names: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from gerewrite.editing import type_records
 from gerewrite.errors import ArgumentError
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 
 if TYPE_CHECKING:
@@ -38,6 +39,13 @@ def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None =
     graph = model.graph
     graph.state.journal.before_first_edit = lambda: type_records.take_baseline(graph)
     return model
+
+
+def root_of(model: Model) -> Graph:
+    """The graph of a model."""
+    if not isinstance(model, Model):
+        raise ArgumentError(f"expected a Model, from load(...) or Model(graph), not {type(model).__name__}")
+    return model.graph
 
 
 def _is_onnx_model(source: object) -> bool:

@@ -4,61 +4,51 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Unpack
 
-from gerewrite import registrations
-from gerewrite.commands import optimize as optimizing
-from gerewrite.commands.apply import apply, root_of
+from gerewrite.commands.apply import apply
+from gerewrite.commands.keywords import takes
+from gerewrite.commands.loading import root_of
+from gerewrite.commands.optimize import optimize
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
+from gerewrite.options import ApplyOptions, OptimizeOptions, Passes, Shapes, SummarizeOptions, only
 from gerewrite.planning.planner import recorded_figures, summary_of
 from gerewrite.planning.summary import CompiledGraphSummary
-from gerewrite.plugins.registry import Plugins
-from gerewrite.plugins.selection import Passes, as_list
-from gerewrite.transforms.preparation import Dims, Preparation, Shapes
+from gerewrite.plugins.selection import as_list
+from gerewrite.run.settings import check_settings
+from gerewrite.transforms.preparation import prepare
 
 
-@registrations.run()
-def summarize(
-    model: Model,
-    passes: Passes = (),
-    *,
-    shapes: Shapes | Sequence[Shapes] | None = None,
-    subgraph: str | None = None,
-    options: Mapping[str, str] | None = None,
-    plugins: Plugins = (),
-    optimize: bool = False,
-    opset: int | None = None,
-    dims: Dims | None = None,
-    batch: int | str | None = None,
-    verify: bool = True,
-    **keywords: Any,
-) -> CompiledGraphSummary:
+@takes(SummarizeOptions, on_error=None)
+def summarize(model: Model, passes: Passes = (), **options: Unpack[SummarizeOptions]) -> CompiledGraphSummary:
     """Plan streams and memory as they would be after `passes`, or with `optimize`, after all the stages.
 
-    `shapes` fixes inputs; a list of such mappings are profiles, of which the largest is reported. Further keywords are
-    those of `apply` or `optimize`.
+    `shapes` fixes inputs; a list of such mappings are profiles, of which the largest is reported.
     """
     root = root_of(model)
     journal = root.state.journal
     passes = as_list(passes)
-    plugins = list(plugins)
-    run = optimizing.optimize if optimize else apply
+    command, group = (optimize, OptimizeOptions) if options["optimize"] else (apply, ApplyOptions)
+    keywords: Any = only(group, options) | {"plugins": list(options["plugins"]), "recipe": None}
+    if options["on_error"] is None:
+        # Each of the two commands has its own default.
+        del keywords["on_error"]
     summaries = []
-    for profile in _profiles(shapes):
-        preparation = Preparation(opset, dims, batch, profile, verify, require_verified=False)
+    for profile in _profiles(options["shapes"]):
+        keywords["shapes"] = profile
         with bulk_work(), journal.trying():
-            if optimize or passes or keywords:
-                sizes: dict[str, Any] = {"opset": opset, "dims": dims, "batch": batch, "shapes": profile}
-                run(model, passes, plugins=plugins, options=options, verify=verify, **sizes, **keywords)
+            if options["optimize"] or passes or options["dump"]:
+                command(model, passes, **keywords)
             else:
-                preparation(root)
-            graph = root if subgraph is None else _named(root, subgraph)
-            summary = summary_of(graph, options or {})
+                prepare(root, keywords, replace(check_settings(options), required=False))
+            graph = root if options["subgraph"] is None else _named(root, options["subgraph"])
+            summary = summary_of(graph, options["options"] or {})
             # What GE has recorded in a file holds only for the graph as it was loaded.
-            if not passes and not profile and not optimize:
+            if not passes and not profile and not options["optimize"]:
                 summary.recorded = {} if journal.revision else recorded_figures(graph)
         summaries.append(summary)
     return max(summaries, key=lambda each: (not each.is_static(), each.estimate.feature, _output_elements(each)))

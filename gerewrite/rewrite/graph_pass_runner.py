@@ -71,7 +71,7 @@ def run_graph_pass(
 
 def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -> EditCheck | None:
     """Raise if the pass changed values that it claims to keep. None if there is nothing to check."""
-    if graph_pass.preserves != "values" or not settings.verify:
+    if graph_pass.preserves != "values" or not settings.checks.verify:
         return None
     from gerewrite.verify.rewrites.edited_regions import EditCheck
 
@@ -80,7 +80,7 @@ def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -
         value, nodes, verdict = difference
         site = changes.site_of(Violation("values", nodes[-1], None, "", frozenset(nodes)))
         raise values_changed(graph_pass, nodes, value, verdict, settings, site)
-    if check.unverified and settings.require_verified:
+    if check.unverified and settings.checks.required:
         raise not_verified(graph_pass, list(check.unverified), next(iter(check.unverified.values())))
     return check
 

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from gerewrite.analysis.assumptions import without_repeats, words_in
 from gerewrite.analysis.changes import Changes
 from gerewrite.analysis.implied import bounds_for_positive
 from gerewrite.analysis.invariants import Violation
-from gerewrite.analysis.samples import Sample
 from gerewrite.analysis.signature import Signature
 from gerewrite.editing.checked_edit import CheckedEdit, checked_edit
 from gerewrite.errors import GerewriteError, PassError, UncoveredFaultError
@@ -29,6 +28,7 @@ from gerewrite.rewrite.failure_files import FailureFiles
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.records import Attempt, Trace, attempt_of
 from gerewrite.rewrite.report import Caveats, advice_to_assume
+from gerewrite.verify.checks import CheckSettings
 
 if TYPE_CHECKING:
     from gerewrite.verify.rewrites.rewrite_check import Checker
@@ -43,20 +43,14 @@ _NO_CAVEATS = Caveats()
 class Settings:
     """How passes are run."""
 
-    verify: bool = True
+    checks: CheckSettings = field(default_factory=CheckSettings)
     # Whether a failure is undone and noted, rather than raised.
     skip_errors: bool = False
     options: Mapping[str, str] = field(default_factory=dict)
     # Whose fused operators the passes may write.
     target: str = "onnx"
-    seed: int = 0
     # Whether ONNX's reference evaluator decides, even where onnxruntime is installed.
     reference: bool = False
-    # Whether a rewrite that claims to keep values, and cannot be checked, has failed.
-    require_verified: bool = True
-    # The user's own inputs for the whole model, and facts about its sizes.
-    samples: Sequence[Sample] = ()
-    assume: Sequence[str] = ()
     checks_whole_model: bool = True
     failure_files: FailureFiles = field(default_factory=FailureFiles)
     # Whether each rewrite labels the journal with an `Applied`, for a caller that keeps the journal open.
@@ -69,11 +63,15 @@ class Settings:
         """Imported on first use, since it brings in a runtime."""
         from gerewrite.verify.rewrites.rewrite_check import Checker
 
-        return Checker(self.seed, reference=self.reference, finite="finite" in words_in(self.assume))
+        return Checker(self.checks.seed, reference=self.reference, finite="finite" in words_in(self.checks.assume))
 
     def assuming(self, more: Sequence[str]) -> Settings:
         """These settings with further assumptions, for an attempt that leaves no files and no trace."""
-        return replace(self, assume=[*self.assume, *more], failure_files=FailureFiles(), trace=Trace())
+        return replace(self.checking(assume=[*self.checks.assume, *more]), failure_files=FailureFiles(), trace=Trace())
+
+    def checking(self, **changes: Any) -> Settings:
+        """These settings, with other values for some fields of `checks`."""
+        return replace(self, checks=replace(self.checks, **changes))
 
 
 class PassFrame:

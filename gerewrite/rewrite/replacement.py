@@ -193,14 +193,14 @@ class Replacer:
     ) -> tuple[str | None, Caveats]:
         """Why the rewrite is unverified, if it is; and what it relies on."""
         settings = self._settings
-        if rule.preserves != "values" or not settings.verify:
+        if rule.preserves != "values" or not settings.checks.verify:
             unverified = UNCHECKED if rule.preserves == "values" else None
             return unverified, caveats_of((), asked, settings)
         verdict = settings.checker.compare(pairs, inside.__contains__, rule.tolerance)
         if verdict.different:
             changed, _ = pairs[verdict.gaps[0].output if verdict.gaps else 0]
             raise values_changed(rule, match.nodes, changed, verdict, settings)
-        if verdict.unverified and settings.require_verified:
+        if verdict.unverified and settings.checks.required:
             raise not_verified(rule, match.nodes, verdict.unverified)
         return verdict.unverified, caveats_of([verdict], asked, settings)
 

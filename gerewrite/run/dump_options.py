@@ -5,30 +5,16 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 from gerewrite.dialects import dumps
 from gerewrite.errors import GerewriteWarning, suggest
 from gerewrite.ir.graph import DumpFormat, Graph
+from gerewrite.options import DumpOptions
 from gerewrite.plugins.stages import TABLE, Stage
 
 _FORMATS = {"ge_proto": DumpFormat.kTxt, "onnx": DumpFormat.kOnnx, "readable": DumpFormat.kReadable}
 _ONLY = {"3": "Build", "4": "PreRunBegin"}
-
-
-@dataclass(frozen=True)
-class DumpOptions:
-    """Each field overrides one of GE's variables. Setting any of them turns dumps on, by default without weights."""
-
-    # DUMP_GE_GRAPH: 1 for everything, 2 for no weights, 3 for the bare structure, 0 for no dump.
-    content: int | str | None = None
-    # DUMP_GRAPH_LEVEL: 1 for every stage, 2 for the trustlist, 3 for the last, 4 for the first, or "A|B".
-    level: int | str | None = None
-    # DUMP_GRAPH_PATH and DUMP_GRAPH_FORMAT.
-    path: str | PathLike[str] | None = None
-    format: str | None = None
 
 
 class Dumper:

@@ -51,12 +51,12 @@ def simplify_functions(graph: Graph, scheduled: Sequence[Hooked], settings: Sett
     if not simpler:
         return
     # Where the rest of the model was too costly to run, it still is.
-    before = clone(graph) if settings.samples or report.model_check.verdict != "not run" else None
+    before = clone(graph) if settings.checks.samples or report.model_check.verdict != "not run" else None
     with graph.state.journal as mark:
         _store(graph, simpler)
         if before is None:
             return
-        comparison = compare_models(before, graph, samples=settings.samples, assume=settings.assume)
+        comparison = compare_models(before, graph, samples=settings.checks.samples, assume=settings.checks.assume)
         if comparison.verdict == "different":
             graph.state.journal.rollback(mark)
             simplifier.undo(
@@ -65,7 +65,7 @@ def simplify_functions(graph: Graph, scheduled: Sequence[Hooked], settings: Sett
         elif comparison.verdict != "equal":
             report.model_check = ModelCheck("unverified", f"with its functions simplified, {comparison.detail}")
         elif report.model_check.verdict == "equal" and not (report.model_check.samples or report.model_check.drawn):
-            report.model_check = ModelCheck("equal", "with its functions simplified", len(settings.samples))
+            report.model_check = ModelCheck("equal", "with its functions simplified", len(settings.checks.samples))
 
 
 class _Simplifier:
@@ -118,7 +118,7 @@ class _Simplifier:
         operands = [_shared_type(sites, port) for port in range(len(function.input))]
         body = open_body(function, operands, dialect_of(sites[0].graph))
         settings = dataclasses.replace(
-            self._settings, require_verified=False, samples=(), assume=(), checks_whole_model=False
+            self._settings.checking(required=False, samples=(), assume=()), checks_whole_model=False
         )
         with warnings.catch_warnings(action="ignore", category=GerewriteWarning):
             report = Pipeline(body, self._scheduled, settings).run()
@@ -145,7 +145,7 @@ class _Simplifier:
         """Why the new body must not be used. If it equals the old one at every call, its rewrites are verified."""
         if assumptions:
             return f"the calls need not meet what they rely on: {assumptions[0]}"
-        if not self._settings.verify:
+        if not self._settings.checks.verify:
             return None
         doubt = None
         for call in sites:
@@ -159,7 +159,7 @@ class _Simplifier:
             entry.unverified = entry.applied if doubt else 0
             entry.verified = entry.applied - entry.unverified
             entry.reasons = {f"in the function {old.name!r}, {doubt}": entry.applied} if entry.unverified else {}
-        return doubt if self._settings.require_verified else None
+        return doubt if self._settings.checks.required else None
 
     def undo(self, place: str, entries: Sequence[PassReport], fault: str) -> None:
         """Report that these rewrites have not been kept."""

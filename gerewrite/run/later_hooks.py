@@ -14,6 +14,7 @@ from gerewrite.rewrite.explanation import explain_pass
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.rules import Rule
+from gerewrite.verify.checks import CheckSettings
 
 EARLY_HOOKS = ("before_infer_shape", "after_infer_shape")
 LATER_HOOKS = ("after_builtin_fusion", "after_origin_graph_optimize")
@@ -29,7 +30,7 @@ def is_early_rule(hooked: Hooked) -> bool:
 def advice(graph: Graph, hooked: Hooked, context: Context) -> str | None:
     """Try the rule at the hook of `context`, and undo that. Returns what to tell its author, if it fires."""
     # Settings of its own keep the attempt out of the run's trace.
-    settings = Settings(verify=False, options=context.options, target=context.target)
+    settings = Settings(CheckSettings(verify=False), options=context.options, target=context.target)
     sites = explain_pass(graph, hooked.item, context, settings).fired
     if not sites:
         return None

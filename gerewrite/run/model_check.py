@@ -55,7 +55,7 @@ class StretchCheck:
         self._names = [terminal.name for terminal in Signature.of(graph).outputs]
         self._tolerance = 0.0
         # What stands for the drawn inputs' outcome, if none are to be drawn.
-        self._not_drawn = why_not_draw(graph) if settings.verify else ModelCheck("not run", UNCHECKED)
+        self._not_drawn = why_not_draw(graph) if settings.checks.verify else ModelCheck("not run", UNCHECKED)
         self.outcome: ModelCheck | None = None
         if self._not_drawn and not samples:
             self.outcome = self._not_drawn
@@ -116,7 +116,7 @@ class StretchCheck:
         if self._not_drawn:
             return self._not_drawn
         try:
-            finding = rival.on_drawn({}, self._tolerance, self._settings.seed)
+            finding = rival.on_drawn({}, self._tolerance, self._settings.checks.seed)
         except TooCostlyError as error:
             return ModelCheck("not run", f"{error}; {ADVICE}")
         verdict = finding.verdict

@@ -9,7 +9,16 @@ from pathlib import Path
 
 from gerewrite.errors import NoMatchError
 from gerewrite.files import output_files
+from gerewrite.options import Record
 from gerewrite.rewrite.report import Report
+
+
+def conclude(report: Report, names: Sequence[str], options: Record) -> None:
+    """Do as `require_match` and `fusion_result` ask. `names` are the passes that must have matched."""
+    if options["require_match"]:
+        _require_matches(report, names)
+    if options["fusion_result"] is not None:
+        write_fusion_result(report, options["fusion_result"])
 
 
 def idle_passes(report: Report, names: Iterable[str]) -> list[str]:
@@ -18,7 +27,7 @@ def idle_passes(report: Report, names: Iterable[str]) -> list[str]:
     return [name for name in names if name not in active]
 
 
-def require_matches(report: Report, names: Sequence[str]) -> None:
+def _require_matches(report: Report, names: Sequence[str]) -> None:
     """Raise `NoMatchError` unless each of the passes has made a rewrite that stayed."""
     idle = idle_passes(report, names)
     undone = [entry.name for entry in report.totals() if entry.name in names and entry.undone and not entry.applied]

@@ -91,7 +91,7 @@ class Pipeline:
         # The passes start from the opset and the shapes that were asked for, and so do the checks.
         begun = 1 + next(position for position, stage in enumerate(stages) if stage.name == "PreRunBegin")
         tasks = [self._tasks(stages, position) for position in range(len(stages))]
-        if self._settings.verify:
+        if self._settings.checks.verify:
             WORKER.start()
         requests = WORKER.requests
         with bulk_work():
@@ -112,9 +112,9 @@ class Pipeline:
             dumps=self._dumper.written if self._dumper else [],
             assumptions=list(dict.fromkeys(sentence for entry in entries for sentence in entry.assumptions)),
             model_check=overall(supervisor.outcomes, list(changing)),
-            runtime=runtimes.description() if self._settings.verify or WORKER.requests > requests else "none",
+            runtime=runtimes.description() if self._settings.checks.verify or WORKER.requests > requests else "none",
         )
-        _warn(report, has_samples=bool(self._settings.samples))
+        _warn(report, has_samples=bool(self._settings.checks.samples))
         return report
 
     def checkpoint(self) -> Callable[[], None]:
@@ -178,7 +178,9 @@ class Pipeline:
             effect = Effect.NONE if work.keeps_signature else Effect.MAY_CHANGE
             tasks.append(Task(functools.partial(self._do_work, work), effect))
         settings = self._settings
-        context = Context(self._graph, stage.key, settings.options, target=settings.target, samples=settings.samples)
+        context = Context(
+            self._graph, stage.key, settings.options, target=settings.target, samples=settings.checks.samples
+        )
         groups = self._groups(stage)
         if self._work is not None and stage.key in later_hooks.LATER_HOOKS:
             tasks.append(Task(functools.partial(self._try_idle_rules, context)))

@@ -69,8 +69,8 @@ class Supervisor:
         self._graph = graph
         self._settings = settings
         self._records = records
-        self._samples = [fitted(sample, graph) for sample in settings.samples]
-        self._preconditions = Preconditions(graph, settings.assume, self._samples)
+        self._samples = [fitted(sample, graph) for sample in settings.checks.samples]
+        self._preconditions = Preconditions(graph, settings.checks.assume, self._samples)
         self._are_preconditions_outdated = False
 
     def run(self, tasks: Sequence[Task]) -> None:
@@ -93,7 +93,7 @@ class Supervisor:
         graph = self._graph
         earlier = self._records.rewrites()
         if self._are_preconditions_outdated:
-            self._preconditions = Preconditions(graph, assumptions.still_about(graph, self._settings.assume))
+            self._preconditions = Preconditions(graph, assumptions.still_about(graph, self._settings.checks.assume))
         self._are_preconditions_outdated = True
         try:
             with self._preconditions.in_force() as reliance:
@@ -122,7 +122,7 @@ class Supervisor:
     def _start_check(self) -> StretchCheck | None:
         """The check for the stretch that starts now, unless it cannot run."""
         settings = self._settings
-        if not settings.checks_whole_model or not (settings.verify or self._samples):
+        if not settings.checks_whole_model or not (settings.checks.verify or self._samples):
             self.outcomes.append(ModelCheck("not run", UNCHECKED))
             return None
         from gerewrite.run.model_check import StretchCheck

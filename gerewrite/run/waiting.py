@@ -48,11 +48,11 @@ def waiting_after(
     # Only the checks can tell whether a rewrite that they have refused would pass.
     was_refused = any(entry.undone for entry in held_back.values())
     trying = dataclasses.replace(
-        settings, verify=settings.verify and was_refused, skip_errors=True, lists_rewrites=False
+        settings.checking(verify=settings.checks.verify and was_refused), skip_errors=True, lists_rewrites=False
     )
     context = Context(graph, hooked[-1].stage, settings.options, target=settings.target)
 
-    has_usual = assumptions.words_in(settings.assume).issuperset(assumptions.USUAL)
+    has_usual = assumptions.words_in(settings.checks.assume).issuperset(assumptions.USUAL)
     asked_for = [text for entry in held_back.values() for text in entry.wanted] if has_usual else ["usual"]
     found: list[Waiting] = []
     more: list[str] = []
@@ -77,8 +77,8 @@ def _tried(
     reports = [PassReport(rule.name, context.stage) for rule in rules]
     with bulk_work(), graph.state.journal.trying():
         try:
-            samples = [fitted(sample, graph) for sample in settings.samples]
-            with Preconditions(graph, settings.assume, samples).in_force():
+            samples = [fitted(sample, graph) for sample in settings.checks.samples]
+            with Preconditions(graph, settings.checks.assume, samples).in_force():
                 run_rules(graph, list(zip(rules, reports, strict=True)), context, settings)
         except UsageError:
             # The assumptions contradict the user's own, or a sample.

@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gerewrite.analysis import assumptions, invariants
+from gerewrite.commands.keywords import completed
 from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, SpellingError, UncoveredFaultError
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
+from gerewrite.options import Select
 from gerewrite.plugins.selection import choose
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import GraphPass, Pass
 from gerewrite.rewrite.report import PassReport
-from gerewrite.run.settings import make_settings
+from gerewrite.run.settings import run_settings
 from gerewrite.run.stage_runner import Pipeline
 from gerewrite.testing import graph_sources
 from gerewrite.testing.canonical_text import Listing, difference
@@ -87,19 +89,19 @@ class Examiner:
             raise ArgumentError(f"{item!r} is not a pass; decorate it with @graph_pass or @rule")
         self.scheduled = choose([item])[:1]
         self.item = self.scheduled[0].item
-        settings = make_settings(options, True, "stop", assume=assume, target=target)
+        settings = run_settings(completed(Select, {"options": options, "target": target, "assume": assume}))
         # Whoever gives two dims of a test's graph one name means them to be equal.
-        self.settings = dataclasses.replace(
-            settings.assuming(["names"]), checks_whole_model=False, require_verified=False
-        )
-        self._assume = self.settings.assume
-        self._unchecked = dataclasses.replace(self.settings, verify=False)
+        settings = settings.assuming(["names"]).checking(required=False)
+        self.settings = dataclasses.replace(settings, checks_whole_model=False)
+        self._assume = self.settings.checks.assume
+        self._unchecked = self.settings.checking(verify=False)
         self._reference = dataclasses.replace(self.settings, reference=True)
 
     def apply(self, model: Model, settings: Settings | None = None) -> PassReport:
         """Run the pass once."""
         settings = settings or self.settings
-        settings.assume = self.assumed_of(model)
+        # Changed in place, so that the checker and what it has verified are kept.
+        settings.checks = dataclasses.replace(settings.checks, assume=self.assumed_of(model))
         with _quiet():
             return Pipeline(model.graph, self.scheduled, settings).run().passes[0]
 

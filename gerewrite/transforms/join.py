@@ -24,18 +24,8 @@ from gerewrite.transforms import expectations, foreign_graphs, input_shapes, ops
 from gerewrite.transforms.connections import Connect, connections
 from gerewrite.transforms.expectations import Feeds, Finding, output_names
 from gerewrite.transforms.headers import edited_header
+from gerewrite.verify.checks import CheckSettings
 from gerewrite.verify.runtime.evaluation import evaluate
-
-
-def join(a: Model, b: Model, connect: Connect | None = None, *, verify: bool = True) -> Model:
-    """A new model that runs `a`, then `b`. It is checked against the two, which stay as they are.
-
-    `connect` maps an output or an input of `a` to the input of `b` that it feeds, or to several. Other outputs feed
-    the inputs that have their names, and so then do inputs. Failing all that, outputs feed by position if no other
-    pairing fits the types.
-    What is not connected is an input or an output of the result.
-    """
-    return checked_join(a, b, connect or {}, verify=verify).model
 
 
 class Joined(NamedTuple):
@@ -46,7 +36,7 @@ class Joined(NamedTuple):
     finding: Finding | None
 
 
-def checked_join(a: Model, b: Model, connect: Connect, *, verify: bool) -> Joined:
+def checked_join(a: Model, b: Model, connect: Connect, checks: CheckSettings) -> Joined:
     """`join`, with an account of it."""
     if not isinstance(a, Model) or not isinstance(b, Model) or not isinstance(connect, Mapping):
         raise ArgumentError("join takes two models, from load(...) or Model(graph), and a mapping of names")
@@ -59,10 +49,10 @@ def checked_join(a: Model, b: Model, connect: Connect, *, verify: bool) -> Joine
         model.readings = (*a.readings, *b.readings)
         joiner = _Joiner(model.graph, feeders)
         try:
-            joiner.add(b.graph, verify=verify)
+            joiner.add(b.graph, verify=checks.verify)
         except EditError as error:
             raise UsageError(f"the models cannot be joined: {error}") from None
-        finding = _check(model.graph, a.graph, b.graph, joiner) if verify else None
+        finding = _check(model.graph, a.graph, b.graph, joiner) if checks.verify else None
     if finding and finding.different:
         raise InvariantError(f"the joined model does not give what the two give in turn: {finding.different}")
     if finding and finding.unverified:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from gerewrite.analysis.changes import Changes
-from gerewrite.commands.apply import run_prepared
 from gerewrite.errors import PassError
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
@@ -20,7 +19,7 @@ from gerewrite.rewrite.records import Applied, Attempt
 from gerewrite.rewrite.report import Report
 from gerewrite.rewrite.rules import Declined
 from gerewrite.run.dump_options import Dumper
-from gerewrite.transforms.preparation import Preparation
+from gerewrite.run.run import run
 from gerewrite.viewer.data import Verdict
 
 _EXPLANATIONS: dict[Verdict, str] = {
@@ -71,7 +70,7 @@ def review(before: Graph, scheduled: Sequence[Hooked], settings: Settings) -> Re
     journal = after.state.journal
     with journal.keeping():
         try:
-            outcome.report = run_prepared(after, scheduled, settings, Preparation(), Dumper(None))
+            outcome.report = run(after, scheduled, settings, {}, Dumper(None))
         except PassError as error:
             if error.attempt is None:
                 raise

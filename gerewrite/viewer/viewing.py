@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
+from typing import Unpack
 
-from gerewrite import registrations
 from gerewrite.commands.dump_folders import stages_of
+from gerewrite.commands.keywords import takes
 from gerewrite.commands.loading import load
 from gerewrite.errors import ArgumentError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
+from gerewrite.options import Passes, Prepare, ViewOptions
 from gerewrite.plugins import selection
-from gerewrite.plugins.registry import Plugins
-from gerewrite.plugins.switches import read_switches
-from gerewrite.run.settings import Samples, make_settings
-from gerewrite.transforms.preparation import Dims, Preparation, Shapes
+from gerewrite.run.settings import run_settings
+from gerewrite.transforms.preparation import is_asked, prepare
+from gerewrite.verify.checks import CheckSettings
 from gerewrite.viewer.page import Page
 from gerewrite.viewer.review import review
 
@@ -26,30 +26,15 @@ Subject = Model | Graph | str | PathLike[str]
 _MAX_NAMED = 3
 
 
-@registrations.run()
+@takes(ViewOptions)
 def view(
-    *subjects: Subject,
-    passes: selection.Passes = (),
-    plugins: Plugins = (),
-    options: Mapping[str, str] | None = None,
-    preserves: str | Mapping[str, str] | None = None,
-    member: str | int | None = None,
-    opset: int | None = None,
-    shapes: Shapes | None = None,
-    dims: Dims | None = None,
-    batch: int | str | None = None,
-    verify: bool = True,
-    target: str = "onnx",
-    samples: Samples = (),
-    assume: str | Iterable[str] = (),
-    require_verified: bool = True,
-    save_failure: str | PathLike[str] | None = None,
+    *subjects: Subject, passes: Passes = (), member: str | int | None = None, **options: Unpack[ViewOptions]
 ) -> Page:
     """A page that shows a model; or several, each with what has changed since the one before.
 
     A subject is a model, a graph, a file or a folder of dumps. With `passes`, one model is shown before and after
-    them. The subjects stay as they are. `member` is as for `load`, and the other keywords are as for `apply`.
-    So a pass that is refused raises `PassError`, whose `page` shows the refused rewrite.
+    them. The subjects stay as they are. `member` is as for `load`.
+    A pass that is refused raises `PassError`, whose `page` shows the refused rewrite.
     """
     if not subjects or not all(isinstance(each, Model | Graph | str | PathLike) for each in subjects):
         raise ArgumentError("view takes one or more models or graphs, or their files")
@@ -59,14 +44,13 @@ def view(
         raise UsageError("view takes one of: two files, a file and --pass, a folder of dumps")
     if folders:
         return Page(folders[0].resolve().name, stages_of(folders[0]), start=0)
-    settings = make_settings(options, verify, "stop", samples, assume, require_verified, target, save_failure)
-    preparation = Preparation(opset, dims, batch, shapes, verify, require_verified, settings.samples)
-    stages = [_stage(subject, member, preparation) for subject in subjects]
+    settings = run_settings(options)
+    stages = [_stage(subject, member, options, settings.checks) for subject in subjects]
     title = " → ".join(name for name, _ in stages)
     if not chosen:
         return Page(title, stages)
     _, before = stages[0]
-    scheduled = selection.with_claims(selection.choose(chosen, plugins, None, read_switches(None, None)), preserves)
+    scheduled = selection.with_claims(selection.choose(chosen, options["plugins"]), options["preserves"])
     run = review(before, scheduled, settings)
     names = ", ".join(map(selection.name_of, chosen)) if len(chosen) <= _MAX_NAMED else f"{len(chosen)} passes"
     after = f"after {names}" if run.error is None else f"when {run.error.pass_name} was refused"
@@ -77,14 +61,14 @@ def view(
     return page
 
 
-def _stage(subject: Subject, member: str | int | None, preparation: Preparation) -> tuple[str, Graph]:
+def _stage(subject: Subject, member: str | int | None, options: Prepare, checks: CheckSettings) -> tuple[str, Graph]:
     """A subject's name, and its graph as it is to be shown."""
     if not isinstance(subject, Model | Graph):
         subject = load(subject, member=member)
     graph = subject if isinstance(subject, Graph) else subject.graph
     name = subject.path.name if isinstance(subject, Model) and subject.path else graph.name
-    if not preparation.is_idle:
+    if is_asked(options):
         graph = Model(graph).copy().graph
         with bulk_work():
-            preparation(graph)
+            prepare(graph, options, checks)
     return name, graph
