@@ -13,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeAlias, TypedDict
 
+from gerewrite.errors import UsageError
+
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
@@ -39,7 +41,7 @@ class Form(NamedTuple):
     description: str
     # What `add_argument` needs to parse the flag, and what makes the keyword's value of the result.
     parsing: Mapping[str, Any] = {}
-    from_flag: Callable[[Any], Any] | None = None
+    from_flag: Callable[[Any], Any] = lambda value: value
     # For a path: where it leads, from the folder of the recipe.
     locate: Callable[[Path, str], str] | None = None
 
@@ -52,6 +54,16 @@ class Option(NamedTuple):
     form: Form = Form(str, "a string")
     default: Any = None
     choices: Sequence[str] | None = None
+
+    @property
+    def flags(self) -> list[str]:
+        """Its spellings on the command line."""
+        return [word for word in self.usage.split() if word.startswith("--")]
+
+    @property
+    def metavar(self) -> str | None:
+        """What `--help` calls its value."""
+        return next((word for word in self.usage.split() if not word.startswith("--")), None)
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -76,7 +88,7 @@ def _profiles(pairs: Pairs) -> list[dict[str, str]]:
     shapes = _grouped(pairs)
     count = max(map(len, shapes.values()))
     if uneven := [name for name, texts in shapes.items() if len(texts) not in (1, count)]:
-        raise argparse.ArgumentTypeError(f"{uneven[0]!r} needs one shape, or one for each of the {count} profiles")
+        raise UsageError(f"--shape: {uneven[0]!r} needs one shape, or one for each of the {count} profiles")
     return [{name: texts[k % len(texts)] for name, texts in shapes.items()} for k in range(count)]
 
 
@@ -123,19 +135,19 @@ class DumpOptions:
 
     content: Annotated[
         int | str | None,
-        Option("--dump-ge-graph N", "1: everything; 2: no weights (default); 3: structure; 0: no dump", NUMBER_OR_TEXT),
+        Option("--dump-ge-graph N", "dump 1: everything; 2: no weights (default); 3: the structure", NUMBER_OR_TEXT),
     ] = None
     level: Annotated[
         int | str | None,
         Option(
             "--dump-graph-level L",
-            "1: all stages; 2: GE's main ones (default); 3: the last; 4: the first; or names, as A|B",
+            "dump 1: all stages; 2: GE's main ones (default); 3: the last; 4: the first; or names, as A|B",
             NUMBER_OR_TEXT,
         ),
     ] = None
     path: Annotated[FileName | None, Option("--dump-graph-path DIR", "where to make the dump folder", PATH)] = None
     format: Annotated[
-        str | None, Option("--dump-graph-format F", "any of ge_proto|onnx|readable (default: the first two)")
+        str | None, Option("--dump-graph-format F", "dump any of ge_proto|onnx|readable (default: the first two)")
     ] = None
 
 

@@ -1,4 +1,4 @@
-"""The commands that read one model and report on it."""
+"""The commands that read models and report on them."""
 
 from __future__ import annotations
 
@@ -6,16 +6,26 @@ from argparse import Namespace
 from collections import Counter
 from typing import Any
 
+import gerewrite
 from gerewrite.analysis import invariants
 from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.signature import Signature, Terminal
-from gerewrite.cli.models import open_model
-from gerewrite.cli.output import Result, joined, table
+from gerewrite.cli.output import Result, joined, progress_display, table
 from gerewrite.errors import plural
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import Facts, facts_of
 from gerewrite.ir.dims import is_unknown
 from gerewrite.ir.graph import Graph
+from gerewrite.transforms.preparation import prepare
+from gerewrite.verify.checks import CheckSettings
+
+
+def _prepared_graph(arguments: Namespace) -> Graph:
+    """`IN`, with the opset and the sizes that were asked for."""
+    graph = gerewrite.load(arguments.input, member=arguments.member).graph
+    with bulk_work():
+        prepare(graph, arguments.keywords, CheckSettings())
+    return graph
 
 
 def counts(graph: Graph) -> dict[str, Any]:
@@ -34,7 +44,7 @@ def counts(graph: Graph) -> dict[str, Any]:
 
 def info(arguments: Namespace) -> Result:
     """`gerewrite info`."""
-    graph = open_model(arguments).graph
+    graph = _prepared_graph(arguments)
     with bulk_work():
         data = counts(graph)
         signature = Signature.of(graph)
@@ -71,7 +81,7 @@ def _describe(terminal: Terminal) -> dict[str, Any]:
 
 def check(arguments: Namespace) -> Result:
     """`gerewrite check`."""
-    graph = open_model(arguments).graph
+    graph = _prepared_graph(arguments)
     with bulk_work():
         found = invariants.check(graph)
     listed = [
@@ -80,3 +90,13 @@ def check(arguments: Namespace) -> Result:
     ]
     verdict = f"{arguments.input}: {plural(len(found), 'violation') if found else 'no violations'}"
     return Result({"valid": not found, "violations": listed}, joined([*map(str, found), verdict]), int(bool(found)))
+
+
+def diff(arguments: Namespace) -> Result:
+    """`gerewrite diff`."""
+    recipe = getattr(arguments, "recipe", None)
+    with progress_display() as progress:
+        if progress:
+            progress(0, "running both models" if arguments.keywords.get("values") else "comparing")
+        found = gerewrite.diff(arguments.first, arguments.second, recipe=recipe, **arguments.keywords)
+    return Result(found.to_dict(), found.text(everything=arguments.all), 0 if found.equal else 1)

@@ -14,7 +14,7 @@ from gerewrite.rewrite.passes import STAGES, Pass
 
 def passes(arguments: Namespace) -> Result:
     """`gerewrite passes`."""
-    registry = Registry(arguments.plugin)
+    registry = Registry(arguments.keywords.get("plugins", ()))
     visible = registry.visible()
     entries = []
     rows = [("PASS", "STAGE", "PLUGIN", "PRESERVES", "")]
@@ -55,7 +55,7 @@ def _remarks(item: Pass, is_shadowed: bool) -> str:
 
 def stages(arguments: Namespace) -> Result:
     """`gerewrite stages`."""
-    hooked = pass_order.schedule(Registry(arguments.plugin).visible())
+    hooked = pass_order.schedule(Registry(arguments.keywords.get("plugins", ())).visible())
     entries = []
     lines = []
     for stage in TABLE:

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gerewrite import registrations
-from gerewrite.cli.arguments import build_parser
+from gerewrite.cli.arguments import build_parser, keywords_of
 from gerewrite.cli.output import Result, Stream, emit, say
 from gerewrite.errors import GerewriteError, GerewriteWarning, PassError, WriteError
 from gerewrite.files import read_log
@@ -51,14 +51,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run_command(argv: Sequence[str] | None) -> int:
     parser = build_parser()
     if "_ARGCOMPLETE" in os.environ:
-        from gerewrite.cli.completion import complete
+        from argcomplete.finders import CompletionFinder
 
-        complete(parser)
+        # It answers the shell, and exits.
+        CompletionFinder()(parser)
     arguments = parser.parse_args(argv)
     try:
         with _quiet_stdout(arguments.json), _warnings_as_notes(), _termination_as_interrupt(), read_log.recording():
+            arguments.keywords = keywords_of(arguments)
             module, function = arguments.handler.split(".")
-            with _prototypes(getattr(arguments, "prototypes", [])):
+            with _prototypes(getattr(arguments, "prototypes", None)):
                 result: Result = getattr(importlib.import_module(f"gerewrite.cli.{module}"), function)(arguments)
     except GerewriteError as error:
         show_error(error, arguments)
@@ -82,7 +84,7 @@ def show_error(error: GerewriteError, arguments: Namespace) -> None:
 
 def _offer_failure_files(error: GerewriteError, arguments: Namespace) -> None:
     has_an_input = isinstance(error, PassError) and getattr(error.evidence, "inputs", None)
-    if has_an_input and getattr(arguments, "save_failure", "") is None:
+    if has_an_input and "save_failure" in arguments.accepted and "save_failure" not in arguments.keywords:
         say("gerewrite: to replay this input, run again with --save-failure DIR")
 
 
@@ -99,7 +101,7 @@ def _show_plugin_traceback(error: GerewriteError) -> None:
 
 
 @contextlib.contextmanager
-def _prototypes(paths: Sequence[str]) -> Iterator[None]:
+def _prototypes(paths: Sequence[str] | None) -> Iterator[None]:
     """Load GE prototypes for one command. Without any, the GE dialect is not even imported."""
     with contextlib.ExitStack() as stack:
         if paths:

@@ -7,7 +7,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -85,3 +85,24 @@ def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
         for row in cells
     )
     return "\n".join(indent + line.rstrip() for line in lines)
+
+
+@contextlib.contextmanager
+def progress_display() -> Iterator[Callable[[float, str], None] | None]:
+    """A bar on standard error, if that is a terminal. It leaves no trace."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, progress
+
+    columns = (
+        progress.SpinnerColumn(),
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}"),
+    )
+    with progress.Progress(
+        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda done, stage: bar.update(task, completed=done, description=stage)

@@ -2,140 +2,95 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-from gerewrite.cli.check_options import check_keywords, closing_lines
-from gerewrite.cli.models import (
-    in_output_dialect,
-    load_input,
-    needs_translation,
-    pass_keywords,
-    preparation_keywords,
-    shapes_of,
-)
-from gerewrite.cli.output import Result, say, table
-from gerewrite.commands import apply as applying
-from gerewrite.commands import optimize as optimizing
+import gerewrite
+from gerewrite.cli.conversion_commands import in_output_dialect, needs_translation
+from gerewrite.cli.output import Result, progress_display, say, table
 from gerewrite.dialects import formats
-from gerewrite.errors import NoMatchError, plural
-from gerewrite.files import output_files, read_log
+from gerewrite.errors import NoMatchError, UsageError, plural
+from gerewrite.files import output_files
 from gerewrite.ir.model import Model
-from gerewrite.options import DumpOptions
-from gerewrite.plugins import selection
+from gerewrite.plugins.selection import name_of
 from gerewrite.rewrite.report import Report
 from gerewrite.run import results
-from gerewrite.run.stage_runner import Progress
-from gerewrite.transforms.input_shapes import set_input_shapes
+from gerewrite.transforms.input_shapes import parse_shapes, set_input_shapes
+
+# Without `--all`, `explain` lists this many sites under each heading.
+_SITES = 40
 
 
 def apply(arguments: Namespace) -> Result:
     """`gerewrite apply`."""
-    model = _open(arguments)
-    keywords = {**run_keywords(arguments), **preparation_keywords(arguments), "require_match": arguments.require_match}
-    try:
-        with progress_display() as progress:
-            report = applying.apply(model, arguments.passes, **keywords, progress=progress)
-    except NoMatchError as error:
-        return _unmatched(error, _brief_text(error.report), arguments)
-    return _finish(model, report, _brief_text(report), arguments)
+    _require_passes(arguments)
+    return _rewrite(gerewrite.apply, arguments, brief_text)
 
 
 def optimize(arguments: Namespace) -> Result:
     """`gerewrite optimize`."""
-    keywords = {**optimize_keywords(arguments), **preparation_keywords(arguments)}
+    named = arguments.keywords.get("passes", ())
+    return _rewrite(gerewrite.optimize, arguments, lambda report: _full_text(report, named))
+
+
+def explain(arguments: Namespace) -> Result:
+    """`gerewrite explain`."""
+    _require_passes(arguments)
+    keywords = dict(arguments.keywords)
+    passes = keywords.pop("passes")
+    claims = keywords.get("preserves")
+    model = gerewrite.load(arguments.input, member=arguments.member)
+    found = []
+    for name in passes:
+        if isinstance(claims, dict):
+            # Each pass is tried alone, and a claim for a pass that does not run is an error.
+            others = set(map(name_of, passes)) - {name_of(name)}
+            keywords["preserves"] = {key: claim for key, claim in claims.items() if key not in others}
+        found.append(gerewrite.explain(model, name, **keywords))
+    text = "\n\n".join(each.text(None if arguments.all else _SITES) for each in found)
+    return Result({"passes": [each.to_dict() for each in found]}, text)
+
+
+def _require_passes(arguments: Namespace) -> None:
+    if "passes" not in arguments.keywords:
+        raise UsageError(f"{arguments.command} needs --pass, or a --recipe that has passes")
+
+
+def _rewrite(command: Callable[..., Report], arguments: Namespace, describe: Callable[[Report], str]) -> Result:
+    """Run `apply` or `optimize` on `IN`, and write the result."""
     model = _open(arguments)
+    keywords = dict(arguments.keywords)
+    # Written last, so that a model which cannot be saved leaves no counts behind.
+    counts_file = keywords.pop("fusion_result", None)
     try:
         with progress_display() as progress:
-            report = optimizing.optimize(
-                model, arguments.passes, **keywords, require_match=arguments.require_match, progress=progress
-            )
+            report = command(model, **keywords, progress=progress)
     except NoMatchError as error:
-        return _unmatched(error, "", arguments)
-    idle = results.idle_passes(report, map(selection.name_of, arguments.passes))
-    lines = [_operator_table(report), "", *_pass_lines(report), ""]
-    lines += [f"{entry.name}: {remark}" for entry in report.totals() for remark in entry.remarks]
-    lines += [f"{name}: matched nothing to rewrite" for name in idle]
-    lines += closing_lines(report)
-    return _finish(model, report, "\n".join(lines), arguments)
-
-
-def _brief_text(report: Report) -> str:
-    return "\n".join([str(report), *closing_lines(report, is_brief=True)])
-
-
-def _unmatched(error: NoMatchError, text: str, arguments: Namespace) -> Result:
-    """The end of a run that `--require-match` has refused. Its report is still printed."""
-    for complaint in error.complaints:
-        say(f"gerewrite: error: {complaint}, so {Path(arguments.output)} was not written")
-    return Result(error.report.to_dict(), text, error.exit_status)
-
-
-def run_keywords(arguments: Namespace) -> dict[str, Any]:
-    """The keywords that say how `apply` and `optimize` run their passes."""
-    return {
-        **pass_keywords(arguments),
-        **check_keywords(arguments),
-        "on_error": arguments.on_error,
-        "switch_file": arguments.fusion_switch_file,
-        "switches": arguments.optimization_switch,
-        "dump": dump_options(arguments),
-    }
-
-
-def optimize_keywords(arguments: Namespace) -> dict[str, Any]:
-    """Those, and the ones that only `optimize` has."""
-    return {
-        **run_keywords(arguments),
-        "skip": arguments.skip,
-        "dtypes": dict(arguments.dtype),
-        "outputs": [name for each in arguments.out_nodes for name in each.split(";") if name],
-        "output_types": dict(arguments.output_type),
-    }
-
-
-def dump_options(arguments: Namespace) -> DumpOptions | None:
-    """The `--dump` options, if any was given."""
-    given = arguments.dump_ge_graph, arguments.dump_graph_level, arguments.dump_graph_path, arguments.dump_graph_format
-    return None if all(each is None for each in given) else DumpOptions(*given)
-
-
-@contextlib.contextmanager
-def progress_display() -> Iterator[Progress | None]:
-    """A bar on standard error, if that is a terminal. It leaves no trace."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import console, progress
-
-    columns = (
-        progress.SpinnerColumn(),
-        progress.BarColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.description}"),
-    )
-    with progress.Progress(
-        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda done, stage: bar.update(task, completed=done, description=stage)
+        for complaint in error.complaints:
+            say(f"gerewrite: error: {complaint}, so {Path(arguments.output)} was not written")
+        return Result(error.report.to_dict(), describe(error.report), error.exit_status)
+    # By now the run has read its plugins too.
+    _check_outputs(arguments)
+    model.save(arguments.output, arguments.format)
+    lines = [describe(report), f"wrote {arguments.output}"]
+    if counts_file:
+        results.write_fusion_result(report, counts_file)
+        lines.append(f"wrote {counts_file}")
+    if report.dumps:
+        lines.append(f"wrote {plural(len(report.dumps), 'dump')} to {Path(report.dumps[0]).parent}")
+    return Result({**report.to_dict(), "output": arguments.output}, "\n".join(filter(None, lines)))
 
 
 def _open(arguments: Namespace) -> Model:
     """Load `IN`, and refuse outputs that cannot be written before any work is spent on them."""
-    for sample in arguments.samples:
-        read_log.note(Path(sample))
     _check_outputs(arguments)
-    model = load_input(arguments)
+    model = gerewrite.load(arguments.input, member=arguments.member)
     _check_outputs(arguments)
     if needs_translation(model, arguments):
-        # How a layer is spelled may depend on its sizes.
-        set_input_shapes(model.graph, shapes_of(arguments))
+        # How a layer is written in ONNX may depend on its sizes.
+        set_input_shapes(model.graph, parse_shapes(arguments.keywords.get("shapes", {})))
         model = in_output_dialect(model, arguments)
     formats.choose(model.graph, Path(arguments.output), arguments.format)
     return model
@@ -143,23 +98,39 @@ def _open(arguments: Namespace) -> Model:
 
 def _check_outputs(arguments: Namespace) -> None:
     output_files.check_writable(Path(arguments.output), output_files.ANY_FORMAT)
-    if arguments.fusion_result:
-        output_files.check_apart(Path(arguments.fusion_result), Path(arguments.output))
-        output_files.check_writable(Path(arguments.fusion_result))
+    if counts_file := arguments.keywords.get("fusion_result"):
+        output_files.check_apart(Path(counts_file), Path(arguments.output))
+        output_files.check_writable(Path(counts_file))
 
 
-def _finish(model: Model, report: Report, text: str, arguments: Namespace) -> Result:
-    # By now the run has read its plugins too.
-    _check_outputs(arguments)
-    model.save(arguments.output, arguments.format)
-    lines = [text, f"wrote {arguments.output}"]
-    if arguments.fusion_result:
-        # Not left to `apply`, so that a model which cannot be saved leaves no counts behind.
-        results.write_fusion_result(report, arguments.fusion_result)
-        lines.append(f"wrote {arguments.fusion_result}")
-    if report.dumps:
-        lines.append(f"wrote {plural(len(report.dumps), 'dump')} to {Path(report.dumps[0]).parent}")
-    return Result({**report.to_dict(), "output": arguments.output}, "\n".join(filter(None, lines)))
+def brief_text(report: Report) -> str:
+    """A line for each pass. The whole-model check is mentioned only where it adds to those."""
+    check = [f"whole model: {report.model_check}"] if _is_notable(report) else []
+    return "\n".join([str(report), *check, *_assumption_lines(report)])
+
+
+def _is_notable(report: Report) -> bool:
+    """Whether the user has asked for the check, or it is missing where values are claimed to be kept."""
+    check = report.model_check
+    if check.verdict == "equal":
+        return check.samples > 0
+    return any(entry.verified for entry in report.passes)
+
+
+def _full_text(report: Report, named: Sequence[str]) -> str:
+    lines = [_operator_table(report), "", *_pass_lines(report), ""]
+    lines += [f"{entry.name}: {remark}" for entry in report.totals() for remark in entry.remarks]
+    lines += [f"{name}: matched nothing to rewrite" for name in results.idle_passes(report, map(name_of, named))]
+    if verified := sum(entry.verified for entry in report.passes):
+        proved = sum(entry.proved for entry in report.passes)
+        lines.append(f"proved for all inputs: {proved:,} of {plural(verified, 'verified rewrite')}")
+    lines += [f"runtime: {report.runtime}", f"whole model: {report.model_check}", *_assumption_lines(report)]
+    return "\n".join(lines)
+
+
+def _assumption_lines(report: Report) -> list[str]:
+    """What the rewrites relied on, and what a further assumption would allow."""
+    return [*(f"relies on: {sentence}" for sentence in report.assumptions), *map(str, report.waiting)]
 
 
 def _operator_table(report: Report) -> str:

@@ -6,9 +6,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from gerewrite.cli.models import preparation_keywords
 from gerewrite.cli.output import Result, table
-from gerewrite.cli.pass_commands import optimize_keywords, run_keywords
 from gerewrite.commands.loading import load
 from gerewrite.commands.summarize import summarize
 from gerewrite.errors import UsageError
@@ -44,16 +42,17 @@ _ESTIMATE = (
 
 def summary(arguments: Namespace) -> Result:
     """Summarise one model, or two side by side."""
-    if arguments.compare and (arguments.other or not arguments.passes):
+    passes = arguments.keywords.get("passes", [])
+    if arguments.compare and (arguments.other or not passes):
         raise UsageError("--compare shows one model without and with the passes that --pass names")
-    data = _summarize(arguments, arguments.input, arguments.passes)
+    data = _summarize(arguments, arguments.input, passes)
     columns = {arguments.input: data}
     if arguments.compare:
-        baseline = _summarize(arguments, arguments.input, [], skipped=arguments.passes)
+        baseline = _summarize(arguments, arguments.input, [], skipped=passes)
         columns = {"without": baseline, "with": data}
         data = {**data, "baseline": baseline}
     elif arguments.other:
-        other = _summarize(arguments, arguments.other, arguments.passes)
+        other = _summarize(arguments, arguments.other, passes)
         # The space keeps the columns apart if one file is given twice.
         columns[f"{arguments.other} "] = other
         data = {**data, "other": other}
@@ -70,27 +69,12 @@ def _estimated(data: Column) -> Column:
 
 def _summarize(arguments: Namespace, path: str, passes: Sequence[str], skipped: Sequence[str] = ()) -> Column:
     model = load(path, member=arguments.member)
+    keywords = {"on_error": "skip", "optimize": True, **arguments.keywords, "passes": passes}
+    keywords["skip"] = [*keywords.get("skip", ()), *skipped]
     # GE has optimised a compiled graph already.
-    optimize = arguments.optimize and not (is_compiled(model.graph) or recorded_figures(model.graph))
-    if optimize:
-        keywords = {**optimize_keywords(arguments), "skip": [*arguments.skip, *skipped]}
-    elif passes:
-        keywords = run_keywords(arguments)
-    else:
-        keywords = {"options": dict(arguments.option)}
-    keywords |= {**preparation_keywords(arguments), "shapes": _profiles(arguments.shape)}
-    return summarize(model, passes, subgraph=arguments.subgraph, optimize=optimize, **keywords).to_dict()
-
-
-def _profiles(assignments: list[tuple[str, str]]) -> list[dict[str, str]]:
-    """An input that is given once has that shape in every profile."""
-    shapes: dict[str, list[str]] = {}
-    for name, text in assignments:
-        shapes.setdefault(name, []).append(text)
-    count = max(map(len, shapes.values()), default=1)
-    if uneven := [name for name, texts in shapes.items() if len(texts) not in (1, count)]:
-        raise UsageError(f"--shape: {uneven[0]!r} needs one shape, or one for each of the {count} profiles")
-    return [{name: texts[k % len(texts)] for name, texts in shapes.items()} for k in range(count)]
+    if is_compiled(model.graph) or recorded_figures(model.graph):
+        keywords["optimize"] = False
+    return summarize(model, **keywords).to_dict()
 
 
 def _text(columns: dict[str, Column], show_all: bool) -> str:

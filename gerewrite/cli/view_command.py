@@ -10,12 +10,11 @@ import webbrowser
 from argparse import Namespace
 from pathlib import Path
 
-from gerewrite.cli.check_options import check_keywords, closing_lines
 from gerewrite.cli.main import show_error
-from gerewrite.cli.models import pass_keywords, preparation_keywords
 from gerewrite.cli.output import Result, say
+from gerewrite.cli.pass_commands import brief_text
 from gerewrite.errors import PassError, UsageError
-from gerewrite.files import output_files, read_log
+from gerewrite.files import output_files
 from gerewrite.viewer import viewing
 from gerewrite.viewer.page import Page
 
@@ -30,11 +29,8 @@ def view(arguments: Namespace) -> Result:
     subjects = [arguments.input or _choose()]
     if arguments.other:
         subjects.append(arguments.other)
-    for sample in arguments.samples:
-        read_log.note(Path(sample))
-    keywords = {**pass_keywords(arguments), **check_keywords(arguments), **preparation_keywords(arguments)}
     try:
-        page = viewing.view(*subjects, passes=arguments.passes, member=arguments.member, **keywords)
+        page = viewing.view(*subjects, member=arguments.member, **arguments.keywords)
     except PassError as error:
         if error.page is None:
             raise
@@ -43,7 +39,7 @@ def view(arguments: Namespace) -> Result:
         return Result(error.to_dict() | shown.data, shown.text, error.exit_status)
     if page.report is None:
         return _show(page, arguments)
-    say("\n".join([str(page.report), *closing_lines(page.report, is_brief=True)]))
+    say(brief_text(page.report))
     shown = _show(page, arguments)
     return Result(page.report.to_dict() | shown.data, shown.text)
 

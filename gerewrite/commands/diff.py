@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
 
 from gerewrite.analysis.alignment import Alignment, align
-from gerewrite.analysis.samples import Sample, Samples, read_samples
+from gerewrite.analysis.samples import read_samples
 from gerewrite.commands.dump_folders import stages_of
+from gerewrite.commands.keywords import takes
 from gerewrite.commands.loading import load, root_of
-from gerewrite.errors import UsageError, suggest
+from gerewrite.errors import ReadError, UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import Array
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
-from gerewrite.options import Shapes
+from gerewrite.options import DiffOptions, FileName, as_names
 from gerewrite.transforms.input_shapes import parse_shapes
+from gerewrite.verify.checks import CheckSettings
 
 # A brief text lists this many differences of one comparison.
 _BRIEF_LINES = 200
@@ -57,44 +60,35 @@ class Difference:
         return self.text()
 
 
-def diff(
-    a: Model | str | PathLike[str],
-    b: Model | str | PathLike[str] | None = None,
-    *,
-    values: bool = False,
-    inputs: Mapping[str, Array] | None = None,
-    samples: Samples = (),
-    assume: str | Iterable[str] = (),
-    shapes: Shapes | None = None,
-    tolerance: float = 0.0,
-    node: str | None = None,
-) -> Difference:
+@takes(DiffOptions)
+def diff(a: Model | FileName, b: Model | FileName | None = None, **options: Unpack[DiffOptions]) -> Difference:
     """Compare the structure of two models or files, or with `values`, their results.
 
-    Results are compared on `samples`; or else on `inputs` and drawn arrays, of the `shapes` that are given.
+    Results are compared on `samples`; or else on `inputs` and random arrays, of the `shapes` that are given.
     If `a` alone is given, it is a folder of dumps, and each stage is compared with the one before it. `node` then
     keeps only what concerns that node or tensor.
     """
     if b is None:
-        if isinstance(a, Model) or not Path(a).is_dir() or values:
+        if isinstance(a, Model) or not Path(a).is_dir() or options["values"]:
             raise UsageError("diff takes two models; or, without --values, one folder of dumps")
         with bulk_work():
-            return _diff_stages(Path(a), node)
-    if node:
+            return _diff_stages(Path(a), options["node"])
+    if options["node"]:
         raise UsageError("--node is for a folder of dumps")
     first = _graph_of(a)
     second = _graph_of(b)
-    facts = [assume] if isinstance(assume, str) else list(assume)
-    given = read_samples(samples)
+    checks = CheckSettings(samples=read_samples(options["samples"]), assume=as_names(options["assume"]))
+    has_inputs = options["inputs"] or options["shapes"] or checks.samples or checks.assume
     with bulk_work():
-        if values:
-            return _diff_values(first, second, inputs or {}, shapes or {}, given, facts, tolerance)
-        if inputs or shapes or tolerance or given or facts:
+        if options["values"]:
+            return _diff_values(first, second, options, checks)
+        # A recipe may well have samples or shapes for other commands.
+        if (has_inputs or options["tolerance"]) and options["recipe"] is None:
             raise UsageError("--input, --sample, --assume, --shape and --tolerance are for --values")
         return _diff_structure(first, second)
 
 
-def _graph_of(model: Model | str | PathLike[str]) -> Graph:
+def _graph_of(model: Model | FileName) -> Graph:
     return root_of(load(model) if isinstance(model, str | PathLike) else model)
 
 
@@ -107,19 +101,15 @@ def _diff_structure(a: Graph, b: Graph) -> Difference:
     return Difference(_data(aligned), _Texts("\n".join([*_cut_short(lines), counts]), "\n".join([*lines, counts])))
 
 
-def _diff_values(
-    a: Graph,
-    b: Graph,
-    inputs: Mapping[str, Array],
-    shapes: Shapes,
-    samples: Sequence[Sample],
-    assume: Sequence[str],
-    tolerance: float,
-) -> Difference:
+def _diff_values(a: Graph, b: Graph, options: DiffOptions, checks: CheckSettings) -> Difference:
     from gerewrite.verify.models.compare import compare_models
     from gerewrite.verify.runtime import runtimes
 
-    found = compare_models(a, b, inputs, parse_shapes(shapes), samples=samples, assume=assume, tolerance=tolerance)
+    inputs = {name: _array(given) for name, given in (options["inputs"] or {}).items()}
+    shapes = parse_shapes(options["shapes"] or {})
+    found = compare_models(
+        a, b, inputs, shapes, samples=checks.samples, assume=checks.assume, tolerance=options["tolerance"]
+    )
     is_equal = found.verdict == "equal"
     data = {
         "verdict": found.verdict,
@@ -130,6 +120,20 @@ def _diff_values(
     }
     text = "equal on the samples" if is_equal else f"{found.verdict}: {found.detail}"
     return Difference(data, _Texts(text, text))
+
+
+def _array(given: Array | FileName) -> Array:
+    if not isinstance(given, str | PathLike):
+        return given
+    try:
+        array = np.load(given, allow_pickle=False)
+    except OSError as error:
+        raise ReadError(f"{given}: cannot read it: {error.strerror}") from None
+    except (ValueError, EOFError, MemoryError):
+        array = None
+    if not isinstance(array, np.ndarray):
+        raise ReadError(f"{given}: it is not an .npy file of numbers, or it is cut off")
+    return array
 
 
 def _diff_stages(folder: Path, name: str | None) -> Difference:

@@ -102,7 +102,7 @@ def recipe_keys() -> dict[str, Option]:
     """Every option that a recipe can have: those of any command that have a flag."""
     groups = [each for each in vars(options).values() if typing.is_typeddict(each)]
     found = {name: option for group in groups for name, option in declared(group).items()}
-    return {name: option for name, option in found.items() if option.usage and name != "recipe"}
+    return {name: option for name, option in found.items() if option.flags and name != "recipe"}
 
 
 def _recipe_value(path: Path, key: str, option: Option, value: Any) -> Any:
@@ -142,5 +142,5 @@ def _wrong_choice(name: str, option: Option, value: object) -> str:
 def _hint(word: str, accepted: Mapping[str, Option], names: Mapping[str, Any]) -> str:
     """Suggest the name that was meant. A flag may be nothing like its keyword, so flags are looked at first."""
     flag = "--" + word.lstrip("-").replace("_", "-").removeprefix("no-")
-    meant = [name for name, option in accepted.items() if flag in option.usage.split()]
+    meant = [name for name, option in accepted.items() if flag in option.flags]
     return suggest(meant[0] if meant else word, names, cutoff=0.4 if meant else 0.6)

@@ -1,4 +1,4 @@
-"""`gerewrite new`: a plugin package to start from."""
+"""The commands that set a user up: a plugin package to start from, and tab completion."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from argparse import Namespace
 from importlib import resources
 from pathlib import Path
 from string import Template
+
+from argcomplete.shell_integration import shellcode
 
 from gerewrite.cli.output import Result
 from gerewrite.errors import UsageError, WriteError
@@ -26,7 +28,7 @@ _FILES = {
 
 
 def new(arguments: Namespace) -> Result:
-    """Create the folder and its files."""
+    """`gerewrite new`."""
     folder = Path(arguments.name)
     package = re.sub(r"[-.]", "_", folder.name).lower()
     if not re.fullmatch(r"[a-z]([a-z0-9_]*[a-z0-9])?", package) or keyword.iskeyword(package):
@@ -55,3 +57,9 @@ def new(arguments: Namespace) -> Result:
         raise WriteError(f"{error.filename}: cannot write it: {error.strerror}") from None
     steps = f"cd {folder}\n  pip install -e '.[test]'\n  pytest"
     return Result({"files": list(map(str, written))}, f"created {folder}; next:\n  {steps}")
+
+
+def completion(arguments: Namespace) -> Result:
+    """`gerewrite completion`."""
+    script = shellcode(["gerewrite"], shell=arguments.shell)
+    return Result({"script": script}, script)
