@@ -11,6 +11,7 @@ from typing import Any
 
 import gerewrite
 import gerewrite.testing
+from gerewrite.cli.arguments import build_parser
 from gerewrite.ir.fields import InsideField
 
 HEAD = """# API reference
@@ -18,6 +19,13 @@ HEAD = """# API reference
 These are the public names. Modules, and names that start with an underscore, may change. `help()` has the types and
 the whole docstrings. `make docs` writes this page from them.
 """
+OPTIONS = """## Options
+
+An option has one name, as a Python keyword and as a key of a recipe. A flag that takes no value has an opposite, such
+as `--no-verify`. The rows `dump.*` are the fields of `DumpOptions`, and the table `[dump]` of a recipe.
+
+| Keyword | Flag | Meaning | Commands |
+|---|---|---|---|"""
 # Objects that have no docstring of their own.
 OBJECTS = {
     "hookimpl": "Marks a function as a plugin's [hook](passes.md).",
@@ -59,6 +67,18 @@ def members(kind: type) -> Iterator[str]:
         yield f"\nFor gerewrite's own packages, and not public: {', '.join(inside)}."
 
 
+def option_rows() -> Iterator[str]:
+    """A row for each option. One that means something else to some commands gets a row for each meaning."""
+    subparsers = next(each.choices for each in build_parser()._actions if each.dest == "command")  # noqa: SLF001
+    users: dict[tuple[str, str, str], list[str]] = {}
+    for command, parser in dict(subparsers or {}).items():
+        for name, option in parser.get_default("accepted").items():
+            flag = f"`{' '.join(filter(None, [option.flags[0], option.metavar]))}`" if option.flags else "Python only"
+            users.setdefault((f"`{name}`", flag, option.help), []).append(command)
+    for cells, commands in sorted(users.items()):
+        yield "| " + " | ".join(cell.replace("|", r"\|") for cell in (*cells, ", ".join(commands))) + " |"
+
+
 def page() -> str:
     parts = [HEAD]
     for module in (gerewrite, gerewrite.testing):
@@ -78,7 +98,7 @@ def page() -> str:
         if errors:
             parts += ["\n### Errors\n", *(f"- `{name}`: {summary(each)}" for name, each in errors.items())]
         parts.append("")
-    return "\n".join(parts)
+    return "\n".join([*parts, OPTIONS, *option_rows(), ""])
 
 
 if __name__ == "__main__":

@@ -95,7 +95,9 @@ def _read_recipe(path: Path, wanted: Mapping[str, Option]) -> dict[str, Any]:
     known = recipe_keys()
     if unknown := [key for key in entries if key not in known]:
         raise UsageError(f"{path}: a recipe has no key {unknown[0]!r}{_hint(unknown[0], known, known)}")
-    return {key: _recipe_value(path, key, wanted[key], value) for key, value in entries.items() if key in wanted}
+    # All are checked, or a section `[optimize]` would pass for the option of that name, and be lost.
+    values = {key: _recipe_value(path, key, wanted.get(key, known[key]), value) for key, value in entries.items()}
+    return {key: value for key, value in values.items() if key in wanted}
 
 
 def recipe_keys() -> dict[str, Option]:
@@ -108,7 +110,7 @@ def recipe_keys() -> dict[str, Option]:
 def _recipe_value(path: Path, key: str, option: Option, value: Any) -> Any:
     form = option.form
     if not _fits(value, form.toml):
-        has_dotted_name = isinstance(value, dict) and any(isinstance(each, dict) for each in value.values())
+        has_dotted_name = isinstance(value, dict) and dict in map(type, value.values())
         advice = "; put a name that has a dot in quotes" if has_dotted_name else ""
         raise UsageError(f"{path}: {key!r} must be {form.description}, not {value!r:.60}{advice}")
     if problem := _wrong_choice(key, option, value):
