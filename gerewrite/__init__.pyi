@@ -51,6 +51,7 @@ from .ir.operator import Operator as Operator
 from .ir.traits import Trait as Trait
 from .ir.value import Value as Value
 from .ops.custom import custom_op as custom_op
+from .ops.library.indexing import slice_indices as slice_indices
 from .ops.portable import Content as Content
 from .ops.portable import Indexing as Indexing
 from .ops.portable import Port as Port
@@ -72,6 +73,14 @@ from .rewrite.node_rules import node_rule as node_rule
 from .rewrite.passes import Context as Context
 from .rewrite.passes import Pass as Pass
 from .rewrite.passes import graph_pass as graph_pass
+from .rewrite.queries import as_ints as as_ints
+from .rewrite.queries import as_scalar as as_scalar
+from .rewrite.queries import call_of as call_of
+from .rewrite.queries import first_opset as first_opset
+from .rewrite.queries import is_float as is_float
+from .rewrite.queries import is_positive as is_positive
+from .rewrite.queries import require_one_reader as require_one_reader
+from .rewrite.queries import size_in_bytes as size_in_bytes
 from .rewrite.report import ModelCheck as ModelCheck
 from .rewrite.report import PassReport as PassReport
 from .rewrite.report import Remark as Remark

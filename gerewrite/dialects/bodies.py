@@ -23,6 +23,15 @@ from gerewrite.ops.custom import CustomOp
 from gerewrite.ops.portable import Mismatch, Portable
 
 
+class NotingBuilder(GraphBuilder):
+    """A builder that is told of each portable operator which had to be written as its body."""
+
+    def __init__(self, graph: Graph, anchor: Node, stem: str) -> None:
+        super().__init__(graph, anchor, stem)
+        # Each such operator, with the reason.
+        self.expanded: dict[Portable, str] = {}
+
+
 def expand(
     builder: GraphBuilder, op: Portable, inputs: Sequence[Value | None], attrs: Mapping[str, object], count: int | None
 ) -> list[Value]:

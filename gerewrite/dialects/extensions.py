@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from gerewrite import registrations
 from gerewrite.dialects.namespace import table_of
-from gerewrite.dialects.table import PluginWriter, Table
+from gerewrite.dialects.table import PluginWriter, Speller, Table
 from gerewrite.errors import PluginError
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator
@@ -44,7 +44,8 @@ def writes(op: Operator, dialect: str) -> Callable[[Writer], Writer]:
     table, portable = _table(dialect), _portable(op)
 
     def register(function: Writer) -> Writer:
-        registrations.add(function, lambda: registrations.assign(table.writers, portable, PluginWriter(function)))
+        writer: Speller = PluginWriter(function)
+        registrations.add(function, lambda: registrations.assign(table.writers, portable, writer))
         return function
 
     return register

@@ -277,6 +277,8 @@ class TableDialect:
                 del builder.created[first:]
         if not is_wired(op, Call(inputs, attrs)):
             raise SpellingError(refusal)
+        if isinstance(builder, bodies.NotingBuilder):
+            builder.expanded[op] = refusal if writer else f"the {self.name} dialect has no {op.name}"
         try:
             return bodies.expand(builder, op, inputs, attrs, count)
         except (Inapplicable, SpellingError) as error:

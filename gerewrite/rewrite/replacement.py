@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 
 from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts
+from gerewrite.dialects.bodies import NotingBuilder
 from gerewrite.errors import (
     EditError,
     PassError,
@@ -72,7 +74,7 @@ class Replacer:
         root = match.roots[0].producer
         assert root is not None
         graph, journal = root.graph, self._root.state.journal
-        mark, builder = len(journal.entries), GraphBuilder(graph, root, stem)
+        mark, builder = len(journal.entries), NotingBuilder(graph, root, stem)
         trace = self._settings.trace
         asked = trace.watch(graph)
         try:
@@ -85,6 +87,8 @@ class Replacer:
             trace.unwatch(graph)
         if not pairs:
             return None
+        if builder.expanded:
+            self._decline_if_rebuilt(rule, builder)
         operators = [node for node in match.nodes if node.role is Role.OP or node is root]
         if shared.obstacles:
             require_kept(shared, match, [new for _, new in pairs], self._created(rule, match, mark))
@@ -150,6 +154,26 @@ class Replacer:
         if not pairs:
             raise Declined("the rule returned what it matched")
         return pairs
+
+    def _decline_if_rebuilt(self, rule: Rule, builder: NotingBuilder) -> None:
+        """Decline a fusion whose operator has come out as a body that the rule would fuse again, without end.
+
+        A rule may build such an operator on purpose, so the only way to tell is to try it on its own result.
+        """
+        search, built = rule.search(explaining=False), set(builder.created)
+        types = search.root_types(builder.graph)
+        # The driver does not try a rule on the inner nodes of what it has built.
+        roots = (node for node in builder.created if node.is_present and node not in builder.parts)
+        for root in (node for node in roots if types is None or node.type in types):
+            for match in search.matches(root):
+                if not built.issuperset(node for node in match.nodes if node.role is Role.OP):
+                    continue
+                again = NotingBuilder(builder.graph, root, builder.stem)
+                with self._root.state.journal.trying(), contextlib.suppress(Declined):
+                    self._build(rule, match, again)
+                for op, reason in builder.expanded.items():
+                    if op in again.expanded:
+                        raise Declined(f"{reason}, so it would be written as the very operators that the rule fuses")
 
     def _created(self, rule: Rule, match: Match, mark: int) -> dict[Node, None]:
         """The nodes that the rule has built since `mark`. It is an error if it has edited any other."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Value, decline, op, require
+from gerewrite import Value, call_of, decline, op, require
 from gerewrite_passes import _masks
 from gerewrite_passes._heads import sizes_of
-from gerewrite_passes._values import call_of, least_of
+from gerewrite_passes._values import least_of
 
 _MAX_MASK_DEPTH = 12
 _MOVES = (op.Expand, op.Reshape, op.Unsqueeze, op.Squeeze, op.Slice, op.Transpose, op.Tile)

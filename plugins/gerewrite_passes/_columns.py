@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Application, Value, op
-from gerewrite_passes._values import Array, call_of, fixed
+from gerewrite import Application, Value, as_ints, call_of, op
+from gerewrite_passes._values import Array
 
 _RESHAPES = (op.Reshape, op.Squeeze, op.Unsqueeze, op.Flatten)
 _MOVES = (*_RESHAPES, op.Transpose, op.Slice, op.Split, op.Gather, op.Expand, op.Tile)
@@ -78,7 +78,7 @@ def trace(value: Value, source: Value, depth: int = _MAX_DEPTH) -> Columns | Non
         return None
     if tuple(value.shape[axis] for axis in rows) != source.shape[:-1]:
         return None
-    shape = fixed([1 if axis in rows else dim for axis, dim in enumerate(value.shape)])
+    shape = as_ints([1 if axis in rows else dim for axis, dim in enumerate(value.shape)])
     if shape is None or np.prod(shape, dtype=float) > _MAX_WIDTH:
         return None
     numbers = _moved(call, parts, value, shape)
@@ -135,13 +135,13 @@ def _moved(call: Application, parts: list[Columns], result: Value, shape: list[i
         )
         return numbers.take(indices, axis) if is_within else None
     assert result.producer is not None
-    earlier = fixed([each.shape[axis] if each.shape else None for each in result.producer.outputs[: result.index]])
+    earlier = as_ints([each.shape[axis] if each.shape else None for each in result.producer.outputs[: result.index]])
     return None if earlier is None else numbers.take(sum(earlier) + np.arange(shape[axis]), axis)
 
 
 def _sliced(call: Application, operand: Columns) -> Array | None:
     numbers = operand.numbers
-    starts, ends, axes, steps = (each and fixed(each.elements) for each in call.inputs[1:])
+    starts, ends, axes, steps = (each and as_ints(each.elements) for each in call.inputs[1:])
     if starts is None or ends is None:
         return None
     axes = list(range(len(starts))) if call.inputs[3] is None else axes

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Value, decline, op, require
+from gerewrite import Value, as_scalar, call_of, decline, op, require
 from gerewrite_passes._heads import asked_shape, size_of
-from gerewrite_passes._values import call_of, least_of, scalar
+from gerewrite_passes._values import least_of
 
 # Beside a score of any real model, a fill at or below this leaves a weight of exactly 0.
 _HIDING_FILL = -1e9
@@ -24,7 +24,7 @@ def added_by(masked: Value, scores: Value, earlier: Value | None = None) -> Valu
         other: Value = call.inputs[1] if call.inputs[0] is scores else call.inputs[0]
         return other if earlier is None else earlier + other
     condition, if_true, if_false = call.inputs
-    fill, least = scalar(if_false if if_true is scores else if_true), least_of(scores)
+    fill, least = as_scalar(if_false if if_true is scores else if_true), least_of(scores)
     if fill is None or not fill <= _HIDING_FILL or scores.dtype == np.float16:
         decline("a Where fills in a number that is too near the scores to be added to them instead")
     # The number must swallow any score that it is added to, as only the largest do.
@@ -44,7 +44,7 @@ def require_additive(masked: Value, scores: Value) -> None:
     """For a mask that another follows: decline if `added_by` changes its fill, which the other could make up for."""
     call = call_of(masked)
     if call is not None and replaces_scores(masked, scores):
-        fill = scalar(call.inputs[2] if call.inputs[1] is scores else call.inputs[1])
+        fill = as_scalar(call.inputs[2] if call.inputs[1] is scores else call.inputs[1])
         require(fill is not None and fill <= least_of(scores) / 2, "a fill that is not the least float meets a mask")
 
 

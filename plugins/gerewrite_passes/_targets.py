@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gerewrite import Context, Graph, Value, op, require
+from gerewrite import Context, Graph, Operator, Value, first_opset, op, require
 
 microsoft = op.onnx.domain("com.microsoft")
 
@@ -31,20 +31,21 @@ def for_ascend(graph: Graph, context: Context) -> None:
     require((graph.dialect, context.target) == ("ge", "ascend"), "it needs a GE graph and --target ascend")
 
 
-def fused_as(name: str, opset: int, *, on_ascend: bool = True) -> Callable[[Graph, Context], None]:
+def fused_as(fused: Operator, *, on_ascend: bool = True) -> Callable[[Graph, Context], None]:
     """The `when=` of a rule that writes a portable operator, or a target's counterpart of it.
 
-    Without either, the operator would be written as its body, which is what the rule has matched.
+    It spares the search where the model can have neither, and names the option that would help.
     """
 
     def when(graph: Graph, context: Context) -> None:
+        if graph.has(fused):
+            return
         if graph.dialect == "ge":
-            require(
-                on_ascend and context.target == "ascend",
-                f"GE has no {name}; --target ascend writes its own fused operators",
-            )
+            reason = f"GE has no {fused.name}; --target ascend writes its own fused operators"
+            require(on_ascend and context.target == "ascend", reason)
         else:
-            has_it = context.target == "onnxruntime" or (graph.opset or 0) >= opset
-            require(has_it, f"{name} came with ONNX's opset {opset}; say --opset {opset}, or --target onnxruntime")
+            opset = first_opset(fused)
+            reason = f"{fused.name} came with ONNX's opset {opset}; say --opset {opset}, or --target onnxruntime"
+            require(context.target == "onnxruntime", reason if opset else f"the installed ONNX has no {fused.name}")
 
     return when

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Context, Value, decline, is_replaceable, named, one_of, op, require, rule
+from gerewrite import Context, Value, as_scalar, decline, is_positive, is_replaceable, named, one_of, op, require, rule
 from gerewrite_passes._targets import for_onnxruntime, fused_as, is_for_onnxruntime, microsoft
-from gerewrite_passes._values import is_positive, is_single_or_half, scalar
+from gerewrite_passes._values import is_single_or_half
 
 
 def _gated(x: Value, step: Value) -> Value:
@@ -24,7 +24,7 @@ def fuse_gelu(x: Value, context: Context) -> Value:
 
 def _lacks_gelu(x: Value, context: Context) -> bool:
     """Whether onnxruntime's operators are to stand in for the standard's."""
-    return is_for_onnxruntime(x, context) and (x.graph.opset or 0) < 20
+    return is_for_onnxruntime(x, context) and not x.graph.has(op.Gelu)
 
 
 def _tanh_gelu(x: Value) -> Value:
@@ -57,14 +57,12 @@ def fuse_biased_gelu(x: Value, bias: Value, approximate: Value | None) -> Value:
 
 
 @rule(
-    lambda x, alpha: x * op.Sigmoid(one_of(x * alpha, x)),
-    only=is_replaceable,
-    when=fused_as("Swish", 24, on_ascend=False),
+    lambda x, alpha: x * op.Sigmoid(one_of(x * alpha, x)), only=is_replaceable, when=fused_as(op.Swish, on_ascend=False)
 )
 def fuse_swish(x: Value, alpha: Value | None, context: Context) -> Value:
     """Fuse x * sigmoid(alpha * x), which is SiLU if alpha is 1."""
     require(is_single_or_half(x), "runtimes have no Swish for its dtype")
-    number = 1.0 if alpha is None else scalar(alpha)
+    number = 1.0 if alpha is None else as_scalar(alpha)
     if number is None or (alpha is not None and (alpha.rank or 0) > (x.rank or 0)):
         decline("alpha is not one number")
     if is_for_onnxruntime(x, context):

@@ -6,17 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Value, decline, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes._values import (
-    Array,
-    Attrs,
+from gerewrite import (
+    Value,
     call_of,
+    decline,
     is_float,
-    is_own_weight,
+    is_replaceable,
+    named,
+    one_of,
+    op,
+    require,
     require_one_reader,
-    rounded,
-    with_rank,
+    rule,
 )
+from gerewrite_passes._values import Array, Attrs, is_own_weight, rounded, with_rank
 
 # A shift that is applied after the sum no longer cancels exactly against its input. Pixels need no more than this.
 _MAX_SHIFT = 256

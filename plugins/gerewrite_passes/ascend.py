@@ -12,19 +12,23 @@ from gerewrite import (
     Graph,
     Node,
     Value,
+    as_ints,
     decline,
     graph_pass,
     has_one_reader,
+    is_float,
     is_movable,
+    is_positive,
     is_replaceable,
     node_rule,
     one_of,
     op,
     require,
+    require_one_reader,
     require_positive,
     rule,
 )
-from gerewrite_passes._values import Array, Attrs, fixed, is_float, is_own_weight, is_positive, require_one_reader
+from gerewrite_passes._values import Array, Attrs, is_own_weight
 
 
 @rule(lambda x, w, b=None, **attrs: op.Conv(x, w, b, **attrs), opt_in=True, only=is_replaceable)
@@ -81,7 +85,7 @@ def _projection(node: Node | None) -> Projection | None:
         found = Projection(call.inputs[0], call.inputs[1], call.inputs[2], 1 - call.attrs["transB"])
     else:
         return None
-    sizes = fixed(found.w.shape)
+    sizes = as_ints(found.w.shape)
     if not found.x.rank or sizes is None or len(sizes) != 2 or 0 in sizes:
         return None
     return found if found.b is None or found.b.shape == (sizes[found.column_axis],) else None
@@ -139,7 +143,7 @@ def split_parallel_matmuls(node: Node) -> tuple[Value, ...]:
     (x, w, b, column_axis), addend = _projection_and_addend(whole)
     require(whole.rank and call.attrs["axis"] % whole.rank == whole.rank - 1, "it does not split the columns")
     require_one_reader(whole)
-    sizes = fixed([value.shape[-1] if value.shape else None for value in node.outputs])
+    sizes = as_ints([value.shape[-1] if value.shape else None for value in node.outputs])
     if sizes is None or 0 in sizes:
         decline("a part is empty, or its size is not fixed")
     parts = zip(_parts(w, sizes, column_axis), _parts(b, sizes, 0), _parts(addend, sizes, 0), strict=True)
@@ -165,7 +169,7 @@ def _projection_and_addend(value: Value) -> tuple[Projection, Value | None]:
 @rule(lambda x, w, b=None: one_of(op.MatMul(x, w) + b, op.MatMul(x, w)), opt_in=True, only=is_replaceable)
 def flatten_batched_matmul(x: Value, w: Value, b: Value | None) -> Value:
     """Run [batch, rows, k] @ [k, n] as one product of two matrices."""
-    shape, sizes = x.shape or (), fixed(w.shape) or []
+    shape, sizes = x.shape or (), as_ints(w.shape) or []
     require(len(shape) > 2 and len(sizes) == 2 and all(sizes), "it is not a batch times a fixed matrix")
     inner, columns = sizes
     require(b is None or (is_float(x) and b.shape == (columns,)), "not one bias per column")
@@ -202,7 +206,7 @@ def gathers_to_split(graph: Graph) -> None:
         if call is None or not is_movable(node) or not node.outputs[0].is_read:
             continue
         x, indices = call.inputs
-        numbers = fixed(indices.elements) if indices.is_const and indices.rank <= 1 else None
+        numbers = as_ints(indices.elements) if indices.is_const and indices.rank <= 1 else None
         size = x.shape[call.attrs["axis"]] if x.shape else None
         # Sizes are picked from a shape in the same way, and cost nothing.
         if numbers and isinstance(size, int) and size and x.graph is graph and x.elements is None:

@@ -10,7 +10,10 @@ from gerewrite import (
     Context,
     Node,
     Value,
+    as_scalar,
     decline,
+    first_opset,
+    is_positive,
     is_replaceable,
     named,
     node_rule,
@@ -18,13 +21,14 @@ from gerewrite import (
     op,
     require,
     require_finite,
+    require_one_reader,
     require_positive,
     rule,
 )
 from gerewrite_passes import _ascend_operators, _heads, _masks
 from gerewrite_passes._heads import flattened, require_same, sizes_of, split_into_heads, was_split
 from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
-from gerewrite_passes._values import Attrs, is_positive, require_one_reader, scalar, unscaled
+from gerewrite_passes._values import Attrs, unscaled
 
 # Beyond these a scale is not safe in the 32 bits of an attribute.
 _LEAST_SCALE, _MOST_SCALE = 1e-12, 1e12
@@ -80,7 +84,7 @@ class _Block(NamedTuple):
     gives_zeros: bool
 
 
-@rule(_attention, only=is_replaceable, when=fused_as("Attention", 23))
+@rule(_attention, only=is_replaceable, when=fused_as(op.Attention))
 def fuse_attention(
     q: Value,
     k_transposed: Value,
@@ -105,7 +109,7 @@ def fuse_attention(
     require(q.rank in (3, 4) and q.rank == k_transposed.rank == v.rank, "the operands do not all have 3 axes, or all 4")
     _require_no_broadcast(q, product, logits, result)
 
-    softcap = 0.0 if cap is None else scalar(cap)
+    softcap = 0.0 if cap is None else as_scalar(cap)
     if softcap is None or (cap is not None and not _LEAST_SCALE < softcap < _MOST_SCALE):
         decline("the cap of the scores is not a positive constant")
     scale = _factor(queries, q) * _factor(keys, k_transposed) * _factor(scaled, product) * (softcap or 1)
@@ -189,8 +193,8 @@ def _for_target(block: _Block, context: Context) -> Value:
 
 def _standard_attention(block: _Block, context: Context) -> Value:
     q, k, v, mask, scale, softcap, gives_zeros = block
-    reason = "MultiHeadAttention has no cap and broadcasts no head, so this needs Attention; say --opset 23"
-    require((q.graph.opset or 0) >= 23, reason)
+    reason = "MultiHeadAttention has no cap and broadcasts no head, so this needs Attention"
+    require(q.graph.has(op.Attention), f"{reason}; say --opset {first_opset(op.Attention)}")
     batch, _, tokens, _ = sizes_of(q)
     # Even `nonempty` lets the tokens be none, if the model has a result then, as one that pools them does.
     needed = [batch] if context.assumes("nonempty") else [batch, tokens]

@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
-from gerewrite import Graph, Node, Value, decline, is_replaceable, may_be_overwritten, node_rule, op, require, rule
-from gerewrite_passes._values import scalar
+from gerewrite import (
+    Graph,
+    Node,
+    Value,
+    as_scalar,
+    decline,
+    is_replaceable,
+    may_be_overwritten,
+    node_rule,
+    op,
+    require,
+    rule,
+)
 
 
 @node_rule(op.onnx.If, op.ge.If, op.ge.Case, only=is_replaceable)
@@ -22,7 +33,7 @@ def inline_constant_branches(node: Node) -> tuple[Value, ...]:
 
 
 def _branch_taken(node: Node) -> Graph:
-    choice = scalar(node.inputs[0])
+    choice = as_scalar(node.inputs[0])
     if not isinstance(choice, int):
         decline("its condition is not constant", matched=False)
     if node.type == "Case":

@@ -6,8 +6,21 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gerewrite import Node, Value, decline, is_replaceable, named, node_rule, op, require, rule
-from gerewrite_passes._values import Array, Shape, call_of, fixed, require_one_reader, with_rank
+from gerewrite import (
+    Node,
+    Value,
+    as_ints,
+    call_of,
+    decline,
+    is_replaceable,
+    named,
+    node_rule,
+    op,
+    require,
+    require_one_reader,
+    rule,
+)
+from gerewrite_passes._values import Array, Shape, with_rank
 
 _BROADCASTING = (
     *(op.Add, op.Sub, op.Mul, op.Div, op.Pow, op.Max, op.Min, op.Sum, op.Where),
@@ -23,7 +36,7 @@ _SPREADING_TYPES = frozenset({"Expand", "BroadcastTo", "ConstantOfShape", "Fill"
 def merge_expands(x: Value, first: Value, middle: Value, second: Value) -> Value:
     """Turn two Expands with constant targets into one."""
     require_one_reader(middle)
-    inner, outer = fixed(first.elements), fixed(second.elements)
+    inner, outer = as_ints(first.elements), as_ints(second.elements)
     if inner is None or outer is None:
         decline("a target is not constant")
     rank = max(len(inner), len(outer))

@@ -7,23 +7,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Value, decline, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes._values import call_of, is_float, is_own_weight, require_one_reader, scalar
+from gerewrite import (
+    Value,
+    as_scalar,
+    call_of,
+    decline,
+    is_float,
+    is_replaceable,
+    named,
+    one_of,
+    op,
+    require,
+    require_one_reader,
+    rule,
+)
+from gerewrite_passes._values import is_own_weight
 
 
-class Limits(NamedTuple):
+class ClipRange(NamedTuple):
     """The range to which an operator confines its input."""
 
     low: float
     high: float
 
-    def then(self, outer: Limits) -> Limits:
+    def then(self, outer: ClipRange) -> ClipRange:
         """The range after both. Where the two do not overlap, it is the nearer end of the outer one."""
         low, high = (min(max(bound, outer.low), outer.high) for bound in self)
-        return Limits(low, high)
+        return ClipRange(low, high)
 
 
-_RELU = Limits(0, math.inf)
+_RELU = ClipRange(0, math.inf)
 
 
 def _two_clips(
@@ -92,7 +105,7 @@ def fuse_clip(
 ) -> Value:
     """Fuse a Max and a Min with constants into a Clip, or either into the Clip or the Relu beside it."""
     # A match has two of these four.
-    steps: dict[object, Limits] = {}
+    steps: dict[object, ClipRange] = {}
     if floor:
         steps[op.Max] = _limits(x, floor, None)
     if ceiling:
@@ -114,12 +127,12 @@ def fuse_clip(
     return op.Clip(x, low, high)
 
 
-def _limits(x: Value, lower: Value | None, upper: Value | None) -> Limits:
-    low = -math.inf if lower is None else scalar(lower)
-    high = math.inf if upper is None else scalar(upper)
+def _limits(x: Value, lower: Value | None, upper: Value | None) -> ClipRange:
+    low = -math.inf if lower is None else as_scalar(lower)
+    high = math.inf if upper is None else as_scalar(upper)
     if low is None or high is None:
         decline("a bound is not one constant number")
     require(low <= high and low != math.inf and high != -math.inf, "the bounds leave no finite number")
     ranks = [bound.rank or 0 for bound in (lower, upper) if bound is not None]
     require(max(ranks, default=0) <= (x.rank or 0), "a bound may add axes to the result")
-    return Limits(low, high)
+    return ClipRange(low, high)

@@ -11,14 +11,17 @@ from gerewrite import (
     Context,
     Node,
     Value,
+    as_ints,
     decline,
     has_one_reader,
+    is_float,
     is_replaceable,
     may_be_overwritten,
     node_rule,
     require,
+    size_in_bytes,
 )
-from gerewrite_passes._values import QUANTIZERS, SLACK_BYTES, Array, fixed, is_float, size_in_bytes
+from gerewrite_passes._values import QUANTIZERS, SLACK_BYTES, Array
 
 # Nothing larger is computed, whatever would be stored.
 MAX_BYTES = 1 << 30
@@ -64,7 +67,7 @@ def fold_constants(node: Node, context: Context) -> tuple[Array | Value, ...] | 
 
 
 def _compute(node: Node, results: list[Value], allowed_bytes: int) -> list[Array]:
-    if any(fixed(each.shape) is None for each in results):
+    if any(as_ints(each.shape) is None for each in results):
         # The results of these are no larger than their operands, or as large as they say.
         require(node.type in ("NonZero", "Range", "Compress", "Unique"), "the size of its result is not known")
         require(node.type != "Range" or _range_length(node) * 8 <= allowed_bytes, "the range is too long")
@@ -148,8 +151,8 @@ def _in_numpy(node: Node) -> Array | None:
     call, result = node.portable(), node.outputs[0]
     if call is None or len(node.outputs) > 1:
         return None
-    shape = fixed(result.shape) or []
-    if (elements := fixed(result.elements)) is not None:
+    shape = as_ints(result.shape) or []
+    if (elements := as_ints(result.elements)) is not None:
         return np.array(elements, result.dtype).reshape(shape)
     name, arrays = call.op.name, [value.const for value in call.inputs if value is not None]
     if call.op.domain or any(array is None for array in arrays):

@@ -4,9 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Node, Value, decline, is_replaceable, named, node_rule, one_of, op, require, rule
+from gerewrite import (
+    Node,
+    Value,
+    call_of,
+    decline,
+    is_positive,
+    is_replaceable,
+    named,
+    node_rule,
+    one_of,
+    op,
+    require,
+    rule,
+)
 from gerewrite_passes import _columns
-from gerewrite_passes._values import call_of, is_positive
 
 
 def _reshaped(x: Value, target: Value) -> Value:

@@ -6,8 +6,22 @@ import math
 
 import numpy as np
 
-from gerewrite import Value, decline, has_one_reader, is_replaceable, named, one_of, op, require, require_positive, rule
-from gerewrite_passes._values import QUANTIZERS, Attrs, Shape, fixed, is_float, require_one_reader, with_rank
+from gerewrite import (
+    Value,
+    as_ints,
+    decline,
+    has_one_reader,
+    is_float,
+    is_replaceable,
+    named,
+    one_of,
+    op,
+    require,
+    require_one_reader,
+    require_positive,
+    rule,
+)
+from gerewrite_passes._values import QUANTIZERS, Attrs, Shape, with_rank
 
 # Batches are compared matrix by matrix only up to this many.
 _MAX_BATCH = 1 << 16
@@ -126,9 +140,11 @@ def _common_batch(a: Shape, b: Shape, left: Shape, right: Shape) -> Shape:
     """The batch of `a @ b`. Declines unless `left @ right` pairs the same matrices in the same order."""
     if a == b and left == right:
         return a
-    sizes = [fixed(batch) or [] for batch in (a, b, left, right)]
+    sizes = [as_ints(batch) or [] for batch in (a, b, left, right)]
     is_small = all(0 < math.prod(each) <= _MAX_BATCH for each in sizes)
-    require(fixed((*a, *b, *left, *right)) is not None and is_small, "the batches differ, and are not fixed and small")
+    require(
+        as_ints((*a, *b, *left, *right)) is not None and is_small, "the batches differ, and are not fixed and small"
+    )
     # Number the matrices of each operand, and see which numbers broadcasting brings together.
     numbers = [np.arange(math.prod(each)).reshape(each) for each in sizes]
     try:

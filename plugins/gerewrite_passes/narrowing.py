@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gerewrite import Application, Graph, InPort, Node, Value, graph_pass, is_movable, op
-from gerewrite_passes._values import Array, call_of
+from gerewrite import Application, Graph, InPort, Node, Value, call_of, graph_pass, is_movable, op
+from gerewrite_passes._values import Array
 from gerewrite_passes.float16 import float32_to_float16
 
 __all__ = ["float32_to_float16", "int64_to_int32"]

@@ -9,6 +9,7 @@ from gerewrite import (
     Graph,
     Node,
     Value,
+    as_ints,
     can_stand_for,
     decline,
     graph_pass,
@@ -20,8 +21,8 @@ from gerewrite import (
     require,
     rule,
     sign_of_zero_matters,
+    size_in_bytes,
 )
-from gerewrite_passes._values import fixed, size_in_bytes
 
 # The operand that leaves the other as it is, and the ports at which it does.
 _NEUTRAL = {
@@ -137,10 +138,10 @@ def _is_identity(call: Application, node: Node) -> bool:
     if operator is op.Transpose:
         return attrs["perm"] is not None and attrs["perm"] == sorted(attrs["perm"])
     if operator is op.Slice:
-        steps = [1] if inputs[4] is None else fixed(inputs[4].elements)
+        steps = [1] if inputs[4] is None else as_ints(inputs[4].elements)
         return _have_same_shape(x, result) and steps is not None and min(steps, default=1) > 0
     if operator is op.Pad:
-        pads = fixed(inputs[1].elements)
+        pads = as_ints(inputs[1].elements)
         return pads is not None and not any(pads)
     if operator is op.Clip:
         # Without bounds it still makes an infinity finite.

@@ -6,8 +6,20 @@ import math
 
 import numpy as np
 
-from gerewrite import Value, decline, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes._values import Array, Attrs, fixed, is_single_or_half, require_one_reader, rounded, scalar
+from gerewrite import (
+    Value,
+    as_ints,
+    as_scalar,
+    decline,
+    is_replaceable,
+    named,
+    one_of,
+    op,
+    require,
+    require_one_reader,
+    rule,
+)
+from gerewrite_passes._values import Array, Attrs, is_single_or_half, rounded
 
 # The unit gain of a fused operator is stored, so it must not be large.
 _MAX_GAIN = 1 << 16
@@ -50,10 +62,10 @@ def _unit_gain(x: Value, axes: list[int] | None, epsilon: Value) -> tuple[Array,
     rank = len(shape)
     are_last = count and rank and sorted(axis % rank for axis in axes) == list(range(rank - count, rank))
     require(are_last, "the axes are not the last ones")
-    sizes = fixed(shape[-count:])
+    sizes = as_ints(shape[-count:])
     if sizes is None or not 0 < math.prod(sizes) <= _MAX_GAIN:
         decline("the normalised sizes are not fixed, or are very large")
-    number = scalar(epsilon)
+    number = as_scalar(epsilon)
     if number is None or not 0 <= number < math.inf or (epsilon.rank or 0) > rank:
         decline("epsilon is not one number")
     return np.ones(sizes, x.dtype), {"axis": -count, "epsilon": float(number)}
@@ -81,7 +93,7 @@ def fold_into_norm(
     """Have a LayerNorm or an RMSNorm apply the gain or the bias that follows it."""
     require_one_reader(y)
     require(y not in (factor, addend), "the other operand is the normalised tensor itself")
-    sizes = fixed(x.shape[attrs["axis"] :]) if x.shape else None
+    sizes = as_ints(x.shape[attrs["axis"] :]) if x.shape else None
     if sizes is None or gain.shape != tuple(sizes) or gain.dtype != x.dtype:
         decline("its gain does not have the fixed shape of the normalised axes, or has another dtype")
     new_gain: Value | Array = gain

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Value, decline, is_replaceable, op, require, require_positive, rule
-from gerewrite_passes._values import Attrs, fixed, scalar
+from gerewrite import Value, as_ints, as_scalar, decline, is_replaceable, op, require, require_positive, rule
+from gerewrite_passes._values import Attrs
 
 
 @rule(
@@ -49,18 +49,18 @@ def fold_pad_into_average_pool(x: Value, pads: Value, fill: Value | None, attrs:
 @rule(lambda x, pads, fill, **attrs: op.MaxPool(op.Pad(x, pads, fill), **attrs), shared=True, only=is_replaceable)
 def fold_pad_into_max_pool(x: Value, pads: Value, fill: Value, attrs: Attrs) -> Value:
     """Add a padding with -inf to that of the MaxPool after it."""
-    require(scalar(fill) == -math.inf, "it does not pad with -inf, so the padding may be the maximum")
+    require(as_scalar(fill) == -math.inf, "it does not pad with -inf, so the padding may be the maximum")
     return op.MaxPool(x, **_pool_with_padding(x, attrs, pads))
 
 
 def _number(optional: Value | None) -> float | None:
     """A fill or a zero point, which is 0 if left out. None if it is not known."""
-    return 0 if optional is None else scalar(optional)
+    return 0 if optional is None else as_scalar(optional)
 
 
 def _with_padding(attrs: Attrs, pads: Value) -> Attrs:
     """The attributes of a window that also does the work of a Pad by `pads`."""
-    amounts = fixed(pads.elements)
+    amounts = as_ints(pads.elements)
     if not amounts:
         decline("the amounts of padding are not fixed")
     rank = len(amounts) // 2

@@ -2,8 +2,20 @@
 
 from __future__ import annotations
 
-from gerewrite import Value, decline, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes._values import Attrs, call_of, fixed, require_one_reader
+from gerewrite import (
+    Value,
+    as_ints,
+    call_of,
+    decline,
+    is_replaceable,
+    named,
+    one_of,
+    op,
+    require,
+    require_one_reader,
+    rule,
+)
+from gerewrite_passes._values import Attrs
 
 _PORTABLE = (op.ReduceSum, op.ReduceMean, op.ReduceMax, op.ReduceMin, op.ReduceProd, op.ReduceL2, op.ArgMax)
 _ONNX_ONLY = {
@@ -66,7 +78,7 @@ def _reduce_again(
 def _reduced_axes(axes_input: Value | None, attrs: Attrs, rank: int) -> list[int]:
     if "axis" in attrs:
         return [attrs["axis"]]
-    axes = attrs.get("axes", []) if axes_input is None else fixed(axes_input.elements)
+    axes = attrs.get("axes", []) if axes_input is None else as_ints(axes_input.elements)
     if axes is None:
         decline("the reduced axes are not constant")
     return axes if axes or attrs.get("noop_with_empty_axes") else list(range(rank))

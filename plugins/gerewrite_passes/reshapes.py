@@ -11,17 +11,20 @@ from gerewrite import (
     Node,
     Symbol,
     Value,
+    as_ints,
     can_stand_for,
     decline,
     has_one_reader,
+    is_positive,
     is_replaceable,
     named,
     node_rule,
     op,
     require,
+    require_one_reader,
     rule,
 )
-from gerewrite_passes._values import Shape, fixed, is_positive, require_one_reader
+from gerewrite_passes._values import Shape
 
 _FAMILY = (op.Reshape, op.Flatten, op.Squeeze, op.Unsqueeze, op.Transpose)
 # How their types start in either dialect, which is quicker to ask than what a node means.
@@ -169,4 +172,4 @@ def _constant_target(source: Shape | None, result: Shape | None) -> list[int] | 
     # The runtime finds the -1 by dividing by the other sizes, so none of those may be 0.
     others = [dim for dim, size in zip(result, target, strict=True) if size != -1]
     is_determined = target.count(-1) == 1 and all(map(is_positive, others))
-    return target if is_determined and fixed(result) is None else None
+    return target if is_determined and as_ints(result) is None else None

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Context, Value, decline, is_replaceable, named, one_of, op, require, rule
+from gerewrite import Context, Value, call_of, decline, is_positive, is_replaceable, named, one_of, op, require, rule
 from gerewrite_passes import _ascend_operators, _columns
 from gerewrite_passes._columns import columns_of, span
 from gerewrite_passes._heads import SWAP_HEADS_AND_TOKENS, flattened, size_of, sizes_of, split_into_heads, was_split
 from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
-from gerewrite_passes._values import call_of, is_positive, with_rank
+from gerewrite_passes._values import with_rank
 
 _MAX_TABLE_DEPTH = 12
 
@@ -47,7 +47,7 @@ def _rotation(x: Value, cos: Value, sin: Value, first: Value, second: Value, tar
     return one_of(op.Concat(rotated, rest, axis=-1), rotated)
 
 
-@rule(_rotation, shared=True, only=is_replaceable, when=fused_as("RotaryEmbedding", 23))
+@rule(_rotation, shared=True, only=is_replaceable, when=fused_as(op.RotaryEmbedding))
 def fuse_rotary_embedding(
     x: Value, cos: Value, sin: Value, turned: Value, rotated: Value, rest: Value | None, context: Context
 ) -> Value:
@@ -71,7 +71,7 @@ def _rotation_of_pairs(first: Value, second: Value, cos: Value, sin: Value, targ
     return named("rotated", _joined(first * cos - second * sin, second * cos + first * sin, target))
 
 
-@rule(_rotation_of_pairs, shared=True, only=is_replaceable, when=fused_as("RotaryEmbedding", 23))
+@rule(_rotation_of_pairs, shared=True, only=is_replaceable, when=fused_as(op.RotaryEmbedding))
 def fuse_rotated_pairs(
     first: Value, second: Value, cos: Value, sin: Value, rotated: Value, interleaved: Value | None, context: Context
 ) -> Value:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Node, Value, can_stand_for, decline, node_rule, op, require
-from gerewrite_passes._values import Array, fixed, scalar
+from gerewrite import Node, Value, as_ints, as_scalar, can_stand_for, decline, node_rule, op, require
+from gerewrite_passes._values import Array
 
 # A longer sequence is left as it is, since each of its tensors may cost a node.
 _MAX_LENGTH = 256
@@ -69,7 +69,7 @@ def _first_tensors(source: Node | None) -> list[Value]:
 
 def _position(position: Value | None, length: int, last: int) -> int:
     """An index into a sequence, which is `last` if it is left out."""
-    index = last if position is None else scalar(position)
+    index = last if position is None else as_scalar(position)
     if not isinstance(index, int):
         decline("a position in the sequence is not constant")
     require(-length <= index <= last and last >= 0, "a position is outside the sequence")
@@ -91,7 +91,7 @@ def _split(node: Node) -> list[Value]:
 
 def _part_sizes(x: Value, axis: int, split: Value | None) -> list[int]:
     """`split` lists the sizes, or is the size of all parts but the last. Without it each part has size 1."""
-    numbers = [1] if split is None else fixed(split.elements)
+    numbers = [1] if split is None else as_ints(split.elements)
     if not numbers:
         decline("the sizes of the parts are not constant")
     total = x.shape[axis] if x.shape else None

@@ -8,6 +8,7 @@ from gerewrite import (
     Graph,
     Node,
     Value,
+    as_ints,
     can_stand_for,
     decline,
     graph_pass,
@@ -19,7 +20,7 @@ from gerewrite import (
     op,
     require,
 )
-from gerewrite_passes._values import Array, fixed
+from gerewrite_passes._values import Array
 
 # No more nodes than this are searched for the shape that some sizes were picked from.
 _MAX_SEARCHED = 32
@@ -33,7 +34,7 @@ def fold_shapes(node: Node) -> tuple[Array, ...] | None:
         return None
     arrays = []
     for value in node.outputs:
-        elements, shape = fixed(value.elements), fixed(value.shape)
+        elements, shape = as_ints(value.elements), as_ints(value.shape)
         if elements is None or shape is None:
             decline("some of its elements are known only when the model runs", matched=False)
         require(not may_be_overwritten(value), "a reader may write into its result")
@@ -77,7 +78,7 @@ def merge_shape_reads(node: Node) -> Value:
     """Read several sizes of one shape with one Gather, where they were picked one by one and put together again."""
     result = node.outputs[0]
     sizes = result.elements
-    if not sizes or None in sizes or result.rank != 1 or fixed(sizes) is not None:
+    if not sizes or None in sizes or result.rank != 1 or as_ints(sizes) is not None:
         decline("it does not make a list of symbolic sizes", matched=False)
     stack = [node]
     for _ in range(_MAX_SEARCHED):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Value, decline, has_one_reader, is_replaceable, named, one_of, op, require, rule
+from gerewrite import Value, as_scalar, decline, has_one_reader, is_replaceable, named, one_of, op, require, rule
 from gerewrite_passes._targets import for_onnxruntime, microsoft
-from gerewrite_passes._values import is_single_or_half, scalar
+from gerewrite_passes._values import is_single_or_half
 from gerewrite_passes.normalization import centred, divided_by_root_mean_square
 
 
@@ -59,7 +59,7 @@ def _require_fusable(x: Value, skip: Value, weights: list[Value]) -> None:
 
 
 def _epsilon(operand: Value | None, attribute: float | None) -> float:
-    number = attribute if operand is None else scalar(operand)
+    number = attribute if operand is None else as_scalar(operand)
     if number is None or not 0 <= number < math.inf or (operand is not None and (operand.rank or 0) > 2):
         decline("epsilon is not one number")
     return float(number)

@@ -11,23 +11,28 @@ from gerewrite import (
     Node,
     Operator,
     Value,
+    as_ints,
+    as_scalar,
     can_stand_for,
     decline,
     has_one_reader,
+    is_positive,
     is_replaceable,
     named,
     node_rule,
     one_of,
     op,
     require,
+    require_one_reader,
     rule,
+    slice_indices,
 )
-from gerewrite_passes._values import Dim, fixed, is_positive, require_one_reader, scalar
+from gerewrite_passes._values import Dim
 
 _END = 2**63 - 1
 
 
-class Bounds(NamedTuple):
+class AxisSlice(NamedTuple):
     """A slice along one axis."""
 
     start: int
@@ -69,7 +74,9 @@ def merge_slices(
     )
 
 
-def _bounds_by_axis(x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None) -> dict[int, Bounds]:
+def _bounds_by_axis(
+    x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None
+) -> dict[int, AxisSlice]:
     first, last = _constant_integers(starts), _constant_integers(ends)
     sliced = list(range(len(first))) if axes is None else _constant_integers(axes)
     strides = [1] * len(first) if steps is None else _constant_integers(steps)
@@ -77,44 +84,42 @@ def _bounds_by_axis(x: Value, starts: Value, ends: Value, axes: Value | None, st
         if x.rank is None:
             decline("an axis is counted from the end, and the rank is unknown")
         sliced = [axis % x.rank for axis in sliced]
-    return {axis: Bounds(*bounds) for axis, *bounds in zip(sliced, first, last, strides, strict=True)}
+    return {axis: AxisSlice(*bounds) for axis, *bounds in zip(sliced, first, last, strides, strict=True)}
 
 
 def _constant_integers(value: Value) -> list[int]:
-    numbers = fixed(value.elements) if value.is_const else None
+    numbers = as_ints(value.elements) if value.is_const else None
     if not numbers:
         decline("the bounds are not constant")
     return numbers
 
 
-def _compose(first: Bounds, second: Bounds, size: Dim | None) -> Bounds:
+def _compose(first: AxisSlice, second: AxisSlice, size: Dim | None) -> AxisSlice:
     if isinstance(size, int) and size:
         return _compose_at_size(first, second, size)
     require(min(*first, *second) >= 0, "a bound is counted from the end, and the size is not fixed")
     start = first.start + second.start * first.step
     end = first.start + second.end * first.step
-    return Bounds(min(start, _END), min(end, first.end), min(first.step * second.step, _END))
+    return AxisSlice(min(start, _END), min(end, first.end), min(first.step * second.step, _END))
 
 
-def _compose_at_size(first: Bounds, second: Bounds, size: int) -> Bounds:
+def _compose_at_size(first: AxisSlice, second: AxisSlice, size: int) -> AxisSlice:
     outer = _indices(size, first)
     inner = _indices(len(outer), second) if outer else outer
     if not inner:
-        return Bounds(0, 0, 1)
+        return AxisSlice(0, 0, 1)
     step = outer.step * inner.step if len(inner) > 1 else 1
     start, last = outer[inner[0]], outer[inner[-1]]
     if step > 0:
-        return Bounds(start, last + 1, step)
+        return AxisSlice(start, last + 1, step)
     # An end of -1 would be counted from the back, so "before the first" is spelled from there too.
-    return Bounds(start, last - 1 if last else -size - 1, step)
+    return AxisSlice(start, last - 1 if last else -size - 1, step)
 
 
-def _indices(size: int, bounds: Bounds) -> range:
-    """The indices of a slice. Going backwards, ONNX clamps the start to 0 where Python clamps it to -1."""
-    start, end, step = bounds
+def _indices(size: int, bounds: AxisSlice) -> range:
     # onnxruntime reads the largest integers as "to the end" in either direction.
-    require(step > 0 or end < 2**31 - 1, "runtimes differ on this slice")
-    return range(size)[max(start, -size) : end : step]
+    require(bounds.step > 0 or bounds.end < 2**31 - 1, "runtimes differ on this slice")
+    return slice_indices(size, *bounds)
 
 
 # To flatten a chain from the inside out would copy its operands again at each link.
@@ -177,7 +182,7 @@ def _is_read_once(value: Value) -> bool:
 @node_rule(op.onnx.TopK)
 def empty_top_k_to_slice(node: Node) -> tuple[Value, Value]:
     """Turn a TopK of no elements into a Slice. ONNX's shape inference refuses a k that has been folded to 0."""
-    require(len(node.inputs) == 2 and scalar(node.inputs[1]) == 0, "its k is not a constant 0", matched=False)
+    require(len(node.inputs) == 2 and as_scalar(node.inputs[1]) == 0, "its k is not a constant 0", matched=False)
     nothing = op.Slice(node.in_ports[0].value, [0], [0], [node.attrs.get("axis", -1)])
     return nothing, op.Cast(nothing, to=np.int64)
 

@@ -11,8 +11,10 @@ from gerewrite import (
     Application,
     Node,
     Value,
+    call_of,
     decline,
     has_one_reader,
+    is_float,
     is_replaceable,
     named,
     node_rule,
@@ -21,7 +23,7 @@ from gerewrite import (
     require,
     rule,
 )
-from gerewrite_passes._values import Attrs, call_of, is_float, is_own_weight
+from gerewrite_passes._values import Attrs, is_own_weight
 
 # No more operators than this are laid out anew in one rewrite.
 _MAX_REGION = 32

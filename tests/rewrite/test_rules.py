@@ -331,3 +331,43 @@ def test_nothing_is_built_for_a_shape_reader_that_goes_with_the_match(dialect):
     assert gerewrite.apply(model, only_transpose).passes[0].applied == 1
     assert ops(model) == ["Transpose"]
     assert model.graph.prune() == 0
+
+
+@pytest.mark.parametrize(
+    ("dialect", "opset", "present", "absent"),
+    [
+        ("onnx", 19, [op.Relu, op.Linear, op.onnx.Celu, Swish], [op.Gelu, op.onnx.Gelu, op.Attention, op.ge.Relu]),
+        ("onnx", 20, [op.Gelu, op.onnx.Gelu, op.onnx.domain("com.microsoft").Gelu], [op.onnx.Upsample]),
+        ("ge", None, [op.Gelu, op.ge.Relu6, Swish], [op.Swish, op.Elu, op.ge.NoSuchType, op.onnx.Relu]),
+    ],
+)
+def test_a_graph_says_which_operators_it_has(dialect, opset, present, absent):
+    graph = gerewrite.Graph("g", dialect, opset=opset)
+    assert [each for each in (*present, *absent) if graph.has(each)] == present
+
+
+@pytest.mark.parametrize(
+    ("dialect", "opset", "reason"), [("ge", None, "the ge dialect has no Swish"), ("onnx", 21, "the model has 21")]
+)
+@pytest.mark.parametrize("wrap", [lambda y: y, op.Identity])
+def test_a_fusion_into_an_operator_that_the_model_lacks_declines(dialect, opset, reason, wrap):
+    fuse = rule(lambda x: x * op.Sigmoid(x))(lambda x: wrap(op.Swish(x)))
+    model = build(dialect, lambda x: x * op.Sigmoid(x), "float32[N]", opset=opset)
+    before = snapshot(model.graph)
+    (miss,) = gerewrite.explain(model, fuse).misses
+    assert f"{reason}, so it would be written as the very operators that the rule fuses" in miss.detail
+    assert gerewrite.apply(model, fuse).passes[0].applied == 0
+    assert snapshot(model.graph) == before
+
+
+@both
+def test_a_rule_may_build_an_operator_that_is_written_as_its_body(dialect):
+    # The body has a Mul too, which the pattern matches and the guard turns down.
+    @rule(lambda x, gate: x * gate)
+    def through_swish(x, gate):
+        require(gate.producer.is_a(op.Reciprocal))
+        return op.Swish(x)
+
+    model = build(dialect, lambda x: x * op.Reciprocal(1 + op.Exp(-x)), "float32[N]")
+    assert gerewrite.apply(model, through_swish).passes[0].verified == 1
+    assert ops(model) == ["Sigmoid", "Mul"]

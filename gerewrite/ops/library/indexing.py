@@ -127,14 +127,17 @@ def _slice(x: Facts, starts: Sizes, ends: Sizes, axes: Sizes | None = None, step
     for axis, *bounds in zip(axes_of(which, len(dims)), *columns, strict=True):
         dims[axis] = _slice_length(dims[axis], *bounds)
         if array is not None and all(isinstance(bound, int) for bound in (dims[axis], *bounds)):
-            array = array.take(_slice_range(array.shape[axis], *bounds), axis)
+            array = array.take(slice_indices(array.shape[axis], *bounds), axis)
         else:
             array = None
     return with_data(x.dtype, tuple(dims), array)
 
 
-def _slice_range(size: int, start: int, end: int, step: int) -> range:
-    """The indices of a slice. Going backwards, ONNX clamps the start to 0 where Python clamps it to -1."""
+def slice_indices(size: int, start: int, end: int, step: int) -> range:
+    """The indices that a Slice takes from an axis.
+
+    Going backwards, ONNX clamps the start to 0 where Python clamps it to -1.
+    """
     start, end = (bound + size if bound < 0 else bound for bound in (start, end))
     if step > 0:
         return range(min(max(start, 0), size), min(max(end, 0), size), step)
@@ -149,7 +152,7 @@ def _slice_length(size: Dim, start: Dim | None, end: Dim | None, step: Dim | Non
     if step < 0 and isinstance(end, int) and end in OPEN_ENDS:
         return unknown_dim()
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
-        return len(_slice_range(size, start, end, step))
+        return len(slice_indices(size, start, end, step))
     if step < 0:
         whole = (
             isinstance(start, int)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from gerewrite import Node, Trait, Value, op
-from gerewrite_passes._values import is_float, scalar
+from gerewrite import Node, Trait, Value, as_scalar, is_float, op
 from gerewrite_passes.float16 import constants
 from gerewrite_passes.float16.operators import (
     BOUNDED,
@@ -80,7 +79,7 @@ def _magnified_near_zero(node: Node) -> list[Value]:
     if name in ("Log", "Reciprocal") or is_opaque(node):
         return operands
     if name == "Pow":
-        exponent = scalar(node.in_ports[1].value)
+        exponent = as_scalar(node.in_ports[1].value)
         return operands if exponent is None or exponent < 1 else []
     if name == "Mul" and any(constants.is_large(value.const) for value in operands if value.is_const):
         return operands

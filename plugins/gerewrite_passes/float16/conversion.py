@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from gerewrite import Graph, InPort, Node, Value, is_movable, op
-from gerewrite_passes._values import call_of
+from gerewrite import Graph, InPort, Node, Value, call_of, is_movable, op
 from gerewrite_passes.float16.constants import LARGEST
 from gerewrite_passes.float16.operators import is_named, size_ports
 

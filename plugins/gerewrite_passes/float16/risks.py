@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Graph, Node, Value, is_movable, op
-from gerewrite_passes._values import Array, call_of, scalar
+from gerewrite import Graph, Node, Value, as_scalar, call_of, is_movable, op
+from gerewrite_passes._values import Array
 from gerewrite_passes.float16 import conditioning, constants
 from gerewrite_passes.float16.constants import LARGEST, LEAST_NORMAL
 from gerewrite_passes.float16.operators import (
@@ -248,7 +248,7 @@ class _Assessor:
         is_added = name in ("Conv", "Gemm", "Linear") and any(each in self._wide for each in operands[2:])
         if name == "Log" or is_clamped or not (is_added or is_arithmetic(node)):
             return None
-        if name in ("Sqrt", "Reciprocal") or (name == "Pow" and abs(scalar(operands[-1]) or 1) < 1):
+        if name in ("Sqrt", "Reciprocal") or (name == "Pow" and abs(as_scalar(operands[-1]) or 1) < 1):
             return _Kind.DIVISOR
         if name == "Div" and (divisor := self._wide.get(operands[-1])) and divisor.kind is _Kind.LARGE:
             # What is divided by its own sum is a share of it.
@@ -281,7 +281,7 @@ def _degree(node: Node) -> float | None:
     if call is not None and call.op is op.Mul and call.inputs[0] is call.inputs[1]:
         return 2
     if call is not None and call.op is op.Pow:
-        exponent = scalar(call.inputs[1])
+        exponent = as_scalar(call.inputs[1])
         if exponent is None:
             return math.inf
         return None if 0 <= exponent <= 1 else exponent
