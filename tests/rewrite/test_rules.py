@@ -338,7 +338,7 @@ def test_nothing_is_built_for_a_shape_reader_that_goes_with_the_match(dialect):
     [
         ("onnx", 19, [op.Relu, op.Linear, op.onnx.Celu, Swish], [op.Gelu, op.onnx.Gelu, op.Attention, op.ge.Relu]),
         ("onnx", 20, [op.Gelu, op.onnx.Gelu, op.onnx.domain("com.microsoft").Gelu], [op.onnx.Upsample]),
-        ("ge", None, [op.Gelu, op.ge.Relu6, Swish], [op.Swish, op.Elu, op.ge.NoSuchType, op.onnx.Relu]),
+        ("ge", None, [op.Gelu, op.ge.Relu6, Swish], [op.Swish, op.Attention, op.ge.NoSuchType, op.onnx.Relu]),
     ],
 )
 def test_a_graph_says_which_operators_it_has(dialect, opset, present, absent):
@@ -353,11 +353,11 @@ def test_a_graph_says_which_operators_it_has(dialect, opset, present, absent):
 def test_a_fusion_into_an_operator_that_the_model_lacks_declines(dialect, opset, reason, wrap):
     fuse = rule(lambda x: x * op.Sigmoid(x))(lambda x: wrap(op.Swish(x)))
     model = build(dialect, lambda x: x * op.Sigmoid(x), "float32[N]", opset=opset)
-    before = snapshot(model.graph)
+    before = model.graph.get_all_nodes()
     (miss,) = gerewrite.explain(model, fuse).misses
     assert f"{reason}, so it would be written as the very operators that the rule fuses" in miss.detail
     assert gerewrite.apply(model, fuse).passes[0].applied == 0
-    assert snapshot(model.graph) == before
+    assert model.graph.get_all_nodes() == before
 
 
 @both

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from gerewrite import Node, Trait, Value, as_scalar, is_float, op
-from gerewrite_passes.float16 import constants
-from gerewrite_passes.float16.operators import (
+from gerewrite_passes.precision.float16 import constants
+from gerewrite_passes.precision.float16.operators import (
     BOUNDED,
     PRODUCTS,
     REDUCTIONS,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gerewrite import Symbol, Value, call_of, decline, is_positive, named, one_of, op, require
-from gerewrite_passes import _columns
 from gerewrite_passes._values import Dim, Shape
+from gerewrite_passes.transformer import _columns
 
 SWAP_HEADS_AND_TOKENS = [0, 2, 1, 3]
 SWAP_LAST_TWO = [0, 1, 3, 2]

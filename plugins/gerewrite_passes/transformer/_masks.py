@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gerewrite import Value, as_scalar, call_of, decline, op, require
-from gerewrite_passes._heads import asked_shape, size_of
 from gerewrite_passes._values import least_of
+from gerewrite_passes.transformer._heads import asked_shape, size_of
 
 # Beside a score of any real model, a fill at or below this leaves a weight of exactly 0.
 _HIDING_FILL = -1e9

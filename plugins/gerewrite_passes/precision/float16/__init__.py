@@ -7,9 +7,9 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 
 from gerewrite import Context, EvaluationError, Graph, Node, UsageError, graph_pass
-from gerewrite_passes.float16 import conversion, measuring, risks
-from gerewrite_passes.float16.measuring import Baseline, Error
-from gerewrite_passes.float16.operators import PRODUCTS, is_named, name_of
+from gerewrite_passes.precision.float16 import conversion, measuring, risks
+from gerewrite_passes.precision.float16.measuring import Baseline, Error
+from gerewrite_passes.precision.float16.operators import PRODUCTS, is_named, name_of
 
 # Each trial converts the model and runs it on every sample.
 _MAX_TRIALS = 48

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from gerewrite import Graph, InPort, Node, Value, call_of, is_movable, op
-from gerewrite_passes.float16.constants import LARGEST
-from gerewrite_passes.float16.operators import is_named, size_ports
+from gerewrite_passes.precision.float16.constants import LARGEST
+from gerewrite_passes.precision.float16.operators import is_named, size_ports
 
 
 def remove_idle_casts(graph: Graph) -> None:

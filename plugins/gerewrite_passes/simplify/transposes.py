@@ -14,7 +14,7 @@ from gerewrite import (
     call_of,
     decline,
     has_one_reader,
-    is_float,
+    is_positive,
     is_replaceable,
     named,
     node_rule,
@@ -23,7 +23,7 @@ from gerewrite import (
     require,
     rule,
 )
-from gerewrite_passes._values import Attrs, is_own_weight
+from gerewrite_passes._values import is_own_weight
 
 # No more operators than this are laid out anew in one rewrite.
 _MAX_REGION = 32
@@ -153,23 +153,27 @@ def sink_transposes(result: Value, perm: list[int], axis: int | None) -> Value:
     return op.Transpose(call.op(*sources, **attrs), perm=perm)
 
 
-def _product_of_transposed(a: Value, b: Value, c: Value | None = None, **attrs: object) -> Value:
-    left, right = named("left", op.Transpose(a, perm=[1, 0])), named("right", op.Transpose(b, perm=[1, 0]))
-    operands = ((left, right), (left, b), (a, right))
-    return one_of(*(op.Gemm(*pair, c, **attrs) for pair in operands), *(op.MatMul(*pair) for pair in operands))
+def _reshaped(x: Value, target: Value) -> Value:
+    return one_of(op.Reshape(x, target), op.Reshape(x, target, allowzero=1))
 
 
-@rule(_product_of_transposed, shared=True, only=is_replaceable)
-def fold_transposes_into_gemm(
-    a: Value, b: Value, c: Value | None, attrs: Attrs | None, left: Value | None, right: Value | None
-) -> Value:
-    """Have a product of matrices transpose its operands itself."""
-    require(a.rank == 2 and b.rank == 2, "operands are not matrices")
-    require(is_float(a) and is_float(b), "runtimes have no Gemm for its dtype")
-    require(not (left and a.is_const) and not (right and b.is_const), "a transposed constant is left to fold_constants")
-    attrs = dict(attrs or {})
-    if left:
-        attrs["transA"] = 1 - attrs.get("transA", 0)
-    if right:
-        attrs["transB"] = 1 - attrs.get("transB", 0)
-    return op.Gemm(a, b, c, **attrs)
+def _transposed_as_a_stack(x: Value, stacked: Value, unstacked: Value) -> Value:
+    stack = named("stack", _reshaped(x, stacked))
+    return named("result", _reshaped(op.Transpose(stack, perm=[0, 2, 1]), unstacked))
+
+
+@rule(_transposed_as_a_stack, only=is_replaceable)
+def merge_transposed_matrices(x: Value, stacked: Value, unstacked: Value, stack: Value, result: Value) -> Value:
+    """Swap the last two axes with one Transpose, where the others were merged for that and split again."""
+    if x.shape is None or len(x.shape) < 3 or stack.shape is None:
+        decline("it is not a stack of matrices")
+    *leading, rows, columns = x.shape
+    swapped = (*leading, columns, rows)
+    is_swap = stack.shape[1:] == (rows, columns) and result.shape == swapped
+    # A 0 in a target copies another size, so the shapes are in doubt where a size may be 0. But the first size would
+    # copy a 0, and the last has nothing to copy, so that the original fails.
+    is_asked = (stacked.elements or ())[1:] == (rows, columns) and unstacked.elements == swapped
+    is_safe = len(swapped) > 3 and all(map(is_positive, swapped[1:-1]))
+    require(is_swap or (is_asked and is_safe), "the Reshapes may change the matrices")
+    rank = len(x.shape)
+    return op.Transpose(x, perm=[*range(rank - 2), rank - 1, rank - 2])

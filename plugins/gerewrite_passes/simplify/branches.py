@@ -1,4 +1,4 @@
-"""Control flow whose outcome is known."""
+"""Control flow whose outcome is known, and calls of a model's own functions."""
 
 from __future__ import annotations
 
@@ -56,3 +56,12 @@ def _may_have_effect(node: Node) -> bool:
 def fold_not_into_where(condition: Value, x: Value, y: Value) -> Value:
     """Swap the two choices of a Where, in the place of negating its condition."""
     return op.Where(condition, y, x)
+
+
+@node_rule(opt_in=True)
+def inline_functions(node: Node) -> tuple[Value, ...]:
+    """Replace each call of one of an ONNX model's own functions with the function's body."""
+    results = node.graph.inline_call(node)
+    if results is None:
+        decline("it calls no function of the model", matched=False)
+    return tuple(results)

@@ -1,4 +1,4 @@
-"""Opt-in passes to the narrower dtypes that Ascend's AI Core computes in."""
+"""The opt-in pass that computes indices in int32, as Ascend's AI Core does."""
 
 from __future__ import annotations
 
@@ -9,9 +9,6 @@ import numpy as np
 
 from gerewrite import Application, Graph, InPort, Node, Value, call_of, graph_pass, is_movable, op
 from gerewrite_passes._values import Array
-from gerewrite_passes.float16 import float32_to_float16
-
-__all__ = ["float32_to_float16", "int64_to_int32"]
 
 _INT32 = np.iinfo(np.int32)
 Interval = tuple[int, int]

@@ -13,8 +13,8 @@ import numpy as np
 
 from gerewrite import InPort, Node, Value, op
 from gerewrite_passes._values import Array
-from gerewrite_passes.float16.constants import magnitude
-from gerewrite_passes.float16.operators import PRODUCTS, name_of
+from gerewrite_passes.precision.float16.constants import magnitude
+from gerewrite_passes.precision.float16.operators import PRODUCTS, name_of
 
 # A number rounds in another way after each of these factors.
 FACTORS = (1.0931, 1.2173, 1.3709, 1.5331, 1.7117, 1.8913)

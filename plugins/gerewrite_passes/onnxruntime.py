@@ -1,13 +1,25 @@
-"""onnxruntime's normalisations of a residual sum."""
+"""Fusions of an Add with what follows it, into operators that only onnxruntime has."""
 
 from __future__ import annotations
 
 import math
 
-from gerewrite import Value, as_scalar, decline, has_one_reader, is_replaceable, named, one_of, op, require, rule
+from gerewrite import (
+    Value,
+    as_scalar,
+    decline,
+    has_one_reader,
+    is_positive,
+    is_replaceable,
+    named,
+    one_of,
+    op,
+    require,
+    rule,
+)
 from gerewrite_passes._targets import for_onnxruntime, microsoft
 from gerewrite_passes._values import is_single_or_half
-from gerewrite_passes.normalization import centred, divided_by_root_mean_square
+from gerewrite_passes.fuse.normalization import centred, divided_by_root_mean_square
 
 
 def _skip_layer_norm(
@@ -63,3 +75,21 @@ def _epsilon(operand: Value | None, attribute: float | None) -> float:
     if number is None or not 0 <= number < math.inf or (operand is not None and (operand.rank or 0) > 2):
         decline("epsilon is not one number")
     return float(number)
+
+
+def _biased_gelu(x: Value, bias: Value) -> Value:
+    total = x + bias
+    approximate = named("approximate", one_of(op.Gelu(total, approximate="tanh"), microsoft.FastGelu(total)))
+    return one_of(op.Gelu(total), microsoft.Gelu(total), approximate)
+
+
+@rule(_biased_gelu, only=is_replaceable, when=for_onnxruntime)
+def fuse_biased_gelu(x: Value, bias: Value, approximate: Value | None) -> Value:
+    """Fuse a bias and the GELU after it, for `--target onnxruntime`."""
+    require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
+    require(x.shape and bias.shape == x.shape[-1:] and is_positive(x.shape[-1]), "not one bias per channel")
+    y: Value = microsoft.FastGelu(x, bias) if approximate else microsoft.BiasGelu(x, bias)
+    return y
+
+
+PASSES = [fuse_skip_layer_norm, fuse_skip_rms_norm, fuse_biased_gelu]

@@ -4,47 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import (
-    Node,
-    Value,
-    call_of,
-    decline,
-    is_positive,
-    is_replaceable,
-    named,
-    node_rule,
-    one_of,
-    op,
-    require,
-    rule,
-)
-from gerewrite_passes import _columns
-
-
-def _reshaped(x: Value, target: Value) -> Value:
-    return one_of(op.Reshape(x, target), op.Reshape(x, target, allowzero=1))
-
-
-def _transposed_as_a_stack(x: Value, stacked: Value, unstacked: Value) -> Value:
-    stack = named("stack", _reshaped(x, stacked))
-    return named("result", _reshaped(op.Transpose(stack, perm=[0, 2, 1]), unstacked))
-
-
-@rule(_transposed_as_a_stack, only=is_replaceable)
-def merge_transposed_matrices(x: Value, stacked: Value, unstacked: Value, stack: Value, result: Value) -> Value:
-    """Swap the last two axes with one Transpose, where the others were merged for that and split again."""
-    if x.shape is None or len(x.shape) < 3 or stack.shape is None:
-        decline("it is not a stack of matrices")
-    *leading, rows, columns = x.shape
-    swapped = (*leading, columns, rows)
-    is_swap = stack.shape[1:] == (rows, columns) and result.shape == swapped
-    # A 0 in a target copies another size, so the shapes are in doubt where a size may be 0. But the first size would
-    # copy a 0, and the last has nothing to copy, so that the original fails.
-    is_asked = (stacked.elements or ())[1:] == (rows, columns) and unstacked.elements == swapped
-    is_safe = len(swapped) > 3 and all(map(is_positive, swapped[1:-1]))
-    require(is_swap or (is_asked and is_safe), "the Reshapes may change the matrices")
-    rank = len(x.shape)
-    return op.Transpose(x, perm=[*range(rank - 2), rank - 1, rank - 2])
+from gerewrite import Node, Value, call_of, decline, is_replaceable, named, node_rule, one_of, op, require, rule
+from gerewrite_passes.transformer import _columns
 
 
 @node_rule(op.Reshape, only=is_replaceable)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gerewrite import Value, call_of, decline, op, require
-from gerewrite_passes import _masks
-from gerewrite_passes._heads import sizes_of
 from gerewrite_passes._values import least_of
+from gerewrite_passes.transformer import _masks
+from gerewrite_passes.transformer._heads import sizes_of
 
 _MAX_MASK_DEPTH = 12
 _MOVES = (op.Expand, op.Reshape, op.Unsqueeze, op.Squeeze, op.Slice, op.Transpose, op.Tile)

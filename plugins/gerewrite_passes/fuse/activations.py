@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Context, Value, as_scalar, decline, is_positive, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes._targets import for_onnxruntime, fused_as, is_for_onnxruntime, microsoft
+from gerewrite import Context, Value, as_scalar, decline, is_replaceable, named, one_of, op, require, rule
+from gerewrite_passes._targets import fused_as, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import is_single_or_half
 
 
@@ -39,21 +39,6 @@ def fuse_tanh_gelu(x: Value, context: Context) -> Value:
     """Fuse the GELU that is approximated with Tanh."""
     require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
     return microsoft.FastGelu(x) if _lacks_gelu(x, context) else op.Gelu(x, approximate="tanh")
-
-
-def _biased_gelu(x: Value, bias: Value) -> Value:
-    total = x + bias
-    approximate = named("approximate", one_of(op.Gelu(total, approximate="tanh"), microsoft.FastGelu(total)))
-    return one_of(op.Gelu(total), microsoft.Gelu(total), approximate)
-
-
-@rule(_biased_gelu, only=is_replaceable, when=for_onnxruntime)
-def fuse_biased_gelu(x: Value, bias: Value, approximate: Value | None) -> Value:
-    """Fuse a bias and the GELU after it, for `--target onnxruntime`."""
-    require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
-    require(x.shape and bias.shape == x.shape[-1:] and is_positive(x.shape[-1]), "not one bias per channel")
-    y: Value = microsoft.FastGelu(x, bias) if approximate else microsoft.BiasGelu(x, bias)
-    return y
 
 
 @rule(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gerewrite import Value, is_replaceable, one_of, op, require, rule
-from gerewrite_passes import _heads
-from gerewrite_passes._heads import flattened, size_of, sizes_of, was_split
 from gerewrite_passes._targets import for_onnxruntime, microsoft
+from gerewrite_passes.transformer import _heads
+from gerewrite_passes.transformer._heads import flattened, size_of, sizes_of, was_split
 
 # Between [batch, tokens, shared heads, group, width] and [batch, tokens, group, shared heads, width].
 _SWAP_HEADS_AND_GROUP = [0, 1, 3, 2, 4]

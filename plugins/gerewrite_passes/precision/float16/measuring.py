@@ -12,8 +12,8 @@ import numpy as np
 
 from gerewrite import EvaluationError, Graph, InPort, Node, Value, evaluate
 from gerewrite_passes._values import Array
-from gerewrite_passes.float16 import conversion, scales
-from gerewrite_passes.float16.constants import magnitude
+from gerewrite_passes.precision.float16 import conversion, scales
+from gerewrite_passes.precision.float16.constants import magnitude
 
 Sample = Mapping[str, Array]
 # All the values of a model would not fit in memory, so it is run in slices whose results take about this much.

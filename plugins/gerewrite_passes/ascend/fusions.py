@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gerewrite import Value, call_of, decline, has_one_reader, is_replaceable, named, op, require, rule
-from gerewrite_passes import _columns, _heads
 from gerewrite_passes._targets import for_ascend
 from gerewrite_passes._values import Attrs, is_own_weight, is_single_or_half
+from gerewrite_passes.transformer import _columns, _heads
 
 
 def _norm_of_sum(x: Value, skip: Value, gain: Value, epsilon: float) -> tuple[Value, Value]:

@@ -16,9 +16,9 @@ import numpy as np
 
 from gerewrite import Graph, Node, Value, as_scalar, call_of, is_movable, op
 from gerewrite_passes._values import Array
-from gerewrite_passes.float16 import conditioning, constants
-from gerewrite_passes.float16.constants import LARGEST, LEAST_NORMAL
-from gerewrite_passes.float16.operators import (
+from gerewrite_passes.precision.float16 import conditioning, constants
+from gerewrite_passes.precision.float16.constants import LARGEST, LEAST_NORMAL
+from gerewrite_passes.precision.float16.operators import (
     BOUNDED,
     COPIES,
     NEUTRAL,

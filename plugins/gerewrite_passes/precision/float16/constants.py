@@ -9,7 +9,7 @@ import numpy as np
 
 from gerewrite import InPort, Node, Value
 from gerewrite_passes._values import Array
-from gerewrite_passes.float16.operators import COPIES, PRODUCTS, name_of
+from gerewrite_passes.precision.float16.operators import COPIES, PRODUCTS, name_of
 
 LARGEST = float(np.finfo(np.float16).max)
 LEAST_NORMAL = float(np.finfo(np.float16).smallest_normal)

@@ -7,11 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite import Context, Value, call_of, decline, is_positive, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes import _ascend_operators, _columns
-from gerewrite_passes._columns import columns_of, span
-from gerewrite_passes._heads import SWAP_HEADS_AND_TOKENS, flattened, size_of, sizes_of, split_into_heads, was_split
 from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import with_rank
+from gerewrite_passes.transformer import _ascend_operators, _columns
+from gerewrite_passes.transformer._columns import columns_of, span
+from gerewrite_passes.transformer._heads import (
+    SWAP_HEADS_AND_TOKENS,
+    flattened,
+    size_of,
+    sizes_of,
+    split_into_heads,
+    was_split,
+)
 
 _MAX_TABLE_DEPTH = 12
 

@@ -154,3 +154,25 @@ def _common_batch(a: Shape, b: Shape, left: Shape, right: Shape) -> Shape:
     is_same = all(np.array_equal(one.ravel(), other.ravel()) for one, other in zip(direct, reshaped, strict=True))
     require(is_same, "the Reshapes pair the matrices differently")
     return tuple(direct[0].shape)
+
+
+def _product_of_transposed(a: Value, b: Value, c: Value | None = None, **attrs: object) -> Value:
+    left, right = named("left", op.Transpose(a, perm=[1, 0])), named("right", op.Transpose(b, perm=[1, 0]))
+    operands = ((left, right), (left, b), (a, right))
+    return one_of(*(op.Gemm(*pair, c, **attrs) for pair in operands), *(op.MatMul(*pair) for pair in operands))
+
+
+@rule(_product_of_transposed, shared=True, only=is_replaceable)
+def fold_transposes_into_gemm(
+    a: Value, b: Value, c: Value | None, attrs: Attrs | None, left: Value | None, right: Value | None
+) -> Value:
+    """Have a product of matrices transpose its operands itself."""
+    require(a.rank == 2 and b.rank == 2, "operands are not matrices")
+    require(is_float(a) and is_float(b), "runtimes have no Gemm for its dtype")
+    require(not (left and a.is_const) and not (right and b.is_const), "a transposed constant is left to fold_constants")
+    attrs = dict(attrs or {})
+    if left:
+        attrs["transA"] = 1 - attrs.get("transA", 0)
+    if right:
+        attrs["transB"] = 1 - attrs.get("transB", 0)
+    return op.Gemm(a, b, c, **attrs)

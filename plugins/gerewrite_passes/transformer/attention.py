@@ -25,10 +25,10 @@ from gerewrite import (
     require_positive,
     rule,
 )
-from gerewrite_passes import _ascend_operators, _heads, _masks
-from gerewrite_passes._heads import flattened, require_same, sizes_of, split_into_heads, was_split
 from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import Attrs, unscaled
+from gerewrite_passes.transformer import _ascend_operators, _heads, _masks
+from gerewrite_passes.transformer._heads import flattened, require_same, sizes_of, split_into_heads, was_split
 
 # Beyond these a scale is not safe in the 32 bits of an attribute.
 _LEAST_SCALE, _MOST_SCALE = 1e-12, 1e12

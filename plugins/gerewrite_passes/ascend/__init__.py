@@ -1,0 +1,15 @@
+"""Passes for Ascend devices. Each list is in running order."""
+
+from gerewrite_passes.ascend import fusions, rewrites
+
+# These run after all other fusions.
+FUSIONS = [fusions.fuse_swiglu, fusions.fuse_add_rms_norm, fusions.fold_repeated_heads_into_ascend_attention]
+PASSES = [
+    rewrites.split_parallel_matmuls,
+    rewrites.merge_parallel_matmuls,
+    rewrites.gathers_to_split,
+    rewrites.conv1d_to_conv2d,
+    rewrites.split_grouped_conv,
+    rewrites.flatten_batched_matmul,
+    rewrites.relu_before_concat,
+]
