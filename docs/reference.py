@@ -73,7 +73,8 @@ def option_rows() -> Iterator[str]:
     users: dict[tuple[str, str, str], list[str]] = {}
     for command, parser in dict(subparsers or {}).items():
         for name, option in parser.get_default("accepted").items():
-            flag = f"`{' '.join(filter(None, [option.flags[0], option.metavar]))}`" if option.flags else "Python only"
+            value = option.metavar or "|".join(option.choices or ())
+            flag = f"`{' '.join([option.flags[0], value]).strip()}`" if option.flags else "no flag"
             users.setdefault((f"`{name}`", flag, option.help), []).append(command)
     for cells, commands in sorted(users.items()):
         yield "| " + " | ".join(cell.replace("|", r"\|") for cell in (*cells, ", ".join(commands))) + " |"

@@ -3,14 +3,14 @@
 from .analysis.invariants import Violation as Violation
 from .analysis.invariants import check as check
 from .commands.apply import apply as apply
+from .commands.apply import explain as explain
+from .commands.apply import optimize as optimize
 from .commands.convert import convert as convert
 from .commands.diff import Difference as Difference
 from .commands.diff import diff as diff
-from .commands.explain import explain as explain
 from .commands.extract import extract as extract
 from .commands.join import join as join
 from .commands.loading import load as load
-from .commands.optimize import optimize as optimize
 from .commands.summarize import summarize as summarize
 from .dialects.extensions import reads as reads
 from .dialects.extensions import writes as writes

@@ -243,7 +243,7 @@ class Load(Recipe, total=False):
 
 
 class Select(Load, Checks, total=False):
-    """What passes are told, and what they are held to."""
+    """What passes are told, and what they must keep."""
 
     target: Annotated[
         str,
@@ -390,7 +390,7 @@ class DiffOptions(Inputs, total=False):
         "Mapping[str, Array | FileName] | None",
         Option("--input NAME=FILE.npy", "use this array for an input", TABLE._replace(locate=_path_in)),
     ]
-    shapes: Annotated[Shapes | None, Option("--shape NAME=1,128", "draw an input at this shape", SHAPES)]
+    shapes: Annotated[Shapes | None, Option("--shape NAME=1,128", "give a random input this shape", SHAPES)]
     tolerance: Annotated[float, Option("--tolerance T", "allow this much more than rounding explains", NUMBER, 0.0)]
     node: Annotated[str | None, Option("--node NAME", "list only the stages that changed this node or tensor")]
 

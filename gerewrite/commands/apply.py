@@ -1,21 +1,34 @@
-"""`apply`: run the chosen passes, each at its stage, and change nothing else."""
+"""The commands that run passes: `apply` the chosen ones, `optimize` with all that are safe, or `explain` one."""
 
 from __future__ import annotations
 
+import functools
+from dataclasses import replace
 from typing import Unpack
 
+from gerewrite.analysis.samples import fitted
 from gerewrite.commands.keywords import takes
 from gerewrite.commands.loading import root_of
+from gerewrite.editing import type_records
+from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import ArgumentError
+from gerewrite.files import read_log
+from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
-from gerewrite.options import ApplyOptions, Passes
-from gerewrite.plugins.selection import choose, with_claims
+from gerewrite.options import ApplyOptions, ExplainOptions, OptimizeOptions, Passes, as_names
+from gerewrite.plugins.selection import as_list, choose, name_of, with_claims, with_defaults
 from gerewrite.plugins.switches import read_switches
-from gerewrite.rewrite.report import Report
-from gerewrite.run import results
+from gerewrite.rewrite.explanation import Explanation, explain_pass
+from gerewrite.rewrite.passes import Context, Pass
+from gerewrite.rewrite.records import Trace
+from gerewrite.rewrite.report import PassReport, Report
+from gerewrite.run import boundary, results
 from gerewrite.run.dump_options import Dumper
 from gerewrite.run.run import run
 from gerewrite.run.settings import run_settings
+from gerewrite.run.stage_runner import Work
+from gerewrite.run.waiting import waiting_after
+from gerewrite.transforms.preparation import prepare
 
 
 @takes(ApplyOptions)
@@ -37,3 +50,65 @@ def apply(model: Model, passes: Passes | None = None, **options: Unpack[ApplyOpt
     report = run(graph, scheduled, settings, options, Dumper(options["dump"]), progress=options["progress"])
     results.conclude(report, [entry.name for entry in report.totals()], options)
     return report
+
+
+@takes(OptimizeOptions, on_error="skip")
+def optimize(model: Model, passes: Passes = (), **options: Unpack[OptimizeOptions]) -> Report:
+    """Take a model through GE's portable stages, in place. `passes` are run besides the default ones.
+
+    A rewrite that fails is undone with a warning. `require_match` concerns only the passes in `passes`.
+    `dtypes` and `output_types` are each one dtype, or a mapping from names to dtypes.
+    """
+    graph = root_of(model)
+    settings = run_settings(options)
+    named = as_list(passes)
+    switches = read_switches(options["switch_file"], options["switches"])
+    scheduled = with_defaults(named, options["skip"], options["plugins"], switches, graph.dialect)
+    scheduled = with_claims(scheduled, options["preserves"])
+    work = _stage_work(options)
+    report = run(graph, scheduled, settings, options, Dumper(options["dump"]), work, options["progress"])
+    if getattr(graph.state.dialect, "functions", None):
+        from gerewrite.run.inside_functions import simplify_functions
+
+        with bulk_work(), read_log.keeping_folder():
+            simplify_functions(graph, scheduled, settings, report)
+    results.conclude(report, [name_of(each) for each in named], options)
+    return report
+
+
+def _stage_work(options: OptimizeOptions) -> dict[str, Work]:
+    """What each stage does besides its passes."""
+    inputs = boundary.dtypes_by_name(options["dtypes"])
+    outputs = boundary.dtypes_by_name(options["output_types"])
+    work = {
+        "PrepareAfterCheckAndUpdateInput": Work(boundary.number_inputs),
+        "AfterInfershape": Work(type_records.state_types),
+        "PrepareAfterInferFormatAndShape": Work(type_records.state_types),
+        "PreRunAfterInferShape2": Work(type_records.state_types),
+    }
+    if options["outputs"]:
+        choose_outputs = functools.partial(boundary.choose_outputs, names=as_names(options["outputs"]))
+        work["PrepareAfterProcessOutput"] = Work(choose_outputs, keeps_signature=False)
+    if inputs or outputs:
+        set_dtypes = functools.partial(boundary.set_dtypes, inputs=inputs, outputs=outputs)
+        work["PrepareAfterUpdateInputOutputByUserOptions"] = Work(set_dtypes, keeps_signature=False)
+    return work
+
+
+@takes(ExplainOptions)
+def explain(model: Model, item: Pass | str | type, **options: Unpack[ExplainOptions]) -> Explanation:
+    """Try one pass on a model, and leave the model as it was."""
+    graph = root_of(model)
+    settings = replace(run_settings(options), skip_errors=True)
+    checks = settings.checks
+    hooked = with_claims(choose([item], options["plugins"]), options["preserves"])[0]
+    report = PassReport(hooked.item.name, hooked.stage, preserves=hooked.item.preserves)
+    with bulk_work(), graph.state.journal.trying():
+        prepare(graph, options, replace(checks, required=False))
+        samples = [fitted(sample, graph) for sample in checks.samples]
+        with Preconditions(graph, checks.assume, samples).in_force() as reliance:
+            settings.trace = Trace(reliance)
+            context = Context(graph, hooked.stage, settings.options, target=settings.target, samples=checks.samples)
+            explanation = explain_pass(graph, hooked.item, context, settings, report)
+        explanation.waiting = waiting_after(graph, [hooked], [report], settings, has_run=False)
+        return explanation

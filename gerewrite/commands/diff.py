@@ -10,9 +10,8 @@ import numpy as np
 
 from gerewrite.analysis.alignment import Alignment, align
 from gerewrite.analysis.samples import read_samples
-from gerewrite.commands.dump_folders import stages_of
 from gerewrite.commands.keywords import takes
-from gerewrite.commands.loading import load, root_of
+from gerewrite.commands.loading import load, root_of, stages_of
 from gerewrite.errors import ReadError, UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import Array

@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from gerewrite.commands.apply import apply
+from gerewrite.commands.apply import apply, optimize
 from gerewrite.commands.keywords import takes
 from gerewrite.commands.loading import root_of
-from gerewrite.commands.optimize import optimize
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph

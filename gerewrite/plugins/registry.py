@@ -6,7 +6,6 @@ import contextlib
 import importlib.metadata
 import types
 import warnings
-from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn
@@ -15,12 +14,11 @@ from gerewrite import registrations
 from gerewrite.compat import discovery
 from gerewrite.errors import GerewriteError, GerewriteWarning, PluginError, UsageError, suggest
 from gerewrite.files import read_log
+from gerewrite.options import Plugins
 from gerewrite.plugins import hooks, plugin_files
 from gerewrite.plugins.hook_calls import HOOKS, HookFailure, Plugin, call_hooks, has_wrapper
 from gerewrite.plugins.hook_calls import Hooked as Hooked
 from gerewrite.rewrite.passes import Pass
-
-Plugins = Iterable[str | PathLike[str] | types.ModuleType]
 
 
 class Registry:

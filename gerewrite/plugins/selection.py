@@ -10,16 +10,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gerewrite.errors import ArgumentError, GerewriteWarning, UsageError, suggest
+from gerewrite.options import Passes, Plugins
 from gerewrite.plugins import hooks, pass_order
 from gerewrite.plugins.hook_calls import HOOKS, MARK, collect
 from gerewrite.plugins.registry import Hooked, Registry, hooked_class
-from gerewrite.plugins.registry import Plugins as Plugins
 from gerewrite.plugins.stages import ORDER
 from gerewrite.plugins.switches import ALL, for_passes
 from gerewrite.rewrite.passes import CLAIMS, STAGES, Pass
-
-# A class is one of GE's.
-Passes = Pass | str | type | Iterable[Pass | str | type]
 
 
 def choose(
@@ -36,14 +33,14 @@ def choose(
         chosen = [each for each in registry.hooked if each in named]
     for item in wanted:
         if isinstance(item, Pass):
-            chosen += [Hooked(item, stage, "")] if stage else _hooked_at_home(item)
+            chosen += [Hooked(item, stage, "")] if stage else _hooked_by_its_module(item)
     return pass_order.schedule([each for each in chosen if _switch(each, switches or {}) is not False])
 
 
 def with_defaults(
     passes: Passes, skip: Passes, plugins: Plugins, switches: Mapping[str, bool], dialect: str
 ) -> list[Hooked]:
-    """What `optimize` runs. A pass goes by `skip`, then its own switch, then `passes`, then the switch for all."""
+    """What `optimize` runs. The first to mention a pass decides: `skip`, its switch, `passes`, the switch for all."""
     registry = Registry(plugins)
 
     def resolve(items: Passes) -> list[Pass]:
@@ -71,12 +68,12 @@ def with_defaults(
         return each.item in named or (each in visible and bool(switch or is_default))
 
     known = {each.item for each in registry.hooked}
-    loose = [each for item in dict.fromkeys(named) if item not in known for each in _hooked_at_home(item)]
+    loose = [each for item in dict.fromkeys(named) if item not in known for each in _hooked_by_its_module(item)]
     return pass_order.schedule(list(filter(runs, (*registry.hooked, *loose))))
 
 
 def with_claims(scheduled: list[Hooked], claims: str | Mapping[str, str] | None) -> list[Hooked]:
-    """Hold passes to other claims than their own: those named, or for a bare claim, all that are written for GE."""
+    """Change what passes claim to preserve. A claim without a name is for every pass that uses GE's API."""
     by_name = {"": claims} if isinstance(claims, str) else dict(claims or {})
     names = [each.item.name for each in scheduled]
     for name, claim in by_name.items():
@@ -115,7 +112,7 @@ def as_list(passes: Passes) -> list[Pass | str]:
     return listed
 
 
-def _hooked_at_home(item: Pass) -> list[Hooked]:
+def _hooked_by_its_module(item: Pass) -> list[Hooked]:
     """A pass object at the stages where the hooks beside it put it, or else at the first stage."""
     if isinstance(item.function, type):
         return [hooked_class(item.function)]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gerewrite.analysis import invariants
-from gerewrite.commands.explain import explain
+from gerewrite.commands.apply import explain
 from gerewrite.errors import PassError, SpellingError, UsageError
 from gerewrite.ir.model import Model
 from gerewrite.rewrite.passes import Pass

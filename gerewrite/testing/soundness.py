@@ -120,8 +120,8 @@ class Examiner:
             if new := invariants.beyond(invariants.check_graph(model.graph), known):
                 return Outcome(report, f"it leaves the graph invalid: {invariants.describe(new)}")
             result = str(Listing(model.graph))
-            self.apply(twin := make(), self._unchecked)
-            if (again := str(Listing(twin.graph))) != result:
+            self.apply(second_copy := make(), self._unchecked)
+            if (again := str(Listing(second_copy.graph))) != result:
                 return Outcome(report, f"it is not deterministic: two runs give\n{difference(result, again)}")
             if isinstance(self.item, GraphPass) and all(self.apply(model).applied for _ in range(_MAX_RUNS)):
                 return Outcome(report, f"it does not settle: it still changes its own result after {_MAX_RUNS} runs")

@@ -6,9 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
-from gerewrite.commands.dump_folders import stages_of
 from gerewrite.commands.keywords import takes
-from gerewrite.commands.loading import load
+from gerewrite.commands.loading import load, stages_of
 from gerewrite.errors import ArgumentError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
