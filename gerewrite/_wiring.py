@@ -19,6 +19,7 @@ from gerewrite.errors import InvariantError
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import state_of
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
 from gerewrite.ops import OPERATORS
@@ -81,15 +82,15 @@ def to_onnx(model: Model) -> ModelProto:
 def save(model: Model, path: str | PathLike[str], format: str | None) -> None:
     """Implements `Model.save`."""
     target = Path(os.fsdecode(path))
-    with bulk_work(), read_log.recording(model.readings):
+    with bulk_work(), read_log.recording(state_of(model.graph).readings):
         chosen = formats.choose(model.graph, target, format)
         _require_valid(model.graph, f"{target} was not written, because the model is")
         formats.write(model.graph, target, chosen)
 
 
 def _require_valid(graph: Graph, subject: str) -> None:
-    state = graph.state
-    if state.journal.before_first_edit is not None:
+    state = state_of(graph)
+    if state.journal.is_untouched:
         return
     if new := invariants.beyond(invariants.check_graph(graph), state.types.baseline):
         raise InvariantError(f"{subject} not valid: {invariants.describe(new)}")

@@ -85,7 +85,7 @@ def _module_of(thing: object) -> str:
 
 @contextmanager
 def run() -> Iterator[None]:
-    """Withdraw, when the block ends, what the plugins that were loaded in it have registered.
+    """When the block ends, remove what the plugins that were loaded in it have registered.
 
     Runs that overlap end together: one inside another, as when a command calls `apply`, or those of two threads.
     """

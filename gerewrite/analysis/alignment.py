@@ -14,7 +14,8 @@ from gerewrite.analysis.signature import Signature
 from gerewrite.errors import printable
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import control_inputs_of, dialect_of, facts_of, graphs_in, inputs_of, members_of, outer_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 
@@ -119,11 +120,11 @@ class _Pairing:
         while stack:
             node = stack.pop()
             other = self._pairs[node]
-            for mine, theirs in zip(node.operands, other.operands, strict=False):
+            for mine, theirs in zip(inputs_of(node), inputs_of(other), strict=False):
                 if mine and theirs and mine.producer and theirs.producer:
                     stack += self._pair_by(_operator, [mine.producer], [theirs.producer])
             for body, other_body in zip(node.subgraphs, other.subgraphs, strict=False):
-                stack += self._pair_by(_being_an_output, body.members, other_body.members)
+                stack += self._pair_by(_being_an_output, members_of(body), members_of(other_body))
 
     def _spread_downstream(self) -> None:
         for node in self._first.nodes:
@@ -176,7 +177,7 @@ def _being_an_output(side: _Side, node: Node) -> Hashable:
 
 
 def _being_the_models_output(side: _Side, node: Node) -> Hashable:
-    return "output" if node.is_output and node.graph.outer is None else None
+    return "output" if node.is_output and outer_of(node.graph) is None else None
 
 
 def _made_by_passes(before: list[Node], after: list[Node]) -> set[Node]:
@@ -184,7 +185,7 @@ def _made_by_passes(before: list[Node], after: list[Node]) -> set[Node]:
     return {
         node
         for node in after
-        if node.role is Role.OP and node.origin and node.origin.passes and (node.name, node.type) not in known
+        if node.is_operator and node.origin and node.origin.passes and (node.name, node.type) not in known
     }
 
 
@@ -192,22 +193,22 @@ class _Side:
     """A graph's nodes, each with a digest of itself (`own`) and of all that it is computed from (`deep`)."""
 
     def __init__(self, root: Graph) -> None:
-        self.nodes = [node for graph in root.graphs() for node in order.sort(graph)[0]]
-        self.operators = [node for node in self.nodes if node.role is not Role.CONST]
-        self.ends = [node for node in self.operators if not any(value.readers for value in node.outputs)]
+        self.nodes = [node for graph in graphs_in(root) for node in order.sort(graph)[0]]
+        self.operators = [node for node in self.nodes if not node.is_const]
+        self.ends = [node for node in self.operators if not any(value.is_read for value in node.outputs)]
         self.attrs = {node: _attributes(node) for node in self.nodes}
         self.own = {node: _digest(_type(node), sorted(self.attrs[node].items())) for node in self.nodes}
         self.deep: dict[Node | None, bytes] = {}
         for node in self.nodes:
-            inputs = [value and (self.deep.get(value.producer), value.index) for value in node.operands]
+            inputs = [value and (self.deep.get(value.producer), value.index) for value in inputs_of(node)]
             owner = node.graph.parent
             scope = None if owner is None else (self.deep.get(owner), owner.subgraphs.index(node.graph))
-            controls = sorted(self.deep.get(before, b"") for before in node.control_inputs)
+            controls = sorted(self.deep.get(before, b"") for before in control_inputs_of(node))
             self.deep[node] = _digest(self.own[node], _trimmed(inputs), scope, controls)
 
 
 def _type(node: Node) -> tuple[str, str]:
-    return node.domain, "Const" if node.role is Role.CONST else node.type
+    return node.domain, "Const" if node.is_const else node.type
 
 
 def _trimmed(items: list[Any]) -> list[Any]:
@@ -219,13 +220,13 @@ def _trimmed(items: list[Any]) -> list[Any]:
 def _attributes(node: Node) -> dict[str, str]:
     """What defines a node, as text: its attributes, its type if it is an input, and in GE its formats."""
     texts = {key: text_of(value) for key, value in attributes_of(node).items()}
-    if node.role is Role.INPUT:
-        texts["type"] = str(node.outputs[0].facts())
-    if node.role is Role.OP:
+    if node.is_input:
+        texts["type"] = str(facts_of(node.outputs[0]))
+    if node.is_operator:
         formats = [value.format for value in node.outputs if value.format and value.format != "ND"]
         if formats:
             texts["format"] = ", ".join(formats)
-    if (function := getattr(node.graph.state.dialect, "function", lambda _: None)(node)) is not None:
+    if (function := getattr(dialect_of(node.graph), "function", lambda _: None)(node)) is not None:
         texts["function"] = _digest(function.SerializeToString(deterministic=True)).hex()[:8]
     return texts
 
@@ -240,7 +241,7 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -
     new = second.attrs[other]
     defaults = {
         key: text_of(value)
-        for key, value in (node.graph.state.dialect.definition(node) or {}).items()
+        for key, value in (dialect_of(node.graph).definition(node) or {}).items()
         if value is not None
     }
     found = [
@@ -248,7 +249,7 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -
         for key in sorted({*old, *new})
         if old.get(key) != new.get(key)
     ]
-    for port, (was, now) in enumerate(zip_longest(node.operands, other.operands)):
+    for port, (was, now) in enumerate(zip_longest(inputs_of(node), inputs_of(other))):
         if was is None or now is None or was.producer is None or now.producer is None:
             same = (was and was.name) == (now and now.name)
         else:
@@ -256,8 +257,8 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -
             same = equal_constants or (pairs.get(was.producer) is now.producer and was.index == now.index)
         if not same:
             found.append(f"input {port} read {_described(was)}, and reads {_described(now)}")
-    if {pairs.get(before) for before in node.control_inputs} != set(other.control_inputs):
-        before, after = ([each.name for each in side.control_inputs] for side in (node, other))
+    if {pairs.get(before) for before in control_inputs_of(node)} != set(control_inputs_of(other)):
+        before, after = ([each.name for each in control_inputs_of(side)] for side in (node, other))
         found.append(f"it ran after {before}, and runs after {after}")
     return found
 

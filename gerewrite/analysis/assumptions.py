@@ -19,7 +19,7 @@ import numpy as np
 from gerewrite.analysis.samples import Sample
 from gerewrite.errors import UsageError, printable, suggest
 from gerewrite.ir import dim_syntax
-from gerewrite.ir.desc import facts_of, is_float
+from gerewrite.ir.desc import is_float, stated_facts
 from gerewrite.ir.dims import (
     ANY_SIZE,
     SYMBOLIC_FUNCTIONS,
@@ -35,6 +35,7 @@ from gerewrite.ir.dims import (
 )
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import InputDim, NamedSizes
+from gerewrite.ir.internals import desc_of
 
 USUAL = ("nonempty", "matching", "finite")
 WORDS = ("usual", *USUAL, "names")
@@ -74,7 +75,7 @@ def own_sizes(graph: Graph) -> dict[InputDim, Symbol]:
     sizes: dict[InputDim, Symbol] = {}
     taken: set[Symbol] = set()
     for value in graph.inputs:
-        for axis, dim in enumerate(facts_of(value.desc).shape or ()):
+        for axis, dim in enumerate(stated_facts(desc_of(value)).shape or ()):
             if isinstance(dim, Symbol):
                 place = InputDim(value.name, axis, dim)
                 keeps_name = dim.is_plain and not dim.is_unknown and dim not in taken

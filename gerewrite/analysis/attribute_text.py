@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, dialect_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.tensor import Tensor
 
 _SHOWN_ELEMENTS = 12
@@ -16,15 +17,15 @@ _SHOWN_ELEMENTS = 12
 
 def attributes_of(node: Node) -> dict[str, Any]:
     """The attributes that differ from their defaults, without private ones. Of a Const, its `value`."""
-    dialect = node.graph.state.dialect
-    if node.role is Role.CONST:
+    dialect = dialect_of(node.graph)
+    if node.is_const:
         return {"value": dialect.tensor(node)}
     defaults = {key: text_of(value) for key, value in (dialect.definition(node) or {}).items() if value is not None}
     if (recognized := dialect.recognize(node)) and dialect.names_values and not node.domain:
         op, call = recognized
         implied = {key: op.default(key, call.inputs) for key, default in op.defaults.items() if callable(default)}
         defaults |= {key: text_of(value) for key, value in implied.items() if value is not None}
-    public = ((key, value) for key, value in node.frozen_attrs().items() if key[:1] != "_" and key != "pass_name")
+    public = ((key, value) for key, value in attrs_of(node).items() if key[:1] != "_" and key != "pass_name")
     return {
         key: value
         for key, value in sorted(public, key=lambda item: item[0])

@@ -1,16 +1,17 @@
-"""What a stretch of the journal amounts to: which nodes came, went and changed, and by whose line."""
+"""What a part of the journal amounts to: which nodes came, went and changed, and by whose line."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from gerewrite.analysis.invariants import Violation
 from gerewrite.ir import events, order
 from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.internals import attrs_of, control_inputs_of, inputs_of, state_of, stored_name_of
 from gerewrite.ir.journal import Edit, SourceLine
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 
@@ -31,7 +32,7 @@ class Changes:
                 was_present[edit.subject] = edit.old
             elif isinstance(edit, events.SetInput):
                 if edit.subject not in self.inputs:
-                    self.inputs[edit.subject] = list(edit.subject.operands)
+                    self.inputs[edit.subject] = list(inputs_of(edit.subject))
                 self.inputs[edit.subject][edit.port] = edit.old
             elif isinstance(edit, events.SetInputs):
                 self.inputs[edit.subject] = list(edit.old)
@@ -41,20 +42,22 @@ class Changes:
                 if isinstance(edit, events.SetInputDescs):
                     self.input_descs[edit.subject] = edit.old
                 others.append(edit)
-        self.added = {node: None for node, was in reversed(was_present.items()) if node.is_present and not was}
-        self.removed = {node: None for node, was in reversed(was_present.items()) if was and not node.is_present}
-        self.rewired = {node: None for node, old in self.inputs.items() if self._stayed(node) and old != node.operands}
+        self.added = {node: None for node, was in reversed(was_present.items()) if not node.is_removed and not was}
+        self.removed = {node: None for node, was in reversed(was_present.items()) if was and node.is_removed}
+        self.rewired = {
+            node: None for node, old in self.inputs.items() if self._stayed(node) and old != inputs_of(node)
+        }
         self.altered = {
             node: None
             for node, old in self.attrs.items()
-            if self._stayed(node) and not _same_attrs(old, node.frozen_attrs())
+            if self._stayed(node) and not _same_attrs(old, attrs_of(node))
         }
         # The nodes and graphs with other names, descs, control edges or streams, which leave every value as it is.
         self.restyled = self._restyled(others)
 
     def inputs_before(self, node: Node) -> Sequence[Value | None]:
         """What a node read before the changes."""
-        return self.inputs.get(node, node.operands)
+        return self.inputs.get(node, inputs_of(node))
 
     def pieces(self) -> list[list[Any]]:
         """The changes, in groups that each count as one rewrite: nodes that came or went together."""
@@ -65,14 +68,14 @@ class Changes:
             return [value.producer for value in values if value and value.producer and value.producer in moved]
 
         for node in moved:
-            operands = self.inputs_before(node) if node in self.removed else node.operands
+            operands = self.inputs_before(node) if node in self.removed else inputs_of(node)
             groups.merge([node, *moved_producers(operands)])
         for subject in (*self.rewired, *self.altered, *self.restyled):
             if subject in groups:
                 continue
             # A rewired node ties what it read to what it reads now, and counts with the first of those.
             neighbours = []
-            ports = zip_longest(self.inputs_before(subject), subject.operands) if subject in self.rewired else ()
+            ports = zip_longest(self.inputs_before(subject), inputs_of(subject)) if subject in self.rewired else ()
             for old, new in ports:
                 if old is not new:
                     producers = moved_producers((old, new))
@@ -106,9 +109,7 @@ class Changes:
         for src, dst in cuts:
             # A constant that waits for nothing is ready from the start, so to run after it means nothing.
             firsts = [
-                node
-                for node in _survivors(src, before)
-                if node is src or node.role is not Role.CONST or node.control_inputs
+                node for node in _survivors(src, before) if node is src or not node.is_const or control_inputs_of(node)
             ]
             for last in _survivors(dst, after):
                 for first in firsts:
@@ -147,17 +148,13 @@ class Changes:
         return blamed
 
     def _stayed(self, node: Node) -> bool:
-        return node.is_present and node not in self.added
+        return not node.is_removed and node not in self.added
 
     def _restyled(self, latest_first: Iterable[Edit[Any, Any]]) -> dict[Any, None]:
-        first: dict[tuple[type, object, Node | None], Edit[Any, Any]] = {}
-        last: dict[tuple[type, object, Node | None], Edit[Any, Any]] = {}
+        first: dict[Hashable, Edit[Any, Any]] = {}
+        last: dict[Hashable, Edit[Any, Any]] = {}
         for edit in latest_first:
-            edited: tuple[type, object, Node | None] = (
-                type(edit),
-                edit.subject,
-                edit.src if isinstance(edit, events.SetControl) else None,
-            )
+            edited = _thing_edited(edit)
             first[edited] = edit
             last.setdefault(edited, edit)
         restyled: dict[Any, None] = {}
@@ -186,6 +183,15 @@ class _Blame(NamedTuple):
     site: SourceLine | None
 
 
+def _thing_edited(edit: Edit[Any, Any]) -> Hashable:
+    """A key that is equal for edits of which the later overwrites the earlier."""
+    if isinstance(edit, events.SetControl):
+        return edit.subject, edit.src
+    if isinstance(edit, events.SetField):
+        return edit.subject, edit.field
+    return edit.subject, type(edit).__name__
+
+
 def _edits_the_very_thing(edit: Edit[Any, Any], violation: Violation) -> bool:
     if isinstance(edit, events.RenameNode | events.RenameValue):
         return violation.code.startswith("name")
@@ -197,10 +203,12 @@ def _concerned(violation: Violation) -> set[Node]:
     node = violation.node
     nodes = set(violation.members or [node])
     if violation.code.startswith("name"):
-        state = node.graph.state
-        nodes.update(state.node_names.holders(node.stored_name))
+        state = state_of(node.graph)
+        nodes.update(state.node_names.holders(stored_name_of(node)))
         for output in node.outputs:
-            nodes.update(value.producer for value in state.value_names.holders(output.stored_name) if value.producer)
+            nodes.update(
+                value.producer for value in state.value_names.holders(stored_name_of(output)) if value.producer
+            )
     return nodes
 
 
@@ -253,10 +261,10 @@ def _survivors(start: Node, neighbours: dict[Node, list[Node]]) -> list[Node]:
     stack = [start]
     while stack:
         node = stack.pop()
-        if node.is_present:
+        if not node.is_removed:
             continue
         for other in neighbours.get(node, ()):
             if other not in seen:
                 seen[other] = None
                 stack.append(other)
-    return [node for node in seen if node.is_present]
+    return [node for node in seen if not node.is_removed]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Symbol, is_unknown, terms_of, unknown_dim
+from gerewrite.ir.dims import Dim, Symbol, as_call, as_polynomial, is_unknown, terms_of, unknown_dim
 
 
 def conflicts(a: Facts, b: Facts, free: Container[Dim] = ()) -> bool:
@@ -23,7 +23,8 @@ def _is_definite(dim: Dim, free: Container[Dim]) -> bool:
     """Whether it is a polynomial in free sizes. Two such dims are equal only if their texts are."""
     if not isinstance(dim, Symbol):
         return True
-    return dim in free if dim.terms is None else all(factor in free for factors in dim.terms for factor in factors)
+    terms = as_polynomial(dim)
+    return dim in free if terms is None else all(factor in free for factors in terms for factor in factors)
 
 
 def fill(first: Facts, second: Facts) -> Facts:
@@ -56,7 +57,7 @@ def _is_plainer(new: Dim, old: Dim) -> bool:
 
 
 def _has_call(dim: Dim) -> bool:
-    return any(factor.call is not None for factors in terms_of(dim) for factor in factors)
+    return any(as_call(factor) is not None for factors in terms_of(dim) for factor in factors)
 
 
 def refines(new: Facts, old: Facts) -> bool:

@@ -12,8 +12,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from gerewrite.analysis.assumptions import Assumption, atoms_in, solved_for_one
 from gerewrite.analysis.inference import free_sizes
 from gerewrite.ir import order
-from gerewrite.ir.dims import Bounds, Dim, Symbol, atom, bounds_of, replace_atoms
+from gerewrite.ir.dims import Bounds, Dim, Symbol, as_call, atom, bounds_of, replace_atoms
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import facts_of, state_of
 from gerewrite.ir.node import Node
 from gerewrite.ops import OPERATORS, algebra
 from gerewrite.ops.algebra import Demand, substituted
@@ -24,14 +25,14 @@ def equations(graph: Graph, *, matching: bool) -> Assumption:
 
     Ask while no facts are cached, since the operators say what they need as they are inferred.
     """
-    sizes = graph.state.types.inference_context.sizes
+    sizes = state_of(graph).types.inference_context.sizes
     ranks = {size: rank for rank, size in enumerate(sizes.own.values())}
     names = {size: place.stated for place, size in sizes.own.items()}
     demands: dict[Node, list[Demand]] = {}
     for node in graph.topological_order():
         with algebra.recording(matching=matching) as demands[node]:
             for value in node.outputs[:1]:
-                value.facts()
+                facts_of(value)
     solved: dict[Symbol, Dim] = {}
     zero: list[Dim] = []
     not_negative: list[Dim] = []
@@ -61,9 +62,10 @@ def equations(graph: Graph, *, matching: bool) -> Assumption:
 
 def _left_over_by_slice(sliced: Symbol, length: Symbol) -> list[Dim]:
     """If the first is a dynamic size cut to the second, how much was cut off. That they are equal says only this."""
-    if sliced.call is None or sliced.call[0] != "min" or length not in sliced.call[1:]:
+    call = as_call(sliced)
+    if call is None or call[0] != "min" or length not in call[1:]:
         return []
-    wholes = (each for each in sliced.call[1:] if isinstance(each, Symbol) and each.is_plain and each != length)
+    wholes = (each for each in call[1:] if isinstance(each, Symbol) and each.is_plain and each != length)
     return [whole - length for whole in wholes]
 
 
@@ -80,7 +82,7 @@ def least_sizes(graph: Graph) -> Assumption:
 
 def sizes_that_empty_an_output(graph: Graph) -> set[Symbol]:
     """The inputs' sizes at whose 0 some output has no elements."""
-    dims = {dim for value in graph.outputs for dim in value.facts().shape or () if isinstance(dim, Symbol)}
+    dims = {dim for value in graph.outputs for dim in facts_of(value).shape or () if isinstance(dim, Symbol)}
     free = free_sizes(graph)
     return {size for dim in dims for size in dim.atoms() & free if _vanishes(dim, size, 0)}
 
@@ -126,7 +128,7 @@ def _vanishes(dim: Symbol, size: Symbol, most: int) -> bool:
 
 def _certain_to_run(graph: Graph) -> set[Node]:
     """The root graph's live nodes, since a runtime may skip dead code; but none whose shapes are taken on trust."""
-    trusted = graph.state.types.inference_context.on_trust
+    trusted = state_of(graph).types.inference_context.on_trust
     producers = [value.producer for value in graph.outputs if value.producer]
     return order.ancestors(producers) - order.descendants(value.producer for value in trusted if value.producer)
 

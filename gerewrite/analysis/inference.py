@@ -13,10 +13,22 @@ from collections.abc import Sequence
 from gerewrite.analysis import loops
 from gerewrite.analysis.facts import conflicts, fill, refines, sharpen, without_symbols
 from gerewrite.ir import type_state
-from gerewrite.ir.desc import UNKNOWN, Facts, facts_of, other_dtype
+from gerewrite.ir.desc import UNKNOWN, Facts, other_dtype, stated_facts
 from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import (
+    attrs_of,
+    cached_facts_of,
+    desc_of,
+    dialect_of,
+    facts_of,
+    input_descs_of,
+    inputs_of,
+    output_node_of,
+    recorded_facts_of,
+    state_of,
+)
+from gerewrite.ir.node import Node
 from gerewrite.ir.type_state import Pending
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Mismatch
@@ -29,22 +41,22 @@ def infer(value: Value) -> Facts:
     """Compute the facts of `value`, and first of whatever it needs."""
     producer = value.producer
     if producer is None:
-        return type_state.record(value, facts_of(value.desc))
-    if producer.role is Role.CONST and value.desc is None and not producer.operands and len(producer.outputs) == 1:
+        return type_state.record(value, stated_facts(desc_of(value)))
+    if producer.is_const and desc_of(value) is None and not inputs_of(producer) and len(producer.outputs) == 1:
         # Most of a model's values are such plain constants, which depend on nothing.
         type_state.record_fault(producer, None)
         return type_state.record(value, _constant_facts(producer, value))
-    if producer.role is Role.OP and not producer.subgraphs and _has_all_facts(producer.operands):
+    if producer.is_operator and not producer.subgraphs and _has_all_facts(inputs_of(producer)):
         # So it is when a graph is gone through in order, and for a node that a rule has just built.
         compute(producer)
-        return value.cached_facts or UNKNOWN
+        return cached_facts_of(value) or UNKNOWN
     # Depth first: a node is opened, which pushes the producers that it waits for, and is computed when it is met again.
     stack = [producer]
     opened = set()
     while stack:
         node = stack[-1]
-        if node.outputs[0].cached_facts is None:
-            missing = [needed for needed in _needs(node) if needed is not None and needed.cached_facts is None]
+        if cached_facts_of(node.outputs[0]) is None:
+            missing = [needed for needed in _needs(node) if needed is not None and cached_facts_of(needed) is None]
             if missing and node not in opened:
                 opened.add(node)
                 stack += [needed.producer for needed in missing if needed.producer and needed.producer not in opened]
@@ -52,35 +64,37 @@ def infer(value: Value) -> Facts:
             # What is still missing now lies on a cycle, or has no producer.
             for needed in missing:
                 if needed.producer is None:
-                    type_state.record(needed, facts_of(needed.desc))
+                    type_state.record(needed, stated_facts(desc_of(needed)))
             compute(node)
         stack.pop()
-    return value.cached_facts or UNKNOWN
+    return cached_facts_of(value) or UNKNOWN
 
 
 def _has_all_facts(values: Sequence[Value | None]) -> bool:
     for value in values:  # noqa: SIM110  (a generator would take twice as long, at every node)
-        if value is not None and value.cached_facts is None:
+        if value is not None and cached_facts_of(value) is None:
             return False
     return True
 
 
 def free_sizes(graph: Graph) -> set[Dim]:
     """The symbols in the shapes of the model's inputs: the sizes that a caller chooses."""
-    dims = (dim for value in graph.root().inputs for dim in value.facts().shape or ())
+    dims = (dim for value in graph.root().inputs for dim in facts_of(value).shape or ())
     return {atom for dim in dims if isinstance(dim, Symbol) for atom in dim.atoms()}
 
 
 def port_facts(node: Node) -> list[Facts | None]:
     """What a node takes at each port. In GE the port's own desc counts, while it is up to date."""
     # An operand has no facts yet only if it lies on a cycle.
-    inputs = [None if value is None else value.cached_facts or facts_of(value.desc) for value in node.operands]
-    if not node.input_descs or node.graph.state.dialect.names_values:
+    inputs = [
+        None if value is None else cached_facts_of(value) or stated_facts(desc_of(value)) for value in inputs_of(node)
+    ]
+    if not input_descs_of(node) or dialect_of(node.graph).names_values:
         return inputs
     for index, facts in enumerate(inputs):
-        if facts is None or (desc := node.input_descs.get(index)) is None:
+        if facts is None or (desc := input_descs_of(node).get(index)) is None:
             continue
-        stated = facts_of(desc)
+        stated = stated_facts(desc)
         if is_port_stale(node, index, facts):
             if _keeps_format(node, index, facts):
                 inputs[index] = facts._replace(format=stated.format or facts.format)
@@ -93,29 +107,31 @@ def port_facts(node: Node) -> list[Facts | None]:
 
 def is_port_stale(node: Node, index: int, facts: Facts) -> bool:
     """Whether a port's desc dates from before a change to what it reads."""
-    pending = node.graph.state.types.pending
-    if node in pending.input_descs and node.input_descs.get(index) is not pending.input_descs[node].get(index):
+    pending = state_of(node.graph).types.pending
+    if node in pending.input_descs and input_descs_of(node).get(index) is not pending.input_descs[node].get(index):
         return False
     old = _recorded_input(node, index, pending)
-    return node.graph.state.types.violations is not None and (old is None or not old.same(facts))
+    return state_of(node.graph).types.violations is not None and (old is None or not old.same(facts))
 
 
 def is_new(node: Node) -> bool:
-    """Whether the node was added since types were last committed."""
-    if node not in node.graph.state.types.pending.added:
+    """Whether the node was added since types were last recorded."""
+    if node not in state_of(node.graph).types.pending.added:
         return False
-    # One that has committed facts was only removed and then put back, by an undo.
-    return not node.outputs or node.outputs[0].recorded_facts is None
+    # One that has recorded facts was only removed and then put back, by an undo.
+    return not node.outputs or recorded_facts_of(node.outputs[0]) is None
 
 
 def is_pinned(value: Value) -> bool:
-    """Whether its desc was set since types were last committed."""
-    return value.desc is not None and value.graph.state.types.pending.descs.get(value, value.desc) is not value.desc
+    """Whether its desc was set since types were last recorded."""
+    return desc_of(value) is not None and state_of(value.graph).types.pending.descs.get(
+        value, desc_of(value)
+    ) is not desc_of(value)
 
 
 def is_outdated(node: Node) -> bool:
-    """Whether anything that the node's types follow from has changed since types were last committed."""
-    state = node.graph.state
+    """Whether anything that the node's types follow from has changed since types were last recorded."""
+    state = state_of(node.graph)
     pending = state.types.pending
     if state.types.violations is None:
         return node in pending.added
@@ -123,25 +139,27 @@ def is_outdated(node: Node) -> bool:
         return True
     if node in pending.attrs and _attrs_changed(node):
         return True
-    if node in pending.input_descs and pending.input_descs[node] is not node.input_descs:
+    if node in pending.input_descs and pending.input_descs[node] is not input_descs_of(node):
         return True
-    before = pending.inputs.get(node, node.operands)
-    if len(before) != len(node.operands):
+    before = pending.inputs.get(node, inputs_of(node))
+    if len(before) != len(inputs_of(node)):
         return True
-    for old, new in zip(before, node.operands, strict=True):
+    for old, new in zip(before, inputs_of(node), strict=True):
         if old is None or new is None:
             if old is not new:
                 return True
             continue
         # Equal facts are nearly always one object, which saves the comparison.
-        if old.recorded_facts is not new.cached_facts and not _are_same(old.recorded_facts, new.cached_facts):
+        if recorded_facts_of(old) is not cached_facts_of(new) and not _are_same(
+            recorded_facts_of(old), cached_facts_of(new)
+        ):
             return True
         # Facts hold no floats, so another constant of the same type matters to a node that reads its elements.
         is_other_constant = new.is_const and (old is not new or new.producer in pending.attrs)
         if is_other_constant and state.dialect.reads_constants(node):
             return True
     for subgraph in node.subgraphs:
-        output = subgraph.output_node()
+        output = output_node_of(subgraph)
         if output is None or is_outdated(output):
             return True
     return False
@@ -153,9 +171,9 @@ def _are_same(old: Facts | None, new: Facts | None) -> bool:
 
 def compute(node: Node) -> None:
     """Set the facts of a node's outputs from those of its inputs."""
-    state = node.graph.state
+    state = state_of(node.graph)
     outputs = node.outputs
-    if node.role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
+    if node.is_input and node.graph.parent is not None and loops.is_body(node.graph):
         loops.infer_inputs(node.graph.parent, node.graph)
         return
     for body in node.subgraphs:
@@ -164,18 +182,18 @@ def compute(node: Node) -> None:
     pending = state.types.pending
     is_stale = is_outdated(node)
     marked_unknown = state.types.inference_context.marked_unknown
-    # Committed facts do not hold where a pass has set a desc, or a run has refuted them.
+    # Recorded facts do not hold where a pass has set a desc, or a run has refuted them.
     is_overruled = (pending.descs and any(map(is_pinned, outputs))) or (
         marked_unknown and not marked_unknown.isdisjoint(outputs)
     )
-    if not is_stale and outputs[0].recorded_facts is not None and not is_overruled:
+    if not is_stale and recorded_facts_of(outputs[0]) is not None and not is_overruled:
         type_state.restore(node)
         return
     type_state.record_fault(node, None)
     inferred = _infer_node(node)
     for index, value in enumerate(outputs):
         facts = inferred[index] if index < len(inferred) else UNKNOWN
-        if value.desc is not None:
+        if desc_of(value) is not None:
             facts = _reconcile(node, value, facts, is_stale)
         if pending.inherited and (inherited := pending.inherited.get(value)) and not conflicts(inherited, facts):
             facts = sharpen(inherited, facts)
@@ -185,20 +203,20 @@ def compute(node: Node) -> None:
 
 
 def _needs(node: Node) -> Sequence[Value | None]:
-    if node.role is Role.INPUT and node.graph.parent is not None and loops.is_body(node.graph):
-        return node.graph.parent.operands
+    if node.is_input and node.graph.parent is not None and loops.is_body(node.graph):
+        return inputs_of(node.graph.parent)
     if not node.subgraphs:
-        return node.operands
-    return [*node.operands, *(value for subgraph in node.subgraphs for value in subgraph.outputs)]
+        return inputs_of(node)
+    return [*inputs_of(node), *(value for subgraph in node.subgraphs for value in subgraph.outputs)]
 
 
 def _infer_node(node: Node) -> Sequence[Facts]:
-    dialect = node.graph.state.dialect
-    if node.role is Role.INPUT:
-        sizes, value = node.graph.state.types.inference_context.sizes, node.outputs[0]
-        stated = facts_of(value.desc or node.input_descs.get(0))
+    dialect = dialect_of(node.graph)
+    if node.is_input:
+        sizes, value = state_of(node.graph).types.inference_context.sizes, node.outputs[0]
+        stated = stated_facts(desc_of(value) or input_descs_of(node).get(0))
         return [sizes.of_input(value.name, stated) if node.graph.parent is None else sizes.read(stated)]
-    if node.role is Role.CONST:
+    if node.is_const:
         return [_constant_facts(node, node.outputs[0])]
     if not _has_all_facts(_needs(node)):
         return ()
@@ -210,20 +228,20 @@ def _infer_node(node: Node) -> Sequence[Facts]:
 
 
 def _constant_facts(node: Node, value: Value) -> Facts:
-    dialect = node.graph.state.dialect
+    dialect = dialect_of(node.graph)
     tensor = dialect.tensor(node)
     facts = UNKNOWN if tensor is None or (tensor.shape and min(tensor.shape) < 0) else tensor.facts()
-    return facts if dialect.names_values else facts._replace(format=(value.desc and value.desc.format) or "ND")
+    return facts if dialect.names_values else facts._replace(format=stated_facts(desc_of(value)).format or "ND")
 
 
 def _reconcile(node: Node, value: Value, inferred: Facts, is_stale: bool) -> Facts:
     """Combine what is inferred of a value with what its desc states."""
-    state = node.graph.state
-    if node.role is Role.INPUT:
+    state = state_of(node.graph)
+    if node.is_input:
         if node.graph.parent is not None and state.dialect.names_values:
             state.types.inference_context.on_trust.add(value)
         return inferred
-    stated = state.types.inference_context.sizes.read(facts_of(value.desc))
+    stated = state.types.inference_context.sizes.read(stated_facts(desc_of(value)))
     if is_pinned(value):
         clash = conflicts(inferred, stated)
         if clash and stated.format in (None, inferred.format):
@@ -240,7 +258,7 @@ def _reconcile(node: Node, value: Value, inferred: Facts, is_stale: bool) -> Fac
 
 
 def _reconcile_onnx(node: Node, value: Value, inferred: Facts, stated: Facts, is_stale: bool) -> Facts:
-    on_trust = node.graph.state.types.inference_context.on_trust
+    on_trust = state_of(node.graph).types.inference_context.on_trust
     on_trust.discard(value)
     if inferred.dtype is not None and inferred.shape is not None:
         return inferred
@@ -256,8 +274,8 @@ def _reconcile_onnx(node: Node, value: Value, inferred: Facts, stated: Facts, is
 
 def is_opaque(node: Node) -> bool:
     """Whether nothing is known of what a node's operator computes."""
-    dialect = node.graph.state.dialect
-    return node.role is Role.OP and dialect.definition(node) is None and dialect.recognize(node) is None
+    dialect = dialect_of(node.graph)
+    return node.is_operator and dialect.definition(node) is None and dialect.recognize(node) is None
 
 
 def _is_behind_opaque(node: Node) -> bool:
@@ -269,22 +287,24 @@ def _is_behind_opaque(node: Node) -> bool:
         current = stack.pop()
         if is_opaque(current):
             return True
-        unranked = (value for value in current.operands if value and (value.cached_facts or UNKNOWN).shape is None)
+        unranked = (
+            value for value in inputs_of(current) if value and (cached_facts_of(value) or UNKNOWN).shape is None
+        )
         stack += [value.producer for value in unranked if value.producer]
     return False
 
 
 def _still_true(node: Node, stated: Facts) -> Facts:
     """What is left of a stated type after the node's inputs or attributes have changed."""
-    pending = node.graph.state.types.pending
+    pending = state_of(node.graph).types.pending
     if node in pending.attrs and _attrs_changed(node):
         return UNKNOWN
-    # What the node reads and what its subgraphs return, each as committed and as it is now.
-    readers = [node, *filter(None, map(Graph.output_node, node.subgraphs))]
+    # What the node reads and what its subgraphs return, each as last recorded and as it is now.
+    readers = [node, *filter(None, map(output_node_of, node.subgraphs))]
     pairs = [
-        (_recorded_input(reader, port, pending) or UNKNOWN, (value and value.cached_facts) or UNKNOWN)
+        (_recorded_input(reader, port, pending) or UNKNOWN, (value and cached_facts_of(value)) or UNKNOWN)
         for reader in readers
-        for port, value in enumerate(reader.operands)
+        for port, value in enumerate(inputs_of(reader))
     ]
     if all(old.same(new) and refines(new, old) for old, new in pairs):
         return stated
@@ -298,19 +318,19 @@ def _still_true(node: Node, stated: Facts) -> Facts:
 
 def _attrs_changed(node: Node) -> bool:
     """Private attributes, which are notes for the compiler, do not count."""
-    old = node.graph.state.types.pending.attrs[node]
-    new = node.frozen_attrs()
+    old = state_of(node.graph).types.pending.attrs[node]
+    new = attrs_of(node)
     return any(old.get(key) is not new.get(key) for key in {*old, *new} if not str(key).startswith("_"))
 
 
 def _recorded_input(node: Node, index: int, pending: Pending) -> Facts | None:
-    before = pending.inputs.get(node, node.operands)
+    before = pending.inputs.get(node, inputs_of(node))
     old = before[index] if index < len(before) else None
-    return None if old is None else old.recorded_facts
+    return None if old is None else recorded_facts_of(old)
 
 
 def _keeps_format(node: Node, index: int, facts: Facts) -> bool:
     """Whether a port whose input has changed still takes it in the format that its desc gives."""
-    old = _recorded_input(node, index, node.graph.state.types.pending)
+    old = _recorded_input(node, index, state_of(node.graph).types.pending)
     same_rank = old is None or old.shape is None or facts.shape is None or len(old.shape) == len(facts.shape)
     return same_rank and (old is None or facts.format in (old.format, None, "ND"))

@@ -10,8 +10,27 @@ from gerewrite.analysis import inference
 from gerewrite.errors import plural
 from gerewrite.ir import order, type_state
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import (
+    attrs_of,
+    cached_facts_of,
+    dialect_of,
+    file_attrs_of,
+    graphs_in,
+    input_nodes_of,
+    inputs_of,
+    is_implicit,
+    message_of,
+    outer_of,
+    output_node_of,
+    position_of,
+    readers_of,
+    scopes_of,
+    state_of,
+    stored_name_of,
+    type_fault_of,
+)
 from gerewrite.ir.model import Model
-from gerewrite.ir.node import InPort, Node, Role
+from gerewrite.ir.node import InPort, Node
 from gerewrite.ir.value import Value
 
 # TensorFlow's first kind of loop is a cycle through one of these.
@@ -34,7 +53,7 @@ class Violation:
 
     def __str__(self) -> str:
         place = self.node.label if self.port is None else str(InPort(self.node, self.port))
-        if self.node.graph.outer is not None:
+        if outer_of(self.node.graph) is not None:
             place += f" in subgraph {self.node.graph.name!r}"
         return f"{place}: {self.message}"
 
@@ -44,7 +63,7 @@ def check(subject: Model | Graph) -> list[Violation]:
     root = (subject.graph if isinstance(subject, Model) else subject).root()
     found = check_graph(root)
     for node in root.get_all_nodes():
-        if node.role is not Role.OP and (fault := root.state.dialect.weight_fault(node)):
+        if not node.is_operator and (fault := dialect_of(root).weight_fault(node)):
             found.append(Violation("constant", node, None, fault))
     return found
 
@@ -52,7 +71,7 @@ def check(subject: Model | Graph) -> list[Violation]:
 def check_graph(graph: Graph) -> list[Violation]:
     """The violations that an edit can make: all but damaged weights."""
     root = graph.root()
-    state = root.state
+    state = state_of(root)
     if state.types.checked is not None and state.types.checked[0] == state.journal.revision:
         return list(state.types.checked[1])
     # A node's own faults cannot have changed unless it or its inputs' types have.
@@ -68,9 +87,9 @@ def check_graph(graph: Graph) -> list[Violation]:
             found += _cycles(nodes)
         for node in nodes:
             outputs = node.outputs
-            if outputs and outputs[0].cached_facts is None:
+            if outputs and cached_facts_of(outputs[0]) is None:
                 inference.infer(outputs[0])
-            is_plain_initializer = node.role is Role.CONST and node.is_implicit and node not in touched
+            is_plain_initializer = node.is_const and is_implicit(node) and node not in touched
             if not is_plain_initializer:
                 if is_first or node in touched or inference.is_outdated(node):
                     found += check_node(node, is_touched=node in touched)
@@ -86,16 +105,17 @@ def check_graph(graph: Graph) -> list[Violation]:
 
 def check_node(node: Node, *, is_touched: bool = True) -> list[Violation]:
     """A node's faults against its operator's definition."""
-    for value in (*node.operands, *node.outputs):
-        if value is not None and value.cached_facts is None:
+    for value in (*inputs_of(node), *node.outputs):
+        if value is not None and cached_facts_of(value) is None:
             inference.infer(value)
-    faults = node.graph.state.dialect.check(node, inference.port_facts(node))
-    if not faults and not node.type_fault:
+    faults = dialect_of(node.graph).check(node, inference.port_facts(node))
+    type_fault = type_fault_of(node)
+    if not faults and not type_fault:
         return []
     found = [Violation(code, node, port, message) for code, port, message in faults]
     # A branch that is never taken for the present shapes need not fit them.
-    if node.type_fault and not found and (is_touched or node.graph.outer is None):
-        found.append(Violation("shape", node, None, node.type_fault))
+    if type_fault and not found and (is_touched or outer_of(node.graph) is None):
+        found.append(Violation("shape", node, None, type_fault))
     return found
 
 
@@ -106,7 +126,7 @@ def beyond(found: Iterable[Violation], known: Sequence[Violation]) -> list[Viola
 
     def is_known(violation: Violation) -> bool:
         # A cycle is known if the file's own nodes on it lay on one before, whatever a pass has put between them.
-        old = {node for node in violation.members if node.source is not None}
+        old = {node for node in violation.members if message_of(node) is not None}
         return old <= cyclic if old else (violation.code, violation.node, violation.port) in keys
 
     return [violation for violation in found if not is_known(violation)]
@@ -125,19 +145,19 @@ def describe(violations: Sequence[object]) -> str:
 def _edges(node: Node) -> Sequence[Violation]:
     found = []
     graph = node.graph
-    for index, value in enumerate(node.operands):
+    for index, value in enumerate(inputs_of(node)):
         if value is None:
-            if node.role is Role.OUTPUT:
+            if node.is_output:
                 found.append(Violation("unconnected output", node, index, "this output of the graph has no producer"))
-        elif value.producer is None or not value.producer.is_present:
+        elif value.producer is None or value.producer.is_removed:
             found.append(Violation("scope", node, index, f"it reads {value.name!r}, which nothing produces"))
         elif value.graph is not graph and not graph.sees(value):
             found.append(Violation("scope", node, index, f"it reads {value.name!r}, which is in another graph"))
-        elif (node, index) not in value.readers:
+        elif (node, index) not in readers_of(value):
             found.append(Violation("uses", node, index, f"it is missing from the uses of {value.name!r}"))
     for value in node.outputs:
-        for user, index in value.readers:
-            if not user.is_present or index >= len(user.operands) or user.operands[index] is not value:
+        for user, index in readers_of(value):
+            if user.is_removed or index >= len(inputs_of(user)) or inputs_of(user)[index] is not value:
                 found.append(
                     Violation("uses", user, index, f"it is among the uses of {value.name!r}, but does not read it")
                 )
@@ -152,7 +172,7 @@ def _cycles(nodes: list[Node]) -> Iterator[Violation]:
     edges: networkx.DiGraph[Node] = networkx.DiGraph()
     edges.add_edges_from((p, node) for node in nodes for p in order.predecessors(node) if p.type not in _BACK_EDGES)
     for members in networkx.strongly_connected_components(edges):
-        first = min(members, key=lambda node: node.position)
+        first = min(members, key=position_of)
         if len(members) > 1 or edges.has_edge(first, first):
             inner = edges.subgraph(members)
             path = min(
@@ -165,32 +185,32 @@ def _cycles(nodes: list[Node]) -> Iterator[Violation]:
 
 def _boundary(graph: Graph) -> Iterator[Violation]:
     taken = set()
-    for node in graph.input_nodes():
-        index = node.frozen_attrs().get("index")
+    for node in input_nodes_of(graph):
+        index = attrs_of(node).get("index")
         # Old GE dumps leave `index` out, or at its default.
-        if isinstance(index, int) and index in taken and index is not node.file_attrs.get("index"):
+        if isinstance(index, int) and index in taken and index is not file_attrs_of(node).get("index"):
             yield Violation("input index", node, None, f"another input has index {index} too")
         taken.add(index if isinstance(index, int) else None)
-    output = graph.output_node()
-    state = graph.state
+    output = output_node_of(graph)
+    state = state_of(graph)
     named: dict[str, object] = {}
-    for port, (name, value) in enumerate(zip(graph.output_names, output.operands if output else (), strict=False)):
+    for port, (name, value) in enumerate(zip(graph.output_names, inputs_of(output) if output else (), strict=False)):
         if output is None or value is None:
             continue
         others = (
             holder
             for holder in state.value_names.holders(name)
-            if graph.sees(holder) or (holder.graph.sees(value) and graph in holder.graph.scopes())
+            if graph.sees(holder) or (holder.graph.sees(value) and graph in scopes_of(holder.graph))
         )
-        if named.setdefault(name, value) is not value or (value.stored_name != name and any(others)):
+        if named.setdefault(name, value) is not value or (stored_name_of(value) != name and any(others)):
             yield Violation("name", output, port, f"another value has the name {name!r} of this output")
 
 
 def _names(root: Graph) -> Iterator[Violation]:
-    state = root.state
+    state = state_of(root)
     for name, nodes in state.node_names.shared.items():
         graphs = Counter(node.graph for node in nodes)
-        for node in sorted(nodes, key=lambda node: node.position):
+        for node in sorted(nodes, key=position_of):
             if graphs[node.graph] > 1:
                 yield Violation("name", node, None, f"another node has the name {name!r} too")
     for name, values in state.value_names.shared.items():
@@ -202,13 +222,13 @@ def _names(root: Graph) -> Iterator[Violation]:
 def _clashing_values(name: str, values: Iterable[Value]) -> Iterator[Violation]:
     """Values of one name clash unless they are in subgraphs that do not see each other."""
     producers = [value.producer for value in values if value.producer]
-    producers.sort(key=lambda node: (len(list(node.graph.scopes())), node.position))
+    producers.sort(key=lambda node: (len(list(scopes_of(node.graph))), position_of(node)))
     defining: set[Graph] = set()
     for node in producers:
         # In a file, a subgraph's input or initializer may shadow an outer value that the subgraph does not read.
-        is_stored_source = node.is_implicit and node.file_attrs
+        is_stored_source = is_implicit(node) and file_attrs_of(node)
         may_shadow = is_stored_source and node.graph not in defining and not _is_captured(name, node.graph)
-        if not may_shadow and not defining.isdisjoint(node.graph.scopes()):
+        if not may_shadow and not defining.isdisjoint(scopes_of(node.graph)):
             yield Violation("name of value", node, None, f"another value has the name {name!r} too")
         defining.add(node.graph)
 
@@ -216,7 +236,7 @@ def _clashing_values(name: str, values: Iterable[Value]) -> Iterator[Violation]:
 def _clashing_graphs(root: Graph) -> Iterator[Violation]:
     """GE finds a subgraph by its name."""
     seen = set()
-    for graph in root.graphs():
+    for graph in graphs_in(root):
         if graph.name in seen and graph.parent is not None:
             yield Violation("name", graph.parent, None, f"another graph has the name {graph.name!r} of its subgraph")
         seen.add(graph.name)
@@ -224,9 +244,9 @@ def _clashing_graphs(root: Graph) -> Iterator[Violation]:
 
 def _is_captured(name: str, graph: Graph) -> bool:
     """Whether `graph` reads an outer value of that name."""
-    outer = (value for value in graph.state.value_names.holders(name) if value.graph is not graph)
+    outer = (value for value in state_of(graph).value_names.holders(name) if value.graph is not graph)
     return any(
-        graph in user.graph.scopes() and graph not in value.graph.scopes()
+        graph in scopes_of(user.graph) and graph not in scopes_of(value.graph)
         for value in outer
-        for user, _ in value.readers
+        for user, _ in readers_of(value)
     )

@@ -8,9 +8,10 @@ returns, give up each dim that differs, and repeat until nothing more has to be 
 from __future__ import annotations
 
 from gerewrite.ir import type_state
-from gerewrite.ir.desc import UNKNOWN, Facts, facts_of
+from gerewrite.ir.desc import UNKNOWN, Facts, stated_facts
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import desc_of, dialect_of, facts_of, state_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
@@ -18,7 +19,7 @@ from gerewrite.ir.value import Value
 def is_body(graph: Graph) -> bool:
     """Whether a graph's inputs are fed by an ONNX operator whose meaning is known."""
     owner = graph.parent
-    dialect = graph.state.dialect
+    dialect = dialect_of(graph)
     return owner is not None and dialect.names_values and dialect.definition(owner) is not None
 
 
@@ -35,13 +36,13 @@ def widen(owner: Node, body: Graph) -> None:
     while not is_stable:
         is_stable = True
         for state, result in _carried(owner, body):
-            before = state.facts()
-            after = _common(state, before, result.facts())
+            before = facts_of(state)
+            after = _common(state, before, facts_of(result))
             if after.shape != before.shape:
                 type_state.assume(state, after)
                 is_stable = False
     for result in body.outputs:
-        result.facts()
+        facts_of(result)
 
 
 def _carried(owner: Node, body: Graph) -> list[tuple[Value, Value]]:
@@ -60,8 +61,8 @@ def _state_count(scan: Node) -> int:
 
 def _first_iteration(owner: Node, body: Graph) -> list[Facts]:
     """A dtype is as stated, since a runtime refuses to load a body whose dtypes are wrong."""
-    stated = [facts_of(value.desc) for value in body.inputs]
-    given = [UNKNOWN if value is None else value.facts() for value in owner.inputs]
+    stated = [stated_facts(desc_of(value)) for value in body.inputs]
+    given = [UNKNOWN if value is None else facts_of(value) for value in owner.inputs]
     if owner.type == "Loop":
         # The counter and the condition are fed as scalars or with one element, whichever the body declares.
         given[:2] = [facts if facts.shape in ((), (1,)) else UNKNOWN for facts in stated[:2]]
@@ -88,7 +89,7 @@ def _common(state: Value, before: Facts, after: Facts) -> Facts:
     """What holds of the state both before an iteration and after it."""
     if before.shape is None or after.shape is None or len(before.shape) != len(after.shape):
         return Facts(before.dtype)
-    varying = state.graph.state.types.inference_context.varying
+    varying = state_of(state.graph).types.inference_context.varying
     dims = list(before.shape)
     for axis, (old, new) in enumerate(zip(before.shape, after.shape, strict=True)):
         if old != new:

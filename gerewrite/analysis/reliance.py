@@ -1,8 +1,8 @@
 """Which of the things that a model does not enforce its rewrites have relied on.
 
-There are two kinds of premise: what the user assumes, and what a file states behind an operator of unknown meaning.
-Each value has a *basis*: the premises that went into its inferred shape. A rewrite relies on the bases of the values
-that it looked at. This errs towards listing too much.
+There are two kinds of precondition: what the user assumes, and what a file states behind an operator of unknown
+meaning. Each value has a *basis*: the preconditions that went into its inferred shape. A rewrite relies on the bases of
+the values that it looked at. This errs towards listing too much.
 """
 
 from __future__ import annotations
@@ -18,12 +18,13 @@ from gerewrite.ir.desc import is_float
 from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import InputDim
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import facts_of, inputs_of, state_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 
 class Look(enum.IntEnum):
-    """How closely a rewrite has looked at a value. Each needs the premises of those before it too."""
+    """How closely a rewrite has looked at a value. Each needs the preconditions of those before it too."""
 
     # At its rank, which only a stated shape can have wrong.
     RANK = 1
@@ -32,7 +33,7 @@ class Look(enum.IntEnum):
 
 
 class Precondition(NamedTuple):
-    """`needed_from` is the least look at a value for which the premise matters."""
+    """`needed_from` is the least look at a value for which the precondition matters."""
 
     sentence: str
     needed_from: Look
@@ -47,7 +48,7 @@ class Reliance:
 
     def __init__(self, graph: Graph, assumptions: Sequence[Assumption], own: Mapping[InputDim, Symbol]) -> None:
         self.own = own
-        self._inference_context = graph.state.types.inference_context
+        self._inference_context = state_of(graph).types.inference_context
         self._assumed = [(each.names(), Precondition(f"{each.text}, as assumed", Look.SIZES)) for each in assumptions]
         self._bases: dict[Value, _Basis] = {}
         self._stated: dict[str, Precondition] = {}
@@ -64,7 +65,7 @@ class Reliance:
             found.update(
                 precondition.sentence for precondition in self._basis(value) if look >= precondition.needed_from
             )
-            if "finite" in self._inference_context.words and not value.is_const and is_float(value.facts().dtype):
+            if "finite" in self._inference_context.words and not value.is_const and is_float(facts_of(value).dtype):
                 found.add("finite, as assumed")
         return sorted(found)
 
@@ -88,9 +89,9 @@ class Reliance:
 
     def _combine(self, value: Value) -> _Basis:
         node = value.producer
-        if node is None or node.role is Role.CONST:
+        if node is None or node.is_const:
             return _CERTAIN
-        if node.role is Role.INPUT and node.graph.parent is None:
+        if node.is_input and node.graph.parent is None:
             return self._of_input(value)
         preconditions = _CERTAIN.union(*(self._bases.get(each, _CERTAIN) for each in _derived_from(value)))
         if value in self._inference_context.on_trust:
@@ -106,7 +107,7 @@ class Reliance:
 
     def _stated_precondition(self, node: Node, value: Value) -> Precondition:
         """One sentence for each type of operator, since a model may have hundreds of each."""
-        if node.role is Role.INPUT:
+        if node.is_input:
             subject = "the inputs of subgraphs"
         elif is_opaque(node):
             subject = f"the results of {node.type}"
@@ -121,7 +122,7 @@ def _derived_from(value: Value) -> list[Value]:
     node = value.producer
     if node is None:
         return []
-    if node.role is Role.INPUT:
+    if node.is_input:
         return [] if node.graph.parent is None else order.reads(node.graph.parent)
-    operands = [each for each in node.operands if each is not None]
+    operands = [each for each in inputs_of(node) if each is not None]
     return operands + [each for subgraph in node.subgraphs for each in subgraph.outputs]

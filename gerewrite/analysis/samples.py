@@ -19,6 +19,7 @@ from gerewrite.errors import ArgumentError, GerewriteWarning, UsageError, plural
 from gerewrite.ir.desc import Array, DType, Facts, is_float
 from gerewrite.ir.dims import Shape, format_shape
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import facts_of
 from gerewrite.ir.value import Value
 
 OneSample: TypeAlias = Mapping[str, Any] | Array | str | PathLike[str]
@@ -57,7 +58,7 @@ def fitted(sample: Sample, graph: Graph, shapes: Mapping[str, Shape] | None = No
     `shapes` stand in for those of some inputs. Raises `UsageError` if it is no input for this graph.
     """
     types = {
-        value.name: Facts(value.dtype, (shapes or {}).get(value.name, value.facts().shape)) for value in graph.inputs
+        value.name: Facts(value.dtype, (shapes or {}).get(value.name, facts_of(value).shape)) for value in graph.inputs
     }
     try:
         arrays = {name: sample.arrays[key] for name, key in _keys(sample, graph.inputs).items()}
@@ -158,7 +159,7 @@ def _is_required(value: Value) -> bool:
 
 
 def _can_convert(array: Array, dtype: DType) -> bool:
-    """Floats are rounded, since NumPy makes float64 unasked. Nothing else may change."""
+    """Floats are rounded, since NumPy makes float64 by default. Nothing else may change."""
     if array.dtype == dtype:
         return True
     if array.dtype.kind in "mM":

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from gerewrite.analysis import inference
 from gerewrite.analysis.facts import conflicts, fill
 from gerewrite.analysis.invariants import Violation
-from gerewrite.ir.desc import UNKNOWN, Facts, facts_of
+from gerewrite.ir.desc import UNKNOWN, Facts, stated_facts
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import dialect_of, facts_of, input_descs_of, input_nodes_of, inputs_of, output_node_of
 from gerewrite.ir.node import Node
 
 
@@ -33,11 +34,11 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, graph: Graph) -> Signature:
         """The signature that a graph has now."""
-        inputs = [Terminal(node.name, node.outputs[0].facts(), node, None) for node in graph.input_nodes()]
-        output = graph.output_node()
+        inputs = [Terminal(node.name, facts_of(node.outputs[0]), node, None) for node in input_nodes_of(graph)]
+        output = output_node_of(graph)
         if output is None:
             return cls(inputs, [])
-        return cls(inputs, [_output(output, port) for port in range(len(output.operands))])
+        return cls(inputs, [_output(output, port) for port in range(len(inputs_of(output)))])
 
     def changes(self, graph: Graph, *, keeps_values: bool = False) -> Iterator[Violation]:
         """How the graph's signature now differs from this one. GE's outputs go by position, not name.
@@ -53,7 +54,7 @@ class Signature(NamedTuple):
             for old, new in zip(self.inputs, now.inputs, strict=True):
                 if conflicts(old.facts, new.facts, free) or str(old.facts) != str(new.facts):
                     yield _other_type("input", old, new)
-        if renamed := _other_names("output", self.outputs, now.outputs, by_name=graph.state.dialect.names_values):
+        if renamed := _other_names("output", self.outputs, now.outputs, by_name=dialect_of(graph).names_values):
             yield renamed
             return
         for old, new in zip(self.outputs, now.outputs, strict=True):
@@ -63,12 +64,12 @@ class Signature(NamedTuple):
 
 
 def _output(node: Node, port: int) -> Terminal:
-    value = node.operands[port]
+    value = inputs_of(node)[port]
     names = node.graph.output_names
     own_name = "" if value is None else value.name
     name = names[port] if port < len(names) else own_name
-    inferred = UNKNOWN if value is None else value.facts()
-    stated = facts_of(node.input_descs.get(port))
+    inferred = UNKNOWN if value is None else facts_of(value)
+    stated = stated_facts(input_descs_of(node).get(port))
     declared = inferred if conflicts(inferred, stated) else fill(inferred, stated)
     return Terminal(name, declared, node, port, inferred)
 

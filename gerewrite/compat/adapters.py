@@ -24,8 +24,9 @@ from gerewrite.compat.registration import descriptor_of
 from gerewrite.errors import ArgumentError, EditError, RuntimeUnavailableError
 from gerewrite.ir import builder
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import Role, graphs_in, members_of, position_of, role_of, state_of
 from gerewrite.ir.journal import SourceLine
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import active_builder
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
@@ -70,7 +71,7 @@ class GeGraphPass(GraphPass):
                 self._instance = self.function()
             result = self._instance.run(wrap(graphs.Graph, graph), pass_context)
         if not _is_success(result):
-            causes = "".join(f": {each}" for each in (pass_context.get_error_message(), *graph.state.notes) if each)
+            causes = "".join(f": {each}" for each in (pass_context.get_error_message(), *state_of(graph).notes) if each)
             raise EditError(f"its run returned {result!r}, which is a failure to GE{causes}")
 
 
@@ -145,7 +146,7 @@ class GeSearch:
         if node.type not in self._op_types() or not node.outputs:
             self.miss = 0, f"GE compares type names, and {node.type} is not among its op_types"
             return []
-        candidate = Candidate(self.instance, wrap(graphs.Node, node), rewriter.inputs_of(node))
+        candidate = Candidate(self.instance, wrap(graphs.Node, node), rewriter.connected_inputs(node))
         return [Match(list(node.outputs), [node], {"candidate": candidate})]
 
     def _op_types(self) -> list[str]:
@@ -153,7 +154,7 @@ class GeSearch:
 
 
 def _size(pattern: Graph) -> int:
-    return sum(node.role in (Role.OP, Role.CONST) for node in pattern.members)
+    return sum(role_of(node) in (Role.OP, Role.CONST) for node in members_of(pattern))
 
 
 class GeDriver(Driver):
@@ -172,15 +173,16 @@ class GeDriver(Driver):
         (run,) = self.runs
         search = self._search
         if self._turns is None:
-            self._graph.state.notes.update(dict.fromkeys(search.problems))
+            for problem in search.problems:
+                state_of(self._graph).note(problem)
             matchers = search.matchers if isinstance(search.instance, PatternFusionPass) else [None]
-            self._turns = ((graph, matcher) for graph in self._graph.graphs() for matcher in matchers)
+            self._turns = ((graph, matcher) for graph in graphs_in(self._graph) for matcher in matchers)
         graph, search.current = next(self._turns, (None, None))
         self._next = 0
         if graph is None:
             return False
         roots = [node for type in search.root_types(graph) for node in graph.find(type)]
-        run.queue.extend(sorted(roots, key=lambda node: node.position))
+        run.queue.extend(sorted(roots, key=position_of))
         run.spent.clear()
         return True
 
@@ -215,7 +217,7 @@ class GeRule(Rule):
             if isinstance(candidate.subject, MatchResult):
                 unwrap(candidate.subject).is_valid = False
         try:
-            splice.scope_of(node for node in match.nodes if node.role is Role.OP)
+            splice.scope_of(node for node in match.nodes if node.is_operator)
         except Declined as reason:
             raise EditError(f"{reason}, which fails a replacement in GE") from None
         return tuple(rewriter.instantiate(target, unwrap(replacement), candidate.inputs, len(match.roots)))
@@ -228,7 +230,7 @@ class GeRule(Rule):
         except Exception as error:
             cause = f"meet_requirements raised {type(error).__name__}: {error}"
             reason = f"{cause}; GE swallows the exception, and takes it for false"
-            graph.state.note(f"{self.name}: {reason}")
+            state_of(graph).note(f"{self.name}: {reason}")
             raise Declined(reason) from None
         if not is_met:
             raise Declined(f"meet_requirements returned {is_met!r}")

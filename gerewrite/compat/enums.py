@@ -37,7 +37,7 @@ def dtype_of(data_type: DataType) -> DType | None:
 
 
 def format_name(format: Format) -> str:
-    """A format as descs spell it."""
+    """A format as descs name it."""
     return expect(format, Format, "a format").name.removeprefix("FORMAT_")
 
 

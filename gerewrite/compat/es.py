@@ -14,14 +14,14 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from gerewrite.compat import graphs
-from gerewrite.compat.attributes import from_ge
 from gerewrite.compat.enums import DT_FLOAT, FORMAT_ND, DataType, Format, dtype_of, format_name
 from gerewrite.compat.handles import Handle, expect, unwrap, wrap
-from gerewrite.compat.tensors import dims_of
+from gerewrite.compat.tensors import dims_of, from_ge
 from gerewrite.dialects.ge import nodes
 from gerewrite.ir import builder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import live_producer
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
@@ -62,7 +62,7 @@ class Draft:
         node = nodes.add_as_declared(builder.GraphBuilder(self.graph), type, inputs, outputs, {**scoped, **attrs})
         node.name = f"{type}_{next(self._counter)}"
         for holder in _scope_controls.get():
-            self.graph.add_control_edge(self.value_of(holder).live_producer(), node)
+            self.graph.add_control_edge(live_producer(self.value_of(holder)), node)
         return node
 
     def const(self, dtype: type[np.generic], value: Numbers, shape: Sequence[int] | None = None) -> Value:
@@ -106,7 +106,7 @@ class TensorHolder(Handle[BuiltValue]):
 
     @property
     def name(self) -> str:
-        return self._target.value.live_producer().name
+        return live_producer(self._target.value).name
 
     def get_owner_builder(self) -> GraphBuilder:
         return self._target.builder
@@ -165,7 +165,7 @@ class TensorHolder(Handle[BuiltValue]):
 
 def producer_of(holder: TensorHolder) -> graphs.Node:
     """The node that makes a tensor."""
-    return wrap(graphs.Node, unwrap(expect(holder, TensorHolder, "a tensor")).value.live_producer())
+    return wrap(graphs.Node, live_producer(unwrap(expect(holder, TensorHolder, "a tensor")).value))
 
 
 class GraphBuilder(Handle[Draft]):
@@ -223,9 +223,9 @@ class GraphBuilder(Handle[Draft]):
 
     def add_control_dependency(self, dst_tensor: TensorHolder, src_tensors: Iterable[TensorHolder]) -> None:
         draft = self._target
-        after = draft.value_of(dst_tensor).live_producer()
+        after = live_producer(draft.value_of(dst_tensor))
         for source in src_tensors:
-            draft.graph.add_control_edge(draft.value_of(source).live_producer(), after)
+            draft.graph.add_control_edge(live_producer(draft.value_of(source)), after)
 
     def _set_graph_attr(self, attr_name: str, value: object) -> None:
         wrap(graphs.Graph, self._target.graph).set_attr(attr_name, value)

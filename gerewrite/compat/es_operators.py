@@ -13,17 +13,17 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from gerewrite.compat import graphs
-from gerewrite.compat.attributes import from_ge
 from gerewrite.compat.enums import FORMAT_ND
 from gerewrite.compat.es import GraphBuilder, TensorHolder
 from gerewrite.compat.handles import expect, unwrap
-from gerewrite.compat.tensors import Tensor
+from gerewrite.compat.tensors import Tensor, from_ge
 from gerewrite.dialects.ge import ports
 from gerewrite.dialects.ge.declarations import takes_attribute
 from gerewrite.dialects.ge.prototypes import catalog, prototype_files
 from gerewrite.dialects.ge.prototypes.catalog import Prototype
 from gerewrite.errors import GerewriteWarning
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import input_nodes_of, state_of
 from gerewrite.ops.portable import Port
 
 # What a script passes. It is checked as it is used.
@@ -214,8 +214,8 @@ def _copy_into(outer: Graph, handle: graphs.Graph) -> Graph:
     source = unwrap(handle)
     subgraph = outer.new_subgraph(source.name)
     inputs = [
-        subgraph.add_input(outer.state.node_names.fresh(f"{source.name}_{node.name}"), node.get_output_desc(0))
-        for node in source.input_nodes()
+        subgraph.add_input(state_of(outer).node_names.fresh(f"{source.name}_{node.name}"), node.get_output_desc(0))
+        for node in input_nodes_of(source)
     ]
     return subgraph.set_outputs(subgraph.inline(source, inputs))
 

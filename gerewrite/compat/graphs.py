@@ -5,9 +5,8 @@ from __future__ import annotations
 import tempfile
 from pathlib import Path
 
-from gerewrite.compat.attributes import from_ge, to_ge
 from gerewrite.compat.handles import Handle, Uncopyable, expect, unwrap, wrap
-from gerewrite.compat.tensors import TensorDesc
+from gerewrite.compat.tensors import TensorDesc, from_ge, to_ge
 from gerewrite.dialects import dumps, formats
 from gerewrite.dialects.ge import attributes, descs
 from gerewrite.dialects.ge.prototypes.catalog import prototype_of
@@ -17,6 +16,15 @@ from gerewrite.files.wire import Blobs
 from gerewrite.ir import edits, graph, node
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.graph import DumpFormat
+from gerewrite.ir.internals import (
+    attrs_of,
+    check_port,
+    graph_attrs_of,
+    inputs_of,
+    is_implicit,
+    live_producer,
+    message_of,
+)
 from gerewrite.ir.model import Model
 from gerewrite.ir.value import Value
 
@@ -42,9 +50,9 @@ class Node(Handle[node.Node], Uncopyable):
         return len(self._target.outputs)
 
     def get_in_data_nodes_and_port_indexes(self, in_index: int) -> tuple[Node, int]:
-        self._target.check_port(in_index, len(self._target.operands), "input")
+        check_port(self._target, in_index, len(inputs_of(self._target)), "input")
         value = node.InPort(self._target, in_index).value
-        return wrap(Node, value.live_producer()), value.index
+        return wrap(Node, live_producer(value)), value.index
 
     def get_out_data_nodes_and_port_indexes(self, out_index: int) -> list[tuple[Node, int]]:
         return [(wrap(Node, use.node), use.index) for use in output_of(self, out_index).uses]
@@ -61,7 +69,7 @@ class Node(Handle[node.Node], Uncopyable):
     def get_attr(self, key: str) -> object:
         if not self.has_attr(key):
             raise RuntimeError(f"{self._target.label} has no attribute {key!r}")
-        return to_ge(self._target.frozen_attrs()[key])
+        return to_ge(attrs_of(self._target)[key])
 
     def set_attr(self, key: str, value: object) -> None:
         prototype = prototype_of(self._target)
@@ -69,7 +77,7 @@ class Node(Handle[node.Node], Uncopyable):
 
     def get_input_desc(self, index: int) -> TensorDesc:
         desc = self._target.get_input_desc(index)
-        value = self._target.operands[index]
+        value = inputs_of(self._target)[index]
         # A desc that GE had not inferred yet, or that holds only a format, has its producer's type.
         if value is not None and (desc.shape is None or desc.dtype is None):
             desc = desc.replace(dtype=value.dtype, shape=value.shape)
@@ -108,7 +116,7 @@ def node_of(handle: Node) -> node.Node:
 def output_of(handle: Node, index: int) -> Value:
     """An output of the node behind a handle."""
     producer = node_of(handle)
-    producer.check_port(index, len(producer.outputs), "output")
+    check_port(producer, index, len(producer.outputs), "output")
     return producer.outputs[index]
 
 
@@ -120,7 +128,7 @@ class Operator(Uncopyable):
 
 
 def _port_attr(desc: TensorDesc, name: str) -> object:
-    stored = unwrap(desc).source
+    stored = message_of(unwrap(desc))
     if stored is None or expect(name, str, "a name") not in stored.attr:
         raise RuntimeError(f"the port has no attribute {name!r}")
     return to_ge(attributes.decode(stored.attr[name], Blobs()))
@@ -130,7 +138,7 @@ def _with_attr(desc: TensorDesc, name: str, value: object) -> TensorDesc:
     message = TensorDescriptor()
     descs.write_desc(message, unwrap(desc))
     attributes.encode(message.attr[name], from_ge(value), None, Blobs())
-    return wrap(TensorDesc, unwrap(desc).replace(source=message))
+    return wrap(TensorDesc, unwrap(desc).replace(_source=message))
 
 
 class Graph(Handle[graph.Graph], Uncopyable):
@@ -147,10 +155,10 @@ class Graph(Handle[graph.Graph], Uncopyable):
         return self._target.name
 
     def get_all_nodes(self) -> list[Node]:
-        return [wrap(Node, each) for each in self._target.get_all_nodes() if not each.is_implicit]
+        return [wrap(Node, each) for each in self._target.get_all_nodes() if not is_implicit(each)]
 
     def get_direct_nodes(self) -> list[Node]:
-        return [wrap(Node, each) for each in self._target.get_direct_nodes() if not each.is_implicit]
+        return [wrap(Node, each) for each in self._target.get_direct_nodes() if not is_implicit(each)]
 
     def find_node_by_name(self, name: str) -> Node:
         return wrap(Node, self._target.find_node_by_name(name))
@@ -192,7 +200,7 @@ class Graph(Handle[graph.Graph], Uncopyable):
         del attrs[role]
 
     def get_attr(self, key: str) -> object:
-        own, stored = self._target.held_attrs, self._target.source
+        own, stored = graph_attrs_of(self._target), message_of(self._target)
         if expect(key, str, "a name") in own:
             return to_ge(own[key])
         if stored is None or key not in stored.attr:
@@ -200,7 +208,7 @@ class Graph(Handle[graph.Graph], Uncopyable):
         return to_ge(attributes.decode(stored.attr[key], Blobs()))
 
     def set_attr(self, key: str, value: object) -> None:
-        attrs = {**self._target.held_attrs, expect(key, str, "a name"): freeze(from_ge(value))}
+        attrs = {**graph_attrs_of(self._target), expect(key, str, "a name"): freeze(from_ge(value))}
         edits.set_graph_attrs(self._target, attrs)
 
     def dump_to_file(self, format: DumpFormat = DumpFormat.kReadable, suffix: str = "") -> None:

@@ -11,7 +11,8 @@ from gerewrite.compat.patterns import MatchedRegion, MatcherOptions, PatternGrap
 from gerewrite.dialects.ge.prototypes.catalog import prototype_of
 from gerewrite.errors import plural
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, control_inputs_of, live_producer, readers_of, tensor_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 
@@ -70,13 +71,13 @@ def relatives(type: str) -> tuple[str, ...]:
 def why_illegal(pattern: PatternGraph) -> str | None:
     """Why GE cannot match a pattern, if it cannot. GE then logs that, finds no match, and goes on."""
     graph = pattern.graph
-    if not graph.outputs or any(value.producer and value.producer.role is Role.INPUT for value in graph.outputs):
+    if not graph.outputs or any(value.producer and value.producer.is_input for value in graph.outputs):
         return "it has no output, or returns an input"
     for node in graph.get_direct_nodes():
         prototype = prototype_of(node)
         if prototype is not None and any(port.variadic for port in (*prototype.inputs, *prototype.outputs)):
             return f"{node.type} has a dynamic input or output"
-        if node.control_inputs or node.subgraphs:
+        if control_inputs_of(node) or node.subgraphs:
             return "it has a control edge or a subgraph"
     return None
 
@@ -89,7 +90,7 @@ class Matcher:
         self.options = options
         self.miss: tuple[int, str] | None = None
         self.outputs = pattern.graph.outputs
-        self._roots = [value.live_producer() for value in self.outputs]
+        self._roots = [live_producer(value) for value in self.outputs]
         self.root_type = self._roots[0].type
 
     def match(self, node: Node) -> Found | None:
@@ -127,12 +128,12 @@ class Matcher:
 
     def _match_node(self, wanted: Node, node: Node, bound: _Binding) -> None:
         # One Const of the graph may stand for several of the pattern, but an operator only for one.
-        is_taken = any(found is node and other.role is Role.OP for other, found in bound.nodes.items())
+        is_taken = any(found is node and other.is_operator for other, found in bound.nodes.items())
         if wanted in bound.nodes or is_taken:
             if bound.nodes.get(wanted) is not node:
                 raise _Miss(f"{node.label} is not the same {wanted.type} that the pattern has elsewhere", bound)
             return
-        if wanted.role is Role.CONST:
+        if wanted.is_const:
             self._compare_const(wanted, node, bound)
             bound.nodes[wanted] = node
             return
@@ -167,8 +168,8 @@ class Matcher:
 
     def _match_operands(self, operands: list[Value], found: list[Value], bound: _Binding) -> None:
         for wanted, value in zip(operands, found, strict=True):
-            source, producer = wanted.live_producer(), value.live_producer()
-            if source.role is Role.INPUT:
+            source, producer = live_producer(wanted), live_producer(value)
+            if source.is_input:
                 # For an input that is used twice, GE compares the node and not its port.
                 first = bound.inputs.setdefault(wanted, value)
                 if first.producer is not producer:
@@ -195,11 +196,11 @@ class Matcher:
         raise _Miss(reason, bound)
 
     def _compare_const(self, wanted: Node, node: Node, bound: _Binding) -> None:
-        if node.role is not Role.CONST:
+        if not node.is_const:
             raise _Miss(f"the pattern has a Const, and the graph {node.label}", bound)
         if not self.options.const_values:
             return
-        ours, theirs = text_of(wanted.outputs[0].tensor()), text_of(node.outputs[0].tensor())
+        ours, theirs = text_of(tensor_of(wanted.outputs[0])), text_of(tensor_of(node.outputs[0]))
         if ours != theirs:
             rule = "GE compares dtype, shape and bytes"
             raise _Miss(f"{node.label} is {theirs}, and the pattern's {ours}; {rule}", bound)
@@ -208,9 +209,9 @@ class Matcher:
         nodes = list(dict.fromkeys(bound.nodes.values()))
         roots = [bound.nodes[root] for root in self._roots]
         for node in nodes:
-            outside = [reader for value in node.outputs for reader, _ in value.readers if reader not in nodes]
+            outside = [reader for value in node.outputs for reader, _ in readers_of(value) if reader not in nodes]
             if outside and node not in roots:
-                trap = "; GE rejects a match even for a shared Const" if node.role is Role.CONST else ""
+                trap = "; GE rejects a match even for a shared Const" if node.is_const else ""
                 raise _Miss(f"{node.label} is also read by {outside[0].label}, outside the match{trap}", bound)
         outputs = []
         for root, value in zip(roots, self.outputs, strict=True):
@@ -231,7 +232,7 @@ def _compare_attributes(wanted: Node, node: Node, bound: _Binding) -> None:
 
 def _attributes(node: Node) -> dict[str, str] | None:
     """The text of each attribute of the node's prototype, with the defaults filled in."""
-    prototype, attrs = prototype_of(node), node.frozen_attrs()
-    if prototype is None or node.role is not Role.OP:
+    prototype, attrs = prototype_of(node), attrs_of(node)
+    if prototype is None or not node.is_operator:
         return None
     return {key: text_of(attrs.get(key, prototype.defaults.get(key))) for key in prototype.kinds}

@@ -12,6 +12,7 @@ from gerewrite.compat.graphs import Graph, Node, node_of, output_of
 from gerewrite.compat.handles import Handle, expect, unwrap, wrap
 from gerewrite.ir import graph as ir_graph
 from gerewrite.ir import node as ir_node
+from gerewrite.ir.internals import live_producer, position_of
 from gerewrite.ir.value import Value
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -27,7 +28,7 @@ class NodeIo:
 
 
 def _node_io(value: Value) -> NodeIo:
-    return NodeIo(wrap(Node, value.live_producer()), value.index)
+    return NodeIo(wrap(Node, live_producer(value)), value.index)
 
 
 @dataclass
@@ -81,7 +82,7 @@ class MatchResult(Handle[MatchedRegion]):
     """One match. It is valid during the hook only."""
 
     def get_matched_nodes(self) -> list[Node]:
-        return [wrap(Node, node) for node in sorted(self._region().nodes, key=lambda node: node.position)]
+        return [wrap(Node, node) for node in sorted(self._region().nodes, key=position_of)]
 
     def get_captured_tensor(self, index: int) -> NodeIo:
         captured = self._region().captured

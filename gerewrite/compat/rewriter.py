@@ -16,6 +16,17 @@ from gerewrite.ir import node as ir
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_control_edges
 from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.internals import (
+    attrs_of,
+    desc_of,
+    facts_of,
+    input_descs_of,
+    inputs_of,
+    live_producer,
+    message_of,
+    readers_of,
+    state_of,
+)
 from gerewrite.ir.replay import replay
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
@@ -78,20 +89,20 @@ class Boundary:
         if not outputs or len(outputs) < len(self.outputs):
             raise EditError("the boundary has no output, or one that is not set")
         entries = {port for each in self.inputs.values() for port in unwrap(each)}
-        nodes = list(dict.fromkeys(value.live_producer() for value in outputs))
+        nodes = list(dict.fromkeys(live_producer(value) for value in outputs))
         inside = set(nodes)
         # The list grows while it is walked.
         for node in nodes:
-            if node.role is ir.Role.INPUT:
+            if node.is_input:
                 raise EditError(f"the boundary is not closed: the region reaches {node.label}")
             for port in node.in_ports:
-                producer = port.value.live_producer()
+                producer = live_producer(port.value)
                 if port not in entries and producer not in inside:
                     inside.add(producer)
                     nodes.append(producer)
-        inner = [value for node in nodes if node.role is ir.Role.OP for value in node.outputs if value not in outputs]
+        inner = [value for node in nodes if node.is_operator for value in node.outputs if value not in outputs]
         for value in inner:
-            for reader, _ in value.readers:
+            for reader, _ in readers_of(value):
                 if reader not in inside:
                     message = f"{value.name!r} is read by {reader.label} outside the region, and is no output of it"
                     raise EditError(message)
@@ -132,7 +143,7 @@ class SubgraphRewriter:
                 raise EditError(str(error)) from None
             # GE logs the cause, and returns only the status.
             for value in region.output_values():
-                value.graph.state.note(f"SubgraphRewriter.replace failed: {error}")
+                state_of(value.graph).note(f"SubgraphRewriter.replace failed: {error}")
             return FAILED
         return SUCCESS if context is None else None
 
@@ -142,7 +153,7 @@ def _replace(boundary: Boundary, replacement: graph.Graph, context: PassContext 
     if context is not None and (reason := _why_not_fusable(nodes)):
         raise EditError(reason)
     name = (context and context.get_pass_name()) or "SubgraphRewriter"
-    operators = [node for node in nodes if node.role is ir.Role.OP] or nodes
+    operators = [node for node in nodes if node.is_operator] or nodes
     root = nodes[0]
     with root.graph.transaction():
         builder = GraphBuilder(root.graph, root, root.name)
@@ -150,7 +161,7 @@ def _replace(boundary: Boundary, replacement: graph.Graph, context: PassContext 
         results = instantiate(builder, replacement, boundary.input_values(), len(outputs))
         origin = splice.origin_of(name, reversed(operators))
         for node in builder.created:
-            edits.label_new_node(node, origin, scope if node.role is ir.Role.OP else None)
+            edits.label_new_node(node, origin, scope if node.is_operator else None)
         pairs = list(zip(outputs, results, strict=True))
         created = dict.fromkeys(builder.created)
         splice.inherit_types([(old, new) for old, new in pairs if new.shape is None], created)
@@ -167,10 +178,10 @@ def instantiate(
     values = {own: given for own, given in zip(replacement.inputs, inputs, strict=True) if given is not None}
 
     def emit(node: ir.Node) -> Sequence[Value]:
-        if node.role is ir.Role.INPUT:
+        if node.is_input:
             return []
-        operands = [None if value is None else values.get(value) for value in node.operands]
-        copy = builder.node(node.type, operands, dict(node.frozen_attrs()), len(node.outputs))
+        operands = [None if value is None else values.get(value) for value in inputs_of(node)]
+        copy = builder.node(node.type, operands, dict(attrs_of(node)), len(node.outputs))
         _copy_formats(node, copy)
         copy_control_edges(builder, node, copy)
         return copy.outputs
@@ -189,21 +200,21 @@ def _require_count(side: str, has: int, needs: int) -> None:
 def _copy_formats(node: ir.Node, copy: ir.Node) -> None:
     formats = {
         port: TensorDesc(format=desc.format)
-        for port, desc in node.input_descs.items()
+        for port, desc in input_descs_of(node).items()
         if desc.format not in (None, "ND")
     }
     if formats:
         edits.set_input_descs(copy, formats)
     for old, new in zip(node.outputs, copy.outputs, strict=True):
-        desc = old.desc
+        desc = desc_of(old)
         if desc is None:
             continue
         if not desc.shape or new.shape is not None:
-            desc = TensorDesc(format=desc.format, origin_format=desc.origin_format, source=desc.source)
+            desc = TensorDesc(format=desc.format, origin_format=desc.origin_format, _source=message_of(desc))
         edits.set_desc(new, desc.replace(format=None if desc.format == "ND" else desc.format))
 
 
-def inputs_of(node: ir.Node) -> list[Value | None]:
+def connected_inputs(node: ir.Node) -> list[Value | None]:
     """What a decomposed node gives its replacement: its distinct tensors."""
     return list(dict.fromkeys(port.value for port in node.in_ports))
 
@@ -213,7 +224,7 @@ def infer_shape(replacement: Graph, source: MatchResult | Node | SubgraphBoundar
     if isinstance(source, MatchResult):
         values = unwrap(source).inputs
     elif isinstance(source, Node):
-        values = inputs_of(unwrap(source))
+        values = connected_inputs(unwrap(source))
     else:
         values = unwrap(expect(source, SubgraphBoundary, "source")).input_values()
     inputs = unwrap(expect(replacement, Graph, "replacement")).inputs
@@ -223,7 +234,7 @@ def infer_shape(replacement: Graph, source: MatchResult | Node | SubgraphBoundar
         edits.set_desc(input, TensorDesc(value.dtype, value.shape, value.format))
     # Setting a desc drops facts, so the elements of constants are handed over only after all descs are set.
     for input, value in pairs:
-        type_state.assume(input, value.facts())
+        type_state.assume(input, facts_of(value))
 
 
 class FuseCheckResult(NamedTuple):

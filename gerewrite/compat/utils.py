@@ -6,6 +6,7 @@ from gerewrite.compat.graphs import Graph, Node, node_of
 from gerewrite.compat.handles import expect, unwrap
 from gerewrite.compat.tensors import dims_of
 from gerewrite.errors import plural
+from gerewrite.ir.internals import facts_of, type_fault_of
 
 
 class GeUtils:
@@ -25,9 +26,9 @@ class GeUtils:
                 value.shape = shape
             for node in target.get_all_nodes():
                 for value in node.outputs:
-                    value.facts()
-                if node.type_fault is not None:
-                    raise RuntimeError(f"the shapes of {node.label} cannot be inferred: {node.type_fault}")
+                    facts_of(value)
+                if type_fault_of(node) is not None:
+                    raise RuntimeError(f"the shapes of {node.label} cannot be inferred: {type_fault_of(node)}")
 
     @staticmethod
     def check_node_support_on_aicore(node: Node) -> tuple[bool, str]:

@@ -11,6 +11,7 @@ from gerewrite.errors import GerewriteWarning, ReadError, SpellingError, UsageEr
 from gerewrite.files import detection, node_limit, output_files, read_log, reading, wire
 from gerewrite.files.reading import Source
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import dialect_of
 from gerewrite.ir.protocols import Dialect
 
 
@@ -48,9 +49,9 @@ _LOSSES = {
 def new_dialect(name: str, opset: int | None) -> Dialect:
     """The dialect of a graph that is built from nothing."""
     if name == "onnx":
-        from gerewrite.dialects.onnx.dialect import OnnxDialect
+        from gerewrite.dialects.onnx.reader import blank_dialect
 
-        return OnnxDialect.blank(opset)
+        return blank_dialect(opset)
     if name == "ge":
         from gerewrite.dialects.ge.dialect import GeDialect
 
@@ -220,7 +221,7 @@ def write(graph: Graph, path: Path, format: Format) -> None:
             _write(graph, output, format.name)
         except (WriteError, SpellingError) as error:
             raise WriteError(f"{path}: {error}") from None
-    losses = [*getattr(graph.state.dialect, "losses", ()), *filter(None, [_LOSSES.get(format.name)])]
+    losses = [*getattr(dialect_of(graph), "losses", ()), *filter(None, [_LOSSES.get(format.name)])]
     if graph.dialect == "caffe" and format.name != "readable":
         losses.append("the layers keep Caffe's names, which GE cannot compile; `convert --dialect ge` translates them")
     for loss in losses:

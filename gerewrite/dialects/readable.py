@@ -9,6 +9,7 @@ import numpy as np
 from gerewrite.errors import printable
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import attrs_of, dialect_of, graphs_in, readers_of, subgraphs_in
 from gerewrite.ir.node import Node
 from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.tensor import Tensor
@@ -19,7 +20,7 @@ _SHOWN_ELEMENTS = 6
 
 def render(graph: Graph) -> str:
     """The graph, then its subgraphs depth first."""
-    return "\n\n".join("\n".join(map(printable, _lines(each))) for each in graph.graphs())
+    return "\n\n".join("\n".join(map(printable, _lines(each))) for each in graphs_in(graph))
 
 
 def _lines(graph: Graph) -> Iterator[str]:
@@ -40,7 +41,7 @@ def _lines(graph: Graph) -> Iterator[str]:
         yield f"  %{own} : [#users={len(node.outputs)}] = Node[type={node.type}] ({_details(node, name)})"
         if len(node.outputs) > 1:
             for value in node.outputs:
-                yield f"  {name(value)} : [#users={len(value.readers)}] = get_element[node=%{own}]({value.index})"
+                yield f"  {name(value)} : [#users={len(readers_of(value))}] = get_element[node=%{own}]({value.index})"
     if outputs := [name(value) for value in graph.outputs]:
         numbered = (f"output_{index}={output}" for index, output in enumerate(outputs))
         yield ""
@@ -49,14 +50,14 @@ def _lines(graph: Graph) -> Iterator[str]:
 
 def _details(node: Node, name: Callable[[Value], str]) -> str:
     """A node's inputs and attributes, if it has any."""
-    dialect = node.graph.state.dialect
+    dialect = dialect_of(node.graph)
     ports, attrs = dialect.printed(node)
     inputs = []
-    for index, value in enumerate(node.operands):
+    for index, value in enumerate(node.inputs):
         if value is not None:
             port = ports[index] if index < len(ports) and ports[index] else f"_input_{index}"
             inputs.append(f"{port}={name(value)}")
-    subgraphs = {key: value for key, value in node.frozen_attrs().items() if node.subgraphs_in({key: value})}
+    subgraphs = {key: value for key, value in attrs_of(node).items() if subgraphs_in(node, {key: value})}
     texts = {key: _text(value, dialect) for key, value in {**subgraphs, **attrs}.items()}
     shown = [f"{key}: {text}" for key, text in texts.items() if text not in ('""', "{}")]
     details = []

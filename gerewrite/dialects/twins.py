@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import Facts, TensorDesc
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import dialect_of, facts_of, inputs_of, tensor_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.replay import emit_portable
 from gerewrite.ir.value import Value
@@ -29,23 +30,23 @@ class Twin:
         graph = Graph("twin", "ge")
         operands = [
             None if value is None or facts is None else _stand_in(graph, value, facts)
-            for value, facts in zip(original.operands, types, strict=True)
+            for value, facts in zip(inputs_of(original), types, strict=True)
         ]
         node = add(GraphBuilder(graph), operands)
         # A meaning may depend on which outputs are read.
-        graph.set_outputs([new for old, new in zip(original.outputs, node.outputs, strict=False) if old.readers])
-        dialect = graph.state.dialect
+        graph.set_outputs([new for old, new in zip(original.outputs, node.outputs, strict=False) if old.is_read])
+        dialect = dialect_of(graph)
         if dialect.is_stateful(node) or (dialect.meaning(node) is None and dialect.recognize(node) is None):
             raise Inapplicable(f"the meaning of this {original.type} is not known")
         return cls(node)
 
     def results(self) -> list[Facts]:
         """The types of its outputs."""
-        return [value.facts() for value in self.node.outputs]
+        return [facts_of(value) for value in self.node.outputs]
 
     def emit(self, operands: Sequence[Value | None]) -> Sequence[Value | None]:
         """Build what it computes of other operands, in portable operators."""
-        values = {own: given for own, given in zip(self.node.operands, operands, strict=False) if own and given}
+        values = {own: given for own, given in zip(inputs_of(self.node), operands, strict=False) if own and given}
         builder = GraphBuilder(next(iter(values.values())).graph)
         results = emit_portable(builder, self.node, values)
         if results is None:
@@ -55,7 +56,7 @@ class Twin:
 
 def _stand_in(graph: Graph, value: Value, facts: Facts) -> Value:
     """A constant stays one, since a meaning may read its elements."""
-    tensor = value.tensor() if value.is_const and value.shape == facts.shape else None
+    tensor = tensor_of(value) if value.is_const and value.shape == facts.shape else None
     if tensor is not None:
         return graph.add_const(tensor)
     return graph.add_input(f"x{len(graph.inputs)}", TensorDesc(facts.dtype, facts.shape, facts.format))

@@ -1,4 +1,4 @@
-"""The premises of a run of passes: what the user assumes, and what the model enforces."""
+"""The preconditions of a run of passes: what the user assumes, and what the model enforces."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from gerewrite.errors import UsageError
 from gerewrite.ir.dims import ANY_SIZE, Symbol, bounds_of, conditions_on
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import NamedSizes
+from gerewrite.ir.internals import state_of
 
 # What is found of sizes lets inference find more. Real models need two or three rounds.
 _MAX_ROUNDS = 6
@@ -52,20 +53,20 @@ class Preconditions:
     def in_force(self) -> Iterator[Reliance]:
         """Have inference use them in the block. They hold only while the graph computes what it does now."""
         graph = self._graph
-        inference_context = graph.state.types.inference_context
+        inference_context = state_of(graph).types.inference_context
         try:
             if not self._changes_nothing(self.sizes):
                 known = invariants.check_graph(graph)
-                type_records.believe(graph, self.sizes)
+                type_records.reinfer_with(graph, self.sizes)
                 found = invariants.beyond(invariants.check_graph(graph), known) if self._has_comparisons else ()
                 if found:
                     raise UsageError(f"--assume: the model runs at no such sizes: {invariants.describe(found)}")
-            inference_context.words = frozenset(self._words)
+            inference_context.assume(self._words)
             yield Reliance(graph, self._assumptions, self._own)
         finally:
-            inference_context.words = frozenset()
+            inference_context.assume(())
             if inference_context.sizes:
-                type_records.believe(graph, NamedSizes())
+                type_records.reinfer_with(graph, NamedSizes())
 
     def _sizes_under(self, known: Sequence[Assumption]) -> NamedSizes:
         sizes = assumptions.sizes_under(known, self._own) or NamedSizes({}, self._own)
@@ -73,7 +74,7 @@ class Preconditions:
 
     def _changes_nothing(self, sizes: NamedSizes) -> bool:
         """Whether the facts are as they are by the file's names, so that they need not be inferred again."""
-        if self._graph.state.types.inference_context.on_trust and not sizes.trusts_names:
+        if state_of(self._graph).types.inference_context.on_trust and not sizes.trusts_names:
             return False
         is_bounded = any(bounds_of(size) != ANY_SIZE or conditions_on(size) for size in atoms_in(sizes.dims.values()))
         return not is_bounded and all(place.stated == dim for place, dim in sizes.dims.items())
@@ -103,7 +104,7 @@ class Preconditions:
         return sum(map(self._add, found)) > 0
 
     def _nonempty(self) -> Assumption:
-        """The outputs' shapes are plainest where no size is 0 or is stretched, so that is where they are read off."""
+        """The outputs' shapes are plainest where no size is 0 or is broadcast, so that is where they are read off."""
         # A size may have to be 0, as under `--assume 'past==0'`.
         free = [place for place, dim in self._sizes_under(self._known).dims.items() if bounds_of(dim).most > 0]
         positive = Assumption("", (), [self._own[place] - 1 for place in free])

@@ -1,6 +1,6 @@
-"""Commits types: brings the descs that a file stores up to date with the edits made since the last commit.
+"""Brings the descs that a file stores up to date with the edits made since types were last recorded.
 
-`ir/type_state.py` explains the three accounts of a type. A commit makes them agree. It restates only what edits have
+`ir/type_state.py` explains the three accounts of a type. Recording makes them agree. It updates only what edits have
 outdated, so that the rest of the file is written back as it was. ONNX states types of values and of a graph's outputs.
 GE states them at both ends of every edge, with formats.
 """
@@ -14,74 +14,89 @@ from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts, fill
 from gerewrite.ir import edits, type_state
 from gerewrite.ir.bulk import bulk_work
-from gerewrite.ir.desc import UNKNOWN, Facts, TensorDesc, facts_of, other_dtype
+from gerewrite.ir.desc import UNKNOWN, Facts, TensorDesc, other_dtype, stated_facts
 from gerewrite.ir.dims import Shape, is_unknown, unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import NamedSizes
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import (
+    cached_facts_of,
+    desc_of,
+    dialect_of,
+    facts_of,
+    input_descs_of,
+    inputs_of,
+    journal_of,
+    message_of,
+    outer_of,
+    recorded_facts_of,
+    state_of,
+)
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 
 def take_baseline(graph: Graph) -> None:
     """Record the types and the violations of a graph as it was loaded."""
-    state = graph.state
+    state = state_of(graph)
     with bulk_work():
         violations = invariants.check_graph(graph)
         type_state.record_baseline(state, violations, _values(graph.get_all_nodes()))
 
 
 def record_types(graph: Graph, *, keep_signature: bool = False) -> None:
-    """Restate the descs that edits have outdated. With `keep_signature`, not those of the model's outputs."""
-    state = graph.state
+    """Update the descs that edits have outdated. With `keep_signature`, not those of the model's outputs."""
+    state = state_of(graph)
     state.journal.start()
     if state.types.violations is not None and not state.types.pending.has_edits():
         type_state.record_violations(state, invariants.check_graph(graph))
         return
     found = invariants.check_graph(graph)
     nodes = graph.root().get_all_nodes()
-    values = [value for value in _values(nodes) if value.cached_facts is not value.recorded_facts]
-    facts = {value: value.cached_facts for value in values}
+    values = [value for value in _values(nodes) if cached_facts_of(value) is not recorded_facts_of(value)]
+    facts = {value: cached_facts_of(value) for value in values}
     # Setting a desc drops facts, so all the new ones are worked out before the first is set.
     if state.dialect.names_values:
         descs = {
-            value: _updated(value.desc, value) for value in values if value.desc and not inference.is_pinned(value)
+            value: _updated(desc, value)
+            for value in values
+            if (desc := desc_of(value)) and not inference.is_pinned(value)
         }
         resized = any(inference.is_pinned(value) for value in graph.root().inputs)
         outputs = [node for node in nodes if node.is_output]
         if keep_signature:
-            outputs = [node for node in outputs if node.graph.outer is not None]
+            outputs = [node for node in outputs if outer_of(node.graph) is not None]
         ports = {output: _output_types(output, resized) for output in outputs}
     else:
         descs = {value: _ge_output_desc(value) for value in values}
         ports = {
             node: _ge_input_descs(node, descs)
             for node in nodes
-            if (node.operands and inference.is_outdated(node)) or node.role is Role.INPUT
+            if (inputs_of(node) and inference.is_outdated(node)) or node.is_input
         }
     for value, desc in descs.items():
-        if desc != value.desc:
+        if desc != desc_of(value):
             edits.update_desc(value, desc)
     for node, port_descs in ports.items():
-        if port_descs != node.input_descs:
+        if port_descs != input_descs_of(node):
             edits.update_input_descs(node, port_descs)
     type_state.record_all(state, found, facts)
 
 
-def believe(graph: Graph, sizes: NamedSizes) -> None:
-    """Read the names of sizes in this way from now on, and infer all types again. No desc is restated."""
-    state = graph.state
+def reinfer_with(graph: Graph, sizes: NamedSizes) -> None:
+    """Read the names of sizes in this way from now on, and infer all types again. No desc changes."""
+    state = state_of(graph)
     record_types(graph)
     values = _variables(graph)
     type_state.read_sizes(state, sizes, values)
     found = invariants.check_graph(graph)
-    type_state.record_all(state, found, {value: value.cached_facts for value in values})
+    type_state.record_all(state, found, {value: cached_facts_of(value) for value in values})
 
 
 @contextmanager
 def supposing(graph: Graph, sizes: NamedSizes) -> Iterator[None]:
-    """Read the names of sizes in this way in the block, which starts without any facts. Types must be committed."""
-    with graph.state.journal.trying():
-        type_state.read_sizes(graph.state, sizes, _variables(graph))
+    """Read the names of sizes in this way in the block, which starts without any facts. Record types first."""
+    with journal_of(graph).trying():
+        type_state.read_sizes(state_of(graph), sizes, _variables(graph))
         yield
 
 
@@ -93,36 +108,37 @@ def _variables(graph: Graph) -> list[Value]:
 def state_types(graph: Graph) -> None:
     """Write what inference adds to a GE graph's descs, where GE's own inference had not reached them."""
     record_types(graph)
-    if graph.state.dialect.names_values:
+    if dialect_of(graph).names_values:
         return
     nodes = [node for node in graph.get_all_nodes() if not node.has_device_format and not node.is_stateful]
     for node in nodes:
         for value in node.outputs:
-            if value.desc is not None and _adds_to(facts := value.facts(), value.desc):
-                edits.update_desc(value, _with_facts(value.desc, facts))
+            if (desc := desc_of(value)) is not None and _adds_to(facts_of(value), desc):
+                edits.update_desc(value, _with_facts(desc, facts_of(value)))
         ports = {
             index: _with_facts(desc, taken)
             for index, taken in enumerate(inference.port_facts(node))
-            if taken and (desc := node.input_descs.get(index)) and _adds_to(taken, desc)
+            if taken and (desc := input_descs_of(node).get(index)) and _adds_to(taken, desc)
         }
         if ports:
-            edits.update_input_descs(node, {**node.input_descs, **ports})
+            edits.update_input_descs(node, {**input_descs_of(node), **ports})
 
 
 def _adds_to(facts: Facts, desc: TensorDesc) -> bool:
     """Whether the facts tell more of the dtype or the shape than the desc does."""
-    stated = facts_of(desc)._replace(format=None)
+    stated = stated_facts(desc)._replace(format=None)
     return not _alike(fill(facts._replace(format=None), stated), stated)
 
 
 def _values(nodes: list[Node]) -> list[Value]:
     values = [value for node in nodes for value in node.outputs]
-    return values + [value for node in nodes for value in node.operands if value is not None and value.producer is None]
+    undefined = [value for node in nodes for value in inputs_of(node) if value is not None and value.producer is None]
+    return values + undefined
 
 
 def _updated(desc: TensorDesc, value: Value) -> TensorDesc:
-    facts = value.cached_facts or UNKNOWN
-    old = value.recorded_facts or UNKNOWN
+    facts = cached_facts_of(value) or UNKNOWN
+    old = recorded_facts_of(value) or UNKNOWN
     if facts.shape == old.shape and not other_dtype(facts.dtype, old.dtype):
         return desc
     shape = _keep_names(written_shape(value), desc.shape)
@@ -131,7 +147,7 @@ def _updated(desc: TensorDesc, value: Value) -> TensorDesc:
 
 def written_shape(value: Value) -> Shape | None:
     """A value's inferred shape, in the names that the file has for its inputs' sizes."""
-    return value.graph.state.types.inference_context.sizes.written(value.facts().shape)
+    return state_of(value.graph).types.inference_context.sizes.written(facts_of(value).shape)
 
 
 def _keep_names(shape: Shape | None, stated: Shape | None) -> Shape | None:
@@ -145,12 +161,12 @@ def _keep_names(shape: Shape | None, stated: Shape | None) -> Shape | None:
 
 def _output_types(output: Node, resized: bool) -> dict[int, TensorDesc]:
     """The declared types of an ONNX graph's outputs. Each needs a rank, so an unknown one stays as declared."""
-    descs = dict(output.input_descs)
-    for port, value in enumerate(output.operands):
+    descs = dict(input_descs_of(output))
+    for port, value in enumerate(inputs_of(output)):
         desc = descs.get(port)
         if value is None or desc is None:
             continue
-        facts = value.cached_facts or UNKNOWN
+        facts = cached_facts_of(value) or UNKNOWN
         if not inference.is_port_stale(output, port, facts):
             continue
         shape = _keep_names(written_shape(value), desc.shape)
@@ -162,40 +178,42 @@ def _output_types(output: Node, resized: bool) -> dict[int, TensorDesc]:
 
 def _ge_output_desc(value: Value) -> TensorDesc:
     """What inference cannot tell is left as it was: GE infers every graph again."""
-    facts = value.cached_facts or UNKNOWN
-    desc = value.desc
+    facts = cached_facts_of(value) or UNKNOWN
+    recorded = recorded_facts_of(value)
+    desc = desc_of(value)
     if desc is None:
         desc = _desc_of_like_operand(value, facts)
-    elif not inference.is_pinned(value) and value.recorded_facts is not None and _alike(facts, value.recorded_facts):
+    elif not inference.is_pinned(value) and recorded is not None and _alike(facts, recorded):
         return desc
     return _with_facts(desc, facts)
 
 
 def _desc_of_like_operand(value: Value, facts: Facts) -> TensorDesc:
     """An operand of the same shape and format also has the right origin shape and format."""
-    operands = value.producer.operands if value.producer else ()
+    operands = inputs_of(value.producer) if value.producer else ()
     for operand in operands:
-        if operand and operand.desc and operand.shape == facts.shape and operand.format == facts.format:
-            return operand.desc
+        if operand and (desc := desc_of(operand)) and operand.shape == facts.shape and operand.format == facts.format:
+            return desc
     return TensorDesc()
 
 
 def _ge_input_descs(node: Node, outputs: dict[Value, TensorDesc]) -> dict[int, TensorDesc]:
-    descs = dict(node.input_descs)
-    if node.role is Role.INPUT:
+    descs = dict(input_descs_of(node))
+    if node.is_input:
         data = node.outputs[0]
-        if inference.is_pinned(data) and 0 in descs and node not in node.graph.state.types.pending.input_descs:
-            descs[0] = _with_facts(descs[0], data.cached_facts or UNKNOWN)
+        if inference.is_pinned(data) and 0 in descs and node not in state_of(node.graph).types.pending.input_descs:
+            descs[0] = _with_facts(descs[0], cached_facts_of(data) or UNKNOWN)
         return descs
-    for index, (value, facts) in enumerate(zip(node.operands, inference.port_facts(node), strict=True)):
+    for index, (value, facts) in enumerate(zip(inputs_of(node), inference.port_facts(node), strict=True)):
         stored = descs.get(index)
         if value is None or facts is None:
             if stored is not None and stored.format is not None and inference.is_port_stale(node, index, UNKNOWN):
                 del descs[index]
         elif stored is None or stored.format is None:
-            descs[index] = _with_facts(outputs.get(value) or value.desc or TensorDesc(), facts)
-        elif stored.source is None or (
-            inference.is_port_stale(node, index, value.cached_facts or UNKNOWN) and not _alike(facts, facts_of(stored))
+            descs[index] = _with_facts(outputs.get(value) or desc_of(value) or TensorDesc(), facts)
+        elif message_of(stored) is None or (
+            inference.is_port_stale(node, index, cached_facts_of(value) or UNKNOWN)
+            and not _alike(facts, stated_facts(stored))
         ):
             descs[index] = _with_facts(stored, facts)
     return descs
@@ -211,7 +229,7 @@ def _alike(a: Facts, b: Facts) -> bool:
 
 
 def _with_facts(desc: TensorDesc, facts: Facts) -> TensorDesc:
-    stated = facts_of(desc)
+    stated = stated_facts(desc)
     keeps_shape = facts.shape is None and not conflicts(facts, stated)
     facts = fill(facts, Facts(stated.dtype, stated.shape if keeps_shape else None, format=stated.format))
     # An origin format that equals the format only repeats it, and so follows it.

@@ -32,7 +32,7 @@ class Reading(NamedTuple):
     owner: Path | None = None
 
 
-_logs: ContextVar[tuple[list[Reading], ...]] = ContextVar("ledgers", default=())
+_logs: ContextVar[tuple[list[Reading], ...]] = ContextVar("gerewrite.read_logs", default=())
 
 
 @contextlib.contextmanager

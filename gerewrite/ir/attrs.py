@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Hashable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -10,12 +11,15 @@ import numpy as np
 
 from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits
+from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.internals import attrs_of
 from gerewrite.ir.tensor import Tensor
 
 if TYPE_CHECKING:
     from gerewrite.ir.node import Node
 
 _MAX_COMPARED_ELEMENTS = 64
+_SCALARS = frozenset({bool, int, float, str, bytes})
 
 
 class FrozenList(list[Any]):
@@ -36,8 +40,23 @@ class FrozenList(list[Any]):
         return list, (list(self),)
 
 
+class _EmptyDict(dict[Any, Any]):
+    """A dict that stays empty. A `MappingProxyType` would be slower to read, and `copy.deepcopy` refuses it."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("many nodes share this empty dict; replace it with a new one")
+
+    __setitem__ = __ior__ = setdefault = update = _refuse
+
+
+# Shared by all nodes that have nothing to put in a field.
+EMPTY: dict[Any, Any] = _EmptyDict()
+
+
 def freeze(value: Any) -> Any:
-    """The immutable form in which a node keeps an attribute."""
+    """The form in which a node keeps an attribute, which shares nothing mutable with `value`."""
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, np.ndarray):
         return Tensor.of(value)
     if isinstance(value, np.generic):
@@ -48,16 +67,24 @@ def freeze(value: Any) -> Any:
         return np.dtype(value)
     if value is None:
         raise ArgumentError("an attribute cannot be None; leave it out or delete it")
-    return value
+    return _copy_if_mutable(value)
 
 
 def thaw(value: Any) -> Any:
-    """An attribute as users see it: tensors are arrays."""
+    """An attribute as users see it: tensors are arrays, and descs and messages are copies."""
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, Tensor):
         return value.array()
-    if isinstance(value, list) and value and isinstance(value[0], Tensor):
-        return FrozenList(map(thaw, value))
-    return value
+    if isinstance(value, list):
+        is_safe = isinstance(value, FrozenList) and _SCALARS.issuperset(map(type, value))
+        return value if is_safe else FrozenList(map(thaw, value))
+    return _copy_if_mutable(value)
+
+
+def _copy_if_mutable(value: Any) -> Any:
+    is_message = hasattr(value, "DESCRIPTOR")
+    return copy.copy(value) if is_message or isinstance(value, TensorDesc | dict | set | bytearray) else value
 
 
 def plain(attribute: Any) -> Any:
@@ -79,7 +106,7 @@ def hashable(attribute: Any) -> Hashable:
 
 
 class Attrs(MutableMapping[str, Any]):
-    """The attributes that the file spells, under the dialect's own names."""
+    """The attributes that the file has, under the dialect's own names."""
 
     __slots__ = ("_node",)
 
@@ -87,26 +114,26 @@ class Attrs(MutableMapping[str, Any]):
         self._node = node
 
     def __getitem__(self, key: str) -> Any:
-        return thaw(self._node.frozen_attrs()[key])
+        return thaw(attrs_of(self._node)[key])
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
             raise ArgumentError(f"an attribute's name is a str, not {key!r}")
-        edits.set_attrs(self._node, {**self._node.frozen_attrs(), key: freeze(value)})
+        edits.set_attrs(self._node, {**attrs_of(self._node), key: freeze(value)})
 
     def __delitem__(self, key: str) -> None:
-        attrs = dict(self._node.frozen_attrs())
+        attrs = dict(attrs_of(self._node))
         del attrs[key]
         edits.set_attrs(self._node, attrs)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._node.frozen_attrs()
+        return key in attrs_of(self._node)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._node.frozen_attrs())
+        return iter(attrs_of(self._node))
 
     def __len__(self) -> int:
-        return len(self._node.frozen_attrs())
+        return len(attrs_of(self._node))
 
     def __repr__(self) -> str:
         return repr(dict(self))

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from gerewrite.errors import ArgumentError
 from gerewrite.ir import edits
 from gerewrite.ir.desc import DType
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import Role, check_visible, live_producer, reserved_names, subgraphs_in, tensor_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, is_detached
@@ -44,11 +45,11 @@ class GraphBuilder:
         self.anchor = anchor
         self.stem = stem
         self.created: list[Node] = []
-        # Nodes that are only a part of how one portable operator is spelled.
+        # Nodes that are only a part of how one portable operator is written.
         self.parts: list[Node] = []
         # For each node that has been copied with this builder, its copy.
         self.copies: dict[Node, Node] = {}
-        # The number of outputs that the caller asked of the operator being spelled, if any.
+        # The number of outputs that the caller asked of the operator being written, if any.
         self.outputs: int | None = None
 
     def call(self, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
@@ -64,7 +65,7 @@ class GraphBuilder:
         for arg in args or ():
             if isinstance(arg, Value):
                 if not is_detached(arg):
-                    self.graph.check_visible(arg)
+                    check_visible(self.graph, arg)
             elif isinstance(arg, Node):
                 raise ArgumentError(f"{op!r} takes values, not {arg!r}; pass node.outputs[0]")
             elif isinstance(arg, tuple) and any(isinstance(item, Value) for item in arg):
@@ -72,7 +73,7 @@ class GraphBuilder:
         count = len(self.created)
         with self.graph._state.journal:
             outputs = self.graph._state.dialect.spell(self, op, args or (), attrs)
-            node = self.created[-1] if len(self.created) > count else outputs[0].live_producer()
+            node = self.created[-1] if len(self.created) > count else live_producer(outputs[0])
             self.parts += self.created[count:-1]
             if name is not None:
                 self._rename(node, name)
@@ -85,7 +86,7 @@ class GraphBuilder:
         graph = self.graph
         anchor = self.anchor
         state = graph._state
-        inputs = [self.const(v.tensor()) if v is not None and is_detached(v) else v for v in inputs]
+        inputs = [self.const(tensor_of(v)) if v is not None and is_detached(v) else v for v in inputs]
         names_values = state.dialect.names_values
         stem = f"{self.stem}/{type}" if self.stem else type
         if not names_values:
@@ -95,14 +96,14 @@ class GraphBuilder:
         node._role = Role.OP if domain else ROLES.get(type, Role.OP)
         node._implicit = names_values and node._role is not Role.OP and type != "Constant"
         if node._implicit:
-            names = [state.value_names.fresh(stem, graph.reserved_names())] * outputs
+            names = [state.value_names.fresh(stem, reserved_names(graph))] * outputs
         else:
             node._name = state.node_names.fresh(stem)
             names = [self._value_name(node._name, k) if names_values else "" for k in range(outputs)]
         node._outputs = tuple([Value(graph, node, k, name) for k, name in enumerate(names)])
         node._inputs = inputs
         node._attrs = attrs
-        if attrs and (subgraphs := node.subgraphs_in(attrs)):
+        if attrs and (subgraphs := subgraphs_in(node, attrs)):
             for subgraph in subgraphs:
                 graph._check_adoptable(subgraph, node)
             node._subgraphs = subgraphs
@@ -117,7 +118,7 @@ class GraphBuilder:
         return self.node("Const", (), {"value": Tensor.of(value, dtype)})._outputs[0]
 
     def _value_name(self, node_name: str, index: int) -> str:
-        return self.graph._state.value_names.fresh(f"{node_name}_output_{index}", self.graph.reserved_names())
+        return self.graph._state.value_names.fresh(f"{node_name}_output_{index}", reserved_names(self.graph))
 
     def _rename(self, node: Node, name: str) -> None:
         node.name = name

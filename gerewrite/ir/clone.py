@@ -10,9 +10,8 @@ from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.desc import Facts, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Journal
-from gerewrite.ir.names import Names
-from gerewrite.ir.node import EMPTY, Node
-from gerewrite.ir.state import ModelState
+from gerewrite.ir.node import Node
+from gerewrite.ir.state import ModelState, Names
 from gerewrite.ir.type_state import TypeState
 from gerewrite.ir.value import Value
 
@@ -32,7 +31,7 @@ class _Cloner:
 
     def __init__(self, dialect: type) -> None:
         self._mutable = (Graph, Node, Value, ModelState, TypeState, Names, dialect)
-        self._twins: dict[int, Any] = {id(EMPTY): EMPTY}
+        self._twins: dict[int, Any] = {}
         self._unfilled: list[Any] = []
 
     def clone(self, subject: T) -> T:

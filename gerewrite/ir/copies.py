@@ -5,12 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from gerewrite.ir import edits, type_state
+from gerewrite.ir import edits, events, type_state
 from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import (
+    Role,
+    attrs_of,
+    facts_of,
+    graphs_in,
+    live_producer,
+    output_node_of,
+    reserved_names,
+    subgraphs_in,
+)
+from gerewrite.ir.node import Node
 from gerewrite.ir.replay import replay
 from gerewrite.ir.value import Value
 
@@ -18,7 +28,7 @@ from gerewrite.ir.value import Value
 def copy_node(builder: GraphBuilder, node: Node, values: MutableMapping[Value, Value]) -> Node:
     """Add a copy that reads `values[v]` where the original reads `v`, and record its outputs there too."""
 
-    attrs = dict(node.frozen_attrs())
+    attrs = dict(attrs_of(node))
     if node._subgraphs:
         attrs = {key: _with_copied_graphs(value, builder.graph, values) for key, value in attrs.items()}
     inputs = [None if value is None else values.get(value, value) for value in node._inputs]
@@ -60,8 +70,8 @@ def copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, V
     graph = outer.new_subgraph(name or _free_graph_name(outer, original.name))
     builder = GraphBuilder(graph)
     graph.set_outputs(replay(original, values, lambda node: copy_node(builder, node, values).outputs))
-    old = original.output_node()
-    new = graph.output_node()
+    old = output_node_of(original)
+    new = output_node_of(graph)
     if old is not None and new is not None:
         edits.set_input_descs(new, old._input_descs)
     return graph
@@ -70,7 +80,7 @@ def copy_subgraph(outer: Graph, original: Graph, values: MutableMapping[Value, V
 def _free_graph_name(outer: Graph, name: str) -> str:
     """GE finds a subgraph by its name, so no two may share one. ONNX does not care."""
     state = outer._state
-    if state.dialect.names_values or all(graph.name != name for graph in outer.root().graphs()):
+    if state.dialect.names_values or all(graph.name != name for graph in graphs_in(outer.root())):
         return name
     return f"{name}_{state.tick()}"
 
@@ -102,15 +112,15 @@ def keep_names(copies: Mapping[Value, Value]) -> None:
     for original, copy in copies.items():
         state = copy.graph._state
         node = original.producer
-        twin = copy.live_producer()
+        twin = live_producer(copy)
         if state.dialect.names_values and original._name != copy._name:
-            copy.name = state.value_names.fresh(original._name, copy.graph.root().reserved_names())
+            copy.name = state.value_names.fresh(original._name, reserved_names(copy.graph.root()))
         if node is None or original.index or twin._implicit:
             continue
         if node._name != twin._name:
             edits.set_node_name(twin, node._name and state.node_names.fresh(node._name))
         if state.dialect.names_values:
-            edits.set_source(twin, node._source)
+            state.journal.write(events.SetField(twin, "_source", node._source))
 
 
 def as_it_was(node: Node, attrs: dict[str, Any], input_descs: Mapping[int, TensorDesc]) -> Node:
@@ -124,12 +134,12 @@ def as_it_was(node: Node, attrs: dict[str, Any], input_descs: Mapping[int, Tenso
     past._definition = node._definition
     past._overload = node._overload
     past._attrs = attrs
-    past._subgraphs = node.subgraphs_in(attrs)
+    past._subgraphs = subgraphs_in(node, attrs)
     past._input_descs = dict(input_descs)
     past._outputs = tuple(Value(node.graph, past, value.index, value._name) for value in node._outputs)
     for copy, value in zip(past._outputs, node._outputs, strict=True):
         copy._desc = value._desc
-        type_state.record(copy, value._recorded or value.facts())
+        type_state.record(copy, value._recorded or facts_of(value))
     return past
 
 

@@ -174,7 +174,7 @@ def unknown_dim() -> Symbol:
 
 
 def _read(text: str) -> Dim:
-    """A name, or the arithmetic that the text spells."""
+    """A name, or the arithmetic that the text describes."""
     is_name = text.isidentifier() or _HYPHENATED.fullmatch(text) or len(text) > _MAX_TEXT
     try:
         return atom(text) if is_name else dim_syntax.compute(dim_syntax.parse(text), atom, SYMBOLIC_FUNCTIONS)
@@ -245,6 +245,16 @@ def product(dims: Iterable[Dim]) -> Dim:
     for dim in dims:
         total = total * dim
     return total
+
+
+def as_polynomial(symbol: Symbol) -> Mapping[tuple[Symbol, ...], int] | None:
+    """If it is a polynomial, the coefficient of each product."""
+    return symbol._terms
+
+
+def as_call(symbol: Symbol) -> tuple[str, Dim, Dim] | None:
+    """If it is a function of other dims, the function's name and its operands."""
+    return symbol._call
 
 
 def terms_of(dim: Dim) -> _Terms:

@@ -5,20 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from gerewrite.errors import EditError
 from gerewrite.ir import events
+from gerewrite.ir.internals import attrs_of, require_present, subgraphs_in
 
 if TYPE_CHECKING:
     from gerewrite.ir.desc import TensorDesc
     from gerewrite.ir.graph import Graph
     from gerewrite.ir.node import Node, Origin
     from gerewrite.ir.value import Value
-
-
-def require_present(node: Node) -> None:
-    """Refuse a node that has been removed."""
-    if not node._present:
-        raise EditError(f"{node.label} has been removed from the graph")
 
 
 def set_input(node: Node, port: int, value: Value | None) -> None:
@@ -49,9 +43,9 @@ def set_control(src: Node, dst: Node, present: bool, *, by_removal: bool = False
 def set_attrs(node: Node, attrs: dict[str, Any]) -> None:
     """Replace a node's attributes with `attrs`, which must not change afterwards."""
     require_present(node)
-    for subgraph in node.subgraphs_in(attrs):
+    for subgraph in subgraphs_in(node, attrs):
         node._graph._check_adoptable(subgraph, node)
-    node._graph._state.journal.write(events.SetAttrs(node, node.frozen_attrs(), attrs))
+    node._graph._state.journal.write(events.SetAttrs(node, attrs_of(node), attrs))
 
 
 def rename_operator(node: Node, type: str) -> None:
@@ -89,11 +83,6 @@ def set_value_name(value: Value, name: str) -> None:
     value._graph._state.journal.write(events.RenameValue(value, value._name, name))
 
 
-def set_graph_name(graph: Graph, name: str) -> None:
-    """Rename a graph."""
-    graph._state.journal.write(events.RenameGraph(graph, graph._name, name))
-
-
 def set_output_names(graph: Graph, names: tuple[str, ...]) -> None:
     """Rename the outputs of an ONNX graph."""
     graph._state.journal.write(events.RenameOutputs(graph, graph._output_names, names))
@@ -101,22 +90,17 @@ def set_output_names(graph: Graph, names: tuple[str, ...]) -> None:
 
 def set_graph_attrs(graph: Graph, attrs: dict[str, Any]) -> None:
     """Replace the attributes that passes have set on a GE graph."""
-    graph._state.journal.write(events.SetGraphAttrs(graph, graph._attrs, attrs))
+    graph._state.journal.write(events.SetField(graph, "_attrs", attrs))
 
 
 def set_stream(node: Node, stream: int) -> None:
     """Put a node on a stream."""
-    node._graph._state.journal.write(events.SetStream(node, node._stream, stream))
+    node._graph._state.journal.write(events.SetField(node, "_stream", stream))
 
 
 def set_origin(node: Node, origin: Origin) -> None:
     """Record what a node replaces."""
-    node._graph._state.journal.write(events.SetOrigin(node, node._origin, origin))
-
-
-def set_source(node: Node, source: Any) -> None:
-    """Have a node written with the other fields of this message, such as its doc string."""
-    node._graph._state.journal.write(events.SetSource(node, node._source, source))
+    node._graph._state.journal.write(events.SetField(node, "_origin", origin))
 
 
 # The functions below finish a node that the running edit has just added. An undo takes the whole
@@ -127,7 +111,7 @@ def label_new_node(node: Node, origin: Origin, scope: Mapping[str, Any] | None =
     """Give a new node its origin, and the attributes of the scope that it is in."""
     node._origin = origin
     if scope:
-        node._attrs = {**scope, **node.frozen_attrs()}
+        node._attrs = {**scope, **attrs_of(node)}
 
 
 def define_new_node(node: Node, definition: Any) -> None:

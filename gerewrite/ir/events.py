@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from gerewrite.ir.internals import Role, attrs_of, subgraphs_in
 from gerewrite.ir.journal import Edit
-from gerewrite.ir.role import Role
 from gerewrite.ir.type_state import invalidate
 
 if TYPE_CHECKING:
     from gerewrite.ir.desc import TensorDesc
     from gerewrite.ir.graph import Graph
-    from gerewrite.ir.node import Node, Origin
+    from gerewrite.ir.node import Node
     from gerewrite.ir.value import Value
 
 
@@ -93,11 +93,11 @@ class SetControl(Edit["Node", "int | None"]):
         dst._dirty = True
         if src in dst._before:
             state.control_edges -= 1
+            del dst._before[src]
+            del src._after[dst]
         if value is None:
-            dst._before.pop(src, None)
-            src._after.pop(dst, None)
             return
-        # Nodes without control edges share one empty dict, which must stay empty.
+        # Nodes without control edges share one read-only dict.
         dst._before = dst._before or {}
         src._after = src._after or {}
         dst._before[src] = value
@@ -114,10 +114,10 @@ class SetAttrs(Edit["Node", dict[str, Any]]):
     def store(self, value: dict[str, Any]) -> None:
         node = self.subject
         state = node._graph._state
-        state.types.pending.attrs.setdefault(node, node.frozen_attrs())
+        state.types.pending.attrs.setdefault(node, attrs_of(node))
         node._attrs = value
         _note_change(node)
-        subgraphs = node.subgraphs_in(value)
+        subgraphs = subgraphs_in(node, value)
         for subgraph in node._subgraphs:
             if subgraph not in subgraphs:
                 _set_subgraph_present(subgraph, node, False)
@@ -224,15 +224,6 @@ class RenameValue(Edit["Value", str]):
             reader._dirty = True
 
 
-class RenameGraph(Edit["Graph", str]):
-    """A graph gets another name."""
-
-    __slots__ = ()
-
-    def store(self, value: str) -> None:
-        self.subject._name = value
-
-
 class RenameOutputs(Edit["Graph", tuple[str, ...]]):
     """The outputs of an ONNX graph get other names."""
 
@@ -242,40 +233,17 @@ class RenameOutputs(Edit["Graph", tuple[str, ...]]):
         self.subject._output_names = value
 
 
-class SetGraphAttrs(Edit["Graph", dict[str, Any]]):
-    """The attributes that passes have set on a GE graph are replaced."""
+class SetField(Edit["Node | Graph", Any]):
+    """A field that no index and no type depends on, such as a node's stream, gets another value."""
 
-    __slots__ = ()
+    __slots__ = ("field",)
 
-    def store(self, value: dict[str, Any]) -> None:
-        self.subject._attrs = value
-
-
-class SetStream(Edit["Node", "int | None"]):
-    """A node is put on a stream."""
-
-    __slots__ = ()
-
-    def store(self, value: int | None) -> None:
-        self.subject._stream = value
-
-
-class SetOrigin(Edit["Node", "Origin | None"]):
-    """A node is said to replace others."""
-
-    __slots__ = ()
-
-    def store(self, value: Origin | None) -> None:
-        self.subject._origin = value
-
-
-class SetSource(Edit["Node", Any]):
-    """A node takes over the message of another, for the fields that the IR does not model."""
-
-    __slots__ = ()
+    def __init__(self, subject: Node | Graph, field: str, new: Any) -> None:
+        super().__init__(subject, getattr(subject, field), new)
+        self.field = field
 
     def store(self, value: Any) -> None:
-        self.subject._source = value
+        setattr(self.subject, self.field, value)
 
 
 def enter(node: Node) -> None:
@@ -352,6 +320,7 @@ def _note_change(node: Node) -> None:
 
 
 def _note_rewiring(node: Node) -> None:
+    node._input_tuple = None
     node._dirty = True
     pending = node._graph._state.types.pending
     if node not in pending.inputs:

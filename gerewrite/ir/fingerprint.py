@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from gerewrite.ir.attrs import hashable
+from gerewrite.ir.internals import attrs_of, definition_of, desc_of, input_descs_of, inputs_of
 from gerewrite.ir.node import Node
 
 
@@ -14,18 +15,18 @@ def fingerprint(node: Node) -> Hashable:
     Nodes with equal keys compute the same function, unless they are stateful. The converse need not hold: an
     attribute that spells out its default counts, and large tensors and subgraphs are equal only to themselves.
     """
-    operator = (node.type, node.domain, node.definition, node.overload)
-    formats: Hashable = tuple([desc.format for desc in node.input_descs.values()])
+    operator = (node.type, node.domain, definition_of(node), node.overload)
+    formats: Hashable = tuple([desc.format for desc in input_descs_of(node).values()])
     if node.has_device_format:
         # Tensors of one stored shape may differ in how much of it is padding.
-        descs = [*node.input_descs.values(), *(value.desc for value in node.outputs)]
+        descs = [*input_descs_of(node).values(), *(desc_of(value) for value in node.outputs)]
         formats = tuple([desc and (desc.format, desc.shape, desc.origin_format, desc.origin_shape) for desc in descs])
-    open_ports = tuple([value is None for value in node.operands])
+    open_ports = tuple([value is None for value in inputs_of(node)])
     # GE keeps its own notes on a node in attributes that start with an underscore.
-    attrs = frozenset([(name, hashable(value)) for name, value in node.frozen_attrs().items() if name[:1] != "_"])
+    attrs = frozenset([(name, hashable(value)) for name, value in attrs_of(node).items() if name[:1] != "_"])
     return operator, attrs, formats, open_ports, len(node.outputs)
 
 
 def attributes_key(node: Node) -> Hashable:
     """A key for all the attributes of a call, any of which the body that it calls may read."""
-    return frozenset([(name, hashable(value)) for name, value in node.frozen_attrs().items()])
+    return frozenset([(name, hashable(value)) for name, value in attrs_of(node).items()])

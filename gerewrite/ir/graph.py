@@ -5,26 +5,35 @@ from __future__ import annotations
 import enum
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from gerewrite.errors import ArgumentError, EditError, suggest
-from gerewrite.ir import edits, order, protocols, surgery
+from gerewrite.ir import edits, events, order, protocols, surgery
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.fields import inside, inside_field, public_field
-from gerewrite.ir.node import InPort, Node, Role
+from gerewrite.ir.internals import (
+    MAX_PORTS,
+    Role,
+    check_port,
+    check_visible,
+    graphs_in,
+    input_nodes_of,
+    live_producer,
+    output_node_of,
+    position_of,
+    require_present,
+    reserved_names,
+    scopes_of,
+)
+from gerewrite.ir.node import InPort, Node
 from gerewrite.ir.operator import Operator, active_builder
 from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
 
 if TYPE_CHECKING:
     from gerewrite.ir.fields import Field
-
-_stored_order = attrgetter("_order")
-# A port number above this is a mistake, and would allocate that many gaps.
-MAX_PORTS = 1_000_000
 
 
 class DumpFormat(enum.Enum):
@@ -43,14 +52,14 @@ class Graph:
     """
 
     parent: Field[Node | None] = public_field("_parent", "The node that runs this graph; None for a root graph.")
+    output_names: Field[tuple[str, ...]] = public_field(
+        "_output_names", "In ONNX, the name of each output, which outlives the value that feeds it. Empty in GE."
+    )
 
     state: Field[ModelState] = inside_field("_state", "What it shares with all graphs of its model.")
     outer: Field[Graph | None] = inside_field("_outer", "The graph around it, even before a node has adopted it.")
     members: Field[Collection[Node]] = inside_field("_nodes", "Its own nodes, unsorted.")
     by_type: Field[Mapping[str, Collection[Node]]] = inside_field("_by_type", "Its own nodes of each native type.")
-    output_names: Field[tuple[str, ...]] = inside_field(
-        "_output_names", "In ONNX, the name of each output, which outlives the value that feeds it."
-    )
     source: Field[Any] = inside_field("_source", "The message that it was read from, if any.")
     held_attrs: Field[Mapping[str, Any]] = inside_field("_attrs", "The attributes that passes have set on a GE graph.")
 
@@ -78,11 +87,11 @@ class Graph:
 
     @name.setter
     def name(self, name: str) -> None:
-        edits.set_graph_name(self, name)
+        self._state.journal.write(events.SetField(self, "_name", name))
 
     @property
     def dialect(self) -> str:
-        """`"onnx"` or `"ge"`."""
+        """`"onnx"`, `"ge"` or `"caffe"`."""
         return self._state.dialect.name
 
     @property
@@ -93,18 +102,18 @@ class Graph:
     @property
     def inputs(self) -> list[Value]:
         """The outputs of the Data nodes, by their `index`."""
-        return [node._outputs[0] for node in self.input_nodes() if node._outputs]
+        return [node._outputs[0] for node in input_nodes_of(self) if node._outputs]
 
     @property
     def outputs(self) -> list[Value]:
         """The values that the graph returns."""
-        node = self.output_node()
+        node = output_node_of(self)
         return [value for value in node._inputs if value is not None] if node else []
 
     def value(self, name: str) -> Value:
         """The value of that name, here or in an enclosing graph. In GE, `node` or `node:k`."""
         found = self._onnx_values(name) if self._state.dialect.names_values else self._ge_values(name)
-        for graph in self.scopes():
+        for graph in scopes_of(self):
             if here := [value for value in found if value.graph is graph]:
                 return here[0]
         names = (value.name for node in self._nodes for value in node._outputs)
@@ -113,11 +122,11 @@ class Graph:
     def find(self, op: Operator | str) -> list[Node]:
         """This graph's own nodes that are instances of `op`, or have that native type, in stored order."""
         if isinstance(op, str):
-            return sorted(self._by_type.get(op, ()), key=_stored_order)
+            return sorted(self._by_type.get(op, ()), key=position_of)
         op = self._operator(op)
         dialect = self._state.dialect
         candidates = (node for type in dialect.native_types(op) for node in self._by_type.get(type, ()))
-        return sorted((node for node in candidates if dialect.view(node, op)), key=_stored_order)
+        return sorted((node for node in candidates if dialect.view(node, op)), key=position_of)
 
     def has(self, op: Operator) -> bool:
         """Whether the model's dialect and opset have the operator itself, and not only the simpler ones of its body."""
@@ -125,7 +134,7 @@ class Graph:
 
     def get_direct_nodes(self) -> list[Node]:
         """This graph's own nodes, in stored order."""
-        return sorted(self._nodes, key=_stored_order)
+        return sorted(self._nodes, key=position_of)
 
     def topological_order(self) -> list[Node]:
         """This graph's own nodes, each after all that it needs."""
@@ -146,7 +155,7 @@ class Graph:
 
     def get_all_subgraphs(self) -> list[Graph]:
         """The subgraphs at any depth, each before its own."""
-        return self.graphs()[1:]
+        return graphs_in(self)[1:]
 
     def get_subgraph(self, name: str) -> Graph | None:
         """The subgraph of that name, at any depth, or None."""
@@ -157,11 +166,19 @@ class Graph:
         _expect(name, str, "a name")
         implicit = (value.producer for value in self._state.value_names.holders(name))
         found = self._state.node_names.holders(name) + [node for node in implicit if node and node._implicit]
-        found = [node for node in found if self in node.graph.scopes()]
+        found = [node for node in found if self in scopes_of(node.graph)]
         if not found:
             names = (node.name for node in self.get_all_nodes())
             raise EditError(f"graph {self.name!r} has no node {name!r}{suggest(name, names)}")
         return min(found, key=lambda node: (node.graph is not self, node._implicit, node._order))
+
+    def root(self) -> Graph:
+        """The graph around all others: the model's own."""
+        return list(scopes_of(self))[-1]
+
+    def sees(self, value: Value) -> bool:
+        """Whether its nodes can read `value`. In ONNX, a subgraph sees the values of the graphs around it."""
+        return value.graph is self or (self._state.dialect.names_values and value.graph in scopes_of(self))
 
     def dump_to_file(self, format: DumpFormat = DumpFormat.kReadable, suffix: str = "") -> Path:
         """Write a dump without weights, under GE's file name and in GE's dump folder. Returns its path."""
@@ -185,17 +202,17 @@ class Graph:
 
     def remove_node(self, node: Node) -> None:
         """Remove a node with its subgraphs. Cuts its edges and relinks nothing."""
-        self.check_own(node)
+        check_own(self, node)
         surgery.drop(node, by_removal=True)
 
     def add_data_edge(self, src_node: Node, src_port_index: int, dst_node: Node, dst_port_index: int) -> None:
         """Connect an output to a free input. Checks neither types nor cycles, and copies no desc."""
-        self.check_own(dst_node)
+        check_own(self, dst_node)
         _expect(src_node, Node, "a Node")
         _expect(dst_port_index, int, "a port index")
-        src_node.check_port(src_port_index, len(src_node._outputs), "output")
+        check_port(src_node, src_port_index, len(src_node._outputs), "output")
         value = src_node._outputs[src_port_index]
-        dst_node.graph.check_visible(value)
+        check_visible(dst_node.graph, value)
         port = InPort(dst_node, dst_port_index)
         exists = 0 <= port.index < len(dst_node._inputs)
         can_be_added = 0 <= port.index < MAX_PORTS and self._state.dialect.input_name(dst_node, port.index) is not None
@@ -207,8 +224,8 @@ class Graph:
 
     def add_control_edge(self, src_node: Node, dst_node: Node) -> None:
         """Make `dst_node` run after `src_node`. ONNX cannot store such an edge."""
-        self.check_own(src_node)
-        self.check_own(dst_node)
+        check_own(self, src_node)
+        check_own(self, dst_node)
         if src_node.graph is not dst_node.graph:
             raise EditError(f"a control edge cannot join two graphs: {src_node.label}, {dst_node.label}")
         if src_node not in dst_node._before:
@@ -216,11 +233,11 @@ class Graph:
 
     def remove_edge(self, src_node: Node, src_port_index: int, dst_node: Node, dst_port_index: int) -> None:
         """Remove a data edge, or with -1 as the destination's port, a control edge."""
-        self.check_own(dst_node)
+        check_own(self, dst_node)
         _expect(src_node, Node, "a Node")
         _expect(dst_port_index, int, "a port index")
         if src_port_index != -1 or dst_port_index != -1:
-            src_node.check_port(src_port_index, len(src_node._outputs), "output")
+            check_port(src_node, src_port_index, len(src_node._outputs), "output")
         if dst_port_index == -1:
             if src_node not in dst_node._before:
                 raise EditError(f"there is no control edge from {src_node.label} to {dst_node.label}")
@@ -236,12 +253,12 @@ class Graph:
         nodes = [item.producer if isinstance(item, Value) else item for item in inputs]
         with self.transaction():
             for index, node in enumerate(nodes):
-                node = self.check_own(node)
+                node = check_own(self, node)
                 if node._role is not Role.INPUT or node.graph is not self or node in nodes[:index]:
                     raise EditError(f"{node.label} is not a Data node of {self.name!r}, or is listed twice")
                 if node.attrs.get("index") != index:
                     node.attrs["index"] = index
-            for node in self.input_nodes():
+            for node in input_nodes_of(self):
                 if node not in nodes:
                     self.remove_node(node)
         return self
@@ -251,14 +268,14 @@ class Graph:
         values: list[Value] = []
         for item in outputs:
             if isinstance(item, tuple):
-                node = self.check_own(item[0])
-                node.check_port(item[1], len(node._outputs), "output")
+                node = check_own(self, item[0])
+                check_port(node, item[1], len(node._outputs), "output")
                 item = node._outputs[item[1]]
-            values += [item] if isinstance(item, Value) else self.check_own(item)._outputs
+            values += [item] if isinstance(item, Value) else check_own(self, item)._outputs
         for value in values:
-            self.check_visible(value)
+            check_visible(self, value)
         with self.transaction():
-            output = self.output_node() or self.add_node("NetOutput", "Node_Output")
+            output = output_node_of(self) or self.add_node("NetOutput", "Node_Output")
             # An output that stays keeps its name and desc, wherever it moves.
             kept: dict[Value | None, list[int]] = {}
             for port, old in enumerate(output._inputs):
@@ -302,12 +319,12 @@ class Graph:
             raise ArgumentError("insert takes exactly one of before=port and after=value")
         if before is not None:
             _expect(before, InPort, "one of node.in_ports")
-            near = self.check_own(before.node)
+            near = check_own(self, before.node)
             value = before.value
             uses = [(before.node, before.index)]
         else:
             value = _expect(after, Value, "a Value")
-            near = self.check_own(value.producer)
+            near = check_own(self, value.producer)
             uses = list(value._uses)
         with self.transaction():
             stem = near.name or (near._outputs[0] if near._outputs else value).name
@@ -315,14 +332,14 @@ class Graph:
 
     def bypass(self, node: Node) -> None:
         """Remove a node; its readers read its first input, and inherit its control edges."""
-        self.check_own(node)
+        check_own(self, node)
         with self.transaction():
             surgery.bypass(node)
 
     def replace_uses(self, old: Value, new: Value) -> None:
         """Have every reader of `old` read `new`, except the nodes that `new` is computed from."""
         _expect(old, Value, "a Value")
-        _expect(new, Value, "a Value").live_producer()
+        live_producer(_expect(new, Value, "a Value"))
         if old.graph._state is not self._state or new.graph._state is not self._state:
             raise EditError(f"{old.name!r} and {new.name!r} must both belong to this model")
         if old is not new:
@@ -331,22 +348,22 @@ class Graph:
 
     def reconnect(self, port: InPort, new: Value) -> None:
         """Have one port read `new`."""
-        self.check_own(_expect(port, InPort, "one of node.in_ports").node)
-        port.node.graph.check_visible(_expect(new, Value, "a Value"))
+        check_own(self, _expect(port, InPort, "one of node.in_ports").node)
+        check_visible(port.node.graph, _expect(new, Value, "a Value"))
         with self.transaction():
             surgery.reconnect(port.node, port.index, port.value, new)
 
     def inline(self, subgraph: Graph, inputs: Sequence[Value] = ()) -> list[Value]:
         """Copy a graph's nodes into this one, reading `inputs` for its own. Returns the copies of its outputs.
 
-        The graph of another model brings its weights and functions, and is spelled anew for this opset, or refused.
+        The graph of another model brings its weights and functions, and is rewritten for this opset, or refused.
         """
         from gerewrite.ir.copies import inline
 
         if len(inputs) != len(_expect(subgraph, Graph, "a Graph").inputs):
             raise EditError(f"subgraph {subgraph.name!r} has {len(subgraph.inputs)} inputs, not {len(inputs)}")
         for value in inputs:
-            self.check_visible(_expect(value, Value, "a Value"))
+            check_visible(self, _expect(value, Value, "a Value"))
         copy = inline if subgraph._state is self._state else protocols.services().inline_foreign
         with self.transaction():
             return copy(self._active_builder(), subgraph, inputs)
@@ -359,7 +376,7 @@ class Graph:
         if not getattr(self._state.dialect, "functions", None):
             return None
         with self.transaction():
-            return protocols.services().inline_call(self.check_own(node).graph._active_builder(), node)
+            return protocols.services().inline_call(check_own(self, node).graph._active_builder(), node)
 
     def prune(self) -> int:
         """Remove the nodes that no output needs, and return their count. Inputs and stateful nodes stay."""
@@ -377,7 +394,7 @@ class Graph:
     def _onnx_values(self, name: str) -> list[Value]:
         """The values of that name anywhere in the model, and then the one that this graph returns under it."""
         found = self._state.value_names.holders(name)
-        output = self.output_node()
+        output = output_node_of(self)
         if output is not None:
             returned = zip(self._output_names, output._inputs, strict=False)
             found += [value for output_name, value in returned if output_name == name and value is not None]
@@ -399,77 +416,31 @@ class Graph:
 
     @inside
     def graphs(self) -> list[Graph]:
-        """This graph and its subgraphs, each before its own."""
-        if not self._state.has_subgraphs:
-            return [self]
-        graphs = []
-        stack = [self]
-        while stack:
-            graph = stack.pop()
-            graphs.append(graph)
-            owners = sorted((node for node in graph._nodes if node._subgraphs), key=_stored_order)
-            stack += reversed([subgraph for node in owners for subgraph in node._subgraphs])
-        return graphs
+        return graphs_in(self)
 
     @inside
     def scopes(self) -> Iterator[Graph]:
-        """This graph, then each one around it."""
-        graph: Graph | None = self
-        while graph is not None:
-            yield graph
-            graph = graph._outer
-
-    @inside
-    def root(self) -> Graph:
-        """The graph around all others."""
-        return list(self.scopes())[-1]
+        return scopes_of(self)
 
     @inside
     def input_nodes(self) -> list[Node]:
-        """The Data nodes, by their `index`."""
-        types = ("Data", "RefData", "AippData", "Input")
-        nodes = [node for type in types for node in self._by_type.get(type, ()) if node._role is Role.INPUT]
-
-        def rank(node: Node) -> tuple[int, int]:
-            index = node.frozen_attrs().get("index")
-            return index if isinstance(index, int) else MAX_PORTS, node._order
-
-        return sorted(nodes, key=rank)
+        return input_nodes_of(self)
 
     @inside
     def output_node(self) -> Node | None:
-        """The NetOutput, if it has one."""
-        nodes = (node for node in self._by_type.get("NetOutput", ()) if node._role is Role.OUTPUT)
-        return min(nodes, key=_stored_order, default=None)
+        return output_node_of(self)
 
     @inside
     def reserved_names(self) -> frozenset[str]:
-        """The names of its outputs, which no new value may take."""
-        if self._reserved[0] is not self._output_names:
-            self._reserved = self._output_names, frozenset(self._output_names)
-        return self._reserved[1]
-
-    @inside
-    def sees(self, value: Value) -> bool:
-        """Whether its nodes can read `value`."""
-        return value.graph is self or (self._state.dialect.names_values and value.graph in self.scopes())
+        return reserved_names(self)
 
     @inside
     def check_visible(self, value: Value) -> None:
-        """Refuse a value that its nodes cannot read."""
-        if value._producer is None or not value._producer._present:
-            value.live_producer()
-        if value._graph is not self and not self.sees(value):
-            raise EditError(f"{value.name!r} belongs to graph {value.graph.name!r}, which {self.name!r} cannot read")
+        return check_visible(self, value)
 
     @inside
     def check_own(self, node: Any) -> Node:
-        """Refuse anything but a node of this graph or of its subgraphs."""
-        checked: Node = _expect(node, Node, "a Node")
-        edits.require_present(checked)
-        if checked.graph is not self and self not in checked.graph.scopes():
-            raise EditError(f"{checked.label} belongs to graph {checked.graph.name!r}, not to {self.name!r}")
-        return checked
+        return check_own(self, node)
 
     def _check_adoptable(self, subgraph: Graph, node: Node) -> None:
         if subgraph._outer is not self or subgraph.parent not in (None, node):
@@ -483,9 +454,18 @@ class Graph:
 
     def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder:
         """Keep a builder whose graph can read this graph's values; otherwise build here."""
-        if proposed is None or (isinstance(proposed, GraphBuilder) and self not in proposed.graph.scopes()):
+        if proposed is None or (isinstance(proposed, GraphBuilder) and self not in scopes_of(proposed.graph)):
             return GraphBuilder(self)
         return proposed
+
+
+def check_own(graph: Graph, node: Any) -> Node:
+    """Refuse anything but a node of the graph or of its subgraphs."""
+    checked: Node = _expect(node, Node, "a Node")
+    require_present(checked)
+    if checked.graph is not graph and graph not in scopes_of(checked.graph):
+        raise EditError(f"{checked.label} belongs to graph {checked.graph.name!r}, not to {graph.name!r}")
+    return checked
 
 
 def _expect(argument: Any, kind: type, wanted: str) -> Any:

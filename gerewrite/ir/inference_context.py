@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,7 +33,7 @@ class NamedSizes:
     dims: Mapping[InputDim, Dim] = field(default_factory=dict)
     # The symbol that each has before anything is known of it. `analysis/assumptions.py` explains those.
     own: Mapping[InputDim, Symbol] = field(default_factory=dict)
-    # Whether the names in the shapes of other values than the inputs are believed.
+    # Whether the names in the shapes of other values than the inputs are trusted.
     trusts_names: bool = True
 
     def __bool__(self) -> bool:
@@ -98,3 +98,11 @@ class InferenceContext:
     varying: dict[tuple[Value, int], Symbol] = field(default_factory=dict)
     # While it is not None: the values that a pass has asked about, with True where it saw more than the rank.
     asked: dict[Value, bool] | None = None
+
+    def collect_asked(self, asked: dict[Value, bool] | None) -> None:
+        """From now on, note in `asked` each value whose shape a pass reads. None ends that."""
+        self.asked = asked
+
+    def assume(self, words: Iterable[str]) -> None:
+        """Put these assumptions of one word in force, in place of the earlier ones."""
+        self.words = frozenset(words)

@@ -72,11 +72,8 @@ class Journal:
         self.entries: list[Edit[Any, Any]] = []
         # Grows with every edit and every undo, so equal revisions mean an unchanged graph.
         self.revision = 0
-        # While set, edits are refused with this reason.
         self.locked: str | None = None
-        # While set, edits are credited to this line, which saves walking the stack.
         self.site: SourceLine | None = None
-        # Called once, on the graph as it is before any edit.
         self.before_first_edit: Callable[[], None] | None = None
         self._marks: list[int] = []
 
@@ -92,8 +89,31 @@ class Journal:
             self.entries.append(edit)
         edit.store(edit.new)
 
+    @contextmanager
+    def read_only(self, reason: str | None) -> Iterator[None]:
+        """Refuse the block's edits with this reason. None allows them, even inside such a block."""
+        outer = self.locked
+        self.locked = reason
+        try:
+            yield
+        finally:
+            self.locked = outer
+
+    def credit_to(self, site: SourceLine | None) -> None:
+        """Credit further edits to this line, which saves walking the stack. None ends that."""
+        self.site = site
+
+    def defer(self, call: Callable[[], None]) -> None:
+        """Have `call` run once, on the graph as it is before its first edit."""
+        self.before_first_edit = call
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether a deferred call is still waiting for the first edit."""
+        return self.before_first_edit is not None
+
     def start(self) -> None:
-        """Run `before_first_edit` now, if it has not run."""
+        """Run the deferred call now, if it has not run."""
         if self.before_first_edit:
             self.before_first_edit()
             self.before_first_edit = None

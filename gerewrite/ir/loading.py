@@ -15,7 +15,8 @@ from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.builder import appended_order
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import Role, subgraphs_in
+from gerewrite.ir.node import Node
 from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
@@ -129,7 +130,7 @@ class _Loader:
         if attrs is not None:
             if record.has_subgraphs:
                 attrs = {key: self._attribute(value, node) for key, value in attrs.items()}
-                node._subgraphs = node.subgraphs_in(attrs)
+                node._subgraphs = subgraphs_in(node, attrs)
             node._attrs = attrs
             node._stored_attrs = attrs
 

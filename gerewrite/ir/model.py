@@ -18,13 +18,21 @@ if TYPE_CHECKING:
 class Model:
     """What `load` returns and passes run on. `path` is the file it came from, if any."""
 
+    path: Path | None
+
     def __init__(self, graph: Graph) -> None:
         if not isinstance(graph, Graph) or graph._outer is not None:
             raise ArgumentError(f"Model takes a root Graph, not {graph!r:.80}")
         self._graph = graph
-        self.path: Path | None = None
-        # The files that it was read from, which `save` leaves alone.
-        self.readings: tuple[Any, ...] = ()
+        self.path = None
+
+    @property
+    def readings(self) -> tuple[Any, ...]:
+        return self._graph._state.readings
+
+    @readings.setter
+    def readings(self, readings: tuple[Any, ...]) -> None:
+        self._graph._state.add_readings(readings)
 
     @property
     def graph(self) -> Graph:
@@ -38,7 +46,6 @@ class Model:
         with bulk_work():
             model = Model(clone(self._graph))
         model.path = self.path
-        model.readings = self.readings
         return model
 
     def to_onnx(self) -> ModelProto:

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gerewrite.errors import ArgumentError, EditError, printable
 from gerewrite.ir import edits
+from gerewrite.ir.attrs import EMPTY as EMPTY
 from gerewrite.ir.attrs import Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.fields import inside, inside_field, public_field
-from gerewrite.ir.role import Role as Role
+from gerewrite.ir.internals import Role as Role
+from gerewrite.ir.internals import attrs_of, check_port, require_present, subgraphs_in
 from gerewrite.ir.traits import Trait
 
 if TYPE_CHECKING:
@@ -20,8 +22,6 @@ if TYPE_CHECKING:
     from gerewrite.ir.operator import Operator
     from gerewrite.ir.value import Value
 
-# Shared by all nodes that have nothing to put in such a field. Never written to.
-EMPTY: dict[Any, Any] = {}
 _REPLACE_IT = "build a node of the other operator, and call graph.replace_uses(old, new)"
 
 
@@ -78,7 +78,7 @@ class Node:
         "_graph", "_type", "_domain", "_name", "_role", "_implicit", "_present", "_order",
         "_inputs", "_outputs", "_input_descs", "_before", "_after", "_subgraphs",
         "_attrs", "_stored_attrs", "_source", "_dirty", "_stream", "_fault", "_origin", "_definition", "_overload",
-        "_is_tiled",
+        "_is_tiled", "_input_tuple",
     )  # fmt: skip
 
     graph: Field[Graph] = public_field("_graph", "The graph that it is in.")
@@ -127,6 +127,8 @@ class Node:
         self._present = False
         self._order = order
         self._inputs: list[Value | None] = []
+        # What `inputs` has returned, until a port changes.
+        self._input_tuple: tuple[Value | None, ...] | None = None
         self._outputs: tuple[Value, ...] = ()
         self._input_descs: dict[int, TensorDesc] = EMPTY
         self._before: dict[Node, int] = EMPTY
@@ -152,7 +154,7 @@ class Node:
     def name(self, name: str) -> None:
         if not isinstance(name, str):
             raise ArgumentError(f"a node's name is a str, not {name!r}")
-        edits.require_present(self)
+        require_present(self)
         if self._implicit and self._outputs:
             self._outputs[0].name = name
         else:
@@ -166,6 +168,21 @@ class Node:
         if not self._outputs:
             return printable(self._type)
         return f"the {self._type} that makes {self._outputs[0].name!r}"
+
+    @property
+    def is_operator(self) -> bool:
+        """Whether it computes something: it is no input, no constant, and not the NetOutput."""
+        return self._role is Role.OP
+
+    @property
+    def is_input(self) -> bool:
+        """Whether it is a Data node, which makes one of the graph's inputs."""
+        return self._role is Role.INPUT
+
+    @property
+    def is_const(self) -> bool:
+        """Whether it is a Const, as an ONNX initializer is too."""
+        return self._role is Role.CONST
 
     @property
     def is_output(self) -> bool:
@@ -189,8 +206,12 @@ class Node:
 
     @property
     def inputs(self) -> tuple[Value | None, ...]:
-        """One entry per port, None where it is unconnected."""
-        return tuple(self._inputs) if self._present else (None,) * len(self._inputs)
+        """One entry per port, None where it is unconnected, as all ports of a removed node are."""
+        if not self._present:
+            return (None,) * len(self._inputs)
+        if self._input_tuple is None:
+            self._input_tuple = tuple(self._inputs)
+        return self._input_tuple
 
     @property
     def in_ports(self) -> list[InPort]:
@@ -248,7 +269,7 @@ class Node:
 
     def get_input_desc(self, index: int) -> TensorDesc:
         """A copy of the port's own desc; if it has none, of its producer's."""
-        self.check_port(index, len(self._inputs), "input")
+        check_port(self, index, len(self._inputs), "input")
         if index in self._input_descs:
             return self._input_descs[index].replace()
         value = self._inputs[index]
@@ -258,18 +279,18 @@ class Node:
 
     def update_input_desc(self, index: int, tensor_desc: TensorDesc) -> None:
         """Store a copy of `tensor_desc` on the port. The producer's desc does not change."""
-        self.check_port(index, len(self._inputs), "input")
+        check_port(self, index, len(self._inputs), "input")
         edits.set_input_descs(self, {**self._input_descs, index: self._accept(tensor_desc)})
 
     def get_output_desc(self, index: int) -> TensorDesc:
         """A copy of the output's desc, with what inference adds to it."""
-        self.check_port(index, len(self._outputs), "output")
+        check_port(self, index, len(self._outputs), "output")
         value = self._outputs[index]
         return (value._desc or TensorDesc()).replace(dtype=value.dtype, shape=value.shape, format=value.format)
 
     def update_output_desc(self, index: int, tensor_desc: TensorDesc) -> None:
         """Store a copy of `tensor_desc` on the output."""
-        self.check_port(index, len(self._outputs), "output")
+        check_port(self, index, len(self._outputs), "output")
         edits.set_desc(self._outputs[index], self._accept(tensor_desc))
 
     def __repr__(self) -> str:
@@ -277,34 +298,14 @@ class Node:
 
     @inside
     def frozen_attrs(self) -> dict[str, Any]:
-        """Its attributes in their stored form, where a tensor is not read yet. Nobody may change the dict."""
-        if self._attrs is None:
-            self._stored_attrs = self._graph._state.dialect.decode_attrs(self)
-            self._attrs = self._stored_attrs
-        return self._attrs
+        return attrs_of(self)
 
     @inside
     def subgraphs_in(self, attrs: Mapping[str, Any]) -> tuple[Graph, ...]:
-        """The graphs among some attributes."""
-        graph_type = type(self._graph)
-        found: list[Graph] = []
-        for value in attrs.values():
-            if isinstance(value, graph_type):
-                found.append(value)
-            elif isinstance(value, list):
-                found += [item for item in value if isinstance(item, graph_type)]
-        return tuple(found)
-
-    @inside
-    def check_port(self, index: int, count: int, side: str) -> None:
-        """Refuse an index that is not one of `count` ports."""
-        if not isinstance(index, int):
-            raise ArgumentError(f"a port index is an int, not {index!r}")
-        if not 0 <= index < count:
-            raise EditError(f"{self.label} has no {side} {index}; it has {count}")
+        return subgraphs_in(self, attrs)
 
     def _accept(self, desc: TensorDesc) -> TensorDesc:
-        edits.require_present(self)
+        require_present(self)
         if not isinstance(desc, TensorDesc):
             raise ArgumentError(f"expected a TensorDesc, not {desc!r}")
         return desc.replace()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from gerewrite.ir.internals import graphs_in
+
 if TYPE_CHECKING:
     from gerewrite.ir.graph import Graph
     from gerewrite.ir.node import Node
@@ -15,7 +17,7 @@ def reads(node: Node) -> list[Value]:
     """The values that a node needs: its inputs, and what its subgraphs capture."""
     values = [value for value in node._inputs if value is not None]
     for subgraph in node._subgraphs:
-        inner = set(subgraph.graphs())
+        inner = set(graphs_in(subgraph))
         for user in subgraph.get_all_nodes():
             values += [value for value in user._inputs if value is not None and value._graph not in inner]
     return values
@@ -175,7 +177,7 @@ def sort_model(root: Graph) -> list[tuple[Graph, list[Node], bool]]:
     """
     graphs = []
     is_stored_so = True
-    for graph in root.graphs():
+    for graph in graphs_in(root):
         nodes = graph.get_direct_nodes()
         cycles: list[list[Node]] = []
         if not is_sorted(nodes):

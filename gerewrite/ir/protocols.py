@@ -102,7 +102,7 @@ class Dialect(Protocol):
         """The number that stands for a dtype in an attribute."""
 
     def dtype_name(self, dtype: DType) -> str:
-        """A dtype as the readable dump spells it."""
+        """A dtype as the readable dump writes it."""
 
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
         """The port names and the attributes that the readable dump shows."""

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import dialect_of, inputs_of, tensor_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value, is_detached
 
 # For each value of the original that has been replayed, what stands for it.
@@ -25,7 +26,7 @@ def replay(original: Graph, values: Counterparts, emit: Emit, inputs: Sequence[V
     nodes = [node for node in original.topological_order() if not node.is_output]
     if inputs is not None:
         values.update(zip(original.inputs, inputs, strict=True))
-        nodes = [node for node in nodes if node.role is not Role.INPUT]
+        nodes = [node for node in nodes if not node.is_input]
     replay_nodes(nodes, values, emit)
     return [values.get(value, value) for value in original.outputs]
 
@@ -44,7 +45,7 @@ def counterparts(builder: GraphBuilder, operands: Sequence[Value | None], values
         if value is None:
             found.append(None)
         elif is_detached(value):
-            found.append(builder.const(value.tensor()))
+            found.append(builder.const(tensor_of(value)))
         else:
             found.append(values[value])
     return found
@@ -53,16 +54,16 @@ def counterparts(builder: GraphBuilder, operands: Sequence[Value | None], values
 def emit_portable(builder: GraphBuilder, node: Node, values: Counterparts) -> list[Value] | None:
     """Build what a node computes from portable operators, in any dialect. Returns None if that is not known.
 
-    `builder` must be the one that is `building`. A node may be one portable operator, or have a meaning that is spelled
+    `builder` must be the one that is `building`. A node may be one portable operator, or have a meaning that is written
     in several, or both. The meaning then has the further outputs, which the operator may lack.
     """
-    dialect = node.graph.state.dialect
+    dialect = dialect_of(node.graph)
     recognized = dialect.recognize(node)
-    needs_further_outputs = any(value.readers for value in node.outputs[1:])
+    needs_further_outputs = any(value.is_read for value in node.outputs[1:])
     # The portable RMSNormalization would need a later opset than its parts do.
     prefers_meaning = needs_further_outputs or node.type == "RmsNorm"
     if (recognized is None or prefers_meaning) and (meaning := dialect.meaning(node)) is not None:
-        results = meaning(node, *counterparts(builder, node.operands, values))
+        results = meaning(node, *counterparts(builder, inputs_of(node), values))
     elif recognized is not None:
         op, call = recognized
         count = op.asking_for(len(node.outputs))

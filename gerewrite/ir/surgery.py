@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from gerewrite.errors import EditError
 from gerewrite.ir import edits, order
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import Role, facts_of, graphs_in, reserved_names
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.value import Value
 
@@ -27,7 +28,7 @@ def insert(graph: Graph, op: Operator, value: Value, uses: Sequence[Use], stem: 
     if not outputs:
         raise EditError(f"{op!r} has no output, so it cannot stand on an edge")
     # Known facts let the rewiring see that nothing downstream has to be inferred again.
-    outputs[0].facts()
+    facts_of(outputs[0])
     rewire(uses, outputs[0])
     return node
 
@@ -83,7 +84,7 @@ def prune(graph: Graph) -> int:
     """Remove the nodes that nothing needs, here and in subgraphs. Returns how many."""
     removed = 0
     # Inner graphs go first, since their dead nodes may be all that captures an outer value.
-    for current in reversed(graph.graphs()):
+    for current in reversed(graphs_in(graph)):
         nodes = current.get_direct_nodes()
         if not current.outputs:
             continue
@@ -139,7 +140,7 @@ def _hand_over_name(output: Node, port: int, value: Value, previous: Value | Non
         if holder._producer._role is Role.INPUT or _is_named_output(holder):
             name = value._name
         else:
-            edits.set_value_name(holder, index.fresh(f"{name}_inner", graph.reserved_names()))
+            edits.set_value_name(holder, index.fresh(f"{name}_inner", reserved_names(graph)))
     if names[port : port + 1] != (name,):
         padded = (*names, *[""] * (port - len(names)))
         edits.set_output_names(graph, (*padded[:port], name, *padded[port + 1 :]))

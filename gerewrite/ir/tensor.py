@@ -63,16 +63,19 @@ class Tensor:
         if dtype is None and array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
             array = array.astype(np.float32)
         array = array.astype(as_dtype(array.dtype), copy=False)
-        array.flags.writeable = False
         return cls(array.dtype, array.shape, lambda: array)
 
     def array(self) -> Array | None:
         """The elements, read-only; None if the file does not hold them."""
         array = self._cached() if self._cached else None
-        if array is None and (array := self._read()) is not None:
-            array.flags.writeable = False
-            self._cached = (lambda: array) if array.nbytes <= _KEEP_BYTES else weakref.ref(array)
-        return array
+        # NumPy lets a caller assign the shape and the dtype even of a read-only array.
+        if array is not None and array.shape == self.shape and array.dtype == self.dtype:
+            return array
+        if (stored := self._read()) is None:
+            return None
+        view = _read_only_view(stored)
+        self._cached = (lambda: view) if view.nbytes <= _KEEP_BYTES else weakref.ref(view)
+        return view
 
     def detached(self) -> Tensor:
         """The same elements, without the message that they came from."""
@@ -84,6 +87,15 @@ class Tensor:
         if array is None:
             return _type_facts(self.dtype, self.shape)
         return Facts(self.dtype, self.shape, tuple(array.ravel().tolist()))
+
+
+def _read_only_view(array: Array) -> Array:
+    """A view that `setflags` cannot make writable, since all that it rests on is read-only too."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner.flags.writeable = False
+        owner = owner.base
+    return array.view()
 
 
 @functools.lru_cache(maxsize=4096, typed=True)

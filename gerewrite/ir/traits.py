@@ -13,7 +13,7 @@ class Trait(enum.Flag):
     COMMUTATIVE = enum.auto()
     # Each element of its result is an element of one of its operands, put in another place.
     REARRANGES = enum.auto()
-    # It confines its result to a sign, a range or whole numbers, or passes on what confines its operands.
+    # It bounds its result to a sign, a range or whole numbers, or passes on the bounds of its operands.
     CONFINES = enum.auto()
     # It may draw random numbers.
     RANDOM = enum.auto()

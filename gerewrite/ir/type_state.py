@@ -4,16 +4,16 @@ A value has up to three accounts of its type:
 
 - its *desc*, which the file or a pass states, and which may be stale;
 - its *cached facts*, which inference has computed for the graph as it is now;
-- its *committed facts*, which held at the last commit. Types are committed before and after each pass.
+- its *recorded facts*, which held when types were last recorded. That happens before and after each pass.
 
 Cached facts are computed on demand. An edit calls `invalidate`, which drops the facts of the edited
 node and of everything downstream. That walk can stop at a value without cached facts, because
 inference computes a node's inputs before the node: nothing that depends on such a value has any.
 So a run of edits costs one walk in all, not one each.
 
-Committed facts make inferring again cheap. `Pending` remembers what each edited thing was at the
-last commit. A node that is not edited, and whose inputs come out as they were committed, takes its
-committed facts back without running its shape function or its checks. Equal facts are kept as one
+Recorded facts make inferring again cheap. `Pending` remembers what each edited thing was at the
+last recording. A node that is not edited, and whose inputs come out as they were recorded, takes its
+recorded facts back without running its shape function or its checks. Equal facts are kept as one
 object, so that this comparison is nearly always by identity.
 """
 
@@ -24,6 +24,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from gerewrite.ir.inference_context import InferenceContext, NamedSizes
+from gerewrite.ir.internals import live_producer
 from gerewrite.ir.journal import Edit
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class TypeFault(Protocol):
 
 @dataclass(slots=True)
 class Pending:
-    """What edited things were at the last commit.
+    """What edited things were at the last recording.
 
     An undone edit leaves its record here, where it then equals the present and so means nothing.
     """
@@ -78,7 +79,7 @@ class TypeState:
         self.inference_context = InferenceContext()
         # Violations that the model arrived with, and so are nobody's fault.
         self.baseline: Sequence[Any] = ()
-        # The violations at the last commit; None before the first.
+        # The violations at the last recording; None before the first.
         self.violations: Sequence[Any] | None = None
         # The nodes where inference failed then, with the cause.
         self.faults: dict[Node, str] = {}
@@ -104,7 +105,7 @@ def record_fault(node: Node, cause: str | None) -> None:
 
 
 def restore(node: Node) -> None:
-    """Give a node that nothing has disturbed its committed facts back."""
+    """Give a node that no edit has affected its recorded facts back."""
     node._fault = node._graph._state.types.faults.get(node)
     for value in node._outputs:
         value._facts = value._recorded
@@ -112,7 +113,7 @@ def restore(node: Node) -> None:
 
 def assume(value: Value, facts: Facts) -> None:
     """Take `facts` for an input, which may be more than a desc can say. They last until it is next invalidated."""
-    invalidate(value.live_producer())
+    invalidate(live_producer(value))
     record(value, facts)
 
 
@@ -145,7 +146,7 @@ def invalidate(start: Node) -> None:
 
 
 def mark_unknown(values: Iterable[Value]) -> None:
-    """Stop believing the shape and the elements of these values, and all that followed from them. No undo ends that."""
+    """Treat these values' shapes and elements as unknown, and drop what followed from them. No undo ends that."""
     for value in values:
         types = value._graph._state.types
         types.inference_context.marked_unknown.add(value)
@@ -155,11 +156,11 @@ def mark_unknown(values: Iterable[Value]) -> None:
             invalidate(value._producer)
 
 
-# Commits
+# Recorded facts
 
 
 class TypeRecord(NamedTuple):
-    """The type state at one commit. `facts` has the values that differ from the commit before or after."""
+    """The type state at one recording. `facts` has the values that differ from the one before or after."""
 
     pending: Pending
     violations: Sequence[TypeFault] | None
@@ -167,7 +168,7 @@ class TypeRecord(NamedTuple):
 
 
 class RecordTypes(Edit["ModelState", TypeRecord]):
-    """A commit, as an edit, so that undoing a pass brings back the commit before it."""
+    """A recording, as an edit, so that undoing a pass brings back the one before it."""
 
     __slots__ = ()
 
@@ -190,7 +191,7 @@ class ReadSizes(Edit["ModelState", tuple[NamedSizes, TypeRecord]]):
 
 
 def record_baseline(state: ModelState, violations: Sequence[TypeFault], values: Iterable[Value]) -> None:
-    """The first commit, of a graph as it was loaded. It is no edit."""
+    """The first recording, of a graph as it was loaded. It is no edit."""
     state.types.baseline = violations
     _adopt(state.types, TypeRecord(state.types.pending, violations, {value: value._facts for value in values}))
 
@@ -202,7 +203,7 @@ def record_all(state: ModelState, violations: Sequence[TypeFault], facts: Mappin
 
 
 def record_violations(state: ModelState, violations: Sequence[TypeFault]) -> None:
-    """A commit where no type can have changed. Renaming, for one, can still make or mend a violation."""
+    """A recording where no type can have changed. Renaming, for one, can still make or mend a violation."""
     state.types.violations = violations
 
 

@@ -12,7 +12,8 @@ from gerewrite.ir import edits, protocols
 from gerewrite.ir.desc import Array, DType, Facts, TensorDesc
 from gerewrite.ir.dims import Dim, Shape
 from gerewrite.ir.fields import inside, inside_field, public_field
-from gerewrite.ir.node import InPort, Node, Role
+from gerewrite.ir.internals import Role, attrs_of, facts_of, live_producer, tensor_of
+from gerewrite.ir.node import InPort, Node
 from gerewrite.ir.operator import Operand
 from gerewrite.ir.tensor import Tensor
 
@@ -30,17 +31,8 @@ class Value(Operand):
     """
 
     __slots__ = (
-        "_graph",
-        "_producer",
-        "_index",
-        "_name",
-        "_uses",
-        "_returns",
-        "_desc",
-        "_facts",
-        "_recorded",
-        "_source",
-    )
+        "_graph", "_producer", "_index", "_name", "_uses", "_returns", "_desc", "_facts", "_recorded", "_source",
+    )  # fmt: skip
 
     graph: Field[Graph] = public_field("_graph", "The graph that it is in.")
     producer: Field[Node | None] = public_field(
@@ -79,7 +71,7 @@ class Value(Operand):
     def name(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise ArgumentError(f"a value's name is a non-empty str, not {name!r}")
-        producer = self.live_producer()
+        producer = live_producer(self)
         graph = self._graph
         if not graph._state.dialect.names_values:
             if self._index:
@@ -115,12 +107,12 @@ class Value(Operand):
     @property
     def const(self) -> Array | None:
         """A Const's elements, read-only. None for other values, and in a dump without weights."""
-        tensor = self.tensor()
+        tensor = tensor_of(self)
         return None if tensor is None else tensor.array()
 
     @const.setter
     def const(self, array: Any) -> None:
-        producer = self.live_producer()
+        producer = live_producer(self)
         if not self.is_const:
             raise EditError(
                 f"{self.name!r} is not a constant; to make it one, "
@@ -128,13 +120,13 @@ class Value(Operand):
             )
         tensor = Tensor.of(array, None if isinstance(array, np.ndarray) else self.dtype)
         # ONNX's Constant has several attributes for its value, of which only one may be set.
-        attrs = {k: v for k, v in producer.frozen_attrs().items() if not k.startswith(("value_", "sparse_value"))}
+        attrs = {k: v for k, v in attrs_of(producer).items() if not k.startswith(("value_", "sparse_value"))}
         edits.set_attrs(producer, {**attrs, "value": tensor})
 
     @property
     def dtype(self) -> DType | None:
         """NumPy's dtype, or None if unknown."""
-        return (self._facts or self.facts()).dtype
+        return (self._facts or facts_of(self)).dtype
 
     @dtype.setter
     def dtype(self, dtype: Any) -> None:
@@ -145,7 +137,7 @@ class Value(Operand):
         """A tuple of ints and symbols, or None if even the rank is unknown."""
         if (asked := self._graph._state.types.inference_context.asked) is not None:
             asked[self] = True
-        return (self._facts or self.facts()).shape
+        return (self._facts or facts_of(self)).shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -156,13 +148,13 @@ class Value(Operand):
         """The number of dims, or None if unknown."""
         if (asked := self._graph._state.types.inference_context.asked) is not None:
             asked.setdefault(self, False)
-        shape = (self._facts or self.facts()).shape
+        shape = (self._facts or facts_of(self)).shape
         return None if shape is None else len(shape)
 
     @property
     def elements(self) -> tuple[Dim | None, ...] | None:
         """The flat elements of a small integer or bool tensor, such as a shape, as far as they can be inferred."""
-        elements = (self._facts or self.facts()).data
+        elements = (self._facts or facts_of(self)).data
         if elements is not None and (asked := self._graph._state.types.inference_context.asked) is not None:
             asked[self] = True
         return elements
@@ -170,37 +162,29 @@ class Value(Operand):
     @property
     def format(self) -> str | None:
         """GE's layout, such as `NCHW`. None in ONNX."""
-        return (self._facts or self.facts()).format
+        return (self._facts or facts_of(self)).format
 
     @format.setter
     def format(self, format: str | None) -> None:
         self._describe(format=format)
 
     def __repr__(self) -> str:
-        return f"<Value {self.name!r}: {self.facts()}>"
+        return f"<Value {self.name!r}: {facts_of(self)}>"
 
     @inside
     def facts(self) -> Facts:
-        """All that is known of it. Unlike `shape`, asking does not count as relying on it."""
-        return self._facts or protocols.services().infer(self)
+        return facts_of(self)
 
     @inside
     def tensor(self) -> Tensor | None:
-        """What a Const holds, not read yet."""
-        if self._producer is None or self._producer._role is not Role.CONST:
-            return None
-        return self._graph._state.dialect.tensor(self._producer)
+        return tensor_of(self)
 
     @inside
     def live_producer(self) -> Node:
-        """Its producer. Raises `EditError` if that is not in the graph."""
-        if self._producer is None:
-            raise EditError(f"nothing produces {self.name!r}")
-        edits.require_present(self._producer)
-        return self._producer
+        return live_producer(self)
 
     def _describe(self, **changes: Any) -> None:
-        self.live_producer()
+        live_producer(self)
         edits.set_desc(self, (self._desc or TensorDesc()).replace(**changes))
 
     def _builder(self, proposed: protocols.Builder | None) -> protocols.Builder | None:

@@ -1,18 +1,24 @@
-"""Feature memory: the blocks that a graph needs for its intermediate results and workspaces, and their offsets."""
+"""The memory that a graph needs: blocks at offsets for its intermediate results and workspaces, and the weight area."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+import hashlib
+from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, dialect_of, live_producer, outer_of, readers_of
+from gerewrite.ir.node import Node
+from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
+from gerewrite.ops import op
 from gerewrite.planning import packing, tensors
 from gerewrite.planning.streams import Streams
-from gerewrite.planning.tensors import BLOCK, HOLDERS, round_up
+from gerewrite.planning.tensors import BLOCK, HOLDERS, PADDING, bytes_of, round_up
 
 _FIXED = "_is_fixed_addr_prior"
 
@@ -94,24 +100,24 @@ def _owners(nodes: Sequence[Node], folded: Set[Node]) -> dict[Value, Value]:
 
 def _tensor_entry(graph: Graph, owner: Value, values: list[Value], folded: Set[Node], compiled: bool) -> _Entry | None:
     """The block that `values` share, unless they lie outside feature memory."""
-    node = owner.live_producer()
-    is_weight = node in folded or node.role is Role.CONST or node.type in HOLDERS
+    node = live_producer(owner)
+    is_weight = node in folded or node.is_const or node.type in HOLDERS
     if owner.graph is not graph or is_weight:
         return None
     size = tensors.bytes_of(owner, compiled)
     if size is None:
         return None
-    users = [user for value in values for user, _ in value.readers if user not in folded]
+    users = [user for value in values for user, _ in readers_of(value) if user not in folded]
     readers = [order.enclosing(user, graph) or node for user in users]
     times_returned = sum(reader.is_output for reader in readers)
-    is_input = node.role is Role.INPUT
+    is_input = node.is_input
     is_fixed = _has_flag(node, _FIXED)
     must_be_adjacent = _has_flag(node, "continuous_output") or any(
         _has_flag(each, "continuous_input") for each in readers
     )
     # The caller's own buffer serves for an input or an output of the model, unless the tensor is both or is
     # returned twice, or its address is not free to choose.
-    has_callers_buffer = graph.outer is None and (times_returned == 1 or (is_input and times_returned == 0))
+    has_callers_buffer = outer_of(graph) is None and (times_returned == 1 or (is_input and times_returned == 0))
     if has_callers_buffer and not is_fixed and not must_be_adjacent:
         return None
     block = Block(owner.name, tensors.block_size(size), node, values, is_fixed=is_fixed)
@@ -121,7 +127,7 @@ def _tensor_entry(graph: Graph, owner: Value, values: list[Value], folded: Set[N
 
 def _node_blocks(node: Node, inner: list[MemoryPlan]) -> list[Block]:
     """What a node needs only while it runs: its workspaces, and room for the `inner` plans of its subgraphs."""
-    stored = tensors.message_of(node)
+    stored = tensors.op_def_of(node)
     workspaces = stored.workspace_bytes if stored else ()
     blocks = [Block(f"workspace of {node.name}", round_up(size, BLOCK), node) for size in workspaces if size > 0]
     if inner:
@@ -143,7 +149,7 @@ def _append(plan: MemoryPlan, entries: Sequence[_Entry], nodes: Sequence[Node], 
 
 
 def _has_flag(node: Node, flag: str) -> bool:
-    return tensors.is_set(node.graph.state.dialect.annotation(node, flag))
+    return tensors.is_set(dialect_of(node.graph).annotation(node, flag))
 
 
 def _same_address(graph: Graph, owners: dict[Value, Value]) -> list[tuple[int, int]]:
@@ -153,3 +159,37 @@ def _same_address(graph: Graph, owners: dict[Value, Value]) -> list[tuple[int, i
         for position, value in enumerate(graph.outputs)
         if owners.get(value) in indexes
     )
+
+
+def const_memory(graph: Graph, folded: Set[Node], compiled: bool) -> int:
+    """The size of the weight area, where equal Consts are stored once. The results of `folded` are constants too."""
+    by_size: dict[int, list[Value | Tensor]] = {}
+    for size, held in _constants(graph, folded, compiled):
+        by_size.setdefault(size, []).append(held)
+    slots = {size: len(set(map(_content, alike))) if len(alike) > 1 else 1 for size, alike in by_size.items()}
+    return round_up(BLOCK + sum(round_up(size, BLOCK) * count for size, count in slots.items()) + PADDING, BLOCK)
+
+
+def _constants(graph: Graph, folded: Set[Node], compiled: bool) -> Iterator[tuple[int, Value | Tensor]]:
+    for node in graph.get_all_nodes():
+        if node in folded or (node.is_const and (node.type == "Const" or graph.dialect != "ge")):
+            for value in node.outputs:
+                is_needed = any(user not in folded for user, _ in readers_of(value))
+                if is_needed or (not value.is_read and node not in folded):
+                    yield bytes_of(value, compiled) or 0, value
+        elif graph.dialect == "caffe":
+            for blob in attrs_of(node).get("blobs", ()):
+                yield int(np.prod(blob.shape)) * blob.dtype.itemsize, blob
+
+
+def _content(held: Value | Tensor) -> Hashable:
+    """Equal for tensors of one size whose bytes are known to be equal."""
+    array = held.array() if isinstance(held, Tensor) else held.const
+    if array is None and isinstance(held, Value) and held.producer is not None:
+        if (fill := held.producer.portable(op.ConstantOfShape)) is not None:
+            return "fill", fill.attrs["value"].tobytes()
+        if not held.is_const and held.elements is not None and None not in held.elements:
+            array = np.array(held.elements, held.dtype)
+    if array is None or array.dtype == object:
+        return held
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()

@@ -8,10 +8,10 @@ from typing import Any
 
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import dialect_of, facts_of, graphs_in, outer_of
 from gerewrite.planning import streams, tensors
-from gerewrite.planning.memory import Block, plan_memory
+from gerewrite.planning.memory import Block, const_memory, plan_memory
 from gerewrite.planning.summary import CompiledGraphSummary, Figures, Placement, Shards
-from gerewrite.planning.weights import const_memory
 
 _RECORDED = ("memory_size", "zero_copy_memory_size", "weight_size", "stream_num", "event_num")
 SHARD_OPTION = "shard."
@@ -22,7 +22,7 @@ def summary_of(graph: Graph, options: Mapping[str, str]) -> CompiledGraphSummary
     root = graph.root()
     compiled = tensors.is_compiled(root)
     dynamic = tensors.why_dynamic(graph, compiled)
-    if dynamic is None and graph is root and getattr(root.state.dialect, "parts", None):
+    if dynamic is None and graph is root and getattr(dialect_of(root), "parts", None):
         dynamic = "GE has split it into separately compiled parts"
     assigned = streams.streams_of(root, options)
     if dynamic and not streams.allows_dynamic_streams():
@@ -35,7 +35,7 @@ def summary_of(graph: Graph, options: Mapping[str, str]) -> CompiledGraphSummary
         feature=plan.size,
         fixed=plan.fixed_size,
         streams=max(len({assigned[node] for node in graph.get_all_nodes()} - {streams.NO_STREAM}), 1),
-        events=sum(len(streams.events_of(each.topological_order(), assigned)) for each in graph.graphs()),
+        events=sum(len(streams.events_of(each.topological_order(), assigned)) for each in graphs_in(graph)),
     )
     largest_first = sorted(plan.alive, key=lambda block: -block.size)
     return CompiledGraphSummary(
@@ -56,8 +56,8 @@ def recorded_figures(graph: Graph) -> dict[str, int]:
     """What GE wrote into the model when it compiled it. In a dump from before that, they are all 0."""
     if graph.dialect != "ge":
         return {}
-    dialect: Any = graph.state.dialect
-    if graph.outer is None:
+    dialect: Any = dialect_of(graph)
+    if outer_of(graph) is None:
         models = [dialect.header]
     else:
         models = [part for part in dialect.parts if part.graph and part.graph[0].name == graph.name]
@@ -88,6 +88,6 @@ def _shards(graph: Graph, options: Mapping[str, str]) -> Shards:
                 start > end or (isinstance(dim, int) and end > dim)
                 for (start, end), dim in zip(ranges, shape, strict=True)
             ):
-                raise UsageError(f"{key}: {part!r} does not fit {inputs[name].facts()}")
+                raise UsageError(f"{key}: {part!r} does not fit {facts_of(inputs[name])}")
             shards.setdefault(name, {})[int(part.partition(":")[0])] = ranges
     return shards

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from gerewrite.errors import UsageError
 from gerewrite.ir import edits, order
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import dialect_of, graphs_in, stream_of
+from gerewrite.ir.node import Node
 from gerewrite.planning.tensors import HOLDERS, is_view
 
 NO_STREAM = -1
@@ -30,20 +31,20 @@ def allows_dynamic_streams() -> bool:
 def streams_of(root: Graph, options: Mapping[str, str]) -> Streams:
     """The streams that the graph has been given; or if it has none, those of GE's rules."""
     nodes = root.get_all_nodes()
-    dialect = root.state.dialect
+    dialect = dialect_of(root)
     if is_single_stream(options):
         if labelled := next((node for node in nodes if _label(node)), None):
             raise UsageError(
                 f"{labelled.label} has a stream label, which ge.enableSingleStream does not allow (GE's E10055)"
             )
         return _assign(root, lambda node: None)
-    given = {node: dialect.stream_id(node) if node.stream is None else node.stream for node in nodes}
+    given = {node: dialect.stream_id(node) if (own := stream_of(node)) is None else own for node in nodes}
     # A GE file that has no streams yet has 0 everywhere, so there -1 is also a sign that they have been assigned.
     if not any(stream > 0 or (stream < 0 and not dialect.names_values) for stream in given.values()):
         return _assign(root, _own_stream)
     # What follows a node that has a stream needs one too. ONNX has no place for that of its NetOutput.
     used = set(given.values())
-    for graph in root.graphs():
+    for graph in graphs_in(root):
         for node in graph.topological_order():
             if given[node] >= 0:
                 continue
@@ -56,7 +57,7 @@ def streams_of(root: Graph, options: Mapping[str, str]) -> Streams:
 
 
 def _label(node: Node) -> object:
-    annotation = node.graph.state.dialect.annotation
+    annotation = dialect_of(node.graph).annotation
     return annotation(node, "_user_stream_label") or annotation(node, "_stream_label")
 
 
@@ -69,7 +70,7 @@ def _own_stream(node: Node) -> Hashable:
 
 def _is_local(node: Node) -> bool:
     """Whether it runs no kernel."""
-    return node.role is not Role.OP or node.type in (*HOLDERS, "NoOp") or is_view(node)
+    return not node.is_operator or node.type in (*HOLDERS, "NoOp") or is_view(node)
 
 
 class _Cluster(NamedTuple):
@@ -83,7 +84,7 @@ def _assign(root: Graph, own_stream: Callable[[Node], Hashable]) -> Streams:
     """Ordinary nodes form one cluster until a path between two of them leads through a stream apart."""
     # What tells each node's stream from the others: a `_Cluster`, the key of a stream apart, or None for no stream.
     keys: dict[Node, Hashable] = {}
-    for graph in root.graphs():
+    for graph in graphs_in(root):
         nodes = graph.topological_order()
         members = _split_into_phases(graph, nodes, keys, own_stream)
         merged = _merge_clusters(graph, members, keys)
@@ -148,10 +149,10 @@ def without_gaps(streams: Streams) -> Streams:
 
 def store(root: Graph, streams: Streams) -> None:
     """Make the graph say its streams."""
-    dialect = root.state.dialect
+    dialect = dialect_of(root)
     for node, stream in streams.items():
-        is_stated = node.stream is None and not dialect.names_values and dialect.stream_id(node) == stream
-        if node.stream != stream and not is_stated and not (dialect.names_values and node.role is not Role.OP):
+        is_stated = stream_of(node) is None and not dialect.names_values and dialect.stream_id(node) == stream
+        if stream_of(node) != stream and not is_stated and not (dialect.names_values and not node.is_operator):
             edits.set_stream(node, stream)
 
 

@@ -1,4 +1,4 @@
-"""GE's `CompiledGraphSummary`, with its calls under Python's spelling."""
+"""GE's `CompiledGraphSummary`, with its calls named as in Python."""
 
 from __future__ import annotations
 

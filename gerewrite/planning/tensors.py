@@ -9,7 +9,8 @@ from gerewrite.dialects.ge.prototypes.catalog import prototype_of
 from gerewrite.ir import order
 from gerewrite.ir.dims import format_shape
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, desc_of, dialect_of, graphs_in, is_implicit, message_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 ALIGNMENT = 32
@@ -34,22 +35,27 @@ def block_size(size: int) -> int:
     return round_up(round_up(size, ALIGNMENT) + PADDING, BLOCK)
 
 
-def message_of(node: Node) -> Any:
+def op_def_of(node: Node) -> Any:
     """The message of a GE node that was read from a file."""
-    return node.source if node.graph.dialect == "ge" and not node.is_implicit else None
+    return message_of(node) if node.graph.dialect == "ge" and not is_implicit(node) else None
+
+
+def _stored_desc(value: Value) -> Any:
+    desc = desc_of(value)
+    return None if desc is None else message_of(desc)
 
 
 def is_compiled(root: Graph) -> bool:
     """Whether GE has already chosen kernels for the graph."""
     return root.dialect == "ge" and any(
-        (op := message_of(node)) is not None and (op.output_i or "_fe_imply_type" in op.attr)
+        (op := op_def_of(node)) is not None and (op.output_i or "_fe_imply_type" in op.attr)
         for node in root.get_all_nodes()
     )
 
 
 def shape_of(value: Value, compiled: bool) -> tuple[Any, ...] | None:
     """In a compiled graph every desc is final, so one without dims is a scalar."""
-    stored = value.desc.source if value.desc else None
+    stored = _stored_desc(value)
     if value.shape is None and compiled and stored is not None and not stored.shape.dim:
         return ()
     return value.shape
@@ -66,7 +72,7 @@ def bytes_of(value: Value, compiled: bool) -> int | None:
         bits = elements * _BITS.get(dtype.name, 8 * dtype.itemsize)
         return round_up(bits, 8) // 8
     # NumPy lacks the dtype. A compiled graph has the padded size, or else four bytes to an element are a guess.
-    stored = value.desc.source if compiled and value.desc else None
+    stored = _stored_desc(value) if compiled else None
     if stored is None:
         return None
     return int(stored.size - PADDING if stored.size > PADDING else 4 * elements)
@@ -74,15 +80,15 @@ def bytes_of(value: Value, compiled: bool) -> int | None:
 
 def is_needed(value: Value) -> bool:
     """Whether a node makes this output. An optional one that nothing reads may have no type."""
-    if value.readers or value.index == 0:
+    if value.is_read or value.index == 0:
         return True
     return value.shape is not None and value.dtype is not None and bool(value.name)
 
 
 def why_dynamic(graph: Graph, compiled: bool) -> str | None:
     """The first node that makes a graph dynamic, and how."""
-    annotation = graph.state.dialect.annotation
-    for each in graph.graphs():
+    annotation = dialect_of(graph).annotation
+    for each in graphs_in(graph):
         for node in order.sort(each)[0]:
             for flag in ("_force_unknown_shape", "_is_unknown_shape"):
                 if is_set(annotation(node, flag)):
@@ -106,22 +112,22 @@ def is_set(flag: object) -> bool:
 
 def is_view(node: Node) -> bool:
     """Whether it only gives its input another shape."""
-    return node.type in _VIEWS and not node.domain and bool(node.operands)
+    return node.type in _VIEWS and not node.domain and bool(node.inputs)
 
 
 def alias_of(value: Value) -> Value | None:
     """The input whose memory an output shares: that of a view, or the one of the same name in a reference operator."""
     node = value.producer
-    if node is None or node.role is not Role.OP:
+    if node is None or not node.is_operator:
         return None
     if is_view(node):
-        return None if value.index else node.operands[0]
+        return None if value.index else node.inputs[0]
     if node.graph.dialect != "ge":
         return None
     if name := _reference_name(node, value.index):
         return next((port.value for port in node.in_ports if port.name == name), None)
-    if node.frozen_attrs().get("reference") and value.index == 0 and node.operands:
-        return node.operands[0]
+    if attrs_of(node).get("reference") and value.index == 0 and node.inputs:
+        return node.inputs[0]
     return None
 
 
@@ -130,7 +136,7 @@ def _reference_name(node: Node, index: int) -> str | None:
     prototype = prototype_of(node)
     if prototype is not None:
         return prototype.outputs[index].name if index < len(prototype.outputs) and node.is_stateful else None
-    attrs = node.frozen_attrs()
+    attrs = attrs_of(node)
     if not attrs.get("reference"):
         return None
     names: dict[int, str] = dict(
@@ -142,18 +148,18 @@ def _reference_name(node: Node, index: int) -> str | None:
 def foldable(graph: Graph) -> set[Node]:
     """The operators that GE computes while it compiles, however large their results."""
     folded: set[Node] = set()
-    for each in graph.graphs():
+    for each in graphs_in(graph):
         for node in filter(_may_be_folded, each.topological_order()):
             elements = node.outputs[0].elements if len(node.outputs) == 1 else None
             is_inferred = elements is not None and all(isinstance(element, int) for element in elements)
-            reads_constants = all(value.is_const or value.producer in folded for value in node.operands if value)
+            reads_constants = all(value.is_const or value.producer in folded for value in node.inputs if value)
             if (is_inferred or reads_constants) and not node.is_stateful:
                 folded.add(node)
     return folded
 
 
 def _may_be_folded(node: Node) -> bool:
-    if node.role is not Role.OP or node.subgraphs or not node.outputs or not any(node.operands):
+    if not node.is_operator or node.subgraphs or not node.outputs or not any(node.inputs):
         return False
     # Quantised weights stay quantised.
     return "QuantizeLinear" not in node.type and "DequantizeLinear" not in node.type

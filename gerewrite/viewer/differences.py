@@ -8,15 +8,16 @@ import networkx
 
 from gerewrite.analysis.alignment import Alignment
 from gerewrite.ir import order
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import inputs_of
+from gerewrite.ir.node import Node
 from gerewrite.viewer.data import Place, RewriteEntry
-from gerewrite.viewer.titles import main_node, title_of
+from gerewrite.viewer.rewrites import main_node, title_of
 
 
 def differences_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[RewriteEntry]:
     """New nodes go with those that they say they replaced; and where they do not say, with their neighbours."""
     added, removed = (
-        {node: None for node in nodes if node in places and node.role is not Role.CONST}
+        {node: None for node in nodes if node in places and not node.is_const}
         for nodes in (alignment.added, alignment.removed)
     )
     changed = [alignment.pairs[old] for old in alignment.changed if alignment.pairs[old] in places]
@@ -39,8 +40,8 @@ def differences_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[R
             claimed.update(unclaimed)
     for old in alignment.changed:
         new = alignment.pairs[old]
-        for port, value in enumerate(new.operands):
-            before = old.operands[port] if port < len(old.operands) else None
+        for port, value in enumerate(inputs_of(new)):
+            before = inputs_of(old)[port] if port < len(inputs_of(old)) else None
             sides = [
                 each.producer
                 for each in (value, before)

@@ -8,13 +8,14 @@ import inspect
 from onnx.defs import OpSchema
 
 from gerewrite.dialects.onnx.dialect import OnnxDialect
+from gerewrite.ir.internals import dialect_of
 from gerewrite.ir.node import Node
 from gerewrite.viewer.data import Documentation
 
 
 def documentation_of(node: Node) -> Documentation | None:
     """That of the version which the model's opset selects. Only ONNX's standard operators have any."""
-    dialect = node.graph.state.dialect
+    dialect = dialect_of(node.graph)
     if not isinstance(dialect, OnnxDialect):
         return None
     schema = dialect.schema(node)

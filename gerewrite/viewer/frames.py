@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from gerewrite.analysis.alignment import Alignment, align, align_copy
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import (
+    attrs_of,
+    control_inputs_of,
+    dialect_of,
+    graphs_in,
+    inputs_of,
+    is_implicit,
+    output_node_of,
+)
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
-from gerewrite.viewer import events, texts
+from gerewrite.viewer import texts
 from gerewrite.viewer.data import Frame, GraphData, Input, NodeData, Place
 from gerewrite.viewer.differences import differences_of
 from gerewrite.viewer.review import Review
 from gerewrite.viewer.rewrites import rewrites_of
 from gerewrite.viewer.tables import Tables
+
+_EVENT = "event_id"
 
 
 def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None = None) -> Frame:
@@ -53,7 +65,7 @@ class _Overlay:
 
     def __init__(self, root: Graph, earlier: Graph | None, alignment: Alignment) -> None:
         self.alignment = alignment
-        self.numbers = {graph: number for number, graph in enumerate(root.graphs())}
+        self.numbers = {graph: number for number, graph in enumerate(graphs_in(root))}
         self._added = set(alignment.added)
         self._earlier_nodes = {new: old for old, new in alignment.pairs.items()}
         earlier_graphs = {root: earlier}
@@ -85,7 +97,7 @@ class _Overlay:
         earlier = self._earlier_nodes.get(node)
         if earlier is None:
             return []
-        return [value for value in earlier.operands if value and value.producer not in self.alignment.pairs]
+        return [value for value in inputs_of(earlier) if value and value.producer not in self.alignment.pairs]
 
     def _shown(self, graph: Graph, earlier: Graph | None) -> list[Node]:
         """In running order, with each removed node after what it read."""
@@ -98,7 +110,7 @@ class _Overlay:
                 sources = [pairs.get(source, source) for source in order.predecessors(node)]
                 # The sort is stable, so of nodes with one rank the later comes later.
                 ranks[node] = max((ranks.get(source, -1) for source in sources), default=-1)
-        return [node for node in sorted(ranks, key=ranks.__getitem__) if not (node.is_output and node.is_implicit)]
+        return [node for node in sorted(ranks, key=ranks.__getitem__) if not (node.is_output and is_implicit(node))]
 
 
 class _GraphWriter:
@@ -111,7 +123,7 @@ class _GraphWriter:
         self.nodes = overlay.nodes[graph]
         present = [node for node in self.nodes if node.graph is graph]
         removed = [node for node in self.nodes if node.graph is not graph]
-        self.senders = events.senders(present) | events.senders(removed)
+        self.senders = _senders(present) | _senders(removed)
         self.stand_ins: list[NodeData] = []
         self.captured: dict[tuple[Place, int] | Value, int] = {}
 
@@ -128,7 +140,7 @@ class _GraphWriter:
     def _node(self, node: Node) -> NodeData:
         data = self.tables.describe(node)
         data["ins"] = self._inputs(node)
-        if node.control_inputs:
+        if control_inputs_of(node):
             data["after"] = self._indices(node.get_in_control_nodes())
         if sends := self.senders.get(node):
             data["waits"] = self._indices(sends)
@@ -142,9 +154,9 @@ class _GraphWriter:
     def _inputs(self, node: Node) -> list[Input]:
         inputs = []
         # The names of the readable dump, so that the page and `info --graph` agree.
-        names = dict(enumerate(node.graph.state.dialect.printed(node)[0])) if node.operands else {}
+        names = dict(enumerate(dialect_of(node.graph).printed(node)[0])) if inputs_of(node) else {}
         for port in node.in_ports:
-            value = node.operands[port.index]
+            value = inputs_of(node)[port.index]
             assert value is not None
             name = names.get(port.index, "")
             inputs.append(self._input(value, name, self.tables.type_at(node, port.index, value)))
@@ -155,8 +167,8 @@ class _GraphWriter:
 
     def _outputs(self) -> list[NodeData]:
         """One box for each output, where the file has no node for them."""
-        collector = self.graph.output_node()
-        if collector is None or not collector.is_implicit:
+        collector = output_node_of(self.graph)
+        if collector is None or not is_implicit(collector):
             return []
         values = self.graph.outputs
         names = self.graph.output_names or [value.name for value in values]
@@ -193,7 +205,7 @@ class _GraphWriter:
 
 def _role_of(graph: Graph) -> str:
     """The attribute of its owner that holds a subgraph."""
-    attributes = {} if graph.parent is None else graph.parent.frozen_attrs()
+    attributes = {} if graph.parent is None else attrs_of(graph.parent)
     for name, value in attributes.items():
         if value is graph:
             return name
@@ -202,3 +214,20 @@ def _role_of(graph: Graph) -> str:
                 if item is graph:
                     return f"{name}[{position}]"
     return ""
+
+
+def _senders(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
+    """For each Recv among the nodes, the Sends of its event.
+
+    GE orders two streams with a Send in one and a Recv in the other. No edge joins those; they share a number.
+    """
+    sends: defaultdict[int | None, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if node.type == "Send" and (event := _event_of(node)) is not None:
+            sends[event].append(node)
+    return {node: sends[_event_of(node)] for node in nodes if node.type == "Recv"}
+
+
+def _event_of(node: Node) -> int | None:
+    event = attrs_of(node).get(_EVENT)
+    return event if isinstance(event, int) else None

@@ -11,6 +11,7 @@ from gerewrite.analysis.changes import Changes
 from gerewrite.errors import PassError
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import graphs_in, journal_of, members_of
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.plugins.registry import Hooked
@@ -67,7 +68,7 @@ def review(before: Graph, scheduled: Sequence[Hooked], settings: Settings) -> Re
     after = Model(before).copy().graph
     outcome = Review(after, dict(zip(_members(after), _members(before), strict=True)))
     settings = replace(settings, lists_rewrites=True)
-    journal = after.state.journal
+    journal = journal_of(after)
     with journal.keeping():
         try:
             outcome.report = run(after, scheduled, settings, {}, Dumper(None))
@@ -82,12 +83,12 @@ def review(before: Graph, scheduled: Sequence[Hooked], settings: Settings) -> Re
 
 
 def _members(root: Graph) -> list[Node]:
-    return [node for graph in root.graphs() for node in graph.members]
+    return [node for graph in graphs_in(root) for node in members_of(graph)]
 
 
 def _applied(graph: Graph) -> list[tuple[int, Applied]]:
     """Each rewrite in the journal, with the mark at which it ends."""
-    return [(end, label) for end, label in graph.state.journal.labels(0) if isinstance(label, Applied)]
+    return [(end, label) for end, label in journal_of(graph).labels(0) if isinstance(label, Applied)]
 
 
 def _entry(applied: Applied) -> Entry:
@@ -106,7 +107,7 @@ def _entry(applied: Applied) -> Entry:
 
 def _up_to_refusal(graph: Graph, rule: str, attempt: Attempt) -> list[Entry]:
     """Bring the graph back to the moment of a refusal. Returns the rewrites until then, the refused one among them."""
-    journal = graph.state.journal
+    journal = journal_of(graph)
     journal.rollback(0)
     journal.redo(attempt.history)
     if attempt.splice is not None:
@@ -117,7 +118,7 @@ def _up_to_refusal(graph: Graph, rule: str, attempt: Attempt) -> list[Entry]:
     entries = [_entry(each) for _, each in applied]
     start = max([attempt.start, *(end for end, _ in applied)])
     changes = Changes(journal.edits(start))
-    # Types are restated between passes, and that is no part of the refused one.
+    # Types are updated between passes, and that is no part of the refused one.
     edited = {*changes.added, *changes.removed, *changes.rewired, *changes.altered, *attempt.nodes}
     pieces = [piece for piece in changes.pieces() if not edited.isdisjoint(piece)]
     if attempt.is_of_one_match and pieces:

@@ -1,17 +1,30 @@
-"""Finds the rewrites of a run in the graph that the page shows."""
+"""The rewrites of a run as the page lists them: where each is, its title, and the evidence if it was refused."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
+from gerewrite.errors import PassError
+from gerewrite.ir.desc import Array, is_float
+from gerewrite.ir.dims import format_shape
 from gerewrite.ir.node import Node
-from gerewrite.viewer.data import Place, RewriteEntry
-from gerewrite.viewer.refusal import refusal_of
+from gerewrite.ir.traits import Trait
+from gerewrite.rewrite.records import attempt_of
+from gerewrite.verify.runtime.mapped import in_memory
+from gerewrite.verify.tolerance import Gap
+from gerewrite.verify.verdict import Verdict
+from gerewrite.viewer import texts
+from gerewrite.viewer.data import Excerpt, Place, Refusal, RewriteEntry, Worst
 from gerewrite.viewer.review import Entry, Review
-from gerewrite.viewer.titles import main_node, title_of
 
 # A rewrite that builds nothing is shown with this many of the nodes that now read something else.
 _MAX_READERS = 3
+_MAX_ELEMENTS = 16
+Index = tuple[int, ...]
+_MAX_TYPES = 3
 
 
 def rewrites_of(review: Review, places: Mapping[Node, Place]) -> list[RewriteEntry]:
@@ -72,3 +85,79 @@ def _include(rewrite: RewriteEntry, place: Place | None) -> None:
     at = rewrite["at"] = rewrite["at"] or place
     if at is not None and place is not None and place.graph == at.graph:
         rewrite["nodes"] = sorted({*rewrite["nodes"], place.node})
+
+
+def refusal_of(error: PassError) -> Refusal:
+    """An error that is not about values has only its message."""
+    refusal = Refusal(message=str(error), sizes="", inputs=[], results=[], worst=None)
+    verdict = error.evidence
+    if not isinstance(verdict, Verdict):
+        return refusal
+    attempt = attempt_of(error)
+    refusal["sizes"] = ", ".join(f"{name}={size}" for name, size in verdict.sizes.items() if not name.is_unknown)
+    element, shape = None, None
+    if verdict.gaps:
+        gap = verdict.gaps[0]
+        old, new = (side[gap.output] for side in verdict.results)
+        element, shape = gap.element, old.shape
+        refusal["worst"] = _worst(attempt.result, gap)
+        refusal["results"] = [_excerpt("before", old, element), _excerpt("after", new, element)]
+    for name, feed in attempt.inputs.items():
+        # Only in an input of the result's shape is there an element that corresponds to the worst.
+        refusal["inputs"].append(_excerpt(name, in_memory(feed), element if feed.shape == shape else None))
+    return refusal
+
+
+def _worst(result: str, gap: Gap) -> Worst:
+    subscript = format_shape(gap.element) if gap.element else ""
+    allowed = f"{gap.allowed:.2g}" if 0 < gap.allowed < np.inf else ""
+    return Worst(element=result + subscript, before=str(gap.old), after=str(gap.new), allowed=allowed)
+
+
+def _excerpt(name: str, array: Array, marked: Index | None) -> Excerpt:
+    """Some elements in a row: the first ones, or those around a marked one."""
+    position = None if marked is None else int(np.arange(array.size).reshape(array.shape)[marked])
+    start = max(min((position or 0) - _MAX_ELEMENTS // 2, array.size - _MAX_ELEMENTS), 0)
+    elements = array.reshape(-1)[start : start + _MAX_ELEMENTS]
+    return Excerpt(
+        name=name,
+        type=array.dtype.name + format_shape(array.shape),
+        size=array.size,
+        start=start,
+        elements=[texts.shortened(str(each), 40) for each in elements],
+        marked=position,
+    )
+
+
+def title_of(removed: Sequence[Node], added: Sequence[Node], changed: Sequence[Node]) -> str:
+    """Such as "MatMul, Add → Gemm"."""
+    if removed and added:
+        return f"{_types(removed)} → {_types(added)}"
+    for nodes, verb in ((removed, "removed"), (added, "added"), (changed, "changed")):
+        if nodes:
+            return f"{_types(nodes)} {verb}"
+    return "the graph's own properties changed"
+
+
+def main_node(nodes: Sequence[Node]) -> Node:
+    """Of those that do the most, the last."""
+    return max(reversed(nodes), key=_weight)
+
+
+def _weight(node: Node) -> tuple[bool, ...]:
+    """Shape arithmetic, moving elements and working on them one by one are what goes on around the main thing."""
+    computes_floats = any(value.dtype is None or is_float(value.dtype) for value in node.outputs)
+    traits = node.traits
+    return node.is_operator, computes_floats, Trait.REARRANGES not in traits, Trait.ELEMENTWISE not in traits
+
+
+def _types(nodes: Sequence[Node]) -> str:
+    """Constants are named only where there is nothing else."""
+    nodes = [node for node in nodes if not node.is_const] or nodes
+    counts = Counter(node.type for node in nodes)
+    named = list(counts)
+    if len(named) > _MAX_TYPES + 1:
+        named = list(dict.fromkeys(node.type for node in sorted(nodes, key=_weight, reverse=True)))[:_MAX_TYPES]
+    text = ", ".join(f"{counts[type]} {type}" if counts[type] > 1 else type for type in named)
+    others = len(nodes) - sum(counts[type] for type in named)
+    return f"{text} and {others} more" if others else text

@@ -7,7 +7,8 @@ from typing import Generic, TypeVar
 
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.dims import format_shape
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import Role, attrs_of, dialect_of, input_descs_of, role_of, stream_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.value import Value
 from gerewrite.viewer import texts
@@ -41,11 +42,11 @@ class Tables:
 
     def describe(self, node: Node) -> NodeData:
         """All about a node that does not refer to other nodes."""
-        dialect = node.graph.state.dialect
+        dialect = dialect_of(node.graph)
         data = NodeData(
             name=name_of(node),
             type=node.type,
-            kind=_KINDS[node.role],
+            kind=_KINDS[role_of(node)],
             ins=[],
             outs=[(value.name, self.type_of(value)) for value in node.outputs],
         )
@@ -53,9 +54,9 @@ class Tables:
             data["attrs"] = self.attrs.number(attributes)
         if documentation := documentation_of(node):
             data["documentation"] = self.documentation.number(documentation)
-        if node.role is Role.CONST:
+        if node.is_const:
             data["preview"] = texts.preview(dialect.tensor(node))
-        stream = dialect.stream_id(node) if node.stream is None else node.stream
+        stream = dialect.stream_id(node) if stream_of(node) is None else stream_of(node)
         if stream:
             data["stream"] = stream
         origin = node.origin
@@ -65,14 +66,14 @@ class Tables:
 
     def type_of(self, value: Value) -> int:
         """The number of a value's type."""
-        return self.types.number(_tensor_type(value, value.graph.state.dialect))
+        return self.types.number(_tensor_type(value, dialect_of(value.graph)))
 
     def type_at(self, node: Node, port: int, value: Value) -> int:
         """The number of the type in which a port reads `value`. In GE the port may state one of its own."""
-        desc = node.input_descs.get(port)
+        desc = input_descs_of(node).get(port)
         if node.graph.dialect != "ge" or desc is None or desc.dtype is None or desc.shape is None:
             return self.type_of(value)
-        return self.types.number(_tensor_type(desc, node.graph.state.dialect))
+        return self.types.number(_tensor_type(desc, dialect_of(node.graph)))
 
 
 def name_of(node: Node) -> str:
@@ -87,10 +88,10 @@ def _tensor_type(typed: Value | TensorDesc, dialect: Dialect) -> TensorType:
 
 
 def _attributes(node: Node) -> Attributes:
-    dialect = node.graph.state.dialect
+    dialect = dialect_of(node.graph)
     listed = [("domain", node.domain)] if node.domain else []
-    for name, value in node.frozen_attrs().items():
-        is_previewed = node.role is Role.CONST and name == "value"
+    for name, value in attrs_of(node).items():
+        is_previewed = node.is_const and name == "value"
         if not is_previewed:
             listed.append((str(name), texts.attribute_text(value, dialect)))
     return tuple(listed)

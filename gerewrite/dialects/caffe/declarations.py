@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gerewrite.dialects.declarations import Declarations
+from gerewrite.ir.internals import attrs_of, inputs_of
 from gerewrite.ir.node import Node
 
 
@@ -86,7 +87,7 @@ class CaffeDeclarations(Declarations):
 
     def is_note(self, node: Node, name: str) -> bool:
         if name == "phase":
-            return node.frozen_attrs()[name] in ("TEST", 1)
+            return attrs_of(node)[name] in ("TEST", 1)
         fields = name.split(".")
         # A layer reads no block of parameters but its own, and in the forks that have one, that of quantisation.
         if fields[0].endswith("_param") and fields[0] != _BLOCKS.get(node.type):
@@ -96,14 +97,14 @@ class CaffeDeclarations(Declarations):
 
     def has_unknown_attribute(self, node: Node) -> bool:
         known = _PARAMETERS.get(node.type)
-        return known is not None and not all(name in known or self.is_note(node, name) for name in node.frozen_attrs())
+        return known is not None and not all(name in known or self.is_note(node, name) for name in attrs_of(node))
 
     def is_malformed(self, node: Node) -> bool:
         known = _PARAMETERS.get(node.type)
         if known is None:
             return False
         least, most = _ARITY.get(node.type, (1, 1))
-        count = len(node.operands)
-        if None in node.operands or count < least or (most is not None and count > most):
+        count = len(inputs_of(node))
+        if None in inputs_of(node) or count < least or (most is not None and count > most):
             return True
-        return not all(known[name](value) for name, value in node.frozen_attrs().items() if name in known)
+        return not all(known[name](value) for name, value in attrs_of(node).items() if name in known)

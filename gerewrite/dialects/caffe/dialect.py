@@ -10,8 +10,9 @@ from gerewrite.dialects.caffe.layers import MEANINGS, Layer
 from gerewrite.dialects.table import Table, TableDialect
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import ROLES, GraphBuilder
-from gerewrite.ir.desc import DType, Facts, facts_of
-from gerewrite.ir.node import Node, Origin, Role
+from gerewrite.ir.desc import DType, Facts, stated_facts
+from gerewrite.ir.internals import attrs_of, desc_of, file_attrs_of, inputs_of
+from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Call, Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, detached_const
@@ -23,34 +24,35 @@ _SAME_TYPE = frozenset({"Clip", "Exp", "Log", "MVN", "Normalize", "ShuffleChanne
 
 
 def _parameter(node: Node, key: str, default: Any) -> Any:
-    return node.frozen_attrs().get(key, default)
+    return attrs_of(node).get(key, default)
 
 
 for _name, _type in {"Sigmoid": "Sigmoid", "Tanh": "TanH", "Abs": "AbsVal", "Identity": "Dropout"}.items():
-    TABLE.reads(_name, _type)(lambda node: Call(node.operands, {}))
+    TABLE.reads(_name, _type)(lambda node: Call(inputs_of(node), {}))
 TABLE.reads("Relu", "ReLU")(
-    lambda node: None if _parameter(node, "relu_param.negative_slope", 0) else Call(node.operands, {})
+    lambda node: None if _parameter(node, "relu_param.negative_slope", 0) else Call(inputs_of(node), {})
 )
 TABLE.reads("LeakyRelu", "ReLU")(
     lambda node: (
-        Call(node.operands, {"alpha": slope}) if (slope := _parameter(node, "relu_param.negative_slope", 0)) else None
+        Call(inputs_of(node), {"alpha": slope}) if (slope := _parameter(node, "relu_param.negative_slope", 0)) else None
     )
 )
-TABLE.reads("Softmax", "Softmax")(lambda node: Call(node.operands, {"axis": _parameter(node, "softmax_param.axis", 1)}))
+TABLE.reads("Softmax", "Softmax")(
+    lambda node: Call(inputs_of(node), {"axis": _parameter(node, "softmax_param.axis", 1)})
+)
 TABLE.reads("Concat", "Concat")(
     lambda node: Call(
-        node.operands, {"axis": _parameter(node, "concat_param.axis", _parameter(node, "concat_param.concat_dim", 1))}
+        inputs_of(node), {"axis": _parameter(node, "concat_param.axis", _parameter(node, "concat_param.concat_dim", 1))}
     )
 )
 TABLE.reads("Add", "Eltwise")(
     lambda node: (
-        Call(node.operands, {})
-        if _parameter(node, "eltwise_param.operation", "SUM") == "SUM"
-        and "eltwise_param.coeff" not in node.frozen_attrs()
+        Call(inputs_of(node), {})
+        if _parameter(node, "eltwise_param.operation", "SUM") == "SUM" and "eltwise_param.coeff" not in attrs_of(node)
         else None
     )
 )
-TABLE.reads("Data", "Data Input")(lambda node: Call((), {}) if node.role is Role.INPUT else None)
+TABLE.reads("Data", "Data Input")(lambda node: Call((), {}) if node.is_input else None)
 TABLE.writes("Const")(lambda b, *, value: b.const(value))
 
 
@@ -58,7 +60,7 @@ TABLE.writes("Const")(lambda b, *, value: b.const(value))
 def _read_convolution(node: Node) -> Call | None:
     """The blobs are seen as constant inputs."""
     layer = Layer(node, "convolution", is_abstract=True)
-    filters, *bias = node.frozen_attrs()["blobs"]
+    filters, *bias = attrs_of(node)["blobs"]
     if layer.get("axis", 1) != 1 or bool(bias) != bool(layer.get("bias_term", True)):
         return None
     count = len(filters.shape) - 2
@@ -68,7 +70,7 @@ def _read_convolution(node: Node) -> Call | None:
     }
     vectors = [Tensor(each.dtype, filters.shape[:1], lambda each=each: each.array().ravel()) for each in bias]  # type: ignore[misc]
     weights = [detached_const(node.graph, each) for each in (filters, *vectors)]
-    return Call([*node.operands, *weights], {**attrs, "pads": attrs["pads"] * 2, "group": layer.get("group", 1)})
+    return Call([*inputs_of(node), *weights], {**attrs, "pads": attrs["pads"] * 2, "group": layer.get("group", 1)})
 
 
 class CaffeDialect(TableDialect):
@@ -89,26 +91,26 @@ class CaffeDialect(TableDialect):
         return None
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
-        return dict(node.file_attrs)
+        return dict(file_attrs_of(node))
 
     def tensor(self, node: Node) -> Tensor | None:
-        return node.frozen_attrs().get("value")
+        return attrs_of(node).get("value")
 
     def stream_id(self, node: Node) -> int:
-        return 0 if node.role is Role.OP else -1
+        return 0 if node.is_operator else -1
 
     def input_name(self, node: Node, index: int) -> str | None:
         return ""
 
     def is_stateful(self, node: Node) -> bool:
-        return node.role is Role.OP and self.meaning(node) is None
+        return node.is_operator and self.meaning(node) is None
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
         return None if self.is_opaque(node) else MEANINGS.get(node.type)
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.type == "Input":
-            return [facts_of(value.desc) for value in node.outputs]
+            return [stated_facts(desc_of(value)) for value in node.outputs]
         if not inputs or inputs[0] is None:
             return ()
         return [inputs[0]] if node.type in _SAME_TYPE else self.infer_by_meaning(node, inputs)
@@ -127,9 +129,7 @@ class CaffeDialect(TableDialect):
 
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
         return [], {
-            key: value
-            for key, value in node.frozen_attrs().items()
-            if "filler" not in key and not key.startswith("param.")
+            key: value for key, value in attrs_of(node).items() if "filler" not in key and not key.startswith("param.")
         }
 
     def weight_fault(self, node: Node) -> str | None:

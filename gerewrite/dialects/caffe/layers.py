@@ -15,6 +15,7 @@ import numpy as np
 from gerewrite.errors import EvaluationError
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, product
+from gerewrite.ir.internals import attrs_of
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
 from gerewrite.ops.abstract import Abstract, Input, rank_of, shape_of
@@ -34,7 +35,7 @@ class Layer:
 
     def get(self, name: str, default: Any = None) -> Any:
         """A parameter of the layer's own block."""
-        return self.node.frozen_attrs().get(self._block + name, default)
+        return attrs_of(self.node).get(self._block + name, default)
 
     def per_axis(self, name: str, stem: str, count: int, default: int | None) -> list[int]:
         """A parameter that is given once, once per spatial axis, or as `<stem>_h` and `<stem>_w`."""
@@ -57,7 +58,7 @@ class Layer:
 
     def blob(self, index: int, *shape: Dim) -> Any:
         """A blob in that shape."""
-        blobs = self.node.frozen_attrs().get("blobs", ())
+        blobs = attrs_of(self.node).get("blobs", ())
         tensor = blobs[index] if index < len(blobs) else None
         if tensor is not None and isinstance(size := product(shape), int) and size != product(tensor.shape):
             raise Mismatch(

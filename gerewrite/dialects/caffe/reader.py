@@ -19,8 +19,8 @@ from gerewrite.files.reading import Source
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import Role
 from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
-from gerewrite.ir.node import Role
 from gerewrite.ir.tensor import Tensor
 
 # Old layers have an enum for a type. Most become the new name in title case; these do not, or may be numbers.

@@ -11,7 +11,8 @@ from gerewrite.dialects.declarations import Declarations
 from gerewrite.dialects.ge import attributes
 from gerewrite.dialects.ge.prototypes.catalog import Prototype, expand, known_prototype_of, prototype_of
 from gerewrite.dialects.ge.schema import AttrDef
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, dialect_of, inputs_of, subgraphs_in
+from gerewrite.ir.node import Node
 from gerewrite.ops.portable import Port
 
 # What the compiler and the front ends record of scheduling, memory, kernels and provenance.
@@ -70,15 +71,15 @@ class GeDeclarations(Declarations):
     def has_unknown_attribute(self, node: Node) -> bool:
         """Meanings are written against our own prototype, so what only the user's release declares is unknown too."""
         declared = prototype_of(node)
-        if declared is None or node.role is not Role.OP:
+        if declared is None or not node.is_operator:
             return False
         if is_fused_kernel(node):
             return True
         known = known_prototype_of(node) or declared
         if declared is not known and not _has_known_ports(node, known, declared):
             return True
-        for name, value in node.frozen_attrs().items():
-            if name in known.kinds or self.is_note(node, name) or node.subgraphs_in({name: value}):
+        for name, value in attrs_of(node).items():
+            if name in known.kinds or self.is_note(node, name) or subgraphs_in(node, {name: value}):
                 continue
             if not _is_accounted_for(node, known, name, value) and not _is_default(declared, name, value):
                 return True
@@ -88,12 +89,12 @@ class GeDeclarations(Declarations):
         prototype = known_prototype_of(node) or prototype_of(node)
         if prototype is None:
             return False
-        ports = expand(prototype.inputs, len(node.operands))
-        connected = {index for index, value in enumerate(node.operands) if value is not None}
+        ports = expand(prototype.inputs, len(inputs_of(node)))
+        connected = {index for index, value in enumerate(inputs_of(node)) if value is not None}
         required = {index for index, port in enumerate(ports) if not port.optional}
-        if len(node.operands) > len(ports) or not required <= connected:
+        if len(inputs_of(node)) > len(ports) or not required <= connected:
             return True
-        attrs = node.frozen_attrs()
+        attrs = attrs_of(node)
         kinds = {**_UNDERSTOOD.get(node.type, {}), **prototype.kinds}
         if any(name not in attrs for name in prototype.required):
             return True
@@ -102,11 +103,11 @@ class GeDeclarations(Declarations):
 
 def is_fused_kernel(node: Node) -> bool:
     """Whether the compiler may have made one node of several. That has the type of one, and no attributes."""
-    scope = node.frozen_attrs().get("fusion_scope")
+    scope = attrs_of(node).get("fusion_scope")
     if isinstance(scope, int):
         return scope > 0
     # The barest dumps have no attributes at all.
-    return "i" in node.graph.state.dialect.unstated and node.has_device_format  # type: ignore[attr-defined]
+    return "i" in dialect_of(node.graph).unstated and node.has_device_format  # type: ignore[attr-defined]
 
 
 def takes_attribute(type: str, prototype: Prototype, name: str) -> bool:
@@ -121,8 +122,8 @@ def _has_known_ports(node: Node, known: Prototype, declared: Prototype) -> bool:
     added = declared.inputs[len(known.inputs) :]
     if not all(port.optional for port in added):
         return False
-    slots = expand(declared.inputs, len(node.operands))
-    return all(value is None for value, port in zip(node.operands, slots, strict=False) if port in added)
+    slots = expand(declared.inputs, len(inputs_of(node)))
+    return all(value is None for value, port in zip(inputs_of(node), slots, strict=False) if port in added)
 
 
 def _ports_agree(ours: Sequence[Port], theirs: Sequence[Port]) -> bool:
@@ -143,7 +144,7 @@ def _is_accounted_for(node: Node, prototype: Prototype, name: str, value: object
     own = _ALIASES.get(name)
     if own is None or own not in prototype.defaults:
         return False
-    return bool(value == node.frozen_attrs().get(own, prototype.defaults[own]))
+    return bool(value == attrs_of(node).get(own, prototype.defaults[own]))
 
 
 def _is_default(prototype: Prototype, name: str, value: object) -> bool:

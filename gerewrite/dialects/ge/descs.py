@@ -11,6 +11,7 @@ from gerewrite.dialects.ge.schema import DataType, TensorDescriptor
 from gerewrite.errors import SpellingError
 from gerewrite.ir.desc import PLAIN_FORMATS, DType, TensorDesc, other_dtype
 from gerewrite.ir.dims import Shape, Symbol, as_dim, is_unknown, unknown_dim
+from gerewrite.ir.internals import message_of
 
 _NUMPY_NAMES = {
     "FLOAT": "float32", "DOUBLE": "float64", "STRING": "object", "BF16": "bfloat16",
@@ -70,7 +71,7 @@ def read_desc(proto: Any, *, is_source: bool = False) -> TensorDesc:
     of a constant or of a graph input (`is_source`) is set from the start.
     """
     attr = proto.attr
-    desc = TensorDesc(source=proto)
+    desc = TensorDesc(_source=proto)
     desc.dtype = None if "__tensor_desc_data_type__" in attr else DTYPES.get(proto.dtype)
     desc.format = _format(proto.layout, attr.get("format_for_int"))
     if (origin := attr.get("origin_format")) is not None:
@@ -133,9 +134,9 @@ def write_desc(proto: Any, desc: TensorDesc, *, borrowed: bool = False, is_sourc
 
     A desc `borrowed` from another port leaves that port's name and place in memory behind.
     """
-    if isinstance(desc.source, TensorDescriptor):
-        old = read_desc(desc.source, is_source=is_source)
-        proto.CopyFrom(desc.source)
+    if isinstance(message_of(desc), TensorDescriptor):
+        old = read_desc(message_of(desc), is_source=is_source)
+        proto.CopyFrom(message_of(desc))
         if borrowed:
             for field in ("name", *_PLACEMENT):
                 proto.ClearField(field)

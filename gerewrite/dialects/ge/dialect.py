@@ -20,7 +20,8 @@ from gerewrite.files.reading import Span
 from gerewrite.files.wire import Blobs, size_of
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import PLAIN_FORMATS, DType, Facts
-from gerewrite.ir.node import Node, Origin, Role
+from gerewrite.ir.internals import attrs_of, definition_of, desc_of, inputs_of, is_implicit, message_of, state_of
+from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
@@ -78,27 +79,27 @@ class GeDialect(TableDialect):
         return dialect
 
     def stored_origin(self, node: Node) -> Origin | None:
-        lists = [node.frozen_attrs().get(key) for key in ORIGIN_KEYS]
+        lists = [attrs_of(node).get(key) for key in ORIGIN_KEYS]
         return Origin(*(tuple(each) if isinstance(each, list) else () for each in lists)) if any(lists) else None
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
-        stored = node.source.attr
+        stored = message_of(node).attr
         attrs = {key: attributes.decode(stored[key], self.blobs) for key in sorted(stored)}
         if node in self.outside and isinstance(attrs.get("value"), Tensor):
             attrs["value"] = attributes.read_tensor(stored["value"].t, self.outside[node])
         return attrs
 
     def tensor(self, node: Node) -> Tensor | None:
-        value = node.frozen_attrs().get("value")
+        value = attrs_of(node).get("value")
         if isinstance(value, Tensor):
             return value
-        desc = node.outputs[0].desc if node.outputs else None
+        desc = desc_of(node.outputs[0]) if node.outputs else None
         if desc is None:
             return Tensor(None, (), lambda: None)
         return Tensor(desc.dtype, tuple(descs.stored_dims(desc.shape)), lambda: None)
 
     def stream_id(self, node: Node) -> int:
-        return 0 if node.source is None else int(node.source.stream_id)
+        return 0 if message_of(node) is None else int(message_of(node).stream_id)
 
     def input_name(self, node: Node, index: int) -> str | None:
         return ports.input_name(node, index)
@@ -106,7 +107,7 @@ class GeDialect(TableDialect):
     def is_stateful(self, node: Node) -> bool:
         if node.domain and (custom := self.custom_operator(node)) is not None and Trait.RANDOM in custom.traits:
             return True
-        if node.role is not Role.OP or node.definition is not None:
+        if not node.is_operator or definition_of(node) is not None:
             return node.type == "RefData"
         if node.type in STATEFUL:
             return True
@@ -126,7 +127,7 @@ class GeDialect(TableDialect):
             return meaning
         # A later release may have further optional inputs, which change nothing while they are unconnected.
         count = len(known.inputs)
-        if len(node.operands) > count and all(value is None for value in node.operands[count:]):
+        if len(inputs_of(node)) > count and all(value is None for value in inputs_of(node)[count:]):
             return lambda node, *operands: meaning(node, *operands[:count])
         return meaning
 
@@ -146,7 +147,7 @@ class GeDialect(TableDialect):
         elif node.subgraphs or node.has_device_format or any(f and f.format not in PLAIN_FORMATS for f in inputs):
             results = meanings.infer_in_any_format(node, inputs)
             # The descs of a compiled node state its types.
-            if not results and node.source is None and _goes_through_plain(node):
+            if not results and message_of(node) is None and _goes_through_plain(node):
                 results = plain.types() if (plain := self._through_plain(node)) else ()
         else:
             results = (
@@ -161,7 +162,7 @@ class GeDialect(TableDialect):
         return None if prototype is None else {name: prototype.defaults.get(name) for name in prototype.kinds}
 
     def required(self, node: Node) -> Sequence[str]:
-        # N only restates the number of inputs.
+        # N only repeats the number of inputs.
         return (*prototype.required, "N", "value") if (prototype := prototype_of(node)) else ()
 
     def dtype_code(self, dtype: DType) -> int:
@@ -171,7 +172,7 @@ class GeDialect(TableDialect):
         return descs.dtype_name(dtype)
 
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
-        prototype, attrs = prototype_of(node), node.frozen_attrs()
+        prototype, attrs = prototype_of(node), attrs_of(node)
         keys: Iterable[str]
         if prototype is not None:
             keys = prototype.kinds
@@ -179,9 +180,9 @@ class GeDialect(TableDialect):
             keys = attrs["_ir_attr_names"]
         else:
             # In a file, the operator's own attributes cannot be told from the compiler's.
-            keys = attrs if node.source is None or node.domain else ()
+            keys = attrs if message_of(node) is None or node.domain else ()
         shown = {key: attrs[key] for key in keys if key in attrs and not key.startswith("_") and key != "pass_name"}
-        if node.role is Role.CONST:
+        if node.is_const:
             shown["value"] = self.tensor(node)
         return ports.shown_input_names(node), shown
 
@@ -189,10 +190,10 @@ class GeDialect(TableDialect):
         return node.type == "Resize"
 
     def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        return () if node.is_implicit else faults.of_node(node, inputs, self.unstated)
+        return () if is_implicit(node) else faults.of_node(node, inputs, self.unstated)
 
     def weight_fault(self, node: Node) -> str | None:
-        tensor = node.frozen_attrs().get("value")
+        tensor = attrs_of(node).get("value")
         if not isinstance(tensor, Tensor):
             return None
         if tensor.dtype is None or tensor.dtype.kind not in "biufc" or tensor.source is None:
@@ -203,12 +204,12 @@ class GeDialect(TableDialect):
 
     def _added_custom(self, node: Node) -> None:
         if node.type in PROTOTYPES:
-            node.graph.state.note(f"GE has a {node.type} of its own, and will take this custom operator for it")
+            state_of(node.graph).note(f"GE has a {node.type} of its own, and will take this custom operator for it")
 
     def _is_readable(self, node: Node, op: Portable) -> bool:
         if node.domain or faults.has_lost_an_input(node):
             return False
-        if node.role is not Role.OP:
+        if not node.is_operator:
             return True
         if op.elementwise:
             return not node.has_device_format or is_laid_out_alike(node)
@@ -225,7 +226,7 @@ class GeDialect(TableDialect):
 
     def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
         if declared(op.name) is None and (hint := suggest(op.name, catalog.declared_types(), cutoff=0.8)):
-            builder.graph.state.note(f"GE's {op.name} is not an operator that gerewrite knows{hint}")
+            state_of(builder.graph).note(f"GE's {op.name} is not an operator that gerewrite knows{hint}")
         if op.name in ("Const", "Constant") and "value" in attrs:
             attrs = {**attrs, "value": Tensor.of(attrs["value"])}
         return nodes.add_as_declared(builder, op.name, inputs, builder.outputs, attrs)
@@ -233,7 +234,7 @@ class GeDialect(TableDialect):
 
 def _goes_through_plain(node: Node) -> bool:
     """Whether a node in a device format computes what it would of the plain tensors."""
-    if node.role is not Role.OP or node.domain or node.type == "TransData" or node.type in _REARRANGING:
+    if not node.is_operator or node.domain or node.type == "TransData" or node.type in _REARRANGING:
         return False
     return has_tiled_port(node)
 

@@ -16,6 +16,7 @@ from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, TensorDesc, as_dtype
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import attrs_of, dialect_of, input_descs_of, input_nodes_of, inputs_of, message_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Inapplicable
@@ -26,11 +27,11 @@ _INPUT_COUNT, _OUTPUT_COUNTS = "N", ("num_split", "num")
 
 def attr(node: Node, name: str) -> Any:
     """An attribute, or its default. Raises `Inapplicable` if it has neither, or the file does not say."""
-    attrs = node.frozen_attrs()
+    attrs = attrs_of(node)
     if name in attrs:
         return attrs[name]
     known, release = PROTOTYPES[node.type], declared(node.type)
-    is_unstated = node.source is not None and known.kinds[name] in node.graph.state.dialect.unstated  # type: ignore[attr-defined]
+    is_unstated = message_of(node) is not None and known.kinds[name] in dialect_of(node.graph).unstated  # type: ignore[attr-defined]
     # Releases differ in some defaults. An attribute that the user's release lacks has ours.
     defaults = release.defaults if release and name in release.kinds else known.defaults
     if is_unstated or name not in defaults:
@@ -51,12 +52,12 @@ def is_quantised(node: Node, port: int = 0) -> bool:
     """Whether a product or a convolution, whose data is at `port`, works on bytes or has offsets."""
     x = operand(node, port)
     has_bytes = x is not None and x.dtype is not None and x.dtype.itemsize == 1
-    return has_bytes or bool(node.frozen_attrs().get("offset_x")) or operand(node, port + 3) is not None
+    return has_bytes or bool(attrs_of(node).get("offset_x")) or operand(node, port + 3) is not None
 
 
 def operand(node: Node, index: int) -> Value | None:
     """What a port reads, if the node has that port."""
-    return node.operands[index] if index < len(node.operands) else None
+    return inputs_of(node)[index] if index < len(inputs_of(node)) else None
 
 
 def ints(node: Node, index: int, name: str = "") -> list[int]:
@@ -75,7 +76,7 @@ def ints(node: Node, index: int, name: str = "") -> list[int]:
 
 def port_format(node: Node, index: int) -> str | None:
     """The format in which a node takes an input."""
-    desc, value = node.input_descs.get(index), operand(node, index)
+    desc, value = input_descs_of(node).get(index), operand(node, index)
     if desc is not None and desc.format:
         return desc.format
     return None if value is None else value.format
@@ -129,7 +130,7 @@ def _add(
             outputs = 0 if type == "NetOutput" else 1
         return b.node(type, inputs, attrs, outputs)
     if type in ("Data", "RefData", "AippData"):
-        attrs.setdefault("index", len(b.graph.input_nodes()))
+        attrs.setdefault("index", len(input_nodes_of(b.graph)))
     fixed = sum(not port.variadic for port in prototype.inputs)
     if len(prototype.inputs) - fixed == 1 and _INPUT_COUNT in prototype.kinds and inputs:
         attrs.setdefault(_INPUT_COUNT, len(inputs) - fixed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gerewrite.dialects.ge.prototypes.catalog import expand, prototype_of
+from gerewrite.ir.internals import attrs_of, inputs_of, message_of
 from gerewrite.ir.node import Node
 from gerewrite.ops.portable import Port
 
@@ -21,19 +22,19 @@ def name_lists(prefix: str, ports: Sequence[Port]) -> dict[str, list[str] | list
 
 def stated_input_names(node: Node) -> dict[int, str]:
     """The names that the node itself has, by slot."""
-    attrs = node.frozen_attrs()
+    attrs = attrs_of(node)
     for prefix in (INPUT_NAMES, OLD_INPUT_NAMES):
         names, slots = attrs.get(f"{prefix}_key"), attrs.get(f"{prefix}_value")
         if isinstance(names, list) and isinstance(slots, list):
             return {slot: str(name) for name, slot in zip(names, slots, strict=False) if isinstance(slot, int)}
     if not is_named_by_descs(node):
         return {}
-    return {slot: desc.name for slot, desc in enumerate(node.source.input_desc)}
+    return {slot: desc.name for slot, desc in enumerate(message_of(node).input_desc)}
 
 
 def is_named_by_descs(node: Node) -> bool:
     """TorchAir names the ports in their descs. In GE's own files a desc's name is a tensor's, if it has one."""
-    descs = () if node.source is None else node.source.input_desc
+    descs = () if message_of(node) is None else message_of(node).input_desc
     return bool(descs) and all(desc.name and not desc.has_out_attr for desc in descs)
 
 
@@ -48,7 +49,7 @@ def input_ports(node: Node) -> list[Port]:
     dynamic = [port.name for port in prototype.inputs if port.variadic]
     if len(dynamic) > 1 and (stated := set(stated_input_names(node).values())):
         return repeat(prototype.inputs, [_count_named(name, stated) for name in dynamic])
-    return expand(prototype.inputs, len(node.operands))
+    return expand(prototype.inputs, len(inputs_of(node)))
 
 
 def repeat(ports: Sequence[Port], counts: Sequence[int]) -> list[Port]:
@@ -72,7 +73,7 @@ def input_name(node: Node, slot: int) -> str | None:
     prototype = prototype_of(node)
     if prototype is None:
         return ""
-    ports = expand(prototype.inputs, max(len(node.operands), slot + 1))
+    ports = expand(prototype.inputs, max(len(inputs_of(node)), slot + 1))
     if slot < len(ports):
         return ports[slot].name
     return "" if prototype.is_variadic else None
@@ -93,4 +94,4 @@ def shown_input_names(node: Node) -> list[str]:
                 return f"{stem}_{int(number) + first_number}"
         return name
 
-    return [shown(stated.get(slot) or declared.get(slot, "")) for slot in range(len(node.operands))]
+    return [shown(stated.get(slot) or declared.get(slot, "")) for slot in range(len(inputs_of(node)))]

@@ -1,6 +1,6 @@
 """The configurations of portable operators on which ONNX's specification and onnxruntime disagree.
 
-A node in one of them is not that operator: no rule matches it, and its disputed dims are unknown.
+A node in one of them is not that operator: no rule matches it, and the dims in doubt are unknown.
 """
 
 from __future__ import annotations

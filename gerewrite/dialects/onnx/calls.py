@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import onnx
-
-from gerewrite.dialects.onnx.function_bodies import nodes_within as nodes_within
 
 # A function's domain, name and overload.
 Key: TypeAlias = tuple[str, str, str]
@@ -23,6 +21,21 @@ def key_of(message: onnx.FunctionProto | onnx.NodeProto) -> Key:
     """A function's key, or that of the function which a node would call."""
     name = message.name if isinstance(message, onnx.FunctionProto) else message.op_type
     return domain_of(message.domain), name, message.overload
+
+
+def nodes_within(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    """The nodes at every depth. A node may be edited before its subgraphs are entered."""
+    stack = [body]
+    while stack:
+        for node in stack.pop().node:
+            yield node
+            stack += subgraphs_of(node)
+
+
+def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """The graphs among a node's attributes."""
+    single = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return single + [graph for attribute in node.attribute for graph in attribute.graphs]
 
 
 def called_from(bodies: Iterable[Any], functions: Functions) -> dict[Key, onnx.FunctionProto]:

@@ -15,13 +15,24 @@ from gerewrite.dialects.onnx.calls import domain_of as domain_of
 from gerewrite.dialects.onnx.spellings import TABLE
 from gerewrite.dialects.onnx.tensors import Weights, all_tensors, code_of
 from gerewrite.dialects.table import TableDialect
-from gerewrite.errors import SpellingError, UsageError
+from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.dims import is_unknown
 from gerewrite.ir.fingerprint import attributes_key
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Origin, Role
+from gerewrite.ir.internals import (
+    attrs_of,
+    decoded_attrs_of,
+    definition_of,
+    desc_of,
+    facts_of,
+    inputs_of,
+    is_implicit,
+    message_of,
+    outer_of,
+)
+from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
@@ -35,6 +46,8 @@ ORIGIN_KEY = "gerewrite.origin"
 # The IR versions that brought functions, and overloads of them.
 FUNCTIONS_IR, OVERLOADS_IR = 8, 10
 _LITERALS: dict[str, Any] = {"float": np.float32, "int": np.int64, "string": object}
+# `reader.read_function`, by which a call is inferred. It is handed in, since the reader imports this module.
+ReadFunction = Callable[[onnx.ModelProto, Weights, str], Graph]
 
 
 class OnnxDialect(TableDialect):
@@ -45,8 +58,9 @@ class OnnxDialect(TableDialect):
     stores_bodies = True
     table = TABLE
 
-    def __init__(self, header: onnx.ModelProto, weights: Weights) -> None:
+    def __init__(self, header: onnx.ModelProto, weights: Weights, read_function: ReadFunction) -> None:
         self.weights = weights
+        self.read_function = read_function
         # Domains of operators that passes have added. The writer imports those still in use.
         self.added_opsets: dict[str, int] = {"": DEFAULT_OPSET}
         # The functions that the model came with although nothing calls them. They are written back.
@@ -69,13 +83,9 @@ class OnnxDialect(TableDialect):
 
     @classmethod
     def blank(cls, opset: int | None = None) -> OnnxDialect:
-        """The dialect of a model that is built from nothing."""
-        opset = DEFAULT_OPSET if opset is None else opset
-        if not isinstance(opset, int) or not 1 <= opset <= onnx.defs.onnx_opset_version():
-            raise UsageError(f"opset {opset!r} is not between 1 and {onnx.defs.onnx_opset_version()}")
-        header = onnx.ModelProto(producer_name="gerewrite", opset_import=[onnx.helper.make_opsetid("", opset)])
-        header.ir_version = max(8, onnx.helper.find_min_ir_version_for(header.opset_import, ignore_unknown=True))
-        return cls(header, Weights())
+        from gerewrite.dialects.onnx.reader import blank_dialect
+
+        return blank_dialect(opset)
 
     @property
     def opset(self) -> int:
@@ -85,7 +95,7 @@ class OnnxDialect(TableDialect):
     def scratch(self) -> OnnxDialect:
         header = onnx.ModelProto(ir_version=max(self.header.ir_version, FUNCTIONS_IR))
         header.opset_import.add(domain="", version=self.opset)
-        dialect = OnnxDialect(header, self.weights)
+        dialect = OnnxDialect(header, self.weights, self.read_function)
         dialect.is_scratch, dialect.functions, dialect.inferred = True, self._with_weights(), self.inferred
         dialect.added_opsets = {**self.added_opsets, **self.opsets}
         return dialect
@@ -103,7 +113,7 @@ class OnnxDialect(TableDialect):
         return self._whole_functions
 
     def stored_origin(self, node: Node) -> Origin | None:
-        if node.is_implicit or node.source is None or not (entries := node.source.metadata_props):
+        if is_implicit(node) or message_of(node) is None or not (entries := message_of(node).metadata_props):
             return None
         try:
             return next((Origin(*map(tuple, json.loads(e.value))) for e in entries if e.key == ORIGIN_KEY), None)
@@ -117,19 +127,19 @@ class OnnxDialect(TableDialect):
     def schema(self, node: Node) -> schemas.Schema | None:
         """The definition of a node's operator, if it is a standard one."""
         version = self.version_of(node.domain)
-        return None if node.is_implicit or version is None else schemas.schema_of(node.type, node.domain, version)
+        return None if is_implicit(node) or version is None else schemas.schema_of(node.type, node.domain, version)
 
     def function(self, node: Node) -> onnx.FunctionProto | None:
         """The function that a node calls, if it calls one."""
-        if not self.functions or node.is_implicit or node.definition:
+        if not self.functions or is_implicit(node) or definition_of(node):
             return None
         return self.functions.get((node.domain, node.type, node.overload))
 
     def is_ascend_type(self, node: Node) -> bool:
         """Whether a node is one of the operators that only GE's importer knows, and nothing else defines it."""
-        if ascend_types.row_of(node.type, node.domain) is None or node.role is not Role.OP:
+        if ascend_types.row_of(node.type, node.domain) is None or not node.is_operator:
             return False
-        is_from_plugin = node.definition is not None or (node.domain, node.type) in self.table.foreign
+        is_from_plugin = definition_of(node) is not None or (node.domain, node.type) in self.table.foreign
         return not is_from_plugin and self.function(node) is None and self.schema(node) is None
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
@@ -137,10 +147,10 @@ class OnnxDialect(TableDialect):
         return None if twin is None else lambda node, *operands: twin.emit(operands)
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
-        return {proto.name: attributes.decode(proto, self.weights) for proto in node.source.attribute}
+        return {proto.name: attributes.decode(proto, self.weights) for proto in message_of(node).attribute}
 
     def tensor(self, node: Node) -> Tensor | None:
-        for key, value in node.frozen_attrs().items():
+        for key, value in attrs_of(node).items():
             if isinstance(value, Tensor):
                 return value
             if dtype := _LITERALS.get(str(key).removeprefix("value_").removesuffix("s")):
@@ -151,27 +161,27 @@ class OnnxDialect(TableDialect):
         stored = str(self.annotation(node, STREAM_KEY))
         if stored.isdecimal() or stored == "-1":
             return int(stored)
-        return 0 if node.role is Role.OP else -1
+        return 0 if node.is_operator else -1
 
     def annotation(self, node: Node, key: str) -> Any:
-        entries = None if node.is_implicit or node.source is None else node.source.metadata_props
+        entries = None if is_implicit(node) or message_of(node) is None else message_of(node).metadata_props
         return next((entry.value for entry in entries if entry.key == key), None) if entries else None
 
     def input_name(self, node: Node, index: int) -> str | None:
-        if node.is_implicit:
+        if is_implicit(node):
             return "" if node.is_output else None
         if (schema := self.schema(node)) is None:
             return ""
         return None if (port := schema.port(index)) is None else port.name
 
     def is_stateful(self, node: Node) -> bool:
-        if node.role is not Role.OP:
+        if not node.is_operator:
             return False
-        if node.definition:
-            return Trait.RANDOM in node.definition.traits
+        if definition_of(node):
+            return Trait.RANDOM in definition_of(node).traits
         if (function := self.function(node)) is not None:
             return self._is_random(function)
-        if node.type == "Dropout" and len(node.operands) > 2 and (training := node.operands[2]) is not None:
+        if node.type == "Dropout" and len(inputs_of(node)) > 2 and (training := inputs_of(node)[2]) is not None:
             return training.const is None or bool(training.const.any())
         is_unknown = self.schema(node) is None or self.is_opaque(node)
         return natives.is_always_random(node.type) or (
@@ -229,10 +239,10 @@ class OnnxDialect(TableDialect):
 
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
         schema, ports = self.schema(node), []
-        for index in range(len(node.operands) if schema else 0):
+        for index in range(len(inputs_of(node)) if schema else 0):
             if schema and (port := schema.port(index)):
                 ports.append(f"{port.name}_{index - len(schema.ports) + 1}" if port.variadic else port.name)
-        return ports, {"value": self.tensor(node)} if node.role is Role.CONST else node.frozen_attrs()
+        return ports, {"value": self.tensor(node)} if node.is_const else attrs_of(node)
 
     def reads_constants(self, node: Node) -> bool:
         return node.type in inference.READ_FLOATS
@@ -247,18 +257,18 @@ class OnnxDialect(TableDialect):
         return faults
 
     def weight_fault(self, node: Node) -> str | None:
-        tensor = self.tensor(node) if node.role is not Role.OP else None
+        tensor = self.tensor(node) if not node.is_operator else None
         return None if tensor is None else self.weights.fault(tensor)
 
     def _faults(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        if node.role is Role.CONST:
+        if node.is_const:
             if self.tensor(node) is None:
                 yield "constant", None, "it has no value"
             return
-        if node.is_implicit:
-            if node.role is Role.INPUT and node.graph.outer is None:
-                desc = node.outputs[0].desc
-                if desc is None or (desc.dtype is None and desc.source is None):
+        if is_implicit(node):
+            if node.is_input and outer_of(node.graph) is None:
+                desc = desc_of(node.outputs[0])
+                if desc is None or (desc.dtype is None and message_of(desc) is None):
                     yield "dtype", None, "an input of an ONNX model needs a dtype"
             return
         version = self.version_of(node.domain)
@@ -273,23 +283,23 @@ class OnnxDialect(TableDialect):
             yield from ascend_types.check(node, inputs)
         elif node.domain in schemas.STANDARD_DOMAINS and self.function(node) is None:
             yield "operator", None, schemas.why_missing(node.type, node.domain, version)
-        for name, value in node.frozen_attrs().items():
+        for name, value in attrs_of(node).items():
             if attributes.kind_of(value) is None:
                 yield f"attribute {name}", None, f"ONNX cannot store {value!r:.60} as the attribute {name!r}"
 
     def _added_custom(self, node: Node) -> None:
-        op = node.definition
+        op = definition_of(node)
         self.added_opsets.setdefault(op.domain, op.version)
-        # A body that this opset cannot spell must fail now, not when the model is saved.
-        if op.has_body and any(node.operands):
+        # A body that cannot be written at this opset must fail now, not when the model is saved.
+        if op.has_body and any(inputs_of(node)):
             self.body_of(node)
 
     def body_of(self, node: Node) -> Graph:
         """The body of a custom operator, as traced for this node."""
-        op, inputs = node.definition, [None if value is None else value.facts() for value in node.operands]
+        op, inputs = definition_of(node), [None if value is None else facts_of(value) for value in inputs_of(node)]
         key = (op, len(node.outputs), *(f and (str(f.dtype), f.shape) for f in inputs), attributes_key(node))
         if key not in self.bodies:
-            attrs = op.complete(node.operands, node.frozen_attrs())
+            attrs = op.complete(inputs_of(node), attrs_of(node))
             count = len(node.outputs) if op.has_optional_output else None
             self.bodies[key] = bodies.trace(self, op, inputs, attrs, count)
         return self.bodies[key]
@@ -312,7 +322,7 @@ class OnnxDialect(TableDialect):
         if self.functions and self.function(node):
             return False
         # Before opset 7, broadcasting was by attribute and differed from NumPy's.
-        return self.opset >= 7 or node.role is not Role.OP or "axis" not in node.frozen_attrs() or not op.elementwise
+        return self.opset >= 7 or not node.is_operator or "axis" not in attrs_of(node) or not op.elementwise
 
     def _literal_dtype(self, op: Operator, index: int) -> DType | None:
         schema = schemas.schema_of(op.name, op.domain, self.version_of(op.domain) or op.version)
@@ -348,11 +358,11 @@ class OnnxDialect(TableDialect):
 def _plain_key(node: Node, inputs: Sequence[Facts | None]) -> object:
     """All that the type and the validity of a node without attributes depend on; None for other nodes."""
     if (
-        node.held_attrs is None
-        or node.held_attrs
+        decoded_attrs_of(node) is None
+        or decoded_attrs_of(node)
         or node.domain
         or len(node.outputs) != 1
-        or node.is_implicit
+        or is_implicit(node)
         or node.type in inference.READ_FLOATS
     ):
         return None

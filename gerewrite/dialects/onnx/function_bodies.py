@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import onnx
 
 from gerewrite.dialects.onnx import attributes
+from gerewrite.dialects.onnx.calls import nodes_within as nodes_within
+from gerewrite.dialects.onnx.calls import subgraphs_of
 from gerewrite.dialects.onnx.standard_inference import Aliases
 from gerewrite.dialects.onnx.tensors import write_type
 from gerewrite.errors import ReadError, SpellingError
@@ -16,6 +18,7 @@ from gerewrite.ir import type_state
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.fingerprint import attributes_key
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import attrs_of, dialect_of, facts_of
 from gerewrite.ir.node import Node
 
 if TYPE_CHECKING:
@@ -58,7 +61,7 @@ def _results(
         return []
     for value, facts in zip(graph.inputs, filter(None, given), strict=False):
         type_state.assume(value, facts)
-    return [value.facts() for value in graph.outputs]
+    return [facts_of(value) for value in graph.outputs]
 
 
 def of_call(dialect: OnnxDialect, node: Node, function: onnx.FunctionProto, inputs: Sequence[Facts | None]) -> Graph:
@@ -68,7 +71,7 @@ def of_call(dialect: OnnxDialect, node: Node, function: onnx.FunctionProto, inpu
 
 def _arguments(dialect: OnnxDialect, node: Node) -> dict[str, onnx.AttributeProto]:
     arguments = {}
-    for name, value in node.frozen_attrs().items():
+    for name, value in attrs_of(node).items():
         if attributes.kind_of(value) is None:
             raise SpellingError(f"ONNX cannot store the attribute {name!r}")
         arguments[name] = onnx.AttributeProto()
@@ -91,7 +94,7 @@ def _bound_body(
     for node in nodes_within(body):
         node.input[:] = ["" if name in omitted else name for name in node.input]
         _bind(node, values)
-        for graph in _subgraphs(node):
+        for graph in subgraphs_of(node):
             del graph.value_info[:]
             # A runtime needs the shapes of a Loop's counter and condition, which no call can change.
             varying = graph.input[2:] if node.op_type == "Loop" else graph.input
@@ -114,27 +117,10 @@ def _bind(node: onnx.NodeProto, values: Mapping[str, onnx.AttributeProto]) -> No
 
 def _read(dialect: OnnxDialect, function: onnx.FunctionProto, body: onnx.GraphProto) -> Graph:
     """A body of `function` as a graph of its own, which can call the model's other functions."""
-    # The reader builds dialects, which infer through this module.
-    from gerewrite.dialects.onnx.reader import read_model
-
     model = onnx.ModelProto(ir_version=max(dialect.header.ir_version, 8), graph=body)
     model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in dialect.opsets.items())
     model.opset_import.extend(function.opset_import)
-    graph = read_model(model, dialect.weights, f"the function {function.name!r}", may_be_external=False)
-    inner: Any = graph.state.dialect
+    graph = dialect.read_function(model, dialect.weights, function.name)
+    inner: Any = dialect_of(graph)
     inner.functions, inner.inferred = dialect.functions, dialect.inferred
     return graph
-
-
-def nodes_within(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
-    """The nodes at every depth. A node may be edited before its subgraphs are entered."""
-    stack = [body]
-    while stack:
-        for node in stack.pop().node:
-            yield node
-            stack += _subgraphs(node)
-
-
-def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    single = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-    return single + [graph for attribute in node.attribute for graph in attribute.graphs]

@@ -13,8 +13,10 @@ from gerewrite.dialects.onnx.dialect import OVERLOADS_IR, OnnxDialect, domain_of
 from gerewrite.dialects.onnx.tensors import all_tensors, write_type
 from gerewrite.dialects.onnx.writer import build_model
 from gerewrite.errors import SpellingError
+from gerewrite.ir import internals
 from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import facts_of, live_producer
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
@@ -24,16 +26,19 @@ _OPAQUE = "gerewrite.by_reference:"
 _SMALL = 64
 
 
-def dialect_of(graph: Graph) -> OnnxDialect:
+def onnx_dialect_of(graph: Graph) -> OnnxDialect:
     """The dialect of a graph that is known to be an ONNX graph."""
-    dialect = graph.state.dialect
+    dialect = internals.dialect_of(graph)
     assert isinstance(dialect, OnnxDialect)
     return dialect
 
 
+dialect_of = onnx_dialect_of
+
+
 def function_of(node: Node) -> onnx.FunctionProto | None:
     """The function of its model that a node calls, if it calls one."""
-    dialect = node.graph.state.dialect
+    dialect = internals.dialect_of(node.graph)
     return dialect.function(node) if isinstance(dialect, OnnxDialect) else None
 
 
@@ -42,7 +47,7 @@ def body_at(call: Node, function: onnx.FunctionProto, *, with_constants: bool = 
 
     `with_constants` puts in the small operands whose values are known, in the place of their inputs.
     """
-    dialect = dialect_of(call.graph)
+    dialect = onnx_dialect_of(call.graph)
     if call.subgraphs:
         raise SpellingError(f"it hands a subgraph to the function {function.name!r}")
     if calls.key_of(function) in calls.called_from([function], dialect.functions):
@@ -52,12 +57,12 @@ def body_at(call: Node, function: onnx.FunctionProto, *, with_constants: bool = 
     operands = {name: value for name, value in zip(function.input, call.inputs, strict=False) if value is not None}
     if (set(function.input) - operands.keys()).intersection(function.output):
         raise SpellingError(f"the function {function.name!r} returns an operand that this call leaves out")
-    given = [None if value is None else value.facts() for value in call.inputs]
+    given = [None if value is None else facts_of(value) for value in call.inputs]
     body = function_bodies.of_call(dialect, call, function, given)
     for own, operand in zip(body.inputs, operands.values(), strict=True) if with_constants else ():
         if (array := small_constant(operand)) is not None and not own.is_output:
             body.replace_uses(own, body.add_const(array))
-            body.remove_node(own.live_producer())
+            body.remove_node(live_producer(own))
     return body
 
 
@@ -82,13 +87,13 @@ def open_body(function: onnx.FunctionProto, operands: Sequence[TensorDesc], dial
             opaque.add(node.domain)
     for domain in sorted(opaque):
         model.opset_import.add(domain=domain, version=1)
-    return reader.read_model(model, dialect.weights, f"the function {function.name!r}", may_be_external=False)
+    return reader.read_function(model, dialect.weights, function.name)
 
 
 def close_body(body: Graph, function: onnx.FunctionProto) -> onnx.FunctionProto:
     """The function with what `open_body` gave, and passes have rewritten, for its body."""
     model, weights = build_model(body)
-    known = dialect_of(body).functions
+    known = onnx_dialect_of(body).functions
     if model.graph.sparse_initializer or any(calls.key_of(each) not in known for each in model.functions):
         raise SpellingError("a function cannot hold what the passes have added")
     for tensor in all_tensors(model):

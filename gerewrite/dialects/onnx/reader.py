@@ -12,14 +12,15 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto
 
 from gerewrite.dialects.onnx import attributes
-from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
+from gerewrite.dialects.onnx.dialect import DEFAULT_OPSET, OnnxDialect, domain_of
 from gerewrite.dialects.onnx.tensors import PAYLOADS, Weights, all_tensors, read_type
-from gerewrite.errors import ReadError
+from gerewrite.errors import ReadError, UsageError
 from gerewrite.files import node_limit, wire
 from gerewrite.files.reading import Source, Span, WeightFiles
+from gerewrite.ir.attrs import EMPTY
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import Role, nodes_by_type, state_of
 from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
-from gerewrite.ir.node import EMPTY, Role
 
 _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
@@ -37,6 +38,21 @@ def read_binary(source: Source) -> Graph:
     return read_model(model, weights, str(source.path), may_be_external=b"location" in skeleton)
 
 
+def blank_dialect(opset: int | None = None) -> OnnxDialect:
+    """The dialect of a model that is built from nothing."""
+    opset = DEFAULT_OPSET if opset is None else opset
+    if not isinstance(opset, int) or not 1 <= opset <= onnx.defs.onnx_opset_version():
+        raise UsageError(f"opset {opset!r} is not between 1 and {onnx.defs.onnx_opset_version()}")
+    header = onnx.ModelProto(producer_name="gerewrite", opset_import=[onnx.helper.make_opsetid("", opset)])
+    header.ir_version = max(8, onnx.helper.find_min_ir_version_for(header.opset_import, ignore_unknown=True))
+    return OnnxDialect(header, Weights(), read_function)
+
+
+def read_function(body: onnx.ModelProto, weights: Weights, name: str) -> Graph:
+    """Read a model that has been made of a function's body."""
+    return read_model(body, weights, f"the function {name!r}", may_be_external=False)
+
+
 def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_external: bool = True) -> Graph:
     """Take over `model`, which nobody may change afterwards."""
     if not model.HasField("graph"):
@@ -48,11 +64,12 @@ def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_e
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 weights.has_external = True
                 weights.external(tensor)
-    dialect = OnnxDialect(model, weights)
+    dialect = OnnxDialect(model, weights, read_function)
     graph = build_graph(_Reader(dialect, where).graph(model.graph, ChainMap()), dialect)
     # Protobuf hands out a string that is not UTF-8 as bytes.
+    state = state_of(graph)
     names = itertools.chain(
-        graph.state.value_names, graph.state.node_names, graph.by_type, graph.output_names, dialect.opsets
+        state.value_names, state.node_names, nodes_by_type(graph), graph.output_names, dialect.opsets
     )
     if any(isinstance(name, bytes) for name in names):
         return read_model(wire.parse_escaping(model.SerializeToString(), onnx.ModelProto), weights, where)

@@ -16,7 +16,8 @@ from gerewrite.dialects.onnx import attributes
 from gerewrite.dialects.onnx.tensors import DTYPES, Weights
 from gerewrite.errors import plural, suggest
 from gerewrite.ir.desc import DType, Facts
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, dialect_of, facts_of, inputs_of
+from gerewrite.ir.node import Node
 from gerewrite.ops.portable import Port
 
 STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training")
@@ -119,7 +120,7 @@ def check(node: Node, schema: Schema, inputs: Sequence[Facts | None]) -> Iterato
                 yield "dtype", index, f"it is {facts.dtype.name}, but at this opset it takes {names}"
             elif variable and bound.setdefault(variable, facts.dtype) != facts.dtype:
                 yield ("dtype", index, f"it is {facts.dtype.name}, but must be {bound[variable].name} like its sibling")
-    attrs = node.frozen_attrs()
+    attrs = attrs_of(node)
     for name in schema.required:
         if name not in attrs:
             yield f"attribute {name}", None, f"the attribute {name!r} is required"
@@ -147,7 +148,7 @@ class OnnxDeclarations(Declarations):
         return str(name).startswith("__")
 
     def has_unknown_attribute(self, node: Node) -> bool:
-        if node.role is not Role.OP or not (attrs := node.frozen_attrs()):
+        if not node.is_operator or not (attrs := attrs_of(node)):
             return False
         schema = _schema_at(node)
         if schema is None or attrs.keys() <= schema.kinds.keys():
@@ -159,11 +160,11 @@ class OnnxDeclarations(Declarations):
         if schema is None:
             return False
         # An attribute that could not be decoded is held as its message.
-        if any(isinstance(value, AttributeProto) for value in node.frozen_attrs().values()):
+        if any(isinstance(value, AttributeProto) for value in attrs_of(node).values()):
             return True
-        return any(check(node, schema, [None if value is None else value.facts() for value in node.operands]))
+        return any(check(node, schema, [None if value is None else facts_of(value) for value in inputs_of(node)]))
 
 
 def _schema_at(node: Node) -> Schema | None:
-    dialect: Any = node.graph.state.dialect
+    dialect: Any = dialect_of(node.graph)
     return cast("Schema | None", dialect.schema(node))

@@ -19,7 +19,8 @@ from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, is_float
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, dialect_of, inputs_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, detached_const
@@ -51,12 +52,12 @@ def _read(op: Portable, node: Node) -> Call | None:
     """Read a node that has the operator's name."""
     if len(node.outputs) > 1 and reads_undeclared_output(op, node):
         return None
-    if not op.defaults and op.name not in _EARLY_ATTRIBUTES and not node.frozen_attrs():
-        return Call(node.operands, {})
-    schema = schemas.schema_of(node.type, "", node.graph.state.dialect.opset or 0)
+    if not op.defaults and op.name not in _EARLY_ATTRIBUTES and not attrs_of(node):
+        return Call(inputs_of(node), {})
+    schema = schemas.schema_of(node.type, "", dialect_of(node.graph).opset or 0)
     if schema is None:
         return None
-    inputs, stored = node.operands, node.frozen_attrs()
+    inputs, stored = inputs_of(node), attrs_of(node)
     if any(_is_lost(op, schema, key, value) for key, value in stored.items() if key not in op.defaults):
         return None
     attrs = {key: stored.get(key, schema.defaults.get(key)) for key in op.defaults}
@@ -154,7 +155,7 @@ for _op in OPERATORS.values():
 
 @TABLE.reads("Const", "Const Constant")
 def _read_const(node: Node) -> Call | None:
-    tensor = node.graph.state.dialect.tensor(node) if node.role is Role.CONST else None
+    tensor = dialect_of(node.graph).tensor(node) if node.is_const else None
     return None if tensor is None else Call((), {"value": tensor})
 
 
@@ -165,7 +166,7 @@ def _write_const(b: GraphBuilder, *, value: object) -> Value:
 
 @TABLE.reads("Data", "Data")
 def _read_data(node: Node) -> Call | None:
-    return Call((), node.frozen_attrs()) if node.role is Role.INPUT else None
+    return Call((), attrs_of(node)) if node.is_input else None
 
 
 @TABLE.writes("Data")
@@ -175,10 +176,10 @@ def _write_data(b: GraphBuilder, *, index: int | None) -> Value:
 
 @TABLE.reads("Cast", "Cast")
 def _read_cast(node: Node) -> Call | None:
-    attrs = node.frozen_attrs()
+    attrs = attrs_of(node)
     if attrs.get("saturate", 1) != 1 or attrs.get("round_mode", "up") != "up":
         return None
-    return Call(node.operands, {"to": attrs["to"] if isinstance(attrs["to"], np.dtype) else DTYPES[attrs["to"]]})
+    return Call(inputs_of(node), {"to": attrs["to"] if isinstance(attrs["to"], np.dtype) else DTYPES[attrs["to"]]})
 
 
 @TABLE.writes("Cast")
@@ -197,17 +198,17 @@ def _write_constant_of_shape(b: GraphBuilder, shape: Value | None, *, value: obj
 @TABLE.reads("Gemm", "Gemm")
 def _read_gemm(node: Node) -> Call | None:
     """From opset 29 the first operand may have any rank. The portable operator is that on matrices."""
-    x = node.operands[0]
+    x = inputs_of(node)[0]
     return None if (node.graph.opset or 0) >= 29 and x and x.rank != 2 else _read(OPERATORS["Gemm"], node)
 
 
 @TABLE.reads("Linear", "Gemm")
 def _read_linear(node: Node) -> Call | None:
-    attrs = node.frozen_attrs()
+    attrs = attrs_of(node)
     if _read_gemm(node) is None:
         return None
     plain = all(attrs.get(key, default) == default for key, default in OPERATORS["Gemm"].defaults.items())
-    return Call(node.operands, {}) if plain and len(node.operands) == 3 and node.operands[2] is not None else None
+    return Call(inputs_of(node), {}) if plain and len(inputs_of(node)) == 3 and inputs_of(node)[2] is not None else None
 
 
 @TABLE.writes("Linear")
@@ -288,10 +289,10 @@ def _write_resize(b: GraphBuilder, *inputs: Value | None, **attrs: Any) -> Seque
 
 @TABLE.reads("BatchNormalization", "BatchNormalization")
 def _read_batch_norm(node: Node) -> Call | None:
-    attrs, opset = node.frozen_attrs(), node.graph.opset or 0
+    attrs, opset = attrs_of(node), node.graph.opset or 0
     training = attrs.get("training_mode") or len(node.outputs) > 1 or (opset < 7 and not attrs.get("is_test"))
     # Momentum has no effect outside training, so it never prevents a match.
-    return None if training or not attrs.get("spatial", 1) else Call(node.operands, {"epsilon": attrs.get("epsilon")})
+    return None if training or not attrs.get("spatial", 1) else Call(inputs_of(node), {"epsilon": attrs.get("epsilon")})
 
 
 def _softmax(op: Portable) -> None:

@@ -1,4 +1,4 @@
-"""Asks ONNX's own inference about one node. It is a witness, not an authority.
+"""Asks ONNX's own inference about one node. Its answer is sometimes wrong, so not all of it is used.
 
 Its dtypes are taken as they are. Its shapes are taken only for the operators listed here, each of which a test holds
 against onnxruntime. So an operator that a later ONNX brings has an unknown shape until it is tested and listed.
@@ -20,6 +20,7 @@ from gerewrite.errors import SpellingError
 from gerewrite.files.wire import Blobs
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Symbol, unknown_dim
+from gerewrite.ir.internals import attrs_of
 from gerewrite.ir.node import Node
 from gerewrite.ops.algebra import integers
 from gerewrite.ops.portable import Mismatch
@@ -63,7 +64,7 @@ class Aliases:
 
 
 def infer_types(dialect: OnnxDialect, node: Node, schema: Schema, inputs: Sequence[Facts | None]) -> list[Facts]:
-    """What can be believed of ONNX's account of a well-formed node's outputs. May raise `Mismatch`."""
+    """The reliable part of what ONNX infers for a well-formed node's outputs. May raise `Mismatch`."""
     is_trusted = not node.domain and node.type in TRUSTED
     aliases = Aliases(inputs)
     given = [facts and aliases.shorten(facts) for facts in inputs]
@@ -94,7 +95,7 @@ def _ask(dialect: OnnxDialect, node: Node, schema: Schema, inputs: Sequence[Fact
     types: dict[str, onnx.TypeProto] = {}
     data: dict[str, onnx.TensorProto] = {}
     try:
-        for name, value in node.frozen_attrs().items():
+        for name, value in attrs_of(node).items():
             if name in schema.kinds:
                 attributes.encode(proto.attribute.add(), name, value, schema.kinds[name], Blobs(), lambda *graphs: None)
         for index, facts in enumerate(inputs):

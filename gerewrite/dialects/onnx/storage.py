@@ -17,6 +17,7 @@ from gerewrite.files import raw_names, wire
 from gerewrite.files.output_files import OutputFile
 from gerewrite.files.reading import Span
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import state_of
 
 # Runtimes map large external tensors into memory, which needs them at a page boundary.
 _ALIGN = 64 << 10
@@ -26,9 +27,9 @@ _Stored: TypeAlias = tuple[TensorProto, Any, wire.Piece]
 
 
 def to_message(graph: Graph, *, with_raw_names: bool = False) -> onnx.ModelProto:
-    """The model with all its weights in it. `with_raw_names` spells names that are not UTF-8 as their file did."""
+    """The model with all its weights in it. `with_raw_names` writes names that are not UTF-8 as their file did."""
     model, weights = build_model(graph)
-    names = itertools.chain(graph.state.value_names, graph.state.node_names)
+    names = itertools.chain(state_of(graph).value_names, state_of(graph).node_names)
     if with_raw_names and raw_names.occur_in("".join(names).encode(errors="replace")):
         model = onnx.ModelProto.FromString(wire.serialize(model))
     if weights.blobs or weights.has_external:

@@ -41,7 +41,7 @@ def code_of(dtype: DType) -> int:
 
 def read_type(proto: TypeProto) -> TensorDesc:
     """A type as a desc, which is blank for a sequence, a map or an optional."""
-    desc = TensorDesc(source=proto)
+    desc = TensorDesc(_source=proto)
     if proto.HasField("tensor_type"):
         tensor = proto.tensor_type
         desc.dtype = DTYPES.get(tensor.elem_type)

@@ -82,7 +82,7 @@ def _explain(error: Exception) -> str:
 
 
 def _differences(original: Any, parsed: Any) -> set[str]:
-    """The names of the fields in which two models differ, other than in how they spell a value."""
+    """The names of the fields in which two models differ, other than in how they write a value."""
     lost = set()
     stack = [(original, parsed, "")]
     while stack:

@@ -18,6 +18,7 @@ from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.dims import lower_bound
+from gerewrite.ir.internals import attrs_of, inputs_of, stored_name_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
@@ -36,8 +37,8 @@ class Upgrade:
         self.node = node
         self.old = old
         self.new = builder.graph.opset or 0
-        self.inputs: list[Any] = list(node.operands)
-        self.attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("__")}
+        self.inputs: list[Any] = list(inputs_of(node))
+        self.attrs = {name: value for name, value in attrs_of(node).items() if not name.startswith("__")}
 
     def add(self, type: str, *inputs: Value | None, **attrs: Any) -> Value:
         """A node with one output, whose parameters may be attributes or inputs."""
@@ -48,7 +49,7 @@ class Upgrade:
         results = _add(self.builder, type or self.node.type, self.inputs, self.attrs, outputs or len(self.node.outputs))
         # An output without a name is one that is not computed.
         for old, new in zip(self.node.outputs, results, strict=False):
-            if not old.stored_name:
+            if not stored_name_of(old):
                 edits.set_value_name(new, "")
         return results
 
@@ -205,7 +206,7 @@ def _dft(u: Upgrade) -> Sequence[Value]:
 
 @_changed("Dropout", 10, 12)
 def _dropout(u: Upgrade) -> Sequence[Value]:
-    if any(mask.readers for mask in u.node.outputs[1:]):
+    if any(mask.is_read for mask in u.node.outputs[1:]):
         raise SpellingError("its mask is read, and before opset 12 that has no defined value outside training")
     return u.rebuilt(outputs=1)
 
@@ -214,7 +215,7 @@ def _dropout(u: Upgrade) -> Sequence[Value]:
 def _batch_norm(u: Upgrade) -> Sequence[Value]:
     """Without `spatial`, the statistics are per element of a sample, and so broadcast as they are."""
     is_spatial = u.attrs.pop("spatial", 1)
-    if any(value.stored_name for value in u.node.outputs[1:]):
+    if any(stored_name_of(value) for value in u.node.outputs[1:]):
         if u.new >= 14 or not is_spatial:
             raise SpellingError("it trains, and its further outputs have changed")
         return u.rebuilt()

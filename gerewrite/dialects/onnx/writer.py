@@ -18,7 +18,30 @@ from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.ir import order
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import (
+    attrs_of,
+    control_inputs_of,
+    decoded_attrs_of,
+    definition_of,
+    desc_of,
+    dialect_of,
+    file_attrs_of,
+    input_descs_of,
+    input_nodes_of,
+    is_edited,
+    is_implicit,
+    journal_of,
+    message_of,
+    new_origin_of,
+    outer_of,
+    output_node_of,
+    reserved_names,
+    state_of,
+    stored_name_of,
+    stream_of,
+    subgraphs_in,
+)
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 _JSON = json.JSONEncoder(ensure_ascii=False, default=str)
@@ -29,17 +52,19 @@ _MOST_SIZES = 2048
 
 def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
     """The model's message, and where to find the tensors that it only points to."""
-    dialect = graph.state.dialect
+    dialect = dialect_of(graph)
     if not isinstance(dialect, OnnxDialect):
         raise WriteError("a GE graph cannot be written as ONNX; write .air or .txt")
-    if graph.state.control_edges and (held := next((n for n in graph.get_all_nodes() if n.control_inputs), None)):
+    if state_of(graph).control_edges and (
+        held := next((n for n in graph.get_all_nodes() if control_inputs_of(n)), None)
+    ):
         first = held.get_in_control_nodes()[0]
         raise WriteError(f"ONNX cannot store the control edge from {first.label} to {held.label}")
     model = onnx.ModelProto()
     model.CopyFrom(dialect.header)
-    if dialect.bodies and any(node.definition and node.definition.has_body for node in graph.get_all_nodes()):
+    if dialect.bodies and any(definition_of(node) and definition_of(node).has_body for node in graph.get_all_nodes()):
         model.ir_version = max(model.ir_version, FUNCTIONS_IR)
-    writer = _Writer(dialect, model, edited=graph.state.journal.revision > 0)
+    writer = _Writer(dialect, model, edited=journal_of(graph).revision > 0)
     writer.graph(graph, model.graph)
     for domain in sorted(writer.domains - dialect.opsets.keys()):
         if domain in dialect.added_opsets:
@@ -82,17 +107,17 @@ class _Writer:
         self.domains: set[str] = set()
 
     def graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
-        source = graph.source or onnx.GraphProto()
-        if graph.outer is not None:
+        source = message_of(graph) or onnx.GraphProto()
+        if outer_of(graph) is not None:
             proto.CopyFrom(source)
-        if not self.edited and graph.source is not None:
+        if not self.edited and message_of(graph) is not None:
             return
         for field in ("node", "input", "output", "value_info"):
             proto.ClearField(field)
         if graph.name != source.name:
             proto.name = graph.name
         nodes = order.sort(graph)[0]
-        sources = [node for node in graph.get_direct_nodes() if node.is_implicit and node.outputs]
+        sources = [node for node in graph.get_direct_nodes() if is_implicit(node) and node.outputs]
         as_nodes = [node for node in sources if self._needs_constant_node(node)]
         for node in as_nodes:
             self._constant(node, proto)
@@ -101,23 +126,23 @@ class _Writer:
         self._initializers(sources, source, proto)
         add = proto.node.append
         for node in nodes:
-            if node.is_implicit:
+            if is_implicit(node):
                 continue
-            if graph.outer is not None and _is_misinferred_slice(node):
+            if outer_of(graph) is not None and _is_misinferred_slice(node):
                 self._slice_with_hidden_ends(node, proto)
-            elif node.is_edited or node.subgraphs or node.stream is not None:
+            elif is_edited(node) or node.subgraphs or stream_of(node) is not None:
                 self._node(node, proto.node.add())
             else:
-                add(node.source)
+                add(message_of(node))
         self._outputs(graph, source, proto)
         self._value_info(graph, nodes, source, proto)
         self._annotations(sources, nodes, source, proto)
 
     def _needs_constant_node(self, node: Node) -> bool:
         """Before IR version 4 an initializer must be an input too, so a new one would change the inputs."""
-        if self.model.ir_version >= 4 or node.role is not Role.CONST or node.file_attrs:
+        if self.model.ir_version >= 4 or not node.is_const or file_attrs_of(node):
             return False
-        return node.graph.outer is not None or self._fits_constant_node(node)
+        return outer_of(node.graph) is not None or self._fits_constant_node(node)
 
     def _fits_constant_node(self, node: Node) -> bool:
         dtype = node.outputs[0].dtype
@@ -125,41 +150,42 @@ class _Writer:
 
     def _constant(self, node: Node, proto: onnx.GraphProto) -> None:
         """Before opset 9 a Constant holds only floats. A subgraph then takes any other from the main graph."""
-        tensor = node.frozen_attrs()["value"]
+        tensor = attrs_of(node)["value"]
         if self._fits_constant_node(node):
             constant = proto.node.add(op_type="Constant", output=[node.name])
             self._attribute(constant.attribute.add(), "value", tensor, None)
             return
         main = self.model.graph
-        taken = {each.name for each in main.initializer} | node.graph.root().reserved_names()
-        name = node.graph.state.value_names.fresh(f"{node.name}_{node.graph.name}", taken)
+        taken = {each.name for each in main.initializer} | reserved_names(node.graph.root())
+        name = state_of(node.graph).value_names.fresh(f"{node.name}_{node.graph.name}", taken)
         write_tensor(main.initializer.add(), tensor, self.weights.blobs)
         main.initializer[-1].name = name
         self._info(main.input.add(), None, name, _desc_of(node.outputs[0]))
         proto.node.add(op_type="Identity", input=[name], output=[node.name])
 
     def _inputs(self, graph: Graph, sources: list[Node], proto: onnx.GraphProto) -> None:
-        ranked = iter(graph.input_nodes())
+        ranked = iter(input_nodes_of(graph))
         for node in sources:
-            if node.role is Role.INPUT:
+            if node.is_input:
                 node = next(ranked)
-            elif self.model.ir_version >= 4 or (node.source is None and node.file_attrs):
+            elif self.model.ir_version >= 4 or (message_of(node) is None and file_attrs_of(node)):
                 continue
             value = node.outputs[0]
-            self._info(proto.input.add(), node.source, value.stored_name, value.desc or _desc_of(value))
+            self._info(proto.input.add(), message_of(node), stored_name_of(value), desc_of(value) or _desc_of(value))
 
     def _initializers(self, sources: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
-        holders = [node for node in sources if "value" in node.frozen_attrs()]
+        holders = [node for node in sources if "value" in attrs_of(node)]
         stored = [t.name for t in source.initializer[:]] + [t.values.name for t in source.sparse_initializer]
         if len(holders) == len(stored) and all(
-            node.held_attrs is node.file_attrs and node.name == name for node, name in zip(holders, stored, strict=True)
+            decoded_attrs_of(node) is file_attrs_of(node) and node.name == name
+            for node, name in zip(holders, stored, strict=True)
         ):
             return
         del proto.initializer[:], proto.sparse_initializer[:]
         rank = {name: index for index, name in enumerate(stored)}
         for node in sorted(holders, key=lambda node: rank.get(_stored_name(node), len(stored))):
-            tensor = node.frozen_attrs()["value"]
-            before = node.file_attrs.get("value")
+            tensor = attrs_of(node)["value"]
+            before = file_attrs_of(node).get("value")
             if isinstance(tensor.source, onnx.SparseTensorProto):
                 write_sparse_tensor(proto.sparse_initializer.add(), tensor, self.weights.blobs)
                 proto.sparse_initializer[-1].values.name = node.name
@@ -173,34 +199,34 @@ class _Writer:
                     message.doc_string = before.source.doc_string
 
     def _node(self, node: Node, proto: onnx.NodeProto) -> None:
-        if node.source is None:
+        if message_of(node) is None:
             if node.domain:
                 proto.domain = node.domain
-            calls_own_function = node.definition is not None and node.definition.has_body
+            calls_own_function = definition_of(node) is not None and definition_of(node).has_body
             overload = self._function(node) if calls_own_function else node.overload
             if overload:
                 proto.overload = overload
-            if node.new_origin is not None:
-                proto.metadata_props.add(key=ORIGIN_KEY, value=_JSON.encode(node.new_origin))
+            if new_origin_of(node) is not None:
+                proto.metadata_props.add(key=ORIGIN_KEY, value=_JSON.encode(new_origin_of(node)))
         else:
-            proto.CopyFrom(node.source)
+            proto.CopyFrom(message_of(node))
         proto.op_type = node.type
         self.domains.add(node.domain)
-        if node.stored_name != proto.name:
-            proto.name = node.stored_name
-        proto.input[:] = ["" if value is None else value.stored_name for value in node.operands]
-        proto.output[:] = [value.stored_name for value in node.outputs]
-        has_any = node.held_attrs or (node.held_attrs is not None and node.source is not None)
-        if has_any and (node.held_attrs is not node.file_attrs or node.subgraphs):
+        if stored_name_of(node) != proto.name:
+            proto.name = stored_name_of(node)
+        proto.input[:] = ["" if value is None else stored_name_of(value) for value in node.inputs]
+        proto.output[:] = [stored_name_of(value) for value in node.outputs]
+        has_any = decoded_attrs_of(node) or (decoded_attrs_of(node) is not None and message_of(node) is not None)
+        if has_any and (decoded_attrs_of(node) is not file_attrs_of(node) or node.subgraphs):
             self._attributes(node, proto)
-        if node.stream is not None:
-            _set_metadata(proto, STREAM_KEY, str(node.stream))
+        if stream_of(node) is not None:
+            _set_metadata(proto, STREAM_KEY, str(stream_of(node)))
 
     def _slice_with_hidden_ends(self, node: Node, proto: onnx.GraphProto) -> None:
         """Shape inference does not look through an Identity."""
-        taken = {name for each in proto.node for name in each.output} | node.graph.reserved_names()
-        name = node.graph.state.value_names.fresh(f"{node.outputs[0].name}_ends", taken)
-        proto.node.add(op_type="Identity", input=[node.in_ports[2].value.stored_name], output=[name])
+        taken = {name for each in proto.node for name in each.output} | reserved_names(node.graph)
+        name = state_of(node.graph).value_names.fresh(f"{node.outputs[0].name}_ends", taken)
+        proto.node.add(op_type="Identity", input=[stored_name_of(node.in_ports[2].value)], output=[name])
         self._node(node, proto.node.add())
         proto.node[-1].input[2] = name
 
@@ -210,7 +236,7 @@ class _Writer:
         if body not in self.overloads:
             traced, weights = build_model(body)
             function = functions.from_model(
-                traced, weights, node.definition, len(node.operands), list(node.frozen_attrs())
+                traced, weights, definition_of(node), len(node.inputs), list(attrs_of(node))
             )
             self.domains.update(entry.domain for entry in function.opset_import)
             self.dialect.added_opsets |= {e.domain: e.version for e in function.opset_import if e.domain}
@@ -227,14 +253,14 @@ class _Writer:
         return self.overloads[body]
 
     def _attributes(self, node: Node, proto: onnx.NodeProto) -> None:
-        stored = {attribute.name: attribute for attribute in node.source.attribute} if node.source else {}
+        stored = {attribute.name: attribute for attribute in message_of(node).attribute} if message_of(node) else {}
         schema = self.dialect.schema(node)
         del proto.attribute[:]
-        for name, value in node.frozen_attrs().items():
+        for name, value in attrs_of(node).items():
             message = proto.attribute.add()
             if name in stored:
                 message.CopyFrom(stored[name])
-            if value is not node.file_attrs.get(name) or node.subgraphs_in({name: value}):
+            if value is not file_attrs_of(node).get(name) or subgraphs_in(node, {name: value}):
                 self._attribute(message, name, value, schema.kinds.get(name) if schema else message.type)
 
     def _attribute(self, proto: onnx.AttributeProto, name: str, value: Any, expected: int | None) -> None:
@@ -243,48 +269,48 @@ class _Writer:
         attributes.encode(proto, name, value, expected, self.weights.blobs, self.graph)
 
     def _outputs(self, graph: Graph, source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
-        output = graph.output_node()
+        output = output_node_of(graph)
         if output is None:
             return
         stored = {id(info.type): info for info in source.output}
         made = set()
-        for port, value in enumerate(output.operands):
+        for port, value in enumerate(output.inputs):
             if value is None:
                 continue
             name = graph.output_names[port]
-            desc = output.input_descs.get(port) or _desc_of(value)
+            desc = input_descs_of(output).get(port) or _desc_of(value)
             # ONNX holds an initializer against the type of the output that it is, even a blank one.
-            if desc.dtype is None and value.is_const and value.producer and value.producer.source is None:
+            if desc.dtype is None and value.is_const and value.producer and message_of(value.producer) is None:
                 desc = _desc_of(value)
             untouched = port < len(source.output) and source.output[port].name == name
             foreign = value.graph is not graph and not untouched
             # A graph can return only its own values, under their own names. For any other it needs an Identity.
-            if (value.stored_name != name or foreign) and name not in made:
-                if value.stored_name == name:
-                    name = graph.state.value_names.fresh(f"{name}_{graph.name}", graph.reserved_names())
-                proto.node.add(op_type="Identity", input=[value.stored_name], output=[name])
+            if (stored_name_of(value) != name or foreign) and name not in made:
+                if stored_name_of(value) == name:
+                    name = state_of(graph).value_names.fresh(f"{name}_{graph.name}", reserved_names(graph))
+                proto.node.add(op_type="Identity", input=[stored_name_of(value)], output=[name])
                 made.add(name)
-            self._info(proto.output.add(), stored.get(id(desc.source)), name, desc)
+            self._info(proto.output.add(), stored.get(id(message_of(desc))), name, desc)
 
     def _value_info(self, graph: Graph, nodes: Iterable[Node], source: onnx.GraphProto, proto: onnx.GraphProto) -> None:
         values = [value for node in nodes for value in node.outputs]
-        described = {id(value.source): value for value in values if value.source is not None}
+        described = {id(message_of(value)): value for value in values if message_of(value) is not None}
         defined = _defined_names(source) if len(described) < len(source.value_info) else set()
         for info in source.value_info:
             if (value := described.get(id(info))) is not None:
                 if _is_described_as_stored(value):
                     proto.value_info.append(info)
                 else:
-                    self._info(proto.value_info.add(), info, value.stored_name, value.desc)
+                    self._info(proto.value_info.add(), info, stored_name_of(value), desc_of(value))
                 continue
             # An entry for no value of this graph stays if it never had one, or repeats another entry.
-            is_stray = info.name not in defined and info.name not in graph.state.value_names
-            holders = graph.state.value_names.holders(info.name)
-            if is_stray or any(each.source is not None and each.source.name == info.name for each in holders):
+            is_stray = info.name not in defined and info.name not in state_of(graph).value_names
+            holders = state_of(graph).value_names.holders(info.name)
+            if is_stray or any(message_of(each) is not None and message_of(each).name == info.name for each in holders):
                 proto.value_info.append(info)
         for value in values:
-            if _is_described_by_a_pass(value) and value.stored_name not in graph.reserved_names():
-                self._info(proto.value_info.add(), None, value.stored_name, value.desc)
+            if _is_described_by_a_pass(value) and stored_name_of(value) not in reserved_names(graph):
+                self._info(proto.value_info.add(), None, stored_name_of(value), desc_of(value))
 
     def _annotations(
         self, sources: list[Node], nodes: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto
@@ -294,8 +320,10 @@ class _Writer:
             return
         renamed = {_stored_name(node): node.name for node in sources}
         for node in nodes:
-            if not node.is_implicit and node.source is not None:
-                renamed.update(zip(node.source.output, (value.stored_name for value in node.outputs), strict=True))
+            if not is_implicit(node) and message_of(node) is not None:
+                renamed.update(
+                    zip(message_of(node).output, (stored_name_of(value) for value in node.outputs), strict=True)
+                )
         for annotation in proto.quantization_annotation:
             annotation.tensor_name = renamed.get(annotation.tensor_name, annotation.tensor_name)
             for entry in annotation.quant_parameter_tensor_names:
@@ -304,45 +332,46 @@ class _Writer:
     def _info(self, proto: onnx.ValueInfoProto, source: Any, name: str, desc: TensorDesc | None) -> None:
         if source is not None:
             proto.CopyFrom(source)
-        elif desc is not None and isinstance(desc.source, onnx.TypeProto):
-            proto.type.CopyFrom(desc.source)
+        elif desc is not None and isinstance(message_of(desc), onnx.TypeProto):
+            proto.type.CopyFrom(message_of(desc))
         proto.name = name
         if desc is not None:
             write_type(proto.type, desc.dtype, desc.shape)
 
 
 def _is_misinferred_slice(node: Node) -> bool:
-    """Whether it is a disputed Slice, which goes backwards to the largest integer.
+    """Whether it is a Slice on which runtimes disagree: one that goes backwards to the largest integer.
 
     Once an edit has made the size known, ONNX infers an empty result, and onnxruntime slices to the front. A subgraph
     then fails on the buffer that it has set aside for the inferred shape.
     """
-    is_complete = len(node.operands) == 5 and all(value is not None for value in node.operands[:3])
+    is_complete = len(node.inputs) == 5 and all(value is not None for value in node.inputs[:3])
     return node.type == "Slice" and not node.domain and is_complete and node.portable() is None
 
 
 def _is_described_as_stored(value: Value) -> bool:
-    has_stored_desc = value.desc is not None and value.desc.source is not None
-    return has_stored_desc and value.producer is not None and not value.producer.is_edited
+    desc = desc_of(value)
+    has_stored_desc = desc is not None and message_of(desc) is not None
+    return has_stored_desc and value.producer is not None and not is_edited(value.producer)
 
 
 def _is_described_by_a_pass(value: Value) -> bool:
     """Whether an operator's result has a type that the file has no entry for."""
-    desc = value.desc
-    if desc is None or desc.source is not None or desc.dtype is None or value.source is not None:
+    desc = desc_of(value)
+    if desc is None or message_of(desc) is not None or desc.dtype is None or message_of(value) is not None:
         return False
-    return value.producer is not None and not value.producer.is_implicit
+    return value.producer is not None and not is_implicit(value.producer)
 
 
 def _desc_of(value: Value) -> TensorDesc:
-    return (value.desc or TensorDesc()).replace(dtype=value.dtype, shape=value.shape)
+    return (desc_of(value) or TensorDesc()).replace(dtype=value.dtype, shape=value.shape)
 
 
 def _stored_name(node: Node) -> str:
     """The name that an input or initializer has in the file."""
-    if node.source is not None:
-        return str(node.source.name)
-    message = node.file_attrs["value"].source if "value" in node.file_attrs else onnx.TensorProto()
+    if message_of(node) is not None:
+        return str(message_of(node).name)
+    message = file_attrs_of(node)["value"].source if "value" in file_attrs_of(node) else onnx.TensorProto()
     return str(message.values.name if isinstance(message, onnx.SparseTensorProto) else message.name)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gerewrite.files.wire import MAX_DEPTH
 
-# Each field's name, its value (a scalar as it is spelled, or a message), and its place in the text.
+# Each field's name, its value (a scalar as it is written, or a message), and its place in the text.
 Tree: TypeAlias = "list[tuple[str, str | Tree, int]]"
 _GAP = r"(?:\s++|\#[^\n]*+)*+"
 _STRING = r""""(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'"""

@@ -1,4 +1,4 @@
-"""The entries of `OpDef.input`, and the fields that restate them.
+"""The entries of `OpDef.input`, and the fields that repeat them.
 
 GE links by `input` alone. The other fields are brought up to date on the nodes whose inputs have
 changed; `dst_name` and `input_name`, which GE itself leaves stale, are not.

@@ -13,8 +13,9 @@ from gerewrite.files.wire import Blobs
 from gerewrite.ir import order
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.names import Names
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import Role, attrs_of, dialect_of, graphs_in, role_of, stored_name_of, stream_of
+from gerewrite.ir.node import Node
+from gerewrite.ir.state import Names
 from gerewrite.ir.value import Value
 
 _TYPES = {Role.INPUT: "Data", Role.CONST: "Const", Role.OUTPUT: "NetOutput"}
@@ -23,7 +24,7 @@ _TYPES = {Role.INPUT: "Data", Role.CONST: "Const", Role.OUTPUT: "NetOutput"}
 def build_model(root: Graph, *, weights: bool) -> tuple[Any, Blobs]:
     """The message, and the bytes that it only points to."""
     model, blobs = ModelDef(), Blobs()
-    graphs = root.graphs()
+    graphs = graphs_in(root)
     taken = Names[object]()
     titles = {graph: _claim(taken, graph.name or "graph") for graph in graphs}
     for graph in graphs:
@@ -55,44 +56,44 @@ class _Writer:
     def write(self, proto: Any) -> None:
         nodes, parent = order.sort(self.graph)[0], self.graph.parent
         # Nodes that have a name get it before a nameless one can take it.
-        for node in sorted(nodes, key=lambda node: not node.stored_name):
+        for node in sorted(nodes, key=lambda node: not stored_name_of(node)):
             stem = node.name or (node.outputs[0].name if node.outputs else "Node_Output") or node.type
             name = self.names[node] = _claim(self.taken, stem)
             self.entries.update({value: f"{name}:{value.index}" for value in node.outputs})
         for index, value in enumerate(_captured(parent) if parent else ()):
             op = proto.op.add(name=_claim(self.taken, value.name), type="Data", id=len(proto.op))
             op.attr["index"].i = len(self.graph.inputs) + index
-            op.attr["_parent_node_index"].i = len(parent.operands if parent else ()) + index
+            op.attr["_parent_node_index"].i = len(parent.inputs if parent else ()) + index
             _write_desc(op.output_desc.add(), value)
             self.entries[value] = f"{op.name}:0"
         for node in nodes:
-            op = proto.op.add(name=self.names[node], type=_TYPES.get(node.role, node.type), id=len(proto.op))
+            op = proto.op.add(name=self.names[node], type=_TYPES.get(role_of(node), node.type), id=len(proto.op))
             self._node(node, op)
         proto.input.extend(self.entries[value] for value in self.graph.inputs)
         proto.output.extend(self.entries[value] for value in self.graph.outputs if value in self.entries)
 
     def _node(self, node: Node, op: Any) -> None:
-        dialect = self.graph.state.dialect
+        dialect = dialect_of(self.graph)
         op.has_out_attr = True
-        op.stream_id = dialect.stream_id(node) if node.stream is None else node.stream
-        for value in (*node.operands, *(_captured(node) if node.subgraphs else ())):
+        op.stream_id = dialect.stream_id(node) if stream_of(node) is None else stream_of(node)
+        for value in (*node.inputs, *(_captured(node) if node.subgraphs else ())):
             op.input.append(self.entries.get(value, ""))
             _write_desc(op.input_desc.add(), value)
         op.input.extend(f"{self.names[before]}:-1" for before in node.get_in_control_nodes())
         for value in node.outputs:
             _write_desc(op.output_desc.add(), value)
         op.subgraph_name.extend(self.titles[subgraph] for subgraph in node.subgraphs)
-        if node.role is Role.OP:
+        if node.is_operator:
             attrs = {
-                **node.frozen_attrs(),
+                **attrs_of(node),
                 DOMAIN_KEY: node.domain or ("ai.onnx" if dialect.name == "onnx" else dialect.name),
             }
             attrs = {key: held for key, held in attrs.items() if self.weights or key != "blobs"}
             attrs |= {key: list(listed) for key, listed in zip(ORIGIN_KEYS, node.origin or (), strict=False)}
-        elif node.role is Role.CONST:
+        elif node.is_const:
             attrs = {"value": dialect.tensor(node)} if self.weights else {}
         else:
-            attrs = {key: value for key, value in node.frozen_attrs().items() if key == "index"}
+            attrs = {key: value for key, value in attrs_of(node).items() if key == "index"}
         for key, held in attrs.items():
             if attributes.kind_of(held) is not None:
                 try:

@@ -37,7 +37,7 @@ def parse(text: str, path: Path) -> Any:
 
 
 class _Number(str):
-    """A number as the file spells it."""
+    """A number as the file writes it."""
 
 
 def _tree(content: dict[str, Any], descriptor: Any, depth: int) -> Tree:

@@ -21,8 +21,8 @@ from gerewrite.files.reading import Source, Span
 from gerewrite.ir.builder import ROLES
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import Role
 from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
-from gerewrite.ir.node import Role
 
 MAX_SUBGRAPH_DEPTH = 100
 # Old dumps leave out descs, so an edge may name an output that has none. A higher port than this is damage.

@@ -14,6 +14,7 @@ from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.files import prototext, raw_names, wire
 from gerewrite.files.output_files import OutputFile
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import dialect_of
 
 # What a dump below level 1 leaves out: of every node, and of a constant.
 _FRAMEWORK_ATTRS = ("node_def", "op_def", "func_def")
@@ -83,7 +84,7 @@ def _ops(model: Any) -> Iterator[Any]:
 
 def _copy_side_files(graph: Graph, model: Any, output: OutputFile, numbers: Iterator[int]) -> None:
     """Copy the weights files that the model names, unless they are beside the output already."""
-    held = getattr(graph.state.dialect, "side_files", {})
+    held = getattr(dialect_of(graph), "side_files", {})
     if not held:
         return
     copies: dict[str, str] = {}

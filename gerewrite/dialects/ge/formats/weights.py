@@ -14,7 +14,8 @@ from gerewrite.errors import GerewriteWarning, ReadError, plural
 from gerewrite.files import raw_names, reading
 from gerewrite.files.reading import Span, WeightFiles
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import desc_of, graphs_in, members_of, message_of, stored_name_of
+from gerewrite.ir.node import Node
 
 # TorchAir's folder for the weights of one rank. Those of all ranks have the same names and sizes.
 _RANK_FOLDER = re.compile(r"rank_\d+")
@@ -48,17 +49,17 @@ def attach(graph: Graph, dialect: GeDialect, path: Path) -> None:
     """Record in the dialect where each node's weights are, and warn once of those that stay unknown."""
     weight_files = WeightFiles(path)
     problems, guesses = [], []
-    for node in (node for each in graph.graphs() for node in each.members if _has_outside_weights(node)):
-        key = location_key(node.source)
+    for node in (node for each in graphs_in(graph) for node in members_of(each) if _has_outside_weights(node)):
+        key = location_key(message_of(node))
         if key is None:
             continue
-        stored = raw_names.decode(node.source.attr[key].s)
+        stored = raw_names.decode(message_of(node).attr[key].s)
         location = place_in(weight_files.folder, key, stored)
         try:
             span = _span(node, location, weight_files)
         except ReadError as error:
             # GE writes the file of a Const itself, so anything but its absence is damage.
-            if node.role is Role.CONST and not _is_merely_absent(weight_files.folder, location):
+            if node.is_const and not _is_merely_absent(weight_files.folder, location):
                 raise
             problems.append(str(error))
             continue
@@ -78,26 +79,26 @@ def _warn(message: str, count: int) -> None:
 
 
 def _has_outside_weights(node: Node) -> bool:
-    if node.role is not Role.CONST:
+    if not node.is_const:
         return node.type == "FileConstant" and not node.domain
-    attr = node.source.attr
+    attr = message_of(node).attr
     return "location" in attr and "value" in attr and not attr["value"].t.data
 
 
 def _span(node: Node, location: str, weight_files: WeightFiles) -> Span:
-    attr = node.source.attr
+    attr = message_of(node).attr
     offset = attr["offset"].i if "offset" in attr else 0
     length = attr["length"].i if "length" in attr else 0
-    span = weight_files.span(node.stored_name, location, offset, length or None)
+    span = weight_files.span(stored_name_of(node), location, offset, length or None)
     needed = _size_of_file_constant(node)
     if needed not in (None, span.length):
-        has = f"has {span.length:,} bytes for {node.stored_name!r}"
+        has = f"has {span.length:,} bytes for {stored_name_of(node)!r}"
         raise ReadError(f"{weight_files.model}: weights file {location!r} {has}, whose type needs {needed:,}")
     return span
 
 
 def _size_of_file_constant(node: Node) -> int | None:
-    desc = node.outputs[0].desc if node.type == "FileConstant" and node.outputs else None
+    desc = desc_of(node.outputs[0]) if node.type == "FileConstant" and node.outputs else None
     if desc is None or desc.dtype is None or desc.shape is None:
         return None
     dims = [dim for dim in desc.shape if isinstance(dim, int)]

@@ -20,6 +20,7 @@ from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import PLAIN_FORMATS, Facts, TensorDesc, other_dtype
 from gerewrite.ir.dims import Shape, product
+from gerewrite.ir.internals import attrs_of, desc_of, dialect_of, input_descs_of, inputs_of, message_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.ops import op
@@ -32,16 +33,17 @@ _MAX_BEHIND = 16
 
 def has_tiled_port(node: Node) -> bool:
     """Whether a node has a device format, or is new and will get one from what it reads."""
-    if node.input_descs or node.source is not None:
+    if input_descs_of(node) or message_of(node) is not None:
         return node.has_device_format
-    return any(value is not None and value.format not in PLAIN_FORMATS for value in node.operands)
+    return any(value is not None and value.format not in PLAIN_FORMATS for value in inputs_of(node))
 
 
 def is_laid_out_alike(node: Node) -> bool:
     """Whether equal places in its operands hold corresponding elements, so that an elementwise node can ignore them."""
-    descs = [node.input_descs[port] for port, value in enumerate(node.operands) if value and port in node.input_descs]
+    stated = input_descs_of(node)
+    descs = [stated[port] for port, value in enumerate(inputs_of(node)) if value and port in stated]
     tensors = [desc for desc in descs if desc.shape is None or any(size != 1 for size in desc.shape)]
-    tensors += [value.desc for value in node.outputs if value.desc and value.desc.shape is not None]
+    tensors += [desc for desc in map(desc_of, node.outputs) if desc and desc.shape is not None]
     if not tensors:
         return True
     first, origins = tensors[0], [desc.origin_shape for desc in tensors if desc.origin_shape is not None]
@@ -58,18 +60,18 @@ def _stated(desc: TensorDesc | None) -> tuple[str, Shape] | None:
 
 def _plain_operand(node: Node, port: int, depth: int = _MAX_BEHIND) -> tuple[str, Shape] | None:
     """The same of what a port reads. The descs of new nodes lack it, so it may have to come from further back."""
-    value = node.operands[port]
+    value = inputs_of(node)[port]
     if value is None:
         return None
-    if stated := _stated(node.input_descs.get(port)) or _stated(value.desc):
+    if stated := _stated(input_descs_of(node).get(port)) or _stated(desc_of(value)):
         return stated
     source = value.producer
-    if source is None or not depth or not source.operands or (first := source.operands[0]) is None:
+    if source is None or not depth or not inputs_of(source) or (first := inputs_of(source)[0]) is None:
         return None
     if source.type == "TransData":
         order, _ = formats_of(source)
         return (order, first.shape) if order in PLAIN_FORMATS and first.shape is not None else None
-    recognized = source.graph.state.dialect.recognize(source)
+    recognized = dialect_of(source.graph).recognize(source)
     if recognized is not None and recognized[0].elementwise:
         return _plain_operand(source, 0, depth - 1) if first.shape == value.shape else None
     tiling = ThroughPlain(source).outputs[value.index]
@@ -88,27 +90,27 @@ def _tiling(format: str, plain: tuple[str, Shape] | None, shape: Shape | None) -
 
 def _taken_shape(node: Node, port: int, value: Value) -> Shape | None:
     """The shape in which a port takes its value. The compiler drops a Reshape, and lets the two descs differ."""
-    desc, source = node.input_descs.get(port), value.producer
+    desc, source = input_descs_of(node).get(port), value.producer
     if desc is None or desc.shape is None or value.shape is None or may_be_equal(desc.shape, value.shape):
         return value.shape
-    if node.source is None or source is None or source.source is None:
+    if message_of(node) is None or source is None or message_of(source) is None:
         return value.shape
-    is_as_in_file = node.source.input[port : port + 1] == [f"{source.source.name}:{value.index}"]
+    is_as_in_file = message_of(node).input[port : port + 1] == [f"{message_of(source).name}:{value.index}"]
     return desc.shape if is_as_in_file and product(desc.shape) == product(value.shape) else value.shape
 
 
 def _as_taken(node: Node, port: int, x: Any) -> Any:
-    value = node.operands[port]
+    value = inputs_of(node)[port]
     shape = value and _taken_shape(node, port, value)
     return x if value is None or shape is None or shape == value.shape else op.Reshape(x, np.array(shape, np.int64))
 
 
 def formats_of(node: Node) -> tuple[str, str]:
     """From which format to which a TransData converts. Some dumps have that in the descs alone."""
-    desc, stored = node.outputs[0].desc, node.frozen_attrs()
+    desc, stored = desc_of(node.outputs[0]), attrs_of(node)
     formats = []
     for name, stated in (("src_format", port_format(node, 0)), ("dst_format", desc and desc.format)):
-        own = stored.get(name, stated if node.source is not None else None)
+        own = stored.get(name, stated if message_of(node) is not None else None)
         if not isinstance(own, str) or (stated not in PLAIN_FORMATS and stated != own):
             raise Inapplicable(f"its {name} is not known, or is not that of its desc")
         formats.append(own)
@@ -117,7 +119,7 @@ def formats_of(node: Node) -> tuple[str, str]:
 
 @means("TransData")
 def _trans_data(node: Node, x: Input) -> object:
-    (source, target), desc = formats_of(node), node.outputs[0].desc
+    (source, target), desc = formats_of(node), desc_of(node.outputs[0])
     if attr(node, "groups") != 1 or attr(node, "src_subformat") > 1 or attr(node, "dst_subformat") > 1:
         raise Inapplicable("it has groups")
     stated_shape = desc.shape if desc is not None else None
@@ -143,22 +145,20 @@ class ThroughPlain:
         for name in PROTOTYPES[node.type].defaults:
             # The twin would take a default for an attribute that the file's format leaves out.
             attr(node, name)
-        self.inputs = [_input_tiling(node, port) for port in range(len(node.operands))]
-        if node.frozen_attrs().get("groups", 1) != 1 and any(
-            each and each.format == "FRACTAL_Z" for each in self.inputs
-        ):
+        self.inputs = [_input_tiling(node, port) for port in range(len(inputs_of(node)))]
+        if attrs_of(node).get("groups", 1) != 1 and any(each and each.format == "FRACTAL_Z" for each in self.inputs):
             raise Inapplicable("its filters are laid out in groups")
         types = [_plain_type(node, port, tiling) for port, tiling in enumerate(self.inputs)]
 
         def add(builder: GraphBuilder, operands: list[Value | None]) -> Node:
-            twin = builder.node(node.type, operands, dict(node.frozen_attrs()), len(node.outputs))
+            twin = builder.node(node.type, operands, dict(attrs_of(node)), len(node.outputs))
             edits.set_input_descs(twin, {k: TensorDesc(format=each.format) for k, each in enumerate(types) if each})
             return twin
 
         self._twin = Twin.of(node, types, add)
         self._results = self._twin.results()
         pairs = zip(node.outputs, self._results, strict=True)
-        self.outputs = [self._output_tiling(old, new) if old.readers or not old.index else None for old, new in pairs]
+        self.outputs = [self._output_tiling(old, new) if old.is_read or not old.index else None for old, new in pairs]
 
     def __call__(self, node: Node, *operands: Any) -> object:
         """Build what the node computes."""
@@ -174,7 +174,7 @@ class ThroughPlain:
 
     def _output_tiling(self, value: Value, plain: Facts) -> Tiling | None:
         """Declines unless the twin gives what the desc states: a kernel may do more than its node says."""
-        desc = value.desc
+        desc = desc_of(value)
         if plain.shape is None:
             raise Inapplicable("the plain shape of a result is not known")
         if desc is None or desc.shape is None:
@@ -191,14 +191,14 @@ class ThroughPlain:
 
 
 def _input_tiling(node: Node, port: int) -> Tiling | None:
-    value, format = node.operands[port], port_format(node, port)
+    value, format = inputs_of(node)[port], port_format(node, port)
     if value is None or format in PLAIN_FORMATS:
         return None
     return _tiling(str(format), _plain_operand(node, port), _taken_shape(node, port, value))
 
 
 def _plain_type(node: Node, port: int, tiling: Tiling | None) -> Facts | None:
-    value = node.operands[port]
+    value = inputs_of(node)[port]
     if value is None:
         return None
     if tiling is None:

@@ -11,6 +11,7 @@ from gerewrite.dialects.ge.meanings.registry import means, swap_last_axes
 from gerewrite.dialects.ge.nodes import attr, ints, is_quantised, layout, named_dtype
 from gerewrite.dialects.ge.spellings.general import INT32, INT64, transposes
 from gerewrite.ir.desc import UNKNOWN, Facts, is_float
+from gerewrite.ir.internals import attrs_of, dialect_of, facts_of
 from gerewrite.ir.node import Node
 from gerewrite.ops import OPERATORS, op
 from gerewrite.ops.abstract import Input, dtype_of, rank_of
@@ -30,16 +31,16 @@ def infer_in_any_format(node: Node, inputs: Sequence[Facts | None]) -> Sequence[
     if node.subgraphs:
         return _returned(node)
     first = next(iter(inputs), None) or UNKNOWN
-    recognized = node.graph.state.dialect.recognize(node)
+    recognized = dialect_of(node.graph).recognize(node)
     if recognized and recognized[0].elementwise and len({facts.format for facts in inputs if facts}) == 1:
         try:
-            return node.graph.state.dialect.infer_recognized(node, inputs) or ()
+            return dialect_of(node.graph).infer_recognized(node, inputs) or ()
         except Mismatch:
             return ()
     if node.type == "FileConstant":
-        dtype, shape = (node.frozen_attrs().get(key) for key in ("dtype", "shape"))
+        dtype, shape = (attrs_of(node).get(key) for key in ("dtype", "shape"))
         return [Facts(dtype, tuple(shape))] if isinstance(dtype, np.dtype) and isinstance(shape, list) else ()
-    changes_dtype = node.frozen_attrs().get("half_to_float")
+    changes_dtype = attrs_of(node).get("half_to_float")
     return [Facts(first.dtype, first.shape)] if node.type in _SAME_TYPE and not changes_dtype else ()
 
 
@@ -47,7 +48,7 @@ def _returned(node: Node) -> list[Facts]:
     """What all the branches of an If, a Case or a call agree on."""
     if node.type not in ("If", "Case", "PartitionedCall"):
         return []
-    branches = [[value.facts() for value in subgraph.outputs] for subgraph in node.subgraphs]
+    branches = [[facts_of(value) for value in subgraph.outputs] for subgraph in node.subgraphs]
     return [
         Facts(first.dtype, first.shape if all(other.shape == first.shape for other in others) else None)
         for first, *others in zip(*branches, strict=False)
@@ -67,7 +68,7 @@ means("Pack")(
 
 @means("FileConstant")
 def _file_constant(node: Node) -> object:
-    span = node.graph.state.dialect.outside[node]  # type: ignore[attr-defined]
+    span = dialect_of(node.graph).outside[node]  # type: ignore[attr-defined]
     return op.Const(value=np.frombuffer(span.read(), attr(node, "dtype")).reshape(attr(node, "shape")))
 
 
@@ -77,9 +78,9 @@ def _softmax(node: Node, x: Input) -> object:
     if len(attr(node, "axes")) != 1:
         raise Inapplicable("it is not over one axis")
     (axis,), function = attr(node, "axes"), OPERATORS[node.type.removesuffix("V2")]
-    if node.frozen_attrs().get("half_to_float"):
+    if attrs_of(node).get("half_to_float"):
         raise Inapplicable("it changes the dtype")
-    flattens = node.frozen_attrs().get("need_fusion") and axis != -1 and axis + 1 != rank_of(x)
+    flattens = attrs_of(node).get("need_fusion") and axis != -1 and axis + 1 != rank_of(x)
     return op.Reshape(function(op.Flatten(x, axis=axis), axis=-1), op.Shape(x)) if flattens else function(x, axis=axis)
 
 
@@ -101,7 +102,7 @@ def _floor_mod(node: Node, x: Input, y: Input) -> object:
 @means("NonZero")
 def _non_zero(node: Node, x: Input) -> object:
     indices = op.NonZero(x) if attr(node, "transpose") else op.Transpose(op.NonZero(x), perm=[1, 0])
-    return op.Cast(indices, to=named_dtype(node.frozen_attrs().get("dtype", INT64)))
+    return op.Cast(indices, to=named_dtype(attrs_of(node).get("dtype", INT64)))
 
 
 @means("PlaceHolder")
@@ -114,7 +115,7 @@ def _placeholder(node: Node, x: Input | None = None) -> object:
 
 @means("Eltwise")
 def _eltwise(node: Node, *xs: Input) -> object:
-    mode, factors = attr(node, "mode"), node.frozen_attrs().get("coeff")
+    mode, factors = attr(node, "mode"), attrs_of(node).get("coeff")
     combine = {0: op.Mul, 1: op.Add, 2: op.Max}.get(mode)
     if combine is None or not xs or (factors and (combine is not op.Add or len(factors) != len(xs))):
         raise Inapplicable(f"its mode is {mode}, with the coefficients {factors}")
@@ -207,12 +208,12 @@ def _strided_slice(node: Node, x: Input, *bounds: Input) -> object:
 def _top_k(node: Node, x: Input, k: Input) -> object:
     flags = {"axis": attr(node, "dim"), "largest": int(attr(node, "largest")), "sorted": int(attr(node, "sorted"))}
     values, indices = op.TopK(x, op.Reshape(op.Cast(k, to=np.int64), [1]), **flags)
-    return values, op.Cast(indices, to=named_dtype(node.frozen_attrs().get("indices_dtype", INT32)))
+    return values, op.Cast(indices, to=named_dtype(attrs_of(node).get("indices_dtype", INT32)))
 
 
 @means("ArgMaxV2 ArgMaxD")
 def _arg_max(node: Node, x: Input, *axis: Input) -> object:
-    axes, stored = ints(node, 1, "dimension"), node.frozen_attrs()
+    axes, stored = ints(node, 1, "dimension"), attrs_of(node)
     if len(axes) != 1:
         raise Mismatch(f"dimension {axes} is not one axis")
     dtype = named_dtype(stored.get("dtype", stored.get("output_type", INT64)))

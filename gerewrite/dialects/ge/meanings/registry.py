@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gerewrite.ir.desc import is_float
+from gerewrite.ir.internals import inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
 from gerewrite.ops.abstract import Input, dtype_of, rank_of
@@ -55,9 +56,9 @@ def swap_last_axes(x: Input) -> Any:
 def require_no_write_to_state(node: Node, *ports: int) -> None:
     """A meaning gives a node's results. If the node also overwrites a variable, they are not all that it does."""
     for port in ports:
-        value, seen = node.operands[port], set()
+        value, seen = inputs_of(node)[port], set()
         while value is not None and (source := value.producer) is not None and source not in seen:
             if source.type in _STATE:
                 raise Inapplicable(f"it writes into {source.label}")
             seen.add(source)
-            value = source.operands[0] if source.operands and source.type.startswith(_ALIASING) else None
+            value = inputs_of(source)[0] if inputs_of(source) and source.type.startswith(_ALIASING) else None

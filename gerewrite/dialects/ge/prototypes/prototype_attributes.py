@@ -1,4 +1,4 @@
-"""The kinds and the defaults of attributes, as headers and msopgen's JSON spell them."""
+"""The kinds and the defaults of attributes, as headers and msopgen's JSON write them."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def as_kind(value: object, kind: str) -> Default:
 
 
 def _evaluate_text(text: str, constants: Mapping[str, str]) -> object:
-    """Initialisers are nearly Python already, so they are respelled and given to its parser. Nothing is executed."""
+    """Initialisers are nearly Python already, so they are adjusted and given to its parser. Nothing is executed."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(_CPP_TOKEN.sub(_python_token, text).strip(), mode="eval")
     return _evaluate(tree.body, constants)

@@ -15,6 +15,7 @@ from gerewrite.dialects.table import Table, split_parts
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import is_float
+from gerewrite.ir.internals import attrs_of, dialect_of, inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
 from gerewrite.ir.tensor import Tensor
@@ -71,7 +72,7 @@ def _has_defaults(node: Node, *names: str) -> bool:
 
 
 def _only_first_output(node: Node) -> bool:
-    return not any(value.readers for value in node.outputs[1:])
+    return not any(value.is_read for value in node.outputs[1:])
 
 
 def _require(condition: object, what: str) -> None:
@@ -80,7 +81,7 @@ def _require(condition: object, what: str) -> None:
 
 
 def _plain(name: str, types: str) -> None:
-    TABLE.reads(name, types)(lambda node: Call(node.operands, {}) if _has_defaults(node) else None)
+    TABLE.reads(name, types)(lambda node: Call(inputs_of(node), {}) if _has_defaults(node) else None)
     TABLE.writes(name)(lambda b, *inputs: _one(b, types.split()[0], *inputs))
     TABLE.aliases.update(dict.fromkeys(types.split(), OPERATORS[name]))
 
@@ -89,7 +90,7 @@ def _renamed(name: str, type: str, keys: dict[str, str]) -> None:
     @TABLE.reads(name, type)
     def read(node: Node) -> Call | None:
         attrs = {ours: attr(node, theirs) for ours, theirs in keys.items()}
-        return Call(node.operands, attrs) if OPERATORS[name].allows(attrs) else None
+        return Call(inputs_of(node), attrs) if OPERATORS[name].allows(attrs) else None
 
     TABLE.writes(name)(lambda b, *inputs, **attrs: _one(b, type, *inputs, **{keys[k]: v for k, v in attrs.items()}))
 
@@ -104,7 +105,7 @@ def _extreme(name: str, type: str) -> None:
             result = _one(b, type, result, x)
         return result
 
-    TABLE.reads(name, type)(lambda node: Call(node.operands, {}))
+    TABLE.reads(name, type)(lambda node: Call(inputs_of(node), {}))
     TABLE.aliases[type] = OPERATORS[name]
 
 
@@ -115,40 +116,42 @@ for _name, (_type, _keys) in _RENAMED.items():
 _extreme("Max", "Maximum")
 _extreme("Min", "Minimum")
 
-TABLE.reads("Const", "Const Constant")(lambda node: Call((), {"value": node.graph.state.dialect.tensor(node)}))
+TABLE.reads("Const", "Const Constant")(lambda node: Call((), {"value": dialect_of(node.graph).tensor(node)}))
 TABLE.writes("Const")(lambda b, *, value: b.const(value))
-TABLE.reads("Data", "Data RefData AippData")(lambda node: Call((), node.frozen_attrs()))
+TABLE.reads("Data", "Data RefData AippData")(lambda node: Call((), attrs_of(node)))
 TABLE.writes("Data")(lambda b, *, index: _one(b, "Data", **{} if index is None else {"index": index}))
 
 # Elementwise
 
-TABLE.reads("Gelu", "Gelu")(lambda node: Call(node.operands, {"approximate": "tanh"}))
-TABLE.reads("Mul", "Square", indirect=True)(lambda node: Call([node.operands[0]] * 2, {}))
-TABLE.reads("Clip", "ClipByValue")(lambda node: Call(node.operands, {}))
-TABLE.reads("Cast", "Cast")(lambda node: Call(node.operands, {"to": named_dtype(attr(node, "dst_type"))}))
+TABLE.reads("Gelu", "Gelu")(lambda node: Call(inputs_of(node), {"approximate": "tanh"}))
+TABLE.reads("Mul", "Square", indirect=True)(lambda node: Call([inputs_of(node)[0]] * 2, {}))
+TABLE.reads("Clip", "ClipByValue")(lambda node: Call(inputs_of(node), {}))
+TABLE.reads("Cast", "Cast")(lambda node: Call(inputs_of(node), {"to": named_dtype(attr(node, "dst_type"))}))
 TABLE.writes("Cast")(lambda b, x, *, to: _one(b, "Cast", x, dst_type=to))
-TABLE.reads("Mod", "Mod")(lambda node: Call(node.operands, {"fmod": 1}))
+TABLE.reads("Mod", "Mod")(lambda node: Call(inputs_of(node), {"fmod": 1}))
 TABLE.writes("Mod")(lambda b, x, y, *, fmod: _one(b, "Mod" if fmod else "FloorMod", x, y))
 # Only a conversion writes these two.
 TABLE.reads("HardSigmoid", "HardSigmoid")(
-    lambda node: Call(node.operands, {"alpha": attr(node, "alpha"), "beta": attr(node, "beta")})
+    lambda node: Call(inputs_of(node), {"alpha": attr(node, "alpha"), "beta": attr(node, "beta")})
 )
 
 
 @TABLE.reads("Elu", "Elu")
 def _read_elu(node: Node) -> Call | None:
-    return Call(node.operands, {"alpha": attr(node, "alpha")}) if _has_defaults(node, "scale", "input_scale") else None
+    return (
+        Call(inputs_of(node), {"alpha": attr(node, "alpha")}) if _has_defaults(node, "scale", "input_scale") else None
+    )
 
 
 @TABLE.reads("Mod", "FloorMod")
 def _read_floor_mod(node: Node) -> Call | None:
     """ONNX has this remainder for integers only."""
-    x = node.operands[0]
-    return None if x is None or is_float(x.dtype) else Call(node.operands, {"fmod": 0})
+    x = inputs_of(node)[0]
+    return None if x is None or is_float(x.dtype) else Call(inputs_of(node), {"fmod": 0})
 
 
 def _with_numbers(node: Node, *numbers: float) -> Call | None:
-    x = node.operands[0]
+    x = inputs_of(node)[0]
     if x is None or x.dtype is None or (x.dtype.kind in "biu" and any(n != int(n) for n in numbers)):
         return None
     return Call([x, *(detached_const(node.graph, number, x.dtype) for number in numbers)], {})
@@ -171,9 +174,9 @@ def _write_clip(b: GraphBuilder, x: Operand, low: Operand, high: Operand) -> Val
 @TABLE.reads("PRelu", "PRelu")
 def _read_prelu(node: Node) -> Call | None:
     """A vector of slopes goes by channel in GE, and by the last axis in ONNX."""
-    slope = node.operands[1]
+    slope = inputs_of(node)[1]
     return (
-        Call(node.operands, {})
+        Call(inputs_of(node), {})
         if slope and slope.shape is not None and (slope.rank != 1 or slope.shape == (1,))
         else None
     )
@@ -198,7 +201,7 @@ def transposes(node: Node) -> tuple[bool, bool]:
 
 @TABLE.reads("MatMul", f"{_MATMULS} BatchMatMul BatchMatMulV2")
 def _read_matmul(node: Node) -> Call | None:
-    return None if any(transposes(node)) or is_quantised(node) else Call(node.operands, {})
+    return None if any(transposes(node)) or is_quantised(node) else Call(inputs_of(node), {})
 
 
 @TABLE.writes("MatMul")
@@ -219,14 +222,14 @@ def _write_linear(b: GraphBuilder, x: Operand, w: Operand, bias: Operand) -> Val
 @TABLE.reads("Gemm", _MATMULS, indirect=True)
 def _read_matmul_as_gemm(node: Node) -> Call | None:
     flags = dict(zip(("transA", "transB"), map(int, transposes(node)), strict=True))
-    return None if is_quantised(node) else Call(node.operands, flags)
+    return None if is_quantised(node) else Call(inputs_of(node), flags)
 
 
 @TABLE.reads("Gemm", "GEMM")
 def _read_gemm(node: Node) -> Call | None:
-    alpha, beta = (float(value.const.item()) for value in node.operands[3:5])  # type: ignore[union-attr]
+    alpha, beta = (float(value.const.item()) for value in inputs_of(node)[3:5])  # type: ignore[union-attr]
     flags = dict(zip(("transA", "transB"), map(int, transposes(node)), strict=True))
-    return Call(node.operands[:3], {"alpha": alpha, "beta": beta, **flags})
+    return Call(inputs_of(node)[:3], {"alpha": alpha, "beta": beta, **flags})
 
 
 @TABLE.writes("Gemm")
@@ -250,13 +253,13 @@ def _write_gemm(
 @TABLE.reads("LayerNormalization", "LayerNorm LayerNormV3")
 def _read_layer_norm(node: Node) -> Call | None:
     attrs = {"axis": attr(node, "begin_norm_axis"), "epsilon": attr(node, "epsilon")}
-    return Call(node.operands, attrs) if _only_first_output(node) else None
+    return Call(inputs_of(node), attrs) if _only_first_output(node) else None
 
 
 @TABLE.reads("LayerNormalization", "LayerNormV4")
 def _read_layer_norm_v4(node: Node) -> Call | None:
     attrs = {"axis": -len(ints(node, 1)), "epsilon": attr(node, "epsilon")}
-    return Call([node.operands[0], operand(node, 2), operand(node, 3)], attrs) if _only_first_output(node) else None
+    return Call([inputs_of(node)[0], operand(node, 2), operand(node, 3)], attrs) if _only_first_output(node) else None
 
 
 @TABLE.writes("LayerNormalization")
@@ -277,12 +280,12 @@ def _write_layer_norm(
 
 @TABLE.reads("RMSNormalization", "RmsNorm")
 def _read_rms_norm(node: Node) -> Call | None:
-    x, gamma = node.operands
+    x, gamma = inputs_of(node)
     if x is None or gamma is None or not _only_first_output(node):
         return None
     if x.dtype is not None and gamma.dtype is not None and x.dtype != gamma.dtype:
         return None
-    return Call(node.operands, {"axis": spanned_axes(x, gamma)[0], "epsilon": attr(node, "epsilon")})
+    return Call(inputs_of(node), {"axis": spanned_axes(x, gamma)[0], "epsilon": attr(node, "epsilon")})
 
 
 def spanned_axes(x: Input, gamma: Input) -> list[int]:
@@ -308,10 +311,10 @@ def _write_rms_norm(
 def _softmax(name: str) -> None:
     @TABLE.reads(name, f"{name}V2")
     def read(node: Node) -> Call | None:
-        (axis,), x = attr(node, "axes"), node.operands[0]
+        (axis,), x = attr(node, "axes"), inputs_of(node)[0]
         # `need_fusion` marks the Softmax of ONNX's early opsets, which flattens from its axis on.
-        flattens = node.frozen_attrs().get("need_fusion") and axis != -1 and not (x and x.rank == axis + 1)
-        return Call(node.operands, {"axis": axis}) if _has_defaults(node, "half_to_float") and not flattens else None
+        flattens = attrs_of(node).get("need_fusion") and axis != -1 and not (x and x.rank == axis + 1)
+        return Call(inputs_of(node), {"axis": axis}) if _has_defaults(node, "half_to_float") and not flattens else None
 
     TABLE.writes(name)(lambda b, x, *, axis: _one(b, f"{name}V2", x, axes=[axis]))
 
@@ -324,7 +327,7 @@ _softmax("LogSoftmax")
 
 @TABLE.reads("Reshape", "Reshape")
 def _read_reshape(node: Node) -> Call | None:
-    return Call(node.operands, {"allowzero": node.frozen_attrs().get("allowzero")}) if _has_defaults(node) else None
+    return Call(inputs_of(node), {"allowzero": attrs_of(node).get("allowzero")}) if _has_defaults(node) else None
 
 
 @TABLE.writes("Reshape")
@@ -334,7 +337,7 @@ def _write_reshape(b: GraphBuilder, x: Operand, shape: Operand, *, allowzero: in
 
 for _name in ("Shape", "Size"):
     TABLE.reads(_name, _name)(
-        lambda node: Call(node.operands, {}) if named_dtype(attr(node, "dtype")) == INT64 else None
+        lambda node: Call(inputs_of(node), {}) if named_dtype(attr(node, "dtype")) == INT64 else None
     )
 TABLE.writes("Size")(lambda b, x: _one(b, "Size", x, dtype=INT64))
 
@@ -347,23 +350,25 @@ def _write_shape(b: GraphBuilder, x: Operand, *, start: int, end: int | None) ->
     return _one(b, "StridedSliceV2", shape, b.const([start]), b.const([2**31 - 1 if end is None else end]))
 
 
-TABLE.reads("Squeeze", "Squeeze")(lambda node: Call(node.operands, {"axes": attr(node, "axis") or None}))
+TABLE.reads("Squeeze", "Squeeze")(lambda node: Call(inputs_of(node), {"axes": attr(node, "axis") or None}))
 TABLE.reads("Squeeze", "SqueezeV3")(
-    lambda node: Call(node.operands[:1], {"axes": operand(node, 1) and (ints(node, 1) or None)})
+    lambda node: Call(inputs_of(node)[:1], {"axes": operand(node, 1) and (ints(node, 1) or None)})
 )
 TABLE.writes("Squeeze")(lambda b, x, *, axes: _one(b, "Squeeze", x, axis=axes or []))
-TABLE.reads("Unsqueeze", "Unsqueeze")(lambda node: Call(node.operands, {"axes": attr(node, "axes")}))
-TABLE.reads("Unsqueeze", "UnsqueezeV3 ExpandDims")(lambda node: Call(node.operands[:1], {"axes": ints(node, 1)}))
+TABLE.reads("Unsqueeze", "Unsqueeze")(lambda node: Call(inputs_of(node), {"axes": attr(node, "axes")}))
+TABLE.reads("Unsqueeze", "UnsqueezeV3 ExpandDims")(lambda node: Call(inputs_of(node)[:1], {"axes": ints(node, 1)}))
 TABLE.writes("Unsqueeze")(lambda b, x, *, axes: _one(b, "Unsqueeze", x, axes=axes))
-TABLE.reads("Transpose", "Transpose TransposeD")(lambda node: Call(node.operands[:1], {"perm": ints(node, 1, "perm")}))
-TABLE.reads("Concat", "Concat")(lambda node: Call(node.operands[1:], {"axis": ints(node, 0)[0]}))
-TABLE.reads("Concat", "ConcatV2")(lambda node: Call(node.operands[:-1], {"axis": ints(node, -1)[0]}))
-TABLE.reads("Concat", "ConcatD ConcatV2D")(lambda node: Call(node.operands, {"axis": attr(node, "concat_dim")}))
+TABLE.reads("Transpose", "Transpose TransposeD")(
+    lambda node: Call(inputs_of(node)[:1], {"perm": ints(node, 1, "perm")})
+)
+TABLE.reads("Concat", "Concat")(lambda node: Call(inputs_of(node)[1:], {"axis": ints(node, 0)[0]}))
+TABLE.reads("Concat", "ConcatV2")(lambda node: Call(inputs_of(node)[:-1], {"axis": ints(node, -1)[0]}))
+TABLE.reads("Concat", "ConcatD ConcatV2D")(lambda node: Call(inputs_of(node), {"axis": attr(node, "concat_dim")}))
 TABLE.writes("Concat")(lambda b, *xs, axis: _one(b, "ConcatD", *xs, concat_dim=axis))
 TABLE.reads("Tile", "TileD")(
-    lambda node: Call([node.operands[0], detached_const(node.graph, attr(node, "multiples"), INT64)], {})
+    lambda node: Call([inputs_of(node)[0], detached_const(node.graph, attr(node, "multiples"), INT64)], {})
 )
-TABLE.reads("GatherND", "GatherNd")(lambda node: Call(node.operands, {}))
+TABLE.reads("GatherND", "GatherNd")(lambda node: Call(inputs_of(node), {}))
 
 
 @TABLE.writes("Transpose")
@@ -374,14 +379,16 @@ def _write_transpose(b: GraphBuilder, x: Operand, *, perm: Sequence[int] | None)
 
 @TABLE.reads("Split", "Split SplitD")
 def _read_split(node: Node) -> Call | None:
-    x = node.operands[0 if node.type == "SplitD" else 1]
+    x = inputs_of(node)[0 if node.type == "SplitD" else 1]
     return Call([x], {"axis": ints(node, 0, "split_dim")[0], "num_outputs": len(node.outputs)})
 
 
 @TABLE.reads("Split", "SplitV SplitVD")
 def _read_split_v(node: Node) -> Call | None:
     sizes = ints(node, 1, "size_splits")
-    return Call(node.operands[:1], {"axis": ints(node, 2, "split_dim")[0], "split": sizes}) if min(sizes) >= 0 else None
+    return (
+        Call(inputs_of(node)[:1], {"axis": ints(node, 2, "split_dim")[0], "split": sizes}) if min(sizes) >= 0 else None
+    )
 
 
 @TABLE.writes("Split")
@@ -397,7 +404,7 @@ def _write_split(
 @TABLE.reads("Gather", "Gather GatherV2 GatherV2D")
 def _read_gather(node: Node) -> Call | None:
     axis = 0 if node.type == "Gather" else ints(node, 2, "axis")[0]
-    return Call(node.operands[:2], {"axis": axis}) if _has_defaults(node, "batch_dims", "is_preprocessed") else None
+    return Call(inputs_of(node)[:2], {"axis": axis}) if _has_defaults(node, "batch_dims", "is_preprocessed") else None
 
 
 @TABLE.writes("Gather")
@@ -412,7 +419,7 @@ def _write_gather_nd(b: GraphBuilder, x: Operand, indices: Operand, *, batch_dim
 
 
 TABLE.reads("ScatterND", "TensorScatterUpdate")(
-    lambda node: Call(node.operands, {}) if node.operands[1].dtype == INT64 else None  # type: ignore[union-attr]
+    lambda node: Call(inputs_of(node), {}) if inputs_of(node)[1].dtype == INT64 else None  # type: ignore[union-attr]
 )
 # The operators that scatter into their first input, by ONNX's name for the reduction.
 SCATTERS_IN_PLACE = {"none": "ScatterNdUpdate", "add": "ScatterNdAdd", "max": "ScatterNdMax", "min": "ScatterNdMin"}
@@ -433,24 +440,24 @@ def scatter_into_copy(b: GraphBuilder, inputs: Sequence[Operand], reduction: str
 
 @TABLE.reads("NonZero", "NonZero")
 def _read_non_zero(node: Node) -> Call | None:
-    is_wide = named_dtype(node.frozen_attrs().get("dtype", INT64)) == INT64
-    return Call(node.operands, {}) if is_wide and attr(node, "transpose") else None
+    is_wide = named_dtype(attrs_of(node).get("dtype", INT64)) == INT64
+    return Call(inputs_of(node), {}) if is_wide and attr(node, "transpose") else None
 
 
 TABLE.writes("NonZero")(lambda b, x: _one(b, "NonZero", x, transpose=True, dtype=INT64))
-TABLE.reads("Slice", "StridedSliceV2")(lambda node: Call(node.operands, {}) if _has_defaults(node) else None)
+TABLE.reads("Slice", "StridedSliceV2")(lambda node: Call(inputs_of(node), {}) if _has_defaults(node) else None)
 TABLE.writes("Slice")(lambda b, *inputs: _one(b, "StridedSliceV2", *inputs))
 
 
 @TABLE.reads("Slice", "StridedSlice")
 def _read_strided_slice(node: Node) -> Call | None:
-    x, begin, end, strides = node.operands[:4]
+    x, begin, end, strides = inputs_of(node)[:4]
     return Call([x, begin, end, None, strides], {}) if _has_defaults(node) else None
 
 
 @TABLE.reads("ConstantOfShape", "Fill")
 def _read_fill(node: Node) -> Call | None:
-    return Call(node.operands[:1], {"value": Tensor.of(node.operands[1].const.reshape(1))})  # type: ignore[union-attr]
+    return Call(inputs_of(node)[:1], {"value": Tensor.of(inputs_of(node)[1].const.reshape(1))})  # type: ignore[union-attr]
 
 
 @TABLE.writes("ConstantOfShape")
@@ -460,11 +467,11 @@ def _write_fill(b: GraphBuilder, shape: Operand, *, value: object) -> Value:
 
 @TABLE.reads("Pad", "Pad PadV3")
 def _read_pad(node: Node) -> Call | None:
-    x, pads = node.operands[:2]
+    x, pads = inputs_of(node)[:2]
     if node.type == "Pad" or attr(node, "paddings_contiguous"):
         pairs = ints(node, 1)
         pads = detached_const(node.graph, pairs[::2] + pairs[1::2], INT64)
-    mode = str(node.frozen_attrs().get("mode", "constant")).lower()
+    mode = str(attrs_of(node).get("mode", "constant")).lower()
     return (
         Call([x, pads, operand(node, 2)], {"mode": mode}) if mode in ("constant", "reflect", "edge", "wrap") else None
     )
@@ -477,8 +484,8 @@ def _write_pad(b: GraphBuilder, *inputs: Operand, mode: str) -> Value:
 
 @TABLE.reads("OneHot", "OneHot")
 def _read_one_hot(node: Node) -> Call | None:
-    on, off = (value.const.reshape(()) for value in node.operands[2:4])  # type: ignore[union-attr]
-    return Call([*node.operands[:2], detached_const(node.graph, np.stack([off, on]))], {"axis": attr(node, "axis")})
+    on, off = (value.const.reshape(()) for value in inputs_of(node)[2:4])  # type: ignore[union-attr]
+    return Call([*inputs_of(node)[:2], detached_const(node.graph, np.stack([off, on]))], {"axis": attr(node, "axis")})
 
 
 @TABLE.writes("OneHot")
@@ -497,7 +504,7 @@ def _reduction(name: str) -> None:
         axes = ints(node, 1, "axes")
         noop = not axes and node.type != "ReduceSumD" and attr(node, "noop_with_empty_axes")
         attrs = {"axes": axes if axes or noop else None, "noop_with_empty_axes": int(noop)}
-        return Call(node.operands[:1], {**attrs, "keepdims": int(attr(node, "keep_dims"))})
+        return Call(inputs_of(node)[:1], {**attrs, "keepdims": int(attr(node, "keep_dims"))})
 
     @TABLE.writes(name)
     def write(
@@ -520,7 +527,7 @@ def _write_l2(b: GraphBuilder, x: Operand, **attrs: Any) -> Value:
 @TABLE.reads("ArgMax", "ArgMaxV2")
 def _read_arg_max(node: Node) -> Call | None:
     attrs = {"axis": ints(node, 1)[0], "keepdims": 0}
-    return Call(node.operands[:1], attrs) if named_dtype(node.frozen_attrs().get("dtype", INT64)) == INT64 else None
+    return Call(inputs_of(node)[:1], attrs) if named_dtype(attrs_of(node).get("dtype", INT64)) == INT64 else None
 
 
 @TABLE.writes("ArgMax")

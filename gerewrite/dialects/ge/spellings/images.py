@@ -11,6 +11,7 @@ from gerewrite.dialects.ge.nodes import add, add_in_format, attr, ints, is_quant
 from gerewrite.dialects.table import Table
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.internals import attrs_of, inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
 from gerewrite.ir.value import Value
@@ -30,12 +31,12 @@ def register(table: Table) -> None:
     table.reads("ConvTranspose", "Conv2DTranspose")(_read_conv_transpose)
     table.reads("MaxPool", "MaxPool MaxPoolV3")(_read_pool)
     table.reads("AveragePool", "AvgPool AvgPoolV2")(_read_pool)
-    table.reads("GlobalAveragePool", "GlobalAveragePool")(lambda node: _channels_first(node, node.operands, {}))
+    table.reads("GlobalAveragePool", "GlobalAveragePool")(lambda node: _channels_first(node, inputs_of(node), {}))
     table.reads("BatchNormalization", "BatchNorm")(_read_batch_norm)
     table.reads("Conv", "Conv3D")(_read_conv_3d)
     table.reads("InstanceNormalization", "InstanceNorm")(_read_instance_norm)
-    table.reads("LRN", "LRN")(lambda node: _channels_first(node, node.operands, lrn_attrs(node)))
-    table.reads("DepthToSpace", "DepthToSpace")(lambda node: _channels_first(node, node.operands, block_attrs(node)))
+    table.reads("LRN", "LRN")(lambda node: _channels_first(node, inputs_of(node), lrn_attrs(node)))
+    table.reads("DepthToSpace", "DepthToSpace")(lambda node: _channels_first(node, inputs_of(node), block_attrs(node)))
     table.writes("InstanceNormalization")(_write_instance_norm)
     table.writes("LRN")(_write_lrn)
     table.writes("DepthToSpace")(_write_depth_to_space)
@@ -84,7 +85,7 @@ def _padding(node: Node, mode: Any) -> dict[str, Any]:
 
 def conv_attrs(node: Node, port: int = 0) -> dict[str, Any]:
     """The portable attributes of a convolution in either layout."""
-    stored = node.frozen_attrs()
+    stored = attrs_of(node)
     if is_quantised(node, port):
         raise Inapplicable("it is quantised")
     modes = [stored[key] for key in ("auto_pad", "pad_mode", "padding") if stored.get(key) not in _EXPLICIT]
@@ -105,7 +106,7 @@ def pool_attrs(node: Node) -> dict[str, Any]:
         if attr(node, "padding") not in _AUTO_PAD:
             raise Inapplicable(f"its padding is {attr(node, 'padding')}")
         return {**attrs, "auto_pad": _AUTO_PAD[attr(node, "padding")]}
-    if attr(node, "global_pooling") or node.frozen_attrs().get("divisor_override"):
+    if attr(node, "global_pooling") or attrs_of(node).get("divisor_override"):
         raise Inapplicable("it has no portable form")
     if node.type == "AvgPoolV2":
         attrs["count_include_pad"] = int(not attr(node, "exclusive"))
@@ -119,7 +120,7 @@ def _channels_first(node: Node, inputs: Sequence[Operand], attrs: dict[str, Any]
 def _read_conv(node: Node) -> Call | None:
     if port_format(node, 1) not in (None, "ND", "NCHW"):
         return None
-    return _channels_first(node, node.operands, conv_attrs(node))
+    return _channels_first(node, inputs_of(node), conv_attrs(node))
 
 
 def _read_conv_transpose(node: Node) -> Call | None:
@@ -127,17 +128,17 @@ def _read_conv_transpose(node: Node) -> Call | None:
         return None
     attrs = {**conv_attrs(node, 1), "output_padding": _spatial(node, "output_padding", 1, neutral=0)}
     # A size that is stated, not left at zeros, could cut or extend the result.
-    return None if any(ints(node, 0)) else _channels_first(node, node.operands[1:], attrs, 1)
+    return None if any(ints(node, 0)) else _channels_first(node, inputs_of(node)[1:], attrs, 1)
 
 
 def _read_pool(node: Node) -> Call | None:
-    return _channels_first(node, node.operands, pool_attrs(node))
+    return _channels_first(node, inputs_of(node), pool_attrs(node))
 
 
 def _read_batch_norm(node: Node) -> Call | None:
-    if attr(node, "is_training") or any(value.readers for value in node.outputs[1:]):
+    if attr(node, "is_training") or any(value.is_read for value in node.outputs[1:]):
         return None
-    return _channels_first(node, node.operands, {"epsilon": attr(node, "epsilon")})
+    return _channels_first(node, inputs_of(node), {"epsilon": attr(node, "epsilon")})
 
 
 def _write_window(b: GraphBuilder, type: str, images: Sequence[Operand], attrs: dict[str, Any], build: Build) -> Value:
@@ -216,7 +217,7 @@ def _read_conv_3d(node: Node) -> Call | None:
     if not is_channels_first or not has_window or {*strides[:2], *dilations[:2]} != {1} or is_quantised(node):
         return None
     window = {"strides": strides[2:], "dilations": dilations[2:], "pads": [*pads[::2], *pads[1::2]]}
-    return Call(node.operands, {**window, "group": attr(node, "groups")})
+    return Call(inputs_of(node), {**window, "group": attr(node, "groups")})
 
 
 def _write_conv_3d(b: GraphBuilder, inputs: Sequence[Operand], attrs: dict[str, Any]) -> Value:
@@ -232,10 +233,10 @@ def _write_conv_3d(b: GraphBuilder, inputs: Sequence[Operand], attrs: dict[str, 
 
 
 def _read_instance_norm(node: Node) -> Call | None:
-    are_vectors = all(value is not None and value.rank in (None, 1) for value in node.operands[1:3])
-    if not layout(node).startswith("NC") or not are_vectors or any(value.readers for value in node.outputs[1:]):
+    are_vectors = all(value is not None and value.rank in (None, 1) for value in inputs_of(node)[1:3])
+    if not layout(node).startswith("NC") or not are_vectors or any(value.is_read for value in node.outputs[1:]):
         return None
-    return Call(node.operands, {"epsilon": attr(node, "epsilon")})
+    return Call(inputs_of(node), {"epsilon": attr(node, "epsilon")})
 
 
 def _write_instance_norm(b: GraphBuilder, *inputs: Operand, epsilon: float) -> Value:

@@ -18,6 +18,7 @@ from gerewrite.ir import order
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc, is_float
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import attrs_of, inputs_of, state_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
 from gerewrite.ir.value import Value
@@ -32,46 +33,46 @@ def build(
     b: GraphBuilder, node: Node, recognized: tuple[Any, Call] | None, operands: Operands, translate: Translate
 ) -> Any:
     """The results of a standard ONNX node; None to leave it to the portable spelling."""
-    stored, opset, type = node.frozen_attrs(), node.graph.opset or 0, node.type
+    stored, opset, type = attrs_of(node), node.graph.opset or 0, node.type
     if type == "If":
         return _branches(b, node, operands, translate)
     if type == "Dropout" and not node.is_stateful:
-        return op.Identity(operands(node.operands[:1])[0])
+        return op.Identity(operands(inputs_of(node)[:1])[0])
     if type == "LayerNormalization" and recognized is None:
-        x, scale, bias = operands([*node.operands, None][:3])
+        x, scale, bias = operands([*inputs_of(node), None][:3])
         epsilon = stored.get("epsilon", 1e-5)
         y, mean, variance = op.LayerNormalization(
             x, scale, bias, axis=stored.get("axis", -1), epsilon=epsilon
         ).producer.outputs
         return y, mean, _one(b, "Rsqrt", _one(b, "Adds", variance, value=epsilon))
     if type in ("Softmax", "LogSoftmax") and opset < 13:
-        return _one(b, f"{type}V2", *operands(node.operands), axes=[stored.get("axis", 1)], need_fusion=1)
+        return _one(b, f"{type}V2", *operands(inputs_of(node)), axes=[stored.get("axis", 1)], need_fusion=1)
     if type == "Scatter":
-        return op.ScatterElements(*operands(node.operands), axis=stored.get("axis", 0))
+        return op.ScatterElements(*operands(inputs_of(node)), axis=stored.get("axis", 0))
     if type in ("QuantizeLinear", "DequantizeLinear"):
-        return _linear_quantisation(node, *operands([*node.operands, None][:3]))
+        return _linear_quantisation(node, *operands([*inputs_of(node), None][:3]))
     return None if recognized is None else _portable(b, node, recognized[1], operands)
 
 
 def _portable(b: GraphBuilder, node: Node, call: Call, operands: Operands) -> Any:
     attrs, type = call.attrs, node.type
     if type == "MatMul":
-        return _one(b, "BatchMatMulV2", *operands(node.operands))
+        return _one(b, "BatchMatMulV2", *operands(inputs_of(node)))
     if type == "Gemm":
         x, w, c = operands(call.inputs)
         y = _one(b, "MatMulV2", x, w, transpose_x1=bool(attrs["transA"]), transpose_x2=bool(attrs["transB"]))
         y = _scaled(b, y, attrs["alpha"])
         return y if c is None else _one(b, "Add", y, _scaled(b, c, attrs["beta"]))
     if type in ("Squeeze", "Unsqueeze") and (node.graph.opset or 0) >= 13:
-        return _one(b, f"{type}V3", *operands(node.operands))
+        return _one(b, f"{type}V3", *operands(inputs_of(node)))
     if type == "Sum":
-        return _one(b, "AccumulateNV2", *operands(node.operands))
+        return _one(b, "AccumulateNV2", *operands(inputs_of(node)))
     if type == "Div" and is_float(node.outputs[0].dtype):
-        return _one(b, "RealDiv", *operands(node.operands))
+        return _one(b, "RealDiv", *operands(inputs_of(node)))
     if type in ("Elu", "HardSigmoid"):
-        return _one(b, type, *operands(node.operands), **attrs)
-    if type == "Concat" and len(node.operands) == 1:
-        return _one(b, "Identity", *operands(node.operands))
+        return _one(b, type, *operands(inputs_of(node)), **attrs)
+    if type == "Concat" and len(inputs_of(node)) == 1:
+        return _one(b, "Identity", *operands(inputs_of(node)))
     if type == "Reshape":
         return _one(b, "Reshape", *operands(call.inputs), allowzero=attrs["allowzero"])
     if type == "ScatterND":
@@ -123,7 +124,7 @@ def _scaled(b: GraphBuilder, x: Value, factor: float) -> Value:
 
 def _linear_quantisation(node: Node, x: Value, scale: Value, zero: Value | None) -> Any:
     """GE's Quantize rounds after it has added the zero point, which breaks ties differently."""
-    stored, is_quantising = node.frozen_attrs(), node.type == "QuantizeLinear"
+    stored, is_quantising = attrs_of(node), node.type == "QuantizeLinear"
     integer = node.outputs[0].dtype if is_quantising else x.dtype
     is_plain = not any(stored.get(name) for name in ("block_size", "precision"))
     if integer is None or integer.kind not in "iu" or not is_plain or scale.dtype != np.float32 or scale.rank is None:
@@ -149,12 +150,12 @@ def _branches(b: GraphBuilder, node: Node, operands: Operands, translate: Transl
     if condition.shape is None:
         raise SpellingError("the rank of its condition is not known")
     for role in ("then_branch", "else_branch"):
-        branch = branches[role] = b.graph.new_subgraph(f"{b.stem}_{role}_{b.graph.state.tick()}")
-        names = b.graph.state.node_names
+        branch = branches[role] = b.graph.new_subgraph(f"{b.stem}_{role}_{state_of(b.graph).tick()}")
+        names = state_of(b.graph).node_names
         inner = {
             value: branch.add_input(names.fresh(f"{branch.name}_{k}"), TensorDesc(value.dtype, value.shape))
             for k, value in enumerate(captured)
         }
-        branch.set_outputs(translate(node.frozen_attrs()[role], branch, inner))
+        branch.set_outputs(translate(attrs_of(node)[role], branch, inner))
     flag, *rest = operands([condition, *captured])
     return add(b, "If", [op.Squeeze(flag) if condition.shape else flag, *rest], **branches).outputs

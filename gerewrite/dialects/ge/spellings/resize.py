@@ -12,6 +12,7 @@ from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
 from gerewrite.dialects.table import Table
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.internals import inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, building
 from gerewrite.ir.value import Value
@@ -39,7 +40,7 @@ def attrs_of(node: Node) -> dict[str, Any]:
 
 def _read(node: Node) -> Call | None:
     """GE's importer leaves an input out by making it empty."""
-    x, *others = node.operands
+    x, *others = inputs_of(node)
     roi, scales, sizes = (None if value is None or value.shape == (0,) else value for value in others)
     if (scales is None) == (sizes is None) or (sizes is not None and sizes.dtype != np.int64):
         return None
