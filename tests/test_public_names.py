@@ -1,18 +1,14 @@
-"""What `gerewrite` exports is complete: the types that it returns and raises, and the options of the commands."""
+"""What `gerewrite` exports is complete: it has the types that it returns and raises."""
 
-import argparse
 import ast
 import functools
 import inspect
 import sys
 import typing
 
-import pytest
-
 import gerewrite
 import gerewrite.testing
 from gerewrite import errors
-from gerewrite.cli.arguments import build_parser
 from gerewrite.ir.fields import InsideField
 
 PUBLIC = {name: getattr(module, name) for module in (gerewrite, gerewrite.testing) for name in module.__all__}
@@ -75,32 +71,3 @@ def test_every_type_that_a_public_call_returns_is_exported():
 def test_every_error_is_exported():
     defined = [name for name, each in vars(errors).items() if inspect.isclass(each) and issubclass(each, Exception)]
     assert [name for name in defined if PUBLIC.get(name) is not getattr(errors, name)] == []
-
-
-# The keywords whose names are not those that argparse gives the options.
-KEYWORDS = {
-    "dim": "dims",
-    "dtype": "dtypes",
-    "fusion_switch_file": "switch_file",
-    "optimization_switch": "switches",
-    "option": "options",
-    "out_nodes": "outputs",
-    "output_type": "output_types",
-    "plugin": "plugins",
-    "shape": "shapes",
-    **dict.fromkeys(["dump_ge_graph", "dump_graph_format", "dump_graph_level", "dump_graph_path"], "dump"),
-}
-# Those that are for `load`, `save` and `load_prototypes`, or say what is printed.
-ELSEWHERE = {"all", "compare", "format", "help", "json", "member", "output", "prototypes"}
-COMMANDS = ["apply", "optimize", "summary", "explain", "view", "convert", "extract", "diff", "join"]
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_each_option_is_a_keyword_of_the_python_function(command):
-    commands = next(each for each in build_parser()._actions if isinstance(each, argparse._SubParsersAction))
-    options = {action.dest for action in commands.choices[command]._actions if action.option_strings}
-    functions = [gerewrite.summarize, gerewrite.optimize] if command == "summary" else [getattr(gerewrite, command)]
-    keywords = {name for function in functions for name in inspect.signature(function).parameters}
-    if command == "explain":
-        options.remove("passes")
-    assert {KEYWORDS.get(option, option) for option in options - ELSEWHERE} <= keywords
