@@ -16,6 +16,8 @@ from .dialects.extensions import reads as reads
 from .dialects.extensions import writes as writes
 from .dialects.ge.prototypes.catalog import Prototype as Prototype
 from .dialects.ge.prototypes.prototype_files import load_prototypes as load_prototypes
+from .dialects.namespace import behavior_of as behavior_of
+from .dialects.namespace import has_trait as has_trait
 from .dialects.namespace import op as op
 from .errors import ArgumentError as ArgumentError
 from .errors import DynamicGraphError as DynamicGraphError
@@ -50,6 +52,7 @@ from .ir.node import Origin as Origin
 from .ir.operator import Operator as Operator
 from .ir.traits import Trait as Trait
 from .ir.value import Value as Value
+from .ops.behavior import Behavior as Behavior
 from .ops.custom import custom_op as custom_op
 from .ops.library.indexing import slice_indices as slice_indices
 from .ops.portable import Content as Content

@@ -8,6 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from gerewrite.dialects.onnx import schemas
+from gerewrite.ir.dims import is_unknown, substitute
 
 INT64_MAX, INT32_MAX = 2**63 - 1, 2**31 - 1
 # The name that a parameter has as an input, where that is not its name as an attribute.
@@ -119,6 +120,21 @@ def draw_case(type, seed, opsets, *, plain=False, spoiled=False):
     imports = [helper.make_opsetid("", d.opset)]
     version = max(4, helper.find_min_ir_version_for(imports))
     return Case(helper.make_model(graph, opset_imports=imports, ir_version=version), maker.feeds, maker.sizes)
+
+
+def untruth(value, result, sizes):
+    """What inference states of a value and its result refutes, or None."""
+    if value.producer.type_fault:
+        return f"it runs, but inference says: {value.producer.type_fault}"
+    if value.dtype is not None and value.dtype != result.dtype:
+        return f"dtype {value.dtype}, but it is {result.dtype}"
+    for stated, actual in ((value.shape, result.shape), (value.elements, result.ravel().tolist())):
+        if stated is None:
+            continue
+        pairs = zip(stated, actual, strict=False)
+        if len(stated) != len(actual) or any(not is_unknown(a) and substitute(a, sizes) != b for a, b in pairs):
+            return f"{stated}, but it is {actual}"
+    return None
 
 
 def in_a_branch(model):

@@ -6,9 +6,13 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from gerewrite.errors import UnknownOperatorError, suggest
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator, Returning
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
+from gerewrite.ops.behavior import NOTHING_KNOWN, Behavior
+from gerewrite.ops.declaration import GE, MICROSOFT, NATIVES, ONNX, declared_behavior
 from gerewrite.ops.portable import Portable
 
 if TYPE_CHECKING:
@@ -99,3 +103,32 @@ def counterpart(operator: Operator) -> Portable | None:
     if operator.dialect == "ge":
         return table_of("ge").counterpart(operator.name)
     return OPERATORS.get(operator.name)
+
+
+def behavior_of(node: Node) -> Behavior:
+    """What is declared of a node's operator.
+
+    Unlike `node.traits`, this also goes by the name of a node that departs from its declaration. So it says what to
+    beware of, and is no ground for a rewrite.
+    """
+    dialect = node.graph.state.dialect
+    if dialect.name == "onnx" and not node.domain:
+        return declared_behavior(ONNX, node.type)
+    if node.domain == MICROSOFT:
+        # Those of onnxruntime's operators that have a name of the standard's are its forerunners.
+        standard = declared_behavior(ONNX, node.type)
+        if standard != NOTHING_KNOWN:
+            return standard
+    if (native := NATIVES.get((node.domain or GE, node.type))) is not None:
+        return native.behavior
+    # A custom operator that runs in NumPy has been renamed for the runtime, and is not recognised.
+    recognized = dialect.recognize(node)
+    if (operator := recognized[0] if recognized else dialect.custom_operator(node)) is not None:
+        behavior: Behavior = operator.behavior
+        return behavior
+    return NOTHING_KNOWN if node.domain else declared_behavior(GE, node.type)
+
+
+def has_trait(node: Node, trait: Trait) -> bool:
+    """Whether `behavior_of` a node has a trait, or any of several."""
+    return bool(behavior_of(node).traits & trait)

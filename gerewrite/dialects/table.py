@@ -127,6 +127,8 @@ def constant_ints(value: Value | None) -> list[int] | None:
 _NO_READERS: Mapping[Portable, Reader] = {}
 # A node that only has the name of a portable operator, as an Add before opset 7 may, lacks these of its traits.
 _GUARANTEES = Trait.ELEMENTWISE | Trait.COMMUTATIVE
+# One with an unknown attribute keeps only these, which make the checks more careful.
+_KEPT_IF_OPAQUE = Trait.RANDOM | Trait.NAN_UNSPECIFIED | Trait.CONFINES | Trait.FLOAT32_CONSTANTS
 
 
 class TableDialect:
@@ -195,10 +197,9 @@ class TableDialect:
             return op.traits if tuple(call.inputs) == tuple(node.operands) else op.traits & ~Trait.COMMUTATIVE
         if node.domain:
             return Trait.NONE
-        if (counterpart := self.table.counterpart(node.type)) is not None:
-            lost = _GUARANTEES | Trait.REARRANGES if self.is_opaque(node) else _GUARANTEES
-            return counterpart.traits & ~lost
-        return self.table.native_traits(node.type)
+        counterpart = self.table.counterpart(node.type)
+        traits = self.table.native_traits(node.type) if counterpart is None else counterpart.traits & ~_GUARANTEES
+        return traits & _KEPT_IF_OPAQUE if self.is_opaque(node) else traits
 
     def custom_operator(self, node: Node) -> CustomOp | None:
         """The custom operator that gives a node its meaning, if one does."""

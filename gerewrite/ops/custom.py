@@ -14,6 +14,7 @@ from gerewrite.ir.desc import Facts, TensorDesc, facts_of
 from gerewrite.ir.operator import Result, Returning
 from gerewrite.ir.traits import Trait
 from gerewrite.ops import abstract, numpy_types
+from gerewrite.ops.behavior import Behavior
 from gerewrite.ops.declaration import signature_of
 from gerewrite.ops.portable import Portable, Shaped
 from gerewrite.ops.sites import Operands
@@ -32,7 +33,7 @@ class CustomOp(Portable):
         version: int,
         numpy: Callable[..., Any] | None,
         shapes: Callable[..., Any] | None,
-        traits: Trait,
+        behavior: Behavior,
         outputs: str,
         operands: Operands | None,
     ) -> None:
@@ -47,7 +48,7 @@ class CustomOp(Portable):
             raise PluginError(f"custom_op {name}: {min(reserved)}= is for the node, and cannot be an attribute")
         body = function if numpy is None and shapes is None else None
         super().__init__(
-            name, signature, self._infer, body=body, traits=traits, outputs=outputs, operands=operands, domain=domain
+            name, signature, self._infer, behavior, body=body, outputs=outputs, operands=operands, domain=domain
         )
         functools.update_wrapper(self, function, updated=())
         self.version = version
@@ -111,18 +112,24 @@ def custom_op(
     traits: Trait = Trait.NONE,
     outputs: str = "y*",
     operands: Operands | None = None,
+    steps_at: Sequence[float] = (),
+    inverse: Callable[[float], float] | None = None,
 ) -> Callable[[Callable[..., Result]], Returning[Result]]:
     """Declare an operator. Positional parameters are its inputs, keyword-only ones its attributes.
 
     The body gives its shapes and meaning, and is saved as an ONNX function. Where none can be
     written, `numpy=` computes it on arrays, and `shapes=` returns an operand or a `TensorDesc` for each output.
     `traits`, `outputs` and `operands` are as in the declaration of a portable operator.
+
+    The checks cannot look into `numpy=`. So `steps_at` lists the values of an operand at which the result jumps or
+    bends, and `inverse` gives the operand for a result. The checks aim inputs by them.
     """
     if not isinstance(domain, str) or domain in ("", "ai.onnx"):
         raise PluginError(f"custom_op needs a domain of your own, such as 'acme', not {domain!r}")
 
     def declare(function: Callable[..., Result]) -> Returning[Result]:
-        op = CustomOp(function, domain, version, numpy, shapes, traits, outputs, operands)
+        behavior = Behavior(traits, steps_at=tuple(steps_at), inverse=inverse)
+        op = CustomOp(function, domain, version, numpy, shapes, behavior, outputs, operands)
         registrations.add(function, lambda: registrations.assign(DECLARED, (domain, op.name), op))
         return cast("Returning[Result]", op)
 

@@ -10,23 +10,12 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.traits import Trait
-from gerewrite.ops import abstract
-from gerewrite.ops.portable import (
-    OPERATORS,
-    REQUIRED,
-    Body,
-    Content,
-    Indexing,
-    Infer,
-    OnnxName,
-    OperatorSignature,
-    Port,
-    Portable,
-)
+from gerewrite.ops.behavior import NOTHING_KNOWN, Behavior
+from gerewrite.ops.portable import OPERATORS, REQUIRED, Body, Content, Indexing, OperatorSignature, Port, Portable
 from gerewrite.ops.sites import BOOL, F32, I64, Operands
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,70 +39,83 @@ Flag = Literal[0, 1]
 Epsilon = Annotated[float, Tried((1e-5, 1e-12, 1e-3, 0.25))]
 
 
-class Options(TypedDict, total=False):
-    """The parts of a declaration that most operators leave out."""
+class Native(NamedTuple):
+    """An operator that only one dialect has, or the nodes of a portable one's name that are no instance of it."""
 
-    # The outputs, as in "y present_key? present_value?" or "parts*". The default is one.
-    outputs: str
-    # For an output with a star: how many there are, given a call's attributes; None if those do not say.
-    count_outputs: Callable[[Mapping[str, object]], int | None]
-    # Grows operands that fit together, for `check_pass`. The default broadcasts them against each other.
-    operands: Operands
-    # The ONNX operator that has the same ports and attributes, if that is not the standard one of the same name:
-    # "com.microsoft.FastGelu", or None for none.
-    onnx: str | None
+    behavior: Behavior
+    # Gives the types of its results. The module that declares it says from what.
+    infer: Callable[..., Any] | None
+    # Its attributes, if its dialect has no schema for it.
+    attributes: frozenset[str] | None
+
+
+# The homes of native operators: a domain of ONNX, or GE.
+ONNX, MICROSOFT, GE = "ai.onnx", "com.microsoft", "ge"
+# By home and type.
+NATIVES: dict[tuple[str, str], Native] = {}
 
 
 def declare(
-    names: str, traits: Trait = Trait.NONE, *, body: Body | None = None, **options: Unpack[Options]
+    names: str,
+    traits: Trait = Trait.NONE,
+    *,
+    body: Body | None = None,
+    outputs: str = "y",
+    count_outputs: Callable[[Mapping[str, object]], int | None] | None = None,
+    operands: Operands | None = None,
+    in_onnx: bool = True,
+    native: str | None = None,
+    attributes: str | None = None,
+    **known: Any,
 ) -> Callable[[Function], Function]:
     """Declare the operators in `names`. The decorated function maps the facts of the operands to those of the results.
 
-    `body` takes the same arguments, and computes the operator in simpler ones. It is the spelling
-    wherever a dialect or an opset has no other.
+    - `body` takes the same arguments, and computes the operator in simpler ones. It is written wherever a dialect or
+      an opset lacks the operator.
+    - `outputs` is as in "y present_key? present_value?" or "parts*". For a star, `count_outputs` tells from a call's
+      attributes how many there are, or gives None.
+    - `operands` grows operands that fit together, for `check_pass`. The default broadcasts them against each other.
+    - `in_onnx` says that ONNX has an operator of this name, with these ports and attributes.
+    - `native` is the home of an operator that is not portable. That takes none of the above, and needs no function.
+    - `known` has the other fields of `Behavior`.
     """
+    behavior = Behavior(traits, **known)
+
+    def register_native(infer: Function) -> Function:
+        assert native is not None
+        listed = None if attributes is None else frozenset(attributes.split())
+        NATIVES.update({(native, name): Native(behavior, infer, listed) for name in names.split()})
+        return infer
 
     def register(infer: Function) -> Function:
         signature = signature_of(infer)
+        sizes = tuple(k for k, port in enumerate(signature.ports) if port.content in (Content.SIZES, Content.SCALES))
         for name in names.split():
-            _register(name, signature, infer, body, traits, options)
+            OPERATORS[name] = Portable(
+                name,
+                signature,
+                infer,
+                behavior._replace(size_ports=sizes),
+                body=body,
+                outputs=outputs,
+                count_outputs=count_outputs,
+                operands=operands,
+                in_onnx=in_onnx,
+            )
         return infer
 
-    return register
+    for name in names.split():
+        if (name in OPERATORS) if native is None else ((native, name) in NATIVES):
+            raise ValueError(f"{name} is declared twice")
+        if native is not None:
+            NATIVES[native, name] = Native(behavior, None, None)
+    return register if native is None else register_native
 
 
-def declare_by_body(
-    name: str, traits: Trait = Trait.NONE, **options: Unpack[Options]
-) -> Callable[[Function], Function]:
-    """Declare an operator by its body alone. The types of its results are found by running that on types."""
-
-    def register(body: Function) -> Function:
-        def infer(*inputs: Facts | None, **attrs: object) -> list[Facts]:
-            return abstract.run(lambda *operands: body(*operands, **attrs), inputs)
-
-        _register(name, signature_of(body), infer, body, traits, options)
-        return body
-
-    return register
-
-
-def _register(
-    name: str, signature: OperatorSignature, infer: Infer, body: Body | None, traits: Trait, options: Options
-) -> None:
-    if name in OPERATORS:
-        raise ValueError(f"op.{name} is declared twice")
-    onnx_name = options.get("onnx", name)
-    OPERATORS[name] = Portable(
-        name,
-        signature,
-        infer,
-        body=body,
-        traits=traits,
-        outputs=options.get("outputs", "y"),
-        count_outputs=options.get("count_outputs"),
-        operands=options.get("operands"),
-        onnx=None if onnx_name is None else OnnxName.parse(onnx_name),
-    )
+def declared_behavior(home: str, type: str) -> Behavior:
+    """That of the portable operator of this name, or else of the native one. An unknown operator has none."""
+    declared = OPERATORS.get(type) or NATIVES.get((home, type))
+    return NOTHING_KNOWN if declared is None else declared.behavior
 
 
 def signature_of(function: Callable[..., object], *, evaluate: bool = True) -> OperatorSignature:

@@ -14,6 +14,7 @@ from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.dims import Dim, Shape
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.traits import Trait
+from gerewrite.ops.behavior import Behavior
 
 if TYPE_CHECKING:
     from gerewrite.ops.sites import Operands
@@ -112,19 +113,6 @@ class OperatorSignature(NamedTuple):
     tried: dict[str, tuple[object, ...]]
 
 
-class OnnxName(NamedTuple):
-    """An operator of ONNX. The standard's domain is empty."""
-
-    domain: str
-    type: str
-
-    @classmethod
-    def parse(cls, text: str) -> OnnxName:
-        """Read `Relu` or `com.microsoft.FastGelu`."""
-        domain, _, type = text.rpartition(".")
-        return cls(domain, type)
-
-
 class Shaped(Protocol):
     """A value, or the facts of one."""
 
@@ -141,13 +129,13 @@ class Portable(Operator):
         name: str,
         signature: OperatorSignature,
         infer: Infer,
+        behavior: Behavior,
         *,
         body: Body | None = None,
-        traits: Trait = Trait.NONE,
         outputs: str = "y",
         count_outputs: Callable[[Mapping[str, object]], int | None] | None = None,
         operands: Operands | None = None,
-        onnx: OnnxName | None = None,
+        in_onnx: bool = False,
         domain: str = "",
     ) -> None:
         super().__init__(name, domain=domain)
@@ -157,9 +145,10 @@ class Portable(Operator):
         self.tried = signature.tried
         self.outputs = tuple(map(Port.parse, outputs.split()))
         self.infer = infer
-        self.traits = traits
+        self.behavior = behavior
+        self.traits = traits = behavior.traits
         self.operands = operands
-        self.onnx = onnx
+        self.in_onnx = in_onnx
         self.has_body = body is not None
         self._body = body
         self._count_outputs = count_outputs

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gerewrite.dialects.namespace import op
+from gerewrite.dialects.namespace import has_trait, op
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Dim, Symbol, terms_of
 from gerewrite.ir.node import Node
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value, is_detached
 
 # For each symbolic size, a value that has it and the axis at which it does.
@@ -24,7 +25,7 @@ Sources = dict[Dim, tuple[Value, int]]
 
 def is_reader(node: Node) -> bool:
     """Whether a node reads only the shape of its input."""
-    return node.type in ("Shape", "Size") and not node.domain
+    return not node.domain and has_trait(node, Trait.READS_SHAPE)
 
 
 def sources(inputs: Sequence[Value], readers: Sequence[Node]) -> Sources | None:

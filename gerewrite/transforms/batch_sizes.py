@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gerewrite.dialects.namespace import behavior_of
 from gerewrite.editing import type_records
 from gerewrite.ir import surgery
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.desc import Facts
+from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.dims import Dim, Shape, floor_divide, is_unknown, product
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort, Node
@@ -24,16 +25,15 @@ from gerewrite.ops import OPERATORS
 
 # The batch of the experiment: a prime, so that no other size is taken for a multiple of it. The next prime is 1013.
 _PROBE = 1009
-# The operators that take sizes, with the operand that has them.
-_TARGETS = {"Reshape": 1, "Expand": 1, "Tile": 1, "ConstantOfShape": 0}
 _RESIZE_SIZES = 3
-_RECURRENT = ("GRU", "LSTM", "RNN")
+# The kind of a site whose operand is no list of sizes, but data.
+_DATA = "data"
 
 
 class BatchConstant(NamedTuple):
     """Element `axis` of the sizes at a node's `port` is `factor` times the batch.
 
-    At a Concat the operand at `port` is itself made for a batch of one, at that axis.
+    `kind` is the operator. If it is `_DATA`, the operand at `port` itself was made for the old batch, at that axis.
     """
 
     node: Node
@@ -92,6 +92,8 @@ class _Finder:
     def sites_at(self, node: Node) -> list[BatchConstant]:
         if node.is_a(OPERATORS["Concat"]):
             return list(self._in_concat(node))
+        if behavior_of(node).batch_axes:
+            return list(self._in_states(node))
         kind, port = _sizes_of(node)
         if not kind or node.outputs[0] not in self.before:
             return []
@@ -163,8 +165,7 @@ class _Finder:
         if not self.with_guesses or kind == "Resize" or len(shape) > len(elements):
             return None
         # The state of a recurrent layer has its directions first.
-        is_state = any(port.node.type in _RECURRENT for port in node.outputs[0].uses)
-        axis = 1 if is_state else 0
+        axis = max((behavior_of(use.node).batch_axes.get(use.index, 0) for use in node.outputs[0].uses), default=0)
         padded: Shape = (1,) * (len(elements) - len(shape)) + shape
         return axis if axis < len(elements) and elements[axis] == self.old and padded[axis] == 1 else None
 
@@ -179,7 +180,28 @@ class _Finder:
             shape = port.value.shape or ()
             is_across = axis is not None and axis < len(shape) and axis != call.attrs["axis"] % len(shape)
             if axis is not None and is_across and shape[axis] == 1 and port.value in call.inputs:
-                yield BatchConstant(node, "Concat", port.index, axis, 1)
+                yield BatchConstant(node, _DATA, port.index, axis, 1)
+
+    def _in_states(self, node: Node) -> Iterator[BatchConstant]:
+        """An operand such as the initial state of an LSTM, which has stayed as it was while the data has grown."""
+        axes = behavior_of(node).batch_axes
+        if self._batch_axis(node.inputs[0]) != axes[0]:
+            return
+        for port in node.in_ports:
+            axis, shape = axes.get(port.index), port.value.shape or ()
+            if axis is None or axis >= len(shape) or self._batch_axis(port.value) is not None:
+                continue
+            if shape[axis] == 1 or _first_row(port.value, axis) is not None:
+                yield BatchConstant(node, _DATA, port.index, axis, floor_divide(shape[axis], self.old))
+
+
+def _first_row(value: Value, axis: int) -> Array | None:
+    """The first row of a constant along an axis, if all the others are like it."""
+    array = value.const
+    if array is None or not array.size:
+        return None
+    row = array.take([0], axis)
+    return row if (array == row).all() else None
 
 
 def _divides(part: Dim, whole: Dim) -> bool:
@@ -191,8 +213,9 @@ def _sizes_of(node: Node) -> tuple[str, int]:
     if node.type == "Resize" and not node.domain and node.graph.dialect == "onnx" and "axes" not in node.attrs:
         has_sizes = len(node.inputs) > _RESIZE_SIZES and node.inputs[_RESIZE_SIZES] is not None
         return ("Resize", _RESIZE_SIZES) if has_sizes else ("", 0)
-    for kind, port in _TARGETS.items():
-        if node.is_a(OPERATORS[kind]) and None not in _operands(node, kind):
+    for kind, op in OPERATORS.items():
+        port = op.behavior.shape_port
+        if port is not None and node.is_a(op) and None not in _operands(node, kind):
             return kind, port
     return "", 0
 
@@ -207,13 +230,14 @@ def retarget(site: BatchConstant, old: int, batched: Value) -> None:
     node = site.node
     graph = site.node.graph
     with building(builder := GraphBuilder(graph, node, node.name or node.outputs[0].name)):
-        if site.kind == "Concat":
-            operand = InPort(node, site.port).value
-            ones = builder.const([1] * (operand.rank or 0))
-            graph.reconnect(
-                InPort(node, site.port), OPERATORS["Expand"](operand, _target(builder, site, ones, old, batched))
-            )
+        if site.kind == _DATA:
+            port = InPort(node, site.port)
+            stale = port.value
+            row = stale if (stale.shape or ())[site.axis] == 1 else _first_row(stale, site.axis)
+            ones = builder.const([1] * (stale.rank or 0))
+            graph.reconnect(port, OPERATORS["Expand"](row, _target(builder, site, ones, old, batched)))
             _drop_if_unused(ones)
+            _drop_if_unused(stale)
             return
         operands = list(_operands(node, site.kind))
         stale = operands[site.port]

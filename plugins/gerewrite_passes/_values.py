@@ -18,8 +18,6 @@ Dim: TypeAlias = int | Symbol
 Shape: TypeAlias = tuple[Dim, ...]
 # A rewrite may add this many bytes of constants for each node that it removes.
 SLACK_BYTES = 1024
-# Runtimes choose their integer kernels by these nodes, so they are neither folded nor merged.
-QUANTIZERS = frozenset({"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"})
 
 
 def is_single_or_half(value: Value) -> bool:

@@ -9,6 +9,7 @@ import pytest
 import gerewrite
 from gerewrite.dialects.onnx import contrib_types
 from gerewrite.ir.dims import format_shape, is_unknown, substitute
+from gerewrite.ops.declaration import NATIVES
 from helpers import model_of, ops, parse
 from runtime_process import FUZZ, Runtime
 
@@ -125,7 +126,9 @@ def feeds_for(operands, sizes):
 
 def test_every_operator_has_a_case():
     tested = {re.match(r"\.?(\w+)", operator)[1] for operator, _, _ in CASES}
-    assert tested == {name for _, name in contrib_types.TYPES}
+    assert tested == {
+        name for (_, name), each in NATIVES.items() if each.infer and each.infer.__module__ == contrib_types.__name__
+    }
 
 
 @pytest.mark.parametrize(("operator", "operands", "results"), CASES)

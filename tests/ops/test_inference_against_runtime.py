@@ -6,11 +6,11 @@ import onnxruntime
 import pytest
 
 import gerewrite
-from gerewrite.dialects.onnx import native_shapes, standard_inference
-from gerewrite.ir.dims import format_shape, is_unknown, substitute
-from gerewrite.ops import OPERATORS
+from gerewrite.dialects.onnx import standard_inference
+from gerewrite.ir.dims import format_shape
+from gerewrite.ops.declaration import NATIVES, ONNX
 from helpers import parse
-from operator_cases import CASES, draw_case
+from operator_cases import CASES, draw_case, untruth
 from runtime_process import FUZZ, Runtime
 
 # These have the most configurations, and get more draws.
@@ -37,21 +37,6 @@ def without_shapes(model):
     return bare
 
 
-def untruth(value, result, sizes):
-    """What inference states of a value and its result refutes, or None."""
-    if value.producer.type_fault:
-        return f"it runs, but inference says: {value.producer.type_fault}"
-    if value.dtype is not None and value.dtype != result.dtype:
-        return f"dtype {value.dtype}, but it is {result.dtype}"
-    for stated, actual in ((value.shape, result.shape), (value.elements, result.ravel().tolist())):
-        if stated is None:
-            continue
-        pairs = zip(stated, actual, strict=False)
-        if len(stated) != len(actual) or any(not is_unknown(a) and substitute(a, sizes) != b for a, b in pairs):
-            return f"{stated}, but it is {actual}"
-    return None
-
-
 def is_known_to_be_wrong(type, case):
     """Before 1.32, onnxruntime ignores negative axes when it reduces an empty tensor."""
     is_old = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
@@ -74,9 +59,12 @@ def compare(type, seeds, runtime, opsets):
             yield fault and f"seed {seed}: {fault}\n{case}"
 
 
-def test_every_operator_whose_shape_is_stated_has_a_case():
-    portable = OPERATORS.keys() - {"Const", "Data", "Linear"}
-    assert portable | standard_inference.TRUSTED | native_shapes.SHAPES.keys() <= CASES.keys()
+def test_every_native_operator_whose_shape_is_stated_has_a_case():
+    """A portable one needs none here, since test_one_declaration.py builds cases from its declaration."""
+    with_shapes = {
+        name for (home, name), each in NATIVES.items() if home == ONNX and each.infer and not each.attributes
+    }
+    assert standard_inference.TRUSTED | with_shapes <= CASES.keys()
 
 
 @pytest.mark.parametrize("type", sorted(CASES))

@@ -9,20 +9,21 @@ import onnx
 import pytest
 
 import gerewrite
-from gerewrite import Trait, custom_op, op, rule
+from gerewrite import PassError, Trait, custom_op, op, rule
 from gerewrite.dialects.onnx import spellings
 from gerewrite.dialects.onnx.schemas import schema_of
-from gerewrite.errors import SpellingError
+from gerewrite.errors import EvaluationError, SpellingError
 from gerewrite.ir.desc import Facts
 from gerewrite.ops import OPERATORS
-from gerewrite.ops.declaration import Flag, declare, declare_by_body
+from gerewrite.ops.declaration import NATIVES, ONNX, declare
 from gerewrite.ops.portable import REQUIRED, Derived
 from gerewrite.ops.sites import Unbuildable
 from gerewrite.testing import check_pass, generators
 from gerewrite.testing.choices import Choices, seeded
 from helpers import build, model_of, ops, run, write
+from operator_cases import untruth
 
-STANDARD = [name for name, each in OPERATORS.items() if each.onnx and not each.onnx.domain]
+STANDARD = [name for name, each in OPERATORS.items() if each.in_onnx]
 # Attributes and ports of the standard that a declaration leaves out. A node that uses them is no instance.
 UNDECLARED = {
     "Attention": {"softmax_precision", "qk_matmul_output_mode"},
@@ -49,16 +50,67 @@ def test_a_declaration_agrees_with_onnxs_schema(name):
     assert len(declared.outputs) <= schema.max_outputs
 
 
-@pytest.mark.parametrize("name", sorted(OPERATORS.keys() - {"Const", "Data"}))
-def test_the_test_kit_builds_graphs_with_every_operator(name):
-    generate, rng = generators.from_operators([OPERATORS[name]], ["onnx"], max(23, first_opset(name))), random.Random(0)
-    for _ in range(40):
+def grown_calls(operator):
+    """Calls of the operator on inputs and constants, as the test kit grows them from its declaration."""
+    opset, rng = max(23, first_opset(operator.name)), random.Random(0)
+    generate = generators.from_operators([operator], ["onnx"], opset)
+    for _ in range(60):
         try:
-            if generate(Choices(seeded(rng), {"operators": 0})).graph.find(OPERATORS[name]):
-                return
+            nodes = generate(Choices(seeded(rng), {"operators": 0})).graph.find(operator)
         except Unbuildable:
             continue
-    pytest.fail(f"no graph with {name}")
+        for node in nodes:
+            call = node.portable(operator)
+            operands = [value for value in call.inputs if value is not None]
+            is_plain = all(value.is_const or value.producer.type == "Data" for value in operands)
+            if is_plain and all(value.shape is not None and 0 not in value.shape for value in operands):
+                yield call, len(node.outputs), opset
+
+
+def written_anew(call, outputs, dialect, opset):
+    """A model of nothing but the call, and inputs for it. Each symbolic dim becomes 2."""
+    graph, feeds, operands = gerewrite.Graph("g", dialect, opset=opset), {}, []
+    for port, value in enumerate(call.inputs):
+        if value is None or value.is_const:
+            operands.append(value and graph.add_const(value.const))
+            continue
+        shape = [dim if isinstance(dim, int) else 2 for dim in value.shape]
+        # An integer may be an index, so it comes out as 0.
+        feeds[f"x{port}"] = np.random.default_rng(port).uniform(0.1, 0.9, shape).astype(value.dtype)
+        operands.append(graph.add_input(f"x{port}", gerewrite.TensorDesc(value.dtype, shape)))
+    results = call.op(*operands, **call.attrs, **call.op.asking_for(outputs))
+    return gerewrite.Model(graph.set_outputs(results if isinstance(results, tuple) else [results])), feeds
+
+
+def hold_against_the_runtime(operator):
+    """Its inferred types are true, and it gives the same numbers wherever else it can be written."""
+    compared = 0
+    for call, outputs, opset in itertools.islice(grown_calls(operator), 4):
+        model, feeds = written_anew(call, outputs, "onnx", opset)
+        try:
+            expected = gerewrite.evaluate(model, feeds)
+        except EvaluationError:
+            # The kit may give a Pad more to reflect than there is.
+            continue
+        for value, result in zip(model.graph.outputs, expected, strict=True):
+            assert untruth(value, result, {}) is None
+        # GE's graphs run as ONNX, and runtimes lack some of its kernels for integers.
+        in_ge = [("ge", None)] if expected[0].dtype.kind == "f" else []
+        for target in [("onnx", 9), ("onnx", 17), *in_ge]:
+            try:
+                other, _ = written_anew(call, outputs, *target)
+            except SpellingError:
+                continue
+            for ours, theirs in zip(gerewrite.evaluate(other, feeds), expected, strict=True):
+                tolerance = 2e-2 if theirs.dtype == np.float16 else 1e-4
+                np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, err_msg=str(other.graph))
+        compared += 1
+    assert compared, "the test kit builds no graph with it that runs"
+
+
+@pytest.mark.parametrize("name", sorted(OPERATORS.keys() - {"Const", "Data"}))
+def test_every_operator_is_tested_from_its_declaration(name):
+    hold_against_the_runtime(OPERATORS[name])
 
 
 def first_opset(name):
@@ -132,7 +184,7 @@ def declaring(monkeypatch):
     known = set(OPERATORS)
 
     def spelled(name):
-        spellings._spell_regularly(OPERATORS[name], OPERATORS[name].onnx)
+        spellings._spell_regularly(OPERATORS[name])
         return OPERATORS[name]
 
     yield spelled
@@ -140,37 +192,65 @@ def declaring(monkeypatch):
         del OPERATORS[name]
 
 
-@pytest.mark.parametrize("dialect", ["onnx", "ge"])
-def test_an_operator_of_another_domain_with_optional_ports(declaring, dialect):
-    def body(x, skip, gamma, beta, *, epsilon):
-        return op.LayerNormalization(x + skip, gamma, beta, epsilon=epsilon), op.ReduceMean(x + skip, axes=[-1])
-
-    @declare("TestSkipNorm", body=body, outputs="y mean?", onnx="com.microsoft.SkipLayerNormalization")
-    def shapes(x: Facts, skip: Facts, gamma: Facts, beta: Facts | None = None, *, epsilon: float = 1e-12):
-        return [Facts(x.dtype, x.shape), Facts(x.dtype, (*x.shape[:-1], 1))]
-
-    norm, gamma = declaring("TestSkipNorm"), np.float32([1, 2, 3])
-    model = build(dialect, lambda x: norm(x, x, gamma, epsilon=0.5), "float32[1,2,3]")
-    assert ops(model) == (["SkipLayerNormalization"] if dialect == "onnx" else ["Add", "ZerosLike", "LayerNorm"])
-    x = np.arange(6, dtype="f").reshape(1, 2, 3)
-    expected = np.broadcast_to(np.float32([-2, 0, 2]) / np.sqrt(8 / 3 + 0.5) * gamma, x.shape)
-    np.testing.assert_allclose(gerewrite.evaluate(model, {"x0": x})[0], expected, atol=1e-5)
-    both = build(dialect, lambda x: norm(x, x, gamma, outputs=2), "float32[1,2,3]")
-    assert [value.shape for value in both.graph.outputs] == [(1, 2, 3), (1, 2, 1)]
-    if dialect == "onnx":
-        (node,) = gerewrite.load(model.to_onnx()).graph.find(norm)
-        assert not node.is_stateful
-        node.attrs["unheard_of"] = 1
-        assert not node.is_a(norm)
+def outcome(model, wrong_rule):
+    try:
+        return "verified" if gerewrite.apply(model, wrong_rule).passes[0].verified else "not verified"
+    except PassError:
+        return "refused"
 
 
-def test_an_operator_that_has_only_a_body(declaring):
-    @declare_by_body("TestMaybeNeg", Trait.ELEMENTWISE, onnx=None)
-    def maybe_neg(x, *, negate: Flag = 0):
-        return -x if negate else op.Identity(x)
+@pytest.mark.parametrize(("known", "expected"), [(Trait.NONE, "verified"), (Trait.THRESHOLD, "refused")])
+def test_one_declaration_teaches_the_checks_where_an_operator_jumps(declaring, monkeypatch, known, expected):
+    monkeypatch.delitem(NATIVES, (ONNX, "ThresholdedRelu"))
 
-    assert ops(build("ge", lambda x: OPERATORS["TestMaybeNeg"](x, negate=1), "float32[N]")) == ["Neg"]
-    assert OPERATORS["TestMaybeNeg"].infer(Facts(np.dtype("f"), (2,)), negate=1) == [Facts(np.dtype("f"), (2,))]
+    def body(x, *, alpha):
+        return op.Where(op.Greater(x, alpha), x, 0)
+
+    @declare("ThresholdedRelu", Trait.ELEMENTWISE | known, body=body)
+    def shape(x: Facts, *, alpha: float = 1.0) -> Facts:
+        return Facts(x.dtype, x.shape)
+
+    thresholded = declaring("ThresholdedRelu")
+    hold_against_the_runtime(thresholded)
+    # The two differ only between their thresholds, where no random number falls.
+    nudge = rule(lambda x: thresholded(x, alpha=7777.25))(lambda x: thresholded(x, alpha=7777.26))
+    assert outcome(build("onnx", lambda x: thresholded(x, alpha=7777.25), "float32[N]"), nudge) == expected
+
+
+@pytest.mark.parametrize(
+    ("steps_at", "inverse", "expected"), [((), None, "verified"), ((1234.0,), lambda y: y - 1000, "refused")]
+)
+def test_so_does_that_of_a_plugins_operator(steps_at, inverse, expected):
+    @custom_op(domain="acme", numpy=lambda x: np.where(x == 1234, 0, x), steps_at=steps_at)
+    def Notch(x): ...
+
+    @custom_op(domain="acme", numpy=lambda x: x + 1000, inverse=inverse)
+    def Shift(x): ...
+
+    drop_notch = rule(lambda x: Notch(Shift(x)))(lambda x: Shift(x))
+    assert outcome(build("onnx", lambda x: Notch(Shift(x)), "float32[N]"), drop_notch) == expected
+
+
+@pytest.mark.parametrize(("old", "new"), [(1, 8), (2, 8), (1, "N")])
+def test_a_new_batch_reaches_the_constants_at_ports_that_have_the_batch(old, new):
+    weights = np.float32([0.5, -1, 2, 1]).reshape(1, 4, 1)
+
+    def lstm(x):
+        state = np.full((1, x.shape[0], 1), 0.25, "f")
+        lengths = np.full(x.shape[0], 3, np.int32)
+        steps = op.Transpose(x, perm=[1, 0, 2])
+        outputs = op.onnx.LSTM(steps, weights, weights, None, lengths, state, state, hidden_size=1, outputs=2)
+        return op.Squeeze(outputs[1], axes=[0])
+
+    model = build("onnx", lstm, f"float32[{old},3,1]")
+    gerewrite.optimize(model, batch=new)
+    x = np.random.default_rng(0).normal(size=(8, 3, 1)).astype("f")
+    np.testing.assert_allclose(run(model, x0=x), run(build("onnx", lstm, "float32[8,3,1]"), x0=x), atol=1e-6)
+
+
+def test_a_native_operator_is_declared_once_too():
+    with pytest.raises(ValueError, match="Celu is declared twice"):
+        declare("Celu", native=ONNX)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +258,7 @@ def test_an_operator_that_has_only_a_body(declaring):
     [
         ("ge", lambda x: op.ge.Maximum(x, x), op.Max.traits),
         ("ge", lambda x: op.ge.Add(x, x, unheard_of=1), Trait.NONE),
-        ("onnx", op.onnx.RandomNormalLike, Trait.RANDOM),
+        ("onnx", op.onnx.RandomNormalLike, Trait.RANDOM | Trait.NOISE),
         ("onnx", op.onnx.domain("acme").Relu, Trait.NONE),
     ],
 )

@@ -9,6 +9,7 @@ from gerewrite import op
 from gerewrite.errors import SpellingError
 from gerewrite.ir.dims import substitute
 from gerewrite.ops import OPERATORS
+from gerewrite.ops.portable import REQUIRED
 from helpers import build, run
 
 RNG = np.random.default_rng(0)
@@ -16,11 +17,14 @@ IMAGE = RNG.uniform(0.1, 2, (2, 4, 6, 7)).astype("f")
 W, C = RNG.normal(size=(4, 2, 3, 2)).astype("f"), RNG.uniform(1, 2, 4).astype("f")
 M, ROW = RNG.normal(size=(168, 3)).astype("f"), RNG.normal(size=7).astype("f")
 
+# Calls with attributes that are easy to get wrong. An operator needs none: test_one_declaration.py tries every one.
 CALLS = {
     **{
         name: lambda x, name=name: OPERATORS[name](x)
         for name, each in OPERATORS.items()
-        if [p.name for p in each.ports] == ["x"] and each.ports[0].dtype is None
+        if [p.name for p in each.ports] == ["x"]
+        and each.ports[0].dtype is None
+        and REQUIRED not in each.defaults.values()
     },
     **{
         name: lambda x, name=name: OPERATORS[name](x, ROW)
@@ -83,38 +87,18 @@ CALLS = {
         op.Slice(x, [0], [6], [3]), M[:9], M[9:18], op.Cast(op.ReduceMax(x, axes=[1, 3], keepdims=0), to=np.int64)
     ),
 }
-# The first of the tested opsets at which an operator can be written, where that is not all of them.
-FIRST_OPSET = {
-    **dict.fromkeys(("CumSum", "GatherElements", "GatherND", "Range", "Resize", "Round", "Slice", "Trilu"), 11),
-    **dict.fromkeys(("GreaterOrEqual", "LessOrEqual"), 13),
-    **dict.fromkeys(("HardSwish", "LayerNormalization", "Mish"), 18),
-    **dict.fromkeys(("Gelu", "RMSNormalization"), 23),
-    **dict.fromkeys(("Attention", "Equal", "Det", "Mod", "ScatterElements", "ScatterND"), 11),
-    "Einsum": 13,
-    "BitwiseNot": 18,
-}
-NOT_IN_GE = {"Elu", "HardSigmoid"}
-# The targets in which an operator is spelled as several nodes, so that it is not found again.
-SEVERAL_NODES = {
-    "ReduceL2": {"ge"},
-    "TopK": {"ge"},
-    "Trilu": {11, 13},
-    "GlobalMaxPool": {"ge"},
-    "Swish": {9, 11, 13, 18, 23, "ge"},
-    **{name: {9, 11, 13, 18, "ge"} for name in ("Attention", "RotaryEmbedding")},
-}
-
-
-def test_every_operator_has_a_case():
-    assert CALLS.keys() == OPERATORS.keys() - {"Const", "Data"}
+# At opset 9 these have no steps, no floats, or a body that needs a later operator.
+NOT_AT_OPSET_9 = {"Attention", "Equal", "Slice", "Trilu"}
+# GE has these only as several nodes, so they are not found again.
+SEVERAL_NODES_IN_GE = {"GlobalMaxPool", "ReduceL2", "TopK"}
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_operator(name):
     expected = run(build("onnx", CALLS[name], "float32[N,4,6,7]", opset=23), x0=IMAGE)
     for dialect, opset in [("onnx", 9), ("onnx", 11), ("onnx", 13), ("onnx", 18), ("onnx", 23), ("ge", None)]:
-        is_refused = name in NOT_IN_GE if dialect == "ge" else opset < FIRST_OPSET.get(name, 0)
-        if is_refused:
+        has_it = gerewrite.Graph("g", dialect, opset=opset).has(OPERATORS[name])
+        if not (has_it or OPERATORS[name].has_body) or (opset == 9 and name in NOT_AT_OPSET_9):
             with pytest.raises(SpellingError):
                 build(dialect, CALLS[name], "float32[N,4,6,7]", opset=opset)
             continue
@@ -122,7 +106,8 @@ def test_operator(name):
         if opset:
             onnx.checker.check_model(model.to_onnx(), full_check=True)
         assert gerewrite.check(model) == []
-        assert bool(model.graph.find(OPERATORS[name])) == ((opset or "ge") not in SEVERAL_NODES.get(name, ()))
+        is_one_node = has_it and not (dialect == "ge" and name in SEVERAL_NODES_IN_GE)
+        assert bool(model.graph.find(OPERATORS[name])) == is_one_node
         for value, result, right in zip(
             model.graph.outputs, gerewrite.evaluate(model, {"x0": IMAGE}), expected, strict=True
         ):

@@ -14,6 +14,7 @@ import pytest
 from solver_cases import Cases, Fixed, Listed
 
 import gerewrite
+from gerewrite.dialects.onnx import natives
 from gerewrite.ir.dims import ANY_SIZE
 from gerewrite.verify.solver.interpreter import Interpreter
 from gerewrite.verify.solver.logic import UndecidedError, Workspace, all_of, negation
@@ -22,7 +23,7 @@ from gerewrite.verify.solver.tensors import Theory
 
 ROUNDS = 16 * int(os.environ.get("GEREWRITE_FUZZ", "1"))
 # The operators of which the solver knows only that they work element by element.
-UNINTERPRETED = {type for type, known in MEANINGS.items() if known.meaning is MEANINGS["Erf"].meaning}
+UNINTERPRETED = natives.types_with(gerewrite.Trait.ELEMENTWISE) - MEANINGS.keys() | {"PRelu"}
 
 
 def model_and_feeds(type, case):
@@ -114,7 +115,7 @@ def examine(type, case):
     return not is_possible(theory, negation(agrees))
 
 
-@pytest.mark.parametrize("type", sorted(MEANINGS))
+@pytest.mark.parametrize("type", sorted(MEANINGS.keys() | UNINTERPRETED))
 def test_the_meaning_allows_what_the_runtime_does(type):
     cases = Cases(zlib.crc32(type.encode()))
     tried = pinned_down = 0

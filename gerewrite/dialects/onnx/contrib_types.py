@@ -1,26 +1,28 @@
-"""The result types of onnxruntime's own operators, which ONNX has no schema for.
+"""The declarations of onnxruntime's own operators, which ONNX has no schema for.
 
-Only what a test holds against onnxruntime is stated. Nothing here calls a node wrong: one that does not fit has no
+Each function takes a node's attributes and its `_Inputs`, and gives the facts of its first outputs.
+
+Only what a test compares with onnxruntime is stated. Nothing here calls a node wrong: one that does not fit has no
 types, and so has one with an attribute that is not listed, since a later release may give that any meaning.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gerewrite.dialects.onnx.ambiguities import is_window_ambiguous
-from gerewrite.dialects.onnx.native_shapes import Attrs, shape_like
+from gerewrite.dialects.onnx.natives import Attrs, shape_like
 from gerewrite.ir.desc import UNKNOWN, Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ir.node import Node
 from gerewrite.ops.algebra import axis_of, broadcast, unknown_shape
 from gerewrite.ops.calls import MALFORMED
+from gerewrite.ops.declaration import MICROSOFT, ONNX, Native, declare
 from gerewrite.ops.portable import Mismatch
 
-DOMAIN = "com.microsoft"
 _FLOAT32 = np.dtype(np.float32)
 _INT32 = np.dtype(np.int32)
 _WINDOW = "auto_pad dilations kernel_shape pads strides"
@@ -46,38 +48,16 @@ class _Inputs(NamedTuple):
         return shape or unknown_shape(rank) or ()
 
 
-TypeFunction = Callable[[Attrs, _Inputs], Sequence[Facts]]
-
-
-class _Row(NamedTuple):
-    attributes: frozenset[str]
-    function: TypeFunction
-
-
-TYPES: dict[tuple[str, str], _Row] = {}
-
-
-def infer(node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
-    """The facts of the node's first outputs; none, if its operator is not listed here."""
-    row = TYPES.get((node.domain, node.type))
-    if row is None:
-        return ()
+def infer(native: Native, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
+    """The facts of the first outputs of a node whose operator is declared here."""
     attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("__")}
-    if not attrs.keys() <= row.attributes:
+    if native.infer is None or native.attributes is None or not attrs.keys() <= native.attributes:
         return ()
     try:
-        return row.function(attrs, _Inputs(inputs))
+        results: Sequence[Facts] = native.infer(attrs, _Inputs(inputs))
     except (Mismatch, *MALFORMED):
         return ()
-
-
-def _types(operators: str, attributes: str = "", domain: str = DOMAIN) -> Callable[[TypeFunction], TypeFunction]:
-    def register(function: TypeFunction) -> TypeFunction:
-        for name in operators.split():
-            TYPES[domain, name] = _Row(frozenset(attributes.split()), function)
-        return function
-
-    return register
+    return results
 
 
 def _count(value: object) -> int:
@@ -98,28 +78,32 @@ def _with_width(x: Facts, width: Dim) -> Shape | None:
 # Activations and normalisations
 
 
-@_types("BiasGelu FastGelu Gelu QLinearSigmoid")
-@_types("QuickGelu QLinearLeakyRelu", "alpha")
-@_types("QLinearSoftmax", "axis opset")
-@_types("RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale")
+@declare("BiasGelu FastGelu Gelu QLinearSigmoid", native=MICROSOFT, attributes="")
+@declare("QuickGelu QLinearLeakyRelu", native=MICROSOFT, attributes="alpha")
+@declare("QLinearSoftmax", native=MICROSOFT, attributes="axis opset")
+@declare(
+    "RotaryEmbedding",
+    native=MICROSOFT,
+    attributes="interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+)
 def _same_type(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, inputs.at(0).shape)]
 
 
-@_types("LayerNormalization SimplifiedLayerNormalization", "axis epsilon stash_type", domain="")
+@declare("LayerNormalization SimplifiedLayerNormalization", native=ONNX, attributes="axis epsilon stash_type")
 def _normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """onnxruntime has these in the standard's domain, at every opset. The result has the dtype of the scale."""
     return [Facts(inputs.at(1).dtype, inputs.at(0).shape)]
 
 
-@_types("SkipLayerNormalization SkipSimplifiedLayerNormalization", "epsilon")
+@declare("SkipLayerNormalization SkipSimplifiedLayerNormalization", native=MICROSOFT, attributes="epsilon")
 def _skip_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The fourth result is the sum that was normalised."""
     result = Facts(inputs.at(0).dtype, inputs.at(0).shape)
     return [result, UNKNOWN, UNKNOWN, result]
 
 
-@_types("EmbedLayerNormalization", "epsilon mask_index_type")
+@declare("EmbedLayerNormalization", native=MICROSOFT, attributes="epsilon mask_index_type")
 def _embed_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     batch, length = inputs.dims(0, rank=2)
     _, width = inputs.dims(2, rank=2)
@@ -130,24 +114,24 @@ def _embed_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 # Products
 
 
-@_types("MatMulNBits", "K N accuracy_level bits block_size")
+@declare("MatMulNBits", native=MICROSOFT, attributes="K N accuracy_level bits block_size")
 def _packed_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     return [Facts(x.dtype, _with_width(x, _count(attrs["N"])))]
 
 
-@_types("MatMulBnb4", "K N block_size quant_type training_mode transB")
+@declare("MatMulBnb4", native=MICROSOFT, attributes="K N block_size quant_type training_mode transB")
 def _bnb4_product(attrs: Attrs, inputs: _Inputs) -> Sequence[Facts]:
     return _packed_product(attrs, inputs) if attrs.get("transB", 1) == 1 else [Facts(inputs.at(0).dtype)]
 
 
-@_types("DynamicQuantizeMatMul MatMulIntegerToFloat")
+@declare("DynamicQuantizeMatMul MatMulIntegerToFloat", native=MICROSOFT, attributes="")
 def _integer_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The result has the dtype of the first scale."""
     return [Facts(inputs.at(2).dtype, shape_like("MatMul", {}, inputs.at(0), inputs.at(1)))]
 
 
-@_types("FusedMatMul", "alpha transA transB transBatchA transBatchB")
+@declare("FusedMatMul", native=MICROSOFT, attributes="alpha transA transB transBatchA transBatchB")
 def _fused_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     factors = [_transposed(inputs.at(port).shape, attrs, letter) for port, letter in enumerate("AB")]
     return [Facts(inputs.at(0).dtype, shape_like("MatMul", {}, *(Facts(None, shape) for shape in factors)))]
@@ -165,19 +149,23 @@ def _gemm_shape(attrs: Attrs, a: Facts, b: Facts) -> Shape | None:
     return shape_like("Gemm", {flag: attrs.get(flag, 0) for flag in ("transA", "transB")}, a, b, None)
 
 
-@_types("FusedGemm", "activation activation_alpha activation_beta activation_gamma alpha beta transA transB")
+@declare(
+    "FusedGemm",
+    native=MICROSOFT,
+    attributes="activation activation_alpha activation_beta activation_gamma alpha beta transA transB",
+)
 def _fused_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, _gemm_shape(attrs, inputs.at(0), inputs.at(1)))]
 
 
-@_types("QGemm", "alpha transA transB")
+@declare("QGemm", native=MICROSOFT, attributes="alpha transA transB")
 def _quantized_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The result is quantised only if it has a zero point."""
     dtype = inputs.at(8).dtype if inputs.has(8) else _FLOAT32
     return [Facts(dtype, _gemm_shape(attrs, inputs.at(0), inputs.at(3)))]
 
 
-@_types("FusedConv", f"{_WINDOW} activation activation_params group")
+@declare("FusedConv", native=MICROSOFT, attributes=f"{_WINDOW} activation activation_params group")
 def _fused_conv(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     window = {name: value for name, value in attrs.items() if not name.startswith("activation")}
     shape = None if is_window_ambiguous(window) else shape_like("Conv", window, inputs.at(0), inputs.at(1), None)
@@ -187,10 +175,11 @@ def _fused_conv(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 # Attention
 
 
-@_types(
+@declare(
     "Attention",
-    "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim scale "
-    "unidirectional",
+    native=MICROSOFT,
+    attributes="do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+    "rotary_embedding_dim scale unidirectional",
 )
 def _projecting_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """It computes the query, the key and the value itself, with one matrix."""
@@ -201,13 +190,19 @@ def _projecting_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(dtype, (batch, length, width)), Facts(dtype)]
 
 
-@_types("QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional")
+@declare(
+    "QAttention",
+    native=MICROSOFT,
+    attributes="do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+)
 def _quantized_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The results have the dtype of the bias."""
     return [facts._replace(dtype=inputs.at(2).dtype) for facts in _projecting_attention(attrs, inputs)]
 
 
-@_types("MultiHeadAttention", "mask_filter_value num_heads scale unidirectional")
+@declare(
+    "MultiHeadAttention", native=MICROSOFT, attributes="mask_filter_value num_heads scale unidirectional", mask_port=5
+)
 def _multi_head_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     query, value = inputs.at(0), inputs.at(2).shape
     other = Facts(query.dtype)
@@ -221,9 +216,12 @@ def _multi_head_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(query.dtype, (batch, length, width)), keys, values]
 
 
-@_types(
+@declare(
     "GroupQueryAttention",
-    "do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale smooth_softmax softcap",
+    native=MICROSOFT,
+    attributes="do_rotary kv_num_heads local_window_size num_heads qk_output "
+    "rotary_interleaved scale smooth_softmax softcap",
+    mask_port=10,
 )
 def _group_query_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     batch, length, width = inputs.dims(0, rank=3)
@@ -243,17 +241,17 @@ def _group_query_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 # Quantised tensors
 
 
-@_types("QuantizeLinear", "axis")
+@declare("QuantizeLinear", native=MICROSOFT, attributes="axis")
 def _quantize(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(2).dtype, inputs.at(0).shape)]
 
 
-@_types("DequantizeLinear", "axis")
+@declare("DequantizeLinear", native=MICROSOFT, attributes="axis")
 def _dequantize(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(1).dtype, inputs.at(0).shape)]
 
 
-@_types("GatherBlockQuantized", "bits block_size gather_axis quantize_axis")
+@declare("GatherBlockQuantized", native=MICROSOFT, attributes="bits block_size gather_axis quantize_axis")
 def _gather_quantized(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     table, indices, dtype = inputs.at(0), inputs.at(1).shape, inputs.at(2).dtype
     if table.dtype is None or table.shape is None or indices is None:
@@ -268,23 +266,23 @@ def _gather_quantized(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(dtype, tuple(shape))]
 
 
-@_types("QLinearAdd QLinearMul")
+@declare("QLinearAdd QLinearMul", native=MICROSOFT, attributes="")
 def _quantized_arithmetic(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, broadcast([inputs.at(0).shape, inputs.at(3).shape]))]
 
 
-@_types("QLinearWhere")
+@declare("QLinearWhere", native=MICROSOFT, attributes="")
 def _quantized_where(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(1).dtype, broadcast([inputs.at(port).shape for port in (0, 1, 4)]))]
 
 
-@_types("QLinearConcat", "axis")
+@declare("QLinearConcat", native=MICROSOFT, attributes="axis")
 def _quantized_concat(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The result's scale and zero point come first, and then each part with its own."""
     return [Facts(inputs.at(1).dtype, shape_like("Concat", attrs, *inputs.facts[2::3]))]
 
 
-@_types("QLinearGlobalAveragePool", "channels_last")
+@declare("QLinearGlobalAveragePool", native=MICROSOFT, attributes="channels_last")
 def _quantized_global_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     if x.shape is None or len(x.shape) < 3:
@@ -294,7 +292,11 @@ def _quantized_global_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(x.dtype, shape)]
 
 
-@_types("QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides")
+@declare(
+    "QLinearAveragePool",
+    native=MICROSOFT,
+    attributes="auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
+)
 def _quantized_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     window = {name: value for name, value in attrs.items() if name != "channels_last"}
@@ -303,7 +305,12 @@ def _quantized_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(x.dtype, shape_like("AveragePool", window, x))]
 
 
-@_types("DynamicQuantizeLSTM", "activation_alpha activation_beta activations clip direction hidden_size input_forget")
+@declare(
+    "DynamicQuantizeLSTM",
+    native=MICROSOFT,
+    attributes="activation_alpha activation_beta activations clip direction hidden_size input_forget",
+    batch_axes={0: 1, 4: 0, 5: 1, 6: 1},
+)
 def _quantized_lstm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     length, batch, _ = inputs.dims(0, rank=3)
     directions = {"forward": 1, "reverse": 1, "bidirectional": 2}[attrs.get("direction", "forward")]

@@ -313,7 +313,7 @@ class OnnxDialect(TableDialect):
         return schemas.schema_of(op.name, op.domain, version) is not None
 
     def _has_at_opset(self, op: Portable) -> bool:
-        return op.onnx is None or self._has_native(Operator(op.onnx.type, self.name, op.onnx.domain))
+        return not op.in_onnx or self._has_native(op)
 
     def _in_domain(self, node: Node, domain: str) -> bool:
         return node.domain == domain

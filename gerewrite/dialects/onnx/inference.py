@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gerewrite.dialects import blame
-from gerewrite.dialects.onnx import contrib_types, function_bodies, standard_inference
+from gerewrite.dialects.onnx import contrib_types, function_bodies, natives, standard_inference
 from gerewrite.dialects.onnx.ambiguities import has_odd_flag
-from gerewrite.dialects.onnx.native_shapes import SHAPES
 from gerewrite.dialects.onnx.schemas import Schema
 from gerewrite.ir.desc import UNKNOWN, DType, Facts, other_dtype
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.node import Node
-from gerewrite.ops import OPERATORS
+from gerewrite.ir.traits import Trait
+from gerewrite.ops.declaration import NATIVES, ONNX
 from gerewrite.ops.portable import Mismatch
 
 if TYPE_CHECKING:
     from gerewrite.dialects.onnx.dialect import OnnxDialect
 
 # Operators whose output shape follows from the elements of a floating-point input.
-READ_FLOATS = frozenset({"Upsample", *(name for name, op in OPERATORS.items() if op.reads_scales)})
+READ_FLOATS = natives.types_with(Trait.RESIZES)
 
 
 def infer(dialect: OnnxDialect, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
@@ -30,17 +30,19 @@ def infer(dialect: OnnxDialect, node: Node, inputs: Sequence[Facts | None]) -> S
     if (function := dialect.function(node)) is not None:
         return function_bodies.infer(dialect, node, function, inputs)
     schema, declarations = dialect.schema(node), dialect.table.declarations
+    native = NATIVES.get((node.domain or ONNX, node.type))
     if schema is None:
-        return contrib_types.infer(node, inputs)
+        return () if native is None else contrib_types.infer(native, node, inputs)
     if any(facts is not None and facts.dtype is None for facts in inputs):
         return ()
     # The checks of the node report what is malformed, and ONNX's inference is not safe to run on it.
     if declarations.is_malformed(node) or has_odd_flag(node.frozen_attrs()):
         return ()
     try:
-        if node.domain or node.type not in SHAPES:
+        # A function with a list of attributes is for the opsets that lack the operator.
+        if native is None or native.infer is None or native.attributes is not None:
             return standard_inference.infer_types(dialect, node, schema, inputs)
-        shapes = SHAPES[node.type](node, {**schema.defaults, **node.frozen_attrs()}, *inputs)
+        shapes = native.infer(node, {**schema.defaults, **node.frozen_attrs()}, *inputs)
         return [Facts(_output_dtype(schema, index, inputs), shape) for index, shape in enumerate(shapes)]
     except Exception as error:
         return blame.unknown_or_raise(error, node, declarations)

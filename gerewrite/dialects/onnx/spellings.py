@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.onnx import ambiguities, contrib, natives, schemas
+from gerewrite.dialects.onnx import ambiguities, natives, schemas
 from gerewrite.dialects.onnx.tensors import DTYPES, code_of
 from gerewrite.dialects.table import Table, constant_ints, reads_undeclared_output, split_parts
 from gerewrite.errors import SpellingError
@@ -25,7 +25,7 @@ from gerewrite.ir.operator import Call
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, detached_const
 from gerewrite.ops import OPERATORS
-from gerewrite.ops.portable import OnnxName, Portable
+from gerewrite.ops.portable import Portable
 
 TABLE = Table(schemas.OnnxDeclarations(), native_traits=natives.traits_of)
 INT64 = np.dtype(np.int64)
@@ -138,19 +138,15 @@ def _same(value: object, default: object) -> bool:
     return bool(value == default)
 
 
-def _spell_regularly(op: Portable, name: OnnxName) -> None:
+def _spell_regularly(op: Portable) -> None:
     """Give an operator the spelling that its declaration implies. An irregular one, further down, replaces it."""
-    if name.domain:
-        TABLE.reads(op, name.type, domain=name.domain)(lambda node: contrib.read(op, node))
-        TABLE.writes(op)(lambda b, *inputs, **attrs: contrib.write(op, name, b, inputs, attrs))
-    else:
-        TABLE.reads(op, op.name)(lambda node: _read(op, node))
-        TABLE.writes(op)(lambda b, *inputs, **attrs: _write(op, b, inputs, attrs))
+    TABLE.reads(op, op.name)(lambda node: _read(op, node))
+    TABLE.writes(op)(lambda b, *inputs, **attrs: _write(op, b, inputs, attrs))
 
 
 for _op in OPERATORS.values():
-    if _op.onnx is not None:
-        _spell_regularly(_op, _op.onnx)
+    if _op.in_onnx:
+        _spell_regularly(_op)
 
 
 @TABLE.reads("Const", "Const Constant")

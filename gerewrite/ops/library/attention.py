@@ -8,6 +8,7 @@ import numpy as np
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, format_shape, unknown_dim
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops.abstract import dtype_of, rank_of, shape_of
 from gerewrite.ops.algebra import common_dtype, unknown_shape
@@ -145,7 +146,7 @@ def _present(new: Facts, past: Facts | None, heads: int | None) -> Facts:
     return Facts(new.dtype, (batch, count, tokens, width))
 
 
-@declare("Attention", body=_body, operands=_operands, outputs="y present_key? present_value?")
+@declare("Attention", Trait.MIXES, body=_body, operands=_operands, outputs="y present_key? present_value?", mask_port=3)
 def _attention(
     q: Facts,
     k: Facts,

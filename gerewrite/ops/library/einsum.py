@@ -7,6 +7,7 @@ from collections import Counter
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Shape
+from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import broadcast, common_dtype
 from gerewrite.ops.declaration import declare
 from gerewrite.ops.portable import Mismatch
@@ -27,7 +28,7 @@ def _operands(site: OperandSource, want: Type) -> None:
         site.operand(port, want.dtype, [sizes[label] for label in term])
 
 
-@declare("Einsum", operands=_operands)
+@declare("Einsum", Trait.MIXES, operands=_operands)
 def _einsum(*xs: Facts, equation: str) -> Facts:
     return Facts(common_dtype(*xs), _shape(equation, xs))
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,53 +17,92 @@ from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import algebra
 from gerewrite.ops.algebra import at_most, broadcast, common_dtype, with_data
-from gerewrite.ops.declaration import Condition, Flag, declare
+from gerewrite.ops.declaration import GE, Condition, Flag, declare
+from gerewrite.ops.library.movement import RESHAPING
 from gerewrite.ops.portable import Mismatch, op
 from gerewrite.ops.sites import BOOL, F16, F32, F64, I32, I64, OperandSource, Type, broadcast_operands
 
-ELEMENTWISE, COMMUTATIVE, CONFINES = Trait.ELEMENTWISE, Trait.COMMUTATIVE, Trait.CONFINES
-NAN_UNSPECIFIED = Trait.NAN_UNSPECIFIED
+# A function of one number, with a range that random inputs cover.
+CURVE = Trait.ELEMENTWISE | Trait.CONFINES | Trait.REACHES_ENDS
+UP_TO_ONE, NEVER_NEGATIVE = (-1, 1), (0, math.inf)
+# Where rounding to a whole number jumps, in one mode or another.
+HALVES = (0.5, 1.5, 2.5, -0.5, 1.0)
+
+# GE has these besides, and they tell 0 from -0 as Reciprocal does.
+declare("Inv Rsqrt", native=GE, signed_zero_ports=(0,))
+declare("Atan2", native=GE, signed_zero_ports=(0, 1))
 
 
-@declare("Const", onnx=None)
+@declare("Const", Trait.OWN_DTYPE, in_onnx=False)
 def _const(*, value: object) -> Facts:
     return Tensor.of(value).facts()
 
 
-@declare("Data", onnx=None)
+@declare("Data", Trait.OWN_DTYPE, in_onnx=False)
 def _data(*, index: int | None = None) -> Facts:
     return UNKNOWN
 
 
-@declare("Identity", ELEMENTWISE | CONFINES | Trait.REARRANGES)
+@declare("Identity", Trait.ELEMENTWISE | RESHAPING)
 def _identity(x: Facts) -> Facts:
     return x
 
 
-@declare("Log Tan Atan Mish", ELEMENTWISE)
-@declare("Sqrt Reciprocal Erf Exp Sin Cos Floor Ceil Round Sigmoid Tanh Softplus Softsign", ELEMENTWISE | CONFINES)
-@declare("Relu Sign", ELEMENTWISE | CONFINES | NAN_UNSPECIFIED)
-@declare("HardSwish", ELEMENTWISE | NAN_UNSPECIFIED | Trait.FLOAT32_CONSTANTS)
+@declare("Atan", Trait.ELEMENTWISE)
+@declare("Tan", Trait.ELEMENTWISE | Trait.PERIODIC)
+@declare("Sin", CURVE | Trait.PERIODIC | Trait.ROUNDS_ALIKE, result_range=UP_TO_ONE)
+@declare("Cos", CURVE | Trait.PERIODIC | Trait.IGNORES_ZERO_SIGN | Trait.ROUNDS_ALIKE, result_range=UP_TO_ONE)
+@declare("Floor Ceil Round", CURVE | Trait.JUMPS | Trait.EXACT, steps_at=HALVES)
+@declare("Sign", CURVE | Trait.JUMPS | Trait.NAN_UNSPECIFIED, steps_at=(0.0,), result_range=UP_TO_ONE)
+@declare("Sqrt", CURVE | Trait.ROUNDS_ALIKE, inverse=lambda y: y * y, result_range=NEVER_NEGATIVE)
+@declare(
+    "Reciprocal",
+    Trait.ELEMENTWISE | Trait.CONFINES | Trait.POLE | Trait.ROUNDS_ALIKE,
+    inverse=lambda y: 1 / y,
+    signed_zero_ports=(0,),
+)
+@declare("Log", Trait.ELEMENTWISE | Trait.POLE | Trait.IGNORES_ZERO_SIGN | Trait.ROUNDS_ALIKE, inverse=math.exp)
+@declare(
+    "Exp",
+    CURVE | Trait.EXPONENTIAL | Trait.SATURATES | Trait.IGNORES_ZERO_SIGN | Trait.KEEPS_NAN | Trait.ROUNDS_ALIKE,
+    inverse=math.log,
+    result_range=NEVER_NEGATIVE,
+)
+@declare("Erf", CURVE | Trait.SATURATES | Trait.ROUNDS_ALIKE, result_range=UP_TO_ONE)
+@declare(
+    "Tanh", CURVE | Trait.SATURATES | Trait.KEEPS_NAN | Trait.ROUNDS_ALIKE, inverse=math.atanh, result_range=UP_TO_ONE
+)
+@declare(
+    "Sigmoid",
+    CURVE | Trait.SATURATES | Trait.IGNORES_ZERO_SIGN | Trait.KEEPS_NAN | Trait.ROUNDS_ALIKE,
+    inverse=lambda y: math.log(y / (1 - y)),
+    result_range=(0, 1),
+)
+@declare("Softplus", CURVE | Trait.SATURATES | Trait.IGNORES_ZERO_SIGN | Trait.KEEPS_NAN, result_range=NEVER_NEGATIVE)
+@declare("Softsign", CURVE, result_range=UP_TO_ONE)
+@declare("Relu", CURVE | Trait.EXACT | Trait.NAN_UNSPECIFIED, steps_at=(0.0,))
+@declare("Mish", Trait.ELEMENTWISE | Trait.SATURATES)
+@declare("HardSwish", Trait.ELEMENTWISE | Trait.NAN_UNSPECIFIED | Trait.FLOAT32_CONSTANTS)
 def _same_type(x: Facts) -> Facts:
     return Facts(x.dtype, x.shape)
 
 
-@declare("LeakyRelu", ELEMENTWISE)
+@declare("LeakyRelu", Trait.ELEMENTWISE, steps_at=(0.0,))
 def _leaky_relu(x: Facts, *, alpha: float = 0.01) -> Facts:
     return _same_type(x)
 
 
-@declare("Elu", ELEMENTWISE | NAN_UNSPECIFIED)
+@declare("Elu", Trait.ELEMENTWISE | Trait.NAN_UNSPECIFIED | Trait.SATURATES)
 def _elu(x: Facts, *, alpha: float = 1.0) -> Facts:
     return _same_type(x)
 
 
-@declare("HardSigmoid", ELEMENTWISE | CONFINES | NAN_UNSPECIFIED)
+@declare("HardSigmoid", CURVE | Trait.IGNORES_ZERO_SIGN | Trait.NAN_UNSPECIFIED, result_range=(0, 1))
 def _hard_sigmoid(x: Facts, *, alpha: float = 0.2, beta: float = 0.5) -> Facts:
     return _same_type(x)
 
 
-@declare("Gelu", ELEMENTWISE | Trait.FLOAT32_CONSTANTS)
+@declare("Gelu", Trait.ELEMENTWISE | Trait.FLOAT32_CONSTANTS | Trait.SATURATES)
 def _gelu(x: Facts, *, approximate: Literal["none", "tanh"] = "none") -> Facts:
     return _same_type(x)
 
@@ -71,18 +111,24 @@ def _swish_body(x: Value, *, alpha: float) -> list[Value]:
     return [x * op.Sigmoid(x if alpha == 1 else x * alpha)]
 
 
-@declare("Swish", ELEMENTWISE, body=_swish_body)
+@declare("Swish", Trait.ELEMENTWISE | Trait.SATURATES, body=_swish_body)
 def _swish(x: Facts, *, alpha: float = 1.0) -> Facts:
     return _same_type(x)
 
 
-@declare("IsNaN", ELEMENTWISE, operands=lambda site, want: site.operand(0, site.pick("of", (F32, F16)), want.shape))
+@declare(
+    "IsNaN",
+    Trait.ELEMENTWISE | Trait.OWN_DTYPE,
+    operands=lambda site, want: site.operand(0, site.pick("of", (F32, F16)), want.shape),
+)
 def _is_nan(x: Facts) -> Facts:
     return Facts(BOOL, x.shape)
 
 
 @declare(
-    "BitwiseNot", ELEMENTWISE, operands=lambda site, want: site.operand(0, site.pick("of", (I32, I64)), want.shape)
+    "BitwiseNot",
+    Trait.ELEMENTWISE,
+    operands=lambda site, want: site.operand(0, site.pick("of", (I32, I64)), want.shape),
 )
 def _bitwise_not(x: Facts) -> Facts:
     return _same_type(x)
@@ -93,7 +139,12 @@ def _mod_operands(site: OperandSource, want: Type) -> None:
     site.constant(1, site.pick("divisor", (3, -2, 1)), dtype)
 
 
-@declare("Mod", ELEMENTWISE, operands=_mod_operands)
+@declare(
+    "Mod",
+    Trait.ELEMENTWISE | Trait.DIVIDES | Trait.THRESHOLD | Trait.PERIODIC | Trait.KEEPS_MAGNITUDE,
+    operands=_mod_operands,
+    period_port=1,
+)
 def _mod(a: Facts, b: Facts, *, fmod: Flag = 0) -> Facts:
     """The remainder has the sign of `b`, or with `fmod` that of `a`."""
     return Facts(common_dtype(a, b), broadcast([a.shape, b.shape]))
@@ -110,7 +161,7 @@ def _clip_operands(site: OperandSource, want: Type) -> None:
             site.constant(port, bound, dtype)
 
 
-@declare("Clip", ELEMENTWISE | CONFINES | NAN_UNSPECIFIED, operands=_clip_operands)
+@declare("Clip", CURVE | Trait.THRESHOLD | Trait.EXACT | Trait.NAN_UNSPECIFIED, operands=_clip_operands)
 def _clip(x: Facts, min: Facts | None = None, max: Facts | None = None) -> Facts:
     return Facts(common_dtype(x, min, max), x.shape)
 
@@ -120,13 +171,13 @@ def _prelu_operands(site: OperandSource, want: Type) -> None:
     site.operand(1, dtype, site.broadcastable("slope", shape, may_widen=False))
 
 
-@declare("PRelu", operands=_prelu_operands)
+@declare("PRelu", Trait.KEEPS_MAGNITUDE, operands=_prelu_operands, steps_at=(0.0,))
 def _prelu(x: Facts, slope: Facts) -> Facts:
     # By the specification only the slope is broadcast, but onnxruntime broadcasts `x` too.
     return Facts(common_dtype(x, slope), broadcast([x.shape, slope.shape]))
 
 
-@declare("Pow", ELEMENTWISE | CONFINES)
+@declare("Pow", CURVE | Trait.ROUNDS_ALIKE, inverses=(lambda y, exponent: math.pow(y, 1 / exponent),))
 def _pow(x: Facts, y: Facts) -> Facts:
     return Facts(x.dtype, broadcast([x.shape, y.shape]))
 
@@ -139,7 +190,13 @@ def grow_cast(site: OperandSource, want: Type, key: str = "to") -> None:
     site.attr(key, lambda: site.pick("which", (want.dtype, first, source), (5, 3, 1)))
 
 
-@declare("Cast", ELEMENTWISE | CONFINES, operands=grow_cast)
+@declare(
+    "Cast",
+    CURVE | Trait.CASTS | Trait.LINEAR | Trait.KEEPS_MASK | Trait.OWN_DTYPE,
+    operands=grow_cast,
+    steps_at=HALVES,
+    int32_ports=(0,),
+)
 def _cast(x: Facts, *, to: DType) -> Facts:
     if x.data is None or to.kind not in "iu":
         return Facts(to, x.shape)
@@ -151,7 +208,11 @@ def _where_operands(site: OperandSource, want: Type) -> None:
     site.operand(0, BOOL, site.broadcastable("condition", shape))
 
 
-@declare("Where", ELEMENTWISE | CONFINES, operands=_where_operands)
+@declare(
+    "Where",
+    Trait.ELEMENTWISE | Trait.CONFINES | Trait.SELECTS | Trait.KEEPS_MASK | Trait.COMPUTES_NOTHING,
+    operands=_where_operands,
+)
 def _where(condition: Condition, x: Facts, y: Facts) -> Facts:
     if condition.dtype is not None and condition.dtype != BOOL:
         raise Mismatch(f"the condition is {condition.dtype.name}, not bool")
@@ -186,20 +247,20 @@ def _compute(function: Callable[..., Dim | None], *inputs: Facts, result: DType 
     return _map(element, dtype if result is None else result, inputs)
 
 
-def _unary(name: str, function: Callable[[Dim], Dim | None], traits: Trait) -> None:
-    @declare(name, ELEMENTWISE | traits)
+def _unary(name: str, function: Callable[[Dim], Dim | None], traits: Trait, **known: Any) -> None:
+    @declare(name, CURVE | Trait.EXACT | traits, **known)
     def infer(x: Facts) -> Facts:
         return _compute(function, x)
 
 
-def _binary(name: str, function: Callable[[Dim, Dim], Dim | None], traits: Trait = Trait.NONE) -> None:
-    @declare(name, ELEMENTWISE | traits)
+def _arithmetic(name: str, function: Callable[[Dim, Dim], Dim | None], traits: Trait, **known: Any) -> None:
+    @declare(name, Trait.ELEMENTWISE | Trait.LINEAR | Trait.REACHES_ENDS | Trait.EXACT | traits, **known)
     def infer(x: Facts, y: Facts) -> Facts:
         return _compute(function, x, y)
 
 
-def _variadic(name: str, function: Callable[[Dim, Dim], Dim], traits: Trait = Trait.NONE) -> None:
-    @declare(name, ELEMENTWISE | COMMUTATIVE | traits)
+def _variadic(name: str, function: Callable[[Dim, Dim], Dim], traits: Trait) -> None:
+    @declare(name, Trait.ELEMENTWISE | Trait.COMMUTATIVE | traits)
     def infer(*xs: Facts) -> Facts:
         return _compute(lambda *items: functools.reduce(function, items), *xs)
 
@@ -209,7 +270,9 @@ def _compared_operands(site: OperandSource, want: Type) -> None:
 
 
 def _comparison(name: str, function: Callable[[Dim, Dim], bool | None], traits: Trait = Trait.NONE) -> None:
-    @declare(name, ELEMENTWISE | traits, operands=_compared_operands)
+    traits |= Trait.ELEMENTWISE | Trait.COMPARES | Trait.THRESHOLD | Trait.EXACT
+
+    @declare(name, traits, operands=_compared_operands, int32_ports=(0, 1))
     def infer(x: Facts, y: Facts) -> Facts:
         return _compute(function, x, y, result=BOOL)
 
@@ -218,17 +281,17 @@ def _logical_operands(site: OperandSource, want: Type) -> None:
     broadcast_operands(site, Type(BOOL, want.shape), site.ports)
 
 
-@declare("Not", ELEMENTWISE, operands=_logical_operands)
+@declare("Not", Trait.ELEMENTWISE | Trait.EXACT, operands=_logical_operands)
 def _not(x: Condition) -> Facts:
     return _compute(operator.not_, x)
 
 
-@declare("And", ELEMENTWISE | COMMUTATIVE, operands=_logical_operands)
+@declare("And", Trait.ELEMENTWISE | Trait.COMMUTATIVE | Trait.EXACT, operands=_logical_operands)
 def _and(x: Condition, y: Condition) -> Facts:
     return _compute(operator.and_, x, y)
 
 
-@declare("Or", ELEMENTWISE | COMMUTATIVE, operands=_logical_operands)
+@declare("Or", Trait.ELEMENTWISE | Trait.COMMUTATIVE | Trait.EXACT, operands=_logical_operands)
 def _or(x: Condition, y: Condition) -> Facts:
     return _compute(operator.or_, x, y)
 
@@ -265,16 +328,23 @@ def _equal(a: Dim, b: Dim) -> bool | None:
     return False if _less(a, b) or _less(b, a) else None
 
 
-_unary("Abs", _absolute, CONFINES)
-_unary("Neg", lambda a: -a, CONFINES)
-_binary("Add", operator.add, COMMUTATIVE)
-_binary("Sub", operator.sub)
-_binary("Mul", operator.mul, COMMUTATIVE | CONFINES)
-_binary("Div", _truncating_divide, CONFINES)
-_variadic("Sum", operator.add)
-_variadic("Max", algebra.maximum, CONFINES | NAN_UNSPECIFIED)
-_variadic("Min", algebra.minimum, CONFINES | NAN_UNSPECIFIED)
-_comparison("Equal", _equal, COMMUTATIVE)
+_unary("Abs", _absolute, Trait.IGNORES_ZERO_SIGN, steps_at=(0.0,))
+_unary("Neg", lambda a: -a, Trait.LINEAR, inverse=operator.neg)
+_arithmetic("Add", operator.add, Trait.COMMUTATIVE | Trait.ADDS | Trait.KEEPS_MASK, inverses=(operator.sub,) * 2)
+_arithmetic("Sub", operator.sub, Trait.ADDS, inverses=(operator.add, lambda y, first: first - y))
+_arithmetic("Mul", operator.mul, Trait.COMMUTATIVE | Trait.CONFINES, inverses=(operator.truediv,) * 2)
+_arithmetic(
+    "Div",
+    _truncating_divide,
+    Trait.DIVIDES | Trait.CONFINES,
+    inverses=(operator.mul, lambda y, first: first / y),
+    period_port=1,
+    signed_zero_ports=(1,),
+)
+_variadic("Sum", operator.add, Trait.ADDS | Trait.ROUNDS_ALIKE)
+_variadic("Max", algebra.maximum, CURVE | Trait.THRESHOLD | Trait.EXACT | Trait.NAN_UNSPECIFIED)
+_variadic("Min", algebra.minimum, CURVE | Trait.THRESHOLD | Trait.EXACT | Trait.NAN_UNSPECIFIED)
+_comparison("Equal", _equal, Trait.COMMUTATIVE)
 _comparison("Less", _less)
 _comparison("Greater", lambda a, b: _less(b, a))
 _comparison("GreaterOrEqual", _at_least)

@@ -24,10 +24,11 @@ from gerewrite.ops.algebra import (
     with_data,
 )
 from gerewrite.ops.declaration import Sizes, declare, indices
+from gerewrite.ops.library.movement import COPYING
 from gerewrite.ops.portable import Mismatch
 from gerewrite.ops.sites import I64, OperandSource, Type, static
 
-MOVES = Trait.REARRANGES | Trait.CONFINES
+_PICKS = Trait.REARRANGES | Trait.LOOKS_UP | Trait.COMPUTES_NOTHING
 Indices = Annotated[Facts, indices(into=0, axis="axis")]
 Coordinates = Annotated[Facts, indices(into=0, axis=None)]
 # Ends of a slice that onnxruntime takes for "as far as it goes" in either direction. ONNX does so only forwards.
@@ -49,7 +50,7 @@ def _gather_operands(site: OperandSource, want: Type, *, by_element: bool = Fals
         site.constant(1, ((counted + bound) % (2 * bound) - bound).reshape(picks))
 
 
-@declare("Gather", MOVES, operands=_gather_operands)
+@declare("Gather", _PICKS | Trait.CONFINES, operands=_gather_operands, int32_ports=(1,))
 def _gather(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
     if x.shape is None or indices.shape is None:
         return Facts(x.dtype)
@@ -61,7 +62,7 @@ def _gather(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
     return with_data(x.dtype, shape, array.take(picks, axis) if array is not None and picks else None)
 
 
-@declare("GatherElements", Trait.REARRANGES, operands=partial(_gather_operands, by_element=True))
+@declare("GatherElements", _PICKS, operands=partial(_gather_operands, by_element=True), int32_ports=(1,))
 def _gather_elements(x: Facts, indices: Indices, *, axis: int = 0) -> Facts:
     return Facts(x.dtype, indices.shape)
 
@@ -73,14 +74,18 @@ def _gather_nd_operands(site: OperandSource, want: Type) -> None:
     site.constant(1, [[0] * depth, [-1] * depth])
 
 
-@declare("GatherND", Trait.REARRANGES, operands=_gather_nd_operands)
+@declare("GatherND", _PICKS, operands=_gather_nd_operands)
 def _gather_nd(x: Facts, indices: Coordinates, *, batch_dims: int = 0) -> Facts:
     if x.shape is None or not indices.shape or not isinstance(depth := indices.shape[-1], int):
         return Facts(x.dtype)
     return Facts(x.dtype, (*indices.shape[:-1], *x.shape[batch_dims + depth :]))
 
 
-@declare("NonZero", operands=lambda site, want: site.operand(0, site.some_dtype(), site.with_rank(want.shape, 1)))
+@declare(
+    "NonZero",
+    Trait.COUNTS | Trait.SIZED_BY_VALUES | Trait.COMPUTES_NOTHING,
+    operands=lambda site, want: site.operand(0, site.some_dtype(), site.with_rank(want.shape, 1)),
+)
 def _non_zero(x: Facts) -> Facts:
     # For a scalar the specification gives no rows, and the runtime one.
     return Facts(I64, (len(x.shape) if x.shape else unknown_dim(), unknown_dim()))
@@ -108,7 +113,7 @@ def _slice_operands(site: OperandSource, want: Type) -> None:
         site.constant(port, numbers)
 
 
-@declare("Slice", MOVES, operands=_slice_operands)
+@declare("Slice", COPYING | Trait.LOOKS_UP, operands=_slice_operands, period_port=4, int32_ports=(1, 2, 3, 4))
 def _slice(x: Facts, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None) -> Facts:
     if x.shape is None:
         return Facts(x.dtype)

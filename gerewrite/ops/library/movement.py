@@ -28,10 +28,12 @@ from gerewrite.ops.declaration import Sizes, declare
 from gerewrite.ops.portable import Mismatch, derived
 from gerewrite.ops.sites import OperandSource, Type, along_an_axis, numbers_of, static
 
-MOVES = Trait.REARRANGES | Trait.CONFINES
+MOVES = Trait.REARRANGES | Trait.CONFINES | Trait.COMPUTES_NOTHING
+COPYING = MOVES | Trait.COPIES | Trait.KEEPS_MASK
+RESHAPING = COPYING | Trait.RESHAPES
 
 
-@declare("Flatten", MOVES, operands=along_an_axis(1, least_rank=2))
+@declare("Flatten", RESHAPING, operands=along_an_axis(1, least_rank=2))
 def _flatten(x: Facts, *, axis: int = 1) -> Facts:
     if x.shape is None:
         return Facts(x.dtype, unknown_shape(2))
@@ -63,7 +65,7 @@ def squeeze_operands(site: OperandSource, want: Type, key: str = "axes") -> None
     site.attr(key, lambda: site.some_axes(key, ones, len(actual)))
 
 
-@declare("Squeeze", MOVES, operands=squeeze_operands)
+@declare("Squeeze", RESHAPING, operands=squeeze_operands)
 def _squeeze(x: Facts, *, axes: Sequence[int] | None = derived(_ones)) -> Facts:
     if x.shape is None or axes is None:
         return Facts(x.dtype)
@@ -88,7 +90,7 @@ def _unsqueeze_operands(site: OperandSource, want: Type) -> None:
     site.attr("axes", some_axes)
 
 
-@declare("Unsqueeze", MOVES, operands=_unsqueeze_operands)
+@declare("Unsqueeze", RESHAPING, operands=_unsqueeze_operands)
 def _unsqueeze(x: Facts, *, axes: Sequence[int]) -> Facts:
     if x.shape is None:
         return Facts(x.dtype)
@@ -132,7 +134,7 @@ def transpose_operands(site: OperandSource, want: Type, *, perm_is_input: bool =
     site.constant(1, perm)
 
 
-@declare("Transpose", MOVES, operands=transpose_operands)
+@declare("Transpose", COPYING, operands=transpose_operands)
 def _transpose(x: Facts, *, perm: Sequence[int] | None = derived(_reversed_axes)) -> Facts:
     if x.shape is None or perm is None:
         return Facts(x.dtype, unknown_shape(None if perm is None else len(perm)))
@@ -250,7 +252,7 @@ def _tile_operands(site: OperandSource, want: Type) -> None:
     site.constant(1, [site.pick(str(axis), (1, 2)) for axis in range(rank)])
 
 
-@declare("Tile", MOVES, operands=_tile_operands)
+@declare("Tile", COPYING, operands=_tile_operands, shape_port=1)
 def _tile(x: Facts, repeats: Sizes) -> Facts:
     counts = dims_of(repeats)
     if x.shape is None or counts is None:
@@ -266,7 +268,7 @@ def _expand_operands(site: OperandSource, want: Type) -> None:
     site.constant(1, numbers_of(site.broadcastable("to", shape)))
 
 
-@declare("Expand", MOVES, operands=_expand_operands)
+@declare("Expand", COPYING, operands=_expand_operands, shape_port=1)
 def _expand(x: Facts, shape: Sizes) -> Facts:
     result: Any = broadcast([x.shape, dims_of(shape)])
     array = as_array(x) if tracks_data(x.dtype, result) else None
@@ -286,7 +288,7 @@ def _pad_operands(site: OperandSource, want: Type) -> None:
     site.attr("mode", lambda: site.weighted("mode", {"constant": 3, "edge": 1, "reflect": 1}))
 
 
-@declare("Pad", operands=_pad_operands)
+@declare("Pad", Trait.KEEPS_MAGNITUDE, operands=_pad_operands)
 def _pad(x: Facts, pads: Sizes, constant_value: Facts | None = None, *, mode: str = "constant") -> Facts:
     dtype, amounts = common_dtype(x, constant_value), listed(pads)
     if x.shape is None:

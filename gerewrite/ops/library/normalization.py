@@ -84,7 +84,13 @@ def _rms_norm(x: Facts, scale: Facts, *, axis: int = -1, epsilon: Epsilon = 1e-5
     return _normalized(x, axis, scale)
 
 
-@declare("Softmax", Trait.CONFINES | Trait.NAN_UNSPECIFIED, operands=along_an_axis(-1))
-@declare("LogSoftmax", Trait.NAN_UNSPECIFIED, operands=along_an_axis(-1))
+@declare(
+    "Softmax",
+    Trait.CONFINES | Trait.NAN_UNSPECIFIED | Trait.REACHES_ENDS | Trait.IGNORES_ZERO_SIGN,
+    operands=along_an_axis(-1),
+    result_range=(0, 1),
+    mask_port=0,
+)
+@declare("LogSoftmax", Trait.NAN_UNSPECIFIED | Trait.IGNORES_ZERO_SIGN, operands=along_an_axis(-1), mask_port=0)
 def _softmax(x: Facts, *, axis: int = -1) -> Facts:
     return _normalized(x, axis)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Shape, format_shape
+from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import agree, broadcast, common_dtype, require_fits, unknown_shape
 from gerewrite.ops.declaration import declare
 from gerewrite.ops.portable import Mismatch
@@ -50,7 +51,7 @@ def _matmul_operands(site: OperandSource, want: Type) -> None:
     grow_factors(site, want, (False, False), {3: 4, 1: 1, 4: 1})
 
 
-@declare("MatMul", operands=_matmul_operands)
+@declare("MatMul", Trait.MIXES | Trait.ROUNDS_ALIKE, operands=_matmul_operands)
 def _matmul(x: Facts, y: Facts) -> Facts:
     dtype, a, b = common_dtype(x, y), x.shape, y.shape
     if a is None or b is None:
@@ -67,7 +68,7 @@ def _gemm_operands(site: OperandSource, want: Type) -> None:
     grow_addend(site, grow_factors(site, want, swaps))
 
 
-@declare("Gemm", operands=_gemm_operands)
+@declare("Gemm", Trait.MIXES, operands=_gemm_operands, bias_port=2)
 def _gemm(
     a: Facts,
     b: Facts,
@@ -92,7 +93,7 @@ def _linear_operands(site: OperandSource, want: Type) -> None:
     grow_addend(site, grow_factors(site, want, (False, False)))
 
 
-@declare("Linear", onnx=None, operands=_linear_operands)
+@declare("Linear", Trait.MIXES, in_onnx=False, operands=_linear_operands, bias_port=2)
 def _linear(x: Facts, w: Facts, b: Facts) -> Facts:
     return _gemm(x, w, b)
 

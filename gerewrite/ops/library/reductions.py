@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Shape, product, unknown_dim
+from gerewrite.ir.dims import MAX_SIZE, Shape, product, unknown_dim
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import axes_of, axis_of, with_data
 from gerewrite.ops.declaration import Flag, Sizes, declare
@@ -15,6 +16,8 @@ from gerewrite.ops.portable import Mismatch, derived
 from gerewrite.ops.sites import I64, OperandSource, Type, Unbuildable, along_an_axis
 
 KeepDims = Literal[1, 0]
+REDUCTION = Trait.REDUCES | Trait.CONFINES | Trait.KEEPS_SIGN | Trait.KEEPS_MAGNITUDE
+_SUMMING = Trait.SUMS | Trait.ACCUMULATES | Trait.COUNTS
 
 
 def _all_axes(shape: Shape | None) -> list[int] | None:
@@ -44,9 +47,11 @@ def _reduce_operands(site: OperandSource, want: Type, *, may_be_empty: bool = Fa
 
 
 # No axes means all of them, as in ONNX; with `noop_with_empty_axes` it means none.
-@declare("ReduceSum", Trait.CONFINES, operands=partial(_reduce_operands, may_be_empty=True))
-@declare("ReduceMean ReduceL2", Trait.CONFINES, operands=_reduce_operands)
-@declare("ReduceMax ReduceMin", Trait.CONFINES | Trait.NAN_UNSPECIFIED, operands=_reduce_operands)
+@declare("ReduceSum", REDUCTION | _SUMMING | Trait.ROUNDS_ALIKE, operands=partial(_reduce_operands, may_be_empty=True))
+@declare("ReduceMean", REDUCTION | Trait.ROUNDS_ALIKE, operands=_reduce_operands)
+@declare("ReduceL2", Trait.CONFINES | Trait.IGNORES_ZERO_SIGN, operands=_reduce_operands, result_range=(0, math.inf))
+@declare("ReduceMax", REDUCTION | Trait.NAN_UNSPECIFIED, operands=_reduce_operands, empty_result=-math.inf)
+@declare("ReduceMin", REDUCTION | Trait.NAN_UNSPECIFIED, operands=_reduce_operands)
 def _reduce(
     x: Facts, *, axes: Sequence[int] | None = derived(_all_axes), keepdims: KeepDims = 1, noop_with_empty_axes: Flag = 0
 ) -> Facts:
@@ -57,7 +62,7 @@ def _reduce(
     return Facts(x.dtype, _reduced(x.shape, axes, keepdims))
 
 
-@declare("ReduceProd", Trait.CONFINES, operands=_reduce_operands)
+@declare("ReduceProd", REDUCTION | Trait.ACCUMULATES, operands=_reduce_operands)
 def _reduce_prod(
     x: Facts, *, axes: Sequence[int] | None = derived(_all_axes), keepdims: KeepDims = 1, noop_with_empty_axes: Flag = 0
 ) -> Facts:
@@ -67,7 +72,7 @@ def _reduce_prod(
     return with_data(x.dtype, result.shape, [product(dim for dim in x.data if dim is not None)])
 
 
-@declare("ArgMax", Trait.NAN_UNSPECIFIED, operands=along_an_axis(0))
+@declare("ArgMax", Trait.NAN_UNSPECIFIED, operands=along_an_axis(0), result_range=(0, MAX_SIZE))
 def _arg_max(x: Facts, *, axis: int = 0, keepdims: KeepDims = 1, select_last_index: Flag = 0) -> Facts:
     return Facts(I64, _reduced(x.shape, [axis], keepdims))
 
@@ -93,6 +98,6 @@ def _cum_sum_operands(site: OperandSource, want: Type) -> None:
     site.constant(1, site.some_axis("axis", max(len(shape), 1)))
 
 
-@declare("CumSum", operands=_cum_sum_operands)
+@declare("CumSum", _SUMMING | Trait.KEEPS_SIGN | Trait.KEEPS_MAGNITUDE, operands=_cum_sum_operands, int32_ports=(1,))
 def _cum_sum(x: Facts, axis: Sizes, *, exclusive: Flag = 0, reverse: Flag = 0) -> Facts:
     return Facts(x.dtype, x.shape)

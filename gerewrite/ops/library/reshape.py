@@ -10,9 +10,9 @@ import numpy as np
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, Symbol, format_shape, lower_bound, opaque, product, terms_of, unknown_dim
-from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import at_most, demand, listed, with_data
 from gerewrite.ops.declaration import Flag, Sizes, declare
+from gerewrite.ops.library.movement import RESHAPING
 from gerewrite.ops.portable import Mismatch
 from gerewrite.ops.sites import OperandSource, Type, static
 
@@ -53,7 +53,7 @@ def _reshape_operands(site: OperandSource, want: Type) -> None:
     grow_reshape(site, want, site.attr("allowzero", (0, 1), 0))
 
 
-@declare("Reshape", Trait.REARRANGES | Trait.CONFINES, operands=_reshape_operands)
+@declare("Reshape", RESHAPING, operands=_reshape_operands, shape_port=1)
 def _reshape(x: Facts, shape: Sizes, *, allowzero: Flag = 0) -> Facts:
     target = listed(shape)
     if target is None:

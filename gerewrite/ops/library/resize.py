@@ -9,6 +9,7 @@ import numpy as np
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
+from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import axes_of, listed
 from gerewrite.ops.declaration import Flag, Scales, Sizes, Tried, declare
 from gerewrite.ops.portable import Content, Port
@@ -45,7 +46,7 @@ def _operands(site: OperandSource, want: Type) -> None:
         site.constant(_SIZES, [*map(static, kept), *(site.pick(f"size {k}", (8, 4, 3, 1)) for k in "hw")])
 
 
-@declare("Resize", operands=_operands)
+@declare("Resize", Trait.RESIZES, operands=_operands, float32_ports=(1, 2, 3))
 def _resize(
     x: Facts,
     roi: Region | None = None,

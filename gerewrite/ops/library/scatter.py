@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from gerewrite.ir.desc import Facts
+from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import common_dtype, demand
 from gerewrite.ops.declaration import declare
 from gerewrite.ops.library.indexing import Coordinates, Indices
@@ -23,7 +24,7 @@ def _scatter_nd_operands(site: OperandSource, want: Type) -> None:
     site.operand(2, dtype, (1, *shape[1:]))
 
 
-@declare("ScatterND", operands=_scatter_nd_operands)
+@declare("ScatterND", Trait.KEEPS_MAGNITUDE, operands=_scatter_nd_operands)
 def _scatter_nd(x: Facts, indices: Coordinates, updates: Facts, *, reduction: Reduction = "none") -> Facts:
     if x.shape is not None and indices.shape and updates.shape is not None and isinstance(indices.shape[-1], int):
         slices = (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
@@ -42,7 +43,7 @@ def _scatter_elements_operands(site: OperandSource, want: Type) -> None:
     site.operand(2, dtype, one_element)
 
 
-@declare("ScatterElements", operands=_scatter_elements_operands)
+@declare("ScatterElements", Trait.KEEPS_MAGNITUDE, operands=_scatter_elements_operands)
 def _scatter_elements(
     x: Facts, indices: Indices, updates: Facts, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Facts:

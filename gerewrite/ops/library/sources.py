@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from gerewrite.ir.desc import Facts, tracks_data
-from gerewrite.ir.dims import product, unknown_dim
+from gerewrite.ir.dims import MAX_SIZE, product, unknown_dim
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import axis_of, common_dtype, dims_of, maximum, unknown_shape, with_data
@@ -18,6 +18,7 @@ from gerewrite.ops.sites import F32, I64, OperandSource, Type, numbers_of
 
 # Range takes any dtype, so a literal there is like its siblings.
 Bound = Annotated[Facts, Port("", content=Content.SIZES)]
+_MEASURES = Trait.READS_SHAPE | Trait.COUNTS | Trait.IGNORES_ZERO_SIGN | Trait.COMPUTES_NOTHING | Trait.OWN_DTYPE
 _ZERO = np.zeros(1, np.float32)
 
 
@@ -31,14 +32,14 @@ def _shape_operands(site: OperandSource, want: Type) -> None:
     site.attr("end", (None, -1))
 
 
-@declare("Shape", operands=_shape_operands)
+@declare("Shape", _MEASURES, operands=_shape_operands, result_range=(0, MAX_SIZE))
 def _shape(x: Facts, *, start: int = 0, end: int | None = None) -> Facts:
     if x.shape is None:
         return Facts(I64, unknown_shape(1))
     return with_data(I64, (len(x.shape[start:end]),), x.shape[start:end])
 
 
-@declare("Size", operands=_measured_operand)
+@declare("Size", _MEASURES, operands=_measured_operand)
 def _size(x: Facts) -> Facts:
     return with_data(I64, (), None if x.shape is None else [product(x.shape)])
 
@@ -48,7 +49,12 @@ def _constant_of_shape_operands(site: OperandSource, want: Type) -> None:
     site.attr("value", lambda: site.array("value", Type(want.dtype, (1,))))
 
 
-@declare("ConstantOfShape", Trait.CONFINES, operands=_constant_of_shape_operands)
+@declare(
+    "ConstantOfShape",
+    Trait.CONFINES | Trait.COMPUTES_NOTHING | Trait.OWN_DTYPE,
+    operands=_constant_of_shape_operands,
+    shape_port=0,
+)
 def _constant_of_shape(shape: Sizes, *, value: object = _ZERO) -> Facts:
     fill = Tensor.of(value).facts()
     result: Any = dims_of(shape)
@@ -61,7 +67,13 @@ def _range_operands(site: OperandSource, want: Type) -> None:
         site.constant(port, site.pick(str(port), options), want.dtype)
 
 
-@declare("Range", Trait.CONFINES, operands=_range_operands)
+@declare(
+    "Range",
+    Trait.CONFINES | Trait.COUNTS | Trait.SIZED_BY_VALUES,
+    operands=_range_operands,
+    period_port=2,
+    float32_ports=(0, 1, 2),
+)
 def _range(start: Bound, limit: Bound, delta: Bound) -> Facts:
     dtype = common_dtype(start, limit, delta)
     first, last, step = ((facts.data or (None,))[0] for facts in (start, limit, delta))
@@ -80,7 +92,7 @@ def _one_hot_operands(site: OperandSource, want: Type) -> None:
     site.axis("axis", rank + 1, -1)
 
 
-@declare("OneHot", operands=_one_hot_operands)
+@declare("OneHot", Trait.THRESHOLD, operands=_one_hot_operands, float32_ports=(0, 1, 2))
 def _one_hot(
     indices: Annotated[Facts, Port("", dtype=I64)],
     depth: Sizes,

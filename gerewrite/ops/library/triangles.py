@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import format_shape
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops.declaration import Flag, Sizes, declare
 from gerewrite.ops.portable import Mismatch, op
@@ -24,7 +25,7 @@ def _body(x: Value, k: Value | None, *, upper: int) -> list[Value]:
     return [op.Where(is_beyond(diagonal, 0 if k is None else k), 0, x)]
 
 
-@declare("Trilu", body=_body, operands=_operands)
+@declare("Trilu", Trait.SELECTS | Trait.KEEPS_MAGNITUDE | Trait.COMPUTES_NOTHING, body=_body, operands=_operands)
 def _trilu(x: Facts, k: Sizes | None = None, *, upper: Flag = 1) -> Facts:
     if x.shape is not None and len(x.shape) < 2:
         raise Mismatch(f"{format_shape(x.shape)} holds no matrix")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, unknown_dim
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import agree, at_most, common_dtype, require_one_per_channel, unknown_shape
 from gerewrite.ops.declaration import Flag, declare
+from gerewrite.ops.library.reductions import REDUCTION
 from gerewrite.ops.portable import Inapplicable, Mismatch, derived
 from gerewrite.ops.sites import OperandSource, Type, Unbuildable
 
@@ -130,7 +132,7 @@ def _conv_operands(site: OperandSource, want: Type, *, is_transposed: bool = Fal
     site.operand(2, dtype, (weights[1] * group,) if is_transposed else weights[:1], const=0.7)
 
 
-@declare("Conv", operands=_conv_operands)
+@declare("Conv", Trait.MIXES, operands=_conv_operands, kernel_port=1, bias_port=2)
 def _conv(
     x: Facts,
     w: Facts,
@@ -156,7 +158,7 @@ def _conv(
     return Facts(dtype, (shape[0], w.shape[0], *spatial))
 
 
-@declare("ConvTranspose", operands=partial(_conv_operands, is_transposed=True))
+@declare("ConvTranspose", Trait.MIXES, operands=partial(_conv_operands, is_transposed=True), kernel_port=1)
 def _conv_transpose(
     x: Facts,
     w: Facts,
@@ -208,7 +210,7 @@ def _pooled(x: Facts, kernel_shape: Sequence[int], window: Window) -> Facts:
     return Facts(x.dtype, (*x.shape[:2], *_slide(x.shape, kernel_shape, window, may_overhang=True)))
 
 
-@declare("MaxPool", Trait.CONFINES | Trait.NAN_UNSPECIFIED, operands=_pool_operands)
+@declare("MaxPool", Trait.CONFINES | Trait.NAN_UNSPECIFIED | Trait.KEEPS_SIGN, operands=_pool_operands)
 def _max_pool(
     x: Facts,
     *,
@@ -222,7 +224,7 @@ def _max_pool(
     return _pooled(x, kernel_shape, Window(auto_pad, dilations, pads, strides, ceil_mode))
 
 
-@declare("AveragePool", Trait.CONFINES, operands=_pool_operands)
+@declare("AveragePool", Trait.CONFINES | Trait.KEEPS_SIGN, operands=_pool_operands)
 def _average_pool(
     x: Facts,
     *,
@@ -237,7 +239,12 @@ def _average_pool(
     return _pooled(x, kernel_shape, Window(auto_pad, dilations, pads, strides, ceil_mode))
 
 
-@declare("GlobalMaxPool", Trait.CONFINES | Trait.NAN_UNSPECIFIED, operands=_grow_image)
-@declare("GlobalAveragePool", Trait.CONFINES, operands=_grow_image)
+@declare(
+    "GlobalMaxPool",
+    Trait.CONFINES | Trait.NAN_UNSPECIFIED | Trait.KEEPS_SIGN,
+    operands=_grow_image,
+    empty_result=-math.inf,
+)
+@declare("GlobalAveragePool", REDUCTION, operands=_grow_image)
 def _global_pool(x: Facts) -> Facts:
     return Facts(x.dtype, None if x.shape is None else (*x.shape[:2], *[1] * (len(x.shape) - 2)))

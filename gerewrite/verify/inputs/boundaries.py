@@ -3,45 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from gerewrite.dialects.namespace import behavior_of, has_trait
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, is_float
 from gerewrite.ir.dims import MAX_SIZE, Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
+from gerewrite.ops.behavior import Behavior
 from gerewrite.verify.inputs.sizes import atoms_of
 from gerewrite.verify.runtime.mapped import Feed, Mapped
 
-# Operators whose result jumps or bends where one operand meets another, or meets an attribute.
-_THRESHOLDS = frozenset(
-    "Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod OneHot Shrink ThresholdedRelu".split()
-)
-# Those that do so at fixed places.
-_HALVES = (0.5, 1.5, 2.5, -0.5, 1.0)
-_STEPS = {
-    **dict.fromkeys(("Cast", "Ceil", "Floor", "Round"), _HALVES),
-    **dict.fromkeys(("Abs", "LeakyRelu", "PRelu", "Relu", "Sign"), (0.0,)),
-}
-STEPPED = _THRESHOLDS.union(_STEPS)
-# For an operator of one operand: the operand at which it gives some result.
-_INVERSES: dict[str, Callable[[float], float]] = {
-    "Neg": lambda y: -y,
-    "Sqrt": lambda y: y * y,
-    "Reciprocal": lambda y: 1 / y,
-    "Exp": math.log,
-    "Log": math.exp,
-    "Tanh": math.atanh,
-    "Sigmoid": lambda y: math.log(y / (1 - y)),
-}
-# What an additive mask passes through on its way to a Softmax.
-KEEPS_A_MASK = frozenset("Add Cast Expand Identity Reshape Slice Squeeze Transpose Unsqueeze Where".split())
-# The operators that take a Softmax, by the port at which they take what is added to its scores.
-_MASK_PORTS = {"Softmax": 0, "LogSoftmax": 0, "Attention": 3, "MultiHeadAttention": 5, "GroupQueryAttention": 10}
 # A larger constant stands for infinity, or for the end of an axis.
 _LARGEST = 1e15
 # From here down, what a mask fills in stands for -inf.
@@ -78,23 +56,23 @@ class Boundaries:
     def _survey(self, graph: Graph) -> list[Bound]:
         bounds: list[Bound] = []
         for node in graph.get_all_nodes():
-            if node.role is not Role.OP or node.domain:
+            if node.role is not Role.OP:
                 continue
             variables = [value for value in node.operands if value is not None and not self._numbers(value)]
             steps = self._steps_of(node)
-            self.has_steps |= bool(steps) or node.type in _THRESHOLDS
+            self.has_steps |= bool(steps) or has_trait(node, Trait.THRESHOLD)
             for value in variables:
                 for step in steps:
                     self._pull_back(value, step)
             bounds += self._bounds_of(node, variables)
-            if node.type in ("Softmax", "LogSoftmax"):
+            if takes_a_mask(node, 0):
                 self._note_fills(node)
         return bounds
 
     def _note_fills(self, softmax: Node) -> None:
         """A Softmax is a soft maximum. What a mask fills in hides a score only while the others stay above it."""
         scores = softmax.operands[0]
-        while scores is not None and (node := scores.producer) is not None and node.type in KEEPS_A_MASK:
+        while scores is not None and (node := scores.producer) is not None and has_trait(node, Trait.KEEPS_MASK):
             without_condition = node.operands[1:] if node.type == "Where" else node.operands
             operands = [value for value in without_condition if value is not None]
             scores = next((value for value in operands if not self._numbers(value)), None)
@@ -106,12 +84,13 @@ class Boundaries:
     def _steps_of(self, node: Node) -> Sequence[float]:
         """The values of its operands at which a node jumps or bends."""
         result = node.outputs[0].facts().dtype if node.outputs else None
-        if node.type in _THRESHOLDS or (node.type == "Div" and not is_float(result)):
+        if has_trait(node, Trait.THRESHOLD) or (has_trait(node, Trait.DIVIDES) and not is_float(result)):
             attributes = [value for value in node.frozen_attrs().values() if isinstance(value, float)]
-            return [*attributes, *(number for value in node.operands if value for number in self._numbers(value))]
-        if node.type == "Cast" and is_float(result):
+            constants = [number for value in node.operands if value for number in self._numbers(value)]
+            return [*behavior_of(node).steps_at, *attributes, *constants]
+        if has_trait(node, Trait.CASTS) and is_float(result):
             return ()
-        return _STEPS.get(node.type, ())
+        return behavior_of(node).steps_at
 
     def _numbers(self, value: Value) -> list[float]:
         """A few of the elements of a constant; none for any other value."""
@@ -140,7 +119,7 @@ class Boundaries:
                 found = self.values.setdefault(value.name, [])
                 if len(found) < _MAX_PER_LEAF and target not in found:
                     found.append(target)
-            elif node.type not in ("Shape", "Size"):
+            elif not has_trait(node, Trait.READS_SHAPE):
                 stack += self._operands_for(node, target)
 
     def _operands_for(self, node: Node, target: float) -> list[tuple[Value, float]]:
@@ -153,7 +132,7 @@ class Boundaries:
                 continue
             for constant in constants or [None]:
                 try:
-                    found.append((value, _inverse(node.type, target, constant, is_first=port == 0)))
+                    found.append((value, _inverse(behavior_of(node), port, target, constant)))
                 except (ArithmeticError, ValueError):
                     continue
         return found
@@ -162,11 +141,11 @@ class Boundaries:
         if node.type == "Slice":
             yield from _slice_bounds(node)
             return
-        if node.type not in _THRESHOLDS and node.type not in ("Add", "Sub", "Div", "Trilu"):
+        if not has_trait(node, Trait.THRESHOLD | Trait.ADDS | Trait.DIVIDES) and node.type != "Trilu":
             return
         sized = [value.facts() for value in variables if node.type == "Trilu" or _counts_positions(value)]
         atoms = tuple(atoms_of([facts._replace(shape=None) if facts.data else facts for facts in sized]))
-        if node.type in _THRESHOLDS:
+        if has_trait(node, Trait.THRESHOLD):
             atoms += tuple(atoms_of([summed.facts() for value in variables if (summed := _summed_by(value))]))
         for value in node.operands if atoms else ():
             for number in self._numbers(value) if value else ():
@@ -174,22 +153,12 @@ class Boundaries:
                     yield Bound(int(abs(number)), atoms)
 
 
-def _inverse(type: str, result: float, constant: float | None, *, is_first: bool) -> float:
+def _inverse(behavior: Behavior, port: int, result: float, constant: float | None) -> float:
     """The operand at which an operator gives `result`. For most, such as those that only move elements, it is that."""
-    if type in _INVERSES:
-        return _INVERSES[type](result)
-    if constant is None:
-        return result
-    if type == "Add":
-        return result - constant
-    if type == "Sub":
-        return result + constant if is_first else constant - result
-    if type == "Mul":
-        return result / constant
-    if type == "Div":
-        return result * constant if is_first else constant / result
-    if type == "Pow" and is_first:
-        return math.pow(result, 1 / constant)
+    if behavior.inverse is not None:
+        return behavior.inverse(result)
+    if constant is not None and port < len(behavior.inverses):
+        return behavior.inverses[port](result, constant)
     return result
 
 
@@ -219,7 +188,7 @@ def _counts_positions(value: Value) -> bool:
     while stack:
         current = stack.pop()
         node = current.producer
-        if node is None or node.type in ("Shape", "Size") or any(map(_is_symbol, current.facts().data or ())):
+        if node is None or has_trait(node, Trait.READS_SHAPE) or any(map(_is_symbol, current.facts().data or ())):
             has_size = True
         elif node.role is Role.INPUT and current.facts().shape not in ((), (1,)):
             return False
@@ -234,9 +203,9 @@ def _summed_by(value: Value) -> Value | None:
     """If a value is a sum or a running sum, what is summed. A count of set elements grows with its sizes."""
     node = value.producer
     while node is not None and node.operands and (operand := node.operands[0]) is not None:
-        if node.type in ("CumSum", "ReduceSum"):
+        if has_trait(node, Trait.SUMS):
             return operand
-        node = operand.producer if node.type in KEEPS_A_MASK else None
+        node = operand.producer if has_trait(node, Trait.KEEPS_MASK) else None
     return None
 
 
@@ -246,7 +215,7 @@ def _is_symbol(element: object) -> bool:
 
 def takes_a_mask(node: Node, port: int) -> bool:
     """Whether -inf at this port hides something from a Softmax."""
-    return _MASK_PORTS.get(node.type) == port
+    return behavior_of(node).mask_port == port
 
 
 def additive_masks(graph: Graph) -> set[str]:
@@ -258,7 +227,7 @@ def additive_masks(graph: Graph) -> set[str]:
         value = stack.pop()
         if value not in seen and value.producer is not None and is_float(value.facts().dtype):
             seen.add(value)
-            if value.producer.type in KEEPS_A_MASK:
+            if has_trait(value.producer, Trait.KEEPS_MASK):
                 stack += order.reads(value.producer)
     return {value.name for value in seen if value.live_producer().role is Role.INPUT}
 

@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from gerewrite.dialects.namespace import behavior_of, has_trait
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.dims import Dim, Symbol, terms_of
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 
-_CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose", "DeformConv")
-_LOOKUPS = ("Gather", "GatherElements", "GatherND", "Slice")
-_COUNTING = ("CumSum", "NonZero", "Range", "ReduceSum", "Shape", "Size")
-_ACCUMULATING = frozenset("CumSum Loop ReduceLogSum ReduceProd ReduceSum Scan".split())
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 # Attributes that hold a divisor of some size.
 _DIVISORS = ("strides", "blocksize", "block_size", "num_outputs")
 # A larger number stands for the end of an axis, or is beyond any size that could be run.
@@ -35,16 +32,20 @@ class Extents:
         # How many elements the widest window spans. On fewer, its outer taps see only padding.
         self.reach = max(_in_range((span for node in nodes for span in _spans(node)), above=0), default=0)
         # The sizes of the tables that are looked up or cut, and the whole numbers that only one side has.
-        tables = [extent for node in nodes if node.type in _LOOKUPS for extent in _fixed_dims(node.operands[0])]
+        tables = [extent for node in _having(Trait.LOOKS_UP, nodes) for extent in _fixed_dims(node.operands[0])]
         self.tables = _in_range(tables, above=_USUAL)
         self.limits = _in_range(_integers(before) ^ _integers(after), above=_USUAL)
         # Whether a length or a count is cast. It then grows with a size, beyond what any usual sample holds.
-        types = {node.type for node in nodes}
-        self.casts_counts = "Cast" in types and not types.isdisjoint(_COUNTING)
+        self.casts_counts = bool(_having(Trait.CASTS, nodes) and _having(Trait.COUNTS, nodes))
         # Whether the sides accumulate by different operators. Only a long axis brings a total to the end of its range.
-        self.accumulates = bool(({node.type for node in before} ^ {node.type for node in after}) & _ACCUMULATING)
+        old_totals, new_totals = ({node.type for node in _having(Trait.ACCUMULATES, side)} for side in (before, after))
+        self.accumulates = old_totals != new_totals
         # The pairs of sizes that are compared. The usual sizes have them apart, and always in one order.
         self.compared = list(dict.fromkeys(pair for node in nodes for pair in _compared_sizes(node)))
+
+
+def _having(trait: Trait, nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if has_trait(node, trait)]
 
 
 def _in_range(numbers: Iterable[int], *, above: int) -> list[int]:
@@ -52,7 +53,7 @@ def _in_range(numbers: Iterable[int], *, above: int) -> list[int]:
 
 
 def _compared_sizes(node: Node) -> Iterator[tuple[Symbol, Symbol]]:
-    if node.type in _COMPARISONS:
+    if has_trait(node, Trait.COMPARES):
         left, right = (value.facts().data or () if value else () for value in node.operands)
         for a, b in zip(left, right, strict=False):
             if isinstance(a, Symbol) and isinstance(b, Symbol) and a != b:
@@ -78,11 +79,11 @@ def _divisors(node: Node) -> Iterator[int]:
         fixed = [size for size in _elements(node, 1) if size > 0]
         elements = math.prod(fixed)
         yield elements // math.gcd(elements, math.prod(_fixed_dims(node.operands[0])))
-    elif node.type in ("Div", "Mod", "Slice", "Range"):
-        yield from map(abs, _elements(node, {"Slice": 4, "Range": 2}.get(node.type, 1)))
+    elif (port := behavior_of(node).period_port) is not None:
+        yield from map(abs, _elements(node, port))
     elif node.type == "Split":
         yield len(node.outputs)
-    elif node.type in ("Resize", "Upsample"):
+    elif has_trait(node, Trait.RESIZES):
         scales = (value.const for value in node.operands[1:] if value and is_float(value.dtype))
         yield from (round(1 / scale) for each in scales if each is not None for scale in each.flat if 0 < scale < 1)
     for value in node.outputs:
@@ -99,7 +100,8 @@ def _divisors_in(dims: Iterable[Dim | None]) -> Iterator[int]:
 def _spans(node: Node) -> Iterator[int]:
     attrs = node.frozen_attrs()
     kernel = attrs.get("kernel_shape", ())
-    if not kernel and node.type in _CONVOLUTIONS and (weight := node.operands[1]) is not None:
+    port = behavior_of(node).kernel_port
+    if not kernel and port is not None and (weight := node.operands[port]) is not None:
         kernel = (weight.facts().shape or ())[2:]
     for size, dilation in zip(kernel, attrs.get("dilations") or [1] * len(kernel), strict=False):
         if isinstance(size, int):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from gerewrite.dialects.onnx import natives
+from gerewrite.dialects.namespace import behavior_of, has_trait
 from gerewrite.ir import order
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.dims import Dim, is_unknown
@@ -14,9 +14,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-
-# Functions that approach a limit. How a formula gets there is lost below an ulp of 1, even in float64.
-_SATURATING = frozenset("Celu Elu Erf Exp Gelu Mish Selu Sigmoid Softplus Swish Tanh".split())
+from gerewrite.ops import OPERATORS
 
 
 class Needs:
@@ -43,7 +41,7 @@ class Needs:
         # Whether the replacement spells out a sum or a difference of floats, in which digits can cancel.
         self.may_cancel = any(_adds_floats(node) for node in new.get_all_nodes())
         # Whether the original takes some elements and leaves others, as a mask does.
-        self.selects = any(node.type in ("Trilu", "Where") for node in old.get_all_nodes())
+        self.selects = any(has_trait(node, Trait.SELECTS) for node in old.get_all_nodes())
         self.saturates = False
         self.is_elementwise = True
         for graph in (old, new):
@@ -55,7 +53,7 @@ class Needs:
             if graph is old:
                 original_bounds = {name: list(limits) for name, limits in self.bounds.items()}
             self.read |= _leaves_behind(graph.outputs)
-            sizing = (value for node in nodes for value in natives.size_operands(node))
+            sizing = (value for node in nodes for value in _size_operands(node))
             self.sizes |= _leaves_behind(sizing)
             self.read |= self.sizes | _leaves_behind(_deciding_sizes(nodes))
         # A shorter table in the replacement must not keep the samples from the original's last rows.
@@ -65,12 +63,12 @@ class Needs:
         inputs, output = node.operands, next(iter(node.outputs), None)
         traits = node.traits
         is_integer = output is not None and output.dtype is not None and output.dtype.kind in "iu"
-        self.divides |= is_integer and node.type in ("Div", "Mod")
+        self.divides |= is_integer and has_trait(node, Trait.DIVIDES)
         self.is_empty |= output is not None and 0 in (output.shape or ()) and is_float(output.dtype)
         attrs = {**(node.graph.state.dialect.definition(node) or {}), **node.frozen_attrs()}
         self.has_float_attributes |= Trait.FLOAT32_CONSTANTS in traits or float in map(type, attrs.values())
-        self.casts |= node.type == "Cast"
-        self.saturates |= node.type in _SATURATING
+        self.casts |= has_trait(node, Trait.CASTS)
+        self.saturates |= has_trait(node, Trait.SATURATES)
         self.is_elementwise &= node.role is not Role.OP or bool(traits & (Trait.ELEMENTWISE | Trait.REARRANGES))
         if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
             info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
@@ -83,15 +81,34 @@ class Needs:
             self.slice_bounds |= {abs(bound) for each in bounds for bound in each if isinstance(bound, int)}
         if node.type == "Reshape" and len(inputs) > 1 and inputs[1] is not None:
             self.reshapes.add(inputs[1].name)
-        for indices, limits in natives.index_operands(node):
+        for indices, limits in _index_operands(node):
             for name in _leaves_behind([indices]):
                 self.bounds.setdefault(name, []).extend(limits or [None])
                 if name != indices.name:
                     self.computed.add(name)
 
 
+def _size_operands(node: Node) -> Iterator[Value]:
+    """The operands whose elements are sizes, bounds or axes."""
+    op = None if node.domain else OPERATORS.get(node.type)
+    size_ports = behavior_of(node).size_ports
+    for port, value in enumerate(node.operands):
+        # What the standard has beyond the declared ports is `axes` or `split`, as an input.
+        is_beyond = op is not None and not op.variadic and port >= len(op.ports)
+        if value is not None and (is_beyond or port in size_ports):
+            yield value
+
+
+def _index_operands(node: Node) -> Iterator[tuple[Value, Sequence[Dim]]]:
+    """The operands whose elements are indices, each with the sizes that those must stay below, as far as known."""
+    op = None if node.domain else OPERATORS.get(node.type)
+    for port, value in zip(op.ports if op else (), node.operands, strict=False):
+        if port.indexing and value is not None and (indexed := node.operands[port.indexing.port]) is not None:
+            yield value, port.indexing.limits(indexed.shape or (), node.frozen_attrs())
+
+
 def _adds_floats(node: Node) -> bool:
-    return node.type in ("Add", "Sub", "Sum") and is_float(node.outputs[0].dtype)
+    return has_trait(node, Trait.ADDS) and is_float(node.outputs[0].dtype)
 
 
 def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
@@ -109,6 +126,6 @@ def _leaves_behind(values: Iterable[Value]) -> set[str]:
     while stack:
         if (value := stack.pop()) not in seen and value.producer is not None:
             seen.add(value)
-            if value.producer.type not in ("Shape", "Size"):
+            if not has_trait(value.producer, Trait.READS_SHAPE):
                 stack += order.reads(value.producer)
     return {value.name for value in seen if value.producer is not None and value.producer.type == "Data"}

@@ -4,21 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
+from gerewrite.dialects.namespace import has_trait
 from gerewrite.ir import order
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify.exporting import can_run
-from gerewrite.verify.inputs.boundaries import KEEPS_A_MASK, takes_a_mask
+from gerewrite.verify.inputs.boundaries import takes_a_mask
 
-# Operators that mix their operands with weights. What comes out of one may be any numbers.
-_MIXING = frozenset("Conv ConvTranspose Einsum Gemm Linear MatMul".split())
-# Functions that come to the ends of their range at 0, far out or again and again, where samples lie anyway.
-_REACHING_THEIR_ENDS = frozenset(
-    "Abs Add Cast Ceil Clip Cos Div Erf Exp Floor HardSigmoid Max Min Mul Neg Pow Relu Round Sigmoid Sign Sin Softmax "
-    "Softplus Softsign Sqrt Sub Tanh".split()
-)
 MAX_NODES = 400
 
 
@@ -41,7 +35,7 @@ def hands_on_samples(node: Node) -> bool:
     variables = {value for value in order.reads(node) if not value.is_const and value.facts().data is None}
     if Trait.REARRANGES in node.traits:
         return True
-    return _name_of(node) in _REACHING_THEIR_ENDS and len(variables) == 1
+    return has_trait(node, Trait.REACHES_ENDS) and len(variables) == 1
 
 
 def computed_without_floats(nodes: Iterable[Node], leaves: Collection[Value]) -> set[Node]:
@@ -49,7 +43,7 @@ def computed_without_floats(nodes: Iterable[Node], leaves: Collection[Value]) ->
     continuous = {leaf for leaf in leaves if is_float(leaf.dtype) and not leaf.is_const}
     found = set()
     for node in nodes:
-        if node.type in ("Shape", "Size") or continuous.isdisjoint(order.reads(node)):
+        if has_trait(node, Trait.READS_SHAPE) or continuous.isdisjoint(order.reads(node)):
             found.add(node)
         else:
             continuous.update(node.outputs)
@@ -64,7 +58,7 @@ def may_be_a_mask(values: Iterable[Value]) -> bool:
         for reader, port in stack.pop().readers:
             if takes_a_mask(reader, port):
                 return True
-            if reader.type in KEEPS_A_MASK and reader.outputs[0] not in seen:
+            if has_trait(reader, Trait.KEEPS_MASK) and reader.outputs[0] not in seen:
                 seen.add(reader.outputs[0])
                 stack.append(reader.outputs[0])
     return False
@@ -79,14 +73,9 @@ def _all_behind(leaf: Value) -> set[Node]:
         node, data = value.producer, value.facts().data
         if node is None or node.role is not Role.OP or node in nodes or (data is not None and None not in data):
             continue
-        if node.domain or not can_run(node) or _name_of(node) in _MIXING or len(nodes) >= MAX_NODES:
+        if node.domain or not can_run(node) or has_trait(node, Trait.MIXES) or len(nodes) >= MAX_NODES:
             return set()
         nodes.add(node)
-        if node.type not in ("Shape", "Size"):
+        if not has_trait(node, Trait.READS_SHAPE):
             stack += order.reads(node)
     return nodes
-
-
-def _name_of(node: Node) -> str:
-    recognized = node.graph.state.dialect.recognize(node)
-    return str(recognized[0].name) if recognized else node.type

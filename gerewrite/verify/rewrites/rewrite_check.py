@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from gerewrite.dialects.namespace import has_trait
 from gerewrite.errors import RuntimeUnavailableError
 from gerewrite.ir import order, type_state
 from gerewrite.ir.desc import Facts, is_float
@@ -334,9 +335,7 @@ def _worth_including(old: Region, new: Region, *, is_stuck: bool) -> list[Node]:
         if node is None or not can_run(node):
             continue
         variables = [value for value in order.reads(node) if not value.is_const]
-        recognized = node.graph.state.dialect.recognize(node)
-        name = recognized[0].name if recognized else node.type
-        adds_no_vector = name in ("Add", "Sub", "Sum") and not any(map(regions.is_weight, order.reads(node)))
+        adds_no_vector = has_trait(node, Trait.ADDS) and not any(map(regions.is_weight, order.reads(node)))
         # Widening through an operator that confines nothing would only hide a difference: after a MatMul and
         # a bias, no input is small enough to show a wrong epsilon.
         if (

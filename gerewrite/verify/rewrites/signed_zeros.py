@@ -6,17 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gerewrite.dialects.namespace import behavior_of, has_trait
 from gerewrite.ir.desc import Array, is_float
 from gerewrite.ir.node import Node
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 
-# The operators that tell them apart, by the port at which they do.
-_TELLING = {"Div": (1,), "Reciprocal": (0,), "Rsqrt": (0,), "Inv": (0,), "Atan2": (0, 1), "BitCast": (0,)}
-# Those that give one result for both.
-_EVEN = frozenset(
-    "Abs Acos Cos Cosh Exp HardSigmoid Log LogSoftmax ReduceL1 ReduceL2 ReduceSumSquare Shape Sigmoid Size Softmax "
-    "Softplus".split()
-)
 # A sign that is handed on through more values than this is taken to matter.
 _MAX_FOLLOWED = 4096
 
@@ -50,12 +45,12 @@ def _bearing_the_sign(node: Node, operand: Value) -> Sequence[Value] | None:
     name, inputs = (node.type, node.operands) if call is None else (call.op.name, call.inputs)
     ports = [port for port, value in enumerate(inputs) if value is operand]
     is_text = any(value.dtype == object for value in node.outputs)
-    if is_text or any(port in _TELLING.get(name, ()) for port in ports):
+    if is_text or any(port in behavior_of(node).signed_zero_ports for port in ports):
         return None
     others = [value for value in inputs if value is not operand]
     if name == "Pow" and 0 in ports:
         return _of_power(node, others[0].const if others and others[0] else None)
-    return () if name in _EVEN or _is_absorbed(name, others) else node.outputs
+    return () if has_trait(node, Trait.IGNORES_ZERO_SIGN) or _is_absorbed(name, others) else node.outputs
 
 
 def _is_known(node: Node) -> bool:

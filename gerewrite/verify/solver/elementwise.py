@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,15 +10,16 @@ import onnx
 
 from gerewrite.ir.desc import DType
 from gerewrite.ir.dims import Symbol, bounds_of
+from gerewrite.ir.traits import Trait
+from gerewrite.ops.declaration import ONNX, declared_behavior
 from gerewrite.verify.solver import floats
 from gerewrite.verify.solver.integers import range_of
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, implies, negation, same_truth
 from gerewrite.verify.solver.operations import Operation, means
 from gerewrite.verify.solver.tensors import BOOL, Element, SymbolicTensor, Theory, is_supported
 
-# The least and the most that a function gives for anything but a NaN. Kernels overshoot 1 by an ulp or two.
-_RANGES = {"Exp": (0, math.inf), "Softplus": (0, math.inf), "Sigmoid": (0, 1.001), "Tanh": (-1.001, 1.001)}
-_NEVER_NEGATIVE = ("Cosh", "HardSigmoid", "Sqrt")
+# Kernels overshoot the ends of a range by an ulp or two.
+_OVERSHOOT = 1.001
 # An integer with no more possible values than this is cast to a float case by case.
 _MAX_CASES = 8
 
@@ -36,7 +36,7 @@ def _arithmetic(operation: Operation) -> SymbolicTensor:
     name = "Mul" if operation.type == "Mul" else "Add"
     if operation.type == "Sum" and len(operands) > 2:
         # The order in which a kernel adds them is its own.
-        return _function(operation)
+        return any_function(operation)
 
     wrap = functools.partial(theory.integers.wrap, must_fit=operation.scope.is_original)
 
@@ -56,7 +56,7 @@ def _division(operation: Operation) -> SymbolicTensor:
     integers = theory.integers
     if operation.type == "Mod" and (x.dtype.kind == "f" or operation.attrs.get("fmod")):
         # onnxruntime computes this one in floats even for integers.
-        return _function(operation)
+        return any_function(operation)
     if x.dtype.kind == "f":
         return operation.mapped([x, y], x.dtype, lambda a, b: theory.floats.arithmetic("Div", [a, b]))
 
@@ -225,26 +225,25 @@ def _converted(theory: Theory, source: DType, target: DType, a: Element) -> Elem
     return theory.unknown(f"Cast from {source} to {target}", [theory.term(a, source)], target)
 
 
-@means(
-    "Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Celu Cos Cosh Elu Erf Exp Gelu "
-    "HardSigmoid HardSwish LeakyRelu Log Mish Pow PRelu Reciprocal Selu Shrink Sigmoid Sign Sin Sinh Softplus "
-    "Softsign Sqrt Swish Tan Tanh ThresholdedRelu",
-    "alpha approximate beta bias gamma lambd",
-)
-def _function(operation: Operation) -> SymbolicTensor:
+@means("PRelu")
+def any_function(operation: Operation) -> SymbolicTensor:
     """An operator of which the solver knows only that it works element by element, and perhaps its range."""
     operands, theory = operation.all_operands(), operation.theory
     dtype = operands[0].dtype
+    behavior = declared_behavior(ONNX, operation.type)
     name = f"{operation.type}{sorted(operation.attrs.items())} of {[each.dtype.name for each in operands]}"
 
     def element(*elements: Element) -> Element:
         terms = [theory.term(each, operand.dtype) for each, operand in zip(elements, operands, strict=True)]
         result = theory.unknown(name, terms, dtype)
-        if operation.type in _RANGES:
-            is_nan = theory.floats.is_nan(elements[0])
-            theory.logic.assume(any_of([is_nan, lies_within(theory, result, dtype, *_RANGES[operation.type])]))
-            theory.logic.assume(implies(is_nan, theory.floats.is_nan(result)))
-        if dtype.kind == "f" and (operation.type in _NEVER_NEGATIVE or _is_a_square(operation, elements)):
+        if dtype.kind != "f":
+            return result
+        is_nan = theory.floats.is_nan
+        if behavior.result_range is not None:
+            assume_range(theory, result, dtype, behavior.result_range)
+        if Trait.KEEPS_NAN in behavior.traits:
+            theory.logic.assume(same_truth(is_nan(elements[0]), is_nan(result)))
+        if _is_a_square(operation, elements):
             theory.logic.assume(negation(theory.floats.is_negative(result)))
         return result
 
@@ -258,7 +257,10 @@ def _is_a_square(operation: Operation, elements: Sequence[Element]) -> bool:
     return bool((operation.theory.floats.number(elements[1]) if is_float else elements[1]) == 2)
 
 
-def lies_within(theory: Theory, number: Element, dtype: DType, least: float, most: float) -> Truth:
-    """least <= number <= most, for a float."""
-    low, high = theory.constant(least, dtype), theory.constant(most, dtype)
-    return all_of([theory.floats.at_most(low, number), theory.floats.at_most(number, high)])
+def assume_range(theory: Theory, number: Element, dtype: DType, ends: tuple[float, float]) -> None:
+    """Take a float to be NaN or within an operator's declared range."""
+    least, most = ends
+    low = theory.constant(min(least * _OVERSHOOT, least / _OVERSHOOT), dtype)
+    high = theory.constant(max(most * _OVERSHOOT, most / _OVERSHOOT), dtype)
+    is_within = all_of([theory.floats.at_most(low, number), theory.floats.at_most(number, high)])
+    theory.logic.assume(any_of([is_within, theory.floats.is_nan(number)]))

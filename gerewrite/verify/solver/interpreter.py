@@ -8,37 +8,25 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from gerewrite.dialects.namespace import behavior_of
 from gerewrite.ir.attrs import hashable, plain
 from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.dims import MAX_ELEMENTS, lower_bound
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.verify.inputs.boundaries import STEPPED
+from gerewrite.ops.behavior import NOTHING_KNOWN
 from gerewrite.verify.inputs.sizes import atoms_of, conditions_among
 from gerewrite.verify.solver import elementwise, movement, shapes  # noqa: F401  (they register the meanings)
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, negation
-from gerewrite.verify.solver.operations import MEANINGS, Operation, Scope
+from gerewrite.verify.solver.operations import MEANINGS, Meaning, Operation, Scope
 from gerewrite.verify.solver.tensors import INT64, Element, Index, SymbolicTensor, Theory, is_supported, is_uniform
 
 # A constant with more elements than this is taken to be any tensor of its type, unless they are all the same.
 _MAX_TABLE = 256
 # Before this opset, operators broadcast by other rules.
 _FIRST_OPSET = 7
-# These are never negative; and these are not, unless their operand is.
-_NORMS = ("ReduceL1", "ReduceL2", "ReduceSumSquare")
-_POOLING = (
-    "AveragePool",
-    "CumSum",
-    "GlobalAveragePool",
-    "MaxPool",
-    "ReduceMean",
-    "ReduceMin",
-    "ReduceProd",
-    "ReduceSum",
-)
-# Nor are these, but that the maximum of no elements is -inf.
-_MAXIMA = ("GlobalMaxPool", "ReduceMax")
 
 
 def can_write_down(array: Array) -> bool:
@@ -122,18 +110,19 @@ class Interpreter:
             return self._branch(node, operands[0], values, scope)
         if node.subgraphs or node.definition is not None:
             raise UndecidedError(f"the solver has no {node.type}")
-        self.has_float_steps |= node.type in STEPPED and any(each and each.dtype.kind == "f" for each in operands)
+        reads_floats = any(each and each.dtype.kind == "f" for each in operands)
+        self.has_float_steps |= reads_floats and behavior_of(node).has_steps
         attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("_")}
         recipe = (node.domain, node.type, node.overload, _key(attrs), len(node.outputs))
         # What the original has computed, the replacement can too: the same node adds no obligations.
         key = (recipe, tuple(operands))
         if key in self._results:
             return self._results[key]
-        known = None if node.domain else MEANINGS.get(node.type)
-        if known is None or not known.attributes.issuperset(attrs):
+        meaning = _meaning_of(node, attrs)
+        if meaning is None:
             results = self._without_meaning(node, recipe, operands, scope)
         else:
-            made = known.meaning(Operation(node.type, operands, plain(attrs), len(node.outputs), scope))
+            made = meaning(Operation(node.type, operands, plain(attrs), len(node.outputs), scope))
             results = made if isinstance(made, list) else [made]
         if scope.path is True:
             self._results[key] = results
@@ -195,27 +184,27 @@ class Interpreter:
             raise UndecidedError(f"the type of a result of {node.type} is not known")
         self._unknown_tensors += 1
         name = f"tensor{self._unknown_tensors}"
+        behavior = NOTHING_KNOWN if node.domain else behavior_of(node)
 
         @functools.cache
         def is_never_negative() -> bool:
-            if node.domain or dtype.kind != "f" or operand is None:
+            if Trait.KEEPS_SIGN not in behavior.traits or dtype.kind != "f" or operand is None:
                 return False
-            if node.type in _MAXIMA:
+            if behavior.empty_result < 0:
                 pooled = Counter(operand.shape) - Counter(map(theory.integers.size, facts.shape or ()))
                 return all(lower_bound(dim) > 0 for dim in pooled) and self._is_never_negative(operand)
-            return node.type in _NORMS or (node.type in _POOLING and self._is_never_negative(operand))
+            return self._is_never_negative(operand)
 
         @functools.cache
         def is_a_count() -> bool:
             """A sum of ones and zeros. No tensor has so many elements that it overflows int64."""
-            is_a_sum = node.type in ("CumSum", "ReduceSum") and not node.domain and dtype == INT64
+            is_a_sum = Trait.SUMS in behavior.traits and dtype == INT64
             return is_a_sum and operand is not None and self._is_binary(operand)
 
         def element(index: Index) -> Element:
             result = theory.unknown(name, map(theory.integers.term, index), dtype)
-            if node.type == "Softmax" and not node.domain:
-                is_a_share = elementwise.lies_within(theory, result, dtype, 0, 1.001)
-                theory.logic.assume(any_of([is_a_share, theory.floats.is_nan(result)]))
+            if behavior.result_range is not None and dtype.kind == "f":
+                elementwise.assume_range(theory, result, dtype, behavior.result_range)
             if is_never_negative():
                 theory.logic.assume(negation(theory.floats.is_negative(result)))
             if is_a_count():
@@ -274,6 +263,18 @@ class Interpreter:
             else:
                 elements.append(theory.integers.size(known))
         return theory.table(elements, dtype, [dim for dim in shape if isinstance(dim, int)])
+
+
+def _meaning_of(node: Node, attrs: Mapping[str, Any]) -> Meaning | None:
+    """The node's own formula; or for any other function of elements that keeps their dtype, the general one."""
+    if node.domain:
+        return None
+    if (known := MEANINGS.get(node.type)) is not None:
+        return known.meaning if known.attributes.issuperset(attrs) else None
+    if Trait.ELEMENTWISE not in node.traits or len(node.outputs) != 1 or not node.operands or None in node.operands:
+        return None
+    before, after = node.in_ports[0].value.dtype, node.outputs[0].dtype
+    return elementwise.any_function if before is not None and after is not None and before == after else None
 
 
 def _key(attrs: Mapping[str, Any]) -> Hashable:

@@ -7,10 +7,12 @@ import math
 import numpy as np
 
 from gerewrite import (
+    Trait,
     Value,
     as_ints,
     decline,
     has_one_reader,
+    has_trait,
     is_float,
     is_replaceable,
     named,
@@ -21,7 +23,7 @@ from gerewrite import (
     require_positive,
     rule,
 )
-from gerewrite_passes._values import QUANTIZERS, Attrs, Shape, with_rank
+from gerewrite_passes._values import Attrs, Shape, with_rank
 
 # Batches are compared matrix by matrix only up to this many.
 _MAX_BATCH = 1 << 16
@@ -49,7 +51,7 @@ def fuse_gemm_addend(x: Value, w: Value, attrs: Attrs | None, product: Value, ad
 
 
 def _is_dequantized(w: Value) -> bool:
-    return w.producer is not None and w.producer.type in QUANTIZERS
+    return w.producer is not None and has_trait(w.producer, Trait.QUANTIZES)
 
 
 def _broadcasts_into(small: Shape | None, large: Shape | None) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gerewrite import Application, Graph, InPort, Node, Value, call_of, graph_pass, is_movable, op
+from gerewrite import Application, Graph, InPort, Node, Trait, Value, behavior_of, call_of, graph_pass, is_movable, op
 from gerewrite_passes._values import Array
 
 _INT32 = np.iinfo(np.int32)
@@ -15,29 +15,6 @@ Interval = tuple[int, int]
 _SMALL_INTEGERS: dict[str, Interval] = {
     "bool": (0, 1),
     **{name: (np.iinfo(name).min, np.iinfo(name).max) for name in ("int8", "uint8", "int16", "uint16", "int32")},
-}
-# The ports at which these take either integer type, with the same result. All of one node's must agree.
-_INDEX_PORTS = {"Gather": (1,), "GatherElements": (1,), "CumSum": (1,), "Slice": (1, 2, 3, 4), "Cast": (0,)}
-_COMPARISONS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
-# Those whose result holds only elements of the first operand, or with None, of any.
-_MOVING: dict[str, int | None] = {
-    **dict.fromkeys(
-        (
-            "Expand",
-            "Flatten",
-            "Gather",
-            "GatherElements",
-            "Identity",
-            "Reshape",
-            "Slice",
-            "Squeeze",
-            "Tile",
-            "Transpose",
-            "Unsqueeze",
-        ),
-        1,
-    ),
-    **dict.fromkeys(("Concat", "Max", "Min", "Where")),
 }
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 
@@ -61,7 +38,7 @@ def int64_to_int32(graph: Graph) -> None:
 def _narrowed_operands(node: Node, call: Application, narrower: _Narrower) -> dict[InPort, Value]:
     """An int32 value for each port at which the node takes either integer type; or for none, as they must agree."""
     name = call.op.name
-    indices = (0, 1) if name in _COMPARISONS else _INDEX_PORTS.get(name, ())
+    indices = behavior_of(node).int32_ports
     ports = [port for port in node.in_ports if port.index in indices and port.value is call.inputs[port.index]]
     # An operand that this spelling keeps as an attribute, or at another port, cannot be replaced.
     are_all_ports = len(ports) == sum(call.inputs[index] is not None for index in indices)
@@ -88,10 +65,13 @@ def _narrow_bounds(by_port: dict[int, Array]) -> list[Array]:
 
 
 def _data_ports(call: Application) -> list[int]:
-    """The ports whose elements the result is made of."""
+    """The ports whose elements the result is made of; none, if its range does not follow from theirs."""
     if call.op is op.Where:
         return [1, 2]
-    return list(range(_MOVING.get(call.op.name) or len(call.inputs)))
+    if call.op.traits & (Trait.COPIES | Trait.LOOKS_UP):
+        return [0]
+    is_choice = call.op in (op.Concat, op.Max, op.Min)
+    return list(range(len(call.inputs))) if is_choice or call.op.name in _ARITHMETIC else []
 
 
 class _Narrower:
@@ -109,15 +89,16 @@ class _Narrower:
             return
         name = call.op.name
         found: Interval | None = None
-        if name in ("Shape", "ArgMax"):
-            found = 0, _INT32.max
+        declared = value.producer and behavior_of(value.producer).result_range
+        if declared and max(map(abs, declared)) <= _INT32.max:
+            found = int(declared[0]), int(declared[1])
         elif name == "Cast" and (source := call.inputs[0].dtype) is not None and source.name in _SMALL_INTEGERS:
             found = _SMALL_INTEGERS[source.name]
             self._ports[value] = []
         elif name in ("Max", "Min") and (value.graph.opset or 12) < 12:
             # They take integers only from opset 12 on.
             return
-        elif (name in _MOVING or name in _ARITHMETIC) and (found := self._result_range(call)):
+        elif _data_ports(call) and (found := self._result_range(call)):
             self._ports[value] = _data_ports(call)
         if found is not None and _INT32.min <= found[0] and found[1] <= _INT32.max:
             self._ranges[value] = found

@@ -10,10 +10,12 @@ import gerewrite
 from gerewrite import (
     Context,
     Node,
+    Trait,
     Value,
     as_ints,
     decline,
     has_one_reader,
+    has_trait,
     is_float,
     is_replaceable,
     may_be_overwritten,
@@ -21,14 +23,13 @@ from gerewrite import (
     require,
     size_in_bytes,
 )
-from gerewrite_passes._values import QUANTIZERS, SLACK_BYTES, Array
+from gerewrite_passes._values import SLACK_BYTES, Array
 
 # Nothing larger is computed, whatever would be stored.
 MAX_BYTES = 1 << 30
 # How far back to look for constants, through results that were too large to store; and how large those may be.
 _REACH, _MAX_UNSTORED_BYTES = 3, MAX_BYTES // 16
 _TOO_LARGE = "the result would be larger than the constants that it replaces"
-_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 # Exact on floating-point operands, and much quicker than loading a runtime.
 _IN_NUMPY: dict[str, Callable[..., Array]] = {
     "Abs": np.abs,
@@ -68,8 +69,7 @@ def fold_constants(node: Node, context: Context) -> tuple[Array | Value, ...] | 
 
 def _compute(node: Node, results: list[Value], allowed_bytes: int) -> list[Array]:
     if any(as_ints(each.shape) is None for each in results):
-        # The results of these are no larger than their operands, or as large as they say.
-        require(node.type in ("NonZero", "Range", "Compress", "Unique"), "the size of its result is not known")
+        require(has_trait(node, Trait.SIZED_BY_VALUES), "the size of its result is not known")
         require(node.type != "Range" or _range_length(node) * 8 <= allowed_bytes, "the range is too long")
     elif (array := _in_numpy(node)) is not None:
         return [array]
@@ -98,7 +98,7 @@ def _why_kept(node: Node) -> str | None:
     """Why a node is not computed even where its operands are constant."""
     if node.subgraphs:
         return "it runs a subgraph"
-    if node.type in QUANTIZERS or _dequantizes(node):
+    if has_trait(node, Trait.QUANTIZES) or _dequantizes(node):
         return "quantised weights stay quantised"
     if node.is_stateful:
         return "it may give another result each time, or its meaning is unknown"
@@ -106,7 +106,7 @@ def _why_kept(node: Node) -> str | None:
 
 
 def _may_trap(node: Node) -> bool:
-    if node.type not in ("Div", "Mod") or len(node.inputs) != 2:
+    if not has_trait(node, Trait.DIVIDES) or len(node.inputs) != 2:
         return False
     dividend, divisor = (None if value is None else value.const for value in node.inputs)
     if dividend is None or divisor is None or dividend.dtype.kind not in "iu":
@@ -118,7 +118,7 @@ def _may_trap(node: Node) -> bool:
 def _dequantizes(node: Node) -> bool:
     """Whether it widens weights that are stored in 8 bits or fewer."""
     source = node.inputs[0]
-    if node.type not in ("Cast", "CastLike") or source is None or source.dtype is None or source.dtype.kind == "b":
+    if not has_trait(node, Trait.CASTS) or source is None or source.dtype is None or source.dtype.kind == "b":
         return False
     target = node.outputs[0].dtype
     return source.dtype.itemsize == 1 and target is not None and target.itemsize > 1 and size_in_bytes(source) != 1
@@ -158,13 +158,13 @@ def _in_numpy(node: Node) -> Array | None:
     if call.op.domain or any(array is None for array in arrays):
         return None
     first: Array = arrays[0]
-    if name in _RESHAPES:
+    if Trait.RESHAPES in call.op.traits:
         return first.reshape(shape)
     with np.errstate(all="ignore"):
         if name == "ConstantOfShape":
             return np.full(shape, call.attrs["value"].ravel()[0])
         if name == "Cast" and first.dtype.kind in "bif" and result.dtype in (np.float32, np.float64):
             return first.astype(result.dtype)
-        if name in _IN_NUMPY and (is_float(result) or name in ("Concat", "Transpose")):
+        if name in _IN_NUMPY and (is_float(result) or Trait.REARRANGES in call.op.traits):
             return np.asarray(_IN_NUMPY[name](*arrays, **call.attrs), result.dtype)
     return None

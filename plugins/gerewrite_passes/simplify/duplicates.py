@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from gerewrite import Graph, Node, Trait, Value, can_stand_for, graph_pass, is_movable
-from gerewrite_passes._values import QUANTIZERS, Array
+from gerewrite import Graph, Node, Trait, Value, can_stand_for, graph_pass, has_trait, is_movable
+from gerewrite_passes._values import Array
 
 # GE's private attributes that only restate a node's ports or record its history.
 _BOOKKEEPING = ("_ir_", "_input_name", "_output_name", "_opt_input", "_datadump_", "_src_out_peer", "pass_name")
@@ -66,7 +66,13 @@ def merge_common_subexpressions(graph: Graph) -> None:
     alone: dict[Hashable, Node] = {}
     by_details: dict[Hashable, dict[Hashable, Node]] = {}
     for node in graph.topological_order():
-        if not node.in_ports or not node.outputs or node.is_output or node.subgraphs or node.type in QUANTIZERS:
+        if (
+            not node.in_ports
+            or not node.outputs
+            or node.is_output
+            or node.subgraphs
+            or has_trait(node, Trait.QUANTIZES)
+        ):
             continue
         key = node.type, node.domain, _operands(node), len(node.outputs)
         earliest = alone.setdefault(key, node)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Value, call_of, decline, op, require
+from gerewrite import Trait, Value, call_of, decline, op, require
 from gerewrite_passes._values import least_of
 from gerewrite_passes.transformer import _masks
 from gerewrite_passes.transformer._heads import sizes_of
 
 _MAX_MASK_DEPTH = 12
-_MOVES = (op.Expand, op.Reshape, op.Unsqueeze, op.Squeeze, op.Slice, op.Transpose, op.Tile)
 
 
 def rotary(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
@@ -82,7 +81,7 @@ def _numbers_in(mask: Value, depth: int = _MAX_MASK_DEPTH) -> set[float] | None:
     if mask.const is not None:
         return set(np.unique(mask.const).tolist())
     call = call_of(mask)
-    if call is None or not depth or call.op not in (op.Where, *_MOVES):
+    if call is None or not depth or (call.op is not op.Where and Trait.COPIES not in call.op.traits):
         return None
     sources = call.inputs[1:] if call.op is op.Where else call.inputs[:1]
     parts = [numbers for each in sources if (numbers := _numbers_in(each, depth - 1)) is not None]

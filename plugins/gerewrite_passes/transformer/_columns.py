@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Application, Value, as_ints, call_of, op
+from gerewrite import Application, Trait, Value, as_ints, call_of, op
 from gerewrite_passes._values import Array
 
-_RESHAPES = (op.Reshape, op.Squeeze, op.Unsqueeze, op.Flatten)
-_MOVES = (*_RESHAPES, op.Transpose, op.Slice, op.Split, op.Gather, op.Expand, op.Tile)
+# The operators that `_moved` can run on a probe, besides those that only reshape.
+_MOVES = (op.Transpose, op.Slice, op.Split, op.Gather, op.Expand, op.Tile)
 _MAX_DEPTH = 12
 _MAX_WIDTH = 1 << 17
 
@@ -41,10 +41,14 @@ def sources_of(value: Value) -> Iterator[Value]:
     """The values that this one only moves elements of, the nearest first."""
     for _ in range(_MAX_DEPTH):
         call = call_of(value)
-        if call is None or call.op not in _MOVES:
+        if call is None or not _moves(call):
             return
         value = call.inputs[0]
         yield value
+
+
+def _moves(call: Application) -> bool:
+    return Trait.RESHAPES in call.op.traits or call.op in _MOVES
 
 
 def columns_of(value: Value, source: Value) -> list[int] | None:
@@ -66,7 +70,7 @@ def trace(value: Value, source: Value, depth: int = _MAX_DEPTH) -> Columns | Non
         last = len(source.shape) - 1
         return Columns(np.arange(1, width + 1).reshape([1] * last + [width]), tuple(range(last)))
     call = call_of(value)
-    if call is None or not depth or value.shape is None or call.op not in (*_MOVES, op.Neg, op.Concat):
+    if call is None or not depth or value.shape is None or not (_moves(call) or call.op in (op.Neg, op.Concat)):
         return None
     operands = call.inputs if call.op is op.Concat else call.inputs[:1]
     parts = [part for each in operands if (part := trace(each, source, depth - 1)) is not None]
@@ -98,7 +102,7 @@ def _rows_after(call: Application, rows: tuple[int, ...]) -> tuple[int, ...] | N
     if call.op is op.Squeeze and call.attrs["axes"]:
         removed = {axis % rank for axis in call.attrs["axes"]}
         return None if removed & set(rows) else tuple(axis - sum(each < axis for each in removed) for axis in rows)
-    if call.op in _RESHAPES:
+    if Trait.RESHAPES in call.op.traits:
         return rows if rows == tuple(range(len(rows))) else None
     if call.op is op.Gather:
         along, index_rank = call.attrs["axis"] % rank, call.inputs[1].rank
@@ -115,7 +119,7 @@ def _moved(call: Application, parts: list[Columns], result: Value, shape: list[i
         return -numbers
     if call.op is op.Transpose:
         return numbers.transpose(call.attrs["perm"])
-    if call.op in _RESHAPES:
+    if Trait.RESHAPES in call.op.traits:
         return numbers.reshape(shape) if numbers.size == np.prod(shape) else None
     if call.op in (op.Expand, op.Tile):
         if len(shape) != numbers.ndim or not numbers.size:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Value, as_scalar, call_of, decline, op, require
+from gerewrite import Trait, Value, as_scalar, call_of, decline, op, require
 from gerewrite_passes._values import least_of
 from gerewrite_passes.transformer._heads import asked_shape, size_of
 
@@ -12,7 +12,6 @@ from gerewrite_passes.transformer._heads import asked_shape, size_of
 _HIDING_FILL = -1e9
 # Below this, a sum in float16 has lost the digits of a score.
 _HIDING_IN_FLOAT16 = -128.0
-_KEEPING_VALUES = (op.Expand, op.Reshape, op.Unsqueeze, op.Squeeze, op.Slice, op.Transpose, op.Gather, op.Tile)
 
 
 def added_by(masked: Value, scores: Value, earlier: Value | None = None) -> Value | None:
@@ -59,7 +58,7 @@ def may_hold(mask: Value, number: float, up_to: float | None = None) -> bool:
                 return True
         elif call is not None and call.op is op.Where:
             stack += call.inputs[1:]
-        elif call is not None and call.op in _KEEPING_VALUES:
+        elif call is not None and call.op.traits & (Trait.COPIES | Trait.LOOKS_UP):
             stack.append(call.inputs[0])
         else:
             return True

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from gerewrite import Context, EvaluationError, Graph, Node, UsageError, graph_pass
 from gerewrite_passes.precision.float16 import conversion, measuring, risks
 from gerewrite_passes.precision.float16.measuring import Baseline, Error
-from gerewrite_passes.precision.float16.operators import PRODUCTS, is_named, name_of
+from gerewrite_passes.precision.float16.operators import is_named, is_product
 
 # Each trial converts the model and runs it on every sample.
 _MAX_TRIALS = 48
@@ -73,8 +73,8 @@ def _within_error(baseline: Baseline, candidates: Sequence[Node], limit: float) 
     error = baseline.error_with(candidates)
     if error.share <= limit:
         return list(candidates), error
-    products = [node for node in candidates if name_of(node) in PRODUCTS]
-    others = [node for node in candidates if name_of(node) not in PRODUCTS]
+    products = [node for node in candidates if is_product(node)]
+    others = [node for node in candidates if not is_product(node)]
     groups = deque([products, others] if products and others else _parts(candidates))
     accepted: list[Node] = []
     error = measuring.NO_ERROR
@@ -98,7 +98,7 @@ def _parts(nodes: Sequence[Node]) -> list[list[Node]]:
 
 def _report_choice(context: Context, reasons: Mapping[Node, str | None]) -> None:
     counts = Counter(reasons.values())
-    products = [reason for node, reason in reasons.items() if name_of(node) in PRODUCTS]
+    products = [reason for node, reason in reasons.items() if is_product(node)]
     summary = f"{counts.pop(None, 0):,} of {len(reasons):,} float32 operators now compute in float16"
     if products:
         summary += f", with {products.count(None):,} of {len(products):,} products and convolutions"

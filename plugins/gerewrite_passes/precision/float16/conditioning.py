@@ -4,29 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from gerewrite import Node, Trait, Value, as_scalar, is_float, op
+from gerewrite import Node, Trait, Value, as_scalar, behavior_of, has_trait, is_float, op
 from gerewrite_passes.precision.float16 import constants
 from gerewrite_passes.precision.float16.operators import (
-    BOUNDED,
-    PRODUCTS,
-    REDUCTIONS,
     is_arithmetic,
+    is_bounded,
     is_opaque,
     is_outer_product,
+    is_product,
     name_of,
-    size_ports,
 )
-
-_LINEAR = PRODUCTS | {"Add", "Cast", "Div", "Mul", "Neg", "Sub"}
-_PERIODIC = frozenset({"Cos", "Mod", "Sin", "Tan"})
-_ROUNDINGS = frozenset({"Ceil", "Floor", "Round"})
-_STEPS = _ROUNDINGS | {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sign"}
 
 
 def before_sizes(nodes: Sequence[Node]) -> set[Node]:
     """The arithmetic whose results become integers or sizes, where one rounding may change a shape."""
-    readers = {node: _floats(node) for node in nodes if _casts_to_integer(node) or 0 in size_ports(node)}
-    sizes = [port.value for node in nodes for port in node.in_ports if port.index in size_ports(node)]
+    readers = {node: _floats(node) for node in nodes if _casts_to_integer(node) or 0 in behavior_of(node).float32_ports}
+    sizes = [port.value for node in nodes for port in node.in_ports if port.index in behavior_of(node).float32_ports]
     return _with_arithmetic_before(readers, _keeps_magnitude) | _arithmetic_before(sizes, _keeps_magnitude)
 
 
@@ -40,7 +33,7 @@ def before_waves_and_steps(nodes: Sequence[Node]) -> set[Node]:
     after_activation: set[Node] = set()
     for node in nodes:
         producers = [value.producer for value in _floats(node) if value.producer]
-        if any(each in after_product or name_of(each) in PRODUCTS for each in producers):
+        if any(each in after_product or is_product(each) for each in producers):
             after_product.add(node)
         if not after_activation.isdisjoint(producers) or (node in after_product and not _is_linear(node)):
             after_activation.add(node)
@@ -59,24 +52,22 @@ def before_poles(nodes: Sequence[Node]) -> set[Node]:
     """
 
     def is_part(node: Node) -> bool:
-        name = name_of(node)
-        return name == "Softmax" or (is_arithmetic(node) and name not in REDUCTIONS)
+        return name_of(node) == "Softmax" or (is_arithmetic(node) and not has_trait(node, Trait.REDUCES))
 
     readers = {node: operands for node in nodes if (operands := _magnified_near_zero(node))}
     return _with_arithmetic_before(readers, is_part)
 
 
 def _is_wave_or_step(node: Node) -> bool:
-    name = name_of(node)
     producers = (value.producer for value in _floats(node) if value.producer)
-    is_fraction = name == "Sub" and any(name_of(each) in _ROUNDINGS for each in producers)
-    return is_fraction or name in _PERIODIC or name in _STEPS
+    is_fraction = name_of(node) == "Sub" and any(has_trait(each, Trait.JUMPS) for each in producers)
+    return is_fraction or has_trait(node, Trait.PERIODIC | Trait.JUMPS | Trait.COMPARES)
 
 
 def _magnified_near_zero(node: Node) -> list[Value]:
     name = name_of(node)
     operands = _floats(node)
-    if name in ("Log", "Reciprocal") or is_opaque(node):
+    if has_trait(node, Trait.POLE) or is_opaque(node):
         return operands
     if name == "Pow":
         exponent = as_scalar(node.in_ports[1].value)
@@ -97,11 +88,11 @@ def _casts_to_integer(node: Node) -> bool:
 
 
 def _is_linear(node: Node) -> bool:
-    return Trait.REARRANGES in node.traits or name_of(node) in _LINEAR
+    return Trait.REARRANGES in node.traits or has_trait(node, Trait.LINEAR | Trait.MIXES)
 
 
 def _keeps_magnitude(node: Node) -> bool:
-    return is_arithmetic(node) and name_of(node) not in BOUNDED
+    return is_arithmetic(node) and not is_bounded(node)
 
 
 def _with_arithmetic_before(readers: Mapping[Node, list[Value]], is_part: Callable[[Node], bool]) -> set[Node]:

@@ -7,9 +7,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gerewrite import InPort, Node, Value
+from gerewrite import InPort, Node, Trait, Value, has_trait
 from gerewrite_passes._values import Array
-from gerewrite_passes.precision.float16.operators import COPIES, PRODUCTS, name_of
+from gerewrite_passes.precision.float16.operators import is_copy, is_product, name_of
 
 LARGEST = float(np.finfo(np.float16).max)
 LEAST_NORMAL = float(np.finfo(np.float16).smallest_normal)
@@ -66,15 +66,15 @@ def float_attributes(node: Node) -> Array:
 
 
 def _matters_to(use: InPort, array: Array, before_poles: Collection[Node]) -> bool:
-    name = name_of(use.node)
-    if name not in PRODUCTS and use.node in before_poles:
+    node = use.node
+    if not is_product(node) and node in before_poles:
         # It may be what keeps the operand away from the pole, as the bounds of a Clip before a logit do.
         return has_subnormal(array) or _has_one_below(abs(array) - 1, _NEAR_ONE)
     # Weights always hold a few tiny numbers, which are lost in the sums that they go into. A tiny row is not.
-    if (name in PRODUCTS or name == "Gather") and array.ndim > 1 and array.size:
+    if (is_product(node) or name_of(node) == "Gather") and array.ndim > 1 and array.size:
         rows = array.reshape(len(array), -1)
         return has_tiny(_largest_along(rows, 1)) or (array.ndim == 2 and has_tiny(_largest_along(rows, 0)))
-    if name in PRODUCTS or name in ("Add", "Sub", "Sum"):
+    if has_trait(node, Trait.MIXES | Trait.ADDS):
         return 0 < magnitude(array) < _TINY
     return has_tiny(array)
 
@@ -85,7 +85,7 @@ def _readers(value: Value) -> list[InPort]:
     stack = list(value.uses)
     while stack:
         use = stack.pop()
-        if name_of(use.node) in COPIES:
+        if is_copy(use.node):
             stack += use.node.outputs[0].uses
         else:
             readers.append(use)

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from gerewrite import Graph, InPort, Node, Value, call_of, is_movable, op
+from gerewrite import Graph, InPort, Node, Value, behavior_of, call_of, is_movable, op
 from gerewrite_passes.precision.float16.constants import LARGEST
-from gerewrite_passes.precision.float16.operators import is_named, size_ports
+from gerewrite_passes.precision.float16.operators import is_named
 
 
 def remove_idle_casts(graph: Graph) -> None:
@@ -63,7 +63,7 @@ def halve(nodes: Sequence[Node]) -> None:
 
 
 def _data_ports(node: Node) -> list[InPort]:
-    sizes = size_ports(node)
+    sizes = behavior_of(node).float32_ports
     return [port for port in node.in_ports if port.value.dtype == np.float32 and port.index not in sizes]
 
 

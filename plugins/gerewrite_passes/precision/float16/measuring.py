@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import EvaluationError, Graph, InPort, Node, Value, evaluate
+from gerewrite import EvaluationError, Graph, InPort, Node, Trait, Value, evaluate
 from gerewrite_passes._values import Array
 from gerewrite_passes.precision.float16 import conversion, scales
 from gerewrite_passes.precision.float16.constants import magnitude
@@ -19,8 +19,6 @@ Sample = Mapping[str, Array]
 # All the values of a model would not fit in memory, so it is run in slices whose results take about this much.
 _SLICE_BYTES = 256 << 20
 _FIRST_SLICE, _LONGEST_SLICE = 32, 512
-# Their results do not depend on the values of an operand, so one draw can stand in every run.
-_NOISE = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"})
 
 
 class Error(NamedTuple):
@@ -119,7 +117,8 @@ class Baseline:
 
 def _with_noise(graph: Graph, sample: Sample) -> dict[Value, Array]:
     """A sample, and one draw of the model's noise."""
-    noise = [node.outputs[0] for node in graph.get_direct_nodes() if node.type in _NOISE and not node.domain]
+    # Noise does not depend on the values of an operand, so one draw can stand in every run.
+    noise = [node.outputs[0] for node in graph.get_direct_nodes() if Trait.NOISE in node.traits]
     inputs = {value: sample[value.name] for value in graph.inputs if value.name in sample}
     return inputs | dict(zip(noise, evaluate(noise, sample), strict=True))
 

@@ -4,19 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from gerewrite import Graph, Node, Trait
-
-# They compute nothing in float32 that could be halved: no result has the dtype of an operand.
-NEUTRAL = frozenset({"Cast", "Const", "Constant", "ConstantOfShape", "Data", "IsNaN", "NetOutput", "Shape", "Size"})
-PRODUCTS = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "Linear", "MatMul"})
-# These bring any number back into range.
-BOUNDED = frozenset({"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh"})
-SUMS = frozenset({"ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
-REDUCTIONS = SUMS | {"GlobalAveragePool", "ReduceMax", "ReduceMean", "ReduceMin"}
-COPIES = frozenset({"Cast", "Expand", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"})
-_OTHER_ARITHMETIC = frozenset({"CumSum", "Mod", "Pad", "PRelu", "Scatter", "ScatterElements", "ScatterND", "Trilu"})
-# The operators whose floats, from this port on, are sizes, bounds or indices.
-_FIRST_SIZE_PORT = {"OneHot": 0, "Range": 0, "Resize": 1, "Upsample": 1}
+from gerewrite import Graph, Node, Trait, behavior_of, has_trait
 
 
 def name_of(node: Node) -> str:
@@ -33,25 +21,38 @@ def is_named(node: Node, words: Collection[str]) -> bool:
 
 def is_arithmetic(node: Node) -> bool:
     """Whether its results are about as large, and as exact, as its operands let them be."""
-    name = name_of(node)
-    is_local = bool(node.traits & (Trait.ELEMENTWISE | Trait.REARRANGES))
-    return is_local or name in REDUCTIONS or name in _OTHER_ARITHMETIC
+    return bool(node.traits & (Trait.ELEMENTWISE | Trait.REARRANGES)) or has_trait(node, Trait.KEEPS_MAGNITUDE)
+
+
+def is_neutral(node: Node) -> bool:
+    """Whether it computes nothing in float32 that could be halved."""
+    return node.type == "NetOutput" or has_trait(node, Trait.OWN_DTYPE)
+
+
+def is_product(node: Node) -> bool:
+    """Whether it is a matrix product, a convolution or the like."""
+    return has_trait(node, Trait.MIXES)
+
+
+def is_copy(node: Node) -> bool:
+    """Whether it gives the numbers of its operand in another shape or dtype."""
+    return has_trait(node, Trait.COPIES | Trait.CASTS)
+
+
+def is_bounded(node: Node) -> bool:
+    """Whether it brings any number back to between -1 and 1."""
+    ends = behavior_of(node).result_range
+    return ends is not None and max(map(abs, ends)) <= 1
 
 
 def is_opaque(node: Node) -> bool:
     """Whether nothing is known here of what it does with its operands."""
-    return node.portable() is None and node.type not in NEUTRAL and not node.subgraphs
+    return node.portable() is None and not is_neutral(node) and not node.subgraphs
 
 
 def is_outer_product(node: Node) -> bool:
     """Whether it multiplies each number of one operand by each of the other, and sums nothing."""
     return name_of(node) == "MatMul" and (node.in_ports[0].value.shape or ())[-1:] == (1,)
-
-
-def size_ports(node: Node) -> range:
-    """The ports at which a float is a size, a bound or an index, and so is never halved."""
-    first = _FIRST_SIZE_PORT.get(name_of(node))
-    return range(0) if first is None else range(first, len(node.inputs))
 
 
 def running_order(graph: Graph) -> Iterator[Node]:

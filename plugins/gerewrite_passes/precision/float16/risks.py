@@ -14,23 +14,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Graph, Node, Value, as_scalar, call_of, is_movable, op
+from gerewrite import Graph, Node, Trait, Value, as_scalar, behavior_of, call_of, has_trait, is_movable, op
 from gerewrite_passes._values import Array
 from gerewrite_passes.precision.float16 import conditioning, constants
 from gerewrite_passes.precision.float16.constants import LARGEST, LEAST_NORMAL
 from gerewrite_passes.precision.float16.operators import (
-    BOUNDED,
-    COPIES,
-    NEUTRAL,
-    REDUCTIONS,
-    SUMS,
     is_arithmetic,
+    is_bounded,
+    is_copy,
     is_named,
+    is_neutral,
     is_opaque,
     is_outer_product,
     name_of,
     running_order,
-    size_ports,
 )
 
 
@@ -74,7 +71,7 @@ def assess(
     reasons: dict[Node, str | None] = {}
     for node in nodes:
         reason = assessor.visit(node)
-        if name_of(node) in NEUTRAL or node.subgraphs or not _floats(node):
+        if is_neutral(node) or node.subgraphs or not _floats(node):
             continue
         if is_named(node, keep):
             reason = "the option keep asks"
@@ -139,12 +136,11 @@ class _Assessor:
 
     def visit(self, node: Node) -> str | None:
         """Note which of its results are wide. Returns why it must stay in float32, if it must."""
-        operands = [port.value for port in node.in_ports if port.index not in size_ports(node)]
+        operands = [port.value for port in node.in_ports if port.index not in behavior_of(node).float32_ports]
         operands = [value for value in operands if value.dtype == np.float32]
         results = [value for value in node.outputs if value.dtype == np.float32]
-        name = name_of(node)
-        is_copy = name in COPIES and operands and self._fixed.issuperset(operands)
-        if is_copy or any(value.is_const for value in results):
+        copies_constant = is_copy(node) and operands and self._fixed.issuperset(operands)
+        if copies_constant or any(value.is_const for value in results):
             self._fixed.update(results)
         wide = (self._passed_on(node, operands) or self._begun(node)) if results else None
         if wide:
@@ -182,10 +178,10 @@ class _Assessor:
         if call is not None and name == "Cast":
             source = call.inputs[0].dtype
             return _COUNT if source is not None and source.kind in "iu" and source.itemsize > 1 else None
-        if name in ("CumSum", "Range"):
-            return _COUNT
-        if name in SUMS:
+        if (Trait.REDUCES | Trait.ACCUMULATES) in behavior_of(node).traits:
             return _SUM
+        if has_trait(node, Trait.COUNTS):
+            return _COUNT
         if name == "ReduceL2":
             return _SQUARES._replace(kind=_Kind.DIVISOR)
         return self._of_growth(node)
@@ -207,11 +203,11 @@ class _Assessor:
         degree, result = _degree(node), node.outputs[0]
         if degree is None:
             return None
-        if degree == 2 and any(name_of(use.node) in REDUCTIONS for use in result.uses):
+        if degree == 2 and any(has_trait(use.node, Trait.REDUCES) for use in result.uses):
             # A few tokens of a language model have activations a hundred times as large as the others'.
             return _SQUARES
         base = node.in_ports[0].value.producer
-        if math.isfinite(degree) and degree > 0 and base is not None and name_of(base) in BOUNDED:
+        if math.isfinite(degree) and degree > 0 and base is not None and is_bounded(base):
             return None
         if result not in self._ranges:
             return _GROWTH
@@ -230,7 +226,7 @@ class _Assessor:
         if returned:
             return next((self._wide[value] for value in returned if value in self._wide), None)
         by_kind = {self._wide[value].kind: self._wide[value] for value in operands if value in self._wide}
-        if not by_kind or name_of(node) in BOUNDED:
+        if not by_kind or is_bounded(node):
             return None
         for kind, follow in (
             (_Kind.LARGE, self._after_large),
@@ -245,7 +241,8 @@ class _Assessor:
         name = name_of(node)
         is_clamped = name == "Clip" and len(operands) == 3 and not any(each in self._wide for each in operands[1:])
         # A mask may have been fused into a product, as its addend.
-        is_added = name in ("Conv", "Gemm", "Linear") and any(each in self._wide for each in operands[2:])
+        port = behavior_of(node).bias_port
+        is_added = port is not None and any(each in self._wide for each in operands[port:])
         if name == "Log" or is_clamped or not (is_added or is_arithmetic(node)):
             return None
         if name in ("Sqrt", "Reciprocal") or (name == "Pow" and abs(as_scalar(operands[-1]) or 1) < 1):
@@ -276,7 +273,7 @@ class _Assessor:
 def _degree(node: Node) -> float | None:
     """The power to which a node raises its operand: infinity for an exponential, and None if it does not grow."""
     call = call_of(node.outputs[0])
-    if name_of(node) in ("Cosh", "Exp", "Sinh"):
+    if has_trait(node, Trait.EXPONENTIAL):
         return math.inf
     if call is not None and call.op is op.Mul and call.inputs[0] is call.inputs[1]:
         return 2
