@@ -1,4 +1,4 @@
-"""Bodies in a graph: an operator spelled as its body, and a custom operator as a node that keeps one."""
+"""Bodies in a graph: an operator written as its body, and a custom operator as a node that keeps one."""
 
 from __future__ import annotations
 

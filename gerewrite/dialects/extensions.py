@@ -1,4 +1,4 @@
-"""Lets a plugin add rows to a dialect's table of spellings."""
+"""Lets a plugin add readers and writers to a dialect's table."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def reads(op: Operator, native: Operator) -> Callable[[Reader], Reader]:
 
 
 def writes(op: Operator, dialect: str) -> Callable[[Writer], Writer]:
-    """Teach gerewrite how to spell `op` in a dialect.
+    """Teach gerewrite how to write `op` in a dialect.
 
     The decorated function takes `op`'s inputs and all its attributes, and builds native operators.
     """
@@ -53,11 +53,11 @@ def writes(op: Operator, dialect: str) -> Callable[[Writer], Writer]:
 
 def _table(dialect: str | None) -> Table:
     if dialect not in ("onnx", "ge"):
-        raise PluginError("a spelling is for op.onnx.X or op.ge.X, in the dialect 'onnx' or 'ge'")
+        raise PluginError("a reader or a writer is for op.onnx.X or op.ge.X, in the dialect 'onnx' or 'ge'")
     return table_of(dialect)
 
 
 def _portable(op: Operator) -> Portable:
     if not isinstance(op, Portable):
-        raise PluginError(f"{op!r} is native already; only a portable or custom operator has spellings")
+        raise PluginError(f"{op!r} is native already; only a portable or custom operator has readers and writers")
     return op

@@ -86,7 +86,7 @@ op = Operators()
 
 
 def table_of(dialect: str) -> Table:
-    """The spellings of ONNX or of GE. Each is loaded on first use."""
+    """The table of ONNX or of GE. Each is loaded on first use."""
     if dialect == "onnx":
         from gerewrite.dialects.onnx.spellings import TABLE
     else:

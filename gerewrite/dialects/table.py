@@ -1,4 +1,4 @@
-"""A dialect's table of spellings, and the part of a dialect that only consults it."""
+"""A dialect's table of readers and writers, and the part of a dialect that only consults it."""
 
 from __future__ import annotations
 
@@ -248,7 +248,7 @@ class TableDialect:
         if isinstance(op, CustomOp) and (writer is None or self.is_scratch):
             writer = functools.partial(self._custom, op)
         if writer is None and not op.has_body:
-            raise SpellingError(f"{op!r} has no spelling in the {self.name} dialect")
+            raise SpellingError(f"{op!r} cannot be written in the {self.name} dialect")
         operands, given = op.bind(args, attrs)
         if args:
             op.require_operands(operands)
@@ -266,9 +266,9 @@ class TableDialect:
         inputs: Sequence[Value | None],
         attrs: Mapping[str, object],
     ) -> Sequence[Value]:
-        """Spell an operator that has a body: as the dialect does, or where it cannot, as that body."""
+        """Write an operator that has a body: as the dialect does, or where it cannot, as that body."""
         count, first = op.output_count(attrs, builder.outputs), len(builder.created)
-        refusal = f"{op!r} has no spelling in the {self.name} dialect"
+        refusal = f"{op!r} cannot be written in the {self.name} dialect"
         if writer is not None:
             try:
                 with builder.graph.transaction():

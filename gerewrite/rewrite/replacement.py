@@ -49,7 +49,7 @@ class Rewrite(NamedTuple):
     removed: list[Node]
     readers: list[Node]
     unverified: str | None
-    # The added nodes that are only a part of how a portable operator is spelled.
+    # The added nodes that are only a part of how a portable operator is written.
     parts: list[Node]
     caveats: Caveats = Caveats()
 

@@ -70,7 +70,7 @@ def has_elements(array: Array, wanted: Array) -> bool:
 
 
 def why_not_literal(wanted: Any, value: Value, node: Node, siblings: Sequence[Value | None]) -> str | None:
-    """Why an input of `node` is not the constant that the pattern spells; None if it is."""
+    """Why an input of `node` is not the constant that the pattern names; None if it is."""
     if not value.is_const:
         return "is not a constant"
     expected = np.asarray(wanted)

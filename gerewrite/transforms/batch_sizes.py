@@ -247,7 +247,7 @@ def retarget(site: BatchConstant, old: int, batched: Value) -> None:
             graph.reconnect(InPort(node, node.inputs.index(stale)), target)
             _drop_if_unused(stale)
         elif call := node.portable(OPERATORS[site.kind]):
-            # The sizes are an attribute here, and the operator is spelled anew.
+            # The sizes are an attribute here, and the operator is written anew.
             graph.replace_uses(node.outputs[0], call.op(*operands, **call.attrs))
             graph.remove_node(node)
 

@@ -1,6 +1,6 @@
 """The operators that GE's importer accepts in ONNX's default domain, although the standard has none of them.
 
-Each is a GE operator under another name, so a twin in GE gives its types and its meaning.
+Each is a GE operator under another name, so an equal GE node gives its types and its meaning.
 """
 
 from __future__ import annotations

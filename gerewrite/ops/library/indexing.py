@@ -1,21 +1,24 @@
-"""Operators that pick elements by their indices."""
+"""Operators that pick, overwrite or clear elements by their indices."""
 
 from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, lower_bound, unknown_dim
+from gerewrite.ir.dims import Dim, format_shape, lower_bound, unknown_dim
 from gerewrite.ir.traits import Trait
+from gerewrite.ir.value import Value
 from gerewrite.ops.algebra import (
     UNBOUNDED,
     as_array,
     axes_of,
     axis_of,
+    common_dtype,
+    demand,
     integers,
     listed,
     maximum,
@@ -23,10 +26,10 @@ from gerewrite.ops.algebra import (
     unknown_shape,
     with_data,
 )
-from gerewrite.ops.declaration import Sizes, declare, indices
+from gerewrite.ops.declaration import Flag, Sizes, declare, indices
 from gerewrite.ops.library.movement import COPYING
-from gerewrite.ops.portable import Mismatch
-from gerewrite.ops.sites import I64, OperandSource, Type, static
+from gerewrite.ops.portable import Mismatch, op
+from gerewrite.ops.sites import I64, OperandSource, Type, Unbuildable, static
 
 _PICKS = Trait.REARRANGES | Trait.LOOKS_UP | Trait.COMPUTES_NOTHING
 Indices = Annotated[Facts, indices(into=0, axis="axis")]
@@ -184,3 +187,64 @@ def _from_the_front(bound: Dim, size: Dim) -> Dim | None:
     if lower_bound(bound) >= 0:
         return bound
     return size + bound if lower_bound(-bound) > 0 else None
+
+
+Reduction = Literal["none", "add", "mul", "max", "min"]
+
+
+def _scatter_nd_operands(site: OperandSource, want: Type) -> None:
+    dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1))
+    if not shape or shape[0] == 0:
+        raise Unbuildable
+    site.constant(1, [[site.pick("row", (0, -1))]])
+    site.operand(2, dtype, (1, *shape[1:]))
+
+
+@declare("ScatterND", Trait.KEEPS_MAGNITUDE, operands=_scatter_nd_operands)
+def _scatter_nd(x: Facts, indices: Coordinates, updates: Facts, *, reduction: Reduction = "none") -> Facts:
+    if x.shape is not None and indices.shape and updates.shape is not None and isinstance(indices.shape[-1], int):
+        slices = (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
+        for needed, given in zip(slices, updates.shape, strict=False) if len(slices) == len(updates.shape) else ():
+            demand(needed, given)
+    return Facts(common_dtype(x, updates), x.shape)
+
+
+def _scatter_elements_operands(site: OperandSource, want: Type) -> None:
+    dtype, shape = site.operand(0, want.dtype, site.with_rank(want.shape, 1))
+    if not shape or 0 in shape:
+        raise Unbuildable
+    site.axis("axis", len(shape), 0)
+    one_element = (1,) * len(shape)
+    site.constant(1, np.full(one_element, site.pick("index", (0, -1))))
+    site.operand(2, dtype, one_element)
+
+
+@declare("ScatterElements", Trait.KEEPS_MAGNITUDE, operands=_scatter_elements_operands)
+def _scatter_elements(
+    x: Facts, indices: Indices, updates: Facts, *, axis: int = 0, reduction: Reduction = "none"
+) -> Facts:
+    return Facts(common_dtype(x, updates), x.shape)
+
+
+def _trilu_operands(site: OperandSource, want: Type) -> None:
+    site.operand(0, want.dtype, site.with_rank(want.shape, 2))
+    site.constant(1, site.pick("k", (0, 1, -1, 5)))
+
+
+def _trilu_body(x: Value, k: Value | None, *, upper: int) -> list[Value]:
+    shape = op.Shape(x)
+    rows, columns = (op.Range(0, op.Gather(shape, axis), 1) for axis in (-2, -1))
+    # The number of the diagonal that each element lies on.
+    diagonal = columns - op.Unsqueeze(rows, axes=[1])
+    is_beyond = op.Less if upper else op.Greater
+    return [op.Where(is_beyond(diagonal, 0 if k is None else k), 0, x)]
+
+
+@declare(
+    "Trilu", Trait.SELECTS | Trait.KEEPS_MAGNITUDE | Trait.COMPUTES_NOTHING, body=_trilu_body, operands=_trilu_operands
+)
+def _trilu(x: Facts, k: Sizes | None = None, *, upper: Flag = 1) -> Facts:
+    """The upper or the lower triangle of each matrix, with zeros elsewhere."""
+    if x.shape is not None and len(x.shape) < 2:
+        raise Mismatch(f"{format_shape(x.shape)} holds no matrix")
+    return Facts(x.dtype, x.shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -302,3 +302,20 @@ def _pad(x: Facts, pads: Sizes, constant_value: Facts | None = None, *, mode: st
     if any(isinstance(dim, int) and dim < 0 for dim in dims):
         raise Mismatch(f"pads {format_shape(amounts)} cut more than {format_shape(x.shape)} has")
     return Facts(dtype, dims)
+
+
+def _depth_to_space_operands(site: OperandSource, want: Type) -> None:
+    block = site.attr("blocksize", (2, 1))
+    batch, _, height, width = site.with_rank(want.shape, 4, 4)
+    site.operand(0, want.dtype, (batch, site.pick("channels", (2, 1)) * block * block, height, width))
+
+
+@declare("DepthToSpace", operands=_depth_to_space_operands)
+def _depth_to_space(x: Facts, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Facts:
+    """Moves channels into square blocks of pixels."""
+    if x.shape is None:
+        return Facts(x.dtype, unknown_shape(4))
+    if len(x.shape) != 4 or blocksize < 1:
+        raise Mismatch(f"{format_shape(x.shape)} is no image with blocks of {blocksize}")
+    batch, channels, height, width = x.shape
+    return Facts(x.dtype, (batch, channels // (blocksize * blocksize), height * blocksize, width * blocksize))

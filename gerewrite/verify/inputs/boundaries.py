@@ -28,14 +28,14 @@ _MAX_PER_CONSTANT, _MAX_PER_LEAF, _MAX_VISITS = 4, 12, 4000
 
 
 class Bound(NamedTuple):
-    """A number that a size is held against, with the symbols that this size is made of."""
+    """A number that a size is compared with, with the symbols that this size is made of."""
 
     number: int
     atoms: tuple[Symbol, ...]
 
 
 class Boundaries:
-    """Of two lowered regions. `given` has the values of the constant leaves, by number.
+    """Of two exported regions. `given` has the values of the constant inputs, by number.
 
     With `finite`, no score is as low as a fill that stands for -inf.
     """
@@ -43,7 +43,7 @@ class Boundaries:
     def __init__(self, old: Graph, new: Graph, given: Mapping[int, Feed], *, finite: bool) -> None:
         self._least_fill = _INFINITE_FILL if finite else -math.inf
         self._given = {f"leaf{number}": feed for number, feed in given.items()}
-        # For each leaf by name, the values at which some later operator jumps or bends.
+        # For each input by name, the values at which some later operator jumps or bends.
         self.values: dict[str, list[float]] = {}
         self._visited: set[tuple[Value, float]] = set()
         self.has_steps = False
@@ -103,7 +103,7 @@ class Boundaries:
         return list(dict.fromkeys(array.reshape(-1)[:64].tolist()))[:_MAX_PER_CONSTANT]
 
     def _pull_back(self, start: Value, target: float) -> None:
-        """Find the values of the leaves at which `start` is likely to be `target`."""
+        """Find the values of the inputs at which `start` is likely to be `target`."""
         stack = [(start, target)]
         while stack and len(self._visited) < _MAX_VISITS:
             value, target = stack.pop()
@@ -219,7 +219,7 @@ def takes_a_mask(node: Node, port: int) -> bool:
 
 
 def additive_masks(graph: Graph) -> set[str]:
-    """The float leaves that reach a Softmax without being scaled or mixed."""
+    """The float inputs that reach a Softmax without being scaled or mixed."""
     operands = ((node, port, value) for node in graph.get_all_nodes() for port, value in enumerate(node.operands))
     stack = [value for node, port, value in operands if value and takes_a_mask(node, port)]
     seen: set[Value] = set()

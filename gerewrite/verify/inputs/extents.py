@@ -22,7 +22,7 @@ _USUAL = 2
 
 
 class Extents:
-    """Of two lowered regions. Each list is in rising order."""
+    """Of two exported regions. Each list is in rising order."""
 
     def __init__(self, old: Graph, new: Graph) -> None:
         before, after = ([node for node in graph.get_all_nodes() if node.role is Role.OP] for graph in (old, new))

@@ -18,10 +18,10 @@ from gerewrite.ops import OPERATORS
 
 
 class Needs:
-    """What the operators of two lowered regions need of their leaves, by leaf name."""
+    """What the operators of two exported regions need of the regions' inputs, by name."""
 
     def __init__(self, old: Graph, new: Graph) -> None:
-        # The leaves whose elements matter at all, and those whose elements say how large a result is.
+        # The inputs whose elements matter at all, and those whose elements say how large a result is.
         self.read: set[str] = set()
         self.sizes: set[str] = set()
         self.reshapes: set[str] = set()
@@ -36,9 +36,9 @@ class Needs:
         self.has_float_attributes = False
         # The range of the integers that a float is cast to, if one is. Beyond it the result is undefined.
         self.limits: tuple[int, int] | None = None
-        # Whether every region spells out the root of a mean or a sum.
+        # Whether every region computes the root of a mean or a sum.
         self.has_deviation = True
-        # Whether the replacement spells out a sum or a difference of floats, in which digits can cancel.
+        # Whether the replacement has a sum or a difference of floats, in which digits can cancel.
         self.may_cancel = any(_adds_floats(node) for node in new.get_all_nodes())
         # Whether the original takes some elements and leaves others, as a mask does.
         self.selects = any(has_trait(node, Trait.SELECTS) for node in old.get_all_nodes())

@@ -89,7 +89,7 @@ def _where_a_number(old: Array, new: Array) -> Any:
 
 
 def _unless_divided_by_infinity(old: Array, new: Array) -> Any:
-    """A Softmax that is spelled out gives a row of only 0 and NaN where the fused one gives NaN.
+    """A Softmax that is written out gives a row of only 0 and NaN where the fused one gives NaN.
 
     Apart from such lines, a NaN that the original has made of an infinity excuses only itself.
     """
@@ -110,7 +110,7 @@ class Kind:
 
     name: str
     floats: Floats = dataclasses.field(default=_scaled(1), repr=False)
-    # Which elements of two results may be held against the replacement.
+    # Which elements of two results may count against the replacement.
     counts: Callable[[Array, Array], Any] = dataclasses.field(default=everywhere, repr=False)
     # Whether it sits on ties and poles on purpose. A jump of the result there says nothing of rounding.
     on_ties: bool = False
@@ -170,14 +170,14 @@ DIRECTED = Kind("directed", _scaled(2), where_finite, on_ties=True)
 SOLVED = Kind("solved", _scaled(2), where_finite, on_ties=True)
 # Integers whose sums overflow, and those whose products do. No float that is made of them counts.
 WRAPPING = [Kind("large integer", counts=lambda *_: False, overflows_integers=share) for share in (1.0, 0.55)]
-# Not drawn at all. It may hold a special number, such as a padding value.
+# Not random at all. It may hold a special number, such as a padding value.
 GIVEN = Kind("given", on_ties=True, digits_at_stake=0.25, is_given=True)
 NOT_FINITE = (NAN, INFINITE, ONE_NAN, ONE_INFINITY, MASKED, *HIDDEN_NANS)
 TESTING_OVERFLOW = (OVERFLOWING, OF_ONE_SIGN, NEAR_THE_LIMIT, VERY_LARGE)
 
 
 def kinds_for(needs: Needs, dtypes: Sequence[DType], *, approximate: bool) -> list[Kind]:
-    """The distributions, other than the ordinary one, that can tell something of leaves of these types."""
+    """The distributions, other than the ordinary one, that can tell something of inputs of these types."""
     floats = [dtype for dtype in dtypes if is_float(dtype)]
     kinds = [ROUND, LARGE, POSITIVE, ZERO] + [HUGE] * (not approximate and (bool(floats) or needs.casts))
     kinds += [NEIGHBOURS] * (needs.casts and not approximate and any(dtype.kind in "iu" for dtype in dtypes))
@@ -214,7 +214,7 @@ def draw(
     small_integers: bool = False,
     numbers: Array | None = None,
 ) -> Array:
-    """One leaf, with `numbers` among its elements. `small_integers` are 0 or 1, for a region that fails on others."""
+    """One input, with `numbers` among its elements. `small_integers` are 0 or 1, for a region that fails on others."""
     dtype: DType = np.dtype(facts.dtype)
     shape = tuple(substitute(dim, sizes) for dim in facts.shape or ())
     array: Any

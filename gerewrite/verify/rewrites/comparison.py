@@ -39,7 +39,7 @@ _UNUSUAL = 8
 
 
 class RegionPair(NamedTuple):
-    """The two sides of one rewrite. A leaf's number is its place in `leaves`."""
+    """The two sides of one rewrite. An input's number is its place in `leaves`."""
 
     old: Region
     new: Region
@@ -47,11 +47,11 @@ class RegionPair(NamedTuple):
 
     @property
     def numbers(self) -> dict[Value, int]:
-        """Each leaf's number."""
+        """Each input's number."""
         return {leaf: number for number, leaf in enumerate(self.leaves)}
 
     def constants(self) -> dict[int, Feed]:
-        """The known values among the leaves. A weight that a dump lacks is sampled."""
+        """The known values among the inputs. A weight that a dump lacks is sampled."""
         feeds = {number: feed_of(leaf.tensor()) for number, leaf in enumerate(self.leaves)}
         return {number: feed for number, feed in feeds.items() if feed is not None}
 
@@ -78,16 +78,16 @@ class Criteria(NamedTuple):
     """What the two sides of a site are held to."""
 
     tolerance: float = 0.0
-    # Whether no leaf but a mask holds a NaN or an infinity.
+    # Whether no input but a mask holds a NaN or an infinity.
     finite: bool = False
     # Whether something later can tell 0 from -0.
     signed_zeros: bool = False
-    # Whether a Softmax may read the results, so that a leaf may be a mask of the least float.
+    # Whether a Softmax may read the results, so that an input may be a mask of the least float.
     makes_scores: bool = False
 
 
 class Comparison:
-    """Raises `UnverifiableError` if the regions cannot be written as ONNX. `facts` has each leaf's type by number."""
+    """Raises `UnverifiableError` if the regions cannot be written as ONNX. `facts` has each input's type by number."""
 
     def __init__(
         self, site: RegionPair, facts: Sequence[Facts], criteria: Criteria, means: Means, *, is_guess: bool
@@ -99,12 +99,12 @@ class Comparison:
         self._means = means
         self._numbers = site.numbers
         self._drafts = [draft(side, self._numbers, facts) for side in (site.old, site.new)]
-        # Nothing can be proved of leaves whose types are guessed.
+        # Nothing can be proved of inputs whose types are guessed.
         is_small = len(site.old.nodes) + len(site.new.nodes) <= _MAX_NODES
         self._asks_solver = is_small and not is_guess
         self._answers: dict[Hashable, Answer] = {}
         self._sites = 0
-        # The largest element among the weights that have had every kind of sample. Drawn ones are about 1.
+        # The largest element among the weights that have had every kind of sample. Random ones are about 1.
         self._peak = 1.0
         self._proof: Verdict | None = None
         self._on_drawn_weights: Verdict | None = None

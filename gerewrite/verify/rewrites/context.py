@@ -17,7 +17,7 @@ MAX_NODES = 400
 
 
 def sources_without_weights(leaves: list[Value]) -> set[Node]:
-    """The nodes that build some of these leaves from sizes, constants and the model's inputs alone.
+    """The nodes that build some of a region's inputs from sizes, constants and the model's inputs alone.
 
     That is how masks and positions are made, often hundreds of nodes before their use.
     """

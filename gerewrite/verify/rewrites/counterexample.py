@@ -21,7 +21,7 @@ _SHOWN = 4
 
 
 def with_named_input(verdict: Verdict) -> Verdict:
-    """The verdict, with its input told by the names of the sizes and of the leaves."""
+    """The verdict, with its sample told by the names of the sizes and of the region's inputs."""
     if verdict.reason is None or verdict.draw is None:
         return verdict
     parts = [verdict.reason]
@@ -58,7 +58,7 @@ def _telling_elements(verdict: Verdict, free: Mapping[int, Value]) -> list[str]:
 
 
 def replay_files(verdict: Verdict, names: Mapping[int, str]) -> dict[str, bytes]:
-    """The two sides as ONNX models, and the input, by file name. `names` has the leaves that are no constants."""
+    """The two sides as ONNX models, and the sample, by file name. `names` has the inputs that are no constants."""
     if verdict.sides is None:
         return {}
     taken = {name for side in verdict.sides for node in side.model.graph.node for name in node.output}
@@ -84,7 +84,7 @@ def replay_files(verdict: Verdict, names: Mapping[int, str]) -> dict[str, bytes]
 
 
 def _standing_alone(exported: onnx.ModelProto, feeds: Mapping[str, Feed], free: Mapping[str, str]) -> onnx.ModelProto:
-    """A lowered model with its constants in it, and with the same inputs and outputs as the other side has."""
+    """An exported model with its constants in it, and with the same inputs and outputs as the other side has."""
     model = onnx.ModelProto()
     model.CopyFrom(exported)
     graph = model.graph

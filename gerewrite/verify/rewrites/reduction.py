@@ -15,7 +15,7 @@ _SMALL_SIZES = (7, 11, 13)
 
 
 def reductions(facts: Sequence[Facts], constants: Collection[int]) -> Iterator[list[Facts]]:
-    """The leaves' types with the largest dim made small, then the two largest, and so on.
+    """The inputs' types with the largest dim made small, then the two largest, and so on.
 
     A dim changes in every shape and in every list of sizes at once. One that a constant's own shape has
     stays. Whether the region still makes sense shows when it is run.
@@ -38,6 +38,6 @@ def _reduced(facts: Facts, smaller: Mapping[int, int]) -> Facts:
 
 
 def largest_leaf(facts: Sequence[Facts], constants: Collection[int]) -> int:
-    """The most elements that a leaf other than a constant has, leaving out symbolic dims."""
+    """The most elements that an input other than a constant has, leaving out symbolic dims."""
     shapes = (each.shape or () for number, each in enumerate(facts) if number not in constants)
     return max((math.prod(dim for dim in shape if isinstance(dim, int)) for shape in shapes), default=0)

@@ -30,11 +30,11 @@ from gerewrite.verify.verdict import PROVED, Fault, Verdict
 
 _WIDENINGS = (1, 1, 2, 4, 8)
 _MAX_CACHED = 128
-# Unless a bound calls for more, sizes are drawn no larger than this.
+# Unless a bound calls for more, random sizes are no larger than this.
 _USUAL_SIZE = 7
 _GUESSED_RANKS = (2, 3, 4, 5, 1, 0)
 _MAX_GUESSED_RANK = 8
-# Among leaves of unknown rank, so many are each tried with fewer axes than the others, and with more.
+# Among inputs of unknown rank, so many are each tried with fewer axes than the others, and with more.
 _MAX_RANKED_APART = 3
 
 
@@ -51,10 +51,10 @@ class Checker:
     ) -> Verdict:
         """Compare the nodes `inside` that compute the old and the new value of each pair.
 
-        The leaves take any value of their types. Before a difference counts, the region is widened
+        The inputs take any value of their types. Before a difference counts, the region is widened
         to the producers that may rule out the inputs that showed it: an Abs after a Relu may go.
         It takes a proof to overrule the difference, unless the wider region's samples are as telling.
-        Whatever inference had wrong on such an input is withdrawn. A fault of the check's own leaves it unverified.
+        Whatever inference had wrong on such an input is marked unknown. If the check itself fails, it is unverified.
         """
         try:
             return self._verdict(pairs, _without_shared_noise(pairs, inside), tolerance)
@@ -83,7 +83,7 @@ class Checker:
         best = self._compare(narrow, criteria)
         if best.is_equal:
             return best
-        # Where each side has leaves of its own, a failure may only show that those were drawn apart.
+        # Where each side has inputs of its own, a failure may only show that those got unrelated random values.
         before, after = set(narrow.old.leaves), set(narrow.new.leaves)
         may_be_an_artefact = best.fault is Fault.FAILS and before - after and after - before
         first = (narrow, best) if best.different else None
@@ -91,7 +91,7 @@ class Checker:
             if verdict.is_equal and first and not (verdict.is_proved or verdict.holds_for_numbers):
                 if not _may_stand_for(site, *first):
                     continue
-                # This region's samples may only be blunter, as where a drawn leaf is multiplied by the least float.
+                # This region's samples may only be blunter, as where a random input is multiplied by the least float.
                 nodes = context.sources_without_weights(narrow.leaves) | {*site.old.nodes, *site.new.nodes}
                 widest = _site(pairs, inside, nodes)
                 if widest.leaves != site.leaves and (second := self._compare(widest, criteria)).different:
@@ -165,7 +165,7 @@ class Checker:
         return with_named_input(dataclasses.replace(verdict, sizes=sizes))
 
     def _prepare(self, site: RegionPair, criteria: Criteria) -> list[Comparison] | Verdict:
-        """A comparison for each guess at the leaves' types on which the original runs."""
+        """A comparison for each guess at the inputs' types on which the original runs."""
         for node in (*site.old.nodes, *site.new.nodes):
             if (random := _random_part(node)) is not None:
                 return Verdict(unverified=f"{random.type} is random")
@@ -223,15 +223,15 @@ def _may_stand_for(wider: RegionPair, site: RegionPair, difference: Verdict) -> 
 def _only_tied(
     pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], site: RegionPair, wider: RegionPair
 ) -> RegionPair:
-    """The site, with those nodes of a wider one that tie its leaves together."""
+    """The site, with those nodes of a wider one that tie its inputs together."""
     tying = _tying(site.leaves, list(dict.fromkeys([*wider.old.nodes, *wider.new.nodes])))
     return _site(pairs, inside, {*site.old.nodes, *site.new.nodes, *tying})
 
 
 def _tying(leaves: Sequence[Value], nodes: Sequence[Node]) -> set[Node]:
-    """Among `nodes`, those that compute leaves from one another or from a common source, and so tie them together.
+    """Among `nodes`, those that compute inputs from one another or from a common source, and so tie them together.
 
-    An input on which such leaves were drawn apart is no counterexample.
+    A sample that gives such inputs unrelated values is no counterexample.
     """
     within = set(nodes).__contains__
     behind = {leaf: regions.collect([leaf], within) for leaf in leaves if not leaf.is_const}
@@ -258,7 +258,7 @@ def _random_part(node: Node) -> Node | None:
 def _without_shared_noise(
     pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool]
 ) -> Callable[[Node], bool]:
-    """A random node that both sides read gives them the same numbers, whichever they are. So its result is a leaf."""
+    """A random node that both sides read gives them the same numbers, whichever they are. So its result is an input."""
     old, new, _ = _site(pairs, inside, set())
     shared = {node for node in set(old.nodes).intersection(new.nodes) if _random_part(node) is not None}
     return (lambda node: node not in shared and inside(node)) if shared else inside
@@ -275,7 +275,7 @@ def _is_aimed(verdict: Verdict) -> bool:
 
 
 def _mark_refuted_unknown(old: Region, verdict: Verdict) -> None:
-    """The rewrite may have acted on a wrong inference. No other pass may then go on believing it."""
+    """The rewrite may have acted on a wrong inference. No other pass may then rely on it."""
     numbers = {leaf: number for number, leaf in enumerate(verdict.leaves)}
     facts = [
         leaf.facts()._replace(dtype=verdict.inputs[number].dtype, shape=verdict.inputs[number].shape)
@@ -293,7 +293,7 @@ def _rank_beyond_axes(site: RegionPair) -> int:
 
 
 def _types(leaves: Sequence[Value], high_rank: int) -> Iterator[tuple[list[list[Facts]], bool]]:
-    """The leaves' facts; or where they are not all known, for each guess at the dtype, the guesses at the ranks."""
+    """The inputs' facts; or where they are not all known, for each guess at the dtype, the guesses at the ranks."""
     facts = [leaf.facts() for leaf in leaves]
     if all(each.dtype is not None and each.shape is not None for each in facts):
         yield [facts], False
@@ -304,14 +304,14 @@ def _types(leaves: Sequence[Value], high_rank: int) -> Iterator[tuple[list[list[
         typed = [each._replace(dtype=dtype) if each.dtype is None else each for each in facts]
         guesses = [_with_ranks(typed, ranks) for ranks in _ranks(unranked, high_rank)]
         if len(unranked) > 1:
-            # With sizes of its own, each leaf may be the one that is broadcast.
+            # With sizes of its own, each input may be the one that is broadcast.
             apart = {number: (unknown_dim(), unknown_dim()) for number in unranked}
             guesses.append([each._replace(shape=apart.get(k, each.shape)) for k, each in enumerate(typed)])
         yield guesses, True
 
 
 def _ranks(unranked: Sequence[int], high_rank: int) -> Iterator[dict[int, int]]:
-    """The ranks to try, by leaf number."""
+    """The ranks to try, by input number."""
     ranks = dict.fromkeys([*_GUESSED_RANKS, high_rank])
     yield from (dict.fromkeys(unranked, rank) for rank in (ranks if unranked else [0]))
     for number in unranked[:_MAX_RANKED_APART] if len(unranked) > 1 else ():
@@ -319,14 +319,14 @@ def _ranks(unranked: Sequence[int], high_rank: int) -> Iterator[dict[int, int]]:
 
 
 def _with_ranks(facts: Sequence[Facts], ranks: Mapping[int, int]) -> list[Facts]:
-    """Leaves of one rank get one shape, and the others its last axes."""
+    """Inputs of one rank get one shape, and the others its last axes."""
     dims = tuple(unknown_dim() for _ in range(max(ranks.values(), default=0)))
     shapes = {number: dims[len(dims) - rank :] for number, rank in ranks.items()}
     return [each._replace(shape=shapes.get(number, each.shape)) for number, each in enumerate(facts)]
 
 
 def _worth_including(old: Region, new: Region, *, is_stuck: bool) -> list[Node]:
-    """The producers of the leaves that may know something that the leaves' types do not say."""
+    """The producers of the region's inputs that may know something that the types of those do not say."""
     before, after = set(old.leaves), set(new.leaves)
     present = before | after | {value for node in (*old.nodes, *new.nodes) for value in node.outputs}
     chosen = []
@@ -336,7 +336,7 @@ def _worth_including(old: Region, new: Region, *, is_stuck: bool) -> list[Node]:
             continue
         variables = [value for value in order.reads(node) if not value.is_const]
         adds_no_vector = has_trait(node, Trait.ADDS) and not any(map(regions.is_weight, order.reads(node)))
-        # Widening through an operator that confines nothing would only hide a difference: after a MatMul and
+        # Widening through an operator that bounds nothing would only hide a difference: after a MatMul and
         # a bias, no input is small enough to show a wrong epsilon.
         if (
             not is_float(leaf.dtype)

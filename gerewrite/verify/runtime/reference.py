@@ -47,7 +47,7 @@ def _overrides(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> list[Any
 
 
 def _operator(name: str, domain: str, function: Callable[..., Any]) -> type:
-    """`function` takes the attributes that the node spells, then its inputs."""
+    """`function` takes the attributes that the node states, then its inputs."""
 
     def run(self: Any, *inputs: Array, **attrs: Any) -> tuple[Array, ...]:
         spelled = {each.name: attrs.get(each.name) for each in self.onnx_node.attribute}

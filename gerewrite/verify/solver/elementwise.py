@@ -69,7 +69,7 @@ def _division(operation: Operation) -> SymbolicTensor:
 
     defined = operation.mapped([x, y], BOOL, is_defined)
     # The processor traps on both. Narrower integers are widened first, and then the least one does not overflow.
-    insist = operation.scope.require if x.dtype.itemsize >= 4 and operation.type == "Div" else operation.scope.confine
+    insist = operation.scope.require if x.dtype.itemsize >= 4 and operation.type == "Div" else operation.scope.restrict
     for index, is_inside in theory.positions(defined.shape):
         insist(implies(is_inside, defined.at(index)))
     return operation.mapped([x, y], x.dtype, quotient)

@@ -1,4 +1,4 @@
-"""Runs the lowered graphs of two regions on symbolic tensors."""
+"""Runs the exported graphs of two regions on symbolic tensors."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ def can_write_down(array: Array) -> bool:
 
 
 class Interpreter:
-    """`facts` has the type of each leaf by number, and `constants` the elements of some of them."""
+    """`facts` has the type of each input by number, and `constants` the elements of some of them."""
 
     def __init__(self, theory: Theory, facts: Sequence[Facts], constants: Mapping[int, Array]) -> None:
         self.theory = theory
         self.obligations: list[Truth] = []
-        # For each leaf, the elements that the solver has been free to choose.
+        # For each input, the elements that the solver has been free to choose.
         self.free_elements: dict[int, dict[Index, Element]] = {}
         # Ways in which the operands of an operator without a meaning may differ between the sides.
         self.suspicions: list[Truth] = []
@@ -65,7 +65,7 @@ class Interpreter:
         return self._run(graph, values, Scope(self.theory, is_original, obligations=self.obligations))
 
     def leaf(self, number: int) -> SymbolicTensor:
-        """The leaf of that number, which both sides share."""
+        """The input of that number, which both sides share."""
         if number not in self._leaves:
             known = self._constants.get(number)
             self._leaves[number] = self._free_leaf(number) if known is None else self._array(known)

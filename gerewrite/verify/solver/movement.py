@@ -36,7 +36,7 @@ def _concat(operation: Operation) -> SymbolicTensor:
         is_empty = any_of(theory.integers.equal(dim, 0) for dim in (first.shape[axis], *part.shape[axis : axis + 1]))
         if operation.scope.is_original:
             operation.scope.require(any_of([are_alike, is_empty]))
-        operation.scope.confine(are_alike)
+        operation.scope.restrict(are_alike)
     if len(parts) == 1 or any(part.rank != first.rank for part in parts):
         return first
     starts: list[Dim] = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
@@ -62,8 +62,8 @@ def _split(operation: Operation) -> list[SymbolicTensor]:
     if lengths is None:
         lengths = [integers.floor_divide(size, count)] * count
     # Versions differ on parts that are uneven or empty.
-    operation.scope.confine(len(lengths) == count and integers.equal(sum(lengths), size))
-    operation.scope.confine(all_of(integers.less(0, length) for length in lengths))
+    operation.scope.restrict(len(lengths) == count and integers.equal(sum(lengths), size))
+    operation.scope.restrict(all_of(integers.less(0, length) for length in lengths))
 
     def part(start: Dim, length: Dim) -> SymbolicTensor:
         shape = _with(x.shape, axis, length)
@@ -89,7 +89,7 @@ def _slice(operation: Operation) -> SymbolicTensor:
             raise UndecidedError("the step of a Slice is not fixed")
         if step < 0:
             # Going backwards, onnxruntime takes the largest integers for "to the very end", against the standard.
-            operation.scope.confine(theory.integers.less(end, MAX_SIZE))
+            operation.scope.restrict(theory.integers.less(end, MAX_SIZE))
         firsts[axis], shape[axis] = _sliced(theory, x.shape[axis], start, end, step)
         strides[axis] = step
     if tuple(shape) == x.shape and set(strides) == {1}:
@@ -145,7 +145,7 @@ def _tile(operation: Operation) -> SymbolicTensor:
     repeats = operation.operand(1).listed()
     if len(repeats) != x.rank:
         raise UndecidedError("a Tile has too few or too many repeats")
-    operation.scope.confine(negation(any_of(integers.less(count, 0) for count in repeats)))
+    operation.scope.restrict(negation(any_of(integers.less(count, 0) for count in repeats)))
 
     def element(index: Index) -> Element:
         places = zip(index, x.shape, repeats, strict=True)
@@ -167,7 +167,7 @@ def _pad(operation: Operation) -> SymbolicTensor:
     if operation.attrs.get("mode", "constant") != "constant" or (filler and filler.shape not in ((), (1,))):
         raise UndecidedError("the solver pads only with a constant")
     # The kernel crops before it pads, which is not the same where a crop reaches into the padding.
-    operation.scope.confine(negation(any_of(integers.less(pad, 0) for pad in pads)))
+    operation.scope.restrict(negation(any_of(integers.less(pad, 0) for pad in pads)))
     before: list[Dim] = [0] * x.rank
     shape = list(x.shape)
     for axis, front, back in zip(axes, pads, pads[len(axes) :], strict=False):
@@ -189,7 +189,7 @@ def _trilu(operation: Operation) -> SymbolicTensor:
     if x.rank < 2 or (offset and offset.shape not in ((), (1,))):
         raise UndecidedError("a Trilu has operands of other ranks than it takes")
     k = offset.listed()[0] if offset else 0
-    operation.scope.confine(theory.integers.within(k, -2 * MAX_SIZE, 2 * MAX_SIZE))
+    operation.scope.restrict(theory.integers.within(k, -2 * MAX_SIZE, 2 * MAX_SIZE))
 
     def element(index: Index) -> Element:
         diagonal, column = index[-2] + k, index[-1]

@@ -27,16 +27,16 @@ class Scope:
         if self.is_original:
             self.theory.logic.assume(implies(self.path, condition))
         else:
-            self.confine(condition)
+            self.restrict(condition)
 
-    def confine(self, condition: Truth) -> None:
+    def restrict(self, condition: Truth) -> None:
         """The meaning is right only where this holds. Elsewhere the runtime may fail or not, so it must be shown."""
         if condition is not True:
             self.obligations.append(implies(self.path, condition))
 
 
 class Operation(NamedTuple):
-    """`attrs` has only the attributes that the node spells."""
+    """`attrs` has only the attributes that the node states."""
 
     type: str
     operands: Sequence[SymbolicTensor | None]

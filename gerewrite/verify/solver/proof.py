@@ -49,7 +49,7 @@ class Answer(NamedTuple):
 
 
 class Question(NamedTuple):
-    """Two lowered regions. `constants` has the leaves to take at their values, and `reach` the largest such value."""
+    """Two exported regions. `constants` has the inputs to take at their values, and `reach` the largest such value."""
 
     old: Graph
     new: Graph
@@ -176,7 +176,7 @@ class _Attempt:
         return model
 
     def _ordinary_elements(self, kinds: str) -> list[Truth]:
-        """That each element of the leaves of these NumPy kinds is of ordinary size."""
+        """That each element of the inputs of these NumPy kinds is of ordinary size."""
         conditions = []
         for _, dtype, elements in self._chosen_elements():
             if dtype.kind in kinds:
@@ -184,7 +184,7 @@ class _Attempt:
         return conditions
 
     def _chosen_elements(self) -> Iterator[tuple[int, DType, Mapping[Index, Element]]]:
-        """The leaves whose elements the solver chooses. Where nothing jumps, drawn floats do as well, and cost less."""
+        """The inputs whose elements the solver chooses. Where nothing jumps, random floats do as well, for less."""
         for number, elements in self._interpreter.free_elements.items():
             dtype = np.dtype(self._question.facts[number].dtype)
             if dtype.kind != "f" or self._interpreter.has_float_steps or self._exact_floats:

@@ -38,7 +38,7 @@ def _reshape(operation: Operation) -> SymbolicTensor:
         if axis in open_axes:
             continue
         # A computed size might be -1 too.
-        operation.scope.confine(negation(integers.less(size, 0)))
+        operation.scope.restrict(negation(integers.less(size, 0)))
         if operation.attrs.get("allowzero"):
             continue
         if axis >= x.rank:
@@ -112,7 +112,7 @@ def _unsqueeze(operation: Operation) -> SymbolicTensor:
 def _expand(operation: Operation) -> SymbolicTensor:
     x, theory = operation.operand(0), operation.theory
     target = _sizes(operation, 1)
-    operation.scope.confine(negation(any_of(theory.integers.less(size, 0) for size in target)))
+    operation.scope.restrict(negation(any_of(theory.integers.less(size, 0) for size in target)))
     shape = operation.broadcast([x.shape, tuple(target)])
     if shape == x.shape:
         return x
@@ -141,7 +141,7 @@ def _range(operation: Operation) -> SymbolicTensor:
         raise UndecidedError("the step of a Range is not fixed")
     reach = min(_EXACT_IN_FLOAT64, int(np.iinfo(dtype).max))
     for number in (start, limit, limit - start):
-        operation.scope.confine(integers.within(number, -reach, reach + 1))
+        operation.scope.restrict(integers.within(number, -reach, reach + 1))
     length = integers.maximum(-integers.floor_divide(start - limit, delta), 0)
     return operation.tensor(dtype, [length], lambda index: start + index[0] * delta)
 

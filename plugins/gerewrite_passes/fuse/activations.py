@@ -1,4 +1,4 @@
-"""Activations, as exporters spell them out. Each fusion declines where the opset lacks the operator."""
+"""Activations, as exporters write them out. Each fusion declines where the opset lacks the operator."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""LayerNorm and RMSNorm, as exporters spell them out. Each fusion declines where the opset lacks the operator."""
+"""LayerNorm and RMSNorm, as exporters write them out. Each fusion declines where the opset lacks the operator."""
 
 from __future__ import annotations
 

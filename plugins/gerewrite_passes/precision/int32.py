@@ -40,7 +40,7 @@ def _narrowed_operands(node: Node, call: Application, narrower: _Narrower) -> di
     name = call.op.name
     indices = behavior_of(node).int32_ports
     ports = [port for port in node.in_ports if port.index in indices and port.value is call.inputs[port.index]]
-    # An operand that this spelling keeps as an attribute, or at another port, cannot be replaced.
+    # An operand that this dialect or opset keeps as an attribute, or at another port, cannot be replaced.
     are_all_ports = len(ports) == sum(call.inputs[index] is not None for index in indices)
     if not are_all_ports or any(port.value.dtype != np.int64 for port in ports):
         return {}
@@ -75,13 +75,13 @@ def _data_ports(call: Application) -> list[int]:
 
 
 class _Narrower:
-    """Knows the range of the int64 values met so far, and builds their int32 twins."""
+    """Knows the range of the int64 values met so far, and builds their int32 copies."""
 
     def __init__(self) -> None:
         self._ranges: dict[Value, Interval] = {}
-        # For each value that can be computed in int32 itself, the ports that then need twins.
+        # For each value that can be computed in int32 itself, the ports that then need copies.
         self._ports: dict[Value, list[int]] = {}
-        self._twins: dict[Value, Value] = {}
+        self._copies: dict[Value, Value] = {}
 
     def note(self, value: Value, call: Application) -> None:
         """Work out the range of a call's result from those of its operands."""
@@ -108,23 +108,23 @@ class _Narrower:
         return self._range(value) is not None
 
     def is_rebuilt(self, value: Value) -> bool:
-        """Whether its twin is more than a Cast of it."""
+        """Whether its int32 copy is more than a Cast of it."""
         return value in self._ports
 
     def narrow(self, value: Value) -> Value:
-        """The value's twin. Those of its operands are built first."""
+        """The value's int32 copy. Those of its operands are built first."""
         stack = [value]
         while stack:
             current = stack[-1]
             call = call_of(current) if current in self._ports else None
             operands = [call.inputs[port] for port in self._ports[current]] if call else []
-            if missing := [each for each in operands if each not in self._twins]:
+            if missing := [each for each in operands if each not in self._copies]:
                 stack += missing
                 continue
             stack.pop()
-            if current not in self._twins:
-                self._twins[current] = self._build(current, call)
-        return self._twins[value]
+            if current not in self._copies:
+                self._copies[current] = self._build(current, call)
+        return self._copies[value]
 
     def _build(self, value: Value, call: Application | None) -> Value:
         if value.const is not None:
@@ -132,9 +132,9 @@ class _Narrower:
         if call is None or call.op is op.Cast:
             source = value if call is None else call.inputs[0]
             return source if source.dtype == np.int32 else op.Cast(source, to=np.int32)
-        operands = [self._twins[each] if port in self._ports[value] else each for port, each in enumerate(call.inputs)]
-        twin: Value = call.op(*operands, **call.attrs)
-        return twin
+        operands = [self._copies[each] if port in self._ports[value] else each for port, each in enumerate(call.inputs)]
+        copy: Value = call.op(*operands, **call.attrs)
+        return copy
 
     def _result_range(self, call: Application) -> Interval | None:
         ports = _data_ports(call)

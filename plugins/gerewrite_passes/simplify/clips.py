@@ -25,7 +25,7 @@ from gerewrite_passes._values import is_own_weight
 
 
 class ClipRange(NamedTuple):
-    """The range to which an operator confines its input."""
+    """The range to which an operator limits its input."""
 
     low: float
     high: float

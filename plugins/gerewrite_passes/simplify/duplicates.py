@@ -11,7 +11,7 @@ import numpy as np
 from gerewrite import Graph, Node, Trait, Value, can_stand_for, graph_pass, has_trait, is_movable
 from gerewrite_passes._values import Array
 
-# GE's private attributes that only restate a node's ports or record its history.
+# GE's private attributes that only repeat a node's ports or record its history.
 _BOOKKEEPING = ("_ir_", "_input_name", "_output_name", "_opt_input", "_datadump_", "_src_out_peer", "pass_name")
 _FIRST_ELEMENTS = 128
 _MAX_UNHASHED_BYTES = 1024

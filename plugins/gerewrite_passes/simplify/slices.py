@@ -112,7 +112,7 @@ def _compose_at_size(first: AxisSlice, second: AxisSlice, size: int) -> AxisSlic
     start, last = outer[inner[0]], outer[inner[-1]]
     if step > 0:
         return AxisSlice(start, last + 1, step)
-    # An end of -1 would be counted from the back, so "before the first" is spelled from there too.
+    # An end of -1 would be counted from the back, so "before the first" is written from there too.
     return AxisSlice(start, last - 1 if last else -size - 1, step)
 
 

@@ -1,4 +1,4 @@
-"""Which columns of a tensor a value holds, however the exporter has spelled their selection.
+"""Which columns of a tensor a value holds, however the exporter has written their selection.
 
 The operators between the two are run on a probe that has the columns' numbers in the place of their elements.
 """
