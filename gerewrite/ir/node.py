@@ -41,7 +41,7 @@ class Origin(NamedTuple):
     types: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class InPort:
     """One data input of a node."""
 
