@@ -42,7 +42,7 @@ class Changes:
                 if isinstance(edit, events.SetInputDescs):
                     self.input_descs[edit.subject] = edit.old
                 others.append(edit)
-        self.added = {node: None for node, was in reversed(was_present.items()) if not node.is_removed and not was}
+        self.added = {node: None for node, was in reversed(was_present.items()) if not was and not node.is_removed}
         self.removed = {node: None for node, was in reversed(was_present.items()) if was and node.is_removed}
         self.rewired = {
             node: None for node, old in self.inputs.items() if self._stayed(node) and old != inputs_of(node)

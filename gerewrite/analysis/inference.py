@@ -124,9 +124,8 @@ def is_new(node: Node) -> bool:
 
 def is_pinned(value: Value) -> bool:
     """Whether its desc was set since types were last recorded."""
-    return desc_of(value) is not None and state_of(value.graph).types.pending.descs.get(
-        value, desc_of(value)
-    ) is not desc_of(value)
+    desc = desc_of(value)
+    return desc is not None and state_of(value.graph).types.pending.descs.get(value, desc) is not desc
 
 
 def is_outdated(node: Node) -> bool:
@@ -149,10 +148,9 @@ def is_outdated(node: Node) -> bool:
             if old is not new:
                 return True
             continue
+        recorded, current = recorded_facts_of(old), cached_facts_of(new)
         # Equal facts are nearly always one object, which saves the comparison.
-        if recorded_facts_of(old) is not cached_facts_of(new) and not _are_same(
-            recorded_facts_of(old), cached_facts_of(new)
-        ):
+        if recorded is not current and not _are_same(recorded, current):
             return True
         # Facts hold no floats, so another constant of the same type matters to a node that reads its elements.
         is_other_constant = new.is_const and (old is not new or new.producer in pending.attrs)

@@ -17,7 +17,7 @@ DECLINED = (Inapplicable, SpellingError, SymbolicDimError)
 def unknown_or_raise(error: Exception, node: Node, declarations: Declarations) -> Sequence[Facts]:
     """No facts, if a built-in shape function declined or was given a malformed node. Anything else is raised.
 
-    A node is held against its declaration only here, so that the well-formed ones pay nothing.
+    A node is compared with its declaration only here, so that the well-formed ones pay nothing.
     """
     if isinstance(error, Mismatch | InferenceError):
         raise error

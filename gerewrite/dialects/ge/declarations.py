@@ -1,4 +1,4 @@
-"""Holds a GE node against its prototype. Real nodes carry many attributes beyond it, most of them harmless."""
+"""Compares a GE node with its prototype. Real nodes carry many attributes beyond it, most of them harmless."""
 
 from __future__ import annotations
 

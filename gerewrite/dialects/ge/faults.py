@@ -1,4 +1,4 @@
-"""What is wrong with a GE node, held against its prototype. What GE's own compiler leaves behind is no fault."""
+"""What is wrong with a GE node, compared with its prototype. What GE's own compiler leaves behind is no fault."""
 
 from __future__ import annotations
 

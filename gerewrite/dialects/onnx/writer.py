@@ -55,9 +55,7 @@ def build_model(graph: Graph) -> tuple[onnx.ModelProto, Weights]:
     dialect = dialect_of(graph)
     if not isinstance(dialect, OnnxDialect):
         raise WriteError("a GE graph cannot be written as ONNX; write .air or .txt")
-    if state_of(graph).control_edges and (
-        held := next((n for n in graph.get_all_nodes() if control_inputs_of(n)), None)
-    ):
+    if state_of(graph).control_edges and (held := next(filter(control_inputs_of, graph.get_all_nodes()), None)):
         first = held.get_in_control_nodes()[0]
         raise WriteError(f"ONNX cannot store the control edge from {first.label} to {held.label}")
     model = onnx.ModelProto()
@@ -216,8 +214,9 @@ class _Writer:
             proto.name = stored_name_of(node)
         proto.input[:] = ["" if value is None else stored_name_of(value) for value in node.inputs]
         proto.output[:] = [stored_name_of(value) for value in node.outputs]
-        has_any = decoded_attrs_of(node) or (decoded_attrs_of(node) is not None and message_of(node) is not None)
-        if has_any and (decoded_attrs_of(node) is not file_attrs_of(node) or node.subgraphs):
+        decoded = decoded_attrs_of(node)
+        has_any = decoded or (decoded is not None and message_of(node) is not None)
+        if has_any and (decoded is not file_attrs_of(node) or node.subgraphs):
             self._attributes(node, proto)
         if stream_of(node) is not None:
             _set_metadata(proto, STREAM_KEY, str(stream_of(node)))
@@ -279,7 +278,7 @@ class _Writer:
                 continue
             name = graph.output_names[port]
             desc = input_descs_of(output).get(port) or _desc_of(value)
-            # ONNX holds an initializer against the type of the output that it is, even a blank one.
+            # ONNX compares an initializer with the type of the output that it is, even a blank one.
             if desc.dtype is None and value.is_const and value.producer and message_of(value.producer) is None:
                 desc = _desc_of(value)
             untouched = port < len(source.output) and source.output[port].name == name
@@ -321,9 +320,7 @@ class _Writer:
         renamed = {_stored_name(node): node.name for node in sources}
         for node in nodes:
             if not is_implicit(node) and message_of(node) is not None:
-                renamed.update(
-                    zip(message_of(node).output, (stored_name_of(value) for value in node.outputs), strict=True)
-                )
+                renamed.update(zip(message_of(node).output, map(stored_name_of, node.outputs), strict=True))
         for annotation in proto.quantization_annotation:
             annotation.tensor_name = renamed.get(annotation.tensor_name, annotation.tensor_name)
             for entry in annotation.quant_parameter_tensor_names:

@@ -17,7 +17,6 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
     Role,
     attrs_of,
-    control_inputs_of,
     decoded_attrs_of,
     definition_of,
     desc_of,
@@ -113,7 +112,7 @@ class _Writer:
         op.name = stored_name_of(node)
         if stream_of(node) is not None:
             op.stream_id = stream_of(node)
-        if decoded_attrs_of(node) is not file_attrs_of(node) and decoded_attrs_of(node) is not None:
+        if (attrs := decoded_attrs_of(node)) is not None and attrs is not file_attrs_of(node):
             self._attributes(node, op)
         self._subgraph_names(node, op)
         stored = message_of(node)
@@ -218,9 +217,7 @@ def _write_edges(node: Node, op: Any) -> bool:
     slots = [
         (stored_name_of(value.producer), value.index) if value and value.producer else None for value in node.inputs
     ]
-    controls = (
-        [(stored_name_of(before), -1) for before in node.get_in_control_nodes()] if control_inputs_of(node) else []
-    )
+    controls = [(stored_name_of(before), -1) for before in node.get_in_control_nodes()]
     stored = edges.canonical(op.input)
     # Old files leave out the entries of trailing slots that are unconnected.
     stored_slots = [edge for edge in stored if edge is None or edge[1] >= 0]

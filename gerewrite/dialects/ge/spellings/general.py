@@ -138,9 +138,8 @@ TABLE.reads("HardSigmoid", "HardSigmoid")(
 
 @TABLE.reads("Elu", "Elu")
 def _read_elu(node: Node) -> Call | None:
-    return (
-        Call(inputs_of(node), {"alpha": attr(node, "alpha")}) if _has_defaults(node, "scale", "input_scale") else None
-    )
+    is_plain = _has_defaults(node, "scale", "input_scale")
+    return Call(inputs_of(node), {"alpha": attr(node, "alpha")}) if is_plain else None
 
 
 @TABLE.reads("Mod", "FloorMod")
@@ -386,9 +385,9 @@ def _read_split(node: Node) -> Call | None:
 @TABLE.reads("Split", "SplitV SplitVD")
 def _read_split_v(node: Node) -> Call | None:
     sizes = ints(node, 1, "size_splits")
-    return (
-        Call(inputs_of(node)[:1], {"axis": ints(node, 2, "split_dim")[0], "split": sizes}) if min(sizes) >= 0 else None
-    )
+    if min(sizes) < 0:
+        return None
+    return Call(inputs_of(node)[:1], {"axis": ints(node, 2, "split_dim")[0], "split": sizes})
 
 
 @TABLE.writes("Split")
