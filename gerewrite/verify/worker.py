@@ -24,6 +24,8 @@ from gerewrite.verify.runtime import narrow_types
 from gerewrite.verify.runtime.mapped import Feeds, as_views
 
 Session = Callable[[dict[str, Any]], list[Any]]
+# For each value by name, its type and its shape in onnxruntime's words.
+Types = dict[str, tuple[str, list[int | str | None]]]
 # The exit status of a worker that has used up a request's time.
 if sys.platform == "win32":
     OUT_OF_TIME = 124
@@ -78,8 +80,8 @@ class Worker:
 
         return {(schema.domain, schema.name) for schema in get_all_operator_schema()}
 
-    def load_in_onnxruntime(self, number: int, model: bytes, outputs: list[str], threads: int) -> None:
-        """Load a model with all optimisation off, since that is rewriting too."""
+    def load_in_onnxruntime(self, number: int, model: bytes, outputs: list[str], threads: int) -> Types:
+        """Load a model with all optimisation off, since that is rewriting too. Returns the types of its outputs."""
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -91,6 +93,7 @@ class Worker:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self.sessions[number] = narrow_types.NarrowSession(session, outputs)
+        return {each.name: (each.type, each.shape) for each in session.get_outputs()}
 
     def load_in_reference(self, number: int, model: bytes) -> None:
         """Load a model in the evaluator that ships with `onnx`."""

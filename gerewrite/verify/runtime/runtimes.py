@@ -21,6 +21,8 @@ from gerewrite.verify.worker import Limits, Reply
 if TYPE_CHECKING:
     import onnx
 
+    from gerewrite.verify.runtime.slices import Slicer
+
 _LOADING = Limits(seconds=300)
 _INSTALL = "run `pip install onnxruntime`, or install its build for your GPU or NPU"
 _numbers = itertools.count()
@@ -74,7 +76,15 @@ def known_operators() -> set[tuple[str, str]]:
 
 
 def in_onnxruntime(model: onnx.ModelProto, *, threads: int = 1) -> Runner:
-    """Load a model. With `threads=0` it runs on all the cores."""
+    """Load a model, in slices if it is large. With `threads=0` it runs on all the cores."""
+    from gerewrite.verify.runtime.slices import Slicer
+
+    slicer = Slicer(model)
+    ends = list(slicer.ends())
+    return _InSlices(model, slicer, ends, threads) if len(ends) > 1 else _session(model, threads)
+
+
+def _session(model: onnx.ModelProto, threads: int) -> _InWorker:
     outputs = [info.name for info in model.graph.output]
     return _InWorker(model, "load_in_onnxruntime", _keeping_casts(model).SerializeToString(), outputs, threads)
 
@@ -103,6 +113,8 @@ def in_reference(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> Runner
 class _InWorker:
     def __init__(self, model: onnx.ModelProto, method: str, *arguments: Any) -> None:
         self._inputs = [info.name for info in model.graph.input]
+        self.outputs = [info.name for info in model.graph.output]
+        self.types: worker.Types = {}
         self._number = next(_numbers)
         self._load = functools.partial(WORKER.call, method, self._number, *arguments, limits=_LOADING)
         self._generation = -1
@@ -124,8 +136,40 @@ class _InWorker:
     def _ensure_loaded(self) -> None:
         with WORKER.lock:
             if self._generation != WORKER.generation:
-                self._load()
+                self.types = self._load()
                 self._generation = WORKER.generation
+
+
+class _InSlices:
+    """Each slice has a session of its own. What later ones need of its results waits in this process."""
+
+    def __init__(self, model: onnx.ModelProto, slicer: Slicer, ends: Sequence[int], threads: int) -> None:
+        self._slicer = slicer
+        self._outputs = [info.name for info in model.graph.output]
+        self._sessions: dict[int, _InWorker] = {}
+        types = {info.name: info.type for info in model.graph.input}
+        start = 0
+        for end in ends:
+            session = _session(slicer.slice(start, end, types), threads)
+            tensors = {name: type for name in session.outputs if (type := slicer.tensor_type(*session.types[name]))}
+            # A sequence cannot leave its session, so that slice goes on to the next end.
+            if len(tensors) == len(session.outputs) or end == ends[-1]:
+                self._sessions[end] = session
+                types |= tensors
+                start = end
+
+    def __call__(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
+        return [self._outcome(feeds, limits) for feeds in batch]
+
+    def _outcome(self, feeds: Feeds, limits: Limits) -> Outcome:
+        results: dict[str, Array] = {}
+        for end, session in self._sessions.items():
+            (outcome,) = session([{**feeds, **results}], limits)
+            if isinstance(outcome, RunError):
+                return outcome
+            results.update(zip(session.outputs, outcome, strict=True))
+            results = {name: array for name, array in results.items() if self._slicer.is_needed(name, end)}
+        return [results[name] for name in self._outputs]
 
 
 class _InThisProcess:
