@@ -27,6 +27,7 @@ from gerewrite.ir.value import Value
 from gerewrite.rewrite.failure_files import FailureFiles
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.records import Attempt, Trace, attempt_of
+from gerewrite.rewrite.report import UNCHECKED as UNCHECKED
 from gerewrite.rewrite.report import Caveats, advice_to_assume
 from gerewrite.verify.checks import CheckSettings
 
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     from gerewrite.verify.rewrites.rewrite_check import Checker
     from gerewrite.verify.verdict import Verdict
 
-UNCHECKED = "numeric checks are off"
 _LISTED = 4
 _NO_CAVEATS = Caveats()
 

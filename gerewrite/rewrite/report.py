@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gerewrite.errors import plural, printable
 
+if TYPE_CHECKING:
+    from gerewrite.verify import Verdict
+
+UNCHECKED = "numeric checks are off"
 # A remark's text names this many of its nodes.
 _NAMED = 2
 
@@ -163,9 +168,35 @@ class ModelCheck:
 
     verdict: str = "not run"
     detail: str = ""
-    # The inputs that it was run on: how many of the user's samples, and how many drawn ones.
+    # The inputs that it was run on: how many of the user's samples, and how many random ones.
     samples: int = 0
     drawn: int = 0
+    # The share of its operators that were compared, from 0 to 1. Those that cannot be run are left out.
+    share: float = 0.0
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> ModelCheck:
+        """The summary of what `check_model` has found."""
+        if verdict.different:
+            return cls("different", verdict.different)
+        counts = {"sample": verdict.samples, "random input": verdict.runs}
+        inputs = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+        detail = verdict.unverified or f"on {inputs}"
+        share = verdict.share if inputs else 0.0
+        if 0 < share < 1:
+            left_out = printable(", ".join(verdict.left_out))
+            detail += f"; {math.floor(100 * share)}% of the operators were compared, without {left_out}"
+        return cls("unverified" if verdict.unverified else "equal", detail, verdict.samples, verdict.runs, share)
+
+    @classmethod
+    def least_sure(cls, checks: Sequence[ModelCheck], if_none: str = "") -> ModelCheck:
+        """One answer for the checks of several steps. `if_none` says why there are none."""
+        ranks = ("different", "unverified", "not run", "equal")
+        return min(
+            checks,
+            key=lambda check: (ranks.index(check.verdict), check.share, -check.samples - check.drawn),
+            default=cls("not run", if_none),
+        )
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]

@@ -76,7 +76,7 @@ class ExportedGraph(NamedTuple):
 
     graph: Graph
     leaves: dict[Value, int]
-    # The copy of each value that the region computes.
+    # The copy of each value that the region computes, in its subgraphs too.
     copies: dict[Value, Value]
     demands: list[algebra.Demand]
     is_native: bool
@@ -100,7 +100,7 @@ def draft(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) 
             failure = failure or error
             continue
         leaves = {leaf: numbers[leaf] for leaf in region.leaves}
-        computed = {value: copies[value] for node in region.nodes for value in node.outputs if value in copies}
+        computed = {value: copy for value, copy in copies.items() if value not in leaves}
         return ExportedGraph(graph, leaves, computed, demands, dialect.name == "onnx")
     raise UnverifiableError(f"it cannot be written as ONNX: {failure}")
 
@@ -261,7 +261,7 @@ def _finish(drafted: ExportedGraph) -> Exported:
         graph=graph,
         model=model,
         leaves=drafted.leaves,
-        names={value: copy.name for value, copy in drafted.copies.items() if copy.name},
+        names={value: copy.name for value, copy in drafted.copies.items() if copy.name and copy.graph is graph},
         held=held,
         demands=drafted.demands,
         numpy_ops=numpy_ops,

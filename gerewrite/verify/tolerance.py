@@ -267,10 +267,10 @@ def epsilon(dtypes: Sequence[DType]) -> float:
 def _runs_that_may_jump(suspects: Suspects) -> Iterable[Results | None]:
     """The nudged runs in which even a jump of the result is put down to rounding.
 
-    Moving inputs that sit on ties says nothing of rounding. Moving the weights under a user's input still does.
+    Moving inputs that sit on ties says nothing of rounding. In a whole model, moving the weights still does.
     """
     kind, evidence = suspects.standard.kind, suspects.evidence
-    if kind.is_given:
+    if kind.is_given or (kind.on_ties and suspects.standard.is_whole):
         return evidence.nudged_weights()
     return () if kind.on_ties else evidence.nudged(1)
 

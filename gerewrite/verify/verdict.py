@@ -54,6 +54,15 @@ class Verdict:
     draw: Draw | None = None
     sizes: Mapping[Symbol, int] = field(default_factory=dict)
     sides: tuple[Exported, Exported] | None = None
+    # For whole models: the share of the operators that were compared, and the types of those that were left out.
+    share: float = 0.0
+    left_out: Sequence[str] = ()
+    # On how many of the user's samples they agree. `runs` then counts only the random inputs.
+    samples: int = 0
+    # Where they do not: the label of that sample, the inputs by name, and the name of a tensor that differs.
+    sample: str | None = None
+    named_inputs: Mapping[str, Array] = field(default_factory=dict)
+    tensor: str | None = None
 
     @property
     def is_equal(self) -> bool:

@@ -1,0 +1,160 @@
+"""Two whole models, loaded side by side. Inference has no say in what their runs show."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gerewrite.ir.desc import Array, Facts
+from gerewrite.ir.dims import Dim, Symbol
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node, Role
+from gerewrite.ir.value import Value
+from gerewrite.verify import regions
+from gerewrite.verify.exporting import UnverifiableError, draft, finish
+from gerewrite.verify.inputs.sampler import Kind
+from gerewrite.verify.models import noise
+from gerewrite.verify.models.leaves import Leaves, Types, sizes_for, with_sizes
+from gerewrite.verify.models.relations import Part, Relation, RelationSide
+from gerewrite.verify.models.stand_ins import StandIns, paired
+from gerewrite.verify.regions import Region
+from gerewrite.verify.sides import Side
+from gerewrite.verify.trial import Trial
+from gerewrite.verify.verdict import Verdict
+
+# Values to compare, each pair under the words by which messages name it. The first of a pair is the subject's.
+Pairs = Mapping[str, tuple[Value, Value]]
+
+
+@dataclass(frozen=True)
+class Models:
+    """What is compared. Inputs are made for `subject`, and `other` gets the same.
+
+    If `other` is a relation, each of the `outputs` has the subject's value twice.
+    """
+
+    subject: Graph
+    other: Graph | Relation
+    outputs: Pairs
+    is_subject_original: bool
+
+    def nodes(self) -> tuple[list[Node], list[Node]]:
+        """On each side, the nodes that the outputs need, in running order."""
+        others = self.other.graphs if isinstance(self.other, Relation) else [self.other]
+        ours, *theirs = (regions.collect(graph.outputs, lambda node: True).nodes for graph in (self.subject, *others))
+        return ours, [node for nodes in theirs for node in nodes]
+
+    @property
+    def splits_inputs(self) -> bool:
+        """Whether the other side runs on parts of the inputs."""
+        return isinstance(self.other, Relation) and self.other.splits_inputs
+
+
+class ModelPair:
+    """Raises `UnverifiableError` if they cannot be loaded. `inner` values only say where a difference starts."""
+
+    def __init__(
+        self, models: Models, stand_ins: StandIns, types: Types, inner: Pairs, *, thorough: bool, finite: bool
+    ) -> None:
+        self._models = models
+        self._stand_ins = stand_ins
+        self._types = {**types, **self._stand_in_types(types)}
+        ours, theirs = models.nodes()
+        self._seeds = _seeds(ours, theirs)
+        compared = {
+            label: pair
+            for label, pair in {**models.outputs, **stand_ins.operands}.items()
+            if stand_ins.unreachable.isdisjoint(value.producer for value in pair)
+        }
+        if not compared or (stand_ins.obstacles and isinstance(models.other, Relation)):
+            raise UnverifiableError(f"the meaning of {stand_ins.obstacles[0].type} is not known")
+        self._labels = [*compared, *inner]
+        self._inner = inner
+        pairs = [*compared.values(), *inner.values()]
+        self.leaves = Leaves(self._types, stand_ins.names)
+        region = self._region(value for value, _ in pairs)
+        subject = self._side(region, self.leaves)
+        self._share = _count(region.nodes) / _count(ours) if ours else 1.0
+        if isinstance(models.other, Relation):
+            other: Side = self._relation_side(models.other, subject)
+        else:
+            other_region = self._region(value for _, value in pairs)
+            other = self._side(other_region, self.leaves)
+            if missing := self.leaves.missing_weights(region) ^ self.leaves.missing_weights(other_region):
+                raise UnverifiableError(f"the value of {min(missing)!r} is not in the file")
+        self.original, new = (subject, other) if models.is_subject_original else (other, subject)
+        numbers, facts = self.leaves.numbers, self.leaves.facts
+        self._trial = Trial(
+            self.original, new, numbers, facts, decisive=len(compared), is_whole=not thorough, finite=finite
+        )
+
+    def on_random(self, given: Mapping[str, Array], tolerance: float, seed: int) -> Verdict:
+        """Compare on random values of the inputs that are not given."""
+        return self._named(self._trial.run(self.leaves.with_arrays(given), tolerance, seed=seed))
+
+    def on(self, inputs: Mapping[str, Array], kind: Kind, tolerance: float) -> Verdict:
+        """Compare on these inputs."""
+        return self._named(self._trial.run_on(self.leaves.with_arrays(inputs), kind, tolerance))
+
+    def _named(self, verdict: Verdict) -> Verdict:
+        """A verdict of the trial, with the models' own names in it."""
+        left_out = list(dict.fromkeys(node.type for node in self._stand_ins.nodes))
+        verdict = dataclasses.replace(verdict, share=self._share, left_out=left_out)
+        if not verdict.different:
+            return verdict
+        verdict = dataclasses.replace(verdict, named_inputs=self.leaves.named(verdict.inputs))
+        if not verdict.gaps:
+            return verdict
+        gaps = {self._labels[gap.output]: gap for gap in verdict.gaps}
+        tensor = next(iter(gaps))
+        text = f"output {tensor!r}: {gaps[tensor]}" if tensor in self._models.outputs else f"{tensor}: {gaps[tensor]}"
+        if first := next((label for label in self._inner if label in gaps), None):
+            tensor = self._inner[first][0].name
+            text += f"\nthe first tensor that differs is {tensor!r}: {gaps[first]}"
+        return dataclasses.replace(verdict, different=text, tensor=tensor)
+
+    def _stand_in_types(self, types: Types) -> dict[str, Facts]:
+        """Their sizes follow those at which the inputs are tried."""
+        sizes: dict[Symbol, Dim] = {}
+        for value in self._models.subject.inputs:
+            sizes |= sizes_for(value.facts().shape, types[value.name].shape)
+        return {name: with_sizes(facts, sizes) for name, facts in self._stand_ins.types.items()}
+
+    def _region(self, outputs: Iterable[Value]) -> Region:
+        return regions.collect(list(outputs), lambda node: node not in self._stand_ins.nodes)
+
+    def _side(self, region: Region, leaves: Leaves) -> Side:
+        leaves.add(region)
+        drafted = draft(region, leaves.numbers, leaves.facts)
+        for node, seed in self._seeds.items():
+            if (copy := drafted.copies.get(node.outputs[0])) is not None:
+                noise.replace_by_table(copy.live_producer(), None if self._models.splits_inputs else seed)
+        exported = finish(drafted)
+        exported.demands[:0] = leaves.claims(region)
+        return Side(exported)
+
+    def _relation_side(self, relation: Relation, subject: Side) -> Side:
+        operands = [value for _, value in self._stand_ins.operands.values()]
+        parts = {}
+        for graph in relation.graphs:
+            own = [value for value in operands if value.graph is graph]
+            types = {**self._types, **{value.name: value.facts() for value in graph.inputs}}
+            leaves = Leaves(types, self._stand_ins.names)
+            parts[graph] = Part(self._side(self._region([*graph.outputs, *own]), leaves), leaves, own)
+        return RelationSide(relation, parts, subject.exported, self.leaves, operands)
+
+
+def _seeds(ours: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, int]:
+    """A number for each node that makes noise. Those that are the same in both models share one."""
+    ours, theirs = (list(filter(noise.is_noise, _with_inner(nodes))) for nodes in (ours, theirs))
+    seeds = {node: seed for seed, node in enumerate([*ours, *theirs])}
+    return seeds | {other: seeds[node] for node, other in paired(ours, theirs).items()}
+
+
+def _count(nodes: Sequence[Node]) -> int:
+    return sum(node.role is Role.OP for node in _with_inner(nodes))
+
+
+def _with_inner(nodes: Sequence[Node]) -> list[Node]:
+    return [*nodes, *(inner for node in nodes for graph in node.subgraphs for inner in graph.get_all_nodes())]
