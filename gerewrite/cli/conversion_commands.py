@@ -6,16 +6,20 @@ import contextlib
 import os
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 import gerewrite
+from gerewrite.analysis.signature import Signature
 from gerewrite.cli.output import Result, joined
+from gerewrite.commands.convert import checked_convert
 from gerewrite.commands.keywords import completed
 from gerewrite.dialects import formats
 from gerewrite.errors import InvariantError, UsageError, WriteError
 from gerewrite.files import output_files, raw_names
 from gerewrite.ir.model import Model
-from gerewrite.options import Checks
+from gerewrite.options import Checks, ConvertOptions, ExtractOptions
+from gerewrite.rewrite.report import ModelCheck
 from gerewrite.run.settings import check_settings
 
 
@@ -28,35 +32,36 @@ def convert(arguments: Namespace) -> Result:
         keywords.setdefault("dialect", "onnx")
     keywords["rename"] = {raw_names.decode(os.fsencode(old)): new for old, new in keywords.get("rename", {}).items()}
     with _naming_the_file(model):
-        converted = gerewrite.convert(model, **keywords)
+        dialect = keywords.pop("dialect", None)
+        converted, check = checked_convert(model, dialect, completed(ConvertOptions, keywords))
     try:
         converted.save(arguments.output, arguments.format)
     except InvariantError as error:
         if not keywords["rename"]:
             raise
         raise UsageError(f"--rename: {error}") from None
-    return Result({"output": arguments.output}, f"wrote {arguments.output}")
+    # A change of the file format alone has nothing to check.
+    lines = [f"whole model: {check}"] if check.verdict != "not run" else []
+    data = {"output": arguments.output, "model_check": asdict(check)}
+    return Result(data, joined([*lines, f"wrote {arguments.output}"]))
 
 
 def extract(arguments: Namespace) -> Result:
     """`gerewrite extract`."""
+    from gerewrite.commands.extract import checked_extract
+
     output_files.check_writable(Path(arguments.output), output_files.ANY_FORMAT)
-    region = gerewrite.extract(gerewrite.load(arguments.input, member=arguments.member), **arguments.keywords)
+    model = gerewrite.load(arguments.input, member=arguments.member)
+    keywords = dict(arguments.keywords)
+    nodes = keywords.pop("nodes", ())
+    region, check = checked_extract(model, nodes, completed(ExtractOptions, keywords))
     in_output_dialect(region, arguments).save(arguments.output, arguments.format)
-    inputs = [value.name for value in region.graph.inputs]
-    outputs = [value.name for value in region.graph.outputs]
-    lines = [
-        f"inputs: {', '.join(inputs) or 'none'}",
-        f"outputs: {', '.join(outputs) or 'none'}",
-        f"wrote {arguments.output}",
-    ]
-    return Result({"output": arguments.output, "inputs": inputs, "outputs": outputs}, joined(lines))
+    return _new_model(region, check, arguments.output)
 
 
 def join(arguments: Namespace) -> Result:
     """`gerewrite join`."""
-    # These import onnx, which `convert` and `extract` do not need for a GE graph.
-    from gerewrite.transforms.expectations import output_names
+    # This imports onnx, which `convert` does not need for a GE graph.
     from gerewrite.transforms.join import checked_join
 
     output = Path(arguments.output)
@@ -66,28 +71,26 @@ def join(arguments: Namespace) -> Result:
     formats.choose(first.graph, output, arguments.format)
     checks = check_settings(completed(Checks, arguments.keywords))
     try:
-        model, feeders, finding = checked_join(first, second, arguments.keywords.get("connect", {}), checks)
+        model, feeders, check = checked_join(first, second, arguments.keywords.get("connect", {}), checks)
     except (UsageError, InvariantError) as error:
         raise type(error)(f"{arguments.first} then {arguments.second}: {error}") from None
     model.save(output, arguments.format)
-    if finding is None:
-        check = {"verdict": "not run", "detail": "numeric checks are off"}
-    elif finding.unverified:
-        check = {"verdict": "unverified", "detail": finding.unverified}
-    else:
-        check = {"verdict": "equal", "detail": "to the two models in turn, on drawn inputs"}
+    data, text, *_ = _new_model(model, check, arguments.output)
+    connections = [{"output": source, "input": name} for name, source in feeders.items()]
+    lines = joined([f"{source} feeds {name}" for name, source in feeders.items()])
+    return Result({**data, "connections": connections}, f"{lines}\n{text}")
+
+
+def _new_model(model: Model, check: ModelCheck, output: str) -> Result:
     inputs = [value.name for value in model.graph.inputs]
-    outputs = output_names(model.graph)
+    outputs = [terminal.name for terminal in Signature.of(model.graph).outputs]
     lines = [
-        *(f"{source} feeds {name}" for name, source in feeders.items()),
         f"inputs: {', '.join(inputs) or 'none'}",
         f"outputs: {', '.join(outputs)}",
-        f"whole model: {check['verdict']} ({check['detail']})",
-        f"wrote {arguments.output}",
+        f"whole model: {check}",
+        f"wrote {output}",
     ]
-    connections = [{"output": source, "input": name} for name, source in feeders.items()]
-    data = {"output": arguments.output, "connections": connections, "inputs": inputs, "outputs": outputs}
-    return Result({**data, "model_check": check}, joined(lines))
+    return Result({"output": output, "inputs": inputs, "outputs": outputs, "model_check": asdict(check)}, joined(lines))
 
 
 def in_output_dialect(model: Model, arguments: Namespace) -> Model:

@@ -12,7 +12,6 @@ from gerewrite.commands.loading import root_of
 from gerewrite.editing import type_records
 from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import ArgumentError
-from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.model import Model
 from gerewrite.options import ApplyOptions, ExplainOptions, OptimizeOptions, Passes, as_names
@@ -67,11 +66,6 @@ def optimize(model: Model, passes: Passes = (), **options: Unpack[OptimizeOption
     scheduled = with_claims(scheduled, options["preserves"])
     work = _stage_work(options)
     report = run(graph, scheduled, settings, options, Dumper(options["dump"]), work, options["progress"])
-    if getattr(graph.state.dialect, "functions", None):
-        from gerewrite.run.inside_functions import simplify_functions
-
-        with bulk_work(), read_log.keeping_folder():
-            simplify_functions(graph, scheduled, settings, report)
     results.conclude(report, [name_of(each) for each in named], options)
     return report
 

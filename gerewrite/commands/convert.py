@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Unpack
 
+from gerewrite.analysis.samples import Sample
 from gerewrite.commands.keywords import takes
 from gerewrite.commands.loading import root_of
 from gerewrite.errors import EditError, UsageError
@@ -14,8 +16,11 @@ from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.options import ConvertOptions
+from gerewrite.rewrite.report import ModelCheck
 from gerewrite.run.settings import check_settings
 from gerewrite.transforms.preparation import is_asked, prepare
+from gerewrite.transforms.step import check_step, fitted_checks, refuse_unverified
+from gerewrite.verify import CheckSettings
 
 
 @takes(ConvertOptions)
@@ -25,6 +30,11 @@ def convert(model: Model, dialect: str | None = None, **options: Unpack[ConvertO
     `model` stays as it is, and is itself the result if there is nothing to change. The file format is for
     `Model.save` to choose.
     """
+    return checked_convert(model, dialect, options)[0]
+
+
+def checked_convert(model: Model, dialect: str | None, options: ConvertOptions) -> tuple[Model, ModelCheck]:
+    """`convert`, and how its checks went. The samples and the assumptions go by the inputs' old names."""
     root_of(model)
     if dialect not in (None, "onnx", "ge"):
         raise UsageError(f"the dialect is 'onnx' or 'ge', not {dialect!r}")
@@ -32,15 +42,26 @@ def convert(model: Model, dialect: str | None = None, **options: Unpack[ConvertO
     with bulk_work():
         if options["rename"] or is_asked(options):
             model = model.copy()
-            prepare(model.graph, options, checks)
-            _rename(model.graph, options["rename"] or {})
-        if dialect is None or dialect == model.graph.dialect:
-            return model
-        from gerewrite.transforms.translation import translate
+        outcomes = prepare(model.graph, options, checks)
+        checks = fitted_checks(checks, model.graph)
+        names = options["rename"] or {}
+        _rename(model.graph, names)
+        if dialect is not None and dialect != model.graph.dialect:
+            samples = [Sample(label, {names.get(k, k): v for k, v in each.items()}) for label, each in checks.samples]
+            model, check = _translated(model, dialect, replace(checks, samples=samples))
+            outcomes.append(check)
+    return model, ModelCheck.least_sure(outcomes, "no node has been changed")
 
-        translated = Model(translate(model.graph, dialect))
+
+def _translated(model: Model, dialect: str, checks: CheckSettings) -> tuple[Model, ModelCheck]:
+    from gerewrite.transforms.translation import translate
+
+    translated = Model(translate(model.graph, dialect))
     translated.readings = model.readings
-    return translated
+    check = check_step(model.graph, translated.graph, checks, f"in the {dialect} dialect it would give other results")
+    if check.verdict == "unverified":
+        refuse_unverified(f"the model in the {dialect} dialect", check.detail, checks)
+    return translated, check
 
 
 def _rename(graph: Graph, names: Mapping[str, str]) -> None:

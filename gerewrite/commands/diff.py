@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from gerewrite import verify
 from gerewrite.analysis.alignment import Alignment, align
-from gerewrite.analysis.samples import read_samples
+from gerewrite.analysis.samples import Sample, fitted, read_samples
 from gerewrite.commands.keywords import takes
 from gerewrite.commands.loading import load, root_of, stages_of
 from gerewrite.errors import ReadError, UsageError, suggest
@@ -19,6 +20,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.options import DiffOptions, FileName, as_names
+from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms.input_shapes import parse_shapes
 from gerewrite.verify.checks import CheckSettings
 
@@ -101,24 +103,36 @@ def _diff_structure(a: Graph, b: Graph) -> Difference:
 
 
 def _diff_values(a: Graph, b: Graph, options: DiffOptions, checks: CheckSettings) -> Difference:
-    from gerewrite.verify.models.compare import compare_models
     from gerewrite.verify.runtime import runtimes
 
-    inputs = {name: _array(given) for name, given in (options["inputs"] or {}).items()}
-    shapes = parse_shapes(options["shapes"] or {})
-    found = compare_models(
-        a, b, inputs, shapes, samples=checks.samples, assume=checks.assume, tolerance=options["tolerance"]
-    )
-    is_equal = found.verdict == "equal"
+    verdict = _compared(a, b, options, checks)
+    check = ModelCheck.of(verdict)
     data = {
-        "verdict": found.verdict,
-        "equal": is_equal,
-        "tensor": found.tensor,
-        "detail": found.detail,
+        "verdict": check.verdict,
+        "equal": verdict.is_equal,
+        "tensor": verdict.tensor,
+        "detail": check.detail,
+        "share": check.share,
         "runtime": runtimes.description(),
     }
-    text = "equal on the samples" if is_equal else f"{found.verdict}: {found.detail}"
+    text = f"{check.verdict}: {check.detail}"
+    if verdict.is_equal:
+        text = "equal on the samples" if check.share == 1 else f"equal {check.detail}"
     return Difference(data, _Texts(text, text))
+
+
+def _compared(a: Graph, b: Graph, options: DiffOptions, checks: CheckSettings) -> verify.Verdict:
+    """On each of the samples; or without any, on the inputs that are given and random ones."""
+    inputs = {name: _array(given) for name, given in (options["inputs"] or {}).items()}
+    shapes = parse_shapes(options["shapes"] or {})
+    dtypes = {value.name: value.dtype for value in a.inputs}
+    for name in (*inputs, *shapes):
+        if name not in dtypes:
+            raise UsageError(f"the model has no input {name!r}{suggest(name, dtypes)}")
+    samples = [fitted(Sample(each.label, {**inputs, **each.arrays}), a, shapes) for each in checks.samples]
+    arrays = {name: array.astype(dtypes[name], copy=False) for name, array in inputs.items()}
+    method = verify.Method(options["tolerance"], thorough=True, arrays=arrays, shapes=shapes)
+    return verify.check_model(a, b, CheckSettings(verify=not samples, samples=samples, assume=checks.assume), method)
 
 
 def _array(given: Array | FileName) -> Array:

@@ -12,9 +12,12 @@ from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.options import ExtractOptions, Names, as_names
+from gerewrite.rewrite.report import ModelCheck
 from gerewrite.run.settings import check_settings
 from gerewrite.transforms import extraction, subgraph_regions
 from gerewrite.transforms.preparation import prepare
+from gerewrite.transforms.step import fitted_checks
+from gerewrite.verify import CheckSettings
 
 
 @takes(ExtractOptions)
@@ -23,6 +26,11 @@ def extract(model: Model, nodes: Names = (), **options: Unpack[ExtractOptions]) 
 
     It has the region's shapes and constants. `model` stays as it is.
     """
+    return checked_extract(model, nodes, options)[0]
+
+
+def checked_extract(model: Model, nodes: Names, options: ExtractOptions) -> tuple[Model, ModelCheck]:
+    """`extract`, and how its check went."""
     root_of(model)
     nodes, sources, targets = map(as_names, (nodes, options["sources"], options["targets"]))
     if bool(nodes) == bool(sources or targets):
@@ -31,25 +39,26 @@ def extract(model: Model, nodes: Names = (), **options: Unpack[ExtractOptions]) 
     region = model.copy()
     with bulk_work():
         prepare(region.graph, options, checks)
+        checks = fitted_checks(checks, region.graph)
         try:
             if nodes:
-                _keep_nodes(region.graph, nodes)
-            else:
-                _keep_between(region.graph, sources, targets)
+                return region, _keep_nodes(region.graph, nodes, checks)
+            return region, _keep_between(region.graph, sources, targets, checks)
         except EditError as error:
             raise UsageError(f"{model.path or model.graph.name}: {error}") from None
-    return region
 
 
-def _keep_nodes(graph: Graph, names: Sequence[str]) -> None:
+def _keep_nodes(graph: Graph, names: Sequence[str], checks: CheckSettings) -> ModelCheck:
     nodes = [graph.find_node_by_name(name) for name in names]
     innermost = max((node.graph for node in nodes), key=lambda each: len(list(each.scopes())))
     if innermost is not graph:
         nodes = list(map(subgraph_regions.Hoisted(innermost).node, nodes))
-    extraction.keep_nodes(graph, nodes)
+    return extraction.keep_nodes(graph, nodes, checks)
 
 
-def _keep_between(graph: Graph, source_names: Sequence[str], target_names: Sequence[str]) -> None:
+def _keep_between(
+    graph: Graph, source_names: Sequence[str], target_names: Sequence[str], checks: CheckSettings
+) -> ModelCheck:
     """Without targets, the region ends at the outputs of the graph that has the sources."""
     scope = subgraph_regions.scope_of(graph, [*source_names, *target_names])
     sources = [scope.value(name) for name in source_names]
@@ -58,4 +67,4 @@ def _keep_between(graph: Graph, source_names: Sequence[str], target_names: Seque
         hoisted = subgraph_regions.Hoisted(scope)
         sources = [hoisted.value(value) for value in sources]
         targets = [hoisted.value(value) for value in targets]
-    extraction.keep_between(graph, sources, targets or graph.outputs)
+    return extraction.keep_between(graph, sources, targets or graph.outputs, checks)

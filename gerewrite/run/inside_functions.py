@@ -24,7 +24,7 @@ from gerewrite.dialects.onnx.function_graphs import (
     open_body,
     small_constant,
 )
-from gerewrite.errors import GerewriteWarning, PassError, SpellingError
+from gerewrite.errors import GerewriteWarning, InvariantError, PassError, SpellingError
 from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.dims import unknown_dim
@@ -36,11 +36,11 @@ from gerewrite.rewrite.passes import STREAM_STAGE
 from gerewrite.rewrite.report import ModelCheck, PassReport, Report
 from gerewrite.run.stage_runner import Pipeline
 from gerewrite.transforms.headers import edited_header
-from gerewrite.verify.models.compare import Comparison, compare_models
+from gerewrite.transforms.step import check_step
+from gerewrite.verify import CheckSettings, Method, check_model
 
 # A function that is called in more ways than this stays as it is.
 _MAX_SITES = 64
-_HIGHEST_RANK = 5
 
 
 def simplify_functions(graph: Graph, scheduled: Sequence[Hooked], settings: Settings, report: Report) -> None:
@@ -50,22 +50,15 @@ def simplify_functions(graph: Graph, scheduled: Sequence[Hooked], settings: Sett
     report.passes += simplifier.reports
     if not simpler:
         return
-    # Where the rest of the model was too costly to run, it still is.
-    before = clone(graph) if settings.checks.samples or report.model_check.verdict != "not run" else None
-    with graph.state.journal as mark:
-        _store(graph, simpler)
-        if before is None:
-            return
-        comparison = compare_models(before, graph, samples=settings.checks.samples, assume=settings.checks.assume)
-        if comparison.verdict == "different":
-            graph.state.journal.rollback(mark)
-            simplifier.undo(
-                "the functions", simplifier.reports, f"they change the model's results: {comparison.detail}"
-            )
-        elif comparison.verdict != "equal":
-            report.model_check = ModelCheck("unverified", f"with its functions simplified, {comparison.detail}")
-        elif report.model_check.verdict == "equal" and not (report.model_check.samples or report.model_check.drawn):
-            report.model_check = ModelCheck("equal", "with its functions simplified", len(settings.checks.samples))
+    before = clone(graph)
+    try:
+        with graph.transaction():
+            _store(graph, simpler)
+            check = check_step(before, graph, settings.checks, "they change the model's results")
+    except InvariantError as error:
+        simplifier.undo("the functions", simplifier.reports, str(error))
+    else:
+        report.model_check = ModelCheck.least_sure([report.model_check, check])
 
 
 class _Simplifier:
@@ -149,11 +142,12 @@ class _Simplifier:
             return None
         doubt = None
         for call in sites:
-            comparison = _compare_at(call, old, new)
-            if comparison.verdict == "different":
-                return f"they change the values at {call.label}: {comparison.detail}"
-            if comparison.verdict != "equal":
-                doubt = doubt or f"they are unverified at {call.label}: {comparison.detail}"
+            before, after = (body_at(call, each, with_constants=True) for each in (old, new))
+            verdict = check_model(before, after, CheckSettings(), Method(thorough=True))
+            if verdict.different:
+                return f"they change the values at {call.label}: {verdict.different}"
+            if verdict.unverified:
+                doubt = doubt or f"they are unverified at {call.label}: {verdict.unverified}"
         # The checks of single rewrites may have had to guess types, so it is the calls that decide.
         for entry in entries:
             entry.unverified = entry.applied if doubt else 0
@@ -208,17 +202,3 @@ def _store(graph: Graph, simpler: dict[calls.Key, onnx.FunctionProto]) -> None:
                 if domain_of(entry.domain) not in imported:
                     imported.add(domain_of(entry.domain))
                     header.opset_import.append(entry)
-
-
-def _compare_at(call: Node, old: onnx.FunctionProto, new: onnx.FunctionProto) -> Comparison:
-    """Operands of unknown rank are tried at each. A difference at any counts, and a rank that cannot run does not."""
-    comparisons = []
-    for rank in range(_HIGHEST_RANK + 1):
-        before, after = (body_at(call, each, with_constants=True) for each in (old, new))
-        unranked = [value for body in (before, after) for value in body.inputs if value.shape is None]
-        for value in unranked:
-            value.shape = [f"{value.name}_{axis}" for axis in range(rank)]
-        comparisons.append(compare_models(before, after))
-        if not unranked:
-            break
-    return min(comparisons, key=lambda each: (each.verdict != "different", each.verdict != "equal"))

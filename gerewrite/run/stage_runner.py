@@ -25,11 +25,11 @@ from gerewrite.rewrite.graph_pass_runner import run_graph_pass
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass
 from gerewrite.rewrite.records import Step
-from gerewrite.rewrite.report import PassReport, Report
+from gerewrite.rewrite.report import ModelCheck, PassReport, Report
 from gerewrite.rewrite.rules import Rule
 from gerewrite.run import later_hooks
 from gerewrite.run.dump_options import Dumper
-from gerewrite.run.supervisor import Effect, Supervisor, Task, overall
+from gerewrite.run.supervisor import Effect, Supervisor, Task
 from gerewrite.verify.process import WORKER
 from gerewrite.verify.runtime import runtimes
 
@@ -64,9 +64,10 @@ class Pipeline:
         dumper: Dumper | None = None,
         work: Mapping[str, Work] | None = None,
         progress: Progress | None = None,
-        prepare: Callable[[Graph], None] | None = None,
+        prepare: Callable[[Graph], list[ModelCheck]] | None = None,
     ) -> None:
         self._prepare = prepare
+        self._outcomes: list[ModelCheck] = []
         self._graph = graph
         self._scheduled = scheduled
         self._settings = settings
@@ -111,10 +112,10 @@ class Pipeline:
             ops_after=after,
             dumps=self._dumper.written if self._dumper else [],
             assumptions=list(dict.fromkeys(sentence for entry in entries for sentence in entry.assumptions)),
-            model_check=overall(supervisor.outcomes, list(changing)),
+            model_check=_overall([*self._outcomes, *supervisor.outcomes], list(changing)),
             runtime=runtimes.description() if self._settings.checks.verify or WORKER.requests > requests else "none",
         )
-        _warn(report, has_samples=bool(self._settings.checks.samples))
+        _warn(report)
         return report
 
     def checkpoint(self) -> Callable[[], None]:
@@ -172,8 +173,8 @@ class Pipeline:
             if "Before" in stage.name:
                 tasks.append(Task(functools.partial(self._run_stream_passes, stage, stages[position + 1])))
             return tasks
-        if stage.name == "PreRunBegin" and self._prepare:
-            tasks.append(Task(functools.partial(self._prepare, self._graph)))
+        if stage.name == "PreRunBegin" and (prepare := self._prepare):
+            tasks.append(Task(lambda: self._outcomes.extend(prepare(self._graph))))
         if self._work and (work := self._work.get(stage.key)):
             effect = Effect.NONE if work.keeps_signature else Effect.MAY_CHANGE
             tasks.append(Task(functools.partial(self._do_work, work), effect))
@@ -303,18 +304,24 @@ def _effect(groups: Sequence[Sequence[Hooked]]) -> Effect:
     return Effect.KEEPS_VALUES if keeps_values else Effect.MAY_CHANGE
 
 
-def _warn(report: Report, *, has_samples: bool) -> None:
-    changing = [entry for entry in report.passes if entry.applied and entry.preserves != "values"]
+def _overall(outcomes: Sequence[ModelCheck], changing: Sequence[str]) -> ModelCheck:
+    """`changing` names the passes that have changed values, as they may."""
+    least_sure = ModelCheck.least_sure(outcomes, "no pass that claims to preserve values has run")
+    if not changing:
+        return least_sure
+    detail = f"{', '.join(changing)} does not claim to preserve values"
+    if least_sure.verdict == "equal":
+        detail += "; the other rewrites have left the whole model equal"
+    return ModelCheck("not run", detail)
+
+
+def _warn(report: Report) -> None:
     messages = []
     for entry in report.passes:
         messages += entry.errors[:_SHOWN]
         if len(entry.errors) > _SHOWN:
             messages.append(f"pass {entry.name!r}: {len(entry.errors) - _SHOWN} more rewrites were undone")
         messages += entry.notes
-    # A pass that changes values and reports on that has had its own use for the samples.
-    is_accounted_for = all(entry.remarks for entry in changing) and bool(changing)
-    if has_samples and report.model_check.verdict != "equal" and not is_accounted_for:
-        messages.append(f"the whole model was not compared on the samples: {report.model_check.detail}")
     for message in messages:
         warnings.warn(message, GerewriteWarning, 4)
 

@@ -1,27 +1,35 @@
-"""Runs a pipeline's tasks under the user's premises, and checks the whole model around each stretch of them."""
+"""Runs a pipeline's tasks under the user's assumptions, and compares the whole model around them.
+
+A rewrite is checked at the shapes that inference gives its inputs, so one that acts on a wrong inference passes its
+own check. The comparison of the whole model does not rely on inference. If it finds a difference, the journal is
+bisected for the rewrite to blame.
+"""
 
 from __future__ import annotations
 
+import bisect
+import dataclasses
 import enum
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from gerewrite import verify
 from gerewrite.analysis import assumptions
 from gerewrite.analysis.samples import fitted
 from gerewrite.editing.preconditions import Preconditions
 from gerewrite.editing.stale import correct_stated_shapes, tell_sizes_apart
-from gerewrite.errors import PassError, UsageError
+from gerewrite.errors import ModelCheckError, PassError, UsageError
+from gerewrite.ir import type_state
+from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
-from gerewrite.rewrite.pass_frame import UNCHECKED, Settings
-from gerewrite.rewrite.records import Step, Trace, attempt_of
-from gerewrite.rewrite.report import ModelCheck
+from gerewrite.rewrite.pass_frame import Settings, listed
+from gerewrite.rewrite.records import Attempt, Step, Trace, attempt_of
+from gerewrite.rewrite.report import UNCHECKED, ModelCheck
+from gerewrite.verify.checks import CheckSettings
 
-if TYPE_CHECKING:
-    from gerewrite.run.model_check import StretchCheck
-
-# After this many differences in one stretch, none of its passes may rewrite anything.
+# After this many differences in one comparison, none of its passes may rewrite anything.
 _MAX_ATTEMPTS = 12
 
 
@@ -59,9 +67,9 @@ class Records(Protocol):
 
 
 class Supervisor:
-    """Groups tasks into stretches that claim to keep values, and checks the whole model around each.
+    """Compares the whole model before and after consecutive tasks that claim to keep values.
 
-    `outcomes` has what the check of each stretch has found.
+    `outcomes` has what each such comparison has found.
     """
 
     def __init__(self, graph: Graph, settings: Settings, records: Records) -> None:
@@ -76,17 +84,17 @@ class Supervisor:
     def run(self, tasks: Sequence[Task]) -> None:
         """Run them in order."""
         for may_change, group in itertools.groupby(tasks, lambda task: task.effect is Effect.MAY_CHANGE):
-            stretch = list(group)
+            consecutive = list(group)
             if may_change:
                 # What the model enforces may change with each of them.
-                for task in stretch:
+                for task in consecutive:
                     with self._under_preconditions():
                         task.run()
-            elif any(task.effect is Effect.KEEPS_VALUES for task in stretch):
+            elif any(task.effect is Effect.KEEPS_VALUES for task in consecutive):
                 with self._under_preconditions(keeps_values=True):
-                    self._run_checked(stretch)
+                    self._run_checked(consecutive)
             else:
-                _run_all(stretch)
+                _run_all(consecutive)
 
     @contextmanager
     def _under_preconditions(self, *, keeps_values: bool = False) -> Iterator[None]:
@@ -107,39 +115,32 @@ class Supervisor:
             self._settings.trace = Trace()
 
     def _run_checked(self, tasks: Sequence[Task]) -> None:
-        check = self._start_check()
-        if check is None:
+        checks = self._checks()
+        if isinstance(checks, ModelCheck):
+            self.outcomes.append(checks)
             _run_all(tasks)
             return
         self._settings.trace.marks_steps = True
+        method = verify.Method(assumed=self._preconditions.assumed, announce=self._records.announce)
         with self._graph.state.journal.keeping() as start:
-            undone = self._run_until_equal(tasks, check, start)
+            undone = self._run_until_equal(tasks, _Comparison(self._graph, checks, method), start)
         for step, error in undone:
             self._records.note_undone(step, error)
-        assert check.outcome is not None
-        self.outcomes.append(check.outcome)
 
-    def _start_check(self) -> StretchCheck | None:
-        """The check for the stretch that starts now, unless it cannot run."""
-        settings = self._settings
-        if not settings.checks_whole_model or not (settings.checks.verify or self._samples):
-            self.outcomes.append(ModelCheck("not run", UNCHECKED))
-            return None
-        from gerewrite.run.model_check import StretchCheck
-
+    def _checks(self) -> CheckSettings | ModelCheck:
+        """Those for the model as it is now, or why it is not compared."""
+        checks = self._settings.checks
+        if not self._settings.checks_whole_model or not (checks.verify or self._samples):
+            return ModelCheck("not run", UNCHECKED)
         try:
-            samples = [fitted(sample, self._graph) for sample in self._samples]
+            return dataclasses.replace(checks, samples=[fitted(sample, self._graph) for sample in self._samples])
         except UsageError as error:
-            self.outcomes.append(ModelCheck("unverified", f"the model's inputs have been changed; {error}"))
-            return None
-        check = StretchCheck(self._graph, settings, samples, self._preconditions.assumed, self._records.announce)
-        if check.outcome is not None:
-            self.outcomes.append(check.outcome)
-            return None
-        return check
+            return ModelCheck("unverified", f"the model's inputs have been changed; {error}")
 
-    def _run_until_equal(self, tasks: Sequence[Task], check: StretchCheck, start: int) -> list[tuple[Step, PassError]]:
-        """Run the stretch again for as long as it changes the model, each time without the step to blame."""
+    def _run_until_equal(
+        self, tasks: Sequence[Task], comparison: _Comparison, start: int
+    ) -> list[tuple[Step, PassError]]:
+        """Run the tasks again for as long as they change the model's results, each time without the step to blame."""
         journal = self._graph.state.journal
         trace = self._settings.trace
         restore_records = self._records.checkpoint()
@@ -149,48 +150,91 @@ class Supervisor:
             for task in tasks:
                 starts.append(len(journal.entries))
                 task.run()
-            steps = [(end, label) for end, label in journal.labels(start) if isinstance(label, Step)]
-            if (finding := check.compare([step for _, step in steps])) is None:
+            steps = {end: label for end, label in journal.labels(start) if isinstance(label, Step)}
+            found = comparison.after(steps)
+            if isinstance(found, ModelCheck):
+                self.outcomes.append(found)
                 return undone
-            culprit = check.culprit(steps, finding)
+            end, verdict = comparison.culprit(steps, found)
             if not self._settings.skip_errors:
                 history = list(journal.entries)
-                journal.rollback(max(each for each in starts if each < culprit.position))
-                error = check.error(culprit)
+                journal.rollback(max(each for each in starts if each < end))
+                error = self._error(steps[end], verdict)
                 attempt_of(error).history = history
                 raise error
             journal.rollback(start)
             restore_records()
-            undone.append((culprit.step, check.error(culprit)))
-            was_misled = check.mark_refuted_unknown(finding)
-            item = culprit.step.item
-            site = culprit.step.site
+            undone.append((steps[end], self._error(steps[end], verdict)))
+            # Later passes treat a shape as unknown if these inputs show that inference has it wrong.
+            refuted = verify.refuted_by(self._graph, found.named_inputs)
+            type_state.mark_unknown(refuted)
+            was_misled = bool(refuted)
+            item, _, site, _ = steps[end]
             offences = sum(step.item is item for step, _ in undone)
             if len(undone) >= _MAX_ATTEMPTS:
-                trace.barred.update((step.item, None) for _, step in steps)
+                trace.barred.update((step.item, None) for step in steps.values())
             elif offences > 2 and not was_misled:
                 # A rule that is wrong at a third site is likely to be wrong at a hundred.
                 trace.barred.add((item, None))
             elif site is not None or not was_misled:
                 trace.barred.add((item, site))
 
+    def _error(self, step: Step, verdict: verify.Verdict) -> PassError:
+        """Ask once the step has been undone, so that its nodes have their own names again."""
+        item, _, site, nodes = step
+        inputs = verdict.named_inputs
+        defined = f" ({item.site})" if item.site else ""
+        replay = "" if verdict.sample else self._settings.failure_files.save_model_inputs(item.name, inputs)
+        error = ModelCheckError(
+            f"pass {item.name!r}{defined} changed the results of the whole model at {listed(nodes)}, and was undone: "
+            f"{verdict.different}{replay}",
+            item.name,
+        )
+        error.evidence = verdict
+        error.attempt = Attempt(nodes, is_of_one_match=site is not None, result=verdict.tensor or "", inputs=inputs)
+        return error
+
+
+class _Comparison:
+    """Of a graph with a copy of it as it is now. Steps are given by where they end in the journal."""
+
+    def __init__(self, graph: Graph, checks: CheckSettings, method: verify.Method) -> None:
+        self._graph = graph
+        self._original = clone(graph)
+        self._checks = checks
+        self._method = method
+
+    def after(self, steps: Mapping[int, Step]) -> verify.Verdict | ModelCheck:
+        """A difference, or else what to report."""
+        if not steps and not self._checks.samples:
+            return ModelCheck("equal", "no rewrite has changed it", share=1.0)
+        tolerance = max((step.item.tolerance for step in steps.values()), default=0.0)
+        self._method = dataclasses.replace(self._method, tolerance=tolerance)
+        checks = self._checks if steps else dataclasses.replace(self._checks, verify=False)
+        verdict = verify.check_model(self._original, self._graph, checks, self._method)
+        if not verdict.different:
+            return ModelCheck.of(verdict)
+        # With no step to blame, it is the runtime that does not repeat itself.
+        return verdict if steps else ModelCheck("unverified", verdict.different)
+
+    def culprit(self, steps: Mapping[int, Step], difference: verify.Verdict) -> tuple[int, verify.Verdict]:
+        """The end of the first step after which the difference shows, and how. The graph is left there."""
+        ends = list(steps)
+        verdicts = {ends[-1]: difference}
+        checks = dataclasses.replace(self._checks, samples=())
+        method = dataclasses.replace(self._method, replay=difference)
+        with self._graph.state.journal.travelling() as go_to:
+
+            def differs(end: int) -> bool:
+                go_to(end)
+                verdicts[end] = verify.check_model(self._original, self._graph, checks, method)
+                return verdicts[end].different is not None
+
+            end = ends[bisect.bisect_left(ends[:-1], True, key=differs)]
+            go_to(end)
+        return end, verdicts[end]
+
 
 def _run_all(tasks: Sequence[Task]) -> None:
     for task in tasks:
         task.run()
-
-
-def overall(outcomes: Sequence[ModelCheck], changing: Sequence[str]) -> ModelCheck:
-    """One answer for all the stretches. `changing` names the passes that have changed values, as they may."""
-    ranks = ("unverified", "not run", "equal")
-    least_sure = min(
-        outcomes,
-        key=lambda outcome: (ranks.index(outcome.verdict), -outcome.samples - outcome.drawn),
-        default=ModelCheck("not run", "no pass that claims to preserve values has run"),
-    )
-    if not changing:
-        return least_sure
-    detail = f"{', '.join(changing)} does not claim to preserve values"
-    if outcomes and least_sure.verdict == "equal":
-        detail += "; the other rewrites have left the whole model equal"
-    return ModelCheck("not run", detail)

@@ -2,60 +2,64 @@
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 import numpy as np
 
-from gerewrite.errors import EvaluationError, GerewriteWarning, InvariantError, UsageError
+from gerewrite.errors import GerewriteWarning, InvariantError, UsageError
+from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, is_unknown, replace_atoms
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.model import Model
-from gerewrite.transforms import batch_sizes, expectations, input_shapes, opsets
+from gerewrite.ir.value import Value
+from gerewrite.rewrite.report import ModelCheck
+from gerewrite.transforms import batch_sizes, input_shapes, opsets
 from gerewrite.transforms.batch_sizes import BatchConstant
-from gerewrite.transforms.expectations import Feeds, Finding
-from gerewrite.verify.runtime.evaluation import evaluate
+from gerewrite.transforms.step import check_step, refuse_unverified
+from gerewrite.verify import CheckSettings, Relation
+from gerewrite.verify.models.leaves import required_inputs
+from gerewrite.verify.models.relations import Arrays, RunGraph
+from gerewrite.verify.process import RunError
 
-_CHECKED = 3
+# A batch of 1 cannot show that elements are mixed, and one above the limit costs too much. This one is checked then.
+_CHECKED, _MAX_CHECKED = 3, 16
 # The operators whose sizes may hold the batch.
 _SIZED = ("ConstantOfShape", "Expand", "Reshape", "Resize", "Tile")
 
 
-def set_batch(graph: Graph, batch: int | str, *, verify: bool = True, require_verified: bool = False) -> None:
-    """Give the model a batch of that size or that name, or raise and change nothing."""
+def set_batch(graph: Graph, batch: int | str, checks: CheckSettings) -> list[ModelCheck]:
+    """Give the model a batch of that size or that name, or raise and change nothing. Returns its checks."""
     new = input_shapes.parse_size(batch, "--batch")
     if new == 0:
         raise UsageError("--batch: a batch has at least one element")
-    batcher = _Batcher(graph, new)
+    batcher = _Batcher(graph, new, checks)
     if new == batcher.old and isinstance(new, int):
-        return
+        return []
     with graph.transaction():
         try:
-            finding = batcher.change(verify=verify)
+            check = batcher.change()
         except InvariantError:
             if graph.dialect != "onnx" or not opsets.inline_where(graph, lambda node: node.op_type in _SIZED):
                 raise
-            finding = batcher.change(verify=verify)
+            check = batcher.change()
             _warn("functions that held the old batch have been inlined")
-        unverified = f"that a batch of three equals three single runs is unverified: {finding.unverified}"
-        if finding.unverified and require_verified:
-            raise InvariantError(f"--batch: {unverified}")
-    if finding.unverified:
-        _warn(unverified)
-    if others := [
-        repr(value.name) for value in expectations.required_inputs(graph) if value.rank and value not in batcher.axes
-    ]:
+        if check.verdict == "unverified":
+            refuse_unverified("--batch: that a batch equals single runs of its elements", check.detail, checks)
+    if others := [repr(value.name) for value in required_inputs(graph) if value.rank and value not in batcher.axes]:
         _warn(f"the first dim of {', '.join(others)} is not the batch of {format_dim(batcher.old)}, and stays as it is")
+    return [check]
 
 
 class _Batcher:
-    def __init__(self, graph: Graph, new: Dim) -> None:
+    def __init__(self, graph: Graph, new: Dim, checks: CheckSettings) -> None:
         self.graph = graph
+        self.checks = checks
+        self.original = clone(graph)
         self.new = new
-        self.shapes = {value: value.shape for value in expectations.required_inputs(graph) if value.shape}
+        self.shapes = {value: value.shape for value in required_inputs(graph) if value.shape}
         self.old = _old_batch(list(self.shapes.values()))
         # For each input that has the batch, the axes at which it has.
         self.axes = {value: axes for value, shape in self.shapes.items() if (axes := self._batch_axes(shape))}
@@ -69,20 +73,20 @@ class _Batcher:
         named = [axis for axis, dim in enumerate(shape) if dim == self.old]
         return named or ([0] if is_unknown(shape[0]) else [])
 
-    def change(self, *, verify: bool) -> Finding:
+    def change(self) -> ModelCheck:
         """Make the first choice of sites with which the model is valid, and does not mix the batch's elements."""
         refusals: list[str] = []
         for sites in self._choices():
             try:
                 with self.graph.transaction():
-                    finding = self._check(sites) if verify else Finding(unverified="numeric checks are off")
-                    if finding.different:
-                        raise InvariantError(f"a batch of three does not equal three single runs: {finding.different}")
+                    checks = self._check_smaller(sites)
                     self._resize(sites, self.new)
+                    if not checks or self.new == 1 or self.checks.samples:
+                        checks.append(self._check(self.checks))
             except InvariantError as error:
                 refusals.append(str(error))
             else:
-                return finding
+                return ModelCheck.least_sure(checks)
         hint = "" if is_unknown(self.old) or isinstance(self.old, int) else f"; --dim {self.old}=... only sets the size"
         raise InvariantError(f"the model cannot take another batch: {refusals[0]}{hint}")
 
@@ -120,39 +124,42 @@ class _Batcher:
 
         input_shapes.resize(self.graph, changed, f"a batch of {format_dim(size)}", names=names, adjust=retarget)
 
-    @contextmanager
-    def _for_now(self, sites: Sequence[BatchConstant], size: Dim) -> Iterator[None]:
+    def _check_smaller(self, sites: Sequence[BatchConstant]) -> list[ModelCheck]:
+        """The check of a batch of three, if the one that is asked for would show too little or cost too much."""
+        if not isinstance(self.new, int) or 1 < self.new <= _MAX_CHECKED:
+            return []
         with self.graph.state.journal.trying():
-            self._resize(sites, size)
-            yield
+            self._resize(sites, _CHECKED)
+            return [self._check(dataclasses.replace(self.checks, samples=()))]
 
-    def _check(self, sites: Sequence[BatchConstant]) -> Finding:
-        graph = self.graph
-        # What is checked is the model as it will be, but for a fixed batch, which has to be three.
-        size = _CHECKED if isinstance(self.new, int) else self.new
-        with self._for_now(sites, size):
-            batched = Model(graph).copy().graph
-        # Where the original takes a batch of one, it is the judge.
-        single = graph
-        if self._made_for != 1:
-            with self._for_now(sites, 1):
-                single = Model(graph).copy().graph
-        axes = {value.name: axes for value, axes in self.axes.items()}
-        fixed = {size: _CHECKED} if isinstance(size, Symbol) else {}
-        runs: list[list[Array]] = []
+    def _check(self, checks: CheckSettings) -> ModelCheck:
+        single_runs = Relation([self.original, self.graph], self._one_by_one, splits_inputs=True)
+        return check_step(single_runs, self.graph, checks, "a batch does not equal single runs of its elements")
 
-        def one_by_one(feeds: Feeds) -> list[Array]:
-            runs[:] = [evaluate(single, _element(feeds, axes, index)) for index in range(_CHECKED)]
-            if not all(isinstance(array, np.ndarray) for array in runs[0]):
-                raise EvaluationError("an output is not a tensor")
-            return [np.stack(arrays) for arrays in _same_shaped(runs)]
+    def _one_by_one(self, run: RunGraph, inputs: Arrays) -> list[Array]:
+        """What the original gives for each element. If its own batch is larger, it is filled with that element."""
+        sizes = {inputs[value.name].shape[axis] for value, axes in self._fed(inputs) for axis in axes} or {1}
+        size = sizes.pop()
+        if sizes or not size:
+            raise RunError("the inputs do not make up a batch")
+        runs = [run(self.original, self._element(inputs, index)) for index in range(size)]
+        try:
+            # Only its shapes are used: they say along which axis each output has the batch.
+            shapes = [array.shape for array in run(self.graph, inputs)]
+        except RunError:
+            return runs[0]
+        return [_joined(arrays, self._made_for, shape) for *arrays, shape in zip(*runs, shapes, strict=True)]
 
-        def at_once(feeds: Feeds) -> list[Array]:
-            return [
-                _in_elements(array, one.shape) for array, one in zip(evaluate(batched, feeds), runs[0], strict=True)
-            ]
+    def _fed(self, inputs: Arrays) -> list[tuple[Value, list[int]]]:
+        """The inputs that have the batch, with its axes. One that nothing reads is not fed."""
+        return [(value, axes) for value, axes in self.axes.items() if value.name in inputs]
 
-        return expectations.probe(batched, one_by_one, at_once, fixed)
+    def _element(self, inputs: Arrays, index: int) -> Arrays:
+        single = dict(inputs)
+        for value, axes in self._fed(inputs):
+            for axis in axes:
+                single[value.name] = single[value.name].take([index] * self._made_for, axis)
+        return single
 
 
 def _old_batch(shapes: Sequence[Shape]) -> Dim:
@@ -163,31 +170,19 @@ def _old_batch(shapes: Sequence[Shape]) -> Dim:
     return max(shapes, key=lambda shape: (counts[format_dim(shape[0])], len(shape), isinstance(shape[0], Symbol)))[0]
 
 
-def _element(feeds: Feeds, axes: dict[str, list[int]], index: int) -> Feeds:
-    """The inputs for one element of the batch."""
-    single = dict(feeds)
-    for name in axes:
-        for axis in axes[name]:
-            single[name] = single[name].take([index], axis)
-    return single
-
-
-def _same_shaped(runs: Sequence[Sequence[Array]]) -> Iterator[tuple[Array, ...]]:
-    for arrays in zip(*runs, strict=True):
-        if len({array.shape for array in arrays}) > 1:
-            raise EvaluationError("the shape of an output depends on the values, so single runs do not make up a batch")
-        yield arrays
-
-
-def _in_elements(array: Array, single: tuple[int, ...]) -> Array:
-    """An output of a batch, with a new first axis for its elements. One that has not grown is that of each."""
-    grown = [axis for axis, (size, one) in enumerate(zip(array.shape, single, strict=False)) if size != one]
-    if array.ndim == len(single) and len(grown) == 1 and array.shape[grown[0]] == _CHECKED * single[grown[0]]:
-        return np.stack(np.split(array, _CHECKED, grown[0]))
+def _joined(arrays: Sequence[Array], old_batch: int, shape: tuple[int, ...]) -> Array:
+    """One output for a whole batch, from that of each element. It has `shape`, if the batch can account for that."""
+    single = arrays[0].shape
+    if any(array.shape != single for array in arrays):
+        raise RunError("the shape of an output depends on the values, so single runs do not make up a batch")
+    grown = [axis for axis, (size, one) in enumerate(zip(shape, single, strict=False)) if size != one]
+    if len(shape) == len(single) and len(grown) == 1 and single[grown[0]] % old_batch == 0:
+        return np.concatenate([np.split(array, old_batch, grown[0])[0] for array in arrays], grown[0])
+    # An output without the batch must be the same for each element.
+    if shape == single and all(np.array_equal(array, arrays[0], equal_nan=array.dtype.kind == "f") for array in arrays):
+        return arrays[0]
     # A Squeeze without axes drops a batch of one.
-    if array.shape == (_CHECKED, *single):
-        return array
-    return np.stack([array] * _CHECKED)
+    return np.stack(arrays)
 
 
 def _warn(message: str) -> None:

@@ -10,7 +10,7 @@ from gerewrite.analysis.signature import Signature
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
-from gerewrite.transforms.expectations import required_inputs
+from gerewrite.verify.models.leaves import required_inputs
 
 # For an output, or an input, of the first model: the input of the second that it feeds, or several.
 Connect: TypeAlias = Mapping[str, str | Iterable[str]]
@@ -88,3 +88,8 @@ def _listed(terminals: Mapping[str, Facts]) -> str:
     shown = [f"{name!r} ({facts})" for name, facts in terminals.items()]
     more = f" and {len(shown) - _LISTED} more" if len(shown) > _LISTED else ""
     return ", ".join(shown[:_LISTED]) + more
+
+
+def output_names(graph: Graph) -> list[str]:
+    """The names under which a graph returns its outputs."""
+    return list(graph.output_names) or [value.name for value in graph.outputs]

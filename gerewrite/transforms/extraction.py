@@ -9,14 +9,19 @@ import numpy as np
 
 from gerewrite.errors import EditError, GerewriteWarning
 from gerewrite.ir import edits, order, surgery
-from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.clone import clone
+from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.dims import Shape, format_dim, is_unknown, unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.ir.value import Value
+from gerewrite.rewrite.report import ModelCheck
+from gerewrite.transforms.step import check_step, refuse_unverified
+from gerewrite.verify import CheckSettings, Relation
+from gerewrite.verify.models.relations import Arrays, RunGraph
 
 
-def keep_nodes(graph: Graph, nodes: Sequence[Node]) -> None:
+def keep_nodes(graph: Graph, nodes: Sequence[Node], checks: CheckSettings) -> ModelCheck:
     """Keep these nodes. What they read becomes inputs or stays constant, and what others read of them, outputs."""
     kept = dict.fromkeys(node for node in nodes if not node.is_output)
     outputs = []
@@ -26,10 +31,10 @@ def keep_nodes(graph: Graph, nodes: Sequence[Node]) -> None:
             is_read_outside = any(order.enclosing(user, graph) not in kept for user, _ in value.readers)
             if is_read_outside or (is_unread and value.index == 0):
                 outputs.append(value)
-    _cut(graph, kept, (), outputs)
+    return _checked_cut(graph, kept, (), outputs, checks)
 
 
-def keep_between(graph: Graph, sources: Sequence[Value], targets: Sequence[Value]) -> None:
+def keep_between(graph: Graph, sources: Sequence[Value], targets: Sequence[Value], checks: CheckSettings) -> ModelCheck:
     """Keep what computes `targets` from `sources`, and from any other inputs of the model that they need."""
     kept: dict[Node, None] = {}
     reached = set()
@@ -43,7 +48,7 @@ def keep_between(graph: Graph, sources: Sequence[Value], targets: Sequence[Value
             stack += order.reads(node)
     if unused := [value.name for value in sources if value not in reached]:
         raise EditError(f"{[value.name for value in targets]} cannot be computed from {unused[0]!r}")
-    _cut(graph, kept, sources, targets)
+    return _checked_cut(graph, kept, sources, targets, checks)
 
 
 def _is_known(value: Value) -> bool:
@@ -51,9 +56,40 @@ def _is_known(value: Value) -> bool:
     return not value.is_const and value.elements is not None and all(isinstance(each, int) for each in value.elements)
 
 
-def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outputs: Sequence[Value]) -> None:
+def _checked_cut(
+    graph: Graph, kept: dict[Node, None], sources: Collection[Value], outputs: Sequence[Value], checks: CheckSettings
+) -> ModelCheck:
+    """Fed what the model computes at its inputs, the region must give what the model computes at its outputs."""
     if not outputs:
         raise EditError("the region has no output; name one with --to")
+    model = clone(graph)
+    up_to_outputs = _up_to(model, [value.name for value in outputs])
+    old_names = _cut(graph, kept, sources, outputs)
+    fed = {value.name: name for value, name in old_names.items() if not value.is_const}
+    up_to_inputs = _up_to(model, list(fed.values()))
+
+    def compute(run: RunGraph, inputs: Arrays) -> list[Array]:
+        inner = run(up_to_inputs, inputs) if fed else []
+        return run(graph, {**inputs, **dict(zip(fed, inner, strict=True))})
+
+    region = Relation([up_to_inputs, graph] if fed else [graph], compute)
+    check = check_step(up_to_outputs, region, checks, "the region does not give what it gives in the model")
+    # Its nodes are the model's own. Only a constant that comes from inference could make it wrong.
+    if check.verdict == "unverified" and len(fed) < len(old_names):
+        refuse_unverified("the region", check.detail, checks)
+    return check
+
+
+def _up_to(model: Graph, names: Sequence[str]) -> Graph:
+    """A copy that has these tensors as its outputs."""
+    copy = clone(model)
+    return copy.set_outputs([copy.value(name) for name in names])
+
+
+def _cut(
+    graph: Graph, kept: dict[Node, None], sources: Collection[Value], outputs: Sequence[Value]
+) -> dict[Value, str]:
+    """Returns the new inputs and constants, each with the name of the tensor that it stands for."""
     read = [value for node in kept for value in order.reads(node)]
     names_values = graph.state.dialect.names_values
     needed = dict.fromkeys((*sources, *read, *outputs))
@@ -97,6 +133,7 @@ def _cut(graph: Graph, kept: dict[Node, None], sources: Collection[Value], outpu
     for value in (*graph.inputs, *graph.outputs):
         if _shape_of(value) is None:
             warnings.warn(f"the rank of {value.name!r} is not known; --shape may help", GerewriteWarning, 2)
+    return {new: names[value] for value, new in stand_ins.items()}
 
 
 def _shape_of(value: Value) -> Shape | None:

@@ -22,11 +22,12 @@ from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 from gerewrite.transforms import opsets
 from gerewrite.transforms.headers import edited_header
+from gerewrite.verify import CheckSettings
 
 
 def inline_foreign(builder: GraphBuilder, source: Graph, inputs: Sequence[Value]) -> list[Value]:
     """`Graph.inline` for the graph of another model, which stays as it is."""
-    source = fitted(source, builder.graph)
+    source = fitted(source, builder.graph, CheckSettings())
     return copy_fitted(builder, source, dict(zip(source.inputs, inputs, strict=True)))
 
 
@@ -39,7 +40,7 @@ def inline_call(builder: GraphBuilder, call: Node) -> list[Value] | None:
     return inline_foreign(builder, body_at(call, function), operands)[: len(call.outputs)]
 
 
-def fitted(source: Graph, target: Graph, *, verify: bool = True) -> Graph:
+def fitted(source: Graph, target: Graph, checks: CheckSettings) -> Graph:
     """`source` or a twin of it, whose nodes mean in `target` what they do now. `target` gains what they need."""
     _require_copyable(source, target)
     if not isinstance(target.state.dialect, OnnxDialect):
@@ -47,7 +48,7 @@ def fitted(source: Graph, target: Graph, *, verify: bool = True) -> Graph:
     if source.opset != target.opset:
         source = clone(source)
         try:
-            opsets.set_opset(source.root(), dialect_of(target).opset, verify=verify)
+            opsets.set_opset(source.root(), dialect_of(target).opset, checks)
         except (InvariantError, SpellingError) as error:
             raise SpellingError(f"graph {source.name!r} cannot be brought to opset {target.opset}: {error}") from None
     _import_domains(source, target)

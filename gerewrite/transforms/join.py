@@ -10,30 +10,33 @@ from typing import NamedTuple
 from gerewrite.analysis.signature import Signature
 from gerewrite.dialects.onnx.function_graphs import dialect_of
 from gerewrite.editing.checked_edit import checked_edit
-from gerewrite.errors import ArgumentError, EditError, GerewriteWarning, InvariantError, UsageError
+from gerewrite.errors import ArgumentError, EditError, GerewriteWarning, UsageError
 from gerewrite.ir import copies, edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.dims import Dim, Shape, Symbol, atom, is_unknown, replace_atoms
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
-from gerewrite.transforms import expectations, foreign_graphs, input_shapes, opsets
-from gerewrite.transforms.connections import Connect, connections
-from gerewrite.transforms.expectations import Feeds, Finding, output_names
+from gerewrite.rewrite.report import ModelCheck
+from gerewrite.transforms import foreign_graphs, input_shapes, opsets
+from gerewrite.transforms.connections import Connect, connections, output_names
 from gerewrite.transforms.headers import edited_header
+from gerewrite.transforms.step import check_step, fitted_checks, refuse_unverified
+from gerewrite.verify import Relation
 from gerewrite.verify.checks import CheckSettings
-from gerewrite.verify.runtime.evaluation import evaluate
+from gerewrite.verify.models.relations import Arrays, RunGraph
 
 
 class Joined(NamedTuple):
-    """The new model; what feeds each connected input of the second one; and how the check went, if it ran."""
+    """The new model; what feeds each connected input of the second one; and how the check went."""
 
     model: Model
     feeders: dict[str, str]
-    finding: Finding | None
+    check: ModelCheck
 
 
 def checked_join(a: Model, b: Model, connect: Connect, checks: CheckSettings) -> Joined:
@@ -49,15 +52,17 @@ def checked_join(a: Model, b: Model, connect: Connect, checks: CheckSettings) ->
         model.readings = (*a.readings, *b.readings)
         joiner = _Joiner(model.graph, feeders)
         try:
-            joiner.add(b.graph, verify=checks.verify)
+            # The samples and the assumptions are of the joined model, not of its halves.
+            joiner.add(b.graph, CheckSettings(checks.verify, checks.required))
         except EditError as error:
             raise UsageError(f"the models cannot be joined: {error}") from None
-        finding = _check(model.graph, a.graph, b.graph, joiner) if checks.verify else None
-    if finding and finding.different:
-        raise InvariantError(f"the joined model does not give what the two give in turn: {finding.different}")
-    if finding and finding.unverified:
-        _warn(f"the joined model is unverified: {finding.unverified}")
-    return Joined(model, feeders, finding)
+        # Copies, since a model may be joined to itself.
+        in_turn = _in_turn(clone(a.graph), clone(b.graph), joiner)
+        checks = fitted_checks(checks, model.graph)
+        check = check_step(in_turn, model.graph, checks, "the joined model does not give what the two give in turn")
+    if check.verdict == "unverified":
+        refuse_unverified("the joined model", check.detail, checks)
+    return Joined(model, feeders, check)
 
 
 class _Output(NamedTuple):
@@ -75,16 +80,16 @@ class _Joiner:
         # The inputs that the result has for the second model, by their names in that.
         self.new_inputs: dict[str, Value] = {}
 
-    def add(self, second: Graph, *, verify: bool) -> None:
+    def add(self, second: Graph, checks: CheckSettings) -> None:
         with checked_edit(self.graph, keep_signature=self.graph.dialect == "onnx") as edit:
-            self._append(second, verify=verify)
+            self._append(second, checks)
             edit.require_valid("the joined model is not valid")
 
-    def _append(self, second: Graph, *, verify: bool) -> None:
+    def _append(self, second: Graph, checks: CheckSettings) -> None:
         graph = self.graph
         if graph.dialect == second.dialect == "onnx":
-            _merge_headers(graph, second, verify=verify)
-        second = foreign_graphs.fitted(second, graph, verify=verify)
+            _merge_headers(graph, second, checks)
+        second = foreign_graphs.fitted(second, graph, checks)
         self._fix_sizes(second)
         sources = {value.name: value for value in graph.inputs} | dict(
             zip(output_names(graph), graph.outputs, strict=True)
@@ -179,10 +184,10 @@ class _Joiner:
         return _Output(name, value, output.desc)
 
 
-def _merge_headers(graph: Graph, second: Graph, *, verify: bool) -> None:
+def _merge_headers(graph: Graph, second: Graph, checks: CheckSettings) -> None:
     """The result has the later of the two opsets and IR versions, and the metadata of both models."""
     theirs = dialect_of(second)
-    opsets.set_opset(graph, max(dialect_of(graph).opset, theirs.opset), verify=verify)
+    opsets.set_opset(graph, max(dialect_of(graph).opset, theirs.opset), checks)
     with edited_header(graph) as header:
         header.ir_version = max(header.ir_version, theirs.header.ir_version)
         keys = {entry.key for entry in header.metadata_props}
@@ -266,20 +271,21 @@ def _keep_last_orderings(second: Graph, graph: Graph, values: Mapping[Value, Val
         graph.add_control_edge(values[node.outputs[0]].live_producer(), _output_node(graph))
 
 
-def _check(joined: Graph, first: Graph, second: Graph, joiner: _Joiner) -> Finding:
+def _in_turn(first: Graph, second: Graph, joiner: _Joiner) -> Relation:
     names = output_names(first)
+    defaults = {
+        value.name: attrs["value"] for value in first.inputs if "value" in (attrs := value.live_producer().attrs)
+    }
 
-    def in_turn(feeds: Feeds) -> list[Array]:
-        own = {value.name: feeds[value.name] for value in first.inputs if value.name in feeds}
-        results = evaluate(first, own)
-        defaults = {value.name: value.producer.attrs.get("value") for value in first.inputs if value.producer}
-        known = defaults | own | dict(zip(names, results, strict=True))
+    def compute(run: RunGraph, inputs: Arrays) -> list[Array]:
+        results = run(first, inputs)
+        known = defaults | dict(inputs) | dict(zip(names, results, strict=True))
         given = {name: known[source] for name, source in joiner.feeders.items()}
-        given |= {name: feeds[value.name] for name, value in joiner.new_inputs.items() if value.name in feeds}
+        given |= {name: inputs[value.name] for name, value in joiner.new_inputs.items() if value.name in inputs}
         kept = [array for name, array in zip(names, results, strict=True) if name not in joiner.feeders.values()]
-        return [*kept, *evaluate(second, given)]
+        return [*kept, *run(second, given)]
 
-    return expectations.probe(joined, in_turn, lambda feeds: evaluate(joined, feeds))
+    return Relation([first, second], compute)
 
 
 def _warn(message: str) -> None:

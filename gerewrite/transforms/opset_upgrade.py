@@ -6,13 +6,10 @@ spelling may depend on the types and the attributes of each call.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 
 import onnx
 
-from gerewrite.analysis.assumptions import own_reading
-from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.dialects import formats
 from gerewrite.dialects.onnx import function_bodies, upgrades
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
@@ -20,24 +17,22 @@ from gerewrite.editing import type_records
 from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import InvariantError, SpellingError, UsageError
 from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.clone import clone
 from gerewrite.ir.copies import inline
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import InPort, Node, Role
 from gerewrite.ir.value import Value
-from gerewrite.rewrite.run_cost import stated_inputs, why_not_draw
+from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms import function_calls
 from gerewrite.transforms.headers import set_header
 from gerewrite.transforms.respelling import Respell, as_portable, respell_nodes, settle
 from gerewrite.transforms.respelling_check import LoneNode
-from gerewrite.verify.exporting import UnverifiableError
-from gerewrite.verify.models.whole import Original
+from gerewrite.verify.checks import CheckSettings
 from gerewrite.verify.runtime import kernels
 
 
-def upgrade(
-    graph: Graph, opset: int, *, verify: bool = True, require_verified: bool = True, samples: Sequence[Sample] = ()
-) -> None:
-    """Raise the opset of the default domain, or raise an error and change nothing."""
+def upgrade(graph: Graph, opset: int, checks: CheckSettings) -> list[ModelCheck]:
+    """Raise the opset of the default domain, or raise an error and change nothing. Returns its check, if it had one."""
     dialect = graph.state.dialect
     if not isinstance(dialect, OnnxDialect):
         raise UsageError("a GE graph has no opset")
@@ -46,10 +41,10 @@ def upgrade(
             f"the model has opset {dialect.opset}, which can only be raised, up to {onnx.defs.onnx_opset_version()}"
         )
     if opset == dialect.opset:
-        return
+        return []
     type_records.record_types(graph)
     old = dialect.opset
-    whole = _WholeModel(graph, verify, samples)
+    before = clone(graph)
     with graph.transaction():
         inlined = function_calls.with_callers(dialect, lambda function: _must_inline(function, old, opset))
         if inlined:
@@ -58,42 +53,10 @@ def upgrade(
             probes = kernels.probes_of(graph)
             plans = {node: _plan(node, old, opset) for node in graph.get_all_nodes() if _must_change(node, old, opset)}
             header = _at_opset(dialect.header, opset)
-            doubts = respell_nodes(graph, header, plans, verify=verify)
+            doubts = respell_nodes(graph, header, plans, verify=checks.verify)
             edit.require_every_node_valid(f"the model is not valid at opset {opset}")
-            kernels.require_support(graph, probes, must_run=verify and require_verified)
-        settle(doubts, opset, is_model_equal=whole.compare(), require_verified=require_verified)
-
-
-class _WholeModel:
-    """The model before its upgrade. A runtime may have another kernel for a node that stays as it is."""
-
-    def __init__(self, graph: Graph, verify: bool, samples: Sequence[Sample]) -> None:
-        self._graph = graph
-        self._draws = verify and why_not_draw(graph) is None
-        self._samples = []
-        for sample in samples:
-            # One that does not fit is for the model with other shapes, and is run then.
-            with contextlib.suppress(UsageError):
-                self._samples.append(fitted(sample, graph))
-        self._original = None
-        if graph.outputs and (self._draws or self._samples):
-            with contextlib.suppress(UnverifiableError):
-                self._original = Original(graph.outputs, stated_inputs(graph, own_reading(graph)), is_light=True)
-
-    def compare(self) -> bool:
-        """Raise if the model now gives other results. Returns whether it has been seen to give the same."""
-        if self._original is None:
-            return False
-        verdicts = []
-        with contextlib.suppress(UnverifiableError):
-            rival = self._original.against(self._graph.outputs)
-            verdicts += [rival.on(sample.arrays, 0.0, sample.label).verdict for sample in self._samples]
-            if self._draws:
-                verdicts.append(rival.on_drawn({}, 0.0).verdict)
-        for verdict in verdicts:
-            if difference := verdict.different:
-                raise InvariantError(f"at opset {self._graph.opset}, the model would give other results: {difference}")
-        return any(verdict.is_equal for verdict in verdicts)
+            kernels.require_support(graph, probes, must_run=checks.verify and checks.required)
+        return [settle(before, graph, doubts, checks)]
 
 
 def import_opset(header: onnx.ModelProto, opset: int) -> None:

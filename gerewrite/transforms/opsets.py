@@ -11,32 +11,32 @@ from gerewrite.dialects.onnx.dialect import domain_of
 from gerewrite.dialects.onnx.function_graphs import dialect_of
 from gerewrite.editing import type_records
 from gerewrite.editing.checked_edit import checked_edit
-from gerewrite.errors import InvariantError, SpellingError
+from gerewrite.errors import SpellingError
 from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node, Role
 from gerewrite.transforms import function_calls, opset_upgrade
 from gerewrite.transforms.headers import edited_header
 from gerewrite.transforms.respelling import Respell, as_portable, respell_nodes, settle
-from gerewrite.verify.models.compare import compare_models
+from gerewrite.verify import CheckSettings
 
 # These take sequences and optionals, whose types inference does not follow, from that opset on.
 _PASS_SEQUENCES = ("Identity", "If", "Loop")
 _SEQUENCES_SINCE = 16
 
 
-def set_opset(graph: Graph, opset: int, *, verify: bool = True) -> None:
+def set_opset(graph: Graph, opset: int, checks: CheckSettings) -> None:
     """Raise or lower the opset of a root graph, and inline the functions that stand in the way.
 
     Raises `InvariantError` or `SpellingError`, and changes nothing, if some node cannot be said at that opset.
     """
     old = dialect_of(graph).opset
     if opset >= old:
-        opset_upgrade.upgrade(graph, opset, verify=verify)
+        opset_upgrade.upgrade(graph, opset, checks)
         return
     with graph.transaction():
         inline_where(graph, lambda node: not domain_of(node.domain) and _is_redefined(node.op_type, old, opset))
-        _lower(graph, opset, verify=verify)
+        _lower(graph, opset, checks)
 
 
 def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> bool:
@@ -63,7 +63,7 @@ def _is_redefined(type: str, old: int, new: int) -> bool:
     return before is None or after is None or before.native.since_version != after.native.since_version
 
 
-def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
+def _lower(graph: Graph, opset: int, checks: CheckSettings) -> None:
     """A portable operator is spelled anew. Another must mean at the old opset what it does at the new one."""
     old = dialect_of(graph).opset
     with checked_edit(graph, keep_signature=True) as edit:
@@ -72,14 +72,10 @@ def _lower(graph: Graph, opset: int, *, verify: bool) -> None:
         header = onnx.ModelProto()
         header.CopyFrom(dialect_of(graph).header)
         opset_upgrade.import_opset(header, opset)
-        doubts = respell_nodes(graph, header, plans, verify=verify)
+        doubts = respell_nodes(graph, header, plans, verify=checks.verify)
         edit.require_every_node_valid(f"it is not valid at opset {opset}", SpellingError)
-    if not verify or not any(_is_redefined(node.type, old, opset) for node in _operators(original)):
-        return
-    comparison = compare_models(original, graph)
-    if comparison.verdict == "different":
-        raise InvariantError(f"at opset {opset} it would give other values: {comparison.detail}")
-    settle(doubts, opset, is_model_equal=comparison.verdict == "equal", require_verified=True)
+    if any(_is_redefined(node.type, old, opset) for node in _operators(original)):
+        settle(original, graph, doubts, checks)
 
 
 def _lowering_plans(graph: Graph, old: int, opset: int) -> dict[Node, Respell]:

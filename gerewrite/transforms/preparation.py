@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gerewrite.ir.graph import Graph
 from gerewrite.options import Prepare
+from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms import input_shapes
 from gerewrite.verify.checks import CheckSettings
 
@@ -14,17 +15,19 @@ def is_asked(options: Prepare) -> bool:
     return has_sizes or options.get("opset") is not None or options.get("batch") is not None
 
 
-def prepare(graph: Graph, options: Prepare, checks: CheckSettings) -> None:
-    """Prepare the graph, or raise and change nothing."""
+def prepare(graph: Graph, options: Prepare, checks: CheckSettings) -> list[ModelCheck]:
+    """Prepare the graph, or raise and change nothing. Returns the check of each step that has changed nodes."""
     shapes = input_shapes.parse_shapes(options.get("shapes") or {})
+    outcomes = []
     with graph.transaction():
         if (opset := options.get("opset")) is not None:
             from gerewrite.transforms.opset_upgrade import upgrade
 
-            upgrade(graph, opset, verify=checks.verify, require_verified=checks.required, samples=checks.samples)
+            outcomes += upgrade(graph, opset, checks)
         input_shapes.set_dims(graph, options.get("dims") or {})
         if (batch := options.get("batch")) is not None:
             from gerewrite.transforms.batch import set_batch
 
-            set_batch(graph, batch, verify=checks.verify, require_verified=checks.required)
+            outcomes += set_batch(graph, batch, checks)
         input_shapes.set_input_shapes(graph, shapes)
+    return outcomes

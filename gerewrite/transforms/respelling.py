@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx
 
-from gerewrite.errors import GerewriteWarning, InvariantError, SpellingError
+from gerewrite.errors import InvariantError, SpellingError
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
+from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms.headers import set_header
 from gerewrite.transforms.respelling_check import LoneNode
-from gerewrite.verify import regions
+from gerewrite.transforms.step import check_step, refuse_unverified
+from gerewrite.verify import CheckSettings, regions
 
 # Builds what a node computes, and returns the outputs. It is planned at the old opset and called at the new one.
 Respell = Callable[[GraphBuilder], Sequence[Value]]
@@ -79,15 +80,17 @@ def respell_nodes(graph: Graph, header: onnx.ModelProto, plans: Mapping[Node, Re
     return doubts
 
 
-def settle(doubts: Sequence[Doubt], opset: int, *, is_model_equal: bool, require_verified: bool) -> None:
-    """Refuse the nodes that the comparison of the whole model has not covered either."""
+def settle(before: Graph, graph: Graph, doubts: Sequence[Doubt], checks: CheckSettings) -> ModelCheck:
+    """Compare the whole model, and refuse the nodes that this does not cover either.
+
+    A runtime may have another kernel even for a node that stays as it is.
+    """
+    check = check_step(before, graph, checks, f"at opset {graph.opset}, the model would give other results")
+    is_covered = check.verdict == "equal" and check.share == 1
     for label, reason, always_runs in doubts:
-        if always_runs and is_model_equal:
-            continue
-        message = f"{label} could not be verified at opset {opset}: {reason}"
-        if require_verified:
-            raise InvariantError(f"{message}; a --sample may verify it, and --no-require-verified takes it unchecked")
-        warnings.warn(message, GerewriteWarning, 3)
+        if not (always_runs and is_covered):
+            refuse_unverified(f"{label} at opset {graph.opset}", reason, checks)
+    return check
 
 
 class _Respelled:

@@ -18,6 +18,7 @@ from gerewrite.verify.exporting import UnverifiableError, export
 from gerewrite.verify.inputs import plans, sampler
 from gerewrite.verify.inputs.boundaries import Boundaries
 from gerewrite.verify.inputs.plans import Coverage, Draw, Plan
+from gerewrite.verify.inputs.sampler import Kind
 from gerewrite.verify.inputs.sizes import Sizes
 from gerewrite.verify.process import CrashError, RunError, StallError
 from gerewrite.verify.regions import Region
@@ -44,10 +45,6 @@ _REPEATS, _REPEATS_FOR_A_FAULT = 1, 16
 _IN_PLACE_OF_NAN = (-1e4, 1e4)
 
 
-class TooCostlyError(UnverifiableError):
-    """The original might run, but not cheaply."""
-
-
 class _NeverRunsError(UnverifiableError):
     """The original fails on every sample."""
 
@@ -65,7 +62,7 @@ class Trial:
     """Raises `UnverifiableError` if the regions cannot be run. `facts` has the type of each leaf, by number.
 
     Only the first `decisive` outputs decide; the rest say where a difference starts. For `is_whole`
-    sides, which are models, the check is a light one: a few ordinary samples, and more room for rounding.
+    sides, which are models, the check is a light one: fewer kinds of samples, and more room for rounding.
     With `finite`, only masks hold infinities. With `signed_zeros`, 0 and -0 are different results.
     With `makes_scores`, a Softmax may read the results.
     """
@@ -124,7 +121,7 @@ class Trial:
         suggested: Sequence[Draw] = (),
         coverage: Coverage | None = None,
     ) -> Verdict:
-        """Compare on samples of the leaves that are not `given`. Raises `TooCostlyError` for a costly whole."""
+        """Compare on samples of the leaves that are not `given`."""
         if coverage is None:
             coverage = Coverage.SCALES if self.is_large else Coverage.ALL
         rng = np.random.default_rng(seed)
@@ -139,10 +136,9 @@ class Trial:
         """Whether either side has an operator that jumps or bends."""
         return self._boundaries(given).has_steps
 
-    def run_on(self, inputs: Mapping[int, Feed], tolerance: float = 0.0, *, are_drawn: bool = False) -> Verdict:
-        """Compare on these values of all the leaves: a user's own, or some that `run` has drawn."""
-        draw = Draw(sampler.ORDINARY if are_drawn else sampler.GIVEN, {})
-        return self._verdict(self._one_run(draw, inputs), inputs, tolerance)
+    def run_on(self, given: Mapping[int, Feed], kind: Kind, tolerance: float = 0.0) -> Verdict:
+        """Compare on one input of that kind: a user's own, or one that `run` has drawn. What it lacks is drawn."""
+        return self._verdict(self._one_run(Draw(kind, {}), given), given, tolerance)
 
     def probe(self, given: Mapping[int, Feed]) -> None:
         """Raise `UnverifiableError` unless the original runs on some sample."""
@@ -175,8 +171,6 @@ class Trial:
                 flips_zeros = flips_zeros or any(map(flipped_zero, itertools.count(), run.results, results))
                 is_chosen_to_be_empty = 0 in run.draw.sizes.values()
                 shows_something |= not is_chosen_to_be_empty and any(map(_shows_something, run.results))
-        except TooCostlyError:
-            raise
         except UnverifiableError as error:
             return Verdict(unverified=str(error), never_runs=isinstance(error, _NeverRunsError))
         if self._doubt:
@@ -252,10 +246,14 @@ class Trial:
             self._doubt = "the original is random: two runs of it differ"
         return varying
 
-    def _one_run(self, draw: Draw, inputs: Mapping[int, Feed]) -> Iterator[list[_Run]]:
-        (run,) = self._run_original([(draw, {f"leaf{number}": feed for number, feed in inputs.items()})])
+    def _one_run(self, draw: Draw, given: Mapping[int, Feed]) -> Iterator[list[_Run]]:
+        if len(given) < len(self.plan.facts):
+            first, _ = self._first_run(given, np.random.default_rng(0))
+            yield [first._replace(draw=draw)]
+            return
+        (run,) = self._run_original([(draw, {f"leaf{number}": feed for number, feed in given.items()})])
         if isinstance(run, RunError):
-            raise UnverifiableError(f"the original fails on it: {run}")
+            raise _NeverRunsError(f"the original fails on it: {run}")
         yield [run]
 
     def _drawn_runs(
@@ -291,8 +289,7 @@ class Trial:
     ) -> list[Draw]:
         plan, sizes, approximate = self.plan, first.draw.sizes, tolerance > 0
         if self._is_whole:
-            positive = [Draw(sampler.POSITIVE, sizes)] if plan.free(given) else []
-            return [*positive, *plan.other_sizes(sizes), *plan.even_and_odd(sizes)]
+            return plan.for_whole_model(given, sizes, self._boundaries(given))
         if coverage is Coverage.SIZES and not self.is_large:
             return list(plan.other_sizes(sizes))
         produced = sum(result.size for result in first.results[: self._decisive])
@@ -328,14 +325,12 @@ class Trial:
         plan = self.plan
         free = plan.free(given)
         takes_integers = any(np.dtype(plan.facts[number].dtype).kind in "iu" for number in free)
-        options = itertools.product(plan.chooser.candidates(), (False, True) if takes_integers else (False,))
-        cause, is_costly, second_best = None, False, None
+        candidates = plan.cheapest_first() if self._is_whole else plan.chooser.candidates()
+        options = ((sizes, are_small) for sizes in candidates for are_small in (False, True)[: 1 + takes_integers])
+        cause, second_best = None, None
         usual = plan.elements(next(plan.chooser.candidates(), {}), free) if plan.chooser.atoms else 0
         for sizes, small_integers in itertools.chain([self._start] if self._start else [], options):
-            if self._is_whole and plan.work(sizes) > plans.CHEAP_WORK:
-                is_costly = True
-                continue
-            if plan.elements(sizes, free) > plans.TOO_BIG:
+            if max(plan.elements(sizes, free), plan.largest(sizes) if self._is_whole else 0) > plans.TOO_BIG:
                 cause = cause or f"its tensors have over {plans.TOO_BIG:,} elements"
                 continue
             if usual and plan.elements(sizes, free) > max(_MOST_IN_SEARCH, 16 * usual):
@@ -352,8 +347,6 @@ class Trial:
         if second_best is not None:
             self._start = second_best[0].draw.sizes, second_best[1]
             return second_best
-        if is_costly:
-            raise TooCostlyError("one run of it is too much work")
         raise _NeverRunsError(f"the original runs on no sample: {cause or 'no sizes meet the assumptions'}")
 
     def _is_telling(self, run: _Run, *, may_be_tamed: bool) -> bool:

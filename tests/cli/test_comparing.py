@@ -72,7 +72,7 @@ def test_diff_values_across_dialects_with_inputs_and_shapes(cli, tmp_path):
     np.save("positive.npy", np.float32([1, 2]))
     command = ("diff", "a.onnx", "b.air", "--values")
     assert cli(*command, "--input", "x0=positive.npy").status == 0
-    assert "of shape [4]" in cli(*command, "--shape", "x0=4").out
+    assert "x0=float32[4]" in cli(*command, "--shape", "x0=4").out
     write(tmp_path / "bad.npy", "text")
     for option, cause in (
         ("x0=bad.npy", "not an .npy"),
@@ -85,7 +85,7 @@ def test_diff_values_across_dialects_with_inputs_and_shapes(cli, tmp_path):
 
 def test_diff_values_never_calls_the_unknown_equal(cli):
     build("ge", op.ge.Mystery, "float32[2]").save("a.air")
-    build("onnx", op.onnx.RandomNormalLike, "float32[2]").save("a.onnx")
+    build("onnx", lambda x: op.onnx.domain("acme").Mystery(-x), "float32[2]").save("a.onnx")
     for name in ("a.air", "a.onnx"):
         outcome = cli("diff", name, name, "--values", "--json")
         assert (outcome.status, outcome.json["verdict"]) == (1, "unverified")

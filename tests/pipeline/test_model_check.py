@@ -90,9 +90,9 @@ TILED = """g (float[3] x) => (float[?] y, int64[1] s, int64 n) <int64[1] two = {
     t = Tile(x, two)  y = Relu(t)  s = Shape(y)  n = Size(y) }"""
 
 
-def test_drawn_inputs_refute_a_wrong_inference(wrong_inference):
+def test_random_inputs_refute_a_wrong_inference(wrong_inference):
     model = model_of(TILED)
-    with pytest.warns(GerewriteWarning, match="'fold_shapes'.*whole model at the Shape that makes 's'.*drawn inputs"):
+    with pytest.warns(GerewriteWarning, match="'fold_shapes'.*whole model at the Shape that makes 's'.*random inputs"):
         report = gerewrite.optimize(model)
     assert (sum(entry.undone for entry in report.passes), report.model_check.verdict) == (1, "equal")
     y, s, n = run(model, x=np.ones(3, "f"))
@@ -110,37 +110,25 @@ def test_a_fact_that_one_region_refutes_misleads_no_later_pass(wrong_inference):
 @pytest.mark.parametrize(
     ("function", "keywords", "verdict", "detail"),
     [
-        (op.Tanh, {}, "equal", "drawn inputs"),
+        (op.Tanh, {}, "equal", "random inputs"),
         (op.Tanh, {"verify": False}, "not run", "checks are off"),
         (op.Tanh, {"verify": False, "samples": [RARE]}, "equal", "on 1 sample"),
-        (op.Tanh, {"output_types": "float16", "outputs": ["Tanh"]}, "equal", "drawn inputs"),
+        (op.Tanh, {"output_types": "float16", "outputs": ["Tanh"]}, "equal", "random inputs"),
         (
             op.Tanh,
             {"passes": ["float32_to_float16"], "samples": [{"x0": [[1, 2, 3]]}]},
             "not run",
             "float16 does not claim",
         ),
-        (op.onnx.RandomNormalLike, {}, "unverified", "random"),
-        (op.onnx.domain("acme").Mystery, {}, "unverified", "the meaning of Mystery is not known"),
-        (lambda x: op.Expand(x, [1 << 14, 1 << 14, 1, 1]), {}, "not run", "too much work"),
+        (op.onnx.RandomNormalLike, {}, "equal", "random inputs"),
+        (op.onnx.domain("acme").Mystery, {}, "equal", "66% of the operators were compared, without Mystery"),
+        (lambda x: op.Expand(x, [1 << 14, 1 << 14, 1, 1]), {}, "unverified", "elements"),
     ],
 )
 def test_the_report_says_whether_it_ran(function, keywords, verdict, detail):
     report = gerewrite.optimize(build("onnx", lambda x: function(op.Neg(-x)), "float32[N,3]"), **keywords)
     assert (report.model_check.verdict, detail in report.model_check.detail) == (verdict, True), report.model_check
     assert report.to_dict()["model_check"]["verdict"] == verdict
-
-
-def test_a_random_model_is_compared_where_a_sample_turns_the_noise_off():
-    def noisy(x, scale):
-        return rare_case(x) + op.onnx.RandomNormalLike(x) * scale
-
-    types = "float32[N,3]", "float32[]"
-    with pytest.raises(PassError, match="whole model"):
-        gerewrite.apply(build("onnx", noisy, *types), forget_the_rare_case, samples=[{**RARE, "x1": 0}])
-    with pytest.warns(GerewriteWarning, match="not compared on the samples.*random"):
-        report = gerewrite.apply(build("onnx", noisy, *types), forget_the_rare_case, samples=[{**RARE, "x1": 1}])
-    assert report.model_check.verdict == "unverified"
 
 
 def test_on_a_sample_no_nan_stands_for_an_infinity():

@@ -273,8 +273,8 @@ def test_join_keeps_subgraphs_defaults_and_metadata():
 
 
 def test_the_check_of_a_join_can_fail(monkeypatch):
-    monkeypatch.setattr(foreign_graphs, "fitted", lambda source, target, verify: source)
-    with pytest.raises(InvariantError, match="does not give what the two give in turn: output 't'"):
+    monkeypatch.setattr(foreign_graphs, "fitted", lambda source, target, checks: source)
+    with pytest.raises(InvariantError, match=r"does not give what the two give in turn: .* output 't'"):
         gerewrite.join(model_of(FIRST, opset=13), model_of(SECOND, opset=11))
 
 
@@ -283,8 +283,8 @@ def test_the_join_command(cli):
     onnx.save(parse("g (float[B,3,4] v) => (float[B,3,4] z) { z = local.Op(v) }", imports=LOCAL), "b.onnx")
     outcome = cli("join", "甲 a.onnx", "b.onnx", "-o", "o.onnx", "--connect", "y=v", "--json")
     assert outcome.json["connections"] == [{"output": "y", "input": "v"}]
-    assert (outcome.json["outputs"], outcome.json["model_check"]["verdict"]) == (["extra", "z"], "unverified")
-    assert "the joined model is unverified" in outcome.err
+    assert (outcome.json["outputs"], outcome.json["model_check"]["verdict"]) == (["extra", "z"], "equal")
+    assert "of the operators were compared, without Op" in outcome.json["model_check"]["detail"]
     onnx.checker.check_model("o.onnx")
     outcome = cli("join", "b.onnx", "甲 a.onnx", "-o", "no.onnx", "--connect", "z=y")
     assert (outcome.status, Path("no.onnx").exists()) == (2, False)

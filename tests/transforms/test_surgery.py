@@ -150,7 +150,7 @@ def test_what_batch_says():
     with pytest.warns(GerewriteWarning) as caught:
         gerewrite.apply(model_of(text, imports=LOCAL), [], batch=2, require_verified=False)
     unverified, stays = (str(each.message) for each in caught)
-    assert "three single runs is unverified" in unverified
+    assert "single runs of its elements is unverified" in unverified
     assert "the first dim of 'k' is not the batch" in stays
     with pytest.raises(InvariantError, match="unverified"):
         gerewrite.apply(model_of(text, imports=LOCAL), [], batch=2)

@@ -12,8 +12,9 @@ import gerewrite
 from gerewrite.analysis.samples import read_samples
 from gerewrite.dialects.onnx import schemas, upgrades
 from gerewrite.errors import GerewriteWarning, InvariantError
-from gerewrite.transforms import opset_upgrade
+from gerewrite.transforms import respelling
 from gerewrite.transforms.opset_upgrade import upgrade
+from gerewrite.verify import CheckSettings
 from gerewrite.verify.runtime import kernels
 from helpers import ops, parse, run
 from operator_cases import CASES, draw_case, in_a_branch, in_a_function
@@ -42,7 +43,7 @@ def upgraded(proto, opset, verify):
     model = gerewrite.load(proto)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GerewriteWarning)
-        upgrade(model.graph, opset, verify=verify)
+        upgrade(model.graph, opset, CheckSettings(verify=verify))
     assert model.graph.opset == opset
     return model
 
@@ -158,7 +159,7 @@ def test_a_refusal_changes_nothing():
     )
     model = gerewrite.load(proto)
     with pytest.raises(InvariantError, match="its mask is read"):
-        upgrade(model.graph, 13, verify=False)
+        upgrade(model.graph, 13, CheckSettings(verify=False))
     assert model.to_onnx() == proto
 
 
@@ -175,13 +176,13 @@ def test_a_refusal_changes_nothing():
 )
 def test_a_node_is_verified_although_its_types_are_unknown(opset, inputs, body, monkeypatch):
     proto = parse(f"g ({inputs}) => (float[] y) {{ {body} }}", opset=opset, imports=', "com.microsoft" : 1')
-    monkeypatch.setattr(opset_upgrade._WholeModel, "compare", lambda self: False)
-    upgrade(gerewrite.load(proto).graph, 21)
+    monkeypatch.setattr(respelling, "check_step", lambda *_: gerewrite.ModelCheck("unverified"))
+    upgrade(gerewrite.load(proto).graph, 21, CheckSettings())
     monkeypatch.setattr(
         upgrades, "respell", lambda builder, node, old: builder.node("Neg", node.operands[:1], {}).outputs
     )
     with pytest.raises(InvariantError, match="would give other values"):
-        upgrade(gerewrite.load(proto).graph, 21)
+        upgrade(gerewrite.load(proto).graph, 21, CheckSettings())
 
 
 def test_a_node_that_runs_on_no_drawn_input_needs_a_sample():
@@ -189,9 +190,11 @@ def test_a_node_that_runs_on_no_drawn_input_needs_a_sample():
         "g (float[N] x, float[M] updates) => (float[N] y) <int64[1] far = {100000}> { y = Scatter(x, far, updates) }",
         opset=10,
     )
-    with pytest.raises(InvariantError, match=r"could not be verified at opset 13.*--sample"):
-        upgrade(gerewrite.load(proto).graph, 13)
-    upgrade(gerewrite.load(proto).graph, 13, samples=read_samples({"x": np.zeros(100001), "updates": [1]}))
+    with pytest.raises(InvariantError, match=r"at opset 13 is unverified.*--sample"):
+        upgrade(gerewrite.load(proto).graph, 13, CheckSettings())
+    upgrade(
+        gerewrite.load(proto).graph, 13, CheckSettings(samples=read_samples({"x": np.zeros(100001), "updates": [1]}))
+    )
 
 
 @pytest.mark.parametrize(
@@ -212,6 +215,6 @@ def test_an_opset_that_the_runtime_cannot_run_is_refused_unless_unchecked(monkey
     monkeypatch.setattr(kernels, "_runs_opset", lambda opset: opset <= 19)
     model = gerewrite.load(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"))
     with pytest.raises(InvariantError, match="cannot run opset 21; the newest that it runs is 19"):
-        upgrade(model.graph, 21)
+        upgrade(model.graph, 21, CheckSettings())
     with pytest.warns(GerewriteWarning, match="cannot run opset 21"):
-        upgrade(model.graph, 21, verify=False)
+        upgrade(model.graph, 21, CheckSettings(verify=False))

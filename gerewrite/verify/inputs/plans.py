@@ -26,7 +26,11 @@ from gerewrite.verify.runtime.mapped import Feed, Feeds
 # In elements of the leaves. Above the first, a region is made smaller if it can be; above the second, it is not run.
 BIG, TOO_BIG = 1 << 19, 1 << 28
 # In elements of all the tensors of one run: what a sample at another size may cost, and what counts as cheap.
-_MAX_VARIED_WORK, CHEAP_WORK = 1 << 25, 1 << 26
+_MAX_VARIED_WORK, _CHEAP_WORK = 1 << 25, 1 << 26
+# What all the samples of a whole model may cost, in the elements of its weights and its results. An operator costs
+# as much as some elements. However large the model, it gets a few samples.
+_WHOLE_MODEL_WORK, _OPERATOR_WORK = 1 << 29, 1 << 12
+_FEWEST_SAMPLES, _MOST_SAMPLES, _MAX_COSTLY_SIZES = 3, 32, 2
 _MAX_SHARED_BOUNDS, _MAX_EXTENTS = 2, 3
 # Half of these is more than a byte can count, and more than float16 can.
 _LONG = (601, 5001)
@@ -121,6 +125,32 @@ class Plan:
     def work(self, sizes: Sizes) -> int:
         """An estimate of what one run of the original costs: the elements that it computes."""
         return sum(count * _count(shape, sizes) for shape, count in self._shapes.items())
+
+    def largest(self, sizes: Sizes) -> int:
+        """How many elements the largest result of the original has."""
+        return max((_count(shape, sizes) for shape in self._shapes), default=0)
+
+    def cheapest_first(self) -> Iterator[Sizes]:
+        """Sizes to try a whole model at, until it runs: all that are cheap, and then a few of the others."""
+        costly = []
+        for sizes in self.chooser.candidates():
+            if self.work(sizes) <= _CHEAP_WORK:
+                yield sizes
+            else:
+                costly.append(sizes)
+        yield from sorted(costly, key=self.work)[:_MAX_COSTLY_SIZES]
+
+    def for_whole_model(self, given: Mapping[int, Feed], sizes: Sizes, boundaries: Boundaries) -> list[Draw]:
+        """The samples that follow an ordinary one. The sorts take turns, so that a short list has each of them."""
+        directed = self.directed(given, sizes, boundaries, approximate=False)
+        # Most models have a step at 0, and random floats lie on both sides of it.
+        telling = [draw for draw in directed if not all(map(_is_float_zero, draw.numbers.values()))]
+        positive = [Draw(sampler.POSITIVE, sizes)] if self.free(given) else []
+        sorts = [telling, self.even_and_odd(sizes), self.other_sizes(sizes), positive]
+        in_turn = (draw for draws in itertools.zip_longest(*sorts) for draw in draws if draw is not None)
+        cost = self.elements(sizes) + self.work(sizes) + _OPERATOR_WORK * self._shapes.total()
+        count = min(max(_WHOLE_MODEL_WORK // max(cost, 1), _FEWEST_SAMPLES), _MOST_SAMPLES)
+        return list(itertools.islice(in_turn, count))
 
     def read(self, given: Mapping[int, Feed]) -> list[int]:
         """The free leaves whose elements matter."""
@@ -350,6 +380,10 @@ class Plan:
 
     def _weight_names(self) -> set[str]:
         return {f"leaf{number}" for number in self.weights}
+
+
+def _is_float_zero(numbers: Array) -> bool:
+    return is_float(numbers.dtype) and not numbers.any()
 
 
 def _operand_shapes(node: Node) -> tuple[Shape, ...]:

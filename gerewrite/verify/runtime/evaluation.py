@@ -15,8 +15,8 @@ from gerewrite.ir.node import Role
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
 from gerewrite.verify.exporting import Exported, UnverifiableError, export
-from gerewrite.verify.models.whole import default_of
-from gerewrite.verify.process import CrashError, RunError
+from gerewrite.verify.models.leaves import default_of
+from gerewrite.verify.process import RunError
 from gerewrite.verify.runtime import foldable, runtimes
 from gerewrite.verify.runtime.mapped import Feed, Feeds, feed_of, in_memory
 from gerewrite.verify.sides import Side
@@ -52,35 +52,27 @@ def evaluate(
         facts.append(leaf.facts() if leaf.is_const and leaf not in given else Facts(feed.dtype, feed.shape))
     try:
         exported = export(region, {leaf: number for number, leaf in enumerate(region.leaves)}, facts)
-        return _run_strictly(exported, feeds) if strict else _run(exported, feeds)
+        return _run(exported, feeds, strict=strict)
     except (UnverifiableError, RunError) as error:
         raise EvaluationError(f"cannot evaluate {outputs[0].name!r}: {error}") from None
 
 
-def _run(exported: Exported, feeds: Feeds) -> list[Array]:
+def _run(exported: Exported, feeds: Feeds, *, strict: bool) -> list[Array]:
+    """What onnxruntime loads, it decides: if the run fails there, no other runtime is asked."""
     side = Side(exported)
+    limits = Limits()
+    if strict:
+        limits = _STRICT_WITH_LOOP if exported.has_loop else _STRICT
     if runtimes.onnxruntime() and exported.suits_onnxruntime:
         try:
-            side.load(in_onnxruntime=True, true_float16=True)
-            return side.run(feeds, Limits())
-        except CrashError:
-            raise
-        except RunError:
-            pass
-    side.load(in_onnxruntime=False)
-    return side.run(feeds, Limits())
-
-
-def _run_strictly(exported: Exported, feeds: Feeds) -> list[Array]:
-    """What onnxruntime loads, it decides. Only an operator written in NumPy has no other runtime than the reference."""
-    side, limits = Side(exported), _STRICT_WITH_LOOP if exported.has_loop else _STRICT
-    if runtimes.onnxruntime() and exported.suits_onnxruntime:
-        try:
-            side.load(in_onnxruntime=True)
+            side.load(in_onnxruntime=True, true_float16=not strict)
         except RunError:
             pass
         else:
             return side.run(feeds, limits)
+    if not strict:
+        side.load(in_onnxruntime=False)
+        return side.run(feeds, limits)
     if exported.has_loop:
         raise UnverifiableError("without onnxruntime, a Loop is not run")
     return _run_where_certain(exported, feeds, limits)
