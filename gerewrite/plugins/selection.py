@@ -127,6 +127,9 @@ def _hooked_in_scope(scope: Mapping[str, object]) -> list[Hooked]:
 
 
 def _hooked_in_package(module_name: str) -> list[Hooked]:
-    """A package may keep its hooks in another module than its passes."""
-    package = sys.modules.get(module_name.rpartition(".")[0])
-    return collect(package) if any(hasattr(package, hook) for hook in HOOKS) else []
+    """A package may keep its hooks in another module than its passes, which may lie in folders of their own."""
+    while module_name := module_name.rpartition(".")[0]:
+        package = sys.modules.get(module_name)
+        if any(hasattr(package, hook) for hook in HOOKS):
+            return collect(package)
+    return []
