@@ -9,7 +9,6 @@ import gerewrite
 from gerewrite import PassError, op, rule
 from gerewrite.verify import tolerance
 from gerewrite.verify.inputs import sampler
-from gerewrite.verify.models.compare import compare_models
 from gerewrite.verify.tolerance import Evidence, Standard, Suspects
 from helpers import build
 
@@ -121,5 +120,5 @@ def test_large_elements_hide_no_fault_in_small_ones(name):
     sample = [{"x0": RNG.normal(size=(4, 16)).astype("f")}]
     with pytest.raises(PassError, match="whole model"):
         gerewrite.apply(model(original), pattern(lambda x: folded(x, slip)), verify=False, samples=sample)
-    assert compare_models(model(original).graph, model(folded).graph).verdict == "equal"
-    assert compare_models(model(original).graph, model(lambda x: folded(x, slip)).graph).verdict == "different"
+    assert gerewrite.diff(model(original), model(folded), values=True)["verdict"] == "equal"
+    assert gerewrite.diff(model(original), model(lambda x: folded(x, slip)), values=True)["verdict"] == "different"
