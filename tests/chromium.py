@@ -8,11 +8,13 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+# The headless shell comes first: the full browser spends a second on its own windows for each page.
+NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 
 
 def find(playwright):
-    candidates = [os.environ.get("CHROMIUM"), playwright.chromium.executable_path, *map(shutil.which, NAMES)]
+    shell, *others = map(shutil.which, NAMES)
+    candidates = [os.environ.get("CHROMIUM"), shell, playwright.chromium.executable_path, *others]
     return next((path for path in candidates if path and Path(path).is_file()), None)
 
 
@@ -30,7 +32,7 @@ def install_from_debian(*packages):
 
 def install():
     from_playwright = (sys.executable, "-m", "playwright", "install", "chromium")
-    return install_from_debian("chromium", "fonts-dejavu-core") or succeeds(*from_playwright)
+    return install_from_debian("chromium-headless-shell", "fonts-dejavu-core") or succeeds(*from_playwright)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Saving the graph as an image."""
 
+import base64
 import re
 import shutil
 import struct
@@ -24,15 +25,16 @@ def size_of(png):
 def difference(page, first, second):
     """The share of pixels at which two PNGs of one size are clearly apart."""
     script = """async (files) => {
-        const [a, b] = await Promise.all(files.map(async (bytes) => {
-            const image = await createImageBitmap(new Blob([new Uint8Array(bytes)]));
+        const [a, b] = await Promise.all(files.map(async (text) => {
+            const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+            const image = await createImageBitmap(new Blob([bytes]));
             const context = new OffscreenCanvas(image.width, image.height).getContext("2d");
             context.drawImage(image, 0, 0);
             return context.getImageData(0, 0, image.width, image.height).data;
         }));
         return a.filter((value, index) => Math.abs(value - b[index]) > 60).length / (a.length * 0.75);
     }"""
-    return page.evaluate(script, [list(first.read_bytes()), list(second.read_bytes())])
+    return page.evaluate(script, [base64.b64encode(path.read_bytes()).decode() for path in (first, second)])
 
 
 @pytest.mark.parametrize("is_dark", [False, True])
