@@ -5,8 +5,12 @@ BIN := $(VENV)/bin
 
 OLDEST ?= build/oldest
 WEB := gerewrite/viewer/web
+PYTEST := pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-oldest fuzz lint proto viewer docs bench clean
+# The tests start Python many times, and without bytecode each start compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo quick test pytest test-oldest fuzz lint lint-python proto viewer docs bench clean
 
 demo: $(VENV)/.demo
 	@mkdir -p build
@@ -18,28 +22,38 @@ demo: $(VENV)/.demo
 	@echo "After:"
 	@$(BIN)/gerewrite info build/shift_abs.onnx --graph
 
-test: lint
+# For each edit: the checks of the Python code, and the tests that are not slow. It needs no browser and no download.
+quick: lint-python
+	$(BIN)/$(PYTEST) -m "not slow"
+
+test: $(VENV)/.dev
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going lint pytest
+
+pytest: $(VENV)/.dev
 	$(BIN)/python tests/chromium.py
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/$(PYTEST) --durations 20
 
 # The same tests, on the oldest release of each dependency that pyproject.toml allows.
 test-oldest: $(OLDEST)/.installed
 	$(OLDEST)/bin/python tests/chromium.py
-	$(OLDEST)/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(OLDEST)/bin/$(PYTEST)
 
-# The differential tests against onnxruntime, for about half an hour.
+# The long form of each search, and the differential tests against onnxruntime, for under an hour.
 fuzz: $(VENV)/.dev
-	GEREWRITE_FUZZ=20 $(BIN)/pytest -q -n auto tests/ops/test_inference_against_runtime.py tests/ops/test_contrib_types.py tests/transforms/test_upgrading.py tests/passes/test_narrowing.py
+	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/testing tests/test_docs.py tests/passes/test_builtin_passes.py
+	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/ops/test_inference_against_runtime.py tests/ops/test_contrib_types.py tests/transforms/test_upgrading.py tests/passes/test_narrowing.py
 	PYTHONPATH=tests $(BIN)/python -m random_models --count 5000 --jobs 2
 
-lint: $(VENV)/.dev
+lint: lint-python
+	@if command -v npm >/dev/null; then $(MAKE) --no-print-directory $(WEB)/node_modules && npm --prefix $(WEB) run --silent check; \
+	else echo "npm is not installed, so the viewer's script is not checked"; test -z "$$CI"; fi
+
+lint-python: $(VENV)/.dev
 	$(BIN)/python proto/generate.py --check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@if command -v npm >/dev/null; then $(MAKE) --no-print-directory $(WEB)/node_modules && npm --prefix $(WEB) run --silent check; \
-	else echo "npm is not installed, so the viewer's script is not checked"; test -z "$$CI"; fi
 
 proto: $(VENV)/.dev
 	$(BIN)/python proto/generate.py

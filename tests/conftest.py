@@ -1,5 +1,6 @@
-"""Fixtures for outside data. Without it a test skips; in CI it fails."""
+"""Fixtures for outside data, and which tests are slow. Without the data a test skips; in CI it fails."""
 
+import gc
 import os
 import warnings
 from pathlib import Path
@@ -14,6 +15,11 @@ MODELS = {
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
+# A test is slow if it needs one of these, or if it is marked so. Mark any whose cases take over 2 s together.
+SLOW_FIXTURES = {"browser", "onnx_suite", *MODELS}
+
+# The tests already fill every core, and idle BLAS threads spin. NumPy reads this when it is imported.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -22,6 +28,20 @@ settings.load_profile("seeded")
 # Hypothesis also draws the constants of all loaded modules, so its examples would follow the order of the tests.
 if hasattr(providers, "_get_local_constants"):
     providers._get_local_constants = lambda: providers._local_constants
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make quick`")
+
+
+def pytest_itemcollected(item):
+    if SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    """The modules and the tests last until the end, so the garbage collector need not visit them again."""
+    gc.freeze()
 
 
 def missing(reason):

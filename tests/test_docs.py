@@ -13,6 +13,7 @@ import sys
 
 import pytest
 
+from effort import shorten_default_searches
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,9 +23,11 @@ def blocks(page):
     return re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples(page, cli, tmp_path, monkeypatch, request):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shorten_default_searches(monkeypatch)
     monkeypatch.syspath_prepend(tmp_path)
     if any("minilm.onnx" in text for _, text in blocks(page)):
         (tmp_path / "minilm.onnx").symlink_to(request.getfixturevalue("minilm"))

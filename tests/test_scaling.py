@@ -67,13 +67,27 @@ def model_with(function, dialect, count):
     return Model(graph.set_outputs(function(graph, graph.add_input("x", "float32[2,3]"), count)))
 
 
+def line_counter():
+    """A trace function, and one that says how often it was called."""
+    lines = 0
+
+    def count(frame, event, argument):
+        nonlocal lines
+        lines += 1
+        return count
+
+    return count, lambda: lines
+
+
 def lines_run(work, model):
     """By function, so that a quadratic one shows long before it outweighs the others."""
-    counts = Counter()
+    tracers = {}
 
     def trace(frame, event, argument):
-        counts[frame.f_code] += 1
-        return trace
+        # Hashing a code object reads all of it, so each has a counter that is found once for a call, by its id.
+        if (key := id(frame.f_code)) not in tracers:
+            tracers[key] = frame.f_code, *line_counter()
+        return tracers[key][1](frame, event, argument)
 
     earlier = sys.gettrace()
     sys.settrace(trace)
@@ -81,6 +95,9 @@ def lines_run(work, model):
         work(model)
     finally:
         sys.settrace(earlier)
+    counts = Counter()
+    for code, _, total in tracers.values():
+        counts[code] += total()
     return counts
 
 
@@ -90,6 +107,7 @@ def assert_linear(work, function, dialect, count=60):
     assert [f"{code.co_filename}: {code.co_name}" for code in quadratic] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize(
     "function",

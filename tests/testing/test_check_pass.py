@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 import gerewrite
+from effort import effort
 from gerewrite import custom_op, graph_pass, op, require, rule
 from gerewrite.testing import assert_sound, assert_valid, check_pass, models, models_for
 from rule_pairs import PAIRS
@@ -20,10 +21,11 @@ def failure(item, **options):
     return str(raised.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_wrong_rule_is_caught_and_its_regression_test_works(name):
     wrong, fixed = PAIRS[name]
-    for seed in range(3):
+    for seed in range(effort(1, long=3)):
         report, test = failure(wrong, seed=seed).split("A regression test:\n\n")
         assert report.count("\n  %") <= 5, report
     for item in (fixed, wrong):
@@ -32,9 +34,10 @@ def test_a_wrong_rule_is_caught_and_its_regression_test_works(name):
             scope[f"test_{name}_regression"]()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(PAIRS)))
 def test_its_corrected_twin_passes(seed, name):
-    check_pass(PAIRS[name][1], seed=seed, firings=40)
+    check_pass(PAIRS[name][1], seed=seed, firings=effort(10, long=40))
 
 
 def test_a_failure_shows_the_graph_the_inputs_and_both_results():
@@ -88,8 +91,10 @@ def drop_double_negations(graph, *, careful):
             graph.bypass(outer)
 
 
+@pytest.mark.slow
 def test_a_graph_pass_gets_graphs_of_the_operators_that_it_names():
-    check_pass(graph_pass(lambda graph: drop_double_negations(graph, careful=True)), seed=0, firings=100)
+    careful = graph_pass(lambda graph: drop_double_negations(graph, careful=True))
+    check_pass(careful, seed=0, firings=effort(30, long=100))
     assert "changed the values" in failure(graph_pass(lambda graph: drop_double_negations(graph, careful=False)))
 
 
@@ -105,6 +110,7 @@ def test_a_graph_pass_that_loses_an_ordering_is_caught():
     assert "no longer runs after" in failure(drop_identities, ops=[op.Identity], dialects=["ge"])
 
 
+@pytest.mark.slow
 def test_examples_are_varied():
     def intricate(fixed):
         @rule(lambda x, c: op.Reshape(x, [-1, 7, 11]) * c)
@@ -115,7 +121,7 @@ def test_examples_are_varied():
         return scale_first
 
     examples = [lambda b: op.Reshape(b.input("x", "float32[N,77]"), [-1, 7, 11]) * b.const(2.0)]
-    check_pass(intricate(True), examples=examples, seed=0, firings=60)
+    check_pass(intricate(True), examples=examples, seed=0, firings=effort(20, long=60))
     assert_sound(intricate(False), examples[0])
     assert "changed a type" in failure(intricate(False), examples=examples)
 

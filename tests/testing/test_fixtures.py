@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import gerewrite
+from effort import shorten_default_searches
 from gerewrite import op, rule
 from gerewrite_passes import fuse_matmul_add, insert_abs
 from helpers import ROOT, ge_message, parse, run, tokens, write
@@ -91,7 +92,9 @@ def test_files_as_graphs(rewrites, tmp_path):
     rewrites(insert_abs, "../../examples/shift.onnxtxt", tmp_path / "after.onnx")
 
 
-def test_a_new_plugin_installs_passes_its_tests_and_is_listed(cli, tmp_path):
+@pytest.mark.slow
+def test_a_new_plugin_installs_passes_its_tests_and_is_listed(cli, tmp_path, monkeypatch):
+    shorten_default_searches(monkeypatch)
     assert cli("new", "my-demo").status == 0
     python, site = [sys.executable, "-m"], tmp_path / "site"
     subprocess.run(
