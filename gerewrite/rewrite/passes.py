@@ -25,7 +25,6 @@ STAGES = (
     "after_assign_logic_stream",
 )
 STREAM_STAGE = STAGES[-1]
-TARGETS = ("onnx", "onnxruntime", "ascend")
 CLAIMS = ("values", "signature", "structure")
 
 

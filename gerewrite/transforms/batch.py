@@ -8,13 +8,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from onnx import NodeProto
 
 from gerewrite.errors import GerewriteWarning, InvariantError, UsageError
 from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, is_unknown, replace_atoms
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
+from gerewrite.ops import OPERATORS
 from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms import batch_sizes, input_shapes, opsets
 from gerewrite.transforms.batch_sizes import BatchConstant
@@ -26,8 +29,6 @@ from gerewrite.verify.process import RunError
 
 # A batch of 1 cannot show that elements are mixed, and one above the limit costs too much. This one is checked then.
 _CHECKED, _MAX_CHECKED = 3, 16
-# The operators whose sizes may hold the batch.
-_SIZED = ("ConstantOfShape", "Expand", "Reshape", "Resize", "Tile")
 
 
 def set_batch(graph: Graph, batch: int | str, checks: CheckSettings) -> list[ModelCheck]:
@@ -42,7 +43,7 @@ def set_batch(graph: Graph, batch: int | str, checks: CheckSettings) -> list[Mod
         try:
             check = batcher.change()
         except InvariantError:
-            if graph.dialect != "onnx" or not opsets.inline_where(graph, lambda node: node.op_type in _SIZED):
+            if graph.dialect != "onnx" or not opsets.inline_where(graph, _may_hold_the_batch):
                 raise
             check = batcher.change()
             _warn("functions that held the old batch have been inlined")
@@ -160,6 +161,12 @@ class _Batcher:
             for axis in axes:
                 single[value.name] = single[value.name].take([index] * self._made_for, axis)
         return single
+
+
+def _may_hold_the_batch(node: NodeProto) -> bool:
+    """Whether a node of a function takes a size or a factor for each axis."""
+    declared = OPERATORS.get(node.op_type)
+    return declared is not None and (declared.behavior.shape_port is not None or Trait.RESIZES in declared.traits)
 
 
 def _old_batch(shapes: Sequence[Shape]) -> Dim:

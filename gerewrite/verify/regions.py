@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gerewrite.dialects.namespace import has_trait
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, tracks_data
 from gerewrite.ir.dims import Dim, Symbol, atom, bounds_of, conditions_on, replace_atoms
 from gerewrite.ir.fingerprint import fingerprint
 from gerewrite.ir.node import Node, Role
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify.inputs.sizes import atoms_of
 
@@ -85,7 +87,7 @@ def is_plain(dtype: DType | None) -> bool:
 def is_scales(leaf: Value) -> bool:
     """Whether a constant holds the scales of a Resize. Like a shape, they say how large a result is."""
     reader, port = next(iter(leaf.readers), (None, 0))
-    return reader is not None and port > 0 and reader.type in ("Resize", "Upsample") and leaf.const is not None
+    return reader is not None and port > 0 and has_trait(reader, Trait.RESIZES) and leaf.const is not None
 
 
 def is_weight(leaf: Value) -> bool:

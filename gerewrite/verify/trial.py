@@ -318,7 +318,9 @@ class Trial:
         return [*draws, *{frozenset(draw.sizes.items()): draw for draw in others}.values()]
 
     def _boundaries(self, given: Mapping[int, Feed]) -> Boundaries:
-        return Boundaries(self.old.exported.graph, self.new.exported.graph, given, finite=self._finite)
+        return Boundaries(
+            self.old.exported.graph, self.new.exported.graph, given, finite=self._finite, is_whole=self._is_whole
+        )
 
     def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[_Run, bool]:
         """Find sizes at which the original runs and shows something, and whether it needs small integers."""

@@ -37,10 +37,12 @@ class Bound(NamedTuple):
 class Boundaries:
     """Of two exported regions. `given` has the values of the constant inputs, by number.
 
-    With `finite`, no score is as low as a fill that stands for -inf.
+    With `finite`, no score is as low as a fill that stands for -inf. Of a model that `is_whole`, only the values
+    count, and only those at the operators before its first layers: no input can be aimed through a layer.
     """
 
-    def __init__(self, old: Graph, new: Graph, given: Mapping[int, Feed], *, finite: bool) -> None:
+    def __init__(self, old: Graph, new: Graph, given: Mapping[int, Feed], *, finite: bool, is_whole: bool) -> None:
+        self._is_whole = is_whole
         self._least_fill = _INFINITE_FILL if finite else -math.inf
         self._given = {f"leaf{number}": feed for number, feed in given.items()}
         # For each input by name, the values at which some later operator jumps or bends.
@@ -55,8 +57,10 @@ class Boundaries:
 
     def _survey(self, graph: Graph) -> list[Bound]:
         bounds: list[Bound] = []
-        for node in graph.get_all_nodes():
-            if node.role is not Role.OP:
+        nodes = graph.get_all_nodes()
+        after_layers = order.descendants(filter(self._is_layer, nodes)) if self._is_whole else set()
+        for node in nodes:
+            if node.role is not Role.OP or node in after_layers:
                 continue
             variables = [value for value in node.operands if value is not None and not self._numbers(value)]
             steps = self._steps_of(node)
@@ -64,10 +68,16 @@ class Boundaries:
             for value in variables:
                 for step in steps:
                     self._pull_back(value, step)
-            bounds += self._bounds_of(node, variables)
+            bounds += () if self._is_whole else self._bounds_of(node, variables)
             if takes_a_mask(node, 0):
                 self._note_fills(node)
         return bounds
+
+    def _is_layer(self, node: Node) -> bool:
+        """Whether it mixes its operands, or looks them up in a table of floats."""
+        table = node.operands[0] if has_trait(node, Trait.LOOKS_UP) else None
+        is_embedding = table is not None and table.name in self._given and is_float(table.dtype)
+        return is_embedding or has_trait(node, Trait.MIXES)
 
     def _note_fills(self, softmax: Node) -> None:
         """A Softmax is a soft maximum. What a mask fills in hides a score only while the others stay above it."""

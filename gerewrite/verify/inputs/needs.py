@@ -30,8 +30,8 @@ class Needs:
         self.computed: set[str] = set()
         self.slice_bounds: set[int] = set()
         self.divides = self.casts = self.is_empty = False
-        # The types of the operators of which runtimes differ in what they make of a NaN.
-        self.unspecified_on_nan: set[str] = set()
+        # The operators of which runtimes differ in what they make of a NaN.
+        self.unspecified_on_nan: list[Node] = []
         # Attributes have 32 bits, so an operator with a floating-point one is no more precise than that.
         self.has_float_attributes = False
         # The range of the integers that a float is cast to, if one is. Beyond it the result is undefined.
@@ -50,6 +50,7 @@ class Needs:
             self.has_deviation &= bool(types & {"ReduceMean", "ReduceSum"}) and bool(types & {"Sqrt", "Pow"})
             for node in nodes:
                 self._note(node)
+            self._note_indices(nodes)
             if graph is old:
                 original_bounds = {name: list(limits) for name, limits in self.bounds.items()}
             self.read |= _leaves_behind(graph.outputs)
@@ -74,18 +75,25 @@ class Needs:
             info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
             self.limits = max(low, info.min // 2), min(high, info.max // 2)
         if Trait.NAN_UNSPECIFIED in traits:
-            self.unspecified_on_nan.add(node.type)
+            self.unspecified_on_nan.append(node)
         if node.type == "Slice":
             stored = [node.frozen_attrs().get(key, ()) for key in ("starts", "ends")]
             bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]
             self.slice_bounds |= {abs(bound) for each in bounds for bound in each if isinstance(bound, int)}
         if node.type == "Reshape" and len(inputs) > 1 and inputs[1] is not None:
             self.reshapes.add(inputs[1].name)
-        for indices, limits in _index_operands(node):
-            for name in _leaves_behind([indices]):
-                self.bounds.setdefault(name, []).extend(limits or [None])
-                if name != indices.name:
-                    self.computed.add(name)
+
+    def _note_indices(self, nodes: Sequence[Node]) -> None:
+        # One walk for each table's size, since a whole model may have thousands of look-ups.
+        by_limits: dict[tuple[Dim | None, ...], list[Value]] = {}
+        for node in nodes:
+            for indices, limits in _index_operands(node):
+                by_limits.setdefault(tuple(limits) or (None,), []).append(indices)
+        for sizes, values in by_limits.items():
+            for name in _leaves_behind(values):
+                self.bounds.setdefault(name, []).extend(sizes)
+        every = (value for values in by_limits.values() for value in values)
+        self.computed |= _leaves_behind(value for value in every if value.live_producer().role is not Role.INPUT)
 
 
 def _size_operands(node: Node) -> Iterator[Value]:

@@ -16,7 +16,7 @@ from gerewrite.ir.dims import MAX_ELEMENTS, Dim, Shape, substitute
 from gerewrite.ir.node import Node
 from gerewrite.verify.exporting import Exported
 from gerewrite.verify.inputs import sampler
-from gerewrite.verify.inputs.boundaries import Bound, Boundaries, additive_masks, around
+from gerewrite.verify.inputs.boundaries import Bound, Boundaries, additive_masks, around, takes_a_mask
 from gerewrite.verify.inputs.extents import Extents
 from gerewrite.verify.inputs.needs import Needs
 from gerewrite.verify.inputs.sampler import Kind
@@ -30,7 +30,7 @@ _MAX_VARIED_WORK, _CHEAP_WORK = 1 << 25, 1 << 26
 # What all the samples of a whole model may cost, in the elements of its weights and its results. An operator costs
 # as much as some elements. However large the model, it gets a few samples.
 _WHOLE_MODEL_WORK, _OPERATOR_WORK = 1 << 29, 1 << 12
-_FEWEST_SAMPLES, _MOST_SAMPLES, _MAX_COSTLY_SIZES = 3, 32, 2
+_FEWEST_SAMPLES, _MOST_SAMPLES, _MAX_COSTLY_SIZES = 2, 32, 2
 _MAX_SHARED_BOUNDS, _MAX_EXTENTS = 2, 3
 # Half of these is more than a byte can count, and more than float16 can.
 _LONG = (601, 5001)
@@ -44,7 +44,6 @@ _MAX_MASKED, _MAX_DIRECTED, _MAX_BOUNDS = 4, 64, 6
 _MAX_SWEEP = 512
 # One element need not lie where a mask hides it, so it is drawn so many times.
 _SPARSE_DRAWS = 2
-_SPOILING_ROWS = {"Softmax", "LogSoftmax"}
 # The most that is put into a tensor which decides how large a result is.
 _MAX_DIRECTED_SIZE = 1 << 16
 # An approximation is not held to its tolerance beyond this.
@@ -175,7 +174,7 @@ class Plan:
             yield from (Draw(sampler.MASKED, sizes, number) for number in floats[:_MAX_MASKED])
             if not self.needs.is_elementwise:
                 # Runtimes differ only in how much of its row a Softmax spoils.
-                takes_nan = self.needs.unspecified_on_nan <= _SPOILING_ROWS
+                takes_nan = all(takes_a_mask(node, 0) for node in self.needs.unspecified_on_nan)
                 sparse = [sampler.ONE_INFINITY, *[sampler.ONE_NAN] * takes_nan] * _SPARSE_DRAWS
                 sparse += sampler.HIDDEN_NANS if self.needs.selects else []
                 yield from (Draw(kind, sizes, number) for number in floats[:_MAX_MASKED] for kind in sparse)

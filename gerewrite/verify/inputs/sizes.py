@@ -69,7 +69,9 @@ class SizeChooser:
 
     def candidates(self) -> Iterator[Sizes]:
         """Sizes to try in turn, until the original runs on one."""
-        allowed = self._distinct(self._solve(sizes, set()) for sizes in self._options())
+        usual = self._solve(self._from_row(_ROWS[0], keeps_batch_small=True), set())
+        others = (self._solve(sizes, set()) for sizes in self._options())
+        allowed = self._distinct(itertools.chain([usual], self._sums(usual), others))
         # An image smaller than a patch gives one token, and attention over one token shows nothing.
         postponed = []
         for sizes in allowed:
@@ -79,13 +81,17 @@ class SizeChooser:
                 postponed.append(sizes)
         yield from postponed
 
-    def _options(self) -> Iterator[Sizes]:
-        yield (usual := self._from_row(_ROWS[0], keeps_batch_small=True))
-        # A mask is as wide as the cache and the tokens together, and no shape need say so.
-        inner = [atom for atom in self.atoms if atom not in self._batches][:_MAX_SUMMED]
+    def _sums(self, usual: Sizes) -> Iterator[Sizes]:
+        """A mask is as wide as the cache and the tokens together. No shape need say so, and its name may deny it."""
+        claims = [each for each in self._demands if isinstance(each, Claim)]
+        followers = {claim.right for claim in claims if claim.left in usual}
+        inner = [atom for atom in self.atoms if atom not in self._batches and atom not in followers][:_MAX_SUMMED]
         for total in reversed(inner):
-            pairs = itertools.combinations([atom for atom in inner if atom != total], 2)
-            yield from ({**usual, total: usual[a] + usual[b]} for a, b in pairs)
+            demands = [each for each in self._demands if not (isinstance(each, Claim) and each.right == total)]
+            for a, b in itertools.combinations([atom for atom in inner if atom != total], 2):
+                yield self._solve({**usual, total: usual[a] + usual[b]}, {total}, demands)
+
+    def _options(self) -> Iterator[Sizes]:
         periods = list(dict.fromkeys([*self._periods[-_MAX_VARIED:], math.lcm(*self._periods[-_MAX_VARIED:])]))
         multiples = [tuple(self._multiple(period, 2 + k) for k in range(3)) for period in periods]
         rows = [*sorted([*_ROWS[1:], *multiples], key=min), *((size,) for size in (2, 4, *self._numbers[:4], 1))]
@@ -200,10 +206,10 @@ class SizeChooser:
         except ZeroDivisionError:
             return False
 
-    def _solve(self, sizes: Sizes, fixed: set[Symbol]) -> Sizes:
+    def _solve(self, sizes: Sizes, fixed: set[Symbol], demands: Sequence[Demand] | None = None) -> Sizes:
         """Meet each demand by changing a plain symbol in it, where there is one."""
         for _ in range(3):
-            for left, right, broadcast, _ in self._demands:
+            for left, right, broadcast, _ in self._demands if demands is None else demands:
                 try:
                     a, b = substitute(left, sizes), substitute(right, sizes)
                 except (KeyError, ZeroDivisionError):
