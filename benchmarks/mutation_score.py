@@ -28,6 +28,7 @@ import onnx
 import gerewrite
 from gerewrite import GerewriteError, Node, PassError, Value
 from gerewrite.ir import events
+from gerewrite.ir.internals import journal_of
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.replacement import Replacer
@@ -81,7 +82,7 @@ class Mutator:
         return self._replace(replacer, rule, match, *rest)
 
     def _try_all(self, replacer: Replacer, rule: Rule, match: Match, rest: tuple[Any, ...]) -> Iterator[Result]:
-        journal = match.roots[0].graph.state.journal
+        journal = journal_of(match.roots[0].graph)
         seed = None if self._rng is None else self._rng.random()
         for number in itertools.count():
             mark, self._planted = len(journal.entries), None
@@ -113,13 +114,13 @@ class Mutator:
     def _mutant(self, rule: Rule, number: int, seed: float | None) -> Rule:
         def build(match: Match, context: Context) -> object:
             graph = match.roots[0].graph
-            mark = len(graph.state.journal.entries)
+            mark = len(journal_of(graph).entries)
             built = rule.build(match, context)
             if built is None:
                 return None
             returned = built if isinstance(built, tuple) else (built,)
             results = [each if isinstance(each, Value) else gerewrite.op.Const(each) for each in returned]
-            edits = graph.state.journal.entries[mark:]
+            edits = journal_of(graph).entries[mark:]
             nodes = [edit.subject for edit in edits if isinstance(edit, events.SetPresent) and edit.new]
             # A rule may build what it then does not use.
             needed = regions.collect(results, nodes.__contains__)

@@ -12,7 +12,6 @@ from typing import Any
 import gerewrite
 import gerewrite.testing
 from gerewrite.cli.arguments import build_parser
-from gerewrite.ir.fields import InsideField
 
 HEAD = """# API reference
 
@@ -53,18 +52,13 @@ def members(kind: type) -> Iterator[str]:
     if fields:
         yield "- " + ", ".join(f"`{name}`" for name in dict.fromkeys(fields))
     named = {name: member for base in own for name, member in vars(base).items()}
-    inside = []
     for name, member in named.items():
         if name.startswith("_") or name in fields:
             continue
-        if isinstance(member, InsideField) or getattr(member, "is_inside", False):
-            inside.append(f"`{name}`")
-        elif isinstance(member, property | functools.cached_property):
+        if isinstance(member, property | functools.cached_property):
             yield f"- `{name}`: {summary(member)}".rstrip(": ")
         elif inspect.isfunction(function := getattr(member, "__func__", member)):
             yield f"- `{name}{signature(function, bound=True)}`: {summary(function)}".rstrip(": ")
-    if inside:
-        yield f"\nFor gerewrite's own packages, and not public: {', '.join(inside)}."
 
 
 def option_rows() -> Iterator[str]:

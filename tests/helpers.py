@@ -13,6 +13,7 @@ from google.protobuf import text_format
 import gerewrite
 from gerewrite import Graph, Model
 from gerewrite.dialects.ge.schema import ModelDef
+from gerewrite.ir.internals import attrs_of, desc_of, facts_of, input_descs_of
 
 ROOT = Path(__file__).resolve().parents[1]
 DIALECTS = ("onnx", "ge")
@@ -78,9 +79,9 @@ def snapshot(graph):
     """Everything about a graph that an undo must restore, down to the identity of its nodes."""
     return [
         (
-            node, node.name, node.inputs, dict(node.frozen_attrs()), dict(node.input_descs),
+            node, node.name, node.inputs, dict(attrs_of(node)), dict(input_descs_of(node)),
             node.get_in_control_nodes(), node.get_out_control_nodes(), node.graph.output_names,
-            [(value.name, value.uses, value.desc, str(value.facts())) for value in node.outputs],
+            [(value.name, value.uses, desc_of(value), str(facts_of(value))) for value in node.outputs],
         )
         for node in graph.get_all_nodes()
     ]  # fmt: skip

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from gerewrite.dialects.onnx import schemas
 from gerewrite.ir.dims import is_unknown, substitute
+from gerewrite.ir.internals import type_fault_of
 
 INT64_MAX, INT32_MAX = 2**63 - 1, 2**31 - 1
 # The name that a parameter has as an input, where that is not its name as an attribute.
@@ -124,8 +125,8 @@ def draw_case(type, seed, opsets, *, plain=False, spoiled=False):
 
 def untruth(value, result, sizes):
     """What inference states of a value and its result refutes, or None."""
-    if value.producer.type_fault:
-        return f"it runs, but inference says: {value.producer.type_fault}"
+    if type_fault_of(value.producer):
+        return f"it runs, but inference says: {type_fault_of(value.producer)}"
     if value.dtype is not None and value.dtype != result.dtype:
         return f"dtype {value.dtype}, but it is {result.dtype}"
     for stated, actual in ((value.shape, result.shape), (value.elements, result.ravel().tolist())):

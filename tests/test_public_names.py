@@ -9,7 +9,6 @@ import typing
 import gerewrite
 import gerewrite.testing
 from gerewrite import errors
-from gerewrite.ir.fields import InsideField
 
 PUBLIC = {name: getattr(module, name) for module in (gerewrite, gerewrite.testing) for name in module.__all__}
 
@@ -24,7 +23,7 @@ def annotations_of(subject):
         fields = inspect.get_annotations(base)
         for name in {*fields, *vars(base)}:
             member = vars(base).get(name)
-            if name.startswith("_") or isinstance(member, InsideField) or getattr(member, "is_inside", False):
+            if name.startswith("_"):
                 continue
             if name in fields:
                 yield f"{base.__name__}.{name}", fields[name], base.__module__

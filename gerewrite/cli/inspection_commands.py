@@ -13,9 +13,10 @@ from gerewrite.analysis.signature import Signature, Terminal
 from gerewrite.cli.output import Result, joined, progress_display, table
 from gerewrite.errors import plural
 from gerewrite.ir.bulk import bulk_work
-from gerewrite.ir.desc import Facts, facts_of
+from gerewrite.ir.desc import Facts, stated_facts
 from gerewrite.ir.dims import is_unknown
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import control_inputs_of, graphs_in, input_descs_of, inputs_of, is_implicit
 from gerewrite.transforms.preparation import prepare
 from gerewrite.verify.checks import CheckSettings
 
@@ -30,14 +31,14 @@ def _prepared_graph(arguments: Namespace) -> Graph:
 
 def counts(graph: Graph) -> dict[str, Any]:
     """What the file stores, subgraphs included. In ONNX, inputs, initializers and outputs are no nodes."""
-    nodes = [node for node in graph.get_all_nodes() if not node.is_implicit]
+    nodes = [node for node in graph.get_all_nodes() if not is_implicit(node)]
     ops = Counter(str(node.type) for node in nodes)
     return {
         "dialect": graph.dialect,
-        "graphs": len(graph.graphs()),
+        "graphs": len(graphs_in(graph)),
         "nodes": len(nodes),
-        "data_edges": sum(value is not None for node in nodes for value in node.operands),
-        "control_edges": sum(len(node.control_inputs) for node in nodes),
+        "data_edges": sum(value is not None for node in nodes for value in inputs_of(node)),
+        "control_edges": sum(len(control_inputs_of(node)) for node in nodes),
         "ops": dict(sorted(ops.items(), key=lambda item: (-item[1], item[0]))),
     }
 
@@ -65,7 +66,7 @@ def info(arguments: Namespace) -> Result:
 
 def _declared(terminal: Terminal) -> Facts:
     """The type in the file's own words, where it has any."""
-    stated = facts_of(None if terminal.port is None else terminal.node.input_descs.get(terminal.port))
+    stated = stated_facts(None if terminal.port is None else input_descs_of(terminal.node).get(terminal.port))
     if stated.shape is None or stated.dtype is None or conflicts(stated, terminal.facts):
         return terminal.facts
     return stated

@@ -13,6 +13,7 @@ from gerewrite.editing import type_records
 from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import ArgumentError
 from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.internals import journal_of
 from gerewrite.ir.model import Model
 from gerewrite.options import ApplyOptions, ExplainOptions, OptimizeOptions, Passes, as_names
 from gerewrite.plugins.selection import as_list, choose, name_of, with_claims, with_defaults
@@ -97,7 +98,7 @@ def explain(model: Model, item: Pass | str | type, **options: Unpack[ExplainOpti
     checks = settings.checks
     hooked = with_claims(choose([item], options["plugins"]), options["preserves"])[0]
     report = PassReport(hooked.item.name, hooked.stage, preserves=hooked.item.preserves)
-    with bulk_work(), graph.state.journal.trying():
+    with bulk_work(), journal_of(graph).trying():
         prepare(graph, options, replace(checks, required=False))
         samples = [fitted(sample, graph) for sample in checks.samples]
         with Preconditions(graph, checks.assume, samples).in_force() as reliance:

@@ -12,6 +12,7 @@ from gerewrite.commands.loading import root_of
 from gerewrite.errors import EditError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import state_of
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
@@ -57,7 +58,7 @@ def _translated(model: Model, dialect: str, checks: CheckSettings) -> tuple[Mode
     from gerewrite.transforms.translation import translate
 
     translated = Model(translate(model.graph, dialect))
-    translated.readings = model.readings
+    state_of(translated.graph).add_readings(state_of(model.graph).readings)
     check = check_step(model.graph, translated.graph, checks, f"in the {dialect} dialect it would give other results")
     if check.verdict == "unverified":
         refuse_unverified(f"the model in the {dialect} dialect", check.detail, checks)

@@ -10,6 +10,7 @@ from gerewrite.commands.loading import root_of
 from gerewrite.errors import EditError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import scopes_of
 from gerewrite.ir.model import Model
 from gerewrite.options import ExtractOptions, Names, as_names
 from gerewrite.rewrite.report import ModelCheck
@@ -50,7 +51,7 @@ def checked_extract(model: Model, nodes: Names, options: ExtractOptions) -> tupl
 
 def _keep_nodes(graph: Graph, names: Sequence[str], checks: CheckSettings) -> ModelCheck:
     nodes = [graph.find_node_by_name(name) for name in names]
-    innermost = max((node.graph for node in nodes), key=lambda each: len(list(each.scopes())))
+    innermost = max((node.graph for node in nodes), key=lambda each: len(list(scopes_of(each))))
     if innermost is not graph:
         nodes = list(map(subgraph_regions.Hoisted(innermost).node, nodes))
     return extraction.keep_nodes(graph, nodes, checks)

@@ -16,6 +16,7 @@ from gerewrite.errors import ArgumentError, GerewriteWarning, ReadError, UsageEr
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import journal_of, state_of
 from gerewrite.ir.model import Model
 
 if TYPE_CHECKING:
@@ -35,14 +36,14 @@ def load(source: str | PathLike[str] | ModelProto, *, member: str | int | None =
             path = Path(os.fsdecode(source))
             with read_log.recording() as readings:
                 model = Model(formats.read(path, None if member is None else str(member)))
-            model.readings = tuple(readings)
+            state_of(model.graph).add_readings(readings)
             model.path = path
         elif _is_onnx_model(source):
             model = Model(formats.read_message(source))
         else:
             raise ArgumentError(f"load takes a path or an onnx.ModelProto, not {type(source).__name__}")
     graph = model.graph
-    graph.state.journal.before_first_edit = lambda: type_records.take_baseline(graph)
+    journal_of(graph).defer(lambda: type_records.take_baseline(graph))
     return model
 
 

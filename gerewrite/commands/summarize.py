@@ -13,6 +13,7 @@ from gerewrite.commands.loading import root_of
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import graphs_in, journal_of
 from gerewrite.ir.model import Model
 from gerewrite.options import ApplyOptions, OptimizeOptions, Passes, Shapes, SummarizeOptions, only
 from gerewrite.planning.planner import recorded_figures, summary_of
@@ -29,7 +30,7 @@ def summarize(model: Model, passes: Passes = (), **options: Unpack[SummarizeOpti
     `shapes` fixes inputs; a list of such mappings are profiles, of which the largest is reported.
     """
     root = root_of(model)
-    journal = root.state.journal
+    journal = journal_of(root)
     passes = as_list(passes)
     command, group = (optimize, OptimizeOptions) if options["optimize"] else (apply, ApplyOptions)
     keywords: Any = only(group, options) | {"plugins": list(options["plugins"]), "recipe": None}
@@ -64,7 +65,7 @@ def _output_elements(summary: CompiledGraphSummary) -> int:
 
 
 def _named(root: Graph, name: str) -> Graph:
-    graphs = {graph.name: graph for graph in reversed(root.graphs())}
+    graphs = {graph.name: graph for graph in reversed(graphs_in(root))}
     if name not in graphs:
         hint = suggest(name, graphs) or f"; it has {sorted(graphs)}"
         raise UsageError(f"the model has no subgraph {name!r}{hint}")

@@ -12,6 +12,7 @@ from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import Facts, TensorDesc
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import dialect_of, facts_of, members_of, type_fault_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import building
 from gerewrite.ir.protocols import Dialect
@@ -44,7 +45,7 @@ def expand(
     # A body computes every output. What only the optional ones need is taken out again.
     results = results[:count]
     for node in reversed(builder.created[first:]):
-        if not any(value.readers or value in results for value in node.outputs):
+        if not any(value.is_read or value in results for value in node.outputs):
             builder.graph.remove_node(node)
             builder.created.remove(node)
     return results
@@ -85,18 +86,18 @@ def _infer(dialect: Dialect, op: CustomOp, inputs: Sequence[Facts | None], attrs
         return list(infer_call(op, inputs, attrs))
     except NativeOperatorError:
         graph = trace(dialect, op, inputs, attrs)
-        results = [value.facts() for value in graph.outputs]
-        if fault := next((node.type_fault for node in graph.members if node.type_fault), None):
+        results = [facts_of(value) for value in graph.outputs]
+        if fault := next((type_fault_of(node) for node in members_of(graph) if type_fault_of(node)), None):
             raise Mismatch(fault) from None
         return results
 
 
 def add(builder: GraphBuilder, op: CustomOp, inputs: list[Value | None], attrs: Mapping[str, Any]) -> Node:
     """Add a node of the operator."""
-    dialect, count = builder.graph.state.dialect, op.output_count(attrs, builder.outputs)
+    dialect, count = dialect_of(builder.graph), op.output_count(attrs, builder.outputs)
     results: list[Facts] = []
     if any(inputs) or not op.ports:
-        given = [None if value is None else value.facts() for value in inputs]
+        given = [None if value is None else facts_of(value) for value in inputs]
         try:
             if op.shapes is None:
                 # What a body raises here is best shown as it is, to the pass that is building the node.

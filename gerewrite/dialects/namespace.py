@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from gerewrite.errors import UnknownOperatorError, suggest
+from gerewrite.ir.internals import dialect_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator, Returning
 from gerewrite.ir.traits import Trait
@@ -111,7 +112,7 @@ def behavior_of(node: Node) -> Behavior:
     Unlike `node.traits`, this also goes by the name of a node that departs from its declaration. So it says what to
     beware of, and is no ground for a rewrite.
     """
-    dialect = node.graph.state.dialect
+    dialect = dialect_of(node.graph)
     if dialect.name == "onnx" and not node.domain:
         return declared_behavior(ONNX, node.type)
     if node.domain == MICROSOFT:

@@ -14,6 +14,15 @@ from gerewrite.errors import SpellingError
 from gerewrite.ir.attrs import freeze, plain
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
+from gerewrite.ir.internals import (
+    attrs_of,
+    decoded_attrs_of,
+    definition_of,
+    dialect_of,
+    facts_of,
+    inputs_of,
+    message_of,
+)
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator, building
 from gerewrite.ir.traits import Trait
@@ -161,7 +170,7 @@ class TableDialect:
         """The node as a call of `op`, with one input per port and every attribute, if it is one."""
         if not isinstance(op, Portable):
             is_instance = op.dialect == self.name and node.type == op.name and self._in_domain(node, op.domain)
-            return Call(node.operands, node.frozen_attrs()) if is_instance else None
+            return Call(inputs_of(node), attrs_of(node)) if is_instance else None
         reader = self._reader(node, op)
         if reader is None:
             return None
@@ -182,7 +191,7 @@ class TableDialect:
         native = node.domain, node.type
         if op.domain and native == (op.domain, op.name):
             is_note = self.table.declarations.is_note
-            return _read_custom if all(op.knows(name) or is_note(node, name) for name in node.frozen_attrs()) else None
+            return _read_custom if all(op.knows(name) or is_note(node, name) for name in attrs_of(node)) else None
         reader = self.table.readers.get(native, _NO_READERS).get(op)
         if reader is None or (not op.domain and self.is_opaque(node)):
             return None
@@ -194,7 +203,7 @@ class TableDialect:
         if (recognized := self.recognize(node)) is not None:
             op, call = recognized
             # The operands that commute are the operator's, and the node's may be others.
-            return op.traits if tuple(call.inputs) == tuple(node.operands) else op.traits & ~Trait.COMMUTATIVE
+            return op.traits if tuple(call.inputs) == tuple(inputs_of(node)) else op.traits & ~Trait.COMMUTATIVE
         if node.domain:
             return Trait.NONE
         counterpart = self.table.counterpart(node.type)
@@ -203,9 +212,9 @@ class TableDialect:
 
     def custom_operator(self, node: Node) -> CustomOp | None:
         """The custom operator that gives a node its meaning, if one does."""
-        if node.definition is None and node.domain and not self.stores_bodies:
+        if definition_of(node) is None and node.domain and not self.stores_bodies:
             return DECLARED.get((node.domain, node.type))
-        definition: CustomOp | None = node.definition
+        definition: CustomOp | None = definition_of(node)
         return definition
 
     def is_opaque(self, node: Node) -> bool:
@@ -217,9 +226,9 @@ class TableDialect:
 
     def annotation(self, node: Node, key: str) -> Any:
         """A note for the compiler, or None."""
-        if node.held_attrs is None and key not in node.source.attr:
+        if decoded_attrs_of(node) is None and key not in message_of(node).attr:
             return None
-        return node.frozen_attrs().get(key)
+        return attrs_of(node).get(key)
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:
         """A function of the node and its operands that computes it in portable operators."""
@@ -229,7 +238,7 @@ class TableDialect:
         """The node as a call of some portable operator, with all required inputs connected."""
         candidates: Iterable[Portable] = self.table.readers.get((node.domain, node.type), _NO_READERS)
         if node.domain and (custom := self.custom_operator(node)) is not None:
-            candidates = (custom,) if node.definition else (*candidates, custom)
+            candidates = (custom,) if definition_of(node) else (*candidates, custom)
         for op in candidates:
             if (call := self.view(node, op)) is not None and is_wired(op, call):
                 return op, call
@@ -291,13 +300,13 @@ class TableDialect:
         if recognized is None:
             return None
         op, call = recognized
-        if call.inputs is not node.operands:
-            known = dict(zip(node.operands, inputs, strict=True))
-            inputs = [None if value is None else known.get(value) or value.facts() for value in call.inputs]
+        if call.inputs is not inputs_of(node):
+            known = dict(zip(inputs_of(node), inputs, strict=True))
+            inputs = [None if value is None else known.get(value) or facts_of(value) for value in call.inputs]
         if op.reads_scales:
             inputs = with_scales(op, call.inputs, inputs)
         if isinstance(op, CustomOp):
-            return bodies.infer(node.graph.state.dialect, op, inputs, call.attrs, node.label)
+            return bodies.infer(dialect_of(node.graph), op, inputs, call.attrs, node.label)
         try:
             return infer_call(op, inputs, call.attrs)
         except Exception as error:
@@ -347,7 +356,7 @@ def _as_outputs(result: Value | Sequence[Value]) -> Sequence[Value]:
 
 
 def _read_custom(node: Node) -> Call:
-    return Call(node.operands, node.frozen_attrs())
+    return Call(inputs_of(node), attrs_of(node))
 
 
 def is_wired(op: Portable, call: Call) -> bool:
@@ -359,4 +368,4 @@ def is_wired(op: Portable, call: Call) -> bool:
 
 def reads_undeclared_output(op: Portable, node: Node) -> bool:
     """Whether something reads an output of the node that the operator does not have."""
-    return not op.has_variadic_output and any(value.readers for value in node.outputs[len(op.outputs) :])
+    return not op.has_variadic_output and any(value.is_read for value in node.outputs[len(op.outputs) :])

@@ -56,10 +56,6 @@ class TensorDesc:
     # The message this was read from. Writers start from it, so that its other fields survive.
     _source: Any = dataclasses.field(default=None, repr=False)
 
-    @property
-    def source(self) -> Any:
-        return self._source
-
     def __post_init__(self) -> None:
         self.dtype = None if self.dtype is None else as_dtype(self.dtype)
         self.shape = as_shape(self.shape)
@@ -114,8 +110,6 @@ def stated_facts(desc: TensorDesc | None) -> Facts:
     """What `desc` states."""
     return UNKNOWN if desc is None else Facts(desc.dtype, desc.shape, None, desc.format)
 
-
-facts_of = stated_facts
 
 # Longer tensors are not shapes, axes or pads, so their elements are not tracked.
 MAX_DATA = 64

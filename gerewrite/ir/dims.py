@@ -8,14 +8,10 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from gerewrite.errors import ArgumentError, SymbolicDimError, printable
 from gerewrite.ir import dim_syntax
-from gerewrite.ir.fields import inside_field
-
-if TYPE_CHECKING:
-    from gerewrite.ir.fields import Field
 
 _Terms: TypeAlias = "dict[tuple[Symbol, ...], int]"
 
@@ -61,8 +57,6 @@ class Symbol(str):
     `SymbolicDimError`.
     """
 
-    terms: Field[_Terms | None] = inside_field("_terms", "If it is a polynomial: the coefficient of each product.")
-    call: Field[Any] = inside_field("_call", "If it is a function of other dims: its name and operands.")
     _terms: _Terms | None = None
     _call: tuple[str, Dim, Dim] | None = None
 

@@ -259,8 +259,8 @@ def enter(node: Node) -> None:
         state.value_names.add(value._name, value)
     if node._inputs:
         _link(node)
-    if state.unexamined is not None:
-        state.unexamined[node] = None
+    if state._unexamined is not None:
+        state._unexamined[node] = None
 
 
 def _leave(node: Node) -> None:
@@ -315,7 +315,7 @@ def _note_change(node: Node) -> None:
     """A node's attributes or descs have changed, so what was worked out from them no longer holds."""
     node._dirty = True
     node._is_tiled = None
-    if (unexamined := node._graph._state.unexamined) is not None:
+    if (unexamined := node._graph._state._unexamined) is not None:
         unexamined[node] = None
 
 

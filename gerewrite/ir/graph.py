@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,7 @@ from gerewrite.errors import ArgumentError, EditError, suggest
 from gerewrite.ir import edits, events, order, protocols, surgery
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
-from gerewrite.ir.fields import inside, inside_field, public_field
+from gerewrite.ir.fields import public_field
 from gerewrite.ir.internals import (
     MAX_PORTS,
     Role,
@@ -24,7 +24,6 @@ from gerewrite.ir.internals import (
     output_node_of,
     position_of,
     require_present,
-    reserved_names,
     scopes_of,
 )
 from gerewrite.ir.node import InPort, Node
@@ -55,13 +54,6 @@ class Graph:
     output_names: Field[tuple[str, ...]] = public_field(
         "_output_names", "In ONNX, the name of each output, which outlives the value that feeds it. Empty in GE."
     )
-
-    state: Field[ModelState] = inside_field("_state", "What it shares with all graphs of its model.")
-    outer: Field[Graph | None] = inside_field("_outer", "The graph around it, even before a node has adopted it.")
-    members: Field[Collection[Node]] = inside_field("_nodes", "Its own nodes, unsorted.")
-    by_type: Field[Mapping[str, Collection[Node]]] = inside_field("_by_type", "Its own nodes of each native type.")
-    source: Field[Any] = inside_field("_source", "The message that it was read from, if any.")
-    held_attrs: Field[Mapping[str, Any]] = inside_field("_attrs", "The attributes that passes have set on a GE graph.")
 
     def __init__(
         self, name: str = "graph", dialect: str = "onnx", *, opset: int | None = None, _state: ModelState | None = None
@@ -389,7 +381,7 @@ class Graph:
         with self._state.journal:
             yield
 
-    # For the rest of the package
+    # Private
 
     def _onnx_values(self, name: str) -> list[Value]:
         """The values of that name anywhere in the model, and then the one that this graph returns under it."""
@@ -413,34 +405,6 @@ class Graph:
         """That of the rule which is building in this graph, or else a new one."""
         builder = active_builder.get()
         return builder if isinstance(builder, GraphBuilder) and builder.graph is self else GraphBuilder(self)
-
-    @inside
-    def graphs(self) -> list[Graph]:
-        return graphs_in(self)
-
-    @inside
-    def scopes(self) -> Iterator[Graph]:
-        return scopes_of(self)
-
-    @inside
-    def input_nodes(self) -> list[Node]:
-        return input_nodes_of(self)
-
-    @inside
-    def output_node(self) -> Node | None:
-        return output_node_of(self)
-
-    @inside
-    def reserved_names(self) -> frozenset[str]:
-        return reserved_names(self)
-
-    @inside
-    def check_visible(self, value: Value) -> None:
-        return check_visible(self, value)
-
-    @inside
-    def check_own(self, node: Any) -> Node:
-        return check_own(self, node)
 
     def _check_adoptable(self, subgraph: Graph, node: Node) -> None:
         if subgraph._outer is not self or subgraph.parent not in (None, node):

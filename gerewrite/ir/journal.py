@@ -72,51 +72,51 @@ class Journal:
         self.entries: list[Edit[Any, Any]] = []
         # Grows with every edit and every undo, so equal revisions mean an unchanged graph.
         self.revision = 0
-        self.locked: str | None = None
-        self.site: SourceLine | None = None
-        self.before_first_edit: Callable[[], None] | None = None
+        self._locked: str | None = None
+        self._site: SourceLine | None = None
+        self._before_first_edit: Callable[[], None] | None = None
         self._marks: list[int] = []
 
     def write(self, edit: Edit[Any, Any]) -> None:
         """Make one change."""
-        if self.locked:
-            raise EditError(self.locked)
-        if self.before_first_edit:
+        if self._locked:
+            raise EditError(self._locked)
+        if self._before_first_edit:
             self.start()
         self.revision += 1
         if self._marks:
-            edit.site = self.site or calling_site()
+            edit.site = self._site or calling_site()
             self.entries.append(edit)
         edit.store(edit.new)
 
     @contextmanager
     def read_only(self, reason: str | None) -> Iterator[None]:
         """Refuse the block's edits with this reason. None allows them, even inside such a block."""
-        outer = self.locked
-        self.locked = reason
+        outer = self._locked
+        self._locked = reason
         try:
             yield
         finally:
-            self.locked = outer
+            self._locked = outer
 
     def credit_to(self, site: SourceLine | None) -> None:
         """Credit further edits to this line, which saves walking the stack. None ends that."""
-        self.site = site
+        self._site = site
 
     def defer(self, call: Callable[[], None]) -> None:
         """Have `call` run once, on the graph as it is before its first edit."""
-        self.before_first_edit = call
+        self._before_first_edit = call
 
     @property
     def is_untouched(self) -> bool:
         """Whether a deferred call is still waiting for the first edit."""
-        return self.before_first_edit is not None
+        return self._before_first_edit is not None
 
     def start(self) -> None:
         """Run the deferred call now, if it has not run."""
-        if self.before_first_edit:
-            self.before_first_edit()
-            self.before_first_edit = None
+        if self._before_first_edit:
+            self._before_first_edit()
+            self._before_first_edit = None
 
     def __enter__(self) -> int:
         """Open a savepoint, which undoes the block's edits if it raises. They nest. Gives the mark for `rollback`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gerewrite.errors import ArgumentError
 from gerewrite.ir import protocols
@@ -25,14 +25,6 @@ class Model:
             raise ArgumentError(f"Model takes a root Graph, not {graph!r:.80}")
         self._graph = graph
         self.path = None
-
-    @property
-    def readings(self) -> tuple[Any, ...]:
-        return self._graph._state.readings
-
-    @readings.setter
-    def readings(self, readings: tuple[Any, ...]) -> None:
-        self._graph._state.add_readings(readings)
 
     @property
     def graph(self) -> Graph:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gerewrite.errors import ArgumentError, EditError, printable
 from gerewrite.ir import edits
-from gerewrite.ir.attrs import EMPTY as EMPTY
-from gerewrite.ir.attrs import Attrs, plain
+from gerewrite.ir.attrs import EMPTY, Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
-from gerewrite.ir.fields import inside, inside_field, public_field
-from gerewrite.ir.internals import Role as Role
-from gerewrite.ir.internals import attrs_of, check_port, require_present, subgraphs_in
+from gerewrite.ir.fields import public_field
+from gerewrite.ir.internals import Role, check_port, require_present
 from gerewrite.ir.traits import Trait
 
 if TYPE_CHECKING:
@@ -89,32 +86,6 @@ class Node:
     )
     outputs: Field[tuple[Value, ...]] = public_field("_outputs", "One value per output port.")
     subgraphs: Field[tuple[Graph, ...]] = public_field("_subgraphs", "The graphs that this node runs.")
-
-    role: Field[Role] = inside_field("_role", "Whether it is an operator, an input, a constant or the NetOutput.")
-    is_implicit: Field[bool] = inside_field(
-        "_implicit", "Whether the file has no such node, as for ONNX's inputs, initializers and outputs."
-    )
-    is_present: Field[bool] = inside_field("_present", "Whether it is in its graph.")
-    position: Field[int] = inside_field("_order", "A number that sorts nodes into their stored order.")
-    stored_name: Field[str] = inside_field("_name", "The name that the file has for the node itself.")
-    operands: Field[Sequence[Value | None]] = inside_field(
-        "_inputs", "What each port reads. Unlike `inputs` it is no copy, and a removed node keeps it."
-    )
-    input_descs: Field[Mapping[int, TensorDesc]] = inside_field("_input_descs", "The descs stated for its ports.")
-    control_inputs: Field[Mapping[Node, int]] = inside_field(
-        "_before", "The nodes that control edges put before it, each with a number that orders the edges."
-    )
-    control_outputs: Field[Mapping[Node, int]] = inside_field("_after", "The same for the nodes after it.")
-    held_attrs: Field[Mapping[str, Any] | None] = inside_field("_attrs", "Its attributes; None until they are decoded.")
-    file_attrs: Field[Mapping[str, Any]] = inside_field(
-        "_stored_attrs", "Its attributes as decoded from the file. Writers encode only those that are other objects."
-    )
-    source: Field[Any] = inside_field("_source", "The message that it was read from, if any.")
-    is_edited: Field[bool] = inside_field("_dirty", "Whether `source` cannot be written back as it is.")
-    stream: Field[int | None] = inside_field("_stream", "The stream that a pass or the planner has put it on.")
-    type_fault: Field[str | None] = inside_field("_fault", "Why inference last failed here, if it did.")
-    new_origin: Field[Origin | None] = inside_field("_origin", "An origin that the file does not have yet.")
-    definition: Field[Any] = inside_field("_definition", "The custom operator that a pass built it as.")
 
     def __init__(self, graph: Graph, type: str, name: str, order: int, source: Any = None, domain: str = "") -> None:
         self._graph = graph
@@ -295,14 +266,6 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.label}>"
-
-    @inside
-    def frozen_attrs(self) -> dict[str, Any]:
-        return attrs_of(self)
-
-    @inside
-    def subgraphs_in(self, attrs: Mapping[str, Any]) -> tuple[Graph, ...]:
-        return subgraphs_in(self, attrs)
 
     def _accept(self, desc: TensorDesc) -> TensorDesc:
         require_present(self)

@@ -89,8 +89,8 @@ class ModelState:
         self.is_sorted = False
         # The nodes that may write into an operand, and those that are new or changed since that was worked out.
         # There are no such lists until `possible_writers` is first called.
-        self.writers: dict[Node, None] = {}
-        self.unexamined: dict[Node, None] | None = None
+        self._writers: dict[Node, None] = {}
+        self._unexamined: dict[Node, None] | None = None
         # Remarks for the report of the running pass.
         self.notes: dict[str, None] = {}
         # The files that it was read from, which `save` leaves alone.
@@ -112,9 +112,9 @@ class ModelState:
 
     def possible_writers(self, graph: Graph, may_write: Callable[[Node], bool]) -> Collection[Node]:
         """All the model's nodes that may write into an operand. Only those that are new or changed are asked."""
-        for node in graph.root().get_all_nodes() if self.unexamined is None else self.unexamined:
+        for node in graph.root().get_all_nodes() if self._unexamined is None else self._unexamined:
             # What a subgraph holds can change without a word to the node that runs it.
             if node.subgraphs or may_write(node):
-                self.writers[node] = None
-        self.unexamined = {}
-        return self.writers
+                self._writers[node] = None
+        self._unexamined = {}
+        return self._writers

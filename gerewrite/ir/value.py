@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits, protocols
 from gerewrite.ir.desc import Array, DType, Facts, TensorDesc
 from gerewrite.ir.dims import Dim, Shape
-from gerewrite.ir.fields import inside, inside_field, public_field
+from gerewrite.ir.fields import public_field
 from gerewrite.ir.internals import Role, attrs_of, facts_of, live_producer, tensor_of
 from gerewrite.ir.node import InPort, Node
 from gerewrite.ir.operator import Operand
@@ -39,13 +38,6 @@ class Value(Operand):
         "_producer", "The node that makes it.", "to have its readers read another value, call graph.replace_uses"
     )
     index: Field[int] = public_field("_index", "Which of its producer's outputs it is.")
-
-    stored_name: Field[str] = inside_field("_name", 'Its name in an ONNX file; "" in GE.')
-    readers: Field[Collection[tuple[Node, int]]] = inside_field("_uses", "Each node and port that reads it, unsorted.")
-    desc: Field[TensorDesc | None] = inside_field("_desc", "The type that the file or a pass states.")
-    cached_facts: Field[Facts | None] = inside_field("_facts", "What holds now; None until it is computed.")
-    recorded_facts: Field[Facts | None] = inside_field("_recorded", "What held when types were last committed.")
-    source: Field[Any] = inside_field("_source", "The file's own message about it, if any.")
 
     def __init__(self, graph: Graph, producer: Node | None, index: int, name: str = "") -> None:
         self._graph = graph
@@ -170,18 +162,6 @@ class Value(Operand):
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r}: {facts_of(self)}>"
-
-    @inside
-    def facts(self) -> Facts:
-        return facts_of(self)
-
-    @inside
-    def tensor(self) -> Tensor | None:
-        return tensor_of(self)
-
-    @inside
-    def live_producer(self) -> Node:
-        return live_producer(self)
 
     def _describe(self, **changes: Any) -> None:
         live_producer(self)

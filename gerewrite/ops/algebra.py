@@ -17,6 +17,8 @@ from gerewrite.ir.dims import (
     Shape,
     Symbol,
     apply_function,
+    as_call,
+    as_polynomial,
     conditions_on,
     fits,
     format_shape,
@@ -84,13 +86,13 @@ def at_most(a: Dim, b: Dim) -> bool:
     conditions = (each for size in room.atoms() for each in conditions_on(size)) if isinstance(room, Symbol) else ()
     if any(lower_bound(room - each) >= 0 for each in conditions):
         return True
-    if isinstance(a, Symbol) and a.call is not None and a.call[0] in ("min", "max"):
-        combine = any if a.call[0] == "min" else all
-        if combine(at_most(part, b) for part in a.call[1:]):
+    if isinstance(a, Symbol) and (call := as_call(a)) and call[0] in ("min", "max"):
+        combine = any if call[0] == "min" else all
+        if combine(at_most(part, b) for part in call[1:]):
             return True
-    if isinstance(b, Symbol) and b.call is not None and b.call[0] in ("min", "max"):
-        combine = any if b.call[0] == "max" else all
-        return combine(at_most(a, part) for part in b.call[1:])
+    if isinstance(b, Symbol) and (call := as_call(b)) and call[0] in ("min", "max"):
+        combine = any if call[0] == "max" else all
+        return combine(at_most(a, part) for part in call[1:])
     return False
 
 
@@ -112,12 +114,12 @@ def substituted(dim: Dim, meanings: Mapping[Symbol, Dim]) -> Dim:
     """`replace_atoms`, which also makes each choice between two sizes that has become certain."""
     if not isinstance(dim, Symbol):
         return dim
-    if dim.terms is not None:
-        terms = (product(substituted(each, meanings) for each in factors) * k for factors, k in dim.terms.items())
+    if (polynomial := as_polynomial(dim)) is not None:
+        terms = (product(substituted(each, meanings) for each in factors) * k for factors, k in polynomial.items())
         return sum(terms, 0)
-    if dim.call is None:
+    if (call := as_call(dim)) is None:
         return meanings.get(dim, dim)
-    function, left, right = dim.call[0], *(substituted(each, meanings) for each in dim.call[1:])
+    function, left, right = call[0], *(substituted(each, meanings) for each in call[1:])
     if function in ("min", "max"):
         return minimum(left, right) if function == "min" else maximum(left, right)
     if function != "floordiv" and (left == right or (function == "nonzero" and lower_bound(left) >= 1)):
@@ -180,26 +182,33 @@ def _broadcast_dim(a: Dim, b: Dim) -> Dim:
         return b if may_be_a_fixed_one(a) else a
     for wide, narrow in ((a, b), (b, a)):
         # A table cut to `wide` rows either has that many, or the broadcast fails.
-        limits = narrow.call[1:] if narrow.call is not None and narrow.call[0] == "min" else ()
+        limits = _arguments(narrow, "min")
         if wide in limits and any(isinstance(limit, int) and limit > 1 for limit in limits):
             return wide
     sizes = _broadcast_operands(a) | _broadcast_operands(b)
     # Beside the size itself, what a Reshape would put in the place of its 0 changes nothing.
-    needed = (size for size in sizes if not (size.call and size.call[0] == "nonzero" and size.call[1] in sizes))
+    needed = (size for size in sizes if sizes.isdisjoint(_arguments(size, "nonzero")[:1]))
     return functools.reduce(functools.partial(opaque, "broadcast"), sorted(needed, key=str))
 
 
 def may_be_a_fixed_one(dim: Symbol) -> bool:
     """Whether a dim may only look dynamic, as that of `x[:1]` does, which is `min(n,1)`."""
     factors = (factor for term in terms_of(dim) for factor in term)
-    return dim.is_unknown or any(factor.call and factor.call[0] in ("min", "max") for factor in factors)
+    return dim.is_unknown or any(_arguments(factor, "min", "max") for factor in factors)
+
+
+def _arguments(dim: Symbol, *functions: str) -> tuple[Dim, ...]:
+    """The arguments of a dim that is a call of one of these functions. Any other dim has none."""
+    call = as_call(dim)
+    return call[1:] if call is not None and call[0] in functions else ()
 
 
 def _broadcast_operands(dim: Symbol) -> set[Symbol]:
     """The sizes that have been broadcast to give a dim. Their order and their repetition do not matter."""
-    if dim.call is None or dim.call[0] != "broadcast" or not all(isinstance(each, Symbol) for each in dim.call[1:]):
-        return {dim}
-    return _broadcast_operands(dim.call[1]) | _broadcast_operands(dim.call[2])
+    match _arguments(dim, "broadcast"):
+        case Symbol() as a, Symbol() as b:
+            return _broadcast_operands(a) | _broadcast_operands(b)
+    return {dim}
 
 
 def common_dtype(*inputs: Facts | None) -> DType | None:

@@ -11,6 +11,7 @@ from gerewrite.errors import ArgumentError, SpellingError
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.desc import MAX_DATA, DType, Facts, as_dtype, is_float
 from gerewrite.ir.dims import Symbol
+from gerewrite.ir.internals import tensor_of
 from gerewrite.ir.operator import Operand
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Content, Portable
@@ -31,7 +32,7 @@ def with_scales(op: Portable, operands: Sequence[Value | None], inputs: Sequence
     for index, (value, facts) in enumerate(zip(operands, inputs, strict=True)):
         if value is None or facts is None or op.port(index).content is not Content.SCALES:
             continue
-        tensor = value.tensor()
+        tensor = tensor_of(value)
         if tensor is not None and len(tensor.shape) == 1 and tensor.shape[0] <= MAX_DATA:
             array = tensor.array()
             known[index] = facts if array is None else facts._replace(data=tuple(array.tolist()))

@@ -10,7 +10,7 @@ from typing import Any, cast
 from gerewrite import registrations
 from gerewrite.errors import ArgumentError, PluginError
 from gerewrite.ir.attrs import plain
-from gerewrite.ir.desc import Facts, TensorDesc, facts_of
+from gerewrite.ir.desc import Facts, TensorDesc, stated_facts
 from gerewrite.ir.operator import Result, Returning
 from gerewrite.ir.traits import Trait
 from gerewrite.ops import abstract, numpy_types
@@ -100,7 +100,7 @@ def _facts_of(result: object) -> Facts:
         return Facts(result.dtype, result.shape)
     if not isinstance(result, TensorDesc):
         raise ArgumentError(f"shapes= returns operands or TensorDescs, not {result!r:.80}")
-    return facts_of(result)
+    return stated_facts(result)
 
 
 def custom_op(

@@ -21,7 +21,20 @@ from gerewrite.errors import PassError
 from gerewrite.ir import order
 from gerewrite.ir.builder import ROLES
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import (
+    dialect_of,
+    graphs_in,
+    inputs_of,
+    journal_of,
+    members_of,
+    message_of,
+    new_origin_of,
+    nodes_by_type,
+    outer_of,
+    position_of,
+    readers_of,
+)
+from gerewrite.ir.node import Node
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.pass_frame import Settings, framed
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
@@ -160,15 +173,17 @@ class Driver:
             raise PassError(
                 f"rule {name!r} cannot run at run_custom_pass_{STREAM_STAGE}, where the graph is read-only", name
             )
-        journal = self._graph.state.journal
+        journal = journal_of(self._graph)
         weakest = max((run.rule.preserves for run in self.runs), key=CLAIMS.index)
         with framed(self._graph, weakest) as frame:
-            self._budget = MIN_BUDGET + MAX_REWRITES_PER_NODE * sum(len(each.members) for each in self._graph.graphs())
+            self._budget = MIN_BUDGET + MAX_REWRITES_PER_NODE * sum(
+                len(members_of(each)) for each in graphs_in(self._graph)
+            )
             try:
                 while self._sweep():
                     self._drain()
             finally:
-                journal.site = None
+                journal.credit_to(None)
             if self._rewrites:
                 claims = (run.rule.preserves for run in self.runs if run.report.applied)
                 is_verified = all(run.report.verified == run.report.applied for run in self.runs)
@@ -177,7 +192,7 @@ class Driver:
     def _wake(self, types: Iterable[str]) -> None:
         """Note that the model has nodes of these types, and wake the rules that were waiting for them."""
         self._types.update(types)
-        native = self._graph.state.dialect.native_types
+        native = dialect_of(self._graph).native_types
         for index, run in list(self._asleep.items()):
             is_missing = (self._types.isdisjoint(native(op, indirect=True)) for op in run.rule.needs)
             if self._explaining or not any(is_missing):
@@ -188,29 +203,30 @@ class Driver:
 
     def _sweep(self) -> bool:
         """Refill the worklist of each rule that has not seen the graph as it is now."""
-        graphs = self._graph.graphs()
-        self._wake(type for graph in graphs for type, nodes in graph.by_type.items() if nodes)
+        graphs = graphs_in(self._graph)
+        self._wake(type for graph in graphs for type, nodes in nodes_by_type(graph).items() if nodes)
         stale = [
             run for index, run in enumerate(self.runs) if run.swept_at != self._rewrites and index not in self._asleep
         ]
         for run in stale:
             run.swept_at = self._rewrites
             for graph in graphs if run.rule.subgraphs else graphs[:1]:
-                types = graph.by_type.keys() - ROLES.keys() if run.types is None else run.types
-                nodes = [node for type in types for node in graph.by_type.get(type, ())]
-                run.queue.extend(sorted(nodes, key=lambda node: node.position, reverse=run.rule.backwards))
+                types = nodes_by_type(graph).keys() - ROLES.keys() if run.types is None else run.types
+                nodes = [node for type in types for node in nodes_by_type(graph).get(type, ())]
+                run.queue.extend(sorted(nodes, key=position_of, reverse=run.rule.backwards))
         self._next = 0
         return bool(stale)
 
     def _drain(self) -> None:
-        journal = self._graph.state.journal
+        journal = journal_of(self._graph)
         while self._next < len(self.runs):
             index = self._next
             run = self.runs[index]
-            journal.site, started = run.rule.site, time.perf_counter()
+            journal.credit_to(run.rule.site)
+            started = time.perf_counter()
             while run.queue and self._next == index:
                 node = run.queue.popleft()
-                if node.is_present and node not in run.spent and (self._explaining or run.matcher.may_match(node)):
+                if not node.is_removed and node not in run.spent and (self._explaining or run.matcher.may_match(node)):
                     self._try(run, node)
             run.report.seconds += time.perf_counter() - started
             # A rewrite that gives an earlier rule work has set `_next` back to that rule.
@@ -219,7 +235,7 @@ class Driver:
 
     def _try(self, run: RuleRun, node: Node) -> None:
         """Rewrite with the first match at `node` that the rule accepts."""
-        journal, trace = self._graph.state.journal, self._settings.trace
+        journal, trace = journal_of(self._graph), self._settings.trace
         misses: list[Miss] = []
         for match in run.matcher.matches(node):
             mark, site = len(journal.entries), match.roots[0].name
@@ -304,13 +320,13 @@ class Driver:
         run.report.note(rewrite.caveats)
         if self._settings.lists_rewrites:
             nodes = rewrite.added, rewrite.removed, rewrite.readers
-            self._graph.state.journal.label(Applied(run.rule, *nodes, rewrite.unverified, rewrite.caveats))
+            journal_of(self._graph).label(Applied(run.rule, *nodes, rewrite.unverified, rewrite.caveats))
         for value in match.roots:
-            if (root := value.producer) is not None and root.is_present:
+            if (root := value.producer) is not None and not root.is_removed:
                 run.spent.add(root)
         # The rule did not ask for these: an inner-axis Softmax at opset 11 comes with two Transposes.
         if rewrite.parts:
-            run.spent.update(node for node in rewrite.parts if node.role is Role.OP)
+            run.spent.update(node for node in rewrite.parts if node.is_operator)
         if self._explaining:
             run.fired.append((match, rewrite))
             run.misses.pop(match.nodes[0], None)
@@ -323,16 +339,18 @@ class Driver:
         self._requeue(rewrite)
 
     def _generation_of(self, match: Match, rewrite: Rewrite) -> int:
-        consumed = [node for node in rewrite.removed if node.role is Role.OP] or match.nodes
+        consumed = [node for node in rewrite.removed if node.is_operator] or match.nodes
         oldest = min(map(self._generations.get, consumed, itertools.repeat(0)))
-        built = len([node for node in rewrite.added if node.role is Role.OP])
-        has_shrunk = built < len(consumed) and not match.nodes[0].is_present
+        built = len([node for node in rewrite.added if node.is_operator])
+        has_shrunk = built < len(consumed) and match.nodes[0].is_removed
         return oldest if has_shrunk else oldest + 1
 
     def _stop_if_endless(self, generation: int, stem: str) -> None:
         # A sound rule may take the operands of a wide node apart one by one.
         allowance = max(
-            len(node.operands) for node in self._graph.members if node.source is not None or node not in self._stems
+            len(inputs_of(node))
+            for node in members_of(self._graph)
+            if message_of(node) is not None or node not in self._stems
         )
         if generation <= MAX_GENERATIONS + allowance and self._rewrites <= self._budget:
             return
@@ -362,15 +380,15 @@ class Driver:
                 break
             near.update(dict.fromkeys(layer))
         for node in rewrite.removed:
-            for value in node.operands:
-                if value is not None and len(value.readers) == 1:
-                    near[next(iter(value.readers))[0]] = None
+            for value in inputs_of(node):
+                if value is not None and len(readers_of(value)) == 1:
+                    near[next(iter(readers_of(value)))[0]] = None
         for node in reversed(near):
             # A wide node waits for the next sweep. To try it after a rewrite at each of its ports would be quadratic.
-            if len(node.operands) + len(node.outputs) > _MAX_NEIGHBOURS:
+            if len(inputs_of(node)) + len(node.outputs) > _MAX_NEIGHBOURS:
                 continue
             for index in self._by_type.get(node.type, self._for_all):
-                if node.graph.outer is None or self.runs[index].rule.subgraphs:
+                if outer_of(node.graph) is None or self.runs[index].rule.subgraphs:
                     self.runs[index].queue.appendleft(node)
                     self._next = min(self._next, index)
 
@@ -381,9 +399,9 @@ class Driver:
         loose = [rule for rule in fired.values() if rule.preserves != "values"]
         layer = seen = {violation.node}
         while layer and len(loose) != 1:
-            for node in sorted(layer, key=lambda node: node.position):
-                if node in self._stems and node.new_origin is not None:
-                    return fired[node.new_origin.passes[-1]]
+            for node in sorted(layer, key=position_of):
+                if node in self._stems and (origin := new_origin_of(node)) is not None:
+                    return fired[origin.passes[-1]]
             layer = {before for node in layer for before in order.predecessors(node)} - seen
             seen = seen | layer
         return next(iter(loose or fired.values()))

@@ -9,11 +9,12 @@ from typing import Any
 
 from gerewrite.errors import plural
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import state_of
+from gerewrite.ir.node import Node
 from gerewrite.rewrite.driver import RuleRun, run_rules
 from gerewrite.rewrite.graph_pass_runner import run_graph_pass
 from gerewrite.rewrite.pass_frame import Settings, listed
-from gerewrite.rewrite.passes import Context, GraphPass, Pass
+from gerewrite.rewrite.passes import Context, GraphPass, Pass, require_dialect
 from gerewrite.rewrite.replacement import Rewrite
 from gerewrite.rewrite.report import PassReport, Waiting
 from gerewrite.rewrite.rules import Rule
@@ -98,11 +99,11 @@ def explain_pass(
     graph: Graph, item: Pass, context: Context, settings: Settings, report: PassReport | None = None
 ) -> Explanation:
     """Run the pass, note what happens, and undo it. `report` gets its counts."""
-    item.require_dialect(graph)
+    require_dialect(item, graph)
     settings = dataclasses.replace(settings, skip_errors=True)
     report = report or PassReport(item.name, context.stage, preserves=item.preserves)
     observer = _Observer(graph, item)
-    graph.state.notes.clear()
+    state_of(graph).notes.clear()
     with contextlib.suppress(_Undo), graph.transaction():
         if isinstance(item, Rule):
             for run in run_rules(graph, [(item, report)], context, settings, explaining=True):
@@ -131,10 +132,10 @@ class _Observer:
         result.pattern_size = run.rule.size
         for match, rewrite in run.fired:
             replaced = ", ".join(node.type for node in reversed(match.nodes))
-            built = ", ".join(node.type for node in rewrite.added if node.role is Role.OP) or "no operator"
+            built = ", ".join(node.type for node in rewrite.added if node.is_operator) or "no operator"
             detail = f"{replaced} -> {built} ({self._check_of(rewrite)})"
             result.fired.append(self._site(match.nodes[0], detail, len(match.nodes)))
-        misses = [(node, miss) for node, miss in run.misses.items() if node.is_present and node in self._names]
+        misses = [(node, miss) for node, miss in run.misses.items() if not node.is_removed and node in self._names]
         misses.sort(key=lambda each: each[1].nearness, reverse=True)
         for node, miss in misses:
             sites = result.unrelated if miss.is_unrelated else result.misses
@@ -142,7 +143,7 @@ class _Observer:
         if len(result.unrelated) <= _FEW or not (result.misses or result.fired):
             result.misses += result.unrelated[:_FEW]
             del result.unrelated[:_FEW]
-        if not run.fired and not misses and run.types is not None and not self._graph.state.notes:
+        if not run.fired and not misses and run.types is not None and not state_of(self._graph).notes:
             foreign = f"operator of the pattern, which is for another dialect than {self._graph.dialect}"
             result.notes.append(f"the graph has no {' or '.join(run.types) or foreign}")
 
@@ -152,8 +153,8 @@ class _Observer:
             return
         parts = {
             "adds": [node for node in nodes if node not in self._names],
-            "removes": [node for node in nodes if not node.is_present],
-            "edits": [node for node in nodes if node in self._names and node.is_present],
+            "removes": [node for node in nodes if node.is_removed],
+            "edits": [node for node in nodes if node in self._names and not node.is_removed],
         }
         detail = "; ".join(f"{verb} {listed(some)}" for verb, some in parts.items() if some)
         self.result.fired.append(self._site(nodes[-1], detail))
@@ -164,7 +165,7 @@ class _Observer:
         notes += report.notes
         notes += [f"relies on: {each}" for each in report.assumptions]
         notes += [error for error in report.errors if error not in reasons]
-        notes += [note for note in self._graph.state.notes if not any(reason in note for reason in reasons)]
+        notes += [note for note in state_of(self._graph).notes if not any(reason in note for reason in reasons)]
 
     def _check_of(self, rewrite: Rewrite) -> str:
         if rewrite.unverified:

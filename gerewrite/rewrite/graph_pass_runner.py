@@ -10,7 +10,8 @@ from gerewrite.analysis.invariants import Violation
 from gerewrite.errors import PassError, ReadError, RuntimeUnavailableError, UsageError
 from gerewrite.ir import edits
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import journal_of, new_origin_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.pass_frame import UNCHECKED, Settings, caveats_of, framed, not_verified, raised, values_changed
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
@@ -52,8 +53,8 @@ def run_graph_pass(
         report.errors.append(str(error))
         return []
     for piece in pieces:
-        if added := [node for node in piece if node in changes.added and node.new_origin is None]:
-            replaced = [node for node in piece if node in changes.removed and node.role is Role.OP and node.outputs]
+        if added := [node for node in piece if node in changes.added and new_origin_of(node) is None]:
+            replaced = [node for node in piece if node in changes.removed and node.is_operator and node.outputs]
             origin = origin_of(graph_pass.name, replaced)
             for node in added:
                 edits.label_new_node(node, origin)
@@ -65,7 +66,7 @@ def run_graph_pass(
         report.count(doubt, is_proved=is_proved)
         if settings.lists_rewrites:
             applied = Applied(graph_pass, *changes.sides_of(piece), doubt, caveats._replace(is_proved=is_proved))
-            graph.state.journal.label(applied)
+            journal_of(graph).label(applied)
     return pieces
 
 
@@ -87,21 +88,20 @@ def _check_values(graph_pass: GraphPass, changes: Changes, settings: Settings) -
 
 def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) -> dict[Value, bool]:
     """Returns the values whose types the pass has asked about."""
-    journal = root.state.journal
+    journal = journal_of(root)
     asked = trace.watch(root)
-    journal.locked = _READ_ONLY if context.stage == STREAM_STAGE else None
-    try:
-        graphs = graphs_of(root) if graph_pass.subgraphs else [root]
-        for graph in graphs:
-            graph_pass.run(graph, context)
-    except (ReadError, RuntimeUnavailableError, UsageError):
-        # Skipping the pass would hide that the request cannot be met.
-        raise
-    except (Exception, SystemExit) as error:
-        raise raised(graph_pass, error) from error
-    finally:
-        journal.locked = None
-        trace.unwatch(root)
+    with journal.read_only(_READ_ONLY if context.stage == STREAM_STAGE else None):
+        try:
+            graphs = graphs_of(root) if graph_pass.subgraphs else [root]
+            for graph in graphs:
+                graph_pass.run(graph, context)
+        except (ReadError, RuntimeUnavailableError, UsageError):
+            # Skipping the pass would hide that the request cannot be met.
+            raise
+        except (Exception, SystemExit) as error:
+            raise raised(graph_pass, error) from error
+        finally:
+            trace.unwatch(root)
     return asked
 
 
@@ -109,5 +109,5 @@ def graphs_of(root: Graph) -> Iterator[Graph]:
     """The root, then the subgraphs that it has once the caller is done with it, while they remain."""
     yield root
     for graph in root.get_all_subgraphs():
-        if graph.parent is not None and graph.parent.is_present:
+        if graph.parent is not None and not graph.parent.is_removed:
             yield graph

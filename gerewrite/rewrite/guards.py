@@ -6,11 +6,17 @@ device, or lie in a branch that only a control edge marks. No comparison of valu
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.dims import Dim, Symbol
-from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import (
+    control_inputs_of,
+    control_outputs_of,
+    input_descs_of,
+    inputs_of,
+    nodes_by_type,
+    readers_of,
+    state_of,
+)
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
@@ -30,8 +36,8 @@ def is_replaceable(node: Node) -> bool:
         return False
     if node.is_stateful and not node.subgraphs:
         return False
-    descs = node.input_descs
-    return all(value is None or _is_plain_tensor(value, descs.get(port)) for port, value in enumerate(node.operands))
+    descs = input_descs_of(node)
+    return all(value is None or _is_plain_tensor(value, descs.get(port)) for port, value in enumerate(inputs_of(node)))
 
 
 def is_movable(node: Node) -> bool:
@@ -43,24 +49,16 @@ def may_be_overwritten(value: Value) -> bool:
     """Whether a GE reader may write into the value, which must then keep memory of its own."""
     if value.graph.dialect != "ge":
         return False
-    if len(value.readers) > _MANY_READERS and len(writers := _writers(value.graph)) < len(value.readers):
-        return any(node.is_present and value in node.operands and _may_write(node) for node in writers)
-    return any(_may_write(node) for node, _ in value.readers)
+    # To ask each reader of a value, for each of its readers, is quadratic.
+    if (readers := len(readers_of(value))) > _MANY_READERS:
+        writers = state_of(value.graph).possible_writers(value.graph, _may_write)
+        if len(writers) < readers:
+            return any(value in node.inputs and _may_write(node) for node in writers)
+    return any(_may_write(node) for node, _ in readers_of(value))
 
 
 def _may_write(node: Node) -> bool:
     return node.has_device_format or (node.is_stateful and not node.is_output)
-
-
-def _writers(graph: Graph) -> Collection[Node]:
-    """All the model's nodes that may write. To ask each reader of a value, for each of its readers, is quadratic."""
-    state = graph.state
-    for node in graph.root().get_all_nodes() if state.unexamined is None else state.unexamined:
-        # What a subgraph holds can change without a word to the node that runs it.
-        if node.subgraphs or _may_write(node):
-            state.writers[node] = None
-    state.unexamined = {}
-    return state.writers
 
 
 def can_stand_for(new: Value, old: Value) -> bool:
@@ -72,16 +70,16 @@ def can_stand_for(new: Value, old: Value) -> bool:
         return True
     # An ONNX output needs a name of its own, and a node of its own graph that makes it.
     is_computed_here = new.graph is old.graph and new.producer is not None and new.producer.type != "Data"
-    is_returned_once = sum(node.is_output for node, _ in old.readers) == 1
+    is_returned_once = sum(node.is_output for node, _ in readers_of(old)) == 1
     return is_computed_here and is_returned_once and not new.is_output
 
 
 def has_one_reader(value: Value) -> bool:
     """Whether at most one node reads a value, through however many ports."""
-    if len(value.readers) <= 1:
+    if len(readers_of(value)) <= 1:
         return True
-    first, _ = next(iter(value.readers))
-    return all(node is first for node, _ in value.readers)
+    first, _ = next(iter(readers_of(value)))
+    return all(node is first for node, _ in readers_of(value))
 
 
 def _is_plain_tensor(value: Value, desc: TensorDesc | None) -> bool:
@@ -100,12 +98,12 @@ def _is_plain_tensor(value: Value, desc: TensorDesc | None) -> bool:
 
 
 def _has_control_edges(node: Node) -> bool:
-    return bool(node.control_inputs or node.control_outputs)
+    return bool(control_inputs_of(node) or control_outputs_of(node))
 
 
 def _may_mark_branch(node: Node) -> bool:
     """Whether a control edge here may say in which branch of a Switch a node is."""
-    by_type = node.graph.by_type
+    by_type = nodes_by_type(node.graph)
     return _has_control_edges(node) and bool(by_type.get("Switch") or by_type.get("RefSwitch"))
 
 

@@ -17,7 +17,8 @@ from gerewrite.errors import plural
 from gerewrite.ir import order
 from gerewrite.ir.attrs import plain
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import dialect_of, inputs_of, nodes_by_type, position_of, readers_of, subgraphs_in
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator
 from gerewrite.ir.value import Value, detached_const, is_detached
 from gerewrite.ops.portable import REQUIRED, Portable
@@ -63,7 +64,7 @@ class Matcher:
 
     def root_types(self, graph: Graph, root: int = 0) -> list[str]:
         """The node types at which a search can start."""
-        dialect = graph.state.dialect
+        dialect = dialect_of(graph)
         types = (
             type for head in heads(self.pattern.roots[root]) for type in dialect.native_types(head.op, indirect=True)
         )
@@ -76,7 +77,7 @@ class Matcher:
         feeders = self._feeders.get(node.type)
         if feeders is None:
             return True
-        for value in node.operands:
+        for value in inputs_of(node):
             if value is not None and value.producer is not None and value.producer.type in feeders:
                 return True
         return False
@@ -130,12 +131,12 @@ class Matcher:
             if isinstance(part, Apply) and part in self._nodes:
                 layer.add(self._nodes[part])
             elif isinstance(part, Capture) and isinstance(value := self._bound.get(part.key), Value):
-                layer.update(user for user, _ in value.readers)
-        near = set(layer) if layer else {node for type in types for node in graph.by_type.get(type, ())}
+                layer.update(user for user, _ in readers_of(value))
+        near = set(layer) if layer else {node for type in types for node in nodes_by_type(graph).get(type, ())}
         for _ in range(self.pattern.depth - 1):
             layer = {after for node in layer for after in order.successors(node)} - near
             near |= layer
-        return sorted((node for node in near if node.type in types), key=lambda node: node.position)
+        return sorted((node for node in near if node.type in types), key=position_of)
 
     def _term(self, term: Term | None, value: Value | None, port: Port | None) -> Steps:
         if type(term) is Capture and (value is not None or term.optional):
@@ -194,12 +195,12 @@ class Matcher:
             else:
                 self._missed(lambda: f"{_place(port)} is not the same {term} that the pattern has elsewhere")
             return
-        if node is None or (node.graph is not self._graph and node.role is not Role.CONST):
+        if node is None or (node.graph is not self._graph and not node.is_const):
             self._missed(lambda: f"{_place(port)} comes from outside this subgraph")
             return
         call = self._calls.get((node, term.op), _UNBOUND)
         if call is _UNBOUND:
-            call = self._calls[node, term.op] = node.graph.state.dialect.view(node, term.op)
+            call = self._calls[node, term.op] = dialect_of(node.graph).view(node, term.op)
         if call is None or value.index != index or term.count not in (None, len(node.outputs)):
             # A search tries each output of its first node, and a wrong one is no miss.
             if port is not None or (call is None and value.index == index):
@@ -308,7 +309,7 @@ class Matcher:
 
 def _feeder_types(root: Term, graph: Graph) -> dict[str, set[str] | None]:
     """For each type that the root can have, the types of which one must feed it; None where any may."""
-    native_types = graph.state.dialect.native_types
+    native_types = dialect_of(graph).native_types
     feeders: dict[str, set[str] | None] = {}
     for head in heads(root):
         required = (heads(term) for term in head.inputs if term is not None and not term.repeated)
@@ -350,9 +351,9 @@ def _attributes_and_defaults(term: Apply, node: Node, call: Call) -> tuple[Mappi
     if isinstance(op, Portable):
         unnamed = [key for key in call.attrs if key not in term.attrs]
         return call.attrs, {key: op.default(key, call.inputs) if key in op.defaults else None for key in unnamed}
-    definition = node.graph.state.dialect.definition(node)
+    definition = dialect_of(node.graph).definition(node)
     if definition is not None:
-        defaults = {key: each for key, each in definition.items() if not node.subgraphs_in({key: call.attrs.get(key)})}
+        defaults = {key: each for key, each in definition.items() if not subgraphs_in(node, {key: call.attrs.get(key)})}
     elif term.rest is not None:
         # Of an opaque operator nothing can be left to a default, but everything can be passed on.
         defaults = {key: None for key in call.attrs if not key.startswith("_")}
@@ -372,9 +373,9 @@ def _is_implied(op: Operator, key: str, node: Node, call: Call) -> bool:
     """Whether an attribute that has no default here may be left out of a pattern all the same."""
     if isinstance(op, Portable):
         return key == "kernel_shape"
-    twin = node.graph.state.dialect.recognize(node)
+    twin = dialect_of(node.graph).recognize(node)
     if twin is None or key not in twin[0].defaults:
-        return key in node.graph.state.dialect.required(node)
+        return key in dialect_of(node.graph).required(node)
     default = twin[0].default(key, twin[1].inputs)
     return default is REQUIRED or sameness.same_attribute(key, default, twin[1].attrs[key], node, call.inputs)
 
@@ -404,7 +405,7 @@ def _not_an_instance(term: Apply, value: Value, call: Call | None, port: Port | 
     assert node is not None
     if call is not None:
         return f"{_place(port)} is output {value.index} of the {len(node.outputs)} that {node.label} has"
-    if node.type in node.graph.state.dialect.native_types(term.op, indirect=True):
+    if node.type in dialect_of(node.graph).native_types(term.op, indirect=True):
         return f"{node.label} is not a plain {term.op!r}: its attributes, layout or inputs give it another meaning"
     return f"{_place(port)} comes from {node.label}, not from {term}"
 

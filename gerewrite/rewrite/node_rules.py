@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 from gerewrite.errors import EditError, plural
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import dialect_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.passes import Context, Pass, RuleOptions
@@ -39,11 +40,11 @@ class NodeRule(Rule):
         return self
 
     def root_types(self, graph: Graph) -> list[str] | None:
-        native = graph.state.dialect.native_types
+        native = dialect_of(graph).native_types
         return list({type: None for op in self.ops for type in native(op, indirect=True)}) if self.ops else None
 
     def may_match(self, node: Node) -> bool:
-        if node.role is not Role.OP or not node.outputs:
+        if not node.is_operator or not node.outputs:
             return False
         # An operator of another domain may have the type of one of ours.
         return not self.ops or not node.domain or any(map(node.is_a, self.ops))
@@ -54,7 +55,7 @@ class NodeRule(Rule):
         outputs = node.outputs
         roots = [outputs[0]]
         if len(outputs) > 1:
-            roots += [value for value in outputs[1:] if value.readers]
+            roots += [value for value in outputs[1:] if value.is_read]
         return (Match(roots, [node], {}),)
 
     def build(self, match: Match, context: Context) -> object:

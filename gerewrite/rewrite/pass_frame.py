@@ -21,6 +21,7 @@ from gerewrite.editing.checked_edit import CheckedEdit, checked_edit
 from gerewrite.errors import GerewriteError, PassError, UncoveredFaultError
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import facts_of, journal_of, state_of
 from gerewrite.ir.journal import is_own_module
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
@@ -137,7 +138,7 @@ def _is_uncovered(violation: Violation, changes: Changes) -> bool:
 def framed(graph: Graph, preserves: str) -> Iterator[PassFrame]:
     """Run a pass in the block. If the block raises, the graph is as it was."""
     with checked_edit(graph, keep_signature=preserves != "structure") as edit:
-        entries = graph.state.journal.entries
+        entries = journal_of(graph).entries
         start = len(entries)
         try:
             yield PassFrame(edit)
@@ -190,10 +191,10 @@ def _ruling_out(verdict: Verdict) -> list[str]:
     drawn = {
         leaf: verdict.inputs[k] for k, leaf in enumerate(verdict.leaves) if k in verdict.inputs and not leaf.is_const
     }
-    sizes = (pair for leaf, feed in drawn.items() for pair in zip(leaf.facts().shape or (), feed.shape, strict=False))
+    sizes = (pair for leaf, feed in drawn.items() for pair in zip(facts_of(leaf).shape or (), feed.shape, strict=False))
     if empty := [dim for dim, size in sizes if not size]:
         return without_repeats(
-            bounds_for_positive(empty), verdict.leaves[0].graph.state.types.inference_context.sizes.own
+            bounds_for_positive(empty), state_of(verdict.leaves[0].graph).types.inference_context.sizes.own
         )
     floats = (feed for feed in drawn.values() if isinstance(feed, np.ndarray) and is_float(feed.dtype))
     return [] if all(np.isfinite(array).all() for array in floats) else ["finite"]

@@ -11,8 +11,8 @@ from gerewrite.analysis.samples import Sample, fitted
 from gerewrite.errors import EditError, PluginError, UsageError, suggest
 from gerewrite.ir import edits
 from gerewrite.ir.desc import Array
-from gerewrite.ir.fields import inside
-from gerewrite.ir.graph import Graph
+from gerewrite.ir.graph import Graph, check_own
+from gerewrite.ir.internals import dialect_of, journal_of, state_of, stream_of
 from gerewrite.ir.journal import SourceLine
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.report import Remark
@@ -81,15 +81,6 @@ class Pass:
     def summary(self) -> str:
         """The first line of the function's docstring."""
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
-
-    @inside
-    def require_dialect(self, graph: Graph) -> None:
-        """Refuse a graph that the pass is not written for."""
-        if self.dialect not in (None, graph.dialect):
-            raise UsageError(
-                f"pass {self.name!r} is written for GE's graphs, and this one is of the {graph.dialect} dialect; "
-                "first run `gerewrite convert model.onnx model.air --dialect ge`"
-            )
 
     def _error(self, problem: str) -> PluginError:
         """An error in the pass's definition."""
@@ -175,41 +166,32 @@ class Context:
 
     def assumes(self, word: str) -> bool:
         """Whether the user has assumed `"nonempty"`, `"matching"`, `"finite"` or `"names"`."""
-        return word in self._graph.state.types.inference_context.words
+        return word in state_of(self._graph).types.inference_context.words
 
     def remark(self, text: str, nodes: Iterable[Node] = ()) -> None:
         """Add a line to the pass's report, with the nodes that it is about. A pass that is undone leaves none."""
         names = [node.name or "".join(value.name for value in node.outputs[:1]) for node in nodes]
         self._remarks.append(Remark(text, names))
 
-    @inside
-    def take_remarks(self) -> list[Remark]:
-        """Those made since this was last called."""
-        remarks, self._remarks = self._remarks, []
-        return remarks
-
     def get_stream_id(self, node: Node) -> int:
         """The node's stream, or -1 if it has none."""
         self._require_stream_stage()
-        if node.stream is not None:
-            return node.stream
-        return self._streams[node] if node in self._streams else self._graph.state.dialect.stream_id(node)
+        if (stream := stream_of(node)) is not None:
+            return stream
+        return self._streams[node] if node in self._streams else dialect_of(self._graph).stream_id(node)
 
     def set_stream_id(self, node: Node, stream_id: int) -> None:
         """Move a node to a stream that exists or has been allocated."""
-        self._graph.check_own(node)
+        check_own(self._graph, node)
         if not isinstance(stream_id, int) or not 0 <= stream_id <= self._highest_stream():
             raise EditError(
                 f"stream {stream_id!r} for {node.label} has not been allocated; the highest is {self._highest}"
             )
         # At this hook the graph is locked against every edit but this one.
-        journal = self._graph.state.journal
-        locked, journal.locked = journal.locked, None
-        try:
+        journal = journal_of(self._graph)
+        with journal.read_only(None):
             if stream_id != self.get_stream_id(node):
                 edits.set_stream(node, stream_id)
-        finally:
-            journal.locked = locked
 
     def allocate_next_stream_id(self) -> int:
         """A stream that nothing uses yet."""
@@ -225,3 +207,19 @@ class Context:
     def _require_stream_stage(self) -> None:
         if self.stage != STREAM_STAGE:
             raise EditError(f"streams exist only at the hook run_custom_pass_{STREAM_STAGE}")
+
+
+def require_dialect(item: Pass, graph: Graph) -> None:
+    """Refuse a graph that the pass is not written for."""
+    if item.dialect not in (None, graph.dialect):
+        raise UsageError(
+            f"pass {item.name!r} is written for GE's graphs, and this one is of the {graph.dialect} dialect; "
+            "first run `gerewrite convert model.onnx model.air --dialect ge`"
+        )
+
+
+def take_remarks(context: Context) -> list[Remark]:
+    """The remarks made since this was last called."""
+    remarks = context._remarks  # noqa: SLF001
+    context._remarks = []  # noqa: SLF001
+    return remarks

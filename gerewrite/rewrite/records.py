@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gerewrite.analysis.reliance import Look, Reliance
 from gerewrite.errors import PassError
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import journal_of, state_of
 from gerewrite.ir.journal import Edit
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
@@ -81,7 +82,7 @@ class Trace:
     def record(self, graph: Graph, step: Step) -> None:
         """Note that a step ends here."""
         if self.marks_steps:
-            graph.state.journal.label(step)
+            journal_of(graph).label(step)
 
     def bars(self, item: Pass, site: str | None = None) -> bool:
         """Whether the pass may not rewrite this site, or any."""
@@ -91,12 +92,12 @@ class Trace:
         """Start collecting the values whose types a pass asks about, if it could matter. `unwatch` ends that."""
         asked: dict[Value, bool] = {}
         if self.reliance is not None and (self.reliance.has_preconditions or self.reliance.own):
-            graph.state.types.inference_context.asked = asked
+            state_of(graph).types.inference_context.collect_asked(asked)
         return asked
 
     def unwatch(self, graph: Graph) -> None:
         """Stop collecting."""
-        graph.state.types.inference_context.asked = None
+        state_of(graph).types.inference_context.collect_asked(None)
 
     def preconditions(self, asked: Mapping[Value, bool], verdicts: Iterable[Verdict]) -> list[str]:
         """What a step relies on, given what its pass has asked about, and what its checks have drawn."""

@@ -26,7 +26,17 @@ from gerewrite.ir import edits, events, order, surgery
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import (
+    check_visible,
+    dialect_of,
+    facts_of,
+    inputs_of,
+    journal_of,
+    scopes_of,
+    state_of,
+    tensor_of,
+)
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import active_builder, building
 from gerewrite.ir.value import Value, is_detached
 from gerewrite.ops.calls import literal
@@ -73,7 +83,7 @@ class Replacer:
         """
         root = match.roots[0].producer
         assert root is not None
-        graph, journal = root.graph, self._root.state.journal
+        graph, journal = root.graph, journal_of(self._root)
         mark, builder = len(journal.entries), NotingBuilder(graph, root, stem)
         trace = self._settings.trace
         asked = trace.watch(graph)
@@ -89,7 +99,7 @@ class Replacer:
             return None
         if builder.expanded:
             self._decline_if_rebuilt(rule, builder)
-        operators = [node for node in match.nodes if node.role is Role.OP or node is root]
+        operators = [node for node in match.nodes if node.is_operator or node is root]
         if shared.obstacles:
             require_kept(shared, match, [new for _, new in pairs], self._created(rule, match, mark))
         if shared.sizes is not None:
@@ -108,9 +118,9 @@ class Replacer:
             inside.update(node for node in operators if not any(value.elements for value in node.outputs))
         if rule.only is not None and (barred := next(itertools.filterfalse(rule.only, operators), None)):
             raise Declined(f"it leaves nodes such as {barred.label} alone")
-        if not root.outputs[0].readers and pairs[0][1].producer not in new_nodes and not graph.outputs:
+        if not root.outputs[0].is_read and pairs[0][1].producer not in new_nodes and not graph.outputs:
             raise Declined("in a graph without outputs its result counts as one, and would be lost")
-        scope = {} if graph.state.dialect.names_values else splice.scope_of(operators)
+        scope = {} if dialect_of(graph).names_values else splice.scope_of(operators)
         try:
             self._check_structure(rule, match, pairs, new_nodes)
             unverified, caveats = self._check_values(rule, match, pairs, inside, asked)
@@ -119,14 +129,14 @@ class Replacer:
             raise
         origin = splice.origin_of(rule.name, reversed(operators))
         for node in new_nodes:
-            edits.label_new_node(node, origin, scope if node.role is Role.OP else None)
+            edits.label_new_node(node, origin, scope if node.is_operator else None)
         if rule.preserves == "values":
             splice.inherit_types(pairs, new_nodes)
             for old, new in pairs:
                 if new.producer in new_nodes and not new.is_const:
                     trace.hand_on(old, new)
         removed, readers = splice.splice(pairs, operators, new_nodes)
-        pairs = [(old, new) for old, new in pairs if new.producer is None or new.producer.is_present]
+        pairs = [(old, new) for old, new in pairs if new.producer is None or not new.producer.is_removed]
         self._check_acyclic(rule, match, pairs, new_nodes, readers)
         if rule.preserves != "values":
             self._check_readers(rule, match, readers)
@@ -163,13 +173,13 @@ class Replacer:
         search, built = rule.search(explaining=False), set(builder.created)
         types = search.root_types(builder.graph)
         # The driver does not try a rule on the inner nodes of what it has built.
-        roots = (node for node in builder.created if node.is_present and node not in builder.parts)
+        roots = (node for node in builder.created if not node.is_removed and node not in builder.parts)
         for root in (node for node in roots if types is None or node.type in types):
             for match in search.matches(root):
-                if not built.issuperset(node for node in match.nodes if node.role is Role.OP):
+                if not built.issuperset(node for node in match.nodes if node.is_operator):
                     continue
                 again = NotingBuilder(builder.graph, root, builder.stem)
-                with self._root.state.journal.trying(), contextlib.suppress(Declined):
+                with journal_of(self._root).trying(), contextlib.suppress(Declined):
                     self._build(rule, match, again)
                 for op, reason in builder.expanded.items():
                     if op in again.expanded:
@@ -178,7 +188,7 @@ class Replacer:
     def _created(self, rule: Rule, match: Match, mark: int) -> dict[Node, None]:
         """The nodes that the rule has built since `mark`. It is an error if it has edited any other."""
         created: dict[Node, None] = {}
-        for edit in self._root.state.journal.entries[mark:]:
+        for edit in journal_of(self._root).entries[mark:]:
             subject = edit.subject
             owner = subject.producer if isinstance(subject, Value) else subject
             if isinstance(edit, events.SetPresent) and edit.new:
@@ -192,7 +202,9 @@ class Replacer:
                 )
         graph = match.roots[0].graph
         return {
-            node: None for node in created if node.is_present and (node.graph is graph or node.graph in graph.scopes())
+            node: None
+            for node in created
+            if not node.is_removed and (node.graph is graph or node.graph in scopes_of(graph))
         }
 
     def _check_structure(self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None]) -> None:
@@ -201,7 +213,7 @@ class Replacer:
                 _decline_if_faulty(match)
                 raise _failure(rule, match, "built an invalid node", invariants.describe(found))
         for old, new in pairs:
-            before, after = old.facts(), new.facts()
+            before, after = facts_of(old), facts_of(new)
             must_keep = rule.preserves == "values" or (rule.preserves == "signature" and old.is_output)
             if (
                 must_keep
@@ -232,21 +244,21 @@ class Replacer:
         self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]
     ) -> None:
         """With one root, all that the match read lies before it. Only other values can close a cycle."""
-        if self._root.state.is_sorted:
+        if state_of(self._root).is_sorted:
             # Each edge still leads from an earlier node to a later one.
             return
         read = [value for node in new_nodes for value in order.reads(node)] + [new for _, new in pairs]
-        own = {value for node in match.nodes for value in (*node.operands, *node.outputs)} | set(match.roots)
+        own = {value for node in match.nodes for value in (*inputs_of(node), *node.outputs)} | set(match.roots)
         for value in dict.fromkeys(read):
             producer = value.producer
             if (
                 producer is None
                 or producer in new_nodes
-                or producer.role is not Role.OP
+                or not producer.is_operator
                 or (value in own and len(match.roots) == 1)
             ):
                 continue
-            if any(after.is_present and order.reaches(after, producer) for after in order.successors(producer)):
+            if any(not after.is_removed and order.reaches(after, producer) for after in order.successors(producer)):
                 if value in own:
                     raise Declined(f"{value.name!r} depends on an output of the match, so fusing would make a cycle")
                 raise _failure(
@@ -258,15 +270,15 @@ class Replacer:
 
     def _check_readers(self, rule: Rule, match: Match, readers: list[Node]) -> None:
         """A rule that may change types is checked on its readers now, and on the rest when all have run."""
-        known = self._root.state.types.violations or ()
+        known = state_of(self._root).types.violations or ()
         for reader in readers:
-            if reader.is_present and (found := invariants.beyond(invariants.check_node(reader), known)):
+            if not reader.is_removed and (found := invariants.beyond(invariants.check_node(reader), known)):
                 raise _failure(rule, match, "broke the graph", invariants.describe(found))
 
 
 def _has_seen_dynamic_sizes(asked: Mapping[Value, bool]) -> bool:
     """Whether a rule has looked at sizes of which an assumption might tell it more."""
-    seen = (value.facts() for value, saw_sizes in asked.items() if saw_sizes)
+    seen = (facts_of(value) for value, saw_sizes in asked.items() if saw_sizes)
     return any(isinstance(dim, Symbol) for facts in seen for dim in (*(facts.shape or ()), *(facts.data or ())))
 
 
@@ -308,8 +320,8 @@ def _as_value(new: object, old: Value, builder: GraphBuilder) -> Value:
     if not isinstance(new, Value):
         return builder.const(new if isinstance(new, np.ndarray) else literal(new, old.dtype, ()))
     if is_detached(new):
-        return builder.const(new.tensor())
-    builder.graph.check_visible(new)
+        return builder.const(tensor_of(new))
+    check_visible(builder.graph, new)
     return new
 
 
@@ -317,7 +329,7 @@ def _without_unused(created: dict[Node, None], pairs: Pairs) -> dict[Node, None]
     """Drop what the rule built and did not return."""
     results = [new.producer for _, new in pairs]
     for node in reversed(list(created)):
-        if node not in results and not any(value.readers for value in node.outputs):
+        if node not in results and not any(value.is_read for value in node.outputs):
             surgery.drop(node)
             del created[node]
     return created

@@ -11,6 +11,7 @@ from gerewrite.errors import GerewriteError, suggest
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.dims import Dim, lower_bound
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import state_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.value import Value
@@ -68,9 +69,9 @@ def require_positive(dims: Iterable[Dim], reason: str = "a size may be 0") -> No
 def require_finite(value: Value, reason: str = "a value may be NaN or infinite") -> None:
     """In a rule: decline unless the user has assumed that the model's values, such as this one, are `finite`."""
     # Asking for the rank also notes the value among those that the rewrite relies on.
-    if (
-        value.rank is None or is_float(value.dtype)
-    ) and "finite" not in value.graph.state.types.inference_context.words:
+    if (value.rank is None or is_float(value.dtype)) and "finite" not in state_of(
+        value.graph
+    ).types.inference_context.words:
         decline(reason, assume=["finite"])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gerewrite.ir.attrs import thaw
 from gerewrite.ir.desc import Array, as_dtype, is_float
+from gerewrite.ir.internals import dialect_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.ops.algebra import broadcast
@@ -26,7 +27,7 @@ def same_attribute(key: str, wanted: Any, found: Any, node: Node, inputs: Sequen
         return wanted is found
     if isinstance(found, np.dtype) or isinstance(wanted, np.dtype | type):
         codes = [
-            each if isinstance(each, int) else node.graph.state.dialect.dtype_code(as_dtype(each))
+            each if isinstance(each, int) else dialect_of(node.graph).dtype_code(as_dtype(each))
             for each in (wanted, found)
         ]
         return codes[0] == codes[1]
@@ -75,7 +76,7 @@ def why_not_literal(wanted: Any, value: Value, node: Node, siblings: Sequence[Va
         return "is not a constant"
     expected = np.asarray(wanted)
     shape = value.shape
-    recognized = node.graph.state.dialect.recognize(node)
+    recognized = dialect_of(node.graph).recognize(node)
     if expected.ndim:
         if shape != expected.shape:
             return f"has the shape {list(shape or ())}"

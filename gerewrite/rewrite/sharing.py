@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gerewrite.ir import order
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import inputs_of, live_producer, readers_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import shape_readers
 from gerewrite.rewrite.matcher import Match
@@ -34,20 +35,20 @@ def sharing_of(rule: Rule, match: Match) -> Sharing:
     outside = [
         (value, reader)
         for node in match.nodes
-        if node.role is Role.OP
+        if node.is_operator
         for value in node.outputs
         if value not in roots
-        for reader, _ in value.readers
+        for reader, _ in readers_of(value)
         if reader not in nodes
     ]
     if not outside:
         return _UNSHARED
     measuring = [reader for value, reader in outside if shape_readers.is_reader(reader) and reader.graph is value.graph]
-    inputs = [value for node in match.nodes for value in node.operands if value and value.producer not in nodes]
+    inputs = [value for node in match.nodes for value in inputs_of(node) if value and value.producer not in nodes]
     sizes = shape_readers.sources(inputs, measuring) if measuring else None
     served = [] if sizes is None else measuring
     obstacles = [
-        (value.live_producer(), _why_needed(value, reader, reads_shape=reader in measuring))
+        (live_producer(value), _why_needed(value, reader, reads_shape=reader in measuring))
         for value, reader in outside
         if reader not in served
     ]

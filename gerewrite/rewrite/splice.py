@@ -9,7 +9,16 @@ from typing import Any
 from gerewrite.analysis.facts import conflicts, sharpen
 from gerewrite.ir import edits, order, surgery, type_state
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Origin, Role
+from gerewrite.ir.internals import (
+    attrs_of,
+    control_inputs_of,
+    control_outputs_of,
+    desc_of,
+    facts_of,
+    readers_of,
+    state_of,
+)
+from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.rules import Declined
 
@@ -36,7 +45,7 @@ def scope_of(nodes: Iterable[Node]) -> dict[str, Any]:
     """The attributes that new nodes inherit from these. Declines if their scopes differ."""
     scope: dict[str, Any] = {}
     for node in nodes:
-        attrs = node.frozen_attrs()
+        attrs = attrs_of(node)
         for key in (*SCOPE_ATTRIBUTES, *_INHERITED):
             if key in attrs and scope.setdefault(key, attrs[key]) != attrs[key] and key in SCOPE_ATTRIBUTES:
                 raise Declined(f"its nodes differ in {key}: {scope[key]!r} and {attrs[key]!r}")
@@ -66,13 +75,16 @@ def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
     for old, new in pairs:
         if new.producer not in new_nodes:
             continue
-        before, after = old.facts(), new.facts()
+        before, after = facts_of(old), facts_of(new)
         if before is after or not conflicts(before, after):
-            if old in (marked_unknown := new.graph.state.types.inference_context.marked_unknown) and not new.is_const:
+            if (
+                old in (marked_unknown := state_of(new.graph).types.inference_context.marked_unknown)
+                and not new.is_const
+            ):
                 marked_unknown.add(new)
                 after = before
             type_state.inherit(new, before, before if before.same(after) else sharpen(before, after))
-            if new.desc is None and not new.is_const:
+            if desc_of(new) is None and not new.is_const:
                 edits.describe_new_value(new, old)
 
 
@@ -86,9 +98,9 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
     readers: list[Node] = []
     names = {old: (old.name, old.is_output) for old, _ in pairs}
     # In a graph without outputs, a value that nothing reads is a result.
-    results = [new for old, new in pairs if all(user in new_nodes for user, _ in old.readers)]
+    results = [new for old, new in pairs if all(user in new_nodes for user, _ in readers_of(old))]
     for old, new in pairs:
-        uses = [use for use in old.readers if use[0] not in new_nodes and use[0] not in matched]
+        uses = [use for use in readers_of(old) if use[0] not in new_nodes and use[0] not in matched]
         surgery.rewire(uses, new)
         readers += [user for user, _ in uses]
     useless = _useless([value for pair in pairs for value in pair], results, matched, {})
@@ -96,7 +108,7 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
     pairs = [(old, new) for old, new in pairs if new.producer not in useless]
     for node in useless:
         new_nodes.pop(node, None)
-    if pairs and graph.state.control_edges:
+    if pairs and state_of(graph).control_edges:
         _move_control_edges(dead, pairs, new_nodes, [node for node in readers if node not in dead])
     for node in useless:
         surgery.drop(node)
@@ -109,7 +121,7 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
 def needed_only_by(pairs: Pairs, root: Node) -> list[Node]:
     """The operators that will go with `root`, the nearest first."""
     useless = _useless([old for old, _ in pairs], [new for _, new in pairs], [root], {root: None})
-    return [node for node in useless if node.role is Role.OP and node is not root]
+    return [node for node in useless if node.is_operator and node is not root]
 
 
 def _useless(
@@ -120,7 +132,7 @@ def _useless(
     stack = [value.producer for value in start] + [value.producer for node in dead for value in order.reads(node)]
     while stack:
         node = stack.pop()
-        if node is None or node in dead or node in kept or node.role is Role.INPUT or _is_read(node, dead):
+        if node is None or node in dead or node in kept or node.is_input or _is_read(node, dead):
             continue
         if node in matched or not _matters_unread(node, matched[0].graph):
             dead[node] = None
@@ -130,14 +142,14 @@ def _useless(
 
 def _matters_unread(node: Node, graph: Graph) -> bool:
     """Whether a node outside the match has an effect, or an ordering that a rewrite in `graph` cannot hand on."""
-    if node.control_outputs or (node.control_inputs and node.graph is not graph):
+    if control_outputs_of(node) or (control_inputs_of(node) and node.graph is not graph):
         return True
-    return node.role is Role.OP and node.is_stateful
+    return node.is_operator and node.is_stateful
 
 
 def _is_read(node: Node, dead: dict[Node, None]) -> bool:
     for value in node.outputs:
-        for user, _ in value.readers:
+        for user, _ in readers_of(value):
             if user not in dead and (user.graph is node.graph or order.enclosing(user, node.graph) not in dead):
                 return True
     return False
@@ -166,7 +178,7 @@ def _inherited_orderings(
     still_read.update(new.producer for _, new in pairs)
     earlier += [before for node in inputs if node not in still_read for before in node.get_in_control_nodes()]
 
-    operators = {node: None for node in new_nodes if node.role is Role.OP} or new_nodes
+    operators = {node: None for node in new_nodes if node.is_operator} or new_nodes
     firsts = [node for node in operators if not any(before in operators for before in order.predecessors(node))]
     lasts = [new.producer for _, new in pairs if new.producer is not None and new.producer in new_nodes]
     if len(lasts) < len(pairs):
@@ -176,13 +188,13 @@ def _inherited_orderings(
     yield from itertools.product(earlier, firsts)
     yield from itertools.product(lasts, later)
     # What ran after the match also ran after its inputs, which no path through the new nodes may say any more.
-    cut_off = [node for node in inputs if node.role is not Role.CONST and (not lasts or node not in still_read)]
+    cut_off = [node for node in inputs if not node.is_const and (not lasts or node not in still_read)]
     yield from itertools.product(cut_off, later)
 
 
 def _take_name(new: Value, name: str, is_output: bool, index: int) -> None:
     """In ONNX a tensor keeps its name. In GE, where that is the node's, only an output of the graph does."""
-    state = new.graph.state
+    state = state_of(new.graph)
     if state.dialect.names_values:
         if not is_output and name and name not in state.value_names and not new.is_output:
             edits.set_value_name(new, name)

@@ -9,6 +9,7 @@ from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import ArgumentError, EditError, UsageError, suggest
 from gerewrite.ir.desc import DType, TensorDesc, is_float, other_dtype
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import facts_of, input_nodes_of, live_producer, output_node_of
 from gerewrite.ir.node import InPort
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
@@ -40,7 +41,7 @@ def dtypes_by_name(given: object) -> dict[str, DType]:
 
 def number_inputs(graph: Graph) -> None:
     """Old GE files leave `index` out, and go by the order of the nodes."""
-    nodes = graph.input_nodes()
+    nodes = input_nodes_of(graph)
     if len(nodes) > 1 and not any("index" in node.attrs for node in nodes):
         for index, node in enumerate(nodes):
             node.attrs["index"] = index
@@ -54,7 +55,7 @@ def choose_outputs(graph: Graph, names: Sequence[str]) -> bool:
     for value in values:
         if graph.dialect == "onnx" and (value.dtype is None or value.shape is None):
             raise UsageError(
-                f"an output of an ONNX model needs a dtype and a rank, and {value.name!r} is {value.facts()}"
+                f"an output of an ONNX model needs a dtype and a rank, and {value.name!r} is {facts_of(value)}"
             )
     graph.set_outputs(values)
     graph.prune()
@@ -85,7 +86,7 @@ def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, 
     if "" in inputs:
         every = {name: inputs[""] for name, value in sources.items() if is_float(value.dtype)}
         inputs = every | {name: dtype for name, dtype in inputs.items() if name}
-    output = graph.output_node()
+    output = output_node_of(graph)
     names = list(graph.output_names) or [value.name for value in graph.outputs]
     for side, wanted, known in (("input", inputs, list(sources)), ("output", outputs.keys() - {""}, names)):
         for name in wanted:
@@ -106,9 +107,9 @@ def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, 
 
 
 def _retype_input(graph: Graph, value: Value, dtype: DType) -> None:
-    node = value.live_producer()
+    node = live_producer(value)
     old = value.dtype
-    if old is not None and old != dtype and value.readers:
+    if old is not None and old != dtype and value.is_read:
         graph.insert(OPERATORS["Cast"], after=value, to=old)
     value.dtype = dtype
     if (default := node.attrs.get("value")) is not None:

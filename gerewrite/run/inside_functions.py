@@ -19,8 +19,8 @@ from gerewrite.dialects.onnx.dialect import domain_of
 from gerewrite.dialects.onnx.function_graphs import (
     body_at,
     close_body,
-    dialect_of,
     function_of,
+    onnx_dialect_of,
     open_body,
     small_constant,
 )
@@ -29,6 +29,7 @@ from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import attrs_of, facts_of
 from gerewrite.ir.node import Node
 from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.pass_frame import Settings
@@ -78,7 +79,7 @@ class _Simplifier:
 
     def simplify_all(self, graph: Graph) -> dict[calls.Key, onnx.FunctionProto]:
         """The functions that have become simpler. Each is done after all that call it."""
-        dialect = dialect_of(graph)
+        dialect = onnx_dialect_of(graph)
         known = dialect.functions
         callees = {key: calls.called_from([function], known) for key, function in known.items()}
         if dialect.header.training_info or any(key in callees[key] for key in known):
@@ -109,7 +110,7 @@ class _Simplifier:
         if any(len(call.inputs) != len(function.input) or None in call.inputs for call in sites):
             return None
         operands = [_shared_type(sites, port) for port in range(len(function.input))]
-        body = open_body(function, operands, dialect_of(sites[0].graph))
+        body = open_body(function, operands, onnx_dialect_of(sites[0].graph))
         settings = dataclasses.replace(
             self._settings.checking(required=False, samples=(), assume=()), checks_whole_model=False
         )
@@ -177,8 +178,8 @@ def _collect(graph: Graph, sites: dict[calls.Key, dict[Hashable, Node]]) -> None
     for node in graph.get_all_nodes():
         if (function := function_of(node)) is None:
             continue
-        operands = [value and (str(value.facts()), str(small_constant(value))) for value in node.inputs]
-        attrs = [(name, text_of(value)) for name, value in node.frozen_attrs().items()]
+        operands = [value and (str(facts_of(value)), str(small_constant(value))) for value in node.inputs]
+        attrs = [(name, text_of(value)) for name, value in attrs_of(node).items()]
         sites[calls.key_of(function)].setdefault((*operands, *attrs), node)
 
 

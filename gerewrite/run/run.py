@@ -10,6 +10,7 @@ from gerewrite.errors import GerewriteWarning
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import dialect_of
 from gerewrite.options import Prepare
 from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.pass_frame import Settings
@@ -38,7 +39,7 @@ def run(
         first = Pipeline(graph, inlining, settings.checking(samples=(), assume=())).run() if inlining else None
         report = Pipeline(graph, scheduled, settings, dumper, work, progress, preparation).run()
         report.waiting = waiting_after(graph, scheduled, report.totals(), settings)
-        if work is not None and getattr(graph.state.dialect, "functions", None):
+        if work is not None and getattr(dialect_of(graph), "functions", None):
             from gerewrite.run.inside_functions import simplify_functions
 
             simplify_functions(graph, scheduled, settings, report)

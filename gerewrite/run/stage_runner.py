@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gerewrite.errors import GerewriteWarning, PassError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Role
+from gerewrite.ir.internals import graphs_in, journal_of, members_of, state_of
 from gerewrite.planning import streams, tensors
 from gerewrite.plugins import pass_order
 from gerewrite.plugins.registry import Hooked
@@ -23,7 +23,7 @@ from gerewrite.plugins.stages import TABLE, Stage
 from gerewrite.rewrite.driver import run_rules
 from gerewrite.rewrite.graph_pass_runner import run_graph_pass
 from gerewrite.rewrite.pass_frame import Settings
-from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass
+from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass, require_dialect, take_remarks
 from gerewrite.rewrite.records import Step
 from gerewrite.rewrite.report import ModelCheck, PassReport, Report
 from gerewrite.rewrite.rules import Rule
@@ -87,7 +87,7 @@ class Pipeline:
         """Run, and report."""
         graph = self._graph
         for each in self._scheduled:
-            each.item.require_dialect(graph)
+            require_dialect(each.item, graph)
         stages = self._stages()
         # The passes start from the opset and the shapes that were asked for, and so do the checks.
         begun = 1 + next(position for position, stage in enumerate(stages) if stage.name == "PreRunBegin")
@@ -227,7 +227,7 @@ class Pipeline:
         is_single = streams.is_single_stream(options)
         is_worth_stating = is_single or max(assigned.values(), default=0) > 0
         changes = self._changes
-        with graph.state.journal as mark:
+        with journal_of(graph) as mark:
             if groups or is_worth_stating:
                 streams.store(graph, assigned)
             context = Context(graph, STREAM_STAGE, options, assigned, self._settings.target)
@@ -238,7 +238,7 @@ class Pipeline:
             if self._changes != changes:
                 streams.store(graph, streams.without_gaps({node: context.get_stream_id(node) for node in assigned}))
             elif not is_optimizing or not is_worth_stating or tensors.is_compiled(graph):
-                graph.state.journal.rollback(mark)
+                journal_of(graph).rollback(mark)
 
     def _run_between_dumps(self, group: Sequence[Hooked], context: Context, before: Stage, after: Stage) -> None:
         self._dump(before, group[0].item.name)
@@ -268,7 +268,7 @@ class Pipeline:
         graph = self._graph
         settings = self._settings
         entries = [PassReport(each.item.name, each.stage, preserves=each.item.preserves) for each in group]
-        notes = graph.state.notes
+        notes = state_of(graph).notes
         started = time.perf_counter()
         notes.clear()
         if isinstance(item := group[0].item, GraphPass):
@@ -283,7 +283,7 @@ class Pipeline:
         # The notes do not say which rule of the group made them.
         speaker = (active or entries)[0]
         speaker.notes.extend(notes)
-        remarks = context.take_remarks()
+        remarks = take_remarks(context)
         if speaker.applied or not speaker.undone:
             speaker.remarks += remarks
         if active:
@@ -327,5 +327,5 @@ def _warn(report: Report) -> None:
 
 
 def _operators(graph: Graph) -> dict[str, int]:
-    counts = Counter(node.type for each in graph.graphs() for node in each.members if node.role is Role.OP)
+    counts = Counter(node.type for each in graphs_in(graph) for node in members_of(each) if node.is_operator)
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))

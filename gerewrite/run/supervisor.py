@@ -24,6 +24,7 @@ from gerewrite.errors import ModelCheckError, PassError, UsageError
 from gerewrite.ir import type_state
 from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import journal_of
 from gerewrite.rewrite.pass_frame import Settings, listed
 from gerewrite.rewrite.records import Attempt, Step, Trace, attempt_of
 from gerewrite.rewrite.report import UNCHECKED, ModelCheck
@@ -122,7 +123,7 @@ class Supervisor:
             return
         self._settings.trace.marks_steps = True
         method = verify.Method(assumed=self._preconditions.assumed, announce=self._records.announce)
-        with self._graph.state.journal.keeping() as start:
+        with journal_of(self._graph).keeping() as start:
             undone = self._run_until_equal(tasks, _Comparison(self._graph, checks, method), start)
         for step, error in undone:
             self._records.note_undone(step, error)
@@ -141,7 +142,7 @@ class Supervisor:
         self, tasks: Sequence[Task], comparison: _Comparison, start: int
     ) -> list[tuple[Step, PassError]]:
         """Run the tasks again for as long as they change the model's results, each time without the step to blame."""
-        journal = self._graph.state.journal
+        journal = journal_of(self._graph)
         trace = self._settings.trace
         restore_records = self._records.checkpoint()
         undone: list[tuple[Step, PassError]] = []
@@ -223,7 +224,7 @@ class _Comparison:
         verdicts = {ends[-1]: difference}
         checks = dataclasses.replace(self._checks, samples=())
         method = dataclasses.replace(self._method, replay=difference)
-        with self._graph.state.journal.travelling() as go_to:
+        with journal_of(self._graph).travelling() as go_to:
 
             def differs(end: int) -> bool:
                 go_to(end)

@@ -16,6 +16,7 @@ from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import journal_of
 from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.driver import run_rules
 from gerewrite.rewrite.pass_frame import Settings
@@ -75,7 +76,7 @@ def _tried(
     """How often each rule rewrites under these further assumptions, and what the rules still ask for."""
     settings = settings.assuming(more)
     reports = [PassReport(rule.name, context.stage) for rule in rules]
-    with bulk_work(), graph.state.journal.trying():
+    with bulk_work(), journal_of(graph).trying():
         try:
             samples = [fitted(sample, graph) for sample in settings.checks.samples]
             with Preconditions(graph, settings.checks.assume, samples).in_force():

@@ -14,7 +14,19 @@ from gerewrite.errors import printable
 from gerewrite.ir import order
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import (
+    attrs_of,
+    control_inputs_of,
+    facts_of,
+    inputs_of,
+    message_of,
+    outer_of,
+    output_node_of,
+    readers_of,
+    subgraphs_in,
+    tensor_of,
+)
+from gerewrite.ir.node import Node
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 
@@ -33,27 +45,27 @@ class Listing:
         return "\n".join(self.lines)
 
     def _graph(self, graph: Graph, indent: str) -> Iterator[str]:
-        is_root = graph.outer is None
+        is_root = outer_of(graph) is None
         for value in sorted(graph.inputs, key=lambda each: each.name) if is_root else graph.inputs:
             self._names[value] = value.name if is_root else self._fresh("arg")
-            if value.readers or not is_root:
-                yield f"{indent}{self._names[value]}: {value.facts()}"
+            if value.is_read or not is_root:
+                yield f"{indent}{self._names[value]}: {facts_of(value)}"
         for node in _canonical_order(graph):
-            if _only_names_an_output(node) and (source := node.operands[0]) is not None:
+            if _only_names_an_output(node) and (source := inputs_of(node)[0]) is not None:
                 self._names[node.outputs[0]] = self._operand(source)
                 continue
             name = self._names[node] = self._fresh(node.type.lower())
             self._names.update({value: f"{name}.{value.index}" if value.index else name for value in node.outputs})
-            inputs = list(itertools.dropwhile(lambda value: value is None, reversed(node.operands)))[::-1]
-            attrs = {key: value for key, value in attributes_of(node).items() if not node.subgraphs_in({key: value})}
+            inputs = list(itertools.dropwhile(lambda value: value is None, reversed(inputs_of(node))))[::-1]
+            attrs = {key: value for key, value in attributes_of(node).items() if not subgraphs_in(node, {key: value})}
             parts = [*map(self._operand, inputs), *(f"{key}={self._text(value)}" for key, value in attrs.items())]
             after = sorted(
-                self._names.get(before) or self._operand(before.outputs[0]) for before in node.control_inputs
+                self._names.get(before) or self._operand(before.outputs[0]) for before in control_inputs_of(node)
             )
             line = f"{indent}{name} = {'.'.join(filter(None, (node.domain, node.type)))}({', '.join(parts)})"
             yield f"{line} after {', '.join(after)}" if after else line
-            for key, value in sorted(node.frozen_attrs().items(), key=lambda item: item[0]):
-                for subgraph in node.subgraphs_in({key: value}):
+            for key, value in sorted(attrs_of(node).items(), key=lambda item: item[0]):
+                for subgraph in subgraphs_in(node, {key: value}):
                     yield f"{indent}  {key}:"
                     yield from self._graph(subgraph, f"{indent}    ")
         yield f"{indent}return {', '.join(map(self._operand, graph.outputs))}".rstrip()
@@ -65,7 +77,7 @@ class Listing:
     def _operand(self, value: Value | None) -> str:
         if value is None:
             return "_"
-        return self._text(value.tensor()) if value.is_const else self._names.get(value, value.name)
+        return self._text(tensor_of(value)) if value.is_const else self._names.get(value, value.name)
 
     def _text(self, attribute: Any) -> str:
         if isinstance(attribute, Tensor):
@@ -93,29 +105,27 @@ def _are_close(a: Tensor, b: Tensor) -> bool:
 
 def _only_names_an_output(node: Node) -> bool:
     """ONNX needs an Identity to return an input, or to return one value twice. The IR does not."""
-    if node.type != "Identity" or node.graph.dialect != "onnx" or (source := node.operands[0]) is None:
+    if node.type != "Identity" or node.graph.dialect != "onnx" or (source := inputs_of(node)[0]) is None:
         return False
     is_taken = (
-        source.is_output
-        or source.graph is not node.graph
-        or (source.producer is not None and source.producer.role is Role.INPUT)
+        source.is_output or source.graph is not node.graph or (source.producer is not None and source.producer.is_input)
     )
-    return is_taken and node.source is not None and all(user.is_output for user, _ in node.outputs[0].readers)
+    return is_taken and message_of(node) is not None and all(user.is_output for user, _ in readers_of(node.outputs[0]))
 
 
 def _canonical_order(graph: Graph) -> list[Node]:
     """The operators, depth first from the outputs, and then from what nothing reads."""
-    operators = [node for node in graph.get_direct_nodes() if node.role is Role.OP]
+    operators = [node for node in graph.get_direct_nodes() if node.is_operator]
     ends = sorted(
         (node for node in operators if next(order.successors(node), None) is None), key=lambda node: node.type
     )
     done: dict[Node, None] = {}
     opened: set[Node] = set()
-    stack = [*filter(None, [graph.output_node()]), *ends, *operators][::-1]
+    stack = [*filter(None, [output_node_of(graph)]), *ends, *operators][::-1]
     while stack:
         if (node := stack[-1]) in opened:
             done[stack.pop()] = None
         else:
             opened.add(node)
             stack += [before for before in reversed(order.predecessors(node)) if before not in opened]
-    return [node for node in done if node.role is Role.OP]
+    return [node for node in done if node.is_operator]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gerewrite.compat.adapters import GeRule
 from gerewrite.compat.matcher import Matcher
 from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES, prototype_of
-from gerewrite.ir.node import Role
+from gerewrite.ir.internals import attrs_of, inputs_of
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.passes import Pass
@@ -32,19 +32,19 @@ def _terms(matcher: Matcher) -> list[Term]:
     terms: dict[Value | None, Term | None] = {None: None}
     for node in matcher.pattern.graph.topological_order():
         term: Term
-        if node.role is Role.INPUT:
+        if node.is_input:
             term = Capture(node.name)
-        elif node.role is Role.CONST:
+        elif node.is_const:
             array = node.outputs[0].const
             term = (
                 Literal(array) if matcher.options.const_values else Apply(Operator("Const", "ge"), [], {}, None, None)
             )
         else:
-            prototype, stored = prototype_of(node), node.frozen_attrs()
+            prototype, stored = prototype_of(node), attrs_of(node)
             fixed = prototype.kinds if prototype and matcher.options.attributes else ()
             attrs: dict[str, Term] = {key: Literal(stored[key]) for key in fixed if key in stored}
             rest = None if matcher.options.attributes else Capture("attrs")
-            term = Apply(Operator(node.type, "ge"), [terms[value] for value in node.operands], attrs, rest, None)
+            term = Apply(Operator(node.type, "ge"), [terms[value] for value in inputs_of(node)], attrs, rest, None)
         terms.update(
             {value: term[value.index] if value.index and isinstance(term, Apply) else term for value in node.outputs}
         )

@@ -16,8 +16,19 @@ from gerewrite.ir.copies import copy_node, copy_subgraph
 from gerewrite.ir.desc import TensorDesc, is_float
 from gerewrite.ir.dims import Dim, is_unknown
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import (
+    attrs_of,
+    desc_of,
+    dialect_of,
+    facts_of,
+    input_descs_of,
+    inputs_of,
+    live_producer,
+    members_of,
+    readers_of,
+)
 from gerewrite.ir.model import Model
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator, building
 from gerewrite.ir.replay import replay
 from gerewrite.ir.value import Value
@@ -128,16 +139,16 @@ def _grown(sketch: Sketch, roots: Sequence[Term], *, may_leave_dead: bool = Fals
 
 def _hides_a_size(node: Node) -> bool:
     """Whether a node of constants, such as a Range of floats, has a size that inference lacks and a reader must fit."""
-    if node.role is not Role.OP or not all(value is None or value.is_const for value in node.operands):
+    if not node.is_operator or not all(value is None or value.is_const for value in inputs_of(node)):
         return False
     unsized = (value for value in node.outputs if value.shape is None or any(map(is_unknown, value.shape)))
-    return any(len(reader.operands) > 1 for value in unsized for reader, _ in value.readers)
+    return any(len(inputs_of(reader)) > 1 for value in unsized for reader, _ in readers_of(value))
 
 
 def _finished(sketch: Sketch, outputs: list[Value]) -> Model:
     """Surround the operators with other readers, outputs, control edges and an If."""
     choices, graph, op = sketch.choices, sketch.graph, OPERATORS
-    nodes = [node for node in graph.get_direct_nodes() if node.role is Role.OP]
+    nodes = [node for node in graph.get_direct_nodes() if node.is_operator]
     inner = [value for node in nodes for value in node.outputs if value not in outputs]
     constants = [leaf for leaf in sketch.leaves if leaf.is_const]
 
@@ -156,7 +167,7 @@ def _finished(sketch: Sketch, outputs: list[Value]) -> Model:
             outputs.append(read(choices.pick("which constant", constants)))
         if nodes and graph.dialect == "ge" and choices.maybe("control edges", 0.2):
             other, node = read(graph.add_const(np.float32(-1))), choices.pick("controlled", nodes)
-            ends = [other.live_producer(), node]
+            ends = [live_producer(other), node]
             graph.add_control_edge(*ends[:: choices.pick("direction", (1, -1))])
             outputs.append(other)
     graph.set_outputs(outputs)
@@ -172,18 +183,20 @@ def _finished(sketch: Sketch, outputs: list[Value]) -> Model:
 
 
 def _operand_types(node: Node) -> list[str]:
-    return ["" if value is None else str(value.facts()) for value in node.operands]
+    return ["" if value is None else str(facts_of(value)) for value in inputs_of(node)]
 
 
 def _drop_stated_types(node: Node) -> None:
     """The descs that a GE node was copied with describe the example, not this variation. Only their formats hold."""
-    if node.subgraphs and not node.graph.state.dialect.names_values:
+    if node.subgraphs and not dialect_of(node.graph).names_values:
         raise Unbuildable("the descs in a subgraph would be out of date")
-    if node.input_descs:
-        edits.set_input_descs(node, {port: TensorDesc(format=desc.format) for port, desc in node.input_descs.items()})
+    if input_descs_of(node):
+        edits.set_input_descs(
+            node, {port: TensorDesc(format=desc.format) for port, desc in input_descs_of(node).items()}
+        )
     for value in node.outputs:
-        if value.desc is not None:
-            edits.set_desc(value, TensorDesc(format=value.desc.format))
+        if (desc := desc_of(value)) is not None:
+            edits.set_desc(value, TensorDesc(format=desc.format))
 
 
 class _Variation:
@@ -192,29 +205,29 @@ class _Variation:
     def __init__(self, sketch: Sketch, base: Graph) -> None:
         self.sketch, self.choices, self.base = sketch, sketch.choices, base
         # So that a large example still gets only a few changes at once.
-        self.chance = min(0.2, 1.5 / max(len(base.members), 1))
+        self.chance = min(0.2, 1.5 / max(len(members_of(base)), 1))
         self.floats = self.choices.weighted("floats", {None: 10, F64: 1, F16: 1})
 
     def build(self) -> list[Value]:
         graph, values = self.sketch.graph, dict[Value, Value]()
-        builder, dialect = GraphBuilder(graph), self.base.state.dialect
+        builder, dialect = GraphBuilder(graph), dialect_of(self.base)
         if dialect.names_values:
             for field in ("functions", "weights"):
-                setattr(graph.state.dialect, field, getattr(dialect, field))
-            graph.state.dialect.added_opsets |= dialect.added_opsets | dialect.opsets  # type: ignore[attr-defined]
+                setattr(dialect_of(graph), field, getattr(dialect, field))
+            dialect_of(graph).added_opsets |= dialect.added_opsets | dialect.opsets  # type: ignore[attr-defined]
         positions = {node: k for k, node in enumerate(self.base.topological_order())}
 
         def emit(node: Node) -> Sequence[Value]:
-            if node.role is not Role.OP and (leaf := self._leaf(node.outputs[0], f"leaf{positions[node]}")):
+            if not node.is_operator and (leaf := self._leaf(node.outputs[0], f"leaf{positions[node]}")):
                 return [leaf]
             copy = copy_node(builder, node, values)
-            if node.role is Role.OP:
+            if node.is_operator:
                 is_changed = self._vary_attributes(copy, f"node{positions[node]}")
                 if _operand_types(copy) != _operand_types(node) or is_changed:
                     _drop_stated_types(copy)
             return copy.outputs
 
-        return replay(self.base, values, emit) or [value for value in values.values() if not value.readers]
+        return replay(self.base, values, emit) or [value for value in values.values() if not value.is_read]
 
     def _leaf(self, leaf: Value, key: str) -> Value | None:
         choices, sketch = self.choices, self.sketch
@@ -243,8 +256,8 @@ class _Variation:
     def _vary_attributes(self, node: Node, key: str) -> bool:
         """Returns whether any was changed."""
         is_changed = False
-        defaults = node.graph.state.dialect.definition(node) or {}
-        for name, value in {**defaults, **node.frozen_attrs()}.items():
+        defaults = dialect_of(node.graph).definition(node) or {}
+        for name, value in {**defaults, **attrs_of(node)}.items():
             options: Sequence[object] = ()
             if name in ("axis", "concat_dim") and isinstance(value, int):
                 options = (0, 1, -1, -2)

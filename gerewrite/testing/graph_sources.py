@@ -18,6 +18,7 @@ from gerewrite.errors import ArgumentError, UsageError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc, as_dtype
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import desc_of, facts_of, journal_of, live_producer
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import building
 from gerewrite.ir.value import Value
@@ -40,10 +41,10 @@ class Builder:
         value = next((each for each in self.graph.inputs if each.name == name), None)
         if value is None:
             value = self.graph.add_input(name, desc)
-        elif str(value.desc) != str(desc) and str(value.facts()) != str(desc):
-            raise ArgumentError(f"input {name!r} is {value.facts()} already, so it cannot be {desc}")
+        elif str(desc_of(value)) != str(desc) and str(facts_of(value)) != str(desc):
+            raise ArgumentError(f"input {name!r} is {facts_of(value)} already, so it cannot be {desc}")
         if default is not None and self.dialect == "onnx":
-            value.live_producer().attrs["value"] = np.asarray(default, desc.dtype)
+            live_producer(value).attrs["value"] = np.asarray(default, desc.dtype)
         return value
 
     def const(self, value: Any, dtype: Any = None, name: str | None = None) -> Value:
@@ -85,7 +86,7 @@ def model_of(subject: Subject, dialect: str = "onnx", opset: int | None = None, 
     if isinstance(subject, str) and "=>" in subject:
         header = "" if re.match(r"(\s|#.*)*<", subject) else f'<ir_version: 10, opset_import: ["" : {opset or 21}]>'
         model = Model(text.read(header + subject, Path("the ONNX text")))
-        model.graph.state.journal.before_first_edit = lambda: type_records.take_baseline(model.graph)
+        journal_of(model.graph).defer(lambda: type_records.take_baseline(model.graph))
         return model
     if isinstance(subject, str | PathLike) and folder is not None and (folder / subject).exists():
         return load(folder / subject)

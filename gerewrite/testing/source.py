@@ -14,7 +14,8 @@ from gerewrite.analysis.attribute_text import attributes_of
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, definition_of, facts_of, inputs_of, tensor_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 
@@ -61,7 +62,7 @@ class _Writer:
                 yield f"    {self.names[subgraph]}.set_outputs([{results}])"
             if not node.is_output and node.outputs:
                 call = self._call(node)
-                stem = node.name if node.role is not Role.OP else node.type
+                stem = node.name if not node.is_operator else node.type
                 yield f"{', '.join(self._name(value, stem) for value in node.outputs)} = {call}"
         for node in graph.get_direct_nodes():
             for before in node.get_in_control_nodes():
@@ -70,13 +71,13 @@ class _Writer:
 
     def _call(self, node: Node) -> str:
         value = node.outputs[0]
-        if node.role is Role.INPUT:
-            default = node.frozen_attrs().get("value")
+        if node.is_input:
+            default = attrs_of(node).get("value")
             rest = "" if default is None else f", default={self._literal(default)}"
-            return f"b.input({node.name!r}, {str(value.facts())!r}{rest})"
-        if node.role is Role.CONST:
-            return f"b.const({self._literal(value.tensor())})"
-        inputs = ["None" if each is None else self.names[each] for each in node.operands]
+            return f"b.input({node.name!r}, {str(facts_of(value))!r}{rest})"
+        if node.is_const:
+            return f"b.const({self._literal(tensor_of(value))})"
+        inputs = ["None" if each is None else self.names[each] for each in inputs_of(node)]
         while inputs and inputs[-1] == "None":
             inputs.pop()
         attrs = {key: self._literal(each) for key, each in attributes_of(node).items()}
@@ -112,7 +113,7 @@ class _Writer:
 
 
 def _operator(node: Node) -> str:
-    if node.definition and _is_name(node.type):
+    if definition_of(node) and _is_name(node.type):
         return node.type
     home = f"op.{node.graph.dialect}"
     if node.domain:

@@ -15,6 +15,7 @@ from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, is_unknown, replace_atoms
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import journal_of
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
@@ -129,7 +130,7 @@ class _Batcher:
         """The check of a batch of three, if the one that is asked for would show too little or cost too much."""
         if not isinstance(self.new, int) or 1 < self.new <= _MAX_CHECKED:
             return []
-        with self.graph.state.journal.trying():
+        with journal_of(self.graph).trying():
             self._resize(sites, _CHECKED)
             return [self._check(dataclasses.replace(self.checks, samples=()))]
 

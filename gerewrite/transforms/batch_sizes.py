@@ -18,6 +18,7 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.dims import Dim, Shape, floor_divide, is_unknown, product
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import facts_of, journal_of
 from gerewrite.ir.node import InPort, Node
 from gerewrite.ir.operator import building
 from gerewrite.ir.value import Value
@@ -51,11 +52,11 @@ def find_sites(graph: Graph, inputs: Sequence[Value], old: int, *, with_guesses:
     `with_guesses` adds the sizes that start with `old`, where nothing that has the batch is there to confirm it.
     """
     type_records.record_types(graph)
-    with graph.state.journal.trying():
+    with journal_of(graph).trying():
         _set_batch(inputs, old)
         type_records.record_types(graph)
         nodes = list(_running_order(graph))
-        before = {value: value.facts() for node in nodes for value in node.outputs}
+        before = {value: facts_of(value) for node in nodes for value in node.outputs}
         finder = _Finder(before, old, _PROBE if old % _PROBE else _PROBE + 4, with_guesses)
         _set_batch(inputs, finder.probe)
         sites = []

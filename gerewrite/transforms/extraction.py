@@ -13,7 +13,17 @@ from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.dims import Shape, format_dim, is_unknown, unknown_dim
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import (
+    desc_of,
+    dialect_of,
+    facts_of,
+    input_descs_of,
+    live_producer,
+    output_node_of,
+    readers_of,
+    state_of,
+)
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms.step import check_step, refuse_unverified
@@ -26,9 +36,9 @@ def keep_nodes(graph: Graph, nodes: Sequence[Node], checks: CheckSettings) -> Mo
     kept = dict.fromkeys(node for node in nodes if not node.is_output)
     outputs = []
     for node in kept:
-        is_unread = not any(value.readers for value in node.outputs)
+        is_unread = not any(value.is_read for value in node.outputs)
         for value in node.outputs:
-            is_read_outside = any(order.enclosing(user, graph) not in kept for user, _ in value.readers)
+            is_read_outside = any(order.enclosing(user, graph) not in kept for user, _ in readers_of(value))
             if is_read_outside or (is_unread and value.index == 0):
                 outputs.append(value)
     return _checked_cut(graph, kept, (), outputs, checks)
@@ -91,11 +101,11 @@ def _cut(
 ) -> dict[Value, str]:
     """Returns the new inputs and constants, each with the name of the tensor that it stands for."""
     read = [value for node in kept for value in order.reads(node)]
-    names_values = graph.state.dialect.names_values
+    names_values = dialect_of(graph).names_values
     needed = dict.fromkeys((*sources, *read, *outputs))
     # Types are inferred now, while all that they follow from is still there.
     for value in needed:
-        value.facts()
+        facts_of(value)
 
     # What is needed and not computed in the region gets a stand-in: an input, or a constant.
     stand_ins: dict[Value, Value] = {}
@@ -104,17 +114,17 @@ def _cut(
         if node is None:
             continue
         stays = value not in sources and (node in kept or value.is_const)
-        if stays or node.role is Role.INPUT:
+        if stays or node.is_input:
             kept[node] = None
         else:
             stand_ins[value] = _stand_in(graph, value, is_input=value in sources)
     names = {value: value.name for value in stand_ins}
     descs = [TensorDesc(value.dtype, _shape_of(value)) for value in outputs]
     for value, new in stand_ins.items():
-        for user, port in list(value.readers):
+        for user, port in list(readers_of(value)):
             if order.enclosing(user, graph) in kept:
                 edits.set_input(user, port, new)
-        kept[new.live_producer()] = None
+        kept[live_producer(new)] = None
     graph.set_outputs([stand_ins.get(value, value) for value in outputs])
     for node in reversed(graph.topological_order()):
         if node not in kept and not node.is_output:
@@ -125,11 +135,11 @@ def _cut(
         name = names[value]
         if names_values and value.producer in kept:
             value.name = f"{name}_unused"
-        new.name = name if names_values else graph.state.node_names.fresh(name.replace(":", "_"))
+        new.name = name if names_values else state_of(graph).node_names.fresh(name.replace(":", "_"))
     inputs = [stand_ins.get(value, value) for value in sources]
     graph.set_inputs(dict.fromkeys((*inputs, *graph.inputs)))
-    if names_values and (output := graph.output_node()):
-        edits.set_input_descs(output, {**dict(enumerate(descs)), **output.input_descs})
+    if names_values and (output := output_node_of(graph)):
+        edits.set_input_descs(output, {**dict(enumerate(descs)), **input_descs_of(output)})
     for value in (*graph.inputs, *graph.outputs):
         if _shape_of(value) is None:
             warnings.warn(f"the rank of {value.name!r} is not known; --shape may help", GerewriteWarning, 2)
@@ -138,19 +148,20 @@ def _cut(
 
 def _shape_of(value: Value) -> Shape | None:
     """An input or an output needs a rank. If inference has none, the file's will do, but its sizes may be stale."""
-    stated = None if value.desc is None else value.desc.shape
+    desc = desc_of(value)
+    stated = None if desc is None else desc.shape
     if value.shape is None and stated is not None:
         return tuple(unknown_dim() for _ in stated)
     return value.shape
 
 
 def _stand_in(graph: Graph, value: Value, *, is_input: bool) -> Value:
-    name = f"\0cut {graph.state.tick()}"
+    name = f"\0cut {state_of(graph).tick()}"
     if not is_input and _is_known(value):
         return graph.add_const(np.array(value.elements, value.dtype).reshape(value.shape), name)
-    if value.dtype is None and graph.state.dialect.names_values:
+    if value.dtype is None and dialect_of(graph).names_values:
         raise EditError(f"the dtype of {value.name!r} is not known, so it cannot become an input")
-    desc = value.live_producer().get_output_desc(value.index)
+    desc = live_producer(value).get_output_desc(value.index)
     # In a file of its own, an expression over sizes is just a name.
     dims = _shape_of(value)
     shape = dims and [dim if isinstance(dim, int) or is_unknown(dim) else format_dim(dim) for dim in dims]

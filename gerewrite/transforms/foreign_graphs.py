@@ -10,13 +10,14 @@ import onnx
 
 from gerewrite.dialects.onnx import calls, schemas
 from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, OVERLOADS_IR, OnnxDialect, domain_of
-from gerewrite.dialects.onnx.function_graphs import body_at, dialect_of, function_of
+from gerewrite.dialects.onnx.function_graphs import body_at, function_of, onnx_dialect_of
 from gerewrite.dialects.onnx.tensors import all_tensors
 from gerewrite.errors import EditError, InvariantError, SpellingError
 from gerewrite.ir import copies, edits, order
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import attrs_of, definition_of, desc_of, dialect_of, graphs_in
 from gerewrite.ir.node import Node
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
@@ -43,12 +44,12 @@ def inline_call(builder: GraphBuilder, call: Node) -> list[Value] | None:
 def fitted(source: Graph, target: Graph, checks: CheckSettings) -> Graph:
     """`source` or a twin of it, whose nodes mean in `target` what they do now. `target` gains what they need."""
     _require_copyable(source, target)
-    if not isinstance(target.state.dialect, OnnxDialect):
+    if not isinstance(dialect_of(target), OnnxDialect):
         return source
     if source.opset != target.opset:
         source = clone(source)
         try:
-            opsets.set_opset(source.root(), dialect_of(target).opset, checks)
+            opsets.set_opset(source.root(), onnx_dialect_of(target).opset, checks)
         except (InvariantError, SpellingError) as error:
             raise SpellingError(f"graph {source.name!r} cannot be brought to opset {target.opset}: {error}") from None
     _import_domains(source, target)
@@ -69,8 +70,8 @@ def copy_fitted(builder: GraphBuilder, source: Graph, values: dict[Value, Value]
         elif node.domain and function_of(node) is None:
             # Nothing but the file tells the types behind an operator of unknown meaning.
             for old, new in zip(node.outputs, twin.outputs, strict=True):
-                if old.desc is not None:
-                    edits.set_desc(new, old.desc)
+                if desc_of(old) is not None:
+                    edits.set_desc(new, desc_of(old))
     return outputs
 
 
@@ -81,9 +82,9 @@ def _require_copyable(source: Graph, target: Graph) -> None:
             f"a graph of the {source.dialect} dialect cannot be copied into one of the {target.dialect} dialect; "
             f"first translate it with `gerewrite convert --dialect {wanted}`"
         )
-    if getattr(source.state.dialect, "unstated", None):
+    if getattr(dialect_of(source), "unstated", None):
         raise SpellingError(f"the file of graph {source.name!r} leaves out attributes, so its meaning is not known")
-    own = set(source.graphs())
+    own = set(graphs_in(source))
     for node in source.get_all_nodes():
         for value in filter(None, node.inputs):
             if value.producer is None or value.graph not in own:
@@ -95,8 +96,8 @@ def _require_copyable(source: Graph, target: Graph) -> None:
 
 def _import_domains(source: Graph, target: Graph) -> None:
     """Have the target import each domain that the nodes need. A model has one version of each."""
-    theirs = dialect_of(source)
-    ours = dialect_of(target)
+    theirs = onnx_dialect_of(source)
+    ours = onnx_dialect_of(target)
     operators = {(node.domain, node.type) for node in source.get_all_nodes() if function_of(node) is None}
     called = _called(source)
     inner = (calls.key_of(node) for function in called.values() for node in calls.nodes_within(function))
@@ -117,20 +118,22 @@ def _import_domains(source: Graph, target: Graph) -> None:
 
 
 def _uses_domain(graph: Graph, domain: str) -> bool:
-    return domain in dialect_of(graph).opsets or any(node.domain == domain for node in graph.root().get_all_nodes())
+    return domain in onnx_dialect_of(graph).opsets or any(
+        node.domain == domain for node in graph.root().get_all_nodes()
+    )
 
 
 def _called(graph: Graph) -> dict[calls.Key, onnx.FunctionProto]:
     """The functions that a graph needs."""
     found = filter(None, map(function_of, graph.get_all_nodes()))
     direct = {calls.key_of(function): function for function in found}
-    return direct | calls.called_from(direct.values(), dialect_of(graph).functions)
+    return direct | calls.called_from(direct.values(), onnx_dialect_of(graph).functions)
 
 
 def _import_functions(source: Graph, target: Graph) -> Graph:
     """Give the target the functions that the source calls. One whose name means something else there gets another."""
-    theirs = dialect_of(source)
-    ours = dialect_of(target)
+    theirs = onnx_dialect_of(source)
+    ours = onnx_dialect_of(target)
     called = _called(source)
     same = {key for key, function in called.items() if ours.functions.get(key) == function}
     if theirs.weights is not ours.weights:
@@ -170,7 +173,7 @@ def _require_no_capture(source: Graph, ours: OnnxDialect) -> None:
         return
     for node in source.get_all_nodes():
         is_named = (node.domain, node.type, node.overload) in ours.functions
-        if is_named and function_of(node) is None and node.definition is None and node.domain:
+        if is_named and function_of(node) is None and definition_of(node) is None and node.domain:
             raise SpellingError(f"{node.label} would call this model's function of that name, and now does not")
 
 
@@ -216,9 +219,9 @@ def _import_opsets(
 
 def _move_ge_weights(node: Node, copy: Node) -> None:
     """Have the copy of a GE node find its weights where the node does."""
-    theirs: Any = node.graph.state.dialect
-    ours: Any = copy.graph.state.dialect
-    attrs = dict(copy.frozen_attrs())
+    theirs: Any = dialect_of(node.graph)
+    ours: Any = dialect_of(copy.graph)
+    attrs = dict(attrs_of(copy))
     if isinstance(tensor := attrs.get("value"), Tensor) and tensor.place() is not None:
         attrs["value"] = tensor.detached()
     elif node.type == "FileConstant" and node in theirs.outside:

@@ -7,11 +7,13 @@ from collections.abc import Callable
 import onnx
 
 from gerewrite.dialects.onnx import function_bodies
+from gerewrite.dialects.onnx.calls import nodes_within
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.errors import InvariantError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import inline
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import facts_of, inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.rewrite import splice
 
@@ -36,23 +38,23 @@ def with_callers(dialect: OnnxDialect, is_chosen: Callable[[onnx.FunctionProto],
 
 
 def _calls(function: onnx.FunctionProto) -> set[Key]:
-    return {(domain_of(node.domain), node.op_type, node.overload) for node in function_bodies.nodes_within(function)}
+    return {(domain_of(node.domain), node.op_type, node.overload) for node in nodes_within(function)}
 
 
 def inline_calls(graph: Graph, dialect: OnnxDialect, key: Key) -> None:
     """Inline every call of one function, in subgraphs too."""
     function = dialect.functions[key]
     for node in graph.get_all_nodes():
-        if node.is_present and dialect.function(node) is function:
+        if not node.is_removed and dialect.function(node) is function:
             _inline_call(node, dialect, function)
 
 
 def _inline_call(node: Node, dialect: OnnxDialect, function: onnx.FunctionProto) -> None:
-    if node.subgraphs or len(node.operands) > len(function.input) or len(node.outputs) > len(function.output):
+    if node.subgraphs or len(inputs_of(node)) > len(function.input) or len(node.outputs) > len(function.output):
         raise InvariantError(f"{node.label} cannot be inlined: it passes a graph, or more values than are declared")
-    given = [None if value is None else value.facts() for value in node.operands]
+    given = [None if value is None else facts_of(value) for value in inputs_of(node)]
     body = function_bodies.of_call(dialect, node, function, given)
     builder = GraphBuilder(node.graph, node, node.name or node.type)
-    results = inline(builder, body, [value for value in node.operands if value is not None])
-    pairs = [(old, new) for old, new in zip(node.outputs, results, strict=False) if old.readers or not old.index]
+    results = inline(builder, body, [value for value in inputs_of(node) if value is not None])
+    pairs = [(old, new) for old, new in zip(node.outputs, results, strict=False) if old.is_read or not old.index]
     splice.splice(pairs, [node], dict.fromkeys(builder.created))

@@ -8,15 +8,16 @@ from contextlib import contextmanager
 import onnx
 
 from gerewrite.dialects.onnx.dialect import OnnxDialect
-from gerewrite.dialects.onnx.function_graphs import dialect_of
+from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import journal_of
 from gerewrite.ir.journal import Edit
 
 
 @contextmanager
 def edited_header(graph: Graph) -> Iterator[onnx.ModelProto]:
     """A copy of the model's header to edit in the block. It then takes the header's place, as one edit."""
-    dialect = dialect_of(graph)
+    dialect = onnx_dialect_of(graph)
     header = onnx.ModelProto()
     header.CopyFrom(dialect.header)
     yield header
@@ -25,8 +26,8 @@ def edited_header(graph: Graph) -> Iterator[onnx.ModelProto]:
 
 def set_header(graph: Graph, header: onnx.ModelProto) -> None:
     """Have `header`, which nobody may change afterwards, take the place of the model's."""
-    dialect = dialect_of(graph)
-    graph.state.journal.write(_SetHeader(dialect, dialect.header, header))
+    dialect = onnx_dialect_of(graph)
+    journal_of(graph).write(_SetHeader(dialect, dialect.header, header))
 
 
 class _SetHeader(Edit[OnnxDialect, onnx.ModelProto]):

@@ -18,6 +18,7 @@ from gerewrite.ir.dims import (
     Dim,
     Shape,
     Symbol,
+    as_call,
     as_dim,
     as_shape,
     format_dim,
@@ -27,6 +28,7 @@ from gerewrite.ir.dims import (
     replace_atoms,
 )
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import desc_of, dialect_of, input_descs_of, inputs_of, message_of
 from gerewrite.ir.value import Value
 from gerewrite.ops import algebra
 from gerewrite.ops.portable import Mismatch
@@ -83,7 +85,8 @@ def _spelled_sizes(graph: Graph) -> dict[str, list[Symbol]]:
     if graph.dialect != "onnx":
         return spelled
     for value in graph.inputs:
-        message = value.desc and value.desc.source
+        desc = desc_of(value)
+        message = desc and message_of(desc)
         stored = message.tensor_type.shape.dim if message else ()
         for dim, source in zip(value.shape or (), stored, strict=False):
             word = str(source.dim_param)
@@ -198,11 +201,12 @@ def _update_names(graph: Graph, names: Mapping[Symbol, Dim]) -> None:
 
     inputs = set(graph.inputs)
     for node in graph.get_all_nodes():
-        descs = {port: renamed(desc) for port, desc in node.input_descs.items()}
-        if descs != node.input_descs:
+        descs = {port: renamed(desc) for port, desc in input_descs_of(node).items()}
+        if descs != input_descs_of(node):
             edits.update_input_descs(node, descs)
         for value in node.outputs:
-            if value not in inputs and value.desc is not None and (desc := renamed(value.desc)) is not value.desc:
+            stated = desc_of(value)
+            if value not in inputs and stated is not None and (desc := renamed(stated)) is not stated:
                 edits.update_desc(value, desc)
 
 
@@ -212,9 +216,9 @@ def _fixed_sizes(graph: Graph, new: set[Dim]) -> Iterator[Violation]:
         return
     for node in graph.get_direct_nodes():
         with algebra.recording() as demands, contextlib.suppress(Mismatch):
-            if node.operands and inference.is_outdated(node):
-                graph.state.dialect.infer(node, inference.port_facts(node))
+            if inputs_of(node) and inference.is_outdated(node):
+                dialect_of(graph).infer(node, inference.port_facts(node))
         for left, right, *_ in demands:
             for size, number in ((left, right), (right, left)):
-                if isinstance(size, Symbol) and isinstance(number, int) and not size.call and size.atoms() <= new:
+                if isinstance(size, Symbol) and isinstance(number, int) and not as_call(size) and size.atoms() <= new:
                     yield Violation("shape", node, None, f"it works only if {format_dim(size)} is {number}")

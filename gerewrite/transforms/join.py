@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gerewrite.analysis.signature import Signature
-from gerewrite.dialects.onnx.function_graphs import dialect_of
+from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
 from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import ArgumentError, EditError, GerewriteWarning, UsageError
 from gerewrite.ir import copies, edits
@@ -18,6 +18,7 @@ from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.dims import Dim, Shape, Symbol, atom, is_unknown, replace_atoms
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import desc_of, input_descs_of, live_producer, output_node_of, state_of
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
@@ -49,7 +50,7 @@ def checked_join(a: Model, b: Model, connect: Connect, checks: CheckSettings) ->
         feeders = connections(a.graph, b.graph, connect)
         model = a.copy()
         model.path = None
-        model.readings = (*a.readings, *b.readings)
+        state_of(model.graph).add_readings((*state_of(a.graph).readings, *state_of(b.graph).readings))
         joiner = _Joiner(model.graph, feeders)
         try:
             # The samples and the assumptions are of the joined model, not of its halves.
@@ -129,16 +130,17 @@ class _Joiner:
         builder = GraphBuilder(self.graph)
         values = dict(fed)
         for value in second.inputs:
-            data = value.live_producer()
+            data = live_producer(value)
             if value in fed:
                 # What ran after the input runs after what feeds it.
-                builder.copies[data] = fed[value].live_producer()
+                builder.copies[data] = live_producer(fed[value])
             else:
                 self.new_inputs[value.name] = copies.copy_node(builder, data, values).outputs[0]
         foreign_graphs.copy_fitted(builder, second, values)
         copied = {value: copy for value, copy in values.items() if value not in fed}
         for copy in copied.values():
-            if copy.desc is not None and (desc := _with_sizes(copy.desc, sizes)) != copy.desc:
+            stated = desc_of(copy)
+            if stated is not None and (desc := _with_sizes(stated, sizes)) != stated:
                 edits.set_desc(copy, desc)
         copies.keep_names(copied)
         return values
@@ -175,7 +177,7 @@ class _Joiner:
             named.setdefault(value, value.name)
             return output
         if name in named.values():
-            name = self.graph.state.value_names.fresh(name)
+            name = state_of(self.graph).value_names.fresh(name)
             _warn(f"the output {output.name!r} of the {which} model is now {name!r}, since its name is taken")
         if value in named or value in self.graph.inputs:
             value = GraphBuilder(self.graph).node("Identity", [value], {}).outputs[0]
@@ -186,8 +188,8 @@ class _Joiner:
 
 def _merge_headers(graph: Graph, second: Graph, checks: CheckSettings) -> None:
     """The result has the later of the two opsets and IR versions, and the metadata of both models."""
-    theirs = dialect_of(second)
-    opsets.set_opset(graph, max(dialect_of(graph).opset, theirs.opset), checks)
+    theirs = onnx_dialect_of(second)
+    opsets.set_opset(graph, max(onnx_dialect_of(graph).opset, theirs.opset), checks)
     with edited_header(graph) as header:
         header.ir_version = max(header.ir_version, theirs.header.ir_version)
         keys = {entry.key for entry in header.metadata_props}
@@ -195,13 +197,13 @@ def _merge_headers(graph: Graph, second: Graph, checks: CheckSettings) -> None:
 
 
 def _outputs(graph: Graph) -> list[_Output]:
-    descs = _output_node(graph).input_descs
+    descs = input_descs_of(_output_node(graph))
     pairs = zip(output_names(graph), graph.outputs, strict=True)
     return [_Output(name, value, descs.get(port)) for port, (name, value) in enumerate(pairs)]
 
 
 def _output_node(graph: Graph) -> Node:
-    node = graph.output_node()
+    node = output_node_of(graph)
     assert node is not None
     return node
 
@@ -239,8 +241,8 @@ def _second_sizes(graph: Graph, second: Graph, fed: Mapping[Value, Value]) -> di
 
 
 def _stated_names(graph: Graph) -> set[Symbol]:
-    descs = [value.desc for node in graph.get_all_nodes() for value in node.outputs]
-    descs += _output_node(graph).input_descs.values()
+    descs = [desc_of(value) for node in graph.get_all_nodes() for value in node.outputs]
+    descs += input_descs_of(_output_node(graph)).values()
     dims: Iterable[Dim] = (dim for desc in descs if desc is not None for dim in desc.shape or ())
     return {name for dim in dims if isinstance(dim, Symbol) for name in dim.atoms() if not name.is_unknown}
 
@@ -254,7 +256,7 @@ def _with_sizes(desc: TensorDesc, sizes: Mapping[Symbol, Dim]) -> TensorDesc:
 
 def _rename(value: Value, name: str) -> None:
     """Give a value a name, and another to whatever inner value has it."""
-    state = value.graph.state
+    state = state_of(value.graph)
     names = state.value_names if state.dialect.names_values else state.node_names
     holders: list[Value | Node] = [*names.holders(name)]
     for holder in holders:
@@ -268,13 +270,13 @@ def _keep_last_orderings(second: Graph, graph: Graph, values: Mapping[Value, Val
     for node in _output_node(second).get_in_control_nodes():
         if not node.outputs:
             raise EditError(f"{node.label} has no output, and only a control edge makes it run")
-        graph.add_control_edge(values[node.outputs[0]].live_producer(), _output_node(graph))
+        graph.add_control_edge(live_producer(values[node.outputs[0]]), _output_node(graph))
 
 
 def _in_turn(first: Graph, second: Graph, joiner: _Joiner) -> Relation:
     names = output_names(first)
     defaults = {
-        value.name: attrs["value"] for value in first.inputs if "value" in (attrs := value.live_producer().attrs)
+        value.name: attrs["value"] for value in first.inputs if "value" in (attrs := live_producer(value).attrs)
     }
 
     def compute(run: RunGraph, inputs: Arrays) -> list[Array]:

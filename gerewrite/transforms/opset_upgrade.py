@@ -11,7 +11,8 @@ from collections.abc import Sequence
 import onnx
 
 from gerewrite.dialects import formats
-from gerewrite.dialects.onnx import function_bodies, upgrades
+from gerewrite.dialects.onnx import upgrades
+from gerewrite.dialects.onnx.calls import nodes_within
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.editing import type_records
 from gerewrite.editing.checked_edit import checked_edit
@@ -20,7 +21,8 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.clone import clone
 from gerewrite.ir.copies import inline
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import InPort, Node, Role
+from gerewrite.ir.internals import dialect_of, inputs_of, stored_name_of
+from gerewrite.ir.node import InPort, Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms import function_calls
@@ -33,7 +35,7 @@ from gerewrite.verify.runtime import kernels
 
 def upgrade(graph: Graph, opset: int, checks: CheckSettings) -> list[ModelCheck]:
     """Raise the opset of the default domain, or raise an error and change nothing. Returns its check, if it had one."""
-    dialect = graph.state.dialect
+    dialect = dialect_of(graph)
     if not isinstance(dialect, OnnxDialect):
         raise UsageError("a GE graph has no opset")
     if not dialect.opset <= opset <= onnx.defs.onnx_opset_version():
@@ -80,7 +82,7 @@ def _at_opset(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
 
 def _must_inline(function: onnx.FunctionProto, old: int, new: int) -> bool:
     own = next((entry.version for entry in function.opset_import if not domain_of(entry.domain)), old)
-    types = {node.op_type for node in function_bodies.nodes_within(function) if not domain_of(node.domain)}
+    types = {node.op_type for node in nodes_within(function) if not domain_of(node.domain)}
     for type in sorted(types):
         if upgrades.differs(type, min(own, old), max(own, old)):
             raise InvariantError(
@@ -108,13 +110,13 @@ def _inline(graph: Graph, dialect: OnnxDialect, keys: Sequence[function_calls.Ke
 
 
 def _must_change(node: Node, old: int, new: int) -> bool:
-    is_standard = node.role is Role.OP and not node.domain and bool(node.outputs)
+    is_standard = node.is_operator and not node.domain and bool(node.outputs)
     return is_standard and upgrades.differs(node.type, old, new)
 
 
 def _plan(node: Node, old: int, opset: int) -> Respell:
     """How to build the node at the new opset. It reads its operands when it runs, since they may be replaced first."""
-    declarations = node.graph.state.dialect.table.declarations  # type: ignore[attr-defined]
+    declarations = dialect_of(node.graph).table.declarations  # type: ignore[attr-defined]
     if declarations.is_malformed(node):
         raise InvariantError(f"cannot raise {node.label} to opset {opset}: it is not valid at opset {old}")
     if upgrades.covers(node.type, old):
@@ -127,7 +129,9 @@ def _by_onnx_converter(node: Node, opset: int) -> Respell:
     """Have ONNX's version converter raise a model that has this node alone."""
     lone = LoneNode(node)
     twins = lone.twins
-    fed = {twin.name: port for port, value in enumerate(node.operands) if value and not (twin := twins[value]).is_const}
+    fed = {
+        twin.name: port for port, value in enumerate(inputs_of(node)) if value and not (twin := twins[value]).is_const
+    }
     try:
         message = onnx.version_converter.convert_version(formats.to_message(lone.graph), opset)
     except Exception as error:
@@ -143,6 +147,6 @@ def _by_onnx_converter(node: Node, opset: int) -> Respell:
         if converted.inputs and any(value.name not in fed for value in converted.inputs):
             raise SpellingError("its subgraph reads outer values")
         results = iter(inline(builder, converted, [InPort(node, fed[value.name]).value for value in converted.inputs]))
-        return [next(results) if value.stored_name else value for value in node.outputs]
+        return [next(results) if stored_name_of(value) else value for value in node.outputs]
 
     return respell

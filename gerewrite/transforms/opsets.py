@@ -8,13 +8,13 @@ import onnx
 
 from gerewrite.dialects.onnx import calls, schemas, upgrades
 from gerewrite.dialects.onnx.dialect import domain_of
-from gerewrite.dialects.onnx.function_graphs import dialect_of
+from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
 from gerewrite.editing import type_records
 from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import SpellingError
 from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.node import Node
 from gerewrite.transforms import function_calls, opset_upgrade
 from gerewrite.transforms.headers import edited_header
 from gerewrite.transforms.respelling import Respell, as_portable, respell_nodes, settle
@@ -30,7 +30,7 @@ def set_opset(graph: Graph, opset: int, checks: CheckSettings) -> None:
 
     Raises `InvariantError` or `SpellingError`, and changes nothing, if some node cannot be said at that opset.
     """
-    old = dialect_of(graph).opset
+    old = onnx_dialect_of(graph).opset
     if opset >= old:
         opset_upgrade.upgrade(graph, opset, checks)
         return
@@ -41,7 +41,7 @@ def set_opset(graph: Graph, opset: int, checks: CheckSettings) -> None:
 
 def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> bool:
     """Inline each function that has such a node in it, or in a function that it calls. Returns whether any has."""
-    dialect = dialect_of(graph)
+    dialect = onnx_dialect_of(graph)
     keys = function_calls.with_callers(dialect, lambda function: any(map(is_wanted, calls.nodes_within(function))))
     if not keys:
         return False
@@ -65,12 +65,12 @@ def _is_redefined(type: str, old: int, new: int) -> bool:
 
 def _lower(graph: Graph, opset: int, checks: CheckSettings) -> None:
     """A portable operator is spelled anew. Another must mean at the old opset what it does at the new one."""
-    old = dialect_of(graph).opset
+    old = onnx_dialect_of(graph).opset
     with checked_edit(graph, keep_signature=True) as edit:
         original = clone(graph)
         plans = _lowering_plans(graph, old, opset)
         header = onnx.ModelProto()
-        header.CopyFrom(dialect_of(graph).header)
+        header.CopyFrom(onnx_dialect_of(graph).header)
         opset_upgrade.import_opset(header, opset)
         doubts = respell_nodes(graph, header, plans, verify=checks.verify)
         edit.require_every_node_valid(f"it is not valid at opset {opset}", SpellingError)
@@ -94,4 +94,4 @@ def _lowering_plans(graph: Graph, old: int, opset: int) -> dict[Node, Respell]:
 
 
 def _operators(graph: Graph) -> list[Node]:
-    return [node for node in graph.get_all_nodes() if node.role is Role.OP and not node.domain]
+    return [node for node in graph.get_all_nodes() if node.is_operator and not node.domain]

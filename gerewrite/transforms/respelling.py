@@ -11,6 +11,7 @@ from gerewrite.errors import InvariantError, SpellingError
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import inputs_of, is_implicit, stored_name_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
@@ -30,11 +31,11 @@ def as_portable(node: Node) -> Respell | None:
     if call is None:
         return None
     # Ports are noted rather than values, since the node's producers may be replaced before it is.
-    ports = {value: port for port, value in enumerate(node.operands) if value is not None}
+    ports = {value: port for port, value in enumerate(inputs_of(node)) if value is not None}
     attrs = {**call.attrs, "outputs": len(node.outputs)} if node.type == "Split" else call.attrs
 
     def respell(builder: GraphBuilder) -> Sequence[Value]:
-        operands = [node.operands[ports[value]] if value in ports else value for value in call.inputs]
+        operands = [inputs_of(node)[ports[value]] if value in ports else value for value in call.inputs]
         return builder.build(call.op, operands, attrs)[1]
 
     return respell
@@ -102,7 +103,7 @@ class _Respelled:
         self._node = node
         self.created = dict.fromkeys(builder.created)
         self.pairs = [
-            (old, new) for old, new in zip(node.outputs, results, strict=False) if old.readers or old.index == 0
+            (old, new) for old, new in zip(node.outputs, results, strict=False) if old.is_read or old.index == 0
         ]
 
     def install(self) -> None:
@@ -111,5 +112,5 @@ class _Respelled:
         splice.inherit_types(self.pairs, self.created)
         splice.splice(self.pairs, [node], self.created)
         last = self.pairs[0][1].producer
-        if node.stored_name and last in self.created and not last.is_implicit:
-            edits.set_node_name(last, node.stored_name)
+        if stored_name_of(node) and last in self.created and not is_implicit(last):
+            edits.set_node_name(last, stored_name_of(node))

@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
-from gerewrite.dialects.onnx.function_graphs import dialect_of
+from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node
 from gerewrite.ir.desc import Array, DType, Facts, TensorDesc
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import dialect_of, facts_of, inputs_of, stored_name_of, tensor_of, type_fault_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
@@ -56,34 +57,34 @@ class LoneNode:
     """A copy of a node in a graph of its own, at the opset that its model has now."""
 
     def __init__(self, node: Node) -> None:
-        self.graph = Graph("node", _state=ModelState(node.graph.state.dialect.scratch()))
+        self.graph = Graph("node", _state=ModelState(dialect_of(node.graph).scratch()))
         # The copy of each of the node's operands and results.
         self.twins: dict[Value, Value] = {}
         builder = GraphBuilder(self.graph)
         region = regions.collect(node.outputs, lambda each: each is node)
         for leaf in region.leaves:
             if leaf.is_const and not regions.is_weight(leaf):
-                self.twins[leaf] = builder.const(leaf.tensor())
+                self.twins[leaf] = builder.const(tensor_of(leaf))
             else:
                 self.twins[leaf] = self.graph.add_input(f"x{len(self.twins)}", TensorDesc(leaf.dtype, leaf.shape))
         self._copy = copy_node(builder, node, self.twins)
-        self.graph.set_outputs([self.twins[value] for value in node.outputs if value.stored_name])
+        self.graph.set_outputs([self.twins[value] for value in node.outputs if stored_name_of(value)])
         self._node = node
         # It is the same for nodes that differ only in their names and weights.
         self.structure: Hashable = regions.structure([region], region.leaves)
         # Inference shows that it cannot run, so the model runs only where its branch is not taken.
-        self.is_dead = node.graph.parent is not None and bool(node.type_fault)
+        self.is_dead = node.graph.parent is not None and bool(type_fault_of(node))
 
     def compare(self, pairs: Pairs, created: Sequence[Node]) -> Verdict:
         """With the nodes that have been built for its results. Unknown types are tried in each way that runs."""
         old = regions.collect([self.twins[value] for value, _ in pairs], lambda each: each is self._copy)
         new = regions.collect([value for _, value in pairs], created.__contains__)
-        operands = zip(self._copy.operands, self._node.operands, strict=True)
+        operands = zip(inputs_of(self._copy), inputs_of(self._node), strict=True)
         originals = {twin: value for twin, value in operands if twin and value}
         leaves = list(dict.fromkeys((*originals.values(), *new.leaves)))
         numbers = {leaf: number for number, leaf in enumerate(leaves)}
         numbers |= {twin: numbers[value] for twin, value in originals.items()}
-        stated = [leaf.facts()._replace(dtype=self._dtype_of(leaf)) for leaf in leaves]
+        stated = [facts_of(leaf)._replace(dtype=self._dtype_of(leaf)) for leaf in leaves]
         try:
             after = Side(export(new, numbers, stated))
         except UnverifiableError as error:
@@ -115,7 +116,7 @@ class LoneNode:
         """By their numbers: the constants, and values for the operands that cannot be drawn."""
         given = {}
         if examples := _EXAMPLES.get(self._node.type):
-            numbers = [leaves.index(value) for value in self._node.operands if value is not None]
+            numbers = [leaves.index(value) for value in inputs_of(self._node) if value is not None]
             arrays = examples(*(facts[number].shape or () for number in numbers))
             given = {
                 number: array.astype(facts[number].dtype) for number, array in zip(numbers[1:], arrays, strict=False)
@@ -126,8 +127,8 @@ class LoneNode:
         """If it is unknown: that of an operand that must have the same, or the most usual one that its port takes."""
         if leaf.dtype is not None:
             return leaf.dtype
-        schema = dialect_of(self.graph).schema(self._copy)
-        operands = self._node.operands
+        schema = onnx_dialect_of(self.graph).schema(self._copy)
+        operands = inputs_of(self._node)
         if schema is None or leaf not in operands:
             return _GUESSED_DTYPES[0]
         ports = [schema.input_types[min(index, len(schema.ports) - 1)] for index in range(len(operands))]

@@ -12,6 +12,7 @@ from gerewrite.analysis.samples import fitted
 from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import GerewriteWarning, InvariantError, UsageError
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import journal_of
 from gerewrite.rewrite.report import UNCHECKED, ModelCheck
 from gerewrite.verify.checks import CheckSettings
 
@@ -42,7 +43,7 @@ def fitted_checks(checks: CheckSettings, graph: Graph) -> CheckSettings:
     """The checks for a model that no later step changes. Raises `UsageError` for what is not about it."""
     samples = [fitted(sample, graph) for sample in checks.samples]
     if checks.assume:
-        with graph.state.journal.trying():
+        with journal_of(graph).trying():
             Preconditions(graph, checks.assume, samples)
     return dataclasses.replace(checks, samples=samples)
 

@@ -9,7 +9,8 @@ from gerewrite.ir import copies, edits, order, surgery
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, desc_of, facts_of, graphs_in, live_producer, outer_of, scopes_of, state_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.replay import replay_nodes
 from gerewrite.ir.value import Value
 
@@ -19,13 +20,13 @@ _PASSING = {"If": 1, "Case": 1, "PartitionedCall": 0}
 
 def scope_of(root: Graph, names: Sequence[str]) -> Graph:
     """The outermost graph that sees values of all these names. Raises `EditError` if there is not exactly one."""
-    candidates = root.graphs()
+    candidates = graphs_in(root)
     for name in names:
-        if not any(_lookup(graph, name) for graph in root.graphs()):
-            known = root.state.value_names if root.dialect == "onnx" else root.state.node_names
+        if not any(_lookup(graph, name) for graph in graphs_in(root)):
+            known = state_of(root).value_names if root.dialect == "onnx" else state_of(root).node_names
             raise EditError(f"graph {root.name!r} has no value {name!r}{suggest(name, known)}")
         candidates = [graph for graph in candidates if _lookup(graph, name)]
-    outermost = [graph for graph in candidates if graph.outer not in candidates]
+    outermost = [graph for graph in candidates if outer_of(graph) not in candidates]
     if not outermost:
         raise EditError(f"{list(names)} lie in subgraphs that do not see each other")
     if len(outermost) > 1:
@@ -35,7 +36,7 @@ def scope_of(root: Graph, names: Sequence[str]) -> Graph:
 
 
 def _lookup(graph: Graph, name: str) -> Value | None:
-    state = graph.state
+    state = state_of(graph)
     # A failed lookup is slow, since it looks for a near name.
     if name not in (state.value_names if state.dialect.names_values else state.node_names) and ":" not in name:
         return graph.value(name) if name in graph.output_names else None
@@ -52,7 +53,7 @@ class Hoisted:
     """
 
     def __init__(self, inner: Graph) -> None:
-        *scopes, root = inner.scopes()
+        *scopes, root = scopes_of(inner)
         scopes.reverse()
         owners = [_owner(scope) for scope in scopes]
         self._inner = inner
@@ -70,23 +71,23 @@ class Hoisted:
 
     def _copy(self, node: Node) -> Sequence[Value]:
         owner = _owner(node.graph)
-        if node.role is Role.INPUT and node.graph.dialect == "ge" and owner.type in _PASSING:
+        if node.is_input and node.graph.dialect == "ge" and owner.type in _PASSING:
             position = node.graph.inputs.index(node.outputs[0])
             operand = owner.inputs[node.attrs.get("_parent_node_index", position + _PASSING[owner.type])]
             if operand is not None:
                 self._passed.add(node.outputs[0])
                 return [self._values.get(operand, operand)]
-        facts = [value.facts() for value in node.outputs]
+        facts = [facts_of(value) for value in node.outputs]
         copy = copies.copy_node(self._builder, node, self._values)
-        if node.role is Role.INPUT:
-            attrs = {key: value for key, value in copy.frozen_attrs().items() if key != "_parent_node_index"}
+        if node.is_input:
+            attrs = {key: value for key, value in attrs_of(copy).items() if key != "_parent_node_index"}
             edits.set_attrs(copy, {**attrs, "index": len(copy.graph.inputs) - 1})
         for original, value, known in zip(node.outputs, copy.outputs, facts, strict=True):
             # Only the subgraph may have told the type: of a loop's state, or behind an operator of unknown meaning.
-            if node.role is Role.INPUT or (value.dtype is None and known.dtype is not None):
-                edits.set_desc(value, (value.desc or TensorDesc()).replace(dtype=known.dtype, shape=known.shape))
-            elif original.desc is not None:
-                edits.update_desc(value, original.desc)
+            if node.is_input or (value.dtype is None and known.dtype is not None):
+                edits.set_desc(value, (desc_of(value) or TensorDesc()).replace(dtype=known.dtype, shape=known.shape))
+            elif (desc := desc_of(original)) is not None:
+                edits.update_desc(value, desc)
         return copy.outputs
 
     def value(self, value: Value) -> Value:
@@ -98,10 +99,10 @@ class Hoisted:
     def node(self, node: Node) -> Node:
         """What now stands for a node of the subgraph, or of a graph around it."""
         self._require_before(node)
-        if node.graph not in self._inner.scopes():
+        if node.graph not in scopes_of(self._inner):
             raise EditError(f"{node.label} and subgraph {self._inner.name!r} lie in different subgraphs")
         if node.outputs:
-            return self.value(node.outputs[0]).live_producer()
+            return live_producer(self.value(node.outputs[0]))
         return self._builder.copies.get(node, node)
 
     def _require_before(self, node: Node) -> None:

@@ -15,7 +15,8 @@ from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import Role, attrs_of, dialect_of, inputs_of, is_implicit, live_producer, role_of, state_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import building
 from gerewrite.ir.replay import counterparts, emit_portable, replay
 from gerewrite.ir.value import Value
@@ -28,7 +29,7 @@ def translate(source: Graph, dialect: str) -> Graph:
     """A new graph that computes the same. Raises `WriteError`, which lists every operator that has no mapping."""
     if source.dialect == dialect:
         return source
-    if dialect == "onnx" and source.state.control_edges:
+    if dialect == "onnx" and state_of(source).control_edges:
         raise WriteError("ONNX cannot store this graph's control edges")
     target = Graph(source.name or "graph", dialect)
     inputs = [_translated_input(value, target) for value in source.inputs]
@@ -45,14 +46,14 @@ def translate(source: Graph, dialect: str) -> Graph:
         message = f"{where}: the conversion keeps the meaning, but GE's own importer, as in atc, {caveat}"
         warnings.warn(message, GerewriteWarning, 3)
     for value, name in zip(outputs, source.output_names or [each.name for each in source.outputs], strict=True):
-        if dialect == "onnx" and value not in inputs and name not in target.state.value_names:
+        if dialect == "onnx" and value not in inputs and name not in state_of(target).value_names:
             value.name = name
     return target.set_outputs(outputs)
 
 
 def _translated_input(value: Value, target: Graph) -> Value:
     name = _name(value.name, target)
-    default = value.live_producer().frozen_attrs().get("value")
+    default = attrs_of(live_producer(value)).get("value")
     if default is not None:
         # To GE an input that has an initializer is a constant.
         return target.add_const(default, name)
@@ -60,7 +61,7 @@ def _translated_input(value: Value, target: Graph) -> Value:
 
 
 def _name(stem: str, graph: Graph) -> str:
-    names = graph.state.value_names if graph.dialect == "onnx" else graph.state.node_names
+    names = state_of(graph).value_names if graph.dialect == "onnx" else state_of(graph).node_names
     return names.fresh(stem)
 
 
@@ -79,12 +80,12 @@ class _Translator:
         names = _node_names(source, target)
 
         def emit(node: Node) -> Sequence[Value]:
-            if node.role is Role.INPUT:
+            if node.is_input:
                 return []
             builder = GraphBuilder(target, None, names[node])
             results = self._node_or_stand_ins(builder, node, values)
             last = results[0].producer if results else None
-            if last in builder.created and last.is_present:
+            if last in builder.created and not last.is_removed:
                 _rename(last, names[node])
             return results
 
@@ -96,7 +97,7 @@ class _Translator:
             with target.transaction(), building(builder):
                 results = self._node(builder, node, values)
                 pairs = itertools.zip_longest(node.outputs, results[: len(node.outputs)])
-                if any(old.readers for old, new in pairs if new is None):
+                if any(old.is_read for old, new in pairs if new is None):
                     raise SpellingError("not all of its outputs have a counterpart")
                 return results
         except GerewriteError as error:
@@ -105,18 +106,18 @@ class _Translator:
             self.failures[node.type, "its attributes or inputs have no counterpart"] += 1
         # Stand-ins let the walk go on, to find the other such operators.
         descs = [TensorDesc(value.dtype, value.shape) for value in node.outputs]
-        return [target.add_input(f"\0{target.state.tick()}", desc) for desc in descs]
+        return [target.add_input(f"\0{state_of(target).tick()}", desc) for desc in descs]
 
     def _node(self, builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
-        dialect = node.graph.state.dialect
-        if node.role is Role.CONST:
+        dialect = dialect_of(node.graph)
+        if node.is_const:
             tensor = dialect.tensor(node)
             if tensor is None or tensor.array() is None:
                 raise SpellingError("the file does not hold its value")
             return [builder.const(tensor.detached())]
         results: Sequence[Value] | Value | None = None
         if isinstance(dialect, OnnxDialect) and dialect.is_ascend_type(node):
-            results = ascend_types.add_in_ge(node, builder, counterparts(builder, node.operands, values)).outputs
+            results = ascend_types.add_in_ge(node, builder, counterparts(builder, inputs_of(node), values)).outputs
             self._note(node, ascend_types.ignored_attributes(node))
         elif node.graph.dialect == "onnx" and not node.domain:
             results = onnx_importer.build(
@@ -137,17 +138,17 @@ class _Translator:
 
     def _branches(self, builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
         """GE's If passes its further inputs to the branches. In ONNX the branches capture them."""
-        operands = counterparts(builder, node.operands, values)
+        operands = counterparts(builder, inputs_of(node), values)
         condition = operands[0]
         if condition is None or condition.shape != ():
             raise SpellingError("its condition is not known to be a scalar")
         branches = {}
         for role in ("then_branch", "else_branch"):
-            source = node.frozen_attrs()[role]
+            source = attrs_of(node)[role]
             captured = {}
             for position, value in enumerate(source.inputs, 1):
-                port = value.live_producer().frozen_attrs().get("_parent_node_index", position)
-                captured[value] = values[node.operands[port]]
+                port = attrs_of(live_producer(value)).get("_parent_node_index", position)
+                captured[value] = values[inputs_of(node)[port]]
             branch = builder.graph.new_subgraph(source.name or role)
             results = self.graph(source, branch, captured)
             # Each output of an ONNX subgraph needs a node of that graph, and of its own.
@@ -161,13 +162,13 @@ class _Translator:
 
 def _node_names(source: Graph, target: Graph) -> dict[Node, str]:
     """The name of each operator and constant in the translation. They are those that GE's ONNX parser gives."""
-    nodes = [node for node in source.topological_order() if node.role in (Role.OP, Role.CONST)]
-    initializers = sorted(node.name for node in nodes if node.is_implicit)
+    nodes = [node for node in source.topological_order() if role_of(node) in (Role.OP, Role.CONST)]
+    initializers = sorted(node.name for node in nodes if is_implicit(node))
     ranks = {name: rank for rank, name in enumerate(initializers)}
     unnamed = itertools.count()
     names = {}
     for node in nodes:
-        if node.is_implicit and target.dialect == "ge":
+        if is_implicit(node) and target.dialect == "ge":
             names[node] = f"{node.name}_Initializer_{ranks[node.name]}"
         else:
             names[node] = node.name or f"{node.type}_{next(unnamed)}"
@@ -175,7 +176,7 @@ def _node_names(source: Graph, target: Graph) -> dict[Node, str]:
 
 
 def _rename(node: Node, name: str) -> None:
-    if node.is_implicit:
+    if is_implicit(node):
         node.name = _name(name, node.graph)
     else:
-        edits.set_node_name(node, node.graph.state.node_names.fresh(name))
+        edits.set_node_name(node, state_of(node.graph).node_names.fresh(name))

@@ -12,6 +12,7 @@ import onnx
 from gerewrite.dialects.onnx import storage
 from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.functions import without_overloads
+from gerewrite.dialects.onnx.reader import blank_dialect
 from gerewrite.dialects.onnx.tensors import all_tensors
 from gerewrite.errors import GerewriteError
 from gerewrite.ir import edits, type_state
@@ -19,7 +20,17 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node
 from gerewrite.ir.desc import DType, Facts, TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import (
+    attrs_of,
+    definition_of,
+    dialect_of,
+    facts_of,
+    inputs_of,
+    is_implicit,
+    live_producer,
+    tensor_of,
+)
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import building
 from gerewrite.ir.replay import emit_portable, replay, replay_nodes
 from gerewrite.ir.state import ModelState
@@ -89,7 +100,7 @@ def export(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts])
 
 def draft(region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> ExportedGraph:
     """The first half of `export`."""
-    dialect = region.outputs[0].graph.state.dialect
+    dialect = dialect_of(region.outputs[0].graph)
     failure = None
     for scratch in [dialect.scratch()] if dialect.name == "onnx" else map(_blank, _GE_OPSETS):
         try:
@@ -115,8 +126,8 @@ def finish(drafted: ExportedGraph) -> Exported:
 
 def can_run(node: Node) -> bool:
     """Whether a node has a meaning that is known, and gives the same result each time."""
-    dialect = node.graph.state.dialect
-    if node.role is not Role.OP or any(
+    dialect = dialect_of(node.graph)
+    if not node.is_operator or any(
         map(dialect.is_stateful, (node, *(n for g in node.subgraphs for n in g.get_all_nodes())))
     ):
         return False
@@ -126,7 +137,7 @@ def can_run(node: Node) -> bool:
 
 
 def _blank(opset: int) -> OnnxDialect:
-    return OnnxDialect.blank(opset).scratch()
+    return blank_dialect(opset).scratch()
 
 
 def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> dict[Value, Value]:
@@ -147,7 +158,7 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
         replay_nodes(region.nodes, values, lambda node: _emit(builder, node, values))
     for node in graph.get_direct_nodes():
         for value in node.outputs[:1]:
-            value.facts()
+            facts_of(value)
     results = [builder.node("Identity", [values[value]], {}).outputs[0] for value in region.outputs]
     graph.set_outputs(results)
     return values
@@ -168,7 +179,7 @@ def _hoist_weights(graph: Graph) -> dict[str, Tensor]:
     for subgraph in graph.get_all_subgraphs():
         for node in subgraph.find(OPERATORS["Const"]):
             (value,) = node.outputs
-            tensor = value.tensor()
+            tensor = tensor_of(value)
             if tensor and not value.is_output and regions.is_plain(tensor.dtype) and is_large(tensor):
                 name = f"held{len(held)}"
                 graph.replace_uses(value, graph.add_input(name, TensorDesc(tensor.dtype, tensor.shape)))
@@ -178,9 +189,9 @@ def _hoist_weights(graph: Graph) -> dict[str, Tensor]:
 
 
 def _emit(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
-    dialect = node.graph.state.dialect
-    is_opaque = node.domain and node.definition is None and (node.domain, node.type) in dialect.table.foreign  # type: ignore[attr-defined]
-    if dialect.name == "onnx" and node.definition is None and not is_opaque and dialect.meaning(node) is None:
+    dialect = dialect_of(node.graph)
+    is_opaque = node.domain and definition_of(node) is None and (node.domain, node.type) in dialect.table.foreign  # type: ignore[attr-defined]
+    if dialect.name == "onnx" and definition_of(node) is None and not is_opaque and dialect.meaning(node) is None:
         return copy_node(builder, node, values).outputs
     try:
         results = emit_portable(builder, node, values)
@@ -200,14 +211,14 @@ def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequ
 
     def inline(target: GraphBuilder, subgraph: Graph, skipped: int) -> list[Value]:
         def emit(inner: Node) -> Sequence[Value]:
-            if inner.role is Role.CONST:
-                return [target.const(inner.outputs[0].tensor())]
+            if inner.is_const:
+                return [target.const(tensor_of(inner.outputs[0]))]
             return _emit(target, inner, values)
 
         inputs = []
         for position, value in enumerate(subgraph.inputs):
-            port = value.live_producer().frozen_attrs().get("_parent_node_index", position + skipped)
-            inputs.append(values[node.operands[port]])
+            port = attrs_of(live_producer(value)).get("_parent_node_index", position + skipped)
+            inputs.append(values[inputs_of(node)[port]])
         with building(target):
             results = replay(subgraph, values, emit, inputs)
         return [target.node("Identity", [value], {}).outputs[0] for value in results]
@@ -216,27 +227,27 @@ def _call(builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequ
         return inline(builder, node.subgraphs[0], 0)
     branches = {role: builder.graph.new_subgraph(role) for role in ("then_branch", "else_branch")}
     for role, branch in branches.items():
-        branch.set_outputs(inline(GraphBuilder(branch), node.frozen_attrs()[role], 1))
-    condition = builder.node("Cast", [values[node.operands[0]]], {"to": onnx.TensorProto.BOOL}).outputs[0]  # type: ignore[index]
+        branch.set_outputs(inline(GraphBuilder(branch), attrs_of(node)[role], 1))
+    condition = builder.node("Cast", [values[inputs_of(node)[0]]], {"to": onnx.TensorProto.BOOL}).outputs[0]  # type: ignore[index]
     return builder.node("If", [condition], branches, len(node.outputs)).outputs
 
 
 def _finish(drafted: ExportedGraph) -> Exported:
     graph = drafted.graph
-    dialect: Any = graph.state.dialect
+    dialect: Any = dialect_of(graph)
     held = _hoist_weights(graph)
     numpy_ops, opaque, calls, has_random = dict[str, Any](), list[tuple[str, str]](), False, False
     for node in graph.get_all_nodes():
-        if (definition := node.definition) is not None:
+        if (definition := definition_of(node)) is not None:
             if definition.numpy is None:
                 raise UnverifiableError(f"{definition.name} has only a shape function")
             edits.rename_operator(node, f"NumPy{len(numpy_ops)}")
-            numpy_ops[node.type] = (definition, definition.complete(node.operands, node.frozen_attrs()))
+            numpy_ops[node.type] = (definition, definition.complete(inputs_of(node), attrs_of(node)))
             edits.set_attrs(node, {})
         elif dialect.function(node) is not None:
             calls = True
             has_random |= dialect.is_stateful(node)
-        elif not node.is_implicit and dialect.schema(node) is None:
+        elif not is_implicit(node) and dialect.schema(node) is None:
             opaque.append((node.domain, node.type))
         else:
             has_random |= dialect.is_stateful(node)

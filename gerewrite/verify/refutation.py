@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 
 from gerewrite.ir.dims import Dim, Symbol, substitute
+from gerewrite.ir.internals import facts_of, live_producer
 from gerewrite.ir.value import Value
 from gerewrite.verify.exporting import Exported
 from gerewrite.verify.process import RunError
@@ -25,16 +26,16 @@ def refuted(exported: Exported, inputs: Mapping[int, Feed]) -> list[Value]:
     sizes: dict[Symbol, int] = {}
     for leaf, number in exported.leaves.items():
         if number in inputs:
-            facts = leaf.facts()
+            facts = facts_of(leaf)
             _agree(facts.shape, inputs[number].shape, sizes)
             if facts.data is not None:
                 _agree(facts.data, in_memory(inputs[number]).ravel().tolist(), sizes)
     wrong: dict[Value, None] = {}
     for value, shape, elements in _observed(exported, inputs):
-        facts = value.facts()
+        facts = facts_of(value)
         if not (_agree(facts.shape, shape, sizes) and (elements is None or _agree(facts.data, elements, sizes))):
             wrong[value] = None
-    return [value for value in wrong if not any(operand in wrong for operand in value.live_producer().inputs)]
+    return [value for value in wrong if not any(operand in wrong for operand in live_producer(value).inputs)]
 
 
 def _observed(exported: Exported, inputs: Mapping[int, Feed]) -> list[tuple[Value, list[int], list[int] | None]]:
@@ -42,13 +43,13 @@ def _observed(exported: Exported, inputs: Mapping[int, Feed]) -> list[tuple[Valu
     values = [
         value
         for value in exported.names
-        if value.producer and not value.producer.is_removed and value.readers and value.facts().shape is not None
+        if value.producer and not value.producer.is_removed and value.is_read and facts_of(value).shape is not None
     ]
     model = onnx.ModelProto()
     model.CopyFrom(exported.model)
     del model.graph.output[:]
     for number, value in enumerate(values):
-        for reader in ("Shape", "Identity") if value.facts().data is not None else ("Shape",):
+        for reader in ("Shape", "Identity") if facts_of(value).data is not None else ("Shape",):
             name = f"observed/{number}/{reader}"
             model.graph.node.add(op_type=reader, input=[exported.names[value]], output=[name])
             model.graph.output.add(name=name)
@@ -57,7 +58,7 @@ def _observed(exported: Exported, inputs: Mapping[int, Feed]) -> list[tuple[Valu
         side.load(in_onnxruntime=bool(runtimes.onnxruntime()) and exported.suits_onnxruntime)
         feeds = {f"leaf{number}": feed for number, feed in inputs.items()}
         results = (result.ravel().tolist() for result in side.run(feeds, _LIMITS))
-        return [(value, next(results), None if value.facts().data is None else next(results)) for value in values]
+        return [(value, next(results), None if facts_of(value).data is None else next(results)) for value in values]
     return []
 
 

@@ -10,7 +10,8 @@ from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, tracks_data
 from gerewrite.ir.dims import Dim, Symbol, atom, bounds_of, conditions_on, replace_atoms
 from gerewrite.ir.fingerprint import fingerprint
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import facts_of, inputs_of, readers_of, role_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify.inputs.sizes import atoms_of
@@ -33,7 +34,7 @@ def collect(outputs: Sequence[Value], inside: Callable[[Node], bool]) -> Region:
     while stack:
         value = stack[-1]
         node = value.producer
-        if node is None or node.role is not Role.OP or not inside(node):
+        if node is None or not node.is_operator or not inside(node):
             leaves[stack.pop()] = None
         elif node in opened:
             nodes[node] = None
@@ -53,13 +54,13 @@ def are_twins(old: Value, new: Value, inside: Callable[[Node], bool]) -> bool:
         if a is b or pair in seen:
             continue
         seen.add(pair)
-        if x is None or y is None or x.role is not y.role or not (inside(x) or inside(y)):
+        if x is None or y is None or role_of(x) is not role_of(y) or not (inside(x) or inside(y)):
             return False
-        if x.role is Role.CONST:
+        if x.is_const:
             if a.dtype != b.dtype or a.shape != b.shape or a.format != b.format or not _same_bytes(a.const, b.const):
                 return False
-        elif x.role is Role.OP and a.index == b.index and fingerprint(x) == fingerprint(y) and not x.is_stateful:
-            stack += [(p, q) for p, q in zip(x.operands, y.operands, strict=True) if p and q]
+        elif x.is_operator and a.index == b.index and fingerprint(x) == fingerprint(y) and not x.is_stateful:
+            stack += [(p, q) for p, q in zip(inputs_of(x), inputs_of(y), strict=True) if p and q]
         else:
             return False
     return True
@@ -67,7 +68,7 @@ def are_twins(old: Value, new: Value, inside: Callable[[Node], bool]) -> bool:
 
 def _before_identities(value: Value, inside: Callable[[Node], bool]) -> Value:
     while (node := value.producer) is not None and node.type == "Identity" and node.graph.dialect == "onnx":
-        if node.domain or not inside(node) or len(node.operands) != 1 or (source := node.operands[0]) is None:
+        if node.domain or not inside(node) or len(inputs_of(node)) != 1 or (source := inputs_of(node)[0]) is None:
             break
         value = source
     return value
@@ -86,7 +87,7 @@ def is_plain(dtype: DType | None) -> bool:
 
 def is_scales(leaf: Value) -> bool:
     """Whether a constant holds the scales of a Resize. Like a shape, they say how large a result is."""
-    reader, port = next(iter(leaf.readers), (None, 0))
+    reader, port = next(iter(readers_of(leaf)), (None, 0))
     return reader is not None and port > 0 and has_trait(reader, Trait.RESIZES) and leaf.const is not None
 
 
@@ -101,7 +102,7 @@ def is_weight(leaf: Value) -> bool:
 def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     """A key that is equal for regions which differ only in their names and weights."""
     numbers: dict[Value | None, Hashable] = {leaf: index for index, leaf in enumerate(leaves)}
-    facts = [leaf.facts() for leaf in leaves]
+    facts = [facts_of(leaf) for leaf in leaves]
     # Symbols are told apart by number, so that the layers of a model share a key although each has sizes of its own.
     atoms = atoms_of(facts)
     alias: dict[Symbol, Dim] = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
@@ -116,8 +117,8 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
         )
     for region in regions:
         for node in region.nodes:
-            inputs = tuple([numbers.get(value) for value in node.operands])
-            used = tuple([bool(value.readers) for value in node.outputs[1:]])
+            inputs = tuple([numbers.get(value) for value in inputs_of(node)])
+            used = tuple([bool(readers_of(value)) for value in node.outputs[1:]])
             key.append((fingerprint(node), inputs, used))
             if node.subgraphs:
                 key.append(object())

@@ -17,6 +17,7 @@ from ge.passes import DecomposePass, FusionBasePass, PatternFusionPass, PatternM
 
 import gerewrite
 from gerewrite import op
+from gerewrite.ir.internals import graph_attrs_of
 from gerewrite.plugins.registry import Registry
 from gerewrite.testing import check_pass
 from helpers import ROOT, build, ops, write
@@ -260,7 +261,7 @@ def test_what_run_returns(result, fails):
     model = build("ge", op.Abs, "float32[2]")
     with pytest.warns(gerewrite.GerewriteWarning, match="because") if fails else np.errstate():
         assert gerewrite.apply(model, Returning, on_error="skip").passes[0].undone == fails
-    assert bool(model.graph.held_attrs) != fails
+    assert bool(graph_attrs_of(model.graph)) != fails
 
 
 def test_the_small_print_of_the_api():

@@ -9,6 +9,7 @@ import gerewrite
 from gerewrite import TensorDesc, op, rule
 from gerewrite.dialects.ge.declarations import is_fused_kernel
 from gerewrite.errors import EvaluationError
+from gerewrite.ir.internals import facts_of
 from helpers import ROOT, build
 
 RNG = np.random.default_rng(0)
@@ -182,7 +183,7 @@ def test_how_much_of_the_real_graphs_can_be_run(real):
         for node in gerewrite.load(real / name).graph.get_all_nodes():
             if node.type in NO_STATELESS_COMPUTATION:
                 continue
-            key = name, node.type, str([each and each.facts() for each in (*node.inputs, *node.outputs)])
+            key = name, node.type, str([each and facts_of(each) for each in (*node.inputs, *node.outputs)])
             if key not in known:
                 known[key] = runs(node)
             counts["run" if known[key] else "fused" if is_fused_kernel(node) else node.type] += 1

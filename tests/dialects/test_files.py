@@ -13,6 +13,7 @@ import pytest
 import gerewrite
 from gerewrite import ReadError
 from gerewrite.files import reading
+from gerewrite.ir.internals import tensor_of
 from helpers import ROOT, build, ge_message, parse, run, write
 
 WEIGHT = np.arange(-50_000, 50_000, dtype=np.float32)
@@ -201,7 +202,7 @@ def test_a_large_weight_tells_its_place_until_the_file_is_replaced(tmp_path, nam
     gerewrite.Model(graph.set_outputs([graph.add_input("x", "float32[8192]") + graph.add_const(weight, "w")])).save(
         path
     )
-    tensor = gerewrite.load(path).graph.value("w").tensor().detached()
+    tensor = tensor_of(gerewrite.load(path).graph.value("w")).detached()
     file, offset = tensor.place()
     assert np.array_equal(np.fromfile(file, np.float32, 8192, offset=offset), weight)
     gerewrite.Model(graph).save(path)

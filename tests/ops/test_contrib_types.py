@@ -9,6 +9,7 @@ import pytest
 import gerewrite
 from gerewrite.dialects.onnx import contrib_types
 from gerewrite.ir.dims import format_shape, is_unknown, substitute
+from gerewrite.ir.internals import facts_of, type_fault_of
 from gerewrite.ops.declaration import NATIVES
 from helpers import model_of, ops, parse
 from runtime_process import FUZZ, Runtime
@@ -136,7 +137,7 @@ def test_the_types_are_stated_and_true(operator, operands, results, runtime):
     model = model_with(operator, operands, results)
     values = gerewrite.load(model).graph.outputs
     expected = [DTYPES[result[0]] + result[1:] for result in results.split() if result != "-"]
-    assert [str(value.facts()).replace(" ", "") for value in values] == expected
+    assert [str(facts_of(value)).replace(" ", "") for value in values] == expected
     # Without shapes the kernel decides, and not the inference that the runtime does when it loads a model.
     for info in model.graph.input:
         if any(dim.dim_param for dim in info.type.tensor_type.shape.dim):
@@ -182,7 +183,7 @@ def test_a_table_of_four_bit_numbers_is_not_unpacked(runtime):
 )
 def test_a_node_that_is_not_understood_has_no_shape_and_no_fault(operator, operands):
     (value,) = gerewrite.load(model_with(operator, operands, "f[]")).graph.outputs
-    assert (value.shape, value.producer.type_fault) == (None, None)
+    assert (value.shape, type_fault_of(value.producer)) == (None, None)
 
 
 def test_a_normalization_behind_four_bit_weights_is_fused():

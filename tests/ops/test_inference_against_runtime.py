@@ -8,6 +8,7 @@ import pytest
 import gerewrite
 from gerewrite.dialects.onnx import standard_inference
 from gerewrite.ir.dims import format_shape
+from gerewrite.ir.internals import facts_of
 from gerewrite.ops.declaration import NATIVES, ONNX
 from helpers import parse
 from operator_cases import CASES, draw_case, untruth
@@ -51,7 +52,7 @@ def compare(type, seeds, runtime, opsets):
         # Inference must stand the nodes that do not run, too.
         values = gerewrite.load(case.model).graph.outputs
         for value in values:
-            value.facts()
+            facts_of(value)
         results = runtime.run(without_shapes(case.model), case.feeds)
         if results is not None and not is_known_to_be_wrong(type, case):
             faults = (untruth(value, np.asarray(r), case.sizes) for value, r in zip(values, results, strict=True))

@@ -14,6 +14,7 @@ from gerewrite.dialects.onnx import spellings
 from gerewrite.dialects.onnx.schemas import schema_of
 from gerewrite.errors import EvaluationError, SpellingError
 from gerewrite.ir.desc import Facts
+from gerewrite.ir.internals import definition_of
 from gerewrite.ops import OPERATORS
 from gerewrite.ops.declaration import NATIVES, ONNX, declare
 from gerewrite.ops.portable import REQUIRED, Derived
@@ -287,9 +288,9 @@ def test_finding_a_custom_operator_changes_nothing(tmp_path):
     build("ge", Twice, "float32[2]").save(tmp_path / "g.air")
     model = gerewrite.load(tmp_path / "g.air")
     node = model.graph.outputs[0].producer
-    before = node.is_stateful, node.definition
+    before = node.is_stateful, definition_of(node)
     assert model.graph.find(Twice) == [node]
-    assert (node.is_stateful, node.definition) == before
+    assert (node.is_stateful, definition_of(node)) == before
     assert gerewrite.apply(model, rule(lambda x: Twice(x))(lambda x: x * 2)).passes[0].verified == 1
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import gerewrite
 from gerewrite import GerewriteWarning, PassError, PluginError, TensorDesc, graph_pass, op
+from gerewrite.ir.internals import desc_of
 from helpers import DIALECTS, build, model_of, ops, snapshot
 
 
@@ -122,7 +123,7 @@ def test_a_structure_pass_may_change_the_signature():
 
     model = model_of("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     gerewrite.apply(model, [halve])
-    assert gerewrite.load(model.to_onnx()).graph.outputs[0].desc.dtype == np.float16
+    assert desc_of(gerewrite.load(model.to_onnx()).graph.outputs[0]).dtype == np.float16
 
 
 def test_a_pass_is_blamed_only_for_new_violations():

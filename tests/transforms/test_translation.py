@@ -8,6 +8,7 @@ import pytest
 
 import gerewrite
 from gerewrite import GerewriteWarning
+from gerewrite.ir.internals import facts_of
 from helpers import model_of, ops, run
 
 RNG = np.random.default_rng(0)
@@ -124,6 +125,6 @@ def test_the_names_of_sizes_survive_a_ge_file(tmp_path, name):
     model = model_of("g (float[N,?,3] x, float[N,M,1] z) => (float[?,?,?] y) { y = Add(x, z) }")
     gerewrite.convert(model, "ge").save(tmp_path / name)
     loaded = gerewrite.load(tmp_path / name)
-    assert [str(value.facts()) for value in loaded.graph.inputs] == ["float32[N,?,3]", "float32[N,M,1]"]
+    assert [str(facts_of(value)) for value in loaded.graph.inputs] == ["float32[N,?,3]", "float32[N,M,1]"]
     gerewrite.convert(loaded, dims={"N": 2, "M": "K"}).save(tmp_path / name)
-    assert str(gerewrite.load(tmp_path / name).graph.inputs[1].facts()) == "float32[2,K,1]"
+    assert str(facts_of(gerewrite.load(tmp_path / name).graph.inputs[1])) == "float32[2,K,1]"

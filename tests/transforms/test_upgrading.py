@@ -179,7 +179,7 @@ def test_a_node_is_verified_although_its_types_are_unknown(opset, inputs, body, 
     monkeypatch.setattr(respelling, "check_step", lambda *_: gerewrite.ModelCheck("unverified"))
     upgrade(gerewrite.load(proto).graph, 21, CheckSettings())
     monkeypatch.setattr(
-        upgrades, "respell", lambda builder, node, old: builder.node("Neg", node.operands[:1], {}).outputs
+        upgrades, "respell", lambda builder, node, old: builder.node("Neg", node.inputs[:1], {}).outputs
     )
     with pytest.raises(InvariantError, match="would give other values"):
         upgrade(gerewrite.load(proto).graph, 21, CheckSettings())

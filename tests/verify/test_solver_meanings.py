@@ -16,6 +16,7 @@ from solver_cases import Cases, Fixed, Listed
 import gerewrite
 from gerewrite.dialects.onnx import natives
 from gerewrite.ir.dims import ANY_SIZE
+from gerewrite.ir.internals import facts_of
 from gerewrite.verify.solver.interpreter import Interpreter
 from gerewrite.verify.solver.logic import UndecidedError, Workspace, all_of, negation
 from gerewrite.verify.solver.operations import MEANINGS
@@ -65,7 +66,7 @@ def interpreted(model, feeds, *, is_original):
     """The symbolic results, with the inputs then bound to the feeds."""
     graph = gerewrite.load(model).graph
     theory = Theory(Workspace(), exact_floats=True)
-    interpreter = Interpreter(theory, [value.facts() for value in graph.inputs], {})
+    interpreter = Interpreter(theory, [facts_of(value) for value in graph.inputs], {})
     results = interpreter.run(graph, is_original=is_original)
     for number, array in enumerate(feeds.values()):
         theory.logic.assume(holds(theory, interpreter.leaf(number), array))

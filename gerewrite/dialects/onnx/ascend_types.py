@@ -16,6 +16,7 @@ from gerewrite.errors import SpellingError, plural
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import Facts, TensorDesc
+from gerewrite.ir.internals import attrs_of, inputs_of, state_of, type_fault_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.value import Value
@@ -102,7 +103,7 @@ def check(node: Node, inputs: Sequence[Facts | None]) -> Iterator[tuple[str, int
     for port in range(row.inputs[0]):
         if port >= len(inputs) or inputs[port] is None:
             yield "unconnected", port, "it is required, but has no producer"
-    for name, value in node.frozen_attrs().items():
+    for name, value in attrs_of(node).items():
         # ONNX holds a flag as an integer.
         kind = int if isinstance(row.attrs.get(name), int) else type(row.attrs.get(name, value))
         if not isinstance(value, kind):
@@ -111,7 +112,7 @@ def check(node: Node, inputs: Sequence[Facts | None]) -> Iterator[tuple[str, int
 
 def ignored_attributes(node: Node) -> str | None:
     """Which of a node's attributes the importer would replace with its default, in words."""
-    row, stored = ROWS[node.type], node.frozen_attrs()
+    row, stored = ROWS[node.type], attrs_of(node)
     given = [name for name in row.ignored if isinstance(stored.get(name), int | float)]
     lost = [name for name in given if np.float32(stored[name]) != np.float32(row.attrs[name])]
     if not lost:
@@ -136,16 +137,16 @@ def add(
             stored[name] = float(value)
     node = builder.node(operator.name, inputs, stored, builder.outputs or row.outputs, operator.domain)
     if ignored := ignored_attributes(node):
-        builder.graph.state.note(f"of {node.type}, GE's own importer, as in atc, {ignored}")
+        state_of(builder.graph).note(f"of {node.type}, GE's own importer, as in atc, {ignored}")
     return node
 
 
 def add_in_ge(node: Node, builder: GraphBuilder, operands: Sequence[Value | None]) -> Node:
     """Add the GE node that this one stands for. Raises `Inapplicable` if that is not known."""
-    row, stored = ROWS[node.type], node.frozen_attrs()
+    row, stored = ROWS[node.type], attrs_of(node)
     if row.ge_type is None or not stored.keys() <= row.attrs.keys():
         raise Inapplicable("it is not known what GE's importer makes of its attributes")
-    if any(check(node, [None if value is None else Facts() for value in node.operands])):
+    if any(check(node, [None if value is None else Facts() for value in inputs_of(node)])):
         raise Inapplicable("it is malformed")
     attrs = {name: type(default)(stored.get(name, default)) for name, default in row.attrs.items()}
     if attrs.pop("dst_type", "INT8").strip() != "INT8":
@@ -161,7 +162,7 @@ def add_in_ge(node: Node, builder: GraphBuilder, operands: Sequence[Value | None
 
 def twin_of(node: Node) -> Twin | None:
     """None if the node's meaning is not known."""
-    types = [None if value is None else Facts(value.dtype, value.shape) for value in node.operands]
+    types = [None if value is None else Facts(value.dtype, value.shape) for value in inputs_of(node)]
     try:
         return Twin.of(node, types, functools.partial(add_in_ge, node))
     except Inapplicable:
@@ -174,6 +175,6 @@ def infer(node: Node) -> Sequence[Facts]:
     if twin is None:
         return ()
     results = [facts._replace(format=None) for facts in twin.results()]
-    if (fault := twin.node.type_fault) is not None:
+    if (fault := type_fault_of(twin.node)) is not None:
         raise Mismatch(fault)
     return results

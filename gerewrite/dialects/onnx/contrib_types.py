@@ -17,6 +17,7 @@ from gerewrite.dialects.onnx.ambiguities import is_window_ambiguous
 from gerewrite.dialects.onnx.natives import Attrs, shape_like
 from gerewrite.ir.desc import UNKNOWN, Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
+from gerewrite.ir.internals import attrs_of
 from gerewrite.ir.node import Node
 from gerewrite.ops.algebra import axis_of, broadcast, unknown_shape
 from gerewrite.ops.calls import MALFORMED
@@ -50,7 +51,7 @@ class _Inputs(NamedTuple):
 
 def infer(native: Native, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
     """The facts of the first outputs of a node whose operator is declared here."""
-    attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("__")}
+    attrs = {name: value for name, value in attrs_of(node).items() if not name.startswith("__")}
     if native.infer is None or native.attributes is None or not attrs.keys() <= native.attributes:
         return ()
     try:

@@ -81,12 +81,6 @@ class OnnxDialect(TableDialect):
         self._plain_results: dict[object, Sequence[Facts]] = {}
         self._plain_valid: set[object] = set()
 
-    @classmethod
-    def blank(cls, opset: int | None = None) -> OnnxDialect:
-        from gerewrite.dialects.onnx.reader import blank_dialect
-
-        return blank_dialect(opset)
-
     @property
     def opset(self) -> int:
         """The version of the default domain."""

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from gerewrite.dialects.onnx import attributes
-from gerewrite.dialects.onnx.calls import nodes_within as nodes_within
-from gerewrite.dialects.onnx.calls import subgraphs_of
+from gerewrite.dialects.onnx.calls import nodes_within, subgraphs_of
 from gerewrite.dialects.onnx.standard_inference import Aliases
 from gerewrite.dialects.onnx.tensors import write_type
 from gerewrite.errors import ReadError, SpellingError

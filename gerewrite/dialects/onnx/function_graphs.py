@@ -13,10 +13,9 @@ from gerewrite.dialects.onnx.dialect import OVERLOADS_IR, OnnxDialect, domain_of
 from gerewrite.dialects.onnx.tensors import all_tensors, write_type
 from gerewrite.dialects.onnx.writer import build_model
 from gerewrite.errors import SpellingError
-from gerewrite.ir import internals
 from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import facts_of, live_producer
+from gerewrite.ir.internals import dialect_of, facts_of, live_producer
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
@@ -28,17 +27,14 @@ _SMALL = 64
 
 def onnx_dialect_of(graph: Graph) -> OnnxDialect:
     """The dialect of a graph that is known to be an ONNX graph."""
-    dialect = internals.dialect_of(graph)
+    dialect = dialect_of(graph)
     assert isinstance(dialect, OnnxDialect)
     return dialect
 
 
-dialect_of = onnx_dialect_of
-
-
 def function_of(node: Node) -> onnx.FunctionProto | None:
     """The function of its model that a node calls, if it calls one."""
-    dialect = internals.dialect_of(node.graph)
+    dialect = dialect_of(node.graph)
     return dialect.function(node) if isinstance(dialect, OnnxDialect) else None
 
 

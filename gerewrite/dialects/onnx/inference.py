@@ -11,6 +11,7 @@ from gerewrite.dialects.onnx.ambiguities import has_odd_flag
 from gerewrite.dialects.onnx.schemas import Schema
 from gerewrite.ir.desc import UNKNOWN, DType, Facts, other_dtype
 from gerewrite.ir.dims import unknown_dim
+from gerewrite.ir.internals import attrs_of, facts_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.declaration import NATIVES, ONNX
@@ -36,13 +37,13 @@ def infer(dialect: OnnxDialect, node: Node, inputs: Sequence[Facts | None]) -> S
     if any(facts is not None and facts.dtype is None for facts in inputs):
         return ()
     # The checks of the node report what is malformed, and ONNX's inference is not safe to run on it.
-    if declarations.is_malformed(node) or has_odd_flag(node.frozen_attrs()):
+    if declarations.is_malformed(node) or has_odd_flag(attrs_of(node)):
         return ()
     try:
         # A function with a list of attributes is for the opsets that lack the operator.
         if native is None or native.infer is None or native.attributes is not None:
             return standard_inference.infer_types(dialect, node, schema, inputs)
-        shapes = native.infer(node, {**schema.defaults, **node.frozen_attrs()}, *inputs)
+        shapes = native.infer(node, {**schema.defaults, **attrs_of(node)}, *inputs)
         return [Facts(_output_dtype(schema, index, inputs), shape) for index, shape in enumerate(shapes)]
     except Exception as error:
         return blame.unknown_or_raise(error, node, declarations)
@@ -61,7 +62,7 @@ def _output_dtype(schema: Schema, index: int, inputs: Sequence[Facts | None]) ->
 
 def _control_flow(node: Node, inputs: Sequence[Facts | None]) -> list[Facts]:
     """If, Loop and Scan: the types that the subgraphs return."""
-    results = [[value.facts() for value in subgraph.outputs] for subgraph in node.subgraphs]
+    results = [[facts_of(value) for value in subgraph.outputs] for subgraph in node.subgraphs]
     skipped = {"If": 0, "Loop": 1, "Scan": 0}.get(node.type)
     if skipped is None:
         return []

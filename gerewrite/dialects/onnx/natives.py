@@ -14,6 +14,7 @@ from typing import Any
 from gerewrite.dialects.onnx.ambiguities import are_odd_axes, is_window_ambiguous
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
+from gerewrite.ir.internals import inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ops import OPERATORS
@@ -144,7 +145,7 @@ def _arg_extreme(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
 def _resize(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[Shape | None]:
     """The forms of Resize that are not the portable operator have the sizes that it would."""
     op = OPERATORS["Resize"]
-    operands, inputs = list(node.operands), [x, *others]
+    operands, inputs = list(inputs_of(node)), [x, *others]
     if node.type == "Upsample" or (node.graph.opset or 0) < 11:
         # These have no region of interest.
         operands.insert(1, None)

@@ -13,7 +13,8 @@ from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, is_float
 from gerewrite.ir.dims import MAX_SIZE, Symbol
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, facts_of, inputs_of, live_producer
+from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops.behavior import Behavior
@@ -60,9 +61,9 @@ class Boundaries:
         nodes = graph.get_all_nodes()
         after_layers = order.descendants(filter(self._is_layer, nodes)) if self._is_whole else set()
         for node in nodes:
-            if node.role is not Role.OP or node in after_layers:
+            if not node.is_operator or node in after_layers:
                 continue
-            variables = [value for value in node.operands if value is not None and not self._numbers(value)]
+            variables = [value for value in inputs_of(node) if value is not None and not self._numbers(value)]
             steps = self._steps_of(node)
             self.has_steps |= bool(steps) or has_trait(node, Trait.THRESHOLD)
             for value in variables:
@@ -75,15 +76,15 @@ class Boundaries:
 
     def _is_layer(self, node: Node) -> bool:
         """Whether it mixes its operands, or looks them up in a table of floats."""
-        table = node.operands[0] if has_trait(node, Trait.LOOKS_UP) else None
+        table = inputs_of(node)[0] if has_trait(node, Trait.LOOKS_UP) else None
         is_embedding = table is not None and table.name in self._given and is_float(table.dtype)
         return is_embedding or has_trait(node, Trait.MIXES)
 
     def _note_fills(self, softmax: Node) -> None:
         """A Softmax is a soft maximum. What a mask fills in hides a score only while the others stay above it."""
-        scores = softmax.operands[0]
+        scores = inputs_of(softmax)[0]
         while scores is not None and (node := scores.producer) is not None and has_trait(node, Trait.KEEPS_MASK):
-            without_condition = node.operands[1:] if node.type == "Where" else node.operands
+            without_condition = inputs_of(node)[1:] if node.type == "Where" else inputs_of(node)
             operands = [value for value in without_condition if value is not None]
             scores = next((value for value in operands if not self._numbers(value)), None)
             if scores is not None and node.type == "Where":
@@ -93,10 +94,10 @@ class Boundaries:
 
     def _steps_of(self, node: Node) -> Sequence[float]:
         """The values of its operands at which a node jumps or bends."""
-        result = node.outputs[0].facts().dtype if node.outputs else None
+        result = facts_of(node.outputs[0]).dtype if node.outputs else None
         if has_trait(node, Trait.THRESHOLD) or (has_trait(node, Trait.DIVIDES) and not is_float(result)):
-            attributes = [value for value in node.frozen_attrs().values() if isinstance(value, float)]
-            constants = [number for value in node.operands if value for number in self._numbers(value)]
+            attributes = [value for value in attrs_of(node).values() if isinstance(value, float)]
+            constants = [number for value in inputs_of(node) if value for number in self._numbers(value)]
             return [*behavior_of(node).steps_at, *attributes, *constants]
         if has_trait(node, Trait.CASTS) and is_float(result):
             return ()
@@ -105,7 +106,7 @@ class Boundaries:
     def _numbers(self, value: Value) -> list[float]:
         """A few of the elements of a constant; none for any other value."""
         array = value.const if value.is_const else self._given.get(value.name)
-        inferred = value.facts().data
+        inferred = facts_of(value).data
         if array is None and inferred and all(type(element) is int for element in inferred):
             array = np.array(inferred)
         if array is None or isinstance(array, Mapped) or array.dtype.kind not in "iuf":
@@ -122,10 +123,10 @@ class Boundaries:
                 continue
             self._visited.add((value, target))
             loop = node.graph.parent
-            if node.role is Role.INPUT and loop and loop.type == "Loop" and value is node.graph.inputs[0]:
+            if node.is_input and loop and loop.type == "Loop" and value is node.graph.inputs[0]:
                 # The counter gets there if the number of trips does.
-                stack += [(trips, target) for trips in loop.operands[:1] if trips]
-            elif node.role is Role.INPUT:
+                stack += [(trips, target) for trips in inputs_of(loop)[:1] if trips]
+            elif node.is_input:
                 found = self.values.setdefault(value.name, [])
                 if len(found) < _MAX_PER_LEAF and target not in found:
                     found.append(target)
@@ -153,11 +154,11 @@ class Boundaries:
             return
         if not has_trait(node, Trait.THRESHOLD | Trait.ADDS | Trait.DIVIDES) and node.type != "Trilu":
             return
-        sized = [value.facts() for value in variables if node.type == "Trilu" or _counts_positions(value)]
+        sized = [facts_of(value) for value in variables if node.type == "Trilu" or _counts_positions(value)]
         atoms = tuple(atoms_of([facts._replace(shape=None) if facts.data else facts for facts in sized]))
         if has_trait(node, Trait.THRESHOLD):
-            atoms += tuple(atoms_of([summed.facts() for value in variables if (summed := _summed_by(value))]))
-        for value in node.operands if atoms else ():
+            atoms += tuple(atoms_of([facts_of(summed) for value in variables if (summed := _summed_by(value))]))
+        for value in inputs_of(node) if atoms else ():
             for number in self._numbers(value) if value else ():
                 if 1 < abs(number) < MAX_SIZE:
                     yield Bound(int(abs(number)), atoms)
@@ -176,11 +177,11 @@ def _slice_bounds(node: Node) -> Iterator[Bound]:
     """The starts and ends of a Slice along an axis of symbolic size."""
 
     def listed(port: int, attribute: str) -> Sequence[object]:
-        operand = node.operands[port] if port < len(node.operands) else None
-        return node.frozen_attrs().get(attribute, ()) if operand is None else operand.facts().data or ()
+        operand = inputs_of(node)[port] if port < len(inputs_of(node)) else None
+        return attrs_of(node).get(attribute, ()) if operand is None else facts_of(operand).data or ()
 
-    data = node.operands[0]
-    shape = () if data is None else data.facts().shape or ()
+    data = inputs_of(node)[0]
+    shape = () if data is None else facts_of(data).shape or ()
     axes = listed(3, "axes") or range(len(shape))
     for places in (listed(1, "starts"), listed(2, "ends")):
         for axis, place in zip(axes, places, strict=False):
@@ -198,9 +199,9 @@ def _counts_positions(value: Value) -> bool:
     while stack:
         current = stack.pop()
         node = current.producer
-        if node is None or has_trait(node, Trait.READS_SHAPE) or any(map(_is_symbol, current.facts().data or ())):
+        if node is None or has_trait(node, Trait.READS_SHAPE) or any(map(_is_symbol, facts_of(current).data or ())):
             has_size = True
-        elif node.role is Role.INPUT and current.facts().shape not in ((), (1,)):
+        elif node.is_input and facts_of(current).shape not in ((), (1,)):
             return False
         else:
             fresh = [each for each in order.reads(node) if each not in seen]
@@ -212,7 +213,7 @@ def _counts_positions(value: Value) -> bool:
 def _summed_by(value: Value) -> Value | None:
     """If a value is a sum or a running sum, what is summed. A count of set elements grows with its sizes."""
     node = value.producer
-    while node is not None and node.operands and (operand := node.operands[0]) is not None:
+    while node is not None and inputs_of(node) and (operand := inputs_of(node)[0]) is not None:
         if has_trait(node, Trait.SUMS):
             return operand
         node = operand.producer if has_trait(node, Trait.KEEPS_MASK) else None
@@ -230,16 +231,16 @@ def takes_a_mask(node: Node, port: int) -> bool:
 
 def additive_masks(graph: Graph) -> set[str]:
     """The float inputs that reach a Softmax without being scaled or mixed."""
-    operands = ((node, port, value) for node in graph.get_all_nodes() for port, value in enumerate(node.operands))
+    operands = ((node, port, value) for node in graph.get_all_nodes() for port, value in enumerate(inputs_of(node)))
     stack = [value for node, port, value in operands if value and takes_a_mask(node, port)]
     seen: set[Value] = set()
     while stack:
         value = stack.pop()
-        if value not in seen and value.producer is not None and is_float(value.facts().dtype):
+        if value not in seen and value.producer is not None and is_float(facts_of(value).dtype):
             seen.add(value)
             if has_trait(value.producer, Trait.KEEPS_MASK):
                 stack += order.reads(value.producer)
-    return {value.name for value in seen if value.live_producer().role is Role.INPUT}
+    return {value.name for value in seen if live_producer(value).is_input}
 
 
 def around(target: float, dtype: DType) -> tuple[Array, Array] | None:

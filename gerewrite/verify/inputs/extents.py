@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gerewrite.dialects.namespace import behavior_of, has_trait
 from gerewrite.ir.desc import is_float
-from gerewrite.ir.dims import Dim, Symbol, terms_of
+from gerewrite.ir.dims import Dim, Symbol, as_call, terms_of
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, facts_of, inputs_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 
@@ -25,14 +26,14 @@ class Extents:
     """Of two exported regions. Each list is in rising order."""
 
     def __init__(self, old: Graph, new: Graph) -> None:
-        before, after = ([node for node in graph.get_all_nodes() if node.role is Role.OP] for graph in (old, new))
+        before, after = ([node for node in graph.get_all_nodes() if node.is_operator] for graph in (old, new))
         nodes = [*before, *after]
         # What a size is divided by: its remainder decides how it is padded or split, or whether that can be done.
         self.periods = _in_range([*_periods(before), *_periods(after)], above=1)
         # How many elements the widest window spans. On fewer, its outer taps see only padding.
         self.reach = max(_in_range((span for node in nodes for span in _spans(node)), above=0), default=0)
         # The sizes of the tables that are looked up or cut, and the whole numbers that only one side has.
-        tables = [extent for node in _having(Trait.LOOKS_UP, nodes) for extent in _fixed_dims(node.operands[0])]
+        tables = [extent for node in _having(Trait.LOOKS_UP, nodes) for extent in _fixed_dims(inputs_of(node)[0])]
         self.tables = _in_range(tables, above=_USUAL)
         self.limits = _in_range(_integers(before) ^ _integers(after), above=_USUAL)
         # Whether a length or a count is cast. It then grows with a size, beyond what any usual sample holds.
@@ -54,7 +55,7 @@ def _in_range(numbers: Iterable[int], *, above: int) -> list[int]:
 
 def _compared_sizes(node: Node) -> Iterator[tuple[Symbol, Symbol]]:
     if has_trait(node, Trait.COMPARES):
-        left, right = (value.facts().data or () if value else () for value in node.operands)
+        left, right = (facts_of(value).data or () if value else () for value in inputs_of(node))
         for a, b in zip(left, right, strict=False):
             if isinstance(a, Symbol) and isinstance(b, Symbol) and a != b:
                 yield a, b
@@ -64,27 +65,27 @@ def _periods(nodes: Sequence[Node]) -> Iterator[int]:
     """Those of single nodes, and those of the strides in a row."""
     total = 1
     for node in nodes:
-        if any(isinstance(dim, Symbol) for value in node.operands if value for dim in _dims(value)):
+        if any(isinstance(dim, Symbol) for value in inputs_of(node) if value for dim in _dims(value)):
             yield from _divisors(node)
-            total *= max(node.frozen_attrs().get("strides") or [1])
+            total *= max(attrs_of(node).get("strides") or [1])
             yield total
 
 
 def _divisors(node: Node) -> Iterator[int]:
-    attrs = node.frozen_attrs()
+    attrs = attrs_of(node)
     for name in _DIVISORS:
         yield from _listed(attrs.get(name, ()))
     if node.type == "Reshape":
         # Of [-1,4,40], the length must be a multiple of 160; of [0,4,40,-1] from [N,40,L], only of 4.
         fixed = [size for size in _elements(node, 1) if size > 0]
         elements = math.prod(fixed)
-        yield elements // math.gcd(elements, math.prod(_fixed_dims(node.operands[0])))
+        yield elements // math.gcd(elements, math.prod(_fixed_dims(inputs_of(node)[0])))
     elif (port := behavior_of(node).period_port) is not None:
         yield from map(abs, _elements(node, port))
     elif node.type == "Split":
         yield len(node.outputs)
     elif has_trait(node, Trait.RESIZES):
-        scales = (value.const for value in node.operands[1:] if value and is_float(value.dtype))
+        scales = (value.const for value in inputs_of(node)[1:] if value and is_float(value.dtype))
         yield from (round(1 / scale) for each in scales if each is not None for scale in each.flat if 0 < scale < 1)
     for value in node.outputs:
         yield from _divisors_in(_dims(value))
@@ -93,16 +94,16 @@ def _divisors(node: Node) -> Iterator[int]:
 def _divisors_in(dims: Iterable[Dim | None]) -> Iterator[int]:
     for dim in dims:
         for factors in terms_of(dim) if isinstance(dim, Symbol) else ():
-            calls = (factor.call for factor in factors if factor.call is not None)
+            calls = filter(None, map(as_call, factors))
             yield from (divisor for name, _, divisor in calls if name == "floordiv" and isinstance(divisor, int))
 
 
 def _spans(node: Node) -> Iterator[int]:
-    attrs = node.frozen_attrs()
+    attrs = attrs_of(node)
     kernel = attrs.get("kernel_shape", ())
     port = behavior_of(node).kernel_port
-    if not kernel and port is not None and (weight := node.operands[port]) is not None:
-        kernel = (weight.facts().shape or ())[2:]
+    if not kernel and port is not None and (weight := inputs_of(node)[port]) is not None:
+        kernel = (facts_of(weight).shape or ())[2:]
     for size, dilation in zip(kernel, attrs.get("dilations") or [1] * len(kernel), strict=False):
         if isinstance(size, int):
             yield dilation * (size - 1) + 1
@@ -110,9 +111,9 @@ def _spans(node: Node) -> Iterator[int]:
 
 def _integers(nodes: Sequence[Node]) -> set[int]:
     """The magnitudes in attributes and small constants. The type of a Cast is no number."""
-    attributes = (value for node in nodes if node.type != "Cast" for value in node.frozen_attrs().values())
+    attributes = (value for node in nodes if node.type != "Cast" for value in attrs_of(node).values())
     found = {number for value in attributes for number in _listed(value)}
-    found.update(number for node in nodes for port in range(len(node.operands)) for number in _elements(node, port))
+    found.update(number for node in nodes for port in range(len(inputs_of(node))) for number in _elements(node, port))
     return set(map(abs, found))
 
 
@@ -122,14 +123,14 @@ def _listed(attribute: object) -> list[int]:
 
 
 def _elements(node: Node, port: int) -> list[int]:
-    value = node.operands[port] if port < len(node.operands) else None
-    return [] if value is None else _listed(value.facts().data)
+    value = inputs_of(node)[port] if port < len(inputs_of(node)) else None
+    return [] if value is None else _listed(facts_of(value).data)
 
 
 def _fixed_dims(value: Value | None) -> list[int]:
-    return [] if value is None else _listed(value.facts().shape)
+    return [] if value is None else _listed(facts_of(value).shape)
 
 
 def _dims(value: Value) -> list[Dim | None]:
-    facts = value.facts()
+    facts = facts_of(value)
     return [*(facts.shape or ()), *(facts.data or ())]

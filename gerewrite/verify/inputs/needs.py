@@ -11,7 +11,8 @@ from gerewrite.ir import order
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.dims import Dim, is_unknown
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, dialect_of, facts_of, inputs_of, live_producer
+from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
@@ -61,23 +62,23 @@ class Needs:
         self.bounds |= original_bounds
 
     def _note(self, node: Node) -> None:
-        inputs, output = node.operands, next(iter(node.outputs), None)
+        inputs, output = inputs_of(node), next(iter(node.outputs), None)
         traits = node.traits
         is_integer = output is not None and output.dtype is not None and output.dtype.kind in "iu"
         self.divides |= is_integer and has_trait(node, Trait.DIVIDES)
         self.is_empty |= output is not None and 0 in (output.shape or ()) and is_float(output.dtype)
-        attrs = {**(node.graph.state.dialect.definition(node) or {}), **node.frozen_attrs()}
+        attrs = {**(dialect_of(node.graph).definition(node) or {}), **attrs_of(node)}
         self.has_float_attributes |= Trait.FLOAT32_CONSTANTS in traits or float in map(type, attrs.values())
         self.casts |= has_trait(node, Trait.CASTS)
         self.saturates |= has_trait(node, Trait.SATURATES)
-        self.is_elementwise &= node.role is not Role.OP or bool(traits & (Trait.ELEMENTWISE | Trait.REARRANGES))
+        self.is_elementwise &= not node.is_operator or bool(traits & (Trait.ELEMENTWISE | Trait.REARRANGES))
         if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
             info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
             self.limits = max(low, info.min // 2), min(high, info.max // 2)
         if Trait.NAN_UNSPECIFIED in traits:
             self.unspecified_on_nan.append(node)
         if node.type == "Slice":
-            stored = [node.frozen_attrs().get(key, ()) for key in ("starts", "ends")]
+            stored = [attrs_of(node).get(key, ()) for key in ("starts", "ends")]
             bounds = [*stored, *(value.elements or () for value in inputs[1:3] if value is not None)]
             self.slice_bounds |= {abs(bound) for each in bounds for bound in each if isinstance(bound, int)}
         if node.type == "Reshape" and len(inputs) > 1 and inputs[1] is not None:
@@ -93,14 +94,14 @@ class Needs:
             for name in _leaves_behind(values):
                 self.bounds.setdefault(name, []).extend(sizes)
         every = (value for values in by_limits.values() for value in values)
-        self.computed |= _leaves_behind(value for value in every if value.live_producer().role is not Role.INPUT)
+        self.computed |= _leaves_behind(value for value in every if not live_producer(value).is_input)
 
 
 def _size_operands(node: Node) -> Iterator[Value]:
     """The operands whose elements are sizes, bounds or axes."""
     op = None if node.domain else OPERATORS.get(node.type)
     size_ports = behavior_of(node).size_ports
-    for port, value in enumerate(node.operands):
+    for port, value in enumerate(inputs_of(node)):
         # What the standard has beyond the declared ports is `axes` or `split`, as an input.
         is_beyond = op is not None and not op.variadic and port >= len(op.ports)
         if value is not None and (is_beyond or port in size_ports):
@@ -110,9 +111,9 @@ def _size_operands(node: Node) -> Iterator[Value]:
 def _index_operands(node: Node) -> Iterator[tuple[Value, Sequence[Dim]]]:
     """The operands whose elements are indices, each with the sizes that those must stay below, as far as known."""
     op = None if node.domain else OPERATORS.get(node.type)
-    for port, value in zip(op.ports if op else (), node.operands, strict=False):
-        if port.indexing and value is not None and (indexed := node.operands[port.indexing.port]) is not None:
-            yield value, port.indexing.limits(indexed.shape or (), node.frozen_attrs())
+    for port, value in zip(op.ports if op else (), inputs_of(node), strict=False):
+        if port.indexing and value is not None and (indexed := inputs_of(node)[port.indexing.port]) is not None:
+            yield value, port.indexing.limits(indexed.shape or (), attrs_of(node))
 
 
 def _adds_floats(node: Node) -> bool:
@@ -122,8 +123,8 @@ def _adds_floats(node: Node) -> bool:
 def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
     """The operands of the nodes whose result has a size that only a run will tell."""
     for node in nodes:
-        shapes = [value.facts().shape for value in node.outputs if value.readers]
-        given = {dim for value in order.reads(node) for dim in value.facts().shape or ()}
+        shapes = [facts_of(value).shape for value in node.outputs if value.is_read]
+        given = {dim for value in order.reads(node) for dim in facts_of(value).shape or ()}
         if any(shape is None or any(is_unknown(dim) and dim not in given for dim in shape) for shape in shapes):
             yield from order.reads(node)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from gerewrite.ir.desc import Array, DType, Facts, is_float
 from gerewrite.ir.dims import MAX_ELEMENTS, Dim, Shape, substitute
+from gerewrite.ir.internals import attrs_of, cached_facts_of, facts_of, inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.verify.exporting import Exported
 from gerewrite.verify.inputs import sampler
@@ -105,12 +106,12 @@ class Plan:
         self.extents = Extents(old.graph, new.graph)
         self.chooser = SizeChooser(facts, old.demands, self.extents.periods, self.extents.reach)
         self.chooser.slices |= self.needs.slice_bounds
-        computed = (value for node in old.graph.get_all_nodes() if node.operands for value in node.outputs)
+        computed = (value for node in old.graph.get_all_nodes() if inputs_of(node) for value in node.outputs)
         # The operands of a ConcatFromSequence show only once it has been unpacked.
         is_packed = any(node.type == "ConcatFromSequence" for node in old.graph.get_all_nodes())
         joining = (node for node in (new if is_packed else old).graph.get_all_nodes() if node.type == "Concat")
-        self._joins = {(_operand_shapes(node), node.frozen_attrs().get("axis", 0)) for node in joining}
-        self._shapes = Counter((value.cached_facts or Facts()).shape or () for value in computed)
+        self._joins = {(_operand_shapes(node), attrs_of(node).get("axis", 0)) for node in joining}
+        self._shapes = Counter((cached_facts_of(value) or Facts()).shape or () for value in computed)
 
     def free(self, given: Mapping[int, Feed]) -> list[int]:
         """The leaves that there is something to draw for."""
@@ -386,7 +387,7 @@ def _is_float_zero(numbers: Array) -> bool:
 
 
 def _operand_shapes(node: Node) -> tuple[Shape, ...]:
-    return tuple(value.facts().shape or () for value in node.operands if value is not None)
+    return tuple(facts_of(value).shape or () for value in inputs_of(node) if value is not None)
 
 
 def _count(shape: Shape, sizes: Sizes) -> int:

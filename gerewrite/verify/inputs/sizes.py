@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Symbol, bounds_of, conditions_on, substitute, terms_of
+from gerewrite.ir.dims import Dim, Symbol, as_call, as_polynomial, bounds_of, conditions_on, substitute, terms_of
 from gerewrite.ops.algebra import Demand
 
 Sizes = dict[Symbol, int]
@@ -239,7 +239,7 @@ def _calls(dims: Iterable[Dim]) -> Iterator[tuple[str, Dim, Dim]]:
     stack = list(dims)
     while stack:
         if isinstance(dim := stack.pop(), Symbol):
-            if dim.call is not None:
-                yield dim.call
-                stack += dim.call[1:]
-            stack += [factor for factors in dim.terms or () for factor in factors]
+            if (call := as_call(dim)) is not None:
+                yield call
+                stack += call[1:]
+            stack += [factor for factors in as_polynomial(dim) or () for factor in factors]

@@ -12,10 +12,11 @@ from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.signature import Signature
 from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import EvaluationError, GerewriteError
-from gerewrite.ir.desc import Array, Facts, facts_of
+from gerewrite.ir.desc import Array, Facts, stated_facts
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import NamedSizes
+from gerewrite.ir.internals import desc_of, facts_of, journal_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.verify import refutation, regions
@@ -211,11 +212,11 @@ class _Check:
         models, method = self._models, self._method
         assumed = method.assumed
         if assumed is None:
-            with models.subject.state.journal.trying():
+            with journal_of(models.subject).trying():
                 assumed = Preconditions(models.subject, self._checks.assume, self._checks.samples).assumed
         types = leaves.stated_types(models.subject, assumed)
         for value in models.other.inputs if isinstance(models.other, Graph) else ():
-            sizes = leaves.sizes_for(types.get(value.name, Facts()).shape, facts_of(value.desc).shape)
+            sizes = leaves.sizes_for(types.get(value.name, Facts()).shape, stated_facts(desc_of(value)).shape)
             if fixed := {dim: size for dim, size in sizes.items() if isinstance(size, int)}:
                 types = {name: leaves.with_sizes(facts, fixed) for name, facts in types.items()}
         shapes = {name: array.shape for name, array in method.arrays.items()}
@@ -225,7 +226,7 @@ class _Check:
         """The tensors that have one name in both models, in running order."""
         skipped = self._stand_ins.unreachable.union(self._stand_ins.nodes)
         ours, theirs = (
-            {value.name: value for node in nodes if node not in skipped for value in node.outputs if value.readers}
+            {value.name: value for node in nodes if node not in skipped for value in node.outputs if value.is_read}
             for nodes in self._models.nodes()
         )
         common = [name for name, value in ours.items() if name in theirs and regions.is_plain(value.dtype)]
@@ -249,7 +250,7 @@ def _models(before: Graph | Relation, after: Graph | Relation) -> Models | Verdi
     if not subject.outputs:
         return Verdict(unverified="the graph has no outputs")
     for name, value in ours.items():
-        if conflicts(first := value.facts(), second := theirs[name].facts()):
+        if conflicts(first := facts_of(value), second := facts_of(theirs[name])):
             return Verdict(different=f"input {name!r} is {first} in one, and {second} in the other", tensor=name)
     return Models(subject, other, _outputs(subject, twin), is_subject_original=subject is before)
 

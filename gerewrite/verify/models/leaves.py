@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 
 from gerewrite.analysis.facts import conflicts
 from gerewrite.errors import UsageError
-from gerewrite.ir.desc import Array, Facts, facts_of
+from gerewrite.ir.desc import Array, Facts, stated_facts
 from gerewrite.ir.dims import Dim, Shape, Symbol, replace_atoms, unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import NamedSizes
+from gerewrite.ir.internals import attrs_of, desc_of, facts_of, tensor_of
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 from gerewrite.verify.exporting import UnverifiableError
@@ -43,7 +44,7 @@ class Leaves:
         """Number the leaves of one model."""
         for leaf in region.leaves:
             name = self._names.get(leaf, leaf.name)
-            tensor = None if leaf in self._names else leaf.tensor() or default_of(leaf)
+            tensor = None if leaf in self._names else tensor_of(leaf) or default_of(leaf)
             if not leaf.is_const and name not in self._types and tensor is None:
                 raise UnverifiableError(f"nothing produces {name!r}")
             number = self.keys[tensor] if tensor in self.keys else self._number(leaf, name, tensor)
@@ -58,7 +59,7 @@ class Leaves:
         key = name if tensor is None or feed is None else tensor
         if key not in self.keys:
             self.keys[key] = len(self.facts)
-            self.facts.append(leaf.facts() if leaf.is_const else self._types.get(name, leaf.facts()))
+            self.facts.append(facts_of(leaf) if leaf.is_const else self._types.get(name, facts_of(leaf)))
         if feed is not None:
             self.stored[self.keys[key]] = feed
         return self.keys[key]
@@ -79,14 +80,16 @@ class Leaves:
         """What the names of the inputs' dims say. Most of it is true, so it helps to find sizes at which they run."""
         claims = []
         for leaf in region.leaves:
-            pairs = zip(facts_of(leaf.desc).shape or (), self.facts[self.numbers[leaf]].shape or (), strict=False)
+            pairs = zip(
+                stated_facts(desc_of(leaf)).shape or (), self.facts[self.numbers[leaf]].shape or (), strict=False
+            )
             claims += [Claim(stated, own) for stated, own in pairs if stated != own]
         return claims
 
 
 def default_of(value: Value) -> Tensor | None:
     """What an ONNX input is if the caller gives nothing."""
-    default = None if value.producer is None or value.is_const else value.producer.frozen_attrs().get("value")
+    default = None if value.producer is None or value.is_const else attrs_of(value.producer).get("value")
     return default if isinstance(default, Tensor) else None
 
 
@@ -98,7 +101,7 @@ def required_inputs(graph: Graph) -> list[Value]:
 def stated_types(graph: Graph, assumed: NamedSizes) -> dict[str, Facts]:
     """The types of the inputs by the model's and the user's word, without what inference has added."""
     return {
-        value.name: assumed.of_input(value.name, facts_of(value.desc)) if value.desc else value.facts()
+        value.name: assumed.of_input(value.name, stated_facts(desc_of(value))) if desc_of(value) else facts_of(value)
         for value in graph.inputs
     }
 

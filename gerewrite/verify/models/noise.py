@@ -14,6 +14,7 @@ import numpy as np
 
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.internals import attrs_of, definition_of, dialect_of, inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import building
 from gerewrite.ir.traits import Trait
@@ -30,7 +31,7 @@ def is_random(node: Node) -> bool:
 
 def is_noise(node: Node) -> bool:
     """Whether it draws from a normal or a uniform distribution that only its attributes describe."""
-    return is_random(node) and node.definition is None and not {"mean", "low"}.isdisjoint(_attributes(node))
+    return is_random(node) and definition_of(node) is None and not {"mean", "low"}.isdisjoint(_attributes(node))
 
 
 def replace_by_table(node: Node, seed: int | None) -> None:
@@ -46,7 +47,7 @@ def replace_by_table(node: Node, seed: int | None) -> None:
     graph = node.graph
     # An opset before 11 has no Range. The node then stays, and the results are found to be random.
     with contextlib.suppress(SpellingError), graph.transaction(), building(GraphBuilder(graph, node)):
-        like = next(iter(node.operands), None)
+        like = next(iter(inputs_of(node)), None)
         shape = op.Shape(like) if like else graph.add_const(np.array(attributes["shape"], np.int64))
         # To Reshape a 0 is no size. So an empty axis gets one element, which Expand then takes away.
         nonempty = shape + op.Cast(op.Equal(shape, 0), to=np.int64)
@@ -58,4 +59,4 @@ def replace_by_table(node: Node, seed: int | None) -> None:
 
 
 def _attributes(node: Node) -> Mapping[str, Any]:
-    return {**(node.graph.state.dialect.definition(node) or {}), **node.frozen_attrs()}
+    return {**(dialect_of(node.graph).definition(node) or {}), **attrs_of(node)}

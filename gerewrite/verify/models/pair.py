@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import facts_of, live_producer
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
 from gerewrite.verify.exporting import UnverifiableError, draft, finish
@@ -118,7 +119,7 @@ class ModelPair:
         """Their sizes follow those at which the inputs are tried."""
         sizes: dict[Symbol, Dim] = {}
         for value in self._models.subject.inputs:
-            sizes |= sizes_for(value.facts().shape, types[value.name].shape)
+            sizes |= sizes_for(facts_of(value).shape, types[value.name].shape)
         return {name: with_sizes(facts, sizes) for name, facts in self._stand_ins.types.items()}
 
     def _region(self, outputs: Iterable[Value]) -> Region:
@@ -129,7 +130,7 @@ class ModelPair:
         drafted = draft(region, leaves.numbers, leaves.facts)
         for node, seed in self._seeds.items():
             if (copy := drafted.copies.get(node.outputs[0])) is not None:
-                noise.replace_by_table(copy.live_producer(), None if self._models.splits_inputs else seed)
+                noise.replace_by_table(live_producer(copy), None if self._models.splits_inputs else seed)
         exported = finish(drafted)
         exported.demands[:0] = leaves.claims(region)
         return Side(exported)
@@ -139,7 +140,7 @@ class ModelPair:
         parts = {}
         for graph in relation.graphs:
             own = [value for value in operands if value.graph is graph]
-            types = {**self._types, **{value.name: value.facts() for value in graph.inputs}}
+            types = {**self._types, **{value.name: facts_of(value) for value in graph.inputs}}
             leaves = Leaves(types, self._stand_ins.names)
             parts[graph] = Part(self._side(self._region([*graph.outputs, *own]), leaves), leaves, own)
         return RelationSide(relation, parts, subject.exported, self.leaves, operands)
@@ -153,7 +154,7 @@ def _seeds(ours: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, int]:
 
 
 def _count(nodes: Sequence[Node]) -> int:
-    return sum(node.role is Role.OP for node in _with_inner(nodes))
+    return sum(node.is_operator for node in _with_inner(nodes))
 
 
 def _with_inner(nodes: Sequence[Node]) -> list[Node]:

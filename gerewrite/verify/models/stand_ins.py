@@ -15,6 +15,7 @@ from gerewrite.analysis.attribute_text import attributes_of, text_of
 from gerewrite.ir import order
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import unknown_dim
+from gerewrite.ir.internals import definition_of, facts_of, inputs_of, tensor_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
@@ -55,16 +56,16 @@ class StandIns:
         self.unreachable = order.descendants(self.obstacles)
 
     def _compare_operands(self, node: Node, other: Node) -> None:
-        for port, (ours, theirs) in enumerate(zip(node.operands, other.operands, strict=True)):
+        for port, (ours, theirs) in enumerate(zip(inputs_of(node), inputs_of(other), strict=True)):
             if ours is not None and theirs is not None and not _is_one_weight(ours, theirs):
                 self.operands[_unused(f"input {port} of {node.label}", self.operands)] = ours, theirs
 
     def _replace_results(self, node: Node, other: Node) -> None:
         operand = next(iter(order.reads(node)), None)
         if operand is not None and _has_known_type(operand):
-            self._latest = operand.facts()
+            self._latest = facts_of(operand)
         for value in _used(node):
-            dtype, shape, *_ = value.facts()
+            dtype, shape, *_ = facts_of(value)
             self.has_guessed |= not _has_known_type(value)
             name = _unused(f"the result {value.name!r}", self.types)
             self.names[value] = self.names[other.outputs[value.index]] = name
@@ -93,7 +94,7 @@ def without_kernel(nodes: Sequence[Node]) -> set[Node]:
     found = set()
     for node in nodes:
         dtypes = [value.dtype for value in order.reads(node)]
-        kind = (node.domain, node.type, node.definition, node.has_device_format, node.subgraphs, *map(str, dtypes))
+        kind = (node.domain, node.type, definition_of(node), node.has_device_format, node.subgraphs, *map(str, dtypes))
         if kind not in answers:
             answers[kind] = _loads(node)
         # A sequence or a map can be computed, but not compared.
@@ -105,12 +106,12 @@ def without_kernel(nodes: Sequence[Node]) -> set[Node]:
 
 def _loads(node: Node) -> bool:
     region = regions.collect(node.outputs[:1], lambda each: each is node)
-    facts = [leaf.facts() for leaf in region.leaves]
+    facts = [facts_of(leaf) for leaf in region.leaves]
     typed = [each._replace(dtype=each.dtype or _FLOAT32) for each in facts]
     try:
         side = Side(export(region, {leaf: number for number, leaf in enumerate(region.leaves)}, typed))
     except UnverifiableError:
-        return typed != facts and node.graph.dialect == "onnx" and node.definition is None
+        return typed != facts and node.graph.dialect == "onnx" and definition_of(node) is None
     exported = side.exported
     in_onnxruntime = bool(runtimes.onnxruntime()) and exported.suits_onnxruntime
     if exported.opaque and not (in_onnxruntime and runtimes.known_operators().issuperset(exported.opaque)):
@@ -130,21 +131,21 @@ def _are_alike(a: Node, b: Node) -> bool:
 
 def _description(node: Node) -> object:
     attributes = {name: text_of(value) for name, value in attributes_of(node).items()}
-    ports = [value is None for value in node.operands], len(node.outputs)
+    ports = [value is None for value in inputs_of(node)], len(node.outputs)
     return node.graph.dialect, node.domain, node.type, node.overload, attributes, ports
 
 
 def _is_one_weight(a: Value, b: Value) -> bool:
-    tensor = a.tensor()
-    return tensor is not None and tensor is b.tensor() and is_large(tensor)
+    tensor = tensor_of(a)
+    return tensor is not None and tensor is tensor_of(b) and is_large(tensor)
 
 
 def _used(node: Node) -> list[Value]:
-    return [value for value in node.outputs if value.readers]
+    return [value for value in node.outputs if value.is_read]
 
 
 def _has_known_type(value: Value) -> bool:
-    return value.dtype is not None and value.facts().shape is not None
+    return value.dtype is not None and facts_of(value).shape is not None
 
 
 def _unused(name: str, taken: Mapping[str, object]) -> str:

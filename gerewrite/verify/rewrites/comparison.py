@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import Array, Facts, is_float
+from gerewrite.ir.internals import tensor_of
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
@@ -52,7 +53,7 @@ class RegionPair(NamedTuple):
 
     def constants(self) -> dict[int, Feed]:
         """The known values among the inputs. A weight that a dump lacks is sampled."""
-        feeds = {number: feed_of(leaf.tensor()) for number, leaf in enumerate(self.leaves)}
+        feeds = {number: feed_of(tensor_of(leaf)) for number, leaf in enumerate(self.leaves)}
         return {number: feed for number, feed in feeds.items() if feed is not None}
 
 
@@ -146,7 +147,7 @@ class Comparison:
         if self._proof is not None:
             return self._proof
         weights = {number: leaf for number, leaf in enumerate(site.leaves) if regions.is_weight(leaf)}
-        tensors = [leaf.tensor() for leaf in weights.values()]
+        tensors = [tensor_of(leaf) for leaf in weights.values()]
         if self._last is None or not all(map(_are_alike, self._last[0], tensors)):
             try:
                 self._last = tensors, self._new_verdict(site, weights)

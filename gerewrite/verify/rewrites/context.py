@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable
 from gerewrite.dialects.namespace import has_trait
 from gerewrite.ir import order
 from gerewrite.ir.desc import is_float
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import facts_of, readers_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify.exporting import can_run
@@ -32,7 +33,7 @@ def hands_on_samples(node: Node) -> bool:
 
     That is not so of a sum or a norm, whose extremes take inputs that no sample is like.
     """
-    variables = {value for value in order.reads(node) if not value.is_const and value.facts().data is None}
+    variables = {value for value in order.reads(node) if not value.is_const and facts_of(value).data is None}
     if Trait.REARRANGES in node.traits:
         return True
     return has_trait(node, Trait.REACHES_ENDS) and len(variables) == 1
@@ -55,7 +56,7 @@ def may_be_a_mask(values: Iterable[Value]) -> bool:
     stack = [value for value in values if is_float(value.dtype)]
     seen = set(stack)
     while stack and len(seen) < MAX_NODES:
-        for reader, port in stack.pop().readers:
+        for reader, port in readers_of(stack.pop()):
             if takes_a_mask(reader, port):
                 return True
             if has_trait(reader, Trait.KEEPS_MASK) and reader.outputs[0] not in seen:
@@ -70,8 +71,8 @@ def _all_behind(leaf: Value) -> set[Node]:
     stack = [leaf]
     while stack:
         value = stack.pop()
-        node, data = value.producer, value.facts().data
-        if node is None or node.role is not Role.OP or node in nodes or (data is not None and None not in data):
+        node, data = value.producer, facts_of(value).data
+        if node is None or not node.is_operator or node in nodes or (data is not None and None not in data):
             continue
         if node.domain or not can_run(node) or has_trait(node, Trait.MIXES) or len(nodes) >= MAX_NODES:
             return set()

@@ -12,6 +12,7 @@ import onnx
 
 from gerewrite.errors import printable
 from gerewrite.ir.dims import format_shape
+from gerewrite.ir.internals import facts_of
 from gerewrite.ir.value import Value
 from gerewrite.verify.runtime.mapped import Feed, in_memory
 from gerewrite.verify.verdict import Verdict
@@ -28,7 +29,7 @@ def with_named_input(verdict: Verdict) -> Verdict:
     sizes = sorted(f"{name}={size}" for name, size in verdict.sizes.items() if not name.is_unknown)
     if sizes:
         parts.append(f"at {', '.join(sizes)}")
-    free = {number: leaf for number, leaf in enumerate(verdict.leaves) if not leaf.is_const and not leaf.facts().data}
+    free = {number: leaf for number, leaf in enumerate(verdict.leaves) if not leaf.is_const and not facts_of(leaf).data}
     shapes = [format_shape(verdict.inputs[number].shape) for number in free]
     if shapes:
         parts.append(f"on {verdict.draw.kind.name} inputs of shape {', '.join(shapes[:_SHOWN])}")

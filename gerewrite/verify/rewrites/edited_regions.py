@@ -14,7 +14,8 @@ from typing import NamedTuple
 from gerewrite.analysis.changes import Changes
 from gerewrite.ir import copies, order
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, input_descs_of, inputs_of, readers_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
@@ -78,7 +79,7 @@ class EditCheck:
         sinks = [node for node in self._altered if self._pass_on(node, 0)]
         while self._queue:
             node = heapq.heappop(self._queue)[1]
-            ports = zip(self._changes.inputs_before(node), node.operands, strict=False)
+            ports = zip(self._changes.inputs_before(node), inputs_of(node), strict=False)
             pairs = [
                 (old, new) for old, new in ports if old and new and (old is not new or old.producer in self._inside)
             ]
@@ -96,33 +97,33 @@ class EditCheck:
     def _is_altered(self, node: Node) -> bool:
         """Whether the node itself may compute something else."""
         changes = self._changes
-        if not node.is_present or node in changes.added or node.is_output:
+        if node.is_removed or node in changes.added or node.is_output:
             return False
-        old, new = changes.attrs.get(node, node.frozen_attrs()), node.frozen_attrs()
+        old, new = changes.attrs.get(node, attrs_of(node)), attrs_of(node)
         if node in changes.altered and any(old.get(key) is not new.get(key) for key in {*old, *new} if key[:1] != "_"):
             return True
         formats = [
             {port: desc.format for port, desc in descs.items()}
-            for descs in (changes.input_descs.get(node, node.input_descs), node.input_descs)
+            for descs in (changes.input_descs.get(node, input_descs_of(node)), input_descs_of(node))
         ]
         connected = [
-            [k for k, value in enumerate(inputs) if value] for inputs in (changes.inputs_before(node), node.operands)
+            [k for k, value in enumerate(inputs) if value] for inputs in (changes.inputs_before(node), inputs_of(node))
         ]
         return connected[0] != connected[1] or (formats[0] != formats[1] and can_run(node))
 
     def _note_effects(self, node: Node) -> None:
         """Some edits matter although no value shows them."""
-        was_read = any(value.readers or value in self._old_uses for value in node.outputs)
-        if node.role is Role.INPUT and node in self._altered:
+        was_read = any(value.is_read or value in self._old_uses for value in node.outputs)
+        if node.is_input and node in self._altered:
             self.unverified[node] = "the attributes of an input were changed"
-        elif node.role is Role.OP and not was_read and node.is_stateful and not _has_no_effect(node):
+        elif node.is_operator and not was_read and node.is_stateful and not _has_no_effect(node):
             self.unverified[node] = f"the effects of {node.type} are not known"
         elif node in self._changes.removed and not was_read and node.outputs and not node.graph.outputs:
             self.unverified[node] = "a result of a graph without outputs was removed"
 
     def _pass_on(self, node: Node, followed: int) -> bool:
         """Queue the readers of a node that is inside. Returns whether it is a result itself."""
-        readers = [user for value in node.outputs for user, _ in value.readers]
+        readers = [user for value in node.outputs for user, _ in readers_of(value)]
         for reader in readers:
             self._visit_later(reader, followed)
         return bool(node.outputs) and not readers and not node.graph.outputs
@@ -142,17 +143,17 @@ class EditCheck:
     def _may_make_up(self, node: Node) -> bool:
         if not can_run(node) or self._followed[node] >= _MAX_FOLLOWED:
             return False
-        if node in self._touched or any(v and v.is_const and v.producer in self._inside for v in node.operands):
+        if node in self._touched or any(v and v.is_const and v.producer in self._inside for v in inputs_of(node)):
             return True
         layer = {node}
         for _ in range(_LOOK_AHEAD):
             layer = {after for each in layer for after in order.successors(each) if not after.is_output}
             if any(
-                each in self._touched or any(v and v.is_const and v.producer in self._inside for v in each.operands)
+                each in self._touched or any(v and v.is_const and v.producer in self._inside for v in inputs_of(each))
                 for each in layer
             ):
                 return True
-        return not any(value.readers for value in node.outputs)
+        return not any(value.is_read for value in node.outputs)
 
     def _compare(self, reader: Node, pairs: list[tuple[Value, Value]]) -> ChangedValue | None:
         if not pairs:
@@ -186,17 +187,17 @@ class EditCheck:
         changes = self._changes
         while stack:
             node = stack.pop().producer
-            if node is None or node not in self._inside or node in self._past or node.role is Role.INPUT:
+            if node is None or node not in self._inside or node in self._past or node.is_input:
                 continue
-            attrs = changes.attrs.get(node, node.frozen_attrs())
-            past = copies.as_it_was(node, attrs, changes.input_descs.get(node, node.input_descs))
+            attrs = changes.attrs.get(node, attrs_of(node))
+            past = copies.as_it_was(node, attrs, changes.input_descs.get(node, input_descs_of(node)))
             self._past[node] = past
             self._originals[past] = node
             created.append(node)
             stack += filter(None, changes.inputs_before(node))
         for node in created:
             inputs = [each and self._past_value(each) for each in changes.inputs_before(node)]
-            readers = [self._old_uses.get(output, output.readers) for output in node.outputs]
+            readers = [self._old_uses.get(output, readers_of(output)) for output in node.outputs]
             copies.rewire_past(self._past[node], inputs, readers)
         return self._past_value(value)
 

@@ -14,6 +14,7 @@ from gerewrite.errors import RuntimeUnavailableError
 from gerewrite.ir import order, type_state
 from gerewrite.ir.desc import Facts, is_float
 from gerewrite.ir.dims import unknown_dim
+from gerewrite.ir.internals import attrs_of, dialect_of, facts_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
@@ -139,7 +140,7 @@ class Checker:
         old, new, leaves = site
         if old.outputs == new.outputs:
             return PROVED
-        dialect = new.outputs[0].graph.state.dialect
+        dialect = dialect_of(new.outputs[0].graph)
         key = (
             dialect.name,
             dialect.opset,
@@ -160,7 +161,7 @@ class Checker:
         if not verdict.different:
             return verdict
         # The comparison has the symbols of the first site of its structure.
-        own = dict(zip(atoms_of(comparison.facts), atoms_of([leaf.facts() for leaf in leaves]), strict=False))
+        own = dict(zip(atoms_of(comparison.facts), atoms_of([facts_of(leaf) for leaf in leaves]), strict=False))
         sizes = {own.get(name, name): size for name, size in verdict.sizes.items()}
         return with_named_input(dataclasses.replace(verdict, sizes=sizes))
 
@@ -278,7 +279,7 @@ def _mark_refuted_unknown(old: Region, verdict: Verdict) -> None:
     """The rewrite may have acted on a wrong inference. No other pass may then rely on it."""
     numbers = {leaf: number for number, leaf in enumerate(verdict.leaves)}
     facts = [
-        leaf.facts()._replace(dtype=verdict.inputs[number].dtype, shape=verdict.inputs[number].shape)
+        facts_of(leaf)._replace(dtype=verdict.inputs[number].dtype, shape=verdict.inputs[number].shape)
         for leaf, number in numbers.items()
     ]
     with contextlib.suppress(UnverifiableError):
@@ -287,14 +288,14 @@ def _mark_refuted_unknown(old: Region, verdict: Verdict) -> None:
 
 def _rank_beyond_axes(site: RegionPair) -> int:
     """A rank with an axis to spare after the last one that either side names."""
-    attrs = [node.frozen_attrs() for node in (*site.old.nodes, *site.new.nodes)]
+    attrs = [attrs_of(node) for node in (*site.old.nodes, *site.new.nodes)]
     axes = [axis for each in attrs for name in ("axis", "start", "end") if isinstance(axis := each.get(name), int)]
     return max((abs(axis) + 1 for axis in axes if abs(axis) < _MAX_GUESSED_RANK), default=0)
 
 
 def _types(leaves: Sequence[Value], high_rank: int) -> Iterator[tuple[list[list[Facts]], bool]]:
     """The inputs' facts; or where they are not all known, for each guess at the dtype, the guesses at the ranks."""
-    facts = [leaf.facts() for leaf in leaves]
+    facts = [facts_of(leaf) for leaf in leaves]
     if all(each.dtype is not None and each.shape is not None for each in facts):
         yield [facts], False
         return

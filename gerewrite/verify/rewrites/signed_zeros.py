@@ -8,6 +8,7 @@ import numpy as np
 
 from gerewrite.dialects.namespace import behavior_of, has_trait
 from gerewrite.ir.desc import Array, is_float
+from gerewrite.ir.internals import definition_of, dialect_of, inputs_of, readers_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
@@ -23,7 +24,7 @@ def sign_of_zero_matters(value: Value) -> bool:
         current = stack.pop()
         if current.dtype is not None and not is_float(current.dtype):
             continue
-        for reader, _ in current.readers:
+        for reader, _ in readers_of(current):
             results = _bearing_the_sign(reader, current)
             if results is None or len(seen) > _MAX_FOLLOWED:
                 return True
@@ -42,7 +43,7 @@ def _bearing_the_sign(node: Node, operand: Value) -> Sequence[Value] | None:
     call = None if node.graph.dialect == "onnx" else node.portable()
     if call is None and not _is_known(node):
         return None
-    name, inputs = (node.type, node.operands) if call is None else (call.op.name, call.inputs)
+    name, inputs = (node.type, inputs_of(node)) if call is None else (call.op.name, call.inputs)
     ports = [port for port, value in enumerate(inputs) if value is operand]
     is_text = any(value.dtype == object for value in node.outputs)
     if is_text or any(port in behavior_of(node).signed_zero_ports for port in ports):
@@ -54,9 +55,9 @@ def _bearing_the_sign(node: Node, operand: Value) -> Sequence[Value] | None:
 
 
 def _is_known(node: Node) -> bool:
-    dialect = node.graph.state.dialect
+    dialect = dialect_of(node.graph)
     if dialect.name == "onnx":
-        return node.domain in ("", "com.microsoft") and node.definition is None
+        return node.domain in ("", "com.microsoft") and definition_of(node) is None
     return dialect.meaning(node) is not None
 
 

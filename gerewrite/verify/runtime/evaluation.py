@@ -10,8 +10,8 @@ import numpy as np
 from gerewrite.errors import ArgumentError, EvaluationError
 from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import facts_of, tensor_of
 from gerewrite.ir.model import Model
-from gerewrite.ir.node import Role
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
 from gerewrite.verify.exporting import Exported, UnverifiableError, export
@@ -45,11 +45,11 @@ def evaluate(
     region = regions.collect(outputs, lambda node: node not in cut)
     feeds, facts = dict[str, Feed](), list[Facts]()
     for number, leaf in enumerate(region.leaves):
-        feed = np.asarray(given[leaf], leaf.dtype) if leaf in given else feed_of(leaf.tensor() or default_of(leaf))
+        feed = np.asarray(given[leaf], leaf.dtype) if leaf in given else feed_of(tensor_of(leaf) or default_of(leaf))
         if feed is None:
             raise EvaluationError(f"the value of {leaf.name!r} is not known; give it among the inputs")
         feeds[f"leaf{number}"] = feed
-        facts.append(leaf.facts() if leaf.is_const and leaf not in given else Facts(feed.dtype, feed.shape))
+        facts.append(facts_of(leaf) if leaf.is_const and leaf not in given else Facts(feed.dtype, feed.shape))
     try:
         exported = export(region, {leaf: number for number, leaf in enumerate(region.leaves)}, facts)
         return _run(exported, feeds, strict=strict)
@@ -80,7 +80,7 @@ def _run(exported: Exported, feeds: Feeds, *, strict: bool) -> list[Array]:
 
 def _run_where_certain(exported: Exported, feeds: Feeds, limits: Limits) -> list[Array]:
     """Run in the reference evaluator, and look at what each node took and gave."""
-    nodes = [node for node in exported.graph.get_direct_nodes() if node.role is Role.OP]
+    nodes = [node for node in exported.graph.get_direct_nodes() if node.is_operator]
     inner = [value for node in nodes for value in node.outputs if value.name]
     count = len(exported.model.graph.output)
     for value in inner:

@@ -13,14 +13,14 @@ import numpy as np
 import onnx
 
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Role
+from gerewrite.ir.internals import facts_of
 
 
 def computed_in_float16(graph: Graph) -> set[str]:
     """The names of the float16 values that operators compute."""
-    operators = (node for node in graph.get_all_nodes() if node.role is Role.OP and node.type != "Identity")
+    operators = (node for node in graph.get_all_nodes() if node.is_operator and node.type != "Identity")
     values = (value for node in operators for value in node.outputs)
-    return {value.name for value in values if value.name and value.facts().dtype == np.float16}
+    return {value.name for value in values if value.name and facts_of(value).dtype == np.float16}
 
 
 def rounding_each(model: onnx.ModelProto, names: Collection[str]) -> onnx.ModelProto:

@@ -16,7 +16,8 @@ from gerewrite.dialects.onnx.tensors import write_type
 from gerewrite.errors import GerewriteWarning, InvariantError, ReadError, SpellingError
 from gerewrite.files.wire import Blobs
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, dialect_of, facts_of, inputs_of
+from gerewrite.ir.node import Node
 from gerewrite.verify.process import RunError
 from gerewrite.verify.runtime import runtimes
 
@@ -28,7 +29,7 @@ def probes_of(graph: Graph) -> Probes:
     """A probe for each kernel that the model needs at its present opset, as far as the dtypes are known."""
     probes: Probes = {}
     for node in _standard_nodes(graph):
-        dtypes = [value.dtype for value in node.operands if value is not None]
+        dtypes = [value.dtype for value in inputs_of(node) if value is not None]
         if dtypes and not node.subgraphs and all(dtype is not None for dtype in dtypes):
             key = node.type, str(dtypes[0])
             if key not in probes:
@@ -60,16 +61,16 @@ def require_support(graph: Graph, before: Probes, *, must_run: bool) -> None:
 
 def _standard_nodes(graph: Graph) -> Iterator[Node]:
     """The nodes of ONNX's own operators: in the model, and in each function with the types of its first call."""
-    dialect = cast("OnnxDialect", graph.state.dialect)
+    dialect = cast("OnnxDialect", dialect_of(graph))
     graphs, entered = [graph], set()
     while graphs:
         for node in graphs.pop().get_all_nodes():
             function = dialect.function(node)
-            if function is None and node.role is Role.OP and not node.domain:
+            if function is None and node.is_operator and not node.domain:
                 yield node
             elif function is not None and id(function) not in entered:
                 entered.add(id(function))
-                given = [None if value is None else value.facts() for value in node.operands]
+                given = [None if value is None else facts_of(value) for value in inputs_of(node)]
                 with suppress(ReadError, SpellingError):
                     graphs.append(function_bodies.of_call(dialect, node, function, given))
 
@@ -77,14 +78,14 @@ def _standard_nodes(graph: Graph) -> Iterator[Node]:
 def _probe(node: Node, opset: int) -> onnx.ModelProto:
     model = _model(opset)
     proto = model.graph.node.add(op_type=node.type)
-    for index, value in enumerate(node.operands):
+    for index, value in enumerate(inputs_of(node)):
         proto.input.append("" if value is None else f"x{index}")
         if value is not None:
             write_type(model.graph.input.add(name=f"x{index}").type, value.dtype, None)
     proto.output.extend(f"y{value.index}" for value in node.outputs)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in proto.output)
-    schema = cast("OnnxDialect", node.graph.state.dialect).schema(node)
-    for name, held in node.frozen_attrs().items():
+    schema = cast("OnnxDialect", dialect_of(node.graph)).schema(node)
+    for name, held in attrs_of(node).items():
         kind = schema.kinds.get(name) if schema else None
         if kind is not None and attributes.kind_of(held, kind) == kind:
             attributes.encode(proto.attribute.add(), name, held, kind, Blobs(), lambda *graphs: None)

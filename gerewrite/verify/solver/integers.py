@@ -14,7 +14,7 @@ import z3
 
 from gerewrite.ir import dims
 from gerewrite.ir.desc import DType
-from gerewrite.ir.dims import Bounds, Dim, Symbol, bounds_of
+from gerewrite.ir.dims import Bounds, Dim, Symbol, as_call, as_polynomial, bounds_of
 from gerewrite.verify.solver.logic import Logic, Term, Truth, all_of
 
 
@@ -183,14 +183,14 @@ class Integers:
     def _new_term(self, number: Dim) -> Term:
         if not isinstance(number, Symbol):
             return z3.IntVal(number, self._logic.context)
-        if number.terms is not None:
-            return z3.Sum([self._product_term(factors, scale) for factors, scale in number.terms.items()])
-        if number.call is None:
+        if (terms := as_polynomial(number)) is not None:
+            return z3.Sum([self._product_term(factors, scale) for factors, scale in terms.items()])
+        if (call := as_call(number)) is None:
             # An expression that grew too long, of which only the bounds are left.
             return self._bounded(z3.Int(f"long{len(self._terms)}", self._logic.context), bounds_of(number))
-        function, a, b = number.call[0], *map(self.term, number.call[1:])
+        function, a, b = call[0], *map(self.term, call[1:])
         if function == "floordiv":
-            return a / b if bounds_of(number.call[2]).least > 0 else self._floor_quotient(a, b)
+            return a / b if bounds_of(call[2]).least > 0 else self._floor_quotient(a, b)
         takes_first = {"min": a <= b, "max": a >= b, "broadcast": a != 1, "nonzero": a != 0}[function]
         chosen = z3.If(takes_first, a, b)
         # That the other two give a size, which is not negative, follows from no formula.

@@ -13,7 +13,8 @@ from gerewrite.ir.attrs import hashable, plain
 from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.dims import MAX_ELEMENTS, lower_bound
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.node import Node, Role
+from gerewrite.ir.internals import attrs_of, definition_of, facts_of, inputs_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops.behavior import NOTHING_KNOWN
@@ -98,21 +99,21 @@ class Interpreter:
 
     def _run(self, graph: Graph, values: dict[Value, SymbolicTensor], scope: Scope) -> list[SymbolicTensor]:
         for node in graph.topological_order():
-            if node.role is Role.CONST:
+            if node.is_const:
                 values[node.outputs[0]] = self._constant(node.outputs[0])
-            elif node.role is Role.OP:
+            elif node.is_operator:
                 values.update(zip(node.outputs, self._apply(node, values, scope), strict=False))
         return [values[value] for value in graph.outputs]
 
     def _apply(self, node: Node, values: dict[Value, SymbolicTensor], scope: Scope) -> list[SymbolicTensor]:
-        operands = [None if value is None else values[value] for value in node.operands]
+        operands = [None if value is None else values[value] for value in inputs_of(node)]
         if node.type == "If" and not node.domain:
             return self._branch(node, operands[0], values, scope)
-        if node.subgraphs or node.definition is not None:
+        if node.subgraphs or definition_of(node) is not None:
             raise UndecidedError(f"the solver has no {node.type}")
         reads_floats = any(each and each.dtype.kind == "f" for each in operands)
         self.has_float_steps |= reads_floats and behavior_of(node).has_steps
-        attrs = {name: value for name, value in node.frozen_attrs().items() if not name.startswith("_")}
+        attrs = {name: value for name, value in attrs_of(node).items() if not name.startswith("_")}
         recipe = (node.domain, node.type, node.overload, _key(attrs), len(node.outputs))
         # What the original has computed, the replacement can too: the same node adds no obligations.
         key = (recipe, tuple(operands))
@@ -138,7 +139,7 @@ class Interpreter:
 
         def results(name: str, taken: Truth) -> list[SymbolicTensor]:
             inner = dataclasses.replace(scope, path=all_of([scope.path, taken]))
-            return self._run(node.frozen_attrs()[name], values, inner)
+            return self._run(attrs_of(node)[name], values, inner)
 
         if isinstance(truth, bool):
             return results("then_branch" if truth else "else_branch", True)
@@ -161,7 +162,7 @@ class Interpreter:
         """A MatMul, say, gives any tensor in the original. The replacement must apply it to the same operands."""
         if scope.is_original:
             results = [
-                self._any_result(node, value.facts(), operands[0] if operands else None) for value in node.outputs
+                self._any_result(node, facts_of(value), operands[0] if operands else None) for value in node.outputs
             ]
             if scope.path is True:
                 self._opaque.setdefault(recipe, []).append((operands, results))
@@ -271,7 +272,7 @@ def _meaning_of(node: Node, attrs: Mapping[str, Any]) -> Meaning | None:
         return None
     if (known := MEANINGS.get(node.type)) is not None:
         return known.meaning if known.attributes.issuperset(attrs) else None
-    if Trait.ELEMENTWISE not in node.traits or len(node.outputs) != 1 or not node.operands or None in node.operands:
+    if Trait.ELEMENTWISE not in node.traits or len(node.outputs) != 1 or not inputs_of(node) or None in inputs_of(node):
         return None
     before, after = node.in_ports[0].value.dtype, node.outputs[0].dtype
     return elementwise.any_function if before is not None and after is not None and before == after else None
