@@ -444,8 +444,18 @@ def _read_non_zero(node: Node) -> Call | None:
 
 
 TABLE.writes("NonZero")(lambda b, x: _one(b, "NonZero", x, transpose=True, dtype=INT64))
-TABLE.reads("Slice", "StridedSliceV2")(lambda node: Call(inputs_of(node), {}) if _has_defaults(node) else None)
 TABLE.writes("Slice")(lambda b, *inputs: _one(b, "StridedSliceV2", *inputs))
+
+
+@TABLE.reads("Slice", "StridedSliceV2")
+def _read_strided_slice_v2(node: Node) -> Call | None:
+    """For one axis TorchAir writes scalars, where Slice takes vectors."""
+    x, *bounds = inputs_of(node)
+    vectors = [
+        detached_const(node.graph, value.const.reshape(1)) if value and value.rank == 0 else value  # type: ignore[union-attr]
+        for value in bounds
+    ]
+    return Call([x, *vectors], {}) if _has_defaults(node) else None
 
 
 @TABLE.reads("Slice", "StridedSlice")
