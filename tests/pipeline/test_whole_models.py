@@ -230,3 +230,23 @@ def test_a_wrong_constant_in_a_region_is_refused(monkeypatch):
     monkeypatch.setattr(extraction, "_stand_in", wrong_shape)
     with pytest.raises(InvariantError, match="the region does not give"):
         gerewrite.extract(model_of(text), sources="t")
+
+
+@pytest.mark.parametrize("name", ["llama", "mlp"])
+def test_graphs_from_torchair_give_what_pytorch_does(shared, name):
+    model = gerewrite.load(shared / f"corpus/torchair/{name}.air")
+    arrays = np.load(shared / f"corpus/torchair/{name}.npz")
+    assert gerewrite.optimize(model).model_check.verdict == "equal"
+    inputs = {value.name: arrays[f"arr_{position}"] for position, value in enumerate(model.graph.inputs)}
+    np.testing.assert_allclose(gerewrite.evaluate(model, inputs)[0], arrays["y"], atol=1e-4)
+
+
+@pytest.mark.parametrize("width", ["total", "past + 1"])
+def test_a_mask_is_as_wide_as_cache_and_tokens_whatever_its_name(width):
+    """Only the look-up needs that, so no shape says it."""
+    signature = f'(float[B,seq] x, float[B,past] k, float[B,past] v, float[B,"{width}"] mask) => (float[B,?] y)'
+    body = """keys = Concat<axis = 1>(k, x)  values = Concat<axis = 1>(v, x)  s = Shape<start = 1>(keys)  n = Squeeze(s)
+        zero = Constant<value_int = 0>()  one = Constant<value_int = 1>()  places = Range(zero, n, one)
+        seen = Gather<axis = 1>(mask, places)  y = %s(seen, values)"""
+    verdict = compared(body % "Mul", body % "Add", signature)
+    assert verdict.named_inputs["x"].shape[1] > 1
