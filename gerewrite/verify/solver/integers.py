@@ -39,6 +39,7 @@ class Integers:
         # not overflow; and for casts and the replacement's arithmetic, where an overflow may be the fault.
         self.no_overflow: list[Truth] = []
         self.usually_fit: list[Truth] = []
+        self.has_product_of_sizes = False
 
     def size(self, dim: Dim) -> Dim:
         """A dim of the region's."""
@@ -197,6 +198,7 @@ class Integers:
         return chosen if function in ("min", "max") else self._bounded(chosen, bounds_of(number))
 
     def _product_term(self, factors: tuple[Symbol, ...], scale: int) -> Term:
+        self.has_product_of_sizes |= len(factors) > 1
         terms = [self.term(factor) for factor in factors]
         if scale != 1 or not terms:
             terms.append(self.term(scale))

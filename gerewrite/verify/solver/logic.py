@@ -116,6 +116,7 @@ class Logic:
         # Exact float arithmetic takes far longer, and what it does not settle at once it seldom settles at all.
         self._reserve = 0 if exact_floats else _RESERVE
         self._unanswered = 0
+        self.has_given_up = False
 
     @functools.cached_property
     def _prover(self) -> _Prover:
@@ -158,6 +159,7 @@ class Logic:
             answer = self._prover.check(self._assumptions, terms, work)
             self._reserve -= work if answer == z3.unknown else self._prover.work_done() - before
         if answer == z3.unknown:
+            self.has_given_up = True
             raise UndecidedError("the solver's budget is spent")
         return bool(answer == z3.sat)
 

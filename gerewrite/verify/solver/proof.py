@@ -26,6 +26,8 @@ from gerewrite.verify.solver.tensors import Element, Index, SymbolicTensor, Theo
 
 # Sizes up to this need no shrinking.
 _SMALL = 4
+# What all sizes are set to in turn, where a product of them is too hard for the solver.
+_TRIED_SIZES = tuple(8**power for power in range(1, 10))
 # Elements of ordinary size. Beyond them, and beyond the region's own constants, right rewrites overflow too.
 _LEAST_FLOAT, _LARGEST_FLOAT, _LARGEST_INTEGER = 1e-6, 1e4, 2**15
 _LARGEST_FLOAT16 = 12.0
@@ -71,6 +73,9 @@ def ask(workspace: Workspace, question: Question, *, exact_floats: bool) -> Answ
         for suspicion in attempt.suspicions():
             with contextlib.suppress(UndecidedError):
                 attempt.find_sample(suspicion)
+        if not attempt.samples and not exact_floats:
+            with contextlib.suppress(UndecidedError):
+                attempt.find_sample_at_fixed_sizes()
     attempt.theory.logic.end()
     has_arithmetic = attempt.theory.floats.has_arithmetic and attempt.is_complete
     return Answer(
@@ -94,6 +99,7 @@ class _Attempt:
         self._exact_floats = exact_floats
         self._interpreter = Interpreter(self.theory, question.facts, question.constants)
         self._suspicions: list[Truth] = []
+        self._is_wrong: Truth = False
 
     def prove(self) -> bool:
         interpreter, logic = self._interpreter, self.theory.logic
@@ -104,7 +110,8 @@ class _Attempt:
         differs = any_of(interpreter.difference(a, b, any_zero=any_zero) for a, b in pairs)
         fails = negation(all_of(interpreter.obligations))
         self.is_complete = True
-        if not logic.is_possible(any_of([fails, differs])):
+        self._is_wrong = any_of([fails, differs])
+        if not logic.is_possible(self._is_wrong):
             if any_zero:
                 floats = [(a, b) for a, b in pairs if a.dtype.kind == "f"]
                 self.may_flip_zeros = logic.may_hold(
@@ -113,7 +120,7 @@ class _Attempt:
             # Of an original that never runs, anything could be proved.
             return logic.is_consistent()
         if (is_unspecified := any_of(self.theory.floats.unspecified)) is not False:
-            is_wrong = all_of([any_of([fails, differs]), negation(is_unspecified)])
+            is_wrong = all_of([self._is_wrong, negation(is_unspecified)])
             self.holds_for_numbers = not logic.may_hold(is_wrong)
         if self._exact_floats:
             differs = any_of(self._differs_significantly(a, b) for a, b in pairs)
@@ -139,6 +146,20 @@ class _Attempt:
             sample = sample._replace(is_optional=True)
         if sample is not None:
             self.samples.append(sample)
+
+    def find_sample_at_fixed_sizes(self) -> None:
+        """Whether z3 solves a product of unknowns is luck, and differs by release. Fixed sizes leave no product."""
+        logic, integers = self.theory.logic, self.theory.integers
+        if not (logic.has_given_up and integers.has_product_of_sizes) or self._is_wrong is False:
+            return
+        sizes = {size: bounds_of(size) for size in integers.sizes.values()}
+        wanted = [self._is_wrong, *integers.no_overflow, *self._ordinary_elements("f")]
+        for tried in _TRIED_SIZES:
+            fixed = [integers.equal(size, min(max(tried, least), most)) for size, (least, most) in sizes.items()]
+            if (model := logic.example(*wanted, *fixed)) is not None:
+                # It need not be the smallest, so being too large to run says nothing against the rewrite.
+                self.samples.append(self._sample(model)._replace(is_optional=True))
+                return
 
     def _smallest_sample(self, wanted: list[Truth]) -> Draw | None:
         logic, integers = self.theory.logic, self.theory.integers
