@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 
 import onnx
 import onnxruntime
@@ -9,6 +10,8 @@ import onnxruntime
 # The long run of a differential test is this many times the quick one.
 FUZZ = float(os.environ.get("GEREWRITE_FUZZ") or 1)
 PATIENCE_SECONDS = 60
+# The models are tiny, so a run that takes this much CPU time will never end. Some forms of DFT do not.
+_CPU_SECONDS = 1
 
 
 class Runtime:
@@ -64,6 +67,8 @@ def _serve(pipe):
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     while True:
         model, feeds = pipe.recv()
+        if hasattr(signal, "setitimer"):
+            signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
         try:
             pipe.send((onnxruntime.InferenceSession(model, options).run(None, feeds), None))
         except Exception as error:
