@@ -1,5 +1,6 @@
 """Raising the opset gives a model that loads and is equal, or refuses."""
 
+import itertools
 import random
 import re
 import warnings
@@ -48,11 +49,16 @@ def upgraded(proto, opset, verify):
     return model
 
 
+def changes_of(type, newest):
+    """The opsets that define an existing operator anew."""
+    known = [opset for opset in range(8, newest + 1) if definition(type, opset - 1)]
+    return [opset for opset in known if definition(type, opset) != definition(type, opset - 1)]
+
+
 def compare(type, seeds, runtime, newest):
     """Yields None for each case that runs and is raised rightly, and a description for each that is not."""
-    changes = [opset for opset in range(8, newest + 1) if definition(type, opset) != definition(type, opset - 1)]
-    changes = [opset for opset in changes if definition(type, opset - 1)]
-    for seed in seeds if changes else ():
+    changes = changes_of(type, newest)
+    for seed in seeds:
         rng = random.Random(seed)
         change = rng.choice([opset for opset in changes if upgrades.differs(type, opset - 1, opset)] * 3 + changes)
         case = draw_case(type, seed, range(7, change))
@@ -102,11 +108,17 @@ def fault_of(case, target, verify, expected, runtime):
     return None
 
 
-@pytest.mark.parametrize("type", sorted(CASES.keys() - RANDOM))
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "type", [type for type in sorted(CASES.keys() - RANDOM) if changes_of(type, onnx.defs.onnx_opset_version())]
+)
 def test_each_operator_keeps_its_values(type, runtime, newest):
+    if not changes_of(type, newest):
+        pytest.skip(f"onnxruntime does not yet run the opset that changes {type}")
     is_respelled = any(upgrades.differs(type, opset - 1, opset) for opset in range(8, newest + 1))
     outcomes = list(compare(type, range(int(FUZZ * (20 if is_respelled else 3))), runtime, newest))
-    assert outcomes or not is_respelled, f"no case runs: {runtime.failure}"
+    outcomes = outcomes or list(itertools.islice(compare(type, range(40), runtime, newest), 1))
+    assert outcomes, f"no case runs: {runtime.failure}"
     assert not any(outcomes), next(filter(None, outcomes))
 
 
