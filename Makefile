@@ -40,7 +40,7 @@ test-oldest: $(OLDEST)/.installed
 
 # The long form of each search, and the differential tests against onnxruntime, for under an hour.
 fuzz: $(VENV)/.dev
-	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/testing tests/test_docs.py tests/passes/test_builtin_passes.py
+	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/testing tests/test_docs.py tests/passes/test_builtin_passes.py tests/rewrite/test_real_fusions.py
 	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/ops/test_inference_against_runtime.py tests/ops/test_contrib_types.py tests/transforms/test_upgrading.py tests/passes/test_narrowing.py
 	PYTHONPATH=tests $(BIN)/python -m random_models --count 5000 --jobs 2
 

@@ -15,7 +15,7 @@ MODELS = {
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
-# A test is slow if it needs one of these, or if it is marked so. Mark any whose cases take over 2 s together.
+# A test is slow if it needs one of these or calls `check_pass`. Mark any other whose cases take over 3 s together.
 SLOW_FIXTURES = {"browser", "onnx_suite", *MODELS}
 
 # The tests already fill every core, and idle BLAS threads spin. NumPy reads this when it is imported.
@@ -34,9 +34,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of `make quick`")
 
 
-def pytest_itemcollected(item):
-    if SLOW_FIXTURES.intersection(item.fixturenames):
-        item.add_marker("slow")
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames) or "check_pass" in item.function.__code__.co_names:
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():

@@ -30,6 +30,7 @@ from pass_graphs import (
 )
 
 import gerewrite
+from effort import effort
 from gerewrite import op
 from gerewrite.errors import SpellingError
 from gerewrite.testing import check_pass
@@ -291,7 +292,7 @@ def test_a_summary_is_removed():
 @pytest.mark.parametrize("name", [name for name in CASES if name != "remove_summaries"])
 def test_is_sound(name):
     examples = [graph for graph, _ in CASES[name]]
-    firings = 10 if opset_of(name) else 25
+    firings = effort(6, long=10) if opset_of(name) else effort(12, long=25)
     check_pass(PASSES[name], examples=examples, opset=opset_of(name), target=target_of(name), firings=firings, seed=0)
 
 

@@ -171,9 +171,16 @@ def feeds_for(proto, sizes):
     return feeds
 
 
+def reduces_an_empty_tensor():
+    model = parse("g (float[N,3,4] x) => (float[N,4] y) { y = ReduceL1<axes = [-2], keepdims = 0>(x) }", opset=13)
+    return run(model, x=np.zeros((0, 3, 4), "f"))[0].shape == (0, 4)
+
+
 @pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")
 @pytest.mark.parametrize("name", MODELS)
 def test_optimize_leaves(name):
+    if name == "native reduction with an attribute" and not reduces_an_empty_tensor():
+        pytest.skip("before 1.32, onnxruntime ignores a negative axis of an empty tensor, so the rewrite is undone")
     opset, text, left = MODELS[name]
     proto = parse(f"g {text}", opset=opset, ir=10)
     model = gerewrite.load(proto)

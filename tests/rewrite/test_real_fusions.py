@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import gerewrite
+from effort import effort
 from gerewrite import custom_op, op, require, rule
 from helpers import ROOT, ops, run, tokens
 
@@ -58,10 +59,15 @@ def fold_batch_norm(x, w, b, scale, shift, mean, var, eps, **attrs):
 
 
 def test_conv_batch_norm_on_resnet50():
-    model, rng = (
-        gerewrite.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx"),
-        np.random.default_rng(0),
-    )
+    proto = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
+    # The time follows the size of the image. The last pool takes in all that is left of it, a 32nd of each side.
+    side = effort(64, long=224)
+    (image,) = (info for info in proto.graph.input if info.name == "gpu_0/data_0")
+    for dim in image.type.tensor_type.shape.dim[2:]:
+        dim.dim_value = side
+    (pool,) = (node for node in proto.graph.node if node.op_type == "AveragePool")
+    next(each for each in pool.attribute if each.name == "kernel_shape").ints[:] = [side // 32] * 2
+    model, rng = gerewrite.load(proto), np.random.default_rng(0)
     graph = model.graph
     for node in graph.find(op.ConstantOfShape):
         shape = node.outputs[0].shape

@@ -34,7 +34,6 @@ def test_a_wrong_rule_is_caught_and_its_regression_test_works(name):
             scope[f"test_{name}_regression"]()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(PAIRS)))
 def test_its_corrected_twin_passes(seed, name):
     check_pass(PAIRS[name][1], seed=seed, firings=effort(10, long=40))
@@ -91,7 +90,6 @@ def drop_double_negations(graph, *, careful):
             graph.bypass(outer)
 
 
-@pytest.mark.slow
 def test_a_graph_pass_gets_graphs_of_the_operators_that_it_names():
     careful = graph_pass(lambda graph: drop_double_negations(graph, careful=True))
     check_pass(careful, seed=0, firings=effort(30, long=100))
@@ -110,7 +108,6 @@ def test_a_graph_pass_that_loses_an_ordering_is_caught():
     assert "no longer runs after" in failure(drop_identities, ops=[op.Identity], dialects=["ge"])
 
 
-@pytest.mark.slow
 def test_examples_are_varied():
     def intricate(fixed):
         @rule(lambda x, c: op.Reshape(x, [-1, 7, 11]) * c)
