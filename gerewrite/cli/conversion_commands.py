@@ -40,8 +40,9 @@ def convert(arguments: Namespace) -> Result:
         if not keywords["rename"]:
             raise
         raise UsageError(f"--rename: {error}") from None
-    # A change of the file format alone has nothing to check.
-    lines = [f"whole model: {check}"] if check.verdict != "not run" else []
+    # As after `apply`, a check that went as usual is not worth a line.
+    is_notable = check.verdict == "unverified" or check.samples or 0 < check.share < 1
+    lines = [f"whole model: {check}"] if is_notable else []
     data = {"output": arguments.output, "model_check": asdict(check)}
     return Result(data, joined([*lines, f"wrote {arguments.output}"]))
 

@@ -274,7 +274,7 @@ def test_join_keeps_subgraphs_defaults_and_metadata():
 
 def test_the_check_of_a_join_can_fail(monkeypatch):
     monkeypatch.setattr(foreign_graphs, "fitted", lambda source, target, checks: source)
-    with pytest.raises(InvariantError, match=r"does not give what the two give in turn: .* output 't'"):
+    with pytest.raises(InvariantError, match="does not give what the two give in turn: output 't'"):
         gerewrite.join(model_of(FIRST, opset=13), model_of(SECOND, opset=11))
 
 

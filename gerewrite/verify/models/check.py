@@ -191,9 +191,13 @@ class _Check:
                 if located.gaps:
                     verdict = dataclasses.replace(verdict, different=located.different, tensor=located.tensor)
         shown = [f"{name}={Facts(each.dtype, each.shape)}" for name, each in inputs.items() if name in self._types]
-        on = verdict.sample or f"random inputs ({', '.join(shown[:_SHOWN])})"
-        what = verdict.different if verdict.gaps else verdict.reason or verdict.different
-        return dataclasses.replace(verdict, different=f"on {on}, {what}" if inputs else what)
+        text = str(verdict.different if verdict.gaps else verdict.reason or verdict.different)
+        if verdict.sample:
+            text = f"on {verdict.sample}, {text}"
+        elif shown:
+            first, *more = text.split("\n")
+            text = "\n".join([f"{first}, on random inputs ({', '.join(shown[:_SHOWN])})", *more])
+        return dataclasses.replace(verdict, different=text)
 
     def _usual_pair(self) -> ModelPair:
         self._loaded = self._loaded or self._load(self._types, {})
