@@ -182,6 +182,8 @@ class ModelCheck:
         counts = {"sample": verdict.samples, "random input": verdict.runs}
         inputs = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
         detail = verdict.unverified or f"on {inputs}"
+        if verdict.lacks_weights and inputs:
+            detail += ", with random numbers for the weights that the file lacks"
         share = verdict.share if inputs else 0.0
         if 0 < share < 1:
             left_out = printable(", ".join(verdict.left_out))

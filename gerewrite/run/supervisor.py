@@ -124,7 +124,7 @@ class Supervisor:
         self._settings.trace.marks_steps = True
         method = verify.Method(assumed=self._preconditions.assumed, announce=self._records.announce)
         with journal_of(self._graph).keeping() as start:
-            undone = self._run_until_equal(tasks, _Comparison(self._graph, checks, method), start)
+            undone = self._run_until_equal(tasks, _ModelComparison(self._graph, checks, method), start)
         for step, error in undone:
             self._records.note_undone(step, error)
 
@@ -139,7 +139,7 @@ class Supervisor:
             return ModelCheck("unverified", f"the model's inputs have been changed; {error}")
 
     def _run_until_equal(
-        self, tasks: Sequence[Task], comparison: _Comparison, start: int
+        self, tasks: Sequence[Task], comparison: _ModelComparison, start: int
     ) -> list[tuple[Step, PassError]]:
         """Run the tasks again for as long as they change the model's results, each time without the step to blame."""
         journal = journal_of(self._graph)
@@ -196,7 +196,7 @@ class Supervisor:
         return error
 
 
-class _Comparison:
+class _ModelComparison:
     """Of a graph with a copy of it as it is now. Steps are given by where they end in the journal."""
 
     def __init__(self, graph: Graph, checks: CheckSettings, method: verify.Method) -> None:

@@ -19,7 +19,7 @@ from gerewrite.ir.internals import journal_of
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
-from gerewrite.rewrite.report import ModelCheck
+from gerewrite.rewrite.report import UNCHECKED, ModelCheck
 from gerewrite.transforms import batch_sizes, input_shapes, opsets
 from gerewrite.transforms.batch_sizes import BatchConstant
 from gerewrite.transforms.step import check_step, refuse_unverified
@@ -81,14 +81,16 @@ class _Batcher:
         for sites in self._choices():
             try:
                 with self.graph.transaction():
-                    checks = self._check_smaller(sites)
+                    outcomes = self._check_three(sites)
                     self._resize(sites, self.new)
-                    if not checks or self.new == 1 or self.checks.samples:
-                        checks.append(self._check(self.checks))
+                    if not self._is_large:
+                        outcomes.append(self._check(self.checks))
+                    elif self.checks.samples:
+                        outcomes.append(self._check(dataclasses.replace(self.checks, verify=False)))
             except InvariantError as error:
                 refusals.append(str(error))
             else:
-                return ModelCheck.least_sure(checks)
+                return ModelCheck.least_sure([each for each in outcomes if each.verdict != "not run"], UNCHECKED)
         hint = "" if is_unknown(self.old) or isinstance(self.old, int) else f"; --dim {self.old}=... only sets the size"
         raise InvariantError(f"the model cannot take another batch: {refusals[0]}{hint}")
 
@@ -126,9 +128,13 @@ class _Batcher:
 
         input_shapes.resize(self.graph, changed, f"a batch of {format_dim(size)}", names=names, adjust=retarget)
 
-    def _check_smaller(self, sites: Sequence[BatchConstant]) -> list[ModelCheck]:
+    @property
+    def _is_large(self) -> bool:
+        return isinstance(self.new, int) and self.new > _MAX_CHECKED
+
+    def _check_three(self, sites: Sequence[BatchConstant]) -> list[ModelCheck]:
         """The check of a batch of three, if the one that is asked for would show too little or cost too much."""
-        if not isinstance(self.new, int) or 1 < self.new <= _MAX_CHECKED:
+        if self.new != 1 and not self._is_large:
             return []
         with journal_of(self.graph).trying():
             self._resize(sites, _CHECKED)

@@ -57,6 +57,8 @@ class Verdict:
     # For whole models: the share of the operators that were compared, and the types of those that were left out.
     share: float = 0.0
     left_out: Sequence[str] = ()
+    # Whether some weights were random, since the file does not hold them.
+    lacks_weights: bool = False
     # On how many of the user's samples they agree. `runs` then counts only the random inputs.
     samples: int = 0
     # Where they do not: the label of that sample, the inputs by name, and the name of a tensor that differs.

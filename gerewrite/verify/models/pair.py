@@ -76,6 +76,7 @@ class ModelPair:
         self.leaves = Leaves(self._types, stand_ins.names)
         region = self._region(value for value, _ in pairs)
         subject = self._side(region, self.leaves)
+        self._lacks_weights = bool(self.leaves.missing_weights(region))
         self._share = _count(region.nodes) / _count(ours) if ours else 1.0
         if isinstance(models.other, Relation):
             other: Side = self._relation_side(models.other, subject)
@@ -101,7 +102,7 @@ class ModelPair:
     def _named(self, verdict: Verdict) -> Verdict:
         """A verdict of the trial, with the models' own names in it."""
         left_out = list(dict.fromkeys(node.type for node in self._stand_ins.nodes))
-        verdict = dataclasses.replace(verdict, share=self._share, left_out=left_out)
+        verdict = dataclasses.replace(verdict, share=self._share, left_out=left_out, lacks_weights=self._lacks_weights)
         if not verdict.different:
             return verdict
         verdict = dataclasses.replace(verdict, named_inputs=self.leaves.named(verdict.inputs))
