@@ -30,10 +30,6 @@ if hasattr(providers, "_get_local_constants"):
     providers._get_local_constants = lambda: providers._local_constants
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: left out of `make quick`")
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

@@ -353,7 +353,12 @@ def test_what_converts_of_the_suite_of_onnx_keeps_its_outputs(onnx_suite):
     from gerewrite.transforms.translation import translate
 
     wrong, compared = {}, 0
+    # Before 1.24, ONNX expects other values of these than onnxruntime and its own later releases give.
+    is_old = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+    mistaken = [f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("cubic", "linear") if is_old]
     for case in onnx_suite[::2]:
+        if case.name in mistaken:
+            continue
         inputs, expected = case.data_sets[0]
         if "expanded" in case.name or not all(
             isinstance(each, np.ndarray | np.generic) for each in (*inputs, *expected)

@@ -31,6 +31,7 @@ def constants(path, **keywords):
     return [node.outputs[0].const for node in nodes if node.type == "Const"]
 
 
+@pytest.mark.slow
 def test_every_real_file_under_another_name(cli, real):
     rows = [
         row for row in csv.DictReader((real / "SOURCES.tsv").read_text().splitlines(), delimiter="\t") if row["nodes"]
@@ -321,6 +322,7 @@ def test_memory_follows_the_nodes(kokoro, tmp_path):
     assert peak_megabytes("apply", tmp_path / "big.onnx", "--pass", "insert_abs", "-o", tmp_path / "big.onnx") < 150
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["m.om", "wide.om", "m.air", "m.txt", "m.pbtxt", "m.json", "m.onnx", "net.prototxt", "net.caffemodel"]
 )

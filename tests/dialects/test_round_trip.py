@@ -41,6 +41,7 @@ def test_onnx_suite(onnx_suite):
         assert touch_everything(model).to_onnx() == case.model, case.name
 
 
+@pytest.mark.slow
 def test_onnx_data_files(tmp_path):
     paths = sorted((Path(onnx.__file__).parent / "backend/test/data").rglob("*.onnx"))
     assert len(paths) > 20

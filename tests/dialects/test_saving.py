@@ -302,6 +302,7 @@ def killed_at(step, action):
         os._exit(0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gerewrite.GerewriteWarning")
 @pytest.mark.parametrize(
     ("suffix", "earlier"), [(".onnx", ()), (".onnx", (2,)), (".air", (4, 2))], ids=["first", "second", "third"]

@@ -155,6 +155,7 @@ def assert_use_lists_agree(graph):
     }
 
 
+@pytest.mark.slow
 @given(st.data())
 @settings(max_examples=200)
 def test_whole_edits_keep_every_invariant(tmp_path_factory, data):
@@ -276,6 +277,7 @@ def test_a_chain_of_20_000_nodes_needs_no_recursion(tmp_path):
     assert len(model.to_onnx().graph.node) == 22_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_work_grows_in_proportion_to_the_chain(tmp_path, dialect):
     """Counts calls, which unlike time do not depend on the machine."""

@@ -68,6 +68,7 @@ def test_every_native_operator_whose_shape_is_stated_has_a_case():
     assert standard_inference.TRUSTED | with_shapes <= CASES.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("type", sorted(CASES))
 def test_inference_is_true(type, runtime, opsets):
     if draw_case(type, 0, opsets) is None:

@@ -30,6 +30,7 @@ def fused(model, folder):
     return gerewrite.load(folder / "fused.air")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_block_is_fused_and_keeps_its_results(variant, tmp_path):
     settings = VARIANTS[variant]
@@ -75,6 +76,7 @@ def test_nothing_is_fused_unasked():
     assert {"SoftmaxV2", "Neg"} <= set(ops(model))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "expected"),
     [

@@ -62,6 +62,7 @@ def assert_same_results(before, after, tolerance=1e-5):
             np.testing.assert_allclose(actual, expected, atol=tolerance, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -181,6 +182,7 @@ def test_nothing_is_fused_unasked():
     assert "Softmax" in ops(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "way", "most"),
     [

@@ -22,6 +22,7 @@ def narrowed(proto, name, *samples, **options):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["float32_to_float16", "int64_to_int32"])
 @pytest.mark.parametrize("type", sorted(CASES.keys() & OPERATORS.keys()))
 def test_each_operator_still_runs(type, name, runtime):

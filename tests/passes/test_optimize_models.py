@@ -39,6 +39,7 @@ OWN_HAZARDS = re.findall(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "opset", "limit", "text"), OWN_HAZARDS, ids=[case[0] for case in OWN_HAZARDS])
 def test_hazards_of_our_own(judge, name, opset, limit, text, tmp_path):
     before = parse(f"{name} {text}", opset=opset)
@@ -50,6 +51,7 @@ def test_hazards_of_our_own(judge, name, opset, limit, text, tmp_path):
         assert_settled(tmp_path / "out.onnx")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verify", [True, False])
 @pytest.mark.filterwarnings("ignore:The onnxtxt format")
 def test_hazards(shared, judge, verify, tmp_path):

@@ -49,6 +49,7 @@ def test_a_slice_ends_at_its_share_of_the_weights(monkeypatch):
     assert list(slices.Slicer(model).ends()) == [3, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read in Linux's units")
 def test_memory_follows_the_largest_slice(tmp_path):
     """1 GB of weights, sparse on disk, all of which each run reads."""

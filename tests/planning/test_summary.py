@@ -180,6 +180,7 @@ def test_streams_are_saved_without_gaps(cli, dialect, name):
     assert summarize(model).to_dict() == {key: value for key, value in data.items() if key != "baseline"}
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.data(), st.sampled_from(DIALECTS))
 def test_plans_hold_on_random_graphs_with_random_streams(data, dialect):

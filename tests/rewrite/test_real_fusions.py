@@ -58,6 +58,7 @@ def fold_batch_norm(x, w, b, scale, shift, mean, var, eps, **attrs):
     )
 
 
+@pytest.mark.slow
 def test_conv_batch_norm_on_resnet50():
     proto = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
     # The time follows the size of the image. The last pool takes in all that is left of it, a 32nd of each side.

@@ -140,6 +140,7 @@ def test_a_crash_of_the_runtime_is_survived():
     assert gerewrite.optimize(build("onnx", lambda x: op.Neg(-x), "float32[2]")).model_check.verdict == "equal"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", ["Div", "Mod"])
 @pytest.mark.parametrize("condition", ["c", "never"])
 def test_a_trap_in_a_dead_branch_does_not_kill_the_command(tmp_path, operator, condition):

@@ -116,6 +116,7 @@ def examine(type, case):
     return not is_possible(theory, negation(agrees))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("type", sorted(MEANINGS.keys() | UNINTERPRETED))
 def test_the_meaning_allows_what_the_runtime_does(type):
     cases = Cases(zlib.crc32(type.encode()))
