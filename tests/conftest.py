@@ -15,7 +15,7 @@ MODELS = {
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
-# A test is slow if it needs one of these or calls `check_pass`. Mark any other whose cases take over 3 s together.
+# A test is slow if it needs one of these or calls `check_pass`. Mark any other whose cases take over 2 s together.
 SLOW_FIXTURES = {"browser", "onnx_suite", *MODELS}
 
 # The tests already fill every core, and idle BLAS threads spin. NumPy reads this when it is imported.

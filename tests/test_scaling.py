@@ -213,6 +213,7 @@ PLUGIN = """
 """
 
 
+@pytest.mark.slow
 def test_two_threads_optimize_at_once(tmp_path):
     plugin = write(tmp_path / "plugin.py", PLUGIN)
 

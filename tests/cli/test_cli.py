@@ -73,6 +73,7 @@ def test_every_public_name_resolves():
     assert all(getattr(gerewrite, name) for name in gerewrite.__all__)
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

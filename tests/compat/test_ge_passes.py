@@ -311,6 +311,7 @@ def test_loading_by_flag_and_by_variable(cli, monkeypatch):
     assert cli("passes").status == 2
 
 
+@pytest.mark.slow
 def test_a_real_ge_is_never_hidden(tmp_path):
     write(tmp_path / "ge.py", "REAL = True")
     code = f"""

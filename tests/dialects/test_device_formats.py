@@ -176,6 +176,7 @@ def runs(node):
     return True
 
 
+@pytest.mark.slow
 def test_how_much_of_the_real_graphs_can_be_run(real):
     counts, known = Counter(), {}
     rows = [line.split("\t") for line in (real / "SOURCES.tsv").read_text().splitlines()[1:]]

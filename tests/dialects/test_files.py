@@ -174,6 +174,7 @@ def test_a_failure_while_writing_damages_nothing(cli, tmp_path, monkeypatch, fai
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("m.onnx", before)]
 
 
+@pytest.mark.slow
 def test_a_real_ctrl_c(tmp_path):
     before = save(tmp_path / "m.onnx").read_bytes()
     source = (ROOT / "examples/abs_plugin.py").read_text()

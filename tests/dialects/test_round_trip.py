@@ -50,6 +50,7 @@ def test_onnx_data_files(tmp_path):
         assert onnx.load(tmp_path / "out.onnx") == onnx.load(path), path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GE_DUMPS)
 def test_real_ge_dumps(real, tmp_path, name):
     model, original = gerewrite.load(real / name), ge_message(real / name)

@@ -346,6 +346,7 @@ def test_a_failure_after_the_weights_are_placed_takes_them_back(tmp_path):
     assert not names_in(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("handler", "status", "written"), [(signal.SIG_DFL, 130, 0), (signal.SIG_IGN, 0, 2)])
 def test_a_hangup_cleans_up_unless_it_is_ignored(cli, handler, status, written):
     scaling("in/m.onnx", 2)
@@ -358,6 +359,7 @@ def test_a_hangup_cleans_up_unless_it_is_ignored(cli, handler, status, written):
     assert (process.returncode, len(names_in("out"))) == (status, written)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 @pytest.mark.parametrize(
     ("command", "status", "message"),

@@ -173,6 +173,7 @@ def test_whole_edits_keep_every_invariant(tmp_path_factory, data):
     assert len(again.graph.outputs) == len(graph.outputs)
 
 
+@pytest.mark.slow
 @given(st.data())
 @settings(max_examples=200)
 def test_undo_restores_the_exact_graph(data):
@@ -268,6 +269,7 @@ def chain(dialect, length):
     return Model(graph.set_outputs([value]))
 
 
+@pytest.mark.slow
 def test_a_chain_of_20_000_nodes_needs_no_recursion(tmp_path):
     chain("onnx", 20_000).save(tmp_path / "chain.onnx")
     model = gerewrite.load(tmp_path / "chain.onnx")

@@ -25,6 +25,7 @@ def test_minilm(cli, minilm):
     assert onnx.load("abs.onnx") == onnx.load(minilm)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [("insert_abs", "remove_abs"), ("wire_in_abs", "wire_out_abs")])
 def test_unet(cli, real, names):
     source, plugin = real / "unet_AfterInsertEventNodes.txt", ROOT / "examples/abs_edge_by_edge.py"

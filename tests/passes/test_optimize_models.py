@@ -173,6 +173,7 @@ def fault_of(model, case):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -111,6 +111,7 @@ def hanging(*_):
     threading.Event().wait()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("optimizer", "kind"), [(raising, "exception"), (dying, "crash"), (hanging, "hang")])
 def test_the_worker_outlives_a_failing_optimizer(worker, monkeypatch, optimizer, kind):
     case = case_of("y = Identity(x)")

@@ -176,6 +176,7 @@ def reduces_an_empty_tensor():
     return run(model, x=np.zeros((0, 3, 4), "f"))[0].shape == (0, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")
 @pytest.mark.parametrize("name", MODELS)
 def test_optimize_leaves(name):

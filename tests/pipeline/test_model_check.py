@@ -73,6 +73,7 @@ def test_a_graph_pass_is_undone_as_a_whole():
     assert (entry.applied, entry.undone, snapshot(model.graph)) == (0, 1, before)
 
 
+@pytest.mark.slow
 def test_a_rule_that_is_wrong_everywhere_is_dropped():
     model = build("onnx", lambda x: [rare_case(x) * (k + 2.0) for k in range(30)], "float32[N,3]")
     with pytest.warns(GerewriteWarning):

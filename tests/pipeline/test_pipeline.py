@@ -232,6 +232,7 @@ def test_our_ge_onnx_dump_agrees_with_that_of_ge(real, number, stage):
         assert [each.name for each in other.attribute if "_desc_" in each.name and attrs.get(each.name) != each] == []
 
 
+@pytest.mark.slow
 def test_progress_shows_on_a_terminal_only():
     command = [sys.executable, "-m", "gerewrite", "optimize", ROOT / "examples/shift.onnxtxt", "-o", "out.onnx"]
     assert subprocess.run(command, capture_output=True).stderr == b""

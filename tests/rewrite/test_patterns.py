@@ -288,6 +288,7 @@ trees = st.recursive(
 ).filter(bool)
 
 
+@pytest.mark.slow
 @given(trees, st.data())
 @settings(max_examples=300)
 def test_the_matcher_agrees_with_networkx(tree, data):

@@ -92,6 +92,7 @@ def fuse_conv_leaky_relu(x, w, b, a, attrs):
     return ConvLeakyRelu(x, w, b, alpha=a, **attrs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ge_proto_00008_after_infershape.txt", "ge_proto_00001_BeforeSummaryHandle.txt"])
 def test_conv_leaky_relu_on_a_dump_without_weights(real, tmp_path, name):
     model = gerewrite.load(real / name)
@@ -103,6 +104,7 @@ def test_conv_leaky_relu_on_a_dump_without_weights(real, tmp_path, name):
     assert again.graph.find(ConvLeakyRelu)[0].get_output_desc(0).format == "NCHW"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["minilm", "piper"])
 def test_every_inferred_shape_is_what_the_model_computes(name, request):
     graph = gerewrite.load(request.getfixturevalue(name)).graph

@@ -64,6 +64,7 @@ def test_a_replacement_that_the_opset_cannot_spell_declines():
     assert (gerewrite.apply(model, to_gelu).passes[0].applied, model.graph.opset) == (0, 17)
 
 
+@pytest.mark.slow
 @both
 def test_the_driver_reaches_a_fixpoint_on_a_long_chain(dialect):
     def chain(value):

@@ -130,6 +130,7 @@ def test_the_general_strategy_gives_valid_models(model):
     assert model.graph.outputs
 
 
+@pytest.mark.slow
 @given(models_for(PAIRS["dropped_slope"][1], dialects=["ge"]))
 @settings(max_examples=30)
 def test_the_strategy_for_a_rule_gives_its_pattern(model):

@@ -58,6 +58,7 @@ def test_snapshots(pytester):
     pytester.runpytest_inprocess().assert_outcomes(passed=1, failed=1)
 
 
+@pytest.mark.slow
 def test_the_plugin_costs_other_test_runs_nothing(pytester):
     pytester.makepyfile(
         "import sys\ndef test(): assert not {'numpy', 'onnx', 'gerewrite.ir.graph'} & sys.modules.keys()"

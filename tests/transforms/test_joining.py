@@ -146,6 +146,7 @@ def test_a_copy_is_independent(tmp_path, kind):
     assert [gerewrite.evaluate(each, {"x0": ONES})[0][0] for each in (model, copy, copy.copy())] == [-2, 3, 3]
 
 
+@pytest.mark.slow
 def test_a_copy_reads_no_weights_and_is_not_recursive(tmp_path):
     def chain(x):
         x = x + x.graph.add_const(np.ones(8 << 20, np.float32))

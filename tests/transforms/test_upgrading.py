@@ -175,6 +175,7 @@ def test_a_refusal_changes_nothing():
     assert model.to_onnx() == proto
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("opset", "inputs", "body"),
     [

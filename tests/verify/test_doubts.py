@@ -80,6 +80,7 @@ def test_a_sample_that_cannot_be_run_is_an_error():
             gerewrite.optimize(build("onnx", compute, "float32[N]"), samples=[{"x0": [1, 2, 3]}])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_runtime", [True, False])
 @pytest.mark.parametrize(
     ("constants", "body", "is_certain"),
@@ -112,6 +113,7 @@ HALVING = """g (float x) => (float y) <bool c = {1}, float one = {1}, float half
     }, else_branch = e () => (float q) { q = Identity(x) }> }"""
 
 
+@pytest.mark.slow
 def test_a_loop_that_never_ends_is_unverified(monkeypatch):
     monkeypatch.setattr(trial, "_SECONDS_WITH_LOOP", 1)
     model = model_of(HALVING)

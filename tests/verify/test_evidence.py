@@ -106,6 +106,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_wrong_one_is_refused_and_the_right_one_is_not(name):
     types, old, wrong, right = CASES[name]

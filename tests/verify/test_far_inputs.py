@@ -100,6 +100,7 @@ WRONG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRONG)
 def test_it_is_refused(name):
     assert WRONG[name].witness_shows_a_difference()

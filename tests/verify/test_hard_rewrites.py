@@ -16,6 +16,7 @@ def without_solver(monkeypatch):
     monkeypatch.setattr(comparison, "_MAX_NODES", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRONG)
 def test_a_wrong_rewrite_is_refused(name):
     assert WRONG[name].witness_shows_a_difference()
@@ -23,6 +24,7 @@ def test_a_wrong_rewrite_is_refused(name):
         WRONG[name].apply()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(WRONG.keys() - {"size_through_a_byte"}))
 def test_directed_samples_alone_refuse_it_too(name, without_solver):
     with pytest.raises(PassError, match="changed the values"):
