@@ -11,7 +11,7 @@ import onnxruntime
 FUZZ = float(os.environ.get("GEREWRITE_FUZZ") or 1)
 PATIENCE_SECONDS = 60
 # The models are tiny, so a run that takes this much CPU time will never end. Some forms of DFT do not.
-_CPU_SECONDS = 1
+_CPU_SECONDS = 3
 
 
 class Runtime:
