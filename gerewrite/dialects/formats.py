@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gerewrite.dialects.readable import render
 from gerewrite.errors import GerewriteWarning, ReadError, SpellingError, UsageError, WriteError, suggest
-from gerewrite.files import detection, node_limit, output_files, read_log, reading, wire
+from gerewrite.files import detection, node_limit, output_files, read_log, wire
 from gerewrite.files.reading import Source
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import dialect_of
@@ -67,108 +67,72 @@ def read(path: Path, member: str | None = None) -> Graph:
     node_limit.require_in_text(text, format, path)
     if member is not None and format != "om":
         raise UsageError(f"{path}: only an .om has members")
+    if format == "ge_readable":
+        raise ReadError(
+            f"{path}: a readable dump has no types or weights, so it cannot be loaded; use the ge_proto dump"
+        )
     try:
-        return _read_om(source, member) if format == "om" else _READERS[format](source, text)
+        if format in ("onnx", "onnxtxt", "onnx_json"):
+            return _read_onnx(source, format, text)
+        if format == "ge_onnx":
+            return _read_onnx_prototext(text, path)
+        if format == "caffe":
+            return _read_caffe(text, path)
+        return _read_ge(source, format, text, member)
     except wire.WireError as error:
         raise ReadError(f"{path}: the model is {'cut off' if error.cut_off else 'damaged'}: {error}") from None
 
 
-def _read_onnx(source: Source, _: str) -> Graph:
-    from gerewrite.dialects.onnx import reader
+def _read_onnx(source: Source, format: str, content: str) -> Graph:
+    from gerewrite.dialects.onnx import reader, text
 
-    return reader.read_binary(source)
-
-
-def _read_onnx_syntax(source: Source, content: str) -> Graph:
-    from gerewrite.dialects.onnx import text
-
-    return text.read(content, source.path)
+    if format == "onnx":
+        return reader.read_binary(source)
+    parse = text.read if format == "onnxtxt" else text.read_json
+    return parse(content, source.path)
 
 
-def _read_onnx_json(source: Source, content: str) -> Graph:
-    from gerewrite.dialects.onnx import text
-
-    return text.read_json(content, source.path)
-
-
-def _read_onnx_prototext(source: Source, text: str) -> Graph:
+def _read_onnx_prototext(text: str, path: Path) -> Graph:
     """GE's `ge_onnx` dump, or a real ONNX model in the same syntax."""
     import onnx
 
-    from gerewrite.dialects.ge.formats import ge_onnx_reader
-    from gerewrite.dialects.onnx import reader, tensors
+    from gerewrite.dialects.ge.formats import ge_onnx
+    from gerewrite.dialects.onnx import reader
     from gerewrite.files import prototext
 
-    model = prototext.parse(text, onnx.ModelProto, source.path)
-    if ge_onnx_reader.is_dump(model) and model.HasField("graph"):
-        return ge_onnx_reader.read(model, source.path)
-    return reader.read_model(model, tensors.Weights(None, reading.WeightFiles(source.path)), str(source.path))
+    model = prototext.parse(text, onnx.ModelProto, path)
+    if ge_onnx.is_dump(model) and model.HasField("graph"):
+        return ge_onnx.read(model, path)
+    return reader.read_parsed(model, path)
 
 
-def _read_air(source: Source, _: str) -> Graph:
-    from gerewrite.dialects.ge.formats import reader
-
-    return reader.read_binary(source)
-
-
-def _read_om(source: Source, member: str | None) -> Graph:
-    from gerewrite.dialects.ge.formats import om
-
-    return om.read(source, member)
-
-
-def _read_ge_text(source: Source, text: str) -> Graph:
+def _read_ge(source: Source, format: str, text: str, member: str | None) -> Graph:
     from gerewrite.dialects.ge import dialect, schema
-    from gerewrite.dialects.ge.formats import ge_json, reader
+    from gerewrite.dialects.ge.formats import ge_json, om, reader, torchair
     from gerewrite.files import prototext
 
+    if format == "air":
+        return reader.read_binary(source)
+    if format == "om":
+        return om.read(source, member)
+    if format == "torchair_txt":
+        return torchair.read_txt(text, source.path)
+    if format == "torchair_pbtxt":
+        return torchair.read_pbtxt(text, source.path)
     is_json = text[:4096].lstrip().startswith("{")
     model = ge_json.parse(text, source.path) if is_json else prototext.parse(text, schema.ModelDef, source.path)
     return reader.read_model(dialect.GeDialect(model), source.path)
 
 
-def _read_torchair_txt(source: Source, text: str) -> Graph:
-    from gerewrite.dialects.ge.formats import torchair
-
-    return torchair.read_txt(text, source.path)
-
-
-def _read_torchair_pbtxt(source: Source, text: str) -> Graph:
-    from gerewrite.dialects.ge.formats import torchair
-
-    return torchair.read_pbtxt(text, source.path)
-
-
-def _read_caffe(source: Source, text: str) -> Graph:
+def _read_caffe(text: str, path: Path) -> Graph:
     """Given the weights, it reads the network beside them."""
     from gerewrite.dialects.caffe import reader
 
     if text:
-        return reader.read(text, source.path)
-    if (network := reader.beside(source.path, ".prototxt")) is None:
-        raise ReadError(f"{source.path}: these are Caffe weights, and their .prototxt is not beside them")
-    return reader.read(detection.read_text(network), network, source.path)
-
-
-def _refuse_readable(source: Source, _: str) -> Graph:
-    raise ReadError(
-        f"{source.path}: a readable dump has no types or weights, so it cannot be loaded; use the ge_proto dump"
-    )
-
-
-_READERS = {
-    "onnx": _read_onnx,
-    "onnxtxt": _read_onnx_syntax,
-    "onnx_json": _read_onnx_json,
-    "ge_onnx": _read_onnx_prototext,
-    "air": _read_air,
-    "ge_proto": _read_ge_text,
-    "json": _read_ge_text,
-    "torchair_txt": _read_torchair_txt,
-    "torchair_pbtxt": _read_torchair_pbtxt,
-    "caffe": _read_caffe,
-    "ge_readable": _refuse_readable,
-}
+        return reader.read(text, path)
+    if (network := reader.beside(path, ".prototxt")) is None:
+        raise ReadError(f"{path}: these are Caffe weights, and their .prototxt is not beside them")
+    return reader.read(detection.read_text(network), network, path)
 
 
 def read_message(message: Any) -> Graph:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import ChainMap
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -36,6 +37,11 @@ def read_binary(source: Source) -> Graph:
         raise wire.WireError(f"protobuf cannot parse it, or it nests over {wire.MAX_DEPTH} messages deep") from None
     weights = Weights(blobs, WeightFiles(source.path))
     return read_model(model, weights, str(source.path), may_be_external=b"location" in skeleton)
+
+
+def read_parsed(model: onnx.ModelProto, path: Path) -> Graph:
+    """Read what has been parsed from a text file. Any external weights are beside that."""
+    return read_model(model, Weights(None, WeightFiles(path)), str(path))
 
 
 def blank_dialect(opset: int | None = None) -> OnnxDialect:

@@ -12,11 +12,10 @@ from google.protobuf import json_format, unknown_fields
 from google.protobuf.message import DecodeError
 
 from gerewrite.dialects.onnx.dialect import ORIGIN_KEY
-from gerewrite.dialects.onnx.reader import read_model
+from gerewrite.dialects.onnx.reader import read_parsed
 from gerewrite.dialects.onnx.storage import to_message
-from gerewrite.dialects.onnx.tensors import Weights, to_array
+from gerewrite.dialects.onnx.tensors import to_array
 from gerewrite.errors import GerewriteWarning, ReadError, WriteError
-from gerewrite.files.reading import WeightFiles
 from gerewrite.ir.graph import Graph
 
 # The parser recurses in C++, where too deep a text would end the process.
@@ -38,7 +37,7 @@ def read(text: str, path: Path) -> Graph:
     except (onnx.parser.ParseError, DecodeError, ValueError, IndexError, OverflowError, RuntimeError) as error:
         fault = "cut-off or invalid" if depth > 0 or not text.rstrip().endswith("}") else "invalid"
         raise ReadError(f"{path}: {fault} ONNX text: {_explain(error)}") from None
-    return read_model(model, Weights(None, WeightFiles(path)), str(path))
+    return read_parsed(model, path)
 
 
 def read_json(text: str, path: Path) -> Graph:
@@ -51,7 +50,7 @@ def read_json(text: str, path: Path) -> Graph:
         cause = re.sub(r"Failed to (parse \w+ field|load JSON): ", "", str(error)).partition("\n")[0].rstrip(".")
         place = f" in {'.'.join(fields[-4:])}" if fields else ""
         raise ReadError(f"{path}: cut-off or invalid ONNX JSON{place}: {cause[:200]}") from None
-    return read_model(model, Weights(None, WeightFiles(path)), str(path))
+    return read_parsed(model, path)
 
 
 def write(graph: Graph, path: Path) -> bytes:
