@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge import attributes, descs, faults, meanings, nodes, ports
+from gerewrite.dialects.ge import attributes, descs, meanings, nodes, ports
+from gerewrite.dialects.ge.declarations import faults_of, has_lost_an_input
 from gerewrite.dialects.ge.meanings.device_formats import ThroughPlain, formats_of, has_tiled_port, is_laid_out_alike
 from gerewrite.dialects.ge.prototypes import catalog, prototype_files
 from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES, STATEFUL, declared, known_prototype_of, prototype_of
@@ -190,7 +191,7 @@ class GeDialect(TableDialect):
         return node.type == "Resize"
 
     def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        return () if is_implicit(node) else faults.of_node(node, inputs, self.unstated)
+        return () if is_implicit(node) else faults_of(node, inputs, self.unstated)
 
     def weight_fault(self, node: Node) -> str | None:
         tensor = attrs_of(node).get("value")
@@ -207,7 +208,7 @@ class GeDialect(TableDialect):
             state_of(node.graph).note(f"GE has a {node.type} of its own, and will take this custom operator for it")
 
     def _is_readable(self, node: Node, op: Portable) -> bool:
-        if node.domain or faults.has_lost_an_input(node):
+        if node.domain or has_lost_an_input(node):
             return False
         if not node.is_operator:
             return True

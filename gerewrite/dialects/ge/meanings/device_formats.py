@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge import faults
+from gerewrite.dialects.ge.declarations import has_lost_an_input
 from gerewrite.dialects.ge.meanings.registry import means
 from gerewrite.dialects.ge.nodes import attr, port_format
 from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
@@ -140,7 +140,7 @@ class ThroughPlain:
     """The meaning of a node in device formats. Making one raises `Inapplicable` if that is not known."""
 
     def __init__(self, node: Node) -> None:
-        if node.type not in PROTOTYPES or node.subgraphs or faults.has_lost_an_input(node):
+        if node.type not in PROTOTYPES or node.subgraphs or has_lost_an_input(node):
             raise Inapplicable("it is not an operator on tensors that is known")
         for name in PROTOTYPES[node.type].defaults:
             # The twin would take a default for an attribute that the file's format leaves out.
