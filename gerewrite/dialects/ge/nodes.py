@@ -95,7 +95,12 @@ def add(
 ) -> Node:
     """Add a node for a spelling. What is not given has our own default, which is what the spelling counts on."""
     defaults = PROTOTYPES[type].defaults if type in PROTOTYPES else {}
-    return _add(b, type, inputs, outputs, given, defaults)
+    return add_as_declared(b, type, inputs, outputs, given, defaults)
+
+
+def add_one(b: GraphBuilder, type: str, *inputs: Value | None, **attrs: object) -> Value:
+    """Add a node for a spelling, and return its first output."""
+    return add(b, type, inputs, **attrs).outputs[0]
 
 
 def add_in_format(
@@ -108,21 +113,17 @@ def add_in_format(
 
 
 def add_as_declared(
-    b: GraphBuilder, type: str, inputs: Sequence[Value | None], outputs: int | None, given: Mapping[str, object]
-) -> Node:
-    """Add a node that the user asks for by its type. What is not given has the default of the user's release."""
-    return _add(b, type, inputs, outputs, given, {})
-
-
-def _add(
     b: GraphBuilder,
     type: str,
     inputs: Sequence[Value | None],
     outputs: int | None,
     given: Mapping[str, object],
-    defaults: Mapping[str, object],
+    defaults: Mapping[str, object] = {},
 ) -> Node:
-    """Add a node with a port for each that its prototype has, and with every attribute that has a default."""
+    """Add a node with a port for each that its prototype has, and with every attribute that has a default.
+
+    What is neither given nor among the `defaults` has the default of the user's release.
+    """
     attrs = {key: freeze(value) for key, value in given.items()}
     prototype = declared(type)
     if prototype is None:

@@ -3,27 +3,9 @@
 A meaning runs on stand-ins to infer a node's types, and on a scratch ONNX graph to check its numbers.
 """
 
-from gerewrite.dialects.ge.meanings import (
-    attention,
-    device_formats,
-    general,
-    images,
-    quantisation,
-    scatter,
-    transformer,
-)
+# The modules are imported for the meanings that they register.
+from gerewrite.dialects.ge.meanings import attention, device_formats, images, quantisation, transformer  # noqa: F401
 from gerewrite.dialects.ge.meanings.general import infer_in_any_format
 from gerewrite.dialects.ge.meanings.registry import MEANINGS
 
-# The modules are imported for the meanings that they register.
-__all__ = [
-    "MEANINGS",
-    "attention",
-    "device_formats",
-    "general",
-    "images",
-    "infer_in_any_format",
-    "quantisation",
-    "scatter",
-    "transformer",
-]
+__all__ = ["MEANINGS", "infer_in_any_format"]

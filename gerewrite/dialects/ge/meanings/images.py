@@ -10,7 +10,7 @@ import numpy as np
 
 from gerewrite.dialects.ge.meanings.registry import means
 from gerewrite.dialects.ge.nodes import attr, is_quantised, layout, port_format
-from gerewrite.dialects.ge.spellings import images, resize
+from gerewrite.dialects.ge.spellings import images
 from gerewrite.dialects.ge.tiling import reorder
 from gerewrite.ir.internals import desc_of
 from gerewrite.ir.node import Node
@@ -83,7 +83,7 @@ means("DepthToSpace")(lambda node, x: _as_nchw(node, x, functools.partial(op.Dep
 
 @means("ResizeNearestNeighborV2")
 def _nearest(node: Node, x: Input, size: Input) -> object:
-    modes = resize.NEAREST_MODES.get((bool(attr(node, "align_corners")), bool(attr(node, "half_pixel_centers"))))
+    modes = images.NEAREST_MODES.get((bool(attr(node, "align_corners")), bool(attr(node, "half_pixel_centers"))))
     if modes is None or np.any(attr(node, "scales")):
         raise Inapplicable("it has both flags, or scales")
 
@@ -99,7 +99,7 @@ def _resize(
     node: Node, x: Input, roi: Input | None = None, scales: Input | None = None, sizes: Input | None = None
 ) -> object:
     """GE's importer gives sizes as int32. Every other form is the portable operator."""
-    attrs = resize.attrs_of(node)
+    attrs = images.resize_attrs(node)
     has_scales = scales is not None and scales.shape != (0,)
     if sizes is None or sizes.shape == (0,) or has_scales or not op.Resize.allows(attrs):
         raise Inapplicable("it is not by sizes alone")

@@ -1,4 +1,4 @@
-"""The fused norms, gated activations and rotary embeddings of language models."""
+"""The fused norms, gated activations and rotary embeddings of language models, and the writes into their caches."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from gerewrite.dialects.ge.meanings.registry import like, means, require_no_write_to_state, wide
 from gerewrite.dialects.ge.nodes import attr
-from gerewrite.dialects.ge.spellings.general import spanned_axes
+from gerewrite.dialects.ge.spellings.general import SCATTERS_IN_PLACE, spanned_axes
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
 from gerewrite.ops.abstract import Input, rank_of, shape_of
@@ -20,6 +20,7 @@ _HALF, _INTERLEAVE, _QUARTER, _INTERLEAVE_TO_HALF = range(4)
 _ROTARY_MODES = {"half": _HALF, "interleave": _INTERLEAVE, "quarter": _QUARTER}
 # The axis of the heads in each layout of ApplyRotaryPosEmb: BSND, SBND and BNSD.
 _HEAD_AXES = {1: 2, 2: 2, 3: 1}
+_REDUCTIONS = {type: reduction for reduction, type in SCATTERS_IN_PLACE.items()}
 
 
 def rms_normalised(node: Node, x: Input, gamma: Input) -> tuple[Any, Any]:
@@ -139,3 +140,35 @@ def _apply_rotary(node: Node, query: Input, key: Input, cos: Input, sin: Input) 
     if mode is None or heads is None or any(shape_of(table)[heads:][:1] != (1,) for table in (cos, sin)):
         raise Inapplicable("its mode or its layout is not known, or its tables are not the same for all heads")
     return _rotated(query, cos, sin, mode), _rotated(key, cos, sin, mode)
+
+
+means("TensorScatterUpdate")(lambda node, x, indices, updates: op.ScatterND(x, op.Cast(indices, to=np.int64), updates))
+
+
+@means(" ".join(_REDUCTIONS))
+def _scatter_nd(node: Node, x: Input, indices: Input, updates: Input) -> object:
+    require_no_write_to_state(node, 0)
+    return op.ScatterND(x, op.Cast(indices, to=np.int64), updates, reduction=_REDUCTIONS[node.type])
+
+
+@means("Scatter")
+def _scatter(node: Node, cache: Input, indices: Input, updates: Input) -> object:
+    """Each item of `updates` overwrites a run of positions in one item of the batch."""
+    require_no_write_to_state(node, 0)
+    rank = rank_of(cache)
+    axis = axis_of(attr(node, "axis"), rank)
+    if attr(node, "reduce") not in ("update", "none") or axis == 0 or rank_of(updates) != rank:
+        raise Inapplicable("it does not overwrite along an axis other than the batch")
+    starts, sizes = op.Cast(indices, to=np.int64), op.Shape(updates)
+    if rank_of(indices) == 1:
+        items = op.Range(0, op.Gather(sizes, 0), 1)
+        starts = op.Concat(op.Unsqueeze(items, axes=[1]), op.Unsqueeze(starts, axes=[1]), axis=1)
+    elif shape_of(indices)[1:] != (2,):
+        raise Inapplicable("its indices are neither positions nor pairs of an item and a position")
+    steps = op.Unsqueeze(op.Range(0, op.Gather(sizes, axis), 1), axes=[1]) * np.array([0, 1], np.int64)
+    coordinates = op.Unsqueeze(starts, axes=[1]) + steps
+    # With the axis next to the batch, the coordinates index the first two. The swap is its own inverse.
+    swap = list(range(rank))
+    swap[1], swap[axis] = axis, 1
+    written = op.ScatterND(op.Transpose(cache, perm=swap), coordinates, op.Transpose(updates, perm=swap))
+    return op.Transpose(written, perm=swap)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gerewrite.dialects.ge.declarations import GeDeclarations
-from gerewrite.dialects.ge.nodes import add, attr, ints, is_quantised, named_dtype, operand
+from gerewrite.dialects.ge.nodes import add, add_one, attr, ints, is_quantised, named_dtype, operand
 from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
-from gerewrite.dialects.ge.spellings import images, resize
+from gerewrite.dialects.ge.spellings import images
 from gerewrite.dialects.table import Table, split_parts
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
@@ -33,7 +33,6 @@ def _native_traits(type: str) -> Trait:
 
 TABLE = Table(GeDeclarations(), native_traits=_native_traits)
 images.register(TABLE)
-resize.register(TABLE)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 Operand = Value | None
 
@@ -61,10 +60,6 @@ _RENAMED = {
 }
 
 
-def _one(b: GraphBuilder, type: str, *inputs: Operand, **attrs: object) -> Value:
-    return add(b, type, inputs, **attrs).outputs[0]
-
-
 def _has_defaults(node: Node, *names: str) -> bool:
     """Whether the named attributes, or else all, have their defaults."""
     defaults = PROTOTYPES[node.type].defaults
@@ -82,7 +77,7 @@ def _require(condition: object, what: str) -> None:
 
 def _plain(name: str, types: str) -> None:
     TABLE.reads(name, types)(lambda node: Call(inputs_of(node), {}) if _has_defaults(node) else None)
-    TABLE.writes(name)(lambda b, *inputs: _one(b, types.split()[0], *inputs))
+    TABLE.writes(name)(lambda b, *inputs: add_one(b, types.split()[0], *inputs))
     TABLE.aliases.update(dict.fromkeys(types.split(), OPERATORS[name]))
 
 
@@ -92,17 +87,17 @@ def _renamed(name: str, type: str, keys: dict[str, str]) -> None:
         attrs = {ours: attr(node, theirs) for ours, theirs in keys.items()}
         return Call(inputs_of(node), attrs) if OPERATORS[name].allows(attrs) else None
 
-    TABLE.writes(name)(lambda b, *inputs, **attrs: _one(b, type, *inputs, **{keys[k]: v for k, v in attrs.items()}))
+    TABLE.writes(name)(lambda b, *inputs, **attrs: add_one(b, type, *inputs, **{keys[k]: v for k, v in attrs.items()}))
 
 
 def _extreme(name: str, type: str) -> None:
     @TABLE.writes(name)
     def write(b: GraphBuilder, *xs: Operand) -> Value:
         if len(xs) < 2:
-            return _one(b, "Identity" if xs else type, *xs)
-        result = _one(b, type, *xs[:2])
+            return add_one(b, "Identity" if xs else type, *xs)
+        result = add_one(b, type, *xs[:2])
         for x in xs[2:]:
-            result = _one(b, type, result, x)
+            result = add_one(b, type, result, x)
         return result
 
     TABLE.reads(name, type)(lambda node: Call(inputs_of(node), {}))
@@ -119,7 +114,7 @@ _extreme("Min", "Minimum")
 TABLE.reads("Const", "Const Constant")(lambda node: Call((), {"value": dialect_of(node.graph).tensor(node)}))
 TABLE.writes("Const")(lambda b, *, value: b.const(value))
 TABLE.reads("Data", "Data RefData AippData")(lambda node: Call((), attrs_of(node)))
-TABLE.writes("Data")(lambda b, *, index: _one(b, "Data", **{} if index is None else {"index": index}))
+TABLE.writes("Data")(lambda b, *, index: add_one(b, "Data", **{} if index is None else {"index": index}))
 
 # Elementwise
 
@@ -127,9 +122,9 @@ TABLE.reads("Gelu", "Gelu")(lambda node: Call(inputs_of(node), {"approximate": "
 TABLE.reads("Mul", "Square", indirect=True)(lambda node: Call([inputs_of(node)[0]] * 2, {}))
 TABLE.reads("Clip", "ClipByValue")(lambda node: Call(inputs_of(node), {}))
 TABLE.reads("Cast", "Cast")(lambda node: Call(inputs_of(node), {"to": named_dtype(attr(node, "dst_type"))}))
-TABLE.writes("Cast")(lambda b, x, *, to: _one(b, "Cast", x, dst_type=to))
+TABLE.writes("Cast")(lambda b, x, *, to: add_one(b, "Cast", x, dst_type=to))
 TABLE.reads("Mod", "Mod")(lambda node: Call(inputs_of(node), {"fmod": 1}))
-TABLE.writes("Mod")(lambda b, x, y, *, fmod: _one(b, "Mod" if fmod else "FloorMod", x, y))
+TABLE.writes("Mod")(lambda b, x, y, *, fmod: add_one(b, "Mod" if fmod else "FloorMod", x, y))
 # Only a conversion writes these two.
 TABLE.reads("HardSigmoid", "HardSigmoid")(
     lambda node: Call(inputs_of(node), {"alpha": attr(node, "alpha"), "beta": attr(node, "beta")})
@@ -164,10 +159,10 @@ TABLE.reads("Clip", "Relu6", indirect=True)(lambda node: _with_numbers(node, 0, 
 @TABLE.writes("Clip")
 def _write_clip(b: GraphBuilder, x: Operand, low: Operand, high: Operand) -> Value:
     if x is None or (low is not None and high is not None):
-        return _one(b, "ClipByValue", x, low, high)
+        return add_one(b, "ClipByValue", x, low, high)
     if low is None and high is None:
-        return _one(b, "Identity", x)
-    return _one(b, "Maximum" if high is None else "Minimum", x, low or high)
+        return add_one(b, "Identity", x)
+    return add_one(b, "Maximum" if high is None else "Minimum", x, low or high)
 
 
 @TABLE.reads("PRelu", "PRelu")
@@ -184,7 +179,7 @@ def _read_prelu(node: Node) -> Call | None:
 @TABLE.writes("PRelu")
 def _write_prelu(b: GraphBuilder, x: Operand, slope: Operand) -> Value:
     _require(slope is None or slope.rank not in (None, 1) or slope.shape == (1,), "PRelu with a vector of slopes")
-    return _one(b, "PRelu", x, slope)
+    return add_one(b, "PRelu", x, slope)
 
 
 # Matrix products
@@ -205,7 +200,7 @@ def _read_matmul(node: Node) -> Call | None:
 
 @TABLE.writes("MatMul")
 def _write_matmul(b: GraphBuilder, x: Operand, y: Operand) -> Value:
-    return _one(b, "MatMulV2" if x and y and x.rank == y.rank == 2 else "BatchMatMulV2", x, y)
+    return add_one(b, "MatMulV2" if x and y and x.rank == y.rank == 2 else "BatchMatMulV2", x, y)
 
 
 @TABLE.reads("Linear", _MATMULS)
@@ -239,11 +234,11 @@ def _write_gemm(
     columns = w.shape[column_axis] if w and w.shape else None
     is_bias = c is not None and beta == 1 and c.rank == 1 and (c.shape != (1,) or columns == 1)
     if c is None or (is_bias and alpha == 1):
-        y = _one(b, "MatMulV2", x, w, c, transpose_x1=bool(transA), transpose_x2=bool(transB))
-        return y if alpha == 1 else _one(b, "Muls", y, value=alpha)
+        y = add_one(b, "MatMulV2", x, w, c, transpose_x1=bool(transA), transpose_x2=bool(transB))
+        return y if alpha == 1 else add_one(b, "Muls", y, value=alpha)
     _require(c.dtype is not None, "Gemm on operands of unknown dtype")
     scales = [b.const(scale, c.dtype) for scale in (alpha, beta)]
-    return _one(b, "GEMM", x, w, c, *scales, transpose_a=bool(transA), transpose_b=bool(transB))
+    return add_one(b, "GEMM", x, w, c, *scales, transpose_a=bool(transA), transpose_b=bool(transB))
 
 
 # Normalisation
@@ -273,8 +268,8 @@ def _write_layer_norm(
         )
         _require(bias is None or bias.shape == scale.shape, "LayerNormalization with a bias that broadcasts")
         params = -(scale.rank or 0)
-        bias = bias or _one(b, "ZerosLike", scale)
-    return _one(b, "LayerNorm", x, scale, bias, begin_norm_axis=axis, begin_params_axis=params, epsilon=epsilon)
+        bias = bias or add_one(b, "ZerosLike", scale)
+    return add_one(b, "LayerNorm", x, scale, bias, begin_norm_axis=axis, begin_params_axis=params, epsilon=epsilon)
 
 
 @TABLE.reads("RMSNormalization", "RmsNorm")
@@ -304,7 +299,7 @@ def _write_rms_norm(
         not (x and scale) or (x.shape and x.shape[axis:] == scale.shape),
         "RMSNormalization with a scale that broadcasts",
     )
-    return _one(b, "RmsNorm", x, scale, epsilon=epsilon)
+    return add_one(b, "RmsNorm", x, scale, epsilon=epsilon)
 
 
 def _softmax(name: str) -> None:
@@ -315,7 +310,7 @@ def _softmax(name: str) -> None:
         flattens = attrs_of(node).get("need_fusion") and axis != -1 and not (x and x.rank == axis + 1)
         return Call(inputs_of(node), {"axis": axis}) if _has_defaults(node, "half_to_float") and not flattens else None
 
-    TABLE.writes(name)(lambda b, x, *, axis: _one(b, f"{name}V2", x, axes=[axis]))
+    TABLE.writes(name)(lambda b, x, *, axis: add_one(b, f"{name}V2", x, axes=[axis]))
 
 
 _softmax("Softmax")
@@ -331,39 +326,39 @@ def _read_reshape(node: Node) -> Call | None:
 
 @TABLE.writes("Reshape")
 def _write_reshape(b: GraphBuilder, x: Operand, shape: Operand, *, allowzero: int) -> Value:
-    return _one(b, "Reshape", x, shape, **{"allowzero": 1} if allowzero else {})
+    return add_one(b, "Reshape", x, shape, **{"allowzero": 1} if allowzero else {})
 
 
 for _name in ("Shape", "Size"):
     TABLE.reads(_name, _name)(
         lambda node: Call(inputs_of(node), {}) if named_dtype(attr(node, "dtype")) == INT64 else None
     )
-TABLE.writes("Size")(lambda b, x: _one(b, "Size", x, dtype=INT64))
+TABLE.writes("Size")(lambda b, x: add_one(b, "Size", x, dtype=INT64))
 
 
 @TABLE.writes("Shape")
 def _write_shape(b: GraphBuilder, x: Operand, *, start: int, end: int | None) -> Value:
-    shape = _one(b, "Shape", x, dtype=INT64)
+    shape = add_one(b, "Shape", x, dtype=INT64)
     if start == 0 and end is None:
         return shape
-    return _one(b, "StridedSliceV2", shape, b.const([start]), b.const([2**31 - 1 if end is None else end]))
+    return add_one(b, "StridedSliceV2", shape, b.const([start]), b.const([2**31 - 1 if end is None else end]))
 
 
 TABLE.reads("Squeeze", "Squeeze")(lambda node: Call(inputs_of(node), {"axes": attr(node, "axis") or None}))
 TABLE.reads("Squeeze", "SqueezeV3")(
     lambda node: Call(inputs_of(node)[:1], {"axes": operand(node, 1) and (ints(node, 1) or None)})
 )
-TABLE.writes("Squeeze")(lambda b, x, *, axes: _one(b, "Squeeze", x, axis=axes or []))
+TABLE.writes("Squeeze")(lambda b, x, *, axes: add_one(b, "Squeeze", x, axis=axes or []))
 TABLE.reads("Unsqueeze", "Unsqueeze")(lambda node: Call(inputs_of(node), {"axes": attr(node, "axes")}))
 TABLE.reads("Unsqueeze", "UnsqueezeV3 ExpandDims")(lambda node: Call(inputs_of(node)[:1], {"axes": ints(node, 1)}))
-TABLE.writes("Unsqueeze")(lambda b, x, *, axes: _one(b, "Unsqueeze", x, axes=axes))
+TABLE.writes("Unsqueeze")(lambda b, x, *, axes: add_one(b, "Unsqueeze", x, axes=axes))
 TABLE.reads("Transpose", "Transpose TransposeD")(
     lambda node: Call(inputs_of(node)[:1], {"perm": ints(node, 1, "perm")})
 )
 TABLE.reads("Concat", "Concat")(lambda node: Call(inputs_of(node)[1:], {"axis": ints(node, 0)[0]}))
 TABLE.reads("Concat", "ConcatV2")(lambda node: Call(inputs_of(node)[:-1], {"axis": ints(node, -1)[0]}))
 TABLE.reads("Concat", "ConcatD ConcatV2D")(lambda node: Call(inputs_of(node), {"axis": attr(node, "concat_dim")}))
-TABLE.writes("Concat")(lambda b, *xs, axis: _one(b, "ConcatD", *xs, concat_dim=axis))
+TABLE.writes("Concat")(lambda b, *xs, axis: add_one(b, "ConcatD", *xs, concat_dim=axis))
 TABLE.reads("Tile", "TileD")(
     lambda node: Call([inputs_of(node)[0], detached_const(node.graph, attr(node, "multiples"), INT64)], {})
 )
@@ -373,7 +368,7 @@ TABLE.reads("GatherND", "GatherNd")(lambda node: Call(inputs_of(node), {}))
 @TABLE.writes("Transpose")
 def _write_transpose(b: GraphBuilder, x: Operand, *, perm: Sequence[int] | None) -> Value:
     _require(perm is not None, "Transpose without a perm, on an input of unknown rank")
-    return _one(b, "Transpose", x, b.const(perm, INT64))
+    return add_one(b, "Transpose", x, b.const(perm, INT64))
 
 
 @TABLE.reads("Split", "Split SplitD")
@@ -408,13 +403,13 @@ def _read_gather(node: Node) -> Call | None:
 
 @TABLE.writes("Gather")
 def _write_gather(b: GraphBuilder, x: Operand, indices: Operand, *, axis: int) -> Value:
-    return _one(b, "GatherV2", x, indices, b.const([axis], INT64), negative_index_support=True)
+    return add_one(b, "GatherV2", x, indices, b.const([axis], INT64), negative_index_support=True)
 
 
 @TABLE.writes("GatherND")
 def _write_gather_nd(b: GraphBuilder, x: Operand, indices: Operand, *, batch_dims: int) -> Value:
     _require(not batch_dims, "GatherND with batch_dims")
-    return _one(b, "GatherNd", x, indices, negative_index_support=True)
+    return add_one(b, "GatherNd", x, indices, negative_index_support=True)
 
 
 TABLE.reads("ScatterND", "TensorScatterUpdate")(
@@ -427,14 +422,14 @@ SCATTERS_IN_PLACE = {"none": "ScatterNdUpdate", "add": "ScatterNdAdd", "max": "S
 @TABLE.writes("ScatterND")
 def _write_scatter_nd(b: GraphBuilder, *inputs: Operand, reduction: str) -> Value:
     if reduction == "none":
-        return _one(b, "TensorScatterUpdate", *inputs)
+        return add_one(b, "TensorScatterUpdate", *inputs)
     return scatter_into_copy(b, inputs, reduction)
 
 
 def scatter_into_copy(b: GraphBuilder, inputs: Sequence[Operand], reduction: str) -> Value:
     """ScatterND, as GE's importer writes it."""
     _require(reduction in SCATTERS_IN_PLACE, f"ScatterND with the reduction {reduction}")
-    return _one(b, SCATTERS_IN_PLACE[reduction], _one(b, "TensorMove", inputs[0]), *inputs[1:])
+    return add_one(b, SCATTERS_IN_PLACE[reduction], add_one(b, "TensorMove", inputs[0]), *inputs[1:])
 
 
 @TABLE.reads("NonZero", "NonZero")
@@ -443,8 +438,8 @@ def _read_non_zero(node: Node) -> Call | None:
     return Call(inputs_of(node), {}) if is_wide and attr(node, "transpose") else None
 
 
-TABLE.writes("NonZero")(lambda b, x: _one(b, "NonZero", x, transpose=True, dtype=INT64))
-TABLE.writes("Slice")(lambda b, *inputs: _one(b, "StridedSliceV2", *inputs))
+TABLE.writes("NonZero")(lambda b, x: add_one(b, "NonZero", x, transpose=True, dtype=INT64))
+TABLE.writes("Slice")(lambda b, *inputs: add_one(b, "StridedSliceV2", *inputs))
 
 
 @TABLE.reads("Slice", "StridedSliceV2")
@@ -471,7 +466,7 @@ def _read_fill(node: Node) -> Call | None:
 
 @TABLE.writes("ConstantOfShape")
 def _write_fill(b: GraphBuilder, shape: Operand, *, value: object) -> Value:
-    return _one(b, "Fill", shape, b.const(np.reshape(Tensor.of(value).array(), ())))  # type: ignore[arg-type]
+    return add_one(b, "Fill", shape, b.const(np.reshape(Tensor.of(value).array(), ())))  # type: ignore[arg-type]
 
 
 @TABLE.reads("Pad", "Pad PadV3")
@@ -488,7 +483,7 @@ def _read_pad(node: Node) -> Call | None:
 
 @TABLE.writes("Pad")
 def _write_pad(b: GraphBuilder, *inputs: Operand, mode: str) -> Value:
-    return _one(b, "PadV3", *inputs, mode=mode, paddings_contiguous=False)
+    return add_one(b, "PadV3", *inputs, mode=mode, paddings_contiguous=False)
 
 
 @TABLE.reads("OneHot", "OneHot")
@@ -501,7 +496,7 @@ def _read_one_hot(node: Node) -> Call | None:
 def _write_one_hot(b: GraphBuilder, indices: Operand, depth: Operand, values: Operand, *, axis: int) -> Value:
     pair: Any = values and values.const
     _require(pair is not None, "OneHot with values that are not constant")
-    return _one(b, "OneHot", indices, depth, b.const(pair[1]), b.const(pair[0]), axis=axis)
+    return add_one(b, "OneHot", indices, depth, b.const(pair[1]), b.const(pair[0]), axis=axis)
 
 
 # Reductions
@@ -520,7 +515,7 @@ def _reduction(name: str) -> None:
         b: GraphBuilder, x: Operand, *, axes: Sequence[int] | None, keepdims: int, noop_with_empty_axes: int
     ) -> Value:
         flags = {"keep_dims": bool(keepdims), "noop_with_empty_axes": bool(axes or noop_with_empty_axes)}
-        return _one(b, name, x, b.const(axes or [], INT64), **flags)
+        return add_one(b, name, x, b.const(axes or [], INT64), **flags)
 
 
 for _name in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"):
@@ -529,8 +524,8 @@ for _name in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
 
 @TABLE.writes("ReduceL2")
 def _write_l2(b: GraphBuilder, x: Operand, **attrs: Any) -> Value:
-    total: Any = TABLE.writers[OPERATORS["ReduceSum"]](b, _one(b, "Square", x), **attrs)
-    return _one(b, "Sqrt", total)
+    total: Any = TABLE.writers[OPERATORS["ReduceSum"]](b, add_one(b, "Square", x), **attrs)
+    return add_one(b, "Sqrt", total)
 
 
 @TABLE.reads("ArgMax", "ArgMaxV2")
@@ -542,8 +537,8 @@ def _read_arg_max(node: Node) -> Call | None:
 @TABLE.writes("ArgMax")
 def _write_arg_max(b: GraphBuilder, x: Operand, *, axis: int, keepdims: int, select_last_index: int) -> Value:
     _require(not select_last_index, "ArgMax with select_last_index")
-    y = _one(b, "ArgMaxV2", x, b.const(axis, INT32), dtype=INT64)
-    return _one(b, "ExpandDims", y, b.const(axis, INT32)) if keepdims else y
+    y = add_one(b, "ArgMaxV2", x, b.const(axis, INT32), dtype=INT64)
+    return add_one(b, "ExpandDims", y, b.const(axis, INT32)) if keepdims else y
 
 
 @TABLE.writes("TopK")
@@ -551,4 +546,4 @@ def _write_top_k(b: GraphBuilder, x: Operand, k: Operand, *, axis: int, largest:
     count = None if k is None else k.const
     k = k if count is None else b.const(count.reshape(()), INT32)
     values, indices = add(b, "TopKV2", [x, k], dim=axis, largest=bool(largest), sorted=bool(sorted)).outputs
-    return values, _one(b, "Cast", indices, dst_type=INT64)
+    return values, add_one(b, "Cast", indices, dst_type=INT64)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge.nodes import add, add_in_format, attr, ints, is_quantised, layout, port_format
+from gerewrite.dialects.ge.nodes import add_in_format, add_one, attr, ints, is_quantised, layout, port_format
+from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
 from gerewrite.dialects.table import Table
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.internals import attrs_of, inputs_of
 from gerewrite.ir.node import Node
-from gerewrite.ir.operator import Call
+from gerewrite.ir.operator import Call, building
 from gerewrite.ir.value import Value
+from gerewrite.ops import op
 from gerewrite.ops.portable import Inapplicable
 
 Operand = Value | None
@@ -23,6 +25,13 @@ Build = Callable[[Sequence[Operand], dict[str, Any]], Value]
 _AUTO_PAD = {"SAME": "SAME_UPPER", "SAME_UPPER": "SAME_UPPER", "SAME_LOWER": "SAME_LOWER", "VALID": "VALID"}
 # The ways to say that `pads` holds the padding.
 _EXPLICIT = (None, "", "NOTSET", "CALCULATED", "SPECIFIC", "EXPLICIT")
+# What ResizeNearestNeighborV2 does, in ONNX's words, by its flags `align_corners` and `half_pixel_centers`.
+NEAREST_MODES = {
+    (False, False): ("asymmetric", "floor"),
+    (False, True): ("half_pixel", "round_prefer_ceil"),
+    (True, False): ("align_corners", "round_prefer_ceil"),
+}
+_RESIZE_ATTRIBUTES = tuple(PROTOTYPES["Resize"].defaults)
 
 
 def register(table: Table) -> None:
@@ -37,6 +46,8 @@ def register(table: Table) -> None:
     table.reads("InstanceNormalization", "InstanceNorm")(_read_instance_norm)
     table.reads("LRN", "LRN")(lambda node: _channels_first(node, inputs_of(node), lrn_attrs(node)))
     table.reads("DepthToSpace", "DepthToSpace")(lambda node: _channels_first(node, inputs_of(node), block_attrs(node)))
+    table.reads("Resize", "Resize")(_read_resize)
+    table.writes("Resize")(_write_resize)
     table.writes("InstanceNormalization")(_write_instance_norm)
     table.writes("LRN")(_write_lrn)
     table.writes("DepthToSpace")(_write_depth_to_space)
@@ -156,8 +167,8 @@ def _write_window(b: GraphBuilder, type: str, images: Sequence[Operand], attrs: 
     }
     if not missing:
         return build(images, window)
-    result = build([add(b, "Unsqueeze", [image], axes=[2]).outputs[0] for image in images], window)
-    return add(b, "Squeeze", [result], axis=[2]).outputs[0]
+    result = build([add_one(b, "Unsqueeze", image, axes=[2]) for image in images], window)
+    return add_one(b, "Squeeze", result, axis=[2])
 
 
 def _write_conv(b: GraphBuilder, x: Operand, w: Operand, bias: Operand, **attrs: Any) -> Value:
@@ -240,7 +251,7 @@ def _read_instance_norm(node: Node) -> Call | None:
 
 
 def _write_instance_norm(b: GraphBuilder, *inputs: Operand, epsilon: float) -> Value:
-    return add(b, "InstanceNorm", inputs, data_format="NCHW", epsilon=epsilon).outputs[0]
+    return add_one(b, "InstanceNorm", *inputs, data_format="NCHW", epsilon=epsilon)
 
 
 def lrn_attrs(node: Node) -> dict[str, Any]:
@@ -271,4 +282,90 @@ def _write_depth_to_space(b: GraphBuilder, x: Operand, *, blocksize: int, mode: 
 def _write_global_max_pool(b: GraphBuilder, x: Operand) -> Value:
     if x is None or x.rank is None:
         raise SpellingError("GlobalMaxPool is a ReduceMax in GE, which needs the rank of its input")
-    return add(b, "ReduceMax", [x, b.const(np.arange(2, x.rank))], keep_dims=True).outputs[0]
+    return add_one(b, "ReduceMax", x, b.const(np.arange(2, x.rank)), keep_dims=True)
+
+
+# Resize: ONNX's own operator, and TensorFlow's for the nearest pixel
+
+
+def resize_attrs(node: Node) -> dict[str, Any]:
+    """The attributes of GE's Resize, which are those of ONNX's at opset 11."""
+    return {name: attr(node, name) for name in _RESIZE_ATTRIBUTES}
+
+
+def _read_resize(node: Node) -> Call | None:
+    """GE's importer leaves an input out by making it empty."""
+    x, *others = inputs_of(node)
+    roi, scales, sizes = (None if value is None or value.shape == (0,) else value for value in others)
+    if (scales is None) == (sizes is None) or (sizes is not None and sizes.dtype != np.int64):
+        return None
+    call = Call([x, roi, scales, sizes], resize_attrs(node))
+    return call if op.Resize.allows(call.attrs) else None
+
+
+def _write_resize(b: GraphBuilder, x: Operand, roi: Operand, scales: Operand, sizes: Operand, **attrs: Any) -> Value:
+    if attrs["antialias"] or attrs["keep_aspect_ratio_policy"] != "stretch":
+        raise SpellingError("GE's Resize has neither antialias nor keep_aspect_ratio_policy")
+    if attrs["coordinate_transformation_mode"] == "half_pixel_symmetric":
+        raise SpellingError("GE's Resize has no half_pixel_symmetric")
+    if attrs["axes"] is not None:
+        if x is None or x.rank is None or attrs["coordinate_transformation_mode"] == "tf_crop_and_resize":
+            raise SpellingError("GE's Resize has no axes")
+        with building(b):
+            roi = None
+            scales = scales and _for_every_axis(b.const(np.ones(x.rank, np.float32)), scales, attrs["axes"], x.rank)
+            sizes = sizes and _for_every_axis(op.Shape(x), sizes, attrs["axes"], x.rank)
+    return add_one(b, "Resize", x, roi, scales, sizes, **{name: attrs[name] for name in _RESIZE_ATTRIBUTES})
+
+
+def _for_every_axis(unchanged: Value, given: Value, axes: Sequence[int], rank: int) -> Value:
+    picks = np.arange(rank)
+    picks[list(axes)] = rank + np.arange(len(axes))
+    spread: Value = op.Gather(op.Concat(unchanged, given, axis=0), picks)
+    return spread
+
+
+def nearest_flags(inputs: Sequence[Operand], attrs: Mapping[str, Any]) -> tuple[bool, bool] | None:
+    """The flags with which ResizeNearestNeighborV2 picks the same pixels as a portable Resize, if there are any."""
+    x, _, scales, sizes = inputs
+    is_plain = attrs["axes"] is None and attrs["keep_aspect_ratio_policy"] == "stretch"
+    if x is None or x.shape is None or len(x.shape) != 4 or not is_plain:
+        return None
+    factors = _whole_factors(x, scales, sizes)
+    keeps_batch_and_channels = sizes is not None and tuple(sizes.elements or ())[:2] == x.shape[:2]
+    if factors is None and not keeps_batch_and_channels:
+        return None
+    modes = attrs["coordinate_transformation_mode"], attrs["nearest_mode"]
+    # With whole factors, the centre of a new pixel never lies midway between two old ones.
+    if factors and modes[0] in ("half_pixel", "pytorch_half_pixel") and modes[1].startswith("round"):
+        return False, True
+    return next((flags for flags, known in NEAREST_MODES.items() if known == modes), None)
+
+
+def _whole_factors(x: Value, scales: Operand, sizes: Operand) -> list[int] | None:
+    """By how much an image's height and width grow, if those are whole numbers and nothing else changes."""
+    factors: list[float] = []
+    if scales is not None and scales.const is not None:
+        factors = scales.const.ravel().tolist()
+    elif sizes is not None:
+        for new, old in zip(sizes.elements or (), x.shape or (), strict=False):
+            is_measurable = isinstance(new, int) and isinstance(old, int) and old > 0
+            factors.append(new / old if is_measurable else float(new == old))  # type: ignore[operator]
+    are_whole = all(factor >= 1 and float(factor).is_integer() for factor in factors)
+    return (
+        [int(factor) for factor in factors[2:]] if len(factors) == 4 and factors[:2] == [1, 1] and are_whole else None
+    )
+
+
+def write_nearest(b: GraphBuilder, inputs: Sequence[Any], flags: tuple[bool, bool]) -> Value:
+    """A ResizeNearestNeighborV2, for a Resize that has these `nearest_flags`."""
+    x, _, scales, sizes = inputs
+    if sizes is None:
+        sizes = op.Shape(x) * scales.const.astype(np.int64)
+    known = tuple(sizes.elements or ())[2:]
+    if known and all(isinstance(size, int) for size in known):
+        size = b.const(known, np.dtype(np.int32))
+    else:
+        size = op.Cast(op.Slice(sizes, [2], [4]), to=np.int32)
+    attrs = {"align_corners": flags[0], "half_pixel_centers": flags[1]}
+    return add_in_format(b, "ResizeNearestNeighborV2", [x, size], "NCHW", [0], **attrs)

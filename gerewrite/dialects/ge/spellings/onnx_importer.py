@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge.nodes import add
-from gerewrite.dialects.ge.spellings import resize
+from gerewrite.dialects.ge.nodes import add, add_one
+from gerewrite.dialects.ge.spellings import images
 from gerewrite.dialects.ge.spellings.general import scatter_into_copy
 from gerewrite.errors import SpellingError
 from gerewrite.ir import order
@@ -44,9 +44,9 @@ def build(
         y, mean, variance = op.LayerNormalization(
             x, scale, bias, axis=stored.get("axis", -1), epsilon=epsilon
         ).producer.outputs
-        return y, mean, _one(b, "Rsqrt", _one(b, "Adds", variance, value=epsilon))
+        return y, mean, add_one(b, "Rsqrt", add_one(b, "Adds", variance, value=epsilon))
     if type in ("Softmax", "LogSoftmax") and opset < 13:
-        return _one(b, f"{type}V2", *operands(inputs_of(node)), axes=[stored.get("axis", 1)], need_fusion=1)
+        return add_one(b, f"{type}V2", *operands(inputs_of(node)), axes=[stored.get("axis", 1)], need_fusion=1)
     if type == "Scatter":
         return op.ScatterElements(*operands(inputs_of(node)), axis=stored.get("axis", 0))
     if type in ("QuantizeLinear", "DequantizeLinear"):
@@ -57,28 +57,28 @@ def build(
 def _portable(b: GraphBuilder, node: Node, call: Call, operands: Operands) -> Any:
     attrs, type = call.attrs, node.type
     if type == "MatMul":
-        return _one(b, "BatchMatMulV2", *operands(inputs_of(node)))
+        return add_one(b, "BatchMatMulV2", *operands(inputs_of(node)))
     if type == "Gemm":
         x, w, c = operands(call.inputs)
-        y = _one(b, "MatMulV2", x, w, transpose_x1=bool(attrs["transA"]), transpose_x2=bool(attrs["transB"]))
+        y = add_one(b, "MatMulV2", x, w, transpose_x1=bool(attrs["transA"]), transpose_x2=bool(attrs["transB"]))
         y = _scaled(b, y, attrs["alpha"])
-        return y if c is None else _one(b, "Add", y, _scaled(b, c, attrs["beta"]))
+        return y if c is None else add_one(b, "Add", y, _scaled(b, c, attrs["beta"]))
     if type in ("Squeeze", "Unsqueeze") and (node.graph.opset or 0) >= 13:
-        return _one(b, f"{type}V3", *operands(inputs_of(node)))
+        return add_one(b, f"{type}V3", *operands(inputs_of(node)))
     if type == "Sum":
-        return _one(b, "AccumulateNV2", *operands(inputs_of(node)))
+        return add_one(b, "AccumulateNV2", *operands(inputs_of(node)))
     if type == "Div" and is_float(node.outputs[0].dtype):
-        return _one(b, "RealDiv", *operands(inputs_of(node)))
+        return add_one(b, "RealDiv", *operands(inputs_of(node)))
     if type in ("Elu", "HardSigmoid"):
-        return _one(b, type, *operands(inputs_of(node)), **attrs)
+        return add_one(b, type, *operands(inputs_of(node)), **attrs)
     if type == "Concat" and len(inputs_of(node)) == 1:
-        return _one(b, "Identity", *operands(inputs_of(node)))
+        return add_one(b, "Identity", *operands(inputs_of(node)))
     if type == "Reshape":
-        return _one(b, "Reshape", *operands(call.inputs), allowzero=attrs["allowzero"])
+        return add_one(b, "Reshape", *operands(call.inputs), allowzero=attrs["allowzero"])
     if type == "ScatterND":
         return scatter_into_copy(b, operands(call.inputs), attrs["reduction"])
-    if type == "Resize" and attrs["mode"] == "nearest" and (flags := resize.nearest_flags(call.inputs, attrs)):
-        return resize.write_nearest(b, operands(call.inputs), flags)
+    if type == "Resize" and attrs["mode"] == "nearest" and (flags := images.nearest_flags(call.inputs, attrs)):
+        return images.write_nearest(b, operands(call.inputs), flags)
     if type == "TopK":
         x, k = operands(call.inputs)
         settings = {"dim": attrs["axis"], "largest": bool(attrs["largest"]), "sorted": bool(attrs["sorted"])}
@@ -105,7 +105,7 @@ def caveat(node: Node) -> str | None:
 def _resize_caveat(call: Call) -> str | None:
     attrs = call.attrs
     if attrs["mode"] == "nearest":
-        if resize.nearest_flags(call.inputs, attrs):
+        if images.nearest_flags(call.inputs, attrs):
             return None
         modes = f"nearest_mode={attrs['nearest_mode']} with {attrs['coordinate_transformation_mode']}"
         return f"ignores nearest_mode and resizes only the height and width; for {modes} it may pick other pixels"
@@ -114,12 +114,8 @@ def _resize_caveat(call: Call) -> str | None:
     return f"ignores {' and '.join(lost)}" if lost else None
 
 
-def _one(b: GraphBuilder, type: str, *inputs: Value | None, **attrs: Any) -> Value:
-    return add(b, type, inputs, **attrs).outputs[0]
-
-
 def _scaled(b: GraphBuilder, x: Value, factor: float) -> Value:
-    return x if factor == 1 else _one(b, "Muls", x, value=factor)
+    return x if factor == 1 else add_one(b, "Muls", x, value=factor)
 
 
 def _linear_quantisation(node: Node, x: Value, scale: Value, zero: Value | None) -> Any:
