@@ -67,15 +67,13 @@ class Table:
     # The domain and the type of each native operator that a plugin has added a reader for.
     foreign: set[tuple[str, str]] = field(default_factory=set)
 
-    def reads(
-        self, op: str | Portable, types: str, *, indirect: bool = False, domain: str = ""
-    ) -> Callable[[Reader], Reader]:
+    def reads(self, op: str | Portable, types: str, *, indirect: bool = False) -> Callable[[Reader], Reader]:
         """Register the decorated function as the reader of `op` for each native type in `types`."""
         operator = OPERATORS[op] if isinstance(op, str) else op
 
         def register(reader: Reader) -> Reader:
             for type in types.split():
-                self.readers.setdefault((domain, type), {})[operator] = reader
+                self.readers.setdefault(("", type), {})[operator] = reader
                 self.types.setdefault(operator, {})[type] = None
                 if indirect:
                     self.indirect.add((type, operator))
@@ -224,6 +222,10 @@ class TableDialect:
     def forget_types(self) -> None:
         """Drop whatever inference has cached."""
 
+    def dtype_name(self, dtype: DType) -> str:
+        """A dtype as the readable dump writes it."""
+        return dtype.name
+
     def annotation(self, node: Node, key: str) -> Any:
         """A note for the compiler, or None."""
         if decoded_attrs_of(node) is None and key not in message_of(node).attr:
@@ -330,7 +332,7 @@ class TableDialect:
         return node.outputs
 
     def _added_custom(self, node: Node) -> None:
-        raise NotImplementedError
+        pass
 
     def _has_native(self, op: Operator) -> bool:
         return True
@@ -342,10 +344,10 @@ class TableDialect:
         return True
 
     def _is_readable(self, node: Node, op: Portable) -> bool:
-        raise NotImplementedError
+        return True
 
     def _literal_dtype(self, op: Operator, index: int) -> DType | None:
-        raise NotImplementedError
+        return None
 
     def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
         raise NotImplementedError

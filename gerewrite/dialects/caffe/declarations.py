@@ -79,7 +79,7 @@ def _parse(row: str) -> dict[str, Callable[[Any], bool]]:
 
 
 _PARAMETERS = {type: _parse(row) for types, row in _TABLE.items() for type in types.split()}
-_BLOCKS = {type: f"{row.split()[0]}_param" for types, row in _TABLE.items() for type in types.split()}
+BLOCKS = {type: f"{row.split()[0]}_param" for types, row in _TABLE.items() for type in types.split()}
 
 
 class CaffeDeclarations(Declarations):
@@ -90,7 +90,7 @@ class CaffeDeclarations(Declarations):
             return attrs_of(node)[name] in ("TEST", 1)
         fields = name.split(".")
         # A layer reads no block of parameters but its own, and in the forks that have one, that of quantisation.
-        if fields[0].endswith("_param") and fields[0] != _BLOCKS.get(node.type):
+        if fields[0].endswith("_param") and fields[0] != BLOCKS.get(node.type):
             return "quant" not in fields[0]
         is_filler = any(field.endswith("filler") for field in fields)
         return is_filler or name.startswith("_") or fields[0] in _TRAINING or fields[-1] == "engine"

@@ -16,50 +16,36 @@ from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Call, Operator
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, detached_const
-from gerewrite.ops.portable import Portable
 
 TABLE = Table(CaffeDeclarations())
 # Layers of unknown meaning whose result has the type of their input.
 _SAME_TYPE = frozenset({"Clip", "Exp", "Log", "MVN", "Normalize", "ShuffleChannel", "Swish", "Threshold"})
 
 
-def _parameter(node: Node, key: str, default: Any) -> Any:
-    return attrs_of(node).get(key, default)
-
-
 for _name, _type in {"Sigmoid": "Sigmoid", "Tanh": "TanH", "Abs": "AbsVal", "Identity": "Dropout"}.items():
     TABLE.reads(_name, _type)(lambda node: Call(inputs_of(node), {}))
-TABLE.reads("Relu", "ReLU")(
-    lambda node: None if _parameter(node, "relu_param.negative_slope", 0) else Call(inputs_of(node), {})
-)
+TABLE.reads("Relu", "ReLU")(lambda node: None if Layer(node).get("negative_slope") else Call(inputs_of(node), {}))
 TABLE.reads("LeakyRelu", "ReLU")(
-    lambda node: (
-        Call(inputs_of(node), {"alpha": slope}) if (slope := _parameter(node, "relu_param.negative_slope", 0)) else None
-    )
+    lambda node: Call(inputs_of(node), {"alpha": slope}) if (slope := Layer(node).get("negative_slope")) else None
 )
-TABLE.reads("Softmax", "Softmax")(
-    lambda node: Call(inputs_of(node), {"axis": _parameter(node, "softmax_param.axis", 1)})
-)
+TABLE.reads("Softmax", "Softmax")(lambda node: Call(inputs_of(node), {"axis": Layer(node).get("axis", 1)}))
 TABLE.reads("Concat", "Concat")(
-    lambda node: Call(
-        inputs_of(node), {"axis": _parameter(node, "concat_param.axis", _parameter(node, "concat_param.concat_dim", 1))}
-    )
-)
-TABLE.reads("Add", "Eltwise")(
-    lambda node: (
-        Call(inputs_of(node), {})
-        if _parameter(node, "eltwise_param.operation", "SUM") == "SUM" and "eltwise_param.coeff" not in attrs_of(node)
-        else None
-    )
+    lambda node: Call(inputs_of(node), {"axis": Layer(node).get("axis", Layer(node).get("concat_dim", 1))})
 )
 TABLE.reads("Data", "Data Input")(lambda node: Call((), {}) if node.is_input else None)
 TABLE.writes("Const")(lambda b, *, value: b.const(value))
 
 
+@TABLE.reads("Add", "Eltwise")
+def _read_eltwise(node: Node) -> Call | None:
+    is_sum = Layer(node).get("operation", "SUM") == "SUM" and "eltwise_param.coeff" not in attrs_of(node)
+    return Call(inputs_of(node), {}) if is_sum else None
+
+
 @TABLE.reads("Conv", "Convolution")
 def _read_convolution(node: Node) -> Call | None:
     """The blobs are seen as constant inputs."""
-    layer = Layer(node, "convolution", is_abstract=True)
+    layer = Layer(node)
     filters, *bias = attrs_of(node)["blobs"]
     if layer.get("axis", 1) != 1 or bool(bias) != bool(layer.get("bias_term", True)):
         return None
@@ -79,10 +65,8 @@ class CaffeDialect(TableDialect):
     name = "caffe"
     names_values = True
     table = TABLE
-
-    @property
-    def opset(self) -> None:
-        """Caffe has no opsets."""
+    # Caffe has no opsets.
+    opset = None
 
     def scratch(self) -> CaffeDialect:
         return CaffeDialect()
@@ -124,9 +108,6 @@ class CaffeDialect(TableDialect):
     def dtype_code(self, dtype: DType) -> int:
         return dtype.num
 
-    def dtype_name(self, dtype: DType) -> str:
-        return dtype.name
-
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
         return [], {
             key: value for key, value in attrs_of(node).items() if "filler" not in key and not key.startswith("param.")
@@ -147,15 +128,6 @@ class CaffeDialect(TableDialect):
         for index, facts in enumerate(inputs):
             if facts is None:
                 yield "unconnected", index, "it is required, but has no producer"
-
-    def _is_readable(self, node: Node, op: Portable) -> bool:
-        return True
-
-    def _literal_dtype(self, op: Operator, index: int) -> DType | None:
-        return None
-
-    def _added_custom(self, node: Node) -> None:
-        pass
 
     def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
         if op.name not in ROLES:

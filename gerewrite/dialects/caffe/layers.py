@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gerewrite.dialects.caffe.declarations import BLOCKS
 from gerewrite.errors import EvaluationError
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, product
@@ -28,14 +29,13 @@ MEANINGS: dict[str, Callable[..., Any]] = {}
 class Layer:
     """A layer's parameters and blobs."""
 
-    def __init__(self, node: Node, block: str, *, is_abstract: bool) -> None:
+    def __init__(self, node: Node, *, is_abstract: bool = True) -> None:
         self.node = node
-        self._block = f"{block}_param."
         self._is_abstract = is_abstract
 
     def get(self, name: str, default: Any = None) -> Any:
         """A parameter of the layer's own block."""
-        return attrs_of(self.node).get(self._block + name, default)
+        return attrs_of(self.node).get(f"{BLOCKS[self.node.type]}.{name}", default)
 
     def per_axis(self, name: str, stem: str, count: int, default: int | None) -> list[int]:
         """A parameter that is given once, once per spatial axis, or as `<stem>_h` and `<stem>_w`."""
@@ -71,14 +71,12 @@ class Layer:
         return op.Const(value=array.astype(np.float32).reshape([dim if isinstance(dim, int) else -1 for dim in shape]))
 
 
-def means(types: str, block: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Register the decorated function as the meaning of each of `types`, whose parameters are in `<block>_param`."""
+def means(types: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register the decorated function as the meaning of each of `types`."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         def meaning(node: Node, *inputs: Any) -> Any:
-            return function(
-                Layer(node, block or node.type.lower(), is_abstract=isinstance(inputs[0], Abstract)), *inputs
-            )
+            return function(Layer(node, is_abstract=isinstance(inputs[0], Abstract)), *inputs)
 
         MEANINGS.update(dict.fromkeys(types.split(), meaning))
         return function
@@ -115,7 +113,7 @@ def _prelu(layer: Layer, x: Input) -> object:
     return op.PRelu(x, layer.blob(0, 1, 1 if layer.get("channel_shared") else _channels(x), *[1] * (rank_of(x) - 2)))
 
 
-@means("Convolution Deconvolution ConvolutionDepthwise", "convolution")
+@means("Convolution Deconvolution ConvolutionDepthwise")
 def _convolution(layer: Layer, x: Input) -> object:
     count, channels = rank_of(x) - 2, _channels(x)
     filters, group = layer.count("num_output"), layer.count("group", 1)
@@ -153,7 +151,7 @@ def _pooling(layer: Layer, x: Input) -> object:
     return op.MaxPool(x, **attrs) if method == "MAX" else op.AveragePool(x, count_include_pad=1, **attrs)
 
 
-@means("InnerProduct", "inner_product")
+@means("InnerProduct")
 def _inner_product(layer: Layer, x: Input) -> object:
     axis = axis_of(layer.get("axis", 1), rank_of(x))
     columns, inner = layer.count("num_output"), product(shape_of(x)[axis:])
@@ -164,7 +162,7 @@ def _inner_product(layer: Layer, x: Input) -> object:
     return y if axis == 1 else op.Reshape(y, [*shape_of(x)[:axis], columns])
 
 
-@means("BatchNorm", "batch_norm")
+@means("BatchNorm")
 def _batch_norm(layer: Layer, x: Input) -> object:
     """The third blob is what the other two have been multiplied by."""
     if not layer.get("use_global_stats", True):

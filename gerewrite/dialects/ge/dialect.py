@@ -53,6 +53,8 @@ class GeDialect(TableDialect):
     name = "ge"
     names_values = False
     table = TABLE
+    # GE has no opsets.
+    opset = None
 
     def __init__(self, header: Any = None, blobs: Blobs | None = None) -> None:
         prototype_files.follow_install()
@@ -69,10 +71,6 @@ class GeDialect(TableDialect):
         self.unstated: frozenset[str] = frozenset()
         # What the file had, or should have had, that writing the graph does not give.
         self.losses: list[str] = []
-
-    @property
-    def opset(self) -> None:
-        """GE has no opsets."""
 
     def scratch(self) -> GeDialect:
         dialect = GeDialect(None, self.blobs)

@@ -228,9 +228,6 @@ class OnnxDialect(TableDialect):
     def dtype_code(self, dtype: DType) -> int:
         return code_of(dtype)
 
-    def dtype_name(self, dtype: DType) -> str:
-        return dtype.name
-
     def printed(self, node: Node) -> tuple[list[str], dict[str, Any]]:
         schema, ports = self.schema(node), []
         for index in range(len(inputs_of(node)) if schema else 0):
