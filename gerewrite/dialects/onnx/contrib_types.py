@@ -8,8 +8,8 @@ types, and so has one with an attribute that is not listed, since a later releas
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from gerewrite.ir.internals import attrs_of
 from gerewrite.ir.node import Node
 from gerewrite.ops.algebra import axis_of, broadcast, unknown_shape
 from gerewrite.ops.calls import MALFORMED
-from gerewrite.ops.declaration import MICROSOFT, ONNX, Native, declare
+from gerewrite.ops.declaration import MICROSOFT, ONNX, Function, Native, declare
 from gerewrite.ops.portable import Mismatch
 
 _FLOAT32 = np.dtype(np.float32)
@@ -61,6 +61,11 @@ def infer(native: Native, node: Node, inputs: Sequence[Facts | None]) -> Sequenc
     return results
 
 
+def _microsoft(types: str, attributes: str = "", **known: Any) -> Callable[[Function], Function]:
+    """Declare operators of the domain `com.microsoft`, with all the attributes that they may have."""
+    return declare(types, native=MICROSOFT, attributes=attributes, **known)
+
+
 def _count(value: object) -> int:
     if not isinstance(value, int) or value <= 0:
         raise Mismatch(f"{value!r} is not a count")
@@ -79,14 +84,10 @@ def _with_width(x: Facts, width: Dim) -> Shape | None:
 # Activations and normalisations
 
 
-@declare("BiasGelu FastGelu Gelu QLinearSigmoid", native=MICROSOFT, attributes="")
-@declare("QuickGelu QLinearLeakyRelu", native=MICROSOFT, attributes="alpha")
-@declare("QLinearSoftmax", native=MICROSOFT, attributes="axis opset")
-@declare(
-    "RotaryEmbedding",
-    native=MICROSOFT,
-    attributes="interleaved is_packed_batching num_heads rotary_embedding_dim scale",
-)
+@_microsoft("BiasGelu FastGelu Gelu QLinearSigmoid")
+@_microsoft("QuickGelu QLinearLeakyRelu", "alpha")
+@_microsoft("QLinearSoftmax", "axis opset")
+@_microsoft("RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale")
 def _same_type(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, inputs.at(0).shape)]
 
@@ -97,14 +98,14 @@ def _normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(1).dtype, inputs.at(0).shape)]
 
 
-@declare("SkipLayerNormalization SkipSimplifiedLayerNormalization", native=MICROSOFT, attributes="epsilon")
+@_microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization", "epsilon")
 def _skip_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The fourth result is the sum that was normalised."""
     result = Facts(inputs.at(0).dtype, inputs.at(0).shape)
     return [result, UNKNOWN, UNKNOWN, result]
 
 
-@declare("EmbedLayerNormalization", native=MICROSOFT, attributes="epsilon mask_index_type")
+@_microsoft("EmbedLayerNormalization", "epsilon mask_index_type")
 def _embed_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     batch, length = inputs.dims(0, rank=2)
     _, width = inputs.dims(2, rank=2)
@@ -115,24 +116,24 @@ def _embed_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 # Products
 
 
-@declare("MatMulNBits", native=MICROSOFT, attributes="K N accuracy_level bits block_size")
+@_microsoft("MatMulNBits", "K N accuracy_level bits block_size")
 def _packed_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     return [Facts(x.dtype, _with_width(x, _count(attrs["N"])))]
 
 
-@declare("MatMulBnb4", native=MICROSOFT, attributes="K N block_size quant_type training_mode transB")
+@_microsoft("MatMulBnb4", "K N block_size quant_type training_mode transB")
 def _bnb4_product(attrs: Attrs, inputs: _Inputs) -> Sequence[Facts]:
     return _packed_product(attrs, inputs) if attrs.get("transB", 1) == 1 else [Facts(inputs.at(0).dtype)]
 
 
-@declare("DynamicQuantizeMatMul MatMulIntegerToFloat", native=MICROSOFT, attributes="")
+@_microsoft("DynamicQuantizeMatMul MatMulIntegerToFloat")
 def _integer_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The result has the dtype of the first scale."""
     return [Facts(inputs.at(2).dtype, shape_like("MatMul", {}, inputs.at(0), inputs.at(1)))]
 
 
-@declare("FusedMatMul", native=MICROSOFT, attributes="alpha transA transB transBatchA transBatchB")
+@_microsoft("FusedMatMul", "alpha transA transB transBatchA transBatchB")
 def _fused_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     factors = [_transposed(inputs.at(port).shape, attrs, letter) for port, letter in enumerate("AB")]
     return [Facts(inputs.at(0).dtype, shape_like("MatMul", {}, *(Facts(None, shape) for shape in factors)))]
@@ -150,23 +151,19 @@ def _gemm_shape(attrs: Attrs, a: Facts, b: Facts) -> Shape | None:
     return shape_like("Gemm", {flag: attrs.get(flag, 0) for flag in ("transA", "transB")}, a, b, None)
 
 
-@declare(
-    "FusedGemm",
-    native=MICROSOFT,
-    attributes="activation activation_alpha activation_beta activation_gamma alpha beta transA transB",
-)
+@_microsoft("FusedGemm", "activation activation_alpha activation_beta activation_gamma alpha beta transA transB")
 def _fused_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, _gemm_shape(attrs, inputs.at(0), inputs.at(1)))]
 
 
-@declare("QGemm", native=MICROSOFT, attributes="alpha transA transB")
+@_microsoft("QGemm", "alpha transA transB")
 def _quantized_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The result is quantised only if it has a zero point."""
     dtype = inputs.at(8).dtype if inputs.has(8) else _FLOAT32
     return [Facts(dtype, _gemm_shape(attrs, inputs.at(0), inputs.at(3)))]
 
 
-@declare("FusedConv", native=MICROSOFT, attributes=f"{_WINDOW} activation activation_params group")
+@_microsoft("FusedConv", f"{_WINDOW} activation activation_params group")
 def _fused_conv(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     window = {name: value for name, value in attrs.items() if not name.startswith("activation")}
     shape = None if is_window_ambiguous(window) else shape_like("Conv", window, inputs.at(0), inputs.at(1), None)
@@ -176,10 +173,9 @@ def _fused_conv(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 # Attention
 
 
-@declare(
+@_microsoft(
     "Attention",
-    native=MICROSOFT,
-    attributes="do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+    "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
     "rotary_embedding_dim scale unidirectional",
 )
 def _projecting_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
@@ -191,19 +187,13 @@ def _projecting_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(dtype, (batch, length, width)), Facts(dtype)]
 
 
-@declare(
-    "QAttention",
-    native=MICROSOFT,
-    attributes="do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
-)
+@_microsoft("QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional")
 def _quantized_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The results have the dtype of the bias."""
     return [facts._replace(dtype=inputs.at(2).dtype) for facts in _projecting_attention(attrs, inputs)]
 
 
-@declare(
-    "MultiHeadAttention", native=MICROSOFT, attributes="mask_filter_value num_heads scale unidirectional", mask_port=5
-)
+@_microsoft("MultiHeadAttention", "mask_filter_value num_heads scale unidirectional", mask_port=5)
 def _multi_head_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     query, value = inputs.at(0), inputs.at(2).shape
     other = Facts(query.dtype)
@@ -217,11 +207,9 @@ def _multi_head_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(query.dtype, (batch, length, width)), keys, values]
 
 
-@declare(
+@_microsoft(
     "GroupQueryAttention",
-    native=MICROSOFT,
-    attributes="do_rotary kv_num_heads local_window_size num_heads qk_output "
-    "rotary_interleaved scale smooth_softmax softcap",
+    "do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale smooth_softmax softcap",
     mask_port=10,
 )
 def _group_query_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
@@ -242,17 +230,17 @@ def _group_query_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 # Quantised tensors
 
 
-@declare("QuantizeLinear", native=MICROSOFT, attributes="axis")
+@_microsoft("QuantizeLinear", "axis")
 def _quantize(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(2).dtype, inputs.at(0).shape)]
 
 
-@declare("DequantizeLinear", native=MICROSOFT, attributes="axis")
+@_microsoft("DequantizeLinear", "axis")
 def _dequantize(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(1).dtype, inputs.at(0).shape)]
 
 
-@declare("GatherBlockQuantized", native=MICROSOFT, attributes="bits block_size gather_axis quantize_axis")
+@_microsoft("GatherBlockQuantized", "bits block_size gather_axis quantize_axis")
 def _gather_quantized(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     table, indices, dtype = inputs.at(0), inputs.at(1).shape, inputs.at(2).dtype
     if table.dtype is None or table.shape is None or indices is None:
@@ -267,23 +255,23 @@ def _gather_quantized(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(dtype, tuple(shape))]
 
 
-@declare("QLinearAdd QLinearMul", native=MICROSOFT, attributes="")
+@_microsoft("QLinearAdd QLinearMul")
 def _quantized_arithmetic(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, broadcast([inputs.at(0).shape, inputs.at(3).shape]))]
 
 
-@declare("QLinearWhere", native=MICROSOFT, attributes="")
+@_microsoft("QLinearWhere")
 def _quantized_where(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(1).dtype, broadcast([inputs.at(port).shape for port in (0, 1, 4)]))]
 
 
-@declare("QLinearConcat", native=MICROSOFT, attributes="axis")
+@_microsoft("QLinearConcat", "axis")
 def _quantized_concat(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The result's scale and zero point come first, and then each part with its own."""
     return [Facts(inputs.at(1).dtype, shape_like("Concat", attrs, *inputs.facts[2::3]))]
 
 
-@declare("QLinearGlobalAveragePool", native=MICROSOFT, attributes="channels_last")
+@_microsoft("QLinearGlobalAveragePool", "channels_last")
 def _quantized_global_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     if x.shape is None or len(x.shape) < 3:
@@ -293,11 +281,7 @@ def _quantized_global_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(x.dtype, shape)]
 
 
-@declare(
-    "QLinearAveragePool",
-    native=MICROSOFT,
-    attributes="auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
-)
+@_microsoft("QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides")
 def _quantized_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     window = {name: value for name, value in attrs.items() if name != "channels_last"}
@@ -306,10 +290,9 @@ def _quantized_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(x.dtype, shape_like("AveragePool", window, x))]
 
 
-@declare(
+@_microsoft(
     "DynamicQuantizeLSTM",
-    native=MICROSOFT,
-    attributes="activation_alpha activation_beta activations clip direction hidden_size input_forget",
+    "activation_alpha activation_beta activations clip direction hidden_size input_forget",
     batch_axes={0: 1, 4: 0, 5: 1, 6: 1},
 )
 def _quantized_lstm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:

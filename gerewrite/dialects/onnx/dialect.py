@@ -73,7 +73,7 @@ class OnnxDialect(TableDialect):
         self.opsets = {domain_of(entry.domain): entry.version for entry in header.opset_import}
         if header.ir_version < 3:
             self.opsets.setdefault("", 1)
-        self.functions = {(domain_of(f.domain), f.name, f.overload): f for f in header.functions}
+        self.functions = {calls.key_of(function): function for function in header.functions}
         self._whole_functions: dict[calls.Key, onnx.FunctionProto] | None = None
         self.inferred: dict[object, Any] = {}
         self.bodies: dict[object, Graph] = {}
@@ -107,10 +107,10 @@ class OnnxDialect(TableDialect):
         return self._whole_functions
 
     def stored_origin(self, node: Node) -> Origin | None:
-        if is_implicit(node) or message_of(node) is None or not (entries := message_of(node).metadata_props):
+        if (stored := self.annotation(node, ORIGIN_KEY)) is None:
             return None
         try:
-            return next((Origin(*map(tuple, json.loads(e.value))) for e in entries if e.key == ORIGIN_KEY), None)
+            return Origin(*map(tuple, json.loads(stored)))
         except (ValueError, TypeError):
             return None
 
@@ -190,7 +190,7 @@ class OnnxDialect(TableDialect):
                 if natives.is_always_random(node.op_type) or (node.op_type == "Dropout" and len(node.input) > 2):
                     return True
                 stack += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-                called = self.functions.get((domain_of(node.domain), node.op_type, node.overload))
+                called = self.functions.get(calls.key_of(node))
                 if called is not None and id(called) not in seen:
                     seen.add(id(called))
                     stack.append(called)
@@ -322,11 +322,8 @@ class OnnxDialect(TableDialect):
         allowed = schema.input_types[min(index, len(schema.ports) - 1)][1]
         if len(allowed) == 1:
             return next(iter(allowed))
-        return (
-            np.dtype(np.int64)
-            if allowed and all(dtype.kind == "i" and dtype.itemsize >= 4 for dtype in allowed)
-            else None
-        )
+        is_index = allowed and all(dtype.kind == "i" and dtype.itemsize >= 4 for dtype in allowed)
+        return np.dtype(np.int64) if is_index else None
 
     def _native(self, builder: GraphBuilder, op: Operator, inputs: list[Value | None], attrs: dict[str, Any]) -> Node:
         if op.name in ("Data", "Const", "NetOutput") and not op.domain:
@@ -348,13 +345,7 @@ class OnnxDialect(TableDialect):
 
 def _plain_key(node: Node, inputs: Sequence[Facts | None]) -> object:
     """All that the type and the validity of a node without attributes depend on; None for other nodes."""
-    if (
-        decoded_attrs_of(node) is None
-        or decoded_attrs_of(node)
-        or node.domain
-        or len(node.outputs) != 1
-        or is_implicit(node)
-        or node.type in inference.READ_FLOATS
-    ):
+    is_plain = decoded_attrs_of(node) == {} and not node.domain and len(node.outputs) == 1
+    if not is_plain or is_implicit(node) or node.type in inference.READ_FLOATS:
         return None
     return node.type, *inputs

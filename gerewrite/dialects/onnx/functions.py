@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx
 
+from gerewrite.dialects.onnx.calls import nodes_within
 from gerewrite.dialects.onnx.tensors import Weights, all_tensors
 
 
@@ -53,12 +54,10 @@ def overload_for(model: onnx.ModelProto, function: onnx.FunctionProto) -> str:
 
 def without_overloads(model: onnx.ModelProto) -> None:
     """Give each overload a name of its own. onnxruntime before 1.28 does not tell them apart."""
-    bodies = [model.graph.node, *(function.node for function in model.functions)]
     for function in model.functions:
         if function.overload:
             function.name, function.overload = f"{function.name}__{function.overload}", ""
-    while bodies:
-        for node in bodies.pop():
+    for body in (model.graph, *model.functions):
+        for node in nodes_within(body):
             if node.overload:
                 node.op_type, node.overload = f"{node.op_type}__{node.overload}", ""
-            bodies += [graph.node for each in node.attribute for graph in (each.g, *each.graphs)]

@@ -14,7 +14,7 @@ from onnx.defs import OpSchema
 from gerewrite.dialects.declarations import Declarations
 from gerewrite.dialects.onnx import attributes
 from gerewrite.dialects.onnx.tensors import DTYPES, Weights
-from gerewrite.errors import plural, suggest
+from gerewrite.errors import SpellingError, plural, suggest
 from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.internals import attrs_of, dialect_of, facts_of, inputs_of
 from gerewrite.ir.node import Node
@@ -98,6 +98,14 @@ def why_missing(type: str, domain: str, opset: int) -> str:
     if opset < first[type]:
         return f"{type} needs opset {first[type]}, and the model has {opset}"
     return f"{type} is withdrawn at opset {opset}"
+
+
+def require(type: str, opset: int | None) -> Schema:
+    """The definition of an operator of the default domain. Raises `SpellingError` if the opset lacks it."""
+    schema = schema_of(type, "", opset or 0)
+    if schema is None:
+        raise SpellingError(why_missing(type, "", opset or 0))
+    return schema
 
 
 def check(node: Node, schema: Schema, inputs: Sequence[Facts | None]) -> Iterator[tuple[str, int | None, str]]:

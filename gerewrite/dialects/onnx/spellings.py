@@ -18,7 +18,6 @@ from gerewrite.errors import SpellingError
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, is_float
-from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import attrs_of, dialect_of, inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call
@@ -39,13 +38,6 @@ _EARLY_ATTRIBUTES = {
 }
 # A hint of the first opsets, their switch for broadcasting, and the order of indices that nothing reads.
 _WITHOUT_EFFECT = ("consumed_inputs", "broadcast", "storage_order")
-
-
-def _schema(type: str, graph: Graph) -> schemas.Schema:
-    schema = schemas.schema_of(type, "", graph.opset or 0)
-    if schema is None:
-        raise SpellingError(schemas.why_missing(type, "", graph.opset or 0))
-    return schema
 
 
 def _read(op: Portable, node: Node) -> Call | None:
@@ -90,7 +82,7 @@ def _write(
     op: Portable, b: GraphBuilder, inputs: Sequence[Value | None], attrs: dict[str, Any], outputs: int | None = None
 ) -> Sequence[Value]:
     """Write a node that has the operator's name, leaving out attributes that have their default."""
-    schema = _schema(op.name, b.graph)
+    schema = schemas.require(op.name, b.graph.opset)
     ports, stored = list(inputs), {}
     for key, value in attrs.items():
         default = schema.defaults[key] if key in schema.defaults else op.default(key, inputs)
@@ -147,17 +139,13 @@ def _spell_regularly(op: Portable) -> None:
 for _op in OPERATORS.values():
     if _op.in_onnx:
         _spell_regularly(_op)
+TABLE.writes("Const")(lambda b, *, value: b.const(value))
 
 
 @TABLE.reads("Const", "Const Constant")
 def _read_const(node: Node) -> Call | None:
     tensor = dialect_of(node.graph).tensor(node) if node.is_const else None
     return None if tensor is None else Call((), {"value": tensor})
-
-
-@TABLE.writes("Const")
-def _write_const(b: GraphBuilder, *, value: object) -> Value:
-    return b.const(value)
 
 
 @TABLE.reads("Data", "Data")
@@ -180,7 +168,7 @@ def _read_cast(node: Node) -> Call | None:
 
 @TABLE.writes("Cast")
 def _write_cast(b: GraphBuilder, x: Value | None, *, to: DType) -> Sequence[Value]:
-    if to not in _schema("Cast", b.graph).output_types[0][1]:
+    if to not in schemas.require("Cast", b.graph.opset).output_types[0][1]:
         raise SpellingError(f"at opset {b.graph.opset}, Cast cannot give {to.name}")
     return _write(OPERATORS["Cast"], b, [x], {"to": code_of(to)})
 
@@ -216,7 +204,7 @@ def _write_linear(b: GraphBuilder, x: Value | None, w: Value | None, bias: Value
 
 @TABLE.writes("Gemm")
 def _write_gemm(b: GraphBuilder, x: Value | None, w: Value | None, c: Value | None, **attrs: Any) -> Sequence[Value]:
-    if c is None and x is not None and _schema("Gemm", b.graph).min_inputs == 3:
+    if c is None and x is not None and schemas.require("Gemm", b.graph.opset).min_inputs == 3:
         c = b.const([0], x.dtype)
     return _write(OPERATORS["Gemm"], b, [x, w, c], attrs)
 
@@ -248,7 +236,7 @@ def _write_split(
 ) -> Sequence[Value]:
     count, uneven = split_parts(b, x, split, axis, num_outputs)
     # An opset that has `num_outputs` works out uneven parts itself.
-    counted = "num_outputs" in _schema("Split", b.graph).kinds
+    counted = "num_outputs" in schemas.require("Split", b.graph.opset).kinds
     if not counted:
         split = uneven
     attrs = {"split": split, "axis": axis, "num_outputs": count if counted and split is None else None}
@@ -324,25 +312,17 @@ def _reduction(op: Portable) -> None:
         if call is None:
             return None
         axes, noop = call.attrs["axes"], call.attrs["noop_with_empty_axes"]
-        return Call(
-            call.inputs,
-            {
-                **call.attrs,
-                "axes": axes or (freeze([]) if noop else None),
-                "noop_with_empty_axes": int(bool(noop and not axes)),
-            },
-        )
+        if axes:
+            return Call(call.inputs, {**call.attrs, "noop_with_empty_axes": 0})
+        attrs = {"axes": freeze([]) if noop else None, "noop_with_empty_axes": int(bool(noop))}
+        return Call(call.inputs, {**call.attrs, **attrs})
 
     @TABLE.writes(op)
     def write(
         b: GraphBuilder, x: Value | None, *, axes: Sequence[int] | None, keepdims: int, noop_with_empty_axes: int
     ) -> Sequence[Value]:
-        attrs = {
-            "axes": axes or None,
-            "keepdims": keepdims,
-            "noop_with_empty_axes": int(noop_with_empty_axes and not axes),
-        }
-        return _write(op, b, [x], attrs)
+        noop = int(noop_with_empty_axes and not axes)
+        return _write(op, b, [x], {"axes": axes or None, "keepdims": keepdims, "noop_with_empty_axes": noop})
 
 
 for _name in ("Softmax", "LogSoftmax"):

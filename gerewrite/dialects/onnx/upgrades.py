@@ -62,9 +62,7 @@ def _add(
     b: GraphBuilder, type: str, inputs: Sequence[Value | None], parameters: dict[str, Any], outputs: int
 ) -> Sequence[Value]:
     """Add a node, with a constant input for each parameter that is not an attribute at this opset."""
-    schema = schemas.schema_of(type, "", b.graph.opset)
-    if schema is None:
-        raise SpellingError(schemas.why_missing(type, "", b.graph.opset or 0))
+    schema = schemas.require(type, b.graph.opset)
     names = [port.name for port in schema.ports]
     ports = list(inputs)
     attrs = {}

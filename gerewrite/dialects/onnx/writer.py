@@ -119,7 +119,7 @@ class _Writer:
         as_nodes = [node for node in sources if self._needs_constant_node(node)]
         for node in as_nodes:
             self._constant(node, proto)
-        sources = [node for node in sources if node not in as_nodes] if as_nodes else sources
+        sources = [node for node in sources if node not in as_nodes]
         self._inputs(graph, sources, proto)
         self._initializers(sources, source, proto)
         add = proto.node.append
