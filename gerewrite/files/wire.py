@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, TypeAlias
 
 from google.protobuf.descriptor import FieldDescriptor as Field
-from google.protobuf.message import DecodeError
 
 from gerewrite.files import raw_names
 from gerewrite.files.reading import Source, Span
@@ -212,14 +211,6 @@ def splice(data: bytes, blobs: Blobs) -> list[Piece]:
         return [*pieces, view[copied:end]]
 
     return walk(0, len(data))
-
-
-def parse(data: bytes, message_type: Any) -> Any:
-    """Parse a message whose schema refuses names that are not UTF-8, as GE's does."""
-    try:
-        return message_type.FromString(data)
-    except DecodeError:
-        return parse_escaping(data, message_type)
 
 
 def parse_escaping(data: bytes, message_type: Any) -> Any:

@@ -27,15 +27,11 @@ def stated_input_names(node: Node) -> dict[int, str]:
         names, slots = attrs.get(f"{prefix}_key"), attrs.get(f"{prefix}_value")
         if isinstance(names, list) and isinstance(slots, list):
             return {slot: str(name) for name, slot in zip(names, slots, strict=False) if isinstance(slot, int)}
-    if not is_named_by_descs(node):
-        return {}
-    return {slot: desc.name for slot, desc in enumerate(message_of(node).input_desc)}
-
-
-def is_named_by_descs(node: Node) -> bool:
-    """TorchAir names the ports in their descs. In GE's own files a desc's name is a tensor's, if it has one."""
+    # TorchAir names the ports in their descs. In GE's own files a desc's name is a tensor's, if it has one.
     descs = () if message_of(node) is None else message_of(node).input_desc
-    return bool(descs) and all(desc.name and not desc.has_out_attr for desc in descs)
+    if not all(desc.name and not desc.has_out_attr for desc in descs):
+        return {}
+    return {slot: desc.name for slot, desc in enumerate(descs)}
 
 
 def input_ports(node: Node) -> list[Port]:

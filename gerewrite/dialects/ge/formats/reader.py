@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,11 @@ def read_binary(source: Source) -> Graph:
 def read_message(span: Span, blobs: wire.Blobs) -> Any:
     """A binary `ModelDef`, with a token for each large tensor."""
     skeleton = wire.strip(span, ModelDef.DESCRIPTOR, attributes.PAYLOADS, blobs, node_limit.Census(span.source))
+    # GE's schema refuses names that are not UTF-8.
+    with contextlib.suppress(DecodeError):
+        return ModelDef.FromString(skeleton)
     try:
-        return wire.parse(skeleton, ModelDef)
+        return wire.parse_escaping(skeleton, ModelDef)
     except DecodeError:
         raise wire.WireError("protobuf cannot parse it") from None
 

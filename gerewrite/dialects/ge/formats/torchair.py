@@ -6,13 +6,14 @@ node is a string, which holds protobuf text again.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from gerewrite.dialects.ge.dialect import GeDialect
 from gerewrite.dialects.ge.formats import reader
-from gerewrite.dialects.ge.schema import AttrDef, GraphDef, ModelDef, TensorDescriptor
+from gerewrite.dialects.ge.schema import GraphDef, ModelDef
 from gerewrite.errors import ReadError
 from gerewrite.files import prototext, raw_names
 from gerewrite.files.prototext import syntax
@@ -34,34 +35,22 @@ def read_pbtxt(text: str, path: Path) -> Graph:
     name = raw_names.decode(path.stem.encode(errors="surrogateescape"))
     model = ModelDef(name=name)
     graph = model.graph.add(name=name)
-    nested = _NestedTexts(path)
+    # A dump repeats the same strings thousands of times, and each is parsed once.
+    parse = functools.cache(functools.partial(_parse_nested, path))
     try:
         for node, position in _messages(syntax.read_tree(text), "node"):
-            _read_node(node, position, graph.op.add(), nested)
+            _read_node(node, position, graph.op.add(), parse)
     except TextError as error:
         raise ReadError(f"{path}: {error.describe(text)}") from None
     return reader.read_model(GeDialect(model), path)
 
 
-class _NestedTexts:
-    """Parses the text within strings. A dump repeats the same ones thousands of times, and each is parsed once."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._parsed: dict[tuple[type, bytes], Any] = {}
-
-    def parse(self, data: bytes, message_type: type, position: int) -> Any:
-        key = message_type, data
-        if key not in self._parsed:
-            try:
-                tree = syntax.read_tree(data.decode(errors="surrogateescape"))
-                self._parsed[key] = prototext.from_tree(tree, message_type, self._path)
-            except (TextError, ReadError):
-                raise TextError(f"this string does not hold the text of a {message_type.__name__}", position) from None
-        return self._parsed[key]
+def _parse_nested(path: Path, data: bytes, message_type: type) -> Any:
+    """The message whose text is within a string."""
+    return prototext.from_tree(syntax.read_tree(data.decode(errors="surrogateescape")), message_type, path)
 
 
-def _read_node(node: Tree, position: int, op: Any, nested: _NestedTexts) -> None:
+def _read_node(node: Tree, position: int, op: Any, parse: Callable[[bytes, type], Any]) -> None:
     op.name = raw_names.decode(_string(node, "name", position))
     op.type = raw_names.decode(_string(node, "op", position))
     op.input.extend(_edge(raw_names.decode(entry)) for entry in _strings(node, "input"))
@@ -71,11 +60,15 @@ def _read_node(node: Tree, position: int, op: Any, nested: _NestedTexts) -> None
         if not texts:
             raise TextError(f"{key!r} is no string, so this is a graph of TensorFlow's and not of TorchAir's", place)
         if key.startswith(_INPUT):
-            op.input_desc.append(nested.parse(texts[0], TensorDescriptor, place))
+            message = op.input_desc.add()
         elif key.startswith(_OUTPUT):
-            op.output_desc.append(nested.parse(texts[0], TensorDescriptor, place))
+            message = op.output_desc.add()
         else:
-            op.attr[key].CopyFrom(nested.parse(texts[0], AttrDef, place))
+            message = op.attr[key]
+        try:
+            message.CopyFrom(parse(texts[0], type(message)))
+        except (TextError, ReadError):
+            raise TextError(f"this string does not hold the text of a {type(message).__name__}", place) from None
 
 
 def _edge(entry: str) -> str:
