@@ -92,9 +92,10 @@ def _same_type(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, inputs.at(0).shape)]
 
 
+@_microsoft("DequantizeLinear", "axis")
 @declare("LayerNormalization SimplifiedLayerNormalization", native=ONNX, attributes="axis epsilon stash_type")
-def _normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
-    """onnxruntime has these in the standard's domain, at every opset. The result has the dtype of the scale."""
+def _dtype_of_scale(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    """onnxruntime has the two norms in the standard's domain, at every opset."""
     return [Facts(inputs.at(1).dtype, inputs.at(0).shape)]
 
 
@@ -233,11 +234,6 @@ def _group_query_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 @_microsoft("QuantizeLinear", "axis")
 def _quantize(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(2).dtype, inputs.at(0).shape)]
-
-
-@_microsoft("DequantizeLinear", "axis")
-def _dequantize(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
-    return [Facts(inputs.at(1).dtype, inputs.at(0).shape)]
 
 
 @_microsoft("GatherBlockQuantized", "bits block_size gather_axis quantize_axis")

@@ -57,7 +57,8 @@ def without_overloads(model: onnx.ModelProto) -> None:
     for function in model.functions:
         if function.overload:
             function.name, function.overload = f"{function.name}__{function.overload}", ""
-    for body in (model.graph, *model.functions):
+    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    for body in bodies:
         for node in nodes_within(body):
             if node.overload:
                 node.op_type, node.overload = f"{node.op_type}__{node.overload}", ""

@@ -53,6 +53,9 @@ _STRINGS = {"s", "[s]"}
 _NUMBERS = {"i", "f", "b", "[i]", "[f]", "[b]"}
 
 
+# Writing
+
+
 def encode(model: Any, content: int, dialect: str = "ge") -> onnx.ModelProto:
     """`content` is as `DUMP_GE_GRAPH`. The operators of an ONNX graph keep their bare names, which viewers know."""
     result = onnx.ModelProto(ir_version=6, producer_name="GE")
@@ -182,6 +185,9 @@ def _item(value: str | bytes | int | float) -> bytes | int | float:
     if isinstance(value, str):
         return value.encode()
     return int(value) if isinstance(value, bool) else value
+
+
+# Reading
 
 
 def is_dump(model: onnx.ModelProto) -> bool:
