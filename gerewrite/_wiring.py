@@ -17,19 +17,18 @@ from gerewrite.dialects.readable import render
 from gerewrite.editing import type_records
 from gerewrite.errors import InvariantError
 from gerewrite.files import read_log
+from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import state_of
 from gerewrite.ir.model import Model
+from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator
+from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-    from gerewrite.ir.builder import GraphBuilder
-    from gerewrite.ir.node import Node
-    from gerewrite.ir.value import Value
 
 __all__ = [
     "dump",

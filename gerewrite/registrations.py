@@ -30,7 +30,7 @@ class _Registration:
 
 _in_force: list[_Registration] = []
 # Python runs an imported module only once, so its registrations are kept for the next run that uses it.
-_marked_unknown: dict[str, list[Callable[[], Undo]]] = {}
+_withdrawn: dict[str, list[Callable[[], Undo]]] = {}
 _is_loading_plugin = ContextVar("gerewrite.is_loading_plugin", default=False)
 # The tables are the whole process's, so runs in several threads share them.
 _lock = threading.RLock()
@@ -67,13 +67,13 @@ def loading_plugin() -> Iterator[None]:
 
 def recall(plugin: object) -> None:
     """Register again what a plugin's package, and the modules that it takes names from, did in an earlier run."""
-    if not _marked_unknown:
+    if not _withdrawn:
         return
     used = {_module_of(each) for each in (plugin, *getattr(plugin, "__dict__", {}).values())}
     packages = {name.partition(".")[0] for name in used}
     with _lock:
-        for module in [name for name in _marked_unknown if name.partition(".")[0] in packages]:
-            for apply in _marked_unknown.pop(module):
+        for module in [name for name in _withdrawn if name.partition(".")[0] in packages]:
+            for apply in _withdrawn.pop(module):
                 _in_force.append(_Registration(module, apply, apply(), is_from_plugin=True))
 
 
@@ -100,10 +100,10 @@ def run() -> Iterator[None]:
         with _lock:
             _runs -= 1
             if not _runs:
-                _mark_unknown_after(_earlier)
+                _withdraw_after(_earlier)
 
 
-def _mark_unknown_after(count: int) -> None:
+def _withdraw_after(count: int) -> None:
     """One may have replaced another, so all are undone in order, and those that stay are made again."""
     recent = _in_force[count:]
     del _in_force[count:]
@@ -114,7 +114,7 @@ def _mark_unknown_after(count: int) -> None:
             each.undo = each.apply()
             _in_force.append(each)
         elif _was_imported(each.module):
-            _marked_unknown.setdefault(each.module, []).append(each.apply)
+            _withdrawn.setdefault(each.module, []).append(each.apply)
 
 
 def _was_imported(module: str) -> bool:

@@ -61,10 +61,10 @@ class Preconditions:
                 found = invariants.beyond(invariants.check_graph(graph), known) if self._has_comparisons else ()
                 if found:
                     raise UsageError(f"--assume: the model runs at no such sizes: {invariants.describe(found)}")
-            inference_context.assume(self._words)
+            inference_context.words = frozenset(self._words)
             yield Reliance(graph, self._assumptions, self._own)
         finally:
-            inference_context.assume(())
+            inference_context.words = frozenset()
             if inference_context.sizes:
                 type_records.reinfer_with(graph, NamedSizes())
 

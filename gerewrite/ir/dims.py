@@ -235,10 +235,7 @@ def format_shape(shape: Iterable[Dim | None] | None) -> str:
 
 def product(dims: Iterable[Dim]) -> Dim:
     """The number of elements of a shape."""
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
-    return total
+    return math.prod(dims)
 
 
 def as_polynomial(symbol: Symbol) -> Mapping[tuple[Symbol, ...], int] | None:

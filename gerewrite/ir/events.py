@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from gerewrite.ir.internals import Role, attrs_of, subgraphs_in
+from gerewrite.ir.internals import Role, attrs_of, graphs_in, subgraphs_in
 from gerewrite.ir.journal import Edit
 from gerewrite.ir.type_state import invalidate
 
@@ -340,7 +339,7 @@ def _set_subgraph_present(subgraph: Graph, parent: Node, present: bool) -> None:
     state.has_subgraphs = True
     subgraph._parent = parent if present else None
     subgraph._outer = parent._graph
-    for graph in _graphs_within(subgraph):
+    for graph in graphs_in(subgraph):
         graph._state = state
         for node in graph._nodes:
             node._present = present
@@ -350,11 +349,3 @@ def _set_subgraph_present(subgraph: Graph, parent: Node, present: bool) -> None:
                 state.types.pending.added[node] = None
             else:
                 _unlink(node)
-
-
-def _graphs_within(graph: Graph) -> Iterator[Graph]:
-    stack = [graph]
-    while stack:
-        current = stack.pop()
-        yield current
-        stack.extend(subgraph for node in current._nodes for subgraph in node._subgraphs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -102,7 +102,3 @@ class InferenceContext:
     def collect_asked(self, asked: dict[Value, bool] | None) -> None:
         """From now on, note in `asked` each value whose shape a pass reads. None ends that."""
         self.asked = asked
-
-    def assume(self, words: Iterable[str]) -> None:
-        """Put these assumptions of one word in force, in place of the earlier ones."""
-        self.words = frozenset(words)
