@@ -12,7 +12,6 @@ from typing import Any
 from gerewrite.analysis.attribute_text import attributes_of, text_of
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import printable
-from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import control_inputs_of, dialect_of, facts_of, graphs_in, inputs_of, members_of, outer_of
 from gerewrite.ir.node import Node
@@ -50,20 +49,20 @@ def align(a: Graph, b: Graph, *, by_origin: bool = False) -> Alignment:
 
     With `by_origin`, an operator of `b` that says a pass made it is new, unless `a` has one of its name and type.
     """
-    first = _Side(a)
-    second = _Side(b)
+    first = _Digests(a)
+    second = _Digests(b)
     fresh = _made_by_passes(first.nodes, second.nodes) if by_origin else set()
     return _alignment(a, b, first, second, _Pairing(first, second, excluded=fresh).run())
 
 
 def align_copy(a: Graph, b: Graph, originals: Mapping[Node, Node]) -> Alignment:
     """For a `b` that began as a copy of `a`, where nothing need be guessed. `originals` maps its nodes to `a`'s."""
-    first = _Side(a)
-    second = _Side(b)
+    first = _Digests(a)
+    second = _Digests(b)
     return _alignment(a, b, first, second, {originals[node]: node for node in second.nodes if node in originals})
 
 
-def _alignment(a: Graph, b: Graph, first: _Side, second: _Side, pairs: dict[Node, Node]) -> Alignment:
+def _alignment(a: Graph, b: Graph, first: _Digests, second: _Digests, pairs: dict[Node, Node]) -> Alignment:
     paired = set(pairs.values())
     changes = {node: _changes(node, pairs, first, second) for node in first.nodes if node in pairs}
     return Alignment(
@@ -78,7 +77,7 @@ def _alignment(a: Graph, b: Graph, first: _Side, second: _Side, pairs: dict[Node
 class _Pairing:
     """Pairs nodes in rounds, from the surest evidence to the weakest. A pair, once made, stays."""
 
-    def __init__(self, first: _Side, second: _Side, excluded: Iterable[Node]) -> None:
+    def __init__(self, first: _Digests, second: _Digests, excluded: Iterable[Node]) -> None:
         self._first = first
         self._second = second
         self._pairs: dict[Node, Node] = {}
@@ -140,7 +139,7 @@ class _Pairing:
         mine = Counter(self._first.own[node] for node in self._first.operators if self._is_free(node))
         theirs = Counter(self._second.own[node] for node in self._second.operators if self._is_free(node))
 
-        def unique_operator(side: _Side, node: Node) -> Hashable:
+        def unique_operator(side: _Digests, node: Node) -> Hashable:
             digest = side.own[node]
             return digest if mine[digest] == theirs[digest] == 1 else None
 
@@ -151,32 +150,32 @@ class _Pairing:
 
 
 # What two nodes must have in common to be paired. None pairs with nothing.
-_Key = Callable[["_Side", Node], Hashable]
+_Key = Callable[["_Digests", Node], Hashable]
 
 
-def _computation(side: _Side, node: Node) -> Hashable:
+def _computation(side: _Digests, node: Node) -> Hashable:
     return side.deep[node]
 
 
-def _computation_and_name(side: _Side, node: Node) -> Hashable:
+def _computation_and_name(side: _Digests, node: Node) -> Hashable:
     return side.deep[node], node.name
 
 
-def _operator(side: _Side, node: Node) -> Hashable:
+def _operator(side: _Digests, node: Node) -> Hashable:
     return _type(node)
 
 
-def _type_and_name(side: _Side, node: Node) -> Hashable:
+def _type_and_name(side: _Digests, node: Node) -> Hashable:
     if not node.name and not node.outputs:
         return None
     return _type(node), node.name or node.outputs[0].name
 
 
-def _being_an_output(side: _Side, node: Node) -> Hashable:
+def _being_an_output(side: _Digests, node: Node) -> Hashable:
     return "output" if node.is_output else None
 
 
-def _being_the_models_output(side: _Side, node: Node) -> Hashable:
+def _being_the_models_output(side: _Digests, node: Node) -> Hashable:
     return "output" if node.is_output and outer_of(node.graph) is None else None
 
 
@@ -189,11 +188,11 @@ def _made_by_passes(before: list[Node], after: list[Node]) -> set[Node]:
     }
 
 
-class _Side:
+class _Digests:
     """A graph's nodes, each with a digest of itself (`own`) and of all that it is computed from (`deep`)."""
 
     def __init__(self, root: Graph) -> None:
-        self.nodes = [node for graph in graphs_in(root) for node in order.sort(graph)[0]]
+        self.nodes = [node for graph in graphs_in(root) for node in graph.topological_order()]
         self.operators = [node for node in self.nodes if not node.is_const]
         self.ends = [node for node in self.operators if not any(value.is_read for value in node.outputs)]
         self.attrs = {node: _attributes(node) for node in self.nodes}
@@ -235,7 +234,7 @@ def _digest(*parts: object) -> bytes:
     return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).digest()
 
 
-def _changes(node: Node, pairs: dict[Node, Node], first: _Side, second: _Side) -> list[str]:
+def _changes(node: Node, pairs: dict[Node, Node], first: _Digests, second: _Digests) -> list[str]:
     other = pairs[node]
     old = first.attrs[node]
     new = second.attrs[other]

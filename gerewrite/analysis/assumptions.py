@@ -85,12 +85,6 @@ def own_sizes(graph: Graph) -> dict[InputDim, Symbol]:
     return sizes
 
 
-def own_reading(graph: Graph) -> NamedSizes:
-    """The sizes of the inputs where nothing is assumed or known of them."""
-    own = own_sizes(graph)
-    return NamedSizes(own, own)
-
-
 def words_in(texts: Iterable[str]) -> set[str]:
     """The assumptions that are one word, with `usual` spelled out."""
     words = {str(text).strip() for text in texts}.intersection(WORDS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 from gerewrite.analysis.invariants import Violation
 from gerewrite.ir import events, order
@@ -129,22 +129,23 @@ class Changes:
         seen = set(layer)
         while layer:
             if edited := [blamed[node] for node in layer if node in blamed]:
-                return max(edited, key=lambda blame: blame.rank).site
+                _, position = max(edited)
+                return self.entries[position].site
             layer = {before for node in layer for before in order.predecessors(node)} - seen
             seen |= layer
         return self.entries[-1].site if self.entries else None
 
-    def _edits_to_blame(self, violation: Violation) -> dict[Node, _Blame]:
-        """For each edited node, the edit that is most likely to have made this violation."""
-        blamed: dict[Node, _Blame] = {}
+    def _edits_to_blame(self, violation: Violation) -> dict[Node, tuple[bool, int]]:
+        """For each edited node, the rank of the edit that is most likely to have made this violation."""
+        blamed: dict[Node, tuple[bool, int]] = {}
         for position, edit in enumerate(self.entries):
             node = _owner(edit)
             is_cut = isinstance(edit, events.SetControl) and edit.by_removal
             if not isinstance(node, Node) or (violation.code == "order" and not is_cut):
                 continue
+            # An edit of the very thing that is wrong outranks every other, and then a later edit an earlier one.
             rank = (_edits_the_very_thing(edit, violation), position)
-            if node not in blamed or rank >= blamed[node].rank:
-                blamed[node] = _Blame(rank, edit.site)
+            blamed[node] = max(rank, blamed.get(node, rank))
         return blamed
 
     def _stayed(self, node: Node) -> bool:
@@ -175,12 +176,6 @@ class Changes:
         if isinstance(edit, events.RenameValue) and (self.added or self.removed or self.rewired):
             return False
         return bool(old != edit.new)
-
-
-class _Blame(NamedTuple):
-    # An edit of the very thing that is wrong outranks every other, and then a later edit an earlier one.
-    rank: tuple[bool, int]
-    site: SourceLine | None
 
 
 def _thing_edited(edit: Edit[Any, Any]) -> Hashable:
@@ -257,14 +252,5 @@ def _same_attrs(old: dict[str, Any], new: dict[str, Any]) -> bool:
 
 def _survivors(start: Node, neighbours: dict[Node, list[Node]]) -> list[Node]:
     """`start` if it is still there, or else the nearest nodes beyond it that are."""
-    seen = {start: None}
-    stack = [start]
-    while stack:
-        node = stack.pop()
-        if not node.is_removed:
-            continue
-        for other in neighbours.get(node, ()):
-            if other not in seen:
-                seen[other] = None
-                stack.append(other)
-    return [node for node in seen if not node.is_removed]
+    reached = order.closure([start], lambda node: neighbours.get(node, ()) if node.is_removed else ())
+    return [node for node in reached if not node.is_removed]

@@ -50,21 +50,22 @@ def enclosing(node: Node, graph: Graph) -> Node | None:
 
 def ancestors(nodes: Iterable[Node]) -> set[Node]:
     """`nodes`, and all that must run before them."""
-    return _closure(nodes, predecessors)
+    return set(closure(nodes, predecessors))
 
 
 def descendants(nodes: Iterable[Node]) -> set[Node]:
     """`nodes`, and all that must run after them."""
-    return _closure(nodes, successors)
+    return set(closure(nodes, successors))
 
 
-def _closure(nodes: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    seen = set(nodes)
+def closure(nodes: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> dict[Node, None]:
+    """`nodes`, their neighbours, those of these and so on, in the order in which they are met."""
+    seen = dict.fromkeys(nodes)
     stack = list(seen)
     while stack:
         for other in neighbours(stack.pop()):
             if other not in seen:
-                seen.add(other)
+                seen[other] = None
                 stack.append(other)
     return seen
 

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from gerewrite.dialects.ge.prototypes.catalog import prototype_of
-from gerewrite.ir import order
 from gerewrite.ir.dims import format_shape
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import attrs_of, desc_of, dialect_of, graphs_in, is_implicit, message_of
@@ -89,7 +88,7 @@ def why_dynamic(graph: Graph, compiled: bool) -> str | None:
     """The first node that makes a graph dynamic, and how."""
     annotation = dialect_of(graph).annotation
     for each in graphs_in(graph):
-        for node in order.sort(each)[0]:
+        for node in each.topological_order():
             for flag in ("_force_unknown_shape", "_is_unknown_shape"):
                 if is_set(annotation(node, flag)):
                     return f"{node.label} has {flag}"

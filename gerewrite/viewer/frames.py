@@ -102,9 +102,8 @@ class _Overlay:
     def _shown(self, graph: Graph, earlier: Graph | None) -> list[Node]:
         """In running order, with each removed node after what it read."""
         pairs = self.alignment.pairs
-        nodes, _ = order.sort(graph)
-        ranks = {node: rank for rank, node in enumerate(nodes)}
-        earlier_nodes = [] if earlier is None else order.sort(earlier)[0]
+        ranks = {node: rank for rank, node in enumerate(graph.topological_order())}
+        earlier_nodes = [] if earlier is None else earlier.topological_order()
         for node in earlier_nodes:
             if node not in pairs:
                 sources = [pairs.get(source, source) for source in order.predecessors(node)]
