@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from gerewrite.analysis import raw_samples, sample_files
+from gerewrite.analysis import sample_files
 from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.sample_files import Numbered, Unreadable
 from gerewrite.errors import ArgumentError, GerewriteWarning, UsageError, plural, suggest
@@ -65,7 +65,7 @@ def fitted(sample: Sample, graph: Graph, shapes: Mapping[str, Shape] | None = No
         for array in arrays.values():
             if isinstance(array, Unreadable):
                 raise array.error
-        arrays = raw_samples.shaped(arrays, types)
+        arrays = sample_files.shaped(arrays, types)
         return Sample(sample.label, {name: _converted(name, array, types[name]) for name, array in arrays.items()})
     except UsageError as error:
         raise UsageError(f"{sample.label}: {error}") from None
