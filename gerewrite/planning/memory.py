@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,13 +27,12 @@ class Block:
     """Memory for a tensor and its aliases, which are `values`; or for a node's workspace or subgraphs."""
 
     name: str
-    size: int
-    node: Node
+    use: packing.BlockUse
     values: list[Value] = field(default_factory=list)
     offset: int = 0
     is_fixed: bool = False
     # The plans of subgraphs, of which one runs at a time. Their offsets count from this block's.
-    inner: list[MemoryPlan] = field(default_factory=list)
+    inner: Sequence[MemoryPlan] = ()
 
 
 @dataclass
@@ -59,30 +57,25 @@ class MemoryPlan:
                 yield from plan.all_blocks(base + block.offset)
 
 
-class _Entry(NamedTuple):
-    block: Block
-    use: packing.Use
-
-
-def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: bool, reuse: bool = True) -> MemoryPlan:
+def plan_memory(graph: Graph, streams: Streams, folded: Set[Node], *, compiled: bool, reuse: bool) -> MemoryPlan:
     """Give each tensor, workspace and subgraph a block. A tensor whose size is not fixed gets none."""
     nodes = graph.topological_order()
     owners = _owners(nodes, folded)
     sharers: dict[Value, list[Value]] = {}
     for value, owner in owners.items():
         sharers.setdefault(owner, []).append(value)
-    entries = []
+    blocks = []
     for owner, values in sharers.items():
-        if entry := _tensor_entry(graph, owner, values, folded, compiled):
-            entries.append(entry)
+        if block := _tensor_block(graph, owner, values, folded, compiled):
+            blocks.append(block)
     for node in nodes:
         inner = [plan_memory(each, streams, folded, compiled=compiled, reuse=reuse) for each in node.subgraphs]
-        entries += [_Entry(block, packing.Use(block.size, node, [node])) for block in _node_blocks(node, inner)]
+        blocks += _node_blocks(node, inner)
 
-    plan = MemoryPlan([entry.block for entry in entries], same_address=_same_address(graph, owners))
-    _append(plan, [entry for entry in entries if entry.block.is_fixed], nodes, streams, reuse)
+    plan = MemoryPlan(blocks, same_address=_same_address(graph, owners))
+    _append(plan, [block for block in blocks if block.is_fixed], nodes, streams, reuse)
     plan.fixed_size = plan.size
-    _append(plan, [entry for entry in entries if not entry.block.is_fixed], nodes, streams, reuse)
+    _append(plan, [block for block in blocks if not block.is_fixed], nodes, streams, reuse)
     return plan
 
 
@@ -98,7 +91,7 @@ def _owners(nodes: Sequence[Node], folded: Set[Node]) -> dict[Value, Value]:
     return owners
 
 
-def _tensor_entry(graph: Graph, owner: Value, values: list[Value], folded: Set[Node], compiled: bool) -> _Entry | None:
+def _tensor_block(graph: Graph, owner: Value, values: list[Value], folded: Set[Node], compiled: bool) -> Block | None:
     """The block that `values` share, unless they lie outside feature memory."""
     node = live_producer(owner)
     is_weight = node in folded or node.is_const or node.type in HOLDERS
@@ -120,31 +113,33 @@ def _tensor_entry(graph: Graph, owner: Value, values: list[Value], folded: Set[N
     has_callers_buffer = outer_of(graph) is None and (times_returned == 1 or (is_input and times_returned == 0))
     if has_callers_buffer and not is_fixed and not must_be_adjacent:
         return None
-    block = Block(owner.name, tensors.block_size(size), node, values, is_fixed=is_fixed)
     writer = None if is_input else node
-    return _Entry(block, packing.Use(block.size, writer, [node, *readers], outlives=times_returned > 0))
+    use = packing.BlockUse(tensors.block_size(size), writer, [node, *readers], outlives=times_returned > 0)
+    return Block(owner.name, use, values, is_fixed=is_fixed)
 
 
 def _node_blocks(node: Node, inner: list[MemoryPlan]) -> list[Block]:
     """What a node needs only while it runs: its workspaces, and room for the `inner` plans of its subgraphs."""
+
+    def block(name: str, size: int, inner: Sequence[MemoryPlan] = ()) -> Block:
+        return Block(name, packing.BlockUse(size, node, [node]), is_fixed=_has_flag(node, _FIXED), inner=inner)
+
     stored = tensors.op_def_of(node)
     workspaces = stored.workspace_bytes if stored else ()
-    blocks = [Block(f"workspace of {node.name}", round_up(size, BLOCK), node) for size in workspaces if size > 0]
+    blocks = [block(f"workspace of {node.name}", round_up(size, BLOCK)) for size in workspaces if size > 0]
     if inner:
-        blocks.append(Block(f"subgraphs of {node.label}", max(plan.size for plan in inner), node, inner=inner))
-    for block in blocks:
-        block.is_fixed = _has_flag(node, _FIXED)
+        blocks.append(block(f"subgraphs of {node.label}", max(plan.size for plan in inner), inner))
     return blocks
 
 
-def _append(plan: MemoryPlan, entries: Sequence[_Entry], nodes: Sequence[Node], streams: Streams, reuse: bool) -> None:
+def _append(plan: MemoryPlan, blocks: Sequence[Block], nodes: Sequence[Node], streams: Streams, reuse: bool) -> None:
     """Pack these blocks after those that the plan has placed."""
-    packed = packing.pack([entry.use for entry in entries], nodes, streams, reuse=reuse)
-    for entry, offset in zip(entries, packed.offsets, strict=True):
-        entry.block.offset = plan.size + offset
+    packed = packing.pack([block.use for block in blocks], nodes, streams, reuse=reuse)
+    for block, offset in zip(blocks, packed.offsets, strict=True):
+        block.offset = plan.size + offset
     plan.size += packed.size
     plan.lower_bound += packed.lower_bound
-    plan.alive += [entries[index].block for index in packed.alive]
+    plan.alive += [blocks[index] for index in packed.alive]
     plan.peak = packed.peak or plan.peak
 
 

@@ -27,7 +27,7 @@ _MANY_BLOCKS = 5000
 _FEW_BLOCKS_PER_LANE = 1000
 
 
-class Use(NamedTuple):
+class BlockUse(NamedTuple):
     """A block's size, the node that first writes it unless it is there from the start, and all that touch it."""
 
     size: int
@@ -46,7 +46,7 @@ class Packing(NamedTuple):
     peak: Node | None
 
 
-def pack(uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, *, reuse: bool = True) -> Packing:
+def pack(uses: Sequence[BlockUse], nodes: Sequence[Node], streams: Streams, *, reuse: bool) -> Packing:
     """`nodes` are one graph's, in running order."""
     if not uses:
         return Packing([], 0, 0, [], None)
@@ -147,7 +147,9 @@ class _Clashes:
     clock, from which follows where on each lane a block may be written over.
     """
 
-    def __init__(self, uses: Sequence[Use], nodes: Sequence[Node], streams: Streams, step: dict[Node, int]) -> None:
+    def __init__(
+        self, uses: Sequence[BlockUse], nodes: Sequence[Node], streams: Streams, step: dict[Node, int]
+    ) -> None:
         lanes = {stream: lane for lane, stream in enumerate(sorted({streams[node] for node in nodes} - {NO_STREAM}))}
         senders: dict[Node, list[Node]] = {}
         for sender, receiver in events_of(nodes, streams):

@@ -37,7 +37,7 @@ def summary_of(graph: Graph, options: Mapping[str, str]) -> CompiledGraphSummary
         streams=max(len({assigned[node] for node in graph.get_all_nodes()} - {streams.NO_STREAM}), 1),
         events=sum(len(streams.events_of(each.topological_order(), assigned)) for each in graphs_in(graph)),
     )
-    largest_first = sorted(plan.alive, key=lambda block: -block.size)
+    largest_first = sorted(plan.alive, key=lambda block: -block.use.size)
     return CompiledGraphSummary(
         dynamic_because=dynamic,
         estimate=figures,
@@ -66,7 +66,7 @@ def recorded_figures(graph: Graph) -> dict[str, int]:
 
 
 def _placement(offset: int, block: Block) -> Placement:
-    return Placement(block.name, offset, block.size, tuple(value.name for value in block.values))
+    return Placement(block.name, offset, block.use.size, tuple(value.name for value in block.values))
 
 
 def _shards(graph: Graph, options: Mapping[str, str]) -> Shards:

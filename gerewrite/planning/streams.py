@@ -11,7 +11,7 @@ from gerewrite.ir import edits, order
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import dialect_of, graphs_in, stream_of
 from gerewrite.ir.node import Node
-from gerewrite.planning.tensors import HOLDERS, is_view
+from gerewrite.planning.tensors import HOLDERS, is_set, is_view
 
 NO_STREAM = -1
 Streams = dict[Node, int]
@@ -20,7 +20,7 @@ Event = tuple[Node, Node]
 
 def is_single_stream(options: Mapping[str, str]) -> bool:
     """Whether the option that puts everything on one stream is set."""
-    return str(options.get("ge.enableSingleStream", "")).lower() in ("true", "1")
+    return is_set(str(options.get("ge.enableSingleStream", "")))
 
 
 def allows_dynamic_streams() -> bool:
