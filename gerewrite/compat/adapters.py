@@ -17,10 +17,10 @@ from gerewrite.compat.passes import (
     PassContext,
     PassStage,
     PatternFusionPass,
+    descriptor_of,
     matcher_options,
 )
 from gerewrite.compat.patterns import MatchResult, Pattern
-from gerewrite.compat.registration import descriptor_of
 from gerewrite.errors import ArgumentError, EditError, RuntimeUnavailableError
 from gerewrite.ir import builder
 from gerewrite.ir.graph import Graph

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from gerewrite.errors import PluginError
 
 if TYPE_CHECKING:
-    from gerewrite.compat.registration import PassDescriptor
+    from gerewrite.compat.passes import PassDescriptor
 
 PATH_VARIABLE = "ASCEND_GE_PY_PASS_PATH"
 _IMPORT = re.compile(rb"(?m)^[ \t]*(from[ \t]+ge[ \t.]|import[ \t]+ge\b)")
@@ -62,12 +62,12 @@ def _ascii_of(file: Path) -> bytes:
 @contextlib.contextmanager
 def registering(registry: dict[str, PassDescriptor]) -> Iterator[None]:
     """In the block, `ge` is importable and its passes go to `registry`."""
-    from gerewrite.compat import importing, registration
+    from gerewrite.compat import importing, passes
 
-    outer = registration.registry
-    registration.registry = registry
+    outer = passes.registry
+    passes.registry = registry
     try:
         with importing.as_ge():
             yield
     finally:
-        registration.registry = outer
+        passes.registry = outer

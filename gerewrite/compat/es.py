@@ -14,9 +14,8 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from gerewrite.compat import graphs
-from gerewrite.compat.enums import DT_FLOAT, FORMAT_ND, DataType, Format, dtype_of, format_name
 from gerewrite.compat.handles import Handle, expect, unwrap, wrap
-from gerewrite.compat.tensors import dims_of, from_ge
+from gerewrite.compat.tensors import DT_FLOAT, FORMAT_ND, DataType, Format, dims_of, dtype_of, format_name, from_ge
 from gerewrite.dialects.ge import nodes
 from gerewrite.ir import builder
 from gerewrite.ir.desc import TensorDesc

@@ -13,10 +13,9 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from gerewrite.compat import graphs
-from gerewrite.compat.enums import FORMAT_ND
 from gerewrite.compat.es import GraphBuilder, TensorHolder
 from gerewrite.compat.handles import expect, unwrap
-from gerewrite.compat.tensors import Tensor, from_ge
+from gerewrite.compat.tensors import FORMAT_ND, Tensor, from_ge
 from gerewrite.dialects.ge import ports
 from gerewrite.dialects.ge.declarations import takes_attribute
 from gerewrite.dialects.ge.prototypes import catalog, prototype_files

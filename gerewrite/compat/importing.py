@@ -41,39 +41,26 @@ def modules() -> dict[str, types.ModuleType]:
 
 def _contents() -> dict[str, dict[str, object]]:
     # Imported here, since the pytest plugin installs `Fallback` in every test run, whether it needs `ge` or not.
-    from gerewrite.compat import (
-        enums,
-        es,
-        es_operators,
-        graphs,
-        passes,
-        patterns,
-        registration,
-        rewriter,
-        session,
-        tensors,
-        utils,
-    )
+    from gerewrite.compat import es, es_operators, graphs, passes, patterns, rewriter, session, tensors
 
     contents: dict[str, dict[str, object]] = {
         "ge": {},
         "ge.graph": {
             **_members(graphs, "DumpFormat Graph Node Operator"),
-            **_members(enums, "DataType Format Placement"),
-            **_members(tensors, "Shape Tensor TensorDesc"),
+            **_members(tensors, "DataType Format Placement Shape Tensor TensorDesc"),
         },
         "ge.es": _members(es, "GraphBuilder InputType TensorHolder TensorLike attr_scope control_dependency_scope"),
         "ge.passes": {
             **_members(passes, "DecomposePass FusionBasePass PassContext PassStage PatternFusionPass"),
             **_members(patterns, "MatchResult NodeIo Pattern PatternMatcherConfig PatternMatcherConfigBuilder"),
             **_members(patterns, "create_pattern create_replacement pattern"),
-            **_members(registration, "PassDescriptor register_decompose_pass register_fusion_pass"),
-            **_members(registration, "clear_registered_passes get_registered_passes get_registered_pass_dicts"),
-            **_members(registration, "get_registered_pass_by_descriptor_key"),
+            **_members(passes, "PassDescriptor register_decompose_pass register_fusion_pass"),
+            **_members(passes, "clear_registered_passes get_registered_passes get_registered_pass_dicts"),
+            **_members(passes, "get_registered_pass_by_descriptor_key"),
             **_members(rewriter, "SubgraphBoundary SubgraphInput SubgraphOutput SubgraphRewriter"),
             **_members(rewriter, "FuseCheckResult can_fuse infer_shape report_fuse"),
         },
-        "ge.utils": _members(utils, "GeUtils"),
+        "ge.utils": _members(rewriter, "GeUtils"),
         "ge.ge_global": _members(session, "GeApi"),
         "ge.session": _members(session, "Session"),
     }

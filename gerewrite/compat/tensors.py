@@ -1,4 +1,4 @@
-"""`ge.graph`: shapes, descs, tensors and the values of attributes."""
+"""`ge.graph`: dtypes, formats, shapes, descs, tensors and the values of attributes."""
 
 from __future__ import annotations
 
@@ -11,14 +11,49 @@ from typing import Any, Self
 
 import numpy as np
 
-from gerewrite.compat import enums
-from gerewrite.compat.enums import DT_FLOAT, FORMAT_ND, DataType, Format, Placement, data_type_of, dtype_of, format_name
 from gerewrite.compat.handles import Handle, Uncopyable, expect, unwrap, wrap
 from gerewrite.dialects.ge import descs
 from gerewrite.dialects.ge.attributes import item_kind
 from gerewrite.ir import desc as ir
 from gerewrite.ir import dims
 from gerewrite.ir.tensor import Tensor as StoredTensor
+
+_DATA_TYPES = dict(sorted(descs.API_NUMBERS.items(), key=lambda item: item[1]))
+_DATA_TYPES["DT_MAX"] = max(_DATA_TYPES.values()) + 1
+_FORMATS = {f"FORMAT_{name}": number for number, name in enumerate((*descs.FORMAT_NAMES, "END"))}
+_FORMATS["FORMAT_MAX"] = 255
+
+# The members come from the tables that files are read with, where a type checker cannot see them.
+DataType = enum.IntEnum("DataType", _DATA_TYPES)  # type: ignore[misc]
+Format = enum.IntEnum("Format", _FORMATS)  # type: ignore[misc]
+DT_FLOAT, FORMAT_ND = DataType["DT_FLOAT"], Format["FORMAT_ND"]
+
+
+class Placement(enum.IntEnum):
+    """Where a tensor's data is."""
+
+    PLACEMENT_HOST = 0
+    PLACEMENT_DEVICE = 1
+
+
+def data_type_of(dtype: ir.DType | None) -> DataType:
+    """GE's member for a dtype. Until it is inferred, a desc says float."""
+    return DT_FLOAT if dtype is None else DataType(descs.api_code(dtype))
+
+
+def dtype_of(data_type: DataType) -> ir.DType | None:
+    """NumPy's dtype, where it has one."""
+    return descs.API_DTYPES.get(expect(data_type, DataType, "a data type"))
+
+
+def format_name(format: Format) -> str:
+    """A format as descs name it."""
+    return expect(format, Format, "a format").name.removeprefix("FORMAT_")
+
+
+def format_named(name: str) -> Format:
+    """GE's member for the format of a desc, without its sub-format."""
+    return Format.__members__.get(f"FORMAT_{name.partition(':')[0]}", Format["FORMAT_RESERVED"])
 
 
 class Shape(list[int]):
@@ -59,14 +94,14 @@ class TensorDesc(Handle[ir.TensorDesc], Uncopyable):
         return self.get_shape() if origin is None else Shape(descs.stored_dims(origin))
 
     def get_format(self) -> Format:
-        return enums.format_named(self._target.format or "ND")
+        return format_named(self._target.format or "ND")
 
     def get_origin_format(self) -> Format:
         origin = self._target.origin_format
-        return self.get_format() if origin is None else enums.format_named(origin)
+        return self.get_format() if origin is None else format_named(origin)
 
     def get_data_type(self) -> DataType:
-        return enums.data_type_of(self._target.dtype)
+        return data_type_of(self._target.dtype)
 
     def set_shape(self, shape: Iterable[int]) -> Self:
         # GE's -1 has no name, so setting the same dims again must not take the names of ours away.
