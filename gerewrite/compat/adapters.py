@@ -141,8 +141,8 @@ class GeSearch:
             self.miss = self.current.miss
             if found is None:
                 return []
-            candidate = Candidate(self.instance, wrap(MatchResult, found.region), found.region.inputs)
-            return [Match(found.outputs, found.region.nodes, {"candidate": candidate})]
+            candidate = Candidate(self.instance, wrap(MatchResult, found), found.inputs)
+            return [Match(found.outputs, found.nodes, {"candidate": candidate})]
         if node.type not in self._op_types() or not node.outputs:
             self.miss = 0, f"GE compares type names, and {node.type} is not among its op_types"
             return []

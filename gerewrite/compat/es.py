@@ -39,7 +39,7 @@ class InputType(enum.StrEnum):
     AIPP_DATA = "AippData"
 
 
-class Draft:
+class UnfinishedGraph:
     """The graph that a `GraphBuilder` is building."""
 
     def __init__(self, name: str) -> None:
@@ -154,8 +154,8 @@ class TensorHolder(Handle[BuiltValue]):
         if first is None or second is None:
             raise TypeError(f"an input of {type} cannot be None")
         owner = self._target.builder
-        draft = unwrap(owner)
-        node = draft.add(type, [draft.operand(first), draft.operand(second)], None, {})
+        unfinished = unwrap(owner)
+        node = unfinished.add(type, [unfinished.operand(first), unfinished.operand(second)], None, {})
         return TensorHolder(owner, node.outputs[0])
 
     def __repr__(self) -> str:
@@ -167,12 +167,12 @@ def producer_of(holder: TensorHolder) -> graphs.Node:
     return wrap(graphs.Node, live_producer(unwrap(expect(holder, TensorHolder, "a tensor")).value))
 
 
-class GraphBuilder(Handle[Draft]):
+class GraphBuilder(Handle[UnfinishedGraph]):
     """Builds one graph."""
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or "graph"
-        self._target = Draft(self.name)
+        self._target = UnfinishedGraph(self.name)
 
     def create_input(
         self,
@@ -211,20 +211,20 @@ class GraphBuilder(Handle[Draft]):
         self._target.outputs[expect(output_index, int, "output_index")] = self._target.value_of(tensor)
 
     def build_and_reset(self, outputs: Sequence[TensorHolder] | None = None) -> graphs.Graph:
-        draft = self._target
-        graph = draft.graph
+        unfinished = self._target
+        graph = unfinished.graph
         for index, tensor in enumerate(expect(outputs or [], list | tuple, "outputs")):
             self.set_graph_output(tensor, index)
-        if draft.outputs:
-            graph.set_outputs([draft.outputs[index] for index in sorted(draft.outputs)])
-        draft.is_built = True
+        if unfinished.outputs:
+            graph.set_outputs([unfinished.outputs[index] for index in sorted(unfinished.outputs)])
+        unfinished.is_built = True
         return wrap(graphs.Graph, graph)
 
     def add_control_dependency(self, dst_tensor: TensorHolder, src_tensors: Iterable[TensorHolder]) -> None:
-        draft = self._target
-        after = live_producer(draft.value_of(dst_tensor))
+        unfinished = self._target
+        after = live_producer(unfinished.value_of(dst_tensor))
         for source in src_tensors:
-            draft.graph.add_control_edge(live_producer(draft.value_of(source)), after)
+            unfinished.graph.add_control_edge(live_producer(unfinished.value_of(source)), after)
 
     def _set_graph_attr(self, attr_name: str, value: object) -> None:
         wrap(graphs.Graph, self._target.graph).set_attr(attr_name, value)

@@ -102,9 +102,9 @@ def _build_unknown(
     if named := [key for key, given in keywords.items() if isinstance(given, TensorHolder) or _has_holders(given)]:
         raise TypeError(f"the ports of {type} are not known, so {named[0]} must go by position; or give --prototypes")
     owner = builder or _owner(type, inputs)
-    draft = unwrap(owner)
+    unfinished = unwrap(owner)
     attrs = {key: from_ge(given) for key, given in keywords.items() if given is not None}
-    node = draft.add(type, [draft.operand(given) for given in inputs], None, attrs)
+    node = unfinished.add(type, [unfinished.operand(given) for given in inputs], None, attrs)
     return TensorHolder(owner, node.outputs[0])
 
 
@@ -125,9 +125,9 @@ def _build(
     counts = [_output_count(type, port, bound) for port in prototype.outputs]
     attrs = _attributes(type, prototype, given_attrs)
     owner = builder or _owner(type, inputs)
-    draft = unwrap(owner)
+    unfinished = unwrap(owner)
     for port in prototype.subgraphs:
-        attrs |= _subgraphs(type, port, bound.get(port.name), draft.graph)
+        attrs |= _subgraphs(type, port, bound.get(port.name), unfinished.graph)
     sizes = [len(group) for port, group in zip(prototype.inputs, groups, strict=True) if port.variadic]
     if sizes and (len(sizes) > 1 or prototype.inputs[-1].optional):
         # The number of inputs alone would not tell where each dynamic port ends.
@@ -135,7 +135,7 @@ def _build(
     output_sizes = [count for port, count in zip(prototype.outputs, counts, strict=True) if port.variadic]
     if len(output_sizes) > 1:
         attrs |= ports.name_lists(ports.OUTPUT_NAMES, ports.repeat(prototype.outputs, output_sizes))
-    node = draft.add(type, [draft.operand(given) for given in inputs], sum(counts), attrs)
+    node = unfinished.add(type, [unfinished.operand(given) for given in inputs], sum(counts), attrs)
     holders = [TensorHolder(owner, value) for value in node.outputs]
     tensor = given_attrs.get("value")
     if type in ("Const", "Constant") and isinstance(tensor, Tensor) and tensor.get_format() is not FORMAT_ND:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from gerewrite.analysis.attribute_text import text_of
 from gerewrite.compat.patterns import MatchedRegion, MatcherOptions, PatternGraph
@@ -56,13 +55,6 @@ class _RelatedTypeMiss(_Miss):
     """The graph has a type that users take for the pattern's, such as MatMulV2 for MatMul."""
 
 
-class Found(NamedTuple):
-    """A match: the graph's values for the pattern's outputs, and the rest."""
-
-    outputs: list[Value]
-    region: MatchedRegion
-
-
 def relatives(type: str) -> tuple[str, ...]:
     """The type, and those that users take for it."""
     return next((family for family in _FAMILIES if type in family), (type,))
@@ -93,7 +85,7 @@ class Matcher:
         self._roots = [live_producer(value) for value in self.outputs]
         self.root_type = self._roots[0].type
 
-    def match(self, node: Node) -> Found | None:
+    def match(self, node: Node) -> MatchedRegion | None:
         """The match whose first output comes from `node`."""
         self.miss = None
         bound = _Binding()
@@ -205,7 +197,7 @@ class Matcher:
             rule = "GE compares dtype, shape and bytes"
             raise _Miss(f"{node.label} is {theirs}, and the pattern's {ours}; {rule}", bound)
 
-    def _result(self, bound: _Binding) -> Found:
+    def _result(self, bound: _Binding) -> MatchedRegion:
         nodes = list(dict.fromkeys(bound.nodes.values()))
         roots = [bound.nodes[root] for root in self._roots]
         for node in nodes:
@@ -220,7 +212,7 @@ class Matcher:
             outputs.append(root.outputs[value.index])
         inputs = [bound.counterpart(value) for value in self.pattern.graph.inputs]
         captured = [bound.counterpart(value) for value in self.pattern.captured]
-        return Found(outputs, MatchedRegion(self.pattern.graph.name, nodes, inputs, captured))
+        return MatchedRegion(self.pattern.graph.name, nodes, inputs, outputs, captured)
 
 
 def _compare_attributes(wanted: Node, node: Node, bound: _Binding) -> None:

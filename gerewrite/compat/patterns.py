@@ -74,6 +74,7 @@ class MatchedRegion:
     pattern_name: str
     nodes: list[ir_node.Node]
     inputs: list[Value | None]
+    outputs: list[Value]
     captured: list[Value | None]
     is_valid: bool = True
 
