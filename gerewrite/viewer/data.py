@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 Status = Literal["added", "removed", "changed"]
 Kind = Literal["op", "input", "const", "output"]
-Verdict = Literal["proved", "verified", "unverified", "checked", "refused", "undone"]
+VerdictWord = Literal["proved", "verified", "unverified", "checked", "refused", "undone"]
 Attributes = tuple[tuple[str, str], ...]
 
 
@@ -21,7 +21,7 @@ class TensorType(NamedTuple):
     format: str | None
 
 
-class Input(NamedTuple):
+class InputData(NamedTuple):
     node: int
     port: int
     name: str
@@ -32,7 +32,7 @@ class NodeData(TypedDict):
     name: str
     type: str
     kind: Kind
-    ins: list[Input]
+    ins: list[InputData]
     outs: list[tuple[str, int]]
     after: NotRequired[list[int]]
     gone: NotRequired[list[int]]
@@ -84,7 +84,7 @@ class RewriteEntry(TypedDict):
     rule: str
     at: Place | None
     nodes: list[int]
-    verdict: NotRequired[Verdict]
+    verdict: NotRequired[VerdictWord]
     why: NotRequired[str]
     caveats: NotRequired[list[str]]
     then: NotRequired[int]
@@ -97,7 +97,7 @@ class Documentation(NamedTuple):
     terms: tuple[tuple[str, str], ...]
 
 
-class Frame(TypedDict):
+class FrameData(TypedDict):
     dialect: str
     opset: int | None
     graphs: list[GraphData]
@@ -122,7 +122,7 @@ class NodeEvent(NamedTuple):
     type: str
 
 
-class Index(TypedDict):
+class PageIndex(TypedDict):
     title: str
     stages: list[StageEntry]
     start: int

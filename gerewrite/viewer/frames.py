@@ -20,16 +20,15 @@ from gerewrite.ir.internals import (
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.viewer import texts
-from gerewrite.viewer.data import Frame, GraphData, Input, NodeData, Place
-from gerewrite.viewer.differences import differences_of
+from gerewrite.viewer.data import FrameData, GraphData, InputData, NodeData, Place
 from gerewrite.viewer.review import Review
-from gerewrite.viewer.rewrites import rewrites_of
+from gerewrite.viewer.rewrites import differences_of, rewrites_of
 from gerewrite.viewer.tables import Tables
 
 _EVENT = "event_id"
 
 
-def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None = None) -> Frame:
+def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None = None) -> FrameData:
     """The nodes that only `earlier` has are among the frame's, marked as removed.
 
     `review` is the run that has made `graph` from `earlier`, if that is known.
@@ -43,7 +42,7 @@ def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None =
     overlay = _Overlay(graph, earlier, alignment)
     tables = Tables()
     graphs = [_GraphWriter(each, overlay, tables).write() for each in overlay.numbers]
-    frame = Frame(
+    frame = FrameData(
         dialect=graph.dialect,
         opset=graph.opset,
         graphs=graphs,
@@ -150,7 +149,7 @@ class _GraphWriter:
         self.overlay.mark(node, data)
         return data
 
-    def _inputs(self, node: Node) -> list[Input]:
+    def _inputs(self, node: Node) -> list[InputData]:
         inputs = []
         # The names of the readable dump, so that the page and `info --graph` agree.
         names = dict(enumerate(dialect_of(node.graph).printed(node)[0])) if inputs_of(node) else {}
@@ -177,10 +176,10 @@ class _GraphWriter:
             for name, source in zip(names, inputs, strict=False)
         ]
 
-    def _input(self, value: Value, name: str, type: int) -> Input:
+    def _input(self, value: Value, name: str, type: int) -> InputData:
         source = self._source(value)
         is_captured = source >= len(self.nodes)
-        return Input(source, 0 if is_captured else value.index, name, type)
+        return InputData(source, 0 if is_captured else value.index, name, type)
 
     def _source(self, value: Value) -> int:
         """The index of a value's producer; or if that is in another graph, of a stand-in."""

@@ -21,9 +21,9 @@ from gerewrite.rewrite.report import Report
 from gerewrite.rewrite.rules import Declined
 from gerewrite.run.dump_options import Dumper
 from gerewrite.run.run import run
-from gerewrite.viewer.data import Verdict
+from gerewrite.viewer.data import VerdictWord
 
-_EXPLANATIONS: dict[Verdict, str] = {
+_EXPLANATIONS: dict[VerdictWord, str] = {
     "proved": "It gives the same values on every input.",
     "verified": "Both sides were run on samples, and agreed.",
     "undone": "It was undone together with the refused rewrite.",
@@ -31,14 +31,14 @@ _EXPLANATIONS: dict[Verdict, str] = {
 
 
 @dataclass
-class Entry:
+class ReviewedRewrite:
     """One rewrite. Its nodes are those of the graph that the passes ran on."""
 
     rule: str
     added: Sequence[Node]
     removed: Sequence[Node]
     changed: Sequence[Node]
-    verdict: Verdict
+    verdict: VerdictWord
     why: str
     # What it relies on, and what it warns of.
     caveats: Sequence[str] = ()
@@ -51,7 +51,7 @@ class Review:
     after: Graph
     # For each node that `after` began with, the node that it is a copy of.
     originals: dict[Node, Node]
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ReviewedRewrite] = field(default_factory=list)
     report: Report | None = None
     error: PassError | None = None
 
@@ -91,9 +91,9 @@ def _applied(graph: Graph) -> list[tuple[int, Applied]]:
     return [(end, label) for end, label in journal_of(graph).labels(0) if isinstance(label, Applied)]
 
 
-def _entry(applied: Applied) -> Entry:
+def _entry(applied: Applied) -> ReviewedRewrite:
     item, added, removed, changed, unverified, caveats = applied
-    verdict: Verdict
+    verdict: VerdictWord
     if unverified:
         verdict, why = "unverified", unverified
     elif item.preserves != "values":
@@ -102,10 +102,10 @@ def _entry(applied: Applied) -> Entry:
         verdict = "proved" if caveats.is_proved else "verified"
         why = _EXPLANATIONS[verdict]
     remarks = [f"relies on: {each}" for each in caveats.assumptions]
-    return Entry(item.name, added, removed, changed, verdict, why, remarks)
+    return ReviewedRewrite(item.name, added, removed, changed, verdict, why, remarks)
 
 
-def _up_to_refusal(graph: Graph, rule: str, attempt: Attempt) -> list[Entry]:
+def _up_to_refusal(graph: Graph, rule: str, attempt: Attempt) -> list[ReviewedRewrite]:
     """Bring the graph back to the moment of a refusal. Returns the rewrites until then, the refused one among them."""
     journal = journal_of(graph)
     journal.rollback(0)
@@ -123,7 +123,7 @@ def _up_to_refusal(graph: Graph, rule: str, attempt: Attempt) -> list[Entry]:
     pieces = [piece for piece in changes.pieces() if not edited.isdisjoint(piece)]
     if attempt.is_of_one_match and pieces:
         pieces = [[node for piece in pieces for node in piece]]
-    suspects = [Entry(rule, *changes.sides_of(piece), "undone", _EXPLANATIONS["undone"]) for piece in pieces]
+    suspects = [ReviewedRewrite(rule, *changes.sides_of(piece), "undone", _EXPLANATIONS["undone"]) for piece in pieces]
     if not suspects and not attempt.is_of_one_match:
         # The rules had finished, and the check of the whole graph has failed.
         own = zip(applied, entries, strict=True)
@@ -132,14 +132,14 @@ def _up_to_refusal(graph: Graph, rule: str, attempt: Attempt) -> list[Entry]:
         entries += suspects
     if not suspects:
         # A pass that raises may have edited nothing yet.
-        suspects = [Entry(rule, (), (), attempt.nodes, "undone", "")]
+        suspects = [ReviewedRewrite(rule, (), (), attempt.nodes, "undone", "")]
         entries += suspects
     refused = _nearest(suspects, attempt.nodes)
     refused.verdict, refused.why, refused.caveats = "refused", "", ()
     return entries
 
 
-def _nearest(suspects: Sequence[Entry], nodes: Iterable[Node]) -> Entry:
+def _nearest(suspects: Sequence[ReviewedRewrite], nodes: Iterable[Node]) -> ReviewedRewrite:
     """The latest rewrite that touched one of the nodes, or else the nearest before them; failing that, the last."""
     owners = {node: entry for entry in suspects for node in (*entry.changed, *entry.added, *entry.removed)}
     queue = deque(nodes)

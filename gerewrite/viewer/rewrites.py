@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+import networkx
 import numpy as np
 
+from gerewrite.analysis.alignment import Alignment
 from gerewrite.errors import PassError
+from gerewrite.ir import order
 from gerewrite.ir.desc import Array, is_float
 from gerewrite.ir.dims import format_shape
+from gerewrite.ir.internals import inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.rewrite.records import attempt_of
@@ -18,12 +22,11 @@ from gerewrite.verify.tolerance import Gap
 from gerewrite.verify.verdict import Verdict
 from gerewrite.viewer import texts
 from gerewrite.viewer.data import Excerpt, Place, Refusal, RewriteEntry, Worst
-from gerewrite.viewer.review import Entry, Review
+from gerewrite.viewer.review import Review, ReviewedRewrite
 
 # A rewrite that builds nothing is shown with this many of the nodes that now read something else.
 _MAX_READERS = 3
 _MAX_ELEMENTS = 16
-Index = tuple[int, ...]
 _MAX_TYPES = 3
 
 
@@ -42,7 +45,7 @@ def rewrites_of(review: Review, places: Mapping[Node, Place]) -> list[RewriteEnt
             rewrite["refusal"] = refusal_of(review.error)
         touched = [removers.get(node, number) for node in (*entry.added, *entry.changed)]
         later = [each for each in touched if each > number]
-        if entry.added and (remover := removers.get(main_node(entry.added), number)) > number:
+        if entry.added and (remover := removers.get(_main_node(entry.added), number)) > number:
             rewrite["then"] = remover
             _include(rewrite, rewrites[remover]["at"])
         elif later and rewrite["at"] is None:
@@ -50,11 +53,11 @@ def rewrites_of(review: Review, places: Mapping[Node, Place]) -> list[RewriteEnt
     return [rewrites[number] for number in range(len(entries))]
 
 
-def _rewrite(entry: Entry, located: Mapping[Node, Place]) -> RewriteEntry:
+def _rewrite(entry: ReviewedRewrite, located: Mapping[Node, Place]) -> RewriteEntry:
     sides = [_in_order(side, located) for side in (entry.added, entry.removed, entry.changed)]
     added, removed, changed = ([node for node in side if node in located] for side in sides)
     rewrite = RewriteEntry(
-        title=title_of(sides[1], sides[0], sides[2]),
+        title=_title_of(sides[1], sides[0], sides[2]),
         rule=entry.rule,
         at=None,
         nodes=[],
@@ -66,7 +69,7 @@ def _rewrite(entry: Entry, located: Mapping[Node, Place]) -> RewriteEntry:
         rewrite["title"] = "stopped before it had replaced anything"
     if not (added or removed or changed):
         return rewrite
-    at = rewrite["at"] = located[main_node(added or removed or changed)]
+    at = rewrite["at"] = located[_main_node(added or removed or changed)]
     if removed and not added:
         changed = changed[:_MAX_READERS]
     elif added:
@@ -114,7 +117,7 @@ def _worst(result: str, gap: Gap) -> Worst:
     return Worst(element=result + subscript, before=str(gap.old), after=str(gap.new), allowed=allowed)
 
 
-def _excerpt(name: str, array: Array, marked: Index | None) -> Excerpt:
+def _excerpt(name: str, array: Array, marked: tuple[int, ...] | None) -> Excerpt:
     """Some elements in a row: the first ones, or those around a marked one."""
     position = None if marked is None else int(np.arange(array.size).reshape(array.shape)[marked])
     start = max(min((position or 0) - _MAX_ELEMENTS // 2, array.size - _MAX_ELEMENTS), 0)
@@ -129,7 +132,7 @@ def _excerpt(name: str, array: Array, marked: Index | None) -> Excerpt:
     )
 
 
-def title_of(removed: Sequence[Node], added: Sequence[Node], changed: Sequence[Node]) -> str:
+def _title_of(removed: Sequence[Node], added: Sequence[Node], changed: Sequence[Node]) -> str:
     """Such as "MatMul, Add → Gemm"."""
     if removed and added:
         return f"{_types(removed)} → {_types(added)}"
@@ -139,7 +142,7 @@ def title_of(removed: Sequence[Node], added: Sequence[Node], changed: Sequence[N
     return "the graph's own properties changed"
 
 
-def main_node(nodes: Sequence[Node]) -> Node:
+def _main_node(nodes: Sequence[Node]) -> Node:
     """Of those that do the most, the last."""
     return max(reversed(nodes), key=_weight)
 
@@ -161,3 +164,57 @@ def _types(nodes: Sequence[Node]) -> str:
     text = ", ".join(f"{counts[type]} {type}" if counts[type] > 1 else type for type in named)
     others = len(nodes) - sum(counts[type] for type in named)
     return f"{text} and {others} more" if others else text
+
+
+def differences_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[RewriteEntry]:
+    """The differences of two graphs in groups, to step through. It is for files, which do not list their rewrites.
+
+    New nodes go with those that they say they replaced; and where they do not say, with their neighbours.
+    """
+    added, removed = (
+        {node: None for node in nodes if node in places and not node.is_const}
+        for nodes in (alignment.added, alignment.removed)
+    )
+    changed = [alignment.pairs[old] for old in alignment.changed if alignment.pairs[old] in places]
+    by_name = {node.name or node.outputs[0].name: node for node in removed if node.name or node.outputs}
+    groups = networkx.utils.UnionFind([*added, *removed, *changed])
+    claimed = set()
+    for node in added:
+        replaced = [by_name[name] for name in (node.origin.names if node.origin else ()) if name in by_name]
+        claimed.update(replaced)
+        groups.union(
+            node,
+            *replaced,
+            *(each for each in order.predecessors(node) if each in added and each.origin == node.origin),
+        )
+    # What died with a replaced node goes with it, but never ties two rewrites together.
+    for node in sorted(removed, key=places.__getitem__, reverse=True):
+        unclaimed = [each for each in order.predecessors(node) if each in removed and each not in claimed]
+        groups.union(node, *unclaimed)
+        if node in claimed:
+            claimed.update(unclaimed)
+    for old in alignment.changed:
+        new = alignment.pairs[old]
+        for port, value in enumerate(inputs_of(new)):
+            before = inputs_of(old)[port] if port < len(inputs_of(old)) else None
+            sides = [
+                each.producer
+                for each in (value, before)
+                if each and (each.producer in added or each.producer in removed)
+            ]
+            if sides and new in places:
+                groups.union(*sides, *[new] * (groups.weights[groups[new]] == 1))
+    listed: list[RewriteEntry] = []
+    for group in groups.to_sets():
+        nodes = sorted((node for node in group if node in places), key=places.__getitem__)
+        new_nodes, old_nodes = ([node for node in nodes if node in side] for side in (added, removed))
+        passes = [str(node.origin.passes[-1]) for node in new_nodes if node.origin and node.origin.passes]
+        listed.append(
+            {
+                "title": _title_of(old_nodes, new_nodes, nodes),
+                "rule": ", ".join(dict.fromkeys(passes)),
+                "at": places[_main_node(new_nodes or old_nodes or nodes)],
+                "nodes": [places[node].node for node in nodes],
+            }
+        )
+    return sorted(listed, key=lambda rewrite: rewrite["at"] or ())

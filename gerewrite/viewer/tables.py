@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
+from onnx.defs import OpSchema
+
+from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.dims import format_shape
 from gerewrite.ir.internals import Role, attrs_of, dialect_of, input_descs_of, role_of, stream_of
@@ -13,7 +18,6 @@ from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.value import Value
 from gerewrite.viewer import texts
 from gerewrite.viewer.data import Attributes, Documentation, Kind, NodeData, TensorType
-from gerewrite.viewer.documentation import documentation_of
 
 _KINDS: dict[Role, Kind] = {Role.OP: "op", Role.INPUT: "input", Role.CONST: "const", Role.OUTPUT: "output"}
 _Row = TypeVar("_Row", bound=Hashable)
@@ -44,7 +48,8 @@ class Tables:
         """All about a node that does not refer to other nodes."""
         dialect = dialect_of(node.graph)
         data = NodeData(
-            name=name_of(node),
+            # A node without a name goes by that of its first result.
+            name=node.name or next((value.name for value in node.outputs), ""),
             type=node.type,
             kind=_KINDS[role_of(node)],
             ins=[],
@@ -52,7 +57,7 @@ class Tables:
         )
         if attributes := _attributes(node):
             data["attrs"] = self.attrs.number(attributes)
-        if documentation := documentation_of(node):
+        if documentation := _documentation_of(node):
             data["documentation"] = self.documentation.number(documentation)
         if node.is_const:
             data["preview"] = texts.preview(dialect.tensor(node))
@@ -76,11 +81,6 @@ class Tables:
         return self.types.number(_tensor_type(desc, dialect_of(node.graph)))
 
 
-def name_of(node: Node) -> str:
-    """A node without a name goes by that of its first result."""
-    return node.name or next((value.name for value in node.outputs), "")
-
-
 def _tensor_type(typed: Value | TensorDesc, dialect: Dialect) -> TensorType:
     shape = typed.shape
     dims = None if shape is None else format_shape(shape).removeprefix("[").removesuffix("]")
@@ -95,3 +95,20 @@ def _attributes(node: Node) -> Attributes:
         if not is_previewed:
             listed.append((str(name), texts.attribute_text(value, dialect)))
     return tuple(listed)
+
+
+def _documentation_of(node: Node) -> Documentation | None:
+    """What ONNX says of the operator, at the version that the opset selects. Only standard ones are documented."""
+    dialect = dialect_of(node.graph)
+    if not isinstance(dialect, OnnxDialect):
+        return None
+    schema = dialect.schema(node)
+    return None if schema is None else _documentation(schema.native)
+
+
+@functools.cache
+def _documentation(schema: OpSchema) -> Documentation:
+    ports = [(port.name, port.description) for port in (*schema.inputs, *schema.outputs)]
+    attributes = [(name, attribute.description) for name, attribute in sorted(schema.attributes.items())]
+    title = f"{schema.name}, version {schema.since_version}"
+    return Documentation(title, inspect.cleandoc(schema.doc or ""), (*ports, *attributes))
