@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Symbol, as_call, as_polynomial, is_unknown, terms_of, unknown_dim
+from gerewrite.ir.dims import Dim, as_call, is_unknown, terms_of, unknown_dim
 
 
 def conflicts(a: Facts, b: Facts, free: Container[Dim] = ()) -> bool:
@@ -21,10 +21,7 @@ def conflicts(a: Facts, b: Facts, free: Container[Dim] = ()) -> bool:
 
 def _is_definite(dim: Dim, free: Container[Dim]) -> bool:
     """Whether it is a polynomial in free sizes. Two such dims are equal only if their texts are."""
-    if not isinstance(dim, Symbol):
-        return True
-    terms = as_polynomial(dim)
-    return dim in free if terms is None else all(factor in free for factors in terms for factor in factors)
+    return all(factor in free for factors in terms_of(dim) for factor in factors)
 
 
 def fill(first: Facts, second: Facts) -> Facts:

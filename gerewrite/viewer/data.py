@@ -122,7 +122,7 @@ class NodeEvent(NamedTuple):
     type: str
 
 
-class PageIndex(TypedDict):
+class Index(TypedDict):
     title: str
     stages: list[StageEntry]
     start: int

@@ -14,7 +14,7 @@ from gerewrite.files import output_files
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.report import Report
-from gerewrite.viewer.data import FrameData, NodeEvent, PageIndex, StageEntry
+from gerewrite.viewer.data import FrameData, Index, NodeEvent, StageEntry
 from gerewrite.viewer.frames import frame_of
 from gerewrite.viewer.review import Review
 from gerewrite.viewer.tables import PageTable
@@ -57,9 +57,9 @@ class Page:
 
 def _data(
     title: str, stages: Iterable[tuple[str, Graph]], start: int, review: Review | None
-) -> tuple[PageIndex, list[str]]:
+) -> tuple[Index, list[str]]:
     """The index, and each distinct frame as JSON. Most stages of a compilation change nothing, and share a frame."""
-    index = PageIndex(title=title, stages=[], start=0, history={})
+    index = Index(title=title, stages=[], start=0, history={})
     frames = PageTable[str]()
     earlier = None
     with bulk_work():
@@ -73,7 +73,7 @@ def _data(
     return index, frames.rows()
 
 
-def _record_history(index: PageIndex, stage: int, frame: FrameData) -> None:
+def _record_history(index: Index, stage: int, frame: FrameData) -> None:
     for graph in frame["graphs"]:
         for node in graph["nodes"]:
             if "status" in node:
@@ -81,7 +81,7 @@ def _record_history(index: PageIndex, stage: int, frame: FrameData) -> None:
                 index["history"].setdefault(node["name"], []).append(event)
 
 
-def _json(data: PageIndex | FrameData) -> str:
+def _json(data: Index | FrameData) -> str:
     """Without a `<`, no text from a model can end the element that holds it."""
     return json.dumps(data, separators=(",", ":"), default=str).replace("<", "\\u003c")
 

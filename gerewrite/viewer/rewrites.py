@@ -1,4 +1,4 @@
-"""The rewrites of a run as the page lists them: where each is, its title, and the evidence if it was refused."""
+"""The rewrites that the page lists: where each is, its title, and the evidence if it was refused."""
 
 from __future__ import annotations
 
