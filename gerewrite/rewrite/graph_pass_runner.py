@@ -13,10 +13,10 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import journal_of, new_origin_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
-from gerewrite.rewrite.pass_frame import UNCHECKED, Settings, caveats_of, framed, not_verified, raised, values_changed
+from gerewrite.rewrite.pass_frame import Settings, caveats_of, framed, not_verified, raised, values_changed
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
 from gerewrite.rewrite.records import Applied, Step, Trace
-from gerewrite.rewrite.report import PassReport
+from gerewrite.rewrite.report import UNCHECKED, PassReport
 from gerewrite.rewrite.splice import origin_of
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def run_graph_pass(
     try:
         with framed(graph, graph_pass.preserves) as frame:
             asked = _call(graph, graph_pass, context, trace)
-            changes = frame.changes()
+            changes = frame.edit.changes()
             pieces = changes.pieces()
             report.matched = len(pieces)
             frame.require_valid(graph_pass.preserves, lambda violation: graph_pass, changes)

@@ -28,12 +28,12 @@ from gerewrite.ir.value import Value
 from gerewrite.rewrite.failure_files import FailureFiles
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.records import Attempt, Trace, attempt_of
-from gerewrite.rewrite.report import UNCHECKED as UNCHECKED
 from gerewrite.rewrite.report import Caveats, advice_to_assume
 from gerewrite.verify.checks import CheckSettings
 
 if TYPE_CHECKING:
     from gerewrite.verify.rewrites.rewrite_check import Checker
+    from gerewrite.verify.runtime.mapped import Feed
     from gerewrite.verify.verdict import Verdict
 
 _LISTED = 4
@@ -79,12 +79,8 @@ class PassFrame:
     """The state of a graph before a pass, to hold the result against."""
 
     def __init__(self, edit: CheckedEdit) -> None:
-        self._edit = edit
+        self.edit = edit
         self._signature = Signature.of(edit.graph)
-
-    def changes(self) -> Changes:
-        """What has been edited since."""
-        return self._edit.changes()
 
     def require_valid(
         self,
@@ -98,16 +94,16 @@ class PassFrame:
 
         `is_verified` says that every edit has been seen to keep the values.
         """
-        found = self._edit.new_violations()
+        found = self.edit.new_violations()
         if changes is not None:
             found += changes.lost_orderings()
         offence = "broke the graph"
         if not found and preserves != "structure":
-            found = list(self._signature.changes(self._edit.graph, keeps_values=preserves == "values"))
+            found = list(self._signature.changes(self.edit.graph, keeps_values=preserves == "values"))
             offence = f"claims to preserve {preserves}, but changed the signature"
         if not found:
             return
-        changes = changes or self.changes()
+        changes = changes or self.edit.changes()
         name = culprit(found[0]).name
         if preserves == "values" and all(_is_uncovered(each, changes) for each in found):
             whose = "had already" if is_verified else "may have had already"
@@ -175,27 +171,22 @@ def values_changed(
         message = f"{subject} at {listed(nodes)}, and was undone: {verdict.different}"
     else:
         message = f"{subject}, and was undone: {verdict.different}; it rewrote {listed(nodes)}"
-    assume = _ruling_out(verdict)
-    error = PassError(
-        message + advice_to_assume(assume) + settings.failure_files.save_region(culprit.name, verdict), culprit.name
-    )
-    error.evidence = verdict
     leaves = enumerate(verdict.leaves)
-    inputs = {leaf.name: verdict.inputs[k] for k, leaf in leaves if k in verdict.inputs and not leaf.is_const}
+    drawn = {leaf: verdict.inputs[k] for k, leaf in leaves if k in verdict.inputs and not leaf.is_const}
+    assume = _ruling_out(drawn, value.graph)
+    message += advice_to_assume(assume) + settings.failure_files.save_region(culprit.name, verdict)
+    error = PassError(message, culprit.name)
+    error.evidence = verdict
+    inputs = {leaf.name: feed for leaf, feed in drawn.items()}
     error.attempt = Attempt(nodes, result=value.name, inputs=inputs, assume=assume)
     return error
 
 
-def _ruling_out(verdict: Verdict) -> list[str]:
+def _ruling_out(drawn: Mapping[Value, Feed], graph: Graph) -> list[str]:
     """The assumptions that would exclude the input which has shown a difference, if it is empty or not finite."""
-    drawn = {
-        leaf: verdict.inputs[k] for k, leaf in enumerate(verdict.leaves) if k in verdict.inputs and not leaf.is_const
-    }
     sizes = (pair for leaf, feed in drawn.items() for pair in zip(facts_of(leaf).shape or (), feed.shape, strict=False))
     if empty := [dim for dim, size in sizes if not size]:
-        return without_repeats(
-            bounds_for_positive(empty), state_of(verdict.leaves[0].graph).types.inference_context.sizes.own
-        )
+        return without_repeats(bounds_for_positive(empty), state_of(graph).types.inference_context.sizes.own)
     floats = (feed for feed in drawn.values() if isinstance(feed, np.ndarray) and is_float(feed.dtype))
     return [] if all(np.isfinite(array).all() for array in floats) else ["finite"]
 

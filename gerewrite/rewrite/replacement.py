@@ -43,10 +43,10 @@ from gerewrite.ops.calls import literal
 from gerewrite.rewrite import shape_readers, splice
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.node_rules import NodeRule
-from gerewrite.rewrite.pass_frame import UNCHECKED, Settings, caveats_of, listed, not_verified, raised, values_changed
+from gerewrite.rewrite.pass_frame import Settings, caveats_of, listed, not_verified, raised, values_changed
 from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.records import attempt_of
-from gerewrite.rewrite.report import Caveats
+from gerewrite.rewrite.report import UNCHECKED, Caveats
 from gerewrite.rewrite.rules import Declined, Rule
 from gerewrite.rewrite.sharing import Sharing, require_kept
 from gerewrite.rewrite.splice import Pairs
