@@ -144,14 +144,11 @@ class Driver:
         self._settings = settings
         self._explaining = explaining
         self._replacer = Replacer(graph, context, settings)
-        matchers = {rule: rule.search(explaining=explaining) for rule in rules}
-        self.runs = [
-            RuleRun(rule, report, matchers[rule], matchers[rule].root_types(graph)) for rule, report in rules.items()
-        ]
-        for run in self.runs:
-            run.idleness = run.rule.why_idle(graph, context)
-            if run.idleness is not None and not explaining:
-                run.types = []
+        self.runs: list[RuleRun] = []
+        for rule, report in rules.items():
+            matcher, idleness = rule.search(explaining=explaining), rule.why_idle(graph, context)
+            types = matcher.root_types(graph) if idleness is None or explaining else []
+            self.runs.append(RuleRun(rule, report, matcher, types, idleness))
         self._for_all = [index for index, run in enumerate(self.runs) if run.types is None]
         self._by_type: dict[str, list[int]] = {}
         self._asleep = {index: run for index, run in enumerate(self.runs) if run.types is not None}

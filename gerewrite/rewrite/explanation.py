@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
 from gerewrite.errors import plural
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import state_of
+from gerewrite.ir.internals import journal_of, state_of
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.driver import RuleRun, run_rules
 from gerewrite.rewrite.graph_pass_runner import run_graph_pass
@@ -91,10 +90,6 @@ def _section(heading: str, sites: list[Site], limit: int | None) -> list[str]:
     return lines
 
 
-class _Undo(Exception):
-    """Raised to leave a transaction without its edits."""
-
-
 def explain_pass(
     graph: Graph, item: Pass, context: Context, settings: Settings, report: PassReport | None = None
 ) -> Explanation:
@@ -104,7 +99,7 @@ def explain_pass(
     report = report or PassReport(item.name, context.stage, preserves=item.preserves)
     observer = _Observer(graph, item)
     state_of(graph).notes.clear()
-    with contextlib.suppress(_Undo), graph.transaction():
+    with journal_of(graph).trying():
         if isinstance(item, Rule):
             for run in run_rules(graph, [(item, report)], context, settings, explaining=True):
                 observer.note_rule(run)
@@ -113,7 +108,6 @@ def explain_pass(
                 observer.note_edit([each for each in piece if isinstance(each, Node)])
             observer.result.notes.append("a graph pass has no pattern, so there are no near misses to show")
         observer.note_report(report)
-        raise _Undo
     return observer.result
 
 

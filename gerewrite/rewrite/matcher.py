@@ -52,7 +52,12 @@ class Matcher:
         self.pattern = pattern
         self.explaining = explaining
         self.miss: tuple[int, str] | None = None
-        self._graph: Graph | None = None
+        self._feeders: dict[str, set[str] | None] | None = None
+
+    def _start(self, graph: Graph) -> None:
+        """Begin a search."""
+        self.miss = None
+        self._graph = graph
         self._bound: dict[Key, Any] = {}
         self._nodes: dict[Apply, Node] = {}
         # Alternatives ask the same of a node many times in one search.
@@ -60,7 +65,6 @@ class Matcher:
         # How far the search is: 2 for each operator, and 1 for a constant that only has the wrong value.
         self._score = 0
         self._best_score = -1
-        self._feeders: dict[str, set[str] | None] | None = None
 
     def root_types(self, graph: Graph, root: int = 0) -> list[str]:
         """The node types at which a search can start."""
@@ -91,15 +95,6 @@ class Matcher:
                 for roots in self._further_roots([value]) if has_more_roots else ([value],):
                     yield Match(roots, list(dict.fromkeys(self._nodes.values())), self._captures())
 
-    def _start(self, graph: Graph) -> None:
-        self.miss = None
-        self._graph = graph
-        self._bound = {}
-        self._nodes = {}
-        self._calls = {}
-        self._score = 0
-        self._best_score = -1
-
     def _captures(self) -> dict[str, Any]:
         bound = self._bound
         captures: dict[str, Any] = {}
@@ -125,7 +120,6 @@ class Matcher:
     def _candidates(self, term: Term, root: int) -> list[Node]:
         """The nodes that may give another output: those at or shortly after what it shares with the match."""
         graph = self._graph
-        assert graph is not None
         types, layer = self.root_types(graph, root), set[Node]()
         for part in term.walk():
             if isinstance(part, Apply) and part in self._nodes:

@@ -61,7 +61,7 @@ class Rewrite(NamedTuple):
     unverified: str | None
     # The added nodes that are only a part of how a portable operator is written.
     parts: list[Node]
-    caveats: Caveats = Caveats()
+    caveats: Caveats
 
 
 class Replacer:
@@ -137,7 +137,7 @@ class Replacer:
                     trace.hand_on(old, new)
         removed, readers = splice.splice(pairs, operators, new_nodes)
         pairs = [(old, new) for old, new in pairs if new.producer is None or not new.producer.is_removed]
-        self._check_acyclic(rule, match, pairs, new_nodes, readers)
+        self._check_acyclic(rule, match, pairs, new_nodes)
         if rule.preserves != "values":
             self._check_readers(rule, match, readers)
         return Rewrite(list(new_nodes), removed, readers, unverified, builder.parts, caveats)
@@ -194,18 +194,11 @@ class Replacer:
             if isinstance(edit, events.SetPresent) and edit.new:
                 created[subject] = None
             elif isinstance(owner, Node) and owner not in created:
-                raise _failure(
-                    rule,
-                    match,
-                    f"edited {owner.label}",
-                    "a rule only builds its replacement; to edit nodes in place, write a graph pass",
-                )
+                advice = "a rule only builds its replacement; to edit nodes in place, write a graph pass"
+                raise _failure(rule, match, f"edited {owner.label}", advice)
         graph = match.roots[0].graph
-        return {
-            node: None
-            for node in created
-            if not node.is_removed and (node.graph is graph or node.graph in scopes_of(graph))
-        }
+        visible = (node for node in created if node.graph is graph or node.graph in scopes_of(graph))
+        return {node: None for node in visible if not node.is_removed}
 
     def _check_structure(self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None]) -> None:
         for node in new_nodes:
@@ -215,12 +208,8 @@ class Replacer:
         for old, new in pairs:
             before, after = facts_of(old), facts_of(new)
             must_keep = rule.preserves == "values" or (rule.preserves == "signature" and old.is_output)
-            if (
-                must_keep
-                and before is not after
-                and before[:2] != after[:2]
-                and conflicts(before, after, self._free_sizes)
-            ):
+            is_retyped = before is not after and before[:2] != after[:2]
+            if must_keep and is_retyped and conflicts(before, after, self._free_sizes):
                 _decline_if_faulty(match)
                 raise _failure(rule, match, "changed a type", f"{old.name!r} was {before}, and is now {after}")
 
@@ -240,9 +229,7 @@ class Replacer:
             raise not_verified(rule, match.nodes, verdict.unverified)
         return verdict.unverified, caveats_of([verdict], asked, settings)
 
-    def _check_acyclic(
-        self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]
-    ) -> None:
+    def _check_acyclic(self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None]) -> None:
         """With one root, all that the match read lies before it. Only other values can close a cycle."""
         if state_of(self._root).is_sorted:
             # Each edge still leads from an earlier node to a later one.
@@ -251,22 +238,15 @@ class Replacer:
         own = {value for node in match.nodes for value in (*inputs_of(node), *node.outputs)} | set(match.roots)
         for value in dict.fromkeys(read):
             producer = value.producer
-            if (
-                producer is None
-                or producer in new_nodes
-                or not producer.is_operator
-                or (value in own and len(match.roots) == 1)
-            ):
+            if producer is None or producer in new_nodes or not producer.is_operator:
+                continue
+            if value in own and len(match.roots) == 1:
                 continue
             if any(not after.is_removed and order.reaches(after, producer) for after in order.successors(producer)):
                 if value in own:
                     raise Declined(f"{value.name!r} depends on an output of the match, so fusing would make a cycle")
-                raise _failure(
-                    rule,
-                    match,
-                    "made a cycle",
-                    f"its replacement reads {value.name!r}, which depends on what it replaces",
-                )
+                cause = f"its replacement reads {value.name!r}, which depends on what it replaces"
+                raise _failure(rule, match, "made a cycle", cause)
 
     def _check_readers(self, rule: Rule, match: Match, readers: list[Node]) -> None:
         """A rule that may change types is checked on its readers now, and on the rest when all have run."""
@@ -303,17 +283,14 @@ def _results(result: object, roots: Sequence[Value]) -> Sequence[object]:
         results = result
     elif isinstance(result, list) and (len(roots) > 1 or any(isinstance(each, Value) for each in result)):
         results = list(result)
-    if len(roots) == 1 < len(results) and _are_all_outputs(results):
+    if len(roots) == 1 < len(results) and isinstance(first := results[0], Value):
         # Of a native operator's outputs, the first may be all that is wanted.
-        return results[:1]
+        are_all_outputs = first.producer is not None and tuple(results) == first.producer.outputs
+        if are_all_outputs:
+            return [first]
     if len(results) != len(roots):
         raise EditError(f"the pattern has {plural(len(roots), 'output')}, but the rule returned {len(results)}")
     return results
-
-
-def _are_all_outputs(results: Sequence[object]) -> bool:
-    first = next(iter(results), None)
-    return isinstance(first, Value) and first.producer is not None and tuple(results) == first.producer.outputs
 
 
 def _as_value(new: object, old: Value, builder: GraphBuilder) -> Value:

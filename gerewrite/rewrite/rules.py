@@ -68,10 +68,9 @@ def require_positive(dims: Iterable[Dim], reason: str = "a size may be 0") -> No
 
 def require_finite(value: Value, reason: str = "a value may be NaN or infinite") -> None:
     """In a rule: decline unless the user has assumed that the model's values, such as this one, are `finite`."""
+    assumed = state_of(value.graph).types.inference_context.words
     # Asking for the rank also notes the value among those that the rewrite relies on.
-    if (value.rank is None or is_float(value.dtype)) and "finite" not in state_of(
-        value.graph
-    ).types.inference_context.words:
+    if (value.rank is None or is_float(value.dtype)) and "finite" not in assumed:
         decline(reason, assume=["finite"])
 
 

@@ -77,10 +77,8 @@ def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
             continue
         before, after = facts_of(old), facts_of(new)
         if before is after or not conflicts(before, after):
-            if (
-                old in (marked_unknown := state_of(new.graph).types.inference_context.marked_unknown)
-                and not new.is_const
-            ):
+            marked_unknown = state_of(new.graph).types.inference_context.marked_unknown
+            if old in marked_unknown and not new.is_const:
                 marked_unknown.add(new)
                 after = before
             type_state.inherit(new, before, before if before.same(after) else sharpen(before, after))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias, cast
 
 import numpy as np
@@ -127,7 +127,8 @@ class Apply(Term):
     """A node. As a term it stands for the first output; `[k]` gives another.
 
     `rest` captures the attributes that are not named, `count` is the number of outputs if that is fixed, and
-    `variadic` is the position of a `*xs` among the inputs.
+    `variadic` is the position of a `*xs` among the inputs. The `positional` attributes were passed by position, and
+    so are captured as values.
     """
 
     def __init__(
@@ -137,10 +138,10 @@ class Apply(Term):
         attrs: Mapping[str, Term],
         rest: Capture | None,
         count: int | None,
+        positional: Collection[str] = (),
     ) -> None:
         self.op, self.inputs, self.attrs, self.rest, self.count = op, inputs, attrs, rest, count
-        # Attributes that were passed by position, and so are captured as values.
-        self.positional: frozenset[str] = frozenset()
+        self.positional = positional
         self.parts = [term for term in (*inputs, *attrs.values(), rest) if term is not None]
         self.variadic = next((index for index, term in enumerate(inputs) if term is not None and term.repeated), None)
         twin = counterpart(op)
@@ -151,15 +152,8 @@ class Apply(Term):
             self.variadic = None
 
     def _instantiate(self, index: int) -> Term:
-        term = Apply(
-            self.op,
-            [None if each is None else each.instance(index) for each in self.inputs],
-            self.attrs,
-            self.rest,
-            self.count,
-        )
-        term.positional = self.positional
-        return term
+        inputs = [None if each is None else each.instance(index) for each in self.inputs]
+        return Apply(self.op, inputs, self.attrs, self.rest, self.count, self.positional)
 
     def __getitem__(self, index: int) -> Term:
         if not isinstance(index, int) or index < 0:
@@ -206,14 +200,8 @@ class _Tracer:
         else:
             inputs = [_input_term(operand, is_keyword=False) for operand in args]
             _check_native(op, attrs)
-        term = Apply(
-            op,
-            inputs,
-            {key: as_term(value) for key, value in attrs.items()},
-            rest,
-            count if isinstance(count, int) else None,
-        )
-        term.positional = frozenset(attrs.keys() - keywords)
+        attr_terms = {key: as_term(value) for key, value in attrs.items()}
+        term = Apply(op, inputs, attr_terms, rest, count if isinstance(count, int) else None, attrs.keys() - keywords)
         return tuple(term) if term.count not in (None, 1) else term
 
 
@@ -248,19 +236,15 @@ def one_of(*alternatives: object) -> Value:
     """In a pattern: any of these, tried in order. Captures that only the others have are None."""
     if not alternatives:
         raise ArgumentError("one_of needs an alternative")
-    return _as_operand(OneOf([as_term(each) for each in alternatives]))
+    # To a type checker a pattern is a function of values, as `op.X(...)` has it too.
+    return cast("Value", OneOf([as_term(each) for each in alternatives]))
 
 
 def named(name: str, value: object) -> Value:
     """In a pattern: capture an inner value under `name`. Returns `value`."""
     if not isinstance(name, str) or not name.isidentifier():
         raise ArgumentError(f"named takes a name and then a value, and {name!r} is not a name")
-    return _as_operand(Named(name, as_term(value)))
-
-
-def _as_operand(term: Term) -> Value:
-    """To a type checker a pattern is a function of values, as `op.X(...)` has it too."""
-    return cast("Value", term)
+    return cast("Value", Named(name, as_term(value)))
 
 
 class Pattern:
