@@ -40,7 +40,7 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.operator import active_builder, building
 from gerewrite.ir.value import Value, is_detached
 from gerewrite.ops.calls import literal
-from gerewrite.rewrite import shape_readers, splice
+from gerewrite.rewrite import splice
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.node_rules import NodeRule
 from gerewrite.rewrite.pass_frame import Settings, caveats_of, listed, not_verified, raised, values_changed
@@ -48,7 +48,7 @@ from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.records import attempt_of
 from gerewrite.rewrite.report import UNCHECKED, Caveats
 from gerewrite.rewrite.rules import Declined, Rule
-from gerewrite.rewrite.sharing import Sharing, require_kept
+from gerewrite.rewrite.sharing import Sharing, SizeBuilder, require_kept
 from gerewrite.rewrite.splice import Pairs
 
 
@@ -103,7 +103,7 @@ class Replacer:
         if shared.obstacles:
             require_kept(shared, match, [new for _, new in pairs], self._created(rule, match, mark))
         if shared.sizes is not None:
-            sizes = shape_readers.SizeBuilder(shared.sizes)
+            sizes = SizeBuilder(shared.sizes)
             with building(builder):
                 rebuilt = [(node.outputs[0], sizes.rebuild(node)) for node in shared.shape_readers]
             pairs += rebuilt
