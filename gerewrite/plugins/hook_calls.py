@@ -77,12 +77,6 @@ def has_wrapper(plugin: Plugin) -> bool:
     return any(mark["wrapper"] or mark["hookwrapper"] for mark in marks if isinstance(mark, dict))
 
 
-class _Implementation(NamedTuple):
-    hook: str
-    plugin: Plugin
-    marked: pluggy.HookImpl
-
-
 class _HookCalls:
     """pluggy's results do not say whose they are, so each implementation is registered behind a proxy that does."""
 
@@ -91,12 +85,14 @@ class _HookCalls:
         self._manager.add_hookspecs(hooks)
         # For each pass and stage, the plugins that have returned it, in the order of the calls.
         self._owners: defaultdict[tuple[Pass, str], deque[Plugin]] = defaultdict(deque)
-        found = [each for plugin in plugins for each in self._implementations(plugin)]
+        found = [(plugin, hook, marked) for plugin in plugins for hook, marked in self._implementations(plugin)]
         # pluggy calls the last one registered first, but for those marked `trylast`.
-        early = [each for each in reversed(found) if not each.marked.trylast]
-        late = [each for each in found if each.marked.trylast]
-        for implementation in (*early, *late):
-            self._register(implementation)
+        for plugin, hook, marked in reversed(found):
+            if not marked.trylast:
+                self._register(plugin, hook, marked)
+        for plugin, hook, marked in found:
+            if marked.trylast:
+                self._register(plugin, hook, marked)
 
     def passes(self) -> list[Hooked]:
         found: dict[Hooked, None] = {}
@@ -112,27 +108,26 @@ class _HookCalls:
                 found[Hooked(item, stage, plugin.name, plugin.installed)] = None
         return list(found)
 
-    def _implementations(self, plugin: Plugin) -> list[_Implementation]:
-        """Have pluggy find and validate them."""
+    def _implementations(self, plugin: Plugin) -> list[tuple[str, pluggy.HookImpl]]:
+        """Have pluggy find and validate them. Each comes with the name of its hook."""
         found = []
         with _blaming(plugin):
             self._manager.register(plugin.module, plugin.name or None)
             for caller in self._manager.get_hookcallers(plugin.module) or ():
                 for marked in caller.get_hookimpls():
                     if caller.name in HOOKS:
-                        found.append(_Implementation(caller.name, plugin, marked))
+                        found.append((caller.name, marked))
                     elif not marked.optionalhook:
                         raise PluginError(f"{caller.name!r} is not a hook{suggest(caller.name, HOOKS, cutoff=0.3)}")
             self._manager.unregister(plugin.module)
-            implemented = {each.hook for each in found}
+            implemented = {hook for hook, _ in found}
             for hook in HOOKS:
                 if hook not in implemented and callable(getattr(plugin.module, hook, None)):
                     raise PluginError(f"{hook} needs the decorator @hookimpl")
         return found
 
-    def _register(self, implementation: _Implementation) -> None:
-        hook, plugin, marked = implementation
-        function: Callable[..., object] = marked.function
+    def _register(self, plugin: Plugin, hook: str, marked: pluggy.HookImpl) -> None:
+        function: Callable[[], Any] = marked.function
 
         def plain() -> object:
             with _blaming(plugin), read_log.keeping_folder():
@@ -146,12 +141,12 @@ class _HookCalls:
 
         def wrapper() -> Generator[None, object, object]:
             with _blaming(plugin), read_log.keeping_folder():
-                results = yield from _generator(function)
+                results = yield from function()
                 return self._adopt(hook, plugin, results)
 
         def old_style_wrapper() -> Generator[None, pluggy.Result[object], None]:
             with _blaming(plugin), read_log.keeping_folder():
-                generator = _generator(function)
+                generator = function()
                 next(generator)
             outcome = yield
             try:
@@ -189,19 +184,11 @@ class _HookCalls:
 def _blaming(plugin: Plugin) -> Iterator[None]:
     try:
         yield
-    except HookFailure:
-        # Another plugin's failure, on its way out through this one's wrapper.
-        raise
-    except RuntimeUnavailableError:
+    except (HookFailure, RuntimeUnavailableError):
+        # A `HookFailure` is another plugin's, on its way out through this one's wrapper.
         raise
     except (Exception, SystemExit) as error:
         raise HookFailure(plugin, error) from error
-
-
-def _generator(wrapper: Callable[..., object]) -> Generator[None, object, object]:
-    generator = wrapper()
-    assert isinstance(generator, Generator), "pluggy has checked this"
-    return generator
 
 
 def _as_lists(hook: str, result: object) -> list[Pass] | dict[str, list[Pass]]:

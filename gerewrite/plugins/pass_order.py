@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from gerewrite.errors import PluginError
@@ -21,24 +22,13 @@ def must_precede(first: Hooked, second: Hooked) -> bool:
     return second_waits or first_leads
 
 
-def _constraints(passes: Sequence[Hooked]) -> list[tuple[int, int]]:
-    """The pairs of positions at which the first pass must precede the second."""
-    edges = set()
-    for a, constrained in enumerate(passes):
-        if not constrained.item.after and not constrained.item.before:
-            continue
-        for b, other in enumerate(passes):
-            if other.item is constrained.item:
-                continue
-            if must_precede(constrained, other):
-                edges.add((a, b))
-            if must_precede(other, constrained):
-                edges.add((b, a))
-    return sorted(edges)
-
-
 def _within_stage(passes: list[Hooked]) -> list[Hooked]:
-    edges = _constraints(passes)
+    # The pairs of positions at which the first pass must precede the second.
+    edges = [
+        (a, b)
+        for (a, first), (b, second) in itertools.permutations(enumerate(passes), 2)
+        if (first.item.before or second.item.after) and first.item is not second.item and must_precede(first, second)
+    ]
     # Most are in order already, which saves importing networkx.
     if all(a < b for a, b in edges):
         return passes

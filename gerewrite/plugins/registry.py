@@ -1,9 +1,15 @@
-"""Loads plugins, and collects the passes that their hooks return."""
+"""Loads plugins from entry points, files, folders and modules, and collects the passes that their hooks return."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
+import importlib
 import importlib.metadata
+import importlib.util
+import itertools
+import os
+import sys
 import types
 import warnings
 from os import PathLike
@@ -15,10 +21,12 @@ from gerewrite.compat import discovery
 from gerewrite.errors import GerewriteError, GerewriteWarning, PluginError, UsageError, suggest
 from gerewrite.files import read_log
 from gerewrite.options import Plugins
-from gerewrite.plugins import hooks, plugin_files
+from gerewrite.plugins import hooks
 from gerewrite.plugins.hook_calls import HOOKS, HookFailure, Plugin, call_hooks, has_wrapper
 from gerewrite.plugins.hook_calls import Hooked as Hooked
 from gerewrite.rewrite.passes import Pass
+
+_serial = itertools.count()
 
 
 class Registry:
@@ -90,7 +98,7 @@ class Registry:
         """Load these, and the ones that GE's environment variable lists."""
         given: list[str | types.ModuleType] = []
         for source in plugins:
-            given += plugin_files.expanded(source) if isinstance(source, str | PathLike) else [source]
+            given += _expanded(source) if isinstance(source, str | PathLike) else [source]
         listed = [str(path) for path in discovery.listed_sources()]
         # A file loads once, however it is named.
         sources = {Path(each).resolve() if isinstance(each, str) else each: each for each in (*listed, *given)}
@@ -106,7 +114,7 @@ class Registry:
         earlier = set(self._ge_registrations)
         uses_ge = isinstance(source, str) and discovery.uses_ge(Path(source))
         with discovery.registering(self._ge_registrations) if uses_ge else contextlib.nullcontext():
-            module = plugin_files.import_plugin(source) if isinstance(source, str) else source
+            module = _import_plugin(source) if isinstance(source, str) else source
         plugin = Plugin(module, getattr(module, "__plugin_name__", label), label)
         self._plugins.append(plugin)
         members = list(vars(module).values())
@@ -154,3 +162,50 @@ def _refuse(label: str, error: BaseException) -> NoReturn:
 
 def _cause(error: BaseException) -> str:
     return str(error) if isinstance(error, GerewriteError) else f"{type(error).__name__}: {error}"
+
+
+def _expanded(source: str | PathLike[str]) -> list[str]:
+    """The plugins that a path stands for: those in it, if it is a folder that is no package, and else itself."""
+    path = Path(source)
+    is_plain_folder = path.is_dir() and not (path / "__init__.py").exists()
+    inside = discovery.sources_in(path) if is_plain_folder else []
+    return [os.path.normpath(each) for each in inside or [path]]
+
+
+def _import_plugin(source: str) -> types.ModuleType:
+    """Run a file or a package folder, or else import a module by name."""
+    path = Path(source)
+    file = path / "__init__.py" if path.is_dir() else path
+    if file.is_file():
+        return _run_file(path, file)
+    if _names_a_module(source):
+        return importlib.import_module(source)
+    raise UsageError(f"{file}: no such plugin file")
+
+
+def _names_a_module(source: str) -> bool:
+    path = Path(source)
+    if path.exists() or path.suffix == ".py" or not source.replace(".", "_").isidentifier():
+        return False
+    return importlib.util.find_spec(source.partition(".")[0]) is not None
+
+
+def _run_file(path: Path, file: Path) -> types.ModuleType:
+    # A name of its own keeps a plugin called `onnx.py` or `abs.py` from hiding any other module.
+    module = types.ModuleType(f"gerewrite_plugin_{next(_serial)}")
+    vars(module).update(__file__=str(file), __plugin_name__=path.resolve().stem)
+    if path.is_dir():
+        module.__path__ = [str(path.resolve())]
+        module.__package__ = module.__name__
+    content = file.read_bytes()
+    read_log.note(file, read_log.FileUse.PLUGIN)
+    # Python reads UTF-8 and a declared encoding by itself, but not the UTF-16 that PowerShell writes.
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    code = compile(content.decode("utf-16") if is_utf16 else content, str(file), "exec", dont_inherit=True)
+    sys.modules[module.__name__] = module
+    # So that it can import the modules beside it.
+    folder = str(path.resolve().parent)
+    if folder not in sys.path:
+        sys.path.append(folder)
+    exec(code, vars(module))
+    return module
