@@ -9,7 +9,7 @@ from gerewrite.cli.output import Result, table
 from gerewrite.plugins import pass_order
 from gerewrite.plugins.registry import Registry
 from gerewrite.plugins.stages import TABLE
-from gerewrite.rewrite.passes import STAGES, Pass
+from gerewrite.rewrite.passes import STAGES
 
 
 def passes(arguments: Namespace) -> Result:
@@ -28,7 +28,8 @@ def passes(arguments: Namespace) -> Result:
         shadowed = each not in visible
         ambiguous = any(other.item.name == item.name and other.item is not item for other in visible)
         name = each.full_name if ambiguous else item.name
-        rows.append((name, each.stage, each.plugin, item.preserves, _remarks(item, shadowed)))
+        marks = [mark for mark, applies in {"(shadowed)": shadowed, "(opt-in)": item.opt_in}.items() if applies]
+        rows.append((name, each.stage, each.plugin, item.preserves, " ".join([*marks, item.summary])))
         entries.append(
             {
                 "name": item.name,
@@ -44,15 +45,6 @@ def passes(arguments: Namespace) -> Result:
     return Result({"passes": entries, "broken_plugins": registry.broken}, table(rows))
 
 
-def _remarks(item: Pass, is_shadowed: bool) -> str:
-    remarks = []
-    if is_shadowed:
-        remarks.append("(shadowed)")
-    if item.opt_in:
-        remarks.append("(opt-in)")
-    return " ".join([*remarks, item.summary])
-
-
 def stages(arguments: Namespace) -> Result:
     """`gerewrite stages`."""
     hooked = pass_order.schedule(Registry(arguments.keywords.get("plugins", ())).visible())
@@ -66,7 +58,5 @@ def stages(arguments: Namespace) -> Result:
         lines.append(f"{stage.number:3} {'runs' if stage.runs else '-':4} {title:50} {stage.kind:9} {work}")
         names = (f"[{each.name}]" if each.opt_in or each.preserves != "values" else each.name for each in here)
         lines += textwrap.wrap(" ".join(names), 118, initial_indent=" " * 11, subsequent_indent=" " * 11)
-    return Result(
-        {"stages": entries},
-        "\n".join([*lines, "", "* on GE's trustlist, so dumped by default; [name] runs only if named"]),
-    )
+    lines += ["", "* on GE's trustlist, so dumped by default; [name] runs only if named"]
+    return Result({"stages": entries}, "\n".join(lines))

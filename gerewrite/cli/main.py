@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
+import json
 import os
 import signal
 import sys
@@ -17,7 +18,7 @@ from typing import Any
 
 from gerewrite import registrations
 from gerewrite.cli.arguments import build_parser, keywords_of
-from gerewrite.cli.output import Result, Stream, emit, say
+from gerewrite.cli.output import Result, Stream, say
 from gerewrite.errors import GerewriteError, GerewriteWarning, PassError, WriteError
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
@@ -56,8 +57,10 @@ def _run_command(argv: Sequence[str] | None) -> int:
         # It answers the shell, and exits.
         CompletionFinder()(parser)
     arguments = parser.parse_args(argv)
+    # Whatever a plugin prints goes to standard error, so that it cannot spoil the JSON.
+    quiet_stdout = contextlib.redirect_stdout(sys.stderr) if arguments.json else contextlib.nullcontext()
     try:
-        with _quiet_stdout(arguments.json), _warnings_as_notes(), _termination_as_interrupt(), read_log.recording():
+        with quiet_stdout, _warnings_as_notes(), _termination_as_interrupt(), read_log.recording():
             arguments.keywords = keywords_of(arguments)
             module, function = arguments.handler.split(".")
             with _prototypes(getattr(arguments, "prototypes", None)):
@@ -71,7 +74,10 @@ def _run_command(argv: Sequence[str] | None) -> int:
     except KeyboardInterrupt:
         say("gerewrite: interrupted")
         return 130
-    emit(result, as_json=arguments.json)
+    if arguments.json:
+        say(json.dumps(result.data, indent=2, default=str), sys.stdout)
+    elif result.text:
+        say(result.text, sys.stdout)
     return result.status
 
 
@@ -79,10 +85,6 @@ def show_error(error: GerewriteError, arguments: Namespace) -> None:
     """Say on standard error why a command has failed."""
     _show_plugin_traceback(error)
     say(f"gerewrite: error: {error}")
-    _offer_failure_files(error, arguments)
-
-
-def _offer_failure_files(error: GerewriteError, arguments: Namespace) -> None:
     has_an_input = isinstance(error, PassError) and getattr(error.evidence, "inputs", None)
     if has_an_input and "save_failure" in arguments.accepted and "save_failure" not in arguments.keywords:
         say("gerewrite: to replay this input, run again with --save-failure DIR")
@@ -110,13 +112,6 @@ def _prototypes(paths: Sequence[str] | None) -> Iterator[None]:
             stack.enter_context(catalog.scope())
             for path in paths:
                 prototype_files.load_prototypes(path)
-        yield
-
-
-@contextlib.contextmanager
-def _quiet_stdout(active: bool) -> Iterator[None]:
-    """Send whatever a plugin prints to standard error, so that it cannot spoil the JSON."""
-    with contextlib.redirect_stdout(sys.stderr) if active else contextlib.nullcontext():
         yield
 
 

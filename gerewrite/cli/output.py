@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -61,12 +60,6 @@ def say(text: str, stream: TextIO | None = None) -> None:
     encoding = getattr(stream, "encoding", None) or "utf-8"
     safe = "\n".join(map(printable, text.split("\n")))
     print(safe.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-
-
-def emit(result: Result, *, as_json: bool) -> None:
-    """Print a result to standard output."""
-    if as_json or result.text:
-        say(json.dumps(result.data, indent=2, default=str) if as_json else result.text, sys.stdout)
 
 
 def joined(lines: Iterable[str]) -> str:

@@ -98,18 +98,11 @@ def _text(columns: dict[str, Column], show_all: bool) -> str:
 
 
 def _table_of_figures(columns: dict[str, Column]) -> str:
-    is_comparison = len(columns) > 1
-    heading: list[object] = ["", *columns]
-    if is_comparison:
-        heading.append("change")
-    rows = [heading]
+    rows: list[list[object]] = [["", *columns, "change"]]
     for title, key in _ROWS.items():
         values = [data[key] for data in columns.values()]
-        row = [title, *map(_cell, values)]
-        if is_comparison:
-            row.append(_change(*values))
-        rows.append(row)
-    return table(rows)
+        rows.append([title, *map(_cell, values), _change(values[0], values[-1])])
+    return table(rows if len(columns) > 1 else [row[:-1] for row in rows])
 
 
 def _cell(value: object) -> object:

@@ -35,20 +35,18 @@ def view(arguments: Namespace) -> Result:
         if error.page is None:
             raise
         show_error(error, arguments)
-        shown = _show(error.page, arguments)
-        return Result(error.to_dict() | shown.data, shown.text, error.exit_status)
+        return _show(error.page, arguments, error.to_dict(), error.exit_status)
     if page.report is None:
-        return _show(page, arguments)
+        return _show(page, arguments, {})
     say(brief_text(page.report))
-    shown = _show(page, arguments)
-    return Result(page.report.to_dict() | shown.data, shown.text)
+    return _show(page, arguments, page.report.to_dict())
 
 
-def _show(page: Page, arguments: Namespace) -> Result:
+def _show(page: Page, arguments: Namespace, data: dict[str, object], status: int = 0) -> Result:
     path = Path(arguments.output or Path(tempfile.mkdtemp(prefix="gerewrite-"), "view.html"))
     page.save(path)
     is_opened = not arguments.output and (_has_screen() or "BROWSER" in os.environ) and webbrowser.open(path.as_uri())
-    return Result({"output": str(path)}, f"{'opened' if is_opened else 'wrote'} {path}")
+    return Result({**data, "output": str(path)}, f"{'opened' if is_opened else 'wrote'} {path}", status)
 
 
 def _has_screen() -> bool:
