@@ -286,17 +286,13 @@ def with_data(dtype: DType | None, shape: Shape | None, elements: Any) -> Facts:
         return Facts(dtype, shape)
     data = tuple(elements.ravel().tolist() if isinstance(elements, np.ndarray) else elements)
     if dtype.kind != "b":
-        least, most = _integer_limits(dtype)
-        data = tuple([item if item is not None and _lies_within(item, least, most) else None for item in data])
+        # An element that may be beyond its integer type may have wrapped round, and so is not known.
+        limits = _integer_limits(dtype)
+        data = tuple([item if item is not None and fits(item, limits) else None for item in data])
     return Facts(dtype, shape, None if data and all(item is None for item in data) else data)
 
 
 @functools.cache
-def _integer_limits(dtype: DType) -> tuple[int, int]:
+def _integer_limits(dtype: DType) -> Bounds:
     limits = np.iinfo(dtype)
-    return limits.min, limits.max
-
-
-def _lies_within(element: Dim, least: int, most: int) -> bool:
-    """An element that may be beyond its integer type may have wrapped round, and so is not known."""
-    return fits(element, Bounds(least, most))
+    return Bounds(limits.min, limits.max)

@@ -81,13 +81,11 @@ def declare(
     """
     behavior = Behavior(traits, **known)
 
-    def register_native(infer: Function) -> Function:
-        assert native is not None
-        listed = None if attributes is None else frozenset(attributes.split())
-        NATIVES.update({(native, name): Native(behavior, infer, listed) for name in names.split()})
-        return infer
-
     def register(infer: Function) -> Function:
+        if native is not None:
+            listed = None if attributes is None else frozenset(attributes.split())
+            NATIVES.update({(native, name): Native(behavior, infer, listed) for name in names.split()})
+            return infer
         signature = signature_of(infer)
         sizes = tuple(k for k, port in enumerate(signature.ports) if port.content in (Content.SIZES, Content.SCALES))
         for name in names.split():
@@ -109,7 +107,7 @@ def declare(
             raise ValueError(f"{name} is declared twice")
         if native is not None:
             NATIVES[native, name] = Native(behavior, None, None)
-    return register if native is None else register_native
+    return register
 
 
 def declared_behavior(home: str, type: str) -> Behavior:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -61,7 +61,8 @@ def _reshape(x: Facts, shape: Sizes, *, allowzero: Flag = 0) -> Facts:
     if target.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in target):
         raise Mismatch(f"{format_shape(target)} is not a shape to reshape to")
     # An element that may be negative may be the -1, unless another one is.
-    dims = [None if size is None or size == -1 or _may_be_the_rest(size, target) else size for size in target]
+    has_rest = -1 in target
+    dims = [None if size is None or size == -1 or (not has_rest and lower_bound(size) < 0) else size for size in target]
     if not allowzero:
         dims = _with_copies(x.shape, dims, target)
     if x.shape is not None and dims.count(None) <= 1:
@@ -71,10 +72,6 @@ def _reshape(x: Facts, shape: Sizes, *, allowzero: Flag = 0) -> Facts:
             others = [dim for dim in dims if dim is not None]
             dims[axis] = _rest(x.shape, others, is_asked=target[axis] == -1, allowzero=bool(allowzero))
     return with_data(x.dtype, tuple(unknown_dim() if dim is None else dim for dim in dims), x.data)
-
-
-def _may_be_the_rest(size: Dim, target: Target) -> bool:
-    return lower_bound(size) < 0 and -1 not in target
 
 
 def _require_same_count(shape: Shape, dims: Target, target: Target) -> None:
@@ -143,9 +140,11 @@ def _axes_that_may_copy(shape: Shape, target: Target, doubtful: list[int]) -> se
     sizes = {axis: size for axis, size in enumerate(target) if size is not None and size != -1}
     has_rest, is_known = -1 in target, None not in target
     found: set[int] = set()
-    for zeros in _combinations([*shape, *sizes.values()]):
-        if zeros is None:
-            return set(doubtful)
+    terms = (term for dim in (*shape, *sizes.values()) for term in _terms(dim))
+    factors = {factor for term in terms for factor in term if lower_bound(factor) < 1}
+    if len(factors) > _MAX_VANISHING:
+        return set(doubtful)
+    for zeros in (set(each) for count in range(len(factors) + 1) for each in itertools.combinations(factors, count)):
         copying = [axis for axis, size in sizes.items() if _vanishes(size, zeros)]
         if any(axis >= len(shape) for axis in copying):
             continue
@@ -158,16 +157,6 @@ def _axes_that_may_copy(shape: Shape, target: Target, doubtful: list[int]) -> se
             continue
         found.update(axis for axis in copying if axis in doubtful and not _vanishes(shape[axis], zeros))
     return found
-
-
-def _combinations(dims: Sequence[Dim]) -> Iterator[set[Symbol] | None]:
-    """Each set of the dims' factors that may be 0 together; or None, if there are too many."""
-    factors = {factor for dim in dims for term in _terms(dim) for factor in term if lower_bound(factor) < 1}
-    if len(factors) > _MAX_VANISHING:
-        yield None
-        return
-    for count in range(len(factors) + 1):
-        yield from map(set, itertools.combinations(factors, count))
 
 
 def _terms(dim: Dim) -> Sequence[tuple[Symbol, ...]]:

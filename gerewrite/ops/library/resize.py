@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Shape, unknown_dim
+from gerewrite.ir.dims import Dim, unknown_dim
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.algebra import axes_of, listed
 from gerewrite.ops.declaration import Flag, Scales, Sizes, Tried, declare
@@ -66,29 +66,22 @@ def _resize(
     if x.shape is None:
         return Facts(x.dtype)
     chosen = axes_of(axes or range(len(x.shape)), len(x.shape))
-    targets: Sequence[Dim | None] | None = None
+    targets: Sequence[Dim | None] = ()
     if sizes is not None and sizes.shape != (0,):
         if keep_aspect_ratio_policy == "stretch":
-            targets = listed(sizes)
+            targets = listed(sizes) or ()
     # The specification scales only the region of interest, and the runtime the whole.
     elif scales is not None and coordinate_transformation_mode != "tf_crop_and_resize":
-        targets = _scaled_sizes([x.shape[axis] for axis in chosen], scales)
-    return Facts(x.dtype, _resized(x.shape, chosen, targets))
-
-
-def _resized(shape: Shape, axes: Sequence[int], targets: Sequence[Dim | None] | None) -> Shape:
-    if targets is None or len(targets) != len(axes):
-        targets = [None] * len(axes)
-    dims = list(shape)
-    for axis, target in zip(axes, targets, strict=True):
+        factors = [float(factor) for factor in scales.data or () if isinstance(factor, int | float)]
+        if len(factors) == len(chosen):
+            targets = [_scaled(x.shape[axis], factor) for axis, factor in zip(chosen, factors, strict=True)]
+    if len(targets) != len(chosen):
+        targets = [None] * len(chosen)
+    dims = list(x.shape)
+    for axis, target in zip(chosen, targets, strict=True):
         is_negative = isinstance(target, int) and target < 0
         dims[axis] = unknown_dim() if target is None or is_negative else target
-    return tuple(dims)
-
-
-def _scaled_sizes(dims: Sequence[Dim], scales: Facts) -> list[Dim | None] | None:
-    factors = [float(factor) for factor in scales.data or () if isinstance(factor, int | float)]
-    return list(map(_scaled, dims, factors)) if len(factors) == len(dims) else None
+    return Facts(x.dtype, tuple(dims))
 
 
 def _scaled(size: Dim, scale: float) -> Dim | None:
