@@ -9,7 +9,20 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gerewrite import Symbol, Value, as_scalar, call_of, has_one_reader, is_float, op, require, size_in_bytes
+from gerewrite import (
+    Application,
+    Operator,
+    Symbol,
+    Value,
+    as_scalar,
+    call_of,
+    has_one_reader,
+    is_float,
+    one_of,
+    op,
+    require,
+    size_in_bytes,
+)
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -18,6 +31,12 @@ Dim: TypeAlias = int | Symbol
 Shape: TypeAlias = tuple[Dim, ...]
 # A rewrite may add this many bytes of constants for each node that it removes.
 SLACK_BYTES = 1024
+
+
+def made_by(value: Value | None, *operators: Operator) -> Application | None:
+    """The call that makes a value, if it is of one of these portable operators."""
+    call = call_of(value)
+    return call if call is not None and call.op in operators else None
 
 
 def is_single_or_half(value: Value) -> bool:
@@ -58,8 +77,8 @@ def least_of(value: Value) -> float:
 
 def unscaled(value: Value) -> tuple[Value, float] | None:
     """If the value is another times or over a constant number: that other, and the factor."""
-    call = call_of(value)
-    if call is None or call.op not in (op.Mul, op.Div):
+    call = made_by(value, op.Mul, op.Div)
+    if call is None:
         return None
     x, number = call.inputs
     if call.op is op.Mul and as_scalar(number) is None:
@@ -68,3 +87,8 @@ def unscaled(value: Value) -> tuple[Value, float] | None:
     if not factor or not math.isfinite(factor) or x.rank != value.rank:
         return None
     return x, factor if call.op is op.Mul else 1 / factor
+
+
+def any_reshape(x: Value, target: Value) -> Value:
+    """The pattern of a Reshape, with or without `allowzero`."""
+    return one_of(op.Reshape(x, target), op.Reshape(x, target, allowzero=1))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Value, call_of, decline, has_one_reader, is_replaceable, named, op, require, rule
+from gerewrite import Value, decline, has_one_reader, is_replaceable, named, op, require, rule
 from gerewrite_passes._targets import for_ascend
-from gerewrite_passes._values import Attrs, is_own_weight, is_single_or_half
+from gerewrite_passes._values import Attrs, is_own_weight, is_single_or_half, made_by
 from gerewrite_passes.transformer import _columns, _heads
 
 
@@ -49,7 +49,7 @@ def _side_by_side(gate: Value, linear: Value, width: int) -> Value:
         has_two_halves = whole.shape and whole.shape[-1] == 2 * width
         if has_two_halves and (_columns.columns_of(gate, whole), _columns.columns_of(linear, whole)) == halves:
             return whole
-    products = [call for each in (gate, linear) if (call := call_of(each)) and call.op is op.MatMul]
+    products = [call for each in (gate, linear) if (call := made_by(each, op.MatMul))]
     # The gate is read by its Sigmoid and its Mul.
     if len(products) == 2 and len(gate.uses) == 2 and has_one_reader(linear):
         (x, first), (other, second) = (call.inputs for call in products)

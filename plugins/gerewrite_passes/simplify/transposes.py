@@ -23,7 +23,7 @@ from gerewrite import (
     require,
     rule,
 )
-from gerewrite_passes._values import is_own_weight
+from gerewrite_passes._values import any_reshape, is_own_weight
 
 # No more operators than this are laid out anew in one rewrite.
 _MAX_REGION = 32
@@ -153,13 +153,9 @@ def sink_transposes(result: Value, perm: list[int], axis: int | None) -> Value:
     return op.Transpose(call.op(*sources, **attrs), perm=perm)
 
 
-def _reshaped(x: Value, target: Value) -> Value:
-    return one_of(op.Reshape(x, target), op.Reshape(x, target, allowzero=1))
-
-
 def _transposed_as_a_stack(x: Value, stacked: Value, unstacked: Value) -> Value:
-    stack = named("stack", _reshaped(x, stacked))
-    return named("result", _reshaped(op.Transpose(stack, perm=[0, 2, 1]), unstacked))
+    stack = named("stack", any_reshape(x, stacked))
+    return named("result", any_reshape(op.Transpose(stack, perm=[0, 2, 1]), unstacked))
 
 
 @rule(_transposed_as_a_stack, only=is_replaceable)

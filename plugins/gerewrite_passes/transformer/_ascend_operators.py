@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gerewrite import Trait, Value, call_of, decline, op, require
-from gerewrite_passes._values import least_of
+from gerewrite_passes._values import least_of, made_by
 from gerewrite_passes.transformer import _masks
 from gerewrite_passes.transformer._heads import sizes_of
 
@@ -97,9 +97,8 @@ def _hidden(mask: Value) -> Value:
         moved: Value = call.op(_hidden(call.inputs[0]), *call.inputs[1:], **call.attrs)
         return moved
     condition, if_true, if_false = call.inputs
-    if condition.shape == mask.shape and all(
-        each.const is not None and each.const.size == 1 for each in call.inputs[1:]
-    ):
+    are_numbers = (each.const is not None and each.const.size == 1 for each in (if_true, if_false))
+    if condition.shape == mask.shape and all(are_numbers):
         hides_if_true, hides_if_false = bool(if_true.const.item()), bool(if_false.const.item())
         if hides_if_true != hides_if_false:
             return condition if hides_if_true else _negated(condition)
@@ -107,5 +106,5 @@ def _hidden(mask: Value) -> Value:
 
 
 def _negated(condition: Value) -> Value:
-    call = call_of(condition)
-    return call.inputs[0] if call is not None and call.op is op.Not else op.Not(condition)
+    call = made_by(condition, op.Not)
+    return call.inputs[0] if call else op.Not(condition)

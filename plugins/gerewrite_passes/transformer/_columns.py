@@ -134,9 +134,8 @@ def _moved(call: Application, parts: list[Columns], result: Value, shape: list[i
         return np.concatenate([part.numbers for part in parts], axis)
     if call.op is op.Gather:
         indices = call.inputs[1].const
-        is_within = indices is not None and all(
-            -numbers.shape[axis] <= each < numbers.shape[axis] for each in indices.flat
-        )
+        size = numbers.shape[axis]
+        is_within = indices is not None and all(-size <= each < size for each in indices.flat)
         return numbers.take(indices, axis) if is_within else None
     assert result.producer is not None
     earlier = as_ints([each.shape[axis] if each.shape else None for each in result.producer.outputs[: result.index]])

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gerewrite import Symbol, Value, call_of, decline, is_positive, named, one_of, op, require
-from gerewrite_passes._values import Dim, Shape
+from gerewrite import Symbol, Value, decline, is_positive, named, one_of, op, require
+from gerewrite_passes._values import Dim, Shape, any_reshape, made_by
 from gerewrite_passes.transformer import _columns
 
 SWAP_HEADS_AND_TOKENS = [0, 2, 1, 3]
@@ -44,8 +44,7 @@ def split_into_heads(x: Value, heads: int, width: int) -> Value:
 
 def was_split(x: Value) -> bool:
     """Whether `x` comes from a tensor with tokens before heads, so that flattening it adds no Transpose."""
-    call = call_of(x)
-    if call is not None and call.op is op.Transpose and call.attrs["perm"] == SWAP_HEADS_AND_TOKENS:
+    if (call := made_by(x, op.Transpose)) and call.attrs["perm"] == SWAP_HEADS_AND_TOKENS:
         return True
     traces = (_columns.trace(x, source) for source in _columns.sources_of(x) if source.rank == 3)
     return any(found is not None and found.rows == (0, 2) for found in traces)
@@ -55,9 +54,8 @@ def repeated(name: str, x: Value, wide: Value, narrow: Value) -> Value:
     """The pattern of `x` with each head repeated, as `repeat_kv` and `repeat_interleave` are exported."""
     with_axis = op.Unsqueeze(x, axes=[2])
     spread = named(f"{name}_wide", one_of(op.Expand(with_axis, wide), op.Tile(with_axis, wide)))
-    regrouped = one_of(op.Reshape(spread, narrow), op.Reshape(spread, narrow, allowzero=1))
     # A single head needs no further axis.
-    return named(f"{name}_repeated", one_of(regrouped, op.Expand(x, wide)))
+    return named(f"{name}_repeated", one_of(any_reshape(spread, narrow), op.Expand(x, wide)))
 
 
 def require_even_repeats(keys: tuple[Value, Value | None, Value], values: tuple[Value, Value | None, Value]) -> int:
@@ -83,8 +81,8 @@ def asked_shape(x: Value) -> Shape | None:
     If that number is 0, the Reshape copies another size instead, and so inference is in doubt. But then it fails,
     unless there is no batch either.
     """
-    call = call_of(x)
-    if call is None or call.op is not op.Reshape or x.shape is None or len(x.shape) != 4:
+    call = made_by(x, op.Reshape)
+    if call is None or x.shape is None or len(x.shape) != 4:
         return x.shape
     tokens = next(iter((call.inputs[1].elements or ())[2:]), None)
     if not isinstance(tokens, Symbol) or not is_positive(tokens + 1):
@@ -95,7 +93,7 @@ def asked_shape(x: Value) -> Shape | None:
 def asked_tokens(x: Value) -> Dim:
     """The number of tokens in `asked_shape`, also behind Transposes of the last two axes."""
     axis = 2
-    while (call := call_of(x)) is not None and call.op is op.Transpose and call.attrs["perm"] == SWAP_LAST_TWO:
+    while (call := made_by(x, op.Transpose)) and call.attrs["perm"] == SWAP_LAST_TWO:
         x, axis = call.inputs[0], 5 - axis
     shape = asked_shape(x) if axis == 2 else x.shape
     assert shape is not None
@@ -111,12 +109,9 @@ def require_cache(past_k: Value, past_v: Value, k: Value, v: Value) -> None:
 def require_same(what: str, a: Dim, b: Dim) -> None:
     """Decline unless two sizes are certainly equal, and say what would make them so."""
     if a != b:
-        can_be_assumed = not isinstance(a, int) and all(isinstance(dim, int) or _is_named(dim) for dim in (a, b))
+        symbols = [dim for dim in (a, b) if isinstance(dim, Symbol)]
+        can_be_assumed = isinstance(a, Symbol) and all(size.is_plain and not size.is_unknown for size in symbols)
         decline(f"{what} may differ", assume=[f"{a}=={b}"] if can_be_assumed else [])
-
-
-def _is_named(size: Symbol) -> bool:
-    return size.is_plain and not size.is_unknown
 
 
 def size_of(x: Value, axis: int) -> Value:
@@ -125,8 +120,7 @@ def size_of(x: Value, axis: int) -> Value:
     size = x.shape[axis]
     if isinstance(size, int):
         return op.Const(value=[size])
-    call = call_of(x)
-    if call is not None and call.op is op.Concat and call.attrs["axis"] % len(x.shape) == axis % len(x.shape):
+    if (call := made_by(x, op.Concat)) and call.attrs["axis"] % len(x.shape) == axis % len(x.shape):
         first, *others = (size_of(each, axis) for each in call.inputs)
         return sum(others, first)
     source = next(_columns.sources_of(x), None)

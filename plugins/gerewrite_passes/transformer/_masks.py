@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gerewrite import Trait, Value, as_scalar, call_of, decline, op, require
-from gerewrite_passes._values import least_of
+from gerewrite_passes._values import least_of, made_by
 from gerewrite_passes.transformer._heads import asked_shape, size_of
 
 # Beside a score of any real model, a fill at or below this leaves a weight of exactly 0.
@@ -35,14 +35,12 @@ def added_by(masked: Value, scores: Value, earlier: Value | None = None) -> Valu
 
 def replaces_scores(masked: Value, scores: Value) -> bool:
     """Whether the operator between the two is a Where."""
-    call = call_of(masked)
-    return masked is not scores and call is not None and call.op is op.Where
+    return masked is not scores and made_by(masked, op.Where) is not None
 
 
 def require_additive(masked: Value, scores: Value) -> None:
     """For a mask that another follows: decline if `added_by` changes its fill, which the other could make up for."""
-    call = call_of(masked)
-    if call is not None and replaces_scores(masked, scores):
+    if masked is not scores and (call := made_by(masked, op.Where)):
         fill = as_scalar(call.inputs[2] if call.inputs[1] is scores else call.inputs[1])
         require(fill is not None and fill <= least_of(scores) / 2, "a fill that is not the least float meets a mask")
 

@@ -102,10 +102,8 @@ def fuse_attention(
     context: Context,
 ) -> Value:
     """Fuse softmax(q @ k.T * scale + mask) @ v."""
-    require(
-        {q.dtype, logits.dtype, v.dtype} <= {np.dtype("float16"), np.dtype("float32")},
-        "it is not of float32 or float16",
-    )
+    dtypes = {q.dtype, logits.dtype, v.dtype}
+    require(dtypes <= {np.dtype("float16"), np.dtype("float32")}, "it is not of float32 or float16")
     require(q.rank in (3, 4) and q.rank == k_transposed.rank == v.rank, "the operands do not all have 3 axes, or all 4")
     _require_no_broadcast(q, product, logits, result)
 
@@ -184,11 +182,10 @@ def _for_target(block: _Block, context: Context) -> Value:
         if mask is not None:
             require_finite(q, "a masked score may be NaN or infinite, and Ascend's attention does not compute those")
         return _ascend_operators.attention(q, k, v, mask, scale, gives_zeros=gives_zeros)
-    return (
-        _multi_head_attention(block)
-        if _suits_multi_head_attention(block, context)
-        else _standard_attention(block, context)
-    )
+    has_own_heads = sizes_of(block.q).heads == sizes_of(block.k).heads
+    if is_for_onnxruntime(block.q, context) and has_own_heads and not block.softcap:
+        return _multi_head_attention(block)
+    return _standard_attention(block, context)
 
 
 def _standard_attention(block: _Block, context: Context) -> Value:
@@ -220,11 +217,6 @@ def _pads_if_empty(x: Value) -> Value:
 def _padded(x: Value, pads: Value, axis: int) -> Value:
     result: Value = op.onnx.Pad(x, pads, None, np.array([axis], np.int64))
     return result
-
-
-def _suits_multi_head_attention(block: _Block, context: Context) -> bool:
-    has_own_heads = sizes_of(block.q).heads == sizes_of(block.k).heads
-    return is_for_onnxruntime(block.q, context) and has_own_heads and not block.softcap
 
 
 def _multi_head_attention(block: _Block) -> Value:

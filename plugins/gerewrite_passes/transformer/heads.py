@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Node, Value, call_of, decline, is_replaceable, named, node_rule, one_of, op, require, rule
+from gerewrite import Node, Value, decline, is_replaceable, named, node_rule, one_of, op, require, rule
+from gerewrite_passes._values import made_by
 from gerewrite_passes.transformer import _columns
 
 
@@ -28,11 +29,12 @@ def unpack_heads(node: Node) -> Value:
 
 
 def _is_product_with_weights(value: Value) -> bool:
-    call = call_of(value)
-    if call is not None and call.op is op.Add:
-        variables = [each for each in call.inputs if each.const is None or each.rank != 1]
-        call = call_of(variables[0]) if len(variables) == 1 else None
-    return call is not None and call.op is op.MatMul and call.inputs[1].const is not None and call.inputs[1].rank == 2
+    if add := made_by(value, op.Add):
+        variables = [each for each in add.inputs if each.const is None or each.rank != 1]
+        if len(variables) == 1:
+            value = variables[0]
+    call = made_by(value, op.MatMul)
+    return call is not None and call.inputs[1].const is not None and call.inputs[1].rank == 2
 
 
 def _columns_of_product(x: Value, w: Value, bias: Value, columns: Value) -> Value:

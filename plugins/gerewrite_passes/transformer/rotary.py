@@ -8,7 +8,7 @@ import numpy as np
 
 from gerewrite import Context, Value, call_of, decline, is_positive, is_replaceable, named, one_of, op, require, rule
 from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
-from gerewrite_passes._values import with_rank
+from gerewrite_passes._values import any_reshape, made_by, with_rank
 from gerewrite_passes.transformer import _ascend_operators, _columns
 from gerewrite_passes.transformer._columns import columns_of, span
 from gerewrite_passes.transformer._heads import (
@@ -32,9 +32,9 @@ class _Pairs(NamedTuple):
 
     def arranged(self, first: list[int], second: list[int]) -> list[int]:
         """The one list at the places of the first columns, and the other at those of the second."""
-        return (
-            [each for pair in zip(first, second, strict=True) for each in pair] if self.interleaved else first + second
-        )
+        if self.interleaved:
+            return [each for pair in zip(first, second, strict=True) for each in pair]
+        return first + second
 
 
 def _pairings(width: int) -> list[_Pairs]:
@@ -45,8 +45,7 @@ def _pairings(width: int) -> list[_Pairs]:
 def _joined(a: Value, b: Value, target: Value) -> Value:
     """Two tensors one after the other along the last axis, or interleaved."""
     pairs = op.Concat(op.Unsqueeze(a, axes=[-1]), op.Unsqueeze(b, axes=[-1]), axis=-1)
-    interleaved = one_of(op.Reshape(pairs, target), op.Reshape(pairs, target, allowzero=1))
-    return one_of(op.Concat(a, b, axis=-1), named("interleaved", interleaved))
+    return one_of(op.Concat(a, b, axis=-1), named("interleaved", any_reshape(pairs, target)))
 
 
 def _rotation(x: Value, cos: Value, sin: Value, first: Value, second: Value, target: Value, rest: Value) -> Value:
@@ -194,8 +193,7 @@ def _rotary_embedding(x: Value, cos: Value, sin: Value, interleaved: int, contex
 
 def _row_for_each_token(table: Value, x: Value, heads_axis: int) -> Value:
     """The table as [batch, tokens, pairs]. Kernels do not broadcast it."""
-    call = call_of(table)
-    if call is not None and call.op is op.Unsqueeze and table.rank == 4 and call.attrs["axes"] == [heads_axis]:
+    if (call := made_by(table, op.Unsqueeze)) and table.rank == 4 and call.attrs["axes"] == [heads_axis]:
         table = call.inputs[0]
     else:
         missing = list(range(4 - (table.rank or 0)))

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from gerewrite import Graph, InPort, Node, Value, behavior_of, call_of, is_movable, op
+from gerewrite import Graph, InPort, Node, Value, behavior_of, is_movable, op
+from gerewrite_passes._values import made_by
 from gerewrite_passes.precision.float16.constants import LARGEST
 from gerewrite_passes.precision.float16.operators import is_named
 
@@ -70,8 +71,8 @@ def _data_ports(node: Node) -> list[InPort]:
 def _in_float16(value: Value) -> Value:
     if value.const is not None:
         return value.graph.add_const(value.const.astype(np.float16))
-    call = call_of(value)
-    source = call.inputs[0] if call is not None and call.op is op.Cast else value
+    cast = made_by(value, op.Cast)
+    source = cast.inputs[0] if cast else value
     if source.dtype == np.float16:
         return source
     # Not every runtime casts the rarer dtypes to float16.

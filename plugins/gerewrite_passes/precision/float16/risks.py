@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import Graph, Node, Trait, Value, as_scalar, behavior_of, call_of, has_trait, is_movable, op
-from gerewrite_passes._values import Array
+from gerewrite import Graph, Node, Trait, Value, as_scalar, behavior_of, has_trait, is_movable, op
+from gerewrite_passes._values import Array, made_by
 from gerewrite_passes.precision.float16 import conditioning, constants
 from gerewrite_passes.precision.float16.constants import LARGEST, LEAST_NORMAL
 from gerewrite_passes.precision.float16.operators import (
@@ -272,13 +272,12 @@ class _Assessor:
 
 def _degree(node: Node) -> float | None:
     """The power to which a node raises its operand: infinity for an exponential, and None if it does not grow."""
-    call = call_of(node.outputs[0])
     if has_trait(node, Trait.EXPONENTIAL):
         return math.inf
-    if call is not None and call.op is op.Mul and call.inputs[0] is call.inputs[1]:
+    if (product := made_by(node.outputs[0], op.Mul)) and product.inputs[0] is product.inputs[1]:
         return 2
-    if call is not None and call.op is op.Pow:
-        exponent = as_scalar(call.inputs[1])
+    if power := made_by(node.outputs[0], op.Pow):
+        exponent = as_scalar(power.inputs[1])
         if exponent is None:
             return math.inf
         return None if 0 <= exponent <= 1 else exponent
