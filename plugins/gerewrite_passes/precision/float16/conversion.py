@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from gerewrite import Graph, InPort, Node, Value, behavior_of, is_movable, op
+from gerewrite import Graph, InPort, Node, Value, is_movable, op
 from gerewrite_passes._values import made_by
 from gerewrite_passes.precision.float16.constants import LARGEST
-from gerewrite_passes.precision.float16.operators import is_named
+from gerewrite_passes.precision.float16.operators import data_ports, is_named
 
 
 def remove_idle_casts(graph: Graph) -> None:
@@ -50,7 +50,7 @@ def scale_down_products(graph: Graph, ranges: dict[Value, float], headroom: floa
 def halve(nodes: Sequence[Node]) -> None:
     """Have these nodes compute in float16, and all others get the dtypes that they had."""
     # Read now, since the dtypes change as the operands are replaced.
-    ports = dict.fromkeys(port for node in nodes for port in _data_ports(node))
+    ports = dict.fromkeys(port for node in nodes for port in data_ports(node))
     results = dict.fromkeys(value for node in nodes for value in node.outputs if value.dtype == np.float32)
     readers = {value: [use for use in value.uses if use not in ports] for value in results}
     operands = dict.fromkeys(port.value for port in ports if port.value not in results)
@@ -61,11 +61,6 @@ def halve(nodes: Sequence[Node]) -> None:
     for value, uses in readers.items():
         _restore(value, uses)
     _remove_unread(operands)
-
-
-def _data_ports(node: Node) -> list[InPort]:
-    sizes = behavior_of(node).float32_ports
-    return [port for port in node.in_ports if port.value.dtype == np.float32 and port.index not in sizes]
 
 
 def _in_float16(value: Value) -> Value:

@@ -103,8 +103,8 @@ class Baseline:
 
     def _require_telling(self) -> None:
         for port, name in enumerate(self._names):
-            arrays = [outputs[port] for outputs in self._results]
-            if any(array.size for array in arrays) and not any(map(_has_a_number, arrays)):
+            arrays = [outputs[port] for outputs in self._results if outputs[port].size]
+            if arrays and not any(_is_discrete(array) or np.isfinite(array).any() for array in arrays):
                 raise EvaluationError(f"the output {name!r} has no finite number on any sample")
         first = [array for outputs in self._results for array in outputs]
         if not any(array.size for array in first):
@@ -129,10 +129,6 @@ def _by_name(feeds: Mapping[Value, Array]) -> Sample:
 
 def _is_discrete(array: Array) -> bool:
     return array.dtype.kind in "biuOSU"
-
-
-def _has_a_number(array: Array) -> bool:
-    return bool(array.size) and (_is_discrete(array) or bool(np.isfinite(array).any()))
 
 
 def _difference(expected: Array, actual: Array, scale: Array | None) -> float:

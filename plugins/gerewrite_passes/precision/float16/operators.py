@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from gerewrite import Graph, Node, Trait, behavior_of, has_trait
+import numpy as np
+
+from gerewrite import Graph, InPort, Node, Trait, behavior_of, has_trait
 
 
 def name_of(node: Node) -> str:
@@ -53,6 +55,17 @@ def is_opaque(node: Node) -> bool:
 def is_outer_product(node: Node) -> bool:
     """Whether it multiplies each number of one operand by each of the other, and sums nothing."""
     return name_of(node) == "MatMul" and (node.in_ports[0].value.shape or ())[-1:] == (1,)
+
+
+def float_ports(node: Node) -> list[InPort]:
+    """The ports at which it reads a float32."""
+    return [port for port in node.in_ports if port.value.dtype == np.float32]
+
+
+def data_ports(node: Node) -> list[InPort]:
+    """Those of them that could take a float16, since they take no size."""
+    sizes = behavior_of(node).float32_ports
+    return [port for port in float_ports(node) if port.index not in sizes]
 
 
 def running_order(graph: Graph) -> Iterator[Node]:

@@ -19,6 +19,8 @@ from gerewrite_passes._values import Array, made_by
 from gerewrite_passes.precision.float16 import conditioning, constants
 from gerewrite_passes.precision.float16.constants import LARGEST, LEAST_NORMAL
 from gerewrite_passes.precision.float16.operators import (
+    data_ports,
+    float_ports,
     is_arithmetic,
     is_bounded,
     is_copy,
@@ -71,7 +73,7 @@ def assess(
     reasons: dict[Node, str | None] = {}
     for node in nodes:
         reason = assessor.visit(node)
-        if is_neutral(node) or node.subgraphs or not _floats(node):
+        if is_neutral(node) or node.subgraphs or not float_ports(node):
             continue
         if is_named(node, keep):
             reason = "the option keep asks"
@@ -85,13 +87,9 @@ def assess(
         reasons[node] = reason
     # To round a constant on its way to a node that stays would gain nothing, and lose its digits.
     for node in reversed(reasons):
-        if reasons[node] is None and assessor.is_fixed(node.outputs[0]):
+        if reasons[node] is None and node.outputs[0] in assessor.fixed:
             reasons[node] = next(filter(None, (reasons.get(use.node) for use in node.outputs[0].uses)), None)
     return reasons
-
-
-def _floats(node: Node) -> list[Value]:
-    return [port.value for port in node.in_ports if port.value.dtype == np.float32]
 
 
 def _why_unconvertible(node: Node) -> str | None:
@@ -117,7 +115,7 @@ def _why_unconvertible(node: Node) -> str | None:
 
 def _why_unmeasured(node: Node, ranges: Mapping[Value, float]) -> str | None:
     results = [value for value in node.outputs if value.dtype == np.float32 and value.uses]
-    computed = results or [value for value in _floats(node) if not value.is_const]
+    computed = results or [port.value for port in float_ports(node) if not port.value.is_const]
     if computed and all(ranges.get(value) for value in computed):
         return None
     return "its values were not measured: it is in a loop, or the samples give it nothing but zeros"
@@ -132,25 +130,20 @@ class _Assessor:
         self._headroom = headroom
         self._wide: dict[Value, _Wide] = {}
         # Constants, and copies of them in other shapes.
-        self._fixed: set[Value] = set()
+        self.fixed: set[Value] = set()
 
     def visit(self, node: Node) -> str | None:
         """Note which of its results are wide. Returns why it must stay in float32, if it must."""
-        operands = [port.value for port in node.in_ports if port.index not in behavior_of(node).float32_ports]
-        operands = [value for value in operands if value.dtype == np.float32]
+        operands = [port.value for port in data_ports(node)]
         results = [value for value in node.outputs if value.dtype == np.float32]
-        copies_constant = is_copy(node) and operands and self._fixed.issuperset(operands)
+        copies_constant = is_copy(node) and operands and self.fixed.issuperset(operands)
         if copies_constant or any(value.is_const for value in results):
-            self._fixed.update(results)
+            self.fixed.update(results)
         wide = (self._passed_on(node, operands) or self._begun(node)) if results else None
         if wide:
             self._wide.update(dict.fromkeys(results, wide))
         causes = [self._wide[value].reason for value in (*results, *operands) if value in self._wide]
         return next(filter(None, (*causes, *map(self._why_out_of_range, (*results, *operands)))), None)
-
-    def is_fixed(self, value: Value) -> bool:
-        """Whether it is a constant, or a copy of one in another shape."""
-        return value in self._fixed
 
     def _why_out_of_range(self, value: Value) -> str | None:
         largest = self._ranges.get(value, 0)
@@ -222,17 +215,14 @@ class _Assessor:
         """What a node's result is because an operand is wide."""
         returned = [value for subgraph in node.subgraphs for value in subgraph.outputs]
         if node.graph.parent is not None and any(value in node.outputs for value in node.graph.inputs):
-            returned = _floats(node.graph.parent)
+            returned = [port.value for port in float_ports(node.graph.parent)]
         if returned:
             return next((self._wide[value] for value in returned if value in self._wide), None)
         by_kind = {self._wide[value].kind: self._wide[value] for value in operands if value in self._wide}
         if not by_kind or is_bounded(node):
             return None
-        for kind, follow in (
-            (_Kind.LARGE, self._after_large),
-            (_Kind.DIVISOR, self._after_divisor),
-            (_Kind.COUNT, self._after_count),
-        ):
+        steps = {_Kind.LARGE: self._after_large, _Kind.DIVISOR: self._after_divisor, _Kind.COUNT: self._after_count}
+        for kind, follow in steps.items():
             if kind in by_kind and (result := follow(node, operands)):
                 return by_kind[kind]._replace(kind=result)
         return None
@@ -249,15 +239,14 @@ class _Assessor:
             return _Kind.DIVISOR
         if name == "Div" and (divisor := self._wide.get(operands[-1])) and divisor.kind is _Kind.LARGE:
             # What is divided by its own sum is a share of it.
-            return _Kind.DIVISOR if operands[0] in self._fixed else None
+            return _Kind.DIVISOR if operands[0] in self.fixed else None
         return _Kind.LARGE
 
     def _after_divisor(self, node: Node, operands: list[Value]) -> _Kind | None:
         """It ends where it meets the data that it scales."""
-        has_data = any(value not in self._wide and value not in self._fixed for value in operands)
-        is_guard = name_of(node) in ("Add", "Clip", "Max") and any(
-            value in self._fixed and value in self._wide for value in operands
-        )
+        has_data = any(value not in self._wide and value not in self.fixed for value in operands)
+        has_epsilon = any(value in self.fixed and value in self._wide for value in operands)
+        is_guard = has_epsilon and name_of(node) in ("Add", "Clip", "Max")
         if name_of(node) == "Log" or not is_arithmetic(node):
             return None
         return _Kind.DIVISOR if is_guard or not has_data else None
@@ -265,7 +254,7 @@ class _Assessor:
     def _after_count(self, node: Node, operands: list[Value]) -> _Kind | None:
         """It ends where it meets data. The angles of a rotary embedding are an outer product of positions."""
         name = name_of(node)
-        if name in ("Log", "Sqrt") or any(value not in self._wide and value not in self._fixed for value in operands):
+        if name in ("Log", "Sqrt") or any(value not in self._wide and value not in self.fixed for value in operands):
             return None
         return _Kind.COUNT if name == "Einsum" or is_outer_product(node) or is_arithmetic(node) else None
 

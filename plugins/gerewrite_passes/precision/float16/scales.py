@@ -14,7 +14,7 @@ import numpy as np
 from gerewrite import InPort, Node, Value, op
 from gerewrite_passes._values import Array
 from gerewrite_passes.precision.float16.constants import magnitude
-from gerewrite_passes.precision.float16.operators import is_product, name_of
+from gerewrite_passes.precision.float16.operators import float_ports, is_product, name_of
 
 # A number rounds in another way after each of these factors.
 FACTORS = (1.0931, 1.2173, 1.3709, 1.5331, 1.7117, 1.8913)
@@ -30,17 +30,13 @@ _STEP, _ROWS = 8, 64
 
 def factors_of(nodes: Sequence[Node]) -> list[InPort]:
     """The ports at which these nodes take the factors of products."""
-    return [port for node in nodes if is_product(node) for port in _float_ports(node) if port.index < 2]
+    return [port for node in nodes if is_product(node) for port in float_ports(node) if port.index < 2]
 
 
 def sources_of(nodes: Sequence[Node]) -> list[InPort]:
     """The ports at which those that are no products read the model's inputs, or rows of a table."""
-    ports = [port for node in nodes if not is_product(node) for port in _float_ports(node)]
+    ports = [port for node in nodes if not is_product(node) for port in float_ports(node)]
     return [port for port in ports if port.value.producer and name_of(port.value.producer) in ("Data", "Gather")]
-
-
-def _float_ports(node: Node) -> list[InPort]:
-    return [port for port in node.in_ports if port.value.dtype == np.float32]
 
 
 def round_operands(ports: Sequence[InPort], factor: float) -> None:
