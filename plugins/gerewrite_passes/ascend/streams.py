@@ -19,8 +19,10 @@ def parallelize_branches(graph: Graph, context: Context) -> None:
     for position, node in enumerate(nodes):
         producers = (port.value.producer for port in node.in_ports)
         earlier = [each for each in (*producers, *node.get_in_control_nodes()) if each is not None and each in waits]
-        waited = _latest([waits[each] for each in earlier])
-        waits[node] = waited
+        waited = waits[node] = {}
+        for each in earlier:
+            for stream, last in waits[each].items():
+                waited[stream] = max(last, waited.get(stream, -1))
         if context.get_stream_id(node) != main or not _is_free(node):
             continue
         # A stream has nothing left to do if this node waits for its last one anyway. Following an operand's own
@@ -36,15 +38,6 @@ def parallelize_branches(graph: Graph, context: Context) -> None:
         context.set_stream_id(node, stream)
         tails[stream] = position
         waited[stream] = position
-
-
-def _latest(positions: list[dict[int, int]]) -> dict[int, int]:
-    """For each stream, the greatest position that any of these has."""
-    latest: dict[int, int] = {}
-    for each in positions:
-        for stream, position in each.items():
-            latest[stream] = max(position, latest.get(stream, -1))
-    return latest
 
 
 def _is_free(node: Node) -> bool:

@@ -144,9 +144,8 @@ def _common_batch(a: Shape, b: Shape, left: Shape, right: Shape) -> Shape:
         return a
     sizes = [as_ints(batch) or [] for batch in (a, b, left, right)]
     is_small = all(0 < math.prod(each) <= _MAX_BATCH for each in sizes)
-    require(
-        as_ints((*a, *b, *left, *right)) is not None and is_small, "the batches differ, and are not fixed and small"
-    )
+    is_fixed = as_ints((*a, *b, *left, *right)) is not None
+    require(is_fixed and is_small, "the batches differ, and are not fixed and small")
     # Number the matrices of each operand, and see which numbers broadcasting brings together.
     numbers = [np.arange(math.prod(each)).reshape(each) for each in sizes]
     try:

@@ -98,8 +98,8 @@ class _Narrower:
         elif name in ("Max", "Min") and (value.graph.opset or 12) < 12:
             # They take integers only from opset 12 on.
             return
-        elif _data_ports(call) and (found := self._result_range(call)):
-            self._ports[value] = _data_ports(call)
+        elif (ports := _data_ports(call)) and (found := self._result_range(call, ports)):
+            self._ports[value] = ports
         if found is not None and _INT32.min <= found[0] and found[1] <= _INT32.max:
             self._ranges[value] = found
 
@@ -136,8 +136,7 @@ class _Narrower:
         copy: Value = call.op(*operands, **call.attrs)
         return copy
 
-    def _result_range(self, call: Application) -> Interval | None:
-        ports = _data_ports(call)
+    def _result_range(self, call: Application, ports: list[int]) -> Interval | None:
         ranges = [found for port in ports if (found := self._range(call.inputs[port])) is not None]
         if len(ranges) < len(ports):
             return None

@@ -74,9 +74,8 @@ def _operands_and_builder(node: Node) -> tuple[list[Value], Callable[[Sequence[V
     call = node.portable()
     if call is None or len(call.inputs) != len(node.inputs):
         decline("it is not a plain elementwise operator")
-    require(
-        call.op not in (op.Max, op.Min, op.Sum) or (node.graph.opset or 8) >= 8, "before opset 8 it does not broadcast"
-    )
+    is_variadic = call.op in (op.Max, op.Min, op.Sum)
+    require(not is_variadic or (node.graph.opset or 8) >= 8, "before opset 8 it does not broadcast")
     return call.inputs, lambda operands: call.op(*operands)
 
 

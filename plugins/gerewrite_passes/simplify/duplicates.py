@@ -66,13 +66,8 @@ def merge_common_subexpressions(graph: Graph) -> None:
     alone: dict[Hashable, Node] = {}
     by_details: dict[Hashable, dict[Hashable, Node]] = {}
     for node in graph.topological_order():
-        if (
-            not node.in_ports
-            or not node.outputs
-            or node.is_output
-            or node.subgraphs
-            or has_trait(node, Trait.QUANTIZES)
-        ):
+        computes_results = node.in_ports and node.outputs and not node.is_output
+        if not computes_results or node.subgraphs or has_trait(node, Trait.QUANTIZES):
             continue
         key = node.type, node.domain, _operands(node), len(node.outputs)
         earliest = alone.setdefault(key, node)

@@ -65,13 +65,8 @@ def merge_slices(
         size = x.shape[axis] if x.shape else None
         merged[axis] = _compose(merged[axis], bounds, size) if axis in merged else bounds
     sliced = sorted(merged)
-    return op.Slice(
-        x,
-        [merged[axis].start for axis in sliced],
-        [merged[axis].end for axis in sliced],
-        sliced,
-        [merged[axis].step for axis in sliced],
-    )
+    first, last, strides = map(list, zip(*(merged[axis] for axis in sliced), strict=True))
+    return op.Slice(x, first, last, sliced, strides)
 
 
 def _bounds_by_axis(
@@ -145,7 +140,7 @@ def merge_concats(node: Node) -> Value:
     waiting = call.inputs[::-1]
     while waiting:
         value = waiting.pop()
-        if (inner := along_axis(value.producer, op.Concat)) and _is_read_once(value):
+        if (inner := along_axis(value.producer, op.Concat)) and has_one_reader(value) and len(value.uses) == 1:
             waiting += reversed(inner.inputs)
         else:
             operands.append(value)
@@ -173,10 +168,6 @@ def _other_sizes(value: Value, axis: int) -> list[Dim] | None:
     if not value.shape:
         return None
     return [dim for index, dim in enumerate(value.shape) if index != axis % len(value.shape)]
-
-
-def _is_read_once(value: Value) -> bool:
-    return has_one_reader(value) and len(value.uses) == 1
 
 
 @node_rule(op.onnx.TopK)
