@@ -48,15 +48,17 @@ class Abstract(Operand):
         return _INFERRING
 
 
+def _abstract_constant(array: object) -> Abstract:
+    return Abstract(Tensor.of(array).facts())
+
+
 class _Inferring:
     def call(self, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         if not isinstance(op, Portable):
             raise NativeOperatorError
         operands, given = op.bind(args, {key: value for key, value in attrs.items() if key not in ("name", "outputs")})
         op.require_operands(operands)
-        inputs = literals(
-            operands, lambda index: op.port(index).dtype, lambda array: Abstract(Tensor.of(array).facts())
-        )
+        inputs = literals(operands, lambda index: op.port(index).dtype, _abstract_constant)
         complete = op.complete(inputs, plain_attrs(op, given))
         results = infer_call(op, [operand and operand.facts for operand in inputs], complete)
         results = results[: op.output_count(complete, attrs.get("outputs"))]

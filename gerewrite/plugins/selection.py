@@ -117,13 +117,10 @@ def _hooked_by_its_module(item: Pass) -> list[Hooked]:
     if isinstance(item.function, type):
         return [hooked_class(item.function)]
     scope = getattr(item.function, "__globals__", {})
-    found = _hooked_in_scope(scope) or _hooked_in_package(str(scope.get("__name__")))
-    return [each for each in found if each.item is item] or [Hooked(item, STAGES[0], "")]
-
-
-def _hooked_in_scope(scope: Mapping[str, object]) -> list[Hooked]:
     marked = {hook: scope[hook] for hook in HOOKS if hasattr(scope.get(hook), MARK)}
-    return collect(types.SimpleNamespace(**marked)) if marked else []
+    beside = collect(types.SimpleNamespace(**marked)) if marked else []
+    found = beside or _hooked_in_package(str(scope.get("__name__")))
+    return [each for each in found if each.item is item] or [Hooked(item, STAGES[0], "")]
 
 
 def _hooked_in_package(module_name: str) -> list[Hooked]:

@@ -173,9 +173,8 @@ class Driver:
         journal = journal_of(self._graph)
         weakest = max((run.rule.preserves for run in self.runs), key=CLAIMS.index)
         with framed(self._graph, weakest) as frame:
-            self._budget = MIN_BUDGET + MAX_REWRITES_PER_NODE * sum(
-                len(members_of(each)) for each in graphs_in(self._graph)
-            )
+            size = sum(len(members_of(each)) for each in graphs_in(self._graph))
+            self._budget = MIN_BUDGET + MAX_REWRITES_PER_NODE * size
             try:
                 while self._sweep():
                     self._drain()

@@ -92,8 +92,7 @@ def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) ->
     asked = trace.watch(root)
     with journal.read_only(_READ_ONLY if context.stage == STREAM_STAGE else None):
         try:
-            graphs = graphs_of(root) if graph_pass.subgraphs else [root]
-            for graph in graphs:
+            for graph in _graphs_of(root) if graph_pass.subgraphs else [root]:
                 graph_pass.run(graph, context)
         except (ReadError, RuntimeUnavailableError, UsageError):
             # Skipping the pass would hide that the request cannot be met.
@@ -105,7 +104,7 @@ def _call(root: Graph, graph_pass: GraphPass, context: Context, trace: Trace) ->
     return asked
 
 
-def graphs_of(root: Graph) -> Iterator[Graph]:
+def _graphs_of(root: Graph) -> Iterator[Graph]:
     """The root, then the subgraphs that it has once the caller is done with it, while they remain."""
     yield root
     for graph in root.get_all_subgraphs():

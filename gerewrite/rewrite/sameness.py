@@ -26,10 +26,8 @@ def same_attribute(key: str, wanted: Any, found: Any, node: Node, inputs: Sequen
     if wanted is None or found is None:
         return wanted is found
     if isinstance(found, np.dtype) or isinstance(wanted, np.dtype | type):
-        codes = [
-            each if isinstance(each, int) else dialect_of(node.graph).dtype_code(as_dtype(each))
-            for each in (wanted, found)
-        ]
+        code_of = dialect_of(node.graph).dtype_code
+        codes = [each if isinstance(each, int) else code_of(as_dtype(each)) for each in (wanted, found)]
         return codes[0] == codes[1]
     if isinstance(found, np.ndarray):
         expected = np.asarray(wanted)

@@ -54,7 +54,7 @@ def fold_into_conv(
     require_one_reader(y)
     is_checkable = transposed is None or attrs["group"] == 1 or y.dtype != np.float64
     require(is_checkable, "no runtime adds the bias of a grouped ConvTranspose correctly in float64")
-    bias = _folded_bias(_known_bias(b), Affine(scale, shift), y)
+    bias = _folded_bias(_known_bias(b), scale, shift, y)
     filters: Value | Array = w
     if scale is not None and transposed is not None:
         filters = rounded(_scaled_second_axis(_weights(w), scale, attrs["group"]), w.dtype)
@@ -92,7 +92,7 @@ def fold_into_gemm(
     if bias is not None:
         require(attrs["beta"], "runtimes differ on a bias that is scaled by 0")
         bias = bias * attrs["beta"]
-    return op.Gemm(x, weights, _folded_bias(bias, Affine(scale, shift), y), **{**attrs, "beta": 1.0})
+    return op.Gemm(x, weights, _folded_bias(bias, scale, shift, y), **{**attrs, "beta": 1.0})
 
 
 @rule(
@@ -220,11 +220,11 @@ def _scaled_second_axis(weights: Array, factors: Array, groups: int) -> Array:
     return scaled.reshape(weights.shape)
 
 
-def _folded_bias(bias: Array | None, affine: Affine, y: Value) -> Array | None:
+def _folded_bias(bias: Array | None, scale: Array | None, shift: Array | None, y: Value) -> Array | None:
     """`bias * scale + shift`, where each may be absent."""
     with np.errstate(all="ignore"):
-        if bias is not None and affine.scale is not None:
-            bias = bias * affine.scale
-        if affine.shift is not None:
-            bias = affine.shift if bias is None else bias + affine.shift
+        if bias is not None and scale is not None:
+            bias = bias * scale
+        if shift is not None:
+            bias = shift if bias is None else bias + shift
     return None if bias is None else rounded(bias, y.dtype)
