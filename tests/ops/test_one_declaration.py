@@ -86,7 +86,7 @@ def written_anew(call, outputs, dialect, opset):
 def hold_against_the_runtime(operator):
     """Its inferred types are true, and it gives the same numbers wherever else it can be written."""
     compared = 0
-    for call, outputs, opset in itertools.islice(grown_calls(operator), 4):
+    for call, outputs, opset in grown_calls(operator):
         model, feeds = written_anew(call, outputs, "onnx", opset)
         try:
             expected = gerewrite.evaluate(model, feeds)
@@ -105,7 +105,8 @@ def hold_against_the_runtime(operator):
             for ours, theirs in zip(gerewrite.evaluate(other, feeds), expected, strict=True):
                 tolerance = 2e-2 if theirs.dtype == np.float16 else 1e-4
                 np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, err_msg=str(other.graph))
-        compared += 1
+        if (compared := compared + 1) == 4:
+            break
     assert compared, "the test kit builds no graph with it that runs"
 
 
