@@ -231,7 +231,8 @@ import runpy, gerewrite
 from gerewrite.cli.main import main
 from gerewrite.commands import convert
 
-convert.check_settings = lambda options: print(options["patience"])
+check_settings = convert.check_settings
+convert.check_settings = lambda options: print(options["patience"]) or check_settings(options)
 model = gerewrite.load("m.onnx")
 gerewrite.convert(model)
 gerewrite.convert(model, patience=4)
