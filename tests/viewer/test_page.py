@@ -1,5 +1,6 @@
 """The page as a file and in a notebook, and the command that writes it."""
 
+import html
 import io
 from pathlib import Path
 
@@ -57,6 +58,20 @@ def test_a_notebook_cell_that_was_hidden_shows_its_graph(show):
     frame = book.locator("div iframe").content_frame
     for name in ("x", "y"):
         expect(node(frame, name)).to_be_in_viewport(ratio=1)
+
+
+def test_a_frame_that_gets_its_size_without_a_resize_event_shows_its_graph(show):
+    """Chromium sends none if the size comes before the frame's first layout."""
+    deaf = "<script>addEventListener('resize', (event) => event.stopImmediatePropagation())</script>"
+    cell = model_of(SMALL)._repr_html_().replace(html.escape("<head>"), html.escape(f"<head>{deaf}"), 1)
+    assert html.escape(deaf) in cell
+    write("book.html", f"<meta charset=utf-8><div hidden>{cell}</div>")
+    book = show("book.html")
+    frame = book.locator("div iframe").content_frame
+    expect(frame.locator("#graph")).to_be_attached()
+    book.locator("div").evaluate("cell => { cell.hidden = false }")
+    node(frame, "bias").click()
+    expect(frame.locator("#details h2")).to_have_text("Add")
 
 
 def test_without_a_file_the_user_chooses_one(cli, monkeypatch):

@@ -15,5 +15,13 @@ function start(): void {
 }
 
 // A frame in a notebook may have no size yet, and the graph cannot be fitted to none.
-if (innerWidth && innerHeight) start();
-else addEventListener("resize", start, { once: true });
+// No resize event tells of a size that comes before the first layout, but an observer does.
+const observer = new ResizeObserver(startIfSized);
+observer.observe(document.documentElement);
+startIfSized();
+
+function startIfSized(): void {
+  if (!innerWidth || !innerHeight) return;
+  observer.disconnect();
+  start();
+}
