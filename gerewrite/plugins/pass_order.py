@@ -17,6 +17,8 @@ def schedule(chosen: Sequence[Hooked]) -> list[Hooked]:
 
 def must_precede(first: Hooked, second: Hooked) -> bool:
     """Whether a constraint of either puts `first` before `second`."""
+    if not second.item.after and not first.item.before:
+        return False
     second_waits = first.item.name in second.item.after or first.full_name in second.item.after
     first_leads = second.item.name in first.item.before or second.full_name in first.item.before
     return second_waits or first_leads

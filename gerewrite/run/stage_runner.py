@@ -257,7 +257,7 @@ class Pipeline:
         for each in self._scheduled:
             if each.stage != stage.key:
                 continue
-            if found and all(_can_run_together(other, each) for other in found[-1]):
+            if found and _can_join(found[-1], each):
                 found[-1].append(each)
             else:
                 found.append([each])
@@ -294,9 +294,10 @@ class Pipeline:
                 earlier.extend(entry)
 
 
-def _can_run_together(first: Hooked, second: Hooked) -> bool:
-    are_plain_rules = all(isinstance(each.item, Rule) and not each.item.driver for each in (first, second))
-    return are_plain_rules and first.item is not second.item and not pass_order.must_precede(first, second)
+def _can_join(group: Sequence[Hooked], later: Hooked) -> bool:
+    are_plain_rules = all(isinstance(each.item, Rule) and not each.item.driver for each in (group[0], later))
+    conflicts = (each.item is later.item or pass_order.must_precede(each, later) for each in group)
+    return are_plain_rules and not any(conflicts)
 
 
 def _effect(groups: Sequence[Sequence[Hooked]]) -> Effect:
