@@ -31,6 +31,8 @@ class NotingBuilder(GraphBuilder):
         super().__init__(graph, anchor, stem)
         # Each such operator, with the reason.
         self.expanded: dict[Portable, str] = {}
+        # The nodes of those bodies.
+        self.in_bodies: set[Node] = set()
 
 
 def expand(
@@ -40,6 +42,8 @@ def expand(
     first = len(builder.created)
     with building(builder):
         results: list[Value] = op.body(inputs, attrs)
+    if isinstance(builder, NotingBuilder):
+        builder.in_bodies.update(builder.created[first:])
     if not op.has_optional_output:
         return results
     # A body computes every output. What only the optional ones need is taken out again.

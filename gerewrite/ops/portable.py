@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -140,7 +141,7 @@ class Portable(Operator):
     ) -> None:
         super().__init__(name, domain=domain)
         self.ports = tuple(signature.ports)
-        self.defaults = signature.defaults
+        self.defaults = MappingProxyType(signature.defaults)
         self.allowed = signature.allowed
         self.tried = signature.tried
         self.outputs = tuple(map(Port.parse, outputs.split()))

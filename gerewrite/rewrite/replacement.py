@@ -99,6 +99,7 @@ class Replacer:
             return None
         if builder.expanded:
             self._decline_if_rebuilt(rule, builder)
+            _decline_if_nothing_is_fused(match, builder)
         operators = [node for node in match.nodes if node.is_operator or node is root]
         if shared.obstacles:
             require_kept(shared, match, [new for _, new in pairs], self._created(rule, match, mark))
@@ -265,6 +266,16 @@ def _has_seen_dynamic_sizes(asked: Mapping[Value, bool]) -> bool:
 def _failure(rule: Rule, match: Match, what: str, detail: str) -> PassError:
     where = f" ({rule.site})" if rule.site else ""
     return PassError(f"rule {rule.name!r}{where} {what} at {listed(match.nodes)}, and was undone: {detail}", rule.name)
+
+
+def _decline_if_nothing_is_fused(match: Match, builder: NotingBuilder) -> None:
+    """Decline a fusion of several nodes into one operator that has come out as a body of no fewer."""
+    fused = sum(node.is_operator for node in match.nodes)
+    built = [node for node in builder.created if node.is_operator and not node.is_removed]
+    is_only_a_body = len(builder.expanded) == 1 and builder.in_bodies.issuperset(built)
+    if is_only_a_body and 1 < fused <= len(built):
+        (reason,) = builder.expanded.values()
+        raise Declined(f"{reason}, so it would be written as no fewer operators than the rule fuses")
 
 
 def _decline_if_faulty(match: Match) -> None:

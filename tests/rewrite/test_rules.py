@@ -372,3 +372,14 @@ def test_a_rule_may_build_an_operator_that_is_written_as_its_body(dialect):
     model = build(dialect, lambda x: x * op.Reciprocal(1 + op.Exp(-x)), "float32[N]")
     assert gerewrite.apply(model, through_swish).passes[0].verified == 1
     assert ops(model) == ["Sigmoid", "Mul"]
+
+
+@pytest.mark.parametrize(("dialect", "opset"), [("onnx", 17), ("ge", None)])
+def test_a_fusion_declines_if_its_operator_would_be_written_as_more_nodes(dialect, opset):
+    def spelled_out(q, k, v):
+        return op.Softmax(q @ op.Transpose(k, perm=[0, 1, 3, 2]) * 0.5, axis=-1) @ v
+
+    graph = gerewrite.Graph("g", dialect, opset=opset)
+    graph.set_outputs([spelled_out(*(graph.add_input(name, "float32[1,2,3,4]") for name in "qkv"))])
+    fuse = rule(spelled_out)(lambda q, k, v: op.Attention(q, k, v, scale=0.5))
+    assert "no fewer operators than the rule fuses" in str(gerewrite.explain(gerewrite.Model(graph), fuse))
