@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gerewrite
-from helpers import ops, parse, run
+from helpers import model_of, ops, parse, run
 
 CUBE = np.arange(24, dtype="f").reshape(2, 3, 4)
 
@@ -65,3 +65,9 @@ def test_sizes_are_not_taken_from_what_a_loop_carries():
         "{ m = Shape<start=1>(x)  k = Add(m, three)  s = Concat<axis=0>(three, k)  q = Resize(x, , , s) }> }"
     )
     np.testing.assert_equal(run(optimized(proto), x=CUBE[0]), run(proto, x=CUBE[0]))
+
+
+def test_transposes_of_unknown_rank_stay_before_a_concat():
+    text = "g (float[] a, float[] b) => (float[] y) { p = Transpose(a)  q = Transpose(b)  y = Concat<axis = 0>(p, q) }"
+    (entry,) = gerewrite.apply(model_of(text), "sink_transposes").totals()
+    assert (entry.applied, entry.undone) == (0, 0)

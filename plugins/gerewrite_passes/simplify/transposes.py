@@ -142,8 +142,10 @@ def _of_transposed_operands(x: Value, y: Value, *rest: Value, perm: list[int], a
 
 
 @rule(_of_transposed_operands, only=is_replaceable)
-def sink_transposes(result: Value, perm: list[int], axis: int | None) -> Value:
+def sink_transposes(result: Value, perm: list[int] | None, axis: int | None) -> Value:
     """Transpose a result once, where all the operands were transposed alike."""
+    if perm is None:
+        decline("the rank is not known, nor with it the order of the axes")
     call = call_of(result)
     assert call is not None
     require(len(set(call.inputs)) > 1, "there is one Transpose already")
