@@ -101,6 +101,12 @@ def _path_in(folder: Path, text: str) -> str:
     return str(folder / text)
 
 
+def _sample_in(folder: Path, text: str) -> str:
+    """One sample may be several files, with commas between."""
+    parts = [text] if (folder / text).exists() else text.split(",")
+    return ",".join(_path_in(folder, part.strip()) for part in parts)
+
+
 def _plugin_in(folder: Path, text: str) -> str:
     is_module = text.replace(".", "_").isidentifier() and not text.endswith(".py") and not (folder / text).exists()
     return text if is_module else _path_in(folder, text)
@@ -183,7 +189,7 @@ class Inputs(Recipe, total=False):
         Option(
             "--sample PATH",
             "compare the whole model on these inputs: .npz, .npy, .pb, .bin, a folder of those, or Polygraphy's JSON",
-            PATHS,
+            PATHS._replace(locate=_sample_in),
             default=(),
         ),
     ]

@@ -9,6 +9,7 @@ import tomllib
 import types
 import typing
 from collections.abc import Callable, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -74,6 +75,8 @@ def completed(group: type, given: Mapping[str, Any]) -> Any:
 def with_recipe(given: Mapping[str, Any], wanted: Mapping[str, Option]) -> dict[str, Any]:
     """The given options, and those of the wanted ones that only their recipe has."""
     recipe = given.get("recipe")
+    if not isinstance(recipe, str | PathLike | None):
+        raise ArgumentError(f"a recipe is the path of a TOML file, not {recipe!r:.60}")
     merged = ({} if recipe is None else _read_recipe(Path(recipe), wanted)) | dict(given)
     if fields := {name.removeprefix("dump."): merged.pop(name) for name in list(merged) if name.startswith("dump.")}:
         merged.setdefault("dump", DumpOptions(**fields))
@@ -119,6 +122,8 @@ def _recipe_value(path: Path, key: str, option: Option, value: Any) -> Any:
         value = [value]
     if form.locate is None:
         return value
+    if "\\x00" in repr(value):
+        raise UsageError(f"{path}: {key!r} has a NUL, which no path can hold")
     locate = functools.partial(form.locate, path.parent)
     if isinstance(value, dict):
         return {name: locate(text) for name, text in value.items()}

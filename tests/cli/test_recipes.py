@@ -247,3 +247,15 @@ runpy.run_path({str(ROOT / "docs/reference.py")!r}, run_name="__main__")
     assert "patience: how long to wait" in out
     assert "patience=3" in out
     assert "| `patience` | `--patience N` | how long to wait | apply, optimize," in out
+
+
+def test_each_file_of_a_sample_is_relative_to_the_recipe(cli):
+    model_of("g (float[N] a, float[N] b) => (float[N] y) { s = Add(a, b)  y = Identity(s) }").save("two.onnx")
+    Path("team").mkdir()
+    for name in "ab":
+        np.save(f"team/{name}.npy", np.ones(3, "f"))
+    Path("team/r.toml").write_text('samples = ["a.npy, b.npy"]')
+    command = ("optimize", "two.onnx", "-o", "o.onnx", "--recipe", "team/r.toml", "--json")
+    assert cli(*command).json["model_check"]["samples"] == 1
+    Path("team/r.toml").write_text(r'samples = ["a\u0000"]')
+    assert cli(*command).status == 2
