@@ -6,10 +6,10 @@ As a pytest plugin, this shortens the `check_pass` of a test that gives no numbe
 import os
 from pathlib import Path
 
-from gerewrite.testing import check_pass
+from gerewrite import testing
 
 IS_LONG = float(os.environ.get("GEREWRITE_FUZZ") or 1) > 1
-DEFAULT_FIRINGS = check_pass.__kwdefaults__["firings"] if IS_LONG else 20
+SHORT_FIRINGS = 20
 
 
 def effort(usual, *, long):
@@ -18,10 +18,13 @@ def effort(usual, *, long):
 
 def shorten_default_searches(monkeypatch):
     """In this process, and in any pytest that it starts."""
-    monkeypatch.setitem(check_pass.__kwdefaults__, "firings", DEFAULT_FIRINGS)
+    if IS_LONG:
+        return
+    monkeypatch.setitem(testing.check_pass.__kwdefaults__, "firings", SHORT_FIRINGS)
     monkeypatch.setenv("PYTEST_PLUGINS", __name__)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
 
 
-def pytest_configure():
-    check_pass.__kwdefaults__["firings"] = DEFAULT_FIRINGS
+def pytest_collection_finish():
+    """No earlier, since a test module may declare an operator, and that must come before the kit is imported."""
+    testing.check_pass.__kwdefaults__["firings"] = SHORT_FIRINGS

@@ -1,6 +1,6 @@
 """Runs each page's examples in order, in one folder.
 
-A Python block whose first line is `# name.py` is saved under that name. In a console block, `...`
+A block whose first line is `# name.py` or `# name.toml` is saved under that name. In a console block, `...`
 stands for any text.
 """
 
@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
-    return re.findall(r"^```(python|console)\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+    return re.findall(r"^```(python|toml|console)\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
 
 
 @pytest.mark.slow
@@ -38,7 +38,7 @@ def test_examples(page, cli, tmp_path, monkeypatch, request):
                 output = run(shlex.split(command), cli)
                 pattern = ".*".join(re.escape(part.strip("\n")) for part in expected.split("..."))
                 assert re.fullmatch(pattern, output.strip("\n"), re.S), f"$ {command}\n{output}"
-        elif named := re.match(r"# ([\w/]+\.py)\n", text):
+        elif named := re.match(r"# ([\w/]+\.(?:py|toml))\n", text):
             (tmp_path / named[1]).write_text(text, encoding="utf-8")
         else:
             exec(compile(text, page.name, "exec"), scope)
