@@ -20,7 +20,7 @@ from gerewrite.options import ConvertOptions
 from gerewrite.rewrite.report import ModelCheck
 from gerewrite.run.settings import check_settings
 from gerewrite.transforms.preparation import is_asked, prepare
-from gerewrite.transforms.step import check_step, fitted_checks, refuse_unverified
+from gerewrite.transforms.step import check_step, fitted_checks, refuse_unverified, require_loadable
 from gerewrite.verify import CheckSettings
 
 
@@ -44,6 +44,8 @@ def checked_convert(model: Model, dialect: str | None, options: ConvertOptions) 
         if options["rename"] or is_asked(options):
             model = model.copy()
         outcomes = prepare(model.graph, options, checks)
+        if is_asked(options):
+            require_loadable(model.graph, checks)
         checks = fitted_checks(checks, model.graph)
         names = options["rename"] or {}
         _rename(model.graph, names)

@@ -18,7 +18,8 @@ from gerewrite.rewrite.report import ModelCheck, Report
 from gerewrite.run.dump_options import Dumper
 from gerewrite.run.stage_runner import Pipeline, Progress, Work
 from gerewrite.run.waiting import waiting_after
-from gerewrite.transforms.preparation import prepare
+from gerewrite.transforms.preparation import is_asked, prepare
+from gerewrite.transforms.step import require_loadable
 
 
 def run(
@@ -38,6 +39,8 @@ def run(
         # The samples and the assumptions are of the prepared model.
         first = Pipeline(graph, inlining, settings.checking(samples=(), assume=())).run() if inlining else None
         report = Pipeline(graph, scheduled, settings, dumper, work, progress, preparation).run()
+        if is_asked(prepare_options):
+            require_loadable(graph, settings.checks)
         report.waiting = waiting_after(graph, scheduled, report.totals(), settings)
         if work is not None and getattr(dialect_of(graph), "functions", None):
             from gerewrite.run.inside_functions import simplify_functions

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,9 +14,10 @@ from onnx import NodeProto
 from gerewrite.errors import GerewriteWarning, InvariantError, UsageError
 from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import Array
-from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, is_unknown, replace_atoms
+from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, format_shape, is_unknown, replace_atoms
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import journal_of
+from gerewrite.ir.internals import facts_of, journal_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS
@@ -28,8 +30,8 @@ from gerewrite.verify.models.leaves import required_inputs
 from gerewrite.verify.models.relations import Arrays, RunGraph
 from gerewrite.verify.process import RunError
 
-# A batch of 1 cannot show that elements are mixed, and one above the limit costs too much. This one is checked then.
-_CHECKED, _MAX_CHECKED = 3, 16
+# A batch of up to this size is always run. A larger one is, if its run computes no more elements than this.
+_SMALL_BATCH, _MAX_ELEMENTS = 16, 1 << 22
 
 
 def set_batch(graph: Graph, batch: int | str, checks: CheckSettings) -> list[ModelCheck]:
@@ -81,12 +83,7 @@ class _Batcher:
         for sites in self._choices():
             try:
                 with self.graph.transaction():
-                    outcomes = self._check_three(sites)
-                    self._resize(sites, self.new)
-                    if not self._is_large:
-                        outcomes.append(self._check(self.checks))
-                    elif self.checks.samples:
-                        outcomes.append(self._check(dataclasses.replace(self.checks, verify=False)))
+                    outcomes = self._change(sites)
             except InvariantError as error:
                 refusals.append(str(error))
             else:
@@ -128,21 +125,46 @@ class _Batcher:
 
         input_shapes.resize(self.graph, changed, f"a batch of {format_dim(size)}", names=names, adjust=retarget)
 
-    @property
-    def _is_large(self) -> bool:
-        return isinstance(self.new, int) and self.new > _MAX_CHECKED
-
-    def _check_three(self, sites: Sequence[BatchConstant]) -> list[ModelCheck]:
-        """The check of a batch of three, if the one that is asked for would show too little or cost too much."""
-        if self.new != 1 and not self._is_large:
-            return []
+    def _change(self, sites: Sequence[BatchConstant]) -> list[ModelCheck]:
+        """A small batch is checked too if the new one is 1, which mixes nothing, or is too costly to run."""
         with journal_of(self.graph).trying():
-            self._resize(sites, _CHECKED)
-            return [self._check(dataclasses.replace(self.checks, samples=()))]
+            self._resize(sites, self.new)
+            is_costly = self._is_costly()
+            shapes = [facts_of(value).shape for value in self.graph.outputs]
+        outcomes = []
+        if is_costly or self.new == 1:
+            small = 2 if self.old == 3 else 3
+            with journal_of(self.graph).trying():
+                self._resize(sites, small)
+                self._require_proportion(small, shapes)
+                outcomes.append(self._check(dataclasses.replace(self.checks, samples=())))
+        self._resize(sites, self.new)
+        checks = dataclasses.replace(self.checks, verify=False) if is_costly else self.checks
+        return [*outcomes, self._check(checks)]
+
+    def _is_costly(self) -> bool:
+        if not isinstance(self.new, int) or self.new <= _SMALL_BATCH:
+            return False
+        # Each element is also run alone, and reads all the weights then.
+        values = (value for node in self.graph.get_all_nodes() for value in node.outputs)
+        return sum(_elements(value) * (self.new if value.is_const else 1) for value in values) > _MAX_ELEMENTS
+
+    def _require_proportion(self, size: int, shapes: Sequence[Shape | None]) -> None:
+        """The graph has a batch of `size` now. With the new one, each dim of an output must stay or grow with it."""
+        for value, shape in zip(self.graph.outputs, shapes, strict=True):
+            for now, then in zip(facts_of(value).shape or (), shape or (), strict=False):
+                if isinstance(now, int) and isinstance(then, int) and then != now and then * size != now * self.new:
+                    raise InvariantError(f"its output {value.name!r} would have the shape {format_shape(shape)}")
 
     def _check(self, checks: CheckSettings) -> ModelCheck:
-        single_runs = Relation([self.original, self.graph], self._one_by_one, splits_inputs=True)
-        return check_step(single_runs, self.graph, checks, "a batch does not equal single runs of its elements")
+        single_runs = Relation([self.original], self._one_by_one, splits_inputs=True)
+        check = check_step(single_runs, self.graph, checks, "a batch does not equal single runs of its elements")
+        # The check gives all the elements one noise, so it cannot see that the model does too.
+        before = {_noise_of(node) for node in self.original.get_all_nodes()} - {None}
+        shared = next((node for node in self.graph.get_all_nodes() if _noise_of(node) in before), None)
+        if check.verdict == "equal" and shared is not None:
+            return ModelCheck("unverified", f"{shared.label} gives every element of the batch the same numbers")
+        return check
 
     def _one_by_one(self, run: RunGraph, inputs: Arrays) -> list[Array]:
         """What the original gives for each element. If its own batch is larger, it is filled with that element."""
@@ -150,6 +172,8 @@ class _Batcher:
         size = sizes.pop()
         if sizes or not size:
             raise RunError("the inputs do not make up a batch")
+        if size == self._made_for != 1:
+            raise RunError("at the old batch, the outputs' shapes do not tell which axis has it")
         runs = [run(self.original, self._element(inputs, index)) for index in range(size)]
         try:
             # Only its shapes are used: they say along which axis each output has the batch.
@@ -174,6 +198,17 @@ def _may_hold_the_batch(node: NodeProto) -> bool:
     """Whether a node of a function takes a size or a factor for each axis."""
     declared = OPERATORS.get(node.op_type)
     return declared is not None and (declared.behavior.shape_port is not None or Trait.RESIZES in declared.traits)
+
+
+def _elements(value: Value) -> int:
+    return math.prod(dim for dim in facts_of(value).shape or () if isinstance(dim, int))
+
+
+def _noise_of(node: Node) -> tuple[str, Shape] | None:
+    """The name and the shape of what a node draws, if it is random and that shape is fixed."""
+    shape = facts_of(node.outputs[0]).shape if Trait.RANDOM in node.traits and node.is_stateful else None
+    is_fixed = shape is not None and all(isinstance(dim, int) for dim in shape)
+    return (node.outputs[0].name, shape) if shape is not None and is_fixed else None
 
 
 def _old_batch(shapes: Sequence[Shape]) -> Dim:

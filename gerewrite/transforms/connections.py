@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
+from gerewrite.analysis.attribute_text import text_of
 from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import UsageError, suggest
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
-from gerewrite.verify.models.leaves import required_inputs
+from gerewrite.ir.internals import facts_of
+from gerewrite.ir.value import Value
+from gerewrite.verify.models.leaves import default_of, required_inputs
 
 # For an output, or an input, of the first model: the input of the second that it feeds, or several.
 Connect: TypeAlias = Mapping[str, str | Iterable[str]]
@@ -27,7 +30,9 @@ def connections(first: Graph, second: Graph, connect: Connect) -> dict[str, str]
     namesakes = [name for name in inputs if name in sources and name not in feeders and name not in connect]
     # Models that connect by name use the same names, as two halves of one do. Between others it is a coincidence.
     if any(name in outputs for name in namesakes):
-        feeders |= {name: name for name in namesakes if name in outputs or _fits(sources[name], inputs[name])}
+        feeders |= {
+            name: name for name in namesakes if name in outputs or _can_share(first.value(name), second.value(name))
+        }
     if outputs.keys().isdisjoint(feeders.values()):
         waiting = {value.name: inputs[value.name] for value in required_inputs(second) if value.name not in feeders}
         feeders |= _by_position(outputs, waiting)
@@ -35,6 +40,13 @@ def connections(first: Graph, second: Graph, connect: Connect) -> dict[str, str]
         if not _fits(sources[source], inputs[name]):
             raise UsageError(f"{source!r} is {sources[source]}, so it cannot feed {name!r}, which is {inputs[name]}")
     return feeders
+
+
+def _can_share(a: Value, b: Value) -> bool:
+    """Whether one input can stand for both. With its default, it must not replace another."""
+    ours, theirs = default_of(a), default_of(b)
+    keeps_default = ours is None or theirs is None or text_of(ours) == text_of(theirs)
+    return keeps_default and _fits(facts_of(a), facts_of(b))
 
 
 def _named(connect: Connect, sources: Mapping[str, Facts], inputs: Mapping[str, Facts]) -> dict[str, str]:

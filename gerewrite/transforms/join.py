@@ -18,7 +18,7 @@ from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import Array, TensorDesc
 from gerewrite.ir.dims import Dim, Shape, Symbol, atom, is_unknown, replace_atoms
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import desc_of, input_descs_of, live_producer, output_node_of, state_of
+from gerewrite.ir.internals import desc_of, input_descs_of, live_producer, output_node_of, position_of, state_of
 from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
@@ -80,6 +80,8 @@ class _Joiner:
         self.feeders = feeders
         # The inputs that the result has for the second model, by their names in that.
         self.new_inputs: dict[str, Value] = {}
+        # For each node that has been copied, its position in the second model.
+        self.copied: dict[Node, int] = {}
 
     def add(self, second: Graph, checks: CheckSettings) -> None:
         with checked_edit(self.graph, keep_signature=self.graph.dialect == "onnx") as edit:
@@ -143,6 +145,7 @@ class _Joiner:
             if stated is not None and (desc := _with_sizes(stated, sizes)) != stated:
                 edits.set_desc(copy, desc)
         copies.keep_names(copied)
+        self.copied = {live_producer(copy): position_of(live_producer(value)) for value, copy in copied.items()}
         return values
 
     def _set_boundary(self, inputs: Sequence[Value], kept: list[_Output], added: list[_Output]) -> None:
@@ -287,7 +290,12 @@ def _in_turn(first: Graph, second: Graph, joiner: _Joiner) -> Relation:
         kept = [array for name, array in zip(names, results, strict=True) if name not in joiner.feeders.values()]
         return [*kept, *run(second, given)]
 
-    return Relation([first, second], compute)
+    in_first, in_second = ({position_of(node): node for node in graph.get_all_nodes()} for graph in (first, second))
+    originals = {
+        node: in_second.get(joiner.copied[node]) if node in joiner.copied else in_first.get(position_of(node))
+        for node in joiner.graph.get_all_nodes()
+    }
+    return Relation([first, second], compute, copies={node: old for node, old in originals.items() if old})
 
 
 def _warn(message: str) -> None:

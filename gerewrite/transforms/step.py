@@ -12,7 +12,7 @@ from gerewrite.analysis.samples import fitted
 from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import GerewriteWarning, InvariantError, UsageError
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import journal_of
+from gerewrite.ir.internals import journal_of, type_fault_of
 from gerewrite.rewrite.report import UNCHECKED, ModelCheck
 from gerewrite.verify.checks import CheckSettings
 
@@ -55,3 +55,12 @@ def _applicable(checks: CheckSettings, graph: Graph) -> CheckSettings:
         with contextlib.suppress(UsageError):
             samples.append(fitted(sample, graph))
     return dataclasses.replace(checks, samples=samples, assume=assumptions.still_about(graph, checks.assume))
+
+
+def require_loadable(graph: Graph, checks: CheckSettings) -> None:
+    """After a change of sizes. A runtime may refuse a branch that does not fit them, although it is never taken."""
+    dead = (node for subgraph in graph.get_all_subgraphs() for node in subgraph.get_direct_nodes())
+    node = next((node for node in dead if type_fault_of(node)), None)
+    if checks.verify and node is not None and graph.dialect == "onnx" and (cause := verify.why_unloadable(graph)):
+        advice = "`optimize` removes such a branch"
+        raise InvariantError(f"at these sizes {node.label} keeps the model from loading ({advice}): {cause}")

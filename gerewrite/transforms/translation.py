@@ -24,6 +24,9 @@ from gerewrite.ops import op
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.portable import Mismatch
 
+# A warning names this many inputs.
+_NAMED = 4
+
 
 def translate(source: Graph, dialect: str) -> Graph:
     """A new graph that computes the same. Raises `WriteError`, which lists every operator that has no mapping."""
@@ -33,6 +36,9 @@ def translate(source: Graph, dialect: str) -> Graph:
         raise WriteError("ONNX cannot store this graph's control edges")
     target = Graph(source.name or "graph", dialect)
     inputs = [_translated_input(value, target) for value in source.inputs]
+    if fixed := [repr(value.name) for value, new in zip(source.inputs, inputs, strict=True) if new.is_const]:
+        named = ", ".join(fixed[:_NAMED]) + (" and others" if len(fixed) > _NAMED else "")
+        warnings.warn(f"GE has no optional inputs, so the default of {named} is now a constant", GerewriteWarning, 3)
     translator = _Translator()
     outputs = translator.graph(source, target, dict(zip(source.inputs, inputs, strict=True)))
     if translator.failures:

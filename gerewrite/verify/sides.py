@@ -77,6 +77,8 @@ class Side:
 
     def run_each(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
         """Run on several inputs in one exchange with the worker, which costs more than a small run does."""
+        if self._in_onnxruntime not in self._runners:
+            return [RunError("it is not loaded")] * len(batch)
         return self._runners[self._in_onnxruntime]([{**feeds, **self._held} for feeds in batch], limits)
 
     def run_in(self, dtype: DType, feeds: Feeds, kept: Collection[str], limits: Limits) -> list[Array] | None:

@@ -289,7 +289,9 @@ class Trial:
     ) -> list[Draw]:
         plan, sizes, approximate = self.plan, first.draw.sizes, tolerance > 0
         if self._is_whole:
-            return plan.for_whole_model(given, sizes, self._boundaries(given))
+            produced = sum(result.size for result in first.results)
+            kinds = plan.kinds(given, sizes, produced, approximate=approximate) if coverage is Coverage.ALL else ()
+            return plan.for_whole_model(given, sizes, self._boundaries(given), kinds)
         if coverage is Coverage.SIZES and not self.is_large:
             return list(plan.other_sizes(sizes))
         produced = sum(result.size for result in first.results[: self._decisive])

@@ -251,3 +251,86 @@ def test_a_mask_is_as_wide_as_cache_and_tokens_whatever_its_name(width):
         seen = Gather<axis = 1>(mask, places)  y = %s(seen, values)"""
     verdict = compared(body % "Mul", body % "Add", signature)
     assert verdict.named_inputs["x"].shape[1] > 1
+
+
+ROWS = "g (float[1,4] x%s) => (float[1,4] y) %s"
+BRANCHES = """{ y = If(c) <then_branch = t () => (float[1,4] a) { a = Softmax<axis = 0>(x) },
+    else_branch = e () => (float[1,4] b) { b = Neg(x) }> }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "batch", "cause"),
+    [
+        (ROWS % (", bool c", BRANCHES), 8, "single runs"),
+        (ROWS % ("", "<int64[1] s = {0}, int64[1] e = {20}> { y = Slice(x, s, e, s) }"), 32, "single runs"),
+        (ROWS % ("", "<int64[1] s = {0}, int64[1] e = {20}> { y = Slice(x, s, e, s) }"), 1 << 22, r"shape \[20,4\]"),
+        (ROWS % ("", "<int64 k = {-5}> { y = Trilu(x, k) }"), "N", "single runs"),
+        (ROWS % ("", "{ n = RandomNormal<shape = [1, 4]>()  y = Add(x, n) }"), 8, "the same numbers"),
+    ],
+)
+def test_a_batch_that_is_wrong_only_at_times_is_refused(text, batch, cause):
+    with pytest.raises(InvariantError, match=cause):
+        gerewrite.convert(model_of(text), batch=batch)
+
+
+@pytest.mark.parametrize(("old", "new"), [(4, "N"), (3, "N"), (3, 1), (3, 32)])
+def test_the_old_batch_may_be_among_the_sizes_that_are_tried(old, new):
+    model = model_of(f"g (float[{old},8] x) => (float[{old},8] y) {{ y = Relu(x) }}")
+    assert gerewrite.apply(model, [], batch=new).model_check.verdict == "equal"
+
+
+SQUEEZES = """g (float[N,1,4] x) => (float[?,4] y) <int64[1] zero = {0}, int64[1] one = {1}, int64[2] to = {-1, 4}> {
+    n = Shape<end = 1>(x)  c = Equal(n, one)
+    t = If(c) <then_branch = t () => (float[?,?] a) { a = Squeeze(x, zero) },
+               else_branch = e () => (float[?,?,?] b) { b = Identity(x) }>
+    y = Reshape(t, to) }"""
+
+
+@pytest.mark.parametrize("keywords", [{"batch": 2}, {"dims": {"N": 2}}, {"shapes": {"x": [2, 1, 4]}}])
+def test_sizes_at_which_a_dead_branch_stops_the_runtime_are_refused(keywords):
+    with pytest.raises(InvariantError, match="load"):
+        gerewrite.convert(model_of(SQUEEZES), **keywords)
+
+
+def test_optimize_removes_such_a_branch():
+    model = model_of(SQUEEZES)
+    gerewrite.optimize(model, dims={"N": 2})
+    assert run(model, x=np.ones((2, 1, 4), "f"))[0].shape == (2, 4)
+
+
+def test_a_join_keeps_the_default_of_each_model():
+    first = model_of("a (float[N] q, float[1] d) => (float[N] x) <float[1] d = {9}> { x = Add(q, d) }")
+    second = model_of("b (float[N] x, float[1] d) => (float[N] y) <float[1] d = {2}> { y = Mul(x, d) }")
+    with pytest.warns(gerewrite.GerewriteWarning, match="the input 'd' of the second model is now"):
+        joined = gerewrite.join(first, second)
+    assert run(joined, q=np.float32([1]))[0].tolist() == [20]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Sigmoid(x)  y = Bernoulli(s)",
+        "r = Relu(x)  y = acme.Mystery(r)",
+        "r = Relu(x)  u = acme.Mystery(r)  v = acme.Riddle(u)  y = Neg(v)",
+        "n = RandomNormalLike(x)  y = Sub(x, n)",
+        "y = Constant<value = float[1,4] {1, 2, 3, 4}>()",
+    ],
+)
+def test_a_model_can_be_joined_to_itself(body):
+    model = model_of(f"g (float[N,4] x) => (float[?,4] y) {{ {body} }}", imports=ACME)
+    assert gerewrite.check(gerewrite.join(model, model)) == []
+
+
+def test_a_wrong_dtype_behind_a_runtimes_own_operator_is_refused():
+    def lie(graph):
+        graph.value("u").dtype = np.float16
+
+    text = "g (float[N,4,4] x) => (float[N,4,4] y) { u = com.microsoft.Inverse(x)  y = Cast<to = 1>(u) }"
+    with pytest.raises(PassError, match="does not load"):
+        gerewrite.apply(model_of(text, imports=ACME), gerewrite.graph_pass(lie))
+
+
+def test_a_translation_says_that_an_optional_input_is_gone():
+    model = model_of("g (float[N] x, float[1] d) => (float[N] y) <float[1] d = {2}> { y = Add(x, d) }")
+    with pytest.warns(gerewrite.GerewriteWarning, match="the default of 'd' is now a constant"):
+        gerewrite.convert(model, "ge")

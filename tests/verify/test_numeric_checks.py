@@ -158,7 +158,7 @@ def test_a_replacement_that_does_not_load_has_failed():
 @pytest.mark.parametrize(
     ("dialect", "old", "reason"),
     [
-        ("onnx", lambda x: op.onnx.RandomNormalLike(x), "RandomNormalLike is random"),
+        ("onnx", lambda x: op.onnx.Bernoulli(x), "Bernoulli is random"),
         ("onnx", lambda x: op.onnx.domain("acme").Mystery(x), "the meaning of Mystery is not known"),
         ("ge", lambda x: op.ge.Mystery(x), "the meaning of this Mystery is not known"),
     ],

@@ -31,7 +31,9 @@ _MAX_VARIED_WORK, _CHEAP_WORK = 1 << 25, 1 << 26
 # What all the samples of a whole model may cost, in the elements of its weights and its results. An operator costs
 # as much as some elements. However large the model, it gets a few samples.
 _WHOLE_MODEL_WORK, _OPERATOR_WORK = 1 << 29, 1 << 12
-_FEWEST_SAMPLES, _MOST_SAMPLES, _MAX_COSTLY_SIZES = 2, 32, 2
+_FEWEST_SAMPLES, _MOST_SAMPLES, _MAX_COSTLY_SIZES = 2, 48, 2
+# A size beyond the small numbers that models have in their attributes.
+_LONGER = 19
 _MAX_SHARED_BOUNDS, _MAX_EXTENTS = 2, 3
 # Half of these is more than a byte can count, and more than float16 can.
 _LONG = (601, 5001)
@@ -140,13 +142,17 @@ class Plan:
                 costly.append(sizes)
         yield from sorted(costly, key=self.work)[:_MAX_COSTLY_SIZES]
 
-    def for_whole_model(self, given: Mapping[int, Feed], sizes: Sizes, boundaries: Boundaries) -> list[Draw]:
+    def for_whole_model(
+        self, given: Mapping[int, Feed], sizes: Sizes, boundaries: Boundaries, more: Iterable[Draw]
+    ) -> list[Draw]:
         """The samples that follow an ordinary one. The sorts take turns, so that a short list has each of them."""
         directed = self.directed(given, sizes, boundaries, approximate=False)
         # Most models have a step at 0, and random floats lie on both sides of it.
         telling = [draw for draw in directed if not all(map(_is_float_zero, draw.numbers.values()))]
         positive = [Draw(sampler.POSITIVE, sizes)] if self.free(given) else []
-        sorts = [telling, self.even_and_odd(sizes), self.other_sizes(sizes), positive]
+        masks = self.masks(given, sizes, boundaries)
+        longer = itertools.islice(self._affordable(self.chooser.at_size(sizes, _LONGER), BIG), _MAX_EXTENTS)
+        sorts = [telling, self.even_and_odd(sizes), self.other_sizes(sizes), positive, masks, longer, more]
         in_turn = (draw for draws in itertools.zip_longest(*sorts) for draw in draws if draw is not None)
         cost = self.elements(sizes) + self.work(sizes) + _OPERATOR_WORK * self._shapes.total()
         count = min(max(_WHOLE_MODEL_WORK // max(cost, 1), _FEWEST_SAMPLES), _MOST_SAMPLES)

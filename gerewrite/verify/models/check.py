@@ -28,6 +28,8 @@ from gerewrite.verify.models.leaves import Types
 from gerewrite.verify.models.pair import ModelPair, Models, Pairs
 from gerewrite.verify.models.relations import Relation
 from gerewrite.verify.models.stand_ins import StandIns, without_kernel
+from gerewrite.verify.process import RunError
+from gerewrite.verify.runtime import runtimes
 from gerewrite.verify.verdict import Verdict
 
 # A message shows the types of this many inputs.
@@ -59,30 +61,48 @@ def check_model(
 ) -> Verdict:
     """Compare on the samples, which must have been fitted to the inputs, and with `checks.verify` on random inputs.
 
-    At least one side is a graph. Raises `EvaluationError` if `before` cannot be run on a sample.
+    At least one side is a graph. Raises `EvaluationError` if `before` cannot be run on a sample, unless the
+    method is thorough: that is for callers who show the verdict itself.
     """
     models = _models(before, after)
     if isinstance(models, Verdict):
         return models
+    method = method or Method()
     try:
-        verdict = _Check(models, checks, method or Method()).verdict()
+        verdict = _Check(models, checks, method).verdict()
     except GerewriteError:
         raise
     except Exception as error:
         verdict = _never_runs(f"the check failed with {type(error).__name__}: {error}")
-    if verdict.never_runs and checks.samples:
+    if verdict.never_runs and checks.samples and not method.thorough:
         raise EvaluationError(f"{verdict.sample or checks.samples[0].label} cannot be run: {verdict.unverified}")
     return verdict
 
 
+def why_unloadable(graph: Graph) -> str | None:
+    """Why onnxruntime does not load a model, if it knows all its operators."""
+    pair = _with_itself(graph)
+    if pair is None or pair.original.exported.opaque or not runtimes.onnxruntime():
+        return None
+    try:
+        pair.original.load(in_onnxruntime=True)
+    except RunError as error:
+        return str(error)
+    return None
+
+
 def refuted_by(graph: Graph, inputs: Mapping[str, Array]) -> list[Value]:
     """The values of a model that inference has wrong on these inputs."""
+    pair = _with_itself(graph)
+    return [] if pair is None else refutation.refuted(pair.original.exported, pair.leaves.with_arrays(inputs))
+
+
+def _with_itself(graph: Graph) -> ModelPair | None:
+    models = Models(graph, graph, _outputs(graph, graph), is_subject_original=True)
+    types = leaves.stated_types(graph, NamedSizes())
     with contextlib.suppress(UnverifiableError):
-        models = Models(graph, graph, _outputs(graph, graph), is_subject_original=True)
-        types = leaves.stated_types(graph, NamedSizes())
-        pair = ModelPair(models, StandIns([], [], guesses=False), types, {}, thorough=False, finite=False)
-        return refutation.refuted(pair.original.exported, pair.leaves.with_arrays(inputs))
-    return []
+        return ModelPair(models, StandIns([], [], {}, guesses=False), types, {}, thorough=False, finite=False)
+    return None
 
 
 class _Check:
@@ -91,7 +111,7 @@ class _Check:
         self._checks = checks
         self._method = method
         self._types = self._input_types()
-        self._stand_ins = StandIns([], [], guesses=False)
+        self._stand_ins = StandIns([], [], {}, guesses=False)
         self._loaded: ModelPair | None = None
 
     def verdict(self) -> Verdict:
@@ -115,7 +135,8 @@ class _Check:
         ours, theirs = self._models.nodes()
 
         def leaving_out(nodes: set[Node], *, guesses: bool) -> StandIns:
-            return StandIns(*([node for node in side if node in nodes] for side in (ours, theirs)), guesses=guesses)
+            own, others = ([node for node in side if node in nodes] for side in (ours, theirs))
+            return StandIns(own, others, self._models.copies, guesses=guesses)
 
         random = {node for node in (*ours, *theirs) if noise.is_random(node) and not noise.is_noise(node)}
         yield leaving_out(random, guesses=True)
@@ -133,7 +154,8 @@ class _Check:
         doubtful = stand_ins.obstacles or (list(stand_ins.nodes) if is_doubtful else [])
         if not verdict.is_equal or not doubtful:
             return verdict
-        return dataclasses.replace(verdict, unverified=f"the meaning of {doubtful[0].type} is not known")
+        reason = f"the meaning of {doubtful[0].type} is not known"
+        return dataclasses.replace(verdict, unverified=reason, never_runs=True)
 
     def _on_all_inputs(self) -> Verdict:
         """A sample that could not be compared is a doubt. Random inputs that could not are none, beside samples."""

@@ -6,14 +6,16 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gerewrite.ir.desc import Array, Facts
+from gerewrite.dialects.onnx.tensors import write_type
+from gerewrite.ir.desc import Array, Facts, stated_facts
 from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import facts_of, live_producer
+from gerewrite.ir.internals import desc_of, facts_of, live_producer
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.verify import regions
-from gerewrite.verify.exporting import UnverifiableError, draft, finish
+from gerewrite.verify.exporting import Exported, UnverifiableError, draft, finish
+from gerewrite.verify.inputs.plans import Coverage
 from gerewrite.verify.inputs.sampler import Kind
 from gerewrite.verify.models import noise
 from gerewrite.verify.models.leaves import Leaves, Types, sizes_for, with_sizes
@@ -47,6 +49,11 @@ class Models:
         return ours, [node for nodes in theirs for node in nodes]
 
     @property
+    def copies(self) -> Mapping[Node, Node]:
+        """The nodes that are known to be the same on both sides."""
+        return self.other.copies if isinstance(self.other, Relation) else {}
+
+    @property
     def splits_inputs(self) -> bool:
         """Whether the other side runs on parts of the inputs."""
         return isinstance(self.other, Relation) and self.other.splits_inputs
@@ -59,10 +66,11 @@ class ModelPair:
         self, models: Models, stand_ins: StandIns, types: Types, inner: Pairs, *, thorough: bool, finite: bool
     ) -> None:
         self._models = models
+        self._coverage = None if thorough else Coverage.SIZES
         self._stand_ins = stand_ins
         self._types = {**types, **self._stand_in_types(types)}
         ours, theirs = models.nodes()
-        self._seeds = _seeds(ours, theirs)
+        self._seeds = _seeds(ours, theirs, models.copies)
         compared = {
             label: pair
             for label, pair in {**models.outputs, **stand_ins.operands}.items()
@@ -93,7 +101,9 @@ class ModelPair:
 
     def on_random(self, given: Mapping[str, Array], tolerance: float, seed: int) -> Verdict:
         """Compare on random values of the inputs that are not given."""
-        return self._named(self._trial.run(self.leaves.with_arrays(given), tolerance, seed=seed))
+        # No check of single nodes stands behind that of a batch, so it gets every kind of input.
+        coverage = Coverage.ALL if self._models.splits_inputs else self._coverage
+        return self._named(self._trial.run(self.leaves.with_arrays(given), tolerance, seed=seed, coverage=coverage))
 
     def on(self, inputs: Mapping[str, Array], kind: Kind, tolerance: float) -> Verdict:
         """Compare on these inputs."""
@@ -133,25 +143,37 @@ class ModelPair:
             if (copy := drafted.copies.get(node.outputs[0])) is not None:
                 noise.replace_by_table(live_producer(copy), None if self._models.splits_inputs else seed)
         exported = finish(drafted)
+        _state_dtypes(exported)
         exported.demands[:0] = leaves.claims(region)
         return Side(exported)
 
     def _relation_side(self, relation: Relation, subject: Side) -> Side:
         operands = [value for _, value in self._stand_ins.operands.values()]
-        parts = {}
+        own_graph = self._models.subject
+        # The other graphs may read an input that this one ignores.
+        self.leaves.add(Region([], [value for value in own_graph.inputs if value.dtype is not None], []))
+        parts = {own_graph: Part(subject, self.leaves, [])}
         for graph in relation.graphs:
             own = [value for value in operands if value.graph is graph]
             types = {**self._types, **{value.name: facts_of(value) for value in graph.inputs}}
             leaves = Leaves(types, self._stand_ins.names)
             parts[graph] = Part(self._side(self._region([*graph.outputs, *own]), leaves), leaves, own)
-        return RelationSide(relation, parts, subject.exported, self.leaves, operands)
+        return RelationSide(relation, parts, own_graph, operands)
 
 
-def _seeds(ours: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, int]:
+def _state_dtypes(exported: Exported) -> None:
+    """Inference cannot check the dtype that a file states behind another domain's operator. A runtime will."""
+    for value, name in exported.names.items():
+        dtype = stated_facts(desc_of(value)).dtype
+        if exported.is_native and dtype is not None and value.producer and value.producer.domain:
+            write_type(exported.model.graph.value_info.add(name=name).type, dtype, None)
+
+
+def _seeds(ours: Sequence[Node], theirs: Sequence[Node], copies: Mapping[Node, Node]) -> dict[Node, int]:
     """A number for each node that makes noise. Those that are the same in both models share one."""
     ours, theirs = (list(filter(noise.is_noise, _with_inner(nodes))) for nodes in (ours, theirs))
     seeds = {node: seed for seed, node in enumerate([*ours, *theirs])}
-    return seeds | {other: seeds[node] for node, other in paired(ours, theirs).items()}
+    return seeds | {other: seeds[node] for node, other in paired(ours, theirs, copies).items()}
 
 
 def _count(nodes: Sequence[Node]) -> int:

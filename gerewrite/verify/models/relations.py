@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from gerewrite.ir.desc import Array, DType
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
-from gerewrite.verify.exporting import Exported
 from gerewrite.verify.models.leaves import Leaves
 from gerewrite.verify.process import RunError
 from gerewrite.verify.runtime.mapped import Feeds
@@ -22,12 +22,17 @@ RunGraph = Callable[[Graph, Arrays], list[Array]]
 
 
 class Relation(NamedTuple):
-    """How to compute one side of a check from runs of `graphs`, given the other side's inputs by name."""
+    """How to compute one side of a check from runs of `graphs`, given the other side's inputs by name.
+
+    `compute` may also run the other side's graph.
+    """
 
     graphs: Sequence[Graph]
     compute: Callable[[RunGraph, Arrays], list[Array]]
     # Whether the graphs run on parts of the inputs. No other numbers can then be shared with the other side.
     splits_inputs: bool = False
+    # For nodes of the other side, those of these graphs that they are copies of, where their names would not tell.
+    copies: Mapping[Node, Node] = {}
 
 
 class Part(NamedTuple):
@@ -39,28 +44,23 @@ class Part(NamedTuple):
 
 
 class RelationSide(Side):
-    """A relation as one side of a trial. `exported` and `leaves` are the other side's, whose feeds it takes.
+    """A relation as one side of a trial. It takes the feeds of the other side, which is `subject` among the `parts`.
 
     Its results are those of the relation, and then the values in `operands`.
     """
 
     def __init__(
-        self,
-        relation: Relation,
-        parts: Mapping[Graph, Part],
-        exported: Exported,
-        leaves: Leaves,
-        operands: Sequence[Value],
+        self, relation: Relation, parts: Mapping[Graph, Part], subject: Graph, operands: Sequence[Value]
     ) -> None:
-        super().__init__(exported)
+        super().__init__(parts[subject].side.exported)
         self._relation = relation
         self._parts = parts
-        self._leaves = leaves
+        self._leaves = parts[subject].leaves
         self._operands = operands
 
     def load(self, *, in_onnxruntime: bool, threads: int = 1, true_float16: bool = False) -> None:
-        for part in self._parts.values():
-            part.side.load(in_onnxruntime=in_onnxruntime, threads=threads, true_float16=true_float16)
+        for graph in self._relation.graphs:
+            self._parts[graph].side.load(in_onnxruntime=in_onnxruntime, threads=threads, true_float16=true_float16)
 
     def run_each(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
         return [self._outcome(feeds, limits) for feeds in batch]

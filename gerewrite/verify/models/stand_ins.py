@@ -34,7 +34,9 @@ class StandIns:
     Where a node's results have no known type, that of its first operand is tried, if `guesses` allows it.
     """
 
-    def __init__(self, ours: Sequence[Node], theirs: Sequence[Node], *, guesses: bool) -> None:
+    def __init__(
+        self, ours: Sequence[Node], theirs: Sequence[Node], copies: Mapping[Node, Node], *, guesses: bool
+    ) -> None:
         self.nodes = dict.fromkeys([*ours, *theirs])
         # The name of the input that stands for each of their results, and its type by that name.
         self.names: dict[Value, str] = {}
@@ -44,7 +46,7 @@ class StandIns:
         self.has_guessed = False
         self._latest = Facts(_FLOAT32, (unknown_dim(),))
         replaced: set[Node] = set()
-        for node, other in paired(ours, theirs).items():
+        for node, other in paired(ours, theirs, copies).items():
             if not _are_alike(node, other):
                 continue
             self._compare_operands(node, other)
@@ -72,9 +74,10 @@ class StandIns:
             self.types[name] = Facts(dtype or self._latest.dtype, self._latest.shape if shape is None else shape)
 
 
-def paired(ours: Sequence[Node], theirs: Sequence[Node]) -> dict[Node, Node]:
-    """For nodes of one model, those of another that seem to be the same: by their results' names, or else in order."""
-    pairs: dict[Node, Node] = {}
+def paired(ours: Sequence[Node], theirs: Sequence[Node], copies: Mapping[Node, Node]) -> dict[Node, Node]:
+    """For nodes of one model, the same in another: as `copies` says, or by their results' names, or else in order."""
+    others = set(theirs)
+    pairs = {node: copies[node] for node in ours if copies.get(node) in others}
     keys: list[Callable[[Node], Hashable]] = [lambda node: node.outputs[0].name, lambda node: node.type]
     for key in keys:
         taken = set(pairs.values())
@@ -97,11 +100,15 @@ def without_kernel(nodes: Sequence[Node]) -> set[Node]:
         kind = (node.domain, node.type, definition_of(node), node.has_device_format, node.subgraphs, *map(str, dtypes))
         if kind not in answers:
             answers[kind] = _loads(node)
-        # A sequence or a map can be computed, but not compared.
-        gives_no_tensor = node.graph.dialect == "onnx" and any(v.is_output and v.dtype is None for v in node.outputs)
-        if gives_no_tensor or not answers[kind]:
+        if not answers[kind] or _returns_no_tensor(node):
             found.add(node)
     return found
+
+
+def _returns_no_tensor(node: Node) -> bool:
+    """A sequence or a map can be computed, but not compared. It has no dtype, although the operands have."""
+    is_untyped = any(value.is_output and value.dtype is None for value in node.outputs)
+    return is_untyped and node.graph.dialect == "onnx" and all(value.dtype is not None for value in order.reads(node))
 
 
 def _loads(node: Node) -> bool:

@@ -57,6 +57,7 @@ class Slicer:
                 graph.initializer.append(self._constants[name])
             elif name in types:
                 graph.input.add(name=name).type.CopyFrom(types[name])
+        graph.value_info.extend(info for info in whole.graph.value_info if info.name in made)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in made if self.is_needed(name, end))
         return model
 
