@@ -12,7 +12,7 @@ from gerewrite.analysis.samples import Sample
 class CheckSettings:
     """How a change to a model is checked."""
 
-    # Whether results are compared on drawn inputs.
+    # Whether results are compared on random inputs.
     verify: bool = True
     # Whether a change that claims to keep values, and cannot be checked, has failed.
     required: bool = True

@@ -45,7 +45,7 @@ class Nudging(NamedTuple):
 
 
 class Side:
-    """One lowered region. It keeps what it has loaded, so that it can be held against several others."""
+    """One exported region. It keeps what it has loaded, so that it can be compared with several others."""
 
     def __init__(self, exported: Exported) -> None:
         self.exported = exported

@@ -29,11 +29,11 @@ from gerewrite.verify.tolerance import Gap, Standard, epsilon, flipped_zero, is_
 from gerewrite.verify.verdict import Fault, Verdict
 from gerewrite.verify.worker import Limits
 
-# A run on drawn inputs gets this long, and a second more for each million elements. A user's sample has no limit.
+# A run on random inputs gets this long, and a second more for each million elements. A user's sample has no limit.
 _SECONDS, _SECONDS_WITH_LOOP, _ELEMENTS_PER_SECOND = 10, 3, 1e6
 # How many times as long a replacement may take.
 _SLOWDOWN = 3
-# A run on drawn inputs may take this much memory, and more for large tensors.
+# A run on random inputs may take this much memory, and more for large tensors.
 _BYTES, _BYTES_PER_ELEMENT = 3 << 30, 16
 # An original that fails at small sizes is tried at larger ones, but not on more elements than this.
 _MOST_IN_SEARCH = 1 << 23
