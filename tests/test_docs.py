@@ -40,7 +40,7 @@ def test_examples(page, cli, tmp_path, monkeypatch, request):
                 assert re.fullmatch(pattern, output.strip("\n"), re.S), f"$ {command}\n{output}"
         elif named := re.match(r"# ([\w/]+\.(?:py|toml))\n", text):
             (tmp_path / named[1]).write_text(text, encoding="utf-8")
-        else:
+        elif language == "python":
             exec(compile(text, page.name, "exec"), scope)
 
 

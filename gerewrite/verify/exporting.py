@@ -143,6 +143,7 @@ def _blank(opset: int) -> OnnxDialect:
 def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Sequence[Facts]) -> dict[Value, Value]:
     """Fill the graph. Returns the copy of each value."""
     builder, values = GraphBuilder(graph), dict[Value, Value]()
+    inputs: dict[int, Value] = {}
     for leaf in region.leaves:
         known = facts[numbers[leaf]]
         if is_built_in(leaf, known):
@@ -152,8 +153,11 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
                 array = np.array(known.data, array.dtype).reshape(array.shape)
             values[leaf] = builder.const(array)
             continue
-        values[leaf] = value = graph.add_input(f"leaf{numbers[leaf]}", TensorDesc(known.dtype, known.shape))
-        type_state.assume(value, known._replace(format=None))
+        # Two constants may hold one tensor, and then have one number.
+        if (number := numbers[leaf]) not in inputs:
+            inputs[number] = graph.add_input(f"leaf{number}", TensorDesc(known.dtype, known.shape))
+            type_state.assume(inputs[number], known._replace(format=None))
+        values[leaf] = inputs[number]
     with building(builder):
         replay_nodes(region.nodes, values, lambda node: _emit(builder, node, values))
     for node in graph.get_direct_nodes():

@@ -313,6 +313,7 @@ def test_a_join_keeps_the_default_of_each_model():
         "r = Relu(x)  y = acme.Mystery(r)",
         "r = Relu(x)  u = acme.Mystery(r)  v = acme.Riddle(u)  y = Neg(v)",
         "n = RandomNormalLike(x)  y = Sub(x, n)",
+        "w = Constant<value = float[4] {1, 2, 3, 4}>()  y = Mul(x, w)",
         "y = Constant<value = float[1,4] {1, 2, 3, 4}>()",
     ],
 )

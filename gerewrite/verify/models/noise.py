@@ -31,7 +31,7 @@ def is_random(node: Node) -> bool:
 
 def is_noise(node: Node) -> bool:
     """Whether it draws from a normal or a uniform distribution that only its attributes describe."""
-    return is_random(node) and definition_of(node) is None and not {"mean", "low"}.isdisjoint(_attributes(node))
+    return Trait.NOISE in node.traits and definition_of(node) is None
 
 
 def replace_by_table(node: Node, seed: int | None) -> None:
