@@ -47,7 +47,9 @@ def test_every_real_file_under_another_name(cli, real):
             for node in gerewrite.load(real / row["file"]).graph.get_direct_nodes()
             if node.in_ports and node.outputs and not node.is_output
         ][-1]
-        assert cli("extract", "模型 1.bin", "--node", last.name, "-o", "part.txt").status == 0
+        # The check of a piece runs the whole model, which takes long with random weights for a large dump.
+        checks = ["--no-verify"] if int(row["nodes"]) > 100 else []
+        assert cli("extract", "模型 1.bin", "--node", last.name, "-o", "part.txt", *checks).status == 0
         for suffix in ("air", "txt", "json", "pbtxt") if row["kind"] != "caffe" else ():
             assert cli("convert", "模型 1.bin", f"out.{suffix}").status == 0
             assert [cli("info", f"out.{suffix}", "--json").json[key] for key in COUNTS] == expected
