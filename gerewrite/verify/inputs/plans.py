@@ -154,9 +154,11 @@ class Plan:
         longer = itertools.islice(self._affordable(self.chooser.at_size(sizes, _LONGER), BIG), _MAX_EXTENTS)
         sorts = [telling, self.even_and_odd(sizes), self.other_sizes(sizes), positive, masks, longer, more]
         in_turn = (draw for draws in itertools.zip_longest(*sorts) for draw in draws if draw is not None)
+        most = max(_CHEAP_WORK, 2 * self.work(sizes))
+        affordable = (draw for draw in in_turn if self.work(draw.sizes) <= most)
         cost = self.elements(sizes) + self.work(sizes) + _OPERATOR_WORK * self._shapes.total()
         count = min(max(_WHOLE_MODEL_WORK // max(cost, 1), _FEWEST_SAMPLES), _MOST_SAMPLES)
-        return list(itertools.islice(in_turn, count))
+        return list(itertools.islice(affordable, count))
 
     def read(self, given: Mapping[int, Feed]) -> list[int]:
         """The free leaves whose elements matter."""
