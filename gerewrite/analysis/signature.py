@@ -88,3 +88,8 @@ def _other_names(side: str, before: list[Terminal], after: list[Terminal], *, by
 def _other_type(side: str, old: Terminal, new: Terminal) -> Violation:
     message = f"the model's {side} {old.name!r} was {old.facts}, and is now {new.facts}"
     return Violation("signature", new.node, new.port, message)
+
+
+def output_names(graph: Graph) -> list[str]:
+    """The names under which a graph returns its outputs."""
+    return list(graph.output_names) or [value.name for value in graph.outputs]

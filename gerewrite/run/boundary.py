@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gerewrite.analysis.signature import output_names
 from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import ArgumentError, EditError, UsageError, suggest
 from gerewrite.ir.desc import DType, TensorDesc, is_float, other_dtype
@@ -87,7 +88,7 @@ def set_dtypes(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, 
         every = {name: inputs[""] for name, value in sources.items() if is_float(value.dtype)}
         inputs = every | {name: dtype for name, dtype in inputs.items() if name}
     output = output_node_of(graph)
-    names = list(graph.output_names) or [value.name for value in graph.outputs]
+    names = output_names(graph)
     for side, wanted, known in (("input", inputs, list(sources)), ("output", outputs.keys() - {""}, names)):
         for name in wanted:
             if name not in known:

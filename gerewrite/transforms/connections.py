@@ -100,8 +100,3 @@ def _listed(terminals: Mapping[str, Facts]) -> str:
     shown = [f"{name!r} ({facts})" for name, facts in terminals.items()]
     more = f" and {len(shown) - _LISTED} more" if len(shown) > _LISTED else ""
     return ", ".join(shown[:_LISTED]) + more
-
-
-def output_names(graph: Graph) -> list[str]:
-    """The names under which a graph returns its outputs."""
-    return list(graph.output_names) or [value.name for value in graph.outputs]

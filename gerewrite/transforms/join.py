@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gerewrite.analysis.signature import Signature
+from gerewrite.analysis.signature import Signature, output_names
 from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
 from gerewrite.editing.checked_edit import checked_edit
 from gerewrite.errors import ArgumentError, EditError, GerewriteWarning, UsageError
@@ -24,7 +24,7 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms import foreign_graphs, input_shapes, opsets
-from gerewrite.transforms.connections import Connect, connections, output_names
+from gerewrite.transforms.connections import Connect, connections
 from gerewrite.transforms.headers import edited_header
 from gerewrite.transforms.step import check_step, fitted_checks, refuse_unverified
 from gerewrite.verify import Relation

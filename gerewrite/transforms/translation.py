@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 
+from gerewrite.analysis.signature import output_names
 from gerewrite.dialects.ge.spellings import onnx_importer
 from gerewrite.dialects.onnx import ascend_types
 from gerewrite.dialects.onnx.dialect import OnnxDialect
@@ -51,7 +52,7 @@ def translate(source: Graph, dialect: str) -> Graph:
         where = nodes[0].label if len(nodes) == 1 else f"{type} ({plural(len(nodes), 'node')})"
         message = f"{where}: the conversion keeps the meaning, but GE's own importer, as in atc, {caveat}"
         warnings.warn(message, GerewriteWarning, 3)
-    for value, name in zip(outputs, source.output_names or [each.name for each in source.outputs], strict=True):
+    for value, name in zip(outputs, output_names(source), strict=True):
         if dialect == "onnx" and value not in inputs and name not in state_of(target).value_names:
             value.name = name
     return target.set_outputs(outputs)
