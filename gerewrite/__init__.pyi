@@ -19,6 +19,7 @@ from .dialects.ge.prototypes.prototype_files import load_prototypes as load_prot
 from .dialects.namespace import behavior_of as behavior_of
 from .dialects.namespace import has_trait as has_trait
 from .dialects.namespace import op as op
+from .dialects.onnx.ascend_opsets import importer_opsets as importer_opsets
 from .errors import ArgumentError as ArgumentError
 from .errors import DynamicGraphError as DynamicGraphError
 from .errors import EditError as EditError

@@ -53,9 +53,9 @@ class OnnxNatives(Natives):
 
 
 def _onnx_operators() -> Collection[str]:
-    from gerewrite.dialects.onnx import ascend_types, schemas
+    from gerewrite.dialects.onnx import ascend_opsets, schemas
 
-    return [*schemas.first_opsets(), *ascend_types.ROWS]
+    return [*schemas.first_opsets(), *(type for domain, type in ascend_opsets.OPSETS if not domain)]
 
 
 class Operators:

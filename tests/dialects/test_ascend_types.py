@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gerewrite
-from gerewrite import GerewriteWarning, op, rule
+from gerewrite import GerewriteWarning, Graph, Model, op, rule
+from gerewrite.dialects.onnx.ascend_opsets import OPSETS
 from gerewrite.dialects.onnx.ascend_types import ROWS
 from gerewrite.errors import EvaluationError, SpellingError
 from helpers import build, model_of, ops
@@ -41,19 +42,33 @@ def test_they_are_read_run_and_converted(opset, body, in_ge, expected):
         np.testing.assert_allclose(gerewrite.evaluate(each, {"x": X, "gamma": GAMMA})[0], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("type", ROWS)
-def test_each_can_be_built_and_saved(tmp_path, type):
-    count = ROWS[type].inputs.start or 1
-    build("onnx", lambda x: getattr(op.onnx, type)(*[x] * count), "float32", opset=13).save(tmp_path / "m.onnx")
-    loaded = gerewrite.load(tmp_path / "m.onnx")
-    assert ops(loaded) == [type]
-    assert gerewrite.check(loaded) == []
+def test_each_can_be_built_and_saved(tmp_path):
+    for (domain, type), opsets in OPSETS.items():
+        row, operator = ROWS[type], getattr(op.onnx.domain(domain) if domain else op.onnx, type)
+        graph = Graph("g", opset=13 if domain else opsets[-1])
+        operands = [graph.add_input("x", "float32")] * (row.inputs[0] if row.inputs else 1)
+        graph.set_outputs([operator(*operands, outputs=1, **{name: row.attrs[name] for name in row.required})])
+        Model(graph).save(tmp_path / "m.onnx")
+        loaded = gerewrite.load(tmp_path / "m.onnx")
+        assert ops(loaded) == [type]
+        assert gerewrite.check(loaded) == []
+
+
+def test_the_importer_registers_a_type_in_some_domains_and_at_some_opsets():
+    assert gerewrite.importer_opsets("BatchMultiClassNMS") == tuple(range(8, 17))
+    assert gerewrite.importer_opsets("NPUPromptFlashAttention", "ai.onnx") == (11, 12, 13, 14, 15, 16, 19)
+    assert gerewrite.importer_opsets("NPUGeluV2", "npu") == (1,)
+    assert gerewrite.importer_opsets("NPUGeluV2") is None
+    assert gerewrite.importer_opsets("Relu") is None
 
 
 @pytest.mark.parametrize(
     ("body", "opset", "fault"),
     [
         ("y = NPUFastGelu(x)", 19, "opsets 11 to 18"),
+        ("y = GridSampleV2(x, x)", 13, "opsets 11, 16, 17, 18"),
+        ('y = npu.NPUPromptFlashAttention<input_layout="BSH">(x, x, x)', 17, "'num_heads' is required"),
+        ('y = npu.NPUPromptFlashAttention<input_layout="BSH", num_heads=1>(x, x, x, x)', 17, "3 or 5"),
         ("y = NPURmsNorm(x)", 17, "required"),
         ("y = NPUFastGelu(x, x)", 17, "at most 1"),
         ('y = NPURmsNorm<epsilon="small">(x, gamma)', 17, "must be float"),

@@ -1,4 +1,4 @@
-"""The operators that GE's importer accepts in ONNX's default domain, although the standard has none of them.
+"""The operators that GE's importer accepts in an ONNX model, although the standard has none of them.
 
 Each is a GE operator under another name, so an equal GE node gives its types and its meaning.
 """
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gerewrite.dialects.onnx.ascend_opsets import OPSETS, why_refused
 from gerewrite.dialects.twins import Twin
 from gerewrite.errors import SpellingError, plural
 from gerewrite.ir import edits
@@ -22,54 +23,51 @@ from gerewrite.ir.operator import Operator
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Inapplicable, Mismatch
 
-# The types that start with NPU may also be in this domain, where torch_npu exports them.
-NPU_DOMAIN = "npu"
-_NPU, _ASCEND, _EARLY, _OTHER = range(11, 19), range(8, 23), range(8, 17), range(8, 19)
-
 
 class Row(NamedTuple):
     """What is known of one type. Without `ge_type`, only that the importer accepts it."""
 
-    opsets: range
     ge_type: str | None = None
     # How many inputs it may have, and how many outputs it has.
-    inputs: range = range(0)
+    inputs: Sequence[int] = range(0)
     outputs: int = 1
     # The attributes that mean what GE's of the same name do, each with the importer's default.
     attrs: Mapping[str, Any] = {}
-    # Those of them that the importer does not read.
+    # Those of them that the importer does not read, and those without which it fails.
     ignored: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
 
 
 _WEIGHT_QUANT = {"transpose_x": False, "transpose_weight": False, "antiquant_group_size": 0, "dtype": -1}
 _QUANT = {"scale": 0.0, "offset": 0.0, "sqrt_mode": False, "round_mode": "Round", "dst_type": "INT8"}
 _GEGLU = {"dim": -1, "approximate": 1, "activate_left": False}
-_ONLY_ACCEPTED = {
-    _ASCEND: "AscendAntiQuant AscendRequant AscendRequantS16 AscendDequantS16",
-    _OTHER: "AdaptiveAvgPool2d AdaptiveMaxPool2d DeformableConv2D GroupNormRelu Bucketize",
-    _NPU: "NPUGroupNormSilu NPUDynamicQuantV2 NPUGroupQuant NPUQuantize NPUSlice NPUSoftmaxCrossEntropyWithLogits "
-    "NPUSignBitsPack NPUSignBitsUnpack NPUAntiQuant NPUDtypeCast NPUFormatCast NPUIndexing NPUOneHot NPUScatter",
-}
+_ATTENTION = {
+    "num_heads": 0, "input_layout": "", "scale_value": 1.0, "pre_tokens": 0, "next_tokens": 0,
+    "num_key_value_heads": 0, "sparse_mode": 0, "inner_precise": 1,
+}  # fmt: skip
 ROWS = {
-    **{type: Row(opsets) for opsets, types in _ONLY_ACCEPTED.items() for type in types.split()},
-    "AscendQuant": Row(_ASCEND, "AscendQuant", range(1, 2), 1, _QUANT),
-    "AscendDequant": Row(
-        _ASCEND, "AscendDequant", range(2, 3), 1, {"sqrt_mode": False, "relu_flag": False, "dtype": 0}
-    ),
-    "BatchMatMul": Row(_EARLY, "BatchMatMul", range(2, 3)),
+    **{type: Row() for _, type in OPSETS},
+    "AscendQuant": Row("AscendQuant", [1], 1, _QUANT),
+    "AscendDequant": Row("AscendDequant", [2], 1, {"sqrt_mode": False, "relu_flag": False, "dtype": 0}),
+    "BatchMatMul": Row("BatchMatMul", [2]),
     "QuantBatchMatMul": Row(
-        _EARLY, "QuantBatchMatmulV3", range(3, 7), 1, {"dtype": 1, "transpose_x1": False, "transpose_x2": False}
+        "QuantBatchMatmulV3", range(3, 7), 1, {"dtype": 1, "transpose_x1": False, "transpose_x2": False}
     ),
-    "WeightQuantBatchMatmulV2": Row(_OTHER, "WeightQuantBatchMatmulV2", range(3, 8), 1, _WEIGHT_QUANT),
-    "NPUWeightQuantBatchMatmulV2": Row(_NPU, "WeightQuantBatchMatmulV2", range(3, 8), 1, _WEIGHT_QUANT),
-    "NPUFastGelu": Row(_NPU, "FastGelu", range(1, 2)),
-    "NPUMish": Row(_NPU, "Mish", range(1, 2)),
-    "NPUGeglu": Row(_NPU, "GeGluV2", range(1, 2), 2, _GEGLU, tuple(_GEGLU)),
-    "NPURmsNorm": Row(_NPU, "RmsNorm", range(2, 3), 2, {"epsilon": 1e-6}, ("epsilon",)),
-    "NPUAddRmsNorm": Row(_NPU, "AddRmsNorm", range(3, 4), 3, {"epsilon": 1e-6}, ("epsilon",)),
-    "NPURotaryMul": Row(_NPU, "RotaryMul", range(3, 4)),
-    "NPUAscendQuantV2": Row(_NPU, "AscendQuantV2", range(2, 4), 1, {"axis": -1}),
-    "NPUDynamicQuant": Row(_NPU, "DynamicQuant", range(1, 4), 2),
+    "WeightQuantBatchMatmulV2": Row("WeightQuantBatchMatmulV2", range(3, 8), 1, _WEIGHT_QUANT),
+    "NPUWeightQuantBatchMatmulV2": Row("WeightQuantBatchMatmulV2", range(3, 8), 1, _WEIGHT_QUANT),
+    "NPUFastGelu": Row("FastGelu", [1]),
+    "NPUGeluV2": Row("GeluV2", [1], 1, {"approximate": "none"}),
+    "NPUMish": Row("Mish", [1]),
+    "NPUGeglu": Row("GeGluV2", [1], 2, _GEGLU, ignored=tuple(_GEGLU)),
+    "NPURmsNorm": Row("RmsNorm", [2], 2, {"epsilon": 1e-6}, ignored=("epsilon",)),
+    "NPUAddRmsNorm": Row("AddRmsNorm", [3], 3, {"epsilon": 1e-6}, ignored=("epsilon",)),
+    "NPURotaryMul": Row("RotaryMul", [3]),
+    # The importer connects its optional inputs in groups.
+    "NPUPromptFlashAttention": Row(
+        "PromptFlashAttention", [3, 5, 7, 9, 12], 1, _ATTENTION, required=("num_heads", "input_layout")
+    ),
+    "NPUAscendQuantV2": Row("AscendQuantV2", [2, 3], 1, {"axis": -1}),
+    "NPUDynamicQuant": Row("DynamicQuant", range(1, 4), 2),
 }
 # These take every tensor to be NCHW.
 _CHANNELS_FIRST = ("AscendQuant", "AscendDequant")
@@ -77,18 +75,7 @@ _CHANNELS_FIRST = ("AscendQuant", "AscendDequant")
 
 def row_of(type: str, domain: str) -> Row | None:
     """What is known of a type in a domain, if it is one of these."""
-    is_in_place = not domain or (domain == NPU_DOMAIN and type.startswith("NPU"))
-    return ROWS.get(type) if is_in_place else None
-
-
-def why_refused(type: str, domain: str, opset: int) -> str | None:
-    """Why the importer would not find its plugin for one of these types."""
-    opsets = ROWS[type].opsets
-    if domain:
-        return None if opset == 1 else f"GE's importer takes {type} only at version 1 of the domain {domain}"
-    if opset in opsets:
-        return None
-    return f"GE's importer takes {type} at opsets {opsets[0]} to {opsets[-1]}, and the model has {opset}"
+    return ROWS[type] if (domain, type) in OPSETS else None
 
 
 def check(node: Node, inputs: Sequence[Facts | None]) -> Iterator[tuple[str, int | None, str]]:
@@ -98,11 +85,16 @@ def check(node: Node, inputs: Sequence[Facts | None]) -> Iterator[tuple[str, int
         return
     if len(inputs) > row.inputs[-1]:
         yield "arity", None, f"it has {plural(len(inputs), 'input')}, but takes at most {row.inputs[-1]}"
+    elif len(inputs) > row.inputs[0] and len(inputs) not in row.inputs:
+        yield "arity", None, f"it has {len(inputs)} inputs, but takes {' or '.join(map(str, row.inputs))}"
     if len(node.outputs) > row.outputs:
         yield "arity", None, f"it cannot have {plural(len(node.outputs), 'output')}"
     for port in range(row.inputs[0]):
         if port >= len(inputs) or inputs[port] is None:
             yield "unconnected", port, "it is required, but has no producer"
+    for name in row.required:
+        if name not in attrs_of(node):
+            yield f"attribute {name}", None, f"the attribute {name!r} is required"
     for name, value in attrs_of(node).items():
         # ONNX holds a flag as an integer.
         kind = int if isinstance(row.attrs.get(name), int) else type(row.attrs.get(name, value))

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from gerewrite.dialects import bodies
-from gerewrite.dialects.onnx import ascend_types, attributes, calls, inference, natives, schemas
+from gerewrite.dialects.onnx import ascend_opsets, ascend_types, attributes, calls, inference, natives, schemas
 from gerewrite.dialects.onnx.calls import domain_of as domain_of
 from gerewrite.dialects.onnx.spellings import TABLE
 from gerewrite.dialects.onnx.tensors import Weights, all_tensors, code_of
@@ -269,7 +269,7 @@ class OnnxDialect(TableDialect):
         if version is None:
             yield "operator", None, f"the model does not import its domain {node.domain!r}"
         elif self.is_ascend_type(node):
-            if refusal := ascend_types.why_refused(node.type, node.domain, version):
+            if refusal := ascend_opsets.why_refused(node.type, node.domain, version):
                 yield "operator", None, refusal
             yield from ascend_types.check(node, inputs)
         elif node.domain in schemas.STANDARD_DOMAINS and self.function(node) is None:
@@ -299,7 +299,7 @@ class OnnxDialect(TableDialect):
         if op.domain not in schemas.STANDARD_DOMAINS or (op.domain, op.name, "") in self.functions:
             return True
         version = self.version_of(op.domain) or op.version
-        if ascend_types.row_of(op.name, op.domain) and not ascend_types.why_refused(op.name, op.domain, version):
+        if ascend_types.row_of(op.name, op.domain) and not ascend_opsets.why_refused(op.name, op.domain, version):
             return True
         return schemas.schema_of(op.name, op.domain, version) is not None
 
