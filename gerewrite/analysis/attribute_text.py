@@ -11,6 +11,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import attrs_of, dialect_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.tensor import Tensor
+from gerewrite.ops.portable import Derived
 
 _SHOWN_ELEMENTS = 12
 
@@ -21,16 +22,24 @@ def attributes_of(node: Node) -> dict[str, Any]:
     if node.is_const:
         return {"value": dialect.tensor(node)}
     defaults = {key: text_of(value) for key, value in (dialect.definition(node) or {}).items() if value is not None}
-    if (recognized := dialect.recognize(node)) and dialect.names_values and not node.domain:
-        op, call = recognized
-        implied = {key: op.default(key, call.inputs) for key, default in op.defaults.items() if callable(default)}
-        defaults |= {key: text_of(value) for key, value in implied.items() if value is not None}
+    defaults |= {key: text_of(value) for key, value in derived_defaults(node).items()}
     public = ((key, value) for key, value in attrs_of(node).items() if key[:1] != "_" and key != "pass_name")
     return {
         key: value
         for key, value in sorted(public, key=lambda item: item[0])
         if key not in defaults or text_of(value) != defaults[key]
     }
+
+
+def derived_defaults(node: Node) -> dict[str, Any]:
+    """The defaults of an ONNX node that follow from its operands' shapes, as the strides of a Conv do."""
+    dialect = dialect_of(node.graph)
+    recognized = dialect.recognize(node) if dialect.names_values and not node.domain else None
+    if recognized is None:
+        return {}
+    op, call = recognized
+    derived = {key: op.default(key, call.inputs) for key, each in op.defaults.items() if isinstance(each, Derived)}
+    return {key: value for key, value in derived.items() if value}
 
 
 def text_of(value: Any) -> str:

@@ -219,6 +219,10 @@ class TableDialect:
         """Whether the node has an attribute that its declaration does not know, so that its meaning is unknown."""
         return self.table.declarations.has_unknown_attribute(node)
 
+    def defaults_to_state(self, node: Node, replaced: Iterable[Node]) -> Mapping[str, Any]:
+        """The attributes that a node which takes the place of others should state although they are defaults."""
+        return {}
+
     def forget_types(self) -> None:
         """Drop whatever inference has cached."""
 
@@ -261,6 +265,7 @@ class TableDialect:
         if writer is None and not op.has_body:
             raise SpellingError(f"{op!r} cannot be written in the {self.name} dialect")
         operands, given = op.bind(args, attrs)
+        builder.given = given
         if args:
             op.require_operands(operands)
         inputs = literals(operands, lambda index: op.port(index).dtype, builder.const)

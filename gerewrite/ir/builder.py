@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gerewrite.errors import ArgumentError
@@ -51,6 +51,8 @@ class GraphBuilder:
         self.copies: dict[Node, Node] = {}
         # The number of outputs that the caller asked of the operator being written, if any.
         self.outputs: int | None = None
+        # The attributes that the caller gave it, rather than left to their defaults.
+        self.given: Collection[str] = ()
 
     def call(self, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         """Apply `op`. `name=` and `outputs=` among the attributes are for the node itself."""

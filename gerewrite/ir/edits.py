@@ -110,8 +110,13 @@ def set_origin(node: Node, origin: Origin) -> None:
 def label_new_node(node: Node, origin: Origin, scope: Mapping[str, Any] | None = None) -> None:
     """Give a new node its origin, and the attributes of the scope that it is in."""
     node._origin = origin
-    if scope:
-        node._attrs = {**scope, **attrs_of(node)}
+    add_attrs_to_new_node(node, scope or {})
+
+
+def add_attrs_to_new_node(node: Node, attrs: Mapping[str, Any]) -> None:
+    """Give a new node attributes that it lacks, and that change nothing of what it computes."""
+    if attrs:
+        node._attrs = {**attrs, **attrs_of(node)}
 
 
 def define_new_node(node: Node, definition: Any) -> None:

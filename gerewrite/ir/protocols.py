@@ -95,6 +95,9 @@ class Dialect(Protocol):
     def definition(self, node: Node) -> Mapping[str, Any] | None:
         """The attributes of a node's operator, each with its default or None; None if it is opaque."""
 
+    def defaults_to_state(self, node: Node, replaced: Iterable[Node]) -> Mapping[str, Any]:
+        """The attributes that a node which takes the place of others should state although they are defaults."""
+
     def required(self, node: Node) -> Sequence[str]:
         """The attributes that a node's operator must be given."""
 

@@ -17,7 +17,7 @@ from gerewrite.rewrite.pass_frame import Settings, caveats_of, framed, not_verif
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
 from gerewrite.rewrite.records import Applied, Step, Trace
 from gerewrite.rewrite.report import UNCHECKED, PassReport
-from gerewrite.rewrite.splice import origin_of
+from gerewrite.rewrite.splice import inherit_attributes, origin_of
 
 if TYPE_CHECKING:
     from gerewrite.verify.rewrites.edited_regions import EditCheck
@@ -56,6 +56,7 @@ def run_graph_pass(
         if added := [node for node in piece if node in changes.added and new_origin_of(node) is None]:
             replaced = [node for node in piece if node in changes.removed and node.is_operator and node.outputs]
             origin = origin_of(graph_pass.name, replaced)
+            inherit_attributes(replaced, added)
             for node in added:
                 edits.label_new_node(node, origin)
         if check is None:

@@ -14,6 +14,7 @@ from gerewrite.ir.internals import (
     control_inputs_of,
     control_outputs_of,
     desc_of,
+    dialect_of,
     facts_of,
     readers_of,
     state_of,
@@ -86,6 +87,15 @@ def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
                 edits.describe_new_value(new, old)
 
 
+def inherit_attributes(replaced: Iterable[Node], new_nodes: Iterable[Node]) -> None:
+    """A node that is built again states the attributes that it had, also those that have their default."""
+    # One node stands for all of a type that state the same, or a large rewrite would take quadratic time.
+    distinct = {(node.domain, node.type, *attrs_of(node)): node for node in replaced if node.is_operator}
+    for node in new_nodes:
+        if node.is_operator:
+            edits.add_attrs_to_new_node(node, dialect_of(node.graph).defaults_to_state(node, distinct.values()))
+
+
 def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -> tuple[list[Node], list[Node]]:
     """Redirect the readers of each old value, and remove what has become useless.
 
@@ -106,6 +116,7 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
     pairs = [(old, new) for old, new in pairs if new.producer not in useless]
     for node in useless:
         new_nodes.pop(node, None)
+    inherit_attributes([*dead, *matched], new_nodes)
     if pairs and state_of(graph).control_edges:
         _move_control_edges(dead, pairs, new_nodes, [node for node in readers if node not in dead])
     for node in useless:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gerewrite.analysis.attribute_text import attributes_of, text_of
+from gerewrite.analysis.attribute_text import attributes_of, derived_defaults, text_of
+from gerewrite.dialects.table import constant_ints
 from gerewrite.errors import printable
 from gerewrite.ir import order
 from gerewrite.ir.desc import is_float
@@ -39,10 +41,20 @@ class Listing:
         self._like = like.tensors if like else []
         self._names: dict[Value | Node, str] = {}
         self._counts: dict[str, Iterator[int]] = {}
+        # By the name of a node: the operands and attributes that its line leaves out, as they have their defaults.
+        self._left_out: dict[str, list[str]] = {}
         self.lines = [printable(line) for line in self._graph(graph, "")]
 
     def __str__(self) -> str:
         return "\n".join(self.lines)
+
+    def matches(self, text: str) -> bool:
+        """Whether a stored listing is this one. It may spell out the defaults that follow from shapes."""
+        lines = []
+        for line in text.splitlines():
+            left_out = self._left_out.get(line.partition(" = ")[0].strip(), ())
+            lines.append(functools.reduce(lambda rest, part: rest.replace(f", {part}", "", 1), left_out, line))
+        return lines == self.lines
 
     def _graph(self, graph: Graph, indent: str) -> Iterator[str]:
         is_root = outer_of(graph) is None
@@ -57,6 +69,12 @@ class Listing:
             name = self._names[node] = self._fresh(node.type.lower())
             self._names.update({value: f"{name}.{value.index}" if value.index else name for value in node.outputs})
             inputs = list(itertools.dropwhile(lambda value: value is None, reversed(inputs_of(node))))[::-1]
+            derived = derived_defaults(node)
+            self._left_out[name] = [f"{key}={text_of(value)}" for key, value in derived.items()]
+            # In later opsets the axes are the second operand.
+            if "axes" in derived and len(inputs) == 2 and constant_ints(inputs[1]) == derived["axes"]:
+                self._left_out[name].append(text_of(Tensor.of(derived["axes"], np.dtype(np.int64))))
+                inputs.pop()
             attrs = {key: value for key, value in attributes_of(node).items() if not subgraphs_in(node, {key: value})}
             parts = [*map(self._operand, inputs), *(f"{key}={self._text(value)}" for key, value in attrs.items())]
             after = sorted(

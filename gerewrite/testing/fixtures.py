@@ -123,7 +123,8 @@ class Kit:
 
     def _compare_with_snapshot(self, model: Model, snapshot: str | PathLike[str] | bool) -> None:
         __tracebackhide__ = True
-        dialect, actual = model.graph.dialect, f"{Listing(model.graph)}\n"
+        listing = Listing(model.graph)
+        dialect, actual = model.graph.dialect, f"{listing}\n"
         if isinstance(snapshot, bool):
             test = re.sub(rf"[^\w.]+|(?<=\W){self.dialect}(?=\W)", "-", self._request.node.name)
             stem = re.sub("-+", "-", test).strip("-")
@@ -136,7 +137,7 @@ class Kit:
             path.write_text(actual, encoding="utf-8", newline="\n")
         elif not path.exists():
             raise AssertionError(f"there is no snapshot {path}; `pytest --update-graphs` writes this one:\n{actual}")
-        elif (expected := path.read_text(encoding="utf-8-sig")).splitlines() != actual.splitlines():
+        elif not listing.matches(expected := path.read_text(encoding="utf-8-sig")):
             raise AssertionError(
                 f"the result differs from {path}; `pytest --update-graphs` accepts it:\n{difference(expected, actual)}"
             )

@@ -10,7 +10,16 @@ import numpy as np
 import onnx
 
 from gerewrite.dialects import bodies
-from gerewrite.dialects.onnx import ascend_opsets, ascend_types, attributes, calls, inference, natives, schemas
+from gerewrite.dialects.onnx import (
+    ascend_opsets,
+    ascend_types,
+    attributes,
+    calls,
+    inference,
+    natives,
+    schemas,
+    stated_defaults,
+)
 from gerewrite.dialects.onnx.calls import domain_of as domain_of
 from gerewrite.dialects.onnx.spellings import TABLE
 from gerewrite.dialects.onnx.tensors import Weights, all_tensors, code_of
@@ -221,6 +230,10 @@ class OnnxDialect(TableDialect):
             return None
         defaults = {proto.name: attributes.decode(proto, self.weights) for proto in function.attribute_proto}
         return {**dict.fromkeys(function.attribute), **defaults}
+
+    def defaults_to_state(self, node: Node, replaced: Iterable[Node]) -> Mapping[str, Any]:
+        schema = None if node.domain else self.schema(node)
+        return {} if schema is None else stated_defaults.defaults_to_state(node, schema, replaced)
 
     def required(self, node: Node) -> Sequence[str]:
         return schema.required if (schema := self.schema(node)) else ()

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from gerewrite.dialects.onnx import ambiguities, natives, schemas
+from gerewrite.dialects.onnx.stated_defaults import defaults_to_state
 from gerewrite.dialects.onnx.tensors import DTYPES, code_of
 from gerewrite.dialects.table import Table, constant_ints, reads_undeclared_output, split_parts
 from gerewrite.errors import SpellingError
+from gerewrite.ir import edits
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, is_float
@@ -81,12 +83,13 @@ def _is_lost(op: Portable, schema: schemas.Schema, key: str, value: object) -> b
 def _write(
     op: Portable, b: GraphBuilder, inputs: Sequence[Value | None], attrs: dict[str, Any], outputs: int | None = None
 ) -> Sequence[Value]:
-    """Write a node that has the operator's name, leaving out attributes that have their default."""
+    """Write a node that has the operator's name, with a default only where exporters state it, or as given axes."""
     schema = schemas.require(op.name, b.graph.opset)
     ports, stored = list(inputs), {}
     for key, value in attrs.items():
         default = schema.defaults[key] if key in schema.defaults else op.default(key, inputs)
-        if value is None or (key not in schema.required and not isinstance(value, Tensor) and _same(value, default)):
+        is_needed = key in schema.required or (key == "axes" and key in b.given and np.size(value) > 0)
+        if value is None or (not is_needed and not isinstance(value, Tensor) and _same(value, default)):
             continue
         if key in ("axis", "axes") and (b.graph.opset or 0) < 11 and np.min(value, initial=0) < 0:
             value = _from_the_front(op, inputs[0], value)
@@ -110,6 +113,7 @@ def _write(
     if len(ports) > schema.max_inputs:
         raise SpellingError(f"at opset {b.graph.opset}, {op.name} has no input {op.port(len(ports) - 1).name}")
     node = b.node(op.name, ports, stored, outputs or op.output_count(attrs, b.outputs) or 1)
+    edits.add_attrs_to_new_node(node, defaults_to_state(node, schema))
     x = ports[0] if ports else None
     if x is not None and x.dtype is not None and x.dtype not in schema.input_types[0][1]:
         raise SpellingError(f"at opset {b.graph.opset}, {op.name} does not take {x.dtype.name}")
