@@ -28,6 +28,7 @@ from .errors import GerewriteError as GerewriteError
 from .errors import GerewriteWarning as GerewriteWarning
 from .errors import InferenceError as InferenceError
 from .errors import InvariantError as InvariantError
+from .errors import LoweringError as LoweringError
 from .errors import ModelCheckError as ModelCheckError
 from .errors import NoMatchError as NoMatchError
 from .errors import PassError as PassError

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -80,6 +80,21 @@ class DynamicGraphError(GerewriteError):
 
 class InvariantError(GerewriteError):
     """Edits left the graph invalid, so it is not written."""
+
+
+class LoweringError(InvariantError):
+    """Some nodes cannot be written at a lower opset, so nothing was changed. `obstacles` has each, with the reason."""
+
+    def __init__(self, opset: int, obstacles: Mapping[Any, str]) -> None:
+        self.obstacles = dict(obstacles)
+        alike: dict[tuple[str, str], list[Any]] = {}
+        for node, reason in obstacles.items():
+            alike.setdefault((node.type, reason), []).append(node)
+        lines = [f"{plural(len(obstacles), 'node')} cannot be written at opset {opset}:"]
+        for (type, reason), nodes in sorted(alike.items(), key=lambda item: item[0]):
+            which = nodes[0].label if len(nodes) == 1 else f"{len(nodes):,} {type}, such as {nodes[0].label}"
+            lines.append(f"  {which}: {reason}")
+        super().__init__("\n".join(lines))
 
 
 class PassError(GerewriteError):

@@ -216,7 +216,7 @@ class Checks(Inputs, total=False):
 
 
 class _Resize(Recipe, total=False):
-    opset: Annotated[int | None, Option("--opset N", "raise an ONNX model's opset first", INTEGER)]
+    opset: Annotated[int | None, Option("--opset N", "raise or lower an ONNX model's opset first", INTEGER)]
     dims: Annotated[
         Mapping[str, int | str] | None, Option("--dim NAME=SIZE", "fix or rename a named size on every input", SIZES)
     ]

@@ -41,15 +41,17 @@ def _calls(function: onnx.FunctionProto) -> set[Key]:
     return {(domain_of(node.domain), node.op_type, node.overload) for node in nodes_within(function)}
 
 
-def inline_calls(graph: Graph, dialect: OnnxDialect, key: Key) -> None:
-    """Inline every call of one function, in subgraphs too."""
+def inline_calls(graph: Graph, dialect: OnnxDialect, key: Key) -> dict[Node, Node]:
+    """Inline every call of one function, in subgraphs too. Returns each new node, with the call that it comes from."""
     function = dialect.functions[key]
+    callers: dict[Node, Node] = {}
     for node in graph.get_all_nodes():
         if not node.is_removed and dialect.function(node) is function:
-            _inline_call(node, dialect, function)
+            callers |= dict.fromkeys(_inline_call(node, dialect, function), node)
+    return callers
 
 
-def _inline_call(node: Node, dialect: OnnxDialect, function: onnx.FunctionProto) -> None:
+def _inline_call(node: Node, dialect: OnnxDialect, function: onnx.FunctionProto) -> list[Node]:
     if node.subgraphs or len(inputs_of(node)) > len(function.input) or len(node.outputs) > len(function.output):
         raise InvariantError(f"{node.label} cannot be inlined: it passes a graph, or more values than are declared")
     given = [None if value is None else facts_of(value) for value in inputs_of(node)]
@@ -58,3 +60,5 @@ def _inline_call(node: Node, dialect: OnnxDialect, function: onnx.FunctionProto)
     results = inline(builder, body, [value for value in inputs_of(node) if value is not None])
     pairs = [(old, new) for old, new in zip(node.outputs, results, strict=False) if old.is_read or not old.index]
     splice.splice(pairs, [node], dict.fromkeys(builder.created))
+    subgraphs = (subgraph for each in builder.created for subgraph in each.subgraphs)
+    return [*builder.created, *(inner for subgraph in subgraphs for inner in subgraph.get_all_nodes())]

@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-import onnx
-
-from gerewrite.errors import InvariantError, SpellingError
+from gerewrite.errors import SpellingError
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import inputs_of, is_implicit, stored_name_of
+from gerewrite.ir.internals import dialect_of, inputs_of, is_implicit, stored_name_of, type_fault_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
 from gerewrite.rewrite.report import ModelCheck
-from gerewrite.transforms.headers import set_header
 from gerewrite.transforms.respelling_check import LoneNode
 from gerewrite.transforms.step import check_step, refuse_unverified
-from gerewrite.verify import CheckSettings, regions
+from gerewrite.verify import CheckSettings, Verdict, regions
 
 # Builds what a node computes, and returns the outputs. It is planned at the old opset and called at the new one.
+# If the node can stay as it is, this builds nothing.
 Respell = Callable[[GraphBuilder], Sequence[Value]]
 
 
@@ -50,35 +48,46 @@ class Doubt(NamedTuple):
     always_runs: bool
 
 
-def respell_nodes(graph: Graph, header: onnx.ModelProto, plans: Mapping[Node, Respell], *, verify: bool) -> list[Doubt]:
-    """Give the model a header with another opset, and each of these nodes its spelling there."""
-    old = graph.opset or 0
-    # What a node means can be read only while the model is still at the old opset.
-    originals = {node: LoneNode(node) for node in plans} if verify else {}
-    set_header(graph, header)
-    verb = "raise" if (graph.opset or 0) > old else "lower"
-    checked: set[Hashable] = set()
-    doubts = []
-    for node, respell in plans.items():
-        try:
-            respelled = _Respelled(node, respell)
-        except SpellingError as error:
-            refusal = InvariantError if verb == "raise" else SpellingError
-            raise refusal(f"cannot {verb} {node.label} to opset {graph.opset}: {error}") from None
-        original = originals.get(node)
-        if original is not None and not original.is_dead and original.structure not in checked:
-            verdict = original.compare(respelled.pairs, list(respelled.created))
-            if verdict.different:
-                raise InvariantError(
-                    f"at opset {graph.opset}, {node.label} would give other values: {verdict.different}"
-                )
-            if verdict.unverified:
-                doubts.append(Doubt(node.label, verdict.unverified, node.graph is graph))
-            # What has been computed from one node's weights says nothing of another's.
-            elif not any(regions.is_weight(value) for each in respelled.created for value in each.outputs):
-                checked.add(original.structure)
-        respelled.install()
-    return doubts
+class Respelling:
+    """The new spellings of a graph's nodes. It is made at the old opset, and used once the graph has the new one."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._old_dialect = dialect_of(graph).scratch()
+        # Inference shows that these cannot run, so the model runs only where their branch is not taken.
+        inner = (node for subgraph in graph.get_all_subgraphs() for node in subgraph.get_direct_nodes())
+        self._dead = set(filter(type_fault_of, inner))
+        self._built: dict[Node, _Respelled] = {}
+        # The nodes that cannot be written at the new opset, each with the reason.
+        self.obstacles: dict[Node, str] = {}
+
+    def build(self, plans: Mapping[Node, Respell]) -> None:
+        """Build each node's spelling beside it."""
+        for node, respell in plans.items():
+            try:
+                respelled = _Respelled(node, respell)
+            except SpellingError as error:
+                self.obstacles[node] = str(error)
+                continue
+            if respelled.created:
+                self._built[node] = respelled
+
+    def install(self, *, verify: bool) -> list[Doubt]:
+        """Put the spellings in their nodes' places. One that gives other values makes its node an obstacle."""
+        verdicts: dict[Hashable, Verdict] = {}
+        doubts = []
+        for node, respelled in self._built.items():
+            if verify and node not in self._dead:
+                key = respelled.structure()
+                if key not in verdicts:
+                    original = LoneNode(node, self._old_dialect)
+                    verdicts[key] = original.compare(respelled.pairs, list(respelled.created))
+                if verdicts[key].different:
+                    self.obstacles[node] = f"it would give other values: {verdicts[key].different}"
+                elif reason := verdicts[key].unverified:
+                    doubts.append(Doubt(node.label, reason, node.graph is self._graph))
+            respelled.install()
+        return doubts
 
 
 def settle(before: Graph, graph: Graph, doubts: Sequence[Doubt], checks: CheckSettings) -> ModelCheck:
@@ -105,6 +114,14 @@ class _Respelled:
         self.pairs = [
             (old, new) for old, new in zip(node.outputs, results, strict=False) if old.is_read or old.index == 0
         ]
+
+    def structure(self) -> Hashable:
+        """A key that is the same for nodes whose check would go alike."""
+        # What has been computed from one node's weights says nothing of another's.
+        if any(regions.is_weight(value) for each in self.created for value in each.outputs):
+            return self
+        old = regions.collect(self._node.outputs, lambda each: each is self._node)
+        return regions.structure([old], old.leaves)
 
     def install(self) -> None:
         """Have it take the node's place, its types and its name."""

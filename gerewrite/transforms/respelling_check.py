@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from gerewrite.ir.copies import copy_node
 from gerewrite.ir.desc import Array, DType, Facts, TensorDesc
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import dialect_of, facts_of, inputs_of, stored_name_of, tensor_of, type_fault_of
+from gerewrite.ir.internals import facts_of, inputs_of, stored_name_of, tensor_of
 from gerewrite.ir.node import Node
+from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.splice import Pairs
@@ -54,10 +55,10 @@ _EXAMPLES: dict[str, Callable[..., list[Array]]] = {"RoiAlign": _boxes, "Scatter
 
 
 class LoneNode:
-    """A copy of a node in a graph of its own, at the opset that its model has now."""
+    """A copy of a node in a graph of its own, at the opset of `dialect`."""
 
-    def __init__(self, node: Node) -> None:
-        self.graph = Graph("node", _state=ModelState(dialect_of(node.graph).scratch()))
+    def __init__(self, node: Node, dialect: Dialect) -> None:
+        self.graph = Graph("node", _state=ModelState(dialect.scratch()))
         # The copy of each of the node's operands and results.
         self.twins: dict[Value, Value] = {}
         builder = GraphBuilder(self.graph)
@@ -70,10 +71,6 @@ class LoneNode:
         self._copy = copy_node(builder, node, self.twins)
         self.graph.set_outputs([self.twins[value] for value in node.outputs if stored_name_of(value)])
         self._node = node
-        # It is the same for nodes that differ only in their names and weights.
-        self.structure: Hashable = regions.structure([region], region.leaves)
-        # Inference shows that it cannot run, so the model runs only where its branch is not taken.
-        self.is_dead = node.graph.parent is not None and bool(type_fault_of(node))
 
     def compare(self, pairs: Pairs, created: Sequence[Node]) -> Verdict:
         """With the nodes that have been built for its results. Unknown types are tried in each way that runs."""

@@ -14,7 +14,7 @@ from gerewrite.analysis.samples import read_samples
 from gerewrite.dialects.onnx import schemas, upgrades
 from gerewrite.errors import GerewriteWarning, InvariantError
 from gerewrite.transforms import respelling
-from gerewrite.transforms.opset_upgrade import upgrade
+from gerewrite.transforms.opsets import set_opset
 from gerewrite.verify import CheckSettings
 from gerewrite.verify.runtime import kernels
 from helpers import ops, parse, run
@@ -44,7 +44,7 @@ def upgraded(proto, opset, verify):
     model = gerewrite.load(proto)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GerewriteWarning)
-        upgrade(model.graph, opset, CheckSettings(verify=verify))
+        set_opset(model.graph, opset, CheckSettings(verify=verify))
     assert model.graph.opset == opset
     return model
 
@@ -171,7 +171,7 @@ def test_a_refusal_changes_nothing():
     )
     model = gerewrite.load(proto)
     with pytest.raises(InvariantError, match="its mask is read"):
-        upgrade(model.graph, 13, CheckSettings(verify=False))
+        set_opset(model.graph, 13, CheckSettings(verify=False))
     assert model.to_onnx() == proto
 
 
@@ -190,12 +190,12 @@ def test_a_refusal_changes_nothing():
 def test_a_node_is_verified_although_its_types_are_unknown(opset, inputs, body, monkeypatch):
     proto = parse(f"g ({inputs}) => (float[] y) {{ {body} }}", opset=opset, imports=', "com.microsoft" : 1')
     monkeypatch.setattr(respelling, "check_step", lambda *_: gerewrite.ModelCheck("unverified"))
-    upgrade(gerewrite.load(proto).graph, 21, CheckSettings())
+    set_opset(gerewrite.load(proto).graph, 21, CheckSettings())
     monkeypatch.setattr(
         upgrades, "respell", lambda builder, node, old: builder.node("Neg", node.inputs[:1], {}).outputs
     )
     with pytest.raises(InvariantError, match="would give other values"):
-        upgrade(gerewrite.load(proto).graph, 21, CheckSettings())
+        set_opset(gerewrite.load(proto).graph, 21, CheckSettings())
 
 
 def test_a_node_that_runs_on_no_drawn_input_needs_a_sample():
@@ -204,8 +204,8 @@ def test_a_node_that_runs_on_no_drawn_input_needs_a_sample():
         opset=10,
     )
     with pytest.raises(InvariantError, match=r"at opset 13 is unverified.*--sample"):
-        upgrade(gerewrite.load(proto).graph, 13, CheckSettings())
-    upgrade(
+        set_opset(gerewrite.load(proto).graph, 13, CheckSettings())
+    set_opset(
         gerewrite.load(proto).graph, 13, CheckSettings(samples=read_samples({"x": np.zeros(100001), "updates": [1]}))
     )
 
@@ -228,6 +228,6 @@ def test_an_opset_that_the_runtime_cannot_run_is_refused_unless_unchecked(monkey
     monkeypatch.setattr(kernels, "_runs_opset", lambda opset: opset <= 19)
     model = gerewrite.load(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"))
     with pytest.raises(InvariantError, match="cannot run opset 21; the newest that it runs is 19"):
-        upgrade(model.graph, 21, CheckSettings())
+        set_opset(model.graph, 21, CheckSettings())
     with pytest.warns(GerewriteWarning, match="cannot run opset 21"):
-        upgrade(model.graph, 21, CheckSettings(verify=False))
+        set_opset(model.graph, 21, CheckSettings(verify=False))

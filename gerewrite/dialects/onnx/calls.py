@@ -32,6 +32,11 @@ def nodes_within(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.No
             stack += subgraphs_of(node)
 
 
+def standard_types(function: onnx.FunctionProto) -> list[str]:
+    """The operators of the default domain that a function has."""
+    return sorted({node.op_type for node in nodes_within(function) if not domain_of(node.domain)})
+
+
 def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     """The graphs among a node's attributes."""
     single = [attribute.g for attribute in node.attribute if attribute.HasField("g")]

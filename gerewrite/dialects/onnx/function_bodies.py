@@ -65,12 +65,20 @@ def _results(
 
 def of_call(dialect: OnnxDialect, node: Node, function: onnx.FunctionProto, inputs: Sequence[Facts | None]) -> Graph:
     """The body as a graph of its own, with an input for each connected port of the call."""
-    return _read(dialect, function, _bound_body(function, _arguments(dialect, node), inputs))
+    return bound(dialect, function, attrs_of(node), inputs)
 
 
-def _arguments(dialect: OnnxDialect, node: Node) -> dict[str, onnx.AttributeProto]:
+def bound(
+    dialect: OnnxDialect, function: onnx.FunctionProto, attrs: Mapping[str, Any], inputs: Sequence[Facts | None]
+) -> Graph:
+    """The same, for a call that has these attributes."""
+    return _read(dialect, function, _bound_body(function, encoded(dialect, attrs), inputs))
+
+
+def encoded(dialect: OnnxDialect, attrs: Mapping[str, Any]) -> dict[str, onnx.AttributeProto]:
+    """A call's attributes as messages."""
     arguments = {}
-    for name, value in attrs_of(node).items():
+    for name, value in attrs.items():
         if attributes.kind_of(value) is None:
             raise SpellingError(f"ONNX cannot store the attribute {name!r}")
         arguments[name] = onnx.AttributeProto()

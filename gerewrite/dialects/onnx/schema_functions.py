@@ -1,0 +1,91 @@
+"""The functions by which ONNX's schemas define some operators in terms of simpler ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from gerewrite.dialects.onnx import calls, function_bodies, schemas, upgrades
+from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
+from gerewrite.dialects.onnx.tensors import write_type
+from gerewrite.errors import SpellingError
+from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.copies import inline
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import attrs_of, facts_of, inputs_of, stored_name_of
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
+
+
+def expand(builder: GraphBuilder, node: Node) -> Sequence[Value]:
+    """Build a node's function at the graph's opset, and return what stands for each of the node's outputs.
+
+    An output that the node leaves out stands for itself. Raises `SpellingError` if there is no function.
+    """
+    opset = builder.graph.opset or 0
+    if builder.graph.dialect != "onnx" or node.domain or node.subgraphs:
+        raise SpellingError(f"ONNX has no function for {node.type}")
+    wanted = [bool(stored_name_of(value)) for value in node.outputs]
+    body = body_of(builder.graph, node.type, opset, inputs_of(node), attrs_of(node), wanted)
+    for inner in body.get_all_nodes():
+        if upgrades.differs(inner.type, body.opset or 0, opset):
+            raise SpellingError(f"ONNX's function for {node.type} is written for opset {body.opset}")
+    results = iter(inline(builder, body, [value for value in inputs_of(node) if value is not None]))
+    return [next(results) if is_wanted else value for value, is_wanted in zip(node.outputs, wanted, strict=True)]
+
+
+def has_function(type: str, opset: int) -> bool:
+    """Whether the operator's definition at that opset comes with a function."""
+    schema = schemas.schema_of(type, "", opset)
+    native: Any = schema and schema.native
+    return bool(native and (native.has_function or native.has_context_dependent_function))
+
+
+def body_of(
+    graph: Graph,
+    type: str,
+    opset: int,
+    inputs: Sequence[Value | None],
+    attrs: Mapping[str, Any],
+    wanted: Sequence[bool],
+) -> Graph:
+    """An operator's function at that opset, as a graph with the connected inputs and the `wanted` outputs.
+
+    `graph` has the weights that the attributes may hold. The result may have an earlier opset than the one asked for.
+    """
+    dialect = onnx_dialect_of(graph)
+    schema = schemas.require(type, opset)
+    attrs = {**schema.defaults, **attrs}
+    call = onnx.NodeProto(op_type=type, attribute=function_bodies.encoded(dialect, attrs).values())
+    call.input.extend("" if value is None else f"x{index}" for index, value in enumerate(inputs))
+    call.output.extend(f"y{index}" if is_wanted else "" for index, is_wanted in enumerate(wanted))
+    function = _function(schema.native, opset, call, inputs)
+    if any(inner.domain for inner in calls.nodes_within(function)):
+        raise SpellingError(f"ONNX's function for {type} has operators of another domain")
+    function.output[:] = [name for name, is_wanted in zip(function.output, wanted, strict=False) if is_wanted]
+    given = [None if value is None else facts_of(value) for value in inputs]
+    return function_bodies.bound(dialect, function, attrs, given)
+
+
+def _function(native: Any, opset: int, call: onnx.NodeProto, inputs: Sequence[Value | None]) -> onnx.FunctionProto:
+    plain = [version for version in native.function_opset_versions if version <= opset]
+    if plain:
+        return onnx.FunctionProto.FromString(native.get_function_with_opset_version(max(plain)))
+    versions = [version for version in native.context_dependent_function_opset_versions if version <= opset]
+    if not versions:
+        raise SpellingError(f"ONNX has no function for {call.op_type}")
+    types = [onnx.TypeProto() for _ in inputs]
+    for proto, value in zip(types, inputs, strict=True):
+        if value is not None:
+            write_type(proto, value.dtype, value.shape)
+    build = native.get_context_dependent_function_with_opset_version
+    try:
+        data = build(max(versions), call.SerializeToString(), [proto.SerializeToString() for proto in types])
+    except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        data = b""
+    function = onnx.FunctionProto.FromString(data)
+    if not function.node:
+        raise SpellingError(f"ONNX has no function for {call.op_type} with these attributes and types")
+    return function
