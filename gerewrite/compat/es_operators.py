@@ -56,8 +56,9 @@ def lookup(name: str, *, is_custom: bool) -> Callable[..., Result] | list[str]:
     """
     prototype_files.follow_install()
     if name == "__all__":
-        return catalog.declared_types()
-    if not name[:1].isupper():
+        # CANN also declares operators for its own use, such as `_If`, which are not exported.
+        return [type for type in catalog.declared_types() if not type.startswith("_")]
+    if not name[:1].isupper() and catalog.declared(name) is None:
         raise AttributeError(f"ge.es has no {name!r}")
     if catalog.declared(name) is None and not is_custom:
         meant = next((type for type in catalog.declared_types() if is_misspelling(name, type)), None)

@@ -192,7 +192,8 @@ class Graph(Handle[graph.Graph], Uncopyable):
         if (found := self.get_subgraph(name)) is None:
             raise RuntimeError(f"graph {self.name!r} has no subgraph {name!r}")
         subgraph = unwrap(found)
-        if subgraph.parent is None:
+        # One that was added may have a parent too, in another graph, which keeps it.
+        if any(each is found for each in self._unattached) or subgraph.parent is None:
             self._unattached = tuple(each for each in self._unattached if each is not found)
             return
         attrs = subgraph.parent.attrs

@@ -101,3 +101,24 @@ def test_shapes_are_inferred_from_those_of_the_inputs():
     graph = builder.build_and_reset([product])
     GeUtils.infer_shape(graph, [[2, 3], [3, 5]])
     assert list(graph.find_node_by_name(name).get_output_desc(0).get_shape()) == [2, 5]
+
+
+def test_a_star_import_leaves_out_the_operators_for_canns_own_use(cli):
+    header = write("ops.h", "REG_OP(_Own).INPUT(x, DT_FLOAT).OUTPUT(y, DT_FLOAT).OP_END_FACTORY_REG(_Own)")
+    script = write("names.py", "from ge.es.all import *\nprint('_Own' in dir(), 'Relu' in dir())")
+    assert cli("run", "--prototypes", header, script).out == "False True\n"
+
+
+def test_a_subgraph_is_removed_from_the_graph_that_is_asked():
+    def branch(name):
+        builder = GraphBuilder(name)
+        return builder.build_and_reset([es.Relu(builder.create_input(0, shape=[2]))])
+
+    builder = GraphBuilder("owner")
+    condition, x = builder.create_inputs(2)
+    owner, other = builder.build_and_reset(es.If(condition, [x], 1, branch("yes"), branch("no"))), branch("other")
+    other.add_subgraph(owner.get_subgraph("yes"))
+    other.remove_subgraph("yes")
+    assert (len(other.get_all_subgraphs()), len(owner.get_all_subgraphs())) == (0, 2)
+    owner.remove_subgraph("yes")
+    assert [each.name for each in owner.get_all_subgraphs()] == ["no"]
