@@ -35,7 +35,7 @@ _NOTES = frozenset(
     "INPUT_IS_VAR OUTPUT_IS_VAR LxFusionOptimized OwnerGraphIsUnknown continuous_input continuous_output "
     "fusion_scope imply_type isCheckSupported is_atomic_node is_first_node is_input_const is_last_node op_para_size "
     "pass_name ub_atomic_params reference input_format output_format input_layout_info output_layout_info "
-    "original_type node_def op_def func_def use_cudnn_on_gpu has_bias DstT SrcT Index".split()
+    "original_type node_def op_def func_def use_cudnn_on_gpu has_bias DstT SrcT Index name onnx enable_uncache".split()
 )
 # Private attributes, families of the compiler's, and TensorFlow's names for the dtypes of operands, such as `Tidx`.
 _NOTE_PATTERN = re.compile(r"(_|tvm_|tbe_|atomic_|ref_var_).*|T[a-z]*", re.DOTALL)
@@ -62,14 +62,17 @@ _UNDERSTOOD: dict[str, dict[str, str]] = {
     # Where in the whole graph a part's boundary was.
     "PlaceHolder": {"parentNodeName": "s"},
 }
-# Attributes beyond the prototype that change nothing as long as they have this value.
-_NEUTRAL = {
-    "is_closed": False,
-    "decimals": 0,
-    "truncate": False,
-    "fixed_shift_value": 0,
-    "quant_sqrt_mode": False,
-    "dequant_sqrt_mode": False,
+# Attributes beyond the prototype that change nothing as long as they have one of these values.
+_NEUTRAL: dict[str, tuple[object, ...]] = {
+    "is_closed": (False,),
+    "decimals": (0,),
+    "truncate": (False,),
+    # The ONNX importer puts 42 on every product.
+    "fixed_shift_value": (0, 42),
+    "auto_pad": ("NOTSET",),
+    "batch_dims": (0,),
+    "quant_sqrt_mode": (False,),
+    "dequant_sqrt_mode": (False,),
 }
 # TensorFlow's own name for an attribute stays beside GE's.
 _ALIASES = {"transpose_a": "transpose_x1", "transpose_b": "transpose_x2", "adj_x": "adj_x1", "adj_y": "adj_x2"}
@@ -100,7 +103,7 @@ class GeDeclarations(Declarations):
         for name, value in attrs_of(node).items():
             if name in known.kinds or self.is_note(node, name) or subgraphs_in(node, {name: value}):
                 continue
-            if not _is_accounted_for(node, known, name, value) and not _is_default(declared, name, value):
+            if not _is_accounted_for(node, known, name, value) and not is_default(declared, name, value):
                 return True
         return False
 
@@ -157,14 +160,14 @@ def _is_accounted_for(node: Node, prototype: Prototype, name: str, value: object
     if name in _UNDERSTOOD.get(node.type, ()):
         return True
     if name in _NEUTRAL:
-        return bool(value == _NEUTRAL[name])
+        return isinstance(value, int | float | str) and value in _NEUTRAL[name]
     own = _ALIASES.get(name)
     if own is None or own not in prototype.defaults:
         return False
     return bool(value == attrs_of(node).get(own, prototype.defaults[own]))
 
 
-def _is_default(prototype: Prototype, name: str, value: object) -> bool:
+def is_default(prototype: Prototype, name: str, value: object) -> bool:
     """An attribute that has its default says no more than its absence would."""
     default = prototype.defaults.get(name)
     if isinstance(default, float) and isinstance(value, float):

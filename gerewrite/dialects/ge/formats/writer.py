@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gerewrite.dialects.ge import attributes, descs, ports
+from gerewrite.dialects.ge.declarations import is_default
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS, GeDialect
 from gerewrite.dialects.ge.formats import edges
-from gerewrite.dialects.ge.prototypes.catalog import Prototype, expand, prototype_of
+from gerewrite.dialects.ge.prototypes.catalog import Prototype, expand, known_prototype_of, prototype_of
 from gerewrite.dialects.ge.schema import GraphDef, ModelDef
 from gerewrite.errors import WriteError
 from gerewrite.files.wire import Blobs
@@ -162,8 +164,9 @@ class _Writer:
         prototype = prototype_of(node)
         lists: dict[str, list[str] | list[int]] = {}
         if prototype is not None:
-            inputs = (Port("x"),) if node.is_input else prototype.inputs
-            lists |= _prototype_lists(inputs, prototype)
+            # Headers declare a required input for these, although it is never connected.
+            inputs = (Port("x"),) if node.is_input or node.type == "Variable" else prototype.inputs
+            lists |= _prototype_lists(node, inputs, prototype)
             lists |= ports.name_lists(ports.OUTPUT_NAMES, expand(prototype.outputs, len(node.outputs)))
         elif definition_of(node) is not None:
             inputs = definition_of(node).ports
@@ -179,10 +182,22 @@ class _Writer:
                 attributes.encode(op.attr[name], value, None, self.blobs)
 
 
-def _prototype_lists(inputs: Sequence[Port], prototype: Prototype) -> dict[str, list[str] | list[int]]:
+def _prototype_lists(node: Node, inputs: Sequence[Port], prototype: Prototype) -> dict[str, list[str] | list[int]]:
     """The attributes that describe a prototype. An input is 0 if required, 1 if optional and 2 if dynamic."""
+    names = list(prototype.kinds)
+    if prototype is known_prototype_of(node):
+        # The user's release is not known. Releases add attributes and inputs at the end. GE completes lists that are
+        # shorter than its own, but refuses longer ones, and also a shorter beside a longer. So both end with the last
+        # entry that the node makes use of.
+        attrs = attrs_of(node)
+        while names and (names[-1] not in attrs or is_default(prototype, names[-1], attrs[names[-1]])):
+            names.pop()
+        slots = ports.input_ports(node)
+        unused = {port for port, value in itertools.zip_longest(slots, node.inputs) if value is None}
+        while inputs and inputs[-1].optional and inputs[-1] in unused:
+            inputs = inputs[:-1]
     return {
-        "_ir_attr_names": list(prototype.kinds),
+        "_ir_attr_names": names,
         "_ir_inputs_key": [port.name for port in inputs],
         "_ir_inputs_value": [2 if port.variadic else int(port.optional) for port in inputs],
         "_ir_outputs_key": [port.name for port in prototype.outputs],
