@@ -68,7 +68,12 @@ def ints(node: Node, index: int, name: str = "") -> list[int]:
     if name and node.type.endswith("D"):
         held = attr(node, name)
         return list(held) if isinstance(held, list) else [held]
-    numbers = constant_ints(operand(node, index))
+    value = operand(node, index)
+    numbers = constant_ints(value)
+    if numbers is None and value is not None and (elements := value.elements) is not None:
+        # TorchAir casts and packs its constants.
+        whole = [element for element in elements if isinstance(element, int)]
+        numbers = whole if len(whole) == len(elements) else None
     if numbers is None:
         raise Inapplicable(f"input {index} is not a known constant")
     return numbers

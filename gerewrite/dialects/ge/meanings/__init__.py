@@ -4,7 +4,7 @@ A meaning runs on stand-ins to infer a node's types, and on a scratch ONNX graph
 """
 
 # The modules are imported for the meanings that they register.
-from gerewrite.dialects.ge.meanings import attention, device_formats, images, quantisation, transformer  # noqa: F401
+from gerewrite.dialects.ge.meanings import attention, device_formats, images, pytorch, quantisation, transformer  # noqa: F401
 from gerewrite.dialects.ge.meanings.general import infer_in_any_format
 from gerewrite.dialects.ge.meanings.registry import MEANINGS
 

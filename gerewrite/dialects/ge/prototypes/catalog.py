@@ -35,6 +35,7 @@ _QUANTISED_CACHE = (
     "dequant_scale1? quant_scale1? dequant_scale2? quant_scale2? quant_offset2? antiquant_scale? antiquant_offset? "
     "block_table?"
 )
+_GROUPS = "num_groups:i data_format='NHWC'"
 _HEADS = "input_layout='BSH' num_key_value_heads=0"
 
 _TABLE = {
@@ -49,16 +50,16 @@ _TABLE = {
     "ScatterUpdate": "var indices updates -> var; use_locking=False",
     "StopGradient": "x -> y",
     "Identity TensorMove Abs Neg Sqrt Reciprocal Erf Tanh Sigmoid Relu Square Rsqrt Relu6 Gelu FastGelu": "x -> y",
-    "LogicalNot ZerosLike GlobalAveragePool": "x -> y",
+    "LogicalNot ZerosLike OnesLike GlobalAveragePool": "x -> y",
     "Sin Cos Tan Atan Floor Ceil Round Sign Softplus Softsign HardSwish Mish": "x -> y",
     "Exp Log": "x -> y; base=-1.0 scale=1.0 shift=0.0",
     "Add Sub Mul Pow Div RealDiv FloorDiv Maximum Minimum": "x1 x2 -> y",
-    "Equal Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr": "x1 x2 -> y",
+    "Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr": "x1 x2 -> y",
     "AddN AccumulateNV2": "x* -> y; N:i",
     "Adds Muls": "x -> y; value:f",
     "Select": "condition x1 x2 -> y",
     "SelectV2": "condition then else -> result",
-    "ClipByValue": "x clip_value_min clip_value_max -> y",
+    "ClipByValue ClipByValueV2": "x clip_value_min clip_value_max -> y",
     "Cast": "x -> y; dst_type:i",
     "LeakyRelu": "x -> y; negative_slope=0.0",
     "PRelu": "x weight -> y",
@@ -169,6 +170,17 @@ _TABLE = {
     "PartitionedCall": "args* -> output*; @f config='' config_proto='' executor_type=''",
     "Switch": "data pred -> output_false output_true",
     "Merge": "x* -> y value_index",
+    "BNInfer": "x scale offset mean variance -> y; epsilon:f",
+    "GroupNorm": f"x gamma beta -> y mean variance; {_GROUPS} eps=1e-4 is_training=True",
+    "GroupNormV2": f"x gamma beta -> y mean rstd; {_GROUPS} eps=1e-5 is_training=True",
+    "MaxPoolWithArgmaxV1": "x -> y argmax; ksize:[i] strides:[i] pads:[i] dtype=3 dilation=[1,1,1,1] ceil_mode=False",
+    "AdaptiveAvgPool2d": "x -> y; output_size:[i]",
+    "MaskedFill": "x mask value -> y",
+    "AxpyV2": "x1 x2 alpha -> y",
+    "Triu Tril": "x -> y; diagonal=0",
+    "ReduceAll ReduceAny": "x axes -> y; keep_dims=False",
+    "ReverseV2": "x axis -> y",
+    "IndexByTensor": "x indices* -> y; indices_mask=[]",
     "GemmaRmsNorm": "x gamma -> y rstd; epsilon=1e-6",
     "InplaceAddRmsNorm": "x1 x2 gamma -> x1 rstd x2; epsilon=1e-6",
     "AddRmsNormCast": "x1 x2 gamma -> y1 y2 rstd x; epsilon=1e-6",

@@ -120,7 +120,8 @@ TABLE.writes("Data")(lambda b, *, index: add_one(b, "Data", **{} if index is Non
 
 TABLE.reads("Gelu", "Gelu")(lambda node: Call(inputs_of(node), {"approximate": "tanh"}))
 TABLE.reads("Mul", "Square", indirect=True)(lambda node: Call([inputs_of(node)[0]] * 2, {}))
-TABLE.reads("Clip", "ClipByValue")(lambda node: Call(inputs_of(node), {}))
+TABLE.reads("Clip", "ClipByValue ClipByValueV2")(lambda node: Call(inputs_of(node), {}))
+TABLE.reads("Where", "MaskedFill", indirect=True)(lambda node: Call([inputs_of(node)[port] for port in (1, 2, 0)], {}))
 TABLE.reads("Cast", "Cast")(lambda node: Call(inputs_of(node), {"to": named_dtype(attr(node, "dst_type"))}))
 TABLE.writes("Cast")(lambda b, x, *, to: add_one(b, "Cast", x, dst_type=to))
 TABLE.reads("Mod", "Mod")(lambda node: Call(inputs_of(node), {"fmod": 1}))
@@ -365,6 +366,21 @@ TABLE.reads("Tile", "TileD")(
 TABLE.reads("GatherND", "GatherNd")(lambda node: Call(inputs_of(node), {}))
 
 
+@TABLE.reads("Expand", "BroadcastTo")
+def _read_broadcast_to(node: Node) -> Call | None:
+    """TorchAir passes on PyTorch's -1, which keeps a size. Expand says that with a 1."""
+    x, shape = inputs_of(node)
+    if shape is None or -1 not in (shape.elements or ()):
+        return Call(inputs_of(node), {})
+    return Call([x, detached_const(node.graph, [1 if size == -1 else size for size in ints(node, 1)], INT64)], {})
+
+
+@TABLE.reads("Trilu", "Triu Tril", indirect=True)
+def _read_triangle(node: Node) -> Call | None:
+    diagonal = detached_const(node.graph, attr(node, "diagonal"), INT64)
+    return Call([inputs_of(node)[0], diagonal], {"upper": int(node.type == "Triu")})
+
+
 @TABLE.writes("Transpose")
 def _write_transpose(b: GraphBuilder, x: Operand, *, perm: Sequence[int] | None) -> Value:
     _require(perm is not None, "Transpose without a perm, on an input of unknown rank")
@@ -379,10 +395,13 @@ def _read_split(node: Node) -> Call | None:
 
 @TABLE.reads("Split", "SplitV SplitVD")
 def _read_split_v(node: Node) -> Call | None:
-    sizes = ints(node, 1, "size_splits")
-    if min(sizes) < 0:
-        return None
-    return Call(inputs_of(node)[:1], {"axis": ints(node, 2, "split_dim")[0], "split": sizes})
+    sizes, axis = ints(node, 1, "size_splits"), ints(node, 2, "split_dim")[0]
+    x = inputs_of(node)[0]
+    # One part may be -1, for all that the others leave.
+    if sizes.count(-1) == 1 and x is not None and isinstance(total := shape_of(x)[axis], int):
+        rest = total - sum(size for size in sizes if size != -1)
+        sizes = [rest if size == -1 else size for size in sizes]
+    return Call([x], {"axis": axis, "split": sizes}) if min(sizes) >= 0 else None
 
 
 @TABLE.writes("Split")

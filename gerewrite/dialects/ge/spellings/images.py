@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.ge.nodes import add_in_format, add_one, attr, ints, is_quantised, layout, port_format
+from gerewrite.dialects.ge.nodes import add_in_format, add_one, attr, is_quantised, layout, port_format
 from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES
 from gerewrite.dialects.table import Table
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.internals import attrs_of, inputs_of
+from gerewrite.ir.dims import Shape
+from gerewrite.ir.internals import attrs_of, facts_of, inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, building
 from gerewrite.ir.value import Value
-from gerewrite.ops import op
-from gerewrite.ops.portable import Inapplicable
+from gerewrite.ops import OPERATORS, op
+from gerewrite.ops.calls import infer_call
+from gerewrite.ops.portable import Inapplicable, Mismatch
 
 Operand = Value | None
 # Adds a 2-D node, given its images and the attributes of its window.
@@ -42,6 +44,10 @@ def register(table: Table) -> None:
     table.reads("AveragePool", "AvgPool AvgPoolV2")(_read_pool)
     table.reads("GlobalAveragePool", "GlobalAveragePool")(lambda node: _channels_first(node, inputs_of(node), {}))
     table.reads("BatchNormalization", "BatchNorm")(_read_batch_norm)
+    table.reads("BatchNormalization", "BNInfer")(
+        lambda node: _channels_first(node, inputs_of(node), {"epsilon": attr(node, "epsilon")})
+    )
+    table.reads("MaxPool", "MaxPoolWithArgmaxV1")(_read_pool_with_indices)
     table.reads("Conv", "Conv3D")(_read_conv_3d)
     table.reads("InstanceNormalization", "InstanceNorm")(_read_instance_norm)
     table.reads("LRN", "LRN")(lambda node: _channels_first(node, inputs_of(node), lrn_attrs(node)))
@@ -139,7 +145,30 @@ def _read_conv_transpose(node: Node) -> Call | None:
         return None
     attrs = {**conv_attrs(node, 1), "output_padding": _spatial(node, "output_padding", 1, neutral=0)}
     # A size that is stated, not left at zeros, could cut or extend the result.
-    return None if any(ints(node, 0)) else _channels_first(node, inputs_of(node)[1:], attrs, 1)
+    size, x, w = inputs_of(node)[:3]
+    stated = size and size.elements
+    if not stated or (any(each != 0 for each in stated) and tuple(stated) != _transposed_shape(x, w, attrs)):
+        return None
+    return _channels_first(node, inputs_of(node)[1:], attrs, 1)
+
+
+def _transposed_shape(x: Operand, w: Operand, attrs: dict[str, Any]) -> Shape | None:
+    """The shape that ConvTranspose gives by itself. TorchAir states just that one."""
+    operator = OPERATORS["ConvTranspose"]
+    inputs = [None if value is None else facts_of(value) for value in (x, w, None)]
+    try:
+        return infer_call(operator, inputs, operator.complete(inputs, attrs))[0].shape
+    except Mismatch:
+        return None
+
+
+def _read_pool_with_indices(node: Node) -> Call | None:
+    """Its attributes have the height and the width in the middle, whatever its layout. Its indices are the chip's."""
+    if any(value.is_read for value in node.outputs[1:]):
+        return None
+    ksize, strides, pads, dilations = (attr(node, name)[1:3] for name in ("ksize", "strides", "pads", "dilation"))
+    window = {"kernel_shape": ksize, "strides": strides, "pads": [*pads, *pads], "dilations": dilations}
+    return _channels_first(node, inputs_of(node), {**window, "ceil_mode": int(attr(node, "ceil_mode"))})
 
 
 def _read_pool(node: Node) -> Call | None:
