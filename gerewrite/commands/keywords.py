@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import textwrap
-import tomllib
-import types
 import typing
 from collections.abc import Callable, Mapping
 from os import PathLike
@@ -14,8 +12,9 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from gerewrite import options, registrations
-from gerewrite.errors import ArgumentError, ReadError, UsageError, suggest
+from gerewrite.errors import ArgumentError, UsageError, suggest
 from gerewrite.files import read_log
+from gerewrite.files.toml_files import fits, read_toml
 from gerewrite.options import DumpOptions, Option, declared
 
 P = ParamSpec("P")
@@ -85,12 +84,7 @@ def with_recipe(given: Mapping[str, Any], wanted: Mapping[str, Option]) -> dict[
 
 def _read_recipe(path: Path, wanted: Mapping[str, Option]) -> dict[str, Any]:
     """One recipe serves several commands, so a key that only other commands take is passed over."""
-    from gerewrite.files.detection import read_text
-
-    try:
-        entries = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ReadError(f"{path}: it is not valid TOML: {error}") from None
+    entries = read_toml(path)
     dump = entries.pop("dump", {})
     if not isinstance(dump, dict):
         raise UsageError(f"{path}: 'dump' must be a table, such as {{ level = 1 }}, not {dump!r:.60}")
@@ -112,13 +106,13 @@ def recipe_keys() -> dict[str, Option]:
 
 def _recipe_value(path: Path, key: str, option: Option, value: Any) -> Any:
     form = option.form
-    if not _fits(value, form.toml):
+    if not fits(value, form.toml):
         has_dotted_name = isinstance(value, dict) and dict in map(type, value.values())
         advice = "; put a name that has a dot in quotes" if has_dotted_name else ""
         raise UsageError(f"{path}: {key!r} must be {form.description}, not {value!r:.60}{advice}")
     if problem := _wrong_choice(key, option, value):
         raise UsageError(f"{path}: {problem}")
-    if isinstance(value, str) and _fits([value], form.toml):
+    if isinstance(value, str) and fits([value], form.toml):
         value = [value]
     if form.locate is None:
         return value
@@ -128,16 +122,6 @@ def _recipe_value(path: Path, key: str, option: Option, value: Any) -> Any:
     if isinstance(value, dict):
         return {name: locate(text) for name, text in value.items()}
     return list(map(locate, value)) if isinstance(value, list) else locate(value)
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    """Whether a value from TOML has a type such as `str | list[str]`. A bool is no int here."""
-    container, parts = typing.get_origin(kind), typing.get_args(kind)
-    if container is types.UnionType:
-        return any(_fits(value, part) for part in parts)
-    if container is None or type(value) is not container:
-        return type(value) is kind
-    return all(_fits(item, parts[-1]) for item in (value.values() if container is dict else value))
 
 
 def _wrong_choice(name: str, option: Option, value: object) -> str:
