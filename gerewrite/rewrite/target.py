@@ -1,0 +1,160 @@
+"""A target is data: it says which nodes a backend takes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from gerewrite.errors import PluginError
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.node import Node
+from gerewrite.rewrite import legality
+
+if TYPE_CHECKING:
+    from gerewrite.rewrite.passes import Context, Pass
+
+
+class Objection(NamedTuple):
+    """What a target has against a node. `advice` is only shown; a node that is `refused` or `misread` is lowered."""
+
+    reason: str
+    kind: Literal["refused", "misread", "advice"] = "refused"
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What a backend takes. The hook `add_targets` returns these, and `target=` takes one.
+
+    `base` names another target, whose limits, rules and fused operators this one has too. `opset` is the highest, or
+    a function that chooses one for a graph. `operators` lists all that it has, and `without` some that it lacks: types,
+    domains or `domain::Type`, and in `without` dtypes too. Each of `limits` gives a reason or an `Objection` for a node
+    that the backend does not take, and else None. `rules` lower nodes, and are tried before the general ones. `notes`
+    gives the last lines of the report, in which `MODEL.onnx` stands for the result. `soc_versions` are the chips that
+    `--soc-version` may name, with `*` for any text.
+    """
+
+    name: str
+    summary: str = ""
+    base: str | None = None
+    opset: int | Callable[[Graph], int | None] | None = None
+    operators: Collection[str] | None = None
+    without: Collection[str] = ()
+    max_rank: int | None = None
+    limits: Sequence[Callable[[Node], Objection | str | None]] = ()
+    rules: Sequence[Pass] = ()
+    notes: Callable[[Graph, Context], Iterable[str]] | None = None
+    soc_versions: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("operators", "without", "soc_versions"):
+            # A string is a collection too, in which "Conv" would be found as a part of "ConvTranspose".
+            if isinstance(getattr(self, name), str):
+                raise PluginError(f"target {self.name!r}: {name}= is a list of names, not one string")
+
+
+STANDARD = Target("onnx", "Writes the standard's operators, at the model's opset")
+
+
+@dataclass(frozen=True)
+class ChosenTarget:
+    """The target of one run, with what the user has added to it."""
+
+    # The target, then its base, and so on.
+    lineage: Sequence[Target] = (STANDARD,)
+    without: Collection[str] = ()
+    soc_version: str | None = None
+    # The operators that may be approximated, or the rules that may do so.
+    approximate: Collection[str] = ()
+    # All the lowering rules, in the order in which they are tried.
+    rules: Sequence[Pass] = ()
+    # While the opset is being lowered: the nodes that stand in the way, with the reason.
+    obstacles: Mapping[Node, str] = field(default_factory=dict)
+
+    @functools.cached_property
+    def is_strict(self) -> bool:
+        """Whether it may object to any node."""
+        limited = (each.operators is not None or each.without or each.max_rank or each.limits for each in self.lineage)
+        return bool(self.without or self.obstacles or any(limited))
+
+    @property
+    def name(self) -> str:
+        """The target's own."""
+        return self.lineage[0].name
+
+    @property
+    def max_rank(self) -> int | None:
+        """The highest rank that a tensor may have."""
+        return min((each.max_rank for each in self.lineage if each.max_rank), default=None)
+
+    def opset_for(self, graph: Graph) -> int | None:
+        """The opset that the target needs, if the graph has another."""
+        if graph.opset is None:
+            return None
+        chosen = (each.opset(graph) for each in self.lineage if callable(each.opset))
+        wanted = next((opset for opset in chosen if opset is not None), graph.opset)
+        wanted = min([wanted, *(each.opset for each in self.lineage if isinstance(each.opset, int))])
+        return None if wanted == graph.opset else wanted
+
+    def objections(self, node: Node) -> Iterator[Objection]:
+        """All that it has against a node, and against the nodes of a function that it calls."""
+        if node in self.obstacles:
+            yield Objection(self.obstacles[node])
+        if not legality.is_in_file(node):
+            return
+        yield from map(Objection, self._lacking(legality.name_of(node)))
+        for each in self.lineage:
+            for limit in each.limits:
+                if found := _asked(each, limit, node):
+                    yield found
+        for inner in legality.called_by(node):
+            yield from self.objections(inner)
+        yield from map(Objection, self.unfit_tensors(node))
+
+    def refusals(self, node: Node) -> list[Objection]:
+        """The objections that are more than advice."""
+        if not self.is_strict:
+            return []
+        return [each for each in self.objections(node) if each.kind != "advice"]
+
+    def refusals_within(self, nodes: Collection[Node]) -> list[Objection]:
+        """Those of some nodes, and of their subgraphs."""
+        inner = (each for node in nodes for graph in node.subgraphs for each in graph.get_all_nodes())
+        return [refusal for node in (*nodes, *inner) for refusal in self.refusals(node)]
+
+    def unfit_tensors(self, node: Node) -> Iterator[str]:
+        """What it has against the dtypes and the ranks of a node's operands and results."""
+        for dtype in legality.chosen_dtypes(node):
+            if dtype in self.without:
+                yield f"--without {dtype} leaves no such tensor"
+            yield from (f"{each.name} has no {dtype}" for each in self.lineage if dtype in each.without)
+        if (highest := self.max_rank) is not None and node.is_operator:
+            ranks = legality.ranks_of(node)
+            if rank := max((each for each in ranks if each is not None and each > highest), default=None):
+                yield f"it has rank {rank}, and {self.name} takes at most {highest}"
+            elif None in ranks:
+                yield f"its rank is not known, and {self.name} takes at most {highest}"
+
+    def lacks(self, type: str) -> bool:
+        """Whether it has no standard operator of this type."""
+        return any(self._lacking(legality.OperatorName("", type, is_standard=True)))
+
+    def _lacking(self, name: legality.OperatorName) -> Iterator[str]:
+        if (word := name.excluded_by(self.without)) is not None:
+            yield f"--without {word} leaves no {name}"
+        for each in self.lineage:
+            is_unlisted = each.operators is not None and not name.is_among(each.operators)
+            if is_unlisted or name.excluded_by(each.without) is not None:
+                yield f"{each.name} has no {name}"
+
+
+def _asked(target: Target, limit: Callable[[Node], Objection | str | None], node: Node) -> Objection | None:
+    subject = f"target {target.name!r}: its limit {getattr(limit, '__name__', limit)!r}"
+    try:
+        found = limit(node)
+    except Exception as error:
+        raise PluginError(f"{subject} failed at {node.label}: {type(error).__name__}: {error}") from error
+    if found and not isinstance(found, Objection | str):
+        raise PluginError(f"{subject} returns a reason or None, not {found!r:.60}")
+    return Objection(found) if isinstance(found, str) and found else found or None
