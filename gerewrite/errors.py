@@ -83,10 +83,20 @@ class InvariantError(GerewriteError):
 
 
 class LoweringError(InvariantError):
-    """Some nodes cannot be written at a lower opset, so nothing was changed. `obstacles` has each, with the reason."""
+    """Some nodes cannot be lowered, so nothing was changed. `unsupported` has an entry for each, with the reason."""
 
-    def __init__(self, opset: int, obstacles: Mapping[Any, str]) -> None:
+    def __init__(self, message: str, unsupported: Sequence[Any] = (), obstacles: Mapping[Any, str] = {}) -> None:
+        super().__init__(message)
+        self.unsupported = unsupported
+        # From a change of opset alone: the nodes that stand in its way, for lowering rules to try.
         self.obstacles = dict(obstacles)
+
+    def to_dict(self) -> dict[str, object]:
+        return {**super().to_dict(), "unsupported": [vars(entry) for entry in self.unsupported]}
+
+    @classmethod
+    def at_opset(cls, opset: int, obstacles: Mapping[Any, str]) -> LoweringError:
+        """For nodes that cannot be written at an opset."""
         alike: dict[tuple[str, str], list[Any]] = {}
         for node, reason in obstacles.items():
             alike.setdefault((node.type, reason), []).append(node)
@@ -94,7 +104,7 @@ class LoweringError(InvariantError):
         for (type, reason), nodes in sorted(alike.items(), key=lambda item: item[0]):
             which = nodes[0].label if len(nodes) == 1 else f"{len(nodes):,} {type}, such as {nodes[0].label}"
             lines.append(f"  {which}: {reason}")
-        super().__init__("\n".join(lines))
+        return cls("\n".join(lines), obstacles=obstacles)
 
 
 class PassError(GerewriteError):

@@ -29,6 +29,7 @@ from gerewrite.rewrite.failure_files import FailureFiles
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.records import Attempt, Trace, attempt_of
 from gerewrite.rewrite.report import Caveats, advice_to_assume
+from gerewrite.rewrite.target import ChosenTarget
 from gerewrite.verify.checks import CheckSettings
 
 if TYPE_CHECKING:
@@ -48,8 +49,7 @@ class Settings:
     # Whether a failure is undone and noted, rather than raised.
     skip_errors: bool = False
     options: Mapping[str, str] = field(default_factory=dict)
-    # Whose fused operators the passes may write.
-    target: str = "onnx"
+    target: ChosenTarget = field(default_factory=ChosenTarget)
     # Whether ONNX's reference evaluator decides, even where onnxruntime is installed.
     reference: bool = False
     checks_whole_model: bool = True

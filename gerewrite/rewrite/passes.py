@@ -16,6 +16,7 @@ from gerewrite.ir.internals import dialect_of, journal_of, state_of, stream_of
 from gerewrite.ir.journal import SourceLine
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.report import Remark
+from gerewrite.rewrite.target import ChosenTarget
 
 STAGES = (
     "before_infer_shape",
@@ -139,7 +140,10 @@ def graph_pass(
 
 
 class Context:
-    """What a pass is told of its run: `stage`, `options` from `--option KEY=VALUE`, and `target` from `--target`."""
+    """What a pass is told of its run: `stage`, `options` from `--option KEY=VALUE`, and its target.
+
+    `target` is that target's name, `max_rank` its limit on ranks, and `soc_version` the chip, if it has those.
+    """
 
     def __init__(
         self,
@@ -147,12 +151,15 @@ class Context:
         stage: str,
         options: Mapping[str, str],
         streams: Mapping[Node, int] | None = None,
-        target: str = "onnx",
+        target: ChosenTarget | None = None,
         samples: Sequence[Sample] = (),
     ) -> None:
         self._samples = samples
         self._remarks: list[Remark] = []
-        self.target = target
+        self._target = target or ChosenTarget()
+        self.target = self._target.name
+        self.max_rank = self._target.max_rank
+        self.soc_version = self._target.soc_version
         self._streams = streams or {}
         self.stage = stage
         self.options = options
@@ -167,6 +174,14 @@ class Context:
     def assumes(self, word: str) -> bool:
         """Whether the user has assumed `"nonempty"`, `"matching"`, `"finite"` or `"names"`."""
         return word in state_of(self._graph).types.inference_context.words
+
+    def is_for(self, target: str) -> bool:
+        """Whether the run's target has this name, or is based on one that has."""
+        return any(each.name == target for each in self._target.lineage)
+
+    def objection(self, node: Node) -> str | None:
+        """Why the target would refuse or misread a node, if it would."""
+        return next((each.reason for each in self._target.refusals(node)), None)
 
     def remark(self, text: str, nodes: Iterable[Node] = ()) -> None:
         """Add a line to the pass's report, with the nodes that it is about. A pass that is undone leaves none."""
@@ -216,6 +231,11 @@ def require_dialect(item: Pass, graph: Graph) -> None:
             f"pass {item.name!r} is written for GE's graphs, and this one is of the {graph.dialect} dialect; "
             "first run `gerewrite convert model.onnx model.air --dialect ge`"
         )
+
+
+def target_of(context: Context) -> ChosenTarget:
+    """All that is known of the run's target."""
+    return context._target  # noqa: SLF001
 
 
 def take_remarks(context: Context) -> list[Remark]:

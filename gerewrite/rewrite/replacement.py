@@ -67,7 +67,9 @@ class Rewrite(NamedTuple):
 class Replacer:
     """Makes the rewrites of one run. The caller holds a savepoint, and rolls back if `replace` raises."""
 
-    def __init__(self, root: Graph, context: Context, settings: Settings) -> None:
+    def __init__(self, root: Graph, context: Context, settings: Settings, *, is_lowering: bool = False) -> None:
+        # A lowering rule may build a body, or nodes that the target refuses: its caller lowers those in turn.
+        self._is_lowering = is_lowering
         self._root = root
         self._context = context
         self._settings = settings
@@ -97,7 +99,7 @@ class Replacer:
             trace.unwatch(graph)
         if not pairs:
             return None
-        if builder.expanded:
+        if builder.expanded and not self._is_lowering:
             self._decline_if_rebuilt(rule, builder)
             _decline_if_nothing_is_fused(match, builder)
         operators = [node for node in match.nodes if node.is_operator or node is root]
@@ -124,6 +126,8 @@ class Replacer:
         scope = {} if dialect_of(graph).names_values else splice.scope_of(operators)
         try:
             self._check_structure(rule, match, pairs, new_nodes)
+            if self._settings.target.is_strict:
+                self._require_legal(operators, pairs, new_nodes)
             unverified, caveats = self._check_values(rule, match, pairs, inside, asked)
         except PassError as error:
             attempt_of(error).splice = functools.partial(splice.splice, pairs, operators, new_nodes)
@@ -214,6 +218,16 @@ class Replacer:
                 _decline_if_faulty(match)
                 raise _failure(rule, match, "changed a type", f"{old.name!r} was {before}, and is now {after}")
 
+    def _require_legal(self, old_nodes: Sequence[Node], pairs: Pairs, new_nodes: dict[Node, None]) -> None:
+        """Decline a rewrite that gives the target something new to refuse."""
+        target = self._settings.target
+        if target.lacks("Identity") and any(_is_saved_with_identity(*pair, new_nodes) for pair in pairs):
+            raise Declined("to return its result, the model would need an Identity")
+        refusals = [] if self._is_lowering else target.refusals_within(new_nodes)
+        known = target.refusals_within(old_nodes) if refusals else []
+        if new := [each for each in refusals if each not in known]:
+            raise Declined(f"the target would refuse its result: {new[0].reason}")
+
     def _check_values(
         self, rule: Rule, match: Match, pairs: Pairs, inside: set[Node], asked: dict[Value, bool]
     ) -> tuple[str | None, Caveats]:
@@ -255,6 +269,13 @@ class Replacer:
         for reader in readers:
             if not reader.is_removed and (found := invariants.beyond(invariants.check_node(reader), known)):
                 raise _failure(rule, match, "broke the graph", invariants.describe(found))
+
+
+def _is_saved_with_identity(old: Value, new: Value, new_nodes: dict[Node, None]) -> bool:
+    """An ONNX graph can return only values of its own, each under one name."""
+    if not old.is_output or new.producer is None or new.producer in new_nodes or old.graph.dialect != "onnx":
+        return False
+    return new.is_output or new.graph is not old.graph or not new.producer.is_operator
 
 
 def _has_seen_dynamic_sizes(asked: Mapping[Value, bool]) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gerewrite.verify import Verdict
 
 UNCHECKED = "numeric checks are off"
+NO_PASS = "no pass that claims to preserve values has run"
 # A remark's text names this many of its nodes.
 _NAMED = 2
 
@@ -224,6 +225,8 @@ class Report:
     runtime: str = "none"
     # The rewrites that were left out for lack of an assumption.
     waiting: list[Waiting] = field(default_factory=list)
+    # What the target has to say of the result, such as the command that compiles it.
+    notes: list[str] = field(default_factory=list)
 
     def totals(self) -> list[PassReport]:
         """One entry for each pass, over all the stages at which it ran."""

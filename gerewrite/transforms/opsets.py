@@ -129,4 +129,4 @@ def _require_none(obstacles: Mapping[Node, str], callers: Mapping[Node, Node], o
     for node, reason in obstacles.items():
         told = f"{node.type} in its body: {reason}" if node in callers else reason
         reasons.setdefault(callers.get(node, node), {})[told] = None
-    raise LoweringError(opset, {node: "; ".join(own) for node, own in reasons.items()})
+    raise LoweringError.at_opset(opset, {node: "; ".join(own) for node, own in reasons.items()})

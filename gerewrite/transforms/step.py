@@ -22,7 +22,7 @@ def check_step(
 ) -> ModelCheck:
     """Compare the whole model. If it differs, raise `InvariantError` with a message that starts with `failure`."""
     subject = next(side for side in (before, after) if isinstance(side, Graph))
-    checks = _applicable(checks, subject)
+    checks = applicable_checks(checks, subject)
     if not checks.verify and not checks.samples:
         return ModelCheck("not run", UNCHECKED)
     verdict = verify.check_model(before, after, checks)
@@ -48,7 +48,7 @@ def fitted_checks(checks: CheckSettings, graph: Graph) -> CheckSettings:
     return dataclasses.replace(checks, samples=samples)
 
 
-def _applicable(checks: CheckSettings, graph: Graph) -> CheckSettings:
+def applicable_checks(checks: CheckSettings, graph: Graph) -> CheckSettings:
     """The samples and the assumptions that are about this model. The others are for its shapes after a later step."""
     samples = []
     for sample in checks.samples:
