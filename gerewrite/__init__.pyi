@@ -5,6 +5,7 @@ from .analysis.invariants import check as check
 from .commands.apply import apply as apply
 from .commands.apply import explain as explain
 from .commands.apply import optimize as optimize
+from .commands.check_target import check_target as check_target
 from .commands.convert import convert as convert
 from .commands.diff import Difference as Difference
 from .commands.diff import diff as diff
@@ -96,8 +97,11 @@ from .rewrite.rules import require as require
 from .rewrite.rules import require_finite as require_finite
 from .rewrite.rules import require_positive as require_positive
 from .rewrite.rules import rule as rule
+from .rewrite.target import Objection as Objection
+from .rewrite.target import Target as Target
 from .rewrite.terms import named as named
 from .rewrite.terms import one_of as one_of
+from .targets.listing import Unsupported as Unsupported
 from .verify.rewrites.signed_zeros import sign_of_zero_matters as sign_of_zero_matters
 from .verify.runtime.evaluation import evaluate as evaluate
 from .viewer.page import Page as Page

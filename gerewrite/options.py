@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gerewrite.analysis.samples import Samples
     from gerewrite.ir.desc import Array
     from gerewrite.rewrite.passes import Pass
+    from gerewrite.rewrite.target import Target
 
 FileName: TypeAlias = str | PathLike[str]
 Names: TypeAlias = str | Iterable[str]
@@ -110,6 +111,15 @@ def _sample_in(folder: Path, text: str) -> str:
 def _plugin_in(folder: Path, text: str) -> str:
     is_module = text.replace(".", "_").isidentifier() and not text.endswith(".py") and not (folder / text).exists()
     return text if is_module else _path_in(folder, text)
+
+
+def is_target_file(target: FileName) -> bool:
+    """Whether `--target` is given a path, rather than a name."""
+    return isinstance(target, PathLike) or target.lower().endswith(".toml") or "/" in target or "\\" in target
+
+
+def _target_in(folder: Path, text: str) -> str:
+    return _path_in(folder, text) if is_target_file(text) else text
 
 
 _ASSIGNMENTS = {"action": "append", "type": _assignment}
@@ -248,18 +258,31 @@ class Load(Recipe, total=False):
     ]
 
 
-class Select(Load, Checks, total=False):
-    """What passes are told, and what they must keep."""
+class Lower(Load, total=False):
+    """Where the model will run. It is lowered until that backend takes it."""
 
     target: Annotated[
-        str,
+        "FileName | Target",
         Option(
-            "--target",
-            "whose fused operators passes may write (default: the standard's, at the model's opset)",
+            "--target NAME|FILE.toml",
+            "where the model will run: onnx (the default), onnxruntime, onnxruntime-cpu, ascend, a plugin's or a file",
+            Form(str, "a name or a path", locate=_target_in),
             default="onnx",
-            choices=("onnx", "onnxruntime", "ascend"),
         ),
     ]
+    without: Annotated[
+        Names,
+        Option("--without NAME", "leave no operator of this type or domain, or no tensor of this dtype", LIST, ()),
+    ]
+    approximate: Annotated[
+        Names, Option("--approximate NAME", "lower this operator inexactly if need be, and report the error", LIST, ())
+    ]
+    soc_version: Annotated[str | None, Option("--soc-version --soc_version NAME", "the Ascend chip, as atc names it")]
+
+
+class Select(Lower, Checks, total=False):
+    """What passes are told, and what they must keep."""
+
     options: Annotated[Mapping[str, str] | None, Option("--option KEY=VALUE", "a value for context.options", TABLE)]
     preserves: Annotated[
         str | Mapping[str, str] | None,
@@ -375,7 +398,11 @@ class SummarizeOptions(SummaryOptions, Record, _Placement):
     """The keywords of `summarize`, which include all those of `apply` and `optimize`."""
 
 
-class ConvertOptions(Checks, Prepare, total=False):
+class CheckOptions(Lower, Prepare, Inputs):
+    """The keywords of `check_target`."""
+
+
+class ConvertOptions(Lower, Checks, Prepare, total=False):
     """The keywords of `convert`."""
 
     rename: Annotated[Mapping[str, str] | None, Option("--rename OLD=NEW", "rename a tensor or a node", TABLE)]

@@ -80,13 +80,18 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--all", action="store_true", help="list every difference")
 
     command("list_commands.passes", "list the passes, with their stages and plugins", declared(options.Load))
+    command("list_commands.targets", "list the targets, and the rules that lower nodes", declared(options.Load))
     command("list_commands.stages", "list GE's stages, and what runs at each", declared(options.Load))
 
     sub = command("inspection_commands.info", "show a model's counts, inputs and outputs", declared(options.Prepare))
     _input(sub)
     sub.add_argument("--graph", action="store_true", help="print the graph itself, as GE's readable dump")
 
-    sub = command("inspection_commands.check", "list what makes a model invalid", declared(options.Prepare))
+    sub = command(
+        "inspection_commands.check",
+        "list what makes a model invalid, or what a target would refuse",
+        declared(options.CheckOptions),
+    )
     _input(sub)
 
     sub = command(

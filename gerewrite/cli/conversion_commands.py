@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -19,7 +20,7 @@ from gerewrite.errors import InvariantError, UsageError, WriteError
 from gerewrite.files import output_files, raw_names
 from gerewrite.ir.model import Model
 from gerewrite.options import Checks, ConvertOptions, ExtractOptions
-from gerewrite.rewrite.report import ModelCheck
+from gerewrite.rewrite.report import ModelCheck, Report
 from gerewrite.run.settings import check_settings
 
 
@@ -33,7 +34,7 @@ def convert(arguments: Namespace) -> Result:
     keywords["rename"] = {raw_names.decode(os.fsencode(old)): new for old, new in keywords.get("rename", {}).items()}
     with _naming_the_file(model):
         dialect = keywords.pop("dialect", None)
-        converted, check = checked_convert(model, dialect, completed(ConvertOptions, keywords))
+        converted, report = checked_convert(model, dialect, completed(ConvertOptions, keywords))
     try:
         converted.save(arguments.output, arguments.format)
     except InvariantError as error:
@@ -41,10 +42,23 @@ def convert(arguments: Namespace) -> Result:
             raise
         raise UsageError(f"--rename: {error}") from None
     # As after `apply`, a check that went as usual is not worth a line.
+    check = report.model_check
     is_notable = check.verdict == "unverified" or check.samples or 0 < check.share < 1
     lines = [f"whole model: {check}"] if is_notable else []
-    data = {"output": arguments.output, "model_check": asdict(check)}
-    return Result(data, joined([*lines, f"wrote {arguments.output}"]))
+    notes = notes_on(arguments.output, report)
+    data = {"output": arguments.output, "model_check": asdict(check), "passes": report.to_dict()["passes"]}
+    lines = [*str(report).splitlines(), *lines, *assumption_lines(report), f"wrote {arguments.output}", *notes]
+    return Result({**data, "notes": notes}, joined(lines))
+
+
+def assumption_lines(report: Report) -> list[str]:
+    """What the rewrites relied on, and what a further assumption would allow."""
+    return [*(f"relies on: {sentence}" for sentence in report.assumptions), *map(str, report.waiting)]
+
+
+def notes_on(output: str, report: Report) -> list[str]:
+    """The target's notes, with the file that has been written in them."""
+    return [note.replace("MODEL.onnx", shlex.quote(output), 1) for note in report.notes]
 
 
 def extract(arguments: Namespace) -> Result:

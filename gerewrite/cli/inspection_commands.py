@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
 import gerewrite
@@ -17,16 +18,20 @@ from gerewrite.ir.desc import Facts, stated_facts
 from gerewrite.ir.dims import is_unknown
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import control_inputs_of, graphs_in, input_descs_of, inputs_of, is_implicit
+from gerewrite.ir.model import Model
+from gerewrite.options import Prepare
+from gerewrite.targets import listing
+from gerewrite.targets.choice import asks_for_lowering
 from gerewrite.transforms.preparation import prepare
 from gerewrite.verify.checks import CheckSettings
 
 
-def _prepared_graph(arguments: Namespace) -> Graph:
+def _prepared(arguments: Namespace) -> Model:
     """`IN`, with the opset and the sizes that were asked for."""
-    graph = gerewrite.load(arguments.input, member=arguments.member).graph
+    model = gerewrite.load(arguments.input, member=arguments.member)
     with bulk_work():
-        prepare(graph, arguments.keywords, CheckSettings())
-    return graph
+        prepare(model.graph, arguments.keywords, CheckSettings())
+    return model
 
 
 def counts(graph: Graph) -> dict[str, Any]:
@@ -45,7 +50,7 @@ def counts(graph: Graph) -> dict[str, Any]:
 
 def info(arguments: Namespace) -> Result:
     """`gerewrite info`."""
-    graph = _prepared_graph(arguments)
+    graph = _prepared(arguments).graph
     with bulk_work():
         data = counts(graph)
         signature = Signature.of(graph)
@@ -82,15 +87,34 @@ def _describe(terminal: Terminal) -> dict[str, Any]:
 
 def check(arguments: Namespace) -> Result:
     """`gerewrite check`."""
-    graph = _prepared_graph(arguments)
+    model = _prepared(arguments)
     with bulk_work():
-        found = invariants.check(graph)
+        found = invariants.check(model.graph)
     listed = [
         {"code": each.code.split()[0], "node": each.node.name, "port": each.port, "message": str(each)}
         for each in found
     ]
     verdict = f"{arguments.input}: {plural(len(found), 'violation') if found else 'no violations'}"
-    return Result({"valid": not found, "violations": listed}, joined([*map(str, found), verdict]), int(bool(found)))
+    data = {"valid": not found, "violations": listed}
+    result = Result(data, joined([*map(str, found), verdict]), int(bool(found)))
+    has_target = "target" in arguments.keywords or asks_for_lowering(arguments.keywords)
+    return _with_target(result, model, arguments) if has_target else result
+
+
+def _with_target(result: Result, model: Model, arguments: Namespace) -> Result:
+    """Add what the target says of the model."""
+    keywords = {name: value for name, value in arguments.keywords.items() if name not in Prepare.__annotations__}
+    entries = gerewrite.check_target(model, **keywords)
+    unsupported = [each for each in entries if each.kind != "advice"]
+    advice = [each for each in entries if each.kind == "advice"]
+    verdict = "the target takes every node"
+    if unsupported:
+        mended = sum(bool(each.mended) for each in unsupported)
+        count = plural(len(unsupported), "objection")
+        verdict = f"{count} of the target, of which optimize mends {'all' if mended == len(unsupported) else mended}"
+    lines = [*listing.by_operator(unsupported), *listing.by_operator(advice), f"{arguments.input}: {verdict}"]
+    data = {**result.data, "unsupported": list(map(asdict, unsupported)), "advice": list(map(asdict, advice))}
+    return Result(data, f"{result.text}\n{joined(lines)}", result.status or int(bool(unsupported)))
 
 
 def diff(arguments: Namespace) -> Result:

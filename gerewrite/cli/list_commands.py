@@ -45,6 +45,20 @@ def passes(arguments: Namespace) -> Result:
     return Result({"passes": entries, "broken_plugins": registry.broken}, table(rows))
 
 
+def targets(arguments: Namespace) -> Result:
+    """`gerewrite targets`."""
+    registry = Registry(arguments.keywords.get("plugins", ()))
+    listed = [{"name": each.name, "base": each.base, "summary": each.summary} for each in registry.targets.values()]
+    rules = [
+        {"name": item.name, "plugin": plugin, "exact": item.preserves == "values", "summary": item.summary}
+        for item, _, plugin, _ in registry.lowering_rules
+    ]
+    target_rows = [(each["name"], each["summary"]) for each in listed]
+    rule_rows = [(each["name"], each["plugin"], "yes" if each["exact"] else "no", each["summary"]) for each in rules]
+    tables = table([("TARGET", ""), *target_rows]), table([("LOWERING RULE", "PLUGIN", "EXACT", ""), *rule_rows])
+    return Result({"targets": listed, "lowering_rules": rules}, "\n\n".join(tables))
+
+
 def stages(arguments: Namespace) -> Result:
     """`gerewrite stages`."""
     hooked = pass_order.schedule(Registry(arguments.keywords.get("plugins", ())).visible())

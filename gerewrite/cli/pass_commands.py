@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import gerewrite
-from gerewrite.cli.conversion_commands import in_output_dialect, needs_translation
-from gerewrite.cli.output import Result, progress_display, say, table
+from gerewrite.cli.conversion_commands import assumption_lines, in_output_dialect, needs_translation, notes_on
+from gerewrite.cli.output import Result, joined, progress_display, say, table
 from gerewrite.dialects import formats
 from gerewrite.errors import NoMatchError, UsageError, plural
 from gerewrite.files import output_files
@@ -17,6 +17,7 @@ from gerewrite.ir.model import Model
 from gerewrite.plugins.selection import name_of
 from gerewrite.rewrite.report import Report
 from gerewrite.run import results
+from gerewrite.targets.choice import asks_for_lowering
 from gerewrite.transforms.input_shapes import parse_shapes, set_input_shapes
 
 # Without `--all`, `explain` lists this many sites under each heading.
@@ -25,7 +26,8 @@ _SITES = 40
 
 def apply(arguments: Namespace) -> Result:
     """`gerewrite apply`."""
-    _require_passes(arguments)
+    if not asks_for_lowering(arguments.keywords):
+        _require_passes(arguments)
     return _rewrite(gerewrite.apply, arguments, brief_text)
 
 
@@ -80,7 +82,9 @@ def _rewrite(command: Callable[..., Report], arguments: Namespace, describe: Cal
         lines.append(f"wrote {counts_file}")
     if report.dumps:
         lines.append(f"wrote {plural(len(report.dumps), 'dump')} to {Path(report.dumps[0]).parent}")
-    return Result({**report.to_dict(), "output": arguments.output}, "\n".join(filter(None, lines)))
+    report.notes = notes_on(arguments.output, report)
+    text = "\n".join(filter(None, [*lines, joined(report.notes)]))
+    return Result({**report.to_dict(), "output": arguments.output}, text)
 
 
 def _open(arguments: Namespace) -> Model:
@@ -106,7 +110,7 @@ def _check_outputs(arguments: Namespace) -> None:
 def brief_text(report: Report) -> str:
     """A line for each pass. The whole-model check is mentioned only where it adds to those."""
     check = [f"whole model: {report.model_check}"] if _is_notable(report) else []
-    return "\n".join([str(report), *check, *_assumption_lines(report)])
+    return "\n".join([str(report), *check, *assumption_lines(report)])
 
 
 def _is_notable(report: Report) -> bool:
@@ -124,13 +128,8 @@ def _full_text(report: Report, named: Sequence[str]) -> str:
     if verified := sum(entry.verified for entry in report.passes):
         proved = sum(entry.proved for entry in report.passes)
         lines.append(f"proved for all inputs: {proved:,} of {plural(verified, 'verified rewrite')}")
-    lines += [f"runtime: {report.runtime}", f"whole model: {report.model_check}", *_assumption_lines(report)]
+    lines += [f"runtime: {report.runtime}", f"whole model: {report.model_check}", *assumption_lines(report)]
     return "\n".join(lines)
-
-
-def _assumption_lines(report: Report) -> list[str]:
-    """What the rewrites relied on, and what a further assumption would allow."""
-    return [*(f"relies on: {sentence}" for sentence in report.assumptions), *map(str, report.waiting)]
 
 
 def _operator_table(report: Report) -> str:

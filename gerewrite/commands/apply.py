@@ -16,6 +16,7 @@ from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.internals import journal_of
 from gerewrite.ir.model import Model
 from gerewrite.options import ApplyOptions, ExplainOptions, OptimizeOptions, Passes, as_names
+from gerewrite.plugins.registry import loader
 from gerewrite.plugins.selection import as_list, choose, name_of, with_claims, with_defaults
 from gerewrite.plugins.switches import read_switches
 from gerewrite.rewrite.explanation import Explanation, explain_pass
@@ -24,10 +25,12 @@ from gerewrite.rewrite.records import Trace
 from gerewrite.rewrite.report import PassReport, Report
 from gerewrite.run import boundary, results
 from gerewrite.run.dump_options import Dumper
+from gerewrite.run.preparing import with_opset_of
 from gerewrite.run.run import run
 from gerewrite.run.settings import run_settings
 from gerewrite.run.stage_runner import Work
 from gerewrite.run.waiting import waiting_after
+from gerewrite.targets.choice import asks_for_lowering
 from gerewrite.transforms.preparation import prepare
 
 
@@ -42,11 +45,12 @@ def apply(model: Model, passes: Passes | None = None, **options: Unpack[ApplyOpt
     A sample is a path, or a mapping from input names to arrays. `require_match` raises `NoMatchError`.
     """
     graph = root_of(model)
-    if passes is None:
+    if passes is None and not asks_for_lowering(options):
         raise ArgumentError("apply needs passes, or a recipe that has them")
-    settings = run_settings(options)
+    plugins = loader(options["plugins"])
+    settings = run_settings(options, plugins)
     switches = read_switches(options["switch_file"], options["switches"])
-    scheduled = with_claims(choose(passes, options["plugins"], options["stage"], switches), options["preserves"])
+    scheduled = with_claims(choose(passes or (), plugins, options["stage"], switches), options["preserves"])
     report = run(graph, scheduled, settings, options, Dumper(options["dump"]), progress=options["progress"])
     results.conclude(report, [entry.name for entry in report.totals()], options)
     return report
@@ -60,10 +64,11 @@ def optimize(model: Model, passes: Passes = (), **options: Unpack[OptimizeOption
     `dtypes` and `output_types` are each one dtype, or a mapping from names to dtypes.
     """
     graph = root_of(model)
-    settings = run_settings(options)
+    plugins = loader(options["plugins"])
+    settings = run_settings(options, plugins)
     named = as_list(passes)
     switches = read_switches(options["switch_file"], options["switches"])
-    scheduled = with_defaults(named, options["skip"], options["plugins"], switches, graph.dialect)
+    scheduled = with_defaults(named, options["skip"], plugins, switches, graph.dialect)
     scheduled = with_claims(scheduled, options["preserves"])
     work = _stage_work(options)
     report = run(graph, scheduled, settings, options, Dumper(options["dump"]), work, options["progress"])
@@ -94,12 +99,13 @@ def _stage_work(options: OptimizeOptions) -> dict[str, Work]:
 def explain(model: Model, item: Pass | str | type, **options: Unpack[ExplainOptions]) -> Explanation:
     """Try one pass on a model, and leave the model as it was."""
     graph = root_of(model)
-    settings = replace(run_settings(options), skip_errors=True)
+    plugins = loader(options["plugins"])
+    settings = replace(run_settings(options, plugins), skip_errors=True)
     checks = settings.checks
-    hooked = with_claims(choose([item], options["plugins"]), options["preserves"])[0]
+    hooked = with_claims(choose([item], plugins), options["preserves"])[0]
     report = PassReport(hooked.item.name, hooked.stage, preserves=hooked.item.preserves)
     with bulk_work(), journal_of(graph).trying():
-        prepare(graph, options, replace(checks, required=False))
+        prepare(graph, with_opset_of(settings.target, graph, options), replace(checks, required=False))
         samples = [fitted(sample, graph) for sample in checks.samples]
         with Preconditions(graph, checks.assume, samples).in_force() as reliance:
             settings.trace = Trace(reliance)

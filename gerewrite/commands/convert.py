@@ -17,35 +17,41 @@ from gerewrite.ir.model import Model
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.options import ConvertOptions
-from gerewrite.rewrite.report import ModelCheck
-from gerewrite.run.settings import check_settings
-from gerewrite.transforms.preparation import is_asked, prepare
-from gerewrite.transforms.step import check_step, fitted_checks, refuse_unverified, require_loadable
+from gerewrite.plugins.registry import loader
+from gerewrite.rewrite.report import NO_PASS, ModelCheck, Report
+from gerewrite.run.run import run
+from gerewrite.run.settings import run_settings
+from gerewrite.targets.choice import asks_for_lowering
+from gerewrite.transforms.preparation import is_asked
+from gerewrite.transforms.step import check_step, fitted_checks, refuse_unverified
 from gerewrite.verify import CheckSettings
 
 
 @takes(ConvertOptions)
 def convert(model: Model, dialect: str | None = None, **options: Unpack[ConvertOptions]) -> Model:
-    """A model in `dialect`, `"onnx"` or `"ge"`, with the tensors and nodes in `rename` renamed. No pass runs.
+    """A model in `dialect`, `"onnx"` or `"ge"`, with the tensors and nodes in `rename` renamed.
 
-    `model` stays as it is, and is itself the result if there is nothing to change. The file format is for
-    `Model.save` to choose.
+    No pass runs, but for the rules that lower what `target`, `without` or `opset` rule out. `model` stays as it is,
+    and is itself the result if there is nothing to change. The file format is for `Model.save` to choose.
     """
     return checked_convert(model, dialect, options)[0]
 
 
-def checked_convert(model: Model, dialect: str | None, options: ConvertOptions) -> tuple[Model, ModelCheck]:
-    """`convert`, and how its checks went. The samples and the assumptions go by the inputs' old names."""
+def checked_convert(model: Model, dialect: str | None, options: ConvertOptions) -> tuple[Model, Report]:
+    """`convert`, and its report. The samples and the assumptions go by the inputs' old names."""
     root_of(model)
     if dialect not in (None, "onnx", "ge"):
         raise UsageError(f"the dialect is 'onnx' or 'ge', not {dialect!r}")
-    checks = check_settings(options)
+    settings = run_settings({**options, "options": None, "on_error": "skip"}, loader(options["plugins"]))
+    checks = settings.checks
+    is_changed = is_asked(options) or asks_for_lowering(options)
+    if asks_for_lowering(options) and dialect not in (None, model.graph.dialect):
+        raise UsageError("a target is for one dialect; translate the model first, and lower it in a second step")
     with bulk_work():
-        if options["rename"] or is_asked(options):
+        if options["rename"] or is_changed:
             model = model.copy()
-        outcomes = prepare(model.graph, options, checks)
-        if is_asked(options):
-            require_loadable(model.graph, checks)
+        report = run(model.graph, [], settings, options) if is_changed else Report()
+        outcomes = [] if report.model_check.detail in ("", NO_PASS) else [report.model_check]
         checks = fitted_checks(checks, model.graph)
         names = options["rename"] or {}
         _rename(model.graph, names)
@@ -53,7 +59,8 @@ def checked_convert(model: Model, dialect: str | None, options: ConvertOptions) 
             samples = [Sample(label, {names.get(k, k): v for k, v in each.items()}) for label, each in checks.samples]
             model, check = _translated(model, dialect, replace(checks, samples=samples))
             outcomes.append(check)
-    return model, ModelCheck.least_sure(outcomes, "no node has been changed")
+    report.model_check = ModelCheck.least_sure(outcomes, "no node has been changed")
+    return model, report
 
 
 def _translated(model: Model, dialect: str, checks: CheckSettings) -> tuple[Model, ModelCheck]:

@@ -16,8 +16,13 @@ from gerewrite.files import read_log
 from gerewrite.plugins import hooks
 from gerewrite.plugins.stages import PORTABLE
 from gerewrite.rewrite.passes import STAGES, Pass
+from gerewrite.rewrite.target import Target
 
-HOOKS = (*(hooks.PREFIX + stage for stage in STAGES), "run_stage_passes")
+HOOKS = (*(hooks.PREFIX + stage for stage in STAGES), "run_stage_passes", "add_lowering_rules")
+_TARGETS_HOOK = "add_targets"
+_ALL_HOOKS = (*HOOKS, _TARGETS_HOOK)
+# What stands for the stage of a lowering rule, which runs wherever a node is refused.
+LOWERING = "lowering"
 # The attribute in which `@hookimpl` keeps its options.
 MARK = f"{hooks.PROJECT}_impl"
 
@@ -45,6 +50,14 @@ class Hooked(NamedTuple):
         return f"{self.plugin}:{self.item.name}"
 
 
+class Offers(NamedTuple):
+    """What the hooks have returned."""
+
+    passes: list[Hooked]
+    lowering_rules: list[Hooked]
+    targets: list[tuple[Target, Plugin]]
+
+
 class HookFailure(Exception):
     """A plugin has defined a hook wrongly, or its hook has raised `error`."""
 
@@ -54,19 +67,22 @@ class HookFailure(Exception):
         self.error = error
 
 
-def call_hooks(plugins: Iterable[Plugin]) -> list[Hooked]:
-    """The passes that the plugins' hooks return, hook by hook. Raises `HookFailure`.
+def call_hooks(plugins: Iterable[Plugin]) -> Offers:
+    """What the plugins' hooks return, hook by hook. Raises `HookFailure`.
 
     At each hook, `tryfirst` implementations come first and `trylast` ones last; otherwise the order is that of the
     plugins' names. A wrapper gets the results of all plugins.
     """
-    return _HookCalls(sorted(plugins, key=lambda plugin: plugin.name.encode())).passes()
+    calls = _HookCalls(sorted(plugins, key=lambda plugin: plugin.name.encode()))
+    hooked = calls.passes()
+    rules = [each for each in hooked if each.stage == LOWERING]
+    return Offers([each for each in hooked if each.stage != LOWERING], rules, calls.targets())
 
 
 def collect(module: object) -> list[Hooked]:
     """The passes that the hooks of one nameless plugin return."""
     try:
-        return call_hooks([Plugin(module, "")])
+        return call_hooks([Plugin(module, "")]).passes
     except HookFailure as failure:
         raise failure.error from None
 
@@ -86,6 +102,8 @@ class _HookCalls:
         # For each pass and stage, the plugins that have returned it, in the order of the calls.
         self._owners: defaultdict[tuple[Pass, str], deque[Plugin]] = defaultdict(deque)
         found = [(plugin, hook, marked) for plugin in plugins for hook, marked in self._implementations(plugin)]
+        self._target_hooks = [(plugin, marked) for plugin, hook, marked in found if hook == _TARGETS_HOOK]
+        found = [each for each in found if each[1] != _TARGETS_HOOK]
         # pluggy calls the last one registered first, but for those marked `trylast`.
         for plugin, hook, marked in reversed(found):
             if not marked.trylast:
@@ -108,6 +126,18 @@ class _HookCalls:
                 found[Hooked(item, stage, plugin.name, plugin.installed)] = None
         return list(found)
 
+    def targets(self) -> list[tuple[Target, Plugin]]:
+        """Targets are found by name, so neither their order nor a wrapper would mean anything."""
+        found = []
+        for plugin, marked in self._target_hooks:
+            with _blaming(plugin), read_log.keeping_folder():
+                result = marked.function() or ()
+                for target in result if isinstance(result, Iterable) else [result]:
+                    if not isinstance(target, Target):
+                        raise PluginError(f"{_TARGETS_HOOK} returns {target!r:.60}, which is not a Target")
+                    found.append((target, plugin))
+        return found
+
     def _implementations(self, plugin: Plugin) -> list[tuple[str, pluggy.HookImpl]]:
         """Have pluggy find and validate them. Each comes with the name of its hook."""
         found = []
@@ -115,13 +145,15 @@ class _HookCalls:
             self._manager.register(plugin.module, plugin.name or None)
             for caller in self._manager.get_hookcallers(plugin.module) or ():
                 for marked in caller.get_hookimpls():
-                    if caller.name in HOOKS:
+                    if caller.name in _ALL_HOOKS:
                         found.append((caller.name, marked))
                     elif not marked.optionalhook:
-                        raise PluginError(f"{caller.name!r} is not a hook{suggest(caller.name, HOOKS, cutoff=0.3)}")
+                        raise PluginError(
+                            f"{caller.name!r} is not a hook{suggest(caller.name, _ALL_HOOKS, cutoff=0.3)}"
+                        )
             self._manager.unregister(plugin.module)
             implemented = {hook for hook, _ in found}
-            for hook in HOOKS:
+            for hook in _ALL_HOOKS:
                 if hook not in implemented and callable(getattr(plugin.module, hook, None)):
                     raise PluginError(f"{hook} needs the decorator @hookimpl")
         return found
@@ -193,7 +225,7 @@ def _blaming(plugin: Plugin) -> Iterator[None]:
 
 def _as_lists(hook: str, result: object) -> list[Pass] | dict[str, list[Pass]]:
     """One implementation's result, checked, and in a form that a wrapper can read twice and change."""
-    if hook.startswith(hooks.PREFIX):
+    if hook != "run_stage_passes":
         return _passes_in(hook, result)
     if not isinstance(result, Mapping):
         raise PluginError(f"{hook} returns a dict from the names of stages to passes")
@@ -216,7 +248,8 @@ def _staged(hook: str, results: Iterable[object]) -> Iterator[tuple[Pass, str]]:
     """Each pass in the results of a hook, with its stage."""
     for result in results:
         listed = _as_lists(hook, result)
-        by_stage = listed if isinstance(listed, dict) else {hook.removeprefix(hooks.PREFIX): listed}
+        own_stage = hook.removeprefix(hooks.PREFIX) if hook.startswith(hooks.PREFIX) else LOWERING
+        by_stage = listed if isinstance(listed, dict) else {own_stage: listed}
         for stage, passes in by_stage.items():
             for item in passes:
                 yield item, stage

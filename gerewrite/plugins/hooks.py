@@ -1,4 +1,4 @@
-"""The hooks: one for each of GE's five RunCustomPass stages, and one for the stages between them."""
+"""The hooks: one for each of GE's five RunCustomPass stages, one for the stages between them, and two for targets."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from gerewrite.rewrite.passes import Pass
+    from gerewrite.rewrite.target import Target
 
 PROJECT = "gerewrite"
 PREFIX = "run_custom_pass_"
@@ -44,3 +45,13 @@ def run_custom_pass_after_assign_logic_stream() -> Iterable[Pass] | None:
 @hookspec
 def run_stage_passes() -> Mapping[str, Iterable[Pass]] | None:
     """Passes for the portable stages, by GE's name of the stage. They are repeated until none applies."""
+
+
+@hookspec
+def add_targets() -> Iterable[Target] | None:
+    """Targets that `--target` can name."""
+
+
+@hookspec
+def add_lowering_rules() -> Iterable[Pass] | None:
+    """Passes that are tried only on the nodes that a target refuses, whichever target that is."""

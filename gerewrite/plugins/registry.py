@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import functools
 import importlib
 import importlib.metadata
 import importlib.util
@@ -12,9 +13,10 @@ import os
 import sys
 import types
 import warnings
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from gerewrite import registrations
 from gerewrite.compat import discovery
@@ -22,10 +24,12 @@ from gerewrite.errors import GerewriteError, GerewriteWarning, PluginError, Usag
 from gerewrite.files import read_log
 from gerewrite.options import Plugins
 from gerewrite.plugins import hooks
-from gerewrite.plugins.hook_calls import HOOKS, HookFailure, Plugin, call_hooks, has_wrapper
+from gerewrite.plugins.hook_calls import HOOKS, HookFailure, Offers, Plugin, call_hooks, has_wrapper
 from gerewrite.plugins.hook_calls import Hooked as Hooked
 from gerewrite.rewrite.passes import Pass
+from gerewrite.rewrite.target import STANDARD
 
+BUILT_IN = "gerewrite_passes"
 _serial = itertools.count()
 
 
@@ -48,8 +52,13 @@ class Registry:
             self._load_given(plugins)
             for plugin in self._plugins:
                 registrations.recall(plugin.module)
-            self.hooked = self._call_hooks()
-        self._warn_of_idle_plugins()
+            offers = self._call_hooks()
+        self.hooked = offers.passes
+        # The user's own come first, and may take an installed target's name.
+        self.lowering_rules = sorted(offers.lowering_rules, key=lambda each: each.plugin == BUILT_IN)
+        targets = sorted(offers.targets, key=lambda each: not each[1].installed)
+        self.targets = {STANDARD.name: STANDARD} | {target.name: target for target, _ in targets}
+        self._warn_of_idle_plugins(offers)
         self.hooked += self._ge_passes
         # As in GE, its class passes come last, in the order of their names.
         self.hooked.sort(key=lambda each: (1, each.item.name.encode()) if each.item.dialect else (0, b""))
@@ -74,6 +83,8 @@ class Registry:
         return list({each.stage: each for each in found}.values())
 
     def _why_missing(self, name: str) -> str:
+        if any(each.item.name == name for each in self.lowering_rules):
+            return f"{name!r} is a lowering rule, which runs where --without or --target rules a node out"
         if name in self._defined_in:
             plugin = self._defined_in[name]
             return f"{plugin} defines the pass {name!r}, but no hook returns it; return it from {HOOKS[0]}"
@@ -129,7 +140,7 @@ class Registry:
         if is_given and not classes:
             self._need_hooks.append(plugin)
 
-    def _call_hooks(self) -> list[Hooked]:
+    def _call_hooks(self) -> Offers:
         """An installed plugin whose hook fails is left out, and the others are asked again."""
         while True:
             try:
@@ -140,11 +151,20 @@ class Registry:
                 self._note_broken(failure.plugin.name, failure.error)
                 self._plugins.remove(failure.plugin)
 
-    def _warn_of_idle_plugins(self) -> None:
-        active = {each.plugin for each in self.hooked if not each.installed}
+    def _warn_of_idle_plugins(self, offers: Offers) -> None:
+        active = {each.plugin for each in (*offers.passes, *offers.lowering_rules) if not each.installed}
+        active.update(plugin.name for _, plugin in offers.targets)
         for plugin in self._need_hooks:
             if plugin.name not in active and not has_wrapper(plugin):
                 warnings.warn(f"the plugin {plugin.label} has no hook that returns a pass", GerewriteWarning, 3)
+
+
+Loader: TypeAlias = Callable[[], Registry]
+
+
+def loader(plugins: Plugins = ()) -> Loader:
+    """Gives the registry of one run. The plugins are loaded once, and only if something asks for it."""
+    return functools.cache(lambda: Registry(plugins))
 
 
 def hooked_class(cls: type, plugin: str = "") -> Hooked:

@@ -10,17 +10,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gerewrite.errors import ArgumentError, GerewriteWarning, UsageError, suggest
-from gerewrite.options import Passes, Plugins
+from gerewrite.options import Passes
 from gerewrite.plugins import hooks, pass_order
 from gerewrite.plugins.hook_calls import HOOKS, MARK, collect
-from gerewrite.plugins.registry import Hooked, Registry, hooked_class
+from gerewrite.plugins.registry import Hooked, Loader, Registry, hooked_class
 from gerewrite.plugins.stages import ORDER
 from gerewrite.plugins.switches import ALL, for_passes
 from gerewrite.rewrite.passes import CLAIMS, STAGES, Pass
 
 
 def choose(
-    passes: Passes, plugins: Plugins = (), stage: str | None = None, switches: Mapping[str, bool] | None = None
+    passes: Passes, plugins: Loader = Registry, stage: str | None = None, switches: Mapping[str, bool] | None = None
 ) -> list[Hooked]:
     """Resolve passes and their names, and put them in running order."""
     if stage is not None and (stage := stage.removeprefix(hooks.PREFIX)) not in ORDER:
@@ -28,7 +28,7 @@ def choose(
     wanted = as_list(passes)
     chosen: list[Hooked] = []
     if names := [item for item in wanted if isinstance(item, str)]:
-        registry = Registry(plugins)
+        registry = plugins()
         named = {each for name in dict.fromkeys(names) for each in registry.find(name)}
         chosen = [each for each in registry.hooked if each in named]
     for item in wanted:
@@ -38,10 +38,10 @@ def choose(
 
 
 def with_defaults(
-    passes: Passes, skip: Passes, plugins: Plugins, switches: Mapping[str, bool], dialect: str
+    passes: Passes, skip: Passes, plugins: Loader, switches: Mapping[str, bool], dialect: str
 ) -> list[Hooked]:
     """What `optimize` runs. The first to mention a pass decides: `skip`, its switch, `passes`, the switch for all."""
-    registry = Registry(plugins)
+    registry = plugins()
 
     def resolve(items: Passes) -> list[Pass]:
         return [item if isinstance(item, Pass) else registry.find(item)[0].item for item in as_list(items)]

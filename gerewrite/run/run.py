@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 
-from gerewrite.errors import GerewriteWarning
+from gerewrite.errors import GerewriteWarning, LoweringError
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import dialect_of
+from gerewrite.ir.internals import dialect_of, journal_of
+from gerewrite.ir.node import Node
 from gerewrite.options import Prepare
 from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.pass_frame import Settings
+from gerewrite.rewrite.passes import Context
 from gerewrite.rewrite.report import ModelCheck, Report
+from gerewrite.rewrite.target import ChosenTarget
 from gerewrite.run.dump_options import Dumper
+from gerewrite.run.preparing import Preparation, with_opset_of
 from gerewrite.run.stage_runner import Pipeline, Progress, Work
 from gerewrite.run.waiting import waiting_after
-from gerewrite.transforms.preparation import is_asked, prepare
+from gerewrite.targets import listing
+from gerewrite.targets.lowering import Failure
+from gerewrite.targets.names import check_names
+from gerewrite.transforms.preparation import is_asked
 from gerewrite.transforms.step import require_loadable
 
 
@@ -27,18 +35,19 @@ def run(
     scheduled: Sequence[Hooked],
     settings: Settings,
     prepare_options: Prepare,
-    dumper: Dumper,
+    dumper: Dumper | None = None,
     work: Mapping[str, Work] | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """With `work`, as for `Pipeline`, the passes also run inside the model's functions."""
-    preparation = functools.partial(prepare, options=prepare_options, checks=settings.checks)
-    # A change of opset inlines some functions itself, and would leave this pass nothing to report.
-    inlining = [each for each in scheduled if each.item.name == "inline_functions" and prepare_options.get("opset")]
-    with bulk_work(), read_log.keeping_folder():
-        # The samples and the assumptions are of the prepared model.
-        first = Pipeline(graph, inlining, settings.checking(samples=(), assume=())).run() if inlining else None
-        report = Pipeline(graph, scheduled, settings, dumper, work, progress, preparation).run()
+    target = settings.target
+    check_names(target, graph)
+    prepare_options = with_opset_of(target, graph, prepare_options)
+    preparation = Preparation(prepare_options, scheduled, settings)
+    pipeline = Pipeline(graph, scheduled, settings, dumper, work, progress, preparation.run, lowers=True)
+    may_be_refused = target.is_strict or (prepare_options.get("opset") or math.inf) < (graph.opset or 0)
+    with bulk_work(), read_log.keeping_folder(), _undone_if_refused(graph) if may_be_refused else nullcontext():
+        report = pipeline.run()
         if is_asked(prepare_options):
             require_loadable(graph, settings.checks)
         report.waiting = waiting_after(graph, scheduled, report.totals(), settings)
@@ -46,14 +55,46 @@ def run(
             from gerewrite.run.inside_functions import simplify_functions
 
             simplify_functions(graph, scheduled, settings, report)
-    if first is not None:
-        later = [entry for entry in report.passes if entry.matched or entry.name != "inline_functions"]
-        report.passes = [*first.passes, *later]
-        report.ops_before = first.ops_before
-        report.model_check = ModelCheck.least_sure([first.model_check, report.model_check])
-    if settings.checks.samples:
+        if target.is_strict:
+            _require_legal(graph, target, pipeline.failures)
+    for earlier in reversed(preparation.reports):
+        _put_first(earlier, report)
+    context = Context(graph, "Build", settings.options, target=target)
+    report.notes = [line for each in target.lineage if each.notes for line in each.notes(graph, context)]
+    if settings.checks.samples and scheduled:
         _warn_unless_compared(report)
     return report
+
+
+@contextmanager
+def _undone_if_refused(graph: Graph) -> Iterator[None]:
+    """A model that is half lowered is of no use to anyone."""
+    journal = journal_of(graph)
+    with journal.keeping() as start:
+        try:
+            yield
+        except LoweringError:
+            journal.rollback(start)
+            raise
+
+
+def _require_legal(graph: Graph, target: ChosenTarget, failures: Mapping[Node, Failure]) -> None:
+    left = listing.unsupported_in(graph, target, failures)
+    if any(each.kind != "advice" for each in left):
+        raise listing.refusal(left)
+    if graph.dialect == "onnx":
+        from gerewrite.targets.imports import drop_unused
+
+        drop_unused(graph)
+
+
+def _put_first(earlier: Report, report: Report) -> None:
+    """Enter what has run while the model was being prepared."""
+    active = [entry for entry in earlier.passes if entry.matched or entry.name == "inline_functions"]
+    names = {entry.name for entry in active}
+    report.passes = [*active, *(entry for entry in report.passes if entry.matched or entry.name not in names)]
+    report.assumptions = list(dict.fromkeys((*earlier.assumptions, *report.assumptions)))
+    report.model_check = ModelCheck.least_sure([earlier.model_check, report.model_check])
 
 
 def _warn_unless_compared(report: Report) -> None:

@@ -16,6 +16,7 @@ from gerewrite.errors import GerewriteWarning, PassError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import graphs_in, journal_of, members_of, state_of
+from gerewrite.ir.node import Node
 from gerewrite.planning import streams, tensors
 from gerewrite.plugins import pass_order
 from gerewrite.plugins.registry import Hooked
@@ -25,11 +26,12 @@ from gerewrite.rewrite.graph_pass_runner import run_graph_pass
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass, Pass, require_dialect, take_remarks
 from gerewrite.rewrite.records import Step
-from gerewrite.rewrite.report import ModelCheck, PassReport, Report
+from gerewrite.rewrite.report import NO_PASS, ModelCheck, PassReport, Report
 from gerewrite.rewrite.rules import Rule
 from gerewrite.run import later_hooks
 from gerewrite.run.dump_options import Dumper
 from gerewrite.run.supervisor import Effect, Supervisor, Task
+from gerewrite.targets.lowering import Failure, Lowering
 from gerewrite.verify.process import WORKER
 from gerewrite.verify.runtime import runtimes
 
@@ -37,6 +39,9 @@ from gerewrite.verify.runtime import runtimes
 _SHOWN = 3
 # The passes of a portable stage are repeated until none applies, but no more often than this.
 MAX_ROUNDS = 30
+# Nodes are lowered once the fusions have had their chance, and again after the last hook that may add any.
+_BEFORE_CLEAN_UP = "OptimizeStage1_1"
+_LAST_EDITING_HOOK = "after_origin_graph_optimize"
 # Is told the share of the run that is done, and what is running now.
 Progress = Callable[[float, str], None]
 
@@ -54,6 +59,7 @@ class Pipeline:
 
     With `work`, which maps stages to what they do besides passes, it goes through every stage that runs here.
     Without, it visits the hooks, the stages of its passes, and the first and the last marker.
+    If it `lowers`, `failures` has the nodes that the target still refuses at the end.
     """
 
     def __init__(
@@ -65,7 +71,11 @@ class Pipeline:
         work: Mapping[str, Work] | None = None,
         progress: Progress | None = None,
         prepare: Callable[[Graph], list[ModelCheck]] | None = None,
+        *,
+        lowers: bool = False,
     ) -> None:
+        self.failures: dict[Node, Failure] = {}
+        self._lowers = lowers and settings.target.is_strict
         self._prepare = prepare
         self._outcomes: list[ModelCheck] = []
         self._graph = graph
@@ -139,7 +149,8 @@ class Pipeline:
 
     def note_undone(self, step: Step, error: PassError) -> None:
         """Enter a step that the whole-model check has undone."""
-        entry = self._entries[step.item, step.stage]
+        # A lowering rule has no entry until it has rewritten something.
+        entry = self._entries.setdefault((step.item, step.stage), PassReport(step.item.name, step.stage))
         entry.undone += 1
         entry.matched = max(entry.matched, entry.applied + entry.undone)
         entry.errors.append(str(error))
@@ -183,13 +194,36 @@ class Pipeline:
             self._graph, stage.key, settings.options, target=settings.target, samples=settings.checks.samples
         )
         groups = self._groups(stage)
+        if self._lowers and stage.key == _BEFORE_CLEAN_UP:
+            tasks += self._lowering_tasks(context)
         if self._work is not None and stage.key in later_hooks.LATER_HOOKS:
             tasks.append(Task(functools.partial(self._try_idle_rules, context)))
         if stage.kind == "hook":
             tasks += [Task(functools.partial(self._run_group, group, context), _effect([group])) for group in groups]
         elif groups:
             tasks.append(Task(functools.partial(self._run_to_fixpoint, stage, groups, context), _effect(groups)))
+        if self._lowers and stage.key == _LAST_EDITING_HOOK:
+            tasks += self._lowering_tasks(context)
         return [*tasks, Task(functools.partial(self._dump, stage))]
+
+    def _lowering_tasks(self, context: Context) -> list[Task]:
+        """Approximations come apart, so that the whole model is compared around all that is exact."""
+        tasks = [Task(functools.partial(self._lower, context), Effect.KEEPS_VALUES)]
+        if self._settings.target.approximate:
+            tasks.append(Task(functools.partial(self._lower, context, approximating=True), Effect.MAY_CHANGE))
+        return tasks
+
+    def _lower(self, context: Context, *, approximating: bool = False) -> None:
+        lowering = Lowering(self._graph, context, self._settings, approximating=approximating)
+        lowering.run()
+        self.failures = lowering.failures
+        for item, entry in lowering.reports.items():
+            self._changes += bool(entry.applied)
+            self._enter(item, entry)
+
+    def _enter(self, item: Pass, entry: PassReport) -> None:
+        if (earlier := self._entries.setdefault((item, entry.stage), entry)) is not entry:
+            earlier.extend(entry)
 
     def _try_idle_rules(self, context: Context) -> None:
         """Note which of the rules that matched nothing at an early hook would match at this one."""
@@ -290,8 +324,7 @@ class Pipeline:
             self._changes += 1
         for each, entry in zip(group, entries, strict=True):
             self._finished[each.item] = self._changes
-            if (earlier := self._entries.setdefault((each.item, each.stage), entry)) is not entry:
-                earlier.extend(entry)
+            self._enter(each.item, entry)
 
 
 def _can_join(group: Sequence[Hooked], later: Hooked) -> bool:
@@ -307,7 +340,7 @@ def _effect(groups: Sequence[Sequence[Hooked]]) -> Effect:
 
 def _overall(outcomes: Sequence[ModelCheck], changing: Sequence[str]) -> ModelCheck:
     """`changing` names the passes that have changed values, as they may."""
-    least_sure = ModelCheck.least_sure(outcomes, "no pass that claims to preserve values has run")
+    least_sure = ModelCheck.least_sure(outcomes, NO_PASS)
     if not changing:
         return least_sure
     detail = f"{', '.join(changing)} does not claim to preserve values"

@@ -17,6 +17,7 @@ from gerewrite.errors import ArgumentError, GerewriteWarning, PassError, Spellin
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.options import Select
+from gerewrite.plugins.registry import loader
 from gerewrite.plugins.selection import choose
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import GraphPass, Pass
@@ -89,7 +90,7 @@ class Examiner:
             raise ArgumentError(f"{item!r} is not a pass; decorate it with @graph_pass or @rule")
         self.scheduled = choose([item])[:1]
         self.item = self.scheduled[0].item
-        settings = run_settings(completed(Select, {"options": options, "target": target, "assume": assume}))
+        settings = run_settings(completed(Select, {"options": options, "target": target, "assume": assume}), loader())
         # Whoever gives two dims of a test's graph one name means them to be equal.
         settings = settings.assuming(["names"]).checking(required=False)
         self.settings = dataclasses.replace(settings, checks_whole_model=False)

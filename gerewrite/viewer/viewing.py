@@ -14,6 +14,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.options import Passes, Prepare, ViewOptions
 from gerewrite.plugins import selection
+from gerewrite.plugins.registry import loader
 from gerewrite.run.settings import run_settings
 from gerewrite.transforms.preparation import is_asked, prepare
 from gerewrite.verify.checks import CheckSettings
@@ -43,13 +44,14 @@ def view(
         raise UsageError("view takes one of: two files, a file and --pass, a folder of dumps")
     if folders:
         return Page(folders[0].resolve().name, stages_of(folders[0]), start=0)
-    settings = run_settings(options)
+    plugins = loader(options["plugins"])
+    settings = run_settings(options, plugins)
     stages = [_stage(subject, member, options, settings.checks) for subject in subjects]
     title = " → ".join(name for name, _ in stages)
     if not chosen:
         return Page(title, stages)
     _, before = stages[0]
-    scheduled = selection.with_claims(selection.choose(chosen, options["plugins"]), options["preserves"])
+    scheduled = selection.with_claims(selection.choose(chosen, plugins), options["preserves"])
     run = review(before, scheduled, settings)
     names = ", ".join(map(selection.name_of, chosen)) if len(chosen) <= _MAX_NAMED else f"{len(chosen)} passes"
     after = f"after {names}" if run.error is None else f"when {run.error.pass_name} was refused"

@@ -5,8 +5,8 @@ Each folder lists its own passes in order, so a new rule touches only its folder
 
 from __future__ import annotations
 
-from gerewrite import Pass, hookimpl
-from gerewrite_passes import ascend, fold, fuse, onnxruntime, precision, simplify, transformer
+from gerewrite import Pass, Target, hookimpl
+from gerewrite_passes import ascend, fold, fuse, lower, onnxruntime, precision, simplify, transformer
 from gerewrite_passes.absolute import insert_abs, remove_abs
 from gerewrite_passes.ascend import formats, streams
 from gerewrite_passes.fold.linear import fuse_matmul_add
@@ -53,3 +53,13 @@ def run_custom_pass_after_origin_graph_optimize() -> list[Pass]:
 @hookimpl
 def run_custom_pass_after_assign_logic_stream() -> list[Pass]:
     return [streams.parallelize_branches]
+
+
+@hookimpl
+def add_targets() -> list[Target]:
+    return [*onnxruntime.TARGETS, ascend.TARGET]
+
+
+@hookimpl
+def add_lowering_rules() -> list[Pass]:
+    return lower.RULES

@@ -11,24 +11,24 @@ microsoft = op.onnx.domain("com.microsoft")
 
 def is_for_onnxruntime(x: Value, context: Context) -> bool:
     """Whether the operators of the domain com.microsoft may be written beside `x`."""
-    return context.target == "onnxruntime" and x.graph.dialect == "onnx"
+    return context.is_for("onnxruntime") and x.graph.dialect == "onnx"
 
 
 def is_for_ascend(x: Value, context: Context) -> bool:
     """Whether Ascend's fused operators may be written beside `x`."""
-    return context.target == "ascend" and x.graph.dialect == "ge"
+    return context.is_for("ascend") and x.graph.dialect == "ge"
 
 
 def for_onnxruntime(graph: Graph, context: Context) -> None:
     """The `when=` of a rule that writes only that runtime's operators."""
     require(
-        (graph.dialect, context.target) == ("onnx", "onnxruntime"), "it needs an ONNX model and --target onnxruntime"
+        graph.dialect == "onnx" and context.is_for("onnxruntime"), "it needs an ONNX model and --target onnxruntime"
     )
 
 
 def for_ascend(graph: Graph, context: Context) -> None:
     """The `when=` of a rule that writes only Ascend's."""
-    require((graph.dialect, context.target) == ("ge", "ascend"), "it needs a GE graph and --target ascend")
+    require(graph.dialect == "ge" and context.is_for("ascend"), "it needs a GE graph and --target ascend")
 
 
 def fused_as(fused: Operator, *, on_ascend: bool = True) -> Callable[[Graph, Context], None]:
@@ -42,10 +42,10 @@ def fused_as(fused: Operator, *, on_ascend: bool = True) -> Callable[[Graph, Con
             return
         if graph.dialect == "ge":
             reason = f"GE has no {fused.name}; --target ascend writes its own fused operators"
-            require(on_ascend and context.target == "ascend", reason)
+            require(on_ascend and context.is_for("ascend"), reason)
         else:
             opset = first_opset(fused)
             reason = f"{fused.name} came with ONNX's opset {opset}; say --opset {opset}, or --target onnxruntime"
-            require(context.target == "onnxruntime", reason if opset else f"the installed ONNX has no {fused.name}")
+            require(context.is_for("onnxruntime"), reason if opset else f"the installed ONNX has no {fused.name}")
 
     return when

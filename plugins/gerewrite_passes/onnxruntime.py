@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from gerewrite import (
+    Target,
     Value,
     as_scalar,
     decline,
@@ -93,3 +94,7 @@ def fuse_biased_gelu(x: Value, bias: Value, approximate: Value | None) -> Value:
 
 
 PASSES = [fuse_skip_layer_norm, fuse_skip_rms_norm, fuse_biased_gelu]
+TARGETS = [
+    Target("onnxruntime", "Writes the fused operators that onnxruntime has both on the CPU and on CUDA"),
+    Target("onnxruntime-cpu", "Also writes those that suit only its CPU provider", base="onnxruntime"),
+]

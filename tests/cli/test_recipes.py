@@ -177,7 +177,7 @@ def test_join_takes_its_connections_from_a_recipe(cli):
         ("dump = true", "'dump' must be a table"),
         ("shapes.input.1 = [1]", "put a name that has a dot in quotes"),
         ("[optimize]\nskip = []", "'optimize' must be true or false"),
-        ("target = 'acsend'", "did you mean 'ascend'?"),
+        ("on_error = 'skipp'", "did you mean 'skip'?"),
         ("verify = false\npasses = [fuse]", "not valid TOML: Invalid value (at line 2"),
     ],
 )
@@ -231,8 +231,8 @@ import runpy, gerewrite
 from gerewrite.cli.main import main
 from gerewrite.commands import convert
 
-check_settings = convert.check_settings
-convert.check_settings = lambda options: print(options["patience"]) or check_settings(options)
+run_settings = convert.run_settings
+convert.run_settings = lambda options, plugins: print(options["patience"]) or run_settings(options, plugins)
 model = gerewrite.load("m.onnx")
 gerewrite.convert(model)
 gerewrite.convert(model, patience=4)

@@ -133,7 +133,7 @@ def test_inputs_and_outputs(cli):
         ("s", "float16", [3, 2]),
     ]
     assert run("out.onnx", x=np.ones((3, 2)))[1][0].tolist() == [8, 13]
-    for wrong in (("--out-nodes", "nothing"), ("--dtype", "z=int32"), ("--output-type", "float33"), ("--opset", "9")):
+    for wrong in (("--out-nodes", "nothing"), ("--dtype", "z=int32"), ("--output-type", "float33"), ("--opset", "99")):
         assert cli("optimize", "in.onnx", "-o", "no.onnx", *wrong).status == 2
 
 

@@ -1,5 +1,6 @@
 """Passes for Ascend devices. Each list is in running order."""
 
+from gerewrite import Target
 from gerewrite_passes.ascend import fusions, rewrites
 
 # These run after all other fusions.
@@ -13,3 +14,4 @@ PASSES = [
     rewrites.flatten_batched_matmul,
     rewrites.relu_before_concat,
 ]
+TARGET = Target("ascend", "Writes Ascend's fused operators", soc_versions=["Ascend*"])

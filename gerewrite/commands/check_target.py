@@ -1,0 +1,85 @@
+"""`check_target`: what a target would refuse or misread, and which of that `optimize` would mend."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Unpack
+
+from gerewrite.commands.apply import optimize
+from gerewrite.commands.keywords import takes
+from gerewrite.commands.loading import root_of
+from gerewrite.errors import GerewriteWarning, LoweringError
+from gerewrite.ir.bulk import bulk_work
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import journal_of
+from gerewrite.ir.model import Model
+from gerewrite.options import CheckOptions, Lower, Prepare, only
+from gerewrite.plugins.registry import loader
+from gerewrite.rewrite.target import ChosenTarget
+from gerewrite.targets.choice import choose_target
+from gerewrite.targets.listing import Unsupported, name_of, unsupported_in
+from gerewrite.targets.names import check_names
+from gerewrite.transforms.preparation import prepare
+from gerewrite.verify.checks import CheckSettings
+
+
+@takes(CheckOptions)
+def check_target(model: Model, **options: Unpack[CheckOptions]) -> list[Unsupported]:
+    """The nodes that a target would refuse or misread, and its advice. The model stays as it is.
+
+    To tell what is `mended`, it tries `optimize` without the numeric checks, which may yet undo a rewrite.
+    """
+    graph = root_of(model)
+    registry = loader(options["plugins"])
+    target = choose_target(options, registry)
+    check_names(target, graph)
+    with bulk_work(), journal_of(graph).trying():
+        sizes: Any = only(Prepare, options)
+        prepare(graph, sizes, CheckSettings(verify=False))
+        found = unsupported_in(graph, target, {})
+        found += _beyond_opset(graph, target, {each.node for each in found if each.kind != "advice"})
+        if any(each.kind != "advice" for each in found):
+            lowering: Any = {**only(Lower, options), "assume": options["assume"], "recipe": None}
+            _note_what_is_mended(found, _left_by_optimize(model, lowering))
+    return found
+
+
+def _beyond_opset(graph: Graph, target: ChosenTarget, listed: set[str]) -> list[Unsupported]:
+    """The model's opset, if the target needs another, and the operators that it lacks there."""
+    opset = target.opset_for(graph)
+    if opset is None:
+        return []
+    from gerewrite.dialects.onnx import schemas
+
+    first = schemas.first_opsets()
+    found = [Unsupported("", "opset", f"the model has opset {graph.opset}, and {target.name} needs {opset}")]
+    for node in graph.get_all_nodes():
+        if node.is_operator and not node.domain and first.get(node.type, 0) > opset and name_of(node) not in listed:
+            found.append(Unsupported(name_of(node), node.type, f"it came with opset {first[node.type]}"))
+    return found
+
+
+def _left_by_optimize(model: Model, options: Any) -> list[Unsupported]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=GerewriteWarning):
+            optimize(model, verify=False, **options)
+    except LoweringError as error:
+        return list(error.unsupported)
+    return []
+
+
+def _note_what_is_mended(found: list[Unsupported], left: list[Unsupported]) -> None:
+    """A node that is left goes by its name. One that a pass has built anew stands for all of its type."""
+    listed = {each.node for each in found if each.kind != "advice"}
+    by_name = {each.node: each for each in left}
+    by_type = {each.type: each for each in left if each.node not in listed}
+    for entry in found:
+        if entry.kind != "advice":
+            remaining = by_name.get(entry.node) or by_type.get(entry.type)
+            entry.mended = remaining is None
+            entry.details = remaining.details if remaining else []
+    types = {each.type for each in found if each.kind != "advice"}
+    for entry in left:
+        if entry.type not in types:
+            entry.mended = False
+            found.append(entry)

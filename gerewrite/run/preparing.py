@@ -1,0 +1,78 @@
+"""Gives a model the opset and the sizes of its run. Nodes that stand in the way of a lower opset are lowered first."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from gerewrite.errors import LoweringError, UsageError
+from gerewrite.ir.graph import Graph
+from gerewrite.options import Prepare
+from gerewrite.plugins.registry import Hooked
+from gerewrite.rewrite.pass_frame import Settings
+from gerewrite.rewrite.report import ModelCheck, Report
+from gerewrite.rewrite.target import ChosenTarget
+from gerewrite.run.stage_runner import Pipeline
+from gerewrite.targets import listing
+from gerewrite.transforms.preparation import prepare
+from gerewrite.transforms.step import applicable_checks
+
+# The stages whose passes fold constants and branches, and remove dead code.
+_FOLDING = ("PrepareAfterProcessBeforeInfershape", "AfterInfershape", "PreRunAfterOptimize2")
+# A lowering rule may build a node that stands in the way in turn.
+_MAX_ROUNDS = 4
+
+
+def with_opset_of(target: ChosenTarget, graph: Graph, options: Prepare) -> Prepare:
+    """The options, with the opset that the target needs unless the user has named one."""
+    asked = options.get("opset")
+    if asked is None:
+        return {**options, "opset": target.opset_for(graph)}
+    for each in target.lineage:
+        if isinstance(each.opset, int) and asked > each.opset:
+            raise UsageError(f"--opset is {asked}, and the target {each.name} takes at most {each.opset}")
+    return options
+
+
+class Preparation:
+    """`reports` has those of the passes that it has had to run."""
+
+    def __init__(self, options: Prepare, scheduled: Sequence[Hooked], settings: Settings) -> None:
+        self.reports: list[Report] = []
+        self._options = options
+        self._scheduled = scheduled
+        self._settings = settings
+
+    def run(self, graph: Graph) -> list[ModelCheck]:
+        """Returns the check of each step that has changed nodes. Raises `LoweringError` with all that is left."""
+        checks = self._settings.checks
+        opset = self._options.get("opset")
+        # A change of opset inlines some functions itself, and would leave this pass nothing to report.
+        if opset and (inlining := [each for each in self._scheduled if each.item.name == "inline_functions"]):
+            self.reports.append(Pipeline(graph, inlining, self._settings_for(graph)).run())
+        try:
+            return prepare(graph, self._options, checks)
+        except LoweringError:
+            outcomes = prepare(graph, {**self._options, "opset": None}, checks)
+        if folding := [each for each in self._scheduled if each.installed and each.stage in _FOLDING]:
+            self.reports.append(Pipeline(graph, folding, self._settings_for(graph)).run())
+        for rounds_left in reversed(range(_MAX_ROUNDS + 1)):
+            try:
+                return [*outcomes, *prepare(graph, {"opset": opset}, checks)]
+            except LoweringError as error:
+                self._lower_obstacles(graph, error, is_last=not rounds_left)
+        raise AssertionError
+
+    def _lower_obstacles(self, graph: Graph, error: LoweringError, *, is_last: bool) -> None:
+        """Raises unless one of them has gone."""
+        target = dataclasses.replace(self._settings.target, obstacles=error.obstacles)
+        pipeline = Pipeline(graph, [], dataclasses.replace(self._settings_for(graph), target=target), lowers=True)
+        if not is_last:
+            self.reports.append(pipeline.run())
+        if not any(node.is_removed for node in error.obstacles):
+            whole = listing.Unsupported("", "opset", f"it cannot go from {graph.opset} to {self._options['opset']}")
+            raise listing.refusal([*listing.unsupported_in(graph, target, pipeline.failures), whole]) from None
+
+    def _settings_for(self, graph: Graph) -> Settings:
+        """The samples and the assumptions are of the prepared model, and may not all fit this one."""
+        return dataclasses.replace(self._settings, checks=applicable_checks(self._settings.checks, graph))
