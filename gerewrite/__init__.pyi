@@ -81,6 +81,7 @@ from .rewrite.passes import Pass as Pass
 from .rewrite.passes import graph_pass as graph_pass
 from .rewrite.queries import as_ints as as_ints
 from .rewrite.queries import as_scalar as as_scalar
+from .rewrite.queries import bounds_of as bounds_of
 from .rewrite.queries import call_of as call_of
 from .rewrite.queries import first_opset as first_opset
 from .rewrite.queries import is_float as is_float

@@ -207,7 +207,7 @@ class Inputs(Recipe, total=False):
         Names,
         Option(
             "--assume FACT",
-            "what holds of all inputs: usual (nonempty, matching and finite), names, or a fact such as 'seq>=1'",
+            "what holds of all inputs: usual (nonempty, matching and finite), names, or a fact: 'seq>=1', '0<=ids<9'",
             LIST,
             default=(),
         ),

@@ -9,13 +9,12 @@ from __future__ import annotations
 import ast
 import contextlib
 import itertools
-import keyword
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from gerewrite.analysis.input_bounds import InputBound, read_bound
 from gerewrite.analysis.samples import Sample
 from gerewrite.errors import UsageError, printable, suggest
 from gerewrite.ir import dim_syntax
@@ -39,7 +38,7 @@ from gerewrite.ir.internals import desc_of
 
 USUAL = ("nonempty", "matching", "finite")
 WORDS = ("usual", *USUAL, "names")
-_EXAMPLES = f"such as 'seq>=1' or 'total==past+seq', or one of {', '.join(WORDS)}"
+_EXAMPLES = f"such as 'seq>=1', 'total==past+seq' or '0<=input_ids<1000', or one of {', '.join(WORDS)}"
 
 
 class Assumption(NamedTuple):
@@ -91,18 +90,27 @@ def words_in(texts: Iterable[str]) -> set[str]:
     return words.union(USUAL) if "usual" in words else words
 
 
-def read_assumptions(texts: Iterable[str], own: Mapping[InputDim, Symbol]) -> list[Assumption]:
-    """The comparisons among the texts, and `names`. Raises `UsageError` for a text that cannot be assumed."""
+def read_assumptions(
+    texts: Iterable[str], graph: Graph, own: Mapping[InputDim, Symbol]
+) -> tuple[list[Assumption], list[InputBound]]:
+    """The comparisons of sizes among the texts, with `names`; and the bounds on elements.
+
+    Raises `UsageError` for a text that cannot be assumed.
+    """
     names = {name for name in atoms_in(place.stated for place in own) if not name.is_unknown}
     meanings: dict[str, Symbol] = {str(name): name for name in sorted(names, key=str)}
     places = {str(place): size for place, size in own.items()}
-    found = []
+    # A name that an input and a size both have means the size.
+    inputs = {value.name: value for value in graph.inputs if value.name not in meanings}
+    found, bounds = [], []
     for text in (str(each).strip() for each in texts):
         if text == "names":
             found.append(Assumption(text, _as_named(own, names)))
+        elif bound := read_bound(text, inputs):
+            bounds.append(bound)
         elif text not in WORDS:
             found.append(_for_each_dim(_read(text, meanings, places), own))
-    return found
+    return found, bounds
 
 
 def still_about(graph: Graph, texts: Iterable[str]) -> list[str]:
@@ -111,7 +119,7 @@ def still_about(graph: Graph, texts: Iterable[str]) -> list[str]:
     readable = []
     for text in texts:
         with contextlib.suppress(UsageError):
-            read_assumptions([text], own)
+            read_assumptions([text], graph, own)
             readable.append(text)
     return readable
 
@@ -148,7 +156,7 @@ def _read(text: str, names: Mapping[str, Symbol], places: Mapping[str, Symbol]) 
         return known[name]
 
     try:
-        tree = dim_syntax.parse(_with_odd_names_quoted(text, list(known)))
+        tree = dim_syntax.parse(dim_syntax.with_odd_names_quoted(text, list(known)))
         if not isinstance(tree, ast.Compare):
             raise dim_syntax.NotArithmeticError
         sides = [dim_syntax.compute(side, size_named, SYMBOLIC_FUNCTIONS) for side in (tree.left, *tree.comparators)]
@@ -174,18 +182,6 @@ def _read(text: str, names: Mapping[str, Symbol], places: Mapping[str, Symbol]) 
             case _:
                 raise UsageError(f"--assume {text!r}: only bounds and equations can be assumed, {_EXAMPLES}")
     return Assumption(text, zero, not_negative)
-
-
-def _with_odd_names_quoted(text: str, names: Sequence[str]) -> str:
-    """Let `batch size>=1` be written for a dim that is called `batch size`."""
-    odd = sorted(
-        (name for name in names if keyword.iskeyword(name) or not dim_syntax.PLAIN_NAME.fullmatch(name)),
-        key=len,
-        reverse=True,
-    )
-    if not odd:
-        return text
-    return re.sub(rf"(?<![\w'\"])({'|'.join(map(re.escape, odd))})(?![\w'\"])", lambda found: repr(found[0]), text)
 
 
 def sizes_under(assumptions: Sequence[Assumption], own: Mapping[InputDim, Symbol]) -> NamedSizes | None:

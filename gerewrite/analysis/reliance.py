@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from gerewrite.analysis.assumptions import Assumption
 from gerewrite.analysis.inference import is_opaque
+from gerewrite.analysis.input_bounds import InputBound
 from gerewrite.ir import order
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.dims import Symbol
@@ -46,8 +47,15 @@ _CERTAIN = _Basis()
 class Reliance:
     """`own` has the symbol of each dynamic dim of the inputs, in which the assumptions are written."""
 
-    def __init__(self, graph: Graph, assumptions: Sequence[Assumption], own: Mapping[InputDim, Symbol]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        assumptions: Sequence[Assumption],
+        own: Mapping[InputDim, Symbol],
+        input_bounds: Sequence[InputBound] = (),
+    ) -> None:
         self.own = own
+        self._input_bounds = input_bounds
         self._inference_context = state_of(graph).types.inference_context
         self._assumed = [(each.names(), Precondition(f"{each.text}, as assumed", Look.SIZES)) for each in assumptions]
         self._bases: dict[Value, _Basis] = {}
@@ -56,7 +64,8 @@ class Reliance:
     @property
     def has_preconditions(self) -> bool:
         """Whether there is anything to rely on."""
-        return bool(self._assumed or self._inference_context.on_trust or "finite" in self._inference_context.words)
+        context = self._inference_context
+        return bool(self._assumed or self._input_bounds or context.on_trust or "finite" in context.words)
 
     def preconditions(self, looks: Mapping[Value, Look]) -> list[str]:
         """What a rewrite that has looked at these values relies on. Ask before the graph changes around them."""
@@ -99,11 +108,13 @@ class Reliance:
         return preconditions
 
     def _of_input(self, value: Value) -> _Basis:
-        """The assumptions about its sizes, and about the sizes in those."""
+        """The assumptions about its elements, its sizes, and the sizes in those."""
         names = {size for place, size in self.own.items() if place.input == value.name}
         for _ in self._assumed:
             names = names.union(*(about for about, _ in self._assumed if about & names))
-        return _Basis(precondition for about, precondition in self._assumed if about & names)
+        bounds = (each.text for each in self._input_bounds if each.input == value.name)
+        of_elements = (Precondition(f"{text}, as assumed", Look.SIZES) for text in bounds)
+        return _Basis(precondition for about, precondition in self._assumed if about & names).union(of_elements)
 
     def _stated_precondition(self, node: Node, value: Value) -> Precondition:
         """One sentence for each type of operator, since a model may have hundreds of each."""

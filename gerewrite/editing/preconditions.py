@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gerewrite.analysis import assumptions, implied, invariants
+from gerewrite.analysis import assumptions, implied, input_bounds, invariants
 from gerewrite.analysis.assumptions import Assumption, atoms_in
 from gerewrite.analysis.reliance import Reliance
 from gerewrite.analysis.samples import Sample
@@ -31,7 +31,8 @@ class Preconditions:
         self._graph = graph
         self._words = assumptions.words_in(assume)
         self._own = assumptions.own_sizes(graph)
-        self._known = assumptions.read_assumptions(assume, self._own)
+        self._known, self._input_bounds = assumptions.read_assumptions(assume, graph, self._own)
+        bounds = input_bounds.combined(self._input_bounds)
         self._has_comparisons = any(each.text != "names" for each in self._known)
         if assumptions.sizes_under(self._known, self._own) is None:
             raise UsageError(f"--assume: no sizes satisfy {' and '.join(repr(each.text) for each in self._known)}")
@@ -44,9 +45,10 @@ class Preconditions:
         self._assumptions = [each for each in self._known if each.text]
         for sample in samples:
             assumptions.require_met(self._assumptions, sample, self._own)
+            input_bounds.require_within(self._input_bounds, sample)
             if "finite" in self._words:
                 assumptions.require_finite_sample(sample)
-        self.assumed = self._sizes_under(self._assumptions)
+        self.assumed = replace(self._sizes_under(self._assumptions), input_bounds=bounds)
         self.sizes = self._sizes_under(self._known)
 
     @contextlib.contextmanager
@@ -62,8 +64,10 @@ class Preconditions:
                 if found:
                     raise UsageError(f"--assume: the model runs at no such sizes: {invariants.describe(found)}")
             inference_context.words = frozenset(self._words)
-            yield Reliance(graph, self._assumptions, self._own)
+            inference_context.input_bounds = self.assumed.input_bounds
+            yield Reliance(graph, self._assumptions, self._own, self._input_bounds)
         finally:
+            inference_context.input_bounds = {}
             inference_context.words = frozenset()
             if inference_context.sizes:
                 type_records.reinfer_with(graph, NamedSizes())

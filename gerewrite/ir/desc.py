@@ -10,7 +10,7 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the names of bfloat16 and the lik
 import numpy as np
 
 from gerewrite.errors import ArgumentError
-from gerewrite.ir.dims import Dim, Shape, as_shape, format_shape, parse_shape, product
+from gerewrite.ir.dims import Bounds, Dim, Shape, as_shape, format_shape, parse_shape, product
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, DType]
@@ -94,6 +94,8 @@ class Facts(NamedTuple):
     shape: Shape | None = None
     data: tuple[Dim | None, ...] | None = None
     format: str | None = None
+    # What is assumed of the elements of an input that the checks draw. Inference neither sets nor reads it.
+    bounds: Bounds | None = None
 
     def same(self, other: Facts) -> bool:
         """Equality that does not take an unknown dtype for float64."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import keyword
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 # A name that can stand in an expression without quotes.
@@ -30,6 +31,16 @@ def parse(text: str) -> ast.expr:
         return ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise NotArithmeticError from None
+
+
+def with_odd_names_quoted(text: str, names: Sequence[str]) -> str:
+    """Let `batch size>=1` be written for a dim that is called `batch size`."""
+    odd = sorted(
+        (name for name in names if keyword.iskeyword(name) or not PLAIN_NAME.fullmatch(name)), key=len, reverse=True
+    )
+    if not odd:
+        return text
+    return re.sub(rf"(?<![\w'\"])({'|'.join(map(re.escape, odd))})(?![\w'\"])", lambda found: repr(found[0]), text)
 
 
 def compute(tree: ast.expr, size_named: Callable[[str], Any], functions: Functions) -> Any:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Shape, Symbol, replace_atoms, unknown_dim
+from gerewrite.ir.dims import Bounds, Dim, Shape, Symbol, replace_atoms, unknown_dim
 
 if TYPE_CHECKING:
     from gerewrite.ir.value import Value
@@ -35,6 +35,8 @@ class NamedSizes:
     own: Mapping[InputDim, Symbol] = field(default_factory=dict)
     # Whether the names in the shapes of other values than the inputs are trusted.
     trusts_names: bool = True
+    # By an input's name, what is assumed of its elements. Only the checks of whole models read it here.
+    input_bounds: Mapping[str, Bounds] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.dims) or not self.trusts_names
@@ -90,6 +92,8 @@ class InferenceContext:
     sizes: NamedSizes = field(default_factory=NamedSizes)
     # The assumptions of one word that are in force, such as `finite`.
     words: frozenset[str] = frozenset()
+    # By an input's name, the bounds that are assumed of its elements.
+    input_bounds: Mapping[str, Bounds] = field(default_factory=dict)
     # Values whose inferred shape or elements a run has contradicted. Only their dtype is known.
     marked_unknown: set[Value] = field(default_factory=set)
     # Values whose shape is not inferred, but taken from the file on trust.

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from gerewrite.analysis.input_bounds import bounded_facts, range_of
+from gerewrite.errors import ArgumentError
 from gerewrite.ir.dims import Dim, Symbol
+from gerewrite.ir.dims import bounds_of as bounds_of_dim
 from gerewrite.ir.node import Application
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.value import Value
@@ -40,6 +43,26 @@ def is_float(value: Value) -> bool:
 def is_positive(dim: Dim) -> bool:
     """Whether a size is certainly not 0."""
     return dim.is_positive if isinstance(dim, Symbol) else dim > 0
+
+
+def bounds_of(number: Value | Dim) -> tuple[int, int]:
+    """The least and the most that a size can be, or an element of an integer or bool value.
+
+    It goes by `--assume`, by constants and inferred elements, and else by the dtype. It does not look at operators.
+    """
+    if not isinstance(number, Value):
+        return bounds_of_dim(number)
+    dtype = number.dtype
+    if dtype is None or dtype.kind not in "iub":
+        raise ArgumentError(f"bounds_of takes integers, and not {number!r}")
+    limits = (0, 1) if dtype.kind == "b" else range_of(dtype)
+    if (array := number.const) is not None:
+        return (int(array.min()), int(array.max())) if array.size else (0, 0)
+    if not (elements := number.elements) or None in elements:
+        return bounded_facts(number).bounds or limits
+    ends = [end for element in elements if element is not None for end in bounds_of_dim(element)]
+    # What does not fit its dtype wraps round.
+    return (min(ends), max(ends)) if limits[0] <= min(ends) and max(ends) <= limits[1] else limits
 
 
 def size_in_bytes(value: Value) -> int | None:

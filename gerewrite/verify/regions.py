@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gerewrite.analysis.input_bounds import bounded_facts
 from gerewrite.dialects.namespace import has_trait
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, tracks_data
 from gerewrite.ir.dims import Dim, Symbol, atom, bounds_of, conditions_on, replace_atoms
 from gerewrite.ir.fingerprint import fingerprint
-from gerewrite.ir.internals import facts_of, inputs_of, readers_of, role_of
+from gerewrite.ir.internals import inputs_of, readers_of, role_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
@@ -102,19 +103,18 @@ def is_weight(leaf: Value) -> bool:
 def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     """A key that is equal for regions which differ only in their names and weights."""
     numbers: dict[Value | None, Hashable] = {leaf: index for index, leaf in enumerate(leaves)}
-    facts = [facts_of(leaf) for leaf in leaves]
+    facts = [bounded_facts(leaf) for leaf in leaves]
     # Symbols are told apart by number, so that the layers of a model share a key although each has sizes of its own.
     atoms = atoms_of(facts)
     alias: dict[Symbol, Dim] = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
     conditions = [frozenset(_anonymous(each, alias) for each in conditions_on(size)) for size in atoms]
     key: list[Hashable] = [tuple(map(bounds_of, atoms)), tuple(conditions)]
-    for leaf, (dtype, shape, data, format) in zip(leaves, facts, strict=True):
+    for leaf, (dtype, shape, data, format, bounds) in zip(leaves, facts, strict=True):
         scalar = leaf.const if data is None and not is_weight(leaf) else None
         if alias:
             shape, data = _renamed(shape, alias), _renamed(data, alias)
-        key.append(
-            (dtype, dtype is None, shape, data, format, leaf.is_const, None if scalar is None else scalar.tobytes())
-        )
+        content = None if scalar is None else scalar.tobytes()
+        key.append((dtype, dtype is None, shape, data, format, bounds, leaf.is_const, content))
     for region in regions:
         for node in region.nodes:
             inputs = tuple([numbers.get(value) for value in inputs_of(node)])

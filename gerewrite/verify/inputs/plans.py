@@ -366,7 +366,7 @@ class Plan:
                     name, facts, draw.sizes, kind, self.needs, rng, small_integers=small_integers, numbers=numbers
                 )
             self._pin(array, [each for each in draw.pinned if each.leaf == number])
-            feeds[name] = array
+            feeds[name] = sampler.within(array, facts.bounds, kind) if facts.bounds else array
         return feeds
 
     def _kind_for(self, number: int, draw: Draw) -> Kind:

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from gerewrite.ir.desc import Array, DType, Facts, is_float
-from gerewrite.ir.dims import Dim, substitute
+from gerewrite.ir.dims import Bounds, Dim, substitute
 from gerewrite.verify.inputs.needs import Needs
 from gerewrite.verify.inputs.sizes import Sizes
 
@@ -248,6 +248,17 @@ def draw(
         if element is not None:
             array.reshape(-1)[index] = substitute(element, sizes)
     return np.asarray(array)
+
+
+def within(array: Array, bounds: Bounds, kind: Kind) -> Array:
+    """Integers brought within the bounds that the user has assumed. Only large ones pile up at the ends."""
+    (least, most), dtype = bounds, array.dtype
+    if kind not in (LARGE, HUGE):
+        # They come back in as far as they were out, so that a range far from 0 gets different numbers too.
+        exact, count = array.astype(object), most - least + 1
+        array = np.where(exact < least, least + (least - exact) % count, exact)
+        return np.asarray(np.where(exact > most, most - (exact - most) % count, array), dtype)
+    return np.asarray(np.clip(array, least, most))
 
 
 def draw_weight(facts: Facts, kind: Kind, rng: np.random.Generator) -> Array:

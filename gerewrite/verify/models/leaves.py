@@ -100,10 +100,11 @@ def required_inputs(graph: Graph) -> list[Value]:
 
 def stated_types(graph: Graph, assumed: NamedSizes) -> dict[str, Facts]:
     """The types of the inputs by the model's and the user's word, without what inference has added."""
-    return {
+    types = {
         value.name: assumed.of_input(value.name, stated_facts(desc_of(value))) if desc_of(value) else facts_of(value)
         for value in graph.inputs
     }
+    return {name: facts._replace(bounds=assumed.input_bounds.get(name)) for name, facts in types.items()}
 
 
 def with_shapes(types: Types, shapes: Mapping[str, Shape]) -> dict[str, Facts]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from gerewrite.analysis.input_bounds import bounded_facts
 from gerewrite.dialects.namespace import has_trait
 from gerewrite.errors import RuntimeUnavailableError
 from gerewrite.ir import order, type_state
@@ -295,7 +296,7 @@ def _rank_beyond_axes(site: RegionPair) -> int:
 
 def _types(leaves: Sequence[Value], high_rank: int) -> Iterator[tuple[list[list[Facts]], bool]]:
     """The inputs' facts; or where they are not all known, for each guess at the dtype, the guesses at the ranks."""
-    facts = [facts_of(leaf) for leaf in leaves]
+    facts = [bounded_facts(leaf) for leaf in leaves]
     if all(each.dtype is not None and each.shape is not None for each in facts):
         yield [facts], False
         return

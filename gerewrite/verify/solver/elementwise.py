@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
+from gerewrite.analysis.input_bounds import range_of
 from gerewrite.ir.desc import DType
 from gerewrite.ir.dims import Symbol, bounds_of
 from gerewrite.ir.traits import Trait
 from gerewrite.ops.declaration import ONNX, declared_behavior
 from gerewrite.verify.solver import floats
-from gerewrite.verify.solver.integers import range_of
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, implies, negation, same_truth
 from gerewrite.verify.solver.operations import Operation, means
 from gerewrite.verify.solver.tensors import BOOL, Element, SymbolicTensor, Theory, is_supported

@@ -9,19 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import numpy as np
 import z3
 
+from gerewrite.analysis.input_bounds import range_of
 from gerewrite.ir import dims
 from gerewrite.ir.desc import DType
 from gerewrite.ir.dims import Bounds, Dim, Symbol, as_call, as_polynomial, bounds_of
 from gerewrite.verify.solver.logic import Logic, Term, Truth, all_of
-
-
-def range_of(dtype: DType) -> Bounds:
-    """The numbers that an integer type holds."""
-    info = np.iinfo(dtype)
-    return Bounds(int(info.min), int(info.max))
 
 
 class Integers:

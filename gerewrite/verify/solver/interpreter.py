@@ -243,13 +243,16 @@ class Interpreter:
         return self._arrays[key]
 
     def _free_leaf(self, number: int) -> SymbolicTensor:
-        theory, (dtype, shape, data, _) = self.theory, self._facts[number]
+        theory, (dtype, shape, data, _, bounds) = self.theory, self._facts[number]
         if dtype is None or not is_supported(dtype) or shape is None:
             raise UndecidedError(f"the solver has no {dtype}")
         chosen = self.free_elements.setdefault(number, {})
 
         def element(index: Index) -> Element:
-            chosen[index] = theory.unknown(f"leaf{number}", map(theory.integers.term, index), dtype)
+            name, place = f"leaf{number}", map(theory.integers.term, index)
+            chosen[index] = (
+                theory.integers.unknown(name, place, bounds) if bounds else theory.unknown(name, place, dtype)
+            )
             return chosen[index]
 
         free = SymbolicTensor(theory, dtype, [theory.integers.size(dim) for dim in shape], element)

@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import z3
 
+from gerewrite.analysis.input_bounds import range_of
 from gerewrite.ir.desc import Array, DType
 from gerewrite.ir.dims import ANY_SIZE, Dim, Shape, Symbol
 from gerewrite.verify.solver import floats
 from gerewrite.verify.solver.floats import Floats
-from gerewrite.verify.solver.integers import Integers, range_of
+from gerewrite.verify.solver.integers import Integers
 from gerewrite.verify.solver.logic import (
     Logic,
     Term,
