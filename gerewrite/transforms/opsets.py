@@ -21,7 +21,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import dialect_of
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.report import ModelCheck
-from gerewrite.transforms import function_calls, opset_lowering, opset_upgrade
+from gerewrite.transforms import function_calls, opset_lowering, opset_upgrade, quantization_pairs
 from gerewrite.transforms.headers import edited_header
 from gerewrite.transforms.respelling import Respelling, settle
 from gerewrite.verify import CheckSettings
@@ -61,6 +61,7 @@ def set_opset(graph: Graph, opset: int, checks: CheckSettings) -> list[ModelChec
             _require_none(respelling.obstacles, callers, old, opset)
             doubts = respelling.install(verify=checks.verify)
             _require_none(respelling.obstacles, callers, old, opset)
+            quantization_pairs.state_implied_pairs(graph, old)
             with edited_header(graph) as header:
                 direction.set_ir_version(header, graph)
             edit.require_every_node_valid(f"the model is not valid at opset {opset}")
