@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -98,6 +99,8 @@ class Trial:
             dtypes.append(np.dtype(np.float32))
         self._eps = epsilon(dtypes)
         self._start: tuple[Sizes, bool] | None = None
+        # The first input of the latest comparison.
+        self._opening: _Run | None = None
         self._crashes = 0
         # Why some output could not be compared, although both sides ran.
         self._doubt: str | None = None
@@ -140,6 +143,17 @@ class Trial:
         """Compare on one input of that kind: a user's own, or one that `run` has drawn. What it lacks is drawn."""
         return self._verdict(self._one_run(Draw(kind, {}), given), given, tolerance)
 
+    def again(self, old: Side, new: Side, tolerance: float) -> Verdict:
+        """Repeat the latest comparison on its first input, with the sides loaded in another way."""
+        run = self._opening
+        if run is None:
+            return Verdict(unverified="the original has not run")
+        trial = copy.copy(self)
+        trial.old, trial.new = old, new
+        given = _by_number(run.feeds)
+        batches = iter([[run]]) if old is self.old else trial._one_run(run.draw, given)  # noqa: SLF001
+        return trial._verdict(batches, given, tolerance)  # noqa: SLF001
+
     def probe(self, given: Mapping[int, Feed]) -> None:
         """Raise `UnverifiableError` unless the original runs on some sample."""
         self._first_run(given, np.random.default_rng(0))
@@ -158,9 +172,10 @@ class Trial:
         count = 0
         shows_something = not needs_a_result
         is_exact, flips_zeros = True, False
-        self._crashes, self._doubt = 0, None
+        self._crashes, self._doubt, self._opening = 0, None, None
         try:
             for run, results in self._with_new_results(batches):
+                self._opening = self._opening or run
                 if isinstance(results, RunError):
                     return self._different(Fault.FAILS, f"{Fault.FAILS.value}: {results}", run, given)
                 if gaps := self._gaps(run, results, tolerance):

@@ -65,6 +65,8 @@ class Verdict:
     sample: str | None = None
     named_inputs: Mapping[str, Array] = field(default_factory=dict)
     tensor: str | None = None
+    # Whether the difference shows only with onnxruntime's optimisations on.
+    is_of_default_session: bool = False
 
     @property
     def is_equal(self) -> bool:

@@ -80,12 +80,15 @@ class Worker:
 
         return {(schema.domain, schema.name) for schema in get_all_operator_schema()}
 
-    def load_in_onnxruntime(self, number: int, model: bytes, outputs: list[str], threads: int) -> Types:
-        """Load a model with all optimisation off, since that is rewriting too. Returns the types of its outputs."""
+    def load_in_onnxruntime(
+        self, number: int, model: bytes, outputs: list[str], threads: int, optimized: bool
+    ) -> Types:
+        """Returns the types of the model's outputs. Optimisation is rewriting too, so it is off unless asked for."""
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if not optimized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False

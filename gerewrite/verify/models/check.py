@@ -30,7 +30,7 @@ from gerewrite.verify.models.relations import Relation
 from gerewrite.verify.models.stand_ins import StandIns, without_kernel
 from gerewrite.verify.process import RunError
 from gerewrite.verify.runtime import runtimes
-from gerewrite.verify.verdict import Verdict
+from gerewrite.verify.verdict import Fault, Verdict
 
 # A message shows the types of this many inputs.
 _SHOWN = 4
@@ -183,7 +183,7 @@ class _Check:
         try:
             # What stands for a node must have the sizes that go with these inputs.
             pair = self._load(self._types_of(inputs), {}) if self._stand_ins.types else self._usual_pair()
-            verdict = pair.on(inputs, kind, self._method.tolerance)
+            verdict = self._as_deployed(pair, pair.on(inputs, kind, self._method.tolerance))
         except UnverifiableError as error:
             verdict = _never_runs(str(error))
         return self._described(dataclasses.replace(verdict, sample=label))
@@ -196,10 +196,19 @@ class _Check:
         for types in leaves.at_each_rank(self._types):
             try:
                 pair = self._usual_pair() if types == self._types else self._load(types, {})
-                verdicts.append(pair.on_random(method.arrays, method.tolerance, self._checks.seed))
+                verdict = pair.on_random(method.arrays, method.tolerance, self._checks.seed)
+                verdicts.append(self._as_deployed(pair, verdict))
             except UnverifiableError as error:
                 verdicts.append(_never_runs(str(error)))
         return self._described(min(verdicts, key=lambda each: (not each.different, each.never_runs, each.is_equal)))
+
+    def _as_deployed(self, pair: ModelPair, verdict: Verdict) -> Verdict:
+        """The verdict on the pair's latest comparison, unless a default session shows a difference that it missed."""
+        method = self._method
+        seeks_another = method.replay is not None and not method.replay.is_of_default_session
+        if verdict.different or method.thorough or seeks_another:
+            return verdict
+        return pair.in_default_session(method.tolerance) or verdict
 
     def _described(self, verdict: Verdict) -> Verdict:
         """A difference, with the inputs that showed it."""
@@ -214,9 +223,11 @@ class _Check:
                     verdict = dataclasses.replace(verdict, different=located.different, tensor=located.tensor)
         shown = [f"{name}={Facts(each.dtype, each.shape)}" for name, each in inputs.items() if name in self._types]
         text = str(verdict.different if verdict.gaps else verdict.reason or verdict.different)
+        if verdict.is_of_default_session:
+            text = f"in a default onnxruntime session, which optimises the model, {text}"
         if verdict.sample:
             text = f"on {verdict.sample}, {text}"
-        elif shown:
+        elif shown and verdict.fault is not Fault.UNLOADABLE:
             first, *more = text.split("\n")
             text = "\n".join([f"{first}, on random inputs ({', '.join(shown[:_SHOWN])})", *more])
         return dataclasses.replace(verdict, different=text)

@@ -68,6 +68,10 @@ class Leaves:
         """The names of a model's constants whose values are not in its file."""
         return {leaf.name for leaf in region.leaves if leaf.is_const and self.numbers[leaf] not in self.stored}
 
+    def constants(self) -> dict[str, Feed]:
+        """The stored values that no caller can override, by their names in an exported model."""
+        return {f"leaf{number}": feed for number, feed in self.stored.items() if number not in self.inputs}
+
     def with_arrays(self, arrays: Mapping[str, Feed]) -> dict[int, Feed]:
         """The stored values, and these for the inputs that they name."""
         return self.stored | {number: arrays[name] for number, name in self.inputs.items() if name in arrays}

@@ -18,6 +18,7 @@ from gerewrite.verify.exporting import Exported, UnverifiableError, draft, finis
 from gerewrite.verify.inputs.plans import Coverage
 from gerewrite.verify.inputs.sampler import Kind
 from gerewrite.verify.models import noise
+from gerewrite.verify.models.default_session import DefaultSessions
 from gerewrite.verify.models.leaves import Leaves, Types, sizes_for, with_sizes
 from gerewrite.verify.models.relations import Part, Relation, RelationSide
 from gerewrite.verify.models.stand_ins import StandIns, paired
@@ -68,6 +69,7 @@ class ModelPair:
         self._models = models
         self._coverage = None if thorough else Coverage.SIZES
         self._stand_ins = stand_ins
+        self._default_sessions = DefaultSessions()
         self._types = {**types, **self._stand_in_types(types)}
         ours, theirs = models.nodes()
         self._seeds = _seeds(ours, theirs, models.copies)
@@ -109,6 +111,11 @@ class ModelPair:
         """Compare on these inputs."""
         return self._named(self._trial.run_on(self.leaves.with_arrays(inputs), kind, tolerance))
 
+    def in_default_session(self, tolerance: float) -> Verdict | None:
+        """A difference that shows only as the models are deployed, on the first input of the latest comparison."""
+        verdict = self._default_sessions.difference(self._trial, tolerance)
+        return verdict and self._named(verdict)
+
     def _named(self, verdict: Verdict) -> Verdict:
         """A verdict of the trial, with the models' own names in it."""
         left_out = list(dict.fromkeys(node.type for node in self._stand_ins.nodes))
@@ -145,7 +152,9 @@ class ModelPair:
         exported = finish(drafted)
         _state_dtypes(exported)
         exported.demands[:0] = leaves.claims(region)
-        return Side(exported)
+        side = Side(exported)
+        self._default_sessions.add(side, leaves)
+        return side
 
     def _relation_side(self, relation: Relation, subject: Side) -> Side:
         operands = [value for _, value in self._stand_ins.operands.values()]

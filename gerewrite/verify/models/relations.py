@@ -55,8 +55,14 @@ class RelationSide(Side):
         super().__init__(parts[subject].side.exported)
         self._relation = relation
         self._parts = parts
+        self._subject = subject
         self._leaves = parts[subject].leaves
         self._operands = operands
+
+    def with_sides(self, reloaded: Callable[[Side], Side]) -> RelationSide:
+        """The same relation, with each of its graphs loaded in another way."""
+        parts = {graph: part._replace(side=reloaded(part.side)) for graph, part in self._parts.items()}
+        return RelationSide(self._relation, parts, self._subject, self._operands)
 
     def load(self, *, in_onnxruntime: bool, threads: int = 1, true_float16: bool = False) -> None:
         for graph in self._relation.graphs:

@@ -8,7 +8,7 @@ import itertools
 import re
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from gerewrite.errors import GerewriteWarning, RuntimeUnavailableError
@@ -75,18 +75,23 @@ def known_operators() -> set[tuple[str, str]]:
     return operators
 
 
-def in_onnxruntime(model: onnx.ModelProto, *, threads: int = 1) -> Runner:
-    """Load a model, in slices if it is large. With `threads=0` it runs on all the cores."""
+def in_onnxruntime(model: onnx.ModelProto, *, threads: int = 1, optimized: bool = False) -> Runner:
+    """Load a model, in slices if it is large. With `threads=0` it runs on all the cores.
+
+    If it is `optimized`, onnxruntime rewrites it as a default session does.
+    """
     from gerewrite.verify.runtime.slices import Slicer
 
     slicer = Slicer(model)
     ends = list(slicer.ends())
-    return _InSlices(model, slicer, ends, threads) if len(ends) > 1 else _session(model, threads)
+    load = functools.partial(_session, threads=threads, optimized=optimized)
+    return _InSlices(model, slicer, ends, load) if len(ends) > 1 else load(model)
 
 
-def _session(model: onnx.ModelProto, threads: int) -> _InWorker:
+def _session(model: onnx.ModelProto, *, threads: int, optimized: bool) -> _InWorker:
     outputs = [info.name for info in model.graph.output]
-    return _InWorker(model, "load_in_onnxruntime", _keeping_casts(model).SerializeToString(), outputs, threads)
+    message = model if optimized else _keeping_casts(model)
+    return _InWorker(model, "load_in_onnxruntime", message.SerializeToString(), outputs, threads, optimized)
 
 
 def _keeping_casts(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -143,14 +148,16 @@ class _InWorker:
 class _InSlices:
     """Each slice has a session of its own. What later ones need of its results waits in this process."""
 
-    def __init__(self, model: onnx.ModelProto, slicer: Slicer, ends: Sequence[int], threads: int) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, slicer: Slicer, ends: Sequence[int], load: Callable[[onnx.ModelProto], _InWorker]
+    ) -> None:
         self._slicer = slicer
         self._outputs = [info.name for info in model.graph.output]
         self._sessions: dict[int, _InWorker] = {}
         types = {info.name: info.type for info in model.graph.input}
         start = 0
         for end in ends:
-            session = _session(slicer.slice(start, end, types), threads)
+            session = load(slicer.slice(start, end, types))
             tensors = {name: type for name in session.outputs if (type := slicer.tensor_type(*session.types[name]))}
             # A sequence cannot leave its session, so that slice goes on to the next end.
             if len(tensors) == len(session.outputs) or end == ends[-1]:
