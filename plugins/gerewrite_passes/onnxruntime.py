@@ -4,20 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import (
-    Target,
-    Value,
-    as_scalar,
-    decline,
-    has_one_reader,
-    is_positive,
-    is_replaceable,
-    named,
-    one_of,
-    op,
-    require,
-    rule,
-)
+from gerewrite import Target, Value, as_scalar, decline, has_one_reader, is_positive, named, one_of, op, require, rule
+from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._targets import for_onnxruntime, microsoft
 from gerewrite_passes._values import is_single_or_half
 from gerewrite_passes.fuse.normalization import centred, divided_by_root_mean_square
@@ -31,7 +19,7 @@ def _skip_layer_norm(
     return one_of(op.LayerNormalization(total, gain, bias, axis=-1, epsilon=stated_epsilon), spelled_out), total
 
 
-@rule(_skip_layer_norm, only=is_replaceable, when=for_onnxruntime)
+@rule(_skip_layer_norm, only=is_fusable, when=for_onnxruntime)
 def fuse_skip_layer_norm(
     x: Value, skip: Value, gain: Value, bias: Value, summed: Value, epsilon: Value | None, stated_epsilon: float | None
 ) -> tuple[Value, Value]:
@@ -51,7 +39,7 @@ def _skip_rms_norm(x: Value, skip: Value, gain: Value, epsilon: Value, stated_ep
     return one_of(op.RMSNormalization(total, gain, axis=-1, epsilon=stated_epsilon), spelled_out), total
 
 
-@rule(_skip_rms_norm, only=is_replaceable, when=for_onnxruntime)
+@rule(_skip_rms_norm, only=is_fusable, when=for_onnxruntime)
 def fuse_skip_rms_norm(
     x: Value, skip: Value, gain: Value, epsilon: Value | None, stated_epsilon: float | None
 ) -> tuple[Value, Value]:
@@ -84,7 +72,7 @@ def _biased_gelu(x: Value, bias: Value) -> Value:
     return one_of(op.Gelu(total), microsoft.Gelu(total), approximate)
 
 
-@rule(_biased_gelu, only=is_replaceable, when=for_onnxruntime)
+@rule(_biased_gelu, only=is_fusable, when=for_onnxruntime)
 def fuse_biased_gelu(x: Value, bias: Value, approximate: Value | None) -> Value:
     """Fuse a bias and the GELU after it, for `--target onnxruntime`."""
     require(is_single_or_half(x), "runtimes have no Gelu for its dtype")

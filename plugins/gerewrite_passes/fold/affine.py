@@ -6,19 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gerewrite import (
-    Value,
-    call_of,
-    decline,
-    is_float,
-    is_replaceable,
-    named,
-    one_of,
-    op,
-    require,
-    require_one_reader,
-    rule,
-)
+from gerewrite import Value, call_of, decline, is_float, named, one_of, op, require, require_one_reader, rule
+from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._values import Array, Attrs, is_own_weight, rounded, with_rank
 
 # A shift that is applied after the sum no longer cancels exactly against its input. Pixels need no more than this.
@@ -44,7 +33,7 @@ def _by_channel(y: Value, k: Value, offset: Value, mean: Value, variance: Value,
         named("y", one_of(op.Conv(x, w, b, **attrs), named("transposed", op.ConvTranspose(x, w, b, **attrs)))),
         *(k, offset, mean, variance, eps, layout),
     ),
-    only=is_replaceable,
+    only=is_fusable,
 )
 def fold_into_conv(
     x: Value, w: Value, b: Value | None, attrs: Attrs, y: Value, transposed: Value | None, k: Value, affine: Value
@@ -69,7 +58,7 @@ def fold_into_conv(
     lambda x, w, k, offset, mean, variance, eps, layout, c=None, **attrs: _by_channel(
         named("y", one_of(op.Gemm(x, w, c, **attrs), op.MatMul(x, w))), k, offset, mean, variance, eps, layout
     ),
-    only=is_replaceable,
+    only=is_fusable,
 )
 def fold_into_gemm(
     x: Value, w: Value, c: Value | None, attrs: Attrs | None, y: Value, k: Value, affine: Value
@@ -95,9 +84,7 @@ def fold_into_gemm(
     return op.Gemm(x, weights, _folded_bias(bias, scale, shift, y), **{**attrs, "beta": 1.0})
 
 
-@rule(
-    lambda x, k, w, b=None, **attrs: op.Conv(named("scaled", one_of(x * k, x / k)), w, b, **attrs), only=is_replaceable
-)
+@rule(lambda x, k, w, b=None, **attrs: op.Conv(named("scaled", one_of(x * k, x / k)), w, b, **attrs), only=is_fusable)
 def fold_scale_before_conv(x: Value, k: Value, scaled: Value, w: Value, b: Value | None, attrs: Attrs) -> Value:
     """Fold a Mul by channel into the convolution after it."""
     scale, _ = _read_affine(scaled, x, k, axis=1)
@@ -115,7 +102,7 @@ def _shifted(x: Value, k: Value, offset: Value, mean: Value, variance: Value, ep
     lambda x, k, offset, mean, variance, eps, w, b=None, **attrs: op.Conv(
         _shifted(x, k, offset, mean, variance, eps), w, b, **attrs
     ),
-    only=is_replaceable,
+    only=is_fusable,
 )
 def fold_shift_before_conv(x: Value, k: Value, shifted: Value, w: Value, b: Value | None, attrs: Attrs) -> Value:
     """Fold a BatchNorm, or an Add by channel, into the convolution after it, if that does not pad."""

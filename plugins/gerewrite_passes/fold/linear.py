@@ -7,14 +7,11 @@ import math
 import numpy as np
 
 from gerewrite import (
-    Trait,
     Value,
     as_ints,
     decline,
     has_one_reader,
-    has_trait,
     is_float,
-    is_replaceable,
     named,
     one_of,
     op,
@@ -23,22 +20,25 @@ from gerewrite import (
     require_positive,
     rule,
 )
+from gerewrite_passes._quantized import is_fusable, is_in_qdq_group
 from gerewrite_passes._values import Attrs, Shape, with_rank
 
 # Batches are compared matrix by matrix only up to this many.
 _MAX_BATCH = 1 << 16
 
 
-@rule(lambda x, w, b: op.MatMul(x, w) + b, only=lambda node: not node.has_device_format)
+@rule(lambda x, w, b: op.MatMul(x, w) + b, only=lambda node: not node.has_device_format and not is_in_qdq_group(node))
 def fuse_matmul_add(x: Value, w: Value, b: Value) -> Value:
     """Fuse a product of matrices and its bias into one Gemm or MatMulV2."""
     require(x.rank == 2 and w.rank == 2, "operands are not matrices")
     require(w.shape is not None and b.shape == w.shape[1:], "not one bias per column")
-    require(not _is_dequantized(w), "its weights are quantised")
     return op.Linear(x, w, b)
 
 
-@rule(lambda x, w, addend, **attrs: named("product", one_of(op.MatMul(x, w), op.Gemm(x, w, **attrs))) + addend)
+@rule(
+    lambda x, w, addend, **attrs: named("product", one_of(op.MatMul(x, w), op.Gemm(x, w, **attrs))) + addend,
+    only=is_fusable,
+)
 def fuse_gemm_addend(x: Value, w: Value, attrs: Attrs | None, product: Value, addend: Value) -> Value:
     """Have an ONNX Gemm add anything that does not widen its product."""
     require(x.graph.dialect == "onnx", "GE's products add only one bias per column")
@@ -46,12 +46,7 @@ def fuse_gemm_addend(x: Value, w: Value, attrs: Attrs | None, product: Value, ad
     require(has_one_reader(product) and len(product.uses) == 1, "the product has other readers")
     require(_broadcasts_into(addend.shape, product.shape), "the addend may widen the product")
     require(is_float(product), "runtimes have no Gemm for its dtype")
-    require(not _is_dequantized(w), "its weights are quantised")
     return op.Gemm(x, w, addend, **{**(attrs or {}), "beta": 1.0})
-
-
-def _is_dequantized(w: Value) -> bool:
-    return w.producer is not None and has_trait(w.producer, Trait.QUANTIZES)
 
 
 def _broadcasts_into(small: Shape | None, large: Shape | None) -> bool:
@@ -69,7 +64,7 @@ def _reshaped_product(a: Value, b: Value, a_shape: Value, b_shape: Value, shape:
     return named("result", op.Reshape(named("product", product), shape))
 
 
-@rule(_reshaped_product, shared=True, only=is_replaceable)
+@rule(_reshaped_product, shared=True, only=is_fusable)
 def remove_reshapes_around_matmul(
     a: Value, b: Value, left: Value, right: Value, product: Value, result: Value
 ) -> Value:
@@ -92,7 +87,7 @@ def remove_reshapes_around_matmul(
 
 @rule(
     lambda x, rows, w, b, shape: named("result", op.Reshape(op.Gemm(named("flat", op.Reshape(x, rows)), w, b), shape)),
-    only=is_replaceable,
+    only=is_fusable,
 )
 def remove_reshapes_around_gemm(x: Value, flat: Value, w: Value, b: Value, result: Value) -> Value:
     """Turn Reshape, Gemm and Reshape into a MatMul and an Add on the whole batch."""
@@ -101,7 +96,6 @@ def remove_reshapes_around_gemm(x: Value, flat: Value, w: Value, b: Value, resul
     require(batch and flat.shape and flat.shape[-1] == inner, "the first Reshape does not only flatten a batch")
     require(result.shape == (*batch, rows, columns), "the last Reshape does not restore the batch")
     require(b.shape == (columns,), "not one bias per column")
-    require(not _is_dequantized(w), "its weights are quantised")
     return op.MatMul(x, w) + b
 
 
@@ -113,7 +107,7 @@ def remove_reshapes_around_gemm(x: Value, flat: Value, w: Value, b: Value, resul
         ),
     ),
     shared=True,
-    only=is_replaceable,
+    only=is_fusable,
 )
 def remove_expand_before_matmul(
     x: Value, other: Value, left: Value | None, right: Value | None, result: Value
@@ -163,7 +157,7 @@ def _product_of_transposed(a: Value, b: Value, c: Value | None = None, **attrs: 
     return one_of(*(op.Gemm(*pair, c, **attrs) for pair in operands), *(op.MatMul(*pair) for pair in operands))
 
 
-@rule(_product_of_transposed, shared=True, only=is_replaceable)
+@rule(_product_of_transposed, shared=True, only=is_fusable)
 def fold_transposes_into_gemm(
     a: Value, b: Value, c: Value | None, attrs: Attrs | None, left: Value | None, right: Value | None
 ) -> Value:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Value, as_ints, as_scalar, decline, is_replaceable, op, require, require_positive, rule
+from gerewrite import Value, as_ints, as_scalar, decline, op, require, require_positive, rule
+from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._values import Attrs
 
 
 @rule(
     lambda x, pads, w, fill=None, b=None, **attrs: op.Conv(op.Pad(x, pads, fill), w, b, **attrs),
     shared=True,
-    only=is_replaceable,
+    only=is_fusable,
 )
 def fold_pad_into_conv(x: Value, pads: Value, fill: Value | None, w: Value, b: Value | None, attrs: Attrs) -> Value:
     """Add a padding with zeros to that of the convolution after it."""
@@ -35,9 +36,7 @@ def fold_pad_into_conv_integer(
     return result
 
 
-@rule(
-    lambda x, pads, fill=None, **attrs: op.AveragePool(op.Pad(x, pads, fill), **attrs), shared=True, only=is_replaceable
-)
+@rule(lambda x, pads, fill=None, **attrs: op.AveragePool(op.Pad(x, pads, fill), **attrs), shared=True, only=is_fusable)
 def fold_pad_into_average_pool(x: Value, pads: Value, fill: Value | None, attrs: Attrs) -> Value:
     """Have an AveragePool pad with zeros itself, and count them."""
     require(_number(fill) == 0, "it does not pad with zeros")
@@ -46,7 +45,7 @@ def fold_pad_into_average_pool(x: Value, pads: Value, fill: Value | None, attrs:
     return op.AveragePool(x, **{**_pool_with_padding(x, attrs, pads), "count_include_pad": 1})
 
 
-@rule(lambda x, pads, fill, **attrs: op.MaxPool(op.Pad(x, pads, fill), **attrs), shared=True, only=is_replaceable)
+@rule(lambda x, pads, fill, **attrs: op.MaxPool(op.Pad(x, pads, fill), **attrs), shared=True, only=is_fusable)
 def fold_pad_into_max_pool(x: Value, pads: Value, fill: Value, attrs: Attrs) -> Value:
     """Add a padding with -inf to that of the MaxPool after it."""
     require(as_scalar(fill) == -math.inf, "it does not pad with -inf, so the padding may be the maximum")

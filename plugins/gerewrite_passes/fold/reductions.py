@@ -2,19 +2,8 @@
 
 from __future__ import annotations
 
-from gerewrite import (
-    Value,
-    as_ints,
-    call_of,
-    decline,
-    is_replaceable,
-    named,
-    one_of,
-    op,
-    require,
-    require_one_reader,
-    rule,
-)
+from gerewrite import Value, as_ints, call_of, decline, named, one_of, op, require, require_one_reader, rule
+from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._values import Attrs
 
 _PORTABLE = (op.ReduceSum, op.ReduceMean, op.ReduceMax, op.ReduceMin, op.ReduceProd, op.ReduceL2, op.ArgMax)
@@ -33,7 +22,7 @@ def _reduction(x: Value, axes_input: Value | None, keepdims: int, attrs: Attrs) 
 
 @rule(
     lambda x, axes, axes_input=None, **attrs: op.Unsqueeze(_reduction(x, axes_input, 0, attrs), axes=axes),
-    only=is_replaceable,
+    only=is_fusable,
 )
 def fold_unsqueeze_into_reduction(
     x: Value, axes_input: Value | None, attrs: Attrs, reduced: Value, axes: list[int]
@@ -45,7 +34,7 @@ def fold_unsqueeze_into_reduction(
 
 @rule(
     lambda x, axes, axes_input=None, **attrs: op.Squeeze(_reduction(x, axes_input, 1, attrs), axes=axes),
-    only=is_replaceable,
+    only=is_fusable,
 )
 def fold_squeeze_into_reduction(
     x: Value, axes_input: Value | None, attrs: Attrs, reduced: Value, axes: list[int] | None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Context, Value, as_scalar, decline, is_replaceable, named, one_of, op, require, rule
+from gerewrite import Context, Value, as_scalar, decline, named, one_of, op, require, rule
+from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._targets import fused_as, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import is_single_or_half
 
@@ -15,7 +16,7 @@ def _gated(x: Value, step: Value) -> Value:
     return one_of(x * gate * 0.5, one_of(x * 0.5, x / 2) * gate, x * one_of(gate * 0.5, gate / 2), x * gate / 2)
 
 
-@rule(lambda x: _gated(x, op.Erf(one_of(x / math.sqrt(2), x * math.sqrt(0.5)))), only=is_replaceable)
+@rule(lambda x: _gated(x, op.Erf(one_of(x / math.sqrt(2), x * math.sqrt(0.5)))), only=is_fusable)
 def fuse_gelu(x: Value, context: Context) -> Value:
     """Fuse the exact GELU."""
     require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
@@ -34,16 +35,14 @@ def _tanh_gelu(x: Value) -> Value:
     return _gated(x, op.Tanh(argument))
 
 
-@rule(_tanh_gelu, only=is_replaceable)
+@rule(_tanh_gelu, only=is_fusable)
 def fuse_tanh_gelu(x: Value, context: Context) -> Value:
     """Fuse the GELU that is approximated with Tanh."""
     require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
     return microsoft.FastGelu(x) if _lacks_gelu(x, context) else op.Gelu(x, approximate="tanh")
 
 
-@rule(
-    lambda x, alpha: x * op.Sigmoid(one_of(x * alpha, x)), only=is_replaceable, when=fused_as(op.Swish, on_ascend=False)
-)
+@rule(lambda x, alpha: x * op.Sigmoid(one_of(x * alpha, x)), only=is_fusable, when=fused_as(op.Swish, on_ascend=False))
 def fuse_swish(x: Value, alpha: Value | None, context: Context) -> Value:
     """Fuse x * sigmoid(alpha * x), which is SiLU if alpha is 1."""
     require(is_single_or_half(x), "runtimes have no Swish for its dtype")
@@ -73,7 +72,7 @@ def _hard_swish_without_gate(x: Value) -> Value:
 
 @rule(
     lambda x: one_of(_hard_swish_without_gate(x), x * one_of(_hard_sigmoid(x), op.HardSigmoid(x, alpha=1 / 6))),
-    only=is_replaceable,
+    only=is_fusable,
 )
 def fuse_hard_swish(x: Value) -> Value:
     """Fuse x * clip(x + 3, 0, 6) / 6."""
@@ -81,7 +80,7 @@ def fuse_hard_swish(x: Value) -> Value:
     return op.HardSwish(x)
 
 
-@rule(lambda x: one_of(_hard_sigmoid(x), named("swish", _hard_swish_without_gate(x))), only=is_replaceable)
+@rule(lambda x: one_of(_hard_sigmoid(x), named("swish", _hard_swish_without_gate(x))), only=is_fusable)
 def fuse_hard_sigmoid(x: Value, swish: Value | None) -> Value:
     """Fuse clip(x + 3, 0, 6) / 6, also inside a HardSwish where the opset has none."""
     require(is_single_or_half(x), "runtimes have no HardSigmoid for its dtype")

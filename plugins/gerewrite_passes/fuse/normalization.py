@@ -6,19 +6,8 @@ import math
 
 import numpy as np
 
-from gerewrite import (
-    Value,
-    as_ints,
-    as_scalar,
-    decline,
-    is_replaceable,
-    named,
-    one_of,
-    op,
-    require,
-    require_one_reader,
-    rule,
-)
+from gerewrite import Value, as_ints, as_scalar, decline, named, one_of, op, require, require_one_reader, rule
+from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._values import Array, Attrs, is_single_or_half, rounded
 
 # The unit gain of a fused operator is stored, so it must not be large.
@@ -37,7 +26,7 @@ def divided_by_root_mean_square(x: Value, axes: list[int], epsilon: Value) -> Va
     return one_of(x / root, x * one_of(op.Reciprocal(root), 1 / root, mean**-0.5))
 
 
-@rule(lambda x, axes, epsilon: divided_by_root_mean_square(centred(x, axes), axes, epsilon), only=is_replaceable)
+@rule(lambda x, axes, epsilon: divided_by_root_mean_square(centred(x, axes), axes, epsilon), only=is_fusable)
 def fuse_layer_norm(x: Value, axes: list[int] | None, epsilon: Value) -> Value:
     """Fuse the centring and scaling of a LayerNorm."""
     ones, attrs = _unit_gain(x, axes, epsilon)
@@ -46,7 +35,7 @@ def fuse_layer_norm(x: Value, axes: list[int] | None, epsilon: Value) -> Value:
     return op.LayerNormalization(x, ones, bias, **attrs)
 
 
-@rule(divided_by_root_mean_square, only=is_replaceable)
+@rule(divided_by_root_mean_square, only=is_fusable)
 def fuse_rms_norm(x: Value, axes: list[int] | None, epsilon: Value) -> Value:
     """Fuse the scaling of an RMSNorm."""
     ones, attrs = _unit_gain(x, axes, epsilon)
@@ -79,7 +68,7 @@ def _scaled_or_shifted_norm(
     return one_of(named("y", one_of(layer_norm, rms_norm)) * factor, named("y", layer_norm) + addend)
 
 
-@rule(_scaled_or_shifted_norm, only=is_replaceable)
+@rule(_scaled_or_shifted_norm, only=is_fusable)
 def fold_into_norm(
     x: Value,
     gain: Value,

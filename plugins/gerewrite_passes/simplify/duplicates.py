@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from gerewrite import Graph, Node, Trait, Value, can_stand_for, graph_pass, has_trait, is_movable
+from gerewrite_passes._quantized import is_in_qdq_group
 from gerewrite_passes._values import Array
 
 # GE's private attributes that only repeat a node's ports or record its history.
@@ -87,7 +88,9 @@ def merge_common_subexpressions(graph: Graph) -> None:
 
 
 def _is_mergeable(node: Node) -> bool:
-    return not node.is_stateful and is_movable(node) and any(value.is_read for value in node.outputs)
+    if node.is_stateful or is_in_qdq_group(node):
+        return False
+    return is_movable(node) and any(value.is_read for value in node.outputs)
 
 
 def _operands(node: Node) -> Hashable:

@@ -15,7 +15,6 @@ from gerewrite import (
     decline,
     has_one_reader,
     is_positive,
-    is_replaceable,
     named,
     node_rule,
     one_of,
@@ -23,6 +22,7 @@ from gerewrite import (
     require,
     rule,
 )
+from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._values import any_reshape, is_own_weight
 
 # No more operators than this are laid out anew in one rewrite.
@@ -32,7 +32,7 @@ _ALONG_AXIS = (op.Concat, op.Softmax, op.LogSoftmax)
 Region: TypeAlias = dict[Value, Application]
 
 
-@rule(lambda x, p, q: op.Transpose(op.Transpose(x, perm=p), perm=q), shared=True, only=is_replaceable)
+@rule(lambda x, p, q: op.Transpose(op.Transpose(x, perm=p), perm=q), shared=True, only=is_fusable)
 def merge_transposes(x: Value, p: list[int] | None, q: list[int] | None) -> Value:
     """Turn two Transposes into one."""
     given = q if p is None else p
@@ -45,7 +45,7 @@ def merge_transposes(x: Value, p: list[int] | None, q: list[int] | None) -> Valu
     return op.Transpose(x, perm=[first[axis] for axis in second])
 
 
-@node_rule(op.Transpose, only=is_replaceable)
+@node_rule(op.Transpose, only=is_fusable)
 def move_transposes(node: Node) -> Value:
     """Move a Transpose up through elementwise operators, where it then cancels or merges with others."""
     call = node.portable(op.Transpose)
@@ -141,7 +141,7 @@ def _of_transposed_operands(x: Value, y: Value, *rest: Value, perm: list[int], a
     return named("result", one_of(a + b, a - b, a * b, a / b, *joined))
 
 
-@rule(_of_transposed_operands, only=is_replaceable)
+@rule(_of_transposed_operands, only=is_fusable)
 def sink_transposes(result: Value, perm: list[int] | None, axis: int | None) -> Value:
     """Transpose a result once, where all the operands were transposed alike."""
     if perm is None:
@@ -160,7 +160,7 @@ def _transposed_as_a_stack(x: Value, stacked: Value, unstacked: Value) -> Value:
     return named("result", any_reshape(op.Transpose(stack, perm=[0, 2, 1]), unstacked))
 
 
-@rule(_transposed_as_a_stack, only=is_replaceable)
+@rule(_transposed_as_a_stack, only=is_fusable)
 def merge_transposed_matrices(x: Value, stacked: Value, unstacked: Value, stack: Value, result: Value) -> Value:
     """Swap the last two axes with one Transpose, where the others were merged for that and split again."""
     if x.shape is None or len(x.shape) < 3 or stack.shape is None:

@@ -14,7 +14,6 @@ from gerewrite import (
     decline,
     first_opset,
     is_positive,
-    is_replaceable,
     named,
     node_rule,
     one_of,
@@ -25,6 +24,7 @@ from gerewrite import (
     require_positive,
     rule,
 )
+from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import Attrs, unscaled
 from gerewrite_passes.transformer import _ascend_operators, _heads, _masks
@@ -84,7 +84,7 @@ class _Block(NamedTuple):
     gives_zeros: bool
 
 
-@rule(_attention, only=is_replaceable, when=fused_as(op.Attention))
+@rule(_attention, only=is_fusable, when=fused_as(op.Attention))
 def fuse_attention(
     q: Value,
     k_transposed: Value,
@@ -251,7 +251,7 @@ def _without_head_counts(attrs: Attrs) -> Attrs:
         **attrs,
     ),
     shared=True,
-    only=is_replaceable,
+    only=is_fusable,
 )
 def fold_repeated_heads_into_attention(
     q: Value,
@@ -276,7 +276,7 @@ def _attention_after_cache(
     return op.Attention(q, keys, values, mask, outputs=1, **attrs), keys, values
 
 
-@rule(_attention_after_cache, only=is_replaceable)
+@rule(_attention_after_cache, only=is_fusable)
 def fold_cache_into_attention(
     q: Value, k: Value, v: Value, past_k: Value, past_v: Value, mask: Value | None, attrs: Attrs
 ) -> tuple[Value, ...]:
@@ -293,7 +293,7 @@ def _all_of(results: Value | tuple[Value, ...]) -> tuple[Value, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-@node_rule(op.Attention, only=is_replaceable)
+@node_rule(op.Attention, only=is_fusable)
 def fold_heads_into_attention(node: Node) -> tuple[Value, ...]:
     """Have Attention split its operands into heads, and join the heads of its result."""
     call = node.portable(op.Attention)
@@ -308,7 +308,7 @@ def fold_heads_into_attention(node: Node) -> tuple[Value, ...]:
     return split_into_heads(y, heads, width), *present
 
 
-@node_rule(op.Attention, microsoft.MultiHeadAttention, only=is_replaceable)
+@node_rule(op.Attention, microsoft.MultiHeadAttention, only=is_fusable)
 def fold_scale_into_attention(node: Node) -> tuple[Value, ...] | Value:
     """Have a fused attention apply the factor by which its queries are scaled."""
     q, *others = node.inputs

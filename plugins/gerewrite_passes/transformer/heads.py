@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Node, Value, decline, is_replaceable, named, node_rule, one_of, op, require, rule
+from gerewrite import Node, Value, decline, named, node_rule, one_of, op, require, rule
+from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._values import made_by
 from gerewrite_passes.transformer import _columns
 
 
-@node_rule(op.Reshape, only=is_replaceable)
+@node_rule(op.Reshape, only=is_fusable)
 def unpack_heads(node: Node) -> Value:
     """Take the queries, the keys or the values from a packed tensor in one step."""
     result = node.outputs[0]
@@ -42,7 +43,7 @@ def _columns_of_product(x: Value, w: Value, bias: Value, columns: Value) -> Valu
     return op.Gather(named("packed", one_of(product + bias, product)), columns, axis=-1)
 
 
-@rule(_columns_of_product, shared=True, only=is_replaceable)
+@rule(_columns_of_product, shared=True, only=is_fusable)
 def fold_gather_into_matmul(x: Value, w: Value, bias: Value | None, columns: Value, packed: Value) -> Value:
     """Compute only the columns of a product that are picked from it."""
     weights, picked = w.const, columns.const
