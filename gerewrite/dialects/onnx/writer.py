@@ -17,6 +17,7 @@ from gerewrite.dialects.onnx.tensors import Weights, write_sparse_tensor, write_
 from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.ir import order
 from gerewrite.ir.desc import TensorDesc
+from gerewrite.ir.dims import unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
     attrs_of,
@@ -308,8 +309,23 @@ class _Writer:
             if is_stray or any(message_of(each) is not None and message_of(each).name == info.name for each in holders):
                 proto.value_info.append(info)
         for value in values:
-            if _is_described_by_a_pass(value) and stored_name_of(value) not in reserved_names(graph):
-                self._info(proto.value_info.add(), None, stored_name_of(value), desc_of(value))
+            desc = desc_of(value) if _is_described_by_a_pass(value) else self._type_beyond_inference(value)
+            if desc is not None and stored_name_of(value) not in reserved_names(graph):
+                self._info(proto.value_info.add(), None, stored_name_of(value), desc)
+
+    def _type_beyond_inference(self, value: Value) -> TensorDesc | None:
+        """What an edited model states behind an operator that ONNX does not know. Quantisers need the dtype there.
+
+        Only fixed sizes are stated, since a runtime takes dims of one name to be equal.
+        """
+        node = value.producer
+        if not self.edited or self.dialect.is_scratch or node is None or is_implicit(node):
+            return None
+        is_inferred = self.dialect.schema(node) or self.dialect.function(node) or definition_of(node)
+        if is_inferred or message_of(value) is not None or not stored_name_of(value) or value.dtype is None:
+            return None
+        shape = value.shape and tuple(dim if isinstance(dim, int) else unknown_dim() for dim in value.shape)
+        return TensorDesc(value.dtype, shape)
 
     def _annotations(
         self, sources: list[Node], nodes: list[Node], source: onnx.GraphProto, proto: onnx.GraphProto
