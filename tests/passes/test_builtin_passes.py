@@ -270,6 +270,19 @@ CASES = {
     ],
     "empty_top_k_to_slice": [(lambda b: op.onnx.TopK(x(b), np.int64([0]), axis=1, outputs=2), "Slice Cast")],
     "gathers_to_split": [(lambda b: (op.Gather(x(b), -1, axis=1), op.Gather(x(b), [0, 1], axis=1)), "Split Squeeze")],
+    "slices_to_split": [(lambda b: (op.Slice(x(b), [-1], [9], [2]), op.Slice(x(b), [0], [3], [-1])), "Split")],
+    "batch_norm_between_transposes": [
+        (lambda b: t(batch_norm(t(x(b), 0, 2, 1), 4), 0, 2, 1), "Mul Add"),
+        (lambda b: t(op.Relu(batch_norm(t(x(b), 2, 1, 0), 3)), 1, 0, 2), "Mul Add Relu Transpose"),
+    ],
+    "reflecting_pad_to_slices": [
+        (lambda b: op.Pad(x(b, "N,3,T"), [0, 0, 2, 0, 2, 1], mode="reflect"), "Slice Concat Slice Slice Concat")
+    ],
+    "split_large_pools": [(lambda b: op.MaxPool(x(b, "1,1,H,W"), kernel_shape=[16, 17]), "MaxPool MaxPool")],
+    "split_large_kernels": [
+        (lambda b: op.Conv(x(b, "1,1,T"), w(2, 1, 193), w(2), pads=[3, 0]), "Pad Slice Conv Slice Conv Add")
+    ],
+    "clamp_masks_to_float16": [(lambda b: op.Softmax(x(b) + x(b, name="y") * -1e9), "Mul Add Softmax")],
     "relu_before_concat": [(lambda b: op.Relu(op.Concat(x(b), x(b, name="y"), axis=1)), "Relu Relu Concat")],
     "parallelize_branches": [(lambda b: op.Tanh(x(b)) + op.Exp(x(b)), "Tanh Exp Add")],
     "int64_to_int32": [

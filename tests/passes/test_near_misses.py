@@ -227,7 +227,13 @@ RULES = {
         "repeated unevenly",
     ),
     "fuse_biased_gelu": (lambda b: op.Gelu(x(b) + w(3, 4)), "not one bias per channel"),
-    "conv1d_to_conv2d": (lambda b: op.Conv(image(b), w(2, 4, 1, 1)), "it is not one-dimensional"),
+    "batch_norm_between_transposes": (
+        lambda b: with_other_reader(batch_norm(t(x(b), 0, 2, 1), 4), lambda y: t(y, 0, 2, 1)),
+        "has other readers",
+    ),
+    "reflecting_pad_to_slices": (lambda b: op.Pad(x(b), [0, 0, -1, 0, 0, 2], mode="reflect"), "do not add anything"),
+    "split_large_pools": (lambda b: op.AveragePool(x(b, "1,1,300"), kernel_shape=[257]), "no smaller windows"),
+    "split_large_kernels": (lambda b: op.Conv(x(b, "1,1,200"), w(1, 1, 192)), "no side of its kernel is over 192"),
     "split_grouped_conv": (lambda b: op.Conv(image(b), w(2, 4, 1, 1)), "it has one group"),
     "split_parallel_matmuls": (
         lambda b: op.Split(x(b) @ w(4, 5), split=[2, 1], axis=1),
@@ -268,6 +274,11 @@ GRAPH_PASSES = {
     "merge_parallel_matmuls": lambda b: (x(b) @ w(4, 2), x(b, name="y") @ w(4, 3)),
     # The last row.
     "gathers_to_split": lambda b: (op.Gather(x(b), 0, axis=1), op.Gather(x(b), 1, axis=1)),
+    "slices_to_split": lambda b: (op.Slice(x(b), [0], [1], [1]), op.Slice(x(b), [1], [2], [1])),
+    # One dimension.
+    "conv1d_to_conv2d": lambda b: op.Conv(image(b), w(2, 4, 1, 1)),
+    # A Softmax.
+    "clamp_masks_to_float16": lambda b: x(b) + x(b, name="y") * -1e9,
     # A second branch.
     "parallelize_branches": lambda b: op.Tanh(op.Exp(x(b))),
     # A known range.

@@ -1,17 +1,23 @@
 """Passes for Ascend devices. Each list is in running order."""
 
 from gerewrite import Target
-from gerewrite_passes.ascend import fusions, rewrites
+from gerewrite_passes.ascend import fusions, masks, rewrites, splits, two_dimensions, windows
 
 # These run after all other fusions.
 FUSIONS = [fusions.fuse_swiglu, fusions.fuse_add_rms_norm, fusions.fold_repeated_heads_into_ascend_attention]
 PASSES = [
     rewrites.split_parallel_matmuls,
     rewrites.merge_parallel_matmuls,
-    rewrites.gathers_to_split,
-    rewrites.conv1d_to_conv2d,
+    splits.gathers_to_split,
+    splits.slices_to_split,
+    rewrites.batch_norm_between_transposes,
+    windows.reflecting_pad_to_slices,
+    windows.split_large_pools,
+    windows.split_large_kernels,
+    two_dimensions.conv1d_to_conv2d,
     rewrites.split_grouped_conv,
     rewrites.flatten_batched_matmul,
     rewrites.relu_before_concat,
+    masks.clamp_masks_to_float16,
 ]
 TARGET = Target("ascend", "Writes Ascend's fused operators", soc_versions=["Ascend*"])

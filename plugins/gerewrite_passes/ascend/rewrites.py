@@ -13,6 +13,7 @@ from gerewrite import (
     Node,
     Value,
     as_ints,
+    call_of,
     decline,
     graph_pass,
     has_one_reader,
@@ -28,17 +29,8 @@ from gerewrite import (
     require_positive,
     rule,
 )
-from gerewrite_passes._values import Array, Attrs, is_own_weight
-
-
-@rule(lambda x, w, b=None, **attrs: op.Conv(x, w, b, **attrs), opt_in=True, only=is_replaceable)
-def conv1d_to_conv2d(x: Value, w: Value, b: Value | None, attrs: Attrs) -> Value:
-    """Run a 1-D convolution as a 2-D one of height 1."""
-    require(w.rank == 3, "it is not one-dimensional")
-    in_2d: Attrs = {key: [1, *attrs[key]] for key in ("strides", "dilations", "kernel_shape") if key in attrs}
-    in_2d["pads"] = [0, attrs["pads"][0], 0, attrs["pads"][1]]
-    filters = op.Unsqueeze(w, axes=[2]) if w.const is None or not is_own_weight(w) else w.const[:, :, None]
-    return op.Squeeze(op.Conv(op.Unsqueeze(x, axes=[2]), filters, b, **{**attrs, **in_2d}), axes=[2])
+from gerewrite_passes._values import Array, Attrs, is_own_weight, made_by, rounded
+from gerewrite_passes.fold.affine import read_batch_norm
 
 
 @rule(lambda x, w, group, b=None, **attrs: op.Conv(x, w, b, group=group, **attrs), opt_in=True, only=is_replaceable)
@@ -119,10 +111,10 @@ def merge_parallel_matmuls(graph: Graph) -> None:
         bias = np.concatenate([arrays[1] for arrays in members.values()]) if has_bias else None
         merged = _project(x, np.concatenate(matrices, column_axis), bias, column_axis)
         columns = [matrix.shape[column_axis] for matrix in matrices]
-        _replace_all(graph, list(members), op.Split(merged, split=columns, axis=(x.rank or 0) - 1))
+        replace_all(graph, list(members), op.Split(merged, split=columns, axis=(x.rank or 0) - 1))
 
 
-def _replace_all(graph: Graph, nodes: Sequence[Node], values: Sequence[Value]) -> None:
+def replace_all(graph: Graph, nodes: Sequence[Node], values: Sequence[Value]) -> None:
     """Replace each node with a value, and remove the constants that only it read."""
     for node, value in zip(nodes, values, strict=True):
         constants = dict.fromkeys(port.value for port in node.in_ports if port.value.is_const)
@@ -188,40 +180,33 @@ def flatten_batched_matmul(x: Value, w: Value, b: Value | None) -> Value:
     return op.Reshape(product, target, allowzero=int(needs_allowzero))
 
 
-class Pick(NamedTuple):
-    """A Gather of constant indices, counted from the front. One with a scalar index drops the axis."""
-
-    indices: list[int]
-    node: Node
-    drops_axis: bool
-
-
-@graph_pass(opt_in=True)
-def gathers_to_split(graph: Graph) -> None:
-    """Replace Gathers that take an axis apart, each a constant index or a run of them, with one Split."""
-    # By tensor, axis and the size of that axis.
-    groups: dict[tuple[Value, int, int], list[Pick]] = {}
-    for node in graph.find(op.Gather):
-        call = node.portable(op.Gather)
-        if call is None or not is_movable(node) or not node.outputs[0].is_read:
-            continue
-        x, indices = call.inputs
-        numbers = as_ints(indices.elements) if indices.is_const and indices.rank <= 1 else None
-        size = x.shape[call.attrs["axis"]] if x.shape else None
-        # Sizes are picked from a shape in the same way, and cost nothing.
-        if numbers and isinstance(size, int) and size and x.graph is graph and x.elements is None:
-            pick = Pick([number % size for number in numbers], node, indices.rank == 0)
-            groups.setdefault((x, call.attrs["axis"] % x.rank, size), []).append(pick)
-    for (_, axis, size), picks in groups.items():
-        picks.sort(key=lambda pick: pick.indices)
-        if len(picks) < 2 or [index for pick in picks for index in pick.indices] != list(range(size)):
-            continue
-        # An earlier Split may have replaced the input.
-        parts = op.Split(picks[0].node.inputs[0], split=[len(pick.indices) for pick in picks], axis=axis)
-        results = [
-            op.Squeeze(part, axes=[axis]) if pick.drops_axis else part for part, pick in zip(parts, picks, strict=True)
-        ]
-        _replace_all(graph, [pick.node for pick in picks], results)
+@node_rule(op.Transpose, opt_in=True, only=is_replaceable)
+def batch_norm_between_transposes(node: Node) -> Value:
+    """Run a BatchNorm between two Transposes as a Mul and an Add, which need neither."""
+    last = node.portable(op.Transpose)
+    value = last and last.inputs[0]
+    # An activation after the BatchNorm works in any layout.
+    activation = call_of(value)
+    if activation is not None and activation.op.elementwise and len(activation.inputs) == 1:
+        require_one_reader(activation.inputs[0])
+        norm = made_by(activation.inputs[0], op.BatchNormalization)
+    else:
+        norm, activation = made_by(value, op.BatchNormalization), None
+    first = norm and made_by(norm.inputs[0], op.Transpose)
+    if last is None or value is None or norm is None or first is None or first.attrs["perm"] is None:
+        decline("it follows no Transpose and BatchNorm", matched=False)
+    require_one_reader(value)
+    x, perm = first.inputs[0], first.attrs["perm"]
+    # The channels are at this axis of `x`, and broadcast over those after it.
+    shape = (-1, *[1] * (len(perm) - 1 - perm[1]))
+    scale, shift = read_batch_norm(norm.inputs[1:], norm.attrs["epsilon"])
+    assert scale is not None
+    assert shift is not None
+    result: Value = x * rounded(scale.reshape(shape), x.dtype) + rounded(shift.reshape(shape), x.dtype)
+    if activation is not None:
+        result = activation.op(result, **activation.attrs)
+    order = [perm[axis] for axis in last.attrs["perm"]]
+    return result if order == sorted(order) else op.Transpose(result, perm=order)
 
 
 @rule(lambda *xs, axis: op.Relu(op.Concat(*xs, axis=axis)), opt_in=True, only=is_replaceable)

@@ -131,7 +131,7 @@ def _read_affine(result: Value, x: Value, k: Value, axis: int) -> Affine:
         return _read_bias_add(result, x, k, axis)
     if call.op is op.BatchNormalization:
         require(axis == 1 or x.rank == 2, "the BatchNorm works along another axis")
-        return _read_batch_norm(call.inputs[1:], call.attrs["epsilon"])
+        return read_batch_norm(call.inputs[1:], call.attrs["epsilon"])
     numbers = _per_channel(k, x, axis)
     if call.op is op.Mul:
         return Affine(numbers, None)
@@ -157,7 +157,8 @@ def _read_bias_add(result: Value, x: Value, bias: Value, axis: int) -> Affine:
     return Affine(None, _in_float64(bias))
 
 
-def _read_batch_norm(statistics: list[Value], epsilon: float) -> Affine:
+def read_batch_norm(statistics: list[Value], epsilon: float) -> Affine:
+    """The scale and the shift of a BatchNorm. Declines unless its statistics are constant."""
     require(all(each.is_const and each.rank == 1 for each in statistics), "the statistics are not constant vectors")
     require(len({each.shape for each in statistics}) == 1, "the statistics are of different lengths")
     gain, offset, mean, variance = map(_in_float64, statistics)
