@@ -2,58 +2,130 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import onnx
 
-from gerewrite.dialects.onnx import calls, schemas, upgrades
+from gerewrite.dialects import bodies
+from gerewrite.dialects.onnx import calls, downgrades, schemas
+from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, OVERLOADS_IR
+from gerewrite.dialects.onnx.downgrades.calls import is_redefined
+from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
+from gerewrite.ir.desc import other_dtype
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import attrs_of, definition_of, desc_of, inputs_of, is_implicit, message_of, tensor_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
-from gerewrite.transforms.respelling import Respell, as_portable
+from gerewrite.transforms.respelling import Respell, needed_outputs
+from gerewrite.transforms.tidying import tidy
 
-# These take sequences and optionals, whose types inference does not follow, from that opset on.
-_PASS_SEQUENCES = ("Identity", "If", "Loop")
-_SEQUENCES_SINCE = 16
+# The IR versions from which an initializer need not be an input, and a function may have defaults.
+_INITIALIZERS_IR, _DEFAULTS_IR = 4, 9
+# The opset that brought optionals, and those from which these operators pass on what is no tensor.
+_OPTIONALS_SINCE = 15
+_PASS_SINCE = {"sequence": {"If": 13, "Loop": 13, "Identity": 14}, "optional": {"If": 16, "Loop": 16, "Identity": 16}}
 
 
 def must_inline(function: onnx.FunctionProto, old: int, new: int) -> bool:
     """Whether a function cannot stay as it is."""
-    return any(_is_redefined(type, old, new) for type in calls.standard_types(function))
+    needed = OVERLOADS_IR if function.overload else _DEFAULTS_IR if function.attribute_proto else FUNCTIONS_IR
+    return _ir_version_of(new) < needed or any(is_redefined(type, old, new) for type in calls.standard_types(function))
 
 
 def plans(graph: Graph, old: int, new: int) -> dict[Node, Respell]:
     """How to build each node that may have to change."""
-    operators = (node for node in graph.get_all_nodes() if node.is_operator and not node.domain)
-    return {node: _plan(node, old, new) for node in operators if _is_redefined(node.type, old, new)}
+    containers = _containers_in(graph)
+    found: dict[Node, Respell] = {}
+    for node in (node for each in (graph, *graph.get_all_subgraphs()) for node in each.topological_order()):
+        if definition_of(node) is not None and definition_of(node).has_body:
+            found[node] = functools.partial(_as_its_body, node)
+        elif node.domain or is_implicit(node) or not is_redefined(node.type, old, new):
+            continue
+        elif node.is_const:
+            found[node] = functools.partial(_as_initializer, node)
+        elif refusal := _refusal(node, containers, old, new):
+            found[node] = functools.partial(_refuse, refusal)
+        else:
+            found[node] = functools.partial(_lowered, node, old)
+    return found
 
 
 def set_ir_version(header: onnx.ModelProto, graph: Graph) -> None:
-    """Lower it as far as the model allows."""
-    if not header.functions:
-        needed = onnx.helper.find_min_ir_version_for(list(header.opset_import), ignore_unknown=True)
-        header.ir_version = min(header.ir_version, max(needed, 4))
+    """Lower it as far as the model allows. An import that nothing uses goes, since an old runtime may refuse it."""
+    nodes = graph.get_all_nodes()
+    inner = (calls.domain_of(node.domain) for function in header.functions for node in calls.nodes_within(function))
+    used = {"", *(node.domain for node in nodes), *inner, *(function.domain for function in header.functions)}
+    imports = [entry for entry in header.opset_import if calls.domain_of(entry.domain) in used]
+    del header.opset_import[:]
+    header.opset_import.extend(imports)
+
+    # An operator of another domain may take a dtype that is newer than the opset.
+    dtypes = {value.dtype for node in nodes for value in node.outputs if value.dtype and value.dtype.kind != "c"}
+    opsets = range(max(graph.opset or 0, 9), onnx.defs.onnx_opset_version() + 1)
+    opset = next((each for each in opsets if dtypes <= schemas.require("Cast", each).input_types[0][1]), opsets[-1])
+    if "optional" in _containers_in(graph):
+        opset = max(opset, _OPTIONALS_SINCE)
+    needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+    header.ir_version = min(header.ir_version, max(needed, _ir_version_of(opset), _INITIALIZERS_IR))
 
 
-def _is_redefined(type: str, old: int, new: int) -> bool:
-    before = schemas.schema_of(type, "", old)
-    after = schemas.schema_of(type, "", new)
-    return before is None or after is None or before.native.since_version != after.native.since_version
+def _ir_version_of(opset: int) -> int:
+    return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
 
 
-def _plan(node: Node, old: int, new: int) -> Respell:
-    portable = as_portable(node)
+def _containers_in(graph: Graph) -> list[str]:
+    """Whether the model has sequences, and optionals. Inference knows nothing of such a value, not even that."""
+    types = (message_of(desc) for value in graph.inputs if (desc := desc_of(value)) is not None)
+    sources = " ".join([*(str(each) for each in types), *{node.type for node in graph.get_all_nodes()}]).lower()
+    return [container for container in _PASS_SINCE if container in sources]
 
-    def respell(builder: GraphBuilder) -> Sequence[Value]:
-        may_pass_sequence = node.type in _PASS_SEQUENCES and any(each.dtype is None for each in node.outputs)
-        if may_pass_sequence and new < _SEQUENCES_SINCE:
-            raise SpellingError("it may pass a sequence on")
-        if portable is not None:
-            return portable(builder)
-        if schemas.schema_of(node.type, "", new) is None or upgrades.differs(node.type, new, old):
-            raise SpellingError("it has no spelling there")
+
+def _refusal(node: Node, containers: Sequence[str], old: int, new: int) -> str | None:
+    """What stands in a node's way, of what has to be asked while the model has its old opset."""
+    dialect = onnx_dialect_of(node.graph)
+    if dialect.is_ascend_type(node):
+        return "it is an operator of GE's importer, which takes it only at certain opsets"
+    if dialect.schema(node) is None or dialect.table.declarations.is_malformed(node):
+        return f"it is not valid at opset {old}"
+    for container in containers:
+        if new < _PASS_SINCE[container].get(node.type, 0) and any(value.dtype is None for value in node.outputs):
+            return f"it may pass on a {container}, which it cannot before opset {_PASS_SINCE[container][node.type]}"
+    return None
+
+
+def _refuse(reason: str, builder: GraphBuilder) -> Sequence[Value]:
+    raise SpellingError(reason)
+
+
+def _as_its_body(node: Node, builder: GraphBuilder) -> Sequence[Value]:
+    """A plugin's operator would be saved as a function."""
+    operator = definition_of(node)
+    attrs = operator.complete(inputs_of(node), attrs_of(node))
+    return tidy(builder, bodies.expand(builder, operator, inputs_of(node), attrs, len(node.outputs)))
+
+
+def _as_initializer(node: Node, builder: GraphBuilder) -> Sequence[Value]:
+    """An older Constant lacks some attributes and dtypes. An initializer has them all."""
+    schema = schemas.require("Constant", builder.graph.opset)
+    (value,) = node.outputs
+    if attrs_of(node).keys() <= schema.kinds.keys() and value.dtype in schema.output_types[0][1]:
         return node.outputs
+    return [builder.const(tensor_of(value))]
 
-    return respell
+
+def _lowered(node: Node, old: int, builder: GraphBuilder) -> Sequence[Value]:
+    ports = schemas.require(node.type, old).native.outputs
+    optional = onnx.defs.OpSchema.FormalParameterOption.Optional
+    needed = needed_outputs(node)
+    wanted = [value in needed or ports[min(value.index, len(ports) - 1)].option != optional for value in node.outputs]
+    results = downgrades.respell(builder, node, wanted, old)
+    if results is None:
+        return node.outputs
+    tidied = dict(zip(needed, tidy(builder, [results[value.index] for value in needed]), strict=True))
+    for value, result in tidied.items():
+        if other_dtype(value.dtype, result.dtype):
+            raise SpellingError(f"at opset {builder.graph.opset}, it cannot give {value.dtype}")
+    return [tidied.get(value, value) for value in node.outputs]

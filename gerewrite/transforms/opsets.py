@@ -7,18 +7,21 @@ spelling may depend on the types and the attributes of each call.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import onnx
 
+from gerewrite.analysis import assumptions
 from gerewrite.dialects.onnx import calls, upgrades
 from gerewrite.dialects.onnx.dialect import OnnxDialect, domain_of
 from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
 from gerewrite.editing import type_records
 from gerewrite.editing.checked_edit import checked_edit
+from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import InvariantError, LoweringError, UsageError
 from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import dialect_of
+from gerewrite.ir.internals import dialect_of, state_of
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms import function_calls, opset_lowering, opset_upgrade, quantization_pairs
@@ -50,7 +53,7 @@ def set_opset(graph: Graph, opset: int, checks: CheckSettings) -> list[ModelChec
         _require_one_meaning(dialect)
         keys = function_calls.with_callers(dialect, lambda function: direction.must_inline(function, old, opset))
         callers = _inline(graph, keys)
-        with checked_edit(graph, keep_signature=True) as edit:
+        with _sizes_for(graph, checks, lowers=opset < old), checked_edit(graph, keep_signature=True) as edit:
             probes = kernels.probes_of(graph)
             plans = direction.plans(graph, old, opset)
             respelling = Respelling(graph)
@@ -67,6 +70,14 @@ def set_opset(graph: Graph, opset: int, checks: CheckSettings) -> list[ModelChec
             edit.require_every_node_valid(f"the model is not valid at opset {opset}")
             kernels.require_support(graph, probes, must_run=checks.verify and checks.required)
         return [settle(before, graph, doubts, checks)]
+
+
+def _sizes_for(graph: Graph, checks: CheckSettings, *, lowers: bool) -> AbstractContextManager[object]:
+    """Some older spellings are simpler where sizes are equal or are not 0. That must not rest on their names."""
+    inference_context = state_of(graph).types.inference_context
+    if not lowers or inference_context.sizes or inference_context.words:
+        return nullcontext()
+    return Preconditions(graph, assumptions.still_about(graph, checks.assume)).in_force()
 
 
 def inline_where(graph: Graph, is_wanted: Callable[[onnx.NodeProto], bool]) -> bool:

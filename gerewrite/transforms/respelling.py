@@ -39,6 +39,12 @@ def as_portable(node: Node) -> Respell | None:
     return respell
 
 
+def needed_outputs(node: Node) -> list[Value]:
+    """The outputs that a spelling must have: the first that the node computes, and any other that is read."""
+    computed = list(filter(stored_name_of, node.outputs)) or [node.outputs[0]]
+    return [value for value in computed if value.is_read or value is computed[0]]
+
+
 class Doubt(NamedTuple):
     """A node whose new spelling could not be compared with the old one alone."""
 
@@ -77,7 +83,7 @@ class Respelling:
         verdicts: dict[Hashable, Verdict] = {}
         doubts = []
         for node, respelled in self._built.items():
-            if verify and node not in self._dead:
+            if verify and node.is_operator and node not in self._dead:
                 key = respelled.structure()
                 if key not in verdicts:
                     original = LoneNode(node, self._old_dialect)
@@ -111,9 +117,7 @@ class _Respelled:
         results = respell(builder)
         self._node = node
         self.created = dict.fromkeys(builder.created)
-        self.pairs = [
-            (old, new) for old, new in zip(node.outputs, results, strict=False) if old.is_read or old.index == 0
-        ]
+        self.pairs = [(old, results[old.index]) for old in needed_outputs(node)]
 
     def structure(self) -> Hashable:
         """A key that is the same for nodes whose check would go alike."""

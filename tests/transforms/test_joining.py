@@ -114,7 +114,7 @@ def test_inline_respells_for_the_opset(body, theirs, ours):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        (lambda: model_of("g (float[2] x) => (float[2] y) { y = Mish(x) }", opset=18), "opset 13"),
+        (lambda: model_of("g (float[2] x) => (float[2] y) { y = BitCast<to=1>(x) }", opset=26), "opset 13"),
         (lambda: build("ge", op.Relu, "float32[2]"), "convert --dialect onnx"),
         (lambda: model_of("g (float[2] x) => (float[2] y) { y = Add(x, ghost) }", opset=13), "ghost"),
         (

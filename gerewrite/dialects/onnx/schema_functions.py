@@ -12,10 +12,11 @@ from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
 from gerewrite.dialects.onnx.tensors import write_type
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.copies import inline
+from gerewrite.ir.copies import copy_node
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import attrs_of, facts_of, inputs_of, stored_name_of
 from gerewrite.ir.node import Node
+from gerewrite.ir.replay import replay
 from gerewrite.ir.value import Value
 
 
@@ -29,10 +30,21 @@ def expand(builder: GraphBuilder, node: Node) -> Sequence[Value]:
         raise SpellingError(f"ONNX has no function for {node.type}")
     wanted = [bool(stored_name_of(value)) for value in node.outputs]
     body = body_of(builder.graph, node.type, opset, inputs_of(node), attrs_of(node), wanted)
-    for inner in body.get_all_nodes():
-        if upgrades.differs(inner.type, body.opset or 0, opset):
-            raise SpellingError(f"ONNX's function for {node.type} is written for opset {body.opset}")
-    results = iter(inline(builder, body, [value for value in inputs_of(node) if value is not None]))
+    own = body.opset or 0
+    if any(upgrades.differs(inner.type, own, opset) for inner in body.get_all_nodes() if inner.graph is not body):
+        raise SpellingError(f"ONNX's function for {node.type} is written for opset {own}")
+    copies: dict[Value, Value] = {}
+
+    def emit(inner: Node) -> Sequence[Value]:
+        copy = copy_node(builder, inner, copies)
+        if not upgrades.differs(inner.type, own, opset):
+            return copy.outputs
+        outputs = upgrades.respell(builder, copy, own)
+        builder.graph.remove_node(copy)
+        builder.created.remove(copy)
+        return outputs
+
+    results = iter(replay(body, copies, emit, [value for value in inputs_of(node) if value is not None]))
     return [next(results) if is_wanted else value for value, is_wanted in zip(node.outputs, wanted, strict=True)]
 
 

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from gerewrite.ir.desc import Facts
+import numpy as np
+
+from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.traits import Trait
+from gerewrite.ir.value import Value
+from gerewrite.ops.abstract import dtype_of, rank_of
 from gerewrite.ops.algebra import axis_of, require_fits, require_one_per_channel
 from gerewrite.ops.declaration import Epsilon, Flag, declare
+from gerewrite.ops.portable import op
 from gerewrite.ops.sites import OperandSource, Type, along_an_axis
+
+# ONNX's number for that dtype, as `stash_type` gives it.
+_FLOAT64_CODE = 11
 
 
 def _batch_norm_operands(site: OperandSource, want: Type) -> None:
@@ -72,14 +80,52 @@ def _norm_operands(site: OperandSource, want: Type) -> None:
         site.operand(port, dtype, normalized, const=0.7)
 
 
-@declare("LayerNormalization", operands=_norm_operands)
+def _stashed(x: Value, stash_type: int) -> Value:
+    """`x` in the dtype in which its statistics are computed. As in onnxruntime, that is never a narrower one."""
+    dtype = np.promote_types(dtype_of(x), np.float64 if stash_type == _FLOAT64_CODE else np.float32)
+    return x if x.dtype == dtype else op.Cast(x, to=dtype)
+
+
+def _mean(x: Value, axis: int) -> Value:
+    """Over the axes from `axis` on. onnxruntime ignores a negative axis where the input is empty."""
+    axes = range(axis, 0) if x.rank is None and axis < 0 else range(axis_of(axis, rank_of(x)), rank_of(x))
+    mean: Value = op.ReduceMean(x, axes=list(axes))
+    return mean
+
+
+def _divided_by_root_mean_square(x: Value, axis: int, epsilon: float, dtype: DType) -> tuple[Value, Value]:
+    """The quotient in `dtype`, and the divisor. Runtimes know the norms in this form, and fuse them again."""
+    root = op.Sqrt(_mean(x**2, axis) + epsilon)
+    return (x / root if x.dtype == dtype else op.Cast(x / root, to=dtype)), root
+
+
+def standardized(x: Value, axis: int, epsilon: float, stash_type: int) -> tuple[Value, Value, Value]:
+    """`x` with mean 0 and variance 1 over the axes from `axis` on; and the mean and the deviation that it had."""
+    wide = _stashed(x, stash_type)
+    mean = _mean(wide, axis)
+    y, deviation = _divided_by_root_mean_square(wide - mean, axis, epsilon, dtype_of(x))
+    return y, mean, deviation
+
+
+def _layer_norm_body(
+    x: Value, scale: Value, bias: Value | None, *, axis: int, epsilon: float, stash_type: int
+) -> list[Value]:
+    y = standardized(x, axis, epsilon, stash_type)[0] * scale
+    return [y if bias is None else y + bias]
+
+
+def _rms_norm_body(x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int) -> list[Value]:
+    return [_divided_by_root_mean_square(_stashed(x, stash_type), axis, epsilon, dtype_of(scale))[0] * scale]
+
+
+@declare("LayerNormalization", body=_layer_norm_body, operands=_norm_operands)
 def _layer_norm(
     x: Facts, scale: Facts, bias: Facts | None = None, *, axis: int = -1, epsilon: Epsilon = 1e-5, stash_type: int = 1
 ) -> Facts:
     return _normalized(x, axis, scale, bias)
 
 
-@declare("RMSNormalization", operands=_norm_operands)
+@declare("RMSNormalization", body=_rms_norm_body, operands=_norm_operands)
 def _rms_norm(x: Facts, scale: Facts, *, axis: int = -1, epsilon: Epsilon = 1e-5, stash_type: int = 1) -> Facts:
     return _normalized(x, axis, scale)
 
