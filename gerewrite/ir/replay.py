@@ -60,8 +60,9 @@ def emit_portable(builder: GraphBuilder, node: Node, values: Counterparts) -> li
     dialect = dialect_of(node.graph)
     recognized = dialect.recognize(node)
     needs_further_outputs = any(value.is_read for value in node.outputs[1:])
-    # The portable RMSNormalization would need a later opset than its parts do.
-    prefers_meaning = needs_further_outputs or node.type == "RmsNorm"
+    # The portable RMSNormalization would need a later opset than its parts do, and so may a Gelu.
+    needs_later_opset = node.type == "RmsNorm" or (recognized is not None and not builder.graph.has(recognized[0]))
+    prefers_meaning = needs_further_outputs or needs_later_opset
     if (recognized is None or prefers_meaning) and (meaning := dialect.meaning(node)) is not None:
         results = meaning(node, *counterparts(builder, inputs_of(node), values))
     elif recognized is not None:

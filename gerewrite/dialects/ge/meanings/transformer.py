@@ -86,6 +86,19 @@ def _swiglu(node: Node, x: Input) -> object:
     return like(gate * op.Sigmoid(gate) * linear, x)
 
 
+def _gelu(x: Any, *, by_tanh: bool) -> Any:
+    """ONNX has a Gelu only at later opsets than those that GE's importer takes."""
+    step = op.Tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) if by_tanh else op.Erf(x / math.sqrt(2))
+    return x * (step + 1) * 0.5
+
+
+@means("GeluV2")
+def _gelu_v2(node: Node, x: Input) -> object:
+    if attr(node, "approximate") not in ("none", "tanh"):
+        raise Inapplicable("its approximation is not known")
+    return like(_gelu(wide(x), by_tanh=attr(node, "approximate") == "tanh"), x)
+
+
 @means("GeGluV2")
 def _geglu(node: Node, x: Input) -> object:
     if attr(node, "approximate") not in (0, 1):
@@ -93,12 +106,7 @@ def _geglu(node: Node, x: Input) -> object:
     linear, gate = _equal_parts(wide(x), attr(node, "dim"), 2)
     if attr(node, "activate_left"):
         linear, gate = gate, linear
-    # ONNX has a Gelu only at later opsets than those at which GE's importer takes this operator.
-    if attr(node, "approximate"):
-        step = op.Tanh((gate + gate * gate * gate * 0.044715) * math.sqrt(2 / math.pi))
-    else:
-        step = op.Erf(gate / math.sqrt(2))
-    gelu = gate * (step + 1) * 0.5
+    gelu = _gelu(gate, by_tanh=attr(node, "approximate"))
     return like(linear * gelu, x), like(gelu, x)
 
 
