@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gerewrite import Context, Graph, Operator, Value, first_opset, op, require
+import ml_dtypes
+import numpy as np
+
+from gerewrite import Context, Graph, Operator, Value, decline, first_opset, op, require
 
 microsoft = op.onnx.domain("com.microsoft")
 
@@ -14,9 +17,9 @@ def is_for_onnxruntime(x: Value, context: Context) -> bool:
     return context.is_for("onnxruntime") and x.graph.dialect == "onnx"
 
 
-def is_for_ascend(x: Value, context: Context) -> bool:
-    """Whether Ascend's fused operators may be written beside `x`."""
-    return context.is_for("ascend") and x.graph.dialect == "ge"
+def has_fusable_dtype(x: Value, context: Context) -> bool:
+    """Whether the target's kernels for attention and rotary embeddings take `x`. Only Ascend's take bfloat16."""
+    return x.dtype in (np.float32, np.float16) or (context.is_for("ascend") and x.dtype == ml_dtypes.bfloat16)
 
 
 def for_onnxruntime(graph: Graph, context: Context) -> None:
@@ -28,7 +31,7 @@ def for_onnxruntime(graph: Graph, context: Context) -> None:
 
 def for_ascend(graph: Graph, context: Context) -> None:
     """The `when=` of a rule that writes only Ascend's."""
-    require(graph.dialect == "ge" and context.is_for("ascend"), "it needs a GE graph and --target ascend")
+    require(context.is_for("ascend"), "it needs --target ascend")
 
 
 def fused_as(fused: Operator, *, on_ascend: bool = True) -> Callable[[Graph, Context], None]:
@@ -38,11 +41,10 @@ def fused_as(fused: Operator, *, on_ascend: bool = True) -> Callable[[Graph, Con
     """
 
     def when(graph: Graph, context: Context) -> None:
-        if graph.has(fused):
+        if graph.has(fused) or (on_ascend and context.is_for("ascend")):
             return
         if graph.dialect == "ge":
-            reason = f"GE has no {fused.name}; --target ascend writes its own fused operators"
-            require(on_ascend and context.is_for("ascend"), reason)
+            decline(f"GE has no {fused.name}; --target ascend writes its own fused operators")
         else:
             opset = first_opset(fused)
             reason = f"{fused.name} came with ONNX's opset {opset}; say --opset {opset}, or --target onnxruntime"

@@ -53,15 +53,15 @@ def rotated(value, angles, style):
 
 
 def projections(b, shared, packed, is_cross):
-    hidden = x(b, "B,S,8")
+    hidden, columns = x(b, "B,S,8"), HEADS * WIDTH
     if packed == "by part":
-        return map(split, op.Split(hidden @ weights(8, 48, seed=0), split=[16] * 3, axis=-1))
+        return map(split, op.Split(hidden @ weights(8, 3 * columns, seed=0), split=[columns] * 3, axis=-1))
     if packed == "by head":
-        heads = t(op.Reshape(hidden @ weights(8, 48, seed=0), [0, 0, HEADS, 3 * WIDTH]), 0, 2, 1, 3)
+        heads = t(op.Reshape(hidden @ weights(8, 3 * columns, seed=0), [0, 0, HEADS, 3 * WIDTH]), 0, 2, 1, 3)
         return op.Split(heads, split=[WIDTH] * 3, axis=-1)
     memory = x(b, "B,M,8", "memory") if is_cross else hidden
     k, v = (split(memory @ weights(8, shared * WIDTH, seed=seed), shared) for seed in (1, 2))
-    return split(hidden @ weights(8, 16, seed=0)), k, v
+    return split(hidden @ weights(8, columns, seed=0)), k, v
 
 
 def attention(
@@ -73,7 +73,7 @@ def attention(
     def graph(b):
         q, k, v = projections(b, shared, packed, cross)
         if rotary:
-            angles = x(b, f"B,S,{1 if rotary == 'part' else 2}", "angles")
+            angles = x(b, f"B,S,{1 if rotary == 'part' else WIDTH // 2}", "angles")
             q, k = rotated(q, angles, rotary), rotated(k, angles, rotary)
         if cache:
             k = op.Concat(x(b, f"B,{shared},P,{WIDTH}", "past_k"), k, axis=2)
@@ -137,7 +137,9 @@ def fixed_repeat(value):
 
 
 def ascend_attention(b, keys, values):
-    return op.ge.FusedInferAttentionScore(with_heads(b, "q"), keys, values, num_heads=HEADS, input_layout="BNSD")[0]
+    """For a single query, the kernel takes heads of any width."""
+    q = with_heads(b, "q", tokens=1)
+    return op.ge.FusedInferAttentionScore(q, keys, values, num_heads=HEADS, input_layout="BNSD")[0]
 
 
 def core(b, scale=0.5):

@@ -11,7 +11,9 @@ PASSES = {each.item.name: each.item for each in Registry().hooked if each.plugin
 
 # These write onnxruntime's operators, and so run only for that target.
 FOR_ONNXRUNTIME = {name for name in PASSES if "multi_head" in name or "skip" in name or name == "fuse_biased_gelu"}
-FOR_ASCEND = ("fuse_add_rms_norm", "fuse_swiglu", "fold_repeated_heads_into_ascend_attention")
+FOR_ASCEND = {"fuse_add_rms_norm", "fuse_swiglu", "unflatten_batched_matmul"} | {
+    name for name in PASSES if "into_ascend" in name
+}
 
 
 def target_of(name):
@@ -47,6 +49,10 @@ def t(value, *perm):
 
 def normalized(value):
     return value / op.Sqrt(op.ReduceMean(value**2, axes=[-1]) + 1e-3)
+
+
+def npu_norm(value):
+    return op.onnx.domain("npu").NPURmsNorm(value, np.ones(value.shape[-1], value.dtype))[0]
 
 
 def branching(b):

@@ -16,6 +16,7 @@ from pass_graphs import (
     image,
     integer_conv,
     normalized,
+    npu_norm,
     opset_of,
     overwritten,
     rotated,
@@ -172,6 +173,18 @@ CASES = {
         (lambda b: op.RMSNormalization(x(b) + x(b, name="y"), w(4)), "SkipSimplifiedLayerNormalization")
     ],
     "fuse_add_rms_norm": [(lambda b: op.RMSNormalization(x(b) + x(b, name="y"), w(4)), None)],
+    "unflatten_batched_matmul": [
+        (
+            lambda b: op.Reshape(
+                op.Reshape(x(b, "2,2,3,4"), [4, 3, 4]) @ op.Reshape(x(b, "2,1,2,4,2", "y"), [4, 4, 2]), [2, 12]
+            ),
+            None,
+        )
+    ],
+    "fold_casts_into_ascend_norm": [
+        (lambda b: op.Cast(npu_norm(op.Cast(x(b, dtype="float16"), to="float32")), to="float16"), None)
+    ],
+    "fold_gain_into_ascend_norm": [(lambda b: npu_norm(x(b)) * w(1, 4), None)],
     "fuse_swiglu": [
         (lambda b: x(b) * op.Sigmoid(x(b)) * x(b, name="y"), None),
         (lambda b: (gate := x(b) @ w(4, 2)) * op.Sigmoid(gate) * (x(b) @ -w(4, 2)), None),

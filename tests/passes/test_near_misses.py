@@ -14,6 +14,7 @@ from pass_graphs import (
     framed,
     image,
     integer_conv,
+    npu_norm,
     opset_of,
     overwritten,
     rotated,
@@ -219,6 +220,15 @@ RULES = {
     "fuse_skip_layer_norm": (lambda b: op.LayerNormalization(x(b) + w(3, 4), w(4), w(4)), "may be broadcast"),
     "fuse_skip_rms_norm": (lambda b: op.RMSNormalization(x(b, "1,2,3,4") + 1, w(4)), "two or three axes"),
     "fuse_add_rms_norm": (lambda b: op.RMSNormalization(x(b) + w(3, 4), w(4)), "may be broadcast"),
+    "unflatten_batched_matmul": (
+        lambda b: op.Reshape(x(b, "2,2,3,4"), [2, 6, 4]) @ op.Reshape(x(b, "8,3", "y"), [2, 4, 3]),
+        "not the batch and the heads",
+    ),
+    "fold_casts_into_ascend_norm": (
+        lambda b: op.Cast(op.RMSNormalization(op.Cast(x(b, dtype="float16"), to="float32"), w(4)), to="float16"),
+        "more digits",
+    ),
+    "fold_gain_into_ascend_norm": (lambda b: npu_norm(x(b)) * w(3, 4), "not one gain for each feature"),
     "fuse_swiglu": (lambda b: x(b) * op.Sigmoid(x(b)) * w(4), "do not have one shape"),
     "fold_repeated_heads_into_ascend_attention": (
         lambda b: blocks.ascend_attention(
@@ -289,6 +299,8 @@ ONLY_IN_GE = ("remove_tensor_moves", "remove_summaries", "remove_idle_control_ed
 
 
 def model_for(name, graph):
+    if name == "fold_gain_into_ascend_norm":
+        return model_of(graph, "onnx", 18)
     return model_of(graph, "ge") if name in ONLY_IN_GE else model_of(graph, "onnx", opset_of(name) or 23)
 
 

@@ -1,10 +1,18 @@
 """Passes for Ascend devices. Each list is in running order."""
 
 from gerewrite import Target
-from gerewrite_passes.ascend import fusions, masks, rewrites, splits, two_dimensions, windows
+from gerewrite_passes._ascend_kernels import SOC_VERSIONS
+from gerewrite_passes.ascend import batches, fusions, masks, rewrites, splits, two_dimensions, windows
 
 # These run after all other fusions.
-FUSIONS = [fusions.fuse_swiglu, fusions.fuse_add_rms_norm, fusions.fold_repeated_heads_into_ascend_attention]
+FUSIONS = [
+    batches.unflatten_batched_matmul,
+    fusions.fuse_swiglu,
+    fusions.fold_casts_into_ascend_norm,
+    fusions.fold_gain_into_ascend_norm,
+    fusions.fuse_add_rms_norm,
+    fusions.fold_repeated_heads_into_ascend_attention,
+]
 PASSES = [
     rewrites.split_parallel_matmuls,
     rewrites.merge_parallel_matmuls,
@@ -20,4 +28,4 @@ PASSES = [
     rewrites.relu_before_concat,
     masks.clamp_masks_to_float16,
 ]
-TARGET = Target("ascend", "Writes Ascend's fused operators", soc_versions=["Ascend*"])
+TARGET = Target("ascend", "Writes Ascend's fused operators", soc_versions=SOC_VERSIONS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from gerewrite import Context, Value, as_scalar, decline, named, one_of, op, require, rule
+from gerewrite_passes import _ascend_kernels
 from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._targets import fused_as, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import is_single_or_half
@@ -20,6 +21,8 @@ def _gated(x: Value, step: Value) -> Value:
 def fuse_gelu(x: Value, context: Context) -> Value:
     """Fuse the exact GELU."""
     require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
+    if context.is_for("ascend"):
+        return _ascend_kernels.gelu(x, "none", context)
     return microsoft.Gelu(x) if _lacks_gelu(x, context) else op.Gelu(x)
 
 
@@ -39,6 +42,8 @@ def _tanh_gelu(x: Value) -> Value:
 def fuse_tanh_gelu(x: Value, context: Context) -> Value:
     """Fuse the GELU that is approximated with Tanh."""
     require(is_single_or_half(x), "runtimes have no Gelu for its dtype")
+    if context.is_for("ascend"):
+        return _ascend_kernels.gelu(x, "tanh", context)
     return microsoft.FastGelu(x) if _lacks_gelu(x, context) else op.Gelu(x, approximate="tanh")
 
 

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from gerewrite import Value, as_ints, as_scalar, decline, named, one_of, op, require, require_one_reader, rule
+from gerewrite import Context, Value, as_ints, as_scalar, decline, named, one_of, op, require, require_one_reader, rule
+from gerewrite_passes import _ascend_kernels
 from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._values import Array, Attrs, is_single_or_half, rounded
 
@@ -23,7 +24,7 @@ def divided_by_root_mean_square(x: Value, axes: list[int], epsilon: Value) -> Va
     """The pattern of an RMSNorm without its gain."""
     mean = op.ReduceMean(one_of(x**2, x * x), axes=axes) + epsilon
     root = op.Sqrt(mean)
-    return one_of(x / root, x * one_of(op.Reciprocal(root), 1 / root, mean**-0.5))
+    return one_of(x / root, x * one_of(op.Reciprocal(root), 1 / root, mean**-0.5, op.ge.Rsqrt(mean)))
 
 
 @rule(lambda x, axes, epsilon: divided_by_root_mean_square(centred(x, axes), axes, epsilon), only=is_fusable)
@@ -36,9 +37,11 @@ def fuse_layer_norm(x: Value, axes: list[int] | None, epsilon: Value) -> Value:
 
 
 @rule(divided_by_root_mean_square, only=is_fusable)
-def fuse_rms_norm(x: Value, axes: list[int] | None, epsilon: Value) -> Value:
+def fuse_rms_norm(x: Value, axes: list[int] | None, epsilon: Value, context: Context) -> Value:
     """Fuse the scaling of an RMSNorm."""
     ones, attrs = _unit_gain(x, axes, epsilon)
+    if context.is_for("ascend"):
+        return _ascend_kernels.rms_norm(x, ones, attrs["epsilon"], context)
     return op.RMSNormalization(x, ones, **attrs)
 
 

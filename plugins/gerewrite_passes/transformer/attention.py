@@ -25,7 +25,7 @@ from gerewrite import (
     rule,
 )
 from gerewrite_passes._quantized import is_fusable
-from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
+from gerewrite_passes._targets import fused_as, has_fusable_dtype, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import Attrs, unscaled
 from gerewrite_passes.transformer import _ascend_operators, _heads, _masks
 from gerewrite_passes.transformer._heads import flattened, require_same, sizes_of, split_into_heads, was_split
@@ -44,7 +44,7 @@ def _masked(scores: Value, mask: Value, fill: Value) -> Value:
 
 def _cast(x: Value) -> Value:
     """Exports in half precision take their Softmax in float32."""
-    return one_of(op.Cast(x, to="float32"), op.Cast(x, to="float16"), x)
+    return one_of(op.Cast(x, to="float32"), op.Cast(x, to="float16"), op.Cast(x, to="bfloat16"), x)
 
 
 def _attention(
@@ -102,8 +102,7 @@ def fuse_attention(
     context: Context,
 ) -> Value:
     """Fuse softmax(q @ k.T * scale + mask) @ v."""
-    dtypes = {q.dtype, logits.dtype, v.dtype}
-    require(dtypes <= {np.dtype("float16"), np.dtype("float32")}, "it is not of float32 or float16")
+    require(all(has_fusable_dtype(each, context) for each in (q, logits, v)), "it is not of float32 or float16")
     require(q.rank in (3, 4) and q.rank == k_transposed.rank == v.rank, "the operands do not all have 3 axes, or all 4")
     _require_no_broadcast(q, product, logits, result)
 
@@ -176,12 +175,10 @@ def _require_fitting_operands(block: _Block) -> None:
 
 
 def _for_target(block: _Block, context: Context) -> Value:
-    if is_for_ascend(block.q, context):
+    if context.is_for("ascend"):
         require(not block.softcap, "Ascend's attention has no cap on its scores")
         q, k, v, mask, scale, _, gives_zeros = block
-        if mask is not None:
-            require_finite(q, "a masked score may be NaN or infinite, and Ascend's attention does not compute those")
-        return _ascend_operators.attention(q, k, v, mask, scale, gives_zeros=gives_zeros)
+        return _ascend_operators.attention(q, k, v, mask, scale, context, gives_zeros=gives_zeros)
     has_own_heads = sizes_of(block.q).heads == sizes_of(block.k).heads
     if is_for_onnxruntime(block.q, context) and has_own_heads and not block.softcap:
         return _multi_head_attention(block)

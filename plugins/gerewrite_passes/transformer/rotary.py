@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite import Context, Value, call_of, decline, is_positive, is_replaceable, named, one_of, op, require, rule
-from gerewrite_passes._targets import fused_as, is_for_ascend, is_for_onnxruntime, microsoft
+from gerewrite_passes._targets import fused_as, has_fusable_dtype, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import any_reshape, made_by, with_rank
 from gerewrite_passes.transformer import _ascend_operators, _columns
 from gerewrite_passes.transformer._columns import columns_of, span
@@ -58,7 +58,7 @@ def fuse_rotary_embedding(
     x: Value, cos: Value, sin: Value, turned: Value, rotated: Value, rest: Value | None, context: Context
 ) -> Value:
     """Fuse x * cos + rotate_half(x) * sin, whose tables have each angle twice."""
-    width = _require_fusable(x)
+    width = _require_fusable(x, context)
     require(rotated.shape == x.shape, "the tables may be larger than the operand")
     whole, numbers = _whole(x, rest), None
     # The parts may have been cut from the whole head at once.
@@ -66,8 +66,8 @@ def fuse_rotary_embedding(
         numbers = numbers or columns_of(turned, source)
     pairings = [each for each in _pairings(width) if numbers == each.arranged([-n for n in each.second], each.first)]
     require(pairings, "what is turned is neither the two halves of the operand nor its pairs")
-    if is_for_ascend(x, context):
-        y = _ascend_operators.rotary(x, cos, sin, pairings[0].interleaved)
+    if context.is_for("ascend"):
+        y = _ascend_operators.rotary(x, cos, sin, pairings[0].interleaved, context)
         return y if rest is None else op.Concat(y, rest, axis=-1)
     cos, sin = (_half_table(table, pairings[0], width) for table in (cos, sin))
     return _rotary_embedding(whole, cos, sin, pairings[0].interleaved, context)
@@ -82,20 +82,20 @@ def fuse_rotated_pairs(
     first: Value, second: Value, cos: Value, sin: Value, rotated: Value, interleaved: Value | None, context: Context
 ) -> Value:
     """Fuse a rotation that computes the two members of each pair apart."""
-    width = _require_fusable(rotated)
+    width = _require_fusable(rotated, context)
     pairs = _pairings(width)[interleaved is not None]
     require(all(table.shape and table.shape[-1] == width // 2 for table in (cos, sin)), "not one angle for each pair")
     for x in _columns.sources_of(first):
         if x.shape == rotated.shape and (columns_of(first, x), columns_of(second, x)) == (pairs.first, pairs.second):
-            if is_for_ascend(x, context):
-                return _ascend_operators.rotary_of_pairs(x, cos, sin, pairs.interleaved)
+            if context.is_for("ascend"):
+                return _ascend_operators.rotary_of_pairs(x, cos, sin, pairs.interleaved, context)
             return _rotary_embedding(x, cos, sin, pairs.interleaved, context)
     decline("what is turned is neither the two halves of one operand nor its pairs")
 
 
-def _require_fusable(x: Value) -> int:
+def _require_fusable(x: Value, context: Context) -> int:
     """Returns the number of columns that are turned."""
-    require(x.dtype in (np.float32, np.float16), "runtimes have no RotaryEmbedding for its dtype")
+    require(has_fusable_dtype(x, context), "runtimes have no RotaryEmbedding for its dtype")
     if x.shape is None or len(x.shape) != 4 or not isinstance(width := x.shape[3], int) or not width or width % 2:
         decline("the operand does not have four axes, with a fixed and even width")
     return width
