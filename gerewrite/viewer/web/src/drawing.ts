@@ -3,8 +3,9 @@
 import { type Selection, select } from "d3-selection";
 import { curveBasis, line } from "d3-shape";
 import { HEAD, LINE } from "./boxes";
-import type { Item } from "./folding/scopes";
-import type { Box, Edge, Point, Scene } from "./scene";
+import type { Item, Scope } from "./folding/scopes";
+import type { Box, Edge, Outline, Point, Scene } from "./scene";
+import { clipped } from "./text";
 
 const FAMILIES: [RegExp, string][] = [
   [/Conv|Gemm|GEMM|MatMul|InnerProduct|FullyConn|LSTM|GRU|Attention/, "layer"],
@@ -27,6 +28,7 @@ export function streamColour(stream: number): string {
 export interface Handlers {
   select(item: Item): void;
   open(item: Item): void;
+  fold(scope: Scope): void;
 }
 
 type Layer = Selection<SVGGElement, unknown, null, undefined>;
@@ -34,9 +36,36 @@ type Layer = Selection<SVGGElement, unknown, null, undefined>;
 export function draw(root: SVGGElement, scene: Scene, byStream: boolean, handlers: Handlers): void {
   const top = select(root);
   top.selectAll("*").remove();
+  drawOutlines(top.append("g"), scene.outlines, handlers);
   drawEdges(top.append("g"), scene.edges);
   drawLabels(top.append("g"), scene.edges);
   drawBoxes(top.append("g"), scene, byStream, handlers);
+}
+
+function drawOutlines(layer: Layer, outlines: Outline[], handlers: Handlers): void {
+  const opened = layer
+    .selectAll("g")
+    .data(outlines)
+    .join("g")
+    .attr("class", "opened")
+    .attr("data-name", ({ scope }) => scope.name)
+    .attr("transform", ({ x, y, width, height }) => `translate(${x - width / 2},${y - height / 2})`);
+  opened
+    .append("rect")
+    .attr("rx", 10)
+    .attr("width", ({ width }) => width)
+    .attr("height", ({ height }) => height);
+  opened
+    .append("text")
+    .attr("x", 8)
+    .attr("y", -5)
+    .text(({ scope }) => `⊟ ${clipped(scope.name, 38)}`)
+    .on("click", (event: Event, { scope }) => {
+      event.stopPropagation();
+      handlers.fold(scope);
+    })
+    .append("title")
+    .text("Fold");
 }
 
 function drawEdges(layer: Layer, edges: Edge[]): void {

@@ -4,7 +4,7 @@ import { boxesOf } from "./boxes";
 import type { Area } from "./camera";
 import { at, type Frame, type Graph, type Node, type Status } from "./data";
 import { edgesOf } from "./edges";
-import type { Item, Scopes } from "./folding/scopes";
+import type { Item, Scope, Scopes } from "./folding/scopes";
 
 export interface Point {
   x: number;
@@ -39,8 +39,17 @@ export interface Edge {
   labelAt?: Point;
 }
 
+/** The line around the boxes of an open scope. Its point is its centre. */
+export interface Outline extends Point {
+  scope: Scope;
+  boxes: Set<Point>;
+  width: number;
+  height: number;
+}
+
 export interface Scene {
   boxes: Map<Item, Box>;
+  outlines: Outline[];
   edges: Edge[];
   width: number;
   height: number;
@@ -71,7 +80,7 @@ export function shownNodes(nodes: Node[], options: { changes: boolean; constants
 }
 
 /** The smallest rectangle around some boxes. */
-export function areaOf(boxes: Box[]): Area {
+export function areaOf(boxes: (Box | Outline)[]): Area {
   const edges = (side: -1 | 1, axis: "x" | "y", size: "width" | "height") =>
     boxes.map((box) => box[axis] + (side * box[size]) / 2);
   const x = Math.min(...edges(-1, "x", "width"));
@@ -81,5 +90,10 @@ export function areaOf(boxes: Box[]): Area {
 
 export function buildScene(subject: Subject): Scene {
   const boxes = boxesOf(subject);
-  return { boxes, edges: edgesOf(subject, boxes), width: 0, height: 0 };
+  const { scopes } = subject;
+  const outlines = scopes.outlined().map((scope) => {
+    const inside = scopes.visible(scope).flatMap((item) => boxes.get(item) ?? []);
+    return { scope, boxes: new Set<Point>(inside), x: 0, y: 0, width: 0, height: 0 };
+  });
+  return { boxes, outlines, edges: edgesOf(subject, boxes), width: 0, height: 0 };
 }

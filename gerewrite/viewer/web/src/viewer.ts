@@ -4,10 +4,11 @@ import { type Area, Camera, COMFORTABLE } from "./camera";
 import { closeUpOf } from "./closeup";
 import { best } from "./collections";
 import { at, type Frame, type Graph, type Index, type Place, read } from "./data";
-import { byId } from "./dom";
+import { byId, count } from "./dom";
 import { draw, mark } from "./drawing";
 import { type Item, type Scope, Scopes } from "./folding/scopes";
 import { place } from "./layout/place";
+import { notify } from "./notice";
 import { areaOf, type Box, buildScene, type Scene, shownNodes } from "./scene";
 import { loadOptions, type Options, storeOptions } from "./settings";
 
@@ -125,7 +126,7 @@ export class Viewer extends EventTarget {
     const isFolded = scopes.some((scope) => !scope.open);
     // What earlier rewrites have unfolded would pile up, and push the nodes of this one apart.
     if (isFolded && others) this.scopes.unfoldAtFirst(AT_FIRST);
-    this.scopes.reveal(scopes, ON_DEMAND);
+    this.reveal(scopes);
     if (isFolded || isNewPin) this.layOut();
     this.select(node);
     if (this.selectedBox) this.camera.centre(this.selectedBox, COMFORTABLE);
@@ -194,10 +195,12 @@ export class Viewer extends EventTarget {
       else if (outer) this.goTo(outer);
       return;
     }
-    this.scopes.reveal([...this.scopes.around(item), item], ON_DEMAND);
+    this.reveal([...this.scopes.around(item), item]);
+    item.isChosen = true;
     this.layOut();
     const inside = this.scopes.visible(item).flatMap((each) => this.scene.boxes.get(each) ?? []);
-    this.focus(this.firstOf(inside)?.item ?? null);
+    this.select(this.firstOf(inside)?.item ?? null);
+    this.camera.frame(areaOf([...inside, ...this.scene.outlines.filter(({ scope }) => scope === item)]));
   }
 
   fold(scope: Scope): void {
@@ -208,10 +211,23 @@ export class Viewer extends EventTarget {
 
   unfoldAll(unfold: boolean): void {
     this.restoreWhole();
-    this.scopes.unfold(unfold ? AT_MOST : 0);
+    if (!unfold) {
+      this.scopes.unfold(0);
+    } else {
+      // If there is no room for all anyway, a part of it is not worth a long wait.
+      const { size } = this.scopes.root;
+      const limit = size <= AT_MOST ? size : Math.min(this.scene.boxes.size + ON_DEMAND, AT_MOST);
+      const folded = this.scopes.unfoldMore(limit);
+      const advice = limit < AT_MOST ? "Unfold again for more." : "No more can be laid out at once.";
+      if (folded) notify("warning", `The graph is large, so ${count(folded, "part")} stayed folded. ${advice}`);
+    }
     this.layOut();
     this.showStart();
     this.focus(typeof this.selected === "number" ? this.scopes.standIn(this.selected) : null);
+  }
+
+  private reveal(scopes: Scope[]): void {
+    if (this.scopes.reveal(scopes, ON_DEMAND)) notify("done", "The other open parts were folded, to make room.");
   }
 
   private enterCloseUp(members: Set<number>): void {
@@ -271,6 +287,7 @@ export class Viewer extends EventTarget {
     draw(byId("scene"), this.scene, this.options.streams, {
       select: (item) => this.select(item),
       open: (item) => this.open(item),
+      fold: (scope) => this.fold(scope),
     });
     this.camera.show(this.scene);
   }

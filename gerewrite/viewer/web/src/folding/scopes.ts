@@ -10,6 +10,8 @@ export interface Scope extends Fold {
   size: number;
   changes: number;
   open: boolean;
+  /** Whether the user has asked for this very scope to be open. */
+  isChosen: boolean;
 }
 
 /** A scope, or the number of a node. */
@@ -59,6 +61,13 @@ export class Scopes {
     return from.children.flatMap((child) => (typeof child !== "number" && child.open ? this.visible(child) : [child]));
   }
 
+  /** The open scopes that get an outline, each before those inside it: layers, and those that the user has chosen. */
+  outlined(from = this.root): Scope[] {
+    return scopesIn(from)
+      .filter((scope) => scope.open)
+      .flatMap((scope) => [...(scope.isChosen || scope.kind === "layer" ? [scope] : []), ...this.outlined(scope)]);
+  }
+
   /** The node itself, or the outermost folded scope around it. */
   standIn(index: number): Item {
     return this.around(index).find((each) => !each.open) ?? index;
@@ -83,6 +92,7 @@ export class Scopes {
   unfold(limit: number, mayOpen = (_: Scope) => true): void {
     const fold = (each: Scope) => {
       each.open = each === this.root;
+      each.isChosen = false;
       scopesIn(each).forEach(fold);
     };
     fold(this.root);
@@ -96,11 +106,30 @@ export class Scopes {
     }
   }
 
-  /** Unfold these scopes. If more than `limit` items would be on show, all others fold. */
-  reveal(scopes: Scope[], limit: number): void {
+  /** Unfold further scopes, the outer ones first, as far as `limit` allows. Returns how many stay folded. */
+  unfoldMore(limit: number): number {
+    const visible = this.visible();
+    const folded = visible.filter((item) => typeof item !== "number");
+    let shown = visible.length;
+    // The loop also visits what is added on the way.
+    for (const scope of folded) {
+      const inside = this.visible(scope);
+      if (shown + inside.length - 1 > limit) continue;
+      shown += inside.length - 1;
+      scope.open = true;
+      folded.push(...inside.filter((item) => typeof item !== "number"));
+    }
+    return folded.filter((scope) => !scope.open).length;
+  }
+
+  /** Unfold these scopes. If more than `limit` items would be on show, all others fold. Says whether they did. */
+  reveal(scopes: Scope[], limit: number): boolean {
     const closed = scopes.filter((each) => !each.open);
-    if (closed.length && this.visible().length + growth(closed) > limit) this.unfold(0);
+    const hasOthers = this.outlined().some((each) => !scopes.includes(each));
+    const isCrowded = closed.length > 0 && this.visible().length + growth(closed) > limit;
+    if (isCrowded) this.unfold(0);
     for (const each of scopes) each.open = true;
+    return isCrowded && hasOthers;
   }
 
   /** Dissolve the name scopes that are not worth a box. Returns the number of nodes in `scope`. */
@@ -150,7 +179,7 @@ export function membersOf(item: Item): number[] {
 }
 
 function newScope({ name, kind }: Fold, children: Item[]): Scope {
-  return { name, kind, parent: null, children, size: 0, changes: 0, open: false };
+  return { name, kind, parent: null, children, size: 0, changes: 0, open: false, isChosen: false };
 }
 
 function scopesIn(scope: Scope): Scope[] {

@@ -2,10 +2,10 @@
 
 import { groupBy } from "../collections";
 import { at } from "../data";
-import type { Edge, Point, Scene } from "../scene";
-import { type Block, type Bundle, bottom, type Size, top } from "./geometry";
-import { packsOf } from "./packs";
-import { arrange } from "./ranks";
+import type { Edge, Outline, Point, Scene } from "../scene";
+import type { Block, Bundle, Size } from "./geometry";
+import { type Pack, packsOf } from "./packs";
+import { arrange, type Nesting } from "./ranks";
 
 const MARGIN = 40;
 /** The width of a screen, to its height. */
@@ -24,18 +24,40 @@ export function place(scene: Scene, isHorizontal: boolean): void {
   const packed = new Set<Block>(packs.flatMap((pack) => pack.blocks));
   const looseBoxes = boxes.filter((box) => !packed.has(box));
   const looseBundles = bundles.filter(({ from, to }) => !packed.has(from) && !packed.has(to));
-  const size = arrange([...looseBoxes, ...packs], [...looseBundles, ...packs.flatMap((pack) => pack.trunks)]);
+  const trunks = packs.flatMap((pack) => pack.trunks);
+  scene.outlines = scene.outlines.filter((outline) => !packs.some((pack) => cuts(outline, pack)));
+  const nesting = nestingOf(scene.outlines, [...looseBoxes, ...packs], packs);
+  const size = arrange([...looseBoxes, ...packs], [...looseBundles, ...trunks], nesting);
   for (const pack of packs) pack.unpack();
   for (const bundle of bundles) spread(bundle);
 
   const final = ({ x, y }: Point) =>
     isHorizontal ? { x: y + MARGIN, y: x + MARGIN } : { x: x + MARGIN, y: y + MARGIN };
-  for (const box of boxes) Object.assign(box, final(box), turned(box));
+  for (const block of [...boxes, ...scene.outlines]) Object.assign(block, final(block), turned(block));
   for (const edge of scene.edges) {
     edge.points = edge.points.map(final);
     edge.labelAt &&= final(edge.labelAt);
   }
   Object.assign(scene, turned({ width: size.width + 2 * MARGIN, height: size.height + 2 * MARGIN }));
+}
+
+/** A pack is placed as one block, so no outline can go round a part of it. */
+function cuts({ boxes }: Outline, pack: Pack): boolean {
+  return new Set(pack.blocks.map((block) => boxes.has(block))).size > 1;
+}
+
+/** Of outlines that nest, the outer comes first, so the last that holds a block is directly around it. */
+function nestingOf(outlines: Outline[], blocks: Block[], packs: Pack[]): Nesting {
+  const samples = new Map<Block, Block | undefined>(packs.map((pack) => [pack, pack.blocks[0]]));
+  const nesting: Nesting = new Map();
+  for (const outline of outlines) {
+    for (const block of blocks.filter((each) => outline.boxes.has(samples.get(each) ?? each))) {
+      const outer = nesting.get(block);
+      if (outer) nesting.set(outline, outer);
+      nesting.set(block, outline);
+    }
+  }
+  return nesting;
 }
 
 function bundlesOf(edges: Edge[], turned: (size: Size) => Size): Bundle[] {
@@ -50,19 +72,15 @@ function bundlesOf(edges: Edge[], turned: (size: Size) => Size): Bundle[] {
 }
 
 /** Give each edge of a bundle a way of its own, side by side. */
-function spread({ from, to, edges, label, points, labelAt }: Bundle): void {
+function spread({ edges, label, points, labelAt }: Bundle): void {
   for (const [number, edge] of edges.entries()) {
     const offset = number - (edges.length - 1) / 2;
     if (!labelAt) {
       edge.points = points.map(({ x, y }) => ({ x, y: y + (offset * STRAND) / 2 }));
       continue;
     }
-    const beside = ({ x, y }: Point) => ({ x: x + offset * label.width, y });
-    edge.labelAt = beside(labelAt);
-    edge.points = points.map(beside);
-    if (edges.length > 1 && from.y < to.y) {
-      edge.points[0] = { x: from.x + offset * STRAND, y: bottom(from) };
-      edge.points[points.length - 1] = { x: to.x + offset * STRAND, y: top(to) };
-    }
+    // Only beside the labels is there room to part by their width.
+    edge.labelAt = { x: labelAt.x + offset * label.width, y: labelAt.y };
+    edge.points = points.map(({ x, y }) => ({ x: x + offset * (y === labelAt.y ? label.width : STRAND / 2), y }));
   }
 }

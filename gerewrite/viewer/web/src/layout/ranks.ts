@@ -5,6 +5,7 @@ import { groupBy } from "../collections";
 import { Wiring } from "../folding/wiring";
 import type { Block, Bundle, Size } from "./geometry";
 import { routeAside } from "./lanes";
+import { routeThroughRanks } from "./routes";
 
 /** Dagre's time follows the ranks that edges cross. Beyond this many, the longest edges go round the side. */
 const MAX_SPAN = 1500;
@@ -14,27 +15,33 @@ const MAX_SPAN = 1500;
  */
 const FEWEST_ON_A_LINE = { alone: 4, amongOthers: 12 };
 
-/** Place the blocks and route the bundles, from the origin on. Returns the room that they take. */
-export function arrange(blocks: Block[], bundles: Bundle[]): Size {
+/** For a block or an outline, the outline that is directly around it. */
+export type Nesting = Map<Block, Block>;
+
+/** Place the blocks and their outlines, and route the bundles, from the origin on. Returns the room that they take. */
+export function arrange(blocks: Block[], bundles: Bundle[], nesting: Nesting = new Map()): Size {
   const [only] = blocks;
   if (!only) return { width: 0, height: 0 };
-  if (blocks.length === 1) {
+  if (blocks.length === 1 && !nesting.size) {
     Object.assign(only, { x: only.width / 2, y: only.height / 2 });
     return { width: only.width, height: only.height };
   }
   const ranked = routable(blocks, bundles);
-  const size = runDagre(blocks, [...ranked]);
+  const size = runDagre(blocks, [...ranked], nesting);
+  routeThroughRanks([...ranked], blocks);
   const others = bundles.filter((bundle) => !ranked.has(bundle));
   const reach = routeAside(others, blocks);
   return { width: Math.max(size.width, reach), height: size.height };
 }
 
-function runDagre(blocks: Block[], bundles: Bundle[]): Size {
-  const ids = new Map(blocks.map((block, index) => [block, String(index)]));
+function runDagre(blocks: Block[], bundles: Bundle[], nesting: Nesting): Size {
+  const outlines = new Set(nesting.values());
+  const ids = new Map([...blocks, ...outlines].map((block, index) => [block, String(index)]));
   const ends = ({ from, to }: Bundle) => [ids.get(from) ?? "", ids.get(to) ?? ""] as const;
-  const graph = new Graph();
+  const graph = new Graph({ compound: nesting.size > 0 });
   graph.setGraph({ nodesep: 26, edgesep: 14, ranksep: 22 });
   for (const [{ width, height }, id] of ids) graph.setNode(id, { width, height });
+  for (const [inner, outline] of nesting) graph.setParent(ids.get(inner) ?? "", ids.get(outline));
   for (const bundle of bundles) {
     const { width, height } = bundle.label;
     const room = { width: width * Math.max(bundle.edges.length, 1), height };
@@ -42,8 +49,8 @@ function runDagre(blocks: Block[], bundles: Bundle[]): Size {
   }
   layout(graph);
   for (const [block, id] of ids) {
-    const { x = 0, y = 0 } = graph.node(id);
-    Object.assign(block, { x, y });
+    const { x = 0, y = 0, width, height } = graph.node(id);
+    Object.assign(block, { x, y, width, height });
   }
   for (const bundle of bundles) {
     const { points, x, y } = graph.edge(...ends(bundle));
