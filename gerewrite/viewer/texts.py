@@ -1,4 +1,4 @@
-"""Types, attributes and constants as the page shows them. Each is short, so that a page holds no full weights."""
+"""Types, attributes and constants as the page shows them. A page holds no full weights."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.tensor import Tensor
 
 _MAX_ELEMENTS = 16
-_MAX_ITEMS = 64
+# The details can be searched, so an attribute is there in full, unless it is as large as a weight.
+_MAX_ITEMS = 100_000
+_MAX_ATTRIBUTE_CHARACTERS = 2_000_000
 _MAX_CHARACTERS = 600
 _MAX_ELEMENT_CHARACTERS = 40
 # A larger tensor is not read for the sake of its first elements.
@@ -50,8 +52,8 @@ def preview(tensor: Tensor | None) -> str:
 
 
 def attribute_text(value: object, dialect: Dialect) -> str:
-    """An attribute, cut short if it is long."""
-    return shortened(_full_text(value, dialect))
+    """An attribute, cut short if it is very long."""
+    return shortened(_full_text(value, dialect), _MAX_ATTRIBUTE_CHARACTERS)
 
 
 def shortened(text: str, length: int = _MAX_CHARACTERS) -> str:

@@ -5,7 +5,7 @@ import { build } from "esbuild";
 const { outputFiles, metafile } = await build({
   entryPoints: [
     { in: "src/main.ts", out: "viewer" },
-    { in: "src/style.css", out: "viewer" },
+    { in: "src/main.css", out: "viewer" },
   ],
   outdir: "../static",
   bundle: true,

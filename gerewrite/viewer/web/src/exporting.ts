@@ -6,30 +6,35 @@ import { notify } from "./notice";
 import { pictureOf } from "./picture";
 import type { Viewer } from "./viewer";
 
-/** Browsers refuse larger canvases. */
+/** Browsers refuse larger canvases. librsvg and other programs draw an SVG on one, at the size that it states. */
 const MAX_SIDE = 16000;
 const MAX_AREA = 1e8;
 /** Pixels of a PNG to one of the screen. */
 const DENSITY = 2;
 
 export function saveSvg(viewer: Viewer): void {
-  download(viewer, new Blob([pictureOf(whole(viewer))], { type: "image/svg+xml" }), "svg");
+  const area = whole(viewer);
+  const picture = pictureOf(area, { scale: Math.min(1, largestScale(area)), detail: "full", thinnest: 0 });
+  download(viewer, new Blob([picture], { type: "image/svg+xml" }), "svg");
 }
 
 export async function savePng(viewer: Viewer): Promise<void> {
   const area = whole(viewer);
-  const { width, height } = area;
-  const scale = Math.min(DENSITY, MAX_SIDE / Math.max(width, height), Math.sqrt(MAX_AREA / (width * height)));
+  const scale = Math.min(DENSITY, largestScale(area));
   if (scale < 1) {
     const share = `${Math.max(Math.floor(scale * 100), 1)}%`;
     notify("warning", `The graph is too large for a PNG, so it is shrunk to ${share}. Save the view, or an SVG.`);
   }
-  await rasterise(viewer, pictureOf(area, scale));
+  await rasterise(viewer, pictureOf(area, { scale, detail: "full", thinnest: 1 }));
 }
 
 export async function saveView(viewer: Viewer): Promise<void> {
   const { area, scale } = viewer.camera.view;
-  await rasterise(viewer, pictureOf(area, scale * DENSITY, "as seen"));
+  await rasterise(viewer, pictureOf(area, { scale: scale * DENSITY, detail: "as seen", thinnest: DENSITY }));
+}
+
+function largestScale({ width, height }: Area): number {
+  return Math.min(MAX_SIDE / Math.max(width, height), Math.sqrt(MAX_AREA / (width * height)));
 }
 
 function whole({ scene }: Viewer): Area {

@@ -4,6 +4,7 @@ import { at, type Rewrite } from "./data";
 import { button, byId, element } from "./dom";
 import { highlight } from "./highlight";
 import { type Match, matchesOf } from "./matches";
+import { focusOn } from "./panels";
 import type { Viewer } from "./viewer";
 
 /** The list grows by this many rows whenever its end comes near. */
@@ -40,7 +41,8 @@ export function watchFind(viewer: Viewer): void {
     if (event.key === "ArrowDown") step(event.target, 1);
     else if (event.key === "ArrowUp") step(event.target, -1);
     else if (event.key === "Enter" && event.target === input) list.querySelector("button")?.click();
-    else if (event.key === "Tab" && !event.shiftKey) byId("details").focus();
+    else if (event.key === "Tab" && !event.shiftKey) focusOn("details");
+    else if (event.key === "Backspace" && event.target !== input) input.focus();
     else return;
     event.preventDefault();
     event.stopPropagation();
@@ -48,7 +50,7 @@ export function watchFind(viewer: Viewer): void {
 }
 
 function rowOf(viewer: Viewer, match: Match, text: string): Element {
-  const name = element("span", "name", match.name);
+  const name = element("span", "name", element("bdi", "", match.name));
   highlight(name, text);
   const fate = match.fate && element("span", "fate", `${match.fate} ${causeOf(viewer, match)}`);
   const row = button(match.fate ?? "", () => choose(viewer, match), name, element("span", "faint", match.type), fate);

@@ -2,12 +2,14 @@
 
 import { best } from "./collections";
 import { byId } from "./dom";
+import { focusOn } from "./panels";
 import type { Box } from "./scene";
 import type { Viewer } from "./viewer";
 
 export function watchKeys(viewer: Viewer): void {
-  const actions: Record<string, () => void> = {
-    "/": () => byId("find-text").focus(),
+  // These work wherever no text is typed.
+  const commands = actions({
+    "/": () => focusOn("find-text"),
     "+": () => viewer.camera.zoomBy(1.25),
     "=": () => viewer.camera.zoomBy(1.25),
     "-": () => viewer.camera.zoomBy(0.8),
@@ -17,8 +19,11 @@ export function watchKeys(viewer: Viewer): void {
     n: () => byId("next-rewrite").click(),
     p: () => byId("previous-rewrite").click(),
     "?": () => byId("help").click(),
-    d: () => byId("details").focus(),
+    d: () => focusOn("details"),
     h: () => byId("horizontal").click(),
+  });
+  // These mean something else in a list, in a text or on a button, so they need the graph to have the focus.
+  const moves = actions({
     ArrowDown: () => move(viewer, "y", 1),
     ArrowUp: () => move(viewer, "y", -1),
     ArrowRight: () => move(viewer, "x", 1),
@@ -26,23 +31,30 @@ export function watchKeys(viewer: Viewer): void {
     Enter: () => viewer.selected !== null && viewer.open(viewer.selected),
     Backspace: () => leave(viewer),
     Escape: () => viewer.select(null),
-  };
+  });
   addEventListener("keydown", (event) => {
     const target = event.target as Element;
-    const action = Object.hasOwn(actions, event.key) ? actions[event.key] : undefined;
     if (target.closest("dialog") || event.ctrlKey || event.metaKey || event.altKey) return;
-    const isScrolling = target.id === "details" && event.key.startsWith("Arrow");
-    if (event.key === "Escape" && target.closest("input, select, #details")) {
+    const isOnGraph = !target.closest("header, aside, #rewrites, button, select");
+    if (event.key === "Escape" && !isOnGraph) {
       byId("graph").focus();
-    } else if (action && !isScrolling && !takesKey(target, event.key)) {
-      event.preventDefault();
-      action();
+      return;
     }
+    const action = commands.get(event.key) ?? (isOnGraph ? moves.get(event.key) : undefined);
+    if (!action || target.closest("input, select")) return;
+    event.preventDefault();
+    action();
   });
+  // Whoever points at a tool is still at work on the graph. A click by key has no `detail`, and leaves the focus.
+  const keepFocusOnGraph = ({ detail, target }: MouseEvent) => {
+    const isForGraph = (target as Element).closest("#graph, #overview, :is(header, main, #rewrites h2) button");
+    if (detail && isForGraph) byId("graph").focus();
+  };
+  addEventListener("click", keepFocusOnGraph, { capture: true });
 }
 
-function takesKey(target: Element, key: string): boolean {
-  return Boolean(target.closest("input, select") || (key === "Enter" && target.closest("button, summary")));
+function actions(byKey: Record<string, () => void>): Map<string, () => void> {
+  return new Map(Object.entries(byKey));
 }
 
 /** Select the nearest box in a direction; or with nothing selected, the first. */

@@ -7,7 +7,7 @@ import type { Viewer } from "./viewer";
 /** In a notebook the page is a frame without an address. */
 export const hasAddress = location.protocol !== "about:";
 
-/** Marks an entry of the browser's history at which nothing is selected. The next entry takes its place. */
+/** Marks an entry of the browser's history that only has the selection cleared. The next entry takes its place. */
 const PASSING = "passing";
 
 export async function copyLink(viewer: Viewer): Promise<void> {
@@ -35,7 +35,8 @@ export function followLink(viewer: Viewer): void {
 function remember(viewer: Viewer): void {
   const address = linkTo(viewer);
   if (address === location.href) return;
-  const state = typeof viewer.selected === "number" ? null : PASSING;
+  const hasMoved = Number(fieldsOfAddress().get("graph")) !== viewer.graphNumber;
+  const state = typeof viewer.selected === "number" || hasMoved ? null : PASSING;
   if (history.state === PASSING) history.replaceState(state, "", address);
   else history.pushState(state, "", address);
 }
@@ -45,7 +46,8 @@ function linkTo(viewer: Viewer): string {
   const fields = new URLSearchParams();
   if (viewer.index.stages.length > 1) fields.set("stage", String(viewer.stage));
   if (viewer.rewrite >= 0) fields.set("rewrite", String(viewer.rewrite + 1));
-  if (viewer.graphNumber) fields.set("graph", String(viewer.graphNumber));
+  if (viewer.graphNumber || (viewer.rewrite >= 0 && typeof selected !== "number"))
+    fields.set("graph", String(viewer.graphNumber));
   if (typeof selected === "number") {
     const { name } = at(graph.nodes, selected);
     // Names need not be unique, and a new node may have that of the one it replaces.
@@ -55,8 +57,12 @@ function linkTo(viewer: Viewer): string {
   return `${location.href.split("#")[0]}#${fields}`;
 }
 
+function fieldsOfAddress(): URLSearchParams {
+  return new URLSearchParams(location.hash.slice(1));
+}
+
 function follow(viewer: Viewer): void {
-  const fields = new URLSearchParams(location.hash.slice(1));
+  const fields = fieldsOfAddress();
   const number = (name: string) => Number(fields.get(name) ?? Number.NaN);
   const stage = viewer.index.stages[number("stage")] ? number("stage") : viewer.stage;
   viewer.showStage(stage < 0 ? viewer.index.start : stage);
@@ -71,7 +77,8 @@ function follow(viewer: Viewer): void {
   // The rewrite has been framed, and going to its main node again would undo that.
   if (viewer.rewrite >= 0 && linkTo(viewer) === location.href) return;
   if (name === null) {
-    if (viewer.rewrite >= 0) return;
+    // An address may name a rewrite alone.
+    if (viewer.rewrite >= 0 && !fields.has("graph")) return;
     if (graph === viewer.graphNumber) viewer.select(null);
     else viewer.showGraph(graph);
   } else if (at(viewer.frame.graphs, graph).nodes[number("at")]?.name === name) {

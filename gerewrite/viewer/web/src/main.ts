@@ -3,13 +3,14 @@ import { watchFind } from "./find";
 import { watchHistory } from "./history";
 import { watchKeys } from "./keys";
 import { followLink } from "./link";
+import { watchPanels } from "./panels";
 import { watchPath } from "./path";
 import { watchToolbar } from "./toolbar";
 import { Viewer } from "./viewer";
 
 function start(): void {
   const viewer = new Viewer();
-  const watchers = [watchToolbar, watchHistory, watchPath, watchFind, watchDetails, watchKeys, followLink];
+  const watchers = [watchPanels, watchToolbar, watchHistory, watchPath, watchFind, watchDetails, watchKeys, followLink];
   for (const watch of watchers) watch(viewer);
   document.body.dataset.ready = "true";
 }

@@ -3,7 +3,7 @@
 import type { Area } from "./camera";
 import { byId } from "./dom";
 
-const PAINT = ["fill", "stroke", "stroke-width", "stroke-opacity", "stroke-dasharray", "opacity"];
+const PAINT = ["fill", "stroke", "stroke-width", "stroke-opacity", "stroke-dasharray", "fill-opacity", "opacity"];
 const PROPERTIES: Record<string, string[]> = {
   rect: PAINT,
   path: [...PAINT, "marker-end"],
@@ -11,13 +11,29 @@ const PROPERTIES: Record<string, string[]> = {
 };
 const UNSTATED = ["none", "1", "400", "start"];
 
-/** An area of the scene, at `scale` pixels to the unit: in full detail, or as it is seen at the present distance. */
-export function pictureOf(area: Area, scale = 1, detail: "full" | "as seen" = "full"): string {
+export interface Look {
+  /** Pixels to a unit of the scene. */
+  scale: number;
+  /** In full, or as it is seen at the present distance. */
+  detail: "full" | "as seen";
+  /** No edge is thinner than this many pixels, or it would vanish from a picture that is shrunk. */
+  thinnest: number;
+}
+
+export function pictureOf(area: Area, { scale, detail, thinnest }: Look): string {
   const graph = byId<SVGSVGElement>("graph");
+  const { classList } = byId("scene");
+  const isDistant = classList.contains("distant");
+  classList.toggle("distant", isDistant && detail === "as seen");
   const copy = graph.cloneNode(true) as SVGSVGElement;
   const originals = graph.querySelectorAll("*");
   for (const [index, each] of copy.querySelectorAll("*").entries()) {
     stateStyle(each, getComputedStyle(originals.item(index)));
+  }
+  classList.toggle("distant", isDistant);
+  for (const line of copy.querySelectorAll(".edge, .opened rect, .selected .outline")) {
+    const width = Number(line.getAttribute("stroke-width") ?? 1);
+    line.setAttribute("stroke-width", String(Math.max(width, thinnest / scale)));
   }
   for (const outline of copy.querySelectorAll(".outline:not([stroke])")) outline.remove();
   if (detail === "full") copy.querySelector(".far")?.remove();
@@ -41,6 +57,7 @@ export function pictureOf(area: Area, scale = 1, detail: "full" | "as seen" = "f
 
 function stateStyle(element: Element, style: CSSStyleDeclaration): void {
   element.removeAttribute("style");
+  if (style.visibility === "hidden") element.setAttribute("visibility", "hidden");
   for (const property of PROPERTIES[element.tagName] ?? []) {
     const value = style.getPropertyValue(property).replace(/px|"/g, "");
     // Only a fill is black where it is not stated.

@@ -20,7 +20,7 @@ export function nodeDetails(viewer: Viewer, index: number): Child[] {
   const attrs = viewer.frame.attrs[own.attrs ?? -1] ?? [];
   const publicAttrs = attrs.filter(([name]) => !name.startsWith("_"));
   const privateAttrs = attrs.filter(([name]) => name.startsWith("_"));
-  const attribute = ([name, value]: [string, string]) => row(name, element("code", "", value));
+  const attribute = ([name, value]: [string, string]) => row(name, element("code", "attribute", value));
   return [
     element("h2", "", own.type, status, copy),
     row("name", own.name),
