@@ -69,12 +69,22 @@ def recall(plugin: object) -> None:
     """Register again what a plugin's package, and the modules that it takes names from, did in an earlier run."""
     if not _withdrawn:
         return
-    used = {_module_of(each) for each in (plugin, *getattr(plugin, "__dict__", {}).values())}
-    packages = {name.partition(".")[0] for name in used}
+    packages = _packages_of(plugin)
     with _lock:
         for module in [name for name in _withdrawn if name.partition(".")[0] in packages]:
             for apply in _withdrawn.pop(module):
                 _in_force.append(_Registration(module, apply, apply(), is_from_plugin=True))
+
+
+def has_any(plugin: object) -> bool:
+    """Whether a plugin has registered anything, itself or through the modules that it takes names from."""
+    packages = _packages_of(plugin) - {"gerewrite"}
+    return any(each.module.partition(".")[0] in packages for each in _in_force)
+
+
+def _packages_of(plugin: object) -> set[str]:
+    used = {_module_of(each) for each in (plugin, *getattr(plugin, "__dict__", {}).values())}
+    return {name.partition(".")[0] for name in used}
 
 
 def _module_of(thing: object) -> str:

@@ -13,7 +13,7 @@ import os
 import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
@@ -47,6 +47,8 @@ class Registry:
         self._ge_passes: list[Hooked] = []
         # The given plugins that have nothing to offer unless a hook returns it.
         self._need_hooks: list[Plugin] = []
+        # For each plugin as it was given, the labels of those that it stands for.
+        self._given: dict[str, list[str]] = {}
         with registrations.loading_plugin():
             self._load_installed()
             self._load_given(plugins)
@@ -58,6 +60,7 @@ class Registry:
         self.lowering_rules = sorted(offers.lowering_rules, key=lambda each: each.plugin == BUILT_IN)
         targets = sorted(offers.targets, key=lambda each: not each[1].installed)
         self.targets = {STANDARD.name: STANDARD} | {target.name: target for target, _ in targets}
+        self._with_targets = {plugin.name for _, plugin in offers.targets}
         self._warn_of_idle_plugins(offers)
         self.hooked += self._ge_passes
         # As in GE, its class passes come last, in the order of their names.
@@ -81,6 +84,18 @@ class Registry:
             if each.installed and each.item.name == name and not found[0].installed and each.item is not found[0].item:
                 warnings.warn(f"{found[0].full_name} shadows the installed pass {each.full_name}", GerewriteWarning, 2)
         return list({each.stage: each for each in found}.values())
+
+    def unused(self, running: Collection[str]) -> list[str]:
+        """The plugins, as they were given, that have no part in a run of the passes of these names."""
+        hooked = [each for each in (*self.hooked, *self.lowering_rules) if not each.installed]
+        used = {each.plugin for each in hooked if each.item.name in running}
+        for plugin in self._plugins:
+            # Operators, targets and wrappers serve the passes of others, and operators also the types.
+            serves = registrations.has_any(plugin.module) or has_wrapper(plugin) or plugin.name in self._with_targets
+            if serves and (running or all(each.plugin != plugin.name for each in hooked)):
+                used.add(plugin.name)
+        labels = {plugin.label for plugin in self._plugins if plugin.name in used}
+        return [source for source, inside in self._given.items() if labels.isdisjoint(inside)]
 
     def _why_missing(self, name: str) -> str:
         if any(each.item.name == name for each in self.lowering_rules):
@@ -109,12 +124,14 @@ class Registry:
         """Load these, and the ones that GE's environment variable lists."""
         given: list[str | types.ModuleType] = []
         for source in plugins:
-            given += _expanded(source) if isinstance(source, str | PathLike) else [source]
+            inside: list[Any] = _expanded(source) if isinstance(source, str | PathLike) else [source]
+            self._given[_label(source)] = list(map(_label, inside))
+            given += inside
         listed = [str(path) for path in discovery.listed_sources()]
         # A file loads once, however it is named.
         sources = {Path(each).resolve() if isinstance(each, str) else each: each for each in (*listed, *given)}
         for source in sources.values():
-            label = getattr(source, "__name__", None) or str(source)
+            label = _label(source)
             try:
                 with read_log.keeping_folder():
                     self._load(source, label, is_given=source in given)
@@ -153,7 +170,7 @@ class Registry:
 
     def _warn_of_idle_plugins(self, offers: Offers) -> None:
         active = {each.plugin for each in (*offers.passes, *offers.lowering_rules) if not each.installed}
-        active.update(plugin.name for _, plugin in offers.targets)
+        active |= self._with_targets
         for plugin in self._need_hooks:
             if plugin.name not in active and not has_wrapper(plugin):
                 warnings.warn(f"the plugin {plugin.label} has no hook that returns a pass", GerewriteWarning, 3)
@@ -162,9 +179,12 @@ class Registry:
 Loader: TypeAlias = Callable[[], Registry]
 
 
-def loader(plugins: Plugins = ()) -> Loader:
-    """Gives the registry of one run. The plugins are loaded once, and only if something asks for it."""
-    return functools.cache(lambda: Registry(plugins))
+def loader(plugins: Plugins | Loader = ()) -> Loader:
+    """Gives the registry of one run. The plugins are loaded once, and only if something asks for it.
+
+    A command that calls another passes its own loader on, in the place of the plugins.
+    """
+    return plugins if callable(plugins) else functools.cache(lambda: Registry(plugins))
 
 
 def hooked_class(cls: type, plugin: str = "") -> Hooked:
@@ -172,6 +192,10 @@ def hooked_class(cls: type, plugin: str = "") -> Hooked:
     from gerewrite.compat.adapters import adapt
 
     return Hooked(*adapt(cls), plugin)
+
+
+def _label(source: object) -> str:
+    return getattr(source, "__name__", None) or str(source)
 
 
 def _refuse(label: str, error: BaseException) -> NoReturn:
