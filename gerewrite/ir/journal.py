@@ -72,6 +72,8 @@ class Journal:
         self.entries: list[Edit[Any, Any]] = []
         # Grows with every edit and every undo, so equal revisions mean an unchanged graph.
         self.revision = 0
+        # Whether each rewrite leaves a label, for a caller that keeps a savepoint open to review them.
+        self.lists_rewrites = False
         self._locked: str | None = None
         self._site: SourceLine | None = None
         self._before_first_edit: Callable[[], None] | None = None

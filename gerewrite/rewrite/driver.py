@@ -38,7 +38,7 @@ from gerewrite.ir.node import Node
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.pass_frame import Settings, framed
 from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
-from gerewrite.rewrite.records import Applied, Step, attempt_of
+from gerewrite.rewrite.records import Step, Undone, attempt_of, list_for_review
 from gerewrite.rewrite.replacement import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.rules import Declined, Rule, Search, guards_passed
@@ -115,6 +115,7 @@ def run_rules(
         except PassError as error:
             if not settings.skip_errors:
                 raise
+            list_for_review(graph, Undone.of_pass(error))
             guilty = _blamed(error, list(active))
             for rule, report in list(active.items()):
                 undone = max(report.applied, 1)
@@ -242,16 +243,18 @@ class Driver:
                 outcome = self._replace(run, match, stem)
             except PassError as error:
                 self._count_match(run, node, match)
+                attempt = attempt_of(error)
+                attempt.nodes, attempt.is_of_one_match, attempt.start = match.nodes, True, mark
                 if not self._settings.skip_errors:
                     # The frame of the run undoes it.
-                    attempt = attempt_of(error)
-                    attempt.nodes, attempt.is_of_one_match = match.nodes, True
                     raise
+                undone = Undone(error, mark, journal.entries[mark:])
                 journal.rollback(mark)
+                list_for_review(self._graph, undone)
                 run.spent.add(node)
                 run.report.undone += 1
                 run.report.errors.append(str(error))
-                run.report.want([*attempt_of(error).assume, "usual"])
+                run.report.want([*attempt.assume, "usual"])
                 # Nothing is nearer than a replacement that was built and found wrong.
                 misses = [Miss(len(match.nodes), str(error), matched=True, guards=sys.maxsize)]
                 break
@@ -259,6 +262,7 @@ class Driver:
                 self._count_match(run, node, match)
                 if trace.marks_steps:
                     trace.record(self._graph, Step(run.rule, self._context.stage, site, match.nodes))
+                list_for_review(self._graph, outcome.as_applied(run.rule, mark))
                 self._note(run, match, outcome, stem)
                 return
             journal.rollback(mark)
@@ -314,9 +318,6 @@ class Driver:
         self._recent.append(run.rule)
         run.report.count(rewrite.unverified, is_proved=rewrite.caveats.is_proved)
         run.report.note(rewrite.caveats)
-        if self._settings.lists_rewrites:
-            nodes = rewrite.added, rewrite.removed, rewrite.readers
-            journal_of(self._graph).label(Applied(run.rule, *nodes, rewrite.unverified, rewrite.caveats))
         for value in match.roots:
             if (root := value.producer) is not None and not root.is_removed:
                 run.spent.add(root)

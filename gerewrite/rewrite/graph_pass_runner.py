@@ -15,7 +15,7 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.pass_frame import Settings, caveats_of, framed, not_verified, raised, values_changed
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
-from gerewrite.rewrite.records import Applied, Step, Trace
+from gerewrite.rewrite.records import Applied, Step, Trace, Undone, list_for_review
 from gerewrite.rewrite.report import UNCHECKED, PassReport
 from gerewrite.rewrite.splice import inherit_attributes, origin_of
 
@@ -32,6 +32,8 @@ def run_graph_pass(
     trace = settings.trace
     if trace.bars(graph_pass):
         return []
+    journal = journal_of(graph)
+    start = len(journal.entries)
     try:
         with framed(graph, graph_pass.preserves) as frame:
             asked = _call(graph, graph_pass, context, trace)
@@ -51,6 +53,7 @@ def run_graph_pass(
             raise
         report.undone = max(report.matched, 1)
         report.errors.append(str(error))
+        list_for_review(graph, Undone.of_pass(error))
         return []
     for piece in pieces:
         if added := [node for node in piece if node in changes.added and new_origin_of(node) is None]:
@@ -65,9 +68,9 @@ def run_graph_pass(
             doubt = next((check.unverified[node] for node in piece if node in check.unverified), None)
         is_proved = check is not None and check.sampled.isdisjoint(piece)
         report.count(doubt, is_proved=is_proved)
-        if settings.lists_rewrites:
-            applied = Applied(graph_pass, *changes.sides_of(piece), doubt, caveats._replace(is_proved=is_proved))
-            journal_of(graph).label(applied)
+        if journal.lists_rewrites:
+            own_caveats = caveats._replace(is_proved=is_proved)
+            journal.label(Applied(graph_pass, start, *changes.sides_of(piece), doubt, own_caveats))
     return pieces
 
 

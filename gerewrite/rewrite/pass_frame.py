@@ -54,8 +54,6 @@ class Settings:
     reference: bool = False
     checks_whole_model: bool = True
     failure_files: FailureFiles = field(default_factory=FailureFiles)
-    # Whether each rewrite labels the journal with an `Applied`, for a caller that keeps the journal open.
-    lists_rewrites: bool = False
     # That of the stretch of passes that is running.
     trace: Trace = field(default_factory=Trace)
 

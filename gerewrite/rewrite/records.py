@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,7 +15,7 @@ from gerewrite.ir.journal import Edit
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.passes import Pass
-from gerewrite.rewrite.report import Caveats
+from gerewrite.rewrite.report import Caveats, PassReport
 
 if TYPE_CHECKING:
     from gerewrite.verify.runtime.mapped import Feed
@@ -34,6 +35,8 @@ class Applied(NamedTuple):
     """A rewrite that has passed its checks, as the report counts it. It labels the journal, so an undo removes it."""
 
     item: Pass
+    # Where in the journal it began. The rewrites of one run of a graph pass share that.
+    start: int
     added: Sequence[Node]
     removed: Sequence[Node]
     # The nodes that stay, and read something else or have been edited.
@@ -67,6 +70,58 @@ def attempt_of(error: PassError) -> Attempt:
     attempt: Attempt = error.attempt or Attempt()
     error.attempt = attempt
     return attempt
+
+
+class Undone(NamedTuple):
+    """A failure after which the run went on. Made again at `start` in the journal, `edits` lead to its moment."""
+
+    error: PassError
+    start: int
+    edits: Sequence[Edit[Any, Any]]
+
+    @staticmethod
+    def of_pass(error: PassError) -> Undone:
+        """For an error that has left the frame of its pass."""
+        attempt = attempt_of(error)
+        return Undone(error, attempt.start, attempt.history[attempt.start :])
+
+
+@dataclass
+class InFunction:
+    """A run inside a function, whose body has a journal of its own. Made again, `history` repeats that run."""
+
+    body: Graph
+    history: Sequence[Edit[Any, Any]] = ()
+    # These have the last word on its rewrites, since it is the calls that decide.
+    reports: Sequence[PassReport] = ()
+    # What has stopped the run there.
+    error: PassError | None = None
+
+
+def list_for_review(graph: Graph, record: Applied | Undone | InFunction) -> None:
+    """Label the journal with a record, if the run is being reviewed."""
+    journal = journal_of(graph)
+    if journal.lists_rewrites:
+        journal.label(record)
+
+
+@contextmanager
+def running_in_function(graph: Graph, body: Graph) -> Iterator[InFunction]:
+    """Passes run on `body` in the block. If the run on `graph` is being reviewed, they are listed, and then undone."""
+    record = InFunction(body)
+    if not journal_of(graph).lists_rewrites:
+        yield record
+        return
+    list_for_review(graph, record)
+    journal = journal_of(body)
+    journal.lists_rewrites = True
+    with journal.trying():
+        try:
+            yield record
+        except PassError as error:
+            record.error = error
+            raise
+        record.history = list(journal.entries)
 
 
 @dataclass

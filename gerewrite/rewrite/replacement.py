@@ -45,7 +45,7 @@ from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.node_rules import NodeRule
 from gerewrite.rewrite.pass_frame import Settings, caveats_of, listed, not_verified, raised, values_changed
 from gerewrite.rewrite.passes import Context
-from gerewrite.rewrite.records import attempt_of
+from gerewrite.rewrite.records import Applied, attempt_of
 from gerewrite.rewrite.report import UNCHECKED, Caveats
 from gerewrite.rewrite.rules import Declined, Rule
 from gerewrite.rewrite.sharing import Sharing, SizeBuilder, require_kept
@@ -62,6 +62,10 @@ class Rewrite(NamedTuple):
     # The added nodes that are only a part of how a portable operator is written.
     parts: list[Node]
     caveats: Caveats
+
+    def as_applied(self, rule: Rule, start: int) -> Applied:
+        """Its record for a review. `start` is where in the journal it began."""
+        return Applied(rule, start, self.added, self.removed, self.readers, self.unverified, self.caveats)
 
 
 class Replacer:

@@ -34,6 +34,7 @@ from gerewrite.ir.node import Node
 from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import STREAM_STAGE
+from gerewrite.rewrite.records import running_in_function
 from gerewrite.rewrite.report import ModelCheck, PassReport, Report
 from gerewrite.run.stage_runner import Pipeline
 from gerewrite.transforms.headers import edited_header
@@ -46,8 +47,8 @@ _MAX_SITES = 64
 
 def simplify_functions(graph: Graph, scheduled: Sequence[Hooked], settings: Settings, report: Report) -> None:
     """Rewrite the bodies, check the whole model, and enter both in the report of the run."""
-    simplifier = _Simplifier(scheduled, settings)
-    simpler = simplifier.simplify_all(graph)
+    simplifier = _Simplifier(graph, scheduled, settings)
+    simpler = simplifier.simplify_all()
     report.passes += simplifier.reports
     if not simpler:
         return
@@ -65,7 +66,8 @@ def simplify_functions(graph: Graph, scheduled: Sequence[Hooked], settings: Sett
 class _Simplifier:
     """`reports` has what the passes have done inside the functions."""
 
-    def __init__(self, scheduled: Sequence[Hooked], settings: Settings) -> None:
+    def __init__(self, graph: Graph, scheduled: Sequence[Hooked], settings: Settings) -> None:
+        self._graph = graph
         # A plugin's pass that keeps out of subgraphs expects the root graph.
         self._scheduled = [
             each
@@ -77,9 +79,9 @@ class _Simplifier:
         self._settings = settings
         self.reports: list[PassReport] = []
 
-    def simplify_all(self, graph: Graph) -> dict[calls.Key, onnx.FunctionProto]:
+    def simplify_all(self) -> dict[calls.Key, onnx.FunctionProto]:
         """The functions that have become simpler. Each is done after all that call it."""
-        dialect = onnx_dialect_of(graph)
+        dialect = onnx_dialect_of(self._graph)
         known = dialect.functions
         callees = {key: calls.called_from([function], known) for key, function in known.items()}
         if dialect.header.training_info or any(key in callees[key] for key in known):
@@ -87,7 +89,7 @@ class _Simplifier:
         # The functions that have calls of which nothing is known.
         unseen = {callee for key in dialect.spare_functions for callee in callees.get(key, ())}
         sites: dict[calls.Key, dict[Hashable, Node]] = {key: {} for key in known}
-        _collect(graph, sites)
+        _collect(self._graph, sites)
         simpler = {}
         for key in reversed(list(graphlib.TopologicalSorter(callees).static_order())):
             found = list(sites[key].values())
@@ -114,17 +116,16 @@ class _Simplifier:
         settings = dataclasses.replace(
             self._settings.checking(required=False, samples=(), assume=()), checks_whole_model=False
         )
-        with warnings.catch_warnings(action="ignore", category=GerewriteWarning):
-            report = Pipeline(body, self._scheduled, settings).run()
-        entries = [entry for entry in report.passes if entry.matched]
+        with running_in_function(self._graph, body) as record:
+            with warnings.catch_warnings(action="ignore", category=GerewriteWarning):
+                report = Pipeline(body, self._scheduled, settings).run()
+            entries = record.reports = [entry for entry in report.passes if entry.matched]
+            simpler = close_body(body, function) if any(entry.applied for entry in entries) else None
         for message in (error for entry in entries for error in entry.errors):
             warnings.warn(f"in the function {function.name!r}, {message}", GerewriteWarning, 2)
-        simpler = None
-        if any(entry.applied for entry in entries):
-            simpler = close_body(body, function)
-            if fault := self._fault(function, simpler, sites, entries, report.assumptions):
-                self.undo(f"the function {function.name!r}", entries, fault)
-                simpler = None
+        if simpler and (fault := self._fault(function, simpler, sites, entries, report.assumptions)):
+            self.undo(f"the function {function.name!r}", entries, fault)
+            simpler = None
         self.reports += entries
         return simpler
 

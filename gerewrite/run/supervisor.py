@@ -26,7 +26,7 @@ from gerewrite.ir.clone import clone
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import journal_of
 from gerewrite.rewrite.pass_frame import Settings, listed
-from gerewrite.rewrite.records import Attempt, Step, Trace, attempt_of
+from gerewrite.rewrite.records import Attempt, Step, Trace, Undone, attempt_of, list_for_review
 from gerewrite.rewrite.report import UNCHECKED, ModelCheck
 from gerewrite.verify.checks import CheckSettings
 
@@ -125,8 +125,9 @@ class Supervisor:
         method = verify.Method(assumed=self._preconditions.assumed, announce=self._records.announce)
         with journal_of(self._graph).keeping() as start:
             undone = self._run_until_equal(tasks, _ModelComparison(self._graph, checks, method), start)
-        for step, error in undone:
-            self._records.note_undone(step, error)
+        for step, record in undone:
+            self._records.note_undone(step, record.error)
+            list_for_review(self._graph, record)
 
     def _checks(self) -> CheckSettings | ModelCheck:
         """Those for the model as it is now, or why it is not compared."""
@@ -140,12 +141,12 @@ class Supervisor:
 
     def _run_until_equal(
         self, tasks: Sequence[Task], comparison: _ModelComparison, start: int
-    ) -> list[tuple[Step, PassError]]:
+    ) -> list[tuple[Step, Undone]]:
         """Run the tasks again for as long as they change the model's results, each time without the step to blame."""
         journal = journal_of(self._graph)
         trace = self._settings.trace
         restore_records = self._records.checkpoint()
-        undone: list[tuple[Step, PassError]] = []
+        undone: list[tuple[Step, Undone]] = []
         while True:
             starts = []
             for task in tasks:
@@ -157,15 +158,17 @@ class Supervisor:
                 self.outcomes.append(found)
                 return undone
             end, verdict = comparison.culprit(steps, found)
+            history = list(journal.entries)
+            task_start = max(each for each in starts if each < end)
+            journal.rollback(start if self._settings.skip_errors else task_start)
+            error = self._error(steps[end], verdict)
+            attempt = attempt_of(error)
+            attempt.start = task_start
             if not self._settings.skip_errors:
-                history = list(journal.entries)
-                journal.rollback(max(each for each in starts if each < end))
-                error = self._error(steps[end], verdict)
-                attempt_of(error).history = history
+                attempt.history = history
                 raise error
-            journal.rollback(start)
             restore_records()
-            undone.append((steps[end], self._error(steps[end], verdict)))
+            undone.append((steps[end], Undone(error, start, history[start:])))
             # Later passes treat a shape as unknown if these inputs show that inference has it wrong.
             refuted = verify.refuted_by(self._graph, found.named_inputs)
             type_state.mark_unknown(refuted)

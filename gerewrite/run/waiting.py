@@ -48,9 +48,7 @@ def waiting_after(
         return []
     # Only the checks can tell whether a rewrite that they have refused would pass.
     was_refused = any(entry.undone for entry in held_back.values())
-    trying = dataclasses.replace(
-        settings.checking(verify=settings.checks.verify and was_refused), skip_errors=True, lists_rewrites=False
-    )
+    trying = dataclasses.replace(settings.checking(verify=settings.checks.verify and was_refused), skip_errors=True)
     context = Context(graph, hooked[-1].stage, settings.options, target=settings.target)
 
     has_usual = assumptions.words_in(settings.checks.assume).issuperset(assumptions.USUAL)

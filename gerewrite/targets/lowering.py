@@ -22,7 +22,7 @@ from gerewrite.rewrite.graph_pass_runner import run_graph_pass
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.pass_frame import Settings, framed
 from gerewrite.rewrite.passes import Context, GraphPass, Pass, take_remarks
-from gerewrite.rewrite.records import Applied, Step, attempt_of
+from gerewrite.rewrite.records import Step, Undone, attempt_of, list_for_review
 from gerewrite.rewrite.replacement import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport, Remark
 from gerewrite.rewrite.rules import Declined, Rule
@@ -72,6 +72,8 @@ class Lowering:
         # Of the search for one node.
         self._failure = Failure()
         self._dead_ends = 0
+        self._start = 0
+        self._undone: list[Undone] = []
 
     def run(self) -> None:
         """Lower what can be lowered. The rest stays, and has an entry in `failures`."""
@@ -128,7 +130,11 @@ class Lowering:
         self._failure = Failure()
         self._dead_ends = 0
         started = time.perf_counter()
+        self._start = len(journal_of(self._graph).entries)
         made = self._lower(node, frozenset(), node.name or node.outputs[0].name)
+        # Listed any earlier, they would go with the ways that the search undoes.
+        while self._undone:
+            list_for_review(self._graph, self._undone.pop(0))
         for rule, rewrite in made or ():
             report = self._report_of(rule)
             report.matched += 1
@@ -201,6 +207,7 @@ class Lowering:
         """One checked rewrite. If there is none, the caller undoes what has been built."""
         trace = self._settings.trace
         site = match.roots[0].name
+        mark = len(journal_of(self._graph).entries)
         if trace.bars(rule, site):
             self._failure.reasons[f"{rule.name} changed the results of the whole model"] = None
             return None
@@ -216,22 +223,22 @@ class Lowering:
             return None
         if rewrite is not None:
             trace.record(self._graph, Step(rule, self._context.stage, site, match.nodes))
-            if self._settings.lists_rewrites:
-                nodes = rewrite.added, rewrite.removed, rewrite.readers
-                journal_of(self._graph).label(Applied(rule, *nodes, rewrite.unverified, rewrite.caveats))
+            list_for_review(self._graph, rewrite.as_applied(rule, mark))
         return rewrite
 
     def _note_error(self, rule: Rule, match: Match, error: PassError) -> None:
         attempt = attempt_of(error)
+        attempt.nodes = match.nodes
+        attempt.is_of_one_match = True
+        attempt.start = self._start
         if not self._settings.skip_errors:
-            attempt.nodes = match.nodes
-            attempt.is_of_one_match = True
             raise error
         report = self._report_of(rule)
         if str(error) not in report.errors:
             report.matched += 1
             report.undone += 1
             report.errors.append(str(error))
+            self._undone.append(Undone(error, self._start, journal_of(self._graph).entries[self._start :]))
         self._failure.assume |= dict.fromkeys(attempt.assume)
         self._failure.reasons[f"{rule.name} did not pass its check"] = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from gerewrite.analysis.changes import Changes
 from gerewrite.errors import PassError
@@ -67,8 +67,8 @@ def review(before: Graph, scheduled: Sequence[Hooked], settings: Settings) -> Re
     """Run the passes as `apply` does. An error is raised only if no pass had begun."""
     after = Model(before).copy().graph
     outcome = Review(after, dict(zip(_members(after), _members(before), strict=True)))
-    settings = replace(settings, lists_rewrites=True)
     journal = journal_of(after)
+    journal.lists_rewrites = True
     with journal.keeping():
         try:
             outcome.report = run(after, scheduled, settings, {}, Dumper(None))
@@ -92,7 +92,7 @@ def _applied(graph: Graph) -> list[tuple[int, Applied]]:
 
 
 def _entry(applied: Applied) -> ReviewedRewrite:
-    item, added, removed, changed, unverified, caveats = applied
+    item, _, added, removed, changed, unverified, caveats = applied
     verdict: VerdictWord
     if unverified:
         verdict, why = "unverified", unverified
