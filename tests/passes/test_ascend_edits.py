@@ -36,7 +36,7 @@ BETWEEN_CONVOLUTIONS = {
     "gate": gated,
     "norms": lambda x: conv(t(op.LayerNormalization(t(batch_norm(conv(x), 4), 0, 2, 1), w(4), w(4)), 0, 2, 1)),
     "excitation": lambda x: conv((y := conv(x)) * op.Sigmoid(op.ReduceMean(y, axes=[-1])) + w(4, 1)),
-    "windows": lambda x: op.ConvTranspose(op.MaxPool(conv(x), kernel_shape=[2]), w(4, 2, 2), strides=[2]),
+    "windows": lambda x: op.ConvTranspose(op.AveragePool(conv(x), kernel_shape=[2]), w(4, 2, 2), strides=[2]),
     "movement": lambda x: conv(op.Concat(op.Slice(op.Pad(conv(x), [0, 0, 1, 0, 0, 2]), [3], [99], [-1]), x, axis=2)),
     "shape": lambda x: (conv(y := conv(x)), op.Shape(y)),
 }

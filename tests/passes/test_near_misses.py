@@ -237,6 +237,7 @@ RULES = {
         "repeated unevenly",
     ),
     "fuse_biased_gelu": (lambda b: op.Gelu(x(b) + w(3, 4)), "not one bias per channel"),
+    "conv1d_to_conv2d": (lambda b: op.Conv(image(b), w(2, 4, 1, 1)), "it is not one-dimensional"),
     "batch_norm_between_transposes": (
         lambda b: with_other_reader(batch_norm(t(x(b), 0, 2, 1), 4), lambda y: t(y, 0, 2, 1)),
         "has other readers",
@@ -285,8 +286,6 @@ GRAPH_PASSES = {
     # The last row.
     "gathers_to_split": lambda b: (op.Gather(x(b), 0, axis=1), op.Gather(x(b), 1, axis=1)),
     "slices_to_split": lambda b: (op.Slice(x(b), [0], [1], [1]), op.Slice(x(b), [1], [2], [1])),
-    # One dimension.
-    "conv1d_to_conv2d": lambda b: op.Conv(image(b), w(2, 4, 1, 1)),
     # A Softmax.
     "clamp_masks_to_float16": lambda b: x(b) + x(b, name="y") * -1e9,
     # A second branch.

@@ -1,17 +1,31 @@
 """Runs 1-D convolutions, and the operators between them, on images of height 1.
 
 atc's importer wraps each 1-D Conv in an Unsqueeze and a Squeeze, and each of those costs a change of device format. So
-the gain is in a whole region staying 4-D.
+the gain is in a whole region staying 4-D. The rule takes one node at a time, so that each check is small: the node
+reads the images behind its operands' Squeezes, and gets a Squeeze of its own, which thus moves on to the region's end.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
 
 import numpy as np
 
-from gerewrite import Application, Graph, Node, Trait, Value, as_ints, graph_pass, is_float, is_movable, op
-from gerewrite_passes._values import Array, is_own_weight
+from gerewrite import (
+    Application,
+    Node,
+    Trait,
+    Value,
+    as_ints,
+    decline,
+    is_float,
+    is_replaceable,
+    node_rule,
+    op,
+    require,
+    require_finite,
+)
+from gerewrite_passes._values import Array, is_own_weight, made_by
 
 # The new axis of every tensor in a region, whatever the order of its other three.
 _HEIGHT = 2
@@ -21,49 +35,32 @@ _ANY_AXES = (*_CONVOLUTIONS, *_BY_CHANNEL, op.MaxPool, op.AveragePool, op.Concat
 _LAST_AXIS = (op.LayerNormalization, op.RMSNormalization, op.Softmax, op.LogSoftmax)
 # What each attribute of a window has for the height.
 _WINDOW = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "output_shape": 1}
-Region = dict[Node, Application]
+# How many operators on a convolution is looked for.
+_MAX_AHEAD = 64
 
 
-@graph_pass(opt_in=True)
-def conv1d_to_conv2d(graph: Graph) -> None:
+@node_rule(opt_in=True, only=is_replaceable)
+def conv1d_to_conv2d(node: Node) -> Value | tuple[Value, ...]:
     """Run 1-D convolutions as 2-D ones of height 1, and keep the region around them 4-D."""
-    region = _trimmed(_around_convolutions(graph))
-    lifted: dict[Value, Value] = {}
-
-    def lift(value: Value | None) -> Value | Array | None:
-        if value is None or not _needs_height(value):
-            return value
-        if value.const is not None and is_own_weight(value):
-            return np.expand_dims(value.const, -2)
-        if value not in lifted:
-            lifted[value] = op.Unsqueeze(value, axes=[(value.rank or 0) - 1])
-        return lifted[value]
-
-    for node, call in region.items():
-        results = _in_two_dimensions(call, [lift(value) for value in call.inputs], len(node.outputs))
-        lifted.update(zip(node.outputs, results if isinstance(results, tuple) else [results], strict=True))
-    for node in reversed(region):
-        for value in node.outputs:
-            _hand_over(graph, value, lifted[value])
-        graph.remove_node(node)
-    if region:
-        graph.prune()
-
-
-def _around_convolutions(graph: Graph) -> Region:
-    """The 1-D convolutions, and all that is connected to them and could work on images. In running order."""
-    stack = [node for kind in _CONVOLUTIONS for node in graph.find(kind)]
-    found: dict[Node, Application | None] = {}
-    while stack:
-        node = stack.pop()
-        if node not in found:
-            found[node] = _liftable_call(node) if node.graph is graph else None
-            stack += _neighbours(node) if found[node] else ()
-    return {node: call for node in graph.topological_order() if (call := found.get(node))}
+    if (shape := node.portable(op.Shape)) and (image := _squeezed(shape.inputs[0])):
+        axes = [_axis(axis) for axis in range(3)][shape.attrs["start"] : shape.attrs["end"]]
+        return op.Gather(op.Shape(image), np.array(axes, np.int64))
+    # A reader may have had its turn before the node that it reads.
+    if node.inputs and (image := _squeezed(node.inputs[0])) and _unsqueezed(node.in_ports[0].value) in node.outputs:
+        return image
+    call = _liftable_call(node)
+    if call is None:
+        decline("it is not one-dimensional", matched=any(map(node.is_a, _CONVOLUTIONS)))
+    require(call.op in _CONVOLUTIONS or _is_worth_it(node), "it is not among 1-D convolutions", matched=False)
+    if call.op is op.MaxPool:
+        require_finite(call.inputs[0], "onnxruntime's 1-D and 2-D kernels differ on a window of only -inf")
+    operands = {value: _lifted(value) for value in dict.fromkeys(call.inputs)}
+    results = _in_two_dimensions(call, [operands[value] for value in call.inputs], len(node.outputs))
+    return tuple(op.Squeeze(each, axes=[_HEIGHT]) for each in (results if isinstance(results, tuple) else [results]))
 
 
 def _liftable_call(node: Node) -> Application | None:
-    call = node.portable() if is_movable(node) and not node.is_const and not node.is_input else None
+    call = node.portable() if node.outputs and node.outputs[0].rank == 3 and node.in_ports else None
     if call is None or call.op.domain or not all(value.rank == 3 and is_float(value) for value in node.outputs):
         return None
     if any(value is not None and value.rank is None for value in call.inputs):
@@ -81,48 +78,63 @@ def _liftable_call(node: Node) -> Application | None:
     return call if is_liftable and (len(node.outputs) == 1 or call.op is op.Split) else None
 
 
+def _is_worth_it(node: Node) -> bool:
+    """Whether it lies before a convolution of the region, or else leaves no more reshapes than there are."""
+    tensors = [value for value in dict.fromkeys(node.inputs) if value and not value.is_const and _needs_height(value)]
+    images = [value for value in tensors if _squeezed(value) or _unsqueezed(value)]
+    saved = sum(_readers(value) == [node] for value in images if _squeezed(value))
+    if saved >= len(tensors) - len(images) + len(node.outputs):
+        return True
+    # A region may start at a node that takes one Unsqueeze, unless its result would need a Squeeze as well.
+    may_start = len(tensors) == 1 and all(_liftable_call(each) for value in node.outputs for each in _readers(value))
+    return bool(images or may_start) and _leads_to_convolution(node)
+
+
+def _leads_to_convolution(node: Node) -> bool:
+    ahead = [node]
+    for each in itertools.islice(ahead, _MAX_AHEAD):
+        for reader in (reader for value in each.outputs for reader in _readers(value) if reader not in ahead):
+            call = _liftable_call(reader)
+            if (call is not None and call.op in _CONVOLUTIONS) or (_is_ours(reader) and reader.is_a(op.Unsqueeze)):
+                return True
+            ahead += [reader] if call else []
+    return False
+
+
+def _readers(value: Value) -> list[Node]:
+    """A shape can be read at either rank."""
+    return list({use.node: None for use in value.uses if not use.node.is_a(op.Shape)})
+
+
 def _needs_height(value: Value) -> bool:
     """A vector broadcasts along the last axis, or is a parameter, at either rank."""
     return (value.rank or 0) > 1
 
 
-def _tensors(node: Node) -> list[Value]:
-    """Its operands and results that would need a reshape at the border of a region."""
-    values = dict.fromkeys((*node.inputs, *node.outputs))
-    return [value for value in values if value is not None and not value.is_const and _needs_height(value)]
+def _is_ours(node: Node | None) -> bool:
+    return node is not None and node.origin is not None and "conv1d_to_conv2d" in node.origin.passes
 
 
-def _readers(value: Value) -> Iterator[Node]:
-    """A shape can be read at either rank."""
-    return (use.node for use in value.uses if not use.node.is_a(op.Shape))
+def _squeezed(value: Value | None) -> Value | None:
+    """The image of which this rule has made the value."""
+    call = made_by(value, op.Squeeze) if value is not None and _is_ours(value.producer) else None
+    return call.inputs[0] if call and call.attrs["axes"] == [_HEIGHT] and call.inputs[0].rank == 4 else None
 
 
-def _neighbours(node: Node) -> list[Node]:
-    return [other for value in _tensors(node) for other in (value.producer, *_readers(value)) if other is not None]
+def _unsqueezed(value: Value) -> Value | None:
+    """The image that this rule has made of the value."""
+    for node in (use.node for use in value.uses if _is_ours(use.node) and use.node.graph is value.graph):
+        if (call := node.portable(op.Unsqueeze)) and call.attrs["axes"] == [(value.rank or 0) - 1]:
+            return node.outputs[0]
+    return None
 
 
-def _trimmed(region: Region) -> Region:
-    """Leave out each operator without which the border has fewer reshapes."""
-
-    def reshapes_around(node: Node, without: Node | None) -> int:
-        ends = ((value.producer, *_readers(value)) for value in _tensors(node))
-        return sum(len({end in region and end is not without for end in each}) > 1 for each in ends)
-
-    pending = list(region)
-    while pending:
-        node = pending.pop()
-        is_optional = node in region and region[node].op not in _CONVOLUTIONS
-        if is_optional and reshapes_around(node, without=node) < reshapes_around(node, without=None):
-            del region[node]
-            pending += _neighbours(node)
-    # That may have cut off parts which have no convolution.
-    kept = {node for node, call in region.items() if call.op in _CONVOLUTIONS}
-    pending = list(kept)
-    while pending:
-        reached = {other for other in _neighbours(pending.pop()) if other in region} - kept
-        kept |= reached
-        pending += reached
-    return {node: call for node, call in region.items() if node in kept}
+def _lifted(value: Value | None) -> Value | Array | None:
+    if value is None or not _needs_height(value):
+        return value
+    if value.const is not None and is_own_weight(value):
+        return np.expand_dims(value.const, -2)
+    return _squeezed(value) or _unsqueezed(value) or op.Unsqueeze(value, axes=[(value.rank or 0) - 1])
 
 
 def _axis(axis: int) -> int:
@@ -153,14 +165,3 @@ def _in_two_dimensions(call: Application, operands: list[Value | Array | None], 
         attrs["outputs"] = outputs
     results: Value | tuple[Value] = call.op(*operands, **attrs)
     return results
-
-
-def _hand_over(graph: Graph, value: Value, image: Value) -> None:
-    """Have the readers outside the region read the 4-D tensor."""
-    for use in value.uses:
-        if shape := use.node.portable(op.Shape) if use.node.graph is graph else None:
-            axes = [_axis(axis) for axis in range(3)][shape.attrs["start"] : shape.attrs["end"]]
-            graph.replace_uses(use.node.outputs[0], op.Gather(op.Shape(image), np.array(axes, np.int64)))
-            graph.remove_node(use.node)
-    if value.is_read:
-        graph.replace_uses(value, op.Squeeze(image, axes=[_HEIGHT]))
