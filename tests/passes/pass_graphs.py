@@ -11,7 +11,7 @@ PASSES = {each.item.name: each.item for each in Registry().hooked if each.plugin
 
 # These write onnxruntime's operators, and so run only for that target.
 FOR_ONNXRUNTIME = {name for name in PASSES if "multi_head" in name or "skip" in name or name == "fuse_biased_gelu"}
-FOR_ASCEND = {"fuse_add_rms_norm", "fuse_swiglu", "unflatten_batched_matmul"} | {
+FOR_ASCEND = {"fuse_add_rms_norm", "fuse_swiglu", "unflatten_batched_matmul", "move_hidden_rows_after_attention"} | {
     name for name in PASSES if "into_ascend" in name
 }
 
@@ -24,6 +24,8 @@ def target_of(name):
 
 def opset_of(name):
     """An opset that has what a transformer fusion writes; None for the other passes."""
+    if name.endswith("into_ascend_norm"):
+        return 18
     return 24 if any(word in name for word in ("attention", "rota", "fuse_swish", "skip", "biased")) else None
 
 

@@ -93,6 +93,30 @@ def test_attention_and_rotary_embeddings_in_onnx(monkeypatch):
             np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+@pytest.mark.slow
+def test_the_standards_fused_operators_come_to_ascends_through_a_lower_opset():
+    def layer(q, kv, cos, sin, keep):
+        q = op.RMSNormalization(q, np.linspace(1, 2, 16, dtype="f"), epsilon=1e-6)
+        q = op.RotaryEmbedding(q, cos, sin, rotary_embedding_dim=8, num_heads=4)
+        return op.Gelu(op.Attention(q, kv, op.Tanh(kv), keep))
+
+    types = ["float32[2,4,3,16]", "float32[2,2,3,16]", "float32[2,3,4]", "float32[2,3,4]", "bool[2,1,3,3]"]
+    before, after = (build("onnx", layer, *types, opset=23) for _ in range(2))
+    fused = [type for type in optimized(after, A2, opset=18) if type.startswith("NPU")]
+    assert fused == ["NPURmsNorm", "NPURotaryMul", "NPUPromptFlashAttention", "NPUGeluV2"]
+    rng = np.random.default_rng(0)
+    feeds = {each.name: rng.normal(size=each.shape).astype("f") for each in before.graph.inputs}
+    feeds["x4"] = feeds["x4"] > 0
+    feeds["x4"][0, 0, 0] = False
+    np.testing.assert_allclose(run(as_imported(after), **feeds), run(before, **feeds), atol=1e-5)
+
+
+def test_onnxs_own_function_for_the_gelu_by_tanh_is_fused():
+    model = build("onnx", lambda x: op.Gelu(x, approximate="tanh"), "float32[4]", opset=20)
+    assert optimized(model, opset=18) == ["NPUGeluV2"]
+    assert model.graph.find("NPUGeluV2")[0].attrs["approximate"] == "tanh"
+
+
 def attend(q, k, v, bias=None):
     scores = q @ op.Transpose(k, perm=[0, 1, 3, 2]) * 0.1
     return op.Softmax(scores if bias is None else scores + bias, axis=-1) @ v

@@ -185,6 +185,9 @@ CASES = {
         (lambda b: op.Cast(npu_norm(op.Cast(x(b, dtype="float16"), to="float32")), to="float16"), None)
     ],
     "fold_gain_into_ascend_norm": [(lambda b: npu_norm(x(b)) * w(1, 4), None)],
+    "move_hidden_rows_after_attention": [
+        (lambda b: op.Where(w(3, 1) > 1, 0.0, op.Softmax(x(b), axis=-1)) @ w(4, 2), None)
+    ],
     "fuse_swiglu": [
         (lambda b: x(b) * op.Sigmoid(x(b)) * x(b, name="y"), None),
         (lambda b: (gate := x(b) @ w(4, 2)) * op.Sigmoid(gate) * (x(b) @ -w(4, 2)), None),
@@ -319,7 +322,9 @@ def test_a_summary_is_removed():
 def test_is_sound(name):
     examples = [graph for graph, _ in CASES[name]]
     firings = effort(6, long=10) if opset_of(name) else effort(12, long=25)
-    check_pass(PASSES[name], examples=examples, opset=opset_of(name), target=target_of(name), firings=firings, seed=0)
+    assume = "finite" if name == "move_hidden_rows_after_attention" else ()
+    where = {"opset": opset_of(name), "target": target_of(name), "assume": assume}
+    check_pass(PASSES[name], examples=examples, firings=firings, seed=0, **where)
 
 
 @pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")

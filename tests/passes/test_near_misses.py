@@ -229,6 +229,10 @@ RULES = {
         "more digits",
     ),
     "fold_gain_into_ascend_norm": (lambda b: npu_norm(x(b)) * w(3, 4), "not one gain for each feature"),
+    "move_hidden_rows_after_attention": (
+        lambda b: op.Where(w(3, 4) > 1, 0.0, op.Softmax(x(b), axis=-1)) @ w(4, 2),
+        "single weights",
+    ),
     "fuse_swiglu": (lambda b: x(b) * op.Sigmoid(x(b)) * w(4), "do not have one shape"),
     "fold_repeated_heads_into_ascend_attention": (
         lambda b: blocks.ascend_attention(

@@ -111,7 +111,7 @@ def _body(
 
     # Scaling each side by the root keeps the products within float16's range.
     root = math.sqrt(width**-0.5 if scale is None else scale)
-    scores = (q * root) @ op.Transpose(_repeat_heads(keys * root, heads), perm=[0, 1, 3, 2])
+    scores = (q * root) @ (op.Transpose(_repeat_heads(keys, heads), perm=[0, 1, 3, 2]) * root)
     if softcap:
         scores = op.Tanh(scores / softcap) * softcap
     bias = _bias(q, keys, mask, past_key, is_causal)

@@ -7,6 +7,7 @@ from gerewrite_passes.ascend import batches, fusions, masks, rewrites, splits, t
 # These run after all other fusions.
 FUSIONS = [
     batches.unflatten_batched_matmul,
+    fusions.move_hidden_rows_after_attention,
     fusions.fuse_swiglu,
     fusions.fold_casts_into_ascend_norm,
     fusions.fold_gain_into_ascend_norm,

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Context, Value, decline, has_one_reader, named, one_of, op, require, require_one_reader, rule
+from gerewrite import (
+    Context,
+    Value,
+    decline,
+    has_one_reader,
+    named,
+    one_of,
+    op,
+    require,
+    require_finite,
+    require_one_reader,
+    rule,
+)
 from gerewrite_passes import _ascend_kernels as kernels
 from gerewrite_passes._ascend_kernels import IMPORTED_EPSILON, npu, with_kernel
 from gerewrite_passes._quantized import is_fusable
@@ -121,6 +133,20 @@ def _side_by_side(gate: Value, linear: Value, width: int, *, are_private: bool) 
     return op.Concat(gate, linear, axis=-1)
 
 
+@rule(
+    lambda is_hidden, logits, v: op.Where(is_hidden, 0.0, named("weights", op.Softmax(logits, axis=-1))) @ v,
+    only=is_fusable,
+    when=for_ascend,
+)
+def move_hidden_rows_after_attention(is_hidden: Value, weights: Value, v: Value, context: Context) -> Value:
+    """Zero whole rows in the result, where Attention's body does so in the weights. The rest can then be fused."""
+    kernels.kernel(kernels.attention_type(v.graph, context), v.graph, context)
+    require(is_hidden.shape and is_hidden.shape[-1] == 1, "it hides single weights")
+    require(min(weights.rank or 0, v.rank or 0) > 1, "an operand of the product may be a vector")
+    require_finite(v, "a value may be NaN or infinite, which a weight of 0 does not hide")
+    return op.Where(is_hidden, 0, weights @ v)
+
+
 def _attention_on_repeated_heads(
     q: Value,
     k: Value,
@@ -133,7 +159,9 @@ def _attention_on_repeated_heads(
     hidden: Value | None = None,
     **attrs: object,
 ) -> Value:
-    operands = q, _heads.repeated("k", k, k_spread, k_target), _heads.repeated("v", v, v_spread, v_target)
+    keys = one_of(_heads.repeated("k", k, k_spread, k_target), op.Gather(k, named("picks", k_spread), axis=1))
+    values = one_of(_heads.repeated("v", v, v_spread, v_target), op.Gather(v, named("picks", v_spread), axis=1))
+    operands = q, keys, values
     fused = one_of(
         op.ge.FusedInferAttentionScore(*operands, shift, hidden, **attrs)[0],
         op.ge.PromptFlashAttention(*operands, shift, hidden, **attrs),
@@ -149,8 +177,9 @@ def fold_repeated_heads_into_ascend_attention(
     v: Value,
     k_wide: Value | None,
     v_wide: Value | None,
-    k_repeated: Value,
-    v_repeated: Value,
+    k_repeated: Value | None,
+    v_repeated: Value | None,
+    picks: Value | None,
     shift: Value | None,
     hidden: Value | None,
     attrs: Attrs,
@@ -159,7 +188,11 @@ def fold_repeated_heads_into_ascend_attention(
 ) -> Value:
     """Leave it to Ascend's attention to repeat the heads of the keys and the values."""
     require(attrs.get("input_layout") == "BNSD", "its heads are not on the second axis")
-    _heads.require_even_repeats((k, k_wide, k_repeated), (v, v_wide, v_repeated))
+    if k_repeated and v_repeated:
+        _heads.require_even_repeats((k, k_wide, k_repeated), (v, v_wide, v_repeated))
+    else:
+        require(not k_repeated and not v_repeated, "keys and values are repeated in different ways")
+        _require_picks_in_groups(picks, q, k, v)
     assert y.producer is not None
     type = y.producer.type.removeprefix("NPU")
     kernels.require_attention_fits(type, _heads.sizes_of(q), _heads.sizes_of(k), shift, hidden, context)
@@ -168,3 +201,11 @@ def fold_repeated_heads_into_ascend_attention(
     results = kernels.kernel(type, q.graph, context)(*operands, **{**attrs, **shared})
     fused: Value = results[0] if isinstance(results, tuple) else results
     return fused
+
+
+def _require_picks_in_groups(picks: Value | None, q: Value, k: Value, v: Value) -> None:
+    """Decline unless a Gather of these heads gives each group of queries its own. Attention's body repeats so."""
+    heads, shared = _heads.sizes_of(q).heads, _heads.sizes_of(k).heads
+    require(_heads.sizes_of(v).heads == shared, "the keys and the values have different numbers of heads")
+    in_groups = np.arange(shared).repeat(heads // shared)
+    require(picks and picks.const is not None and np.array_equal(picks.const, in_groups), "other heads are picked")

@@ -32,7 +32,9 @@ def _lacks_gelu(x: Value, context: Context) -> bool:
 
 
 def _tanh_gelu(x: Value) -> Value:
-    square, scale, cubic = one_of(x * x, x**2), math.sqrt(2 / math.pi), 0.044715
+    square, cubic = one_of(x * x, x**2), 0.044715
+    # ONNX's own function for Gelu takes the root in float32, which gives the next smaller number.
+    scale = one_of(math.sqrt(2 / math.pi), 0.7978845)
     factor = one_of(square * cubic, x * cubic * x) + 1
     argument = one_of((x + one_of(x**3, square * x) * cubic) * scale, x * scale * factor, x * factor * scale)
     return _gated(x, op.Tanh(argument))

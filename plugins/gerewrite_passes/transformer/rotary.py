@@ -73,23 +73,44 @@ def fuse_rotary_embedding(
     return _rotary_embedding(whole, cos, sin, pairings[0].interleaved, context)
 
 
-def _rotation_of_pairs(first: Value, second: Value, cos: Value, sin: Value, target: Value) -> Value:
-    return named("rotated", _joined(first * cos - second * sin, second * cos + first * sin, target))
+def _rotation_of_pairs(first: Value, second: Value, cos: Value, sin: Value, target: Value, rest: Value) -> Value:
+    turned = first * cos - second * sin, second * cos + first * sin
+    return named("rotated", one_of(_joined(*turned, target), op.Concat(*turned, rest, axis=-1)))
 
 
 @rule(_rotation_of_pairs, shared=True, only=is_replaceable, when=fused_as(op.RotaryEmbedding))
 def fuse_rotated_pairs(
-    first: Value, second: Value, cos: Value, sin: Value, rotated: Value, interleaved: Value | None, context: Context
+    first: Value,
+    second: Value,
+    cos: Value,
+    sin: Value,
+    rotated: Value,
+    interleaved: Value | None,
+    rest: Value | None,
+    context: Context,
 ) -> Value:
     """Fuse a rotation that computes the two members of each pair apart."""
     width = _require_fusable(rotated, context)
+    if rest is not None:
+        width -= _require_fusable(rest, context)
     pairs = _pairings(width)[interleaved is not None]
     require(all(table.shape and table.shape[-1] == width // 2 for table in (cos, sin)), "not one angle for each pair")
+    x = _head_with(first, second, pairs, rotated)
+    if x.shape and x.shape[3] != width:
+        x = op.Slice(x, [0], [width], [3])
+    if context.is_for("ascend"):
+        y = _ascend_operators.rotary_of_pairs(x, cos, sin, pairs.interleaved, context)
+    else:
+        y = _rotary_embedding(x, cos, sin, pairs.interleaved, context)
+    return y if rest is None else op.Concat(y, rest, axis=-1)
+
+
+def _head_with(first: Value, second: Value, pairs: _Pairs, rotated: Value) -> Value:
+    """The operand that begins with these pairs, and has the rows of the result."""
     for x in _columns.sources_of(first):
-        if x.shape == rotated.shape and (columns_of(first, x), columns_of(second, x)) == (pairs.first, pairs.second):
-            if context.is_for("ascend"):
-                return _ascend_operators.rotary_of_pairs(x, cos, sin, pairs.interleaved, context)
-            return _rotary_embedding(x, cos, sin, pairs.interleaved, context)
+        has_rows = x.shape and rotated.shape and x.shape[:-1] == rotated.shape[:-1]
+        if has_rows and (columns_of(first, x), columns_of(second, x)) == (pairs.first, pairs.second):
+            return x
     decline("what is turned is neither the two halves of one operand nor its pairs")
 
 
