@@ -103,6 +103,7 @@ from .rewrite.target import Target as Target
 from .rewrite.terms import named as named
 from .rewrite.terms import one_of as one_of
 from .targets.listing import Unsupported as Unsupported
+from .verify.rewrites.context import may_be_a_mask as may_be_a_mask
 from .verify.rewrites.signed_zeros import sign_of_zero_matters as sign_of_zero_matters
 from .verify.runtime.evaluation import evaluate as evaluate
 from .viewer.page import Page as Page

@@ -8,6 +8,18 @@ from typing import NamedTuple
 from gerewrite.ir.traits import Trait
 
 
+class CachePorts(NamedTuple):
+    """The ports of an attention that is told how much of its cache is in use. Its queries are at port 0."""
+
+    # The cached keys, as [batch, heads, tokens, width].
+    past: int
+    # For each sequence, the place of its last token; and the length of the longest.
+    last_places: int
+    total: int
+    # What is added to the scores. It has `total` columns.
+    bias: int
+
+
 class Behavior(NamedTuple):
     """What is declared of an operator besides its types. Ports are counted from 0."""
 
@@ -44,6 +56,8 @@ class Behavior(NamedTuple):
     float32_ports: tuple[int, ...] = ()
     # For the ports that must all have the same batch, the axis at which each has it. The data is at port 0.
     batch_axes: Mapping[int, int] = {}
+    # The ports that say how much of a cache is in use. The checks draw lengths for them that fit the cache.
+    cache_ports: CachePorts | None = None
 
     @property
     def has_steps(self) -> bool:

@@ -383,8 +383,9 @@ class Trial:
         """Its run or its failure on each sample. Raises `UnverifiableError` if it is no use to try more."""
         limits = self._limits(*samples[0])
         outcomes = self.old.run_each([feeds for _, feeds in samples], limits)
-        for outcome in outcomes:
-            self._crashes += isinstance(outcome, CrashError)
+        for (draw, _), outcome in zip(samples, outcomes, strict=True):
+            # Some kernels divide by the size of an empty axis. Few samples have one, and the others still tell.
+            self._crashes += isinstance(outcome, CrashError) and 0 not in draw.sizes.values()
             if isinstance(outcome, StallError) or self._crashes >= _MAX_CRASHES:
                 raise UnverifiableError(f"the original cannot be run: {outcome}")
         return [

@@ -19,7 +19,8 @@ from gerewrite.ir.desc import UNKNOWN, Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ir.internals import attrs_of
 from gerewrite.ir.node import Node
-from gerewrite.ops.algebra import axis_of, broadcast, unknown_shape
+from gerewrite.ops.algebra import axis_of, broadcast, demand, unknown_shape
+from gerewrite.ops.behavior import CachePorts
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.declaration import MICROSOFT, ONNX, Function, Native, declare
 from gerewrite.ops.portable import Mismatch
@@ -47,6 +48,17 @@ class _Inputs(NamedTuple):
         if shape is not None and len(shape) != rank:
             raise Mismatch(f"input {port} is not of rank {rank}")
         return shape or unknown_shape(rank) or ()
+
+    def size(self, port: int, axis: int) -> Dim | None:
+        """The size of an axis at a port, if it has that axis."""
+        shape = self.at(port).shape or ()
+        return shape[axis] if -len(shape) <= axis < len(shape) else None
+
+    def expect(self, size: Dim | None, axis: int, *ports: int) -> None:
+        """Note that these operands usually have that size on an axis, so that the checks draw inputs which fit."""
+        for port in ports:
+            if size is not None and (own := self.size(port, axis)) is not None:
+                demand(size, own, is_enforced=False)
 
 
 def infer(native: Native, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
@@ -87,9 +99,17 @@ def _with_width(x: Facts, width: Dim) -> Shape | None:
 @_microsoft("BiasGelu FastGelu Gelu QLinearSigmoid")
 @_microsoft("QuickGelu QLinearLeakyRelu", "alpha")
 @_microsoft("QLinearSoftmax", "axis opset")
-@_microsoft("RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale")
 def _same_type(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, inputs.at(0).shape)]
+
+
+@_microsoft("RotaryEmbedding", "interleaved is_packed_batching num_heads rotary_embedding_dim scale")
+def _rotary_embedding(attrs: Attrs, inputs: _Inputs) -> Sequence[Facts]:
+    if len(inputs.at(1).shape or ()) == 2:
+        inputs.expect(inputs.size(0, 0), 0, 1)
+        inputs.expect(inputs.size(0, -2), 1, 1)
+    inputs.expect(inputs.size(2, 0), 0, 3)
+    return _same_type(attrs, inputs)
 
 
 @_microsoft("DequantizeLinear", "axis")
@@ -102,6 +122,8 @@ def _dtype_of_scale(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 @_microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization", "epsilon")
 def _skip_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The fourth result is the sum that was normalised."""
+    inputs.expect(inputs.size(0, -2), -2, 1)
+    inputs.expect(inputs.size(0, -3), -3, 1)
     result = Facts(inputs.at(0).dtype, inputs.at(0).shape)
     return [result, UNKNOWN, UNKNOWN, result]
 
@@ -110,6 +132,8 @@ def _skip_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 def _embed_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     batch, length = inputs.dims(0, rank=2)
     _, width = inputs.dims(2, rank=2)
+    inputs.expect(batch, 0, 1, 7, 8)
+    inputs.expect(length, 1, 1, 7, 8)
     result = Facts(inputs.at(2).dtype, (batch, length, width))
     return [result, Facts(_INT32, (batch,)), result]
 
@@ -168,17 +192,35 @@ def _quantized_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 def _fused_conv(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     window = {name: value for name, value in attrs.items() if not name.startswith("activation")}
     shape = None if is_window_ambiguous(window) else shape_like("Conv", window, inputs.at(0), inputs.at(1), None)
+    for axis, size in enumerate(shape or ()):
+        inputs.expect(size, axis, 3)
     return [Facts(inputs.at(0).dtype, shape)]
 
 
 # Attention
 
 
+def _expect_masks(inputs: _Inputs, keys: Dim | None, *, mask: int, bias: int) -> None:
+    """A mask of ones and zeros, and a bias, have a column for each key, and may have a row for each query."""
+    rank = len(inputs.at(mask).shape or ())
+    inputs.expect(inputs.size(0, 0), 0, bias, *[mask] * (rank > 1))
+    inputs.expect(inputs.size(0, 1), -2, bias, *[mask] * (rank > 2))
+    inputs.expect(keys, -1, bias, *[mask] * (rank > 1))
+
+
 @_microsoft(
     "Attention",
     "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
     "rotary_embedding_dim scale unidirectional",
+    mask_port=5,
 )
+def _float_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
+    batch, length, _ = inputs.dims(0, rank=3)
+    inputs.expect(batch, 1, 4)
+    _expect_masks(inputs, length + (inputs.size(4, 3) or 0), mask=3, bias=5)
+    return _projecting_attention(attrs, inputs)
+
+
 def _projecting_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """It computes the query, the key and the value itself, with one matrix."""
     batch, length, _ = inputs.dims(0, rank=3)
@@ -202,6 +244,10 @@ def _multi_head_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
         return [other, other, other]
     batch, length, _ = query.shape
     heads = _count(attrs["num_heads"])
+    inputs.expect(batch, 0, 1, 2, 6, 7)
+    inputs.expect(value[-2], -2, 1)
+    inputs.expect(inputs.size(6, 2), 2, 7)
+    _expect_masks(inputs, value[-2] + (inputs.size(6, 2) or 0), mask=4, bias=5)
     # A value of rank 4 is already split into heads.
     width = value[2] if len(value) == 3 else heads * value[3]
     keys, values = (Facts(query.dtype, (batch, heads, unknown_dim(), unknown_dim())) for _ in range(2))
@@ -210,12 +256,18 @@ def _multi_head_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
 
 @_microsoft(
     "GroupQueryAttention",
-    "do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale smooth_softmax softcap",
+    "causal do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale smooth_softmax "
+    "softcap",
     mask_port=10,
+    cache_ports=CachePorts(past=3, last_places=5, total=6, bias=10),
 )
 def _group_query_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     batch, length, width = inputs.dims(0, rank=3)
     heads, shared = _count(attrs["num_heads"]), _count(attrs["kv_num_heads"])
+    inputs.expect(batch, 0, 1, 2, 3, 4, 5, 9, 10)
+    inputs.expect(length, 1, 1, 2, 9)
+    inputs.expect(length, 2, 10)
+    inputs.expect(inputs.size(3, 2), 2, 4)
     if inputs.has(1):
         head_size = _share(width, heads)
     else:

@@ -18,6 +18,7 @@ from gerewrite.ir.node import Node
 from gerewrite.verify.exporting import Exported
 from gerewrite.verify.inputs import sampler
 from gerewrite.verify.inputs.boundaries import Bound, Boundaries, additive_masks, around, takes_a_mask
+from gerewrite.verify.inputs.caches import Caches
 from gerewrite.verify.inputs.extents import Extents
 from gerewrite.verify.inputs.needs import Needs
 from gerewrite.verify.inputs.sampler import Kind
@@ -101,6 +102,9 @@ class Plan:
         self._changes_weights = bool(weights & (set(old.leaves.values()) ^ set(new.leaves.values())))
         self.needs = Needs(old.graph, new.graph)
         names = {f"leaf{number}" for number in range(len(facts))}
+        self._caches = Caches(old.graph)
+        # Of an infinite score, onnxruntime's attention with a cache makes 0 or NaN, as the bits fall. No formula does.
+        finite = finite or bool(self._caches.steps() and not Caches(new.graph).steps())
         self._finite = names - additive_masks(old.graph) if finite else set()
         self._masks = names - self._finite if finite else set()
         # An original that tests for NaN can hide its own overflow, which has been assumed away.
@@ -108,7 +112,10 @@ class Plan:
         self.extents = Extents(old.graph, new.graph)
         self.chooser = SizeChooser(facts, old.demands, self.extents.periods, self.extents.reach)
         self.chooser.slices |= self.needs.slice_bounds
-        computed = (value for node in old.graph.get_all_nodes() if inputs_of(node) for value in node.outputs)
+        self.chooser.steps = self._caches.steps()
+        # What a fused operator costs, as for the scores of an attention, shows only where it is written out.
+        plainer = new if old.opaque and not new.opaque else old
+        computed = (value for node in plainer.graph.get_all_nodes() if inputs_of(node) for value in node.outputs)
         # The operands of a ConcatFromSequence show only once it has been unpacked.
         is_packed = any(node.type == "ConcatFromSequence" for node in old.graph.get_all_nodes())
         joining = (node for node in (new if is_packed else old).graph.get_all_nodes() if node.type == "Concat")
@@ -331,7 +338,7 @@ class Plan:
             has_a_gap = any(0 in shape and shape[axis] for shape in actual)
             if has_a_gap and any(0 not in shape for shape in actual):
                 return False
-        return True
+        return self._caches.can_run_at(sizes)
 
     def batches(self, draws: Sequence[Draw], *, one_by_one: bool) -> Iterator[list[Draw]]:
         """The draws in groups that are small enough to hold at once."""
@@ -367,7 +374,8 @@ class Plan:
                 )
             self._pin(array, [each for each in draw.pinned if each.leaf == number])
             feeds[name] = sampler.within(array, facts.bounds, kind) if facts.bounds else array
-        return feeds
+        drawn = {f"leaf{number}" for number in range(len(self.facts)) if number not in given}
+        return feeds | {name: array for name, array in self._caches.lengths(draw.sizes, rng) if name in drawn}
 
     def _kind_for(self, number: int, draw: Draw) -> Kind:
         must_be_finite = f"leaf{number}" in self._finite and is_float(self.facts[number].dtype)

@@ -66,12 +66,14 @@ class SizeChooser:
         self._clamped = {atom for dim in clamps if isinstance(dim, Symbol) for atom in dim.atoms()}
         # The starts and ends of the region's own slices, for its owner to add.
         self.slices: set[int] = set()
+        # For each kind of step that a cache allows, the equations between its sizes. The owner adds these too.
+        self.steps: Sequence[Sequence[Demand]] = ()
 
     def candidates(self) -> Iterator[Sizes]:
         """Sizes to try in turn, until the original runs on one."""
         usual = self._solve(self._from_row(_ROWS[0], keeps_batch_small=True), set())
         others = (self._solve(sizes, set()) for sizes in self._options())
-        allowed = self._distinct(itertools.chain([usual], self._sums(usual), others))
+        allowed = self._distinct(itertools.chain(self._at_steps(), [usual], self._sums(usual), others))
         # An image smaller than a patch gives one token, and attention over one token shows nothing.
         postponed = []
         for sizes in allowed:
@@ -80,6 +82,12 @@ class SizeChooser:
             else:
                 postponed.append(sizes)
         yield from postponed
+
+    def _at_steps(self) -> Iterator[Sizes]:
+        """Sizes for each step of a cache, whatever the names of the dims claim."""
+        demands = [each for each in self._demands if not isinstance(each, Claim)]
+        for step in self.steps:
+            yield self._solve(self._from_row(_ROWS[0], keeps_batch_small=True), set(), [*step, *demands])
 
     def _sums(self, usual: Sizes) -> Iterator[Sizes]:
         """A mask is as wide as the cache and the tokens together. No shape need say so, and its name may deny it."""
@@ -126,9 +134,8 @@ class SizeChooser:
         changes += [{atom: least[atom]} for atom in varied]
         changes.append(least)
         tried = (self._solve({**sizes, **change}, set(change)) for change in changes)
-        yield from (
-            each for each in self._distinct(itertools.chain(tried, self._against_claims(sizes))) if each != sizes
-        )
+        options = itertools.chain(tried, self._at_steps(), self._against_claims(sizes))
+        yield from (each for each in self._distinct(options) if each != sizes)
 
     def _against_claims(self, sizes: Sizes) -> Iterator[Sizes]:
         """For each of a few names, sizes at which one of its dims is 1 or is longer, and the others stay."""
