@@ -1,0 +1,84 @@
+"""Takes int64 out of a model, but for the ports where the standard allows nothing else."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gerewrite import Application, Content, Context, Graph, Node, Trait, Value, behavior_of, graph_pass, is_movable, op
+from gerewrite_passes._values import made_by
+from gerewrite_passes.lower._rules import cast
+from gerewrite_passes.lower._sizes import dtype_of
+from gerewrite_passes.precision.int32 import int64_to_int32
+from gerewrite_passes.precision.intervals import INT32, Intervals
+
+
+@graph_pass
+def lower_int64(graph: Graph, context: Context) -> None:
+    """Compute in int32 where the values certainly fit, also on sizes, for which `int64_to_int32` sees no gain."""
+    if not any(_is_refused(node, context) for node in graph.get_direct_nodes()):
+        return
+    int64_to_int32(graph, context)
+    for node in reversed(graph.topological_order()):
+        if not node.is_removed and _is_refused(node, context):
+            _cast_earlier(node)
+    intervals = Intervals()
+    for node in graph.topological_order():
+        call = node.portable() if is_movable(node) else None
+        if call is not None and not call.op.domain:
+            intervals.note(node.outputs[0], call)
+            if _is_refused(node, context):
+                _narrow(node, call, intervals)
+    graph.prune()
+
+
+def _is_refused(node: Node, context: Context) -> bool:
+    return "int64" in (context.objection(node) or "")
+
+
+def _cast_earlier(node: Node) -> None:
+    """Where moved elements are only cast, as those of a mask are, cast them first. Then they may be of any size."""
+    call, result = node.portable() if is_movable(node) else None, node.outputs[0]
+    if call is None or Trait.COPIES not in call.op.traits or result.dtype != np.int64:
+        return
+    readers = {port.node for port in result.uses}
+    if all(reader.is_a(op.Cast) and is_movable(reader) for reader in readers):
+        for reader in sorted(readers, key=lambda reader: reader.outputs[0].name):
+            early = op.Cast(call.inputs[0], to=reader.outputs[0].dtype)
+            node.graph.replace_uses(reader.outputs[0], call.op(early, *call.inputs[1:], **call.attrs))
+            node.graph.remove_node(reader)
+        node.graph.remove_node(node)
+
+
+def _narrow(node: Node, call: Application, intervals: Intervals) -> None:
+    """Build the node again between Casts, if that changes no value."""
+    operands = list(call.inputs)
+    for index, value in enumerate(operands):
+        content = call.op.port(index).content  # type: ignore[attr-defined]
+        takes_int32 = index in behavior_of(node).int32_ports or call.op is op.Range
+        if value is None or value.dtype != np.int64 or (content is not Content.DATA and not takes_int32):
+            continue
+        if call.op is op.Slice and index and value.const is not None:
+            # A bound beyond 32 bits means "to the end".
+            operands[index] = node.graph.add_const(np.clip(value.const, -INT32.max, INT32.max).astype(np.int32))
+        # An index that does not fit is beyond any axis, and the original fails on it.
+        elif intervals.fits(value) or content is Content.INDICES or Trait.READS_SHAPE in call.op.traits:
+            operands[index] = _as_int32(value)
+        else:
+            return
+    attrs = dict(call.attrs)
+    if call.op is op.ConstantOfShape and attrs["value"].dtype == np.int64:
+        attrs["value"] = attrs["value"].astype(np.int32)
+    # Elements that are only moved still fit, and a shape or a place stays int64.
+    is_safe = call.op.traits & (Trait.REARRANGES | Trait.READS_SHAPE) or call.op in (op.ArgMax, op.TopK, op.NonZero)
+    if not is_safe and not all(intervals.fits(value) for value in node.outputs if value.dtype == np.int64):
+        return
+    results = call.op(*operands, **attrs)
+    for old, new in zip(node.outputs, [results] if isinstance(results, Value) else results, strict=False):
+        node.graph.replace_uses(old, cast(new, dtype_of(old)))
+
+
+def _as_int32(value: Value) -> Value:
+    if value.const is not None:
+        return value.graph.add_const(value.const.astype(np.int32))
+    widening = made_by(value, op.Cast)
+    return widening.inputs[0] if widening and widening.inputs[0].dtype == np.int32 else cast(value, np.int32)
