@@ -42,6 +42,7 @@ test-oldest: $(OLDEST)/.installed
 fuzz: $(VENV)/.dev
 	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/testing tests/test_docs.py tests/passes/test_builtin_passes.py tests/rewrite/test_real_fusions.py
 	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/ops/test_inference_against_runtime.py tests/ops/test_contrib_types.py tests/transforms/test_upgrading.py tests/passes/test_narrowing.py
+	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/passes/test_lowering_rules.py tests/passes/test_unfusing.py
 	PYTHONPATH=tests $(BIN)/python -m random_models --count 5000 --jobs 2
 
 lint: lint-python
@@ -91,7 +92,7 @@ $(OLDEST)/.installed: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable '.[testing]'
-	$(BIN)/uv pip install --quiet --python $(OLDEST) hatchling huggingface_hub playwright pytest-xdist
+	$(BIN)/uv pip install --quiet --python $(OLDEST) hatchling huggingface_hub opencv-python-headless playwright pytest-xdist
 	@touch $@
 
 $(WEB)/node_modules: $(WEB)/package-lock.json
