@@ -56,6 +56,7 @@ from .ir.operator import Operator as Operator
 from .ir.traits import Trait as Trait
 from .ir.value import Value as Value
 from .ops.behavior import Behavior as Behavior
+from .ops.behavior import CachePorts as CachePorts
 from .ops.custom import custom_op as custom_op
 from .ops.library.indexing import slice_indices as slice_indices
 from .ops.portable import Content as Content

@@ -62,23 +62,47 @@ class _Tensor(NamedTuple):
 def lower_ranks(graph: Graph, context: Context) -> None:
     """Compute with merged axes wherever a tensor has more than the target takes."""
     limit = context.max_rank
+    if limit is None:
+        return
     held: dict[Value, _Tensor] = {}
-    for node in graph.topological_order() if limit else ():
+    unhandled = []
+    for node in graph.topological_order():
+        if not _too_high(node, limit):
+            continue
         call = node.portable() if is_movable(node) else None
         operands = [value for value in call.inputs if value is not None] if call else []
-        ranks = [value.rank for value in (*operands, *node.outputs)]
-        if not limit or not call or not operands or None in ranks or max(filter(None, ranks), default=0) <= limit:
-            continue
-        tensors = {value: held.get(value) or _as_tensor(value, limit) for value in operands}
-        for result, (elements, sizes) in zip(node.outputs, _rebuilt(node, call, tensors, limit), strict=False):
+        results: Sequence[_Tensor] = ()
+        if call and operands and all(value.rank is not None for value in (*operands, *node.outputs)):
+            results = _rebuilt(
+                node, call, {value: held.get(value) or _as_tensor(value, limit) for value in operands}, limit
+            )
+        for result, (elements, sizes) in zip(node.outputs, results, strict=False):
             fixed = zip(shape_of(result), sizes, strict=True)
             held[result] = _Tensor(elements, [dim if isinstance(dim, int) else size for dim, size in fixed])
-    # Only what is still read in its own shape survives this: a result of few axes, or one that nothing above handles.
-    restored = {result: reshaped(*tensor) for result, tensor in held.items()}
-    for result, value in reversed(restored.items()):
-        graph.replace_uses(result, value)
+        if not results and not node.is_const:
+            unhandled.append(node)
+    stuck = _joined_to(unhandled, limit)
+    # The tensors of too many axes then have no readers left.
+    for result, tensor in reversed(held.items()):
+        if result.producer not in stuck and len(tensor.sizes) <= limit:
+            graph.replace_uses(result, reshaped(*tensor))
     if held:
         graph.prune()
+
+
+def _too_high(node: Node, limit: int) -> list[Value]:
+    return [value for value in (*node.inputs, *node.outputs) if value and (value.rank or 0) > limit]
+
+
+def _joined_to(nodes: Iterable[Node], limit: int) -> set[Node]:
+    """These nodes, and all that tensors of too many axes join to them. Rewriting those would mend nothing."""
+    found, stack = set(), list(nodes)
+    while stack:
+        if (node := stack.pop()) not in found:
+            found.add(node)
+            for value in _too_high(node, limit):
+                stack += filter(None, [] if value.is_const else [value.producer, *(port.node for port in value.uses)])
+    return found
 
 
 def _as_tensor(value: Value, limit: int) -> _Tensor:
