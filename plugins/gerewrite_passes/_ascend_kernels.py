@@ -141,6 +141,11 @@ def attention_type(graph: Graph, context: Context) -> str:
     return "PromptFlashAttention" if is_lacking else "FusedInferAttentionScore"
 
 
+def adds_to_scores(context: Context) -> bool:
+    """Whether the chip's attention takes a `pse_shift`."""
+    return family_of(context) is not Family.ASCEND_310P
+
+
 def require_attention_fits(type: str, q: Shape, k: Shape, shift: object, hidden: object, context: Context) -> None:
     """Decline unless the chip's kernel takes such operands. They are [batch, heads, tokens, width]."""
     (batch, heads, queries, width), (_, shared, keys, _) = q, k
@@ -149,10 +154,10 @@ def require_attention_fits(type: str, q: Shape, k: Shape, shift: object, hidden:
     require(is_one_step or int(width) % 16 == 0, f"the kernel takes heads in multiples of 16, not of {width}")
     require(int(heads) <= 256, f"the kernel takes 256 heads at most, not {heads}")
     require(int(heads) <= 64 * int(shared), "the kernel shares a key among 64 heads at most")
+    require(shift is None or adds_to_scores(context), "the chip's attention only hides keys, and adds no mask")
     most_items, most_tokens = 65536, 20 << 20
     if family_of(context) is Family.ASCEND_310P:
         most_items, most_tokens = 128, 65535
-        require(shift is None, "the Ascend310P's attention adds nothing to its scores, and only hides keys")
         require(heads == shared, "the Ascend310P's attention shares no keys among heads")
         is_aligned = queries == keys and isinstance(keys, int) and keys % 128 == 0
         require(hidden is None or is_aligned, "the Ascend310P takes only a square mask, in multiples of 128 tokens")

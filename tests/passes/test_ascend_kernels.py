@@ -144,6 +144,27 @@ def test_attention_goes_by_the_chip_and_the_limits(dialect, chip, queries, width
     assert [type for type in left if "Attention" in type] == ([expected] if expected else [])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("opset", [11, 13])
+def test_the_fusions_are_checked_at_an_old_opset_too(opset):
+    def layer(x, cos, sin, bias):
+        q = halves(norm(x), cos, sin)
+        return gelu(attend(q, x, x, bias))
+
+    types = ["float32[1,2,3,16]", "float32[3,16]", "float32[3,16]", "float32[3,3]"]
+    fused = [type for type in optimized(build("onnx", layer, *types, opset=opset), A2) if type.startswith("NPU")]
+    assert fused == ["NPURmsNorm", "NPURotaryMul", "NPUPromptFlashAttention", "NPUGeluV2"]
+
+
+@pytest.mark.parametrize(("assume", "connected"), [((), [True, False]), ("finite", [False, True])])
+def test_a_mask_hides_keys_only_where_no_score_is_nan(assume, connected):
+    causal = np.triu(np.full((8, 8), LEAST, "f"), 1)
+    model = build("ge", lambda *operands: attend(*operands, causal), *["float32[1,2,8,16]"] * 3)
+    gerewrite.optimize(model, target="ascend", assume=assume)
+    (node,) = model.graph.find("FusedInferAttentionScore")
+    assert [each is not None for each in node.inputs[3:5]] == connected
+
+
 def halves(x, cos, sin):
     first, second = op.Split(x, split=[x.shape[3] // 2] * 2, axis=3)
     return x * cos + op.Concat(-second, first, axis=-1) * sin

@@ -48,6 +48,7 @@ def _fused_attention(
     """Its operands are [batch, heads, tokens, width]."""
     type = kernels.attention_type(q.graph, context)
     operator = kernels.kernel(type, q.graph, context)
+    require(q.graph.has(op.Range), "the fused operator cannot be checked before ONNX's opset 11; say --opset 11")
     kernels.require_attention_fits(type, sizes_of(q), sizes_of(k), shift, hidden, context)
     heads, shared = sizes_of(q).heads, sizes_of(k).heads
     attrs: Attrs = {"num_heads": heads, "input_layout": "BNSD"}
@@ -75,7 +76,9 @@ def attention(
     numbers = _numbers_in(mask)
     fills = (numbers or set()) - {0}
     is_for_all_heads = mask.shape is not None and mask.shape[1] == 1
-    if len(fills) == 1 and is_for_all_heads and _swallows_scores(fill := fills.pop(), mask):
+    # A mask that is added needs no assumption, so it serves until there is one.
+    may_hide = context.assumes("finite") or not kernels.adds_to_scores(context)
+    if may_hide and len(fills) == 1 and is_for_all_heads and _swallows_scores(fill := fills.pop(), mask):
         require_finite(q, "a masked score may be NaN or infinite, and Ascend's attention does not compute those")
         return _attention_with_hidden_keys(q, k, v, _hidden(mask), scale, fill, context, gives_zeros=gives_zeros)
     shift = op.Expand(mask, [1, sizes_of(q).heads, 1, 1]) if is_for_all_heads else mask

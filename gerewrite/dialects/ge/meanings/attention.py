@@ -127,7 +127,8 @@ class _Grid:
         self._node = node
         self._given = given
         self._has_one_query = shape_of(scores)[2] == 1
-        self._sizes = op.Shape(scores, start=2)
+        # An ONNX model may be at opset 11, whose Shape has no `start`.
+        self._sizes = op.Gather(op.Shape(scores), [2, 3])
         self._queries, self._keys = (op.Gather(self._sizes, axis) for axis in (0, 1))
         self._query = op.Unsqueeze(op.Range(0, self._queries, 1), axes=[1])
         self._key = op.Range(0, self._keys, 1)
@@ -136,8 +137,8 @@ class _Grid:
         """A mask or a shift may be larger than the scores. One that is smaller fails, as it is not broadcast."""
         if rank_of(padded) != 4:
             raise Inapplicable("its mask or its shift has another rank")
-        target = op.Concat(op.Shape(padded, end=2), self._sizes, axis=0)
-        return op.Reshape(op.Slice(padded, [0, 0], self._sizes, [2, 3]), target, allowzero=1)
+        target = op.Concat(op.Gather(op.Shape(padded), [0, 1]), self._sizes, axis=0)
+        return op.Reshape(op.Slice(padded, [0, 0], self._sizes, [2, 3]), target)
 
     def is_padding(self) -> Any:
         """Whether a query lies beyond the actual length."""
