@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gerewrite import Node, Value, as_ints, as_scalar, can_stand_for, decline, node_rule, op, require
-from gerewrite_passes._values import Array
+from gerewrite_passes._values import Array, Dim
 
 # A longer sequence is left as it is, since each of its tensors may cost a node.
 _MAX_LENGTH = 256
@@ -84,16 +84,37 @@ def _split(node: Node) -> list[Value]:
     # The specification ignores `keepdims` beside a `split`. onnxruntime does not.
     require(keeps_axis or split is None, "runtimes differ on keepdims=0 beside sizes")
     require(x.rank is None or -x.rank <= axis < x.rank, "the axis is out of range")
+    if split is not None and as_ints(split.elements) is None:
+        return _split_at_computed_sizes(x, axis, split)
     sizes = _part_sizes(x, axis, split)
     parts = list(op.Split(x, split=sizes, axis=axis)) if len(sizes) > 1 else [x]
     return parts if keeps_axis else [op.Squeeze(part, axes=[axis]) for part in parts]
+
+
+def _split_at_computed_sizes(x: Value, axis: int, split: Value) -> list[Value]:
+    """`split` is a list of a fixed length, or one size of which the axis is known to be a multiple."""
+    require((x.graph.opset or 0) >= 13, "before opset 13 a Split has constant sizes")
+    count: Dim | None
+    if split.rank == 0:
+        size = next(iter(split.elements or ()), None)
+        total = x.shape[axis] if x.shape else None
+        count = next((each for each in range(1, _MAX_LENGTH + 1) if size is not None and each * size == total), None)
+    else:
+        count = split.shape[0] if split.shape and split.rank == 1 else None
+    if not isinstance(count, int) or not 0 < count <= _MAX_LENGTH:
+        decline("the number of parts is not fixed, or is very large")
+    if count == 1:
+        return [x]
+    sizes = split if split.rank else op.Expand(split, [count])
+    sizes = sizes if sizes.dtype == np.int64 else op.Cast(sizes, to=np.int64)
+    return list(op.onnx.Split(x, sizes, axis=axis, outputs=count))
 
 
 def _part_sizes(x: Value, axis: int, split: Value | None) -> list[int]:
     """`split` lists the sizes, or is the size of all parts but the last. Without it each part has size 1."""
     numbers = [1] if split is None else as_ints(split.elements)
     if not numbers:
-        decline("the sizes of the parts are not constant")
+        decline("there are no parts")
     total = x.shape[axis] if x.shape else None
     if split is not None and split.rank != 0:
         adds_up = not isinstance(total, int) or sum(numbers) == total
