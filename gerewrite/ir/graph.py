@@ -92,6 +92,11 @@ class Graph:
         return self._state.dialect.opset
 
     @property
+    def ir_version(self) -> int | None:
+        """The version of ONNX's file format that the model has; None in GE."""
+        return self._state.dialect.ir_version
+
+    @property
     def inputs(self) -> list[Value]:
         """The outputs of the Data nodes, by their `index`."""
         return [node._outputs[0] for node in input_nodes_of(self) if node._outputs]

@@ -33,6 +33,10 @@ class Dialect(Protocol):
     def opset(self) -> int | None:
         """The version of the default operator set, where the dialect has one."""
 
+    @property
+    def ir_version(self) -> int | None:
+        """The version of the file format, where the dialect has one."""
+
     def scratch(self) -> Dialect:
         """A dialect with the same operators, for a throwaway graph. There, custom operators are their bodies."""
 

@@ -4,48 +4,59 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Target, Value, as_scalar, decline, has_one_reader, is_positive, named, one_of, op, require, rule
+from gerewrite import Context, Target, Value, as_scalar, decline, is_positive, named, one_of, op, require, rule
 from gerewrite_passes._quantized import is_fusable
+from gerewrite_passes._releases import oldest_release
+from gerewrite_passes._speeds import require_no_slower
 from gerewrite_passes._targets import for_onnxruntime, microsoft
-from gerewrite_passes._values import is_single_or_half
-from gerewrite_passes.fuse.normalization import centred, divided_by_root_mean_square
+from gerewrite_passes._values import Attrs, is_single_or_half
+from gerewrite_passes.fuse.normalization import any_rms_norm, centred, divided_by_root_mean_square
 
 
 def _skip_layer_norm(
     x: Value, skip: Value, gain: Value, bias: Value, epsilon: Value, stated_epsilon: float
 ) -> tuple[Value, Value]:
-    total = named("summed", x + skip)
+    total = x + skip
     spelled_out = divided_by_root_mean_square(centred(total, [-1]), [-1], epsilon) * gain + bias
     return one_of(op.LayerNormalization(total, gain, bias, axis=-1, epsilon=stated_epsilon), spelled_out), total
 
 
 @rule(_skip_layer_norm, only=is_fusable, when=for_onnxruntime)
 def fuse_skip_layer_norm(
-    x: Value, skip: Value, gain: Value, bias: Value, summed: Value, epsilon: Value | None, stated_epsilon: float | None
+    x: Value,
+    skip: Value,
+    gain: Value,
+    bias: Value,
+    epsilon: Value | None,
+    stated_epsilon: float | None,
+    context: Context,
 ) -> tuple[Value, Value]:
     """Fuse an Add and the LayerNorm after it, for `--target onnxruntime`."""
     _require_fusable(x, skip, [gain, bias])
-    # Where the sum is not needed further on, onnxruntime makes this fusion itself when it loads the model.
-    is_no_slower = stated_epsilon is None or has_one_reader(summed)
-    require(is_no_slower, "the sum has other readers, and the fused kernel is slower than an Add and a LayerNorm")
+    # Before opset 17 it is the only fused LayerNorm, and one that onnxruntime mostly chooses itself.
+    if stated_epsilon is not None:
+        require_no_slower("SkipLayerNormalization", context)
     number = _epsilon(epsilon, stated_epsilon)
     y, _, _, total = microsoft.SkipLayerNormalization(x, skip, gain, bias, epsilon=number, outputs=4)
     return y, total
 
 
-def _skip_rms_norm(x: Value, skip: Value, gain: Value, epsilon: Value, stated_epsilon: float) -> tuple[Value, Value]:
+def _skip_rms_norm(x: Value, skip: Value, gain: Value, epsilon: Value, **attrs: object) -> tuple[Value, Value]:
     total = x + skip
     spelled_out = divided_by_root_mean_square(total, [-1], epsilon) * gain
-    return one_of(op.RMSNormalization(total, gain, axis=-1, epsilon=stated_epsilon), spelled_out), total
+    return one_of(any_rms_norm(total, gain, **attrs), spelled_out), total
 
 
 @rule(_skip_rms_norm, only=is_fusable, when=for_onnxruntime)
 def fuse_skip_rms_norm(
-    x: Value, skip: Value, gain: Value, epsilon: Value | None, stated_epsilon: float | None
+    x: Value, skip: Value, gain: Value, epsilon: Value | None, attrs: Attrs | None, context: Context
 ) -> tuple[Value, Value]:
     """Fuse an Add and the RMSNorm after it, for `--target onnxruntime`."""
     _require_fusable(x, skip, [gain])
-    number = _epsilon(epsilon, stated_epsilon)
+    require_no_slower("SkipSimplifiedLayerNormalization", context)
+    stated = {"axis": -1, "epsilon": 1e-5, **(attrs or {})}
+    require(stated["axis"] in (-1, len(x.shape or ()) - 1), "it normalises more than the last axis")
+    number = _epsilon(epsilon, stated["epsilon"])
     y, _, _, total = microsoft.SkipSimplifiedLayerNormalization(x, skip, gain, epsilon=number, outputs=4)
     return y, total
 
@@ -83,6 +94,10 @@ def fuse_biased_gelu(x: Value, bias: Value, approximate: Value | None) -> Value:
 
 PASSES = [fuse_skip_layer_norm, fuse_skip_rms_norm, fuse_biased_gelu]
 TARGETS = [
-    Target("onnxruntime", "Writes the fused operators that onnxruntime has both on the CPU and on CUDA"),
+    Target(
+        "onnxruntime",
+        "Writes the fused operators that onnxruntime has both on the CPU and on CUDA",
+        notes=oldest_release,
+    ),
     Target("onnxruntime-cpu", "Also writes those that suit only its CPU provider", base="onnxruntime"),
 ]

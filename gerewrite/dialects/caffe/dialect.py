@@ -67,6 +67,7 @@ class CaffeDialect(TableDialect):
     table = TABLE
     # Caffe has no opsets.
     opset = None
+    ir_version = None
 
     def scratch(self) -> CaffeDialect:
         return CaffeDialect()

@@ -55,6 +55,7 @@ class GeDialect(TableDialect):
     table = TABLE
     # GE has no opsets.
     opset = None
+    ir_version = None
 
     def __init__(self, header: Any = None, blobs: Blobs | None = None) -> None:
         prototype_files.follow_install()

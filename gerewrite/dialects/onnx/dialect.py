@@ -95,6 +95,11 @@ class OnnxDialect(TableDialect):
         """The version of the default domain."""
         return self.opsets.get("", DEFAULT_OPSET)
 
+    @property
+    def ir_version(self) -> int:
+        """The version of the file format."""
+        return int(self.header.ir_version)
+
     def scratch(self) -> OnnxDialect:
         header = onnx.ModelProto(ir_version=max(self.header.ir_version, FUNCTIONS_IR))
         header.opset_import.add(domain="", version=self.opset)
@@ -285,7 +290,7 @@ class OnnxDialect(TableDialect):
             if refusal := ascend_opsets.why_refused(node.type, node.domain, version):
                 yield "operator", None, refusal
             yield from ascend_types.check(node, inputs)
-        elif node.domain in schemas.STANDARD_DOMAINS and self.function(node) is None:
+        elif schemas.needs_schema(node.type, node.domain) and self.function(node) is None:
             yield "operator", None, schemas.why_missing(node.type, node.domain, version)
         for name, value in attrs_of(node).items():
             if attributes.kind_of(value) is None:
@@ -346,7 +351,7 @@ class OnnxDialect(TableDialect):
         if schema is None and (op.domain, op.name, "") not in self.functions:
             if ascend_types.row_of(op.name, op.domain) and (op.domain, op.name) not in self.table.foreign:
                 return ascend_types.add(builder, op, version, inputs, attrs)
-            if op.domain in schemas.STANDARD_DOMAINS:
+            if schemas.needs_schema(op.name, op.domain):
                 raise SpellingError(schemas.why_missing(op.name, op.domain, version))
         attrs = {key: code_of(value) if isinstance(value, np.dtype) else value for key, value in attrs.items()}
         outputs = builder.outputs or attrs.get("num_outputs") or (max(schema.min_outputs, 1) if schema else 1)

@@ -90,6 +90,11 @@ def first_opsets(domain: str = "") -> dict[str, int]:
     return first
 
 
+def needs_schema(type: str, domain: str) -> bool:
+    """Whether an operator is a mistake unless ONNX defines it. onnxruntime keeps its RMSNorm in the default domain."""
+    return domain in STANDARD_DOMAINS and (domain, type) != ("", "SimplifiedLayerNormalization")
+
+
 def why_missing(type: str, domain: str, opset: int) -> str:
     """Say why `schema_of` found nothing."""
     first = first_opsets(domain)

@@ -10,6 +10,7 @@ PASSES = [
     padding.fold_pad_into_average_pool,
     padding.fold_pad_into_max_pool,
     affine.fold_into_conv,
+    affine.fold_into_instance_norm,
     affine.fold_scale_before_conv,
     affine.fold_shift_before_conv,
     linear.remove_reshapes_around_matmul,

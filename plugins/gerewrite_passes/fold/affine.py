@@ -1,4 +1,4 @@
-"""Folds a scale and a shift per channel into the convolution or the matrix product beside it."""
+"""Folds a scale and a shift per channel into the convolution, the matrix product or the norm beside it."""
 
 from __future__ import annotations
 
@@ -82,6 +82,31 @@ def fold_into_gemm(
         require(attrs["beta"], "runtimes differ on a bias that is scaled by 0")
         bias = bias * attrs["beta"]
     return op.Gemm(x, weights, _folded_bias(bias, scale, shift, y), **{**attrs, "beta": 1.0})
+
+
+def _norm_by_channel(x: Value, gain: Value, bias: Value, **attrs: object) -> Value:
+    in_groups = named("in_groups", op.onnx.GroupNormalization(x, gain, bias, **attrs))
+    return named("y", one_of(op.InstanceNormalization(x, gain, bias, **attrs), in_groups))
+
+
+@rule(
+    lambda x, gain, bias, k, offset, mean, variance, eps, layout, **attrs: _by_channel(
+        _norm_by_channel(x, gain, bias, **attrs), k, offset, mean, variance, eps, layout
+    ),
+    only=is_fusable,
+)
+def fold_into_instance_norm(
+    x: Value, gain: Value, bias: Value, attrs: Attrs, y: Value, in_groups: Value | None, k: Value, affine: Value
+) -> Value:
+    """Fold a Mul or an Add by channel into the InstanceNormalization or the GroupNormalization before it."""
+    scale, shift = _read_affine(affine, y, k, axis=1)
+    require_one_reader(y)
+    require(y.shape and gain.shape == bias.shape == y.shape[1:2], "it does not have a gain for each channel")
+    new_gain = gain if scale is None else rounded(_weights(gain) * scale, y.dtype)
+    new_bias = _folded_bias(_known_bias(bias), scale, shift, y)
+    norm = op.InstanceNormalization if in_groups is None else op.onnx.GroupNormalization
+    result: Value = norm(x, new_gain, new_bias, **attrs)
+    return result
 
 
 @rule(lambda x, k, w, b=None, **attrs: op.Conv(named("scaled", one_of(x * k, x / k)), w, b, **attrs), only=is_fusable)

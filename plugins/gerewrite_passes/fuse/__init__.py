@@ -7,6 +7,7 @@ PASSES = [
     normalization.fuse_layer_norm,
     normalization.fuse_rms_norm,
     normalization.fold_into_norm,
+    normalization.fuse_group_norm,
     activations.fuse_gelu,
     activations.fuse_tanh_gelu,
     clips.fuse_clip,

@@ -7,6 +7,7 @@ import math
 from gerewrite import Context, Value, as_scalar, decline, named, one_of, op, require, rule
 from gerewrite_passes import _ascend_kernels
 from gerewrite_passes._quantized import is_fusable
+from gerewrite_passes._speeds import require_no_slower
 from gerewrite_passes._targets import fused_as, is_for_onnxruntime, microsoft
 from gerewrite_passes._values import is_single_or_half
 
@@ -59,6 +60,7 @@ def fuse_swish(x: Value, alpha: Value | None, context: Context) -> Value:
     if is_for_onnxruntime(x, context):
         quick: Value = microsoft.QuickGelu(x, alpha=float(number))
         return quick
+    require_no_slower("Swish", context)
     require(x.graph.opset == 24, "onnxruntime runs Swish at opset 24 only")
     return op.Swish(x, alpha=float(number))
 
