@@ -12,6 +12,7 @@ from gerewrite_passes.ascend import formats, streams
 from gerewrite_passes.fold.linear import fuse_matmul_add
 from gerewrite_passes.simplify import FOLDING, SHARING, branches, duplicates, no_ops, shapes
 from gerewrite_passes.simplify.branches import inline_functions
+from gerewrite_passes.transformer import cuda
 
 __all__ = ["fuse_matmul_add", "inline_functions", "insert_abs", "remove_abs"]
 
@@ -28,7 +29,7 @@ def run_stage_passes() -> dict[str, list[Pass]]:
         "AfterInfershape": [shapes.merge_equal_shapes, *FOLDING],
         "AfterSecondInferformat": [formats.spread_formats],
         "PrepareAfterPrepareOptimize": [dead, *SHARING, *FOLDING, *simplify.PASSES, *_FUSIONS, formats.spread_formats],
-        "OptimizeStage1_1": SHARING,
+        "OptimizeStage1_1": [cuda.pad_queries_of_multi_head_attention, *SHARING],
         "OptimizeStage1_2": [duplicates.remove_idle_control_edges, dead, *FOLDING, *simplify.PASSES],
         "PreRunAfterOptimize2": [dead, *FOLDING],
         "PreRunAfterOptimizeTensorMove": [no_ops.remove_tensor_moves],

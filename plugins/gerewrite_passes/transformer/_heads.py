@@ -42,6 +42,31 @@ def split_into_heads(x: Value, heads: int, width: int) -> Value:
     return op.Transpose(op.Reshape(x, [0, 0, heads, width]), perm=SWAP_HEADS_AND_TOKENS)
 
 
+def out_of_the_batch(
+    q: Value, k_transposed: Value, bias: Value | None, scores: Value, v: Value
+) -> tuple[Value, Value, Value | None]:
+    """Operands of [batch * heads, rows, columns] with the four axes of their reshaped `scores`, which `v` has too."""
+    if q.shape is None or k_transposed.shape is None or scores.shape is None:
+        decline("the shape of the scores is not known")
+    require((q.rank, k_transposed.rank, scores.rank) == (3, 3, 4), "the Reshape does not split the heads off the batch")
+    stack = (q.shape[0], q.shape[1], k_transposed.shape[2])
+    require(scores.shape[2:] == stack[1:], "the Reshape may change more than the batch of the scores")
+    require_same("the batch of the queries and of the keys", q.shape[0], k_transposed.shape[0])
+    batch, heads, _, _ = sizes_of(v)
+    require(scores.shape[1] == heads and stack[0] == batch * heads, "the values may have another batch or other heads")
+
+    def unstacked(x: Value) -> Value:
+        return op.Reshape(x, op.Concat(size_of(v, 0), [heads], size_of(x, 1), size_of(x, 2), axis=0), allowzero=1)
+
+    is_shared = bias is None or bias.rank in (0, 1, 2) or (bias.rank == 3 and (bias.shape or ())[0] == 1)
+    if bias is not None and not is_shared:
+        require(bias.shape == stack, "the bias may be broadcast")
+        bias = unstacked(bias)
+    # The keys were most likely stacked before they were transposed, and the merges can then undo both.
+    k = unstacked(op.Transpose(k_transposed, perm=[0, 2, 1]))
+    return unstacked(q), op.Transpose(k, perm=SWAP_LAST_TWO), bias
+
+
 def was_split(x: Value) -> bool:
     """Whether `x` comes from a tensor with tokens before heads, so that flattening it adds no Transpose."""
     if (call := made_by(x, op.Transpose)) and call.attrs["perm"] == SWAP_HEADS_AND_TOKENS:

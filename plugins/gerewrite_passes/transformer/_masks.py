@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Trait, Value, as_scalar, call_of, decline, op, require
+from gerewrite import Trait, Value, as_scalar, call_of, decline, op, require, require_finite
 from gerewrite_passes._values import least_of, made_by
 from gerewrite_passes.transformer._heads import asked_shape, size_of
 
@@ -63,7 +63,7 @@ def may_hold(mask: Value, number: float, up_to: float | None = None) -> bool:
     return False
 
 
-def keeping_hidden_rows(mask: Value, *, gives_zeros: bool) -> Value:
+def keeping_hidden_rows(mask: Value, *, gives_zeros: bool, is_finite: bool) -> Value:
     """The mask with which Attention gives a wholly masked row what a Softmax gave it.
 
     A Softmax weighs a row of the least float evenly, and makes NaN of a row of -inf, unless a guard after it
@@ -78,6 +78,10 @@ def keeping_hidden_rows(mask: Value, *, gives_zeros: bool) -> Value:
     hiding = _HIDING_IN_FLOAT16 if is_half else least
     if not may_hold(mask, least, hiding) and (gives_zeros or not may_hold(mask, -np.inf)):
         return mask
+    if is_finite and not is_half and mask.shape is not None and mask.shape[1] != 1:
+        # A mask for each head is as large as the scores, so it gets one pass only: an ulp off each element.
+        require_finite(mask, "a row of -inf would give zeros in place of NaN")
+        return op.Mul(mask, np.nextafter(np.float32(1), np.float32(0)))
     top = op.ReduceMax(mask, axes=[3])
     if not gives_zeros:
         is_hidden = op.LessOrEqual(top, hiding)

@@ -25,9 +25,10 @@ from gerewrite import (
     rule,
 )
 from gerewrite_passes._quantized import is_fusable
+from gerewrite_passes._speeds import require_no_slower
 from gerewrite_passes._targets import fused_as, has_fusable_dtype, is_for_onnxruntime, microsoft
-from gerewrite_passes._values import Attrs, unscaled
-from gerewrite_passes.transformer import _ascend_operators, _heads, _masks
+from gerewrite_passes._values import Attrs, any_reshape, unscaled
+from gerewrite_passes.transformer import _ascend_operators, _heads, _masks, cuda
 from gerewrite_passes.transformer._heads import flattened, require_same, sizes_of, split_into_heads, was_split
 
 # Beyond these a scale is not safe in the 32 bits of an attribute.
@@ -56,6 +57,8 @@ def _attention(
     first_factor: Value,
     second_factor: Value,
     cap: Value,
+    bias: Value,
+    by_head: Value,
     first_mask: Value,
     first_fill: Value,
     second_mask: Value,
@@ -63,7 +66,9 @@ def _attention(
 ) -> Value:
     product = named("queries", _scaled(q, q_factor)) @ named("keys", _scaled(k_transposed, k_factor))
     scaled = named("scaled", _scaled(_scaled(named("product", product), first_factor), second_factor))
-    scores = named("scores", _cast(one_of(op.Tanh(scaled) * cap, scaled)))
+    # DeBERTa computes the scores with the heads in the batch, and then gives those an axis of their own.
+    unstacked = named("unstacked", any_reshape(one_of(scaled + bias, scaled), by_head))
+    scores = named("scores", _cast(one_of(op.Tanh(scaled) * cap, unstacked, scaled)))
     masked = named("masked", _masked(scores, first_mask, first_fill))
     logits = named("logits", _masked(masked, second_mask, second_fill))
     weights = op.Softmax(_cast(logits), axis=-1)
@@ -94,6 +99,8 @@ def fuse_attention(
     product: Value,
     scaled: Value,
     cap: Value | None,
+    bias: Value | None,
+    unstacked: Value | None,
     scores: Value,
     masked: Value,
     logits: Value,
@@ -103,15 +110,23 @@ def fuse_attention(
 ) -> Value:
     """Fuse softmax(q @ k.T * scale + mask) @ v."""
     require(all(has_fusable_dtype(each, context) for each in (q, logits, v)), "it is not of float32 or float16")
-    require(q.rank in (3, 4) and q.rank == k_transposed.rank == v.rank, "the operands do not all have 3 axes, or all 4")
-    _require_no_broadcast(q, product, logits, result)
-
     softcap = 0.0 if cap is None else as_scalar(cap)
     if softcap is None or (cap is not None and not _LEAST_SCALE < softcap < _MOST_SCALE):
         decline("the cap of the scores is not a positive constant")
     scale = _factor(queries, q) * _factor(keys, k_transposed) * _factor(scaled, product) * (softcap or 1)
     require(_LEAST_SCALE < scale < _MOST_SCALE, "the scale is not positive, or is extreme")
-    mask = _sum_of_masks(scores, masked, logits)
+    if softcap:
+        require_no_slower("Attention with a cap", context)
+
+    if unstacked is not None:
+        if bias is not None:
+            require_no_slower("MultiHeadAttention with the heads in the batch", context)
+        q, k_transposed, bias = _heads.out_of_the_batch(q, k_transposed, bias, unstacked, v)
+        require(bias is None or bias.dtype == scores.dtype, "the scores are cast between their bias and their mask")
+        product = unstacked
+    require(q.rank in (3, 4) and q.rank == k_transposed.rank == v.rank, "the operands do not all have 3 axes, or all 4")
+    _require_no_broadcast(q, product, logits, result)
+    mask = _sum_of_masks(scores, masked, logits, bias)
 
     dtype = np.result_type(*(each.dtype for each in (q, v, mask) if each is not None))
     has_heads = q.rank == 4
@@ -150,11 +165,11 @@ def _factor(value: Value, source: Value) -> float:
     return total
 
 
-def _sum_of_masks(scores: Value, masked: Value, logits: Value) -> Value | None:
-    if masked is not scores and logits is not masked:
+def _sum_of_masks(scores: Value, masked: Value, logits: Value, bias: Value | None) -> Value | None:
+    if sum((bias is not None, masked is not scores, logits is not masked)) > 1:
         _masks.require_additive(masked, scores)
         _masks.require_additive(logits, masked)
-    return _masks.added_by(logits, masked, _masks.added_by(masked, scores))
+    return _masks.added_by(logits, masked, _masks.added_by(masked, scores, bias))
 
 
 def _require_no_broadcast(q: Value, product: Value, logits: Value, result: Value) -> None:
@@ -181,7 +196,7 @@ def _for_target(block: _Block, context: Context) -> Value:
         return _ascend_operators.attention(q, k, v, mask, scale, context, gives_zeros=gives_zeros)
     has_own_heads = sizes_of(block.q).heads == sizes_of(block.k).heads
     if is_for_onnxruntime(block.q, context) and has_own_heads and not block.softcap:
-        return _multi_head_attention(block)
+        return _multi_head_attention(block, context)
     return _standard_attention(block, context)
 
 
@@ -194,7 +209,8 @@ def _standard_attention(block: _Block, context: Context) -> Value:
     needed = [batch] if context.assumes("nonempty") else [batch, tokens]
     require_positive(needed, "there may be no queries, and Attention fails on that")
     if mask is not None:
-        mask = _masks.spread_over_tokens(_masks.keeping_hidden_rows(mask, gives_zeros=gives_zeros), q, v)
+        kept = _masks.keeping_hidden_rows(mask, gives_zeros=gives_zeros, is_finite=context.assumes("finite"))
+        mask = _masks.spread_over_tokens(kept, q, v)
     if not any(is_positive(sizes_of(each).tokens) for each in (k, v)):
         # One key and one value of zeros give the same zeros as none.
         pads = _pads_if_empty(v)
@@ -216,10 +232,11 @@ def _padded(x: Value, pads: Value, axis: int) -> Value:
     return result
 
 
-def _multi_head_attention(block: _Block) -> Value:
+def _multi_head_attention(block: _Block, context: Context) -> Value:
     q, k, v, mask, scale, _, gives_zeros = block
     _, heads, _, width = sizes_of(v)
-    bias = mask and _masks.spread_over_tokens(mask, q, v)
+    bias = mask if mask is None or context.is_for("onnxruntime-cpu") else cuda.without_overflow(mask)
+    bias = bias and _masks.spread_over_tokens(bias, q, v)
     if sizes_of(k).width != width:
         # The kernel takes values of another width only in the flat layout.
         k, v = flattened(k), flattened(v)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gerewrite import Value, is_replaceable, one_of, op, require, rule
+from gerewrite import Context, Value, is_replaceable, one_of, op, require, rule
 from gerewrite_passes._targets import for_onnxruntime, microsoft
-from gerewrite_passes.transformer import _heads
+from gerewrite_passes.transformer import _heads, cuda
 from gerewrite_passes.transformer._heads import flattened, size_of, sizes_of, was_split
 
 # Between [batch, tokens, shared heads, group, width] and [batch, tokens, group, shared heads, width].
@@ -72,13 +72,23 @@ def _attention_after_cache(
 
 @rule(_attention_after_cache, only=is_replaceable, when=for_onnxruntime)
 def fold_cache_into_multi_head_attention(
-    q: Value, k: Value, v: Value, past_k: Value, past_v: Value, bias: Value | None, heads: int, scale: float
+    q: Value,
+    k: Value,
+    v: Value,
+    past_k: Value,
+    past_v: Value,
+    bias: Value | None,
+    heads: int,
+    scale: float,
+    context: Context,
 ) -> tuple[Value, ...]:
     """Have MultiHeadAttention append the new keys and values to their caches."""
     _heads.require_cache(past_k, past_v, k, v)
     require(sizes_of(k).heads == sizes_of(v).heads == heads, "its operands have another number of heads")
     require(q.shape and q.shape[0] == sizes_of(k).batch, "the queries may have another batch")
     require(sizes_of(k).width == sizes_of(v).width, "with a cache, the kernel wants keys and values of one width")
+    if not context.is_for("onnxruntime-cpu"):
+        cuda.require_appendable(q, k, bias)
     operands = q, flattened(k), flattened(v), None, None, bias, past_k, past_v
     return tuple(microsoft.MultiHeadAttention(*operands, num_heads=heads, scale=scale, outputs=3))
 
