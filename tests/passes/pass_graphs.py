@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gerewrite import op
+from gerewrite import Target, op
 from gerewrite.plugins.registry import Registry
 
 PASSES = {each.item.name: each.item for each in Registry().hooked if each.plugin == "gerewrite_passes"}
@@ -16,7 +16,14 @@ FOR_ASCEND = {"fuse_add_rms_norm", "fuse_swiglu", "unflatten_batched_matmul", "m
 }
 
 
+# onnxruntime is slower with what these write, so they are for other backends.
+FOR_OTHERS = {"fuse_swish", "fuse_group_norm"}
+BACKEND = Target("backend")
+
+
 def target_of(name):
+    if name in FOR_OTHERS:
+        return BACKEND
     if name in FOR_ASCEND:
         return "ascend"
     return "onnxruntime" if name in FOR_ONNXRUNTIME else "onnx"
@@ -26,7 +33,10 @@ def opset_of(name):
     """An opset that has what a transformer fusion writes; None for the other passes."""
     if name.endswith("into_ascend_norm"):
         return 18
-    return 24 if any(word in name for word in ("attention", "rota", "fuse_swish", "skip", "biased")) else None
+    if name == "fuse_skip_layer_norm":
+        return 16
+    words = ("attention", "rota", "fuse_swish", "skip", "biased", "group_norm")
+    return 24 if any(word in name for word in words) else None
 
 
 def w(*shape):
@@ -127,3 +137,14 @@ def rotated(b, cut=2):
     cos, sin = (op.Unsqueeze(op.Concat(*[x(b, "N,S,2", name)] * 2, axis=-1), axes=[1]) for name in ("cos", "sin"))
     low, high = op.Slice(value, [0], [cut], [3]), op.Slice(value, [cut], [2**63 - 1], [-1])
     return value * cos + op.Concat(-high, low, axis=-1) * sin
+
+
+def in_groups(b, groups, back=(1, 4, 2, 3)):
+    """A GroupNorm without its gain, as PyTorch exports it."""
+    grouped = op.Reshape(x(b, "1,4,2,3"), [1, groups, -1])
+    return op.Reshape(op.InstanceNormalization(grouped, w(groups), w(groups) - 1), list(back))
+
+
+def written_out_layer_norm(value):
+    centred = value - op.ReduceMean(value, axes=[-1])
+    return centred / op.Sqrt(op.ReduceMean(centred**2, axes=[-1]) + 1e-3) * w(4) + (w(4) - 1)

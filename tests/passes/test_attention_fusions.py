@@ -80,11 +80,12 @@ def test_a_block_is_fused_and_keeps_its_results(variant, way):
     assert_same_results(before, after, 2e-3 if VARIANTS[variant].get("fill") == -1e4 else 1e-5)
 
 
-def test_a_cap_on_the_scores_needs_the_standard_operator():
-    before = model_of(attention(cap=3.0, fill=LEAST), "onnx", 18)
-    assert "say --opset 23" in str(gerewrite.explain(before, "fuse_attention", target="onnxruntime", assume="usual"))
+def test_a_cap_on_the_scores_is_fused_only_for_other_backends():
+    before = model_of(attention(cap=3.0, fill=LEAST), "onnx", 23)
+    for target in ("onnx", "onnxruntime", "onnxruntime-cpu"):
+        assert "times as long" in str(gerewrite.explain(before, "fuse_attention", target=target, assume="usual"))
     after = before.copy()
-    optimized(after, opset=23, target="onnxruntime")
+    optimized(after, target=gerewrite.Target("backend"))
     assert after.graph.find("Attention")[0].attrs["softcap"] == 3
     assert_same_results(before, after)
 
@@ -167,6 +168,72 @@ def test_a_hidden_row_of_float16_keeps_its_result(fill, guard):
     np.testing.assert_allclose(run(after, **feeds)[0], run(before, **feeds)[0], atol=0.03)
 
 
+@pytest.mark.parametrize("target", ["onnx", "onnxruntime"])
+def test_a_hidden_row_of_float16_keeps_its_result_in_a_default_session(target):
+    def block(q, k, keep):
+        scores = q @ op.Transpose(k, perm=[0, 1, 3, 2]) + op.Where(keep, np.float16(0), np.float16(-65504))
+        return op.Softmax(scores, axis=-1) @ k
+
+    before = build("onnx", block, "float16[1,2,4,8]", "float16[1,2,4,8]", "bool[1,1,4,4]", opset=23)
+    q, k = np.random.default_rng(0).normal(size=(2, 1, 2, 4, 8)).astype("float16")
+    feeds = {"x0": q, "x1": k, "x2": np.tri(4, k=-1, dtype=bool)[None, None]}
+    after = before.copy()
+    assert "Softmax" not in optimized(after, target=target).ops_after
+    expected, actual = (
+        onnxruntime.InferenceSession(model.to_onnx().SerializeToString()).run(None, feeds) for model in (before, after)
+    )
+    np.testing.assert_allclose(actual[0], expected[0], atol=0.03)
+
+
+@pytest.mark.parametrize("bias_shape", ["8,5,5", "1,5,5", "5"])
+def test_scores_with_the_heads_in_the_batch_are_fused(bias_shape):
+    """As DeBERTa has them."""
+
+    def block(q, k, v, bias, keep):
+        scores = op.Reshape(q @ (op.Transpose(k, perm=[0, 2, 1]) / 3) + bias, [-1, 4, 5, 5])
+        return op.Softmax(op.Where(keep, scores, LEAST), axis=-1) @ v
+
+    types = "float32[8,5,6]", "float32[8,5,6]", "float32[2,4,5,6]", f"float32[{bias_shape}]", "bool[2,1,5,5]"
+    before = build("onnx", block, *types, opset=23)
+    rng = np.random.default_rng(0)
+    feeds = {each.name: rng.normal(size=each.shape).astype("f") for each in before.graph.inputs}
+    feeds["x4"] = np.tri(5, k=-1, dtype=bool) & (feeds["x4"] > -1)
+    # A NaN in a key that no query sees would come through a fused operator.
+    assert gerewrite.optimize(before.copy(), verify=False).waiting[0].passes["fuse_attention"] == 1
+    after = before.copy()
+    assert optimized(after, assume="finite").ops_after["Attention"] == 1
+    np.testing.assert_allclose(run(after, **feeds)[0], run(before, **feeds)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("shared", [None, 2])
+def test_onnxruntime_gets_only_what_its_cuda_kernel_takes(shared):
+    """These are the conditions of its source, applied to the operands that a run on the CPU gives the node."""
+    variant = {"cache": True, "fill": LEAST, **({"shared": shared} if shared else {})}
+    before = model_of(attention(**variant), "onnx", 18)
+    after = before.copy()
+    gerewrite.optimize(after, target="onnxruntime", assume="usual", verify=False)
+    probe = after.to_onnx()
+    (node,) = (node for node in probe.graph.node if node.op_type == "MultiHeadAttention")
+    assert len(node.input) == 6, "a cache would get a key for each query"
+    probe.graph.output.add(name=node.input[5])
+    for tokens, cached in ((1, 4), (4, 3), (8, 0), (8, 5), (16, 8)):
+        feeds = inputs_of(before, {"B": 2, "S": tokens, "P": cached})
+        *results, bias = run(probe, **feeds)
+        queries, keys = bias.shape[2:]
+        assert queries % 8 != 0 or keys % 8 == 0
+        assert np.isfinite(bias * np.float32(np.log2(np.e))).all()
+        for actual, expected in zip(results, run(before, **feeds), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-5, strict=True)
+
+
+def test_the_cpu_also_gets_its_cache_appended_by_the_kernel():
+    before = model_of(attention(**VARIANTS["grouped, with a cache"]), "onnx", 18)
+    after = before.copy()
+    optimized(after, target="onnxruntime-cpu")
+    assert len(after.graph.find("MultiHeadAttention")[0].outputs) == 3
+    assert_same_results(before, after)
+
+
 def test_a_factor_on_packed_operands_is_no_scale():
     def block(packed):
         return op.onnx.domain("com.microsoft").MultiHeadAttention(packed * 0.5, num_heads=2, scale=0.25, outputs=1)
@@ -186,7 +253,7 @@ def test_nothing_is_fused_unasked():
 @pytest.mark.parametrize(
     ("name", "way", "most"),
     [
-        ("smollm2_ts", "onnxruntime", 100),
+        ("smollm2_ts", "onnxruntime", 115),
         ("smollm2_dynamo", "opset 23", 75),
         ("smollm2_q4", "opset 23", 70),
         ("dinov2_ts", "onnxruntime", 65),

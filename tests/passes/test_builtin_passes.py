@@ -14,6 +14,7 @@ from pass_graphs import (
     branching,
     framed,
     image,
+    in_groups,
     integer_conv,
     normalized,
     npu_norm,
@@ -27,6 +28,7 @@ from pass_graphs import (
     target_of,
     w,
     with_dead_code,
+    written_out_layer_norm,
     x,
 )
 
@@ -166,9 +168,22 @@ CASES = {
             "MultiHeadAttention",
         )
     ],
-    "fuse_skip_layer_norm": [
-        (lambda b: op.LayerNormalization(x(b) + x(b, name="y"), w(4), w(4) - 1), "SkipLayerNormalization")
+    "pad_queries_of_multi_head_attention": [
+        (
+            lambda b: blocks.multi_head(
+                blocks.flat(b, "q", 8), *(blocks.flat(b, name) for name in "kv"), x(b, "1,1,8,3", "bias")
+            ),
+            "Pad Pad MultiHeadAttention Slice",
+        )
     ],
+    "fuse_group_norm": [
+        (lambda b: in_groups(b, 2) * w(4, 1, 1) + w(4, 1, 1), "GroupNormalization"),
+        (lambda b: in_groups(b, 4), "InstanceNormalization"),
+    ],
+    "fold_into_instance_norm": [
+        (lambda b: op.InstanceNormalization(x(b), w(3), -w(3)) * w(3, 1) + w(1, 3, 1), "InstanceNormalization")
+    ],
+    "fuse_skip_layer_norm": [(lambda b: written_out_layer_norm(x(b) + x(b, name="y")), "SkipLayerNormalization")],
     "fuse_skip_rms_norm": [
         (lambda b: op.RMSNormalization(x(b) + x(b, name="y"), w(4)), "SkipSimplifiedLayerNormalization")
     ],

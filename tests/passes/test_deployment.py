@@ -127,3 +127,68 @@ def test_the_quantiser_takes_a_model_with_onnxruntimes_operators(is_static, tmp_
     left = Counter(node.op_type for node in onnx.load(result).graph.node)
     assert left["QuantizeLinear"] == 4 if is_static else left["MatMulInteger"] == 2
     np.testing.assert_allclose(run(result, **X)[0], expected, atol=0.05 * abs(expected).max())
+
+
+RMS_NORM = """g (float[N,4] x) => (float[N,4] y) <float two = {2}, float tiny = {1e-5}, float[4] gain = {1, 2, 3, 4}> {
+    p = Pow(x, two) m = ReduceMean<axes = [-1]>(p) e = Add(m, tiny) r = Sqrt(e) i = Reciprocal(r) n = Mul(x, i)
+    y = Mul(gain, n) }"""
+
+
+@pytest.mark.parametrize(("opset", "fused"), [(None, "SimplifiedLayerNormalization"), (23, "RMSNormalization")])
+def test_an_rms_norm_that_follows_no_add_is_fused(opset, fused):
+    model = model_of(RMS_NORM)
+    expected = run(model, **X)[0]
+    assert gerewrite.optimize(model, target="onnxruntime", opset=opset).ops_after == {fused: 1}
+    assert gerewrite.check(gerewrite.load(model.to_onnx())) == []
+    np.testing.assert_allclose(run(model, **X)[0], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "ir", "note"),
+    [
+        ("y = Relu(x)", 17, 8, "nothing that onnxruntime 1.15 lacks"),
+        ("y = Relu(x)", 17, 10, "1.18 or later, for IR version 10"),
+        ("y = Relu(x)", 23, 11, "1.23 or later, for opset 23 and IR version 11"),
+        ("y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x)", 17, 8, "1.16 or later"),
+        ("y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, , , m)", 21, 10, "1.21 or later, for Multi"),
+    ],
+)
+@pytest.mark.parametrize("target", ["onnxruntime", "onnxruntime-cpu"])
+def test_the_report_names_the_oldest_onnxruntime(body, opset, ir, note, target):
+    text = f"g (float[1,3,4] x, float[1,1,3,3] m) => (float[1,3,4] y) {{ {body} }}"
+    model = model_of(text, opset=opset, ir=ir, imports=', "com.microsoft" : 1')
+    (line,) = gerewrite.optimize(model, target=target, verify=False).notes
+    assert note in line
+
+
+@pytest.mark.parametrize("target", ["onnx", "onnxruntime", "onnxruntime-cpu"])
+def test_a_slower_operator_is_not_written(target):
+    model = model_of(
+        """g (float[1,4,6] x) => (float[1,4,6] y)
+        <int64[3] to = {1, 2, 12}, int64[3] back = {1, 4, 6}, float[2] g = {1, 2}, float[6] b = {1, 2, 3, 4, 5, 6}> {
+        r = Reshape(x, to) n = InstanceNormalization(r, g, g) u = Reshape(n, back)
+        s = Sigmoid(u) m = Mul(u, s) a = Add(m, x) y = LayerNormalization(a, b, b) }""",
+        opset=24,
+        ir=10,
+    )
+    left = gerewrite.optimize(model, target=target, verify=False).ops_after
+    assert not {"GroupNormalization", "Swish", "SkipLayerNormalization"} & left.keys()
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        "n = Shape<end = 1>(x) m = Sub(n, one) s = Concat<axis = 0>(one, m) t = Neg(x)",
+        "n = Shape<end = 1>(x) s = Squeeze(n) t = Concat<axis = 0>(x, x)",
+        "n = Shape<end = 1>(x) w = Concat<axis = 0>(n, n) s = Cast<to = 6>(w) t = Concat<axis = 0>(x, x)",
+    ],
+)
+def test_a_sequence_of_computed_sizes_becomes_a_split(sizes):
+    model = model_of(f"""g (float[N,4] x) => (float[A,4] y, float[B,4] z)
+        <int64 first = {{0}}, int64 last = {{-1}}, int64[1] one = {{1}}> {{
+        {sizes} parts = SplitToSequence(t, s) y = SequenceAt(parts, first) z = SequenceAt(parts, last) }}""")
+    expected = run(model, **X)
+    report = gerewrite.optimize(model)
+    assert (report.ops_after["Split"], report.ops_after.get("SplitToSequence")) == (1, None)
+    for actual, wanted in zip(run(model, **X), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)

@@ -13,6 +13,7 @@ from pass_graphs import (
     batch_norm,
     framed,
     image,
+    in_groups,
     integer_conv,
     npu_norm,
     opset_of,
@@ -22,6 +23,7 @@ from pass_graphs import (
     t,
     target_of,
     w,
+    written_out_layer_norm,
     x,
 )
 
@@ -217,7 +219,16 @@ RULES = {
         lambda b: blocks.multi_head(blocks.flat(b, "q"), *[blocks.with_heads(b, "k")] * 2),
         "were not split from flat tensors",
     ),
-    "fuse_skip_layer_norm": (lambda b: op.LayerNormalization(x(b) + w(3, 4), w(4), w(4)), "may be broadcast"),
+    "fuse_skip_layer_norm": (lambda b: written_out_layer_norm(x(b) + w(3, 4)), "may be broadcast"),
+    "fuse_group_norm": (lambda b: in_groups(b, 2, back=(1, 2, 4, 3)), "do more than group the channels"),
+    "fold_into_instance_norm": (
+        lambda b: op.InstanceNormalization(x(b), w(3), w(3)) * w(4),
+        "not one number per channel",
+    ),
+    "pad_queries_of_multi_head_attention": (
+        lambda b: blocks.multi_head(*(blocks.flat(b, name, 8) for name in "qkv"), x(b, "1,1,8,8", "bias")),
+        "that kernel takes its mask",
+    ),
     "fuse_skip_rms_norm": (lambda b: op.RMSNormalization(x(b, "1,2,3,4") + 1, w(4)), "two or three axes"),
     "fuse_add_rms_norm": (lambda b: op.RMSNormalization(x(b) + w(3, 4), w(4)), "may be broadcast"),
     "unflatten_batched_matmul": (
