@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 from gerewrite.commands.apply import optimize
@@ -17,7 +18,7 @@ from gerewrite.options import CheckOptions, Lower, Prepare, only
 from gerewrite.plugins.registry import loader
 from gerewrite.rewrite.target import ChosenTarget
 from gerewrite.targets.choice import choose_target
-from gerewrite.targets.listing import Unsupported, name_of, unsupported_in
+from gerewrite.targets.listing import Unsupported, name_of, too_new, unsupported_in
 from gerewrite.targets.names import check_names
 from gerewrite.transforms.preparation import prepare
 from gerewrite.verify.checks import CheckSettings
@@ -49,14 +50,9 @@ def _beyond_opset(graph: Graph, target: ChosenTarget, listed: set[str]) -> list[
     opset = target.opset_for(graph)
     if opset is None:
         return []
-    from gerewrite.dialects.onnx import schemas
-
-    first = schemas.first_opsets()
-    found = [Unsupported("", "opset", f"the model has opset {graph.opset}, and {target.name} needs {opset}")]
-    for node in graph.get_all_nodes():
-        if node.is_operator and not node.domain and first.get(node.type, 0) > opset and name_of(node) not in listed:
-            found.append(Unsupported(name_of(node), node.type, f"it came with opset {first[node.type]}"))
-    return found
+    whole = Unsupported("", "opset", f"the model has opset {graph.opset}, and {target.name} needs {opset}")
+    nodes = [Unsupported(name_of(node), node.type, reason) for node, reason in too_new(graph, opset).items()]
+    return [whole, *(each for each in nodes if each.node not in listed)]
 
 
 def _left_by_optimize(model: Model, options: Any) -> list[Unsupported]:
@@ -69,17 +65,29 @@ def _left_by_optimize(model: Model, options: Any) -> list[Unsupported]:
 
 
 def _note_what_is_mended(found: list[Unsupported], left: list[Unsupported]) -> None:
-    """A node that is left goes by its name. One that a pass has built anew stands for all of its type."""
-    listed = {each.node for each in found if each.kind != "advice"}
-    by_name = {each.node: each for each in left}
-    by_type = {each.type: each for each in left if each.node not in listed}
-    for entry in found:
-        if entry.kind != "advice":
-            remaining = by_name.get(entry.node) or by_type.get(entry.type)
-            entry.mended = remaining is None
-            entry.details = remaining.details if remaining else []
-    types = {each.type for each in found if each.kind != "advice"}
-    for entry in left:
-        if entry.type not in types:
+    """A node that is left counts against the listed one that it was made of; or else against all of its type."""
+    listed = {each.node: each for each in found if each.kind != "advice"}
+    for entry in listed.values():
+        entry.mended = True
+    unlisted: dict[str, Unsupported] = {}
+    for remaining in left:
+        if (source := _made_of(remaining.node, listed)) is None:
+            unlisted.setdefault(remaining.type, remaining)
+            continue
+        source.mended = False
+        is_new = remaining.type != source.type
+        source.details = [f"it needs {remaining.type}: {remaining.reason}"] * is_new + remaining.details
+    for type, remaining in unlisted.items():
+        remaining.mended = False
+        alike = [each for each in listed.values() if each.type == type]
+        for entry in alike:
             entry.mended = False
-            found.append(entry)
+            entry.details = remaining.details
+        found += [] if alike else [remaining]
+
+
+def _made_of(name: str, listed: Mapping[str, Unsupported]) -> Unsupported | None:
+    """A new node is named after the one that it replaces, as `gelu/Erf` is."""
+    while name not in listed and "/" in name.lstrip("/"):
+        name = name.rpartition("/")[0]
+    return listed.get(name)

@@ -56,8 +56,8 @@ class Registry:
                 registrations.recall(plugin.module)
             offers = self._call_hooks()
         self.hooked = offers.passes
-        # The user's own come first, and may take an installed target's name.
-        self.lowering_rules = sorted(offers.lowering_rules, key=lambda each: each.plugin == BUILT_IN)
+        self.lowering_rules = offers.lowering_rules
+        # A given plugin's target may take the name of an installed one.
         targets = sorted(offers.targets, key=lambda each: not each[1].installed)
         self.targets = {STANDARD.name: STANDARD} | {target.name: target for target, _ in targets}
         self._with_targets = {plugin.name for _, plugin in offers.targets}

@@ -67,10 +67,13 @@ class ChosenTarget:
     soc_version: str | None = None
     # The operators that may be approximated, or the rules that may do so.
     approximate: Collection[str] = ()
-    # All the lowering rules, in the order in which they are tried.
-    rules: Sequence[Pass] = ()
+    # The lowering rules of the target and of the user's plugins, and the built-in ones that are tried after them.
+    own_rules: Sequence[Pass] = ()
+    general_rules: Sequence[Pass] = ()
     # While the opset is being lowered: the nodes that stand in the way, with the reason.
     obstacles: Mapping[Node, str] = field(default_factory=dict)
+    # Whether only those are to be lowered, and only where one of the own rules begins it.
+    prefers_own_rules: bool = False
 
     @functools.cached_property
     def is_strict(self) -> bool:
@@ -103,12 +106,15 @@ class ChosenTarget:
             yield Objection(self.obstacles[node])
         if not legality.is_in_file(node):
             return
-        yield from map(Objection, self._lacking(legality.name_of(node)))
+        name = legality.name_of(node)
+        yield from map(Objection, self._lacking(name))
         for each in self.lineage:
             for limit in each.limits:
                 if found := _asked(each, limit, node):
                     yield found
-        for inner in legality.called_by(node):
+        # A backend that lists an operator has a kernel for it, and does not look into its function.
+        has_kernel = any(name.is_among(each.operators or ()) for each in self.lineage)
+        for inner in () if has_kernel else legality.called_by(node):
             yield from self.objections(inner)
         yield from map(Objection, self.unfit_tensors(node))
 

@@ -50,6 +50,8 @@ class Preparation:
         # A change of opset inlines some functions itself, and would leave this pass nothing to report.
         if opset and (inlining := [each for each in self._scheduled if each.item.name == "inline_functions"]):
             self.reports.append(Pipeline(graph, inlining, self._settings_for(graph)).run())
+        if opset is not None:
+            self._prefer_own_rules(graph, opset)
         try:
             return prepare(graph, self._options, checks)
         except LoweringError:
@@ -63,10 +65,20 @@ class Preparation:
                 self._lower_obstacles(graph, error, is_last=not rounds_left)
         raise AssertionError
 
+    def _prefer_own_rules(self, graph: Graph, opset: int) -> None:
+        """A lower opset writes a Gelu as its body, in which the target's rule for a Gelu would find none."""
+        target = self._settings.target
+        if target.own_rules and (too_new := listing.too_new(graph, opset)):
+            target = dataclasses.replace(target, obstacles=too_new, prefers_own_rules=True)
+            self.reports.append(self._lowering(graph, target).run())
+
+    def _lowering(self, graph: Graph, target: ChosenTarget) -> Pipeline:
+        return Pipeline(graph, [], dataclasses.replace(self._settings_for(graph), target=target), lowers=True)
+
     def _lower_obstacles(self, graph: Graph, error: LoweringError, *, is_last: bool) -> None:
         """Raises unless one of them has gone."""
         target = dataclasses.replace(self._settings.target, obstacles=error.obstacles)
-        pipeline = Pipeline(graph, [], dataclasses.replace(self._settings_for(graph), target=target), lowers=True)
+        pipeline = self._lowering(graph, target)
         if not is_last:
             self.reports.append(pipeline.run())
         if not any(node.is_removed for node in error.obstacles):

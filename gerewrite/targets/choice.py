@@ -11,7 +11,7 @@ from typing import Any
 from gerewrite.errors import ArgumentError, UsageError, suggest
 from gerewrite.files.toml_files import fits, read_toml
 from gerewrite.options import Lower, Names, as_names, is_target_file
-from gerewrite.plugins.registry import Loader
+from gerewrite.plugins.registry import BUILT_IN, Loader
 from gerewrite.rewrite.passes import Pass
 from gerewrite.rewrite.target import STANDARD, ChosenTarget, Target
 
@@ -38,9 +38,10 @@ def choose_target(options: Lower, registry: Loader, *, may_lower_opset: bool = F
     rules = [rule for each in lineage for rule in each.rules]
     if wrong := [rule for rule in rules if not isinstance(rule, Pass)]:
         raise UsageError(f"target {lineage[0].name!r}: {wrong[0]!r} is not a pass; decorate it with @rule")
-    rules += [each.item for each in registry().lowering_rules]
+    rules += [each.item for each in registry().lowering_rules if each.plugin != BUILT_IN]
+    general = [each.item for each in registry().lowering_rules if each.item not in rules]
     _check_chip(options["soc_version"], lineage)
-    return ChosenTarget(lineage, without, options["soc_version"], approximate, list(dict.fromkeys(rules)))
+    return ChosenTarget(lineage, without, options["soc_version"], approximate, list(dict.fromkeys(rules)), general)
 
 
 def asks_for_lowering(options: Mapping[str, Any]) -> bool:

@@ -54,6 +54,17 @@ def unsupported_in(graph: Graph, target: ChosenTarget, failures: Mapping[Node, F
     return found
 
 
+def too_new(graph: Graph, opset: int) -> dict[Node, str]:
+    """The nodes whose operators came after an opset, each with that as the reason."""
+    if graph.opset is None or graph.opset <= opset:
+        return {}
+    from gerewrite.dialects.onnx import schemas
+
+    first = schemas.first_opsets()
+    standard = (node for node in graph.get_all_nodes() if node.is_operator and not node.domain)
+    return {node: f"it came with opset {first[node.type]}" for node in standard if first.get(node.type, 0) > opset}
+
+
 def name_of(node: Node) -> str:
     """A node without a name goes by that of its result."""
     return node.name or "".join(value.name for value in node.outputs[:1])

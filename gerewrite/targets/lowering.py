@@ -64,7 +64,8 @@ class Lowering:
         self._target = settings.target
         self._approximating = approximating
         self._replacer = Replacer(graph, context, settings, is_lowering=True)
-        ways = [each for each in (*self._target.rules, *definitions.RULES) if each.dialect in (None, graph.dialect)]
+        passes = (*self._target.own_rules, *self._target.general_rules, *definitions.RULES)
+        ways = [each for each in passes if each.dialect in (None, graph.dialect)]
         rules = [each for each in ways if isinstance(each, Rule) and each.why_idle(graph, context) is None]
         # An exact way is better than any approximation.
         self._rules = sorted(rules, key=lambda rule: rule.preserves != "values")
@@ -81,7 +82,7 @@ class Lowering:
         self._run_rules()
         has_edited = False
         for graph_pass in self._graph_passes:
-            if self._refused():
+            if not self._target.prefers_own_rules and self._refused():
                 has_edited |= self._run_graph_pass(graph_pass)
         if has_edited:
             self._run_rules()
@@ -91,6 +92,8 @@ class Lowering:
             inexact[-1].remarks.append(Remark(error))
 
     def _refused(self) -> list[Node]:
+        if self._target.prefers_own_rules:
+            return list(self._target.obstacles)
         return [node for node in self._graph.get_all_nodes() if self._target.refusals(node)]
 
     def _report_of(self, item: Pass) -> PassReport:
@@ -186,6 +189,8 @@ class Lowering:
         """Each match that has the node in it."""
         for rule in self._rules:
             if (rule, node.type) in path or (outer_of(node.graph) is not None and not rule.subgraphs):
+                continue
+            if self._target.prefers_own_rules and not path and rule not in self._target.own_rules:
                 continue
             search = rule.search(explaining=False)
             types = search.root_types(node.graph)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import onnx
 
-from gerewrite.dialects import bodies
 from gerewrite.dialects.onnx import calls, downgrades, schemas
 from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, OVERLOADS_IR
 from gerewrite.dialects.onnx.downgrades.calls import is_redefined
@@ -16,7 +15,7 @@ from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import other_dtype
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import attrs_of, definition_of, desc_of, inputs_of, is_implicit, message_of, tensor_of
+from gerewrite.ir.internals import attrs_of, definition_of, desc_of, is_implicit, message_of, tensor_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.transforms.respelling import Respell, needed_outputs
@@ -41,7 +40,7 @@ def plans(graph: Graph, old: int, new: int) -> dict[Node, Respell]:
     found: dict[Node, Respell] = {}
     for node in (node for each in (graph, *graph.get_all_subgraphs()) for node in each.topological_order()):
         if definition_of(node) is not None and definition_of(node).has_body:
-            found[node] = functools.partial(_as_its_body, node)
+            found[node] = functools.partial(_as_it_is, node)
         elif node.domain or is_implicit(node) or not is_redefined(node.type, old, new):
             continue
         elif node.is_const:
@@ -100,11 +99,10 @@ def _refuse(reason: str, builder: GraphBuilder) -> Sequence[Value]:
     raise SpellingError(reason)
 
 
-def _as_its_body(node: Node, builder: GraphBuilder) -> Sequence[Value]:
-    """A plugin's operator would be saved as a function."""
-    operator = definition_of(node)
-    attrs = operator.complete(inputs_of(node), attrs_of(node))
-    return tidy(builder, bodies.expand(builder, operator, inputs_of(node), attrs, len(node.outputs)))
+def _as_it_is(node: Node, builder: GraphBuilder) -> Sequence[Value]:
+    """A plugin has built its own operator on purpose, so that stays. Its body must have a spelling, to be saved."""
+    onnx_dialect_of(node.graph).body_of(node)
+    return node.outputs
 
 
 def _as_initializer(node: Node, builder: GraphBuilder) -> Sequence[Value]:
