@@ -31,10 +31,11 @@ def check_names(target: ChosenTarget, graph: Graph) -> None:
 
 def _known_names(graph: Graph) -> set[str]:
     from gerewrite.dialects.onnx import contrib_types, schemas  # noqa: F401 (it declares onnxruntime's operators)
+    from gerewrite.dialects.onnx.ascend_opsets import OPSETS
     from gerewrite.dialects.onnx.tensors import DTYPES
 
     operators = {(node.domain, node.type) for node in graph.get_all_nodes()}
-    operators.update(NATIVES)
+    operators.update(NATIVES, OPSETS)
     operators.update((each, type) for each in schemas.STANDARD_DOMAINS for type in schemas.first_opsets(each))
     if graph.dialect == "ge":
         from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES

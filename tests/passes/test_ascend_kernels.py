@@ -69,6 +69,12 @@ def test_norms_and_gelu_in_onnx():
     np.testing.assert_allclose(run(as_imported(after), x0=x), run(before, x0=x), atol=1e-5)
 
 
+def test_the_domain_can_be_ruled_out():
+    model = build("onnx", lambda x: gelu(norm(x)), "float32[N,8]", opset=18)
+    assert {"Sqrt", "Erf"} <= set(optimized(model, without=["npu"]))
+    assert [entry.domain for entry in model.to_onnx().opset_import] == [""]
+
+
 def test_no_norm_is_fused_whose_epsilon_the_importer_would_replace():
     def layer(x):
         return norm(x + op.Tanh(x), epsilon=1e-5)
