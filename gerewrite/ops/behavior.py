@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gerewrite.ir.traits import Trait
+from gerewrite.ops.costs import SizedCall
 
 
 class CachePorts(NamedTuple):
@@ -24,6 +25,9 @@ class Behavior(NamedTuple):
     """What is declared of an operator besides its types. Ports are counted from 0."""
 
     traits: Trait = Trait.NONE
+
+    # Counts its multiply-adds. Without this it has those of its body, or none.
+    macs: Callable[[SizedCall], int] | None = None
 
     # The values of an operand at which it jumps or bends. The checks aim inputs at them.
     steps_at: tuple[float, ...] = ()
@@ -46,6 +50,8 @@ class Behavior(NamedTuple):
     kernel_port: int | None = None
     # The port that is added to a product.
     bias_port: int | None = None
+    # The port that has the scale of a quantised result. The next one has the zero point.
+    scale_port: int | None = None
     # The port at which -inf hides something from a Softmax.
     mask_port: int | None = None
     # The ports at which 0 and -0 give results that differ in more than the sign of a zero.

@@ -8,7 +8,9 @@ types, and so has one with an attribute that is not listed, since a later releas
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ from gerewrite.ir.desc import UNKNOWN, Facts
 from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ir.internals import attrs_of
 from gerewrite.ir.node import Node
+from gerewrite.ops import costs
 from gerewrite.ops.algebra import axis_of, broadcast, demand, unknown_shape
 from gerewrite.ops.behavior import CachePorts
 from gerewrite.ops.calls import MALFORMED
@@ -96,9 +99,11 @@ def _with_width(x: Facts, width: Dim) -> Shape | None:
 # Activations and normalisations
 
 
-@_microsoft("BiasGelu FastGelu Gelu QLinearSigmoid")
-@_microsoft("QuickGelu QLinearLeakyRelu", "alpha")
-@_microsoft("QLinearSoftmax", "axis opset")
+@_microsoft("BiasGelu FastGelu Gelu")
+@_microsoft("QLinearSigmoid", scale_port=3)
+@_microsoft("QuickGelu", "alpha")
+@_microsoft("QLinearLeakyRelu", "alpha", scale_port=3)
+@_microsoft("QLinearSoftmax", "axis opset", scale_port=3)
 def _same_type(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, inputs.at(0).shape)]
 
@@ -138,27 +143,36 @@ def _embed_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [result, Facts(_INT32, (batch,)), result]
 
 
+# These have no products. Their types are not inferred.
+_microsoft("BiasAdd BiasSoftmax BiasSplitGelu GroupNorm QEmbedLayerNormalization SkipGroupNorm")
+
+
 # Products
 
 
-@_microsoft("MatMulNBits", "K N accuracy_level bits block_size")
+@_microsoft("MatMulNBits", "K N accuracy_level bits block_size", macs=costs.matmul)
 def _packed_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     return [Facts(x.dtype, _with_width(x, _count(attrs["N"])))]
 
 
-@_microsoft("MatMulBnb4", "K N block_size quant_type training_mode transB")
+@_microsoft("MatMulBnb4", "K N block_size quant_type training_mode transB", macs=costs.matmul)
 def _bnb4_product(attrs: Attrs, inputs: _Inputs) -> Sequence[Facts]:
     return _packed_product(attrs, inputs) if attrs.get("transB", 1) == 1 else [Facts(inputs.at(0).dtype)]
 
 
-@_microsoft("DynamicQuantizeMatMul MatMulIntegerToFloat")
+@_microsoft("DynamicQuantizeMatMul MatMulIntegerToFloat", macs=costs.matmul)
 def _integer_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The result has the dtype of the first scale."""
     return [Facts(inputs.at(2).dtype, shape_like("MatMul", {}, inputs.at(0), inputs.at(1)))]
 
 
-@_microsoft("FusedMatMul", "alpha transA transB transBatchA transBatchB")
+def _fused_product_macs(call: costs.SizedCall) -> int:
+    first = _transposed(call.input(0), call.attrs, "A") or call.input(0)
+    return costs.matmul(call._replace(inputs={0: first}))
+
+
+@_microsoft("FusedMatMul", "alpha transA transB transBatchA transBatchB", macs=_fused_product_macs)
 def _fused_product(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     factors = [_transposed(inputs.at(port).shape, attrs, letter) for port, letter in enumerate("AB")]
     return [Facts(inputs.at(0).dtype, shape_like("MatMul", {}, *(Facts(None, shape) for shape in factors)))]
@@ -176,19 +190,23 @@ def _gemm_shape(attrs: Attrs, a: Facts, b: Facts) -> Shape | None:
     return shape_like("Gemm", {flag: attrs.get(flag, 0) for flag in ("transA", "transB")}, a, b, None)
 
 
-@_microsoft("FusedGemm", "activation activation_alpha activation_beta activation_gamma alpha beta transA transB")
+@_microsoft(
+    "FusedGemm",
+    "activation activation_alpha activation_beta activation_gamma alpha beta transA transB",
+    macs=costs.gemm,
+)
 def _fused_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, _gemm_shape(attrs, inputs.at(0), inputs.at(1)))]
 
 
-@_microsoft("QGemm", "alpha transA transB")
+@_microsoft("QGemm", "alpha transA transB", scale_port=7, macs=costs.gemm)
 def _quantized_gemm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The result is quantised only if it has a zero point."""
     dtype = inputs.at(8).dtype if inputs.has(8) else _FLOAT32
     return [Facts(dtype, _gemm_shape(attrs, inputs.at(0), inputs.at(3)))]
 
 
-@_microsoft("FusedConv", f"{_WINDOW} activation activation_params group")
+@_microsoft("FusedConv", f"{_WINDOW} activation activation_params group", macs=costs.conv)
 def _fused_conv(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     window = {name: value for name, value in attrs.items() if not name.startswith("activation")}
     shape = None if is_window_ambiguous(window) else shape_like("Conv", window, inputs.at(0), inputs.at(1), None)
@@ -208,11 +226,37 @@ def _expect_masks(inputs: _Inputs, keys: Dim | None, *, mask: int, bias: int) ->
     inputs.expect(keys, -1, bias, *[mask] * (rank > 1))
 
 
+def _projecting_macs(call: costs.SizedCall, past_port: int = 4) -> int:
+    batch, length, width = call.input(0)
+    projected = call.input(1)[1]
+    query_width = call.attrs.get("qkv_hidden_sizes", [projected // 3])[0]
+    keys = call.cached(past_port) + length
+    projection = batch * length * width * projected
+    return projection + costs.attention(batch * length * query_width, keys, math.prod(call.output()))
+
+
+def _multi_head_macs(call: costs.SizedCall) -> int:
+    result = math.prod(call.output())
+    if 1 not in call.inputs:
+        # The first operand holds the query, the key and the value.
+        return costs.attention(result, call.cached(6) + call.input(0)[1], result)
+    key = call.input(1)
+    # A key of rank 4 has its heads before its tokens.
+    keys = key[2] if len(key) == 4 else key[1]
+    return costs.attention(math.prod(call.input(0)), call.cached(6) + keys, result)
+
+
+def _group_query_macs(call: costs.SizedCall) -> int:
+    result = math.prod(call.output())
+    return costs.attention(result, call.cached(3) + call.input(0)[1], result)
+
+
 @_microsoft(
     "Attention",
     "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
     "rotary_embedding_dim scale unidirectional",
     mask_port=5,
+    macs=_projecting_macs,
 )
 def _float_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     batch, length, _ = inputs.dims(0, rank=3)
@@ -230,13 +274,19 @@ def _projecting_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(dtype, (batch, length, width)), Facts(dtype)]
 
 
-@_microsoft("QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional")
+@_microsoft(
+    "QAttention",
+    "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+    macs=partial(_projecting_macs, past_port=8),
+)
 def _quantized_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The results have the dtype of the bias."""
     return [facts._replace(dtype=inputs.at(2).dtype) for facts in _projecting_attention(attrs, inputs)]
 
 
-@_microsoft("MultiHeadAttention", "mask_filter_value num_heads scale unidirectional", mask_port=5)
+@_microsoft(
+    "MultiHeadAttention", "mask_filter_value num_heads scale unidirectional", mask_port=5, macs=_multi_head_macs
+)
 def _multi_head_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     query, value = inputs.at(0), inputs.at(2).shape
     other = Facts(query.dtype)
@@ -260,6 +310,7 @@ def _multi_head_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     "softcap",
     mask_port=10,
     cache_ports=CachePorts(past=3, last_places=5, total=6, bias=10),
+    macs=_group_query_macs,
 )
 def _group_query_attention(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     batch, length, width = inputs.dims(0, rank=3)
@@ -303,23 +354,23 @@ def _gather_quantized(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(dtype, tuple(shape))]
 
 
-@_microsoft("QLinearAdd QLinearMul")
+@_microsoft("QLinearAdd QLinearMul", scale_port=6)
 def _quantized_arithmetic(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(0).dtype, broadcast([inputs.at(0).shape, inputs.at(3).shape]))]
 
 
-@_microsoft("QLinearWhere")
+@_microsoft("QLinearWhere", scale_port=7)
 def _quantized_where(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(inputs.at(1).dtype, broadcast([inputs.at(port).shape for port in (0, 1, 4)]))]
 
 
-@_microsoft("QLinearConcat", "axis")
+@_microsoft("QLinearConcat", "axis", scale_port=0)
 def _quantized_concat(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     """The result's scale and zero point come first, and then each part with its own."""
     return [Facts(inputs.at(1).dtype, shape_like("Concat", attrs, *inputs.facts[2::3]))]
 
 
-@_microsoft("QLinearGlobalAveragePool", "channels_last")
+@_microsoft("QLinearGlobalAveragePool", "channels_last", scale_port=3)
 def _quantized_global_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     if x.shape is None or len(x.shape) < 3:
@@ -329,7 +380,9 @@ def _quantized_global_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     return [Facts(x.dtype, shape)]
 
 
-@_microsoft("QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides")
+@_microsoft(
+    "QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides", scale_port=3
+)
 def _quantized_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     x = inputs.at(0)
     window = {name: value for name, value in attrs.items() if name != "channels_last"}
@@ -342,6 +395,7 @@ def _quantized_pool(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     "DynamicQuantizeLSTM",
     "activation_alpha activation_beta activations clip direction hidden_size input_forget",
     batch_axes={0: 1, 4: 0, 5: 1, 6: 1},
+    macs=costs.recurrence,
 )
 def _quantized_lstm(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     length, batch, _ = inputs.dims(0, rank=3)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from gerewrite.dialects.onnx.ambiguities import are_odd_axes, is_window_ambiguous
@@ -17,7 +18,7 @@ from gerewrite.ir.dims import Dim, Shape, unknown_dim
 from gerewrite.ir.internals import inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
-from gerewrite.ops import OPERATORS
+from gerewrite.ops import OPERATORS, costs
 from gerewrite.ops.algebra import integers, unknown_shape
 from gerewrite.ops.calls import infer_call, with_scales
 from gerewrite.ops.declaration import NATIVES, ONNX, declare, declared_behavior
@@ -37,17 +38,22 @@ declare("CastLike", Trait.CASTS, native=ONNX)
 declare("BitCast", native=ONNX, signed_zero_ports=(0,))
 declare("Constant", Trait.OWN_DTYPE, native=ONNX)
 declare("DequantizeLinear DynamicQuantizeLinear", Trait.QUANTIZES, native=ONNX)
-declare("QuantizeLinear", Trait.QUANTIZES | Trait.NAN_UNSPECIFIED, native=ONNX)
+declare("QuantizeLinear", Trait.QUANTIZES | Trait.NAN_UNSPECIFIED, native=ONNX, scale_port=1)
 declare("Hardmax", Trait.NAN_UNSPECIFIED, native=ONNX)
 declare("Compress Unique", Trait.SIZED_BY_VALUES, native=ONNX)
 declare("Scatter", Trait.KEEPS_MAGNITUDE, native=ONNX)
-declare("DeformConv", native=ONNX, kernel_port=1)
+declare("DeformConv", native=ONNX, kernel_port=1, macs=costs.conv)
+declare("MatMulInteger", native=ONNX, macs=costs.matmul)
+declare("QLinearMatMul", native=ONNX, scale_port=6, macs=costs.matmul)
+declare("GroupedMatMul", native=ONNX, macs=costs.matmul)
+declare("CausalConvWithState", native=ONNX, macs=costs.conv)
+declare("LinearAttention", native=ONNX, macs=costs.by_algorithm)
 declare("Bernoulli Dropout Multinomial", Trait.RANDOM, native=ONNX)
 declare("RandomNormal RandomNormalLike RandomUniform RandomUniformLike", Trait.RANDOM | Trait.NOISE, native=ONNX)
 declare("Loop", Trait.ACCUMULATES, native=ONNX, size_ports=(0,))
 declare("Scan", Trait.ACCUMULATES, native=ONNX)
-declare("GRU RNN", native=ONNX, batch_axes={0: 1, 4: 0, 5: 1})
-declare("LSTM", native=ONNX, batch_axes={0: 1, 4: 0, 5: 1, 6: 1})
+declare("GRU RNN", native=ONNX, batch_axes={0: 1, 4: 0, 5: 1}, macs=costs.recurrence)
+declare("LSTM", native=ONNX, batch_axes={0: 1, 4: 0, 5: 1, 6: 1}, macs=costs.recurrence)
 
 
 def traits_of(type: str) -> Trait:
@@ -81,7 +87,8 @@ def _same_shape(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> li
     return [x.shape]
 
 
-@declare("Conv ConvTranspose DFT Slice", native=ONNX)
+@declare("Conv ConvTranspose Slice", native=ONNX)
+@declare("DFT", native=ONNX, macs=costs.by_algorithm)
 def _only_the_rank(node: Node, attrs: Attrs, x: Facts, *others: Facts | None) -> list[Shape | None]:
     """The three portable ones come here only where runtimes and the specification disagree."""
     return [_same_rank(x)]
@@ -97,12 +104,12 @@ def _pool(node: Node, attrs: Attrs, x: Facts) -> list[Shape | None]:
     return [shape, shape]
 
 
-@declare("ConvInteger", native=ONNX, kernel_port=1)
+@declare("ConvInteger", native=ONNX, kernel_port=1, macs=costs.conv)
 def _conv_integer(node: Node, attrs: Attrs, x: Facts, w: Facts, *others: Facts | None) -> list[Shape | None]:
     return [_same_rank(x) if is_window_ambiguous(attrs) else shape_like("Conv", attrs, x, w, None)]
 
 
-@declare("QLinearConv", native=ONNX)
+@declare("QLinearConv", native=ONNX, scale_port=6, macs=partial(costs.conv, weight_port=3))
 def _q_linear_conv(node: Node, attrs: Attrs, *inputs: Any) -> Sequence[Shape | None]:
     return _conv_integer(node, attrs, inputs[0], inputs[3])
 
@@ -161,7 +168,7 @@ def _attention(node: Node, attrs: Attrs, q: Facts, k: Facts, v: Facts, *others: 
     return [shape_like("Attention", attrs, q, k, v, None, None, None), *(unknown_shape(4) for _ in node.outputs[1:])]
 
 
-@declare("STFT", native=ONNX, size_ports=(1, 3))
+@declare("STFT", native=ONNX, size_ports=(1, 3), macs=costs.by_algorithm)
 def _stft(
     node: Node, attrs: Attrs, signal: Facts, step: Facts, window: Facts | None = None, length: Facts | None = None
 ) -> list[Shape | None]:

@@ -163,7 +163,7 @@ class Weights:
         payload = self.payload(proto)
         if dtype is None or payload is None or not isinstance(span := payload[1], Span):
             return None
-        return span.place() if span.length == _byte_size(proto) and _bits(dtype) >= 8 else None
+        return span.place() if span.length == _byte_size(proto) and bits_of(dtype) >= 8 else None
 
     def _array(self, proto: TensorProto) -> Array | None:
         dtype = DTYPES.get(proto.data_type)
@@ -173,7 +173,7 @@ class Weights:
         try:
             if payload is None:
                 return to_array(proto)
-            if size_of(payload[1]) == _byte_size(proto) and _bits(dtype) >= 8:
+            if size_of(payload[1]) == _byte_size(proto) and bits_of(dtype) >= 8:
                 return np.frombuffer(bytes_of(payload[1]), dtype).reshape(proto.dims)
             whole = TensorProto()
             whole.CopyFrom(proto)
@@ -273,11 +273,12 @@ def _byte_size(proto: TensorProto) -> int | None:
     dtype = DTYPES.get(proto.data_type)
     if dtype is None or dtype.kind == "O":
         return None
-    return -(-math.prod(proto.dims) * _bits(dtype) // 8)
+    return -(-math.prod(proto.dims) * bits_of(dtype) // 8)
 
 
 @functools.cache
-def _bits(dtype: DType) -> int:
+def bits_of(dtype: DType) -> int:
+    """How many bits an element takes in a file. NumPy gives a whole byte to one of 4."""
     if dtype.name.startswith(("int", "uint")):
         return int(ml_dtypes.iinfo(dtype).bits)  # type: ignore[no-untyped-call]
     if dtype.name.startswith("float"):

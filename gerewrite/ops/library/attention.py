@@ -10,6 +10,7 @@ from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, format_shape, unknown_dim
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
+from gerewrite.ops import costs
 from gerewrite.ops.abstract import dtype_of, rank_of, shape_of
 from gerewrite.ops.algebra import common_dtype, unknown_shape
 from gerewrite.ops.declaration import Flag, declare
@@ -146,7 +147,20 @@ def _present(new: Facts, past: Facts | None, heads: int | None) -> Facts:
     return Facts(new.dtype, (batch, count, tokens, width))
 
 
-@declare("Attention", Trait.MIXES, body=_body, operands=_operands, outputs="y present_key? present_value?", mask_port=3)
+def _macs(call: costs.SizedCall) -> int:
+    keys = call.cached(4) + call.input(1)[-2]
+    return costs.attention(math.prod(call.input(0)), keys, math.prod(call.output()))
+
+
+@declare(
+    "Attention",
+    Trait.MIXES,
+    body=_body,
+    operands=_operands,
+    outputs="y present_key? present_value?",
+    mask_port=3,
+    macs=_macs,
+)
 def _attention(
     q: Facts,
     k: Facts,

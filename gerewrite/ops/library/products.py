@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Shape, format_shape
 from gerewrite.ir.traits import Trait
+from gerewrite.ops import costs
 from gerewrite.ops.algebra import agree, broadcast, common_dtype, require_fits, unknown_shape
 from gerewrite.ops.declaration import declare
 from gerewrite.ops.portable import Mismatch
@@ -56,7 +58,7 @@ def _matmul_operands(site: OperandSource, want: Type) -> None:
     grow_factors(site, want, (False, False), {3: 4, 1: 1, 4: 1})
 
 
-@declare("MatMul", Trait.MIXES | Trait.ROUNDS_ALIKE, operands=_matmul_operands)
+@declare("MatMul", Trait.MIXES | Trait.ROUNDS_ALIKE, operands=_matmul_operands, macs=costs.matmul)
 def _matmul(x: Facts, y: Facts) -> Facts:
     dtype, a, b = common_dtype(x, y), x.shape, y.shape
     if a is None or b is None:
@@ -73,7 +75,7 @@ def _gemm_operands(site: OperandSource, want: Type) -> None:
     grow_addend(site, grow_factors(site, want, swaps))
 
 
-@declare("Gemm", Trait.MIXES, operands=_gemm_operands, bias_port=2)
+@declare("Gemm", Trait.MIXES, operands=_gemm_operands, bias_port=2, macs=costs.gemm)
 def _gemm(
     a: Facts,
     b: Facts,
@@ -98,12 +100,14 @@ def _linear_operands(site: OperandSource, want: Type) -> None:
     grow_addend(site, grow_factors(site, want, (False, False)))
 
 
-@declare("Linear", Trait.MIXES, in_onnx=False, operands=_linear_operands, bias_port=2)
+@declare("Linear", Trait.MIXES, in_onnx=False, operands=_linear_operands, bias_port=2, macs=costs.gemm)
 def _linear(x: Facts, w: Facts, b: Facts) -> Facts:
     return _gemm(x, w, b)
 
 
-@declare("Det", operands=lambda site, want: site.operand(0, want.dtype, (*want.shape[:2], 2, 2)))
+@declare(
+    "Det", operands=lambda site, want: site.operand(0, want.dtype, (*want.shape[:2], 2, 2)), macs=costs.by_algorithm
+)
 def _det(x: Facts) -> Facts:
     if x.shape is not None and len(x.shape) < 2:
         raise Mismatch(f"{format_shape(x.shape)} holds no matrix")
@@ -121,7 +125,24 @@ def _einsum_operands(site: OperandSource, want: Type) -> None:
         site.operand(port, want.dtype, [sizes[label] for label in term])
 
 
-@declare("Einsum", Trait.MIXES, operands=_einsum_operands)
+def _einsum_macs(call: costs.SizedCall) -> int:
+    """The operands are multiplied from left to right, and a label is summed as soon as no later term has it."""
+    left, arrow, result = str(call.attrs["equation"]).replace(" ", "").replace("...", ".").partition("->")
+    terms = left.split(",")
+    operands = tuple(Facts(None, call.input(port)) for port in range(len(terms)))
+    if not arrow:
+        result = "." + "".join(label for label in left if left.count(label) == 1)
+    total = 0
+    labels = set(terms[0])
+    for position in range(1, len(terms)):
+        labels |= set(terms[position])
+        every_term = _einsum_shape(f"{left}->{''.join(labels)}", operands)
+        total += math.prod(call._replace(outputs=[every_term]).output())
+        labels &= set(result).union(*terms[position + 1 :])
+    return total
+
+
+@declare("Einsum", Trait.MIXES, operands=_einsum_operands, macs=_einsum_macs)
 def _einsum(*xs: Facts, equation: str) -> Facts:
     return Facts(common_dtype(*xs), _einsum_shape(equation, xs))
 

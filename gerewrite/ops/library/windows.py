@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.dims import Dim, Shape, format_shape, lower_bound, unknown_dim
 from gerewrite.ir.traits import Trait
+from gerewrite.ops import costs
 from gerewrite.ops.algebra import agree, at_most, common_dtype, require_one_per_channel, unknown_shape
 from gerewrite.ops.declaration import Flag, declare
 from gerewrite.ops.library.reductions import REDUCTION
@@ -132,7 +133,7 @@ def _conv_operands(site: OperandSource, want: Type, *, is_transposed: bool = Fal
     site.operand(2, dtype, (weights[1] * group,) if is_transposed else weights[:1], const=0.7)
 
 
-@declare("Conv", Trait.MIXES, operands=_conv_operands, kernel_port=1, bias_port=2)
+@declare("Conv", Trait.MIXES, operands=_conv_operands, kernel_port=1, bias_port=2, macs=costs.conv)
 def _conv(
     x: Facts,
     w: Facts,
@@ -158,7 +159,13 @@ def _conv(
     return Facts(dtype, (shape[0], w.shape[0], *spatial))
 
 
-@declare("ConvTranspose", Trait.MIXES, operands=partial(_conv_operands, is_transposed=True), kernel_port=1)
+@declare(
+    "ConvTranspose",
+    Trait.MIXES,
+    operands=partial(_conv_operands, is_transposed=True),
+    kernel_port=1,
+    macs=costs.conv_transpose,
+)
 def _conv_transpose(
     x: Facts,
     w: Facts,
