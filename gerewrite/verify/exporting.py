@@ -158,8 +158,14 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
             inputs[number] = graph.add_input(f"leaf{number}", TensorDesc(known.dtype, known.shape))
             type_state.assume(inputs[number], known._replace(format=None))
         values[leaf] = inputs[number]
+    fed = dict(values)
+
+    def emit(node: Node) -> list[Value]:
+        """One result of a node may be a leaf, while another is computed."""
+        return [fed.get(old, new) for old, new in zip(node.outputs, _emit(builder, node, values), strict=False)]
+
     with building(builder):
-        replay_nodes(region.nodes, values, lambda node: _emit(builder, node, values))
+        replay_nodes(region.nodes, values, emit)
     for node in graph.get_direct_nodes():
         for value in node.outputs[:1]:
             facts_of(value)

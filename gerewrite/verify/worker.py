@@ -6,6 +6,7 @@ of that may take the command with it, so models are loaded and run here, at the 
 
 from __future__ import annotations
 
+import json
 import mmap
 import os
 import pickle
@@ -26,6 +27,8 @@ from gerewrite.verify.runtime.mapped import Feeds, as_views
 Session = Callable[[dict[str, Any]], list[Any]]
 # For each value by name, its type and its shape in onnxruntime's words.
 Types = dict[str, tuple[str, list[int | str | None]]]
+# The first runs of a session allocate its memory and plan its reuse.
+_WARM_UP = 2
 # The exit status of a worker that has used up a request's time.
 if sys.platform == "win32":
     OUT_OF_TIME = 124
@@ -58,6 +61,14 @@ class Reply(NamedTuple):
     seconds: float = 0.0
 
 
+class KernelCall(NamedTuple):
+    """One execution of a node, by the node's name. `shapes` are those of the tensors that it gave."""
+
+    name: str
+    seconds: float
+    shapes: list[tuple[int, ...]]
+
+
 class Worker:
     """Holds the loaded models, each under a number."""
 
@@ -86,17 +97,44 @@ class Worker:
         """Returns the types of the model's outputs. Optimisation is rewriting too, so it is off unless asked for."""
         import onnxruntime
 
-        options = onnxruntime.SessionOptions()
-        if not optimized:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4
+        options = _session_options(threads, optimized=optimized)
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        # A thread that spins while it waits would use more CPU time on a busy machine.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self.sessions[number] = narrow_types.NarrowSession(session, outputs)
         return {each.name: (each.type, each.shape) for each in session.get_outputs()}
+
+    def time_runs(self, paths: list[str], feeds: list[Feeds], threads: int, runs: int) -> list[list[float]]:
+        """For each model, the seconds of some runs as it would be deployed: with all of onnxruntime's optimisation.
+
+        The models take turns, so that a change in the machine's load meets them alike.
+        """
+        sessions = [_open(path, _session_options(threads, optimized=True)) for path in paths]
+        seconds: list[list[float]] = [[] for _ in paths]
+        for _ in range(_WARM_UP + runs):
+            for session, arrays, times in zip(sessions, map(as_views, feeds), seconds, strict=True):
+                started = time.perf_counter()
+                session(arrays)
+                times.append(time.perf_counter() - started)
+        return [times[_WARM_UP:] for times in seconds]
+
+    def trace_kernels(self, path: str, feeds: Feeds, threads: int, runs: int) -> list[list[KernelCall]]:
+        """For each of some runs, what onnxruntime's profiler saw. Optimisation is off, so each node is one kernel."""
+        options = _session_options(threads, optimized=False)
+        options.enable_profiling = True
+        options.profile_file_prefix = path
+        loaded = _open(path, options)
+        for _ in range(1 + runs):
+            loaded(as_views(feeds))
+        traces: list[list[KernelCall]] = [[]]
+        for event in json.loads(Path(loaded.session.end_profiling()).read_bytes().decode(errors="replace")):
+            if event["name"] == "model_run":
+                traces.append([])
+            elif event["name"].endswith("_kernel_time"):
+                name = event["name"].removesuffix("_kernel_time")
+                shapes = [tuple(shape) for each in event["args"]["output_type_shape"] for shape in each.values()]
+                traces[-1].append(KernelCall(name, event["dur"] / 1e6, shapes))
+        # The first run warms up. The last list is empty, unless the profiler's buffer ran full within that run.
+        return traces[1:-1]
 
     def load_in_reference(self, number: int, model: bytes) -> None:
         """Load a model in the evaluator that ships with `onnx`."""
@@ -109,6 +147,26 @@ class Worker:
     def run(self, number: int, batch: list[Feeds]) -> list[Reply]:
         """The results of a loaded model on each of some inputs."""
         return [_attempt(lambda feeds: tensors(self.sessions[number](as_views(feeds))), feeds) for feeds in batch]
+
+
+def _session_options(threads: int, *, optimized: bool) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    # A thread that spins while it waits would use more CPU time on a busy machine.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def _open(path: str, options: Any) -> narrow_types.NarrowSession:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return narrow_types.NarrowSession(session, [each.name for each in session.get_outputs()])
 
 
 def tensors(results: list[Any]) -> list[Any]:

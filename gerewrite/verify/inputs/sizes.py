@@ -56,7 +56,8 @@ class SizeChooser:
         self._dims = [dim for each in facts for dim in each.shape or () if isinstance(dim, Symbol)]
         symbols, self.atoms = _symbols(facts), atoms_of(facts)
         inner = [Facts(None, (each.shape or ())[1:], each.data) for each in facts]
-        self._batches = set(self.atoms) - set(atoms_of(inner)) if atoms_of(inner) else set()
+        self._leading = set(self.atoms) - set(atoms_of(inner))
+        self._batches = self._leading if atoms_of(inner) else set()
         self._elements = [dim for each in facts for dim in each.data or () if isinstance(dim, Symbol)]
         self._conditions = conditions_among(self.atoms)
         self._demands = [*demands, *(Demand(a, b, True) for name, a, b in _calls(symbols) if name == "broadcast")]
@@ -88,6 +89,12 @@ class SizeChooser:
         demands = [each for each in self._demands if not isinstance(each, Claim)]
         for step in self.steps:
             yield self._solve(self._from_row(_ROWS[0], keeps_batch_small=True), set(), [*step, *demands])
+
+    def typical(self, size: int) -> Iterator[Sizes]:
+        """As `candidates`, but first with a batch of 1 and all else at one size: more like an input in real use."""
+        single = {atom: max(bounds_of(atom).least, 1) for atom in self._leading}
+        usual = self._solve(self._from_row((size,), keeps_batch_small=True) | single, set())
+        yield from self._distinct(itertools.chain([usual], self._sums(usual), self.candidates()))
 
     def _sums(self, usual: Sizes) -> Iterator[Sizes]:
         """A mask is as wide as the cache and the tokens together. No shape need say so, and its name may deny it."""

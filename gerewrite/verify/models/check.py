@@ -45,6 +45,8 @@ class Method:
     # Whether to try as many kinds of input as on one rewrite, to allow no more rounding than there, and to look for
     # the first tensor that differs.
     thorough: bool = False
+    # Whether a thorough check does look for that tensor. To do so, it holds all the tensors of both models.
+    locates: bool = True
     # The inputs' sizes under the user's assumptions, if the caller has worked them out.
     assumed: NamedSizes | None = None
     # What is fixed of the random inputs: some whole arrays, and some shapes.
@@ -98,7 +100,7 @@ def refuted_by(graph: Graph, inputs: Mapping[str, Array]) -> list[Value]:
 
 
 def _with_itself(graph: Graph) -> ModelPair | None:
-    models = Models(graph, graph, _outputs(graph, graph), is_subject_original=True)
+    models = Models(graph, graph, output_pairs(graph, graph), is_subject_original=True)
     types = leaves.stated_types(graph, NamedSizes())
     with contextlib.suppress(UnverifiableError):
         return ModelPair(models, StandIns([], [], {}, guesses=False), types, {}, thorough=False, finite=False)
@@ -215,7 +217,8 @@ class _Check:
         if not verdict.different:
             return verdict
         inputs = verdict.named_inputs
-        if self._method.thorough and verdict.gaps and verdict.draw and isinstance(self._models.other, Graph):
+        locates = self._method.thorough and self._method.locates
+        if locates and verdict.gaps and verdict.draw and isinstance(self._models.other, Graph):
             with contextlib.suppress(UnverifiableError):
                 pair = self._load(self._types_of(inputs), self._inner_values())
                 located = pair.on(inputs, verdict.draw.kind, self._method.tolerance)
@@ -289,10 +292,10 @@ def _models(before: Graph | Relation, after: Graph | Relation) -> Models | Verdi
     for name, value in ours.items():
         if conflicts(first := facts_of(value), second := facts_of(theirs[name])):
             return Verdict(different=f"input {name!r} is {first} in one, and {second} in the other", tensor=name)
-    return Models(subject, other, _outputs(subject, twin), is_subject_original=subject is before)
+    return Models(subject, other, output_pairs(subject, twin), is_subject_original=subject is before)
 
 
-def _outputs(a: Graph, b: Graph) -> Pairs:
+def output_pairs(a: Graph, b: Graph) -> Pairs:
     """The outputs in pairs: by name if the names agree, and else by position."""
     ours, theirs = ([terminal.name for terminal in Signature.of(graph).outputs] for graph in (a, b))
     by_name = len(set(ours)) == len(ours) and sorted(ours) == sorted(theirs)

@@ -17,6 +17,7 @@ from gerewrite.verify import regions
 from gerewrite.verify.exporting import Exported, UnverifiableError, export
 from gerewrite.verify.models.leaves import default_of
 from gerewrite.verify.process import RunError
+from gerewrite.verify.regions import Region
 from gerewrite.verify.runtime import foldable, runtimes
 from gerewrite.verify.runtime.mapped import Feed, Feeds, feed_of, in_memory
 from gerewrite.verify.sides import Side
@@ -43,9 +44,15 @@ def evaluate(
     given = {outputs[0].graph.value(name): array for name, array in (inputs or {}).items()}
     cut = {value.producer for value in given}
     region = regions.collect(outputs, lambda node: node not in cut)
+    arrays = {leaf: np.asarray(given[leaf], leaf.dtype) for leaf in region.leaves if leaf in given}
+    return evaluate_region(region, arrays, strict=strict)
+
+
+def evaluate_region(region: Region, given: Mapping[Value, Feed], *, strict: bool = False) -> list[Array]:
+    """The outputs of a region, whose leaves are given or constant. Raises `EvaluationError`."""
     feeds, facts = dict[str, Feed](), list[Facts]()
     for number, leaf in enumerate(region.leaves):
-        feed = np.asarray(given[leaf], leaf.dtype) if leaf in given else feed_of(tensor_of(leaf) or default_of(leaf))
+        feed = given[leaf] if leaf in given else feed_of(tensor_of(leaf) or default_of(leaf))
         if feed is None:
             raise EvaluationError(f"the value of {leaf.name!r} is not known; give it among the inputs")
         feeds[f"leaf{number}"] = feed
@@ -54,7 +61,7 @@ def evaluate(
         exported = export(region, {leaf: number for number, leaf in enumerate(region.leaves)}, facts)
         return _run(exported, feeds, strict=strict)
     except (UnverifiableError, RunError) as error:
-        raise EvaluationError(f"cannot evaluate {outputs[0].name!r}: {error}") from None
+        raise EvaluationError(f"cannot evaluate {region.outputs[0].name!r}: {error}") from None
 
 
 def _run(exported: Exported, feeds: Feeds, *, strict: bool) -> list[Array]:

@@ -21,7 +21,7 @@ class NarrowSession:
     """An `InferenceSession` as a function of its inputs."""
 
     def __init__(self, session: Any, outputs: Sequence[str]) -> None:
-        self._session = session
+        self.session = session
         self._outputs = outputs
         types = [each.type for each in session.get_outputs() if each.name in outputs]
         self._has_narrow_output = any(type.startswith("tensor") and type not in _PLAIN for type in types)
@@ -29,9 +29,9 @@ class NarrowSession:
     def __call__(self, arrays: Mapping[str, Any]) -> list[Any]:
         if self._has_narrow_output:
             values = {name: _to_value(array) for name, array in arrays.items()}
-            return [_to_array(value) for value in self._session.run_with_ort_values(self._outputs, values)]
+            return [_to_array(value) for value in self.session.run_with_ort_values(self._outputs, values)]
         feeds = {name: _to_value(array) if _is_narrow(array) else array for name, array in arrays.items()}
-        return list(self._session.run(self._outputs, feeds))
+        return list(self.session.run(self._outputs, feeds))
 
 
 def _is_narrow(array: Any) -> bool:

@@ -88,6 +88,14 @@ def in_onnxruntime(model: onnx.ModelProto, *, threads: int = 1, optimized: bool 
     return _InSlices(model, slicer, ends, load) if len(ends) > 1 else load(model)
 
 
+def measured(method: str, *arguments: Any) -> Any:
+    """The result of one of the worker's methods that time a model. Raises `RunError`."""
+    try:
+        return WORKER.call(method, *arguments, limits=Limits())
+    except RunError as error:
+        raise RunError(_cause(str(error))) from None
+
+
 def _session(model: onnx.ModelProto, *, threads: int, optimized: bool) -> _InWorker:
     outputs = [info.name for info in model.graph.output]
     message = model if optimized else _keeping_casts(model)
