@@ -1,0 +1,1 @@
+"""What each node costs, and which layer adds the error."""

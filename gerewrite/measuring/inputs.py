@@ -1,0 +1,113 @@
+"""The input on which a model is measured, where the user gives no sample."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from gerewrite.errors import EvaluationError, UsageError, suggest
+from gerewrite.ir.desc import Array, Facts
+from gerewrite.ir.dims import Shape, format_shape
+from gerewrite.ir.graph import Graph
+from gerewrite.ir.inference_context import NamedSizes
+from gerewrite.ir.internals import journal_of
+from gerewrite.transforms.input_shapes import set_dims
+from gerewrite.verify import regions
+from gerewrite.verify.exporting import UnverifiableError, export
+from gerewrite.verify.inputs import sampler
+from gerewrite.verify.inputs.needs import Needs
+from gerewrite.verify.inputs.plans import TOO_BIG, Plan
+from gerewrite.verify.inputs.sizes import SizeChooser, Sizes, atoms_of
+from gerewrite.verify.models import leaves
+from gerewrite.verify.runtime.evaluation import evaluate_region
+
+# What a size is that nobody has fixed, unless it is a batch.
+_TYPICAL_SIZE = 64
+_MAX_ATTEMPTS = 24
+# A description shows the shapes of this many inputs.
+_SHOWN = 4
+
+
+def input_types(graph: Graph, shapes: Mapping[str, Shape], dims: Mapping[str, object]) -> dict[str, Facts]:
+    """The type of each input that must be fed, with the sizes that the user has fixed."""
+    with journal_of(graph).trying():
+        set_dims(graph, dims)
+        types = leaves.stated_types(graph, NamedSizes())
+    for name in shapes:
+        if name not in types:
+            raise UsageError(f"the model has no input {name!r}{suggest(name, types)}")
+    types = leaves.with_shapes(types, shapes)
+    return {value.name: types[value.name] for value in leaves.required_inputs(graph)}
+
+
+def draw_inputs(graph: Graph, types: leaves.Types, given: Mapping[str, Array]) -> dict[str, Array]:
+    """The given arrays, and seeded ones for the other inputs. If the model runs on any that are tried, on these."""
+    for name, facts in types.items():
+        if name not in given and (facts.dtype is None or facts.shape is None):
+            raise UsageError(f"the type of the input {name!r} is not known; give it a --shape, or give a --sample")
+    region = regions.collect(graph.outputs, lambda node: True)
+    attempts = _attempts(graph, region, types, given)
+    first = next(attempts, None)
+    if first is None:
+        raise UsageError("no input of a size that can be run was found; give a --shape, or a --sample")
+    if not atoms_of(list(types.values())) and not any(array.dtype.kind in "iu" for array in first.values()):
+        return first
+    for arrays in itertools.islice(itertools.chain([first], attempts), _MAX_ATTEMPTS):
+        with contextlib.suppress(EvaluationError):
+            evaluate_region(region, {value: arrays[value.name] for value in graph.inputs if value.name in arrays})
+            return arrays
+    return first
+
+
+def _attempts(
+    graph: Graph, region: regions.Region, types: leaves.Types, given: Mapping[str, Array]
+) -> Iterator[dict[str, Array]]:
+    """Floats are standard normal, and indices lie within their tables. Other integers are 1, as in a full mask."""
+    numbered = leaves.Leaves({**leaves.stated_types(graph, NamedSizes()), **types}, {})
+    try:
+        numbered.add(region._replace(leaves=[*region.leaves, *(each for each in graph.inputs if each.name in types)]))
+        exported = export(region, numbered.numbers, numbered.facts)
+    except (UnverifiableError, IndexError):
+        # What cannot be run still needs sizes.
+        needs = Needs(Graph("empty"), Graph("empty"))
+        candidates: Iterator[Sizes] = SizeChooser(list(types.values()), ()).typical(_TYPICAL_SIZE)
+    else:
+        exported.demands[:0] = numbered.claims(region)
+        plan = Plan(exported, exported, numbered.facts, set(), finite=True)
+        needs = plan.needs
+        typical = plan.chooser.typical(_TYPICAL_SIZE)
+        candidates = (sizes for sizes in typical if not sizes or plan.largest(sizes) <= TOO_BIG)
+    leaf_names = {name: f"leaf{number}" for number, name in numbered.inputs.items()}
+    has_integers = any(np.dtype(facts.dtype).kind in "iu" for facts in types.values())
+    for sizes in candidates:
+        for are_small in (False, True) if has_integers else (False,):
+            rng = np.random.default_rng(0)
+            drawn = {
+                name: sampler.draw(
+                    leaf_names.get(name, ""), facts, sizes, sampler.ALL_TRUE, needs, rng, small_integers=are_small
+                )
+                for name, facts in types.items()
+                if name not in given
+            }
+            yield {**drawn, **given}
+
+
+def inputs_of_other(first: Graph, second: Graph) -> dict[str, str]:
+    """For each input of the second model, the first's name for it. They go by name, or else by position."""
+    ours, theirs = ([value.name for value in leaves.required_inputs(graph)] for graph in (first, second))
+    if set(theirs) <= set(ours):
+        shared = {value.name for value in first.inputs}
+        return {value.name: value.name for value in second.inputs if value.name in shared}
+    if len(ours) != len(theirs):
+        raise UsageError(f"the models cannot be given the same input: one takes {ours}, and the other {theirs}")
+    return dict(zip(theirs, ours, strict=True))
+
+
+def described(label: str, shapes: Mapping[str, Shape]) -> str:
+    """An input in words."""
+    listed = [f"{name}={format_shape(shape)}" for name, shape in shapes.items()]
+    more = f" and {len(listed) - _SHOWN} more" if len(listed) > _SHOWN else ""
+    return f"{label} ({', '.join(listed[:_SHOWN])}{more})"
