@@ -12,6 +12,7 @@ from .commands.diff import diff as diff
 from .commands.extract import extract as extract
 from .commands.join import join as join
 from .commands.loading import load as load
+from .commands.profile import profile as profile
 from .commands.summarize import summarize as summarize
 from .dialects.extensions import reads as reads
 from .dialects.extensions import writes as writes
@@ -55,6 +56,9 @@ from .ir.node import Origin as Origin
 from .ir.operator import Operator as Operator
 from .ir.traits import Trait as Trait
 from .ir.value import Value as Value
+from .measuring.layers import LayerError as LayerError
+from .measuring.profiles import NodeCost as NodeCost
+from .measuring.profiles import Profile as Profile
 from .ops.behavior import Behavior as Behavior
 from .ops.behavior import CachePorts as CachePorts
 from .ops.custom import custom_op as custom_op

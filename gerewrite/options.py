@@ -426,6 +426,21 @@ class DiffOptions(Inputs, total=False):
     shapes: Annotated[Shapes | None, Option("--shape NAME=1,128", "give a random input this shape", SHAPES)]
     tolerance: Annotated[float, Option("--tolerance T", "allow this much more than rounding explains", NUMBER, 0.0)]
     node: Annotated[str | None, Option("--node NAME", "list only the stages that changed this node or tensor")]
+    layers: Annotated[
+        bool, Option("--layers", "with --values, rank the layers by the error that each adds", SWITCH, False)
+    ]
+
+
+class ProfileOptions(Recipe, total=False):
+    """The keywords of `profile`."""
+
+    samples: Annotated[
+        "Samples", Option("--sample PATH", "measure on this input", PATHS._replace(locate=_sample_in), default=())
+    ]
+    shapes: Annotated[Shapes | None, Option("--shape NAME=1,128", "give a random input this shape", SHAPES)]
+    dims: Annotated[Mapping[str, int | str] | None, Option("--dim NAME=SIZE", "give a named size this value", SIZES)]
+    runs: Annotated[int, Option("--runs N", "time this many runs (default: 15); 0 only counts", INTEGER, 15)]
+    threads: Annotated[int, Option("--threads N", "onnxruntime's threads (default: 1); 0 is all the cores", INTEGER, 1)]
 
 
 def declared(group: type, *positional: str) -> dict[str, Option]:

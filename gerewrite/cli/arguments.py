@@ -79,6 +79,13 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("second", metavar="B", nargs="?", help="another model")
     sub.add_argument("--all", action="store_true", help="list every difference")
 
+    sub = command(
+        "profile_command.profile", "show the work and the time of each node", declared(options.ProfileOptions)
+    )
+    sub.add_argument("first", metavar="MODEL", help="an ONNX, GE or Caffe model")
+    sub.add_argument("second", metavar="B", nargs="?", help="a second model, to show what it has gained")
+    sub.add_argument("--all", action="store_true", help="list every node, operator and block")
+
     command("list_commands.passes", "list the passes, with their stages and plugins", declared(options.Load))
     command("list_commands.targets", "list the targets, and the rules that lower nodes", declared(options.Load))
     command("list_commands.stages", "list GE's stages, and what runs at each", declared(options.Load))

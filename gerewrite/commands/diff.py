@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from gerewrite.rewrite.report import ModelCheck
 from gerewrite.transforms.input_shapes import parse_shapes
 from gerewrite.verify.checks import CheckSettings
 
+if TYPE_CHECKING:
+    from gerewrite.measuring.layers import LayerError, Layers
+
 # A brief text lists this many differences of one comparison.
 _BRIEF_LINES = 200
 
@@ -40,8 +44,11 @@ class Difference:
     """
 
     equal: bool
+    # With `layers`, the layers of the first model, worst first.
+    layers: Sequence[LayerError]
 
-    def __init__(self, data: dict[str, Any], texts: _Texts) -> None:
+    def __init__(self, data: dict[str, Any], texts: _Texts, layers: Sequence[LayerError] = ()) -> None:
+        self.layers = layers
         self.equal = data["equal"]
         self._data = data
         self._texts = texts
@@ -66,9 +73,12 @@ def diff(a: Model | FileName, b: Model | FileName | None = None, **options: Unpa
     """Compare the structure of two models or files, or with `values`, their results.
 
     Results are compared on `samples`; or else on `inputs` and random arrays, of the `shapes` that are given.
+    `layers` also ranks the layers by the error that each adds.
     If `a` alone is given, it is a folder of dumps, and each stage is compared with the one before it. `node` then
     keeps only what concerns that node or tensor.
     """
+    if options["layers"] and not options["values"] and options["recipe"] is None:
+        raise UsageError("--layers is for --values")
     if b is None:
         if isinstance(a, Model) or not Path(a).is_dir() or options["values"]:
             raise UsageError("diff takes two models; or, without --values, one folder of dumps")
@@ -105,7 +115,8 @@ def _diff_structure(a: Graph, b: Graph) -> Difference:
 def _diff_values(a: Graph, b: Graph, options: DiffOptions, checks: CheckSettings) -> Difference:
     from gerewrite.verify.runtime import runtimes
 
-    verdict = _compared(a, b, options, checks)
+    samples, method = _inputs(a, options, checks)
+    verdict = verify.check_model(a, b, CheckSettings(verify=not samples, samples=samples, assume=checks.assume), method)
     check = ModelCheck.of(verdict)
     data = {
         "verdict": check.verdict,
@@ -118,11 +129,27 @@ def _diff_values(a: Graph, b: Graph, options: DiffOptions, checks: CheckSettings
     text = f"{check.verdict}: {check.detail}"
     if verdict.is_equal:
         text = "equal on the samples" if check.share == 1 else f"equal {check.detail}"
-    return Difference(data, _Texts(text, text))
+    if not options["layers"]:
+        return Difference(data, _Texts(text, text))
+    layers = _layers(a, b, samples, method)
+    texts = _Texts(*(f"{text}\n\n{layers.text(everything=everything)}" for everything in (False, True)))
+    return Difference(data | layers.to_dict(), texts, layers.ranked)
 
 
-def _compared(a: Graph, b: Graph, options: DiffOptions, checks: CheckSettings) -> verify.Verdict:
-    """On each of the samples; or without any, on the inputs that are given and random ones."""
+def _layers(a: Graph, b: Graph, samples: Sequence[Sample], method: verify.Method) -> Layers:
+    from gerewrite.measuring.inputs import draw_inputs, input_types
+    from gerewrite.measuring.layers import compare_layers
+
+    if not samples:
+        shapes = {**method.shapes, **{name: array.shape for name, array in method.arrays.items()}}
+        types = input_types(a, shapes, {})
+        label = "the given input" if types.keys() <= method.arrays.keys() else "a random input"
+        samples = [Sample(label, draw_inputs(a, types, method.arrays))]
+    return compare_layers(a, b, samples)
+
+
+def _inputs(a: Graph, options: DiffOptions, checks: CheckSettings) -> tuple[list[Sample], verify.Method]:
+    """The samples; and for use without any, what is fixed of the random inputs."""
     inputs = {name: _array(given) for name, given in (options["inputs"] or {}).items()}
     shapes = parse_shapes(options["shapes"] or {})
     dtypes = {value.name: value.dtype for value in a.inputs}
@@ -131,8 +158,8 @@ def _compared(a: Graph, b: Graph, options: DiffOptions, checks: CheckSettings) -
             raise UsageError(f"the model has no input {name!r}{suggest(name, dtypes)}")
     samples = [fitted(Sample(each.label, {**inputs, **each.arrays}), a, shapes) for each in checks.samples]
     arrays = {name: array.astype(dtypes[name], copy=False) for name, array in inputs.items()}
-    method = verify.Method(options["tolerance"], thorough=True, arrays=arrays, shapes=shapes)
-    return verify.check_model(a, b, CheckSettings(verify=not samples, samples=samples, assume=checks.assume), method)
+    locates = not options["layers"]
+    return samples, verify.Method(options["tolerance"], thorough=True, locates=locates, arrays=arrays, shapes=shapes)
 
 
 def _array(given: Array | FileName) -> Array:
