@@ -61,6 +61,7 @@ from .measuring.profiles import NodeCost as NodeCost
 from .measuring.profiles import Profile as Profile
 from .ops.behavior import Behavior as Behavior
 from .ops.behavior import CachePorts as CachePorts
+from .ops.costs import SizedCall as SizedCall
 from .ops.custom import custom_op as custom_op
 from .ops.library.indexing import slice_indices as slice_indices
 from .ops.portable import Content as Content
