@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gerewrite import Context, Graph, Operator, Value, decline, importer_opsets, op, require
+from gerewrite_passes._targets import for_ascend
 from gerewrite_passes._values import Dim, Shape
 
 npu = op.onnx.domain("npu")
@@ -84,7 +85,7 @@ def with_kernel(type: str) -> Callable[[Graph, Context], None]:
     """The `when=` of a rule that writes this fused operator."""
 
     def when(graph: Graph, context: Context) -> None:
-        require(context.is_for("ascend"), "it needs --target ascend")
+        for_ascend(graph, context)
         kernel(type, graph, context)
 
     return when

@@ -47,6 +47,8 @@ CASES = {
     "all": (lambda x: ge.ReduceAll(op.Less(x, 1), [-1], keep_dims=True), (X < 1).all(-1, keepdims=True)),
     "prelu": (lambda x: ge.PRelu(x, SCALE), np.where(X < 0, X * by_channel(SCALE), X)),
     "full": (lambda x: ge.Fill(ge.Shape(x), ge.Cast(size(x, 0), dst_type="float32")), np.full_like(X, 2)),
+    "full of int32 sizes": (lambda x: x + ge.Fill(x.graph.add_const(np.int32([6])), np.array(1, "f")), X + 1),
+    "arange": (lambda x: ge.Range(np.array(0, "i"), size(x, 1), np.array(1, "i")), np.arange(4)),
     "expand": (lambda x: ge.BroadcastTo(x, [3, -1, -1, 5, -1]), np.stack([X] * 3)),
     "select": (lambda x: ge.GatherV2(x, np.array(-1), [2], negative_index_support=True), X[:, :, -1]),
     "slice": (lambda x: ge.StridedSliceV2(x, np.array(1), size(x, 1), np.array(3), np.array(2)), X[..., 1:4:2]),

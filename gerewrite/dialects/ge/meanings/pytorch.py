@@ -29,10 +29,21 @@ def _as_indices(x: Input) -> Any:
     return x if dtype_of(x) == np.int64 else op.Cast(x, to=np.int64)
 
 
+def _as_vector(x: Input) -> Any:
+    return _as_indices(op.Unsqueeze(x, axes=[0]) if rank_of(x) == 0 else x)
+
+
 @means("Fill")
 def _fill(node: Node, sizes: Input, value: Input) -> object:
-    """Its value may be computed."""
-    return op.Expand(op.Reshape(value, np.zeros(0, np.int64)), _as_indices(sizes))
+    """Its value may be computed, and its one size may be a scalar."""
+    return op.Expand(op.Reshape(value, np.zeros(0, np.int64)), _as_vector(sizes))
+
+
+@means("Range")
+def _range(node: Node, *bounds: Input) -> object:
+    if {dtype_of(each).name for each in bounds} != {"int32", "int64"}:
+        raise Inapplicable("it does not mix the two dtypes of indices")
+    return op.Range(*map(_as_indices, bounds))
 
 
 @means("BroadcastTo")
@@ -49,8 +60,7 @@ def _slice(node: Node, x: Input, *bounds: Input | None) -> object:
     """The bounds for one axis are scalars, and may be computed."""
     if any(attr(node, f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")):
         raise Inapplicable("it has a mask")
-    vectors = [each and (op.Unsqueeze(each, axes=[0]) if rank_of(each) == 0 else each) for each in bounds]
-    return op.Slice(x, *(each and _as_indices(each) for each in vectors))
+    return op.Slice(x, *(each and _as_vector(each) for each in bounds))
 
 
 @means("SplitV")

@@ -366,6 +366,13 @@ TABLE.reads("Tile", "TileD")(
 TABLE.reads("GatherND", "GatherNd")(lambda node: Call(inputs_of(node), {}))
 
 
+@TABLE.reads("Range", "Range")
+def _read_range(node: Node) -> Call | None:
+    """GE's may mix dtypes, as TorchAir does with int32 and int64."""
+    dtypes = {value.dtype for value in inputs_of(node) if value is not None and value.dtype is not None}
+    return Call(inputs_of(node), {}) if len(dtypes) <= 1 else None
+
+
 @TABLE.reads("Expand", "BroadcastTo")
 def _read_broadcast_to(node: Node) -> Call | None:
     """TorchAir passes on PyTorch's -1, which keeps a size. Expand says that with a 1."""
@@ -480,6 +487,9 @@ def _read_strided_slice(node: Node) -> Call | None:
 
 @TABLE.reads("ConstantOfShape", "Fill")
 def _read_fill(node: Node) -> Call | None:
+    sizes = inputs_of(node)[0]
+    if sizes is not None and (sizes.dtype == INT32 or sizes.rank == 0):
+        return None
     return Call(inputs_of(node)[:1], {"value": Tensor.of(inputs_of(node)[1].const.reshape(1))})  # type: ignore[union-attr]
 
 
