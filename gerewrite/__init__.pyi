@@ -109,6 +109,7 @@ from .rewrite.target import Target as Target
 from .rewrite.terms import named as named
 from .rewrite.terms import one_of as one_of
 from .targets.listing import Unsupported as Unsupported
+from .transforms.importer_limits import importer_objections as importer_objections
 from .verify.rewrites.context import may_be_a_mask as may_be_a_mask
 from .verify.rewrites.signed_zeros import sign_of_zero_matters as sign_of_zero_matters
 from .verify.runtime.evaluation import evaluate as evaluate

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shlex
 from argparse import Namespace
 from collections.abc import Iterator
@@ -58,7 +59,10 @@ def assumption_lines(report: Report) -> list[str]:
 
 def notes_on(output: str, report: Report) -> list[str]:
     """The target's notes, with the file that has been written in them."""
-    return [note.replace("MODEL.onnx", shlex.quote(output), 1) for note in report.notes]
+    names = {"MODEL.onnx": output, "MODEL": str(Path(output).with_suffix(""))}
+    # They come first in a command. An input that is named after them may have such a name too.
+    placeholder = re.compile(r"\bMODEL(\.onnx)?\b")
+    return [placeholder.sub(lambda found: shlex.quote(names[found[0]]), note, count=2) for note in report.notes]
 
 
 def extract(arguments: Namespace) -> Result:

@@ -19,9 +19,10 @@ from gerewrite.ir.dims import is_unknown
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import control_inputs_of, graphs_in, input_descs_of, inputs_of, is_implicit
 from gerewrite.ir.model import Model
-from gerewrite.options import Prepare
+from gerewrite.options import Lower, Prepare
+from gerewrite.plugins.registry import loader
 from gerewrite.targets import listing
-from gerewrite.targets.choice import asks_for_lowering
+from gerewrite.targets.choice import asks_for_lowering, choose_target
 from gerewrite.transforms.preparation import prepare
 from gerewrite.verify.checks import CheckSettings
 
@@ -104,7 +105,8 @@ def check(arguments: Namespace) -> Result:
 def _with_target(result: Result, model: Model, arguments: Namespace) -> Result:
     """Add what the target says of the model."""
     keywords = {name: value for name, value in arguments.keywords.items() if name not in Prepare.__annotations__}
-    entries = gerewrite.check_target(model, **keywords)
+    registry = loader(keywords.get("plugins", ()))
+    entries = gerewrite.check_target(model, **{**keywords, "plugins": registry})
     unsupported = [each for each in entries if each.kind != "advice"]
     advice = [each for each in entries if each.kind == "advice"]
     verdict = "the target takes every node"
@@ -112,7 +114,10 @@ def _with_target(result: Result, model: Model, arguments: Namespace) -> Result:
         mended = sum(bool(each.mended) for each in unsupported)
         count = plural(len(unsupported), "objection")
         verdict = f"{count} of the target, of which optimize mends {'all' if mended == len(unsupported) else mended}"
-    lines = [*listing.by_operator(unsupported), *listing.by_operator(advice), f"{arguments.input}: {verdict}"]
+    lowering: Any = {**dict.fromkeys(Lower.__annotations__), **keywords}
+    lineage = choose_target(lowering, registry).lineage
+    lines = [*listing.by_operator(unsupported), *listing.by_operator(advice)]
+    lines += [*(each.caveat for each in lineage if each.caveat), f"{arguments.input}: {verdict}"]
     data = {**result.data, "unsupported": list(map(asdict, unsupported)), "advice": list(map(asdict, advice))}
     return Result(data, f"{result.text}\n{joined(lines)}", result.status or int(bool(unsupported)))
 

@@ -23,29 +23,35 @@ class Objection(NamedTuple):
     kind: Literal["refused", "misread", "advice"] = "refused"
 
 
+Limit = Callable[[Node], Objection | str | list[Objection] | None]
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     """What a backend takes. The hook `add_targets` returns these, and `target=` takes one.
 
-    `base` names another target, whose limits, rules and fused operators this one has too. `opset` is the highest, or
-    a function that chooses one for a graph. `operators` lists all that it has, and `without` some that it lacks: types,
-    domains or `domain::Type`, and in `without` dtypes too. Each of `limits` gives a reason or an `Objection` for a node
-    that the backend does not take, and else None. `rules` lower nodes, and are tried before the general ones. `notes`
-    gives the last lines of the report, in which `MODEL.onnx` stands for the result. `soc_versions` are the chips that
-    `--soc-version` may name, with `*` for any text.
+    `base` names another target, whose limits, rules and fused operators this one has too. `opset` is the highest, and
+    `choose_opset` may pick one for a graph. `operators` lists all that it has, and `without` some that it lacks: types,
+    domains or `domain::Type`, and in `without` dtypes too. Each of `limits` gives a reason, an `Objection` or a list of
+    those for a node that the backend does not take, and else None. `rules` lower nodes, and are tried before the
+    general ones. `notes` gives the last lines of the report, in which `MODEL.onnx` stands for the result.
+    `soc_versions` are the chips that `--soc-version` may name, with `*` for any text. `caveat` is what `check` says of
+    how far all this is known.
     """
 
     name: str
     summary: str = ""
     base: str | None = None
-    opset: int | Callable[[Graph], int | None] | None = None
+    opset: int | None = None
     operators: Collection[str] | None = None
     without: Collection[str] = ()
     max_rank: int | None = None
-    limits: Sequence[Callable[[Node], Objection | str | None]] = ()
+    limits: Sequence[Limit] = ()
     rules: Sequence[Pass] = ()
     notes: Callable[[Graph, Context], Iterable[str]] | None = None
     soc_versions: Collection[str] = ()
+    choose_opset: Callable[[Graph], int | None] | None = None
+    caveat: str = ""
 
     def __post_init__(self) -> None:
         for name in ("operators", "without", "soc_versions"):
@@ -95,9 +101,9 @@ class ChosenTarget:
         """The opset that the target needs, if the graph has another."""
         if graph.opset is None:
             return None
-        chosen = (each.opset(graph) for each in self.lineage if callable(each.opset))
+        chosen = (each.choose_opset(graph) for each in self.lineage if each.choose_opset)
         wanted = next((opset for opset in chosen if opset is not None), graph.opset)
-        wanted = min([wanted, *(each.opset for each in self.lineage if isinstance(each.opset, int))])
+        wanted = min([wanted, *(each.opset for each in self.lineage if each.opset)])
         return None if wanted == graph.opset else wanted
 
     def objections(self, node: Node) -> Iterator[Objection]:
@@ -110,8 +116,7 @@ class ChosenTarget:
         yield from map(Objection, self._lacking(name))
         for each in self.lineage:
             for limit in each.limits:
-                if found := _asked(each, limit, node):
-                    yield found
+                yield from _asked(each, limit, node)
         # A backend that lists an operator has a kernel for it, and does not look into its function.
         has_kernel = any(name.is_among(each.operators or ()) for each in self.lineage)
         for inner in () if has_kernel else legality.called_by(node):
@@ -155,12 +160,13 @@ class ChosenTarget:
                 yield f"{each.name} has no {name}"
 
 
-def _asked(target: Target, limit: Callable[[Node], Objection | str | None], node: Node) -> Objection | None:
+def _asked(target: Target, limit: Limit, node: Node) -> list[Objection]:
     subject = f"target {target.name!r}: its limit {getattr(limit, '__name__', limit)!r}"
     try:
         found = limit(node)
     except Exception as error:
         raise PluginError(f"{subject} failed at {node.label}: {type(error).__name__}: {error}") from error
-    if found and not isinstance(found, Objection | str):
+    listed = [each for each in (found if isinstance(found, list) else [found]) if each]
+    if not all(isinstance(each, Objection | str) for each in listed):
         raise PluginError(f"{subject} returns a reason or None, not {found!r:.60}")
-    return Objection(found) if isinstance(found, str) and found else found or None
+    return [Objection(each) if isinstance(each, str) else each for each in listed]

@@ -29,7 +29,7 @@ def with_opset_of(target: ChosenTarget, graph: Graph, options: Prepare) -> Prepa
     if asked is None:
         return {**options, "opset": target.opset_for(graph)}
     for each in target.lineage:
-        if isinstance(each.opset, int) and asked > each.opset:
+        if each.opset and asked > each.opset:
             raise UsageError(f"--opset is {asked}, and the target {each.name} takes at most {each.opset}")
     return options
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from gerewrite.dialects.onnx import calls, downgrades, schemas
+from gerewrite.dialects.onnx import ascend_opsets, calls, downgrades, schemas
 from gerewrite.dialects.onnx.dialect import FUNCTIONS_IR, OVERLOADS_IR
 from gerewrite.dialects.onnx.downgrades.calls import is_redefined
 from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
@@ -43,6 +43,9 @@ def plans(graph: Graph, old: int, new: int) -> dict[Node, Respell]:
             found[node] = functools.partial(_as_it_is, node)
         elif node.domain or is_implicit(node) or not is_redefined(node.type, old, new):
             continue
+        elif onnx_dialect_of(graph).is_ascend_type(node):
+            if refusal := ascend_opsets.why_refused(node.type, node.domain, new):
+                found[node] = functools.partial(_refuse, refusal)
         elif node.is_const:
             found[node] = functools.partial(_as_initializer, node)
         elif refusal := _refusal(node, containers, old, new):
@@ -85,8 +88,6 @@ def _containers_in(graph: Graph) -> list[str]:
 def _refusal(node: Node, containers: Sequence[str], old: int, new: int) -> str | None:
     """What stands in a node's way, of what has to be asked while the model has its old opset."""
     dialect = onnx_dialect_of(node.graph)
-    if dialect.is_ascend_type(node):
-        return "it is an operator of GE's importer, which takes it only at certain opsets"
     if dialect.schema(node) is None or dialect.table.declarations.is_malformed(node):
         return f"it is not valid at opset {old}"
     for container in containers:

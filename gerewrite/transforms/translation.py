@@ -24,6 +24,7 @@ from gerewrite.ir.value import Value
 from gerewrite.ops import op
 from gerewrite.ops.calls import MALFORMED
 from gerewrite.ops.portable import Mismatch
+from gerewrite.transforms.importer_limits import importer_objections
 
 # A warning names this many inputs.
 _NAMED = 4
@@ -50,7 +51,7 @@ def translate(source: Graph, dialect: str) -> Graph:
         raise WriteError(f"these operators have no known mapping to the {dialect} dialect:{lines}")
     for (type, caveat), nodes in translator.caveats.items():
         where = nodes[0].label if len(nodes) == 1 else f"{type} ({plural(len(nodes), 'node')})"
-        message = f"{where}: the conversion keeps the meaning, but GE's own importer, as in atc, {caveat}"
+        message = f"{where}: the conversion keeps the meaning, but by its published source {caveat}"
         warnings.warn(message, GerewriteWarning, 3)
     for value, name in zip(outputs, output_names(source), strict=True):
         if dialect == "onnx" and value not in inputs and name not in state_of(target).value_names:
@@ -125,12 +126,12 @@ class _Translator:
         results: Sequence[Value] | Value | None = None
         if isinstance(dialect, OnnxDialect) and dialect.is_ascend_type(node):
             results = ascend_types.add_in_ge(node, builder, counterparts(builder, inputs_of(node), values)).outputs
-            self._note(node, ascend_types.ignored_attributes(node))
+            self._note(node)
         elif node.graph.dialect == "onnx" and not node.domain:
             results = onnx_importer.build(
                 builder, node, dialect.recognize(node), lambda inputs: counterparts(builder, inputs, values), self.graph
             )
-            self._note(node, onnx_importer.caveat(node))
+            self._note(node)
         elif node.graph.dialect == "ge" and node.type == "If" and not node.domain:
             results = self._branches(builder, node, values)
         if results is None:
@@ -139,9 +140,11 @@ class _Translator:
             raise SpellingError("its counterpart is not known")
         return [results] if isinstance(results, Value) else list(results)
 
-    def _note(self, node: Node, caveat: str | None) -> None:
-        if caveat is not None:
-            self.caveats.setdefault((node.type, caveat), []).append(node)
+    def _note(self, node: Node) -> None:
+        """atc reports what it refuses. But quantisation comes out here as arithmetic, which needs a word."""
+        for reason, kind in importer_objections(node):
+            if kind == "misread" or node.type in ("QuantizeLinear", "DequantizeLinear"):
+                self.caveats.setdefault((node.type, reason), []).append(node)
 
     def _branches(self, builder: GraphBuilder, node: Node, values: dict[Value, Value]) -> Sequence[Value]:
         """GE's If passes its further inputs to the branches. In ONNX the branches capture them."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 from gerewrite import Pass, Target, hookimpl
 from gerewrite_passes import ascend, fold, fuse, lower, onnxruntime, precision, simplify, transformer
 from gerewrite_passes.absolute import insert_abs, remove_abs
-from gerewrite_passes.ascend import formats, streams
+from gerewrite_passes.ascend import formats, streams, target
 from gerewrite_passes.fold.linear import fuse_matmul_add
 from gerewrite_passes.simplify import FOLDING, SHARING, branches, duplicates, no_ops, shapes
 from gerewrite_passes.simplify.branches import inline_functions
@@ -58,7 +58,7 @@ def run_custom_pass_after_assign_logic_stream() -> list[Pass]:
 
 @hookimpl
 def add_targets() -> list[Target]:
-    return [*onnxruntime.TARGETS, ascend.TARGET]
+    return [*onnxruntime.TARGETS, target.TARGET]
 
 
 @hookimpl

@@ -67,7 +67,6 @@ def test_the_importer_registers_a_type_in_some_domains_and_at_some_opsets():
     [
         ("y = NPUFastGelu(x)", 19, "opsets 11 to 18"),
         ("y = GridSampleV2(x, x)", 13, "opsets 11, 16, 17, 18"),
-        ('y = npu.NPUPromptFlashAttention<input_layout="BSH">(x, x, x)', 17, "'num_heads' is required"),
         ('y = npu.NPUPromptFlashAttention<input_layout="BSH", num_heads=1>(x, x, x, x)', 17, "3 or 5"),
         ("y = NPURmsNorm(x)", 17, "required"),
         ("y = NPUFastGelu(x, x)", 17, "at most 1"),

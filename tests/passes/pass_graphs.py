@@ -24,14 +24,14 @@ BACKEND = Target("backend")
 def target_of(name):
     if name in FOR_OTHERS:
         return BACKEND
-    if name in FOR_ASCEND:
+    if name in FOR_ASCEND or name == "list_summed_axes":
         return "ascend"
     return "onnxruntime" if name in FOR_ONNXRUNTIME else "onnx"
 
 
 def opset_of(name):
     """An opset that has what a transformer fusion writes; None for the other passes."""
-    if name.endswith("into_ascend_norm"):
+    if name.endswith("into_ascend_norm") or name == "list_summed_axes":
         return 18
     if name == "fuse_skip_layer_norm":
         return 16

@@ -301,6 +301,7 @@ CASES = {
     ],
     "empty_top_k_to_slice": [(lambda b: op.onnx.TopK(x(b), np.int64([0]), axis=1, outputs=2), "Slice Cast")],
     "gathers_to_split": [(lambda b: (op.Gather(x(b), -1, axis=1), op.Gather(x(b), [0, 1], axis=1)), "Split Squeeze")],
+    "list_summed_axes": [(lambda b: op.ReduceSum(x(b), keepdims=0), "ReduceSum")],
     "slices_to_split": [(lambda b: (op.Slice(x(b), [-1], [9], [2]), op.Slice(x(b), [0], [3], [-1])), "Split")],
     "batch_norm_between_transposes": [
         (lambda b: t(batch_norm(t(x(b), 0, 2, 1), 4), 0, 2, 1), "Mul Add"),

@@ -252,6 +252,7 @@ RULES = {
         "repeated unevenly",
     ),
     "fuse_biased_gelu": (lambda b: op.Gelu(x(b) + w(3, 4)), "not one bias per channel"),
+    "list_summed_axes": (lambda b: op.onnx.ReduceSum(x(b), noop_with_empty_axes=1), "it sums over no axis"),
     "conv1d_to_conv2d": (lambda b: op.Conv(image(b), w(2, 4, 1, 1)), "it is not one-dimensional"),
     "batch_norm_between_transposes": (
         lambda b: with_other_reader(batch_norm(t(x(b), 0, 2, 1), 4), lambda y: t(y, 0, 2, 1)),

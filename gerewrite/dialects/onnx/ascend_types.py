@@ -92,14 +92,16 @@ def check(node: Node, inputs: Sequence[Facts | None]) -> Iterator[tuple[str, int
     for port in range(row.inputs[0]):
         if port >= len(inputs) or inputs[port] is None:
             yield "unconnected", port, "it is required, but has no producer"
-    for name in row.required:
-        if name not in attrs_of(node):
-            yield f"attribute {name}", None, f"the attribute {name!r} is required"
     for name, value in attrs_of(node).items():
         # ONNX holds a flag as an integer.
         kind = int if isinstance(row.attrs.get(name), int) else type(row.attrs.get(name, value))
         if not isinstance(value, kind):
             yield f"attribute {name}", None, f"the attribute {name!r} must be {kind.__name__}, not {value!r:.60}"
+
+
+def missing_attributes(node: Node) -> list[str]:
+    """Those that the published plugin needs. That source is of unknown date, so to lack one is no violation."""
+    return [name for name in ROWS[node.type].required if name not in attrs_of(node)]
 
 
 def ignored_attributes(node: Node) -> str | None:
@@ -136,7 +138,7 @@ def add(
 def add_in_ge(node: Node, builder: GraphBuilder, operands: Sequence[Value | None]) -> Node:
     """Add the GE node that this one stands for. Raises `Inapplicable` if that is not known."""
     row, stored = ROWS[node.type], attrs_of(node)
-    if row.ge_type is None or not stored.keys() <= row.attrs.keys():
+    if row.ge_type is None or not stored.keys() <= row.attrs.keys() or missing_attributes(node):
         raise Inapplicable("it is not known what GE's importer makes of its attributes")
     if any(check(node, [None if value is None else Facts() for value in inputs_of(node)])):
         raise Inapplicable("it is malformed")

@@ -46,6 +46,9 @@ def defaults_to_state(node: Node, schema: Schema, replaced: Iterable[Node] = ())
     namesakes = (old for old in replaced if (old.domain, old.type) == (node.domain, node.type))
     had = {name: value for old in namesakes for name, value in attrs_of(old).items()}
     names = (name for name in (*_ALWAYS_STATED.get(node.type, ()), *had) if name in schema.kinds and name not in attrs)
+    if node.type == "Shape":
+        # A whole shape is no rewritten part of one, and importers that ignore `start` may object to it.
+        return {}
     defaults = {name: _default(node, schema, name) for name in names}
     if "momentum" in defaults and len(node.outputs) == 1:
         # It has no effect outside training, so the portable operator cannot hand it on.

@@ -1,8 +1,6 @@
 """Passes for Ascend devices. Each list is in running order."""
 
-from gerewrite import Target
-from gerewrite_passes._ascend_kernels import SOC_VERSIONS
-from gerewrite_passes.ascend import batches, fusions, masks, rewrites, splits, two_dimensions, windows
+from gerewrite_passes.ascend import batches, fusions, importer_rules, masks, rewrites, splits, two_dimensions, windows
 
 # These run after all other fusions.
 FUSIONS = [
@@ -15,6 +13,7 @@ FUSIONS = [
     fusions.fold_repeated_heads_into_ascend_attention,
 ]
 PASSES = [
+    importer_rules.list_summed_axes,
     rewrites.split_parallel_matmuls,
     rewrites.merge_parallel_matmuls,
     splits.gathers_to_split,
@@ -29,4 +28,3 @@ PASSES = [
     rewrites.relu_before_concat,
     masks.clamp_masks_to_float16,
 ]
-TARGET = Target("ascend", "Writes Ascend's fused operators", soc_versions=SOC_VERSIONS)

@@ -1,6 +1,6 @@
 """Where GE's ONNX importer does not write what the portable spelling would: the graph that a pass sees in GE.
 
-Where that importer would change a model's meaning, the conversion keeps it, and `caveat` says so.
+Where that importer would change a model's meaning, the conversion keeps it; see `transforms/importer_limits.py`.
 """
 
 from __future__ import annotations
@@ -85,33 +85,6 @@ def _portable(b: GraphBuilder, node: Node, call: Call, operands: Operands) -> An
         values, indices = add(b, "TopK", [x, k], **settings).outputs
         return values, op.Cast(indices, to=np.int64)
     return None
-
-
-def caveat(node: Node) -> str | None:
-    """What GE's own importer would get wrong in a standard ONNX node, as far as its published source tells."""
-    if node.type in ("QuantizeLinear", "DequantizeLinear"):
-        return "is not known to have a plugin for it, so it is written as arithmetic"
-    call = node.portable()
-    x = call.inputs[0] if call and call.inputs else None
-    if call is None or x is None:
-        return None
-    if node.type == "Mod" and not call.attrs["fmod"] and (x.dtype is None or x.dtype.kind != "u"):
-        return "ignores fmod=0, and gives a remainder the sign of the dividend and not of the divisor"
-    if node.type == "GlobalMaxPool" and (x.rank or 0) > 4:
-        return "reduces only two of the spatial axes"
-    return _resize_caveat(Call(call.inputs, call.attrs)) if node.type == "Resize" else None
-
-
-def _resize_caveat(call: Call) -> str | None:
-    attrs = call.attrs
-    if attrs["mode"] == "nearest":
-        if images.nearest_flags(call.inputs, attrs):
-            return None
-        modes = f"nearest_mode={attrs['nearest_mode']} with {attrs['coordinate_transformation_mode']}"
-        return f"ignores nearest_mode and resizes only the height and width; for {modes} it may pick other pixels"
-    names = ["axes", "exclude_outside", "extrapolation_value", *(["cubic_coeff_a"] if attrs["mode"] == "cubic" else [])]
-    lost = [f"{name}={attrs[name]}" for name in names if attrs[name] != op.Resize.defaults[name]]
-    return f"ignores {' and '.join(lost)}" if lost else None
 
 
 def _scaled(b: GraphBuilder, x: Value, factor: float) -> Value:
