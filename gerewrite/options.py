@@ -294,16 +294,13 @@ class Select(Lower, Checks, total=False):
     ]
 
 
-class _Failures(Select, total=False):
+class Run(Select, total=False):
+    """How passes are run."""
+
     save_failure: Annotated[
         FileName | None,
         Option("--save-failure DIR", "write the nodes and the input of a refused rewrite there, to replay", PATH),
     ]
-
-
-class Run(_Failures, total=False):
-    """How passes are run."""
-
     on_error: Annotated[
         Literal["stop", "skip"],
         Option(
@@ -377,8 +374,10 @@ class ExplainOptions(Select, Prepare):
     """The keywords of `explain`."""
 
 
-class ViewOptions(_Failures, Prepare):
+class ViewOptions(OptimizeOptions, total=False):
     """The keywords of `view`."""
+
+    optimize: Annotated[bool, Option("--optimize", "run `optimize`, and show its rewrites", SWITCH, False)]
 
 
 class SummaryOptions(Stages, _Resize, total=False):

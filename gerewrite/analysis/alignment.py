@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
+from gerewrite.analysis.attribute_changes import attribute_changes
 from gerewrite.analysis.attribute_text import attributes_of, text_of
 from gerewrite.analysis.signature import Signature
 from gerewrite.errors import printable
@@ -33,6 +34,13 @@ class Alignment:
     def is_same(self) -> bool:
         """Whether the graphs are the same, up to the names of inner nodes and values."""
         return not (self.removed or self.added or self.changed or self.general)
+
+    def extend(self, other: Alignment) -> None:
+        """Take in the nodes of two further graphs."""
+        self.pairs |= other.pairs
+        self.removed += other.removed
+        self.added += other.added
+        self.changed |= other.changed
 
     def lines(self) -> list[str]:
         """One line for each difference."""
@@ -87,6 +95,8 @@ class _Pairing:
     def run(self) -> dict[Node, Node]:
         first = self._first
         second = self._second
+        # Nothing but its name tells a constant from an equal one.
+        self._pair_by(_value_and_name, first.constants, second.constants)
         # Nodes that compute the same are told apart by what reads them, so pairing goes from the outputs back.
         self._spread_upstream(self._pair_by(_computation, first.ends, second.ends))
         for key in (_computation_and_name, _computation, _type_and_name, _being_the_models_output):
@@ -161,6 +171,10 @@ def _computation_and_name(side: _Digests, node: Node) -> Hashable:
     return side.deep[node], node.name
 
 
+def _value_and_name(side: _Digests, node: Node) -> Hashable:
+    return side.deep[node], *(value.name for value in node.outputs)
+
+
 def _operator(side: _Digests, node: Node) -> Hashable:
     return _type(node)
 
@@ -194,6 +208,7 @@ class _Digests:
     def __init__(self, root: Graph) -> None:
         self.nodes = [node for graph in graphs_in(root) for node in graph.topological_order()]
         self.operators = [node for node in self.nodes if not node.is_const]
+        self.constants = [node for node in self.nodes if node.is_const]
         self.ends = [node for node in self.operators if not any(value.is_read for value in node.outputs)]
         self.attrs = {node: _attributes(node) for node in self.nodes}
         self.own = {node: _digest(_type(node), sorted(self.attrs[node].items())) for node in self.nodes}
@@ -238,16 +253,19 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Digests, second: _Dige
     other = pairs[node]
     old = first.attrs[node]
     new = second.attrs[other]
-    defaults = {
-        key: text_of(value)
-        for key, value in (dialect_of(node.graph).definition(node) or {}).items()
-        if value is not None
-    }
-    found = [
-        f"{key} was {old.get(key) or defaults.get(key, 'unset')}, and is {new.get(key) or defaults.get(key, 'unset')}"
-        for key in sorted({*old, *new})
-        if old.get(key) != new.get(key)
-    ]
+    found = []
+    if old != new:
+        found = attribute_changes(node, attributes_of(node), attributes_of(other))
+        found += [
+            f"{key} was {old.get(key, 'unset')}, and is {new.get(key, 'unset')}"
+            for key in ("type", "format", "function")
+            if old.get(key) != new.get(key)
+        ]
+        # One file may state what is the default at the other's opset.
+        found = list(dict.fromkeys(found)) or ["its attributes are stated in another way"]
+    owner = node.graph.parent
+    if node.is_operator and (owner and pairs.get(owner, owner)) is not other.graph.parent:
+        found.append(f"it was in {_graph_text(node.graph)}, and is in {_graph_text(other.graph)}")
     for port, (was, now) in enumerate(zip_longest(inputs_of(node), inputs_of(other))):
         if was is None or now is None or was.producer is None or now.producer is None:
             same = (was and was.name) == (now and now.name)
@@ -260,6 +278,10 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Digests, second: _Dige
         before, after = ([each.name for each in control_inputs_of(side)] for side in (node, other))
         found.append(f"it ran after {before}, and runs after {after}")
     return found
+
+
+def _graph_text(graph: Graph) -> str:
+    return "the main graph" if graph.parent is None else f"a subgraph of {graph.parent.label}"
 
 
 def _described(operand: Value | None) -> str:

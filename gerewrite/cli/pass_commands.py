@@ -34,7 +34,7 @@ def apply(arguments: Namespace) -> Result:
 def optimize(arguments: Namespace) -> Result:
     """`gerewrite optimize`."""
     named = arguments.keywords.get("passes", ())
-    return _rewrite(gerewrite.optimize, arguments, lambda report: _full_text(report, named))
+    return _rewrite(gerewrite.optimize, arguments, lambda report: full_text(report, named))
 
 
 def explain(arguments: Namespace) -> Result:
@@ -121,7 +121,8 @@ def _is_notable(report: Report) -> bool:
     return any(entry.verified for entry in report.passes)
 
 
-def _full_text(report: Report, named: Sequence[str]) -> str:
+def full_text(report: Report, named: Sequence[str]) -> str:
+    """What `optimize` says. `named` are the passes that the user has asked for."""
     lines = [_operator_table(report), "", *_pass_lines(report), ""]
     lines += [f"{entry.name}: {remark}" for entry in report.totals() for remark in entry.remarks]
     lines += [f"{name}: matched nothing to rewrite" for name in results.idle_passes(report, map(name_of, named))]

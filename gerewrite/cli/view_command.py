@@ -11,8 +11,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from gerewrite.cli.main import show_error
-from gerewrite.cli.output import Result, say
-from gerewrite.cli.pass_commands import brief_text
+from gerewrite.cli.output import Result, progress_display, say
+from gerewrite.cli.pass_commands import brief_text, full_text
 from gerewrite.errors import PassError, UsageError
 from gerewrite.files import output_files
 from gerewrite.viewer import viewing
@@ -29,8 +29,11 @@ def view(arguments: Namespace) -> Result:
     subjects = [arguments.input or _choose()]
     if arguments.other:
         subjects.append(arguments.other)
+    # A recipe may have options and plugins that are meant for other commands, so `view` must know of it.
+    keywords = {**arguments.keywords, "recipe": getattr(arguments, "recipe", None)}
     try:
-        page = viewing.view(*subjects, member=arguments.member, **arguments.keywords)
+        with progress_display() as progress:
+            page = viewing.view(*subjects, member=arguments.member, progress=progress, **keywords)
     except PassError as error:
         if error.page is None:
             raise
@@ -38,7 +41,8 @@ def view(arguments: Namespace) -> Result:
         return _show(error.page, arguments, error.to_dict(), error.exit_status)
     if page.report is None:
         return _show(page, arguments, {})
-    say(brief_text(page.report))
+    named = keywords.get("passes", ())
+    say(full_text(page.report, named) if keywords.get("optimize") else brief_text(page.report))
     return _show(page, arguments, page.report.to_dict())
 
 

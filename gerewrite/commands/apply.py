@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 from gerewrite.analysis.samples import fitted
 from gerewrite.commands.keywords import takes
@@ -15,7 +16,7 @@ from gerewrite.errors import ArgumentError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.internals import journal_of
 from gerewrite.ir.model import Model
-from gerewrite.options import ApplyOptions, ExplainOptions, OptimizeOptions, Passes, as_names
+from gerewrite.options import ApplyOptions, ExplainOptions, OptimizeOptions, Passes, as_names, only
 from gerewrite.plugins.registry import loader
 from gerewrite.plugins.selection import as_list, choose, name_of, with_claims, with_defaults
 from gerewrite.plugins.switches import read_switches
@@ -74,6 +75,16 @@ def optimize(model: Model, passes: Passes = (), **options: Unpack[OptimizeOption
     report = run(graph, scheduled, settings, options, Dumper(options["dump"]), work, options["progress"])
     results.conclude(report, [name_of(each) for each in named], options)
     return report
+
+
+def apply_or_optimize(model: Model, passes: Passes, options: Mapping[str, Any]) -> Report:
+    """For a command that has the option `optimize`, and the options of both. Its `on_error` may be None."""
+    command, group = (optimize, OptimizeOptions) if options["optimize"] else (apply, ApplyOptions)
+    keywords: Any = only(group, options) | {"recipe": None}
+    if options["on_error"] is None:
+        # Each of the two commands has its own default.
+        del keywords["on_error"]
+    return command(model, passes, **keywords)
 
 
 def _stage_work(options: OptimizeOptions) -> dict[str, Work]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from gerewrite.commands.apply import apply, optimize
+from gerewrite.commands.apply import apply_or_optimize
 from gerewrite.commands.keywords import takes
 from gerewrite.commands.loading import root_of
 from gerewrite.errors import UsageError, suggest
@@ -15,7 +15,7 @@ from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import graphs_in, journal_of
 from gerewrite.ir.model import Model
-from gerewrite.options import ApplyOptions, OptimizeOptions, Passes, Shapes, SummarizeOptions, only
+from gerewrite.options import Passes, Shapes, SummarizeOptions
 from gerewrite.planning.planner import recorded_figures, summary_of
 from gerewrite.planning.summary import CompiledGraphSummary
 from gerewrite.plugins.selection import as_list
@@ -32,17 +32,13 @@ def summarize(model: Model, passes: Passes = (), **options: Unpack[SummarizeOpti
     root = root_of(model)
     journal = journal_of(root)
     passes = as_list(passes)
-    command, group = (optimize, OptimizeOptions) if options["optimize"] else (apply, ApplyOptions)
-    keywords: Any = only(group, options) | {"plugins": list(options["plugins"]), "recipe": None}
-    if options["on_error"] is None:
-        # Each of the two commands has its own default.
-        del keywords["on_error"]
+    keywords: Any = {**options, "plugins": list(options["plugins"])}
     summaries = []
     for profile in _profiles(options["shapes"]):
         keywords["shapes"] = profile
         with bulk_work(), journal.trying():
             if options["optimize"] or passes or options["dump"]:
-                command(model, passes, **keywords)
+                apply_or_optimize(model, passes, keywords)
             else:
                 prepare(root, keywords, replace(check_settings(options), required=False))
             graph = root if options["subgraph"] is None else _named(root, options["subgraph"])

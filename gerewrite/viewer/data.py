@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 Status = Literal["added", "removed", "changed"]
 Kind = Literal["op", "input", "const", "output"]
 VerdictWord = Literal["proved", "verified", "unverified", "checked", "refused", "undone"]
+GraphKind = Literal["model", "subgraph", "function", "step"]
 Attributes = tuple[tuple[str, str], ...]
 
 
@@ -17,8 +18,9 @@ class Place(NamedTuple):
 
 class TensorType(NamedTuple):
     dtype: str
-    shape: str | None
+    shape: tuple[str, ...] | None
     format: str | None
+    inferred: str | None
 
 
 class InputData(NamedTuple):
@@ -46,9 +48,12 @@ class NodeData(TypedDict):
     origin: NotRequired[tuple[list[str], list[str]]]
     status: NotRequired[Status]
     changes: NotRequired[list[str]]
+    rewrites: NotRequired[list[int]]
+    whole: NotRequired[Place]
 
 
 class GraphData(TypedDict):
+    kind: GraphKind
     name: str
     owner: Place | None
     role: str
@@ -102,6 +107,7 @@ class FrameData(TypedDict):
     opset: int | None
     graphs: list[GraphData]
     types: list[TensorType]
+    formulas: dict[str, str]
     attrs: list[Attributes]
     documentation: list[Documentation]
     rewrites: list[RewriteEntry]

@@ -8,19 +8,12 @@ from collections.abc import Iterable, Sequence
 from gerewrite.analysis.alignment import Alignment, align, align_copy
 from gerewrite.ir import order
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import (
-    attrs_of,
-    control_inputs_of,
-    dialect_of,
-    graphs_in,
-    inputs_of,
-    is_implicit,
-    output_node_of,
-)
+from gerewrite.ir.internals import attrs_of, control_inputs_of, graphs_in, inputs_of, is_implicit, output_node_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.viewer import texts
 from gerewrite.viewer.data import FrameData, GraphData, InputData, NodeData, Place
+from gerewrite.viewer.functions import functions_of
 from gerewrite.viewer.review import Review
 from gerewrite.viewer.rewrites import differences_of, rewrites_of
 from gerewrite.viewer.tables import Tables
@@ -31,7 +24,7 @@ _EVENT = "event_id"
 def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None = None) -> FrameData:
     """The nodes that only `earlier` has are among the frame's, marked as removed.
 
-    `review` is the run that has made `graph` from `earlier`, if that is known.
+    `review` is the run that has made `graph` from `earlier`, if that is known. Its graph is of no use afterwards.
     """
     if earlier is None:
         alignment = Alignment()
@@ -42,14 +35,18 @@ def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None =
     overlay = _Overlay(graph, earlier, alignment)
     tables = Tables()
     graphs = [_GraphWriter(each, overlay, tables).write() for each in overlay.numbers]
+    rewrites = (
+        rewrites_of(review, overlay.places, graphs, tables) if review else differences_of(alignment, overlay.places)
+    )
     frame = FrameData(
         dialect=graph.dialect,
         opset=graph.opset,
         graphs=graphs,
         types=tables.types.rows(),
+        formulas=tables.formulas(),
         attrs=tables.attrs.rows(),
         documentation=tables.documentation.rows(),
-        rewrites=rewrites_of(review, overlay.places) if review else differences_of(alignment, overlay.places),
+        rewrites=rewrites,
         general=alignment.general,
     )
     if review is not None:
@@ -60,22 +57,54 @@ def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None =
 
 
 class _Overlay:
-    """A model laid over an earlier one: the nodes to show in each graph, and what has become of them."""
+    """A model laid over an earlier one: the nodes to show in each graph, and what has become of them.
+
+    Its graphs are the model's, its functions' bodies, and those that only the earlier model has.
+    The differences within functions are added to `alignment`.
+    """
 
     def __init__(self, root: Graph, earlier: Graph | None, alignment: Alignment) -> None:
         self.alignment = alignment
-        self.numbers = {graph: number for number, graph in enumerate(graphs_in(root))}
+        functions = functions_of(root)
+        earlier_functions = {} if earlier is None else functions_of(earlier)
+        successors = {} if earlier is None else {earlier: root}
+        earlier_roots = list(successors)
+        for key, old in earlier_functions.items():
+            if key not in functions:
+                earlier_roots.append(old.body)
+            elif (new := functions[key]).message != old.message:
+                earlier_roots.append(old.body)
+                successors[old.body] = new.body
+                alignment.extend(align(old.body, new.body, by_origin=True))
+        for old_node, new_node in alignment.pairs.items():
+            successors.update(zip(old_node.subgraphs, new_node.subgraphs, strict=False))
+
+        roots = [root, *(each.body for each in functions.values())]
+        self.present = {graph: None for each in roots for graph in graphs_in(each)}
+        self._removed = {graph: None for each in earlier_roots for graph in graphs_in(each) if graph not in successors}
+        self.numbers = {graph: number for number, graph in enumerate((*self.present, *self._removed))}
+        self.calls = {each.body: each.calls for each in (*functions.values(), *earlier_functions.values())}
+        self._callees = {
+            call: (functions.get(key) or each).body
+            for key, each in (*functions.items(), *earlier_functions.items())
+            for call in each.calls
+        }
         self._added = set(alignment.added)
         self._earlier_nodes = {new: old for old, new in alignment.pairs.items()}
-        earlier_graphs = {root: earlier}
-        for old, new in alignment.pairs.items():
-            earlier_graphs.update(zip(new.subgraphs, old.subgraphs, strict=False))
-        self.nodes = {graph: self._shown(graph, earlier_graphs.get(graph)) for graph in self.numbers}
+        earlier_graphs = {new: old for old, new in successors.items()}
+        self.nodes = {graph: self._shown(graph, earlier_graphs.get(graph)) for graph in self.present}
+        self.nodes |= {graph: self._shown(None, graph) for graph in self._removed}
         self.places = {
             node: Place(number, index)
             for graph, number in self.numbers.items()
             for index, node in enumerate(self.nodes[graph])
         }
+
+    def inner_graphs(self, node: Node) -> list[int]:
+        """The numbers of a node's subgraphs, of those that it has lost, and of the function that it calls."""
+        former = self._earlier_nodes.get(node, node).subgraphs
+        inner = dict.fromkeys((*node.subgraphs, *former, self._callees.get(node)))
+        return [self.numbers[graph] for graph in inner if graph in self.numbers]
 
     def place_of(self, node: Node | None) -> Place | None:
         """Where a node of either model is shown."""
@@ -83,7 +112,7 @@ class _Overlay:
 
     def mark(self, node: Node, data: NodeData) -> None:
         """Say in its data whether a node is removed, added or changed."""
-        if node.graph not in self.numbers:
+        if node.graph not in self.present:
             data["status"] = "removed"
         elif node in self._added:
             data["status"] = "added"
@@ -98,10 +127,10 @@ class _Overlay:
             return []
         return [value for value in inputs_of(earlier) if value and value.producer not in self.alignment.pairs]
 
-    def _shown(self, graph: Graph, earlier: Graph | None) -> list[Node]:
+    def _shown(self, graph: Graph | None, earlier: Graph | None) -> list[Node]:
         """In running order, with each removed node after what it read."""
         pairs = self.alignment.pairs
-        ranks = {node: rank for rank, node in enumerate(graph.topological_order())}
+        ranks = {node: rank for rank, node in enumerate([] if graph is None else graph.topological_order())}
         earlier_nodes = [] if earlier is None else earlier.topological_order()
         for node in earlier_nodes:
             if node not in pairs:
@@ -128,40 +157,29 @@ class _GraphWriter:
     def write(self) -> GraphData:
         nodes = [self._node(node) for node in self.nodes]
         outputs = self._outputs()
+        calls = self.overlay.calls.get(self.graph)
+        owner = calls[0] if calls else self.graph.parent
         return GraphData(
+            kind="function" if calls is not None else "model" if owner is None else "subgraph",
             name=self.graph.name,
-            owner=self.overlay.place_of(self.graph.parent),
+            owner=self.overlay.place_of(owner),
             role=_role_of(self.graph),
             nodes=[*nodes, *self.stand_ins, *outputs],
         )
 
     def _node(self, node: Node) -> NodeData:
         data = self.tables.describe(node)
-        data["ins"] = self._inputs(node)
+        data["ins"] = [self._input(*port) for port in self.tables.ports(node)]
         if control_inputs_of(node):
             data["after"] = self._indices(node.get_in_control_nodes())
         if sends := self.senders.get(node):
             data["waits"] = self._indices(sends)
         if lost := self.overlay.lost_inputs(node):
             data["gone"] = [self._source(value) for value in lost]
-        if subgraphs := [self.overlay.numbers[each] for each in node.subgraphs if each in self.overlay.numbers]:
+        if subgraphs := self.overlay.inner_graphs(node):
             data["subgraphs"] = subgraphs
         self.overlay.mark(node, data)
         return data
-
-    def _inputs(self, node: Node) -> list[InputData]:
-        inputs = []
-        # The names of the readable dump, so that the page and `info --graph` agree.
-        names = dict(enumerate(dialect_of(node.graph).printed(node)[0])) if inputs_of(node) else {}
-        for port in node.in_ports:
-            value = inputs_of(node)[port.index]
-            assert value is not None
-            name = names.get(port.index, "")
-            inputs.append(self._input(value, name, self.tables.type_at(node, port.index, value)))
-        if node.subgraphs:
-            captured = dict.fromkeys(order.reads(node)[len(inputs) :])
-            inputs += [self._input(value, "captured", self.tables.type_of(value)) for value in captured]
-        return inputs
 
     def _outputs(self) -> list[NodeData]:
         """One box for each output, where the file has no node for them."""
@@ -171,10 +189,12 @@ class _GraphWriter:
         values = self.graph.outputs
         names = self.graph.output_names or [value.name for value in values]
         inputs = [self._input(value, "", self.tables.type_of(value)) for value in values]
-        return [
+        outputs = [
             NodeData(name=name, type="output", kind="output", ins=[source], outs=[])
             for name, source in zip(names, inputs, strict=False)
         ]
+        # A removed graph returns nothing any more.
+        return outputs if self.graph in self.overlay.present else []
 
     def _input(self, value: Value, name: str, type: int) -> InputData:
         source = self._source(value)

@@ -75,7 +75,7 @@ def _data(
 
 def _record_history(index: Index, stage: int, frame: FrameData) -> None:
     for graph in frame["graphs"]:
-        for node in graph["nodes"]:
+        for node in graph["nodes"] if graph["kind"] != "step" else ():
             if "status" in node:
                 event = NodeEvent(stage, node["status"], node["type"])
                 index["history"].setdefault(node["name"], []).append(event)

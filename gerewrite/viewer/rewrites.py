@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
 import networkx
 import numpy as np
@@ -11,83 +10,77 @@ import numpy as np
 from gerewrite.analysis.alignment import Alignment
 from gerewrite.errors import PassError
 from gerewrite.ir import order
-from gerewrite.ir.desc import Array, is_float
+from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import format_shape
 from gerewrite.ir.internals import inputs_of
 from gerewrite.ir.node import Node
-from gerewrite.ir.traits import Trait
 from gerewrite.rewrite.records import attempt_of
 from gerewrite.verify.runtime.mapped import in_memory
 from gerewrite.verify.tolerance import Gap
 from gerewrite.verify.verdict import Verdict
 from gerewrite.viewer import texts
-from gerewrite.viewer.data import Excerpt, Place, Refusal, RewriteEntry, Worst
-from gerewrite.viewer.review import Review, ReviewedRewrite
+from gerewrite.viewer.data import Excerpt, GraphData, Place, Refusal, RewriteEntry, Worst
+from gerewrite.viewer.replay import Replay, Step
+from gerewrite.viewer.review import Review
+from gerewrite.viewer.tables import Tables
+from gerewrite.viewer.titles import main_node, title_of
 
-# A rewrite that builds nothing is shown with this many of the nodes that now read something else.
-_MAX_READERS = 3
 _MAX_ELEMENTS = 16
-_MAX_TYPES = 3
 
 
-def rewrites_of(review: Review, places: Mapping[Node, Place]) -> list[RewriteEntry]:
-    """In the order in which they were made.
-
-    A node that one rewrite built and a later one removed is in neither graph. The later one stands in for it.
-    """
-    entries = review.entries
+def rewrites_of(
+    review: Review, places: Mapping[Node, Place], graphs: list[GraphData], tables: Tables
+) -> list[RewriteEntry]:
+    """In the order in which they were made. The graph of each is added to `graphs`, and its nodes are linked."""
+    steps = Replay(review.after, tables).steps(review.refusal)
     located = {**places, **{copy: places[node] for copy, node in review.originals.items() if node in places}}
-    removers = {node: number for number, entry in enumerate(entries) for node in entry.removed}
-    rewrites: dict[int, RewriteEntry] = {}
-    for number, entry in reversed(list(enumerate(entries))):
-        rewrite = rewrites[number] = _rewrite(entry, located)
-        if entry.verdict == "refused" and review.error is not None:
-            rewrite["refusal"] = refusal_of(review.error)
-        touched = [removers.get(node, number) for node in (*entry.added, *entry.changed)]
-        later = [each for each in touched if each > number]
-        if entry.added and (remover := removers.get(_main_node(entry.added), number)) > number:
-            rewrite["then"] = remover
-            _include(rewrite, rewrites[remover]["at"])
-        elif later and rewrite["at"] is None:
-            _include(rewrite, rewrites[later[0]]["at"])
-    return [rewrites[number] for number in range(len(entries))]
+    # The passes had a body of their own for each function, so there only the names tell.
+    in_functions = {
+        (graph["name"], data["name"], data["type"]): Place(number, index)
+        for number, graph in enumerate(graphs)
+        if graph["kind"] == "function"
+        for index, data in enumerate(graph["nodes"])
+    }
+    touched_by: dict[Node, list[int]] = {}
+    for number, step in enumerate(steps):
+        for node in step.graph.members:
+            touched_by.setdefault(node, []).append(number)
+    rewrites = []
+    for number, step in enumerate(steps):
+        for node, index in step.graph.indices.items():
+            data = step.graph.nodes[index]
+            place = located.get(node) or in_functions.get((step.function or "", data["name"], data["type"]))
+            if place is not None:
+                data["whole"] = place
+            if node in step.graph.members:
+                data["rewrites"] = touched_by[node]
+                if place is not None:
+                    graphs[place.graph]["nodes"][place.node]["rewrites"] = touched_by[node]
+        rewrites.append(_rewrite(step, len(graphs)))
+        if step.main is not None:
+            later = [each for each in touched_by[step.main] if each > number and steps[each].has_removed(step.main)]
+            if later and not step.has_removed(step.main):
+                rewrites[-1]["then"] = later[0]
+            graphs.append(GraphData(kind="step", name=step.rule, owner=None, role="", nodes=step.graph.nodes))
+    return rewrites
 
 
-def _rewrite(entry: ReviewedRewrite, located: Mapping[Node, Place]) -> RewriteEntry:
-    sides = [_in_order(side, located) for side in (entry.added, entry.removed, entry.changed)]
-    added, removed, changed = ([node for node in side if node in located] for side in sides)
+def _rewrite(step: Step, graph_number: int) -> RewriteEntry:
+    members = step.graph.members
+    place = [f"It is inside the function {step.function}."] if step.function else []
     rewrite = RewriteEntry(
-        title=_title_of(sides[1], sides[0], sides[2]),
-        rule=entry.rule,
-        at=None,
-        nodes=[],
-        verdict=entry.verdict,
-        why=entry.why,
-        caveats=list(entry.caveats),
+        title=step.title,
+        rule=step.rule,
+        at=None if step.main is None else Place(graph_number, members[step.main]),
+        nodes=list(members.values()),
+        why=step.why,
+        caveats=[*place, *step.caveats],
     )
-    if entry.verdict == "refused" and not (added or removed):
-        rewrite["title"] = "stopped before it had replaced anything"
-    if not (added or removed or changed):
-        return rewrite
-    at = rewrite["at"] = located[_main_node(added or removed or changed)]
-    if removed and not added:
-        changed = changed[:_MAX_READERS]
-    elif added:
-        changed = []
-    members = (located[node] for node in (*added, *removed, *changed))
-    rewrite["nodes"] = sorted({place.node for place in members if place.graph == at.graph})
+    if step.verdict is not None:
+        rewrite["verdict"] = step.verdict
+    if step.error is not None:
+        rewrite["refusal"] = refusal_of(step.error)
     return rewrite
-
-
-def _in_order(nodes: Iterable[Node], located: Mapping[Node, Place]) -> Sequence[Node]:
-    return sorted(dict.fromkeys(nodes), key=lambda node: located.get(node, Place(0, 0)))
-
-
-def _include(rewrite: RewriteEntry, place: Place | None) -> None:
-    """Show one more node with a rewrite, if it is in the same graph."""
-    at = rewrite["at"] = rewrite["at"] or place
-    if at is not None and place is not None and place.graph == at.graph:
-        rewrite["nodes"] = sorted({*rewrite["nodes"], place.node})
 
 
 def refusal_of(error: PassError) -> Refusal:
@@ -130,40 +123,6 @@ def _excerpt(name: str, array: Array, marked: tuple[int, ...] | None) -> Excerpt
         elements=[texts.shortened(str(each), 40) for each in elements],
         marked=position,
     )
-
-
-def _title_of(removed: Sequence[Node], added: Sequence[Node], changed: Sequence[Node]) -> str:
-    """Such as "MatMul, Add → Gemm"."""
-    if removed and added:
-        return f"{_types(removed)} → {_types(added)}"
-    for nodes, verb in ((removed, "removed"), (added, "added"), (changed, "changed")):
-        if nodes:
-            return f"{_types(nodes)} {verb}"
-    return "the graph's own properties changed"
-
-
-def _main_node(nodes: Sequence[Node]) -> Node:
-    """Of those that do the most, the last."""
-    return max(reversed(nodes), key=_weight)
-
-
-def _weight(node: Node) -> tuple[bool, ...]:
-    """Shape arithmetic, moving elements and working on them one by one are what goes on around the main thing."""
-    computes_floats = any(value.dtype is None or is_float(value.dtype) for value in node.outputs)
-    traits = node.traits
-    return node.is_operator, computes_floats, Trait.REARRANGES not in traits, Trait.ELEMENTWISE not in traits
-
-
-def _types(nodes: Sequence[Node]) -> str:
-    """Constants are named only where there is nothing else."""
-    nodes = [node for node in nodes if not node.is_const] or nodes
-    counts = Counter(node.type for node in nodes)
-    named = list(counts)
-    if len(named) > _MAX_TYPES + 1:
-        named = list(dict.fromkeys(node.type for node in sorted(nodes, key=_weight, reverse=True)))[:_MAX_TYPES]
-    text = ", ".join(f"{counts[type]} {type}" if counts[type] > 1 else type for type in named)
-    others = len(nodes) - sum(counts[type] for type in named)
-    return f"{text} and {others} more" if others else text
 
 
 def differences_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[RewriteEntry]:
@@ -211,9 +170,9 @@ def differences_of(alignment: Alignment, places: Mapping[Node, Place]) -> list[R
         passes = [str(node.origin.passes[-1]) for node in new_nodes if node.origin and node.origin.passes]
         listed.append(
             {
-                "title": _title_of(old_nodes, new_nodes, nodes),
+                "title": title_of(old_nodes, new_nodes, nodes),
                 "rule": ", ".join(dict.fromkeys(passes)),
-                "at": places[_main_node(new_nodes or old_nodes or nodes)],
+                "at": places[main_node(new_nodes or old_nodes or nodes)],
                 "nodes": [places[node].node for node in nodes],
             }
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from onnx import AttributeProto
 
 from gerewrite.errors import GerewriteError
 from gerewrite.ir.desc import DType, TensorDesc
@@ -79,6 +80,8 @@ def _full_text(value: object, dialect: Dialect) -> str:
             return f"{len(value):,} bytes"
         case Graph():
             return value.name
+        case AttributeProto() if value.ref_attr_name:
+            return f"the call's {value.ref_attr_name}"
         case str() | int() | TensorDesc():
             return str(value)
     return "…"

@@ -2,74 +2,112 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Unpack
 
+from gerewrite.commands.apply import apply_or_optimize
 from gerewrite.commands.keywords import takes
 from gerewrite.commands.loading import load, stages_of
 from gerewrite.errors import ArgumentError, UsageError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
-from gerewrite.options import Passes, Prepare, ViewOptions
+from gerewrite.options import ApplyOptions, OptimizeOptions, Passes, ViewOptions, declared, only
 from gerewrite.plugins import selection
-from gerewrite.plugins.registry import loader
-from gerewrite.run.settings import run_settings
+from gerewrite.plugins.registry import Loader, loader
+from gerewrite.rewrite.passes import Pass
+from gerewrite.run.settings import check_settings
+from gerewrite.targets.choice import asks_for_lowering
 from gerewrite.transforms.preparation import is_asked, prepare
-from gerewrite.verify.checks import CheckSettings
 from gerewrite.viewer.page import Page
-from gerewrite.viewer.review import review
+from gerewrite.viewer.review import reviewing
 
 Subject = Model | Graph | str | PathLike[str]
 # The title of a stage names no more passes than this.
 _MAX_NAMED = 3
 
 
-@takes(ViewOptions)
+@takes(ViewOptions, on_error=None)
 def view(
     *subjects: Subject, passes: Passes = (), member: str | int | None = None, **options: Unpack[ViewOptions]
 ) -> Page:
     """A page that shows a model; or several, each with what has changed since the one before.
 
-    A subject is a model, a graph, a file or a folder of dumps. With `passes`, one model is shown before and after
-    them. The subjects stay as they are. `member` is as for `load`.
-    A pass that is refused raises `PassError`, whose `page` shows the refused rewrite.
+    A subject is a model, a graph, a file or a folder of dumps. With `passes` or a target, one model is shown before
+    and after `apply`; and with `optimize`, before and after that. The subjects stay as they are. `member` is as for
+    `load`. A pass that stops the run raises `PassError`, whose `page` shows the refused rewrite.
     """
     if not subjects or not all(isinstance(each, Model | Graph | str | PathLike) for each in subjects):
         raise ArgumentError("view takes one or more models or graphs, or their files")
     chosen = selection.as_list(passes)
+    runs_passes = bool(chosen) or options["optimize"] or asks_for_lowering(options)
     folders = [Path(each) for each in subjects if isinstance(each, str | PathLike) and Path(each).is_dir()]
-    if (folders and chosen) or ((folders or chosen) and len(subjects) > 1):
-        raise UsageError("view takes one of: two files, a file and --pass, a folder of dumps")
+    if (folders and runs_passes) or ((folders or runs_passes) and len(subjects) > 1):
+        raise UsageError("view takes one of: two files, a file with --pass or --optimize, a folder of dumps")
+    _refuse_idle_options(options)
+    options["plugins"] = list(options["plugins"])
+    plugins = loader(options["plugins"])
+    if runs_passes:
+        return _reviewed(*_named(subjects[0], member), chosen, options, plugins)
+    if options["plugins"]:
+        _require_use(plugins, (), options)
     if folders:
         return Page(folders[0].resolve().name, stages_of(folders[0]), start=0)
-    plugins = loader(options["plugins"])
-    settings = run_settings(options, plugins)
-    stages = [_stage(subject, member, options, settings.checks) for subject in subjects]
-    title = " → ".join(name for name, _ in stages)
-    if not chosen:
-        return Page(title, stages)
-    _, before = stages[0]
-    scheduled = selection.with_claims(selection.choose(chosen, plugins), options["preserves"])
-    run = review(before, scheduled, settings)
-    names = ", ".join(map(selection.name_of, chosen)) if len(chosen) <= _MAX_NAMED else f"{len(chosen)} passes"
-    after = f"after {names}" if run.error is None else f"when {run.error.pass_name} was refused"
-    page = Page(title, [("before", before), (after, run.after)], review=run)
-    if run.error is not None:
-        run.error.page = page
-        raise run.error
+    named = [_named(subject, member) for subject in subjects]
+    stages = [(name, _prepared(graph, options)) for name, graph in named]
+    return Page(" → ".join(name for name, _ in stages), stages)
+
+
+def _refuse_idle_options(options: ViewOptions) -> None:
+    given = only(OptimizeOptions, options)
+    idle = [name for name, value in given.items() if value and name not in ApplyOptions.__annotations__]
+    if idle and not options["optimize"] and options["recipe"] is None:
+        raise UsageError(f"{declared(ViewOptions)[idle[0]].flags[0]} is for --optimize")
+
+
+def _require_use(plugins: Loader, running: Collection[str], options: ViewOptions) -> None:
+    """A recipe may well have plugins for other commands. Those need only load."""
+    unused = plugins().unused(running)
+    if unused and options["recipe"] is None:
+        advice = "name its passes with --pass" if running else "name its passes with --pass, or say --optimize"
+        raise UsageError(f"nothing of the plugin {unused[0]} runs; {advice}")
+
+
+def _reviewed(title: str, before: Graph, passes: Sequence[Pass | str], options: ViewOptions, plugins: Loader) -> Page:
+    """The page of a run."""
+    keywords = {**options, "plugins": plugins}
+    with reviewing(before, lambda model: apply_or_optimize(model, passes, keywords)) as review:
+        if review.report is not None and options["plugins"]:
+            _require_use(plugins, {entry.name for entry in review.report.passes}, options)
+        if review.error is not None:
+            after = f"when {review.error.pass_name} was refused"
+        elif options["optimize"]:
+            after = "after optimize"
+        elif len(passes) > _MAX_NAMED:
+            after = f"after {len(passes)} passes"
+        else:
+            after = f"after {', '.join(map(selection.name_of, passes)) or 'lowering'}"
+        page = Page(title, [("before", before), (after, review.after)], review=review)
+    if review.error is not None:
+        review.error.page = page
+        raise review.error
     return page
 
 
-def _stage(subject: Subject, member: str | int | None, options: Prepare, checks: CheckSettings) -> tuple[str, Graph]:
-    """A subject's name, and its graph as it is to be shown."""
+def _named(subject: Subject, member: str | int | None) -> tuple[str, Graph]:
+    """A subject's name, and its graph."""
     if not isinstance(subject, Model | Graph):
         subject = load(subject, member=member)
     graph = subject if isinstance(subject, Graph) else subject.graph
-    name = subject.path.name if isinstance(subject, Model) and subject.path else graph.name
+    return subject.path.name if isinstance(subject, Model) and subject.path else graph.name, graph
+
+
+def _prepared(graph: Graph, options: ViewOptions) -> Graph:
+    """A graph with the opset and the sizes that are asked for."""
     if is_asked(options):
         graph = Model(graph).copy().graph
         with bulk_work():
-            prepare(graph, options, checks)
-    return name, graph
+            prepare(graph, options, check_settings(options))
+    return graph

@@ -86,6 +86,11 @@ def open_body(function: onnx.FunctionProto, operands: Sequence[TensorDesc], dial
     return reader.read_function(model, dialect.weights, function.name)
 
 
+def own_domain(node: Node) -> str:
+    """A node's domain as the file has it, also if `open_body` has made the node opaque."""
+    return node.domain.removeprefix(_OPAQUE)
+
+
 def close_body(body: Graph, function: onnx.FunctionProto) -> onnx.FunctionProto:
     """The function with what `open_body` gave, and passes have rewritten, for its body."""
     model, weights = build_model(body)

@@ -2,8 +2,11 @@
 
 /** A graph of the frame, and a node of that graph. */
 export type Place = [graph: number, node: number];
-/** The shape is null where even the rank is unknown. */
-export type TensorType = [dtype: string, shape: string | null, format: string | null];
+/**
+ * The shape is null where even the rank is unknown. If it has sizes that only the file declares, `inferred` is the
+ * shape without those.
+ */
+export type TensorType = [dtype: string, shape: string[] | null, format: string | null, inferred: string | null];
 export type Status = "added" | "removed" | "changed";
 
 export interface Node {
@@ -23,21 +26,29 @@ export interface Node {
   documentation?: number;
   preview?: string;
   stream?: number;
+  /** Its subgraphs, and the function that it calls. */
   subgraphs?: number[];
   origin?: [passes: string[], replaced: string[]];
   status?: Status;
   changes?: string[];
+  /** The rewrites of a run that it has a part in. */
+  rewrites?: number[];
+  /** For a node of a step, its place in the whole model, unless it was both made and removed during the run. */
+  whole?: Place;
 }
 
 export interface Graph {
+  /** A step has the nodes of one rewrite and their neighbours, as they were then. */
+  kind: "model" | "subgraph" | "function" | "step";
   name: string;
+  /** For a function, one of its calls. */
   owner: Place | null;
   /** What a subgraph is to its owner, such as `then_branch`. */
   role: string;
   nodes: Node[];
 }
 
-/** "checked" is for a pass that does not claim to keep values, and "undone" for what went with a refused rewrite. */
+/** "checked" is for a pass that does not claim to keep values, "refused" has stopped the run, and "undone" not. */
 export type Verdict = "proved" | "verified" | "unverified" | "checked" | "refused" | "undone";
 
 export interface Rewrite {
@@ -79,6 +90,8 @@ export interface Frame {
   opset: number | null;
   graphs: Graph[];
   types: TensorType[];
+  /** What the short names of sizes stand for. */
+  formulas: Record<string, string>;
   attrs: [name: string, value: string][][];
   documentation: Documentation[];
   rewrites: Rewrite[];
@@ -117,6 +130,10 @@ export function nodeAt(frame: Frame, [graph, node]: Place): Node {
   return at(at(frame.graphs, graph).nodes, node);
 }
 
+export function ruleOf({ rule }: Rewrite): string {
+  return rule || "no pass";
+}
+
 /** The branches of an If often have the same name, or none. */
 export function graphTitle({ role, name }: Graph): string {
   return role || name || "graph";
@@ -124,7 +141,12 @@ export function graphTitle({ role, name }: Graph): string {
 
 /** Only the outermost graph has the model's outputs. */
 export function resultWord(graph: Graph): string {
-  return graph.owner ? "result" : "output";
+  return graph.kind === "subgraph" || graph.kind === "function" ? "result" : "output";
+}
+
+/** The formulas of a type's sizes that go by short names. */
+export function formulasOf({ formulas }: Frame, [, shape]: TensorType): string[] {
+  return [...new Set(shape)].filter((dim) => Object.hasOwn(formulas, dim)).map((dim) => `${dim} = ${formulas[dim]}`);
 }
 
 export function shapeText([, shape]: TensorType): string {

@@ -94,7 +94,7 @@ function drawLabels(layer: Layer, edges: Edge[]): void {
     .attr("height", 12);
   labels
     .append("text")
-    .attr("class", "shape")
+    .attr("class", (edge) => (edge.isDeclared ? "shape declared" : "shape"))
     .attr("y", 3)
     .text((edge) => edge.label);
 }

@@ -1,7 +1,7 @@
 // The edges between the boxes on show. Each tensor has its own, or is counted in a label.
 
 import { groupBy } from "./collections";
-import { at, shapeText } from "./data";
+import { at, formulasOf, shapeText, type TensorType } from "./data";
 import { count } from "./dom";
 import type { Item } from "./folding/scopes";
 import type { Box, Edge, Subject } from "./scene";
@@ -10,8 +10,10 @@ import { atMost, clipped, textWidth } from "./text";
 /** More edges of a kind between two nodes are drawn as one. */
 const MAX_SIDE_BY_SIDE = 4;
 const MAX_HINTS = 20;
+const LABEL_LENGTH = 36;
+const SHORTEST_NAME = 6;
 
-type Join = Pick<Edge, "from" | "to" | "kind" | "label" | "hint"> & {
+type Join = Pick<Edge, "from" | "to" | "kind" | "label" | "isDeclared" | "hint"> & {
   /** The same for all readers of a tensor. */
   tensor?: string;
 };
@@ -39,9 +41,11 @@ function joinsOf({ frame, graph, scopes, shown, showsChanges }: Subject, boxes: 
         const [producer, type] = [at(graph.nodes, source), at(frame.types, number)];
         const statuses = showsChanges ? [node.status, producer.status] : [];
         const kind = (["removed", "added"] as const).find((status) => statuses.includes(status)) ?? "data";
-        const label = kind === "removed" ? "" : clipped(type[1] ?? "", 36);
-        const hint = `${producer.outs[port]?.[0] ?? producer.name}: ${type[0]}${shapeText(type)}`;
-        return { kind, label, hint, tensor: `${source}:${port}` };
+        const label = kind === "removed" ? "" : labelOf(type);
+        const isDeclared = type[3] !== null;
+        const tensor = `${producer.outs[port]?.[0] ?? producer.name}: ${type[0]}${shapeText(type)}`;
+        const hint = [tensor + (isDeclared ? ", as the file declares" : ""), ...formulasOf(frame, type)].join("\n");
+        return { kind, label, isDeclared, hint, tensor: `${source}:${port}` };
       });
     }
     for (const source of node.after ?? []) add(source, () => ({ kind: "control", label: "", hint: "control edge" }));
@@ -49,6 +53,14 @@ function joinsOf({ frame, graph, scopes, shown, showsChanges }: Subject, boxes: 
     for (const source of node.gone ?? []) add(source, () => ({ kind: "removed", label: "", hint: "no longer read" }));
   }
   return joins;
+}
+
+/** Where a shape is too long, its names give way, so that all numbers are seen. */
+function labelOf([, shape]: TensorType): string {
+  const label = (length: number) => (shape ?? []).map((dim) => (/^\d+$/.test(dim) ? dim : clipped(dim, length))).join();
+  let length = LABEL_LENGTH;
+  while (length > SHORTEST_NAME && label(length).length > LABEL_LENGTH) length--;
+  return clipped(label(length), 2 * LABEL_LENGTH);
 }
 
 /** The edges to draw, of all between two boxes. */
@@ -64,6 +76,6 @@ function thinned(joins: Join[]): Join[] {
     if (distinct.length === 1) return first;
     const hints = distinct.map((join) => join.hint);
     const hint = atMost(hints, MAX_HINTS, "other").join("\n");
-    return { ...first, label: count(distinct.length, "tensor"), hint };
+    return { ...first, label: count(distinct.length, "tensor"), isDeclared: false, hint };
   });
 }

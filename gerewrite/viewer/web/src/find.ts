@@ -1,6 +1,6 @@
 // The list of nodes whose name, type or result has the typed text.
 
-import { at, type Rewrite } from "./data";
+import { at } from "./data";
 import { button, byId, element } from "./dom";
 import { highlight } from "./highlight";
 import { type Match, matchesOf } from "./matches";
@@ -53,22 +53,23 @@ function rowOf(viewer: Viewer, match: Match, text: string): Element {
   const name = element("span", "name", element("bdi", "", match.name));
   highlight(name, text);
   const fate = match.fate && element("span", "fate", `${match.fate} ${causeOf(viewer, match)}`);
-  const row = button(match.fate ?? "", () => choose(viewer, match), name, element("span", "faint", match.type), fate);
+  const type = element("span", "faint", match.type, match.within && ` in ${match.within}`);
+  const row = button(match.fate ?? "", () => choose(viewer, match), name, type, fate);
   // The arrows move through the list, so that Tab can leave it.
   return Object.assign(row, { tabIndex: -1, title: match.name });
 }
 
 /** The rule, if the page is of a run; and else the stage. */
-function causeOf(viewer: Viewer, { stage, place }: Match): string {
-  const isCause = (each: Rewrite) =>
-    place && each.verdict && each.at?.[0] === place[0] && each.nodes.includes(place[1]);
-  const rewrite = viewer.frame.rewrites.findLast(isCause);
+function causeOf(viewer: Viewer, { stage, rewrites = [] }: Match): string {
+  const own = rewrites.map((number) => at(viewer.frame.rewrites, number));
+  const rewrite = own.findLast(({ rule, verdict }) => rule && verdict !== "undone");
   return rewrite ? `by ${rewrite.rule}` : `at ${at(viewer.index.stages, stage).title}`;
 }
 
-function choose(viewer: Viewer, { name, stage, place, fate }: Match): void {
+function choose(viewer: Viewer, { name, stage, graph, node, fate }: Match): void {
   if (fate === "removed") viewer.setOption("changes", true);
   viewer.showStage(stage);
-  if (place) viewer.goTo(place);
-  else viewer.goToName(name);
+  if (graph === undefined) viewer.goToName(name);
+  else if (node === undefined) viewer.showGraph(graph);
+  else viewer.goTo([graph, node]);
 }

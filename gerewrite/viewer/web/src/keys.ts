@@ -82,6 +82,8 @@ function neighbours({ scene, options }: Viewer, box: Box, axis: "x" | "y", side:
 
 function leave(viewer: Viewer): void {
   const scope = viewer.selected === null ? undefined : viewer.scopes.around(viewer.selected).at(-1);
-  if (scope) viewer.fold(scope);
+  if (viewer.graph.kind === "step") viewer.leaveCloseUp();
+  else if (scope) viewer.fold(scope);
   else if (viewer.graph.owner) viewer.goTo(viewer.graph.owner);
+  else if (viewer.graph.kind === "function") viewer.showGraph(0);
 }

@@ -67,7 +67,7 @@ function follow(viewer: Viewer): void {
   const stage = viewer.index.stages[number("stage")] ? number("stage") : viewer.stage;
   viewer.showStage(stage < 0 ? viewer.index.start : stage);
 
-  const refused = viewer.frame.rewrites.findIndex(({ refusal }) => refusal);
+  const refused = viewer.frame.rewrites.findIndex(({ verdict }) => verdict === "refused");
   const rewrite = fields.size ? number("rewrite") - 1 : Math.max(refused, 0);
   if (viewer.frame.rewrites[rewrite]) viewer.goToRewrite(rewrite);
   else viewer.rewrite = -1;

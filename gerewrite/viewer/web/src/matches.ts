@@ -1,6 +1,6 @@
 // What Find finds, the best match first.
 
-import { at, type Node, type Place } from "./data";
+import { at, type Node } from "./data";
 import type { Viewer } from "./viewer";
 
 export interface Match {
@@ -8,7 +8,12 @@ export interface Match {
   type: string;
   /** The stage that shows the node: the current one, or else the one that removed it or will add it. */
   stage: number;
-  place?: Place;
+  /** Without a node, the match is a function. */
+  graph?: number;
+  node?: number;
+  /** The function that the node is in. */
+  within?: string;
+  rewrites?: number[];
   fate?: "removed" | "added";
 }
 
@@ -18,21 +23,27 @@ export function matchesOf(viewer: Viewer, query: string): Match[] {
   const text = query.toLowerCase();
   const found: [rank: number, match: Match][] = [];
   const here = new Set<string>();
-  for (const [graph, { nodes }] of viewer.frame.graphs.entries()) {
+  const { stage, frame } = viewer;
+  for (const [graph, { kind, name: title, nodes }] of frame.graphs.entries()) {
+    const within = kind === "function" ? title : undefined;
+    const own = within && text ? rankOf({ name: title, type: "function", kind: "op", outs: [] }, text) : -1;
+    if (own >= 0) found.push([own, { name: title, type: "function", stage, graph }]);
     for (const [index, node] of nodes.entries()) {
-      const { name, type } = node;
+      const { name, type, status, rewrites = [] } = node;
+      // Only a step has a node that was both made and removed during the run.
+      if (kind === "step" && (node.whole || status !== "removed" || !text)) continue;
       here.add(name);
       const rank = rankOf(node, text);
-      const fate = node.status === "removed" ? "removed" : undefined;
-      if (rank >= 0) found.push([rank, { name, type, stage: viewer.stage, place: [graph, index], fate }]);
+      const fate = status === "removed" ? "removed" : undefined;
+      if (rank >= 0) found.push([rank, { name, type, stage, graph, node: index, within, fate, rewrites }]);
     }
   }
   for (const [name, events] of text ? viewer.history : []) {
     if (here.has(name)) continue;
-    const removal = events.findLast(([stage, status]) => stage <= viewer.stage && status === "removed");
-    const [stage, , type] = removal ?? events.find(([each]) => each > viewer.stage) ?? at(events, 0);
+    const removal = events.findLast(([each, status]) => each <= stage && status === "removed");
+    const [when, , type] = removal ?? events.find(([each]) => each > stage) ?? at(events, 0);
     const rank = rankOf({ name, type, kind: "op", outs: [] }, text);
-    if (rank >= 0) found.push([rank, { name, type, stage, fate: removal ? "removed" : "added" }]);
+    if (rank >= 0) found.push([rank, { name, type, stage: when, fate: removal ? "removed" : "added" }]);
   }
   return found.sort((a, b) => a[0] - b[0]).map(([, match]) => match);
 }

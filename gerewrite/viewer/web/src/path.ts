@@ -16,14 +16,16 @@ function stepsDown(viewer: Viewer): Element[] {
     const title = `${graphTitle(at(frame.graphs, place[0]))} › ${nodeAt(frame, place).name}`;
     steps.unshift(button("link", () => viewer.goTo(place), title));
   }
-  return steps;
+  const isUncalled = viewer.graph.kind === "function" && !steps.length;
+  return isUncalled ? [button("link", () => viewer.showGraph(0), graphTitle(at(frame.graphs, 0)))] : steps;
 }
 
 /** A switch between the subgraphs of one node. */
 function siblings(viewer: Viewer): Element[] {
   const { frame, graph } = viewer;
-  if (!graph.owner) return [];
-  const buttons = (nodeAt(frame, graph.owner).subgraphs ?? []).map((number) => {
+  if (graph.kind === "model" || graph.kind === "step") return [];
+  const numbers = (graph.owner && nodeAt(frame, graph.owner).subgraphs) ?? [viewer.graphNumber];
+  const buttons = numbers.map((number) => {
     const made = button("", () => viewer.showGraph(number), graphTitle(at(frame.graphs, number)));
     return Object.assign(made, { ariaPressed: String(number === viewer.graphNumber) });
   });

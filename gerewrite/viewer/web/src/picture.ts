@@ -7,9 +7,9 @@ const PAINT = ["fill", "stroke", "stroke-width", "stroke-opacity", "stroke-dasha
 const PROPERTIES: Record<string, string[]> = {
   rect: PAINT,
   path: [...PAINT, "marker-end"],
-  text: ["fill", "font-size", "font-weight", "text-anchor", "text-decoration-line"],
+  text: ["fill", "font-size", "font-style", "font-weight", "text-anchor", "text-decoration-line"],
 };
-const UNSTATED = ["none", "1", "400", "start"];
+const UNSTATED = ["none", "1", "400", "normal", "start"];
 
 export interface Look {
   /** Pixels to a unit of the scene. */

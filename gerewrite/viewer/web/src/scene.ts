@@ -32,6 +32,8 @@ export interface Edge {
   kind: "data" | "control" | "event" | "added" | "removed";
   label: string;
   labelWidth: number;
+  /** Whether the label has sizes that the file declares, and inference does not know. */
+  isDeclared?: boolean;
   /** What it carries, in full. */
   hint: string;
   points: Point[];
@@ -68,8 +70,11 @@ export interface Subject {
 }
 
 /** The nodes to show. A constant that only feeds others is folded into them, unless it has changed. */
-export function shownNodes(nodes: Node[], options: { changes: boolean; constants: boolean }): number[] {
-  const read = new Set(nodes.flatMap((node) => (node.kind === "output" ? [] : node.ins.map(([source]) => source))));
+export function shownNodes({ kind, nodes }: Graph, options: { changes: boolean; constants: boolean }): number[] {
+  const sourcesOf = (readers: Node[]) => readers.flatMap((node) => node.ins.map(([source]) => source));
+  const read = new Set(sourcesOf(nodes.filter((node) => node.kind !== "output")));
+  // What a step hands to its neighbours is its result.
+  for (const source of kind === "step" ? sourcesOf(nodes.filter((node) => !node.status)) : []) read.delete(source);
   const ordered = new Set(nodes.flatMap((node, index) => (node.after ? [index, ...node.after] : [])));
   return [...nodes.keys()].filter((index) => {
     const { kind, status } = at(nodes, index);

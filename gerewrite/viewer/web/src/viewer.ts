@@ -3,7 +3,7 @@
 import { type Area, Camera, COMFORTABLE } from "./camera";
 import { closeUpOf } from "./closeup";
 import { best } from "./collections";
-import { at, type Frame, type Graph, type Index, type Place, read } from "./data";
+import { at, type Frame, type Graph, type Index, nodeAt, type Place, read } from "./data";
 import { byId, count } from "./dom";
 import { draw, mark } from "./drawing";
 import { type Item, type Scope, Scopes } from "./folding/scopes";
@@ -76,20 +76,35 @@ export class Viewer extends EventTarget {
 
   showGraph(number: number): void {
     this.graphNumber = number;
+    const isStep = this.graph.kind === "step";
+    if (isStep) this.rewrite = this.frame.rewrites.findIndex((each) => each.at?.[0] === number);
     this.selected = null;
     this.pinned = null;
     this.whole = null;
-    const shown = shownNodes(this.graph.nodes, this.options);
+    const shown = shownNodes(this.graph, this.options);
     this.shown = new Set(shown);
     this.scopes = new Scopes(this.graph.nodes, shown);
-    this.scopes.unfoldAtFirst(AT_FIRST);
+    if (isStep && shown.length <= AT_FIRST) this.scopes.unfold(AT_FIRST);
+    else this.scopes.unfoldAtFirst(AT_FIRST);
     this.layOut();
     this.showStart();
     this.select(null);
   }
 
+  /** Go into a subgraph or a function. The way back from a function leads to the selected call. */
+  enter(number: number): void {
+    const { selected, graphNumber } = this;
+    const inner = at(this.frame.graphs, number);
+    const isCall = typeof selected === "number" && at(this.graph.nodes, selected).subgraphs?.includes(number);
+    // Callers come first, unless functions call each other. Then the way back would never end.
+    if (isCall && inner.kind === "function" && graphNumber < number) inner.owner = [graphNumber, selected];
+    this.showGraph(number);
+  }
+
   setOption(name: keyof Options, value: boolean): void {
     if (this.options[name] === value) return;
+    // A step is nothing but its changes.
+    if (name === "changes" && !value && this.graph.kind === "step") this.leaveStep();
     this.options[name] = value;
     storeOptions(this.options);
     this.dispatchEvent(new Event("options"));
@@ -134,7 +149,8 @@ export class Viewer extends EventTarget {
 
   /** Says whether any graph has a node of that name. */
   goToName(name: string, preferred = this.graphNumber): boolean {
-    for (const graph of [preferred, ...this.frame.graphs.keys()]) {
+    const wholes = [...this.frame.graphs.keys()].filter((graph) => at(this.frame.graphs, graph).kind !== "step");
+    for (const graph of [preferred, ...wholes]) {
       const node = this.nodeNamed(name, graph);
       if (node >= 0) {
         this.goTo([graph, node]);
@@ -166,6 +182,10 @@ export class Viewer extends EventTarget {
     this.restoreWhole();
     const boxed = rewrite.nodes.filter((node) => this.shown.has(node));
     this.goTo(rewrite.at, boxed);
+    if (this.graph.kind === "step") {
+      this.camera.frame(areaOf([...this.scene.boxes.values(), ...this.scene.outlines]));
+      return;
+    }
     const members = new Set([rewrite.at[1], ...boxed]);
     const scale = this.camera.framingScale(this.areaOf(members));
     if (scale < CLOSE_UP.below && members.size <= ON_DEMAND) {
@@ -179,6 +199,7 @@ export class Viewer extends EventTarget {
   }
 
   leaveCloseUp(): void {
+    if (this.graph.kind === "step") this.leaveStep();
     if (!this.whole) return;
     const kept = this.selected;
     this.restoreWhole();
@@ -191,7 +212,7 @@ export class Viewer extends EventTarget {
   open(item: Item): void {
     if (typeof item === "number") {
       const { subgraphs = [], outer } = at(this.graph.nodes, item);
-      if (subgraphs.length) this.showGraph(at(subgraphs, 0));
+      if (subgraphs.length) this.enter(at(subgraphs, 0));
       else if (outer) this.goTo(outer);
       return;
     }
@@ -224,6 +245,22 @@ export class Viewer extends EventTarget {
     this.layOut();
     this.showStart();
     this.focus(typeof this.selected === "number" ? this.scopes.standIn(this.selected) : null);
+  }
+
+  /** Go to the selected node in the whole model; or else to what has become of the rewrite, or to a node nearby. */
+  private leaveStep(): void {
+    const { nodes } = this.graph;
+    const { rewrites } = this.frame;
+    let last = rewrites[this.rewrite];
+    while (last?.then !== undefined) last = rewrites[last.then];
+    const wanted = [
+      typeof this.selected === "number" ? nodes[this.selected] : undefined,
+      last?.at ? nodeAt(this.frame, last.at) : undefined,
+      ...nodes,
+    ];
+    const place = wanted.find((node) => node?.whole)?.whole;
+    if (place) this.goTo(place);
+    else this.showGraph(0);
   }
 
   private reveal(scopes: Scope[]): void {

@@ -6,11 +6,12 @@ import { copyLink, hasAddress } from "../link";
 import { clipped } from "../text";
 import type { Viewer } from "../viewer";
 import { documentation } from "./documentation";
-import { foldedAfter, link, nodeLink, paragraphs, row, scopesAround, section, subgraphs, tensor } from "./parts";
+import { foldedAfter, innerGraphs, link, nodeLink, paragraphs, row, scopesAround, section, tensor } from "./parts";
 import { rewritesOf } from "./rewrite";
 
 const MAX_LINKS = 24;
 const MAX_REPLACED = 4;
+const RESULTS = { model: "model output", subgraph: "subgraph result", function: "function result", step: "output" };
 
 export function nodeDetails(viewer: Viewer, index: number): Child[] {
   const own = at(viewer.graph.nodes, index);
@@ -28,11 +29,12 @@ export function nodeDetails(viewer: Viewer, index: number): Child[] {
     (stream > 0 || viewer.options.streams) && row("stream", stream < 0 ? "none" : String(stream)),
     own.preview !== undefined && row("values", element("code", "preview", own.preview)),
     own.outer && row("producer", nodeLink(viewer, index, nodeAt(viewer.frame, own.outer).name)),
+    viewer.graph.kind === "step" && placeInWhole(viewer, own),
     section("Changes", paragraphs(own.changes ?? [])),
     section("Origin", origin(viewer, own)),
-    section("Rewrites", foldedAfter(MAX_REPLACED, rewritesOf(viewer, index))),
+    section("Rewrites", foldedAfter(MAX_REPLACED, rewritesOf(viewer, own))),
     section("History", history(viewer, own)),
-    subgraphs(viewer, own.subgraphs ?? []),
+    ...innerGraphs(viewer, own.subgraphs ?? []),
     section("Inputs", inputs(viewer, own)),
     section("Outputs", outputs(viewer, index)),
     section("Was read by", foldedAfter(MAX_LINKS, formerReaders(viewer, index))),
@@ -42,6 +44,13 @@ export function nodeDetails(viewer: Viewer, index: number): Child[] {
     scopesAround(viewer, index),
     section("Private attributes", privateAttrs.map(attribute)),
   ];
+}
+
+/** A step shows only some of a node's edges. */
+function placeInWhole(viewer: Viewer, { whole, status }: Node): Element {
+  const remark = status ? "" : "A neighbour of the rewrite, with only its edges to that. ";
+  const way = whole && link(() => viewer.goTo(whole), "Show it in the whole graph");
+  return element("p", "faint", remark, way ?? "The model has it neither before the run nor after.");
 }
 
 function inputs(viewer: Viewer, own: Node): Element[] {
@@ -55,13 +64,13 @@ function inputs(viewer: Viewer, own: Node): Element[] {
 }
 
 function outputs(viewer: Viewer, index: number): Element[] {
-  const { nodes, owner } = viewer.graph;
+  const { nodes, kind } = viewer.graph;
   return at(nodes, index).outs.flatMap(([name, type], port) => {
     // An optional output that is left out has no name.
     if (!name) return [];
     const readers = others(viewer, index, ({ ins }) => ins.some((each) => each[0] === index && each[1] === port));
     const isReturned = readers.some((reader) => at(nodes, reader).kind === "output");
-    const tag = isReturned && element("span", "tag", owner ? "subgraph result" : "model output");
+    const tag = isReturned && element("span", "tag", RESULTS[kind]);
     const links = readers.map((reader) => nodeLink(viewer, reader, `→ ${at(nodes, reader).name}`));
     return row(String(port), element("span", "", name, tag), tensor(viewer, type), ...foldedAfter(MAX_LINKS, links));
   });

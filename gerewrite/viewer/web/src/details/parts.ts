@@ -1,6 +1,6 @@
 // The pieces that details are made of.
 
-import { at, dtypeText, type Place, shapeText } from "../data";
+import { at, dtypeText, formulasOf, type Graph, type Place, shapeText } from "../data";
 import { button, type Child, element } from "../dom";
 import type { Item } from "../folding/scopes";
 import type { Viewer } from "../viewer";
@@ -30,7 +30,14 @@ export function paragraphs(texts: string[]): Element[] {
 export function tensor(viewer: Viewer, number: number): Element {
   const type = at(viewer.frame.types, number);
   const parts = [dtypeText(type), type[2], shapeText(type)].filter((part) => part !== null);
-  return element("span", "tensor", ...parts.map((part) => element("code", "", part)));
+  const formulas = formulasOf(viewer.frame, type).map((formula) => element("code", "preview", formula));
+  return element(
+    "span",
+    "tensor",
+    ...parts.map((part) => element("code", "", part)),
+    type[3] !== null && element("span", "preview", `as the file declares; inferred: ${type[3]}`),
+    formulas.length > 0 && element("details", "", element("summary", "", "formula"), ...formulas),
+  );
 }
 
 export function link(action: () => void, text: string): Element {
@@ -44,13 +51,14 @@ export function nodeLink(viewer: Viewer, index: number, text?: string): Element 
   return link(() => viewer.goTo(place), text ?? node.name);
 }
 
-export function subgraphs(viewer: Viewer, numbers: number[]): Child {
-  const rows = numbers.map((number) => {
-    const { role, name } = at(viewer.frame.graphs, number);
-    const open = link(() => viewer.showGraph(number), name || "open");
-    return row(role, open);
-  });
-  return section("Subgraphs", rows);
+export function innerGraphs(viewer: Viewer, numbers: number[]): Child[] {
+  const rows = (wanted: Graph["kind"]) =>
+    numbers.flatMap((number) => {
+      const { kind, role, name } = at(viewer.frame.graphs, number);
+      const open = link(() => viewer.enter(number), name || "open");
+      return kind === wanted ? row(role, open) : [];
+    });
+  return [section("Subgraphs", rows("subgraph")), section("Functions", rows("function"))];
 }
 
 export function scopesAround(viewer: Viewer, item: Item): Child {

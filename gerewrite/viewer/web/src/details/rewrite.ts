@@ -1,21 +1,22 @@
 // The details of a rewrite: its rule and its verdict, and for a refused one the evidence.
 
-import { at, type Excerpt, type Refusal } from "../data";
+import { at, type Excerpt, type Node, type Refusal, ruleOf, type Status } from "../data";
 import { type Child, element } from "../dom";
+import { clipped } from "../text";
 import { verdictTag } from "../verdicts";
 import type { Viewer } from "../viewer";
-import { foldedAfter, link, paragraphs, row, section } from "./parts";
+import { foldedAfter, link, nodeLink, paragraphs, row, section } from "./parts";
 
 const NO_VERDICT = "This is a difference between two files, which hold no verdict.";
-const NOWHERE = "It has no node that the model has before the passes or after them.";
+const MAX_LISTED = 12;
 
-/** The current rewrite, for as long as the selection stays within it. */
+/** The current rewrite, for as long as its step is on show, or the selection stays within it. */
 export function rewriteCard(viewer: Viewer): Child {
   const { selected } = viewer;
   const rewrite = viewer.frame.rewrites[viewer.rewrite];
   if (!rewrite) return null;
   const isWithin = typeof selected === "number" ? viewer.members.has(selected) : selected === null && !rewrite.at;
-  if (!isWithin) return null;
+  if (!isWithin && viewer.graph.kind !== "step") return null;
   const { rule, title, why = NO_VERDICT, caveats = [], then, refusal } = rewrite;
   return element(
     "div",
@@ -23,23 +24,34 @@ export function rewriteCard(viewer: Viewer): Child {
     element("div", "heading", element("b", "", rule || title), verdictTag(rewrite)),
     why && element("p", "", why),
     ...foldedAfter(1, paragraphs(caveats)),
-    !rewrite.at && !refusal && element("p", "faint", NOWHERE),
     then !== undefined && element("p", "", "Its result was replaced in turn, by ", rewriteLink(viewer, then)),
     ...(refusal ? evidence(refusal) : []),
+    section("Replaced", members(viewer, "removed")),
+    section("Made", members(viewer, "added")),
+    section("Changed", members(viewer, "changed")),
   );
 }
 
-/** The other rewrites that a node has a part in. */
-export function rewritesOf(viewer: Viewer, index: number): Element[] {
-  return viewer.frame.rewrites.flatMap((rewrite, number) => {
-    const hasPart = rewrite.at?.[0] === viewer.graphNumber && rewrite.nodes.includes(index);
-    if (!hasPart || !rewrite.verdict || number === viewer.rewrite) return [];
-    return element("p", "", rewriteLink(viewer, number), verdictTag(rewrite));
-  });
+/** Operators come before constants. */
+function members(viewer: Viewer, status: Status): Element[] {
+  const nodeOf = (index: number) => at(viewer.graph.nodes, index);
+  const isConstant = (index: number) => Number(nodeOf(index).kind === "const");
+  const own = [...viewer.members].filter((index) => nodeOf(index).status === status);
+  const rows = own
+    .sort((a, b) => isConstant(a) - isConstant(b))
+    .map((index) => row(nodeOf(index).type, nodeLink(viewer, index, clipped(nodeOf(index).name, 30))));
+  return foldedAfter(MAX_LISTED, rows);
+}
+
+/** The rewrites that a node has a part in, but for the one on show. */
+export function rewritesOf(viewer: Viewer, { rewrites = [] }: Node): Element[] {
+  return rewrites
+    .filter((number) => number !== viewer.rewrite || viewer.graph.kind !== "step")
+    .map((number) => element("p", "", rewriteLink(viewer, number), verdictTag(at(viewer.frame.rewrites, number))));
 }
 
 function rewriteLink(viewer: Viewer, number: number): Element {
-  return link(() => viewer.goToRewrite(number), `${at(viewer.frame.rewrites, number).rule} (rewrite ${number + 1})`);
+  return link(() => viewer.goToRewrite(number), `${ruleOf(at(viewer.frame.rewrites, number))} (rewrite ${number + 1})`);
 }
 
 function evidence({ message, sizes, inputs, results, worst }: Refusal): Child[] {

@@ -1,11 +1,11 @@
 // The details of a graph, and of a folded scope.
 
 import { tally } from "../collections";
-import { at, type Node } from "../data";
+import { at, type Node, resultWord } from "../data";
 import { button, type Child, count, element } from "../dom";
 import { membersOf, type Scope } from "../folding/scopes";
 import type { Viewer } from "../viewer";
-import { foldedAfter, nodeLink, paragraphs, row, scopesAround, section, subgraphs, tensor } from "./parts";
+import { foldedAfter, innerGraphs, link, nodeLink, paragraphs, row, scopesAround, section, tensor } from "./parts";
 
 /** A decoder has two inputs and two outputs for each layer. */
 const MAX_ENDS = 6;
@@ -17,6 +17,8 @@ const HEADINGS: Record<Scope["kind"], string> = {
   alike: "Parallel parts",
   run: "Run of nodes",
 };
+
+const GRAPHS = { model: "Model", subgraph: "Subgraph", function: "Function", step: "One rewrite" };
 
 export function scopeDetails(viewer: Viewer, scope: Scope): Child[] {
   const members = membersOf(scope);
@@ -34,18 +36,31 @@ export function graphDetails(viewer: Viewer): Child[] {
   const { frame, graph } = viewer;
   const present = [...graph.nodes.keys()].filter((index) => at(graph.nodes, index).status !== "removed");
   const operators = operatorsAmong(viewer, present);
-  const inner = graph.nodes.flatMap((node) => node.subgraphs ?? []);
+  // The model also lists the functions that only other functions call, or nothing does.
+  const functions = [...frame.graphs.keys()].filter((number) => at(frame.graphs, number).kind === "function");
+  const inner = [...graph.nodes.flatMap((node) => node.subgraphs ?? []), ...(graph.kind === "model" ? functions : [])];
   return [
-    element("h2", "", graph.owner ? "Subgraph" : "Model"),
+    element("h2", "", GRAPHS[graph.kind]),
     row("name", graph.name),
     graph.role && row("role", graph.role),
     row("dialect", frame.dialect, frame.opset !== null && `, opset ${frame.opset}`),
-    section("Report", paragraphs(frame.report ?? [])),
-    section("Changes", paragraphs(frame.general)),
+    graph.kind === "model" && section("Report", paragraphs(frame.report ?? [])),
+    graph.kind === "model" && section("Changes", paragraphs(frame.general)),
     ...ends(viewer, present),
-    subgraphs(viewer, inner),
+    ...innerGraphs(viewer, [...new Set(inner)]),
+    graph.kind === "function" && section("Calls", foldedAfter(MAX_ENDS, callsOf(viewer))),
     section(count(operators.length, "operator"), typeCounts(operators)),
   ];
+}
+
+function callsOf(viewer: Viewer): Element[] {
+  return viewer.frame.graphs.flatMap(({ nodes }, graph) =>
+    nodes.flatMap(({ name, subgraphs }, index) => {
+      if (!subgraphs?.includes(viewer.graphNumber)) return [];
+      const call = link(() => viewer.goTo([graph, index]), name);
+      return row("", call);
+    }),
+  );
 }
 
 /** The graph's inputs and outputs that are among these nodes. */
@@ -69,7 +84,7 @@ function ends(viewer: Viewer, members: number[]): Child[] {
   return [
     section("Inputs", foldedAfter(MAX_ENDS, inputs)),
     section("Captured", foldedAfter(MAX_ENDS, captured)),
-    section(viewer.graph.owner ? "Results" : "Outputs", foldedAfter(MAX_ENDS, outputs)),
+    section(resultWord(viewer.graph) === "result" ? "Results" : "Outputs", foldedAfter(MAX_ENDS, outputs)),
   ];
 }
 
