@@ -91,7 +91,6 @@ def _differences(old: Array, new: Array) -> tuple[int, list[int]]:
 
 def _differ(old: Array, new: Array) -> Array:
     """Elements of one dtype are compared by their bits, so that a NaN equals itself, and -0 is not 0."""
-    differs: Array
     if old.dtype == object or new.dtype == object:
         differs = old.astype(object) != new.astype(object)
     elif old.dtype != new.dtype:
@@ -100,7 +99,7 @@ def _differ(old: Array, new: Array) -> Array:
     else:
         bits = f"V{old.itemsize}" if old.itemsize > 8 else f"u{old.itemsize}"
         differs = np.ascontiguousarray(old).view(bits) != np.ascontiguousarray(new).view(bits)
-    return differs
+    return np.asarray(differs)
 
 
 def _gaps(old: Array, new: Array) -> Array:

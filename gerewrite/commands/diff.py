@@ -13,7 +13,7 @@ from gerewrite import verify
 from gerewrite.analysis.alignment import Alignment, align
 from gerewrite.analysis.samples import Sample, fitted, read_samples
 from gerewrite.commands.keywords import takes
-from gerewrite.commands.loading import load, root_of, stages_of
+from gerewrite.commands.loading import load, result_names, root_of, stages_of
 from gerewrite.errors import ReadError, UsageError, suggest
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import Array
@@ -214,16 +214,36 @@ def _counts(aligned: Alignment) -> str:
 
 
 def _names(node: Node) -> list[str]:
-    return [node.name, *(value.name for value in node.outputs)]
+    owner = node.graph.parent
+    # In the dump of an ONNX model, this only stands for a tensor of the graph around it.
+    if node.is_input and owner is not None and owner.domain and "_parent_node_index" in node.attrs:
+        return []
+    return [node.name, *result_names(node), *(value.name for value in node.outputs)]
 
 
 def _about(name: str, aligned: Alignment) -> Alignment:
-    """What concerns one node, with the nodes that say they replaced it."""
-    return Alignment(
-        removed=[node for node in aligned.removed if name in _names(node)],
-        added=[node for node in aligned.added if name in _names(node) or (node.origin and name in node.origin.names)],
-        changed={node: what for node, what in aligned.changed.items() if name in _names(node)},
-    )
+    """What concerns one node or tensor, with the nodes that say they replaced it."""
+    removed = [node for node in aligned.removed if name in _names(node)]
+    replaced = {name, *(node.name for node in removed)}
+    changed = {}
+    for old, new in aligned.pairs.items():
+        had_it, has_it = name in _names(old), name in _names(new)
+        changes = list(aligned.changed.get(old, ())) if had_it or has_it else []
+        if had_it != has_it:
+            changes.append(f"it was {_naming(old)}, and is {_naming(new)}")
+        if changes:
+            changed[old] = changes
+    added = [node for node in aligned.added if name in _names(node) or _has_replaced(node, replaced)]
+    return Alignment(removed=removed, added=added, changed=changed)
+
+
+def _naming(node: Node) -> str:
+    results = [each for each in result_names(node) if each != node.name]
+    return f"named {node.name!r}" + (f" with the result {', '.join(map(repr, results))}" if results else "")
+
+
+def _has_replaced(node: Node, names: set[str]) -> bool:
+    return node.origin is not None and not names.isdisjoint(node.origin.names)
 
 
 def _data(aligned: Alignment) -> dict[str, Any]:

@@ -16,8 +16,9 @@ from gerewrite.errors import ArgumentError, GerewriteWarning, ReadError, UsageEr
 from gerewrite.files import read_log
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import journal_of, state_of
+from gerewrite.ir.internals import attrs_of, journal_of, state_of
 from gerewrite.ir.model import Model
+from gerewrite.ir.node import Node
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -82,6 +83,17 @@ def stages_of(folder: Path) -> Iterator[tuple[str, Graph]]:
         raise failures[0]
     for failure in failures:
         warnings.warn(f"{failure}; that stage is left out", GerewriteWarning, 2)
+
+
+def result_names(node: Node) -> list[str]:
+    """The names of a node's results. In a dump of an ONNX model, those that the model has for them."""
+    names = [value.name for value in node.outputs]
+    if node.graph.dialect != "ge":
+        return names
+    from gerewrite.dialects.ge.dialect import TENSORS_KEY
+
+    stated = attrs_of(node).get(TENSORS_KEY)
+    return list(map(str, stated)) if isinstance(stated, list) and len(stated) == len(names) else names
 
 
 def _latest_run(folder: Path) -> list[_Dump]:

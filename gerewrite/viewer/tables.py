@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from onnx.defs import OpSchema
 
+from gerewrite.commands.loading import result_names
 from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.function_graphs import own_domain
 from gerewrite.ir import order
@@ -68,7 +69,7 @@ class Tables:
             type=node.type,
             kind=_KINDS[role_of(node)],
             ins=[],
-            outs=[(value.name, self.type_of(value)) for value in node.outputs],
+            outs=list(zip(result_names(node), map(self.type_of, node.outputs), strict=True)),
         )
         if attributes := _attributes(node):
             data["attrs"] = self.attrs.number(attributes)

@@ -43,6 +43,8 @@ _REARRANGING = frozenset(
 
 # Marks a custom operator in a file, so that it is never taken for GE's operator of the same name.
 DOMAIN_KEY = "_gerewrite_domain"
+# GE names only nodes. In a dump of a graph that also names its tensors, this has those of a node.
+TENSORS_KEY = "_gerewrite_tensors"
 # Where GE records the fields of an `Origin`.
 ORIGIN_KEYS = ("pass_name", "_datadump_original_op_names", "_datadump_original_op_types")
 

@@ -6,7 +6,7 @@ import contextlib
 from typing import Any
 
 from gerewrite.dialects.ge import attributes, descs
-from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS
+from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS, TENSORS_KEY
 from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.errors import SpellingError
 from gerewrite.files.wire import Blobs
@@ -94,6 +94,9 @@ class _Writer:
             attrs = {"value": dialect.tensor(node)} if self.weights else {}
         else:
             attrs = {key: value for key, value in attrs_of(node).items() if key == "index"}
+        tensors = [value.name for value in node.outputs]
+        if dialect.names_values and tensors not in ([], [op.name]):
+            attrs[TENSORS_KEY] = tensors
         for key, held in attrs.items():
             if attributes.kind_of(held) is not None:
                 try:

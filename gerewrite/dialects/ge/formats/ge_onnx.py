@@ -16,7 +16,7 @@ import onnx
 from google.protobuf import text_format
 
 from gerewrite.dialects.ge import attributes, descs
-from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
+from gerewrite.dialects.ge.dialect import DOMAIN_KEY, TENSORS_KEY, GeDialect
 from gerewrite.dialects.ge.formats import reader
 from gerewrite.dialects.ge.formats.edges import PEER_INDEX, split_entry
 from gerewrite.dialects.ge.prototypes.catalog import declared
@@ -116,8 +116,8 @@ def _attributes(op: Any, content: int) -> Pairs:
         yield from _tensor_fields("value", op.output_desc[0])
     for key, held in op.attr.items():
         if key != PEER_INDEX and not key.startswith("_output_name_"):
-            # The names of inputs are the only strings that every level has.
-            yield from _flattened(key, held, 1 if key == "_input_name_key" else content)
+            # The names of inputs and of tensors are the only strings that every level has.
+            yield from _flattened(key, held, 1 if key in ("_input_name_key", TENSORS_KEY) else content)
 
 
 def _descs(side: str, by_port: Mapping[int, Any], content: int) -> Pairs:
@@ -226,13 +226,13 @@ def _read_graph(graph: onnx.GraphProto, proto: Any, path: Path) -> None:
 def _unstated_kinds(dump: onnx.ModelProto, model: Any) -> frozenset[str]:
     """A dump does not state its level, so that is told by what it has."""
     unstated = set(_NEVER)
-    # These two attributes are there at every level.
+    # These attributes are there at every level.
     attrs = (
         held
         for graph in model.graph
         for op in graph.op
         for key, held in op.attr.items()
-        if key not in ("_input_name_key", DOMAIN_KEY)
+        if key not in ("_input_name_key", DOMAIN_KEY, TENSORS_KEY)
     )
     if not any(attributes.stored_kind(held) in _STRINGS or held.t.data for held in attrs):
         unstated |= _STRINGS
