@@ -47,13 +47,24 @@ def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None =
         attrs=tables.attrs.rows(),
         documentation=tables.documentation.rows(),
         rewrites=rewrites,
-        general=alignment.general,
+        general=_general(alignment, has_rewrites=bool(rewrites)),
     )
     if review is not None:
         frame["report"] = review.lines()
         if review.report is not None:
             frame["check"] = str(review.report.model_check)
     return frame
+
+
+def _general(alignment: Alignment, *, has_rewrites: bool) -> list[str]:
+    """The differences that no rewrite shows: those of the model as a whole, and of nodes that have no box."""
+    lines = list(alignment.general)
+    for node, changes in alignment.changed.items():
+        if node.is_output and is_implicit(node) and not has_rewrites:
+            lines += [f"the outputs of {node.graph.name!r} differ: {change}" for change in changes]
+    if not lines and not has_rewrites and not alignment.is_same:
+        lines.append(f"only constants differ: {len(alignment.removed):,} removed, {len(alignment.added):,} added")
+    return lines
 
 
 class _Overlay:

@@ -40,7 +40,7 @@ def _types(nodes: Sequence[Node]) -> str:
     counts = Counter(node.type for node in nodes)
     named = list(counts)
     if len(named) > _MAX_TYPES + 1:
-        named = list(dict.fromkeys(node.type for node in sorted(reversed(nodes), key=_weight, reverse=True)))[:_MAX_TYPES]
+        named = list(dict.fromkeys(node.type for node in sorted(nodes, key=_weight)[::-1]))[:_MAX_TYPES]
     text = ", ".join(f"{counts[type]} {type}" if counts[type] > 1 else type for type in named)
     others = len(nodes) - sum(counts[type] for type in named)
     return f"{text} and {others} more" if others else text

@@ -28,7 +28,7 @@ def show(browser, cli, tmp_path):
     context.set_default_timeout(20_000)
     context.on("request", lambda it: it.url.startswith(("file:", "data:", "blob:")) or faults.append(it.url))
 
-    def open_page(*subjects, link=""):
+    def open_page(*subjects, link="", viewport=None):
         path = tmp_path / "页 1.html"
         if isinstance(subjects[0], Model | Graph):
             gerewrite.view(*subjects).save(path)
@@ -38,6 +38,8 @@ def show(browser, cli, tmp_path):
             outcome = cli("view", *subjects, "-o", path)
             assert outcome.status == 0, outcome.err
         page = context.new_page()
+        if viewport:
+            page.set_viewport_size(viewport)
         page.on("pageerror", faults.append)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.goto(path.as_uri() + link)

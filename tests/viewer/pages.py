@@ -90,6 +90,29 @@ def is_framed(page, boxes):
     return boxes.evaluate_all(script)
 
 
+def edges_behind_boxes(page):
+    """How many points of the edges lie well inside a box."""
+    return page.evaluate("""() => {
+        const scene = document.querySelector("#scene");
+        const boxes = [...scene.querySelectorAll(".node")].map((node) => {
+            const { e, f } = node.transform.baseVal[0].matrix;
+            const { width, height } = node.querySelector(".body").getBBox();
+            return { left: e + 1, top: f + 1, right: e + width - 1, bottom: f + height - 1 };
+        });
+        const points = [...scene.querySelectorAll(".edge")].flatMap((edge) => {
+            const length = edge.getTotalLength();
+            const count = Math.min(Math.ceil(length / 8), 40);
+            return Array.from({ length: count }, (_, step) => edge.getPointAtLength((step * length) / count));
+        });
+        return points.filter(({ x, y }) =>
+            boxes.some((box) => box.left < x && x < box.right && box.top < y && y < box.bottom)).length;
+    }""")
+
+
+def types_of(page, status):
+    return sorted(page.locator(f".node.{status} .type").all_text_contents())
+
+
 def rows(page):
     return page.locator("#rewrite-list button")
 

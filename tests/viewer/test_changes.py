@@ -6,7 +6,7 @@ import pytest
 
 from helpers import model_of, write
 
-from .pages import PLUGIN, SMALL, expect, node, section, strongest, style
+from .pages import BRANCH, PLUGIN, SMALL, expect, node, section, strongest, style
 
 
 def test_a_pass_shows_its_rewrites(show):
@@ -59,6 +59,29 @@ def test_a_changed_weight_is_a_change_as_in_diff(show, cli):
     expect(page.locator("#rewrite-count")).to_have_text("1 of 1 rewrite")
     expect(page.locator(".selected.changed")).to_have_attribute("data-name", "w")
     change = section(page, "Changes").locator("p").text_content()
-    assert "13.0" in change
+    assert change == "value differs in 1 of 12 elements: [2,3] was 12.0, and is 13.0"
     assert change in cli("diff", "a.onnx", "b.onnx").out
     expect(node(page, "b")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "words"),
+    [
+        (SMALL, 18, "No difference"),
+        (SMALL, 19, "The opset was 18, and is 19"),
+        (SMALL.replace("(float[2,4] y)", "(float[2,4] y, float[2,4] p)"), 18, "outputs was ['y'], and is ['y', 'p']"),
+    ],
+)
+def test_models_that_differ_in_no_node_say_so(show, text, opset, words):
+    page = show(model_of(SMALL, opset=18), model_of(text, opset=opset))
+    expect(page.locator("#differences")).to_contain_text(words)
+    expect(page.locator("#differences")).to_be_in_viewport()
+
+
+def test_a_node_in_a_removed_branch_has_its_history(show, cli):
+    model_of(BRANCH.replace("bool c, ", "").replace(" { [choice]", " <bool c = {1}> { [choice]")).save("m.onnx")
+    assert cli("optimize", "m.onnx", "-o", "o.onnx", "--dump-graph-path", "dumps").status == 0
+    page = show("dumps", link="#node=other")
+    section(page, "History").locator(".row", has_text="removed").locator("button").click()
+    expect(page.locator(".selected.removed")).to_have_attribute("data-name", "other")
+    expect(page.locator("#path")).to_contain_text("choice")

@@ -89,3 +89,17 @@ def test_an_onnx_operator_has_the_documentation_of_its_opset(show, opset, versio
 def test_a_ge_operator_does_not_borrow_onnxs_documentation(show):
     page = show(chain(1, dialect="ge"), link="#node=n0")
     expect(page.locator("#details h3")).to_have_text(["Inputs", "Outputs"])
+
+
+def test_the_search_steps_through_a_long_list_to_its_end(show):
+    graph = chain(1, dialect="ge")
+    graph.find_node_by_name("n0").attrs["labels"] = [f"label{index}" for index in range(3000)]
+    page = show(graph, link="#node=n0")
+    page.fill("#details-text", "label299")
+    found, current = page.locator("#details-found"), page.locator("mark.current")
+    expect(found).to_have_text("1 of 11")
+    for key, place in [("Enter", 2), ("Shift+Enter", 1), ("Shift+Enter", 11)]:
+        page.keyboard.press(key)
+        expect(found).to_have_text(f"{place} of 11")
+        expect(current).to_be_in_viewport()
+    assert current.evaluate("mark => mark.nextSibling.data") == "9]"

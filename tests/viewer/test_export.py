@@ -67,6 +67,28 @@ def test_rsvg_draws_the_svg_as_the_browser_does(show, has_changes):
     assert difference(page, converted, png) < 0.02
 
 
+def test_rsvg_draws_the_svg_of_a_very_long_graph(show):
+    if not shutil.which("rsvg-convert"):
+        missing("rsvg-convert is not installed; it is in Debian's librsvg2-bin")
+    page = show(chain(420))
+    page.click("#unfold-all")
+    svg = saved(page, "#export-svg")
+    # Its canvases end at 32,767 pixels.
+    assert float(ElementTree.parse(svg).getroot().get("viewBox").split()[3]) > 32_767
+    subprocess.run(["rsvg-convert", "-o", "long.png", svg], check=True)
+    assert size_of(Path("long.png"))[1] >= 16_000
+
+
+def test_a_png_of_the_view_keeps_the_edges_from_afar(show):
+    page = show(chain(100))
+    page.click("#fit")
+    with_edges = saved(page, "#export-view")
+    page.locator(".edge").evaluate_all("edges => edges.forEach((edge) => edge.remove())")
+    width, height = size_of(with_edges)
+    # The edges run down nearly half of the picture, and are at least a pixel wide.
+    assert difference(page, with_edges, saved(page, "#export-view")) * width * height > 0.3 * height
+
+
 def test_a_png_warns_when_it_shrinks(show):
     page = show(chain(20))
     saved(page, "#export-png")

@@ -64,3 +64,11 @@ def test_tab_goes_from_find_to_the_details(show):
     page.keyboard.press("Escape")
     page.keyboard.press("ArrowDown")
     expect_selected(page, "n2")
+
+
+def test_a_long_name_keeps_its_end(show):
+    page = show(chain(2, lambda index: f"/{'encoder/layer/' * 8}(block)/MatMul_{index}"))
+    page.fill("#find-text", "MatMul_1")
+    name, end = (page.locator(f"#find-list {part}").bounding_box() for part in (".name", "mark"))
+    assert page.locator("#find-list bdi").bounding_box()["width"] > name["width"]
+    assert name["x"] + name["width"] / 2 < end["x"] < end["x"] + end["width"] <= name["x"] + name["width"] + 1

@@ -9,7 +9,20 @@ import pytest
 
 from gerewrite import Graph, op
 
-from .pages import all_in_view, camera, chain, expect, expect_selected, fan, find, in_view, named, node
+from .pages import (
+    all_in_view,
+    camera,
+    chain,
+    edges_behind_boxes,
+    expect,
+    expect_selected,
+    fan,
+    find,
+    in_view,
+    is_framed,
+    named,
+    node,
+)
 
 
 def test_scopes_fold(show):
@@ -80,21 +93,57 @@ def test_smollm2_opens_with_its_layers_folded(show, shared, exporter):
         expect(node(page, layers[number])).to_contain_text(f"present.{number}.key, present.{number}.value")
     assert page.locator(".node").count() < 50
     assert in_view(page, node(page, layers[0]))
+    if exporter != "dynamo":
+        return
+    node(page, layers[0]).dblclick()
+    assert is_framed(page, page.locator(".opened rect"))
+    assert edges_behind_boxes(page) == 0
+
+
+def boxes_in(page, outline):
+    """The names of the boxes that touch an outline, each with whether it is wholly inside."""
+    script = """(outline) => {
+        const a = outline.getBoundingClientRect();
+        return [...document.querySelectorAll(".node")].flatMap((node) => {
+            const b = node.querySelector(".body").getBoundingClientRect();
+            if (b.right < a.left || a.right < b.left || b.bottom < a.top || a.bottom < b.top) return [];
+            return [[node.dataset.name, a.left < b.left && b.right < a.right && a.top < b.top && b.bottom < a.bottom]];
+        });
+    }"""
+    return dict(outline.locator("rect").evaluate(script))
+
+
+def test_an_opened_layer_is_outlined_and_framed(show):
+    page = show(decoder(12, lambda layer, step: f"node_{layer}_{step}"))
+    node(page, "layer 2").dblclick()
+    outline = page.locator('.opened[data-name="layer 2"]')
+    assert is_framed(page, outline.locator("rect"))
+    for _ in ("vertical", "horizontal"):
+        inside = boxes_in(page, outline)
+        assert all(inside.values())
+        assert len(inside) == 11
+        assert {f"node_2_{step}" for step in range(9)} | {"past2"} < inside.keys()
+        page.click("#horizontal")
+    page.click("#fit")
+    outline.locator("text").click()
+    expect_selected(page, "layer 2")
+
+
+def test_unfold_leaves_open_what_is_open_and_says_what_stays_folded(show):
+    # Two small layers, and four of 398 nodes.
+    page = show(chain(1600, lambda index: f"/layers.{min(index // 5, 2) + max((index - 10) // 398, 0)}/n{index}"))
+    node(page, "layers.1").dblclick()
+    page.click("#unfold-all")
+    expect(node(page, "/layers.1/n7")).to_have_count(1)
+    expect(node(page, "/layers.0/n2")).to_have_count(1)
+    expect(page.locator("#notice")).to_contain_text("3 parts stayed folded")
 
 
 def test_a_mask_reaches_each_layer_without_passing_behind_a_box(show):
     page = show(decoder(12, lambda layer, step: f"node_{layer}_{step}"))
     node(page, "layer 1").dblclick()
     assert page.locator(".edge.aside").count() >= 10
-    crossings = page.evaluate("""() => {
-        const toScreen = document.querySelector("#scene").getScreenCTM();
-        const boxes = [...document.querySelectorAll(".body")].map((box) => box.getBoundingClientRect());
-        const points = [...document.querySelectorAll(".edge.aside")].flatMap((edge) =>
-            Array.from({ length: edge.getTotalLength() / 20 - 1 }, (_, step) => edge.getPointAtLength(10 + step * 20)));
-        return points.map((point) => point.matrixTransform(toScreen)).filter(({ x, y }) =>
-            boxes.some((box) => box.left < x && x < box.right && box.top < y && y < box.bottom)).length;
-    }""")
-    assert crossings == 0
+    assert edges_behind_boxes(page) == 0
 
 
 def test_a_chain_of_one_type_has_no_layers(show):

@@ -112,3 +112,31 @@ def test_the_layout_can_be_horizontal(show):
     assert first["y"] == pytest.approx(second["y"], abs=3)
     page.keyboard.press("ArrowRight")
     expect_selected(page, "bias")
+
+
+def test_a_long_formula_has_a_short_name_and_is_shown_on_request(show):
+    page = show(
+        model_of("""g (float[rows_of_the_first,192] a, float[rows_of_the_second,192] b) => (float[?,192] y) {
+        [join] c = Concat <axis = 0> (a, b)  [last] y = Relu(c) }"""),
+        link="#node=last",
+    )
+    assert page.locator("text.shape").all_text_contents().count("ƒ1,192") == 2
+    formula = section(page, "Inputs").get_by_text("ƒ1 = rows_of_the_first+rows_of_the_second")
+    expect(formula).to_be_hidden()
+    section(page, "Inputs").get_by_text("formula").click()
+    expect(formula).to_be_visible()
+
+
+def test_no_edge_of_piper_hides_its_channels(show, piper):
+    page = show(piper, link="#node=/dp/flows.7/convs/convs_1x1.0/Conv")
+    labels = page.locator("text.shape").all_text_contents()
+    assert any(",192," in label for label in labels)
+    assert not [label for label in labels if label.endswith("…") or "broadcast(" in label]
+
+
+def test_the_file_declares_what_inference_does_not_know(show):
+    text = """g (float[N,8] x) => (float[?,?] y) <float[N,5] h, int64[2,found] i> {
+        [own] h = acme.Strange(x)  [where] i = NonZero(h)  [cast] y = Cast <to = 1> (i) }"""
+    page = show(model_of(text, imports=', "acme" : 1'), link="#node=cast")
+    assert {"N,5", "2,found"} <= set(page.locator("text.shape").all_text_contents())
+    expect(section(page, "Inputs")).to_contain_text("[2,found]as the file declares; inferred: [2,?]")

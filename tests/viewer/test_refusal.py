@@ -40,9 +40,14 @@ RULES = """
         [relu] = [node for node in graph.get_all_nodes() if node.type == "Relu"]
         graph.bypass(relu)
 
+    @graph_pass(preserves="values")
+    def half_right(graph):
+        for name in ("rectify", "first"):
+            graph.insert(op.Identity if name == "first" else op.Neg, after=graph.find_node_by_name(name).outputs[0])
+
     @hookimpl
     def run_custom_pass_after_infer_shape():
-        return [right, wrong, retyping, raising, endless, bypassing]
+        return [right, wrong, retyping, raising, endless, bypassing, half_right]
 """
 
 
@@ -82,6 +87,17 @@ def test_a_graph_pass_is_refused_with_its_evidence(refuse):
     page = refuse("bypassing")
     expect(rows(page)).to_contain_text(["bypassingrefusedRelu removed"])
     assert float(field(page, "before")) != float(field(page, "after"))
+
+
+def test_blame_among_the_edits_of_a_graph_pass_says_when_it_is_a_guess(refuse):
+    page = refuse("half_right")
+    assert totals(page) == {"refused": 1, "undone": 1}
+    expect(page.locator(".selected.added")).to_contain_text("Neg")
+    expect(page.locator("#details .card")).not_to_contain_text("guess")
+    # The whole model shows only that one of the edits is wrong.
+    np.savez("s.npz", x=np.float32([[1, 2, 3], [4, -5, 6]]))
+    page = refuse("half_right", "--no-verify", "--sample", "s.npz")
+    expect(page.locator("#details .card.refused")).to_contain_text("This is a guess")
 
 
 def test_a_difference_in_the_whole_model_names_its_rewrite(refuse):

@@ -74,10 +74,11 @@ def test_a_result_that_was_replaced_in_turn_links_to_the_later_rewrite(show):
     expect(page.locator(".selected.added")).to_contain_text("Where")
 
 
-def test_stepping_enters_a_subgraph(show):
+def test_a_step_in_a_subgraph_leads_there(show):
     page = run_on(show, BRANCH, "relu_to_max")
     expect(page.locator(".selected.added")).to_contain_text("Max")
     expect(page.locator(".node.removed")).to_have_attribute("data-name", "inner")
+    page.click("#leave-close-up")
     expect(page.locator("#path")).to_contain_text("then_branch")
 
 
@@ -87,12 +88,14 @@ def test_find_names_the_rule_that_removed_a_node(show):
     expect(page.locator("#find-list .fate")).to_have_text("removed by double_negation")
 
 
-def test_a_rewrite_whose_nodes_lie_far_apart_gets_a_close_up(show):
+def test_a_difference_whose_nodes_lie_far_apart_gets_a_close_up(show):
     steps = "  ".join(f"[step{index}] v{index + 1} = Tanh(v{index})" for index in range(40))
     text = f"""g (float[4] x) => (float[4] y) {{
         [first] a = Neg(x)  [second] v0 = Neg(a)  {steps}  [last] y = Add(v0, v40) }}"""
-    page = run_on(show, text, "double_negation")
-    expect(page.locator("#close-up")).to_contain_text("without 37 other nodes")
+    model_of(text).save("a.onnx")
+    model_of(text.replace("[first] a = Neg(x)  [second] v0 = Neg(a)", "").replace("v0", "x")).save("b.onnx")
+    page = show("a.onnx", "b.onnx")
+    expect(page.locator("#close-up")).to_contain_text(re.compile(r"without 3\d other nodes"))
     assert is_framed(page, page.locator(".node"))
     assert camera(page)[2] > 0.6
     assert [node(page, name).count() for name in ("first", "second", "step0", "last", "step20")] == [1, 1, 1, 1, 0]

@@ -54,3 +54,41 @@ def test_a_captured_value_leads_to_its_producer_two_graphs_up(show):
     page.go_back()
     node(page, "q").dblclick()
     expect_selected(page, "maker")
+
+
+FUNCTIONS = """
+    g (float[2,3] x, float[5,3] z) => (float[2,3] y, float[5,3] w) {
+        [first] y = own.Block <slope = 0.1> (x)  [second] w = own.Block <slope = 0.2> (z) }
+    <domain: "own", opset_import: ["" : 18, "own" : 1]>
+    Block <slope> (a) => (b) { [call] c = own.Inner(a)  [leak] b = LeakyRelu <alpha: float = @slope> (c) }
+    <domain: "own", opset_import: ["" : 18]>
+    Inner (p) => (q) { [idle] r = Identity(p)  [deepest] q = Tanh(r) }"""
+
+
+def test_functions_can_be_entered_and_found(show):
+    page = show(model_of(FUNCTIONS, imports=', "own" : 1'))
+    node(page, "second").dblclick()
+    expect(page.locator("#details h2")).to_have_text("Function")
+    expect(section(page, "Calls").locator("button")).to_have_text(["first", "second"])
+    # Only what both calls share is stated.
+    expect(section(page, "Inputs")).to_contain_text("[?,3]")
+    node(page, "leak").click()
+    expect(section(page, "Attributes").locator(".row")).to_have_text(["alphathe call's slope"])
+    page.keyboard.press("Backspace")
+    expect_selected(page, "second")
+    find(page, "deepest")
+    expect_selected(page, "deepest")
+    expect(page.locator("#find-list button")).to_contain_text(["Tanh in Inner"])
+    expect(page.locator("#path button")).to_have_text(
+        [re.compile(text) for text in ("g . second", "Block . call", "Inner")]
+    )
+
+
+def test_a_rewrite_inside_a_function_is_listed_and_leads_there(show):
+    model_of(FUNCTIONS, imports=', "own" : 1').save("m.onnx")
+    page = show("m.onnx", "--optimize")
+    expect(page.locator("#details .card")).to_contain_text("inside the function Inner")
+    expect(page.locator(".node.removed")).to_have_attribute("data-name", "idle")
+    page.click("#leave-close-up")
+    expect(page.locator("#path [aria-pressed=true]")).to_have_text("Inner")
+    expect(page.locator(".selected.removed")).to_have_attribute("data-name", "idle")

@@ -1,7 +1,7 @@
 // The selector of stages, and the list of rewrites with its filter.
 
 import { tally } from "./collections";
-import { at, type Node, nodeAt, type Rewrite, ruleOf } from "./data";
+import { at, nodeAt, type Rewrite, ruleOf } from "./data";
 import { button, byId, count, element } from "./dom";
 import { totals, verdictTag } from "./verdicts";
 import type { Viewer } from "./viewer";
@@ -31,18 +31,16 @@ function watchStages(viewer: Viewer): void {
   viewer.addEventListener("stage", () => {
     stages.selectedIndex = viewer.stage;
     const { rewrites, check, general, report } = viewer.frame;
-    const isSame =
-      !rewrites.length && !general.length && !viewer.frame.graphs.some(({ nodes }) => nodes.some(hasStatus));
-    const sameness = isSame && !report && viewer.stage > 0 ? ["The same as the one before: nothing differs."] : [];
+    const isSame = !rewrites.length && !general.length;
+    const sameness =
+      isSame && !report && viewer.stage > 0
+        ? ["No difference: it has the same structure and weights as the one before."]
+        : [];
     const lines = [...general.map((line) => `${line.replace(/^the/, "The")}.`), ...sameness];
     byId("differences").replaceChildren(...lines.map((line) => element("p", "", line)));
     byId("whole-model").textContent = check ? `Whole model: ${check}` : "";
     byId("totals").replaceChildren(...totals(viewer));
   });
-}
-
-function hasStatus({ status }: Node): boolean {
-  return status !== undefined;
 }
 
 class RewriteList {
