@@ -7,8 +7,9 @@ only operators that the older opset could express. Those are all but the ones in
 hand and leaves in several that gerewrite cannot lower. The `_expanded` twins are left out: they repeat their tests.
 
 A result is *right* if it has that opset, passes ONNX's full check and gives the expected outputs. It is run in
-onnxruntime, or in ONNX's reference evaluator if onnxruntime has no kernel for it. If the original itself does not give
-the expected outputs in onnxruntime, a result that gives what the original does there is counted apart.
+onnxruntime. ONNX's reference evaluator stands in for bfloat16, and where onnxruntime can run neither the original nor
+the result. If the original itself does not give the expected outputs in onnxruntime, a result that gives what the
+original does there is counted apart.
 """
 
 import argparse
@@ -93,12 +94,22 @@ def in_onnxruntime(model: Model, feeds: Feeds) -> Any:
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
-def run(model: Model, feeds: Feeds) -> Any:
+def failure_of(model: Model, feeds: Feeds) -> str:
+    try:
+        in_onnxruntime(model, feeds)
+    except Exception as error:
+        return str(error)
+    return ""
+
+
+def run(model: Model, feeds: Feeds, original: Model) -> Any:
     try:
         return in_onnxruntime(model, feeds)
     except Exception as error:
+        failure = failure_of(original, feeds)
+        lacks_kernel = "NOT_IMPLEMENTED" in str(error) and bool(failure)
         # NumPy has no bfloat16 that onnxruntime takes.
-        if "NOT_IMPLEMENTED" not in str(error) and "bfloat16" not in onnx.printer.to_text(model):
+        if not (lacks_kernel or str(error) == failure or "bfloat16" in onnx.printer.to_text(model)):
             raise
         return ReferenceEvaluator(model).run(None, feeds)
 
@@ -126,7 +137,7 @@ def judge(lower: Lower, model: Model, feeds: Feeds, case: Any, opset: int) -> tu
         return "refused", str(error)
     try:
         onnx.checker.check_model(lowered, full_check=True)
-        actual = run(lowered, feeds)
+        actual = run(lowered, feeds, model)
     except Exception as error:
         return "invalid", str(error)
     if opset_of(lowered) != opset:
@@ -168,7 +179,7 @@ def main() -> None:
             counts[tool, "as given"][given[0]] += 1
             counts[tool, "constants"][constant[0]] += 1
             if arguments.list and tool == "gerewrite" and {given[0], constant[0]} != {"right"}:
-                print(case.name, given[0], "/", constant[0], " ".join((constant[1] or given[1]).split())[:260])
+                print(case.name, given[0], "/", constant[0], " ".join((constant[1] or given[1]).split())[:200])
     print("| Tool | Parameters |", " | ".join(VERDICTS), "| Share that is right |")
     for (tool, form), count in counts.items():
         row = " | ".join(str(count[verdict]) for verdict in VERDICTS)

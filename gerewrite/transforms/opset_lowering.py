@@ -13,7 +13,6 @@ from gerewrite.dialects.onnx.downgrades.calls import is_redefined
 from gerewrite.dialects.onnx.function_graphs import onnx_dialect_of
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
-from gerewrite.ir.desc import other_dtype
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import attrs_of, definition_of, desc_of, is_implicit, message_of, tensor_of
 from gerewrite.ir.node import Node
@@ -125,6 +124,6 @@ def _lowered(node: Node, old: int, builder: GraphBuilder) -> Sequence[Value]:
         return node.outputs
     tidied = dict(zip(needed, tidy(builder, [results[value.index] for value in needed]), strict=True))
     for value, result in tidied.items():
-        if other_dtype(value.dtype, result.dtype):
+        if value.dtype is not None and result.dtype is not None and value.dtype != result.dtype:
             raise SpellingError(f"at opset {builder.graph.opset}, it cannot give {value.dtype}")
     return [tidied.get(value, value) for value in node.outputs]

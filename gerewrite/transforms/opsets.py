@@ -62,7 +62,7 @@ def set_opset(graph: Graph, opset: int, checks: CheckSettings) -> list[ModelChec
             respelling.build(plans)
             # The checks take far longer than the spelling, so what cannot be spelled is told first.
             _require_none(respelling.obstacles, callers, old, opset)
-            doubts = respelling.install(verify=checks.verify)
+            doubts = respelling.install(checks)
             _require_none(respelling.obstacles, callers, old, opset)
             quantization_pairs.state_implied_pairs(graph, old)
             with edited_header(graph) as header:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from gerewrite.analysis import assumptions
 from gerewrite.errors import SpellingError
 from gerewrite.ir import edits
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import dialect_of, inputs_of, is_implicit, stored_name_of, type_fault_of
+from gerewrite.ir.internals import attrs_of, dialect_of, inputs_of, is_implicit, stored_name_of, type_fault_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.rewrite import splice
@@ -78,22 +79,32 @@ class Respelling:
             if respelled.created:
                 self._built[node] = respelled
 
-    def install(self, *, verify: bool) -> list[Doubt]:
+    def install(self, checks: CheckSettings) -> list[Doubt]:
         """Put the spellings in their nodes' places. One that gives other values makes its node an obstacle."""
         verdicts: dict[Hashable, Verdict] = {}
+        finite = "finite" in assumptions.words_in(checks.assume)
         doubts = []
         for node, respelled in self._built.items():
-            if verify and node.is_operator and node not in self._dead:
+            if checks.verify and node.is_operator and node not in self._dead and not self._is_restated(node):
                 key = respelled.structure()
                 if key not in verdicts:
                     original = LoneNode(node, self._old_dialect)
-                    verdicts[key] = original.compare(respelled.pairs, list(respelled.created))
+                    verdicts[key] = original.compare(respelled.pairs, list(respelled.created), finite=finite)
                 if verdicts[key].different:
                     self.obstacles[node] = f"it would give other values: {verdicts[key].different}"
                 elif reason := verdicts[key].unverified:
                     doubts.append(Doubt(node.label, reason, node.graph is self._graph))
             respelled.install()
         return doubts
+
+    def _is_restated(self, node: Node) -> bool:
+        """Whether it only loses attributes that have their defaults. It is then as safe as a node that stays."""
+        first, *others = self._built[node].created
+        if others or first.type != node.type or list(inputs_of(first)) != list(inputs_of(node)):
+            return False
+        defaults = self._old_dialect.definition(node) or {}
+        lost = attrs_of(node).keys() - attrs_of(first).keys()
+        return bool(lost) and attrs_of(node) == attrs_of(first) | {name: defaults.get(name) for name in lost}
 
 
 def settle(before: Graph, graph: Graph, doubts: Sequence[Doubt], checks: CheckSettings) -> ModelCheck:

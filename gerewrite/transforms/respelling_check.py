@@ -27,6 +27,8 @@ from gerewrite.verify.verdict import Verdict
 
 _GUESSED_DTYPES = tuple(map(np.dtype, ("float32", "int64", "bool")))
 _GUESSED_RANKS = (1, 2, 3, 4, 5, 0)
+# What these make of an infinite operand, other than a mask, follows from the order in which a kernel works.
+_UNSPECIFIED_ON_INFINITY = ("Attention", "STFT")
 
 
 def _scales(x: Shape, *_: Shape) -> list[Array]:
@@ -72,8 +74,9 @@ class LoneNode:
         self.graph.set_outputs([self.twins[value] for value in node.outputs if stored_name_of(value)])
         self._node = node
 
-    def compare(self, pairs: Pairs, created: Sequence[Node]) -> Verdict:
+    def compare(self, pairs: Pairs, created: Sequence[Node], *, finite: bool) -> Verdict:
         """With the nodes that have been built for its results. Unknown types are tried in each way that runs."""
+        finite = finite or self._node.type in _UNSPECIFIED_ON_INFINITY
         old = regions.collect([self.twins[value] for value, _ in pairs], lambda each: each is self._copy)
         new = regions.collect([value for _, value in pairs], created.__contains__)
         operands = zip(inputs_of(self._copy), inputs_of(self._node), strict=True)
@@ -97,7 +100,7 @@ class LoneNode:
                 ]
                 try:
                     before = Side(_with_ranks_as(stated, export(old, numbers, facts)))
-                    verdict = Trial(before, after, numbers, facts).run(given)
+                    verdict = Trial(before, after, numbers, facts, finite=finite).run(given)
                 except (UnverifiableError, KeyError) as error:
                     verdict = Verdict(unverified=str(error))
                 if not verdict.unverified:

@@ -169,9 +169,16 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
     for node in graph.get_direct_nodes():
         for value in node.outputs[:1]:
             facts_of(value)
-    results = [builder.node("Identity", [values[value]], {}).outputs[0] for value in region.outputs]
-    graph.set_outputs(results)
+    graph.set_outputs([_as_result(builder, values[value]) for value in region.outputs])
     return values
+
+
+def _as_result(builder: GraphBuilder, value: Value) -> Value:
+    """A value of its own for each output. But Identity takes a sequence only from opset 14 on."""
+    may_be_sequence = value.dtype is None and live_producer(value).is_operator
+    if may_be_sequence and (builder.graph.opset or 0) < 14:
+        return value
+    return builder.node("Identity", [value], {}).outputs[0]
 
 
 def is_built_in(leaf: Value, facts: Facts) -> bool:

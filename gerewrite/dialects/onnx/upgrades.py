@@ -20,7 +20,9 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.dims import lower_bound
 from gerewrite.ir.internals import attrs_of, inputs_of, stored_name_of
 from gerewrite.ir.node import Node
+from gerewrite.ir.operator import building
 from gerewrite.ir.value import Value
+from gerewrite.ops.library.attention import with_infinities
 
 FIRST_OPSET = 7
 INT64 = np.dtype(np.int64)
@@ -180,12 +182,18 @@ def _grid_sample(u: Upgrade) -> Sequence[Value]:
 
 @_changed("Attention", 25)
 def _attention(u: Upgrade) -> Sequence[Value]:
-    """With a cache and more new keys than queries, onnxruntime aligns the causal mask differently from then on."""
+    """With a cache and more new keys than queries, onnxruntime aligns the causal mask differently from then on.
+
+    It also no longer gives zeros for a query whose keys are all masked by the least float.
+    """
     q, k = u.inputs[:2]
     has_cache = any(u.inputs[4:6])
     have_one_length = q.shape and k.shape and q.shape[-2:-1] == k.shape[-2:-1]
     if u.attrs.get("is_causal") and has_cache and not have_one_length:
         raise SpellingError("its causal mask may be aligned differently, unless queries and keys have one length")
+    if any(u.inputs[3:4]) and u.inputs[3].dtype is not None:
+        with building(u.builder):
+            u.inputs[3] = with_infinities(u.inputs[3])
     return u.rebuilt()
 
 

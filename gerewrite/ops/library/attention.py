@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import ml_dtypes
 import numpy as np
 
 from gerewrite.ir.desc import Facts
@@ -18,6 +19,7 @@ from gerewrite.ops.portable import Inapplicable, Mismatch, op
 from gerewrite.ops.sites import BOOL, OperandSource, Type, Unbuildable
 
 _SWAP_HEADS_AND_TOKENS = [0, 2, 1, 3]
+OPSETS_WITH_FINITE_MASKS = (23, 24)
 
 
 def _operands(site: OperandSource, want: Type) -> None:
@@ -74,6 +76,17 @@ def _tokens(x: Value) -> Value:
     return count
 
 
+def with_infinities(mask: Value | None) -> Value | None:
+    """The mask with -inf for the least float, which onnxruntime takes for that at `OPSETS_WITH_FINITE_MASKS`."""
+    if mask is None or dtype_of(mask) == BOOL:
+        return mask
+    least = np.array(ml_dtypes.finfo(dtype_of(mask)).min)  # type: ignore[no-untyped-call]
+    if mask.is_const and not np.any(mask.const == least):
+        return mask
+    strict: Value = op.Where(op.Equal(mask, least), -np.inf, mask)
+    return strict
+
+
 def _bias(q: Value, keys: Value, mask: Value | None, past_key: Value | None, is_causal: int) -> Value | None:
     """What is added to the scores."""
     zero, hidden = (np.array(number, dtype_of(q)) for number in (0, -np.inf))
@@ -115,6 +128,8 @@ def _body(
     scores = (q * root) @ (op.Transpose(_repeat_heads(keys, heads), perm=[0, 1, 3, 2]) * root)
     if softcap:
         scores = op.Tanh(scores / softcap) * softcap
+    if q.graph.opset in OPSETS_WITH_FINITE_MASKS:
+        mask = with_infinities(mask)
     bias = _bias(q, keys, mask, past_key, is_causal)
     weights = op.Softmax(scores if bias is None else scores + bias, axis=3)
     if mask is not None and bias is not None:
@@ -178,7 +193,8 @@ def _attention(
     """The operands are [batch, heads, tokens, width], or with the numbers of heads, [batch, tokens, heads * width].
 
     A mask is boolean, or is added to the scores. A query whose mask is all false or all -inf gets zeros. For one
-    whose mask is nowhere above the least float, onnxruntime gives zeros too, and the specification does not.
+    whose mask is nowhere above the least float, onnxruntime gives zeros too before opset 25, and the specification
+    does not.
     """
     for operand in (q, k, v):
         if operand.shape is not None and len(operand.shape) not in (3, 4):

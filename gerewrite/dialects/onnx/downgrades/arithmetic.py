@@ -7,7 +7,16 @@ import functools
 import numpy as np
 
 from gerewrite.dialects.onnx import schemas
-from gerewrite.dialects.onnx.downgrades.calls import FLOAT32, INT64, Downgrade, Results, cast, changed, known
+from gerewrite.dialects.onnx.downgrades.calls import (
+    FLOAT32,
+    INT64,
+    Downgrade,
+    Results,
+    at_least_float32,
+    cast,
+    changed,
+    known,
+)
 from gerewrite.dialects.onnx.tensors import code_of
 from gerewrite.errors import SpellingError
 from gerewrite.ir.desc import DType
@@ -121,6 +130,33 @@ def _modulo(call: Downgrade) -> Results | None:
     remainder = op.Mod(x, divisor, fmod=1)
     sign = op.Sign(divisor)
     return [op.Abs(op.Where(op.Less(remainder * sign, 0), remainder + divisor, remainder)) * sign]
+
+
+@changed("Celu", 12)
+def _celu(call: Downgrade) -> Results:
+    """ONNX's function makes a vector of a scalar."""
+    (x,), alpha = call.inputs, call.get("alpha")
+    return [op.Where(op.Greater(x, 0), x, (op.Exp(x / alpha) - 1) * alpha)]
+
+
+@changed("Log1p", 29)
+def _log1p(call: Downgrade) -> Results:
+    """`1 + x` is rounded. The logarithm of that is scaled by how much of `x` is left in it."""
+    x = at_least_float32(call.inputs[0])
+    rounded = 1 + x
+    kept = rounded - 1
+    is_own_result = op.Or(op.Equal(kept, 0), op.Equal(x, np.inf))
+    return [cast(x * op.Where(is_own_result, 1, op.Log(rounded) / kept), call.inputs[0].dtype)]
+
+
+@changed("Expm1", 29)
+def _expm1(call: Downgrade) -> Results:
+    """Near 0, `exp(x) - 1` is scaled by how much of `x` is left in the rounded power."""
+    x = at_least_float32(call.inputs[0])
+    power = op.Exp(x)
+    rough = power - 1
+    near_zero = x * op.Where(op.Equal(rough, 0), 1, rough / op.Log(power))
+    return [cast(op.Where(op.Greater(op.Abs(x), 0.5), rough, near_zero), call.inputs[0].dtype)]
 
 
 @changed("BitShift", 28)

@@ -26,6 +26,7 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, building
 from gerewrite.ir.replay import replay
 from gerewrite.ir.value import Value
+from gerewrite.ops.abstract import dtype_of, rank_of
 from gerewrite.ops.portable import OPERATORS, Inapplicable, Mismatch, Portable, op
 
 # The changes of every operator up to this opset have been gone through. A later one may mean anything.
@@ -127,17 +128,27 @@ class Downgrade:
                 edits.set_value_name(value, "")
         return outputs
 
-    def by_definition(self) -> Results:
-        """Build the call from simpler operators."""
-        has_function = schema_functions.has_function(self.type, self.old)
+    def by_definition(self, *, may_use_body: bool = True) -> Results:
+        """Build the call from simpler operators. Few of the old ones take bfloat16, so that is computed in float32."""
+        schema = schemas.require(self.type, self.old)
+        typed = self._typed_inputs(schema)
+        wide = {variable: FLOAT32 for port, variable, _ in typed if self.inputs[port].dtype.name == "bfloat16"}
+        return self._widened(schema, wide, lambda: (may_use_body and self._as_body()) or self._as_function())
+
+    def _as_body(self) -> Results | None:
         portable = OPERATORS.get(self.type)
-        if portable is not None and portable.has_body and (call := self._as_call_of(portable)):
-            try:
-                return bodies.expand(self.builder, portable, call.inputs, call.attrs, len(self.wanted))
-            except (Inapplicable, SpellingError):
-                if not has_function:
-                    raise
-        if not has_function or any(isinstance(value, Graph) for value in self.attrs.values()):
+        if portable is None or not portable.has_body or (call := self._as_call_of(portable)) is None:
+            return None
+        try:
+            return bodies.expand(self.builder, portable, call.inputs, call.attrs, len(self.wanted))
+        except (Inapplicable, SpellingError):
+            if schema_functions.has_function(self.type, self.old):
+                return None
+            raise
+
+    def _as_function(self) -> Results:
+        has_subgraph = any(isinstance(value, Graph) for value in self.attrs.values())
+        if has_subgraph or not schema_functions.has_function(self.type, self.old):
             first = schemas.first_opsets()[self.type]
             raise SpellingError(f"it came with opset {first}, and no way is known to write it with older operators")
         body = schema_functions.body_of(self.builder.graph, self.type, self.old, self.inputs, self.attrs, self.wanted)
@@ -166,7 +177,7 @@ class Downgrade:
         del self.inputs[schema.max_inputs :]
         wide = self._wide_dtypes(schema)
         self._fit_attributes(schema)
-        return self._widened(schema, wide) if wide else None
+        return self._widened(schema, wide, self.built) if wide else None
 
     def _as_portable(self) -> Results | None:
         portable = OPERATORS.get(self.type)
@@ -209,14 +220,16 @@ class Downgrade:
         is_integer = dtype.kind in "biu" and dtype.isbuiltin == 1
         return is_integer and self.type in _SAME_WHEN_WIDER and dtype.itemsize < wide.itemsize
 
-    def _widened(self, schema: Schema, wide: Mapping[str, DType]) -> Results:
+    def _widened(self, schema: Schema, wide: Mapping[str, DType], build: Callable[[], Results]) -> Results:
         """Compute in wider dtypes. A result of such a type variable gets the dtype that its first operand had."""
         narrow: dict[str, DType] = {}
+        inputs = list(self.inputs)
         for port, variable, _ in self._typed_inputs(schema):
             if variable in wide:
                 narrow.setdefault(variable, self.inputs[port].dtype)
                 self.inputs[port] = cast(self.inputs[port], wide[variable])
-        results = list(self.built())
+        results = list(build())
+        self.inputs = inputs
         for index, value in enumerate(results):
             variable, _ = schema.output_types[min(index, len(schema.output_types) - 1)]
             if variable in narrow and self.wanted[index]:
@@ -327,6 +340,11 @@ def cast(value: Value, dtype: DType) -> Value:
     return value if value.dtype is not None and value.dtype == dtype else op.Cast(value, to=dtype)
 
 
+def at_least_float32(x: Value) -> Value:
+    """A float in a dtype that has digits to spare."""
+    return cast(x, np.promote_types(dtype_of(x), FLOAT32))
+
+
 def size_along(x: Value, axis: int) -> Value:
     """The size of one axis, as a scalar."""
     size: Value = op.Gather(op.Shape(x), axis if x.rank is None else axis % max(x.rank, 1))
@@ -335,8 +353,6 @@ def size_along(x: Value, axis: int) -> Value:
 
 def positions_along(x: Value, axis: int) -> Value:
     """0, 1, 2 and so on for each element along an axis, shaped to broadcast against `x` there."""
-    if x.rank is None:
-        raise Inapplicable("the rank of an operand is not known")
-    after = range(1, x.rank - axis % x.rank)
+    after = range(1, rank_of(x) - axis % rank_of(x))
     positions: Value = op.Range(0, size_along(x, axis), 1)
     return op.Unsqueeze(positions, axes=list(after)) if after else positions

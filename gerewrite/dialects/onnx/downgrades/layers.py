@@ -6,13 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite.dialects.onnx.downgrades.calls import FLOAT32, INT64, Downgrade, Results, cast, changed, known
+from gerewrite.dialects.onnx.downgrades.calls import (
+    FLOAT32,
+    INT64,
+    Downgrade,
+    Results,
+    at_least_float32,
+    cast,
+    changed,
+    known,
+)
 from gerewrite.dialects.onnx.downgrades.shapes import for_every_axis
 from gerewrite.dialects.onnx.tensors import DTYPES
 from gerewrite.errors import SpellingError
 from gerewrite.ir.value import Value
 from gerewrite.ops.abstract import dtype_of, rank_of, shape_of
 from gerewrite.ops.algebra import axes_of
+from gerewrite.ops.library.attention import OPSETS_WITH_FINITE_MASKS, with_infinities
 from gerewrite.ops.library.normalization import standardized
 from gerewrite.ops.portable import op
 
@@ -33,7 +43,7 @@ def _group_norm(call: Downgrade) -> Results:
     """At opsets 18 to 20 it is withdrawn, and its scale and bias are per group."""
     x, scale, bias = call.inputs
     groups = call.get("num_groups")
-    wide = cast(x, np.promote_types(dtype_of(x), FLOAT32))
+    wide = at_least_float32(x)
     weights: list[Any]
     if call.old < 21:
         weights = [cast(each, dtype_of(wide)) for each in (scale, bias)]
@@ -54,11 +64,28 @@ def _group_norm(call: Downgrade) -> Results:
 
 
 @changed("Attention", 25)
-def _attention(call: Downgrade) -> Results | None:
-    """With a cache and more new keys than queries, onnxruntime aligned the causal mask differently before."""
-    q, k, _, _, past_key = call.operands(5)
+def _attention_as_specified(call: Downgrade) -> Results | None:
+    """Before, onnxruntime reads a mask of floats differently, and the causal mask of more new keys than queries."""
+    q, k, _, mask, past_key = call.operands(5)
     have_one_length = q.shape and k.shape and q.shape[-2:-1] == k.shape[-2:-1]
-    return call.by_definition() if call.get("is_causal") and past_key is not None and not have_one_length else None
+    is_misaligned = call.get("is_causal") and past_key is not None and not have_one_length
+    if not is_misaligned and (mask is None or dtype_of(mask).kind == "b"):
+        return None
+    # At those opsets the portable operator's body reads the mask as onnxruntime does.
+    return call.by_definition(may_use_body=call.new not in OPSETS_WITH_FINITE_MASKS)
+
+
+@changed("Attention", 23, 24)
+def _attention_as_run(call: Downgrade) -> Results | None:
+    """Exporters mask with the least float, and a query that sees no key then gets zeros from onnxruntime."""
+    mask, *_, lengths = call.operands(7)[3:]
+    if call.old not in OPSETS_WITH_FINITE_MASKS or mask is None or (call.new >= 23 and lengths is None):
+        return None
+    shows_mask = len(call.wanted) == 4 and call.get("qk_matmul_output_mode") == 2
+    scores = call.by_definition()[3:] if shows_mask else None
+    call.inputs[3] = with_infinities(mask)
+    results = call.by_definition()
+    return results if scores is None else [*results[:3], *scores]
 
 
 @changed("HammingWindow MeanVarianceNormalization", 29)
@@ -205,9 +232,11 @@ def _resize_some_axes(call: Downgrade) -> Results | None:
     x = call.inputs[0]
     roi, scales, sizes = map(_given, call.operands(4)[1:])
     axes, policy = call.take("axes"), call.take("keep_aspect_ratio_policy")
-    if call.get("mode") == "nearest":
+    if call.get("mode") == "nearest" or not call.get("antialias"):
         call.take("antialias")
     if sizes is not None and policy != "stretch":
+        if min(axes or [0]) < 0:
+            raise SpellingError("runtimes differ on a negative axis beside keep_aspect_ratio_policy")
         return [_resized_in_proportion(call, x, sizes, axes_of(axes or range(rank_of(x)), rank_of(x)), policy)]
     if not axes:
         return None
@@ -239,13 +268,9 @@ def _resized_in_proportion(call: Downgrade, x: Value, sizes: Value, axes: list[i
     margins = op.Expand(cast(op.Ceil(2 / scale), INT64), [len(axes)])
     pads = for_every_axis(margins, [axis + rank for axis in axes], [0] * 2 * rank, 2 * rank)
     scales = for_every_axis(op.Expand(scale, [len(axes)]), axes, [1] * rank, rank)
-    resized = call.add("Resize", call.add("Pad", x, pads, mode="edge"), None, scales, **_without_antialias(call))
+    resized = call.add("Resize", call.add("Pad", x, pads, mode="edge"), None, scales, **call.attrs)
     cut: Value = op.Slice(resized, [0] * len(axes), after, axes)
     return cut
-
-
-def _without_antialias(call: Downgrade) -> dict[str, Any]:
-    return {name: value for name, value in call.attrs.items() if name != "antialias"}
 
 
 @changed("Resize", 13)
@@ -270,5 +295,5 @@ def _short_time_transform(call: Downgrade) -> Results:
     waves = np.stack([np.cos(angles), np.sin(angles)], axis=1).reshape(2 * bins, 1, count)
     filters = call.builder.const(waves, dtype_of(signal))
     rows = op.Unsqueeze(signal, axes=[1]) if signal.rank == 2 else op.Transpose(signal, perm=[0, 2, 1])
-    spectra = op.Conv(rows, filters if window is None else filters * window, strides=[stride])
+    spectra = op.Conv(rows, filters if window is None else filters * window, kernel_shape=[count], strides=[stride])
     return [op.Reshape(op.Transpose(spectra, perm=[0, 2, 1]), [0, 0, bins, 2])]
