@@ -273,15 +273,18 @@ def test_the_header_suits_an_old_runtime(opset, ir_version, functions):
     assert [info.name for info in itertools.chain(result.graph.input, result.graph.output)] == ["x", "y"]
 
 
-def test_a_custom_operator_is_written_as_its_body():
+def test_the_body_of_a_custom_operator_is_saved_at_the_new_opset():
     @custom_op(domain="lowered.example")
     def Smooth(x):
-        return op.Tanh(x) * x
+        return op.Softmax(x, axis=0) * x
 
     graph = gerewrite.Graph("g", opset=21)
-    graph.set_outputs([Smooth(graph.add_input("x", "float32[N]"))])
-    set_opset(graph, 11, CheckSettings())
-    assert [node.type for node in graph.get_all_nodes() if node.is_operator] == ["Tanh", "Mul"]
+    graph.set_outputs([Smooth(graph.add_input("x", "float32[N,3]"))])
+    model = gerewrite.Model(graph)
+    before = run(model, x=floats(2, 3))
+    set_opset(graph, 11, UNCHECKED)
+    onnx.checker.check_model(model.to_onnx(), full_check=True)
+    assert not difference(before, run(model, x=floats(2, 3)))
 
 
 def test_a_sequence_is_passed_on_only_where_the_opset_can():
