@@ -140,7 +140,8 @@ def _embed_normalization(attrs: Attrs, inputs: _Inputs) -> list[Facts]:
     inputs.expect(batch, 0, 1, 7, 8)
     inputs.expect(length, 1, 1, 7, 8)
     result = Facts(inputs.at(2).dtype, (batch, length, width))
-    return [result, Facts(_INT32, (batch,)), result]
+    masks, _ = inputs.dims(7 if inputs.has(7) else 0, rank=2)
+    return [result, Facts(_INT32, (masks,)), result]
 
 
 # These have no products. Their types are not inferred.

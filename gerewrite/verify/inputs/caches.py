@@ -15,6 +15,7 @@ from gerewrite.ir.internals import facts_of, inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.ops.algebra import Demand
+from gerewrite.verify.inputs.needs import leaves_behind
 from gerewrite.verify.inputs.sizes import Sizes
 
 
@@ -26,13 +27,17 @@ class _Cache(NamedTuple):
     total: Dim | None
     last_places_operand: Value
     total_operand: Value
+    # The input that the lengths are computed from, as by a sum over a mask.
+    mask: Value | None
 
 
 class Caches:
     """The attentions of an exported region that have `cache_ports`."""
 
     def __init__(self, graph: Graph) -> None:
-        self._caches = list(filter(None, map(_cache_of, graph.get_direct_nodes())))
+        found = filter(None, map(_cache_of, graph.get_direct_nodes()))
+        # The layers of a model share their lengths. The sizes of the first are those that inference knows best.
+        self._caches = list({cache.last_places_operand: cache for cache in reversed(list(found))}.values())[::-1]
 
     def steps(self) -> list[list[Demand]]:
         """What the sizes are like when one prompt continues, when a batch decodes a token, and at a first prompt."""
@@ -61,6 +66,8 @@ class Caches:
                 lengths = rng.integers(1 if total == new else new, total, batch, endpoint=True)
                 lengths[rng.random(batch) < 0.5] = total
                 yield _filled(cache.last_places_operand, lengths - 1, sizes)
+                if cache.mask is not None and [_size(dim, sizes) for dim in cache.mask.shape or ()] == [batch, total]:
+                    yield _filled(cache.mask, np.arange(total) < lengths[:, None], sizes)
 
 
 def _cache_of(node: Node) -> _Cache | None:
@@ -76,7 +83,9 @@ def _cache_of(node: Node) -> _Cache | None:
     cached = past[2] if len(past) == 4 else 0
     if known_total is None and bias:
         known_total = bias[-1]
-    return _Cache(queries[0], queries[1], cached, known_total, last_places, total)
+    sources = leaves_behind([last_places])
+    mask = next((value for value in node.graph.inputs if {value.name} == sources), None)
+    return _Cache(queries[0], queries[1], cached, known_total, last_places, total, mask)
 
 
 def _facts(value: Value | None) -> Facts:

@@ -54,10 +54,10 @@ class Needs:
             self._note_indices(nodes)
             if graph is old:
                 original_bounds = {name: list(limits) for name, limits in self.bounds.items()}
-            self.read |= _leaves_behind(graph.outputs)
+            self.read |= leaves_behind(graph.outputs)
             sizing = (value for node in nodes for value in _size_operands(node))
-            self.sizes |= _leaves_behind(sizing)
-            self.read |= self.sizes | _leaves_behind(_deciding_sizes(nodes))
+            self.sizes |= leaves_behind(sizing)
+            self.read |= self.sizes | leaves_behind(_deciding_sizes(nodes))
         # A shorter table in the replacement must not keep the samples from the original's last rows.
         self.bounds |= original_bounds
 
@@ -91,10 +91,10 @@ class Needs:
             for indices, limits in _index_operands(node):
                 by_limits.setdefault(tuple(limits) or (None,), []).append(indices)
         for sizes, values in by_limits.items():
-            for name in _leaves_behind(values):
+            for name in leaves_behind(values):
                 self.bounds.setdefault(name, []).extend(sizes)
         every = (value for values in by_limits.values() for value in values)
-        self.computed |= _leaves_behind(value for value in every if not live_producer(value).is_input)
+        self.computed |= leaves_behind(value for value in every if not live_producer(value).is_input)
 
 
 def _size_operands(node: Node) -> Iterator[Value]:
@@ -129,7 +129,7 @@ def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
             yield from order.reads(node)
 
 
-def _leaves_behind(values: Iterable[Value]) -> set[str]:
+def leaves_behind(values: Iterable[Value]) -> set[str]:
     """The inputs on whose elements these values depend."""
     seen, stack = set(), list(values)
     while stack:
