@@ -25,4 +25,4 @@ _MODULES = (fused_attention, fused_layers, quantized, arithmetic, logic, movemen
 # The rules for one operator are tried in the order in which they stand in their file.
 _NODE_BY_NODE = [each for module in _MODULES for each in vars(module).values() if isinstance(each, Pass)]
 # Merging axes computes sizes, in int64.
-RULES: list[Pass] = [*_NODE_BY_NODE, ranks.lower_ranks, integers.lower_int64]
+RULES: list[Pass] = [*_NODE_BY_NODE, integers.lower_int64_within_bounds, ranks.lower_ranks, integers.lower_int64]

@@ -15,9 +15,9 @@ from gerewrite import Node, Operator, Pass, Value, decline, is_replaceable, node
 Decorator = Callable[[Callable[..., Any]], Pass]
 
 
-def lowers(pattern: Callable[..., Any]) -> Decorator:
-    """An exact rule for a portable operator."""
-    return rule(pattern, only=is_replaceable)
+def lowers(pattern: Callable[..., Any], **options: Any) -> Decorator:
+    """A rule for a portable operator."""
+    return rule(pattern, only=is_replaceable, **options)
 
 
 def unfuses(*operators: Operator, in_float32: bool = False, **options: Any) -> Decorator:

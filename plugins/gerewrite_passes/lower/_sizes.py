@@ -73,9 +73,15 @@ def vector(*sizes: Size) -> Value | list[int]:
     return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=0)
 
 
-def as_value(size: Size) -> Value:
-    """A size as a vector, even if it is a number."""
-    return size if isinstance(size, Value) else op.Const(value=np.array([size]))
+def as_value(beside: Value, *sizes: Size) -> Value:
+    """The sizes as a vector in the graph of another value, even if all are numbers."""
+    joined = vector(*sizes)
+    return joined if isinstance(joined, Value) else beside.graph.add_const(np.array(joined, np.int64))
+
+
+def size_value(x: Value, axis: int) -> Value:
+    """The size of one axis, as a vector even if it is fixed."""
+    return as_value(x, size_of(x, axis))
 
 
 def positions(count: Size) -> Value:
@@ -97,7 +103,7 @@ def reshaped(x: Value, sizes: Sequence[Size]) -> Value:
         return op.Reshape(x, [size if isinstance(size, int) else -1 for size in sizes])
     if may_be_empty <= kept:
         return op.Reshape(x, vector(*(0 if axis in kept & dynamic else size for axis, size in enumerate(sizes))))
-    shape = op.Concat(*map(as_value, sizes), axis=0)
+    shape = as_value(x, *sizes)
     if (x.graph.opset or 0) >= 14:
         return op.Reshape(x, shape, allowzero=1)
     # Without `allowzero`, the operand is first given a 0 wherever the result has one.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gerewrite import Value, is_float, is_replaceable, op, require, rule
-from gerewrite_passes.lower._rules import cast, widened
+from gerewrite import Value, is_float, op, require
+from gerewrite_passes.lower._rules import cast, lowers, widened
 from gerewrite_passes.lower._sizes import dtype_of
 
 # Fitted for the least largest error up to the reach. From there on, Erf is within 7e-6 of 1.
@@ -14,13 +14,13 @@ _ERF_NUMERATOR = (0.00075933156, 0.043372723, 0.15362343, 1.1283811)
 _ERF_DENOMINATOR = (0.0093704458, 0.094776249, 0.4695253, 1.0)
 
 
-@rule(lambda x: op.Erf(x), preserves="signature", only=is_replaceable)
+@lowers(lambda x: op.Erf(x), preserves="signature")
 def approximate_erf_by_tanh(x: Value) -> Value:
     """Write an Erf as the Tanh of a cubic, as GELU's tanh form does. It is off by at most 3.6e-4."""
     return op.Tanh((x + x * x * x * (2 * 0.044715)) * (2 / math.sqrt(math.pi)))
 
 
-@rule(lambda x: op.Erf(x), preserves="signature", only=is_replaceable)
+@lowers(lambda x: op.Erf(x), preserves="signature")
 def approximate_erf_by_quotient(x: Value) -> Value:
     """Write an Erf as a quotient of polynomials, with no function but a Clip. It is off by at most 6e-6."""
     near = op.Clip(widened(x), -_ERF_REACH, _ERF_REACH)
@@ -36,14 +36,14 @@ def _polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
     return y
 
 
-@rule(lambda x, exponent: x**exponent, preserves="signature", only=is_replaceable)
+@lowers(lambda x, exponent: x**exponent, preserves="signature")
 def approximate_pow(x: Value, exponent: Value) -> Value:
     """Write a Pow as an Exp and a Log alone. That gives NaN for a negative base, and for 0 to the power of 0."""
     require(is_float(x), "its base is no float")
     return op.Exp(cast(exponent, dtype_of(x)) * op.Log(x))
 
 
-@rule(lambda a, b: op.Mod(a, b, fmod=1), preserves="signature", only=is_replaceable)
+@lowers(lambda a, b: op.Mod(a, b, fmod=1), preserves="signature")
 def approximate_float_mod(a: Value, b: Value) -> Value:
     """Write a Mod of floats with one Floor. That loses the quotient's digits, and may be off by a divisor."""
     require(is_float(a), "its operands are not floats")

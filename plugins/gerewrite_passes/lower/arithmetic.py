@@ -79,13 +79,21 @@ def lower_div(a: Value, b: Value) -> Value:
 @lowers(lambda *xs: op.Sum(*xs))
 def lower_sum(xs: list[Value]) -> Value:
     """Write a Sum as Adds."""
-    return functools.reduce(operator.add, xs) if len(xs) > 1 else op.Identity(xs[0])
+    return functools.reduce(operator.add, xs)
 
 
 @lowers(lambda x: op.Ceil(x))
 def lower_ceil(x: Value) -> Value:
     """Write a Ceil as a Floor."""
     return -op.Floor(-x)
+
+
+@lowers(lambda x: op.Sign(x))
+def lower_sign(x: Value) -> Value:
+    """Write a Sign as two comparisons. A NaN stays one."""
+    _require_signed(x)
+    sign = cast(op.Greater(x, 0), dtype_of(x)) - cast(op.Less(x, 0), dtype_of(x))
+    return op.Where(op.IsNaN(x), x, sign) if is_float(x) else sign
 
 
 @lowers(lambda x: named("y", op.Abs(x)))
@@ -123,7 +131,7 @@ def lower_pow_by_mul(x: Value, exponent: Value, context: Context) -> Value:
     count, has_root = int(abs(number)), bool(number % 1)
     require(is_float(x) or (number >= 0 and not has_root), "the power of an integer is no integer")
     if number in (0, 1):
-        return op.Identity(x) if number else op.Expand(np.ones((), dtype), op.Shape(x))
+        return x if number else op.Expand(np.ones((), dtype), op.Shape(x))
     x = x if number == 2 else widened(x)
     factors = []
     if has_root:
@@ -137,6 +145,18 @@ def lower_pow_by_mul(x: Value, exponent: Value, context: Context) -> Value:
 @lowers(lambda x, exponent: x**exponent)
 def lower_pow_by_exp(x: Value, exponent: Value, context: Context) -> Value:
     """Write a Pow as an Exp and a Log, and put right the signs and the corners that those get wrong."""
+    require(x.dtype != np.float64, "its operands are float64", matched=False)
+    return _power_by_exp(x, exponent, context)
+
+
+@lowers(lambda x, exponent: x**exponent, tolerance=1e-13)
+def lower_float64_pow_by_exp(x: Value, exponent: Value, context: Context) -> Value:
+    """Write a Pow of float64 as an Exp and a Log. No wider dtype can show that its last digits are rounding."""
+    require(x.dtype == np.float64, "its operands are not float64", matched=False)
+    return _power_by_exp(x, exponent, context)
+
+
+def _power_by_exp(x: Value, exponent: Value, context: Context) -> Value:
     _require_float(x)
     base = widened(x)
     power = cast(exponent, dtype_of(base))

@@ -49,7 +49,7 @@ def lower_einsum(xs: list[Value], equation: str) -> Value:
     while others:
         term, *others = others
         result = _contracted(result, term, {*wanted, *(label for other in others for label in other.labels)})
-    return op.Identity(_summed(result, wanted).arranged(wanted))
+    return _summed(result, wanted).arranged(wanted)
 
 
 def _labels(text: str, spanned: int) -> list[str]:

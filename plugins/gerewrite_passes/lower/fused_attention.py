@@ -12,13 +12,13 @@ from gerewrite_passes._values import least_of
 from gerewrite_passes.lower._rules import cast, plus, unfuses
 from gerewrite_passes.lower._sizes import (
     Size,
-    as_value,
     dtype_of,
     fixed_size,
     positions,
     product,
     shape_of,
     size_of,
+    size_value,
     sliced,
     unsqueezed,
     vector,
@@ -78,7 +78,7 @@ def _within_lengths(mask: Value, keys: Value) -> Value:
     if shape_of(mask)[0] == shape_of(keys)[0]:
         return op.Less(places, unsqueezed(mask, [1]))
     twice = product([batch, 2])
-    has_starts = cast(op.Equal(as_value(size_of(mask, 0)), vector(twice)), np.int64)
+    has_starts = cast(op.Equal(size_value(mask, 0), vector(twice)), np.int64)
     ends = sliced(mask, 0, batch, 0)
     starts = sliced(op.Concat(mask, mask, axis=0), batch, twice, 0) * has_starts
     return op.And(op.Less(places, unsqueezed(ends, [1])), op.Less(unsqueezed(starts - 1, [1]), places))
@@ -115,7 +115,7 @@ def unfuse_attention(
     addend = None if mask is None else _padding_mask(mask, keys, mask_filter_value)
     if mask and addend and mask.rank == 2 and shape_of(mask)[1] != shape_of(keys)[2]:
         # The kernel ignores a mask of one column, which would cost the scores their last digits.
-        addend = addend * cast(op.Equal(as_value(size_of(mask, 1)), vector(size_of(keys, 2))), dtype_of(q))
+        addend = addend * cast(op.Equal(size_value(mask, 1), vector(size_of(keys, 2))), dtype_of(q))
     cached = (0 if past is None else size_of(past, 3)) if unidirectional else None
     y = _attended(q, keys, values, addend, attention_bias, cached, scale)
     return y, op.Concat(unsqueezed(keys, [0]), unsqueezed(values, [0]), axis=0)
@@ -206,7 +206,7 @@ def _updated_cache(past: Value | None, new: Value, starts: Value, places: Value)
     if past is None:
         return new
     heads, width = fixed_size(new, 1), fixed_size(new, 3)
-    cached, count = as_value(size_of(past, 2)), as_value(size_of(new, 2))
+    cached, count = size_value(past, 2), size_value(new, 2)
     stock = op.Concat(past, new, axis=2)
     among_new = places - starts
     is_filled = op.Less(among_new, count)

@@ -12,7 +12,6 @@ from gerewrite_passes._targets import microsoft
 from gerewrite_passes.lower import arithmetic
 from gerewrite_passes.lower._rules import cast, plus, unfuses
 from gerewrite_passes.lower._sizes import (
-    as_value,
     fixed_size,
     one_if_equal,
     positions,
@@ -20,11 +19,11 @@ from gerewrite_passes.lower._sizes import (
     reshaped,
     shape_of,
     size_of,
+    size_value,
     sizes_of,
     sliced,
     transposed,
     unsqueezed,
-    vector,
 )
 
 _TO_CHANNELS_FIRST, _TO_CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
@@ -70,7 +69,7 @@ def unfuse_early_layer_norm(
 def _with_skip(x: Value, skip: Value, bias: Value | None) -> Value:
     """The kernel repeats a smaller `skip` from its start, which is more than broadcasting does."""
     if x.rank == skip.rank == 3 and shape_of(skip)[0] not in (1, shape_of(x)[0]):
-        rows, count = positions(size_of(x, 0)), as_value(size_of(skip, 0))
+        rows, count = positions(size_of(x, 0)), size_value(skip, 0)
         count = count + one_if_equal(count, 0)
         skip = op.Gather(skip, rows - rows / count * count)
     return plus(x + skip, bias)
@@ -115,7 +114,7 @@ def unfuse_embed_layer_norm(
     if segment_ids is not None:
         total = total + op.Gather(segments, segment_ids)
     ones = ids * 0 if mask is None else cast(op.Equal(mask, 1), np.int32)
-    lengths = op.Reshape(op.ReduceSum(ones, axes=[1]), vector(size_of(ids, 0)))
+    lengths = op.ReduceSum(ones, axes=[1], keepdims=0)
     return op.LayerNormalization(total, gain, shift, epsilon=epsilon), lengths, total
 
 
@@ -173,7 +172,7 @@ def unfuse_fast_gelu(x: Value, bias: Value | None = None) -> Value:
     return _gelu(plus(x, bias), "tanh")
 
 
-@unfuses(microsoft.QuickGelu)
+@unfuses(microsoft.QuickGelu, in_float32=True)
 def unfuse_quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     """Write QuickGelu with a Sigmoid."""
     return x * op.Sigmoid(x if alpha == 1 else x * alpha)

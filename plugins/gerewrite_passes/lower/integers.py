@@ -4,12 +4,29 @@ from __future__ import annotations
 
 import numpy as np
 
-from gerewrite import Application, Content, Context, Graph, Node, Trait, Value, behavior_of, graph_pass, is_movable, op
+from gerewrite import (
+    Application,
+    Content,
+    Context,
+    Graph,
+    Node,
+    Trait,
+    Value,
+    behavior_of,
+    bounds_of,
+    decline,
+    graph_pass,
+    is_movable,
+    node_rule,
+    op,
+)
 from gerewrite_passes._values import made_by
 from gerewrite_passes.lower._rules import cast
 from gerewrite_passes.lower._sizes import dtype_of
 from gerewrite_passes.precision.int32 import int64_to_int32
 from gerewrite_passes.precision.intervals import INT32, Intervals
+
+_NAMED_BOUNDS = 8
 
 
 @graph_pass
@@ -29,6 +46,17 @@ def lower_int64(graph: Graph, context: Context) -> None:
             if _is_refused(node, context):
                 _narrow(node, call, intervals)
     graph.prune()
+
+
+@node_rule()
+def lower_int64_within_bounds(node: Node, context: Context) -> None:
+    """Say what would let `lower_int64` narrow a node. A sum of two sizes need not fit, and nor need an input."""
+    if _is_refused(node, context):
+        inputs = node.graph.root().inputs
+        sizes = {dim: None for value in inputs for dim in value.shape or () if bounds_of(dim)[1] >= INT32.max}
+        values = [value for value in inputs if value.dtype == np.int64 and not Intervals().fits(value)]
+        bounds = [*(f"'0<={value.name}<N'" for value in values), *(f"'{size}<=N'" for size in sizes)]
+        decline(f"its values may not fit in int32; --assume takes bounds such as {', '.join(bounds[:_NAMED_BOUNDS])}")
 
 
 def _is_refused(node: Node, context: Context) -> bool:

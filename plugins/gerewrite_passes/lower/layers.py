@@ -169,7 +169,7 @@ def lower_cum_sum_by_shifts(x: Value, along: Value, exclusive: int, reverse: int
     y = moved(widened(x), 1) if exclusive else widened(x)
     for step in range((length - 1).bit_length()):
         y = y + moved(y, 2**step)
-    return op.Identity(cast(y, dtype_of(x)))
+    return cast(y, dtype_of(x))
 
 
 def _triangle(x: Value, axis: int, exclusive: int, reverse: int) -> Value:

@@ -13,6 +13,7 @@ from gerewrite import (
     Value,
     as_ints,
     as_scalar,
+    can_stand_for,
     decline,
     is_replaceable,
     named,
@@ -35,6 +36,7 @@ from gerewrite_passes.lower._sizes import (
     reshaped,
     shape_of,
     size_of,
+    size_value,
     sizes_of,
     sliced,
     unsqueezed,
@@ -43,6 +45,12 @@ from gerewrite_passes.lower._sizes import (
 
 # Backends limit the operands of a Concat.
 _MAX_JOINED = 32
+
+
+@lowers(lambda x: named("y", op.Identity(x)))
+def lower_identity(x: Value, y: Value) -> Value:
+    """Leave an Identity out. Where its result needs a name of its own, write a Reshape that changes nothing."""
+    return x if can_stand_for(x, y) else op.Reshape(x, np.zeros(len(shape_of(x)), np.int64))
 
 
 def _repeats_of_expand(x: Value, shape: Value, y: Value) -> tuple[Value, list[Size]]:
@@ -56,7 +64,7 @@ def _repeats_of_expand(x: Value, shape: Value, y: Value) -> tuple[Value, list[Si
         elif before == 1:
             repeats.append(asked_size(shape, axis - skipped))
         else:
-            repeats.append(one_if_equal(as_value(size_of(x, axis)), 1) * (asked_size(shape, axis - skipped) - 1) + 1)
+            repeats.append(one_if_equal(size_value(x, axis), 1) * (asked_size(shape, axis - skipped) - 1) + 1)
     return x, repeats
 
 
@@ -64,7 +72,7 @@ def _repeats_of_expand(x: Value, shape: Value, y: Value) -> tuple[Value, list[Si
 def lower_expand_by_tile(x: Value, shape: Value, y: Value) -> Value:
     """Write an Expand as a Tile."""
     x, repeats = _repeats_of_expand(x, shape, y)
-    return op.Tile(x, vector(*repeats)) if any(count != 1 for count in repeats) else op.Identity(x)
+    return op.Tile(x, vector(*repeats)) if any(count != 1 for count in repeats) else x
 
 
 @lowers(lambda x, shape: named("y", op.Expand(x, shape)))
@@ -72,7 +80,7 @@ def lower_expand_by_mul(x: Value, shape: Value, y: Value) -> Value:
     """Write an Expand as a product with ones, which broadcasts."""
     require(dtype_of(x).kind != "O", "its operand is text")
     if x.rank is not None and y.rank is not None and as_ints(shape.shape):
-        shape = op.Concat(*map(as_value, _repeats_of_expand(x, shape, y)[1]), axis=0)
+        shape = as_value(x, *_repeats_of_expand(x, shape, y)[1])
     sizes = as_ints(shape.elements)
     ones = op.ConstantOfShape(shape, value=np.ones(1, x.dtype)) if sizes is None else np.ones(sizes, x.dtype)
     return op.And(x, ones) if x.dtype == bool else x * ones
@@ -90,7 +98,7 @@ def lower_tile_by_concat(x: Value, repeats: Value) -> Value:
         if not isinstance(count, int) or not 0 < count <= _MAX_JOINED:
             decline("the repeats are not small fixed numbers")
         x = op.Concat(*[x] * count, axis=axis)
-    return op.Identity(x)
+    return x
 
 
 @lowers(lambda x, repeats: op.Tile(x, repeats))
@@ -99,7 +107,7 @@ def lower_tile_by_gather(x: Value, repeats: Value) -> Value:
     for axis, count in _repeated_axes(x, repeats):
         rows = unsqueezed(positions(count), [1]) * 0 + positions(size_of(x, axis))
         x = op.Gather(x, op.Reshape(rows, [-1]), axis=axis)
-    return op.Identity(x)
+    return x
 
 
 @lowers(lambda x, repeats: op.Tile(x, repeats))
@@ -109,7 +117,7 @@ def lower_tile_by_expand(x: Value, repeats: Value) -> Value:
         sizes = sizes_of(x)
         spread = op.Expand(unsqueezed(x, [axis]), vector(count, *[1] * (len(sizes) - axis)))
         x = reshaped(spread, [*sizes[:axis], product([count, sizes[axis]]), *sizes[axis + 1 :]])
-    return op.Identity(x)
+    return x
 
 
 def resized_axes(call: Application, sizes: Sequence[Size]) -> list[Size]:
@@ -155,6 +163,18 @@ def lower_gather_by_slice(x: Value, index: Value, axis: int) -> Value:
     require(place is not None and len(shape_of(index)) < 2, "it does not take one fixed place")
     part = sliced(x, int(place or 0), int(place or 0) + 1 or END, axis)
     return part if index.rank else op.Squeeze(part, axes=[axis % len(shape_of(x))])
+
+
+@lowers(lambda x, indices, axis: op.GatherElements(x, indices, axis=axis))
+def lower_gather_elements(x: Value, indices: Value, axis: int) -> Value:
+    """Write a GatherElements as a Gather from the flattened tensor."""
+    sizes, indices = sizes_of(x), cast(indices, np.int64)
+    places = indices + cast(op.Less(indices, 0), np.int64) * vector(sizes[axis])
+    places = places * vector(product(sizes[axis % len(sizes) + 1 :]))
+    for other in (each for each in range(len(sizes)) if each != axis % len(sizes)):
+        offsets = positions(size_of(indices, other)) * vector(product(sizes[other + 1 :]))
+        places = places + unsqueezed(offsets, range(1, len(sizes) - other))
+    return op.Gather(op.Reshape(x, [-1]), places)
 
 
 @lowers(lambda x, block, mode: op.DepthToSpace(x, blocksize=block, mode=mode))

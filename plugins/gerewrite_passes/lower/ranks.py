@@ -115,7 +115,7 @@ def _rebuilt(node: Node, call: Application, tensors: Mapping[Value, _Tensor], li
     x, attrs, result = tensors[call.inputs[0]], call.attrs, node.outputs[0]
     if call.op is op.Shape:
         sizes = x.sizes[attrs["start"] : attrs["end"]]
-        return [_Tensor(op.Concat(*map(as_value, sizes), axis=0), [len(sizes)])] if sizes else []
+        return [_Tensor(as_value(result, *sizes), [len(sizes)])] if sizes else []
     if call.op is op.Size:
         return [_Tensor(op.Size(x.elements), [])]
     if call.op is op.Reshape:
@@ -156,8 +156,8 @@ def _reshaped_sizes(x: _Tensor, target: Value, shape: Shape, allowzero: int) -> 
         sizes.append(size)
     if maybe_open:
         # The product is negative if there is a -1. If not, the quotient is not used, and only must not divide by 0.
-        known = as_value(product(sizes))
-        rest = as_value(product(x.sizes)) / (one_if_equal(known, 0) - known)
+        known = as_value(target, product(sizes))
+        rest = as_value(target, product(x.sizes)) / (one_if_equal(known, 0) - known)
         for axis in maybe_open:
             size = sizes[axis]
             sizes[axis] = rest if isinstance(size, int) else size + one_if_equal(size, -1) * (rest + 1)
