@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 import pytest
-from lowered import BY_NAME, assert_lowered, weights
 
 import gerewrite
 from gerewrite import op
 from helpers import build, ops, run
+from lowered import BY_NAME, assert_lowered, weights
 
 pytestmark = pytest.mark.slow
 SPECIAL = np.float32([0, -0.0, 1, -1, 2, -3, 0.5, -2.5, 1e-3, 7.25, 3e20, np.inf, -np.inf, np.nan])
@@ -37,11 +37,13 @@ def all_pairs(model, *, with_nan=True):
         ("div", op.Div, W),
         ("sum", lambda a, b: op.Sum(a, b, a), W),
         ("ceil", op.Ceil, V),
+        ("sign", op.Sign, V),
         ("abs", op.Abs, V),
         *(("pow_by_mul", lambda x, power=power: x**power, V) for power in (0, 2, 5, -2, 0.5, -1.5)),
         ("pow_by_exp", lambda x: x**0.3, V),
         ("pow_by_exp", lambda x: 10**x, V),
         ("pow_by_exp", op.Pow, W),
+        ("float64_pow_by_exp", op.Pow, "float64[N] float64[N]"),
         ("integer_mod", op.Mod, INTEGERS),
         ("integer_mod", lambda a, b: op.Mod(a, b, fmod=1), INTEGERS),
         ("integer_mod", lambda a: op.Mod(a, 3), "int32[N]"),
@@ -98,6 +100,8 @@ def expanded(x, like):
         ("expand_by_tile", expanded, "float32[S,1] float32[B,S,4]"),
         ("expand_by_mul", expanded, "bool[S,1] float32[B,S,4]"),
         ("expand_by_mul", lambda x: op.Expand(x, [2, 1, 3]), "float32[S,1]"),
+        ("identity", op.Identity, X),
+        ("gather_elements", lambda x, places: op.GatherElements(x, -places, axis=-2), f"{X} int32[B,L,3]"),
         ("tile_by_concat", tiled, X),
         ("tile_by_gather", lambda x, like: op.Tile(x, op.Shape(like)), f"{X} float32[M,N,2]"),
         ("tile_by_expand", tiled, X),
@@ -167,6 +171,7 @@ def test_a_mask_is_never_multiplied_by_zero():
         ("iji->ij", "S,B,S"),
         ("iii", "3,3,3"),
         ("i, j -> ji", "S B"),
+        ("ij", "S,B"),
         ("i,i", "S S"),
         ("ij,jk->k", "B,1 3,2"),
         ("Ba...,a->...", "B,3,2 3"),

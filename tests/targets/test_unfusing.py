@@ -6,11 +6,11 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
-from lowered import BY_NAME, assert_lowered, assert_same_results, microsoft, random_feeds, weights
 
 import gerewrite
 from gerewrite import op
 from helpers import build, model_of, ops, run
+from lowered import BY_NAME, assert_lowered, assert_same_results, microsoft, random_feeds, weights
 
 pytestmark = pytest.mark.slow
 # Earlier kernels lack inputs, count a window differently, and read beyond their operands.
