@@ -172,7 +172,7 @@ def unfuse_fast_gelu(x: Value, bias: Value | None = None) -> Value:
     return _gelu(plus(x, bias), "tanh")
 
 
-@unfuses(microsoft.QuickGelu, in_float32=True)
+@unfuses(microsoft.QuickGelu, in_float32=True, tolerance=_GELU_TOLERANCE)
 def unfuse_quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     """Write QuickGelu with a Sigmoid."""
     return x * op.Sigmoid(x if alpha == 1 else x * alpha)
