@@ -374,10 +374,20 @@ class ExplainOptions(Select, Prepare):
     """The keywords of `explain`."""
 
 
-class ViewOptions(OptimizeOptions, total=False):
+class Timing(TypedDict, total=False):
+    """How a model is timed."""
+
+    runs: Annotated[int, Option("--runs N", "time this many runs (default: 15); 0 only counts", INTEGER, 15)]
+    threads: Annotated[int, Option("--threads N", "onnxruntime's threads (default: 1); 0 is all the cores", INTEGER, 1)]
+
+
+class ViewOptions(OptimizeOptions, Timing, total=False):
     """The keywords of `view`."""
 
     optimize: Annotated[bool, Option("--optimize", "run `optimize`, and show its rewrites", SWITCH, False)]
+    color: Annotated[
+        Names, Option("--color BY", "colour the nodes by time, cost, or the error of B against A", LIST, default=())
+    ]
 
 
 class SummaryOptions(Stages, _Resize, total=False):
@@ -430,7 +440,7 @@ class DiffOptions(Inputs, total=False):
     ]
 
 
-class ProfileOptions(Recipe, total=False):
+class ProfileOptions(Recipe, Timing, total=False):
     """The keywords of `profile`."""
 
     samples: Annotated[
@@ -438,8 +448,6 @@ class ProfileOptions(Recipe, total=False):
     ]
     shapes: Annotated[Shapes | None, Option("--shape NAME=1,128", "give a random input this shape", SHAPES)]
     dims: Annotated[Mapping[str, int | str] | None, Option("--dim NAME=SIZE", "give a named size this value", SIZES)]
-    runs: Annotated[int, Option("--runs N", "time this many runs (default: 15); 0 only counts", INTEGER, 15)]
-    threads: Annotated[int, Option("--threads N", "onnxruntime's threads (default: 1); 0 is all the cores", INTEGER, 1)]
 
 
 def declared(group: type, *positional: str) -> dict[str, Option]:

@@ -8,6 +8,7 @@ Status = Literal["added", "removed", "changed"]
 Kind = Literal["op", "input", "const", "output"]
 VerdictWord = Literal["proved", "verified", "unverified", "checked", "refused", "undone"]
 GraphKind = Literal["model", "subgraph", "function", "step"]
+Measure = Literal["seconds", "macs", "bytes", "own_error", "error"]
 Attributes = tuple[tuple[str, str], ...]
 
 
@@ -50,6 +51,8 @@ class NodeData(TypedDict):
     changes: NotRequired[list[str]]
     rewrites: NotRequired[list[int]]
     whole: NotRequired[Place]
+    figures: NotRequired[dict[Measure, float | None]]
+    leads: NotRequired[bool]
 
 
 class GraphData(TypedDict):
@@ -112,6 +115,7 @@ class FrameData(TypedDict):
     documentation: list[Documentation]
     rewrites: list[RewriteEntry]
     general: list[str]
+    measures: dict[Measure, str]
     report: NotRequired[list[str]]
     check: NotRequired[str]
 
@@ -132,4 +136,5 @@ class Index(TypedDict):
     title: str
     stages: list[StageEntry]
     start: int
+    measure: Measure | None
     history: dict[str, list[NodeEvent]]

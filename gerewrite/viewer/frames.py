@@ -14,6 +14,7 @@ from gerewrite.ir.value import Value
 from gerewrite.viewer import texts
 from gerewrite.viewer.data import FrameData, GraphData, InputData, NodeData, Place
 from gerewrite.viewer.functions import functions_of
+from gerewrite.viewer.measures import Measured
 from gerewrite.viewer.review import Review
 from gerewrite.viewer.rewrites import differences_of, rewrites_of
 from gerewrite.viewer.tables import Tables
@@ -21,7 +22,7 @@ from gerewrite.viewer.tables import Tables
 _EVENT = "event_id"
 
 
-def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None = None) -> FrameData:
+def frame_of(graph: Graph, earlier: Graph | None, review: Review | None, measured: Measured) -> FrameData:
     """The nodes that only `earlier` has are among the frame's, marked as removed.
 
     `review` is the run that has made `graph` from `earlier`, if that is known. Its graph is of no use afterwards.
@@ -35,6 +36,10 @@ def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None =
     overlay = _Overlay(graph, earlier, alignment)
     tables = Tables()
     graphs = [_GraphWriter(each, overlay, tables).write() for each in overlay.numbers]
+    for node, figures in measured.figures.items():
+        if (place := overlay.places.get(node)) is not None:
+            data = graphs[place.graph]["nodes"][place.node]
+            data["figures"], data["leads"] = figures, node in measured.leads
     rewrites = (
         rewrites_of(review, overlay.places, graphs, tables) if review else differences_of(alignment, overlay.places)
     )
@@ -48,6 +53,7 @@ def frame_of(graph: Graph, earlier: Graph | None = None, review: Review | None =
         documentation=tables.documentation.rows(),
         rewrites=rewrites,
         general=_general(alignment, has_rewrites=bool(rewrites)),
+        measures=measured.notes,
     )
     if review is not None:
         frame["report"] = review.lines()

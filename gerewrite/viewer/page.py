@@ -9,15 +9,25 @@ from importlib import resources
 from os import PathLike
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 from gerewrite.files import output_files
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.rewrite.report import Report
-from gerewrite.viewer.data import FrameData, Index, NodeEvent, StageEntry
+from gerewrite.viewer.data import FrameData, Index, Measure, NodeEvent, StageEntry
 from gerewrite.viewer.frames import frame_of
+from gerewrite.viewer.measures import Measured
 from gerewrite.viewer.review import Review
 from gerewrite.viewer.tables import PageTable
+
+
+class Stage(NamedTuple):
+    """One model of a page."""
+
+    title: str
+    graph: Graph
+    measured: Measured | None = None
 
 
 class Page:
@@ -27,14 +37,22 @@ class Page:
     report: Report | None
 
     def __init__(
-        self, title: str, stages: Iterable[tuple[str, Graph]], *, start: int = -1, review: Review | None = None
+        self,
+        title: str,
+        stages: Iterable[Stage],
+        *,
+        start: int = -1,
+        review: Review | None = None,
+        measure: Measure | None = None,
     ) -> None:
         """Each stage is shown with what has changed since the one before. `start` is the first to show.
 
-        `review` is the run that has made the second of two stages.
+        `review` is the run that has made the second of two stages. `measure` is what the nodes are coloured by.
         """
         self.report = review.report if review else None
-        index, frames = _data(title, stages, start, review)
+        index = Index(title=title, stages=[], start=0, measure=measure, history={})
+        frames = _frames(index, stages, review)
+        index["start"] = start % len(index["stages"])
         blocks = {"index": _json(index)} | {f"frame-{number}": text for number, text in enumerate(frames)}
         scripts = [f'<script type="application/json" id="{name}">{text}</script>' for name, text in blocks.items()]
         self.html = Template(_static("page.html")).substitute(
@@ -55,22 +73,18 @@ class Page:
         return f'<iframe sandbox="{sandbox}" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
 
 
-def _data(
-    title: str, stages: Iterable[tuple[str, Graph]], start: int, review: Review | None
-) -> tuple[Index, list[str]]:
-    """The index, and each distinct frame as JSON. Most stages of a compilation change nothing, and share a frame."""
-    index = Index(title=title, stages=[], start=0, history={})
+def _frames(index: Index, stages: Iterable[Stage], review: Review | None) -> list[str]:
+    """Each distinct frame as JSON, entered in the index. Most stages of a compilation change nothing, and share one."""
     frames = PageTable[str]()
     earlier = None
     with bulk_work():
-        for stage, (name, graph) in enumerate(stages):
-            frame = frame_of(graph, earlier, review if stage else None)
+        for stage, (name, graph, measured) in enumerate(stages):
+            frame = frame_of(graph, earlier, review if stage else None, measured or Measured())
             number = frames.number(_json(frame))
             index["stages"].append(StageEntry(title=name, frame=number, rewrites=len(frame["rewrites"])))
             _record_history(index, stage, frame)
             earlier = graph
-    index["start"] = start % len(index["stages"])
-    return index, frames.rows()
+    return frames.rows()
 
 
 def _record_history(index: Index, stage: int, frame: FrameData) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
@@ -21,8 +22,9 @@ from gerewrite.rewrite.passes import Pass
 from gerewrite.run.settings import check_settings
 from gerewrite.targets.choice import asks_for_lowering
 from gerewrite.transforms.preparation import is_asked, prepare
-from gerewrite.viewer.page import Page
-from gerewrite.viewer.review import reviewing
+from gerewrite.viewer.measures import COLORS, colors_in, measure
+from gerewrite.viewer.page import Page, Stage
+from gerewrite.viewer.review import Review, reviewing
 
 Subject = Model | Graph | str | PathLike[str]
 # The title of a stage names no more passes than this.
@@ -38,6 +40,8 @@ def view(
     A subject is a model, a graph, a file or a folder of dumps. With `passes` or a target, one model is shown before
     and after `apply`; and with `optimize`, before and after that. The subjects stay as they are. `member` is as for
     `load`. A pass that stops the run raises `PassError`, whose `page` shows the refused rewrite.
+
+    `color` is "time", "cost" or "error", or several. The input is then as for `profile` and `diff`.
     """
     if not subjects or not all(isinstance(each, Model | Graph | str | PathLike) for each in subjects):
         raise ArgumentError("view takes one or more models or graphs, or their files")
@@ -47,6 +51,7 @@ def view(
     if (folders and runs_passes) or ((folders or runs_passes) and len(subjects) > 1):
         raise UsageError("view takes one of: two files, a file with --pass or --optimize, a folder of dumps")
     _refuse_idle_options(options)
+    colors = options["color"] = colors_in(options, 0 if folders else len(subjects) + runs_passes)
     options["plugins"] = list(options["plugins"])
     plugins = loader(options["plugins"])
     if runs_passes:
@@ -54,10 +59,22 @@ def view(
     if options["plugins"]:
         _require_use(plugins, (), options)
     if folders:
-        return Page(folders[0].resolve().name, stages_of(folders[0]), start=0)
+        return Page(folders[0].resolve().name, itertools.starmap(Stage, stages_of(folders[0])), start=0)
     named = [_named(subject, member) for subject in subjects]
-    stages = [(name, _prepared(graph, options)) for name, graph in named]
-    return Page(" → ".join(name for name, _ in stages), stages)
+    # What is measured takes the sizes for those of its input, and leaves the models their own.
+    preparation: ViewOptions = {**options, "shapes": None, "dims": None} if colors else options
+    titles = [name for name, _ in named]
+    return _page(" → ".join(titles), titles, [_prepared(graph, preparation) for _, graph in named], options)
+
+
+def _page(
+    title: str, titles: Sequence[str], graphs: Sequence[Graph], options: ViewOptions, review: Review | None = None
+) -> Page:
+    # A model with a refused rewrite in it may not even run.
+    if not options["color"] or (review and review.error):
+        return Page(title, map(Stage, titles, graphs), review=review)
+    stages = map(Stage, titles, graphs, measure(graphs, options))
+    return Page(title, stages, review=review, measure=COLORS[next(iter(options["color"]))])
 
 
 def _refuse_idle_options(options: ViewOptions) -> None:
@@ -89,7 +106,7 @@ def _reviewed(title: str, before: Graph, passes: Sequence[Pass | str], options: 
             after = f"after {len(passes)} passes"
         else:
             after = f"after {', '.join(map(selection.name_of, passes)) or 'lowering'}"
-        page = Page(title, [("before", before), (after, review.after)], review=review)
+        page = _page(title, ["before", after], [before, review.after], options, review)
     if review.error is not None:
         review.error.page = page
         raise review.error

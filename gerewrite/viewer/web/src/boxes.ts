@@ -4,6 +4,7 @@ import { groupBy, tally } from "./collections";
 import { at, graphTitle, type Node, resultWord, shapeText } from "./data";
 import { count } from "./dom";
 import { type Item, membersOf, type Scope } from "./folding/scopes";
+import { figureOf, figureText } from "./measures";
 import type { Box, Line, Subject } from "./scene";
 import { atMost, clipped, textWidth } from "./text";
 
@@ -14,10 +15,10 @@ const MAX_SUBGRAPHS = 4;
 const MAX_ENDS = 2;
 const TYPES_WIDTH = 44;
 
-type Content = Pick<Box, "title" | "lines" | "status" | "node">;
+type Content = Pick<Box, "title" | "lines" | "status" | "node" | "figure">;
 
 export function boxesOf(subject: Subject): Map<Item, Box> {
-  const { frame, graph, scopes, pinned } = subject;
+  const { frame, graph, scopes, pinned, measure } = subject;
   const outputs = graph.nodes.filter((node) => node.kind === "output" && node.status !== "removed");
   const returned = groupBy(
     outputs.flatMap((node) => node.ins),
@@ -29,6 +30,11 @@ export function boxesOf(subject: Subject): Map<Item, Box> {
     const dtypes = returned.get(item)?.map(([, , , type]) => at(frame.types, type)[0]);
     if (dtypes) content.lines.push({ text: `${resultWord(graph)} · ${dtypes.join(", ")}`, kind: "result" });
     if (!subject.showsChanges) content.status = undefined;
+    if (measure) {
+      const members = membersOf(item).map((index) => at(graph.nodes, index));
+      content.figure = figureOf(frame, members, measure);
+      if (content.figure) content.lines.push(line(figureText(frame, measure, content.figure), "figure"));
+    }
     boxes.set(item, sized(item, content));
   }
   return boxes;
@@ -95,6 +101,10 @@ function line(text: string, kind: Line["kind"] = "plain"): Line {
 
 function sized(item: Item, content: Content): Box {
   const { title, lines } = content;
-  const width = Math.max(textWidth(title, "600 12px"), ...lines.map(({ text }) => textWidth(text, "10px")), 44);
+  const width = Math.max(
+    textWidth(title, "600 12px"),
+    ...lines.map(({ text, kind }) => textWidth(text, kind === "figure" ? "600 10px" : "10px")),
+    44,
+  );
   return { ...content, item, x: 0, y: 0, width: width + 22, height: HEAD + lines.length * LINE + 6 };
 }

@@ -9,6 +9,8 @@ export type Place = [graph: number, node: number];
 export type TensorType = [dtype: string, shape: string[] | null, format: string | null, inferred: string | null];
 export type Status = "added" | "removed" | "changed";
 
+export type Measure = "seconds" | "macs" | "bytes" | "own_error" | "error";
+
 export interface Node {
   name: string;
   type: string;
@@ -35,6 +37,10 @@ export interface Node {
   rewrites?: number[];
   /** For a node of a step, its place in the whole model, unless it was both made and removed during the run. */
   whole?: Place;
+  /** Null is a figure that could not be had. */
+  figures?: Partial<Record<Measure, number | null>>;
+  /** Whether it stands for its layer, all of whose nodes have the same error. */
+  leads?: boolean;
 }
 
 export interface Graph {
@@ -96,6 +102,8 @@ export interface Frame {
   documentation: Documentation[];
   rewrites: Rewrite[];
   general: string[];
+  /** The measures that its nodes have figures for, and how each was taken. */
+  measures: Partial<Record<Measure, string>>;
   /** What the terminal says of the passes that have made this frame. */
   report?: string[];
   /** How the whole model compares, before and after them. */
@@ -111,6 +119,8 @@ export interface Index {
   title: string;
   stages: { title: string; frame: number; rewrites: number }[];
   start: number;
+  /** What the nodes are coloured by at first. */
+  measure: Measure | null;
   /** For the name of a node, the stages that did something to it. */
   history: Record<string, NodeEvent[]>;
 }

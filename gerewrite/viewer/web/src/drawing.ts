@@ -4,6 +4,7 @@ import { type Selection, select } from "d3-selection";
 import { curveBasis, line } from "d3-shape";
 import { HEAD, LINE } from "./boxes";
 import type { Item, Scope } from "./folding/scopes";
+import { heatOf } from "./measures";
 import type { Box, Edge, Outline, Point, Scene } from "./scene";
 import { clipped } from "./text";
 
@@ -100,14 +101,17 @@ function drawLabels(layer: Layer, edges: Edge[]): void {
 }
 
 function drawBoxes(layer: Layer, scene: Scene, byStream: boolean, handlers: Handlers): void {
+  const { thresholds } = scene;
   const boxes = layer
     .selectAll("g")
     .data([...scene.boxes.values()])
     .join("g")
-    .attr("class", (box) => ["node", family(box), box.status].filter(Boolean).join(" "))
+    .attr("class", (box) =>
+      ["node", family(box), box.status, thresholds && heatOf(box.figure, thresholds)].filter(Boolean).join(" "),
+    )
     .attr("data-name", nameOf)
     .attr("transform", (box) => `translate(${box.x - box.width / 2},${box.y - box.height / 2})`)
-    .style("--head", (box) => (byStream && box.node ? streamColour(box.node.stream ?? 0) : null))
+    .style("--head", (box) => (byStream && !thresholds && box.node ? streamColour(box.node.stream ?? 0) : null))
     .on("click", (event: Event, box) => {
       event.stopPropagation();
       handlers.select(box.item);

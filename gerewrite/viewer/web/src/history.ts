@@ -27,6 +27,14 @@ function watchStages(viewer: Viewer): void {
   for (const { title, rewrites } of viewer.index.stages) {
     stages.add(new Option(rewrites ? `${title} (${count(rewrites, "change")})` : title));
   }
+  // A page that is about its measures gives them the room, until the changes are asked for.
+  const showPanel = () => {
+    const { index, options } = viewer;
+    byId("rewrites").hidden = byId("rewrites-tab").hidden =
+      index.stages.length < 2 || (!!index.measure && !options.changes);
+  };
+  showPanel();
+  viewer.addEventListener("options", showPanel);
   stages.addEventListener("change", () => viewer.showStage(stages.selectedIndex));
   viewer.addEventListener("stage", () => {
     stages.selectedIndex = viewer.stage;

@@ -68,7 +68,7 @@ function follow(viewer: Viewer): void {
   viewer.showStage(stage < 0 ? viewer.index.start : stage);
 
   const refused = viewer.frame.rewrites.findIndex(({ verdict }) => verdict === "refused");
-  const rewrite = fields.size ? number("rewrite") - 1 : Math.max(refused, 0);
+  const rewrite = fields.size ? number("rewrite") - 1 : viewer.index.measure ? -1 : Math.max(refused, 0);
   if (viewer.frame.rewrites[rewrite]) viewer.goToRewrite(rewrite);
   else viewer.rewrite = -1;
 

@@ -2,6 +2,7 @@ import { watchDetails } from "./details/panel";
 import { watchFind } from "./find";
 import { watchHistory } from "./history";
 import { watchKeys } from "./keys";
+import { watchLegend } from "./legend";
 import { followLink } from "./link";
 import { watchPanels } from "./panels";
 import { watchPath } from "./path";
@@ -10,7 +11,17 @@ import { Viewer } from "./viewer";
 
 function start(): void {
   const viewer = new Viewer();
-  const watchers = [watchPanels, watchToolbar, watchHistory, watchPath, watchFind, watchDetails, watchKeys, followLink];
+  const watchers = [
+    watchPanels,
+    watchToolbar,
+    watchHistory,
+    watchLegend,
+    watchPath,
+    watchFind,
+    watchDetails,
+    watchKeys,
+    followLink,
+  ];
   for (const watch of watchers) watch(viewer);
   document.body.dataset.ready = "true";
 }

@@ -2,6 +2,7 @@
 
 import type { Area } from "./camera";
 import { byId } from "./dom";
+import { heatOf } from "./measures";
 import type { Point, Scene } from "./scene";
 
 const LARGEST_SCALE = 0.3;
@@ -57,7 +58,8 @@ export class Overview {
     const style = getComputedStyle(this.panel);
     for (const box of scene.boxes.values()) {
       const [width, height] = [Math.max(box.width * x, 1), Math.max(box.height * y, 1)];
-      context.fillStyle = style.getPropertyValue(`--${box.status ?? "edge"}`);
+      const colour = scene.thresholds ? heatOf(box.figure, scene.thresholds) : (box.status ?? "edge");
+      context.fillStyle = style.getPropertyValue(`--${colour}`);
       context.fillRect(box.x * x - width / 2, box.y * y - height / 2, width, height);
     }
   }

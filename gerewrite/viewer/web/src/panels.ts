@@ -6,9 +6,8 @@ import type { Viewer } from "./viewer";
 export function watchPanels(viewer: Viewer): void {
   for (const tab of tabs()) tab.addEventListener("click", () => showPanel(tab.value));
   byId("graph").addEventListener("click", () => showPanel("inspector"), { capture: true });
-  const hasRewrites = viewer.index.stages.length > 1;
-  byId("rewrites-tab").hidden = !hasRewrites;
-  showPanel(hasRewrites ? "rewrites" : "inspector");
+  const { stages, measure } = viewer.index;
+  showPanel(stages.length > 1 && !measure ? "rewrites" : "inspector");
 }
 
 /** What is hidden cannot have the focus. */

@@ -2,9 +2,10 @@
 
 import { boxesOf } from "./boxes";
 import type { Area } from "./camera";
-import { at, type Frame, type Graph, type Node, type Status } from "./data";
+import { at, type Frame, type Graph, type Measure, type Node, type Status } from "./data";
 import { edgesOf } from "./edges";
 import type { Item, Scope, Scopes } from "./folding/scopes";
+import { type Figure, thresholdsFor } from "./measures";
 
 export interface Point {
   x: number;
@@ -13,7 +14,7 @@ export interface Point {
 
 export interface Line {
   text: string;
-  kind: "name" | "plain" | "result";
+  kind: "name" | "plain" | "result" | "figure";
 }
 
 export interface Box extends Point {
@@ -22,6 +23,7 @@ export interface Box extends Point {
   title: string;
   lines: Line[];
   status?: Status;
+  figure?: Figure;
   width: number;
   height: number;
 }
@@ -53,6 +55,8 @@ export interface Scene {
   boxes: Map<Item, Box>;
   outlines: Outline[];
   edges: Edge[];
+  /** If the boxes are coloured by their figures, where each colour begins. */
+  thresholds?: number[];
   width: number;
   height: number;
 }
@@ -67,6 +71,7 @@ export interface Subject {
   /** A constant that has a box although the others are folded into their readers. */
   pinned: number | null;
   showsChanges: boolean;
+  measure: Measure | null;
 }
 
 /** The nodes to show. A constant that only feeds others is folded into them, unless it has changed. */
@@ -100,5 +105,7 @@ export function buildScene(subject: Subject): Scene {
     const inside = scopes.visible(scope).flatMap((item) => boxes.get(item) ?? []);
     return { scope, boxes: new Set<Point>(inside), x: 0, y: 0, width: 0, height: 0 };
   });
-  return { boxes, outlines, edges: edgesOf(subject, boxes), width: 0, height: 0 };
+  const values = [...boxes.values()].flatMap(({ figure }) => figure?.value ?? []);
+  const thresholds = subject.measure ? thresholdsFor(values) : undefined;
+  return { boxes, outlines, thresholds, edges: edgesOf(subject, boxes), width: 0, height: 0 };
 }

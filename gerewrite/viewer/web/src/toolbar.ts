@@ -3,10 +3,10 @@
 import { byId, element } from "./dom";
 import { streamColour } from "./drawing";
 import { savePng, saveSvg, saveView } from "./exporting";
-import type { Options } from "./settings";
+import type { Options, Switch } from "./settings";
 import type { Viewer } from "./viewer";
 
-const SWITCHES: Record<string, keyof Options> = {
+const SWITCHES: Record<string, Switch> = {
   "show-changes": "changes",
   "show-constants": "constants",
   "by-stream": "streams",
@@ -40,7 +40,7 @@ function showOptions(options: Options): void {
 
 function showStreams(viewer: Viewer): void {
   const legend = byId("streams");
-  legend.hidden = !viewer.options.streams;
+  legend.hidden = !viewer.options.streams || viewer.measure !== null;
   if (legend.hidden) return;
   const streams = [...new Set(viewer.graph.nodes.map((node) => node.stream ?? 0))].sort((a, b) => a - b);
   const tags = streams.map((stream) => {

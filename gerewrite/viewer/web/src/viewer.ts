@@ -3,7 +3,7 @@
 import { type Area, Camera, COMFORTABLE } from "./camera";
 import { closeUpOf } from "./closeup";
 import { best } from "./collections";
-import { at, type Frame, type Graph, type Index, nodeAt, type Place, read } from "./data";
+import { at, type Frame, type Graph, type Index, type Measure, nodeAt, type Place, read } from "./data";
 import { byId, count } from "./dom";
 import { draw, mark } from "./drawing";
 import { type Item, type Scope, Scopes } from "./folding/scopes";
@@ -23,7 +23,7 @@ export class Viewer extends EventTarget {
   readonly index = read<Index>("index");
   readonly camera = new Camera();
   readonly history = new Map(Object.entries(this.index.history));
-  readonly options = loadOptions();
+  readonly options = loadOptions(this.index.measure);
   stage = -1;
   graphNumber = 0;
   selected: Item | null = null;
@@ -44,6 +44,12 @@ export class Viewer extends EventTarget {
 
   get graph(): Graph {
     return at(this.frame.graphs, this.graphNumber);
+  }
+
+  /** What the boxes are coloured by. A step was not measured. */
+  get measure(): Measure | null {
+    const { measure } = this.options;
+    return measure && measure in this.frame.measures && this.graph.kind !== "step" ? measure : null;
   }
 
   get selectedBox(): Box | undefined {
@@ -68,7 +74,6 @@ export class Viewer extends EventTarget {
     this.stage = stage;
     this.frame = read<Frame>(`frame-${at(this.index.stages, stage).frame}`);
     this.rewrite = -1;
-    byId("rewrites").hidden = this.index.stages.length < 2;
     this.showGraph(0);
     this.dispatchEvent(new Event("stage"));
     if (name !== null) this.goToName(name);
@@ -101,7 +106,7 @@ export class Viewer extends EventTarget {
     this.showGraph(number);
   }
 
-  setOption(name: keyof Options, value: boolean): void {
+  setOption<Name extends keyof Options>(name: Name, value: Options[Name]): void {
     if (this.options[name] === value) return;
     // A step is nothing but its changes.
     if (name === "changes" && !value && this.graph.kind === "step") this.leaveStep();
@@ -112,10 +117,10 @@ export class Viewer extends EventTarget {
     if (name === "streams" || name === "dark") {
       this.paint();
       this.select(kept);
-    } else if (name === "horizontal") {
+    } else if (name === "horizontal" || name === "measure") {
       this.restoreWhole();
       this.layOut();
-      this.showStart();
+      if (name === "horizontal") this.showStart();
       this.focus(kept);
     } else {
       this.showGraph(this.graphNumber);
@@ -314,8 +319,8 @@ export class Viewer extends EventTarget {
   }
 
   private layOut(): void {
-    const { frame, graph, scopes, shown, pinned, options } = this;
-    this.scene = buildScene({ frame, graph, scopes, shown, pinned, showsChanges: options.changes });
+    const { frame, graph, scopes, shown, pinned, options, measure } = this;
+    this.scene = buildScene({ frame, graph, scopes, shown, pinned, measure, showsChanges: options.changes });
     place(this.scene, options.horizontal);
     this.paint();
   }

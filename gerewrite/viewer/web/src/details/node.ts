@@ -6,6 +6,7 @@ import { copyLink, hasAddress } from "../link";
 import { clipped } from "../text";
 import type { Viewer } from "../viewer";
 import { documentation } from "./documentation";
+import { figures } from "./figures";
 import { foldedAfter, innerGraphs, link, nodeLink, paragraphs, row, scopesAround, section, tensor } from "./parts";
 import { rewritesOf } from "./rewrite";
 
@@ -30,6 +31,7 @@ export function nodeDetails(viewer: Viewer, index: number): Child[] {
     own.preview !== undefined && row("values", element("code", "preview", own.preview)),
     own.outer && row("producer", nodeLink(viewer, index, nodeAt(viewer.frame, own.outer).name)),
     viewer.graph.kind === "step" && placeInWhole(viewer, own),
+    figures(viewer, [index]),
     section("Changes", paragraphs(own.changes ?? [])),
     section("Origin", origin(viewer, own)),
     section("Rewrites", foldedAfter(MAX_REPLACED, rewritesOf(viewer, own))),

@@ -1,10 +1,11 @@
 // The details of a graph, and of a folded scope.
 
 import { tally } from "../collections";
-import { at, type Node, resultWord } from "../data";
+import { at, type Frame, type Node, type Place, resultWord } from "../data";
 import { button, type Child, count, element } from "../dom";
 import { membersOf, type Scope } from "../folding/scopes";
 import type { Viewer } from "../viewer";
+import { figures, ranking } from "./figures";
 import { foldedAfter, innerGraphs, link, nodeLink, paragraphs, row, scopesAround, section, tensor } from "./parts";
 
 /** A decoder has two inputs and two outputs for each layer. */
@@ -26,6 +27,11 @@ export function scopeDetails(viewer: Viewer, scope: Scope): Child[] {
   return [
     element("h2", "", HEADINGS[scope.kind], unfold),
     row("name", scope.name),
+    figures(viewer, members),
+    ranking(
+      viewer,
+      members.map((index): Place => [viewer.graphNumber, index]),
+    ),
     ...ends(viewer, members),
     section("Operators", typeCounts(operatorsAmong(viewer, members))),
     scopesAround(viewer, scope),
@@ -44,6 +50,8 @@ export function graphDetails(viewer: Viewer): Child[] {
     row("name", graph.name),
     graph.role && row("role", graph.role),
     row("dialect", frame.dialect, frame.opset !== null && `, opset ${frame.opset}`),
+    graph.kind === "model" && ranking(viewer, allPlaces(frame)),
+    figures(viewer, present),
     graph.kind === "model" && section("Report", paragraphs(frame.report ?? [])),
     graph.kind === "model" && section("Changes", paragraphs(frame.general)),
     ...ends(viewer, present),
@@ -51,6 +59,10 @@ export function graphDetails(viewer: Viewer): Child[] {
     graph.kind === "function" && section("Calls", foldedAfter(MAX_ENDS, callsOf(viewer))),
     section(count(operators.length, "operator"), typeCounts(operators)),
   ];
+}
+
+function allPlaces({ graphs }: Frame): Place[] {
+  return graphs.flatMap(({ nodes }, graph) => nodes.map((_, index): Place => [graph, index]));
 }
 
 function callsOf(viewer: Viewer): Element[] {
