@@ -55,10 +55,11 @@ def measure(graphs: Sequence[Graph], options: ViewOptions) -> list[Measured]:
     models = [Model(graph) for graph in graphs]
     samples, shapes = options["samples"], _shapes(graphs[0], options)
     if "time" in colors or "cost" in colors:
-        runs = options["runs"] if "time" in colors else 0
+        # One run shows the shapes that inference does not know, but is too few for a time.
+        runs = options["runs"] if "time" in colors else min(options["runs"], 1)
         last = profile(*models, samples=samples, shapes=shapes, runs=runs, threads=options["threads"])
         for each, result in zip(measured, filter(None, (last.before, last)), strict=True):
-            _enter_costs(each, result)
+            _enter_costs(each, result, with_time="time" in colors)
         if "time" in colors and not any("seconds" in each.notes for each in measured):
             raise UsageError(f"there is no time to colour by, but try --color cost: {'; '.join(last.notes)}")
     if "error" in colors:
@@ -80,9 +81,9 @@ def _shapes(graph: Graph, options: ViewOptions) -> Shapes:
     return {name: facts.shape for name, facts in types.items() if facts.shape}
 
 
-def _enter_costs(measured: Measured, result: Profile) -> None:
+def _enter_costs(measured: Measured, result: Profile, *, with_time: bool) -> None:
     source = f"On {described(result.input, result.shapes)}."
-    if any(each.seconds is not None for each in result.nodes):
+    if with_time and any(each.seconds is not None for each in result.nodes):
         measured.notes["seconds"] = " ".join([source, *(f"{note[:1].upper()}{note[1:]}." for note in result.notes[:2])])
     measured.notes |= {"macs": source, "bytes": f"Read and written, weights included. {source}"}
     for each in result.nodes:
