@@ -14,8 +14,29 @@ import z3
 from gerewrite.analysis.input_bounds import range_of
 from gerewrite.ir import dims
 from gerewrite.ir.desc import DType
-from gerewrite.ir.dims import Bounds, Dim, Symbol, as_call, as_polynomial, bounds_of
+from gerewrite.ir.dims import Bounds, Dim, Symbol, as_call, as_polynomial, bounds_of, terms_of
 from gerewrite.verify.solver.logic import Logic, Term, Truth, all_of
+
+_MAX_QUOTIENT_TERMS = 32
+
+
+def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """The polynomial that gives the dividend when it is multiplied by the divisor, if there is one."""
+
+    def leading(polynomial: Dim) -> Dim:
+        terms = terms_of(polynomial)
+        factors = max(terms, key=lambda factors: (len(factors), sorted(map(str, factors), reverse=True)))
+        return dims.product(factors) * terms[factors]
+
+    quotient: Dim = 0
+    for _ in range(_MAX_QUOTIENT_TERMS):
+        if dividend == 0 or divisor == 0:
+            break
+        step = dims.floor_divide(leading(dividend), leading(divisor))
+        if step * leading(divisor) != leading(dividend):
+            break
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient if dividend == 0 and divisor != 0 else None
 
 
 class Integers:

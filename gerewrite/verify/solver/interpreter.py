@@ -58,12 +58,13 @@ class Interpreter:
 
     def run(self, graph: Graph, *, is_original: bool) -> list[SymbolicTensor]:
         """A graph's outputs. The original must be run first."""
-        if (graph.opset or 0) < _FIRST_OPSET:
+        opset = graph.opset or 0
+        if opset < _FIRST_OPSET:
             raise UndecidedError("the opset is too old")
         if not all(value.name.startswith("leaf") for value in graph.inputs):
             raise UndecidedError("a subgraph has weights")
         values = {value: self.leaf(int(value.name.removeprefix("leaf"))) for value in graph.inputs}
-        return self._run(graph, values, Scope(self.theory, is_original, obligations=self.obligations))
+        return self._run(graph, values, Scope(self.theory, is_original, opset, obligations=self.obligations))
 
     def leaf(self, number: int) -> SymbolicTensor:
         """The input of that number, which both sides share."""
@@ -114,12 +115,12 @@ class Interpreter:
         reads_floats = any(each and each.dtype.kind == "f" for each in operands)
         self.has_float_steps |= reads_floats and behavior_of(node).has_steps
         attrs = {name: value for name, value in attrs_of(node).items() if not name.startswith("_")}
-        recipe = (node.domain, node.type, node.overload, _key(attrs), len(node.outputs))
+        recipe = (node.domain, node.type, node.overload, scope.opset, _key(attrs), len(node.outputs))
         # What the original has computed, the replacement can too: the same node adds no obligations.
         key = (recipe, tuple(operands))
         if key in self._results:
             return self._results[key]
-        meaning = _meaning_of(node, attrs)
+        meaning = self._meaning_of(node, attrs)
         if meaning is None:
             results = self._without_meaning(node, recipe, operands, scope)
         else:
@@ -128,6 +129,18 @@ class Interpreter:
         if scope.path is True:
             self._results[key] = results
         return results
+
+    def _meaning_of(self, node: Node, attrs: Mapping[str, Any]) -> Meaning | None:
+        """The node's own formula; or for any other function of elements that keeps their dtype, the general one."""
+        if node.domain:
+            return None
+        if (known := MEANINGS.get(node.type)) is not None:
+            return known.meaning if known.attributes.issuperset(attrs) else None
+        operands = inputs_of(node)
+        if Trait.ELEMENTWISE not in node.traits or len(node.outputs) != 1 or not operands or None in operands:
+            return None
+        before, after = node.in_ports[0].value.dtype, node.outputs[0].dtype
+        return elementwise.any_function if before is not None and after is not None and before == after else None
 
     def _branch(
         self, node: Node, condition: SymbolicTensor | None, values: dict[Value, SymbolicTensor], scope: Scope
@@ -267,18 +280,6 @@ class Interpreter:
             else:
                 elements.append(theory.integers.size(known))
         return theory.table(elements, dtype, [dim for dim in shape if isinstance(dim, int)])
-
-
-def _meaning_of(node: Node, attrs: Mapping[str, Any]) -> Meaning | None:
-    """The node's own formula; or for any other function of elements that keeps their dtype, the general one."""
-    if node.domain:
-        return None
-    if (known := MEANINGS.get(node.type)) is not None:
-        return known.meaning if known.attributes.issuperset(attrs) else None
-    if Trait.ELEMENTWISE not in node.traits or len(node.outputs) != 1 or not inputs_of(node) or None in inputs_of(node):
-        return None
-    before, after = node.in_ports[0].value.dtype, node.outputs[0].dtype
-    return elementwise.any_function if before is not None and after is not None and before == after else None
 
 
 def _key(attrs: Mapping[str, Any]) -> Hashable:

@@ -18,6 +18,7 @@ class Scope:
 
     theory: Theory
     is_original: bool
+    opset: int
     path: Truth = True
     # What a proof has to show besides equal results. Both sides share the list.
     obligations: list[Truth] = field(default_factory=list)

@@ -12,20 +12,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import z3
 
 from gerewrite.ir.desc import Array, DType, Facts
-from gerewrite.ir.dims import MAX_SIZE, Symbol, bounds_of
+from gerewrite.ir.dims import bounds_of
 from gerewrite.ir.graph import Graph
-from gerewrite.verify.inputs import sampler
-from gerewrite.verify.inputs.plans import Draw, Pinned
-from gerewrite.verify.inputs.sizes import atoms_of
+from gerewrite.verify.inputs.plans import Draw
+from gerewrite.verify.solver.examples import Chosen, sample_of, smallest_example
 from gerewrite.verify.solver.interpreter import Interpreter
 from gerewrite.verify.solver.logic import Term, Truth, UndecidedError, Workspace, all_of, any_of, negation
-from gerewrite.verify.solver.tensors import Element, Index, SymbolicTensor, Theory
+from gerewrite.verify.solver.tensors import Element, SymbolicTensor, Theory
 
-# Sizes up to this need no shrinking.
-_SMALL = 4
 # What all sizes are set to in turn, where a product of them is too hard for the solver.
 _TRIED_SIZES = tuple(8**power for power in range(1, 10))
 # Elements of ordinary size. Beyond them, and beyond the region's own constants, right rewrites overflow too.
@@ -162,39 +158,8 @@ class _Attempt:
                 return
 
     def _smallest_sample(self, wanted: list[Truth]) -> Draw | None:
-        logic, integers = self.theory.logic, self.theory.integers
-        sizes = [integers.sizes[atom] for atom in atoms_of(self._question.facts)]
-        # Other samples try the empty tensors anyway.
-        not_empty = all_of(integers.less(0, size) for size in sizes if bounds_of(size).most > 0)
-        small = all_of(integers.less(size, max(bounds_of(size).least, 0) + _SMALL + 1) for size in sizes)
-        for preference in ([not_empty, small], [not_empty], []) if sizes else ([],):
-            model = logic.example(*wanted, *preference)
-            if model is not None:
-                return self._sample(self._shrunk(model, [*wanted, *preference], sizes))
-        return None
-
-    def _shrunk(self, model: Term, wanted: list[Truth], sizes: Sequence[Symbol]) -> Term:
-        """A model in which each large size in turn is as small as it can be, by bisection."""
-        logic, integers = self.theory.logic, self.theory.integers
-
-        def size_in(model: Term, size: Symbol) -> int:
-            return int(model.eval(integers.term(size), model_completion=True).as_long())
-
-        if all(size_in(model, size) <= _SMALL for size in sizes):
-            return model
-        with contextlib.suppress(UndecidedError):
-            for size in sizes:
-                too_small = 0
-                while too_small + 1 < size_in(model, size):
-                    # Most sizes play no part, so 1 is tried first.
-                    middle = (too_small + size_in(model, size)) // 2 if too_small else 1
-                    smaller = logic.example(*wanted, integers.less(size, middle + 1))
-                    if smaller is None:
-                        too_small = middle
-                    else:
-                        model = smaller
-                wanted.append(integers.less(size, min(size_in(model, size), MAX_SIZE) + 1))
-        return model
+        model = smallest_example(self.theory, self._question.facts, wanted)
+        return None if model is None else self._sample(model)
 
     def _ordinary_elements(self, kinds: str) -> list[Truth]:
         """That each element of the inputs of these NumPy kinds is of ordinary size."""
@@ -204,7 +169,7 @@ class _Attempt:
                 conditions += [self._is_ordinary(element, dtype) for element in elements.values()]
         return conditions
 
-    def _chosen_elements(self) -> Iterator[tuple[int, DType, Mapping[Index, Element]]]:
+    def _chosen_elements(self) -> Iterator[Chosen]:
         """The inputs whose elements the solver chooses. Where nothing jumps, random floats do as well, for less."""
         for number, elements in self._interpreter.free_elements.items():
             dtype = np.dtype(self._question.facts[number].dtype)
@@ -247,21 +212,4 @@ class _Attempt:
         return any_of(ways)
 
     def _sample(self, model: Term) -> Draw:
-        theory = self.theory
-
-        def number(element: Element, dtype: DType) -> float:
-            value = model.eval(theory.term(element, dtype), model_completion=True)
-            if dtype.kind == "f":
-                chosen = theory.floats.number(value)
-                return 0.0 if chosen is None else chosen
-            return bool(z3.is_true(value)) if dtype.kind == "b" else int(value.as_long())
-
-        def integer(element: Element) -> int:
-            return int(number(element, np.dtype(np.int64)))
-
-        sizes = {atom: integer(theory.integers.sizes[atom]) for atom in atoms_of(self._question.facts)}
-        pinned = []
-        for leaf, dtype, elements in self._chosen_elements():
-            for index, element in elements.items():
-                pinned.append(Pinned(leaf, tuple(map(integer, index)), number(element, dtype)))
-        return Draw(sampler.SOLVED, sizes, pinned=pinned)
+        return sample_of(self.theory, model, self._question.facts, self._chosen_elements())

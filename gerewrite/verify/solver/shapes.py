@@ -6,6 +6,7 @@ import numpy as np
 
 from gerewrite.ir import dims
 from gerewrite.ir.dims import ANY_SIZE, Dim, Symbol
+from gerewrite.verify.solver.integers import exact_quotient
 from gerewrite.verify.solver.logic import UndecidedError, all_of, any_of, either, negation
 from gerewrite.verify.solver.operations import Operation, means
 from gerewrite.verify.solver.tensors import BOOL, INT64, SymbolicTensor, is_supported
@@ -64,7 +65,7 @@ def _open_dim(operation: Operation, x: SymbolicTensor, target: list[Dim]) -> Dim
     others = integers.product(size for size in target if size != -1)
     is_ambiguous = theory.logic.resolve(integers.equal(others, 0))
     # Common factors may be cancelled, since this result is used only where `others` is not 0.
-    quotient = 0 if others == 0 else dims.floor_divide(total, others)
+    quotient = 0 if others == 0 else exact_quotient(total, others) or dims.floor_divide(total, others)
     divides = integers.equal(integers.multiply(quotient, others), total)
     if is_ambiguous is False:
         operation.scope.require(divides)

@@ -169,13 +169,20 @@ class Theory:
             for own, full, place in zip(tensor.shape, shape[extra:], index[extra:], strict=True)
         )
 
+    def flattened(self, index: Index, shape: Shape) -> Dim:
+        """The place of an index in row-major order."""
+        place: Dim = 0
+        for coordinate, dim in zip(index, shape, strict=True):
+            place = self.integers.multiply(place, dim) + coordinate
+        return place
+
     # Tensors
 
     def table(self, elements: Sequence[Element], dtype: DType, shape: Sequence[int]) -> SymbolicTensor:
         """The tensor with these elements, in row-major order."""
 
         def element(index: Index) -> Element:
-            place = self._flattened(index, tuple(shape))
+            place = self.flattened(index, tuple(shape))
             if not elements:
                 return self.constant(0, dtype)
             if not isinstance(place, Symbol):
@@ -220,15 +227,9 @@ class Theory:
             ends = (end for end in range(done, len(target) + 1) if product(target[done:end]) == size)
             end = next(ends, None)
             if end is not None:
-                result += self._unflattened(self._flattened(index[start:stop], shape[start:stop]), target[done:end])
+                result += self._unflattened(self.flattened(index[start:stop], shape[start:stop]), target[done:end])
                 start, done = stop, end
-        return (*result, *self._unflattened(self._flattened(index[start:], shape[start:]), target[done:]))
-
-    def _flattened(self, index: Index, shape: Shape) -> Dim:
-        place: Dim = 0
-        for coordinate, dim in zip(index, shape, strict=True):
-            place = self.integers.multiply(place, dim) + coordinate
-        return place
+        return (*result, *self._unflattened(self.flattened(index[start:], shape[start:]), target[done:]))
 
     def _unflattened(self, place: Dim, shape: Shape) -> Index:
         index: list[Dim] = [0] * len(shape)
