@@ -128,7 +128,11 @@ def full_text(report: Report, named: Sequence[str]) -> str:
     lines += [f"{name}: matched nothing to rewrite" for name in results.idle_passes(report, map(name_of, named))]
     if verified := sum(entry.verified for entry in report.passes):
         proved = sum(entry.proved for entry in report.passes)
-        lines.append(f"proved for all inputs: {proved:,} of {plural(verified, 'verified rewrite')}")
+        over_reals = sum(entry.proved_over_reals for entry in report.passes)
+        answers = f"{proved:,} proved, {over_reals:,} proved in exact arithmetic"
+        lines.append(
+            f"{plural(verified, 'verified rewrite')}: {answers}, {verified - proved - over_reals:,} tested on samples"
+        )
     lines += [f"runtime: {report.runtime}", f"whole model: {report.model_check}", *assumption_lines(report)]
     return "\n".join(lines)
 

@@ -16,7 +16,7 @@ from gerewrite.ir.value import Value
 from gerewrite.rewrite.pass_frame import Settings, caveats_of, framed, not_verified, raised, values_changed
 from gerewrite.rewrite.passes import STREAM_STAGE, Context, GraphPass
 from gerewrite.rewrite.records import Applied, Step, Trace, Undone, list_for_review
-from gerewrite.rewrite.report import UNCHECKED, PassReport
+from gerewrite.rewrite.report import UNCHECKED, Caveats, PassReport
 from gerewrite.rewrite.splice import inherit_attributes, origin_of
 
 if TYPE_CHECKING:
@@ -67,9 +67,10 @@ def run_graph_pass(
         else:
             doubt = next((check.unverified[node] for node in piece if node in check.unverified), None)
         is_proved = check is not None and check.sampled.isdisjoint(piece)
-        report.count(doubt, is_proved=is_proved)
+        is_proved_over_reals = check is not None and not is_proved and check.unproved.isdisjoint(piece)
+        own_caveats = Caveats(caveats.assumptions, is_proved, is_proved_over_reals)
+        report.count(doubt, **own_caveats.proofs)
         if journal.lists_rewrites:
-            own_caveats = caveats._replace(is_proved=is_proved)
             journal.label(Applied(graph_pass, start, *changes.sides_of(piece), doubt, own_caveats))
     return pieces
 

@@ -206,7 +206,8 @@ def caveats_of(verdicts: Sequence[Verdict], asked: Mapping[Value, bool], setting
     if not asked and not verdicts:
         return _NO_CAVEATS
     is_proved = bool(verdicts) and all(verdict.is_proved for verdict in verdicts)
-    return Caveats(settings.trace.preconditions(asked, verdicts), is_proved)
+    is_proved_over_reals = not is_proved and bool(verdicts) and all(verdict.has_a_proof for verdict in verdicts)
+    return Caveats(settings.trace.preconditions(asked, verdicts), is_proved, is_proved_over_reals)
 
 
 def _named(culprit: Pass, site: object = None) -> str:

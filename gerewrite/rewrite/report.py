@@ -27,6 +27,13 @@ class Caveats(NamedTuple):
     assumptions: Sequence[str] = ()
     # Whether it holds for all inputs, so that samples are no caveat either.
     is_proved: bool = False
+    # Or else, whether it holds in exact arithmetic, so that samples stand only for rounding.
+    is_proved_over_reals: bool = False
+
+    @property
+    def proofs(self) -> dict[str, bool]:
+        """The keywords of `PassReport.count`."""
+        return {"is_proved": self.is_proved, "is_proved_over_reals": self.is_proved_over_reals}
 
 
 @dataclass
@@ -98,6 +105,8 @@ class PassReport:
     assumptions: list[str] = field(default_factory=list)
     # How many of the `verified` rewrites hold for all inputs, and not only on samples.
     proved: int = 0
+    # How many of the others are proved in exact arithmetic, and sampled for rounding.
+    proved_over_reals: int = 0
     # What the pass itself has to say, through `Context.remark`. Unlike notes, these are no warnings.
     remarks: list[Remark] = field(default_factory=list)
     # The assumptions that might let it rewrite where it has declined, or has been undone.
@@ -108,7 +117,8 @@ class PassReport:
 
     def clear(self) -> None:
         """Forget a run that has been undone."""
-        self.matched = self.applied = self.verified = self.proved = self.unverified = self.undone = 0
+        self.matched = self.applied = self.verified = self.unverified = self.undone = 0
+        self.proved = self.proved_over_reals = 0
         self.reasons, self.errors, self.notes, self.assumptions = {}, [], [], []
         self.remarks, self.wanted = [], []
 
@@ -124,11 +134,14 @@ class PassReport:
         self.applied += later.applied
         self.verified += later.verified
         self.proved += later.proved
+        self.proved_over_reals += later.proved_over_reals
         self.unverified += later.unverified
         self.seconds += later.seconds
         self.reasons = dict(Counter(self.reasons) + Counter(later.reasons))
 
-    def count(self, unverified_because: str | None, *, is_proved: bool = False) -> None:
+    def count(
+        self, unverified_because: str | None, *, is_proved: bool = False, is_proved_over_reals: bool = False
+    ) -> None:
         """Count one rewrite that has been applied."""
         self.applied += 1
         if unverified_because:
@@ -137,6 +150,7 @@ class PassReport:
         elif self.preserves == "values":
             self.verified += 1
             self.proved += is_proved
+            self.proved_over_reals += is_proved_over_reals
 
     def want(self, assume: Sequence[str]) -> None:
         """Note the assumptions for lack of which a site is left as it is."""

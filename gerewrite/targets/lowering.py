@@ -141,7 +141,7 @@ class Lowering:
         for rule, rewrite in made or ():
             report = self._report_of(rule)
             report.matched += 1
-            report.count(rewrite.unverified, is_proved=rewrite.caveats.is_proved)
+            report.count(rewrite.unverified, **rewrite.caveats.proofs)
             report.note(rewrite.caveats)
         if made:
             self._report_of(made[0].rule).seconds += time.perf_counter() - started

@@ -43,6 +43,8 @@ class Verdict:
     # Whether they are equal on every input, and not only on samples; and whether they were so to the last bit.
     is_proved: bool = False
     is_exact: bool = False
+    # Whether they are proved to be one function of real numbers. Then only rounding and the like rest on samples.
+    is_proved_over_reals: bool = False
     # Whether they are proved equal but for a NaN at an operator whose result is then unspecified.
     holds_for_numbers: bool = False
     # Whether they are equal only if 0 and -0 count as one result.
@@ -72,6 +74,11 @@ class Verdict:
     def is_equal(self) -> bool:
         """Whether the two were run, and agreed."""
         return self.different is None and self.unverified is None
+
+    @property
+    def has_a_proof(self) -> bool:
+        """In either sense."""
+        return self.is_proved or self.is_proved_over_reals
 
 
 PROVED = Verdict(is_proved=True, is_exact=True)

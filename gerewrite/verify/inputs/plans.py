@@ -58,13 +58,15 @@ class Coverage(enum.IntEnum):
     """Which samples are drawn, besides those that the solver suggests."""
 
     NONE = 0
-    # What shows all of the weights: small, large and positive ones, and sizes that span each table and kernel.
-    WEIGHTS = 1
+    # Ordinary, small, large and positive ones, at one size.
+    ROUNDING = 1
+    # What shows all of the weights: those, and sizes that span each table and kernel.
+    WEIGHTS = 2
     # Ordinary ones, at several sizes.
-    SIZES = 2
+    SIZES = 3
     # Both, and the sizes that the regions' own numbers call for.
-    SCALES = 3
-    ALL = 4
+    SCALES = 4
+    ALL = 5
 
 
 class Pinned(NamedTuple):

@@ -28,6 +28,7 @@ from gerewrite.verify.trial import Trial
 from gerewrite.verify.verdict import PROVED, Verdict
 
 if TYPE_CHECKING:
+    from gerewrite.verify.reals.proof import RealProver
     from gerewrite.verify.solver.logic import Workspace
     from gerewrite.verify.solver.proof import Answer
 
@@ -104,11 +105,13 @@ class Comparison:
         is_small = len(site.old.nodes) + len(site.new.nodes) <= _MAX_NODES
         self._asks_solver = is_small and not is_guess
         self._answers: dict[Hashable, Answer] = {}
+        # How many sites have had nothing but samples.
         self._sites = 0
         # The largest element among the weights that have had every kind of sample. Random ones are about 1.
         self._peak = 1.0
         self._proof: Verdict | None = None
         self._on_drawn_weights: Verdict | None = None
+        self._of_first_proved: Verdict | None = None
         self._last: tuple[list[Tensor | None], Verdict] | None = None
         self._trial: Trial | UnverifiableError | None = None
         self._reduced: list[Trial] | None = None
@@ -156,7 +159,6 @@ class Comparison:
         return self._last[1]
 
     def _new_verdict(self, site: RegionPair, weights: Mapping[int, Value]) -> Verdict:
-        self._sites += 1
         given = site.constants()
         # A weight that both sides read may be any tensor. Of one that a rule has computed, the values matter.
         shared = {number for number, leaf in weights.items() if leaf in site.old.leaves and leaf in site.new.leaves}
@@ -169,6 +171,41 @@ class Comparison:
                 self._proof = verdict
             return verdict
         suggested = answer.samples if answer else ()
+        over_reals = None if answer is None else self._real_prover.answer(given, weights)
+        if over_reals is not None and over_reals.is_proved:
+            verdict = self._sampled_for_rounding(site, given, weights, suggested)
+        else:
+            verdict = self._sampled_on_its_weights(site, given, weights, suggested)
+            # An approximation parts from the original everywhere.
+            if over_reals is not None and verdict.is_equal and not self._tolerance:
+                verdict = self._tried_on(over_reals.samples(), given, verdict)
+        if answer is None:
+            # A region of constants has had its one run. Where that has not given the same bits, a proof says more.
+            is_open = self._asks_solver and verdict.is_equal and not verdict.is_proved
+            is_proved = is_open and self._real_prover.answer(given, weights).is_proved
+            return dataclasses.replace(verdict, is_proved_over_reals=is_proved)
+        verdict = dataclasses.replace(verdict, holds_for_numbers=answer.holds_for_numbers)
+        if answer.has_float_arithmetic and verdict.is_equal and not verdict.is_proved:
+            return self._with_exact_floats(site, given, known, verdict)
+        return dataclasses.replace(verdict, is_provable=answer.is_complete and not answer.has_float_arithmetic)
+
+    def _sampled_for_rounding(
+        self, site: RegionPair, given: Mapping[int, Feed], weights: Mapping[int, Value], suggested: Sequence[Draw]
+    ) -> Verdict:
+        """For a site that is proved over the reals. Only the first of a structure needs every kind of sample."""
+        peak = _peak([feed for number, feed in given.items() if number in weights])
+        first = self._of_first_proved
+        if first is not None and peak <= _UNUSUAL * self._peak and not self.trial().has_steps(given):
+            verdict = self.trial().run(given, self._tolerance, seed=self._means.seed, coverage=Coverage.ROUNDING)
+            verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or first.may_flip_zeros)
+        elif (verdict := self._sampled(site, given, suggested)).is_equal:
+            self._of_first_proved, self._peak = verdict, max(self._peak, peak)
+        return dataclasses.replace(verdict, is_proved_over_reals=verdict.is_equal)
+
+    def _sampled_on_its_weights(
+        self, site: RegionPair, given: Mapping[int, Feed], weights: Mapping[int, Value], suggested: Sequence[Draw]
+    ) -> Verdict:
+        self._sites += 1
         are_kept = all(leaf in site.old.leaves and is_float(leaf.dtype) for leaf in weights.values())
         if self._sites == 2 and are_kept and not self.trial().has_steps(given):
             scalars = {number: feed for number, feed in given.items() if number not in weights}
@@ -183,12 +220,7 @@ class Comparison:
             verdict = self._sampled(site, given, suggested)
             if verdict.is_equal and np.isfinite(peak):
                 self._peak = max(self._peak, peak)
-        if answer is None:
-            return verdict
-        verdict = dataclasses.replace(verdict, holds_for_numbers=answer.holds_for_numbers)
-        if answer.has_float_arithmetic and verdict.is_equal and not verdict.is_proved:
-            return self._with_exact_floats(site, given, known, verdict)
-        return dataclasses.replace(verdict, is_provable=answer.is_complete and not answer.has_float_arithmetic)
+        return verdict
 
     def _ask(self, site: RegionPair, known: Mapping[int, Array], *, exact_floats: bool) -> Answer | None:
         # One run of a region of constants shows all that there is to see.
@@ -203,6 +235,13 @@ class Comparison:
             question = Question(old, new, self.facts, known, _reach(known), self._criteria.signed_zeros)
             self._answers[key] = ask(self._means.workspace, question, exact_floats=exact_floats)
         return self._answers[key]
+
+    @functools.cached_property
+    def _real_prover(self) -> RealProver:
+        from gerewrite.verify.reals.proof import RealProver
+
+        old, new = (each.graph for each in self._drafts)
+        return RealProver(self._means.workspace, old, new, self.facts)
 
     def _proved(self, site: RegionPair, given: Mapping[int, Feed]) -> Verdict:
         """A proof is about what operators mean. Whether the runtime can load and run the new ones is another matter."""
@@ -252,9 +291,13 @@ class Comparison:
         answer = self._ask(site, known, exact_floats=True)
         if answer is not None and answer.is_proved:
             return dataclasses.replace(sampled, is_proved=True, may_flip_zeros=answer.may_flip_zeros)
-        if answer is None or not answer.samples or self._tolerance:
+        return sampled if answer is None or self._tolerance else self._tried_on(answer.samples, given, sampled)
+
+    def _tried_on(self, samples: Sequence[Draw], given: Mapping[int, Feed], sampled: Verdict) -> Verdict:
+        """What a prover has found counts only if the runtime confirms it."""
+        if not samples:
             return sampled
-        tried = trial.run(given, seed=self._means.seed, suggested=answer.samples, coverage=Coverage.NONE)
+        tried = self.trial().run(given, seed=self._means.seed, suggested=samples, coverage=Coverage.NONE)
         return tried if tried.different else sampled
 
 

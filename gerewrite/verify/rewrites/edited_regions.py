@@ -44,13 +44,14 @@ class EditCheck:
     """After `run`, `unverified` has the reason for each edited node that could not be checked.
 
     `passed` has the verdict of each comparison that came out equal, and `sampled` the edited nodes
-    behind those that are no proofs.
+    behind those that are no proofs for floats. `unproved` has those that lack a proof over the reals too.
     """
 
     def __init__(self, changes: Changes, checker: Checker, tolerance: float) -> None:
         self.unverified: dict[Node, str] = {}
         self.passed: list[Verdict] = []
         self.sampled: set[Node] = set()
+        self.unproved: set[Node] = set()
         self._changes = changes
         self._checker = checker
         self._tolerance = tolerance
@@ -175,6 +176,7 @@ class EditCheck:
         )
         if verdict.is_equal:
             self.sampled.update((*nodes, reader))
+            self.unproved.update(() if verdict.is_proved_over_reals else (*nodes, reader))
             return None
         if verdict.unverified:
             self.unverified.update(dict.fromkeys((*nodes, reader), verdict.unverified))

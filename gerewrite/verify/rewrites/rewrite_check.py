@@ -193,7 +193,7 @@ def _worst(comparisons: Sequence[Comparison], site: RegionPair) -> tuple[Compari
         verdict = comparison.verdict(site)
         if verdict.different or not comparison.is_guess:
             return comparison, verdict
-        results.append((comparison, dataclasses.replace(verdict, is_proved=False)))
+        results.append((comparison, dataclasses.replace(verdict, is_proved=False, is_proved_over_reals=False)))
     return max(results, key=lambda each: (each[1].unverified is not None, each[1].may_flip_zeros))
 
 
