@@ -6,6 +6,7 @@ So most graphs are made by changing a decision or two of one on which the pass f
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import random
 from collections import Counter
@@ -15,11 +16,13 @@ import hypothesis
 from hypothesis import strategies as st
 
 from gerewrite.errors import plural
+from gerewrite.ir.graph import Graph
 from gerewrite.ir.model import Model
 from gerewrite.ir.operator import Operator
 from gerewrite.ops.sites import Unbuildable
 from gerewrite.rewrite.explanation import explain_pass
 from gerewrite.rewrite.passes import Context, Pass
+from gerewrite.rewrite.report import PassReport
 from gerewrite.testing import choices as sources
 from gerewrite.testing.choices import Choices
 from gerewrite.testing.generators import Generator
@@ -31,6 +34,22 @@ from gerewrite.testing.strategies import generators_for
 # Hypothesis seeds this many rounds. A graph on which the pass does not fire costs a fraction of one where it does.
 _ROUNDS, _ATTEMPTS_PER_FIRING, _SHRINK_STEPS = 10, 10, 300
 Decisions = dict[str, int]
+
+
+@dataclasses.dataclass
+class Tally:
+    """The graphs on which a pass has fired, by the weakest verdict among the rewrites of each."""
+
+    proved: int = 0
+    proved_over_reals: int = 0
+    sampled: int = 0
+    unverified: int = 0
+
+    def __str__(self) -> str:
+        graphs = plural(sum(dataclasses.astuple(self)), "graph")
+        proofs = f"{self.proved:,} proved, {self.proved_over_reals:,} proved in exact arithmetic"
+        others = f", {self.unverified:,} not verified" if self.unverified else ""
+        return f"of {graphs}, {proofs}, {self.sampled:,} tested on samples{others}"
 
 
 def check_pass(
@@ -45,13 +64,15 @@ def check_pass(
     seed: int | None = None,
     target: str = "onnx",
     assume: str | Iterable[str] = (),
-) -> None:
+    require_proved: bool = False,
+) -> Tally:
     """Raise `AssertionError`, with a small graph and a regression test, if the pass can be shown wrong.
 
     It also fails if the pass never fires, or if it claims to keep values and none could be compared.
     `examples` are graphs to vary; `ops` are the operators that a graph pass cares about; `firings`
     is the number of graphs to rewrite. Without `seed`, Hypothesis's settings and `--hypothesis-seed` decide.
-    `assume` is as for `apply`.
+    `assume` is as for `apply`. It prints and returns on how many graphs the pass was proved right; with
+    `require_proved`, it fails unless that is all of them.
     """
     __tracebackhide__ = True
     examiner = Examiner(item, options, target, assume)
@@ -70,6 +91,11 @@ def check_pass(
         )
     if problem := search.why_nothing_was_shown():
         raise AssertionError(problem)
+    summary = f"{examiner.item.name}: {search.tally}"
+    if require_proved and (unproved := search.smallest_unproved()) is not None:
+        raise AssertionError(describe(Outcome(PassReport(examiner.item.name, ""), summary), unproved))
+    print(summary)
+    return search.tally
 
 
 def _seeds(seed: int | None) -> list[int]:
@@ -96,9 +122,11 @@ def _seeds(seed: int | None) -> list[int]:
 class _Search:
     def __init__(self, examiner: Examiner, generators: Sequence[Generator]) -> None:
         self.failure: tuple[Decisions, Outcome] | None = None
+        self.tally = Tally()
         self._examiner = examiner
         self._generators = generators
         self._fired: list[Choices] = []
+        self._unproved: list[Choices] = []
         self._matched: list[Choices] = []
         self._built: list[Choices] = []
         self._seen: set[frozenset[tuple[str, int]]] = set()
@@ -127,6 +155,7 @@ class _Search:
             report = outcome.report
             if report.applied:
                 self._fired.append(choices)
+                self._count(choices, report)
             elif report.matched:
                 self._matched.append(choices)
             else:
@@ -135,6 +164,21 @@ class _Search:
             self._unverified.update(report.reasons)
             if outcome.failure:
                 self.failure = choices.made, outcome
+
+    def smallest_unproved(self) -> Graph | None:
+        """Among the graphs on which the pass has fired without a proof."""
+        smallest = min((choices.made for choices in self._unproved), key=self._size, default=None)
+        return None if smallest is None else self.build(smallest).graph
+
+    def _count(self, choices: Choices, report: PassReport) -> None:
+        if report.proved == report.applied:
+            self.tally.proved += 1
+        elif report.proved + report.proved_over_reals == report.applied:
+            self.tally.proved_over_reals += 1
+        else:
+            self._unproved.append(choices)
+            self.tally.sampled += report.verified == report.applied
+            self.tally.unverified += report.verified < report.applied
 
     def _next(self, rng: random.Random) -> Choices:
         if self._attempts < 2 * len(self._generators):
