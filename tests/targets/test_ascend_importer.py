@@ -47,6 +47,9 @@ MENDED = {
     "axes": (18, IMAGE, "int64[1] s = {7}", 'y = Resize<mode="linear", axes=[3]>(x, , , s)', "misread"),
     "cubic": (13, IMAGE, ODD, 'y = Resize<mode="cubic", cubic_coeff_a=-0.5>(x, , s)', "misread"),
     "gru": (14, SEQUENCE, "", f"y, last = {GRU}(x, w, r, b)", "misread"),
+    "quantized": (13, IMAGE, "float[2] s = {0.01,0.5}, int8[2] z = {9,-3}",
+                  "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", "refused"),
+    "integer product": (13, "int8[2,3] x, int8[3,2] w", "int8 z = {2}", "y = MatMulInteger(x, w, z, z)", "refused"),
     "norm at 18": (18, STRIP, "int64[1] a = {1}", "y = ReduceL2(x, a)", "refused"),
     "new opset": (20, STRIP, "", "y = Softplus(x)", "refused"),
     "old opset": (7, STRIP, "", "y = Relu(x)", "refused"),
@@ -116,6 +119,14 @@ def test_a_layer_with_its_batch_first_gets_transposes():
     feeds = {value.name: np.random.default_rng(0).random(value.shape, np.float32) for value in model.graph.inputs}
     expected = onnx.reference.ReferenceEvaluator(original).run(None, feeds)
     np.testing.assert_allclose(run(model, **feeds)[0], expected[0], atol=1e-5)
+
+
+def test_an_epsilon_that_the_importer_ignores_is_written_out():
+    model = model_of("g (float[2,8] x, float[8] g) => (float[2,8] y) { y, unread = NPURmsNorm<epsilon=0.5>(x, g) }")
+    assert kinds(model) == {"misread"}
+    gerewrite.optimize(model, target="ascend")
+    ones = np.ones((2, 8), np.float32)
+    np.testing.assert_allclose(run(model, x=ones, g=ones[0])[0], 1.5**-0.5, rtol=1e-6)
 
 
 def test_the_opset_suits_the_importers_own_operators():

@@ -126,6 +126,11 @@ def unfuse_dequantize(x: Value, scale: Value, zero_point: Value | None = None, *
     """Write onnxruntime's DequantizeLinear as the standard's, or as arithmetic where the opset's takes less."""
     if _suits_standard(x, scale, x):
         return _standard(op.onnx.DequantizeLinear, x, scale, zero_point, axis)
+    return dequantized(x, scale, zero_point, axis)
+
+
+def dequantized(x: Value, scale: Value, zero_point: Value | None, axis: int) -> Value:
+    """A DequantizeLinear as arithmetic."""
     numbers = cast(x, np.float32)
     if zero_point is not None:
         numbers = numbers - _along(x, cast(zero_point, np.float32), axis)
@@ -137,6 +142,11 @@ def unfuse_quantize(x: Value, scale: Value, zero_point: Value, *, axis: int = 1)
     """Write onnxruntime's QuantizeLinear as the standard's, or as arithmetic where the opset's takes less."""
     if _suits_standard(x, scale, zero_point):
         return _standard(op.onnx.QuantizeLinear, x, scale, zero_point, axis)
+    return quantized(x, scale, zero_point, axis)
+
+
+def quantized(x: Value, scale: Value, zero_point: Value, axis: int) -> Value:
+    """A QuantizeLinear as arithmetic."""
     require(dtype_of(zero_point).kind in "iu", f"this opset has no {dtype_of(zero_point).name}")
     limits = np.iinfo(dtype_of(zero_point))
     numbers = op.Round(widened(x) / _along(x, widened(scale), axis)) + _along(x, cast(zero_point, np.float32), axis)
