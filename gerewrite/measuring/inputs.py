@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from gerewrite.errors import EvaluationError, UsageError, suggest
+from gerewrite.errors import EvaluationError, InvariantError, UsageError, suggest
 from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.dims import Shape, format_shape
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import NamedSizes
 from gerewrite.ir.internals import journal_of
-from gerewrite.transforms.input_shapes import set_dims
+from gerewrite.transforms.input_shapes import set_dims, set_input_shapes
 from gerewrite.verify import regions
 from gerewrite.verify.exporting import UnverifiableError, export
 from gerewrite.verify.inputs import sampler
@@ -22,11 +22,15 @@ from gerewrite.verify.inputs.needs import Needs
 from gerewrite.verify.inputs.plans import TOO_BIG, Plan
 from gerewrite.verify.inputs.sizes import SizeChooser, Sizes, atoms_of
 from gerewrite.verify.models import leaves
+from gerewrite.verify.process import StallError
 from gerewrite.verify.runtime.evaluation import evaluate_region
+from gerewrite.verify.worker import Limits
 
 # What a size is that nobody has fixed, unless it is a batch.
 _TYPICAL_SIZE = 64
 _MAX_ATTEMPTS = 24
+# On random numbers, a Loop may never end.
+_LIMITS = Limits(seconds=60)
 # A description shows the shapes of this many inputs.
 _SHOWN = 4
 
@@ -44,7 +48,7 @@ def input_types(graph: Graph, shapes: Mapping[str, Shape], dims: Mapping[str, ob
 
 
 def draw_inputs(graph: Graph, types: leaves.Types, given: Mapping[str, Array]) -> dict[str, Array]:
-    """The given arrays, and seeded ones for the other inputs. If the model runs on any that are tried, on these."""
+    """The given arrays, and seeded ones for the other inputs. They are such as the model runs on, if it can be run."""
     for name, facts in types.items():
         if name not in given and (facts.dtype is None or facts.shape is None):
             raise UsageError(f"the type of the input {name!r} is not known; give it a --shape, or give a --sample")
@@ -53,13 +57,35 @@ def draw_inputs(graph: Graph, types: leaves.Types, given: Mapping[str, Array]) -
     first = next(attempts, None)
     if first is None:
         raise UsageError("no input of a size that can be run was found; give a --shape, or a --sample")
-    if not atoms_of(list(types.values())) and not any(array.dtype.kind in "iu" for array in first.values()):
+    has_choice = atoms_of(list(types.values())) or any(array.dtype.kind in "iu" for array in first.values())
+    if not has_choice and not any(node.subgraphs for node in region.nodes):
         return first
+    failed = []
     for arrays in itertools.islice(itertools.chain([first], attempts), _MAX_ATTEMPTS):
-        with contextlib.suppress(EvaluationError):
-            evaluate_region(region, {value: arrays[value.name] for value in graph.inputs if value.name in arrays})
+        feeds = {value: arrays[value.name] for value in graph.inputs if value.name in arrays}
+        try:
+            evaluate_region(region, feeds, limits=_LIMITS)
+        except EvaluationError as error:
+            if isinstance(error.__context__, StallError):
+                raise UsageError(f"on a random input, {error.__context__}; give a --sample") from None
+            failed.append(arrays)
+        else:
             return arrays
-    return first
+    return next((arrays for arrays in failed if _can_follow(graph, arrays)), first)
+
+
+def _can_follow(graph: Graph, arrays: Mapping[str, Array]) -> bool:
+    """Whether inference finds no fault at these sizes."""
+    with journal_of(graph).trying(), contextlib.suppress(InvariantError):
+        fix_shapes(graph, arrays)
+        return True
+    return False
+
+
+def fix_shapes(graph: Graph, arrays: Mapping[str, Array]) -> None:
+    """Give the inputs the shapes of these arrays."""
+    stated = {value.name: value.shape for value in graph.inputs}
+    set_input_shapes(graph, {name: array.shape for name, array in arrays.items() if array.shape != stated[name]})
 
 
 def _attempts(

@@ -143,7 +143,7 @@ class Pairing:
             # It cannot be run. If its name gives it a value, what follows it can.
             return namesake if live_producer(value) in self._second.failures else None
         if (converted := self._converted(value)) in self._partners:
-            return self._partner_of_conversion(self._partners[converted], sketch)
+            return self._partner_of_conversion(live_producer(value), self._partners[converted], sketch)
         sources, nodes = self._since_last_pairs(value)
         candidates = self._free(sketch, [*self._following(sources, nodes), *filter(None, [namesake])])
         distances = {each: sketch.distance(self._sketch(each)) for each in candidates}
@@ -175,15 +175,16 @@ class Pairing:
                 return operand
         return None
 
-    def _partner_of_conversion(self, partner: Value, sketch: Sketch) -> Value | None:
+    def _partner_of_conversion(self, conversion: Node, partner: Value, sketch: Sketch) -> Value | None:
         """That of its operand. But A may convert it too, and the range of a quantisation may do the work of a Relu."""
         if self._recorded[partner].shape != sketch.shape:
             return None
         readers = [port.node for port in partner.uses]
         results = [node.outputs[0] for node in readers if is_conversion(node) or _clips(node)]
         candidates = [partner, *self._free(sketch, results)]
-        distances = [sketch.distance(self._sketch(each)) for each in candidates]
-        return candidates[distances.index(min(distances))]
+        alike = [each for each in candidates[1:] if live_producer(each).type == conversion.type]
+        # The first wins a tie.
+        return min([*alike, *candidates], key=lambda each: sketch.distance(self._sketch(each)))
 
     def _free(self, sketch: Sketch, values: Iterable[Value]) -> list[Value]:
         """Those of A's values that have its shape, and no partner yet."""

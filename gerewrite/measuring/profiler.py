@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gerewrite.dialects.onnx.dialect import OnnxDialect
+from gerewrite.errors import GerewriteError
 from gerewrite.ir import edits, order
 from gerewrite.ir.clone import clone
 from gerewrite.ir.desc import Array
@@ -19,10 +20,10 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.measuring.blocks import blocks_of
 from gerewrite.measuring.counting import bytes_of, macs_of
+from gerewrite.measuring.inputs import fix_shapes
 from gerewrite.measuring.profiles import NodeCost
 from gerewrite.ops.costs import UncountableError
 from gerewrite.transforms import function_calls
-from gerewrite.transforms.input_shapes import set_input_shapes
 from gerewrite.verify import regions
 from gerewrite.verify.process import RunError
 from gerewrite.verify.runtime import runtimes
@@ -65,7 +66,10 @@ class Profiler:
         nodes = {f"node<{number}>": node for number, node in enumerate(_operators(self._copy))}
         for name, node in nodes.items():
             edits.set_node_name(node, name)
-        Model(self._copy).save(path)
+        try:
+            Model(self._copy).save(path)
+        except GerewriteError as error:
+            raise RunError(str(error)) from None
         traces = runtimes.measured("trace_kernels", str(path), self.arrays, threads, min(runs, _MAX_TRACED_RUNS))
         if not traces:
             raise RunError("one run has more steps than onnxruntime's profiler records")
@@ -112,9 +116,7 @@ class Profiler:
 
     def costs(self) -> list[NodeCost]:
         """The cost of each operator of the file, in running order."""
-        stated = {value.name: value.shape for value in self._copy.inputs}
-        shapes = {name: array.shape for name, array in self.arrays.items() if array.shape != stated[name]}
-        set_input_shapes(self._copy, shapes)
+        fix_shapes(self._copy, self.arrays)
         parts = defaultdict(list)
         for node in _operators(self._copy):
             parts[self._originals[node]].append(node)

@@ -144,9 +144,9 @@ class Tensors:
         start, count = 0, _STEP_TENSORS // 8
         while start < len(values):
             step = values[start : start + count]
-            region = self.region(step, is_known)
+            region = self.region(step, lambda value: is_known(value) or value.producer in failed)
             results = []
-            if failed.isdisjoint(region.nodes):
+            if all(is_known(leaf) or leaf.producer not in failed for leaf in region.leaves):
                 try:
                     results = self.compute(region, fetch)
                 except EvaluationError as error:

@@ -48,7 +48,9 @@ def evaluate(
     return evaluate_region(region, arrays, strict=strict)
 
 
-def evaluate_region(region: Region, given: Mapping[Value, Feed], *, strict: bool = False) -> list[Array]:
+def evaluate_region(
+    region: Region, given: Mapping[Value, Feed], *, strict: bool = False, limits: Limits | None = None
+) -> list[Array]:
     """The outputs of a region, whose leaves are given or constant. Raises `EvaluationError`."""
     feeds, facts = dict[str, Feed](), list[Facts]()
     for number, leaf in enumerate(region.leaves):
@@ -59,17 +61,16 @@ def evaluate_region(region: Region, given: Mapping[Value, Feed], *, strict: bool
         facts.append(facts_of(leaf) if leaf.is_const and leaf not in given else Facts(feed.dtype, feed.shape))
     try:
         exported = export(region, {leaf: number for number, leaf in enumerate(region.leaves)}, facts)
-        return _run(exported, feeds, strict=strict)
+        if strict:
+            limits = _STRICT_WITH_LOOP if exported.has_loop else _STRICT
+        return _run(exported, feeds, limits or Limits(), strict=strict)
     except (UnverifiableError, RunError) as error:
         raise EvaluationError(f"cannot evaluate {region.outputs[0].name!r}: {error}") from None
 
 
-def _run(exported: Exported, feeds: Feeds, *, strict: bool) -> list[Array]:
+def _run(exported: Exported, feeds: Feeds, limits: Limits, *, strict: bool) -> list[Array]:
     """What onnxruntime loads, it decides: if the run fails there, no other runtime is asked."""
     side = Side(exported)
-    limits = Limits()
-    if strict:
-        limits = _STRICT_WITH_LOOP if exported.has_loop else _STRICT
     if runtimes.onnxruntime() and exported.suits_onnxruntime:
         try:
             side.load(in_onnxruntime=True, true_float16=not strict)
