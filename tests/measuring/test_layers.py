@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -217,3 +218,21 @@ def test_what_cannot_be_run_is_named_and_what_follows_is_still_measured():
 def test_random_numbers_are_shared():
     message = model("float[4,3,8,8] x", "n = RandomNormalLike(x) y = Add(x, n)", "float[4,3,8,8] y")
     assert [(each.name, each.error, each.own_error) for each in layers(message, message).layers] == [("y", 0, 0)]
+
+
+def test_memory_does_not_follow_the_depth(monkeypatch):
+    monkeypatch.setattr("gerewrite.measuring.tensors._STEP_BYTES", 1 << 20)
+    sample = {"x": np.random.default_rng(0).standard_normal((256, 256), np.float32)}
+
+    def peak(depth):
+        steps = " ".join(f"t{k + 1} = Sin(t{k})" for k in range(depth))
+        message = model("float[256,256] x", f"t0 = Sin(x) {steps} y = Sin(t{depth})")
+        tracemalloc.start()
+        try:
+            assert len(layers(message, message, sample).layers) == depth + 2
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    shallow = peak(10)
+    assert peak(50) - shallow < 20 * sample["x"].nbytes
