@@ -142,7 +142,7 @@ def _layers(a: Graph, b: Graph, samples: Sequence[Sample], method: verify.Method
 
     if not samples:
         shapes = {**method.shapes, **{name: array.shape for name, array in method.arrays.items()}}
-        types = input_types(a, shapes, {})
+        types = input_types(a, shapes, {}, [b])
         label = "the given input" if types.keys() <= method.arrays.keys() else "a random input"
         samples = [Sample(label, draw_inputs(a, types, method.arrays))]
     return compare_layers(a, b, samples)

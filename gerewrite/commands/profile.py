@@ -38,7 +38,7 @@ def profile(
     given = [model] if other is None else [model, other]
     graphs = [root_of(load(each) if isinstance(each, str | PathLike) else each) for each in given]
     with bulk_work(), tempfile.TemporaryDirectory(prefix="gerewrite-") as folder:
-        sample = _input(graphs[0], options)
+        sample = _input(graphs, options)
         profilers = [Profiler(graphs[0], sample.arrays)]
         for graph in graphs[1:]:
             names = inputs.inputs_of_other(graphs[0], graph)
@@ -54,8 +54,9 @@ def profile(
     return profiles[-1]
 
 
-def _input(graph: Graph, options: ProfileOptions) -> Sample:
-    types = inputs.input_types(graph, parse_shapes(options["shapes"] or {}), options["dims"] or {})
+def _input(graphs: Sequence[Graph], options: ProfileOptions) -> Sample:
+    graph, *others = graphs
+    types = inputs.input_types(graph, parse_shapes(options["shapes"] or {}), options["dims"] or {}, others)
     if samples := read_samples(options["samples"]):
         return fitted(samples[0], graph, {name: facts.shape for name, facts in types.items() if facts.shape})
     return Sample("a random input", inputs.draw_inputs(graph, types, {}))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -35,8 +35,10 @@ _LIMITS = Limits(seconds=60)
 _SHOWN = 4
 
 
-def input_types(graph: Graph, shapes: Mapping[str, Shape], dims: Mapping[str, object]) -> dict[str, Facts]:
-    """The type of each input that must be fed, with the sizes that the user has fixed."""
+def input_types(
+    graph: Graph, shapes: Mapping[str, Shape], dims: Mapping[str, object], others: Sequence[Graph] = ()
+) -> dict[str, Facts]:
+    """The type of each input that must be fed, with the sizes that the user or another model fixes."""
     with journal_of(graph).trying():
         set_dims(graph, dims)
         types = leaves.stated_types(graph, NamedSizes())
@@ -44,6 +46,8 @@ def input_types(graph: Graph, shapes: Mapping[str, Shape], dims: Mapping[str, ob
         if name not in types:
             raise UsageError(f"the model has no input {name!r}{suggest(name, types)}")
     types = leaves.with_shapes(types, shapes)
+    for other in others:
+        types = leaves.with_sizes_of(other, types)
     return {value.name: types[value.name] for value in leaves.required_inputs(graph)}
 
 

@@ -187,3 +187,8 @@ def test_a_gain_counts_only_beyond_the_spread(after, is_within):
     found = Profile([], "a sample", {}, after, before=Profile([], "a sample", {}, [0.9, 1.0, 1.2]))
     assert found["gain"]["within_spread"] is is_within
     assert ("no difference is shown" in str(found)) is is_within
+
+
+def test_a_size_that_only_the_second_model_fixes_holds_for_both():
+    a, b = (model_of(f"g (float[{size},3] x) => (float[{size},3] y) {{ y = Relu(x) }}") for size in ("N", 5))
+    assert gerewrite.profile(a, b, runs=0).shapes == {"x": (5, 3)}

@@ -12,11 +12,11 @@ from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.signature import Signature
 from gerewrite.editing.preconditions import Preconditions
 from gerewrite.errors import EvaluationError, GerewriteError
-from gerewrite.ir.desc import Array, Facts, stated_facts
+from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.dims import Shape
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import NamedSizes
-from gerewrite.ir.internals import desc_of, facts_of, journal_of
+from gerewrite.ir.internals import facts_of, journal_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.verify import refutation, regions
@@ -255,10 +255,8 @@ class _Check:
             with journal_of(models.subject).trying():
                 assumed = Preconditions(models.subject, self._checks.assume, self._checks.samples).assumed
         types = leaves.stated_types(models.subject, assumed)
-        for value in models.other.inputs if isinstance(models.other, Graph) else ():
-            sizes = leaves.sizes_for(types.get(value.name, Facts()).shape, stated_facts(desc_of(value)).shape)
-            if fixed := {dim: size for dim, size in sizes.items() if isinstance(size, int)}:
-                types = {name: leaves.with_sizes(facts, fixed) for name, facts in types.items()}
+        if isinstance(models.other, Graph):
+            types = leaves.with_sizes_of(models.other, types)
         shapes = {name: array.shape for name, array in method.arrays.items()}
         return leaves.with_shapes(types, {**method.shapes, **shapes})
 

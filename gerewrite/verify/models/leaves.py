@@ -124,6 +124,15 @@ def with_shapes(types: Types, shapes: Mapping[str, Shape]) -> dict[str, Facts]:
     }
 
 
+def with_sizes_of(other: Graph, types: dict[str, Facts]) -> dict[str, Facts]:
+    """The types with the sizes that another model fixes for its inputs of those names."""
+    for value in other.inputs:
+        sizes = sizes_for(types.get(value.name, Facts()).shape, stated_facts(desc_of(value)).shape)
+        if fixed := {dim: size for dim, size in sizes.items() if isinstance(size, int)}:
+            types = {name: with_sizes(facts, fixed) for name, facts in types.items()}
+    return types
+
+
 def sizes_for(old: Shape | None, new: Shape | None) -> dict[Symbol, Dim]:
     """What each symbol of one shape is in another."""
     return {dim: size for dim, size in zip(old or (), new or (), strict=False) if isinstance(dim, Symbol)}
