@@ -155,6 +155,17 @@ def test_what_a_nan_would_spoil_waits_for_an_assumption(name, function, types):
     assert_lowered(model, f"lower_{name}", assume="finite")
 
 
+@pytest.mark.parametrize(
+    ("type", "function", "types"),
+    [("SelectV2", op.Where, "bool[3] float32[3] float32[2,3]"), ("Tile", tiled, X), ("Pow", lambda x: x**3, X)],
+)
+def test_the_rules_serve_ge_too(type, function, types):
+    model = build("ge", function, *types.split())
+    assert type in ops(model)
+    assert gerewrite.optimize(model, without=[type], on_error="stop").model_check.verdict == "equal"
+    assert type not in ops(model)
+
+
 def test_a_mask_is_never_multiplied_by_zero():
     model = build("onnx", lambda *inputs: op.Softmax(op.Where(*inputs)), *CHOICE.split())
     assert "a mask's -inf" in str(gerewrite.explain(model, BY_NAME["lower_where_by_mul"], assume="finite"))

@@ -71,6 +71,17 @@ def test_no_tensor_has_more_axes_than_the_target_takes(name, limit, opset):
     assert max(value.rank for node in model.graph.get_all_nodes() for value in node.outputs) <= limit
 
 
+def test_a_branch_is_lowered_too():
+    def branching(x):
+        branches = {role: x.graph.new_subgraph(role) for role in ("then_branch", "else_branch")}
+        for branch, chain in zip(branches.values(), ("windows", "reversed"), strict=True):
+            branch.set_outputs([CHAINS[chain](branch.add_const(np.float32(2)) * x)])
+        return op.onnx.If(op.Greater(op.ReduceSum(x, keepdims=0), 0), **branches)
+
+    model = lowered(branching, "float32[B,S,24]", Target("npu", max_rank=4))
+    assert max(value.rank for node in model.graph.get_all_nodes() for value in node.outputs) <= 4
+
+
 def test_an_output_of_too_many_axes_is_listed():
     with pytest.raises(gerewrite.GerewriteError, match=r"Reshape \(1 node\): it has rank 6"):
         lowered(high, "float32[B,S,24]", Target("npu", max_rank=4))

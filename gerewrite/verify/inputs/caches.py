@@ -62,7 +62,8 @@ class Caches:
                 totals = [new] if batch > 1 and new > 1 else [past + new, past + new, max(past - 1, new), new]
                 total = int(rng.choice(totals))
             yield _filled(cache.total_operand, total, sizes)
-            if total >= new:
+            # Lengths that follow from the sizes have been drawn as they must be.
+            if total >= new and not any(facts_of(cache.last_places_operand).data or ()):
                 lengths = rng.integers(1 if total == new else new, total, batch, endpoint=True)
                 lengths[rng.random(batch) < 0.5] = total
                 yield _filled(cache.last_places_operand, lengths - 1, sizes)
