@@ -28,7 +28,7 @@ MENDED = {
     "gemm": (13, "float[2,3] x, float[2,3] w", "", "y = Gemm<alpha=0.5, transB=1>(x, w)", "misread"),
     "clip": (13, STRIP, "", "y = Clip(x)", "refused"),
     "last index": (13, STRIP, "", "r = Round(x) y = ArgMin<axis=-1, select_last_index=1>(r)", "refused"),
-    "gather": (13, "float[2,3,T] x", "int64[2,2,1] i = {0,2,1,-1}", "y = GatherND<batch_dims=1>(x, i)", "refused"),
+    "gather": (13, "float[2,T,3] x", "int64[2,2,1] i = {0,2,1,-1}", "y = GatherND<batch_dims=1>(x, i)", "refused"),
     "log softmax": (11, STRIP, "", "y = LogSoftmax(x)", "misread"),
     "split": (18, "float[5] x", "", "y, z = Split<num_outputs=2>(x)", "refused"),
     "dynamic split": (18, STRIP, "", "z, y = Split<num_outputs=2, axis=2>(x)", "refused"),
@@ -44,6 +44,9 @@ MENDED = {
     "volume": (13, "float[1,2,2,3,2] x", "", "y = GlobalMaxPool(x)", "misread"),
     "nearest": (13, IMAGE, ODD, "y = Resize(x, , s)", "misread"),
     "nearest 1-D": (13, STRIP, TWICE, "y = Resize(x, , s)", "misread"),
+    "rounded down": (13, STRIP, "float[3] s = {1,1,1.5}",
+                     'y = Resize<nearest_mode="floor", coordinate_transformation_mode="asymmetric">(x, , s)',
+                     "misread"),
     "axes": (18, IMAGE, "int64[1] s = {7}", 'y = Resize<mode="linear", axes=[3]>(x, , , s)', "misread"),
     "cubic": (13, IMAGE, ODD, 'y = Resize<mode="cubic", cubic_coeff_a=-0.5>(x, , s)', "misread"),
     "gru": (14, SEQUENCE, "", f"y, last = {GRU}(x, w, r, b)", "misread"),
@@ -82,7 +85,9 @@ def kinds(model):
     return {each.kind for each in gerewrite.check_target(model, target="ascend")}
 
 
-@pytest.mark.parametrize("name", MENDED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "quantized")) for name in MENDED]
+)
 def test_is_mended(name):
     *case, kind = MENDED[name]
     original = network(*case)

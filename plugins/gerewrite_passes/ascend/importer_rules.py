@@ -10,7 +10,18 @@ import numpy as np
 from gerewrite import Application, Context, Graph, Node, Value, decline, is_float, node_rule, op, require, rule
 from gerewrite_passes._targets import for_ascend
 from gerewrite_passes._values import Attrs, least_of
-from gerewrite_passes.lower._sizes import END, Size, positions, reshaped, shape_of, size_of, sizes_of, vector
+from gerewrite_passes.lower._sizes import (
+    END,
+    Size,
+    as_value,
+    positions,
+    product,
+    reshaped,
+    shape_of,
+    size_of,
+    sizes_of,
+    vector,
+)
 
 
 @node_rule(op.Conv, op.ConvTranspose, op.Transpose, op.Pad, op.MaxPool)
@@ -64,12 +75,28 @@ def _reversed(x: Value, axes: list[int]) -> Value:
 
 @rule(lambda x, indices, batch_dims: op.GatherND(x, indices, batch_dims=batch_dims))
 def index_batches(x: Value, indices: Value, batch_dims: int) -> Value:
-    """Write the batch axes of a GatherND as the first numbers of each index."""
-    rank = len(shape_of(indices))
-    each_index = vector(*sizes_of(indices)[:-1], 1)
-    batches = (positions(size_of(indices, axis)) for axis in range(batch_dims))
-    along = (op.Unsqueeze(batch, axes=np.delete(range(rank), axis).tolist()) for axis, batch in enumerate(batches))
-    return op.GatherND(x, op.Concat(*(op.Expand(batch, each_index) for batch in along), indices, axis=-1))
+    """Merge the batch axes of a GatherND, and write the place in them as the first number of each index."""
+    sizes, leading = sizes_of(x), sizes_of(indices)[:-1]
+    batches, count = product(sizes[:batch_dims]), product(leading)
+    # onnxruntime shares the indices out evenly, even where their batch is not that of the data.
+    in_each = op.Max(as_value(x, count) / op.Max(as_value(x, batches), 1), 1)
+    places = reshaped(positions(count) / in_each, [*leading, 1])
+    merged = x if batch_dims == 1 else reshaped(x, [batches, *sizes[batch_dims:]])
+    return op.GatherND(merged, op.Concat(places, indices, axis=-1))
+
+
+@node_rule(op.Pad)
+def pad_every_axis(node: Node) -> Value:
+    """Give a Pad with axes, whose amounts are computed, an amount for every axis."""
+    x, pads, fill, axes = [*node.inputs, None, None][:4]
+    if x is None or axes is None or axes.const is None:
+        decline("it has no constant axes", matched=False)
+    count = len(axes.const)
+    # Each other axis picks the 0 that is appended.
+    picks = np.full((2, len(shape_of(x))), 2 * count)
+    picks[:, axes.const] = np.arange(2 * count).reshape(2, count)
+    amounts = op.Gather(op.Concat(pads, np.zeros(1, np.int64), axis=0), picks.ravel())
+    return op.Pad(x, amounts, fill, **node.attrs)
 
 
 @node_rule(op.LogSoftmax)
@@ -171,6 +198,7 @@ RULES = [
     remove_single_blocks,
     find_first_of_reversed,
     index_batches,
+    pad_every_axis,
     flatten_for_log_softmax,
     list_split_sizes,
     pad_explicitly,
