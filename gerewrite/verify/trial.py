@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -123,12 +124,17 @@ class Trial:
         seed: int = 0,
         suggested: Sequence[Draw] = (),
         coverage: Coverage | None = None,
+        seeks_sizes: bool = True,
     ) -> Verdict:
-        """Compare on samples of the leaves that are not `given`."""
+        """Compare on samples of the leaves that are not `given`.
+
+        Unless it `seeks_sizes`, it leaves out those that only look for a size or a row at which the sides differ.
+        """
         if coverage is None:
             coverage = Coverage.SCALES if self.is_large else Coverage.ALL
         rng = np.random.default_rng(seed)
-        batches = self._drawn_runs(given, rng, tolerance, suggested, coverage)
+        further = functools.partial(self._further_draws, given, tolerance, coverage, seeks_sizes=seeks_sizes)
+        batches = self._drawn_runs(given, rng, suggested, further if coverage > Coverage.NONE else None)
         # Without an input or a size to vary, there is nothing that one run has not shown.
         is_exhaustive = not self.plan.chooser.atoms and not self.plan.read(given) and not self.old.exported.has_random
         needs_a_result = coverage > Coverage.NONE
@@ -275,17 +281,16 @@ class Trial:
         self,
         given: Mapping[int, Feed],
         rng: np.random.Generator,
-        tolerance: float,
         suggested: Sequence[Draw],
-        coverage: Coverage,
+        further: Callable[[_Run], list[Draw]] | None,
     ) -> Iterator[list[_Run]]:
         """The samples on which the original runs, in batches. The more common a kind of input, the earlier."""
         draws: list[Draw] = []
         small_integers = self._start is not None and self._start[1]
-        if coverage > Coverage.NONE:
+        if further is not None:
             first, small_integers = self._first_run(given, rng)
             yield [first]
-            draws = self._further_draws(first, given, tolerance, coverage)
+            draws = further(first)
         for draw in suggested:
             if not self.plan.is_possible(draw.sizes):
                 continue
@@ -300,7 +305,7 @@ class Trial:
             yield [run for run in self._run_original(samples) if isinstance(run, _Run)]
 
     def _further_draws(
-        self, first: _Run, given: Mapping[int, Feed], tolerance: float, coverage: Coverage
+        self, given: Mapping[int, Feed], tolerance: float, coverage: Coverage, first: _Run, *, seeks_sizes: bool
     ) -> list[Draw]:
         plan, sizes, approximate = self.plan, first.draw.sizes, tolerance > 0
         if self._is_whole:
@@ -316,13 +321,11 @@ class Trial:
             # Whether a sum overflows depends on its real length and its real weights.
             overflowing = plan.kinds(given, sizes, plans.BIG, approximate=approximate)
             draws += [draw for draw in overflowing if draw.kind is sampler.OF_ONE_SIGN]
-        if coverage is Coverage.ROUNDING:
-            return draws
         if coverage is Coverage.WEIGHTS:
             past_kernels = itertools.islice(plan.even_and_odd(sizes), 1 if plan.extents.reach else 0)
-            return [*draws, *past_kernels, *plan.through_tables(sizes)]
+            return [*draws, *past_kernels, *plan.through_tables(sizes)] if seeks_sizes else draws
         draws += plan.other_sizes(sizes)
-        draws += plan.through_rows(given, sizes)
+        draws += plan.through_rows(given, sizes) if seeks_sizes else ()
         draws += plan.along_long_axes(sizes)
         boundaries = self._boundaries(given)
         if coverage is Coverage.ALL:
@@ -330,6 +333,8 @@ class Trial:
             draws += plan.masked_scores(given, sizes) if self._makes_scores and not approximate else ()
             draws += plan.masks_beyond_bounds(given, sizes, boundaries)
             draws += plan.directed(given, sizes, boundaries, approximate=approximate)
+        if not seeks_sizes:
+            return draws
         at_bounds, unreached = plan.around_bounds(sizes, boundaries.bounds)
         if unreached is not None:
             self._doubt = f"only one side has a bound of {unreached.number:,} on a size, too large to run"

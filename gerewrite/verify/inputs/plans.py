@@ -58,15 +58,13 @@ class Coverage(enum.IntEnum):
     """Which samples are drawn, besides those that the solver suggests."""
 
     NONE = 0
-    # Ordinary, small, large and positive ones, at one size.
-    ROUNDING = 1
-    # What shows all of the weights: those, and sizes that span each table and kernel.
-    WEIGHTS = 2
+    # What shows all of the weights: small, large and positive ones, and sizes that span each table and kernel.
+    WEIGHTS = 1
     # Ordinary ones, at several sizes.
-    SIZES = 3
+    SIZES = 2
     # Both, and the sizes that the regions' own numbers call for.
-    SCALES = 4
-    ALL = 5
+    SCALES = 3
+    ALL = 4
 
 
 class Pinned(NamedTuple):

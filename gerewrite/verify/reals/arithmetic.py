@@ -37,7 +37,7 @@ class Arithmetic:
     def __init__(self, indices: Indices, *, expands: bool) -> None:
         self.indices = indices
         self.expands = expands
-        self.has_brackets = False
+        self.has_brackets = self.has_infinities = False
         # The tensors whose elements are known.
         self.tables: set[str] = set()
         self._atoms: dict[Hashable, Atom] = {}
@@ -65,6 +65,7 @@ class Arithmetic:
         if math.isnan(number):
             raise UndecidedError("a constant is NaN")
         if math.isinf(number):
+            self.has_infinities = True
             infinity = self.atom(forms.INFINITY, signs=Sign.POSITIVE, is_total=False)
             return (Term(Scale(Fraction(int(np.sign(number)))), ((infinity, 1),)),)
         value = Fraction(float(number))

@@ -100,6 +100,7 @@ class RealInterpreter(Interpreter):
         if body is not None and len(body.graph.outputs) >= len(node.outputs):
             inputs = {value: operands[port] for value, port in zip(body.graph.inputs, body.ports, strict=True)}
             values = {value: tensor for value, tensor in inputs.items() if tensor is not None}
+            self.theory.has_premises |= not scope.is_original
             self._depth += 1
             results = self._run(body.graph, values, dataclasses.replace(scope, opset=body.graph.opset or 0))
             self._depth -= 1

@@ -33,6 +33,8 @@ class RealAnswer(NamedTuple):
     is_proved: bool = False
     # They are only looked for when asked, since the first ordinary sample shows most faults.
     samples: Callable[[], Sequence[Draw]] = tuple
+    # Whether the proof leaves something to samples that may only show at some sizes, such as a wholly masked row.
+    has_premises: bool = False
     # Of a proof: what it needs of the weights; the names of all its arrays; and those that are no site's own.
     equations: Sequence[Equation] = ()
     names: frozenset[str] = frozenset()
@@ -123,7 +125,8 @@ class _Attempt:
         """It keeps no weight of this site alive."""
         arrays = self.theory.arrays
         built_in = {name: array for name, array in arrays.items() if not name.startswith("leaf")}
-        return RealAnswer(True, tuple, self._interpreter.equality.equations, frozenset(arrays), built_in)
+        has_premises = self.theory.has_premises or self.theory.reals.has_infinities
+        return RealAnswer(True, tuple, has_premises, self._interpreter.equality.equations, frozenset(arrays), built_in)
 
     def _samples(self) -> list[Draw]:
         """The first parting lies deepest within the forms, and the last is that of the results."""

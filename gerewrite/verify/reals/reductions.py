@@ -62,6 +62,7 @@ def _global_pool(operation: Operation, theory: RealTheory) -> SymbolicTensor:
 def _softmax(operation: Operation, theory: RealTheory) -> SymbolicTensor:
     """No row is taken to be wholly masked, so the divisor is positive."""
     x, reals = operation.operand(0), theory.reals
+    theory.has_premises = True
     is_along_one = operation.scope.opset >= _SOFTMAX_ALONG_ONE_AXIS
     axis = operation.axis(operation.attrs.get("axis", -1 if is_along_one else 1), x.rank)
     sums = _reduced(operation, theory, [axis] if is_along_one else range(axis, x.rank), _sum_of(exp))

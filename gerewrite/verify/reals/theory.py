@@ -30,6 +30,9 @@ class RealTheory(Theory):
         self.reals = Arithmetic(self.indices, expands=expands)
         self.comparisons = Comparisons(self.reals, self.logic)
         self.arrays: dict[str, Array] = {}
+        # Whether something is taken for granted that may depend on sizes: that no row is wholly masked, that a window
+        # fits, or that a kernel takes all that its body does.
+        self.has_premises = False
         # The narrowest type of the inputs. A Cast to it rounds no more than any operator does.
         self.working_type: DType = np.dtype(np.float64)
 

@@ -95,6 +95,7 @@ def _conv_transpose(operation: Operation, theory: RealTheory) -> SymbolicTensor:
 def _pool(operation: Operation, theory: RealTheory) -> SymbolicTensor:
     x, kernel, reals = operation.operand(0), operation.attrs["kernel_shape"], theory.reals
     axes, windows = _sliding(operation, theory, kernel)
+    theory.has_premises = True
     for axis in axes:
         operation.scope.restrict(all_of(theory.integers.less(pad, axis.kernel) for pad in (axis.before, axis.after)))
         if axis.dilation > 1 and (axis.before, axis.after) != (0, 0):

@@ -173,7 +173,8 @@ class Comparison:
         suggested = answer.samples if answer else ()
         over_reals = None if answer is None else self._real_prover.answer(given, weights)
         if over_reals is not None and over_reals.is_proved:
-            verdict = self._sampled_for_rounding(site, given, weights, suggested)
+            peak = _peak([feed for number, feed in given.items() if number in weights])
+            verdict = self._sampled_for_rounding(site, given, peak, suggested, seeks_sizes=over_reals.has_premises)
         else:
             verdict = self._sampled_on_its_weights(site, given, weights, suggested)
             # An approximation parts from the original everywhere.
@@ -190,15 +191,14 @@ class Comparison:
         return dataclasses.replace(verdict, is_provable=answer.is_complete and not answer.has_float_arithmetic)
 
     def _sampled_for_rounding(
-        self, site: RegionPair, given: Mapping[int, Feed], weights: Mapping[int, Value], suggested: Sequence[Draw]
+        self, site: RegionPair, given: Mapping[int, Feed], peak: float, suggested: Sequence[Draw], *, seeks_sizes: bool
     ) -> Verdict:
-        """For a site that is proved over the reals. Only the first of a structure needs every kind of sample."""
-        peak = _peak([feed for number, feed in given.items() if number in weights])
-        first = self._of_first_proved
-        if first is not None and peak <= _UNUSUAL * self._peak and not self.trial().has_steps(given):
-            verdict = self.trial().run(given, self._tolerance, seed=self._means.seed, coverage=Coverage.ROUNDING)
+        """For a site that is proved over the reals. Only the first of a structure needs every kind of value."""
+        trial, seed, first = self.trial(), self._means.seed, self._of_first_proved
+        if first is not None and peak <= _UNUSUAL * self._peak and not trial.has_steps(given):
+            verdict = trial.run(given, self._tolerance, seed=seed, coverage=Coverage.WEIGHTS, seeks_sizes=seeks_sizes)
             verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or first.may_flip_zeros)
-        elif (verdict := self._sampled(site, given, suggested)).is_equal:
+        elif (verdict := self._sampled(site, given, suggested, seeks_sizes=seeks_sizes)).is_equal and np.isfinite(peak):
             self._of_first_proved, self._peak = verdict, max(self._peak, peak)
         return dataclasses.replace(verdict, is_proved_over_reals=verdict.is_equal)
 
@@ -252,15 +252,19 @@ class Comparison:
         verdict = trial.run(given, self._tolerance, seed=self._means.seed, coverage=coverage)
         return dataclasses.replace(verdict, is_proved=verdict.is_equal)
 
-    def _sampled(self, site: RegionPair, given: Mapping[int, Feed], suggested: Sequence[Draw]) -> Verdict:
+    def _sampled(
+        self, site: RegionPair, given: Mapping[int, Feed], suggested: Sequence[Draw], *, seeks_sizes: bool = True
+    ) -> Verdict:
         """What a smaller version of the region shows need not be true of it, so only agreement counts there."""
         trial, seed = self.trial(), self._means.seed
         coverage, may_flip_zeros = Coverage.ALL, False
         for smaller in self._smaller(site, given) if trial.is_large else ():
             scaled = {number: feed for number, feed in given.items() if self.facts[number].data is None}
-            if (reduced := smaller.run(scaled, self._tolerance, seed=seed)).is_equal:
+            if (reduced := smaller.run(scaled, self._tolerance, seed=seed, seeks_sizes=seeks_sizes)).is_equal:
                 coverage, may_flip_zeros = Coverage.SIZES, reduced.may_flip_zeros
-        verdict = trial.run(given, self._tolerance, seed=seed, suggested=suggested, coverage=coverage)
+        verdict = trial.run(
+            given, self._tolerance, seed=seed, suggested=suggested, coverage=coverage, seeks_sizes=seeks_sizes
+        )
         return dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or may_flip_zeros)
 
     def _smaller(self, site: RegionPair, given: Mapping[int, Feed]) -> list[Trial]:
