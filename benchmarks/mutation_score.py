@@ -43,7 +43,7 @@ SITES_PER_RULE = 2
 CHANCE_OF_A_SITE, DRAWN_PER_SITE = 0.5, 5
 EXAMPLE = HERE.parent / "examples" / "fuse_transformer.py"
 REFUSALS = ("refused by numbers", "refused by types")
-OUTCOMES = (*REFUSALS, "proved equal", "unverified", "verified")
+OUTCOMES = (*REFUSALS, "proved equal", "proved in exact arithmetic", "unverified", "verified")
 
 
 class Result(NamedTuple):
@@ -109,6 +109,8 @@ class Mutator:
             return None
         if rewrite.unverified:
             return "unverified"
+        if rewrite.caveats.is_proved_over_reals:
+            return "proved in exact arithmetic"
         return "proved equal" if rewrite.caveats.is_proved else "verified"
 
     def _mutant(self, rule: Rule, number: int, seed: float | None) -> Rule:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 Status = Literal["added", "removed", "changed"]
 Kind = Literal["op", "input", "const", "output"]
-VerdictWord = Literal["proved", "verified", "unverified", "checked", "refused", "undone"]
+VerdictWord = Literal["proved", "overReals", "verified", "unverified", "checked", "refused", "undone"]
 GraphKind = Literal["model", "subgraph", "function", "step"]
 Measure = Literal["seconds", "macs", "bytes", "own_error", "error"]
 Attributes = tuple[tuple[str, str], ...]

@@ -18,6 +18,7 @@ from gerewrite.viewer.data import VerdictWord
 
 _EXPLANATIONS: dict[VerdictWord, str] = {
     "proved": "It gives the same values on every input.",
+    "overReals": "Both sides are one function of real numbers. Rounding, NaN and empty inputs were sampled.",
     "verified": "Both sides were run on samples, and agreed.",
 }
 
@@ -95,6 +96,6 @@ def verdict_of(applied: Applied) -> tuple[VerdictWord, str]:
     elif item.preserves != "values":
         verdict, why = "checked", f"It claims to preserve only the {item.preserves}, so no values were compared."
     else:
-        verdict = "proved" if caveats.is_proved else "verified"
+        verdict = "proved" if caveats.is_proved else "overReals" if caveats.is_proved_over_reals else "verified"
         why = _EXPLANATIONS[verdict]
     return verdict, why

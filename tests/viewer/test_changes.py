@@ -12,7 +12,9 @@ from .pages import BRANCH, PLUGIN, SMALL, expect, node, section, strongest, styl
 def test_a_pass_shows_its_rewrites(show):
     model_of(SMALL).save("m.onnx")
     page = show("m.onnx", "--plugin", write("p.py", PLUGIN), "--pass", "my_fusion")
-    expect(page.locator("#rewrite-list button")).to_have_text([re.compile("my_fusionverifiedMatMul, Add → Gemm")])
+    expect(page.locator("#rewrite-list button")).to_have_text(
+        [re.compile("my_fusionproved in exact arithmeticMatMul, Add → Gemm")]
+    )
     expect(page.locator(".node.removed")).to_have_count(2)
     expect(page.locator(".node.added.selected")).to_contain_text("Gemm")
     expect(page.locator("#details")).to_contain_text(re.compile("made bymy_fusionreplaces(productbias|biasproduct)"))

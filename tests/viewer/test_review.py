@@ -44,8 +44,8 @@ def test_a_verdict_depends_on_the_checks(show):
     model_of(SMALL).save("m.onnx")
     arguments = "m.onnx", "--plugin", write("p.py", PLUGIN), "--pass", "my_fusion"
     page = show(*arguments)
-    assert totals(page) == {"verified": 1}
-    expect(page.locator("#details .card")).to_contain_text("my_fusionverified")
+    assert totals(page) == {"verified": 1, "of them proved in exact arithmetic": 1}
+    expect(page.locator("#details .card")).to_contain_text("my_fusionproved in exact arithmetic")
     expect(page.locator("#whole-model")).to_contain_text("equal")
     page = show(*arguments, "--no-verify")
     assert totals(page) == {"unverified": 1}

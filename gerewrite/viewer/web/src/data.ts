@@ -55,7 +55,7 @@ export interface Graph {
 }
 
 /** "checked" is for a pass that does not claim to keep values, "refused" has stopped the run, and "undone" not. */
-export type Verdict = "proved" | "verified" | "unverified" | "checked" | "refused" | "undone";
+export type Verdict = "proved" | "overReals" | "verified" | "unverified" | "checked" | "refused" | "undone";
 
 export interface Rewrite {
   title: string;
