@@ -92,7 +92,7 @@ $(OLDEST)/.installed: pyproject.toml $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable '.[testing]'
-	$(BIN)/uv pip install --quiet --python $(OLDEST) hatchling huggingface_hub opencv-python-headless playwright pytest-xdist
+	$(BIN)/uv pip install --quiet --python $(OLDEST) hatchling huggingface_hub opencv-python-headless playwright pytest-xdist sympy
 	@touch $@
 
 $(WEB)/node_modules: $(WEB)/package-lock.json
