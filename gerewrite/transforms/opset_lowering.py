@@ -25,6 +25,7 @@ _INITIALIZERS_IR, _DEFAULTS_IR = 4, 9
 # The opset that brought optionals, and those from which these operators pass on what is no tensor.
 _OPTIONALS_SINCE = 15
 _PASS_SINCE = {"sequence": {"If": 13, "Loop": 13, "Identity": 14}, "optional": {"If": 16, "Loop": 16, "Identity": 16}}
+_MAKERS = {"sequence": ("SequenceConstruct", "SequenceEmpty", "SplitToSequence"), "optional": ("Optional",)}
 
 
 def must_inline(function: onnx.FunctionProto, old: int, new: int) -> bool:
@@ -79,9 +80,10 @@ def _ir_version_of(opset: int) -> int:
 
 def _containers_in(graph: Graph) -> list[str]:
     """Whether the model has sequences, and optionals. Inference knows nothing of such a value, not even that."""
-    types = (message_of(desc) for value in graph.inputs if (desc := desc_of(value)) is not None)
-    sources = " ".join([*(str(each) for each in types), *{node.type for node in graph.get_all_nodes()}]).lower()
-    return [container for container in _PASS_SINCE if container in sources]
+    stated = (message_of(desc) for value in graph.inputs if (desc := desc_of(value)) is not None)
+    kinds = {each.WhichOneof("value") for each in stated if isinstance(each, onnx.TypeProto)}
+    types = {node.type for node in graph.get_all_nodes()}
+    return [each for each in _PASS_SINCE if f"{each}_type" in kinds or types.intersection(_MAKERS[each])]
 
 
 def _refusal(node: Node, containers: Sequence[str], old: int, new: int) -> str | None:

@@ -28,7 +28,7 @@ from gerewrite.verify.verdict import Verdict
 _GUESSED_DTYPES = tuple(map(np.dtype, ("float32", "int64", "bool")))
 _GUESSED_RANKS = (1, 2, 3, 4, 5, 0)
 # What these make of an infinite operand, other than a mask, follows from the order in which a kernel works.
-_UNSPECIFIED_ON_INFINITY = ("Attention", "STFT")
+_UNSPECIFIED_ON_INFINITY = ("Attention", "DFT", "STFT")
 
 
 def _scales(x: Shape, *_: Shape) -> list[Array]:

@@ -191,6 +191,13 @@ def test_respellings_are_right_at_every_size(name):
     assert_equal_when_lowered(parse(f"g ({inputs}) => ({result} y) {{ {body} }}", opset=opset), 11, *samples)
 
 
+def test_negative_indices_and_axes_go_below_opset_11():
+    body = "k = Constant<value_ints=[-1]>()  e = Constant<value_ints=[9]>()  t = Gather(x, i)  y = Slice(t, k, e, k)"
+    proto = parse(f"g (float[3,2] x, int64[N] i) => (float[N,1] y) {{ {body} }}", opset=13)
+    result = assert_equal_when_lowered(proto, 9, {"x": floats(3, 2), "i": np.int64([-1, 1])})
+    assert [node.op_type for node in result.graph.node][-3:] == ["Where", "Gather", "Slice"]
+
+
 @pytest.mark.parametrize(("old", "new"), [(23, 11), (25, 11), (25, 23), (23, 25)])
 def test_a_query_that_sees_no_key_gets_what_it_got(old, new):
     proto = parse(

@@ -10,6 +10,7 @@ from gerewrite.dialects.onnx.downgrades.calls import (
     Results,
     cast,
     changed,
+    known,
     positions_along,
     size_along,
 )
@@ -22,7 +23,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.operator import building
 from gerewrite.ir.value import Value
 from gerewrite.ops.abstract import dtype_of, rank_of
-from gerewrite.ops.algebra import axis_of
+from gerewrite.ops.algebra import axes_of, axis_of
 from gerewrite.ops.portable import op
 
 # Each reduction of a scatter: the operator that it applies, and the opset that brought it.
@@ -116,6 +117,23 @@ def _round_of_updates(call: Downgrade, combine: str, state: list[Value]) -> Grap
         is_left = op.ScatterElements(op.Equal(targets, targets), firsts, op.Less(firsts, 0))
         left = [builder.node("Compress", [each, is_left], {"axis": 0}).outputs[0] for each in (targets, updates)]
         return body.set_outputs([op.Greater(op.Size(left[0]), 0), op.ScatterElements(x, distinct, combined), *left])
+
+
+@changed("Gather OneHot", 11)
+def _negative_indices(call: Downgrade) -> None:
+    """They came with that opset."""
+    port = 1 if call.type == "Gather" else 0
+    indices = call.inputs[port]
+    if indices.const is None or (indices.const < 0).any():
+        size = size_along(call.inputs[0], call.get("axis")) if port else op.Reshape(call.inputs[1], [])
+        call.inputs[port] = op.Where(op.Less(indices, 0), indices + cast(size, dtype_of(indices)), indices)
+
+
+@changed("Slice", 11)
+def _negative_axes(call: Downgrade) -> None:
+    x, _, _, axes = call.operands(4)
+    if axes is not None and (listed := known(axes)) and min(listed) < 0:
+        call.inputs[3] = call.builder.const(axes_of(listed, rank_of(x)), axes.dtype)
 
 
 @changed("Scan", 9)

@@ -83,7 +83,7 @@ def _attention_as_run(call: Downgrade) -> Results | None:
         return None
     shows_mask = len(call.wanted) == 4 and call.get("qk_matmul_output_mode") == 2
     scores = call.by_definition()[3:] if shows_mask else None
-    call.inputs[3] = with_infinities(mask)
+    call.inputs[3] = with_infinities(cast(mask, FLOAT32) if dtype_of(mask).name == "bfloat16" else mask)
     results = call.by_definition()
     return results if scores is None else [*results[:3], *scores]
 
@@ -280,20 +280,3 @@ def _resize_with_every_operand(call: Downgrade) -> None:
     if roi is None or scales is None:
         empty = call.builder.const([], FLOAT32)
         call.inputs = [x, roi or empty, scales or empty, *([] if sizes is None else [sizes])]
-
-
-@changed("STFT", 17)
-def _short_time_transform(call: Downgrade) -> Results:
-    """A Conv with a cosine and a sine for each frequency."""
-    signal, step, window, length = call.operands(4)
-    (stride,) = known(step) or [None]
-    (count,) = known(length) or (window.shape if window is not None else None) or [None]
-    if stride is None or not isinstance(count, int) or shape_of(signal)[2:] not in ((), (1,)):
-        raise SpellingError("it came with opset 17, and is a Conv only for a real signal and frames that are known")
-    bins = count // 2 + 1 if call.get("onesided") else count
-    angles = -2 * np.pi / count * (np.outer(np.arange(bins), np.arange(count)) % count)
-    waves = np.stack([np.cos(angles), np.sin(angles)], axis=1).reshape(2 * bins, 1, count)
-    filters = call.builder.const(waves, dtype_of(signal))
-    rows = op.Unsqueeze(signal, axes=[1]) if signal.rank == 2 else op.Transpose(signal, perm=[0, 2, 1])
-    spectra = op.Conv(rows, filters if window is None else filters * window, kernel_shape=[count], strides=[stride])
-    return [op.Reshape(op.Transpose(spectra, perm=[0, 2, 1]), [0, 0, bins, 2])]

@@ -243,13 +243,3 @@ def _softmax(call: Downgrade) -> Results | None:
 @changed("SpaceToDepth", 28)
 def _space_to_depth(call: Downgrade) -> Results | None:
     return None if call.get("mode") == "DCR" else call.by_definition()
-
-
-@changed("DFT", 20)
-def _dft(call: Downgrade) -> None:
-    x, length, axis = call.operands(3)
-    listed = [-2] if axis is None else known(axis)
-    if listed is None:
-        raise SpellingError("its axis is computed")
-    call.attrs["axis"] = listed[0]
-    call.inputs = [x] if length is None else [x, length]
