@@ -50,6 +50,7 @@ class Failure:
 class _Made(NamedTuple):
     rule: Rule
     rewrite: Rewrite
+    remarks: list[Remark]
 
 
 class Lowering:
@@ -138,11 +139,12 @@ class Lowering:
         # Listed any earlier, they would go with the ways that the search undoes.
         while self._undone:
             list_for_review(self._graph, self._undone.pop(0))
-        for rule, rewrite in made or ():
+        for rule, rewrite, remarks in made or ():
             report = self._report_of(rule)
             report.matched += 1
             report.count(rewrite.unverified, **rewrite.caveats.proofs)
             report.note(rewrite.caveats)
+            report.remarks += [each for each in remarks if each not in report.remarks]
         if made:
             self._report_of(made[0].rule).seconds += time.perf_counter() - started
         return made
@@ -157,10 +159,11 @@ class Lowering:
                 break
             mark = len(journal.entries)
             rewrite = self._rewrite(rule, match, stem, is_first=not path)
+            remarks = take_remarks(self._context)
             if rewrite is not None:
                 further = self._lower_parts(rewrite, path | {(rule, node.type)}, stem, may_leave_tensors)
                 if isinstance(further, list):
-                    return [_Made(rule, rewrite), *further]
+                    return [_Made(rule, rewrite, remarks), *further]
                 self._dead_ends += 1
                 if not path:
                     self._failure.reasons[f"after {rule.name}, {further}"] = None
@@ -185,12 +188,20 @@ class Lowering:
     def _has_only_unfit_tensors(self, node: Node) -> bool:
         return {each.reason for each in self._target.refusals(node)} <= set(self._target.unfit_tensors(node))
 
+    def _rules_for(self, node: Node, path: frozenset[tuple[Rule, str]]) -> list[Rule]:
+        own = [rule for rule in self._rules if rule in self._target.own_rules]
+        if self._target.prefers_own_rules and not path:
+            return own
+        if not self._has_only_unfit_tensors(node):
+            return self._rules
+        # To write its operator in others would leave the same tensors.
+        general = (rule for rule in self._rules if rule not in own and rule is not definitions.lower_to_schema_function)
+        return [*own, *(rule for rule in general if rule.search(explaining=False).root_types(node.graph) is None)]
+
     def _matches(self, node: Node, path: frozenset[tuple[Rule, str]]) -> Iterator[tuple[Rule, Match]]:
         """Each match that has the node in it."""
-        for rule in self._rules:
+        for rule in self._rules_for(node, path):
             if (rule, node.type) in path or (outer_of(node.graph) is not None and not rule.subgraphs):
-                continue
-            if self._target.prefers_own_rules and not path and rule not in self._target.own_rules:
                 continue
             search = rule.search(explaining=False)
             types = search.root_types(node.graph)

@@ -259,7 +259,9 @@ def test_a_product_that_may_round_to_int8_becomes_the_exact_one():
         return build("onnx", lambda x: microsoft.MatMulNBits(x, octets(5, 1, 16), weights(5), **attrs), "float32[B,32]")
 
     model = product(4)
-    assert gerewrite.apply(model, BY_NAME["unfuse_packed_matmul"]).passes[0].verified == 1
+    report = gerewrite.apply(model, without="com.microsoft")
+    assert report.passes[0].verified == 1
+    assert "round the activations" in str(report)
     assert_same_results(product(1), model, random_feeds(model))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gerewrite import Node, Operator, Pass, Value, decline, is_replaceable, node_rule, op, require, rule
+from gerewrite import Context, Node, Operator, Pass, Value, decline, is_replaceable, node_rule, op, require, rule
 
 Decorator = Callable[[Callable[..., Any]], Pass]
 
@@ -28,14 +28,16 @@ def unfuses(*operators: Operator, in_float32: bool = False, **options: Any) -> D
     """
 
     def decorate(function: Callable[..., Any]) -> Pass:
+        takes_context = "context" in inspect.signature(function).parameters
+
         @functools.wraps(function)
-        def at_node(node: Node) -> tuple[Value, ...] | None:
+        def at_node(node: Node, context: Context) -> tuple[Value, ...] | None:
             # The standard has operators of the same names.
             if node.domain != operators[0].domain:
                 return None
             is_half = in_float32 and any(value and value.dtype == np.float16 for value in node.inputs[:3])
             inputs = [widened(value) if value and is_half else value for value in node.inputs]
-            results = _called(function, inputs, dict(node.attrs))
+            results = _called(function, inputs, {**node.attrs, **({"context": context} if takes_context else {})})
             if is_half:
                 results = [
                     cast(value, np.float16) if value and value.dtype == np.float32 else value for value in results

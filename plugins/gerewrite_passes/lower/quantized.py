@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gerewrite import Operator, Value, decline, op, require
+from gerewrite import Context, Operator, Value, decline, op, require
 from gerewrite_passes._targets import microsoft
 from gerewrite_passes._values import Array
 from gerewrite_passes.lower._rules import cast, plus, unfuses, widened
@@ -41,6 +41,7 @@ def unfuse_packed_matmul(
     groups: Value | None = None,
     bias: Value | None = None,
     *,
+    context: Context,
     K: int,
     N: int,
     block_size: int,
@@ -55,6 +56,8 @@ def unfuse_packed_matmul(
     blocks = math.ceil(K / block_size)
     require(not weight_prepacked, "its weights are packed for a GPU")
     require(_stored(packed).size * 8 == N * blocks * block_size * bits > 0, "its weights do not have the stated size")
+    if accuracy_level == 4:
+        context.remark("a runtime may round the activations of these to int8; the result computes them in full")
     is_offset_packed = zero_points is None or zero_points.dtype == np.uint8
 
     # In this layout the numbers are [block, row in it, column], and there is one scale for each block and column.
