@@ -77,14 +77,11 @@ class Replay:
         steps: list[Step] = []
         with journal.travelling() as go_to:
             done = first
-            # The rewrites of one run of a graph pass share their start, and are drawn together.
-            groups = itertools.groupby(
-                labels, lambda label: label[1].start if isinstance(label[1], Applied) else label[0]
-            )
-            for start, group in groups:
+            for _, group in itertools.groupby(labels, _run_of):
                 positions, records = zip(*group, strict=True)
                 if positions[0] > last:
                     break
+                start = records[0].start if isinstance(records[0], Applied) else positions[0]
                 steps += self._without_a_pass(done, start, go_to)
                 done = positions[-1]
                 steps += self._of_records(records, start, done, go_to)
@@ -167,7 +164,8 @@ class Replay:
         drafts = []
         for added, removed, changed in pieces:
             # That a node now reads a new one in the place of an old one is no change of its own.
-            stayed = [node for node in dict.fromkeys(changed) if not node.is_removed and node not in removed]
+            leaving = set(removed)
+            stayed = [node for node in dict.fromkeys(changed) if not node.is_removed and node not in leaving]
             stayed = [node for node in stayed if node in altered] if added or removed else stayed
             # A graph pass may have built a node, and removed it with its graph.
             gone = _in_order(node for node in removed if not node.is_removed)
@@ -180,6 +178,12 @@ class Replay:
             main = main_node(made or gone or stayed) if graph.members else None
             steps.append(Step(graph, title_of(gone, made, stayed), main, start))
         return steps
+
+
+def _run_of(label: tuple[int, object]) -> tuple[str, int]:
+    """The rewrites of one run of a graph pass share their start, and are drawn together. Other labels stand alone."""
+    position, record = label
+    return ("starts at", record.start) if isinstance(record, Applied) else ("stands at", position)
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:

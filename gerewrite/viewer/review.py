@@ -16,6 +16,9 @@ from gerewrite.rewrite.report import Report
 from gerewrite.rewrite.rules import Declined
 from gerewrite.viewer.data import VerdictWord
 
+# More passes than this that have done nothing are only counted.
+_MAX_IDLE = 8
+_IDLE = "matched nothing"
 _EXPLANATIONS: dict[VerdictWord, str] = {
     "proved": "It gives the same values on every input.",
     "overReals": "Both sides are one function of real numbers. Rounding, NaN and empty inputs were sampled.",
@@ -45,7 +48,11 @@ class Review:
         if self.report is None:
             return [str(self.error)]
         relied_on = [f"relies on: {sentence}" for sentence in self.report.assumptions]
-        return [*str(self.report).split("\n"), f"whole model: {self.report.model_check}", *relied_on]
+        lines = str(self.report).split("\n")
+        active = [line for line in lines if not line.endswith(_IDLE)]
+        if len(lines) - len(active) > _MAX_IDLE:
+            lines = [*active, f"{len(lines) - len(active)} passes {_IDLE}"]
+        return [*lines, f"whole model: {self.report.model_check}", *relied_on]
 
 
 @contextlib.contextmanager

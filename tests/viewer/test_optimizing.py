@@ -83,6 +83,37 @@ def test_each_kind_of_undone_rewrite_is_listed_with_its_reason(cli, rule, flags,
     }
 
 
+def test_an_edit_in_place_is_listed_right_after_an_undone_pass(cli):
+    plugin = """
+        from gerewrite import graph_pass, hookimpl
+
+        @graph_pass
+        def failing(graph):
+            raise KeyError("absent")
+
+        @graph_pass(preserves="signature")
+        def pruning(graph):
+            weight = graph.find_node_by_name("product").inputs[1]
+            weight.const = weight.const * (weight.const < 12)
+
+        @hookimpl
+        def run_custom_pass_after_infer_shape():
+            return [failing, pruning]
+    """
+    model_of(SMALL).save("m.onnx")
+    options = ["--plugin", write("p.py", plugin), "--pass", "failing", "pruning", "--on-error", "skip"]
+    assert cli("view", "m.onnx", "-o", "p.html", *options).status == 0
+    frame = frame_in("p.html")
+    assert [(each["rule"], each["verdict"]) for each in frame["rewrites"]] == [
+        ("failing", "undone"),
+        ("pruning", "checked"),
+    ]
+    graph, node = frame["rewrites"][1]["at"]
+    assert frame["graphs"][graph]["nodes"][node]["changes"] == [
+        "value differs in 1 of 12 elements: [2,3] was 12.0, and is 0.0"
+    ]
+
+
 def test_an_undone_rewrite_shows_what_it_would_have_made(show):
     model_of(MODEL).save("m.onnx")
     plugin = write("p.py", RULES.replace("right, wrong, retyping, raising, endless, bypassing, half_right", "wrong"))
