@@ -4,7 +4,6 @@ import argparse
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 import onnx
 
 from optimizing import operators, session
-from timing import Command, ours, peer, table
+from timing import Command, cpu_time_ratio, ours, peer, table
 from workloads import export_feeds, filled
 
 CACHED = 2048
@@ -27,6 +26,7 @@ def contenders(source: Path, result: Path, *, with_peers: bool) -> dict[str, Com
     commands = {
         "gerewrite --opset 23": ours(*optimize, "--opset", "23"),
         "gerewrite --target onnxruntime": ours(*optimize, "--target", "onnxruntime"),
+        "gerewrite --target onnxruntime-cpu": ours(*optimize, "--target", "onnxruntime-cpu"),
     }
     if with_peers:
         commands["onnxscript optimize_for_ort"] = peer("onnxscript_for_ort", source, result)
@@ -60,19 +60,6 @@ def difference(original: Any, fused: Any, cases: Mapping[str, Any]) -> str:
     return f"{np.max(gaps):.1g}"
 
 
-def relative_time(original: Any, fused: Any, inputs: Mapping[str, Any]) -> float:
-    """The best of each, run in turns."""
-    best = [float("inf")] * 2
-    rounds, end = 0, time.perf_counter() + SECONDS_OF_RUNNING
-    while rounds < 5 or time.perf_counter() < end:
-        rounds += 1
-        for side, each in enumerate((original, fused)):
-            started = time.perf_counter()
-            each.run(None, inputs)
-            best[side] = min(best[side], time.perf_counter() - started)
-    return best[1] / best[0]
-
-
 def rows(model: str, with_peers: Sequence[str]) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         source, result = filled(model, Path(folder)), Path(folder, "fused.onnx")
@@ -86,7 +73,8 @@ def rows(model: str, with_peers: Sequence[str]) -> Iterator[list[str]]:
             graph = onnx.load(result, load_external_data=False).graph
             softmaxes = sum(node.op_type == "Softmax" for node in graph.node)
             fused = session(result)
-            gap, ratio = difference(original, fused, cases), relative_time(original, fused, timed)
+            gap = difference(original, fused, cases)
+            ratio = cpu_time_ratio(original, fused, timed, seconds=SECONDS_OF_RUNNING)
             yield [model, name, f"{operators(graph):,}", str(softmaxes), gap, f"{ratio:.2f}"]
 
 

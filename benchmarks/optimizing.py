@@ -27,10 +27,10 @@ def operators(graph: onnx.GraphProto) -> int:
     return sum((node.op_type != "Constant") + sum(operators(each.g) for each in node.attribute) for node in graph.node)
 
 
-def session(path: Path) -> Any:
+def session(model: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(str(path), options)
+    return onnxruntime.InferenceSession(model, options)
 
 
 def difference(model: str, expected: Any, actual: Any) -> float:

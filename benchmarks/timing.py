@@ -1,4 +1,4 @@
-"""Runs contenders, each in a process of its own."""
+"""Runs contenders, each in a process of its own, and times what they make."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import itertools
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 HERE = Path(__file__).parent
 Command = Sequence[str | Path]
@@ -61,6 +62,19 @@ def race(commands: Mapping[str, Command], repeat: int) -> dict[str, Run]:
                 sys.exit(f"{name} failed:\n{run.errors}")
             best[name] = min(best.get(name, run), run)
     return best
+
+
+def cpu_time_ratio(before: Any, after: Any, inputs: Mapping[str, Any], *, seconds: float) -> float:
+    """Of two sessions, the least CPU time of the second over that of the first. They take turns for that long."""
+    best = [float("inf")] * 2
+    rounds, end = 0, time.process_time() + seconds
+    while rounds < 3 or time.process_time() < end:
+        rounds += 1
+        for side, session in enumerate((before, after)):
+            started = time.process_time()
+            session.run(None, inputs)
+            best[side] = min(best[side], time.process_time() - started)
+    return best[1] / best[0]
 
 
 def verified_share(run: Run) -> float:

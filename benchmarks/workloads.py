@@ -32,7 +32,8 @@ def download(name: str) -> Path:
 def filled(name: str, folder: Path) -> Path:
     """An export of the corpus, with seeded weights."""
     path = folder / f"{name}.onnx"
-    subprocess.run([sys.executable, "-B", CORPUS / "fill.py", CORPUS / "graphs" / f"{name}.onnx.xz", path], check=True)
+    (source,) = CORPUS.glob(f"*/{name}.onnx.xz")
+    subprocess.run([sys.executable, "-B", CORPUS / "fill.py", source, path], check=True)
     return path
 
 

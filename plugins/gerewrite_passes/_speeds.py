@@ -12,7 +12,7 @@ from gerewrite import Context, require
 
 
 class Slowdown(NamedTuple):
-    """Of a fused form in a default session of onnxruntime 1.32 on the CPU, at the worst of the measured sizes."""
+    """Of a fused form in a default session of onnxruntime 1.32 on the CPU, in float32, at its worst size."""
 
     times: float
     # The targets that do without it.
@@ -20,12 +20,12 @@ class Slowdown(NamedTuple):
 
 
 SLOWDOWNS = {
-    "Attention with a cap": Slowdown(4.2),
+    "Attention with a cap": Slowdown(3.8),
     "MultiHeadAttention with the heads in the batch": Slowdown(1.6, ("onnxruntime",)),
     # These two have no kernel, and are run as their function bodies.
-    "GroupNormalization": Slowdown(1.9),
-    "Swish": Slowdown(2.6),
-    "SkipLayerNormalization": Slowdown(4.2),
+    "GroupNormalization": Slowdown(1.7),
+    "Swish": Slowdown(2.7),
+    "SkipLayerNormalization": Slowdown(3.9),
     # On CUDA it saves a pass over the memory. On the CPU a norm is too small a part of a layer for the loss to show.
     "SkipSimplifiedLayerNormalization": Slowdown(1.6, ("onnxruntime-cpu",)),
 }

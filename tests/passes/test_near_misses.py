@@ -212,8 +212,8 @@ RULES = {
         "the mask differs from head to head",
     ),
     "fold_cache_into_multi_head_attention": (
-        lambda b: blocks.multi_head(blocks.flat(b, "q"), blocks.cached(b, "k", "S"), blocks.cached(b, "v", "T")),
-        "may have different lengths",
+        lambda b: blocks.multi_head(blocks.flat(b, "q"), blocks.cached(b, "k", 4), blocks.cached(b, "v", 4)),
+        "on CUDA it appends one key for each query",
     ),
     "fold_heads_into_multi_head_attention": (
         lambda b: blocks.multi_head(blocks.flat(b, "q"), *[blocks.with_heads(b, "k")] * 2),
