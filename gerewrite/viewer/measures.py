@@ -97,6 +97,7 @@ def _enter_error(measured: Measured, layer: LayerError, nodes: Sequence[Node]) -
     for node in nodes:
         measured.figures[node].setdefault("own_error", own_error)
         measured.figures[node].setdefault("error", error)
-    alike = [node for node in nodes if node.type == layer.node.type]
+    # A quantised MatMul is a MatMulInteger, a QLinearMatMul or a MatMulNBits.
+    alike = [node for node in nodes if layer.node.type in node.type]
     if nodes:
         measured.leads.add(next((node for node in alike if node.name == layer.node.name), main_node(alike or nodes)))

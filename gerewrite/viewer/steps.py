@@ -32,17 +32,18 @@ class StepGraph:
         self.indices: dict[Node, int] = {}
         self.members: dict[Node, int] = {}
         self._tables = tables
-        self._earlier = {node: (attributes_of(node), tables.ports(node)) for node in changed}
+        self._earlier = {node: (node.name, attributes_of(node), tables.ports(node)) for node in changed}
         self._enter(removed, "removed")
         # The ports that are about to read something else, and what they read now.
         self._former_uses = self._uses_of(removed)
 
     def finish(self, added: Sequence[Node]) -> None:
-        for node, (attributes, ports) in self._earlier.items():
-            self._enter([node], "changed")
-            self._note_changes(node, attribute_changes(node, attributes, attributes_of(node)), ports)
+        self._enter(self._earlier, "changed")
+        for node, (name, attributes, ports) in self._earlier.items():
+            renaming = [] if node.name == name else [f"it was named {name!r}"]
+            self._note_changes(node, [*renaming, *attribute_changes(node, attributes, attributes_of(node))], ports)
         self._enter(added, "added")
-        for reader, port in dict.fromkeys((*self._former_uses, *self._uses_of(added))):
+        for reader, port in dict.fromkeys((*self._former_uses, *self._uses_of([*added, *self._earlier]))):
             if reader not in self.members and not reader.is_removed:
                 self._connect(reader, port)
 

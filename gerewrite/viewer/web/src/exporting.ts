@@ -13,13 +13,13 @@ const MAX_AREA = 1e8;
 const DENSITY = 2;
 
 export function saveSvg(viewer: Viewer): void {
-  const area = whole(viewer);
+  const area = viewer.sceneArea;
   const picture = pictureOf(area, { scale: Math.min(1, largestScale(area)), detail: "full", thinnest: 0 });
   download(viewer, new Blob([picture], { type: "image/svg+xml" }), "svg");
 }
 
 export async function savePng(viewer: Viewer): Promise<void> {
-  const area = whole(viewer);
+  const area = viewer.sceneArea;
   const scale = Math.min(DENSITY, largestScale(area));
   if (scale < 1) {
     const share = `${Math.max(Math.floor(scale * 100), 1)}%`;
@@ -35,10 +35,6 @@ export async function saveView(viewer: Viewer): Promise<void> {
 
 function largestScale({ width, height }: Area): number {
   return Math.min(MAX_SIDE / Math.max(width, height), Math.sqrt(MAX_AREA / (width * height)));
-}
-
-function whole({ scene }: Viewer): Area {
-  return { x: 0, y: 0, width: Math.ceil(scene.width), height: Math.ceil(scene.height) };
 }
 
 async function rasterise(viewer: Viewer, picture: string): Promise<void> {

@@ -108,7 +108,9 @@ class RewriteList {
   }
 
   /** What the filter searches: the rule, the verdict, and the names and types of the nodes. */
-  private textOf({ rule, verdict, title, at: main, nodes }: Rewrite): string {
+  private textOf(rewrite: Rewrite): string {
+    const { rule, title, at: main, nodes } = rewrite;
+    const verdict = verdictTag(rewrite)?.textContent;
     const members = main ? nodes.map((index) => nodeAt(this.viewer.frame, [main[0], index])) : [];
     return [rule, verdict, title, ...members.flatMap(({ name, type }) => [name, type])].join(" ").toLowerCase();
   }

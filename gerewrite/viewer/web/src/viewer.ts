@@ -62,6 +62,10 @@ export class Viewer extends EventTarget {
     return new Set(rewrite?.at?.[0] === this.graphNumber ? rewrite.nodes : []);
   }
 
+  get sceneArea(): Area {
+    return { x: 0, y: 0, width: Math.ceil(this.scene.width), height: Math.ceil(this.scene.height) };
+  }
+
   /** Where the flow begins. */
   get firstBox(): Box | undefined {
     return this.firstOf(this.scene.boxes.values());
@@ -188,7 +192,7 @@ export class Viewer extends EventTarget {
     const boxed = rewrite.nodes.filter((node) => this.shown.has(node));
     this.goTo(rewrite.at, boxed);
     if (this.graph.kind === "step") {
-      this.camera.frame(areaOf([...this.scene.boxes.values(), ...this.scene.outlines]));
+      this.camera.frame(this.sceneArea);
       return;
     }
     const members = new Set([rewrite.at[1], ...boxed]);
@@ -198,7 +202,7 @@ export class Viewer extends EventTarget {
       if (this.camera.framingScale(this.areaOf(members)) < CLOSE_UP.gain * scale) this.restoreWhole();
       this.select(rewrite.at[1]);
     }
-    const all = { x: 0, y: 0, width: this.scene.width, height: this.scene.height };
+    const all = this.sceneArea;
     const fitsWhole = this.whole && this.camera.framingScale(all) >= CLOSE_UP.below;
     this.camera.frame(fitsWhole ? all : this.areaOf(members));
   }
