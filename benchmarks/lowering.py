@@ -8,8 +8,7 @@ hand and leaves in several that gerewrite cannot lower. The `_expanded` twins ar
 
 A result is *right* if it has that opset, passes ONNX's full check and gives the expected outputs. It is run in
 onnxruntime. ONNX's reference evaluator stands in for bfloat16, and where onnxruntime can run neither the original nor
-the result. If the original itself does not give the expected outputs in onnxruntime, a result that gives what the
-original does there is counted apart.
+the result.
 """
 
 import argparse
@@ -50,7 +49,7 @@ PARAMETERS = frozenset(
     "axes axis shape size sizes scales roi split pads k K starts ends steps repeats depth dft_length frame_step "
     "frame_length window ratio training_mode image_shape block_shape count".split()
 )
-VERDICTS = ("right", "as onnxruntime", "refused", "invalid", "wrong")
+VERDICTS = ("right", "refused", "invalid", "wrong")
 
 
 def opset_of(model: Model) -> int:
@@ -144,12 +143,7 @@ def judge(lower: Lower, model: Model, feeds: Feeds, case: Any, opset: int) -> tu
         return "invalid", str(error)
     if opset_of(lowered) != opset:
         return "invalid", f"it has opset {opset_of(lowered)}"
-    if agree(actual, as_array(list(case.data_sets[0][1])), case):
-        return "right", ""
-    try:
-        return "as onnxruntime" if agree(actual, in_onnxruntime(model, feeds), case) else "wrong", ""
-    except Exception:
-        return "wrong", ""
+    return "right" if agree(actual, as_array(list(case.data_sets[0][1])), case) else "wrong", ""
 
 
 def by_gerewrite(model: Model, opset: int) -> Model:

@@ -197,7 +197,12 @@ def _last_window(call: Downgrade) -> Results | None:
 def _dilated_average(call: Downgrade) -> Results | None:
     windows = _Windows(call)
     call.take("dilations")
-    return [windows.means(counts_padding=bool(call.get("count_include_pad")))] if windows.dilations.max() > 1 else None
+    if windows.dilations.max() == 1:
+        return None
+    counts_padding = bool(call.get("count_include_pad"))
+    if counts_padding and windows.overhang().any():
+        raise SpellingError("ONNX's tests and onnxruntime differ on the count of a dilated window that overhangs")
+    return [windows.means(counts_padding=counts_padding)]
 
 
 @changed("LpPool", 18)
