@@ -36,7 +36,7 @@ class Target:
     those for a node that the backend does not take, and else None. `rules` lower nodes, and are tried before the
     general ones. `notes` gives the last lines of the report, in which `MODEL.onnx` stands for the result.
     `soc_versions` are the chips that `--soc-version` may name, with `*` for any text. `caveat` is what `check` says of
-    how far all this is known.
+    how far all this is known. `custom_operators` are taken whatever its base says, as are those of a compiler's plugin.
     """
 
     name: str
@@ -52,9 +52,10 @@ class Target:
     soc_versions: Collection[str] = ()
     choose_opset: Callable[[Graph], int | None] | None = None
     caveat: str = ""
+    custom_operators: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        for name in ("operators", "without", "soc_versions"):
+        for name in ("operators", "without", "soc_versions", "custom_operators"):
             # A string is a collection too, in which "Conv" would be found as a part of "ConvTranspose".
             if isinstance(getattr(self, name), str):
                 raise PluginError(f"target {self.name!r}: {name}= is a list of names, not one string")
@@ -114,11 +115,12 @@ class ChosenTarget:
             return
         name = legality.name_of(node)
         yield from map(Objection, self._lacking(name))
-        for each in self.lineage:
+        judges = self._judges_of(name)
+        for each in judges:
             for limit in each.limits:
                 yield from _asked(each, limit, node)
         # A backend that lists an operator has a kernel for it, and does not look into its function.
-        has_kernel = any(name.is_among(each.operators or ()) for each in self.lineage)
+        has_kernel = any(name.is_among([*(each.operators or ()), *each.custom_operators]) for each in judges)
         for inner in () if has_kernel else legality.called_by(node):
             yield from self.objections(inner)
         yield from map(Objection, self.unfit_tensors(node))
@@ -151,11 +153,18 @@ class ChosenTarget:
         """Whether it has no standard operator of this type."""
         return any(self._lacking(legality.OperatorName("", type, is_standard=True)))
 
+    def _judges_of(self, name: legality.OperatorName) -> Sequence[Target]:
+        """The bases of a target have no say on its custom operators."""
+        for index, each in enumerate(self.lineage):
+            if name.is_among(each.custom_operators):
+                return self.lineage[: index + 1]
+        return self.lineage
+
     def _lacking(self, name: legality.OperatorName) -> Iterator[str]:
         if (word := name.excluded_by(self.without)) is not None:
             yield f"--without {word} leaves no {name}"
-        for each in self.lineage:
-            is_unlisted = each.operators is not None and not name.is_among(each.operators)
+        for each in self._judges_of(name):
+            is_unlisted = each.operators is not None and not name.is_among([*each.operators, *each.custom_operators])
             if is_unlisted or name.excluded_by(each.without) is not None:
                 yield f"{each.name} has no {name}"
 

@@ -22,6 +22,7 @@ _KEYS: dict[str, tuple[Any, str]] = {
     "base": (str, "the name of a target"),
     "opset": (int, "a whole number"),
     "operators": (list[str], "a list of names"),
+    "custom_operators": (list[str], "a list of names"),
     "without": (str | list[str], "a list of names"),
     "max_rank": (int, "a whole number"),
 }

@@ -73,7 +73,7 @@ def name_of(node: Node) -> str:
 def _details(failure: Failure) -> list[str]:
     lines = list(failure.reasons)[:_SHOWN] or ["no rule lowers it"]
     if failure.assume:
-        lines.append(f"{assume_flags(list(failure.assume))} may allow a rule")
+        lines.append(f"{assume_flags(list(failure.assume))}, or fixed sizes (--dim), may allow a rule")
     lines += [f"--approximate {type} allows an approximation, and reports its error" for type in failure.approximable]
     return lines
 

@@ -52,6 +52,8 @@ def test_check_passes_what_optimize_has_written(cli, tmp_path):
         ('operators = ["ai.onnx", "com.microsoft"]\nopset = 25', set()),
         ("opset = 23", {"", "smooth"}),
         ('base = "onnxruntime"\nmax_rank = 2', set()),
+        ('base = "ascend"', {"", "smooth", "error", "other", "y"}),
+        ('base = "ascend"\ncustom_operators = ["com.microsoft::Gelu"]', {"", "smooth", "error", "y"}),
         ("max_rank = 1", {"smooth", "error", "other", "y"}),
     ],
 )
