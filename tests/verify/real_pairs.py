@@ -97,6 +97,21 @@ PAIRS = {
         {"k": K},
         (("strides=[1,1]", "strides=[1,2]"),),
     ),
+    "channels in another order": Pair(
+        "float[N,6] x",
+        "a = Gather<axis=1>(x, order)  old = MatMul(a, w)  new = MatMul(x, u)",
+        {"order": ints(3, 0, 1, 5, 5, 2), "w": W, "u": np.eye(6, dtype="f")[[3, 0, 1, 5, 5, 2]].T @ W},
+        ("u", ("(x, u)", "(x, w)")),
+    ),
+    "groups as zeros": Pair(
+        "float[N,4,H,W] x",
+        "old = Conv<group=2>(x, k)  new = Conv(x, f)",
+        {
+            "k": K,
+            "f": np.concatenate([np.pad(K[3 * g :][:3], [(0, 0), (2 * g, 2 - 2 * g), (0, 0), (0, 0)]) for g in (0, 1)]),
+        },
+        ("f",),
+    ),
     "a ConvTranspose as a Conv": Pair(
         "float[N,6,H,W] x",
         "old = ConvTranspose(x, k)  new = Conv<pads=[2,2,2,2]>(x, f)",

@@ -179,6 +179,10 @@ class Arithmetic:
             self.substituted(term, {old: new for old, new in values.items() if old not in term.bound}) for term in form
         )
 
+    def moved(self, atom: Atom, index: Sequence[Dim]) -> Atom:
+        """Another element of the same tensor."""
+        return self._unique(dataclasses.replace(atom, index=tuple(index)))
+
     def _substituted_atom(self, atom: Atom, values: Mapping[Symbol, Dim]) -> Atom:
         if atom.variables.isdisjoint(values):
             return atom

@@ -18,7 +18,7 @@ from gerewrite.verify.reals.indices import Indices
 from gerewrite.verify.solver.logic import UndecidedError
 
 # So many elements are compared at a time, with the variables of guards, and in all.
-_SLAB, _MAX_GUARDED, _MAX_POINTS = 1 << 18, 1 << 23, 1 << 31
+_SLAB, _MAX_GUARDED, _MAX_POINTS = 1 << 18, 1 << 23, 1 << 30
 # What the comparison itself may lose, in float64.
 _OWN_ERROR = 8 * forms.rounding_of(np.dtype(np.float64))
 

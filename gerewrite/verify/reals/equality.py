@@ -15,7 +15,7 @@ from gerewrite.verify.reals.coefficients import Equation, scales_cancel
 from gerewrite.verify.reals.comparisons import Comparisons
 from gerewrite.verify.reals.forms import UNIT, Atom, Factor, Form, Guard, Scale, Term
 from gerewrite.verify.reals.functions import power
-from gerewrite.verify.reals.sums import summands_in_line
+from gerewrite.verify.reals.sums import over_coordinates, summands_in_line
 from gerewrite.verify.solver.logic import Logic, Truth, UndecidedError, all_of, any_of, negation, same_truth
 
 # How often two sets of terms may be compared, and z3 be asked, for one pair of regions.
@@ -71,7 +71,12 @@ class Equality:
         for is_new, form in enumerate((old, negated(new))):
             for term in form:
                 groups.setdefault(_outline(term), []).append(_Entry(term, bool(is_new)))
-        return all(self._sums_vanish(entries, case) for entries in groups.values())
+        for entries in groups.values():
+            if not self._sums_vanish(entries, case):
+                others = [entry._replace(term=over_coordinates(self._reals, entry.term)) for entry in entries]
+                if others == entries or not self._sums_vanish(others, case):
+                    return False
+        return True
 
     def is_impossible(self, case: Case, truth: Truth = True) -> bool:
         """Whether it is proved that something cannot hold in a case."""

@@ -98,7 +98,7 @@ class _Attempt:
 
     def answer(self) -> RealAnswer:
         try:
-            with contextlib.suppress(UndecidedError, RecursionError, OverflowError):
+            with contextlib.suppress(UndecidedError, RecursionError, ArithmeticError):
                 if self._is_proved():
                     return self._proof()
             return RealAnswer(

@@ -22,6 +22,7 @@ Axis: TypeAlias = tuple[str, int]
 # An axis, and which of the variables that run along it.
 Slot: TypeAlias = tuple[Axis, int]
 _NO_AXIS = ("", 0)
+_MAX_COORDINATE = 1 << 13
 
 
 class _Use(NamedTuple):
@@ -62,6 +63,27 @@ def summands_in_line(reals: Arithmetic, terms: Sequence[Term]) -> list[Form]:
         within = (indices.within(shared[slot], *span) for slot, span in spans.items())
         lined_up.append(guarded((term,), [guard for truth in within for guard in indices.guards(truth)]))
     return lined_up
+
+
+def over_coordinates(reals: Arithmetic, term: Term) -> Term:
+    """The same sum, over the places of an input that it reads in another order, with gaps, or group by group.
+
+    Which summand reads which place becomes part of the coefficient.
+    """
+    indices, factors, guards, bound = reals.indices, [], list(term.guards), list(term.bound)
+    of_weights = set[str]().union(term.bound, *(atom.variables for atom, _ in term.known()))
+    for atom, power in term.factors:
+        index = list(atom.index)
+        for axis, place in enumerate(() if atom.is_known else atom.index):
+            parts = (part for part in summands(place) if reals.is_computable(part))
+            part = sum(each for each in parts if of_weights & indices.variables(each))
+            least, most = bounds_of(part)
+            if indices.variables(part) & set(term.bound) and part not in term.bound and most - least < _MAX_COORDINATE:
+                bound.append(coordinate := indices.fresh(most - least + 1))
+                index[axis] += coordinate + least - part
+                guards += indices.guards(indices.term(part) == indices.term(coordinate + least))
+        factors.append((reals.moved(atom, index), power))
+    return Term(term.scale, tuple(factors), tuple(guards), tuple(bound))
 
 
 def _opened(reals: Arithmetic, term: Term, shared: dict[Slot, Symbol]) -> _Opened:
