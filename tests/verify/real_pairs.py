@@ -223,6 +223,11 @@ NOT_EQUAL = {
     ),
     "a Cast that rounds": Pair("float[N] x", "a = Cast<to=10>(x)  old = Cast<to=1>(a)  new = Identity(x)"),
     "a Cast that truncates": Pair("float[N] x", "a = Cast<to=7>(x)  old = Cast<to=1>(a)  new = Identity(x)"),
+    "a weight in float16 that is an ulp or two off": Pair(
+        "float16[N,6] x",
+        "a = Mul(x, g)  old = Mul(a, h)  new = Mul(x, f)",
+        {"g": np.ones(6, "e"), "h": np.float16(GAIN), "f": np.float16(GAIN) * np.float16(1.001)},
+    ),
     "a quotient of integers": Pair(
         "int64[N] x", "a = Div(x, two)  old = Mul(a, two)  new = Identity(x)", {"two": np.int64(2)}
     ),

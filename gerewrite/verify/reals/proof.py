@@ -75,7 +75,7 @@ class RealProver:
         if earlier is not None and earlier.holds_for(tables):
             return earlier
         answer = self._prove(self._question._replace(constants=constants), tables)
-        if earlier is None or answer.is_proved:
+        if answer.is_proved or (earlier is None and answer.is_final):
             self._answers[key] = answer
         return answer
 
@@ -110,6 +110,7 @@ class _Attempt:
     def _is_proved(self) -> bool:
         interpreter, conversation = self._interpreter, self.theory.logic
         before = interpreter.run(self._question.old, is_original=True)
+        self.theory.is_in_original = False
         after = interpreter.run(self._question.new, is_original=False)
         pairs = list(zip(before, after, strict=True))
         are_alike = (all_of(map(self.theory.integers.equal, a.shape, b.shape)) for a, b in pairs)

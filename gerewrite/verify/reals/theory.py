@@ -19,6 +19,8 @@ from gerewrite.verify.solver.operations import Known, Operation
 from gerewrite.verify.solver.tensors import BOOL, Element, Index, SymbolicTensor, Theory, is_uniform
 
 _MASK = " is -inf"
+# So many elements of a weight are looked at together.
+_SLAB = 1 << 22
 
 
 class RealTheory(Theory):
@@ -30,6 +32,7 @@ class RealTheory(Theory):
         self.reals = Arithmetic(self.indices, expands=expands)
         self.comparisons = Comparisons(self.reals, self.logic)
         self.arrays: dict[str, Array] = {}
+        self.is_in_original = True
         # Whether something is taken for granted that may depend on sizes: that no row is wholly masked, that a window
         # fits, or that a kernel takes all that its body does.
         self.has_premises = False
@@ -71,7 +74,9 @@ class RealTheory(Theory):
     def weight(self, name: str, array: Array) -> SymbolicTensor:
         """A constant of floats. Its elements are only read where two sides have different ones."""
         self.add_arrays(arrays := arrays_of(name, array))
-        finite = self.tensor(name, array.dtype, array.shape, is_known=True, error=forms.rounding_of(array.dtype))
+        # The original's weights are what they are. Whoever computes with them does so in float32 at least.
+        dtype = np.promote_types(array.dtype, np.float32) if self.is_in_original else array.dtype
+        finite = self.tensor(name, array.dtype, array.shape, is_known=True, error=forms.rounding_of(dtype))
         if len(arrays) == 1:
             return finite
 
@@ -89,7 +94,8 @@ class RealTheory(Theory):
 
 def arrays_of(name: str, array: Array) -> dict[str, Array]:
     """A weight by its name. One with -inf in it, as a mask has, comes as its numbers and as where it has none."""
-    if array.dtype.kind != "f" or np.isfinite(array).all():
+    slabs = np.array_split(array.ravel("K"), array.size // _SLAB + 1)
+    if array.dtype.kind != "f" or all(np.isfinite(slab).all() for slab in slabs):
         return {name: array}
     is_hidden = np.isneginf(array)
     if not (is_hidden | np.isfinite(array)).all():
