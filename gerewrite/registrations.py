@@ -37,6 +37,14 @@ _lock = threading.RLock()
 _runs = 0
 # How many registrations were in force when the first of those runs began.
 _earlier = 0
+# Grows whenever an operator may have come to mean something else, so that no cache outlives that.
+revision = 0
+
+
+def note_change() -> None:
+    """One of the process's tables of operators has changed."""
+    global revision
+    revision += 1
 
 
 def add(function: Callable[..., object], apply: Callable[[], Undo]) -> None:
@@ -44,6 +52,7 @@ def add(function: Callable[..., object], apply: Callable[[], Undo]) -> None:
     module = getattr(function, "__module__", "")
     with _lock:
         _in_force.append(_Registration(module, apply, apply(), _is_loading_plugin.get()))
+        note_change()
 
 
 def assign(mapping: MutableMapping[Key, Entry], key: Key, entry: Entry) -> Undo:
@@ -74,6 +83,7 @@ def recall(plugin: object) -> None:
         for module in [name for name in _withdrawn if name.partition(".")[0] in packages]:
             for apply in _withdrawn.pop(module):
                 _in_force.append(_Registration(module, apply, apply(), is_from_plugin=True))
+                note_change()
 
 
 def has_any(plugin: object) -> bool:
@@ -125,6 +135,8 @@ def _withdraw_after(count: int) -> None:
             _in_force.append(each)
         elif _was_imported(each.module):
             _withdrawn.setdefault(each.module, []).append(each.apply)
+    if recent:
+        note_change()
 
 
 def _was_imported(module: str) -> bool:

@@ -8,13 +8,13 @@ an edit changes the node's inputs. A desc that a pass sets wins, and is a fault 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from gerewrite.analysis import loops
 from gerewrite.analysis.facts import conflicts, fill, refines, sharpen, without_symbols
-from gerewrite.ir import type_state
-from gerewrite.ir.desc import UNKNOWN, Facts, other_dtype, stated_facts
-from gerewrite.ir.dims import Dim, Symbol
+from gerewrite.ir import forms, type_state
+from gerewrite.ir.desc import UNKNOWN, Facts, TensorDesc, other_dtype, stated_facts
+from gerewrite.ir.dims import Dim, Symbol, is_unknown
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
     attrs_of,
@@ -27,10 +27,12 @@ from gerewrite.ir.internals import (
     output_node_of,
     recorded_facts_of,
     state_of,
+    type_fault_of,
 )
 from gerewrite.ir.node import Node
 from gerewrite.ir.type_state import Pending
 from gerewrite.ir.value import Value
+from gerewrite.ops.algebra import is_recording
 from gerewrite.ops.portable import Mismatch
 
 # How many nodes back to look for the operator of unknown meaning that left a rank unknown.
@@ -94,6 +96,8 @@ def port_facts(node: Node) -> list[Facts | None]:
     for index, facts in enumerate(inputs):
         if facts is None or (desc := input_descs_of(node).get(index)) is None:
             continue
+        if _says_no_more(desc, facts):
+            continue
         stated = stated_facts(desc)
         if is_port_stale(node, index, facts):
             if _keeps_format(node, index, facts):
@@ -103,6 +107,20 @@ def port_facts(node: Node) -> list[Facts | None]:
         else:
             inputs[index] = fill(facts, stated)._replace(format=stated.format or facts.format)
     return inputs
+
+
+def _says_no_more(stated: TensorDesc | Facts, facts: Facts) -> bool:
+    """Whether a stated type neither adds to the facts nor contradicts them. Nearly all of GE's descs are so."""
+    if stated.format not in (None, facts.format) or (stated.dtype is not None and stated.dtype is not facts.dtype):
+        return False
+    if stated.shape is None or stated.shape == facts.shape:
+        return True
+    if facts.shape is None or len(stated.shape) != len(facts.shape):
+        return False
+    for dim, known in zip(stated.shape, facts.shape, strict=True):  # noqa: SIM110  (a generator takes twice as long)
+        if dim != known and not is_unknown(dim):
+            return False
+    return True
 
 
 def is_port_stale(node: Node, index: int, facts: Facts) -> bool:
@@ -209,6 +227,32 @@ def _needs(node: Node) -> Sequence[Value | None]:
 
 
 def _infer_node(node: Node) -> Sequence[Facts]:
+    form = None if is_recording() else forms.form_of(node)
+    if form is None:
+        return _infer_alone(node)
+    question = question_about(node, "types")
+    if (answer := form.get(question)) is not None:
+        known: Sequence[Facts] = forms.recall(answer, node.graph, inputs_of(node))
+        return known
+    results, looks = forms.observe(node.graph, inputs_of(node), lambda: _infer_alone(node))
+    if looks is not None and type_fault_of(node) is None and not _has_new_unknown(results, port_facts(node)):
+        form[question] = forms.Answer(results, looks)
+    return results
+
+
+def question_about(node: Node, subject: str) -> Hashable:
+    """The key in a node's form of something that follows from its `port_facts`."""
+    return (subject, *port_facts(node)) if input_descs_of(node) else subject
+
+
+def _has_new_unknown(results: Sequence[Facts], inputs: Sequence[Facts | None]) -> bool:
+    """Such a size belongs to one node alone."""
+    given = {dim for facts in inputs if facts for dim in (*(facts.shape or ()), *(facts.data or ()))}
+    found = (dim for facts in results for dim in (*(facts.shape or ()), *(facts.data or ())))
+    return any(dim is not None and is_unknown(dim) and dim not in given for dim in found)
+
+
+def _infer_alone(node: Node) -> Sequence[Facts]:
     dialect = dialect_of(node.graph)
     if node.is_input:
         sizes, value = state_of(node.graph).types.inference_context.sizes, node.outputs[0]
@@ -247,6 +291,8 @@ def _reconcile(node: Node, value: Value, inferred: Facts, is_stale: bool) -> Fac
         return stated if clash else fill(stated, inferred)
     if state.dialect.names_values:
         return _reconcile_onnx(node, value, inferred, stated, is_stale)
+    if _says_no_more(stated, inferred):
+        return inferred
     if is_stale:
         stated = _still_true(node, stated)
         return inferred if conflicts(inferred, stated) else fill(inferred, stated)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gerewrite.analysis import inference
 from gerewrite.errors import plural
-from gerewrite.ir import order, type_state
+from gerewrite.ir import forms, order, type_state
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
     attrs_of,
@@ -108,7 +108,7 @@ def check_node(node: Node, *, is_touched: bool = True) -> list[Violation]:
     for value in (*inputs_of(node), *node.outputs):
         if value is not None and cached_facts_of(value) is None:
             inference.infer(value)
-    faults = dialect_of(node.graph).check(node, inference.port_facts(node))
+    faults = _faults(node)
     type_fault = type_fault_of(node)
     if not faults and not type_fault:
         return []
@@ -117,6 +117,18 @@ def check_node(node: Node, *, is_touched: bool = True) -> list[Violation]:
     if type_fault and not found and (is_touched or outer_of(node.graph) is None):
         found.append(Violation("shape", node, None, type_fault))
     return found
+
+
+def _faults(node: Node) -> Sequence[tuple[str, int | None, str]]:
+    """Only their absence is kept in the node's form. A check looks at nothing but that."""
+    form = forms.form_of(node)
+    question = None if form is None else inference.question_about(node, "is valid")
+    if form is not None and question in form:
+        return ()
+    faults = list(dialect_of(node.graph).check(node, inference.port_facts(node)))
+    if form is not None and not faults:
+        form[question] = forms.Answer(True, ())
+    return faults
 
 
 def beyond(found: Iterable[Violation], known: Sequence[Violation]) -> list[Violation]:

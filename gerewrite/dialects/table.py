@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from gerewrite import registrations
 from gerewrite.dialects import blame, bodies
 from gerewrite.dialects.declarations import Declarations
 from gerewrite.errors import SpellingError
+from gerewrite.ir import forms
 from gerewrite.ir.attrs import freeze, plain
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
@@ -21,10 +22,13 @@ from gerewrite.ir.internals import (
     dialect_of,
     facts_of,
     inputs_of,
+    journal_of,
     message_of,
 )
+from gerewrite.ir.memo import Memo
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator, building
+from gerewrite.ir.shared_attrs import text_of
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS, abstract
@@ -138,6 +142,18 @@ _GUARANTEES = Trait.ELEMENTWISE | Trait.COMMUTATIVE
 _KEPT_IF_OPAQUE = Trait.RANDOM | Trait.NAN_UNSPECIFIED | Trait.CONFINES | Trait.FLOAT32_CONSTANTS
 
 
+class _Spelling(NamedTuple):
+    """The one node as which a call is written. It reads the call's operands at these `ports`."""
+
+    type: str
+    domain: str
+    ports: Sequence[int | None]
+    attrs: dict[str, Any]
+    outputs: int
+    # How many of the outputs the call gives.
+    results: int
+
+
 class TableDialect:
     """What both dialects do alike."""
 
@@ -147,6 +163,12 @@ class TableDialect:
     is_scratch = False
     # Whether a file holds the bodies of its custom operators. If not, their declarations give the meaning.
     stores_bodies = False
+
+    def __init__(self) -> None:
+        # The forms of nodes, and the spellings of calls.
+        self.forms = Memo()
+        # Attributes by their bytes in the file.
+        self.decoded = Memo()
 
     def has(self, op: Operator) -> bool:
         """Whether `op` can be written at this opset, other than as its body."""
@@ -169,6 +191,24 @@ class TableDialect:
         if not isinstance(op, Portable):
             is_instance = op.dialect == self.name and node.type == op.name and self._in_domain(node, op.domain)
             return Call(inputs_of(node), attrs_of(node)) if is_instance else None
+        if not op.domain and op not in self.table.readers.get((node.domain, node.type), _NO_READERS):
+            return None
+        form, operands = forms.form_of(node), inputs_of(node)
+        if form is None:
+            return self._read(node, op)
+        if (answer := form.get(op)) is not None:
+            if (known := forms.recall(answer, node.graph, operands)) is None:
+                return None
+            ports, attrs = known
+            return Call(operands if ports is None else _picked(operands, ports), attrs)
+        call, looks = forms.observe(node.graph, operands, lambda: self._read(node, op))
+        if looks is not None and call is None:
+            form[op] = forms.Answer(None, looks)
+        elif looks is not None and call is not None and (ports := _ports_of(call.inputs, operands)) is not None:
+            form[op] = forms.Answer((None if call.inputs is operands else ports, call.attrs), looks)
+        return call
+
+    def _read(self, node: Node, op: Portable) -> Call | None:
         reader = self._reader(node, op)
         if reader is None:
             return None
@@ -225,6 +265,15 @@ class TableDialect:
 
     def forget_types(self) -> None:
         """Drop whatever inference has cached."""
+        self.forms.clear()
+
+    def form_details(self, node: Node) -> Hashable:
+        """What else nodes of one form must have in common, beside their operator, attributes and operands."""
+        return None
+
+    def has_form(self, node: Node) -> bool:
+        """Whether all nodes that have those in common with this one are alike to `view`, `infer` and `check`."""
+        return False
 
     def dtype_name(self, dtype: DType) -> str:
         """A dtype as the readable dump writes it."""
@@ -272,7 +321,36 @@ class TableDialect:
         complete = op.complete(inputs, plain_attrs(op, given))
         if writer is None or (op.has_body and not op.domain):
             return self._write_or_expand(builder, op, writer, inputs, complete)
-        return _as_outputs(writer(builder, *inputs, **complete))
+        return self._write(builder, op, writer, inputs, complete)
+
+    def _write(
+        self,
+        builder: GraphBuilder,
+        op: Portable,
+        writer: Speller,
+        inputs: Sequence[Value | None],
+        attrs: dict[str, Any],
+    ) -> Sequence[Value]:
+        """Call the writer, unless it has made one node of such a call before."""
+        operands, text = forms.operands_key(inputs), text_of(attrs)
+        if not inputs or operands is None or text is None or op.domain or isinstance(writer, PluginWriter):
+            return _as_outputs(writer(builder, *inputs, **attrs))
+        graph, given = builder.graph, builder.given
+        key = op, text, tuple(given), builder.outputs, operands
+        if (answer := self.forms.get(key)) is not None:
+            known: _Spelling = forms.recall(answer, graph, inputs)
+            node = builder.node(known.type, _picked(inputs, known.ports), known.attrs, known.outputs, known.domain)
+            return node.outputs[: known.results]
+        revision = journal_of(graph).revision
+        results, looks = forms.observe(graph, inputs, lambda: _as_outputs(writer(builder, *inputs, **attrs)))
+        # A writer that calls another operator leaves that call's attributes as the given ones.
+        if looks is not None and journal_of(graph).revision == revision + 1 and builder.given is given:
+            node = builder.created[-1]
+            ports = _ports_of(inputs_of(node), inputs)
+            if ports is not None and tuple(results) == node.outputs[: len(results)]:
+                known = _Spelling(node.type, node.domain, ports, attrs_of(node), len(node.outputs), len(results))
+                self.forms.keep(key, forms.Answer(known, looks))
+        return results
 
     def _write_or_expand(
         self,
@@ -280,7 +358,7 @@ class TableDialect:
         op: Portable,
         writer: Speller | None,
         inputs: Sequence[Value | None],
-        attrs: Mapping[str, object],
+        attrs: dict[str, Any],
     ) -> Sequence[Value]:
         """Write an operator that has a body: as the dialect does, or where it cannot, as that body."""
         count, first = op.output_count(attrs, builder.outputs), len(builder.created)
@@ -288,7 +366,7 @@ class TableDialect:
         if writer is not None:
             try:
                 with builder.graph.transaction():
-                    return _as_outputs(writer(builder, *inputs, **attrs))
+                    return self._write(builder, op, writer, inputs, attrs)
             except SpellingError as error:
                 refusal = str(error)
                 del builder.created[first:]
@@ -360,6 +438,17 @@ class TableDialect:
 
 def _as_outputs(result: Value | Sequence[Value]) -> Sequence[Value]:
     return (result,) if isinstance(result, Value) else result
+
+
+def _ports_of(values: Sequence[Value | None], operands: Sequence[Value | None]) -> list[int | None] | None:
+    """Where each value is among the operands. None if one is not among them."""
+    if not all(value is None or value in operands for value in values):
+        return None
+    return [None if value is None else operands.index(value) for value in values]
+
+
+def _picked(operands: Sequence[Value | None], ports: Sequence[int | None]) -> list[Value | None]:
+    return [None if port is None else operands[port] for port in ports]
 
 
 def _read_custom(node: Node) -> Call:

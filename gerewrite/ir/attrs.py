@@ -13,13 +13,13 @@ from gerewrite.errors import ArgumentError, EditError
 from gerewrite.ir import edits
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.internals import attrs_of
+from gerewrite.ir.shared_attrs import SCALARS
 from gerewrite.ir.tensor import Tensor
 
 if TYPE_CHECKING:
     from gerewrite.ir.node import Node
 
 _MAX_COMPARED_ELEMENTS = 64
-_SCALARS = frozenset({bool, int, float, str, bytes})
 
 
 class FrozenList(list[Any]):
@@ -40,22 +40,9 @@ class FrozenList(list[Any]):
         return list, (list(self),)
 
 
-class _EmptyDict(dict[Any, Any]):
-    """A dict that stays empty. A `MappingProxyType` would be slower to read, and `copy.deepcopy` refuses it."""
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("many nodes share this empty dict; replace it with a new one")
-
-    __setitem__ = __ior__ = setdefault = update = _refuse
-
-
-# Shared by all nodes that have nothing to put in a field.
-EMPTY: dict[Any, Any] = _EmptyDict()
-
-
 def freeze(value: Any) -> Any:
     """The form in which a node keeps an attribute, which shares nothing mutable with `value`."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return value
     if isinstance(value, np.ndarray):
         return Tensor.of(value)
@@ -72,12 +59,12 @@ def freeze(value: Any) -> Any:
 
 def thaw(value: Any) -> Any:
     """An attribute as users see it: tensors are arrays, and descs and messages are copies."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return value
     if isinstance(value, Tensor):
         return value.array()
     if isinstance(value, list):
-        is_safe = isinstance(value, FrozenList) and _SCALARS.issuperset(map(type, value))
+        is_safe = isinstance(value, FrozenList) and SCALARS.issuperset(map(type, value))
         return value if is_safe else FrozenList(map(thaw, value))
     return _copy_if_mutable(value)
 

@@ -11,6 +11,7 @@ from gerewrite.ir.desc import DType
 from gerewrite.ir.internals import Role, check_visible, live_producer, reserved_names, subgraphs_in, tensor_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator
+from gerewrite.ir.shared_attrs import SharedAttrs, shareable
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value, is_detached
 
@@ -104,8 +105,8 @@ class GraphBuilder:
             names = [self._value_name(node._name, k) if names_values else "" for k in range(outputs)]
         node._outputs = tuple([Value(graph, node, k, name) for k, name in enumerate(names)])
         node._inputs = inputs
-        node._attrs = attrs
-        if attrs and (subgraphs := subgraphs_in(node, attrs)):
+        node._attrs = shareable(attrs)
+        if not isinstance(node._attrs, SharedAttrs) and (subgraphs := subgraphs_in(node, attrs)):
             for subgraph in subgraphs:
                 graph._check_adoptable(subgraph, node)
             node._subgraphs = subgraphs

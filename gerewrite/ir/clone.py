@@ -10,6 +10,7 @@ from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.desc import Facts, TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Journal
+from gerewrite.ir.memo import Memo
 from gerewrite.ir.node import Node
 from gerewrite.ir.state import ModelState, Names
 from gerewrite.ir.type_state import TypeState
@@ -59,6 +60,8 @@ class _Cloner:
             return {self._twin(key): self._twin(value) for key, value in original.items()}
         if kind in (list, tuple, set, frozenset, FrozenList):
             return kind(map(self._twin, original))
+        if kind is Memo:
+            return Memo()
         if kind is Journal:
             journal = Journal()
             journal.revision = original.revision

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gerewrite.ir import events
 from gerewrite.ir.internals import attrs_of, require_present, subgraphs_in
+from gerewrite.ir.shared_attrs import shareable
 
 if TYPE_CHECKING:
     from gerewrite.ir.desc import TensorDesc
@@ -116,7 +117,7 @@ def label_new_node(node: Node, origin: Origin, scope: Mapping[str, Any] | None =
 def add_attrs_to_new_node(node: Node, attrs: Mapping[str, Any]) -> None:
     """Give a new node attributes that it lacks, and that change nothing of what it computes."""
     if attrs:
-        node._attrs = {**attrs, **attrs_of(node)}
+        node._attrs = shareable({**attrs, **attrs_of(node)})
 
 
 def define_new_node(node: Node, definition: Any) -> None:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gerewrite.errors import ArgumentError, EditError, printable
 from gerewrite.ir import edits
-from gerewrite.ir.attrs import EMPTY, Attrs, plain
+from gerewrite.ir.attrs import Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.fields import public_field
 from gerewrite.ir.internals import Role, check_port, require_present
+from gerewrite.ir.shared_attrs import EMPTY
 from gerewrite.ir.traits import Trait
 
 if TYPE_CHECKING:

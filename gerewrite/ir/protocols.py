@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gerewrite.ir.builder import GraphBuilder
     from gerewrite.ir.desc import DType, Facts
     from gerewrite.ir.graph import DumpFormat, Graph
+    from gerewrite.ir.memo import Memo
     from gerewrite.ir.model import Model
     from gerewrite.ir.node import Node, Origin
     from gerewrite.ir.operator import Call, Operator
@@ -28,6 +29,8 @@ class Dialect(Protocol):
     name: str
     # ONNX names values, and its subgraphs capture them. GE names nodes, and stores a desc per port.
     names_values: bool
+    # See `forms.py`.
+    forms: Memo
 
     @property
     def opset(self) -> int | None:
@@ -92,6 +95,12 @@ class Dialect(Protocol):
 
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         """The facts of a node's outputs, as far as they can be told. May raise `Mismatch`."""
+
+    def form_details(self, node: Node) -> Hashable:
+        """What else nodes of one form must have in common, beside their operator, attributes and operands."""
+
+    def has_form(self, node: Node) -> bool:
+        """Whether all nodes that have those in common with this one are alike to `view`, `infer` and `check`."""
 
     def forget_types(self) -> None:
         """Drop whatever `infer` has cached, since symbols of one text now have other bounds."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from gerewrite.errors import ArgumentError
 from gerewrite.ir.desc import Array, DType, Facts, as_dtype, tracks_data
+from gerewrite.ir.memo import last_read
 
 # Larger arrays are kept only while a caller holds them, so a pass can read every weight in turn.
 _KEEP_BYTES = 4096
@@ -67,6 +68,7 @@ class Tensor:
 
     def array(self) -> Array | None:
         """The elements, read-only; None if the file does not hold them."""
+        last_read.elements = object()
         array = self._cached() if self._cached else None
         # NumPy lets a caller assign the shape and the dtype even of a read-only array.
         if array is not None and array.shape == self.shape and array.dtype == self.dtype:

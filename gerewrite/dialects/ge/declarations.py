@@ -202,6 +202,15 @@ def faults_of(node: Node, inputs: Sequence[Facts | None], unstated: Collection[s
             yield "subgraph", None, f"the file does not hold its subgraph {name!r}"
 
 
+def is_complete(node: Node) -> bool:
+    """Whether it has all that its prototype requires. What is lacking is judged by the node's message and descs."""
+    prototype = prototype_of(node)
+    if prototype is None or sum(port.variadic for port in prototype.inputs) > 1:
+        return False
+    has_attributes = all(name in attrs_of(node) for name in prototype.required)
+    return has_attributes and not _open_slots(ports.input_ports(node), inputs_of(node))
+
+
 def has_lost_an_input(node: Node) -> bool:
     """Whether the file has the node without a required input, so that it is not the operator that we know."""
     prototype = known_prototype_of(node)

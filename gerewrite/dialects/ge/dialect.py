@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gerewrite.dialects.ge import attributes, descs, meanings, nodes, ports
-from gerewrite.dialects.ge.declarations import faults_of, has_lost_an_input
+from gerewrite.dialects.ge.declarations import faults_of, has_lost_an_input, is_complete
 from gerewrite.dialects.ge.meanings.device_formats import ThroughPlain, formats_of, has_tiled_port, is_laid_out_alike
 from gerewrite.dialects.ge.prototypes import catalog, prototype_files
 from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES, STATEFUL, declared, known_prototype_of, prototype_of
@@ -21,9 +21,22 @@ from gerewrite.files.reading import Span
 from gerewrite.files.wire import Blobs, size_of
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import PLAIN_FORMATS, DType, Facts
-from gerewrite.ir.internals import attrs_of, definition_of, desc_of, inputs_of, is_implicit, message_of, state_of
+from gerewrite.ir.internals import (
+    attrs_of,
+    definition_of,
+    desc_of,
+    facts_of,
+    file_attrs_of,
+    input_descs_of,
+    inputs_of,
+    is_implicit,
+    message_of,
+    state_of,
+    stored_name_of,
+)
 from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Operator
+from gerewrite.ir.shared_attrs import SharedAttrs, shareable
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
@@ -60,6 +73,7 @@ class GeDialect(TableDialect):
     ir_version = None
 
     def __init__(self, header: Any = None, blobs: Blobs | None = None) -> None:
+        super().__init__()
         prototype_files.follow_install()
         self.header = ModelDef() if header is None else header
         self.blobs = Blobs() if blobs is None else blobs
@@ -86,7 +100,14 @@ class GeDialect(TableDialect):
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
         stored = message_of(node).attr
-        attrs = {key: attributes.decode(stored[key], self.blobs) for key in sorted(stored)}
+        names = sorted(stored)
+        key = None if node.is_const else (*names, *[stored[name].SerializeToString() for name in names])
+        attrs: dict[str, Any] | None = self.decoded.get(key)
+        if attrs is not None:
+            return attrs
+        attrs = shareable({name: attributes.decode(stored[name], self.blobs) for name in names})
+        if key is not None and isinstance(attrs, SharedAttrs):
+            self.decoded.keep(key, attrs)
         if node in self.outside and isinstance(attrs.get("value"), Tensor):
             attrs["value"] = attributes.read_tensor(stored["value"].t, self.outside[node])
         return attrs
@@ -158,6 +179,16 @@ class GeDialect(TableDialect):
                 or meanings.infer_in_any_format(node, inputs)
             )
         return [facts._replace(format=facts.format or _format(node, inputs, facts)) for facts in results]
+
+    def form_details(self, node: Node) -> Hashable:
+        formats = [(port, desc.format) for port, desc in input_descs_of(node).items()]
+        return message_of(node) is None, _is_ordinary(node), *formats
+
+    def has_form(self, node: Node) -> bool:
+        is_tiled = any(value is not None and facts_of(value).format not in PLAIN_FORMATS for value in inputs_of(node))
+        is_from_plugin = ("", node.type) in self.table.foreign
+        # A TransData goes by its output's desc.
+        return _is_ordinary(node) and is_complete(node) and not (is_tiled or is_from_plugin or node.type == "TransData")
 
     def definition(self, node: Node) -> Mapping[str, Any] | None:
         prototype = prototype_of(node)
@@ -232,6 +263,13 @@ class GeDialect(TableDialect):
         if op.name in ("Const", "Constant") and "value" in attrs:
             attrs = {**attrs, "value": Tensor.of(attrs["value"])}
         return nodes.add_as_declared(builder, op.name, inputs, builder.outputs, attrs)
+
+
+def _is_ordinary(node: Node) -> bool:
+    """Whether it has a name and plain formats; and if it is the file's, the attributes there and no subgraphs."""
+    stored = message_of(node)
+    is_as_stored = stored is None or (attrs_of(node) is file_attrs_of(node) and not stored.subgraph_name)
+    return is_as_stored and bool(stored_name_of(node)) and not node.has_device_format
 
 
 def _goes_through_plain(node: Node) -> bool:

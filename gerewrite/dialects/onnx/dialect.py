@@ -27,12 +27,10 @@ from gerewrite.dialects.table import TableDialect
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
-from gerewrite.ir.dims import is_unknown
 from gerewrite.ir.fingerprint import attributes_key
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
     attrs_of,
-    decoded_attrs_of,
     definition_of,
     desc_of,
     facts_of,
@@ -43,10 +41,10 @@ from gerewrite.ir.internals import (
 )
 from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Operator
+from gerewrite.ir.shared_attrs import SharedAttrs, shareable
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
-from gerewrite.ops.algebra import is_recording
 from gerewrite.ops.portable import Portable
 
 DEFAULT_OPSET = 21
@@ -68,6 +66,7 @@ class OnnxDialect(TableDialect):
     table = TABLE
 
     def __init__(self, header: onnx.ModelProto, weights: Weights, read_function: ReadFunction) -> None:
+        super().__init__()
         self.weights = weights
         self.read_function = read_function
         # Domains of operators that passes have added. The writer imports those still in use.
@@ -86,9 +85,7 @@ class OnnxDialect(TableDialect):
         self._whole_functions: dict[calls.Key, onnx.FunctionProto] | None = None
         self.inferred: dict[object, Any] = {}
         self.bodies: dict[object, Graph] = {}
-        # For nodes without attributes, by operator and input types: their results, and those that are valid.
-        self._plain_results: dict[object, Sequence[Facts]] = {}
-        self._plain_valid: set[object] = set()
+        self.forms.clear()
 
     @property
     def opset(self) -> int:
@@ -155,7 +152,14 @@ class OnnxDialect(TableDialect):
         return None if twin is None else lambda node, *operands: twin.emit(operands)
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
-        return {proto.name: attributes.decode(proto, self.weights) for proto in message_of(node).attribute}
+        stored = message_of(node).attribute[:]
+        key = None if node.is_const else tuple([proto.SerializeToString() for proto in stored])
+        attrs: dict[str, Any] | None = self.decoded.get(key)
+        if attrs is None:
+            attrs = shareable({proto.name: attributes.decode(proto, self.weights) for proto in stored})
+            if key is not None and isinstance(attrs, SharedAttrs):
+                self.decoded.keep(key, attrs)
+        return attrs
 
     def tensor(self, node: Node) -> Tensor | None:
         for key, value in attrs_of(node).items():
@@ -213,19 +217,14 @@ class OnnxDialect(TableDialect):
     def infer(self, node: Node, inputs: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.type in ascend_types.ROWS and self.is_ascend_type(node):
             return ascend_types.infer(node)
-        key = _plain_key(node, inputs)
-        if key is not None and (known := self._plain_results.get(key)) is not None and not is_recording():
-            return known
-        results = self.infer_recognized(node, inputs) or inference.infer(self, node, inputs)
-        if key is not None and results:
-            # A size that is new and unknown belongs to this one node.
-            given = {dim for facts in inputs if facts for dim in facts.shape or ()}
-            if not any(is_unknown(dim) and dim not in given for dim in results[0].shape or ()):
-                self._plain_results[key] = results
-        return results
+        return self.infer_recognized(node, inputs) or inference.infer(self, node, inputs)
+
+    def has_form(self, node: Node) -> bool:
+        is_standard = "" in self.opsets and self.schema(node) is not None and self.function(node) is None
+        return is_standard and ("", node.type) not in self.table.foreign
 
     def forget_types(self) -> None:
-        self._plain_results.clear()
+        super().forget_types()
         self.inferred.clear()
 
     def definition(self, node: Node) -> Mapping[str, Any] | None:
@@ -256,20 +255,11 @@ class OnnxDialect(TableDialect):
     def reads_constants(self, node: Node) -> bool:
         return node.type in inference.READ_FLOATS
 
-    def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
-        key = _plain_key(node, inputs)
-        if key in self._plain_valid:
-            return ()
-        faults = list(self._faults(node, inputs))
-        if key is not None and not faults:
-            self._plain_valid.add(key)
-        return faults
-
     def weight_fault(self, node: Node) -> str | None:
         tensor = self.tensor(node) if not node.is_operator else None
         return None if tensor is None else self.weights.fault(tensor)
 
-    def _faults(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
+    def check(self, node: Node, inputs: Sequence[Facts | None]) -> Iterable[tuple[str, int | None, str]]:
         if node.is_const:
             if self.tensor(node) is None:
                 yield "constant", None, "it has no value"
@@ -359,11 +349,3 @@ class OnnxDialect(TableDialect):
             outputs = len(attrs["then_branch"].outputs)
         ports = inputs + [None] * ((schema.min_inputs if schema else 0) - len(inputs))
         return builder.node(op.name, ports, attrs, outputs, op.domain)
-
-
-def _plain_key(node: Node, inputs: Sequence[Facts | None]) -> object:
-    """All that the type and the validity of a node without attributes depend on; None for other nodes."""
-    is_plain = decoded_attrs_of(node) == {} and not node.domain and len(node.outputs) == 1
-    if not is_plain or is_implicit(node) or node.type in inference.READ_FLOATS:
-        return None
-    return node.type, *inputs

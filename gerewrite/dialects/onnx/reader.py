@@ -18,10 +18,10 @@ from gerewrite.dialects.onnx.tensors import PAYLOADS, Weights, all_tensors, read
 from gerewrite.errors import ReadError, UsageError
 from gerewrite.files import node_limit, wire
 from gerewrite.files.reading import Source, Span, WeightFiles
-from gerewrite.ir.attrs import EMPTY
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import Role, nodes_by_type, state_of
 from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
+from gerewrite.ir.shared_attrs import EMPTY
 
 _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 

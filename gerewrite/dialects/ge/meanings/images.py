@@ -13,6 +13,7 @@ from gerewrite.dialects.ge.nodes import attr, is_quantised, layout, port_format
 from gerewrite.dialects.ge.spellings import images
 from gerewrite.dialects.ge.tiling import reorder
 from gerewrite.ir.internals import desc_of
+from gerewrite.ir.memo import note_surroundings_read
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
 from gerewrite.ops.abstract import Input, dtype_of, rank_of, shape_of
@@ -136,6 +137,7 @@ def _inner_product(node: Node, x: Input, w: Input, bias: Input | None = None, of
     y = op.Gemm(rows, op.Flatten(w, axis=1), bias, transB=int(not attr(node, "transpose")))
     y = y if axis == 1 else op.Reshape(y, op.Concat(op.Shape(x, end=2), op.Shape(y, start=1), axis=0), allowzero=1)
     # Some releases give the result the rank of an image. Only the desc tells.
+    note_surroundings_read()
     stated = desc_of(node.outputs[0])
     is_image = stated is not None and len(stated.shape or ()) == 4 and len(shape_of(y)) == 2
     return op.Unsqueeze(y, axes=[2, 3]) if is_image else y

@@ -9,6 +9,7 @@ import numpy as np
 
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.internals import inputs_of
+from gerewrite.ir.memo import note_surroundings_read
 from gerewrite.ir.node import Node
 from gerewrite.ops import op
 from gerewrite.ops.abstract import Input, dtype_of, rank_of
@@ -55,6 +56,7 @@ def swap_last_axes(x: Input) -> Any:
 
 def require_no_write_to_state(node: Node, *ports: int) -> None:
     """A meaning gives a node's results. If the node also overwrites a variable, they are not all that it does."""
+    note_surroundings_read()
     for port in ports:
         value, seen = inputs_of(node)[port], set()
         while value is not None and (source := value.producer) is not None and source not in seen:

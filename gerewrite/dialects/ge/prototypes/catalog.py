@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from gerewrite import registrations
 from gerewrite.dialects.ge import attributes
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.desc import DType
@@ -291,7 +292,9 @@ _installed: Mapping[str, Prototype] = {}
 def use_installed(prototypes: Mapping[str, Prototype]) -> None:
     """Take these for the prototypes of the install."""
     global _installed
-    _installed = prototypes
+    if prototypes is not _installed:
+        _installed = prototypes
+        registrations.note_change()
 
 
 @contextlib.contextmanager
@@ -303,6 +306,7 @@ def scope() -> Iterator[None]:
     finally:
         LOADED.clear()
         LOADED.update(before)
+        registrations.note_change()
 
 
 def declared(type: str) -> Prototype | None:

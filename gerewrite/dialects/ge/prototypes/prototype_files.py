@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
+from gerewrite import registrations
 from gerewrite.dialects.ge.prototypes import catalog, prototype_headers, prototype_json
 from gerewrite.dialects.ge.prototypes.catalog import Prototype
 from gerewrite.errors import ReadError, UsageError
@@ -46,6 +47,7 @@ def load_prototypes(path: str | PathLike[str] | None = None) -> dict[str, Protot
         raise ReadError(f"{path}: it declares no operator, by REG_OP or in msopgen's JSON")
     found = _first_of_each(declarations)
     catalog.LOADED.update(found)
+    registrations.note_change()
     return found
 
 

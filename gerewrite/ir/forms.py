@@ -1,0 +1,110 @@
+"""What nodes of one operator, with equal attributes and equal types of operands, have in common: their *form*.
+
+Types, validity and the reading as a portable operator follow from the form, so each is worked out at the first node
+that has it. A form is looked up by what the node is at that moment, so no edit can leave it with a stale one.
+
+Some answers depend on more, as the shape of a Resize does on the elements of its scales. `observe` notices that while
+the answer is worked out, and such an answer is not kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+from gerewrite import registrations
+from gerewrite.ir.internals import Role, attrs_of
+from gerewrite.ir.memo import last_read
+from gerewrite.ir.shared_attrs import SharedAttrs
+
+if TYPE_CHECKING:
+    from gerewrite.ir.graph import Graph
+    from gerewrite.ir.node import Node
+    from gerewrite.ir.value import Value
+
+T = TypeVar("T")
+# The key of a wider node would take too long to make.
+_MAX_PORTS = 16
+_UNSEEN: Any = object()
+# The operands whose shape was asked for, by port, with True where that was more than the rank.
+Looks: TypeAlias = Sequence[tuple[int, bool]]
+
+
+class Answer(NamedTuple):
+    """Something that holds for every node of a form, and what it took to find that out."""
+
+    value: Any
+    looks: Looks
+
+
+# The answers that are known so far, each under its question.
+Form: TypeAlias = dict[Hashable, Answer]
+
+
+def form_of(node: Node) -> Form | None:
+    """None for a node that shares nothing, and while the type of an operand is not known. This infers nothing."""
+    if node._role is not Role.OP or node._domain:
+        return None
+    attrs = attrs_of(node) if node._attrs is None else node._attrs
+    outputs = node._outputs
+    if type(attrs) is not SharedAttrs or len(outputs) > _MAX_PORTS or (operands := operands_key(node._inputs)) is None:
+        return None
+    dialect = node._graph._state.dialect
+    are_read = len(outputs) == 1 or tuple([bool(value._uses) for value in outputs])
+    key = node._type, attrs.text, are_read, operands, dialect.form_details(node)
+    form: Form | None = dialect.forms.get(key, _UNSEEN)
+    if form is _UNSEEN:
+        form = dialect.forms.keep(key, {} if dialect.has_form(node) else None)
+    return form
+
+
+def operands_key(operands: Sequence[Value | None]) -> Hashable | None:
+    """The types of the operands, which are constants, and which are one value. None unless all types are cached."""
+    if len(operands) > _MAX_PORTS:
+        return None
+    # Plugins and prototypes change what operators mean.
+    key: list[object] = [registrations.revision]
+    for value in operands:
+        if value is None:
+            key.append(None)
+        elif value._facts is None or value._producer is None:
+            return None
+        else:
+            key += value._facts, value._producer._role is Role.CONST, operands.index(value)
+    return tuple(key)
+
+
+def observe(graph: Graph, operands: Sequence[Value | None], work: Callable[[], T]) -> tuple[T, Looks | None]:
+    """Do the work. Also returns its looks, or None if it has read something that `operands_key` does not have."""
+    context = graph._state.types.inference_context
+    outer, elements, surroundings = context.asked, last_read.elements, last_read.surroundings
+    asked: dict[Value, bool] = {}
+    context.asked = asked
+    try:
+        result = work()
+    finally:
+        context.asked = outer
+        for value, saw_sizes in asked.items() if outer is not None else ():
+            _note_look(outer, value, saw_sizes)
+    if last_read.surroundings is not surroundings or not all(value in operands or value.is_const for value in asked):
+        return result, None
+    if last_read.elements is not elements and any(map(_has_untracked_elements, operands)):
+        return result, None
+    return result, [(operands.index(value), saw_sizes) for value, saw_sizes in asked.items() if value in operands]
+
+
+def recall(answer: Answer, graph: Graph, operands: Sequence[Value | None]) -> Any:
+    """The value of an answer. A rule that gets it relies on these operands' shapes, as it would have at the first."""
+    value, looks = answer
+    if looks and (asked := graph._state.types.inference_context.asked) is not None:
+        for port, saw_sizes in looks:
+            _note_look(asked, operands[port], saw_sizes)
+    return value
+
+
+def _note_look(asked: Any, value: Value | None, saw_sizes: bool) -> None:
+    asked[value] = saw_sizes or asked.get(value, False)
+
+
+def _has_untracked_elements(value: Value | None) -> bool:
+    return value is not None and value.is_const and (value._facts is None or value._facts.data is None)

@@ -1,0 +1,153 @@
+"""Nodes of one form share their answers. Each answer must be the one that the node would have got alone."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import gerewrite
+from gerewrite import Graph, Model, op
+from gerewrite.analysis.invariants import check_graph
+from gerewrite.dialects.namespace import table_of
+from gerewrite.errors import GerewriteError
+from gerewrite.ir import forms
+from gerewrite.ir.internals import attrs_of, dialect_of, facts_of, state_of
+from gerewrite.ir.memo import Memo
+from gerewrite.ir.shared_attrs import text_of
+from gerewrite.transforms.translation import translate
+from helpers import DIALECTS, model_of
+from random_models.generate import generate
+
+# A conversion warns of what GE's own importer would do.
+pytestmark = pytest.mark.filterwarnings("ignore::gerewrite.GerewriteWarning")
+
+
+def renumbered(text):
+    """Unknown dims, numbered in the order in which they appear."""
+    numbers = {}
+    return re.sub(r"\?\d{9}", lambda found: f"?{numbers.setdefault(found[0], len(numbers))}", text)
+
+
+def name_of(value):
+    return value and (value.name or value.const.tolist())
+
+
+def all_answers(graph):
+    """Types, faults, readings, and the spelling of each reading; and which shapes those have looked at."""
+    lines = [str(violation) for violation in check_graph(graph)]
+    context = state_of(graph).types.inference_context
+    for node in graph.get_direct_nodes():
+        lines.append([tuple(facts_of(value)) for value in node.outputs])
+        context.collect_asked(asked := {})
+        for operator in table_of(graph.dialect).readers.get(("", node.type), ()) if node.is_operator else ():
+            if (call := node.portable(operator)) is not None:
+                lines.append((operator, list(map(name_of, call.inputs)), call.attrs, spelling(graph, node, call)))
+        context.collect_asked(None)
+        lines.append({value.name: saw_sizes for value, saw_sizes in asked.items() if not value.is_const})
+    return renumbered("\n".join(map(str, lines))).splitlines()
+
+
+def spelling(graph, node, call):
+    with state_of(graph).journal.trying():
+        before = set(graph.get_direct_nodes())
+        try:
+            call.op(*call.inputs, **call.attrs, **call.op.asking_for(len(node.outputs)))
+        except GerewriteError as error:
+            return str(error)
+        built = [each for each in graph.get_direct_nodes() if each not in before]
+        return [(each.type, list(map(name_of, each.inputs)), dict(each.attrs), len(each.outputs)) for each in built]
+
+
+def random_files(dialect, folder, seeds):
+    for seed in seeds:
+        model, path = gerewrite.load(generate(seed).model), folder / f"{seed}.{'air' if dialect == 'ge' else 'onnx'}"
+        try:
+            Model(translate(model.graph, dialect)).save(path)
+        except GerewriteError:
+            continue
+        yield path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_shared_answers_are_those_of_each_node_alone(dialect, tmp_path, monkeypatch):
+    # One table serves all models of an opset, so that a key which leaves something out meets many other nodes.
+    tables, recalled, recall = {}, [], forms.recall
+    monkeypatch.setattr(forms, "recall", lambda *arguments: recalled.append(None) or recall(*arguments))
+    for path in random_files(dialect, tmp_path, range(80)):
+        graph = gerewrite.load(path).graph
+        dialect_of(graph).forms = tables.setdefault(graph.opset, Memo())
+        shared = all_answers(graph)
+        with monkeypatch.context() as alone:
+            alone.setattr(forms, "operands_key", lambda operands: None)
+            assert all_answers(gerewrite.load(path).graph) == shared, path.name
+    assert len(recalled) > 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_optimize_does_the_same_without_forms(dialect, tmp_path, monkeypatch):
+    def optimized(path):
+        model = gerewrite.load(path)
+        report = gerewrite.optimize(model, verify=False, assume=["usual"])
+        return renumbered(str(model.graph)), [replace(each, seconds=0) for each in report.passes]
+
+    for path in random_files(dialect, tmp_path, range(200, 220)):
+        shared = optimized(path)
+        with monkeypatch.context() as alone:
+            alone.setattr(forms, "operands_key", lambda operands: None)
+            assert optimized(path) == shared, path.name
+
+
+def test_nodes_that_are_alike_have_one_form_and_one_dict():
+    graph = model_of("g (float[N,3] x) => (float[N,3] z) { y = Elu<alpha=2.0>(x) z = Elu<alpha=2.0>(y) }").graph
+    first, second = graph.find("Elu")
+    assert second.outputs[0].shape == ("N", 3)
+    assert forms.form_of(first) is forms.form_of(second) is not None
+    assert attrs_of(first) is attrs_of(second)
+    first.attrs["alpha"] = 3.0
+    assert (first.portable().attrs, second.portable().attrs) == ({"alpha": 3.0}, {"alpha": 2.0})
+
+
+def test_equal_numbers_of_other_kinds_are_other_attributes():
+    assert len({text_of({"a": each}) for each in (1, 1.0, True, 0.0, -0.0, [1], "1", b"1")}) == 8
+    assert text_of({"a": float("nan")}) is None
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_elements_that_facts_lack_are_read_at_each_node(dialect):
+    x = Graph("g", dialect).add_input("x", "float32[1,1,2,2]")
+    resized = [op.Resize(x, None, np.array([1, 1, k, k], "f"), mode="linear") for k in (2, 3)]
+    assert [each.shape for each in resized] == [(1, 1, 4, 4), (1, 1, 6, 6)]
+
+
+def test_lists_too_long_for_facts_are_read_at_each_node():
+    x = Graph("g").add_input("x", "float32[101]")
+    splits = [[2] + [1] * 99, [1] * 99 + [2]]
+    assert [op.Split(x, split=each)[0].shape for each in splits] == [(2,), (1,)]
+
+
+def test_each_node_has_unknown_sizes_of_its_own():
+    x = Graph("g").add_input("x", "float32[5]")
+    assert op.onnx.NonZero(x).shape != op.onnx.NonZero(x).shape
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_repeated_operand_is_not_taken_for_two(dialect):
+    graph = Graph("g", dialect)
+    x, y = (graph.add_input(name, "float32[5]") for name in "xy")
+    assert x.shape == y.shape
+    for operands in ([x, x], [x, y], [y, x]):
+        node = op.Sub(*operands).producer
+        assert list(node.inputs) == node.portable().inputs == operands
+
+
+def test_a_reader_that_comes_later_is_asked():
+    x = Graph("g").add_input("x", "float32[5]")
+    node = op.Relu(x).producer
+    assert node.is_a(op.Relu)
+    with gerewrite.registrations.run(), gerewrite.registrations.loading_plugin():
+        gerewrite.reads(op.Relu, op.onnx.Relu)(lambda node: None)
+        assert not node.is_a(op.Relu)
+    assert node.is_a(op.Relu)
