@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from typing import Any
@@ -56,17 +57,21 @@ class Census:
         self._bytes = 0
 
     def __call__(self, field: Any, start: int, end: int) -> None:
-        self._count(field)
+        is_holder = self._count(field)
         # `strip` goes into large fields itself. To go into the small ones takes time, so that is put off.
-        if end - start <= wire.LARGE and field.message_type is not None and field.message_type.name in _HOLDERS:
+        if is_holder and end - start <= wire.LARGE:
             self._bytes += end - start
             if self._bytes > _HARMLESS_BYTES:
                 self._count_within(self._source.read(start, end - start), field.message_type)
 
-    def _count(self, field: Any) -> None:
-        if noun := _NOUNS.get(field.full_name):
-            self._counts[noun] += 1
-            require(self._counts[noun], self._source.path, noun)
+    def _count(self, field: Any) -> bool:
+        """Returns whether there may be more to count within the field."""
+        noun, is_holder = _kind_of(field)
+        if noun:
+            count = self._counts[noun] = self._counts[noun] + 1
+            if count > MAX_NODES:
+                require(count, self._source.path, noun)
+        return is_holder
 
     def _count_within(self, data: bytes, descriptor: Any) -> None:
         stack = [(descriptor, 0, len(data))]
@@ -74,7 +79,11 @@ class Census:
             message, start, end = stack.pop()
             for number, kind, _, payload, stop in wire.fields(data, start, end):
                 field = message.fields_by_number.get(number)
-                if kind == wire.LENGTH_DELIMITED and field is not None and field.message_type is not None:
-                    self._count(field)
-                    if field.message_type.name in _HOLDERS:
-                        stack.append((field.message_type, payload, stop))
+                if kind == wire.LENGTH_DELIMITED and field is not None and self._count(field):
+                    stack.append((field.message_type, payload, stop))
+
+
+@functools.cache
+def _kind_of(field: Any) -> tuple[str | None, bool]:
+    """What a field's entries count as, and whether they are holders. A descriptor is slow to ask."""
+    return _NOUNS.get(field.full_name), field.message_type is not None and field.message_type.name in _HOLDERS

@@ -115,11 +115,14 @@ def fields(source: Source | bytes, start: int, end: int) -> Iterator[tuple[int, 
             window = source.read(position, min(_WINDOW, end - position))
             base = position
         try:
-            tag, at = _varint(window, position - base)
+            # Most tags and lengths are one byte.
+            tag, at = window[position - base], position - base + 1
+            if tag >= 0x80:
+                tag, at = _varint(window, at - 1)
             kind = tag & 7
             payload = at
             if kind == LENGTH_DELIMITED:
-                length, payload = _varint(window, at)
+                length, payload = (window[at], at + 1) if window[at] < 0x80 else _varint(window, at)
                 at = payload + length
             elif kind == VARINT:
                 at = _varint(window, at)[1]
@@ -167,8 +170,9 @@ def strip(
         copied = start
         # A tensor's payload may come in several parts, which protobuf must join. So there the fields are counted.
         found = list(fields(source, start, end)) if message.name.startswith("Tensor") else None
+        declared = dict(message.fields_by_number)
         for number, kind, head, payload, stop in found or fields(source, start, end):
-            if kind != LENGTH_DELIMITED or (field := message.fields_by_number.get(number)) is None:
+            if kind != LENGTH_DELIMITED or (field := declared.get(number)) is None:
                 continue
             visit(field, payload, stop)
             if stop - payload <= LARGE:

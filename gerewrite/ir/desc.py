@@ -72,13 +72,18 @@ class TensorDesc:
 
     def replace(self, **changes: Any) -> TensorDesc:
         """A copy with some fields changed."""
-        return dataclasses.replace(self, **changes)
+        fields = {"dtype": self.dtype, "shape": self.shape, "format": self.format, "_source": self._source}
+        return TensorDesc(
+            **{**fields, "origin_shape": self.origin_shape, "origin_format": self.origin_format, **changes}
+        )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, TensorDesc) and self._key() == other._key()
+        return (
+            isinstance(other, TensorDesc) and not other_dtype(self.dtype, other.dtype) and self._key() == other._key()
+        )
 
     def _key(self) -> tuple[object, ...]:
-        return str(self.dtype), self.shape, self.format, self.origin_shape, self.origin_format
+        return self.shape, self.format, self.origin_shape, self.origin_format
 
     def __str__(self) -> str:
         return str(Facts(self.dtype, self.shape)) + (f" {self.format}" if self.format else "")

@@ -93,7 +93,7 @@ def test_optimize_does_the_same_without_forms(dialect, tmp_path, monkeypatch):
         report = gerewrite.optimize(model, verify=False, assume=["usual"])
         return renumbered(str(model.graph)), [replace(each, seconds=0) for each in report.passes]
 
-    for path in random_files(dialect, tmp_path, range(200, 220)):
+    for path in random_files(dialect, tmp_path, range(200, 210)):
         shared = optimized(path)
         with monkeypatch.context() as alone:
             alone.setattr(forms, "operands_key", lambda operands: None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -154,6 +155,13 @@ def encode(proto: Any, value: Any, expected: str | None, blobs: Blobs) -> None:
         _write_message(getattr(proto, field), value, blobs)
     else:
         setattr(proto, field, _scalar(value, field))
+
+
+def encode_strings(proto: Any, strings: Sequence[str | bytes]) -> None:
+    """As `encode`, for a new attribute that is known to be a list of strings."""
+    listed = proto.list
+    listed.val_type = _LIST_FIELDS.index("s")
+    listed.s.extend([each if isinstance(each, bytes) else str(each).encode() for each in strings])
 
 
 def _scalar(item: object, field: str) -> object:

@@ -191,7 +191,8 @@ def faults_of(node: Node, inputs: Sequence[Facts | None], unstated: Collection[s
         yield from _faults_of_ports(node, inputs, prototype)
     if prototype is not None:
         yield from _faults_of_missing_attributes(node, prototype, unstated)
-    yield from _faults_of_new_attributes(node, prototype)
+    if attrs_of(node) is not file_attrs_of(node):
+        yield from _faults_of_new_attributes(node, prototype)
     if message_of(node) is None:
         if node.is_const and "value" not in attrs_of(node):
             yield "constant", None, "it has no value"

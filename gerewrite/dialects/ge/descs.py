@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from gerewrite.errors import SpellingError
 from gerewrite.ir.desc import PLAIN_FORMATS, DType, TensorDesc, other_dtype
 from gerewrite.ir.dims import Shape, Symbol, as_dim, is_unknown, unknown_dim
 from gerewrite.ir.internals import message_of
+from gerewrite.ir.memo import Memo
 
 _NUMPY_NAMES = {
     "FLOAT": "float32", "DOUBLE": "float64", "STRING": "object", "BF16": "bfloat16",
@@ -45,6 +46,8 @@ _PLACEMENT = ("size", "weight_size", "reuse_input", "output_tensor", "input_tens
 _STRING_LIST, _INT_LIST = 1, 2
 # GE has no names for sizes, only -1. Those of a model's inputs are kept in this private attribute of their descs.
 _SIZE_NAMES = "_gerewrite_size_names"
+# Most descs of a file repeat an earlier one. These are by their bytes.
+_read_before = Memo()
 
 
 def wire_code(dtype: DType) -> int:
@@ -70,8 +73,23 @@ def read_desc(proto: Any, *, is_source: bool = False) -> TensorDesc:
     Those defaults are float32 and no dims, just as for a real scalar. An origin shape tells the two apart. The desc
     of a constant or of a graph input (`is_source`) is set from the start.
     """
+    key = proto.SerializeToString(), is_source
+    like: TensorDesc = _read_before.get(key) or _read_before.keep(key, _decode(proto, is_source))
+    desc = TensorDesc(None, None, like.format, None, like.origin_format, proto)
+    desc.dtype, desc.shape, desc.origin_shape = like.dtype, _renewed(like.shape), _renewed(like.origin_shape)
+    return desc
+
+
+def _renewed(shape: Shape | None) -> Shape | None:
+    """Each -1 in a file is a size of its own."""
+    if shape is None or Symbol not in map(type, shape):
+        return shape
+    return tuple([unknown_dim() if is_unknown(dim) else dim for dim in shape])
+
+
+def _decode(proto: Any, is_source: bool) -> TensorDesc:
     attr = proto.attr
-    desc = TensorDesc(_source=proto)
+    desc = TensorDesc()
     desc.dtype = None if "__tensor_desc_data_type__" in attr else DTYPES.get(proto.dtype)
     desc.format = _format(proto.layout, attr.get("format_for_int"))
     if (origin := attr.get("origin_format")) is not None:
@@ -127,6 +145,13 @@ def write_size_names(proto: Any, shape: Shape | None) -> None:
 def stored_dims(shape: Shape | None) -> list[int]:
     """A shape as GE writes it."""
     return [-2] if shape is None else [dim if isinstance(dim, int) else -1 for dim in shape]
+
+
+def written_key(desc: TensorDesc) -> Hashable:
+    """All that `write_desc` reads of a desc."""
+    stored = message_of(desc).SerializeToString() if isinstance(message_of(desc), TensorDescriptor) else None
+    origin_dims = None if desc.origin_shape is None else tuple(stored_dims(desc.origin_shape))
+    return stored, desc.dtype, tuple(stored_dims(desc.shape)), desc.format, origin_dims, desc.origin_format
 
 
 def write_desc(proto: Any, desc: TensorDesc, *, borrowed: bool = False, is_source: bool = False) -> None:

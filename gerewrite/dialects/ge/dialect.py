@@ -36,7 +36,7 @@ from gerewrite.ir.internals import (
 )
 from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Operator
-from gerewrite.ir.shared_attrs import SharedAttrs, shareable
+from gerewrite.ir.shared_attrs import SharedAttrs, is_plain_data, shareable
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
@@ -100,14 +100,20 @@ class GeDialect(TableDialect):
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
         stored = message_of(node).attr
-        names = sorted(stored)
-        key = None if node.is_const else (*names, *[stored[name].SerializeToString() for name in names])
-        attrs: dict[str, Any] | None = self.decoded.get(key)
+        encoded = tuple([(name, stored[name].SerializeToString()) for name in sorted(stored)])
+        attrs: dict[str, Any] | None = self.decoded.get(encoded)
         if attrs is not None:
             return attrs
-        attrs = shareable({name: attributes.decode(stored[name], self.blobs) for name in names})
-        if key is not None and isinstance(attrs, SharedAttrs):
-            self.decoded.keep(key, attrs)
+        attrs = {}
+        for name, data in encoded:
+            # Nodes that differ still have most of their notes in common.
+            if (value := self.decoded.get(data)) is None:
+                value = attributes.decode(stored[name], self.blobs)
+                if is_plain_data(value):
+                    self.decoded.keep(data, value)
+            attrs[name] = value
+        if not node.is_const and isinstance(attrs := shareable(attrs), SharedAttrs):
+            self.decoded.keep(encoded, attrs)
         if node in self.outside and isinstance(attrs.get("value"), Tensor):
             attrs["value"] = attributes.read_tensor(stored["value"].t, self.outside[node])
         return attrs

@@ -18,6 +18,7 @@ def _message(name: str) -> Any:
 
 ModelDef = _message("ModelDef")
 GraphDef = _message("GraphDef")
+OpDef = _message("OpDef")
 AttrDef = _message("AttrDef")
 TensorDescriptor = _message("TensorDescriptor")
 DataType = _POOL.FindEnumTypeByName("ge.proto.DataType")

@@ -42,7 +42,9 @@ from gerewrite.ir.internals import (
     stream_of,
     subgraphs_in,
 )
+from gerewrite.ir.memo import Memo
 from gerewrite.ir.node import Node
+from gerewrite.ir.shared_attrs import SharedAttrs
 from gerewrite.ir.value import Value
 
 _JSON = json.JSONEncoder(ensure_ascii=False, default=str)
@@ -104,6 +106,8 @@ class _Writer:
         self.weights.has_external = dialect.weights.has_external
         # The domains of new and edited nodes.
         self.domains: set[str] = set()
+        # For new nodes, by their operator and attributes: a message that has only those attributes.
+        self._encoded = Memo()
 
     def graph(self, graph: Graph, proto: onnx.GraphProto) -> None:
         source = message_of(graph) or onnx.GraphProto()
@@ -217,7 +221,12 @@ class _Writer:
         proto.output[:] = [stored_name_of(value) for value in node.outputs]
         decoded = decoded_attrs_of(node)
         has_any = decoded or (decoded is not None and message_of(node) is not None)
-        if has_any and (decoded is not file_attrs_of(node) or node.subgraphs):
+        if message_of(node) is None and isinstance(decoded, SharedAttrs):
+            key = node.domain, node.type, decoded.text
+            if key not in self._encoded:
+                self._attributes(node, self._encoded.keep(key, onnx.NodeProto()))
+            proto.MergeFrom(self._encoded[key])
+        elif has_any and (decoded is not file_attrs_of(node) or node.subgraphs):
             self._attributes(node, proto)
         if stream_of(node) is not None:
             _set_metadata(proto, STREAM_KEY, str(stream_of(node)))
@@ -309,6 +318,8 @@ class _Writer:
             if is_stray or any(message_of(each) is not None and message_of(each).name == info.name for each in holders):
                 proto.value_info.append(info)
         for value in values:
+            if value.is_const and desc_of(value) is None:
+                continue
             desc = desc_of(value) if _is_described_by_a_pass(value) else self._type_beyond_inference(value)
             if desc is not None and stored_name_of(value) not in reserved_names(graph):
                 self._info(proto.value_info.add(), None, stored_name_of(value), desc)

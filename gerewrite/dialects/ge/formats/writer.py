@@ -11,7 +11,7 @@ from gerewrite.dialects.ge.declarations import is_default
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS, GeDialect
 from gerewrite.dialects.ge.formats import edges
 from gerewrite.dialects.ge.prototypes.catalog import Prototype, expand, known_prototype_of, prototype_of
-from gerewrite.dialects.ge.schema import GraphDef, ModelDef
+from gerewrite.dialects.ge.schema import GraphDef, ModelDef, OpDef, TensorDescriptor
 from gerewrite.errors import WriteError
 from gerewrite.files.wire import Blobs
 from gerewrite.ir.desc import TensorDesc
@@ -19,6 +19,7 @@ from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
     Role,
     attrs_of,
+    control_inputs_of,
     decoded_attrs_of,
     definition_of,
     desc_of,
@@ -39,7 +40,9 @@ from gerewrite.ir.internals import (
     stream_of,
     subgraphs_in,
 )
+from gerewrite.ir.memo import Memo
 from gerewrite.ir.node import Node
+from gerewrite.ir.shared_attrs import SharedAttrs
 from gerewrite.ops.portable import Port
 
 _PARENT_PORT = "_parent_node_index"
@@ -74,6 +77,8 @@ class _Writer:
         self.blobs = dialect.blobs.copy()
         # Releases until 2020 look for port names under other keys.
         self.old_port_names = any("_input_name_idx_key" in op.attr for graph in dialect.header.graph for op in graph.op)
+        # Encoded descs, and the starts of new nodes, for those that come again.
+        self._encoded = Memo()
 
     def graph(self, graph: Graph, proto: Any) -> None:
         source = GraphDef() if message_of(graph) is None else message_of(graph)
@@ -88,9 +93,9 @@ class _Writer:
         for position, node in enumerate(nodes):
             op = proto.op.add()
             if message_of(node) is None:
+                self._start_new_node(node, op)
                 op.id = next_id
                 next_id += 1
-                self._start_new_node(node, op)
             else:
                 op.CopyFrom(message_of(node))
             if is_edited(node) or node.subgraphs or stream_of(node) is not None:
@@ -101,32 +106,58 @@ class _Writer:
         _write_boundary(graph, nodes, proto)
 
     def _start_new_node(self, node: Node, op: Any) -> None:
+        attrs = attrs_of(node)
+        if isinstance(attrs, SharedAttrs) and not node.domain:
+            key = node.type, attrs.text, len(node.outputs), *[value is None for value in node.inputs]
+            op.CopyFrom(self._encoded.get(key) or self._encoded.keep(key, self._operator(node, OpDef())))
+        else:
+            self._operator(node, op)
+        for name, listed in zip(ORIGIN_KEYS, new_origin_of(node) or (), strict=False):
+            if listed and name not in attrs:
+                attributes.encode_strings(op.attr[name], listed)
+
+    def _operator(self, node: Node, op: Any) -> Any:
+        """Write the type, the attributes and the port names of a new node."""
         op.type = node.type
         op.has_out_attr = True
-        for key, listed in zip(ORIGIN_KEYS, new_origin_of(node) or (), strict=False):
-            if listed:
-                attributes.encode(op.attr[key], list(listed), "[s]", self.blobs)
         if node.domain:
             op.attr[DOMAIN_KEY].s = node.domain.encode()
         self._port_names(node, op)
+        self._attributes(node, op)
+        return op
 
     def _node(self, node: Node, op: Any) -> None:
         op.name = stored_name_of(node)
         if stream_of(node) is not None:
             op.stream_id = stream_of(node)
-        if (attrs := decoded_attrs_of(node)) is not None and attrs is not file_attrs_of(node):
+        attrs = decoded_attrs_of(node)
+        if message_of(node) is not None and attrs is not None and attrs is not file_attrs_of(node):
             self._attributes(node, op)
-        self._subgraph_names(node, op)
+        if node.subgraphs or op.subgraph_name:
+            self._subgraph_names(node, op)
         stored = message_of(node)
         inputs = [_input_desc(node, index) for index in range(len(node.inputs))]
         outputs = [desc_of(value) or node.get_output_desc(value.index) for value in node.outputs]
         is_source = role_of(node) in (Role.INPUT, Role.CONST)
-        _write_descs(op.input_desc, inputs, stored.input_desc if stored else (), is_source)
-        _write_descs(op.output_desc, outputs, stored.output_desc if stored else (), is_source)
+        self._descs(op.input_desc, inputs, stored.input_desc if stored else (), is_source)
+        self._descs(op.output_desc, outputs, stored.output_desc if stored else (), is_source)
         if node.is_input and node.graph.parent is None and outputs and outputs[0] is not None:
             descs.write_size_names(op.output_desc[0], outputs[0].shape)
         if node.graph.parent is not None:
             _link_to_parent(node, node.graph.parent, op)
+
+    def _descs(self, protos: Any, wanted: Sequence[TensorDesc | None], stored: Sequence[Any], is_source: bool) -> None:
+        del protos[:]
+        for index, desc in enumerate(wanted):
+            if desc is None:
+                descs.write_unconnected(protos.add())
+                continue
+            borrowed = index >= len(stored) or message_of(desc) is not stored[index]
+            key = descs.written_key(desc), borrowed, is_source
+            if (proto := self._encoded.get(key)) is None:
+                proto = self._encoded.keep(key, TensorDescriptor())
+                descs.write_desc(proto, desc, borrowed=borrowed, is_source=is_source)
+            protos.add().CopyFrom(proto)
 
     def _attributes(self, node: Node, op: Any) -> None:
         attrs, prototype = attrs_of(node), prototype_of(node)
@@ -229,6 +260,8 @@ def _link_to_parent(node: Node, parent: Node, op: Any) -> None:
 
 def _write_edges(node: Node, op: Any) -> bool:
     """Make `op.input` state the node's edges. Returns whether it had to change."""
+    if not node.inputs and not op.input and not control_inputs_of(node):
+        return False
     slots = [
         (stored_name_of(value.producer), value.index) if value and value.producer else None for value in node.inputs
     ]
@@ -243,16 +276,6 @@ def _write_edges(node: Node, op: Any) -> bool:
         return False
     op.input[:] = ["" if edge is None else f"{edge[0]}:{edge[1]}" for edge in (*slots, *controls)]
     return True
-
-
-def _write_descs(protos: Any, wanted: Sequence[TensorDesc | None], stored: Sequence[Any], is_source: bool) -> None:
-    del protos[:]
-    for index, desc in enumerate(wanted):
-        if desc is None:
-            descs.write_unconnected(protos.add())
-        else:
-            borrowed = index >= len(stored) or message_of(desc) is not stored[index]
-            descs.write_desc(protos.add(), desc, borrowed=borrowed, is_source=is_source)
 
 
 def _write_boundary(graph: Graph, nodes: list[Node], proto: Any) -> None:
