@@ -16,6 +16,10 @@ def test_areas_selection_and_details(show):
         expect(page.locator(area)).to_be_visible()
     assert strongest(style(page.locator("#viewport"), "borderTopColor")) == "b"
     assert page.locator("text.shape").all_text_contents() == ["2,3", "2,4", "2,4", "2,4"]
+    # An arrow points along the end of its edge, which is downwards.
+    for path in page.locator(".edge").evaluate_all("edges => edges.map(edge => edge.getAttribute('d'))"):
+        *_, x, y, end_x, end_y = map(float, re.findall(r"[\d.]+", path))
+        assert (end_x, end_y > y) == (pytest.approx(x), True)
     expect(node(page, "leak")).to_contain_text("output · float32")
     node(page, "leak").click()
     assert strongest(style(page.locator(".selected .outline"), "stroke")) == "g"

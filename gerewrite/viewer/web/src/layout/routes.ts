@@ -34,7 +34,8 @@ export function routeThroughRanks(bundles: Bundle[], blocks: Block[]): void {
       { x: exit, y: bottom(from) },
       ...departure(exit, ranks.get(from.y)?.[1] ?? from.y),
       ...between,
-      ...approach(entry, ranks.get(to.y)?.[0] ?? to.y),
+      // The arrow takes its direction from the last two points, so those must differ.
+      ...approach(entry, ranks.get(to.y)?.[0] ?? to.y).filter(({ y }) => y < top(to) - 0.5),
       { x: entry, y: top(to) },
     ];
   }
