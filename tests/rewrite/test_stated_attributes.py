@@ -101,3 +101,9 @@ def test_a_snapshot_may_spell_defaults_out_or_not(transpose, reduction, matches)
         "return %reducesum",
     ]
     assert Listing(model.graph).matches("\n".join(lines)) == matches
+
+
+@pytest.mark.parametrize("filters", ["float32", "float32[2,2,K,K]"])
+def test_a_kernel_of_unknown_size_is_left_unstated(filters):
+    (conv,) = build("onnx", op.Conv, "float32[1,2,5,5]", filters).to_onnx().graph.node
+    assert {each.name for each in conv.attribute} == {"pads", "strides", "dilations", "group"}

@@ -66,5 +66,6 @@ def _default(node: Node, schema: Schema, name: str) -> Any:
     if name == "pads" and (attrs.get("auto_pad", "NOTSET") != "NOTSET" or "output_shape" in attrs):
         return None
     operands = [*inputs_of(node), *[None] * len(op.ports)][: len(op.ports)]
+    default = op.default(name, operands)
     # Runtimes differ on what an empty list means.
-    return freeze(op.default(name, operands) or None)
+    return freeze(default) if default else None
