@@ -183,6 +183,12 @@ PAIRS = {
         {"c": np.float32(8**-0.5), "hidden": HIDDEN},
         ("c", ("(m, s, hidden)", "(m, hidden, s)"), ("Softmax", "Softmax<axis=2>")),
     ),
+    "attention with a mask that is added": Pair(
+        f"{HEADS}, float[B,1,S,T] m",
+        f"{SCORES}  h = Add(s, m)  w = Softmax(h)  old = MatMul(w, v)  new = Attention(q, k, v, m)",
+        {"c": np.float32(8**-0.5)},
+        (("Add(s, m)", "Sub(s, m)"),),
+    ),
     "attention with a causal table": Pair(
         HEADS.replace("S", "5").replace("T", "5"),
         f"{SCORES}  h = Add(s, m)  w = Softmax(h)  old = MatMul(w, v)  new = Attention<is_causal=1>(q, k, v)",

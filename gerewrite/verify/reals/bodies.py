@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gerewrite.dialects.onnx import function_graphs, schema_functions
+from gerewrite.dialects.onnx.reader import blank_dialect
 from gerewrite.errors import GerewriteError
 from gerewrite.ir import type_state
 from gerewrite.ir.builder import GraphBuilder
@@ -18,7 +19,8 @@ from gerewrite.ir.operator import building
 from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value, is_detached
 from gerewrite.ops.calls import MALFORMED
-from gerewrite.ops.portable import Portable
+from gerewrite.ops.library.attention import OPSETS_WITH_FINITE_MASKS
+from gerewrite.ops.portable import OPERATORS, Portable
 
 
 class Body(NamedTuple):
@@ -49,7 +51,12 @@ def body_of(node: Node, shapes: Sequence[Shape | None]) -> Body | None:
 
 
 def _of_call(node: Node, op: Portable, call: Application, shapes: Sequence[Shape | None]) -> Body:
-    graph = Graph("body", _state=ModelState(dialect_of(node.graph).scratch()))
+    dialect = dialect_of(node.graph)
+    if op is OPERATORS["Attention"]:
+        # At some opsets its body follows onnxruntime, and takes the least float for -inf. Beside any score that is
+        # not masked, the two differ only by an underflow.
+        dialect = blank_dialect(max(OPSETS_WITH_FINITE_MASKS) + 1)
+    graph = Graph("body", _state=ModelState(dialect.scratch()))
     builder, ports = GraphBuilder(graph), list[int]()
 
     def counterpart(value: Value) -> Value:
