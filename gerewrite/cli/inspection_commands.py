@@ -12,7 +12,7 @@ from gerewrite.analysis import invariants
 from gerewrite.analysis.facts import conflicts
 from gerewrite.analysis.signature import Signature, Terminal
 from gerewrite.cli.output import Result, joined, progress_display, table
-from gerewrite.errors import plural
+from gerewrite.errors import LoweringError, plural
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.desc import Facts, stated_facts
 from gerewrite.ir.dims import is_unknown
@@ -88,7 +88,13 @@ def _describe(terminal: Terminal) -> dict[str, Any]:
 
 def check(arguments: Namespace) -> Result:
     """`gerewrite check`."""
-    model = _prepared(arguments)
+    blocked_opset = None
+    try:
+        model = _prepared(arguments)
+    except LoweringError:
+        # What stands in the way of that opset belongs on the list.
+        blocked_opset = arguments.keywords.pop("opset")
+        model = _prepared(arguments)
     with bulk_work():
         found = invariants.check(model.graph)
     listed = [
@@ -99,14 +105,14 @@ def check(arguments: Namespace) -> Result:
     data = {"valid": not found, "violations": listed}
     result = Result(data, joined([*map(str, found), verdict]), int(bool(found)))
     has_target = "target" in arguments.keywords or asks_for_lowering(arguments.keywords)
-    return _with_target(result, model, arguments) if has_target else result
+    return _with_target(result, model, arguments, blocked_opset) if has_target or blocked_opset else result
 
 
-def _with_target(result: Result, model: Model, arguments: Namespace) -> Result:
+def _with_target(result: Result, model: Model, arguments: Namespace, opset: int | None) -> Result:
     """Add what the target says of the model."""
     keywords = {name: value for name, value in arguments.keywords.items() if name not in Prepare.__annotations__}
     registry = loader(keywords.get("plugins", ()))
-    entries = gerewrite.check_target(model, **{**keywords, "plugins": registry})
+    entries = gerewrite.check_target(model, **{**keywords, "plugins": registry, "opset": opset})
     unsupported = [each for each in entries if each.kind != "advice"]
     advice = [each for each in entries if each.kind == "advice"]
     verdict = "the target takes every node"

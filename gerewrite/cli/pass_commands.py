@@ -152,7 +152,8 @@ def _pass_lines(report: Report) -> list[str]:
     """A table of the passes that did something, and why rewrites are unverified."""
     active = [entry for entry in report.totals() if entry.applied or entry.undone]
     if not active:
-        return ["no pass found anything to rewrite"]
+        is_respelled = report.ops_before != report.ops_after
+        return [f"no pass found anything {'further ' * is_respelled}to rewrite"]
     fields = ("matched", "applied", "verified", "unverified", "undone")
     heading = ("PASS", *map(str.upper, fields), "SECONDS")
     rows = [(entry.name, *(entry[field] for field in fields), f"{entry.seconds:7.2f}") for entry in active]

@@ -17,6 +17,7 @@ from gerewrite.ir.model import Model
 from gerewrite.options import CheckOptions, Lower, Prepare, only
 from gerewrite.plugins.registry import loader
 from gerewrite.rewrite.target import ChosenTarget
+from gerewrite.run.preparing import with_opset_of
 from gerewrite.targets.choice import choose_target
 from gerewrite.targets.listing import Unsupported, name_of, too_new, unsupported_in
 from gerewrite.targets.names import check_names
@@ -32,23 +33,28 @@ def check_target(model: Model, **options: Unpack[CheckOptions]) -> list[Unsuppor
     """
     graph = root_of(model)
     registry = loader(options["plugins"])
-    target = choose_target(options, registry)
+    target = choose_target(options, registry, may_lower_opset=options["opset"] is not None)
     check_names(target, graph)
     with bulk_work(), journal_of(graph).trying():
-        sizes: Any = only(Prepare, options)
+        sizes: Any = {**only(Prepare, options), "opset": None}
         prepare(graph, sizes, CheckSettings(verify=False))
         found = unsupported_in(graph, target, {})
-        found += _beyond_opset(graph, target, {each.node for each in found if each.kind != "advice"})
+        opset = with_opset_of(target, graph, options)["opset"]
+        found += _beyond_opset(graph, opset, target, {each.node for each in found if each.kind != "advice"})
         if any(each.kind != "advice" for each in found):
-            lowering: Any = {**only(Lower, options), "assume": options["assume"], "recipe": None}
+            lowering: Any = {
+                **only(Lower, options),
+                "assume": options["assume"],
+                "opset": options["opset"],
+                "recipe": None,
+            }
             _note_what_is_mended(found, _left_by_optimize(model, lowering))
     return found
 
 
-def _beyond_opset(graph: Graph, target: ChosenTarget, listed: set[str]) -> list[Unsupported]:
+def _beyond_opset(graph: Graph, opset: int | None, target: ChosenTarget, listed: set[str]) -> list[Unsupported]:
     """The model's opset, if the target needs another, and the operators that it lacks there."""
-    opset = target.opset_for(graph)
-    if opset is None:
+    if opset is None or opset == graph.opset:
         return []
     whole = Unsupported("", "opset", f"the model has opset {graph.opset}, and {target.name} needs {opset}")
     nodes = [Unsupported(name_of(node), node.type, reason) for node, reason in too_new(graph, opset).items()]

@@ -87,12 +87,19 @@ def ranks_of(node: Node) -> list[int | None]:
 def chosen_dtypes(node: Node) -> list[str]:
     """The dtypes of its tensors, but for those that could be no other, such as a Reshape's shape.
 
-    A Cast has none, since it is the way between those tensors, or the model's inputs, and all the others.
+    A Cast is the way between those tensors, or the model's inputs, and all the others. So its own count only where
+    they lie between two Casts.
     """
-    if not node.is_operator or (node.type == "Cast" and not node.domain):
+    if not node.is_operator:
         return []
+    if _is_cast(node):
+        return [x.dtype.name for x in inputs_of(node) if x and x.dtype is not None and _is_cast(x.producer)]
     fixed = set(_of_one_dtype(node))
     return list({value.dtype.name: None for value in _tensors(node) if value.dtype is not None and value not in fixed})
+
+
+def _is_cast(node: Node | None) -> bool:
+    return node is not None and node.type == "Cast" and not node.domain
 
 
 def _of_one_dtype(node: Node) -> Iterator[Value]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from gerewrite.errors import LoweringError, UsageError
+from gerewrite.errors import EditError, InvariantError, LoweringError, UsageError
+from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import journal_of, state_of
+from gerewrite.ir.node import Node
 from gerewrite.options import Prepare
 from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.pass_frame import Settings
@@ -81,10 +85,38 @@ class Preparation:
         pipeline = self._lowering(graph, target)
         if not is_last:
             self.reports.append(pipeline.run())
-        if not any(node.is_removed for node in error.obstacles):
-            whole = listing.Unsupported("", "opset", f"it cannot go from {graph.opset} to {self._options['opset']}")
-            raise listing.refusal([*listing.unsupported_in(graph, target, pipeline.failures), whole]) from None
+        if any(node.is_removed for node in error.obstacles):
+            return
+        left = listing.unsupported_in(graph, target, pipeline.failures)
+        if (others := self._left_besides(graph, error.obstacles)) is not None:
+            names = set(map(listing.name_of, error.obstacles))
+            left = [*(each for each in left if each.node in names), *others]
+        whole = listing.Unsupported("", "opset", f"it cannot go from {graph.opset} to {self._options['opset']}")
+        raise listing.refusal([*left, whole]) from None
+
+    def _left_besides(self, graph: Graph, obstacles: Iterable[Node]) -> list[listing.Unsupported] | None:
+        """What the target would refuse at the lower opset, so that the user learns of all at once. None if unknown."""
+        settings = self._settings_for(graph).checking(verify=False, samples=())
+        with journal_of(graph).trying(), contextlib.suppress(EditError, InvariantError):
+            for node in obstacles:
+                _replace_with_inputs(node)
+            prepare(graph, {"opset": self._options["opset"]}, settings.checks)
+            pipeline = Pipeline(graph, [], settings, lowers=True)
+            pipeline.run()
+            return listing.unsupported_in(graph, settings.target, pipeline.failures)
+        return None
 
     def _settings_for(self, graph: Graph) -> Settings:
         """The samples and the assumptions are of the prepared model, and may not all fit this one."""
         return dataclasses.replace(self._settings, checks=applicable_checks(self._settings.checks, graph))
+
+
+def _replace_with_inputs(node: Node) -> None:
+    if node.is_removed:
+        return
+    root = node.graph.root()
+    for value in node.outputs:
+        if value.is_read:
+            name = state_of(root).value_names.fresh("result")
+            node.graph.replace_uses(value, root.add_input(name, TensorDesc(value.dtype, value.shape)))
+    node.graph.remove_node(node)

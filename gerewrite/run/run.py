@@ -13,7 +13,7 @@ from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import dialect_of, journal_of
 from gerewrite.ir.node import Node
-from gerewrite.options import Prepare
+from gerewrite.options import Prepare, as_names
 from gerewrite.plugins.registry import Hooked
 from gerewrite.rewrite.pass_frame import Settings
 from gerewrite.rewrite.passes import Context
@@ -60,7 +60,7 @@ def run(
     for earlier in reversed(preparation.reports):
         _put_first(earlier, report)
     context = Context(graph, "Build", settings.options, target=target)
-    report.notes = [line for each in target.lineage if each.notes for line in each.notes(graph, context)]
+    report.notes = [line for each in target.lineage if each.notes for line in as_names(each.notes(graph, context))]
     if settings.checks.samples and scheduled:
         _warn_unless_compared(report)
     return report

@@ -7,6 +7,7 @@ which nothing lowers. A rule is used once for each type of node on a path, so tw
 from __future__ import annotations
 
 import itertools
+import textwrap
 import time
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ from gerewrite.targets import approximation, definitions
 _MAX_DEAD_ENDS = 200
 # A pattern's root may lie after the refused node. It is looked for among this many readers of each value.
 _MAX_READERS = 16
+_MAX_CAUSE = 160
 
 
 @dataclass
@@ -256,7 +258,9 @@ class Lowering:
             report.errors.append(str(error))
             self._undone.append(Undone(error, self._start, journal_of(self._graph).entries[self._start :]))
         self._failure.assume |= dict.fromkeys(attempt.assume)
-        self._failure.reasons[f"{rule.name} did not pass its check"] = None
+        # The rest of the message is in a warning, and differs from node to node.
+        cause = str(error).partition("was undone: ")[2].partition("\n")[0]
+        self._failure.reasons[f"{rule.name} did not pass its check: {textwrap.shorten(cause, _MAX_CAUSE)}"] = None
 
 
 def _following(node: Node, steps: int) -> list[Node]:

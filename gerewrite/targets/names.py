@@ -17,16 +17,27 @@ _NEAR = 0.8
 def check_names(target: ChosenTarget, graph: Graph) -> None:
     """Raise `UsageError` for a slip in what is ruled out, and warn of other names that are not known."""
     lists = [("--without", target.without), *((f"target {each.name!r}", each.without) for each in target.lineage)]
-    named = [(where, word) for where, words in lists for word in words if "::" not in word]
-    if not named:
+    named = [(where, word) for where, words in lists for word in words]
+    if not named and not target.approximate:
         return
     known = _known_names(graph)
     for where, word in named:
-        if word in known:
-            continue
-        if hint := suggest(word, known, _NEAR):
-            raise UsageError(f"{where}: {word!r} is no operator, domain or dtype{hint}")
-        warnings.warn(f"{where}: {word!r} is no operator, domain or dtype of this model", GerewriteWarning, 2)
+        _check_name(where, word, known)
+    inexact = [each.name for each in (*target.own_rules, *target.general_rules) if each.preserves != "values"]
+    for word in target.approximate:
+        _check_name("--approximate", word, known.union(inexact))
+
+
+def _check_name(where: str, word: str, known: set[str]) -> None:
+    if word in known:
+        return
+    # Whoever names an operator with a domain that is not known here is taken to mean it.
+    domain, is_qualified, type = word.rpartition("::")
+    if is_qualified and domain and domain != DEFAULT_DOMAIN:
+        return
+    if hint := suggest(word, known, _NEAR) or suggest(type, known, _NEAR):
+        raise UsageError(f"{where}: {word!r} is no operator, domain or dtype{hint}")
+    warnings.warn(f"{where}: {word!r} is no operator, domain or dtype of this model", GerewriteWarning, 3)
 
 
 def _known_names(graph: Graph) -> set[str]:
@@ -43,5 +54,5 @@ def _known_names(graph: Graph) -> set[str]:
         operators.update(("", type) for type in PROTOTYPES)
     names = {dtype.name for dtype in DTYPES.values()}
     for domain, type in operators:
-        names |= {type, domain or DEFAULT_DOMAIN, f"{domain or DEFAULT_DOMAIN}.{type}"}
+        names |= {type, domain or DEFAULT_DOMAIN, *(f"{domain or DEFAULT_DOMAIN}{mark}{type}" for mark in (".", "::"))}
     return names

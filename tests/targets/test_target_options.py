@@ -82,6 +82,8 @@ def test_a_target_file_as_windows_saves_it_is_found_from_the_recipe(cli, tmp_pat
         ('base = "onxruntime"', [], "did you mean 'onnxruntime'?"),
         ('without = ["erf"]', [], "did you mean 'Erf'?"),
         ("", ["--without", "com.microsof"], "did you mean 'com.microsoft'?"),
+        ("", ["--without", "::Erf"], "did you mean 'Erf'?"),
+        ("", ["--approximate", "Erff"], "did you mean 'Erf'?"),
         ("opset = 13", ["--opset", "17"], "takes at most 13"),
         ("", ["--soc-version", "Ascend310P3"], "has no chips"),
         ("", ["--target", "missing.toml"], "missing.toml"),
@@ -102,10 +104,24 @@ def test_a_plugin_adds_a_target_whose_note_names_the_result(cli, tmp_path):
 
         @hookimpl
         def add_targets():
-            return [Target("board", "A board", without=["Swish"], notes=lambda graph, context: ["flash MODEL.onnx"])]
+            return [Target("board", "A board", without=["Swish"], notes=lambda graph, context: "flash MODEL.onnx")]
         """,
     )
     outcome = cli("optimize", "in.onnx", "-o", "my out.onnx", "--plugin", "board.py", "--target", "board")
     assert (outcome.status, outcome.err) == (0, "")
     assert outcome.out.endswith("flash 'my out.onnx'\n")
     assert "board" in [each["name"] for each in cli("targets", "--plugin", "board.py", "--json").json["targets"]]
+
+
+def test_a_node_in_the_way_of_the_opset_hides_no_other(cli, tmp_path):
+    text = "g (float[1,1,4,4] x, float[1,2,2,2] grid) => (float[1,1,2,2] y) { a = GridSample(x, grid) y = Gelu(a) }"
+    onnx.save(parse(text, opset=20, ir=9), tmp_path / "in.onnx")
+    options = ("--opset", "13", "--without", "Erf", "--json")
+    refused = cli("optimize", "in.onnx", "-o", "out.onnx", *options)
+    assert {entry["type"] for entry in refused.json["unsupported"]} == {"GridSample", "Erf", "opset"}
+    assert unsupported(cli("check", "in.onnx", *options)) == {"": False, "a": False, "y": False}
+
+
+def test_a_dtype_is_refused_between_two_casts(cli, tmp_path):
+    onnx.save(parse("g (float[N] x) => (float[N] y) { i = Cast<to = 7>(x) y = Cast<to = 1>(i) }"), tmp_path / "in.onnx")
+    assert unsupported(cli("check", "in.onnx", "--without", "int64", "--json")) == {"y": False}
