@@ -111,7 +111,9 @@ def port_facts(node: Node) -> list[Facts | None]:
 
 def _says_no_more(stated: TensorDesc | Facts, facts: Facts) -> bool:
     """Whether a stated type neither adds to the facts nor contradicts them. Nearly all of GE's descs are so."""
-    if stated.format not in (None, facts.format) or (stated.dtype is not None and stated.dtype is not facts.dtype):
+    if stated.format not in (None, facts.format) or (
+        stated.dtype is not None and other_dtype(stated.dtype, facts.dtype)
+    ):
         return False
     if stated.shape is None or stated.shape == facts.shape:
         return True
@@ -273,7 +275,10 @@ def _constant_facts(node: Node, value: Value) -> Facts:
     dialect = dialect_of(node.graph)
     tensor = dialect.tensor(node)
     facts = UNKNOWN if tensor is None or (tensor.shape and min(tensor.shape) < 0) else tensor.facts()
-    return facts if dialect.names_values else facts._replace(format=stated_facts(desc_of(value)).format or "ND")
+    if dialect.names_values:
+        return facts
+    desc = desc_of(value)
+    return Facts(facts.dtype, facts.shape, facts.data, (desc and desc.format) or "ND")
 
 
 def _reconcile(node: Node, value: Value, inferred: Facts, is_stale: bool) -> Facts:

@@ -132,4 +132,5 @@ def behavior_of(node: Node) -> Behavior:
 
 def has_trait(node: Node, trait: Trait) -> bool:
     """Whether `behavior_of` a node has a trait, or any of several."""
-    return bool(behavior_of(node).traits & trait)
+    # `&` on the flags themselves takes ten times as long, and guards ask at every site.
+    return bool(behavior_of(node).traits._value_ & trait._value_)

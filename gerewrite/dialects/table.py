@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -259,7 +259,7 @@ class TableDialect:
         """Whether the node has an attribute that its declaration does not know, so that its meaning is unknown."""
         return self.table.declarations.has_unknown_attribute(node)
 
-    def defaults_to_state(self, node: Node, replaced: Iterable[Node]) -> Mapping[str, Any]:
+    def defaults_to_state(self, node: Node, replaced: Collection[Node]) -> Mapping[str, Any]:
         """The attributes that a node which takes the place of others should state although they are defaults."""
         return {}
 

@@ -73,12 +73,13 @@ def record_types(graph: Graph, *, keep_signature: bool = False) -> None:
             for node in nodes
             if (inputs_of(node) and inference.is_outdated(node)) or node.is_input
         }
-    for value, desc in descs.items():
-        if desc != desc_of(value):
-            edits.update_desc(value, desc)
-    for node, port_descs in ports.items():
-        if port_descs != input_descs_of(node):
-            edits.update_input_descs(node, port_descs)
+    with state.journal.crediting_caller():
+        for value, desc in descs.items():
+            if desc != desc_of(value):
+                edits.update_desc(value, desc)
+        for node, port_descs in ports.items():
+            if port_descs != input_descs_of(node):
+                edits.update_input_descs(node, port_descs)
     type_state.record_all(state, found, facts)
 
 
@@ -229,9 +230,10 @@ def _alike(a: Facts, b: Facts) -> bool:
 
 
 def _with_facts(desc: TensorDesc, facts: Facts) -> TensorDesc:
-    stated = stated_facts(desc)
-    keeps_shape = facts.shape is None and not conflicts(facts, stated)
-    facts = fill(facts, Facts(stated.dtype, stated.shape if keeps_shape else None, format=stated.format))
+    if facts.dtype is None or facts.shape is None or not facts.format:
+        stated = stated_facts(desc)
+        keeps_shape = facts.shape is None and not conflicts(facts, stated)
+        facts = fill(facts, Facts(stated.dtype, stated.shape if keeps_shape else None, format=stated.format))
     # An origin format that equals the format only repeats it, and so follows it.
     origin = desc.origin_format if desc.origin_format != desc.format else facts.format
-    return desc.replace(dtype=facts.dtype, shape=facts.shape, format=facts.format, origin_format=origin)
+    return TensorDesc(facts.dtype, facts.shape, facts.format, desc.origin_shape, origin, message_of(desc))

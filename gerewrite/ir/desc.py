@@ -23,6 +23,8 @@ PLAIN_FORMATS = frozenset(
 
 def as_dtype(dtype: Any) -> DType:
     """Take anything that names a NumPy dtype. Strings are `object`, as in ONNX's arrays."""
+    if isinstance(dtype, np.dtype) and dtype.isnative and dtype.kind not in "US":
+        return dtype
     try:
         result: DType = np.dtype(dtype)
     except TypeError:
@@ -58,8 +60,8 @@ class TensorDesc:
 
     def __post_init__(self) -> None:
         self.dtype = None if self.dtype is None else as_dtype(self.dtype)
-        self.shape = as_shape(self.shape)
-        self.origin_shape = as_shape(self.origin_shape)
+        self.shape = None if self.shape is None else as_shape(self.shape)
+        self.origin_shape = None if self.origin_shape is None else as_shape(self.origin_shape)
 
     @classmethod
     def parse(cls, text: str) -> TensorDesc:

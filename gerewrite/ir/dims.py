@@ -210,9 +210,9 @@ def as_shape(dims: Iterable[Any] | None) -> Shape | None:
     """Take a sequence of dims, or None for an unknown rank."""
     if dims is None:
         return None
-    if isinstance(dims, str) or not isinstance(dims, Iterable):
+    if type(dims) is not tuple and (isinstance(dims, str) or not isinstance(dims, Iterable)):
         raise ArgumentError(f"a shape is a sequence of dims, not {dims!r}")
-    return tuple(as_dim(dim) for dim in dims)
+    return tuple(map(as_dim, dims))
 
 
 def parse_shape(text: str) -> Shape:

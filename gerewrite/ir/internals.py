@@ -37,6 +37,10 @@ class Role:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self.is_operator = name == "OP"
+        self.is_input = name == "INPUT"
+        self.is_const = name == "CONST"
+        self.is_output = name == "OUTPUT"
 
     def __reduce__(self) -> str:
         """A copy is the member itself."""

@@ -105,6 +105,16 @@ class Journal:
         """Credit further edits to this line, which saves walking the stack. None ends that."""
         self._site = site
 
+    @contextmanager
+    def crediting_caller(self) -> Iterator[None]:
+        """For a block of many edits by gerewrite itself, so that the stack is walked once."""
+        outer = self._site
+        self._site = outer or calling_site()
+        try:
+            yield
+        finally:
+            self._site = outer
+
     def defer(self, call: Callable[[], None]) -> None:
         """Have `call` run once, on the graph as it is before its first edit."""
         self._before_first_edit = call

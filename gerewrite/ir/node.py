@@ -87,6 +87,16 @@ class Node:
     )
     outputs: Field[tuple[Value, ...]] = public_field("_outputs", "One value per output port.")
     subgraphs: Field[tuple[Graph, ...]] = public_field("_subgraphs", "The graphs that this node runs.")
+    is_operator: Field[bool] = public_field(
+        "_role.is_operator", "Whether it computes something: it is no input, no constant, and not the NetOutput."
+    )
+    is_input: Field[bool] = public_field(
+        "_role.is_input", "Whether it is a Data node, which makes one of the graph's inputs."
+    )
+    is_const: Field[bool] = public_field("_role.is_const", "Whether it is a Const, as an ONNX initializer is too.")
+    is_output: Field[bool] = public_field(
+        "_role.is_output", "Whether this is the NetOutput, whose inputs are the graph's outputs."
+    )
 
     def __init__(self, graph: Graph, type: str, name: str, order: int, source: Any = None, domain: str = "") -> None:
         self._graph = graph
@@ -140,26 +150,6 @@ class Node:
         if not self._outputs:
             return printable(self._type)
         return f"the {self._type} that makes {self._outputs[0].name!r}"
-
-    @property
-    def is_operator(self) -> bool:
-        """Whether it computes something: it is no input, no constant, and not the NetOutput."""
-        return self._role is Role.OP
-
-    @property
-    def is_input(self) -> bool:
-        """Whether it is a Data node, which makes one of the graph's inputs."""
-        return self._role is Role.INPUT
-
-    @property
-    def is_const(self) -> bool:
-        """Whether it is a Const, as an ONNX initializer is too."""
-        return self._role is Role.CONST
-
-    @property
-    def is_output(self) -> bool:
-        """Whether this is the NetOutput, whose inputs are the graph's outputs."""
-        return self._role is Role.OUTPUT
 
     @property
     def is_removed(self) -> bool:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def reads(node: Node) -> list[Value]:
     """The values that a node needs: its inputs, and what its subgraphs capture."""
-    values = [value for value in node._inputs if value is not None]
+    values = list(filter(None, node._inputs))
     for subgraph in node._subgraphs:
         inner = set(graphs_in(subgraph))
         for user in subgraph.get_all_nodes():

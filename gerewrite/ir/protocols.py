@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Dialect(Protocol):
     def definition(self, node: Node) -> Mapping[str, Any] | None:
         """The attributes of a node's operator, each with its default or None; None if it is opaque."""
 
-    def defaults_to_state(self, node: Node, replaced: Iterable[Node]) -> Mapping[str, Any]:
+    def defaults_to_state(self, node: Node, replaced: Collection[Node]) -> Mapping[str, Any]:
         """The attributes that a node which takes the place of others should state although they are defaults."""
 
     def required(self, node: Node) -> Sequence[str]:

@@ -262,7 +262,8 @@ class Driver:
                 self._count_match(run, node, match)
                 if trace.marks_steps:
                     trace.record(self._graph, Step(run.rule, self._context.stage, site, match.nodes))
-                list_for_review(self._graph, outcome.as_applied(run.rule, mark))
+                if journal.lists_rewrites:
+                    journal.label(outcome.as_applied(run.rule, mark))
                 self._note(run, match, outcome, stem)
                 return
             journal.rollback(mark)

@@ -7,7 +7,6 @@ declines, goes back to the next alternative.
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,16 +22,30 @@ from gerewrite.ir.operator import Call, Operator
 from gerewrite.ir.value import Value, detached_const, is_detached
 from gerewrite.ops.portable import REQUIRED, Portable
 from gerewrite.rewrite import sameness
-from gerewrite.rewrite.terms import Apply, Capture, Key, Keyword, Literal, Named, OneOf, Output, Pattern, Term, heads
+from gerewrite.rewrite.terms import (
+    Apply,
+    Capture,
+    Key,
+    Keyword,
+    Literal,
+    Named,
+    OneOf,
+    Output,
+    Pattern,
+    Plan,
+    Term,
+    heads,
+    plan_of,
+)
 
 Steps = Iterator[None]
 # A port as the pattern sees it: the node, its operands, and the number among those, or -1 for its attributes.
 Port = tuple[Node, Sequence[Value | None], int]
 _UNBOUND: Any = object()
+# The steps of something that matches in just one way.
+_ONCE = (None,)
 # The key under which the length of a `*xs` is bound. No parameter can have this name.
 _REPEATS = "the number of repeated inputs"
-# More operands than this are matched in their stored order only.
-_MAX_PERMUTED = 4
 # Attributes that say nothing of what a node computes.
 _FREE = frozenset({"index", "num_outputs"})
 
@@ -223,21 +236,31 @@ class Matcher:
                 return
             # Optional inputs at the end may be left out of the node, or of the pattern.
             operands = [*operands, *[None] * len(terms)][: len(terms)]
-        if len(terms) == 2:
-            # Most operators have two operands, and this is quicker than the general way below.
-            may_swap = term.is_commutative and operands[0] is not operands[1]
-            for a, b in ((0, 1), (1, 0)) if may_swap else ((0, 1),):
-                for _ in self._term(terms[0], operands[a], (node, operands, a)):
-                    yield from self._term(terms[1], operands[b], (node, operands, b))
-            return
+        plan = self.pattern.plans.get(term)
+        # An element of a `*xs` has no plan yet, and an unconnected port does not fit every capture.
+        if plan is None or (None in operands and _may_meet_no_operand(plan, operands)):
+            plan = plan_of(term)
+        bound = self._bound
+        is_symmetric = len(operands) == 2 and operands[0] is operands[1]
+        for ordering in plan.orderings[:1] if is_symmetric else plan.orderings:
+            for _ in self._tested(plan.tested, node, operands, ordering) if plan.tested else _ONCE:
+                for port, key in plan.free:
+                    bound[key] = operands[ordering[port]]
+                yield
+                for _, key in plan.free:
+                    del bound[key]
 
-        def step(ordering: Sequence[int], k: int) -> Steps:
-            return self._term(terms[k], operands[ordering[k]], (node, operands, ordering[k]))
-
-        ports = range(len(terms))
-        may_permute = term.is_commutative and len(terms) <= _MAX_PERMUTED
-        for ordering in itertools.permutations(ports) if may_permute else (ports,):
-            yield from _all(len(terms), functools.partial(step, ordering))
+    def _tested(
+        self,
+        terms: Sequence[tuple[int, Term | None]],
+        node: Node,
+        operands: Sequence[Value | None],
+        ordering: Sequence[int],
+    ) -> Steps:
+        if len(terms) == 1:
+            port, term = terms[0]
+            return self._term(term, operands[ordering[port]], (node, operands, ordering[port]))
+        return _all(len(terms), lambda k: self._tested(terms[k : k + 1], node, operands, ordering))
 
     def _variadic(self, term: Apply, at: int, node: Node, operands: Sequence[Value | None]) -> Steps:
         each, count = term.inputs[at], len(operands) - len(term.inputs) + 1
@@ -314,6 +337,10 @@ def _feeder_types(root: Term, graph: Graph) -> dict[str, set[str] | None]:
             so_far = feeders.get(type, set())
             feeders[type] = so_far | wanted if computed and so_far is not None else None
     return feeders
+
+
+def _may_meet_no_operand(plan: Plan, operands: Sequence[Value | None]) -> bool:
+    return any(operands[ordering[port]] is None for ordering in plan.orderings for port, _ in plan.free)
 
 
 def _all(count: int, start: Callable[[int], Steps]) -> Steps:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from gerewrite.analysis.facts import conflicts, sharpen
@@ -39,6 +40,8 @@ _INHERITED = (
 )
 # An origin lists no more nodes than this, or a long chain of rewrites would take quadratic space.
 _MAX_ORIGIN = 64
+_NODE_OF_USE = itemgetter(0)
+_PRODUCER = attrgetter("producer")
 Pairs = Sequence[tuple[Value, Value]]
 
 
@@ -89,11 +92,14 @@ def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
 
 def inherit_attributes(replaced: Iterable[Node], new_nodes: Iterable[Node]) -> None:
     """A node that is built again states the attributes that it had, also those that have their default."""
+    built = [node for node in new_nodes if node.is_operator]
+    types = {node.type for node in built}
     # One node stands for all of a type that state the same, or a large rewrite would take quadratic time.
-    distinct = {(node.domain, node.type, *attrs_of(node)): node for node in replaced if node.is_operator}
-    for node in new_nodes:
-        if node.is_operator:
-            edits.add_attrs_to_new_node(node, dialect_of(node.graph).defaults_to_state(node, distinct.values()))
+    distinct = {
+        (old.domain, old.type, *attrs_of(old)): old for old in replaced if old.type in types and old.is_operator
+    }
+    for node in built:
+        edits.add_attrs_to_new_node(node, dialect_of(node.graph).defaults_to_state(node, distinct.values()))
 
 
 def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -> tuple[list[Node], list[Node]]:
@@ -104,18 +110,24 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
     """
     graph = matched[0].graph
     readers: list[Node] = []
-    names = {old: (old.name, old.is_output) for old, _ in pairs}
+    names = {}
     # In a graph without outputs, a value that nothing reads is a result.
-    results = [new for old, new in pairs if all(user in new_nodes for user, _ in readers_of(old))]
+    results = []
+    for old, new in pairs:
+        names[old] = old.name, old.is_output
+        if all(user in new_nodes for user, _ in readers_of(old)):
+            results.append(new)
     for old, new in pairs:
         uses = [use for use in readers_of(old) if use[0] not in new_nodes and use[0] not in matched]
         surgery.rewire(uses, new)
-        readers += [user for user, _ in uses]
-    useless = _useless([value for pair in pairs for value in pair], results, matched, {})
-    dead = {node: None for node in useless if node not in new_nodes}
+        readers += map(_NODE_OF_USE, uses)
+    useless = _useless(itertools.chain.from_iterable(pairs), results, matched, {})
+    dead = useless
+    if not useless.keys().isdisjoint(new_nodes):
+        dead = {node: None for node in useless if node not in new_nodes}
+        for node in useless:
+            new_nodes.pop(node, None)
     pairs = [(old, new) for old, new in pairs if new.producer not in useless]
-    for node in useless:
-        new_nodes.pop(node, None)
     inherit_attributes([*dead, *matched], new_nodes)
     if pairs and state_of(graph).control_edges:
         _move_control_edges(dead, pairs, new_nodes, [node for node in readers if node not in dead])
@@ -134,18 +146,18 @@ def needed_only_by(pairs: Pairs, root: Node) -> list[Node]:
 
 
 def _useless(
-    start: Sequence[Value], results: Sequence[Value], matched: Sequence[Node], dead: dict[Node, None]
+    start: Iterable[Value], results: Sequence[Value], matched: Sequence[Node], dead: dict[Node, None]
 ) -> dict[Node, None]:
     """The nodes at and before `start` that nothing needs, each after all that read it. `dead` are known to be such."""
-    kept = {value.producer for value in results}
-    stack = [value.producer for value in start] + [value.producer for node in dead for value in order.reads(node)]
+    kept = set(map(_PRODUCER, results))
+    stack = list(map(_PRODUCER, itertools.chain(start, *map(order.reads, dead))))
     while stack:
         node = stack.pop()
         if node is None or node in dead or node in kept or node.is_input or _is_read(node, dead):
             continue
         if node in matched or not _matters_unread(node, matched[0].graph):
             dead[node] = None
-            stack += [value.producer for value in order.reads(node)]
+            stack += map(_PRODUCER, order.reads(node))
     return dead
 
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias, cast
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn, TypeAlias, cast
 
 import numpy as np
 
@@ -18,6 +21,8 @@ from gerewrite.ops.portable import Portable
 
 # The name of a capture; for an element of a `*xs`, that with the element's number.
 Key: TypeAlias = "str | tuple[Key, int]"
+# More operands than this are matched in their stored order only.
+_MAX_PERMUTED = 4
 
 
 class Term(Operand):
@@ -247,6 +252,27 @@ def named(name: str, value: object) -> Value:
     return cast("Value", Named(name, as_term(value)))
 
 
+class Plan(NamedTuple):
+    """How the operands of one `Apply` are matched. It is worked out when the rule is defined."""
+
+    # The inputs that can fail to match.
+    tested: Sequence[tuple[int, Term | None]]
+    # The captures that a match has nowhere else. Any value fits them, so they are bound last, without a search.
+    free: Sequence[tuple[int, Key]]
+    # For each order in which the node's operands may stand, which of them each input is matched with.
+    orderings: Sequence[Sequence[int]]
+
+
+def plan_of(term: Apply, single: Container[Key] = ()) -> Plan:
+    """`single` has the names that no match binds twice."""
+    inputs = list(enumerate(term.inputs))
+    free = {port: each.key for port, each in inputs if isinstance(each, Capture) and each.key in single}
+    tested = [(port, each) for port, each in inputs if port not in free]
+    ports = range(len(inputs))
+    may_permute = term.is_commutative and len(ports) <= _MAX_PERMUTED
+    return Plan(tested, list(free.items()), list(itertools.permutations(ports)) if may_permute else [ports])
+
+
 class Pattern:
     """A traced pattern: one term for each of its outputs."""
 
@@ -265,6 +291,8 @@ class Pattern:
         self.inner = {term.key for term in terms if isinstance(term, Named)}
         self.size = _size(self.roots)
         self.depth = max(map(_depth, self.roots))
+        single = {key for key, count in _bindings(self.roots).items() if count == 1}
+        self.plans = {term: plan_of(term, single) for term in terms if isinstance(term, Apply)}
         for capture in (*args, *keywords.values()):
             if isinstance(capture, Capture) and capture.key not in self.captures:
                 raise ArgumentError(f"the pattern does not use its parameter {capture.key!r}")
@@ -286,6 +314,18 @@ def _arguments_for(function: Callable[..., Any]) -> tuple[list[object], dict[str
         elif not is_bound:
             keywords[name] = capture
     return args, keywords
+
+
+def _bindings(roots: Sequence[Term]) -> Counter[Key]:
+    """How often one match binds each name, at most."""
+
+    @functools.cache
+    def count(term: Term) -> Counter[Key]:
+        combine = operator.or_ if isinstance(term, OneOf) else operator.add
+        own = Counter([term.key] if isinstance(term, Capture | Named) else [])
+        return functools.reduce(combine, map(count, term.parts), own)
+
+    return sum(map(count, roots), Counter())
 
 
 def _is_root(term: object) -> bool:

@@ -187,7 +187,7 @@ def faults_of(node: Node, inputs: Sequence[Facts | None], unstated: Collection[s
     prototype = prototype_of(node)
     if not stored_name_of(node):
         yield "name", None, "a node of a GE graph needs a name"
-    if not node.is_output:
+    if not node.is_output and (inputs or prototype is None or prototype.inputs):
         yield from _faults_of_ports(node, inputs, prototype)
     if prototype is not None:
         yield from _faults_of_missing_attributes(node, prototype, unstated)
@@ -197,8 +197,10 @@ def faults_of(node: Node, inputs: Sequence[Facts | None], unstated: Collection[s
         if node.is_const and "value" not in attrs_of(node):
             yield "constant", None, "it has no value"
         return
+    if not (named := message_of(node).subgraph_name):
+        return
     held = {message_of(graph).name for graph in file_attrs_of(node).values() if isinstance(graph, Graph)}
-    for name in message_of(node).subgraph_name:
+    for name in named:
         if name and name not in held:
             yield "subgraph", None, f"the file does not hold its subgraph {name!r}"
 

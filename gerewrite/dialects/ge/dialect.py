@@ -13,7 +13,7 @@ from gerewrite.dialects.ge.declarations import faults_of, has_lost_an_input, is_
 from gerewrite.dialects.ge.meanings.device_formats import ThroughPlain, formats_of, has_tiled_port, is_laid_out_alike
 from gerewrite.dialects.ge.prototypes import catalog, prototype_files
 from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES, STATEFUL, declared, known_prototype_of, prototype_of
-from gerewrite.dialects.ge.schema import ModelDef
+from gerewrite.dialects.ge.schema import ModelDef, encoded_attributes
 from gerewrite.dialects.ge.spellings.general import TABLE
 from gerewrite.dialects.table import TableDialect
 from gerewrite.errors import suggest
@@ -23,6 +23,7 @@ from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import PLAIN_FORMATS, DType, Facts
 from gerewrite.ir.internals import (
     attrs_of,
+    decoded_attrs_of,
     definition_of,
     desc_of,
     facts_of,
@@ -36,7 +37,7 @@ from gerewrite.ir.internals import (
 )
 from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Operator
-from gerewrite.ir.shared_attrs import SharedAttrs, is_plain_data, shareable
+from gerewrite.ir.shared_attrs import SharedAttrs, shareable
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
@@ -60,6 +61,8 @@ DOMAIN_KEY = "_gerewrite_domain"
 TENSORS_KEY = "_gerewrite_tensors"
 # Where GE records the fields of an `Origin`.
 ORIGIN_KEYS = ("pass_name", "_datadump_original_op_names", "_datadump_original_op_types")
+# How the attribute `value` starts on the wire.
+_VALUE_ENTRY = b"\n\x05value"
 
 
 class GeDialect(TableDialect):
@@ -100,20 +103,20 @@ class GeDialect(TableDialect):
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
         stored = message_of(node).attr
-        encoded = tuple([(name, stored[name].SerializeToString()) for name in sorted(stored)])
-        attrs: dict[str, Any] | None = self.decoded.get(encoded)
-        if attrs is not None:
-            return attrs
-        attrs = {}
-        for name, data in encoded:
-            # Nodes that differ still have most of their notes in common.
-            if (value := self.decoded.get(data)) is None:
-                value = attributes.decode(stored[name], self.blobs)
-                if is_plain_data(value):
-                    self.decoded.keep(data, value)
-            attrs[name] = value
-        if not node.is_const and isinstance(attrs := shareable(attrs), SharedAttrs):
-            self.decoded.keep(encoded, attrs)
+        entries = encoded_attributes(message_of(node))
+        if node.is_const:
+            # Constants have all but their values in common.
+            entries = [_VALUE_ENTRY if entry.startswith(_VALUE_ENTRY) else entry for entry in entries]
+        attrs: dict[str, Any] | None = self.decoded.get(key := tuple(entries))
+        if attrs is None:
+            later = "value" if node.is_const else None
+            attrs = {
+                name: None if name == later else attributes.decode(stored[name], self.blobs) for name in sorted(stored)
+            }
+            if isinstance(attrs := shareable(attrs), SharedAttrs):
+                self.decoded.keep(key, attrs)
+        if node.is_const and "value" in attrs:
+            attrs = {**attrs, "value": attributes.decode(stored["value"], self.blobs)}
         if node in self.outside and isinstance(attrs.get("value"), Tensor):
             attrs["value"] = attributes.read_tensor(stored["value"].t, self.outside[node])
         return attrs
@@ -272,10 +275,12 @@ class GeDialect(TableDialect):
 
 
 def _is_ordinary(node: Node) -> bool:
-    """Whether it has a name and plain formats; and if it is the file's, the attributes there and no subgraphs."""
-    stored = message_of(node)
-    is_as_stored = stored is None or (attrs_of(node) is file_attrs_of(node) and not stored.subgraph_name)
-    return is_as_stored and bool(stored_name_of(node)) and not node.has_device_format
+    """Whether it has a name and plain formats, and any attributes that it is to have from the file are unedited.
+
+    A node that names subgraphs in the file has no form at all, since the reader does not share its attributes.
+    """
+    is_as_stored = message_of(node) is None or decoded_attrs_of(node) is file_attrs_of(node)
+    return is_as_stored and stored_name_of(node) != "" and not node.has_device_format
 
 
 def _goes_through_plain(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -235,8 +235,9 @@ class OnnxDialect(TableDialect):
         defaults = {proto.name: attributes.decode(proto, self.weights) for proto in function.attribute_proto}
         return {**dict.fromkeys(function.attribute), **defaults}
 
-    def defaults_to_state(self, node: Node, replaced: Iterable[Node]) -> Mapping[str, Any]:
-        schema = None if node.domain else self.schema(node)
+    def defaults_to_state(self, node: Node, replaced: Collection[Node]) -> Mapping[str, Any]:
+        is_settled = node.domain or (not replaced and stated_defaults.states_the_usual(node))
+        schema = None if is_settled else self.schema(node)
         return {} if schema is None else stated_defaults.defaults_to_state(node, schema, replaced)
 
     def required(self, node: Node) -> Sequence[str]:

@@ -40,6 +40,11 @@ _STATED_BY_TYPES = {
 _ALWAYS_STATED = {type: names.split() for types, names in _STATED_BY_TYPES.items() for type in types.split()}
 
 
+def states_the_usual(node: Node) -> bool:
+    """Whether a node has all the attributes that exporters state."""
+    return all(map(attrs_of(node).__contains__, _ALWAYS_STATED.get(node.type, ())))
+
+
 def defaults_to_state(node: Node, schema: Schema, replaced: Iterable[Node] = ()) -> dict[str, Any]:
     """What a new node lacks of the attributes that exporters state, and of those on replaced nodes of its type."""
     attrs = attrs_of(node)

@@ -28,8 +28,10 @@ def canonical(entries: Iterable[str]) -> list[Edge | None]:
 
 def refresh(before: Any, after: Any, rewired: set[int]) -> None:
     """Update the graph `after`, in which the nodes at the `rewired` positions have new edges."""
-    constants = {op.name for op in after.op if op.type == "Const"}
+    constants = {op.name for op in after.op[:] if op.type == "Const"}
     for op in (after.op[position] for position in rewired):
+        if not op.src_name and not op.is_input_const:
+            continue
         slots = [edge for edge in map(split_entry, op.input) if edge is None or edge[1] >= 0]
         if op.src_name:
             connected = [edge for edge in slots if edge is not None]

@@ -81,10 +81,10 @@ class _Reader:
             raise ReadError(f"{self._path}: its subgraphs are nested more than {MAX_SUBGRAPH_DEPTH} deep")
         proto = self._dialect.header.graph[position]
         self._dialect.orphans.remove(position)
-        graph = GraphRecord(proto.name, [_node(message) for message in proto.op], proto)
+        graph = GraphRecord(proto.name, [_node(message) for message in proto.op[:]], proto)
         by_name = {node.name: node for node in reversed(graph.nodes)}
         for node in graph.nodes:
-            self._link(node, node.source.input, by_name, graph)
+            self._link(node, node.source.input[:], by_name, graph)
             if node.source.subgraph_name:
                 self._read_subgraphs(node, depth)
         if proto.output and not any(node.role is Role.OUTPUT for node in graph.nodes):
@@ -143,21 +143,22 @@ class _Reader:
 
 def _node(message: Any) -> NodeRecord:
     node = NodeRecord(message.type, message.name, message)
-    if DOMAIN_KEY in message.attr:
-        node.domain = message.attr[DOMAIN_KEY].s.decode(errors="replace")
+    attr = message.attr
+    if DOMAIN_KEY in attr:
+        node.domain = attr[DOMAIN_KEY].s.decode(errors="replace")
     if not node.domain:
         node.role = ROLES.get(node.type, Role.OP)
     is_source = node.role in (Role.INPUT, Role.CONST)
-    node.outputs = [ValueRecord(desc=read_desc(desc, is_source=is_source)) for desc in message.output_desc]
+    node.outputs = [ValueRecord(desc=read_desc(desc, is_source=is_source)) for desc in message.output_desc[:]]
     if is_source and not node.outputs:
         node.outputs = [ValueRecord()]
-    node.input_descs = {port: read_desc(desc, is_source=is_source) for port, desc in enumerate(message.input_desc)}
+    node.input_descs = {port: read_desc(desc, is_source=is_source) for port, desc in enumerate(message.input_desc[:])}
     if node.type == "FileConstant" and not node.domain:
-        _type_by_attributes(node, message.attr)
-    if "input_layout_info" in message.attr:
-        _apply_layouts(message.attr["input_layout_info"], node.input_descs)
-    if "output_layout_info" in message.attr:
-        _apply_layouts(message.attr["output_layout_info"], dict(enumerate(value.desc for value in node.outputs)))
+        _type_by_attributes(node, attr)
+    if "input_layout_info" in attr:
+        _apply_layouts(attr["input_layout_info"], node.input_descs)
+    if "output_layout_info" in attr:
+        _apply_layouts(attr["output_layout_info"], dict(enumerate(value.desc for value in node.outputs)))
     return node
 
 
