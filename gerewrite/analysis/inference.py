@@ -111,9 +111,9 @@ def port_facts(node: Node) -> list[Facts | None]:
 
 def _says_no_more(stated: TensorDesc | Facts, facts: Facts) -> bool:
     """Whether a stated type neither adds to the facts nor contradicts them. Nearly all of GE's descs are so."""
-    if stated.format not in (None, facts.format) or (
-        stated.dtype is not None and other_dtype(stated.dtype, facts.dtype)
-    ):
+    if stated.format not in (None, facts.format):
+        return False
+    if stated.dtype is not facts.dtype and stated.dtype is not None and other_dtype(stated.dtype, facts.dtype):
         return False
     if stated.shape is None or stated.shape == facts.shape:
         return True

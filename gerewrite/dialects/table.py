@@ -341,6 +341,8 @@ class TableDialect:
             known: _Spelling = forms.recall(answer, graph, inputs)
             node = builder.node(known.type, _picked(inputs, known.ports), known.attrs, known.outputs, known.domain)
             return node.outputs[: known.results]
+        if not forms.are_known(inputs):
+            return _as_outputs(writer(builder, *inputs, **attrs))
         revision = journal_of(graph).revision
         results, looks = forms.observe(graph, inputs, lambda: _as_outputs(writer(builder, *inputs, **attrs)))
         # A writer that calls another operator leaves that call's attributes as the given ones.

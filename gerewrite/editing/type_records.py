@@ -7,8 +7,10 @@ GE states them at both ends of every edge, with formats.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 
 from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts, fill
@@ -132,9 +134,9 @@ def _adds_to(facts: Facts, desc: TensorDesc) -> bool:
 
 
 def _values(nodes: list[Node]) -> list[Value]:
-    values = [value for node in nodes for value in node.outputs]
-    undefined = [value for node in nodes for value in inputs_of(node) if value is not None and value.producer is None]
-    return values + undefined
+    values = itertools.chain.from_iterable(map(attrgetter("outputs"), nodes))
+    operands = filter(None, itertools.chain.from_iterable(map(inputs_of, nodes)))
+    return [*values, *itertools.filterfalse(attrgetter("producer"), operands)]
 
 
 def _updated(desc: TensorDesc, value: Value) -> TensorDesc:

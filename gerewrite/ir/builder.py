@@ -62,12 +62,13 @@ class GraphBuilder:
 
     def build(self, op: Operator, args: Sequence[Any] | None, attrs: Mapping[str, Any]) -> tuple[Node, Sequence[Value]]:
         """Apply `op`, or with no `args` leave its ports open. Returns the last node and the outputs."""
-        attrs = {key: value for key, value in attrs.items() if value is not None}
+        attrs = {key: value for key, value in attrs.items() if value is not None} if attrs else {}
         name = attrs.pop("name", None)
         self.outputs = attrs.pop("outputs", None)
         for arg in args or ():
             if isinstance(arg, Value):
-                if not is_detached(arg):
+                is_at_hand = arg._graph is self.graph and arg._producer is not None and arg._producer._present
+                if not is_at_hand and not is_detached(arg):
                     check_visible(self.graph, arg)
             elif isinstance(arg, Node):
                 raise ArgumentError(f"{op!r} takes values, not {arg!r}; pass node.outputs[0]")

@@ -255,7 +255,8 @@ def enter(node: Node) -> None:
     if node._name:
         state.node_names.add(node._name, node)
     for value in node._outputs:
-        state.value_names.add(value._name, value)
+        if value._name:
+            state.value_names.add(value._name, value)
     if node._inputs:
         _link(node)
     if state._unexamined is not None:

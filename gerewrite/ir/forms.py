@@ -10,6 +10,7 @@ the answer is worked out, and such an answer is not kept.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from gerewrite import registrations
@@ -26,6 +27,7 @@ T = TypeVar("T")
 # The key of a wider node would take too long to make.
 _MAX_PORTS = 16
 _UNSEEN: Any = object()
+_FACTS_AND_ROLE = attrgetter("_facts", "_producer._role")
 # The operands whose shape was asked for, by port, with True where that was more than the rank.
 Looks: TypeAlias = Sequence[tuple[int, bool]]
 
@@ -54,24 +56,26 @@ def form_of(node: Node) -> Form | None:
     key = node._type, attrs.text, are_read, operands, dialect.form_details(node)
     form: Form | None = dialect.forms.get(key, _UNSEEN)
     if form is _UNSEEN:
-        form = dialect.forms.keep(key, {} if dialect.has_form(node) else None)
+        form = dialect.forms.keep(key, {} if are_known(node._inputs) and dialect.has_form(node) else None)
     return form
 
 
 def operands_key(operands: Sequence[Value | None]) -> Hashable | None:
-    """The types of the operands, which are constants, and which are one value. None unless all types are cached."""
+    """The operands' cached facts and their producers' roles, and which ports are open or read one value."""
     if len(operands) > _MAX_PORTS:
         return None
+    try:
+        types = tuple(map(_FACTS_AND_ROLE, filter(None, operands)))
+    except AttributeError:
+        # A broken file reads a name that nothing produces.
+        return None
     # Plugins and prototypes change what operators mean.
-    key: list[object] = [registrations.revision]
-    for value in operands:
-        if value is None:
-            key.append(None)
-        elif value._facts is None or value._producer is None:
-            return None
-        else:
-            key += value._facts, value._producer._role is Role.CONST, operands.index(value)
-    return tuple(key)
+    return registrations.revision, types, *map([None, *operands].index, operands)
+
+
+def are_known(operands: Sequence[Value | None]) -> bool:
+    """Whether all have cached facts. Nothing may be kept under the key of operands that do not."""
+    return all(value is None or value._facts is not None for value in operands)
 
 
 def observe(graph: Graph, operands: Sequence[Value | None], work: Callable[[], T]) -> tuple[T, Looks | None]:

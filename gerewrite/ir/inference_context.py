@@ -50,7 +50,7 @@ class NamedSizes:
 
     def read(self, stated: Facts) -> Facts:
         """The stated type of any other value."""
-        if not self or stated.shape is None:
+        if stated.shape is None or Symbol not in map(type, stated.shape) or not self:
             return stated
         return stated._replace(shape=tuple(map(self._read_dim, stated.shape)))
 

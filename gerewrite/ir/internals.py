@@ -126,6 +126,8 @@ def require_present(node: Node) -> None:
 readers_of: Callable[[Value], Collection[tuple[Node, int]]] = attrgetter("_uses")
 # The type that the file or a pass states.
 desc_of: Callable[[Value], TensorDesc | None] = attrgetter("_desc")
+# The format that a desc states.
+format_of: Callable[[TensorDesc], str | None] = attrgetter("format")
 # As `facts_of`, but None until they are computed.
 cached_facts_of: Callable[[Value], Facts | None] = attrgetter("_facts")
 # What held when types were last recorded.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from gerewrite.errors import printable
@@ -21,6 +22,8 @@ from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.state import ModelState
 from gerewrite.ir.value import Value
 
+_VALUE_OF = attrgetter("value")
+
 
 @dataclass(slots=True, eq=False)
 class ValueRecord:
@@ -30,6 +33,8 @@ class ValueRecord:
     desc: TensorDesc | None = None
     # The file's own message about it.
     source: Any = None
+    # What `build_graph` has made of it.
+    value: Value | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -74,10 +79,16 @@ class _Multiline(str):
         return format(printable(str(self)), spec)
 
 
+def _value(graph: Graph, producer: Node | None, index: int, record: ValueRecord) -> Value:
+    value = Value(graph, producer, index, record.name)
+    value._desc = record.desc
+    value._source = record.source
+    return value
+
+
 class _Loader:
     def __init__(self, dialect: Dialect) -> None:
         self._state = ModelState(dialect)
-        self._values: dict[ValueRecord, Value] = {}
 
     def graph(self, record: GraphRecord, parent: Node | None) -> Graph:
         graph = Graph(record.name, _state=self._state)
@@ -90,7 +101,10 @@ class _Loader:
         # A node may read one that is stored after it, so all exist before any is wired.
         nodes = {each: self._node(graph, each) for each in record.nodes}
         for each, node in nodes.items():
-            self._wire(node, each, nodes)
+            if each.inputs or each.control_inputs:
+                self._wire(node, each, nodes)
+            if each.has_subgraphs:
+                self._adopt_subgraphs(node, each.attrs or {})
         for node in nodes.values():
             events.enter(node)
         return graph
@@ -103,36 +117,27 @@ class _Loader:
         node._implicit = record.is_implicit
         if record.input_descs:
             node._input_descs = record.input_descs
-        if len(record.outputs) == 1:
-            node._outputs = (self._value(graph, node, 0, record.outputs[0]),)
-        else:
-            node._outputs = tuple(self._value(graph, node, index, each) for index, each in enumerate(record.outputs))
+        if record.attrs is not None:
+            node._attrs = node._stored_attrs = record.attrs
+        for index, each in enumerate(record.outputs):
+            each.value = _value(graph, node, index, each)
+        node._outputs = tuple(map(_VALUE_OF, record.outputs))
         return node
-
-    def _value(self, graph: Graph, producer: Node | None, index: int, record: ValueRecord) -> Value:
-        value = Value(graph, producer, index, record.name)
-        value._desc = record.desc
-        value._source = record.source
-        self._values[record] = value
-        return value
 
     def _wire(self, node: Node, record: NodeRecord, nodes: Mapping[NodeRecord, Node]) -> None:
         for each in record.inputs:
-            if each is None:
-                node._inputs.append(None)
-            else:
-                node._inputs.append(self._values.get(each) or self._value(node._graph, None, 0, each))
+            if each is not None and each.value is None:
+                each.value = _value(node._graph, None, 0, each)
+            node._inputs.append(each and each.value)
         for before in record.control_inputs:
             edge = events.SetControl(nodes[before], node, self._state.tick())
             edge.store(edge.new)
             node._dirty = False
-        attrs = record.attrs
-        if attrs is not None:
-            if record.has_subgraphs:
-                attrs = {key: self._attribute(value, node) for key, value in attrs.items()}
-                node._subgraphs = subgraphs_in(node, attrs)
-            node._attrs = attrs
-            node._stored_attrs = attrs
+
+    def _adopt_subgraphs(self, node: Node, stored: Mapping[str, Any]) -> None:
+        attrs = {key: self._attribute(value, node) for key, value in stored.items()}
+        node._subgraphs = subgraphs_in(node, attrs)
+        node._attrs = node._stored_attrs = attrs
 
     def _attribute(self, value: Any, node: Node) -> Any:
         if isinstance(value, GraphRecord):

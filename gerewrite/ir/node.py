@@ -10,7 +10,7 @@ from gerewrite.ir import edits
 from gerewrite.ir.attrs import Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.fields import public_field
-from gerewrite.ir.internals import Role, check_port, require_present
+from gerewrite.ir.internals import Role, check_port, desc_of, format_of, require_present
 from gerewrite.ir.shared_attrs import EMPTY
 from gerewrite.ir.traits import Trait
 
@@ -217,8 +217,8 @@ class Node:
         """Whether a port is laid out for the device, as in NC1HWC0, so that its shape is not the tensor's own."""
         # The guards of most rules ask, also of a node's neighbours, which may have thousands of ports.
         if self._is_tiled is None:
-            stored = (*self._input_descs.values(), *[value._desc for value in self._outputs])
-            self._is_tiled = any(stored) and any(desc and desc.format not in PLAIN_FORMATS for desc in stored)
+            stored = filter(None, (*self._input_descs.values(), *map(desc_of, self._outputs)))
+            self._is_tiled = not PLAIN_FORMATS.issuperset(map(format_of, stored))
         return self._is_tiled
 
     def get_in_control_nodes(self) -> list[Node]:

@@ -74,7 +74,11 @@ def is_plainly_wired(node: Node) -> bool:
     """Whether each of its edges stays within its graph, and is known alike at both ends. Nearly all nodes are so."""
     graph = node._graph
     for port, value in enumerate(node._inputs):
-        if value is None or value._graph is not graph or (node, port) not in value._uses:
+        if value is None:
+            if node.is_output:
+                return False
+            continue
+        if value._graph is not graph or (node, port) not in value._uses:
             return False
         if value._producer is None or not value._producer._present:
             return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -34,8 +35,7 @@ class Names(Generic[T]):
         return name in self._single or name in self.shared
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._single
-        yield from self.shared
+        return itertools.chain(self._single, self.shared)
 
     def holders(self, name: str) -> list[T]:
         """Everything that has this name."""

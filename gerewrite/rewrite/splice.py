@@ -38,6 +38,7 @@ _INHERITED = (
     "_backward",
     "_parallel_group_id",
 )
+_HANDED_ON = frozenset((*SCOPE_ATTRIBUTES, *_INHERITED))
 # An origin lists no more nodes than this, or a long chain of rewrites would take quadratic space.
 _MAX_ORIGIN = 64
 _NODE_OF_USE = itemgetter(0)
@@ -50,7 +51,7 @@ def scope_of(nodes: Iterable[Node]) -> dict[str, Any]:
     scope: dict[str, Any] = {}
     for node in nodes:
         attrs = attrs_of(node)
-        for key in (*SCOPE_ATTRIBUTES, *_INHERITED):
+        for key in () if _HANDED_ON.isdisjoint(attrs) else (*SCOPE_ATTRIBUTES, *_INHERITED):
             if key in attrs and scope.setdefault(key, attrs[key]) != attrs[key] and key in SCOPE_ATTRIBUTES:
                 raise Declined(f"its nodes differ in {key}: {scope[key]!r} and {attrs[key]!r}")
     return scope

@@ -76,15 +76,17 @@ def read_desc(proto: Any, *, is_source: bool = False) -> TensorDesc:
     key = proto.SerializeToString(), is_source
     like: TensorDesc = _read_before.get(key) or _read_before.keep(key, _decode(proto, is_source))
     desc = TensorDesc(None, None, like.format, None, like.origin_format, proto)
-    desc.dtype, desc.shape, desc.origin_shape = like.dtype, _renewed(like.shape), _renewed(like.origin_shape)
+    desc.dtype = like.dtype
+    desc.shape = like.shape and _renewed(like.shape)
+    desc.origin_shape = like.origin_shape and _renewed(like.origin_shape)
     return desc
 
 
-def _renewed(shape: Shape | None) -> Shape | None:
+def _renewed(shape: Shape) -> Shape:
     """Each -1 in a file is a size of its own."""
-    if shape is None or Symbol not in map(type, shape):
+    if Symbol not in map(type, shape):
         return shape
-    return tuple([unknown_dim() if is_unknown(dim) else dim for dim in shape])
+    return tuple([dim if isinstance(dim, int) or not dim.is_unknown else unknown_dim() for dim in shape])
 
 
 def _decode(proto: Any, is_source: bool) -> TensorDesc:

@@ -28,6 +28,7 @@ from gerewrite.ir.internals import (
     desc_of,
     facts_of,
     file_attrs_of,
+    format_of,
     input_descs_of,
     inputs_of,
     is_implicit,
@@ -190,8 +191,8 @@ class GeDialect(TableDialect):
         return [facts._replace(format=facts.format or _format(node, inputs, facts)) for facts in results]
 
     def form_details(self, node: Node) -> Hashable:
-        formats = [(port, desc.format) for port, desc in input_descs_of(node).items()]
-        return message_of(node) is None, _is_ordinary(node), *formats
+        stated = input_descs_of(node)
+        return message_of(node) is None, _is_ordinary(node), *stated, *map(format_of, stated.values())
 
     def has_form(self, node: Node) -> bool:
         is_tiled = any(value is not None and facts_of(value).format not in PLAIN_FORMATS for value in inputs_of(node))

@@ -77,7 +77,7 @@ def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_e
     names = itertools.chain(
         state.value_names, state.node_names, nodes_by_type(graph), graph.output_names, dialect.opsets
     )
-    if any(isinstance(name, bytes) for name in names):
+    if bytes in map(type, names):
         return read_model(wire.parse_escaping(model.SerializeToString(), onnx.ModelProto), weights, where)
     return graph
 
@@ -103,10 +103,10 @@ class _Reader:
 
         def lookup(name: str) -> ValueRecord:
             # A name that nothing defines becomes a value without a producer, for `check` to report.
-            return local.get(name) or scope.get(name) or local.setdefault(name, ValueRecord(str(name)))
+            return scope.get(name) or local.setdefault(name, ValueRecord(str(name)))
 
         for node in operators:
-            node.inputs = [lookup(name) if name else None for name in node.source.input[:]]
+            node.inputs = [(local.get(name) or lookup(name)) if name else None for name in node.source.input[:]]
             self._read_subgraphs(node, scope)
         output = _implicit("NetOutput", Role.OUTPUT, {})
         output.inputs = [lookup(info.name) for info in proto.output]
