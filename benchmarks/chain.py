@@ -1,6 +1,7 @@
 """MatMul + Add -> Gemm on a long chain."""
 
 import argparse
+import json
 import sys
 import tempfile
 from collections import Counter
@@ -12,6 +13,7 @@ from timing import HERE, ours, peer, race, table, verified_share
 from workloads import make_chain
 
 FLOOR, OURS = "load, visit, save", "gerewrite --no-verify"
+IN_GE = f"{OURS}, the same chain in GE"
 
 
 def is_fused(path: Path, nodes: int) -> bool:
@@ -46,7 +48,12 @@ def main() -> None:
             f"{OURS}, 200 idle rules": ours("apply", long, *fuse, *idle, "--no-verify", "-o", outs[5]),
             "gerewrite, verifying": ours("apply", long, *fuse, "-o", outs[6]),
         }
-        runs = race(commands, arguments.repeat)
+        in_ge = Path(folder, "chain.air")
+        race({"gerewrite convert": ours("convert", long, "--no-verify", "-o", in_ge)}, repeat=1)
+        fuse_in_ge = ours("apply", in_ge, *fuse, "--no-verify", "-o", Path(folder, "out.air"))
+        runs = race({**commands, IN_GE: fuse_in_ge}, arguments.repeat)
+        if json.loads(runs[IN_GE].output)["passes"][0]["applied"] != arguments.nodes // 2:
+            sys.exit(f"{IN_GE} did not fuse the chain")
         for (name, command), out in zip(commands.items(), outs, strict=True):
             if runs[name].status or (
                 name != FLOOR and not is_fused(out, arguments.nodes // (10 if short in command else 1))

@@ -32,7 +32,7 @@ from gerewrite.ir.internals import (
 from gerewrite.ir.node import Node
 from gerewrite.ir.type_state import Pending
 from gerewrite.ir.value import Value
-from gerewrite.ops.algebra import is_recording
+from gerewrite.ops import algebra
 from gerewrite.ops.portable import Mismatch
 
 # How many nodes back to look for the operator of unknown meaning that left a rank unknown.
@@ -229,16 +229,21 @@ def _needs(node: Node) -> Sequence[Value | None]:
 
 
 def _infer_node(node: Node) -> Sequence[Facts]:
-    form = None if is_recording() else forms.form_of(node)
+    form = forms.form_of(node)
     if form is None:
         return _infer_alone(node)
-    question = question_about(node, "types")
+    is_matching = algebra.is_matching()
+    question = question_about(node, "types if sizes match" if is_matching else "types")
+    results: Sequence[Facts]
     if (answer := form.get(question)) is not None:
-        known: Sequence[Facts] = forms.recall(answer, node.graph, inputs_of(node))
-        return known
-    results, looks = forms.observe(node.graph, inputs_of(node), lambda: _infer_alone(node))
-    if looks is not None and type_fault_of(node) is None and not _has_new_unknown(results, port_facts(node)):
-        form[question] = forms.Answer(results, looks)
+        results, demands = forms.recall(answer, node.graph, inputs_of(node))
+    else:
+        with algebra.recording(matching=is_matching) as demands:
+            results, looks = forms.observe(node.graph, inputs_of(node), lambda: _infer_alone(node))
+        if looks is not None and type_fault_of(node) is None and not _has_new_unknown(node, results, demands):
+            form[question] = forms.Answer((results, demands), looks)
+    if demands:
+        algebra.demand_again(demands)
     return results
 
 
@@ -247,11 +252,18 @@ def question_about(node: Node, subject: str) -> Hashable:
     return (subject, *port_facts(node)) if input_descs_of(node) else subject
 
 
-def _has_new_unknown(results: Sequence[Facts], inputs: Sequence[Facts | None]) -> bool:
+def _has_new_unknown(node: Node, results: Sequence[Facts], demands: Sequence[algebra.Demand]) -> bool:
     """Such a size belongs to one node alone."""
-    given = {dim for facts in inputs if facts for dim in (*(facts.shape or ()), *(facts.data or ()))}
-    found = (dim for facts in results for dim in (*(facts.shape or ()), *(facts.data or ())))
-    return any(dim is not None and is_unknown(dim) and dim not in given for dim in found)
+    found = [*_dims_in(results), *(dim for demand in demands for dim in (demand.left, demand.right))]
+    unknown = {dim for dim in found if isinstance(dim, Symbol) and dim.is_unknown}
+    if not unknown:
+        return False
+    given = {atom for dim in _dims_in(port_facts(node)) if isinstance(dim, Symbol) for atom in dim.atoms()}
+    return any(atom.is_unknown and atom not in given for dim in unknown for atom in dim.atoms())
+
+
+def _dims_in(types: Sequence[Facts | None]) -> list[Dim | None]:
+    return [dim for facts in types if facts for dim in (*(facts.shape or ()), *(facts.data or ()))]
 
 
 def _infer_alone(node: Node) -> Sequence[Facts]:

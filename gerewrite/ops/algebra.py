@@ -65,9 +65,10 @@ def is_matching() -> bool:
     return _matching.get()
 
 
-def is_recording() -> bool:
-    """Whether demands are being collected, so that inference must really run."""
-    return _demands.get() is not None
+def demand_again(demands: Iterable[Demand]) -> None:
+    """Note what an inference has demanded whose result is used again."""
+    if (collected := _demands.get()) is not None:
+        collected += demands
 
 
 def demand(a: Dim, b: Dim, *, broadcast: bool = False, is_enforced: bool = True) -> None:

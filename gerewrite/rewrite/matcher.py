@@ -257,10 +257,14 @@ class Matcher:
         operands: Sequence[Value | None],
         ordering: Sequence[int],
     ) -> Steps:
-        if len(terms) == 1:
-            port, term = terms[0]
+        def step(k: int) -> Steps:
+            port, term = terms[k]
             return self._term(term, operands[ordering[port]], (node, operands, ordering[port]))
-        return _all(len(terms), lambda k: self._tested(terms[k : k + 1], node, operands, ordering))
+
+        if len(terms) == 1:
+            return step(0)
+        # Few operators have more than two operands, and this is quicker than the general way.
+        return (None for _ in step(0) for _ in step(1)) if len(terms) == 2 else _all(len(terms), step)
 
     def _variadic(self, term: Apply, at: int, node: Node, operands: Sequence[Value | None]) -> Steps:
         each, count = term.inputs[at], len(operands) - len(term.inputs) + 1

@@ -15,6 +15,7 @@ from gerewrite.ir import forms
 from gerewrite.ir.internals import attrs_of, dialect_of, facts_of, state_of
 from gerewrite.ir.memo import Memo
 from gerewrite.ir.shared_attrs import text_of
+from gerewrite.ops import algebra
 from gerewrite.transforms.translation import translate
 from helpers import DIALECTS, model_of
 from random_models.generate import generate
@@ -34,8 +35,9 @@ def name_of(value):
 
 
 def all_answers(graph):
-    """Types, faults, readings, and the spelling of each reading; and which shapes those have looked at."""
-    lines = [str(violation) for violation in check_graph(graph)]
+    """Faults, demands on sizes, types, readings, spellings, and the shapes that the last two have looked at."""
+    with algebra.recording() as demands:
+        lines = [*map(str, check_graph(graph)), demands]
     context = state_of(graph).types.inference_context
     for node in graph.get_direct_nodes():
         lines.append([tuple(facts_of(value)) for value in node.outputs])
@@ -101,7 +103,8 @@ def test_optimize_does_the_same_without_forms(dialect, tmp_path, monkeypatch):
 
 
 def test_nodes_that_are_alike_have_one_form_and_one_dict():
-    graph = model_of("g (float[N,3] x) => (float[N,3] z) { y = Elu<alpha=2.0>(x) z = Elu<alpha=2.0>(y) }").graph
+    text = "g (float[N,3] x) => (float[N,3] z) { r = Relu(x) y = Elu<alpha=2.0>(r) z = Elu<alpha=2.0>(y) }"
+    graph = model_of(text).graph
     first, second = graph.find("Elu")
     assert second.outputs[0].shape == ("N", 3)
     assert forms.form_of(first) is forms.form_of(second) is not None
