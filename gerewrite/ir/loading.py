@@ -128,7 +128,7 @@ class _Loader:
         for each in record.inputs:
             if each is not None and each.value is None:
                 each.value = _value(node._graph, None, 0, each)
-            node._inputs.append(each and each.value)
+            node._inputs.append(None if each is None else each.value)
         for before in record.control_inputs:
             edge = events.SetControl(nodes[before], node, self._state.tick())
             edge.store(edge.new)

@@ -37,7 +37,7 @@ def test_built_in_patterns_match_the_same_without_plans():
             unplanned.plans = {}
             pairs.append((rule.pattern, unplanned))
     matches = 0
-    for seed in range(25):
+    for seed in range(60):
         graph = gerewrite.load(generate(seed).model).graph
         for planned, unplanned in pairs:
             for node in (node for type in Matcher(planned).root_types(graph) for node in graph.find(type)):
