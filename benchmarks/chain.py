@@ -49,7 +49,7 @@ def main() -> None:
             "gerewrite, verifying": ours("apply", long, *fuse, "-o", outs[6]),
         }
         in_ge = Path(folder, "chain.air")
-        race({"gerewrite convert": ours("convert", long, in_ge, "--no-verify")}, repeat=1)
+        race({"gerewrite convert": ours("convert", long, in_ge, "--dialect", "ge", "--no-verify")}, repeat=1)
         fuse_in_ge = ours("apply", in_ge, *fuse, "--no-verify", "-o", Path(folder, "out.air"))
         runs = race({**commands, IN_GE: fuse_in_ge}, arguments.repeat)
         if json.loads(runs[IN_GE].output)["passes"][0]["applied"] != arguments.nodes // 2:
