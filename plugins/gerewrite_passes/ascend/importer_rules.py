@@ -10,10 +10,12 @@ import numpy as np
 from gerewrite import Application, Context, Graph, Node, Value, decline, is_float, node_rule, op, require, rule
 from gerewrite_passes._targets import for_ascend
 from gerewrite_passes._values import Attrs, least_of
+from gerewrite_passes.lower._rules import cast, widened
 from gerewrite_passes.lower._sizes import (
     END,
     Size,
     as_value,
+    dtype_of,
     positions,
     product,
     reshaped,
@@ -43,8 +45,8 @@ def slice_whole_shape(x: Value, start: int, end: int | None) -> Value:
 
 @rule(lambda x, w, alpha, **attrs: op.Gemm(x, w, alpha=alpha, **attrs))
 def scale_after_gemm(x: Value, w: Value, alpha: float, attrs: Attrs) -> Value:
-    """Write the alpha of a Gemm without C as a Mul."""
-    return op.Gemm(x, w, **attrs) * alpha
+    """Write the alpha of a Gemm without C as a Mul. Until then, the product may be beyond float16."""
+    return cast(op.Gemm(widened(x), widened(w), **attrs) * alpha, dtype_of(x))
 
 
 @rule(lambda x: op.Clip(x))

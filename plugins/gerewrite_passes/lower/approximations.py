@@ -36,6 +36,13 @@ def _polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
     return y
 
 
+@lowers(lambda a, b: a / b, preserves="signature")
+def approximate_div(a: Value, b: Value) -> Value:
+    """Write a Div as a Mul and a Reciprocal alone. That overflows for a subnormal divisor."""
+    require(is_float(a), "its operands are not floats")
+    return cast(widened(a) * op.Reciprocal(widened(b)), dtype_of(a))
+
+
 @lowers(lambda x, exponent: x**exponent, preserves="signature")
 def approximate_pow(x: Value, exponent: Value) -> Value:
     """Write a Pow as an Exp and a Log alone. That gives NaN for a negative base, and for 0 to the power of 0."""

@@ -71,9 +71,16 @@ def lower_reciprocal(x: Value) -> Value:
 
 @lowers(lambda a, b: a / b)
 def lower_div(a: Value, b: Value) -> Value:
-    """Write a Div as a Mul. In float16 the reciprocal of a small number would overflow, so that is widened."""
+    """Write a Div as a Mul. The reciprocal of a subnormal number overflows, so there both operands are scaled up."""
     _require_float(a)
-    return cast(widened(a) * op.Reciprocal(widened(b)), dtype_of(a))
+    dividend, divisor = widened(a), widened(b)
+    limits = np.finfo(np.float64 if a.dtype == np.float64 else np.float32)
+    is_normal = b.dtype == np.float16 or (b.const is not None and not (abs(b.const) < limits.tiny).any())
+    if not is_normal:
+        is_subnormal = op.Less(op.Abs(divisor), float(limits.tiny))
+        scale = cast(is_subnormal, dtype_of(divisor)) * (2.0**limits.nmant - 1) + 1
+        dividend, divisor = dividend * scale, divisor * scale
+    return cast(dividend * op.Reciprocal(divisor), dtype_of(a))
 
 
 @lowers(lambda *xs: op.Sum(*xs))
@@ -166,11 +173,16 @@ def _power_by_exp(x: Value, exponent: Value, context: Context) -> Value:
         base = _as_base_of_a_root(base, is_finite=context.assumes("finite"))
         return cast(op.Exp(power * op.Log(base)), dtype_of(x))
     size = op.Abs(base)
-    y = op.Where(op.Or(op.Equal(size, 1), op.Equal(power, 0)), 1, op.Exp(power * op.Log(size)))
-    is_odd = op.Equal(power - op.Floor(power * 0.5) * 2, 1)
+    y = op.Exp(op.Where(op.Equal(size, 1), 0, power) * op.Log(op.Where(op.Equal(power, 0), 1, size)))
     # The reciprocal shows the sign of -0, and of -inf the number itself does.
     is_negative = op.Less(base + op.Reciprocal(base), 0)
-    has_no_root = op.And(op.And(op.Less(base, 0), op.Less(size, np.inf)), op.Not(op.Equal(op.Floor(power), power)))
+    # The exponent has lost its last digits in the base's dtype.
+    exact = widened(exponent)
+    if not is_float(exact):
+        is_odd = op.Not(op.Equal(exact / 2 * 2, exact))
+        return cast(op.Where(op.And(is_negative, is_odd), -y, y), dtype_of(x))
+    is_odd = op.Equal(exact - op.Floor(exact * 0.5) * 2, 1)
+    has_no_root = op.And(op.And(op.Less(base, 0), op.Less(size, np.inf)), op.Not(op.Equal(op.Floor(exact), exact)))
     return cast(op.Where(has_no_root, np.nan, op.Where(op.And(is_negative, is_odd), -y, y)), dtype_of(x))
 
 
@@ -178,7 +190,10 @@ def _power_by_exp(x: Value, exponent: Value, context: Context) -> Value:
 def lower_integer_mod(a: Value, b: Value, fmod: int) -> Value:
     """Write a Mod of integers with a Div, which rounds towards 0."""
     require(dtype_of(a).kind in "iu", "its operands are not integers", matched=False)
-    rest = a - a / b * b
+    # The least integer over -1 overflows, and the processor traps. Over 1, the remainder is 0 as well.
+    may_trap = dtype_of(a).kind == "i" and (b.const is None or (b.const == -1).any())
+    divisor = b + cast(op.Equal(b, -1), dtype_of(b)) * 2 if may_trap else b
+    rest = a - a / divisor * divisor
     if fmod or dtype_of(a).kind == "u":
         return rest
     if b.const is not None and (b.const > 0).all():
@@ -306,6 +321,9 @@ def lower_sigmoid(x: Value) -> Value:
 
 @lowers(lambda x: op.Softplus(x))
 def lower_softplus(x: Value) -> Value:
-    """Write a Softplus with an Exp that cannot overflow."""
+    """Write a Softplus with an Exp that cannot overflow. Far below 0, its result is all in what `1 + power` loses."""
     wide = widened(x)
-    return cast(op.Relu(wide) + op.Log(1 + op.Exp(-op.Abs(wide))), dtype_of(x))
+    power = op.Exp(-op.Abs(wide))
+    rounded = 1 + power
+    lost = power - (rounded - 1)
+    return cast(op.Relu(wide) + (op.Log(rounded) + lost), dtype_of(x))

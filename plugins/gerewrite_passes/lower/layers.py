@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gerewrite import Value, as_scalar, decline, is_float, named, one_of, op, require, require_finite
-from gerewrite_passes.lower._rules import cast, lowers, widened
+from gerewrite import Value, as_ints, as_scalar, decline, is_float, named, one_of, op, require, require_finite
+from gerewrite_passes._values import least_of
+from gerewrite_passes.lower._rules import cast, lowers, unfuses, widened
 from gerewrite_passes.lower._sizes import (
     dtype_of,
     fixed_size,
@@ -29,9 +30,13 @@ from gerewrite_passes.lower._sizes import (
 def lower_gemm(a: Value, b: Value, c: Value | None, attrs: dict[str, Any]) -> Value:
     """Write a Gemm as a MatMul and an Add. With a `beta` of 0, not even a NaN in the addend counts."""
     alpha, beta = attrs["alpha"], attrs["beta"]
+    dtype = dtype_of(a)
+    if alpha != 1:
+        # The product may be beyond float16 until it is scaled.
+        a, b, c = widened(a), widened(b), c and widened(c)
     y = (op.Transpose(a) if attrs["transA"] else a) @ (op.Transpose(b) if attrs["transB"] else b)
     y = y if alpha == 1 else y * alpha
-    return y if c is None or not beta else y + (c if beta == 1 else c * beta)
+    return cast(y if c is None or not beta else y + (c if beta == 1 else c * beta), dtype)
 
 
 @lowers(lambda x, matrix: x @ matrix)
@@ -86,6 +91,34 @@ def lower_reduce_l2(x: Value, attrs: dict[str, Any]) -> Value:
     return cast(op.Sqrt(op.ReduceSum(wide * wide, **attrs)), dtype_of(x))
 
 
+def _axes_of_reduction(x: Value, operand: Value | None, attribute: list[int] | None, may_be_none: int) -> list[int]:
+    """For a reduction of floats that has no portable form. Its axes are an operand from opset 18 on."""
+    require(is_float(x), "its operand does not hold floats")
+    axes = as_ints(operand.elements) if operand else attribute or []
+    if axes is None:
+        decline("its axes are not constant")
+    return _reduced_axes(x, {"axes": axes if axes or may_be_none else range(len(shape_of(x)))})
+
+
+@unfuses(op.onnx.ReduceLogSum, in_float32=True)
+def lower_log_sum(
+    x: Value, along: Value | None = None, *, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Value:
+    """Write a ReduceLogSum as the Log of a sum, which may be beyond float16."""
+    return op.Log(op.ReduceSum(x, axes=_axes_of_reduction(x, along, axes, noop_with_empty_axes), keepdims=keepdims))
+
+
+@unfuses(op.onnx.ReduceLogSumExp, in_float32=True)
+def lower_log_sum_exp(
+    x: Value, along: Value | None = None, *, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Value:
+    """Write a ReduceLogSumExp with an Exp that cannot overflow. The shift is finite, since inf - inf is NaN."""
+    axes = _axes_of_reduction(x, along, axes, noop_with_empty_axes)
+    shift = op.Clip(op.ReduceMax(x, axes=axes), least_of(x), -least_of(x))
+    y = op.Log(op.ReduceSum(op.Exp(x - shift), axes=axes)) + shift
+    return y if keepdims else op.Squeeze(y, axes=axes)
+
+
 @lowers(lambda x, **attrs: op.ReduceMin(x, **attrs))
 def lower_reduce_min(x: Value, attrs: dict[str, Any]) -> Value:
     """Write a ReduceMin as a ReduceMax."""
@@ -132,10 +165,28 @@ def lower_batch_norm(x: Value, gain: Value, bias: Value, mean: Value, variance: 
 @lowers(lambda x, gain, bias, epsilon: op.InstanceNormalization(x, gain, bias, epsilon=epsilon))
 def lower_instance_norm(x: Value, gain: Value, bias: Value, epsilon: float) -> Value:
     """Write an InstanceNormalization with two means."""
-    wide, axes = widened(x), list(range(2, len(shape_of(x))))
-    centred = wide - op.ReduceMean(wide, axes=axes)
-    normal = centred / op.Sqrt(op.ReduceMean(centred * centred, axes=axes) + epsilon)
+    normal = _standardized(widened(x), epsilon)
     return cast(normal * _per_channel(x, widened(gain)) + _per_channel(x, widened(bias)), dtype_of(x))
+
+
+@unfuses(op.onnx.GroupNormalization, in_float32=True)
+def lower_group_norm(
+    x: Value, gain: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    """Write a GroupNormalization with two means. Before opset 21, its gain and its bias are for each group."""
+    batch, channels, *image = sizes = sizes_of(x)
+    members = channels // num_groups if isinstance(channels, int) else channels / num_groups
+    normal = _standardized(reshaped(x, [batch, num_groups, product([members, *image])]), epsilon)
+    if (x.graph.opset or 0) < 21:
+        return reshaped(normal * _per_channel(normal, gain) + _per_channel(normal, bias), sizes)
+    return reshaped(normal, sizes) * _per_channel(x, gain) + _per_channel(x, bias)
+
+
+def _standardized(x: Value, epsilon: float) -> Value:
+    """Over all axes after the channels."""
+    axes = list(range(2, len(shape_of(x))))
+    centred = x - op.ReduceMean(x, axes=axes)
+    return centred / op.Sqrt(op.ReduceMean(centred * centred, axes=axes) + epsilon)
 
 
 def _swapped_with_last(x: Value, axis: int) -> Value:

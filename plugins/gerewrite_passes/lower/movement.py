@@ -15,6 +15,7 @@ from gerewrite import (
     as_scalar,
     can_stand_for,
     decline,
+    is_float,
     is_replaceable,
     named,
     node_rule,
@@ -197,8 +198,40 @@ def lower_constant_of_shape(shape: Value, value: Array) -> Value:
 
 @lowers(lambda start, limit, step: op.Range(start, limit, step))
 def lower_range(start: Value, limit: Value, step: Value) -> Value:
-    """Write a Range of integers as a running sum."""
-    require(dtype_of(start).kind == "i" and as_scalar(step) == 1, "it does not count integers in steps of 1")
-    count = cast(op.Reshape(limit - start, [1]), np.int64)
-    ones = op.ConstantOfShape(count * cast(op.Greater(count, 0), np.int64), value=np.ones(1, start.dtype))
-    return op.CumSum(ones, 0) + (start - 1)
+    """Write a Range as a running sum, which rounds floats as onnxruntime's kernel does."""
+    if is_float(start):
+        require(start.dtype in (np.float32, np.float64), "its floats have too few digits for a running sum")
+        # In float32, the quotient may round to the other side of a whole number.
+        span = cast(limit, np.float64) - cast(start, np.float64)
+        count = cast(op.Relu(op.Ceil(span / cast(step, np.float64))), np.int64)
+        shape = op.Reshape(count, [1])
+        terms = op.Concat(op.Reshape(start, [1]), op.Expand(op.Reshape(step, [1]), shape), axis=0)
+        return op.CumSum(op.Slice(terms, [0], shape), 0)
+    count = _count_of_range(*(cast(each, np.int64) for each in (start, limit, step)), as_scalar(step))
+    counting = np.promote_types(dtype_of(start), np.int32)
+    places = op.CumSum(op.ConstantOfShape(op.Reshape(count, [1]), value=np.ones(1, counting)), 0) - 1
+    # A product that wraps comes back with the start.
+    offsets = places if as_scalar(step) == 1 else places * cast(step, counting)
+    return cast(offsets + cast(start, counting), dtype_of(start))
+
+
+def _count_of_range(start: Value, limit: Value, step: Value, fixed_step: float | None) -> Value:
+    """How many elements a Range of int64 has. The distance between its ends need not fit in that dtype."""
+    if fixed_step in (1, -1):
+        low, high = (start, limit) if fixed_step == 1 else (limit, start)
+        return (high - low) * cast(op.Less(low, high), np.int64)
+    # A falling range is mirrored by `-1 - x`, which never overflows.
+    falls = cast(op.Less(step, 0), np.int64)
+    sign = 1 - 2 * falls
+    low, high, stride = start * sign - falls, limit * sign - falls, step * sign
+    (low_steps, low_rest), (high_steps, high_rest) = _floor_divmod(low, stride), _floor_divmod(high, stride)
+    count = high_steps - low_steps + cast(op.Less(low_rest, high_rest), np.int64)
+    return count * cast(op.Less(low, high), np.int64)
+
+
+def _floor_divmod(x: Value, divisor: Value) -> tuple[Value, Value]:
+    """Python's `divmod`, for a positive divisor."""
+    quotient = x / divisor
+    rest = x - quotient * divisor
+    borrowed = cast(op.Less(rest, 0), np.int64)
+    return quotient - borrowed, rest + borrowed * divisor

@@ -26,6 +26,7 @@ from gerewrite.ops.portable import op
 
 _FLOAT64 = np.dtype(np.float64)
 _MOST_FACTORS = 16
+_WHOLE_IN_FLOAT32 = 2**24
 
 
 def _is_integer(x: Value) -> bool:
@@ -92,7 +93,11 @@ def _power(call: Downgrade) -> Results | None:
     x, exponent = call.inputs
     if not _is_integer(x):
         if _is_integer(exponent):
-            call.inputs[1] = cast(exponent, np.promote_types(dtype_of(x), FLOAT32))
+            # The last digit of the exponent decides the sign of the result.
+            numbers = known(exponent)
+            is_small = numbers is not None and all(abs(number) <= _WHOLE_IN_FLOAT32 for number in numbers)
+            holding = FLOAT32 if is_small else np.promote_types(dtype_of(exponent), FLOAT32)
+            call.inputs[1] = cast(exponent, np.promote_types(dtype_of(x), holding))
         return None
     listed = known(exponent) if exponent.rank == 0 or (exponent.rank == 1 and x.rank) else None
     if listed is not None and len(listed) == 1 and listed[0] in range(1, _MOST_FACTORS):

@@ -151,6 +151,7 @@ class Downgrade:
         if has_subgraph or not schema_functions.has_function(self.type, self.old):
             first = schemas.first_opsets()[self.type]
             raise SpellingError(f"it came with opset {first}, and no way is known to write it with older operators")
+        schema_functions.require_exact(self.type, self.old)
         body = schema_functions.body_of(self.builder.graph, self.type, self.old, self.inputs, self.attrs, self.wanted)
         connected = [value for value in self.inputs if value is not None]
         results = iter(_written(self.builder, body, {}, connected))

@@ -171,12 +171,13 @@ class _Windows:
         return sums
 
     def means(self, *, counts_padding: bool) -> Value:
-        sums = self.sums(self.x)
+        x = at_least_float32(self.x)
+        sums = self.sums(x)
         if not self.overhang().any() and (counts_padding or not (self.before + self.after).any()):
-            return sums / int(self.kernel.prod())
+            return cast(sums / int(self.kernel.prod()), self.x.dtype)
         sizes = op.Slice(op.Shape(self.x), [2], [rank_of(self.x)]) + (self.before + self.after) * counts_padding
-        ones = op.Expand(np.ones(1, self.x.dtype), op.Concat([1, 1], sizes, axis=0))
-        return sums / self.sums(ones, is_padded=counts_padding)
+        ones = op.Expand(np.ones(1, x.dtype), op.Concat([1, 1], sizes, axis=0))
+        return cast(sums / self.sums(ones, is_padded=counts_padding), self.x.dtype)
 
 
 @changed("MaxPool AveragePool LpPool", 22)
@@ -212,7 +213,7 @@ def _dilated_norm(call: Downgrade) -> Results | None:
     if windows.dilations.max() == 1 and not windows.rounds_up:
         return None
     power = call.get("p")
-    return [windows.sums(op.Abs(windows.x) ** power) ** (1 / power)]
+    return [cast(windows.sums(op.Abs(at_least_float32(windows.x)) ** power) ** (1 / power), windows.x.dtype)]
 
 
 def _given(value: Value | None) -> Value | None:
