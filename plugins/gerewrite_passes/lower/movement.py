@@ -207,7 +207,7 @@ def lower_range(start: Value, limit: Value, step: Value) -> Value:
         shape = op.Reshape(count, [1])
         terms = op.Concat(op.Reshape(start, [1]), op.Expand(op.Reshape(step, [1]), shape), axis=0)
         return op.CumSum(op.Slice(terms, [0], shape), 0)
-    count = _count_of_range(*(cast(each, np.int64) for each in (start, limit, step)), as_scalar(step))
+    count = _count_of_range(cast(start, np.int64), cast(limit, np.int64), cast(step, np.int64), as_scalar(step))
     counting = np.promote_types(dtype_of(start), np.int32)
     places = op.CumSum(op.ConstantOfShape(op.Reshape(count, [1]), value=np.ones(1, counting)), 0) - 1
     # A product that wraps comes back with the start.
