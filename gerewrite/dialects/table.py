@@ -333,7 +333,8 @@ class TableDialect:
     ) -> Sequence[Value]:
         """Call the writer, unless it has made one node of such a call before."""
         operands, text = forms.operands_key(inputs), text_of(attrs)
-        if not inputs or operands is None or text is None or op.domain or isinstance(writer, PluginWriter):
+        is_built_in = not op.domain and not isinstance(writer, PluginWriter)
+        if not inputs or operands is None or text is None or not is_built_in:
             return _as_outputs(writer(builder, *inputs, **attrs))
         graph, given = builder.graph, builder.given
         key = op, text, tuple(given), builder.outputs, operands
@@ -341,12 +342,11 @@ class TableDialect:
             known: _Spelling = forms.recall(answer, graph, inputs)
             node = builder.node(known.type, _picked(inputs, known.ports), known.attrs, known.outputs, known.domain)
             return node.outputs[: known.results]
-        if not forms.are_known(inputs):
-            return _as_outputs(writer(builder, *inputs, **attrs))
-        revision = journal_of(graph).revision
+        has_types, count, revision = forms.are_known(inputs), len(builder.created), journal_of(graph).revision
         results, looks = forms.observe(graph, inputs, lambda: _as_outputs(writer(builder, *inputs, **attrs)))
+        is_one_node = len(builder.created) == count + 1 and journal_of(graph).revision == revision + 1
         # A writer that calls another operator leaves that call's attributes as the given ones.
-        if looks is not None and journal_of(graph).revision == revision + 1 and builder.given is given:
+        if has_types and is_one_node and looks is not None and builder.given is given:
             node = builder.created[-1]
             ports = _ports_of(inputs_of(node), inputs)
             if ports is not None and tuple(results) == node.outputs[: len(results)]:
