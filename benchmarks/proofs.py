@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import importlib
+import math
+import multiprocessing
+import resource
 import runpy
+import sys
 import tempfile
+import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,7 +22,7 @@ from typing import Any
 import onnx
 
 import gerewrite
-from gerewrite import Model, Report, Trait, has_trait
+from gerewrite import GerewriteError, Model, Report, Trait, has_trait
 from gerewrite.ir.internals import journal_of
 from gerewrite.rewrite.records import Applied
 from gerewrite.viewer.review import reviewing
@@ -26,8 +32,8 @@ from workloads import CORPUS, MODELS, download
 
 WAYS: dict[str, dict[str, Any]] = {"default": {}, "--opset 23 --assume usual": {"opset": 23, "assume": ["usual"]}}
 ANSWERS = ("proved", "proved in exact arithmetic", "tested on samples")
-# `certify` takes only fixed sizes, so each symbolic one is set to this. It gets as long as onnxsim itself gives it.
-SIZE, CERTIFY_MILLISECONDS = 6, 10_000
+# `certify` takes only fixed sizes, and proves far more of bounded inputs. It gets as long as onnxsim itself gives it.
+SIZE, INPUT_RANGE, CERTIFY_SECONDS = 6, (-3, 3), 10
 
 
 def models(folder: Path) -> Iterator[tuple[str, Path]]:
@@ -67,7 +73,11 @@ def on_models(named: Iterable[tuple[str, Path]]) -> None:
     sampled: Counter[str] = Counter()
     for name, path in named:
         for way, keywords in WAYS.items():
-            rewrites = rewrites_of(path, keywords)
+            try:
+                rewrites = rewrites_of(path, keywords)
+            except GerewriteError as error:
+                print(f"{name} with {way} is left out: {error}", file=sys.stderr)
+                continue
             every.setdefault((name, way), Counter()).update(map(answer_of, rewrites))
             with_sums.setdefault((name, way), Counter()).update(map(answer_of, filter(holds_a_sum, rewrites)))
             sampled.update(each.item.name for each in rewrites if answer_of(each) == ANSWERS[2])
@@ -91,10 +101,32 @@ def with_fixed_sizes(model: Model) -> onnx.ModelProto:
     return message
 
 
-def certified(before: Model, after: Model) -> bool:
+def _certify(before: onnx.ModelProto, after: onnx.ModelProto) -> None:
+    """In a process of its own, since it does not keep to its own time limit. The exit status is its answer."""
     certify = importlib.import_module("onnxsim.certify").certify
-    pair = map(with_fixed_sizes, (before, after))
-    return bool(certify(*pair, timeout_ms=CERTIFY_MILLISECONDS, total_timeout_ms=CERTIFY_MILLISECONDS).ok)
+    spent = math.ceil(time.process_time())
+    resource.setrlimit(resource.RLIMIT_CPU, (spent + CERTIFY_SECONDS,) * 2)
+    floats = (info.name for info in before.graph.input if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT)
+    sys.exit(not certify(before, after, input_ranges=dict.fromkeys(floats, INPUT_RANGE)).ok)
+
+
+def certified(before: Model, after: Model) -> bool:
+    process = multiprocessing.get_context("spawn").Process(
+        target=_certify, args=tuple(map(with_fixed_sizes, (before, after)))
+    )
+    process.start()
+    process.join()
+    return process.exitcode == 0
+
+
+def certify_models(named: Iterable[tuple[str, Path]]) -> None:
+    """`certify` takes no rewrites, only the model before and after them all."""
+    for name, path in named:
+        before = gerewrite.load(path)
+        for way, keywords in WAYS.items():
+            with contextlib.suppress(GerewriteError):
+                gerewrite.optimize(after := before.copy(), verify=False, **keywords)
+                print(f"onnxsim.certify on {name}, {way}: {'proved' if certified(before, after) else 'not proved'}")
 
 
 def outcome_of(report: Report) -> str:
@@ -124,6 +156,7 @@ def main() -> None:
     if arguments.only != "rules":
         with tempfile.TemporaryDirectory() as folder:
             on_models(models(Path(folder)))
+        certify_models(() if arguments.no_certify else ((name, download(name)) for name in MODELS))
     if arguments.only != "models":
         on_user_rules(with_certify=not arguments.no_certify)
 
