@@ -25,6 +25,8 @@ _PROGRAM = (
 )
 # Idle BLAS threads spin, which would count as work.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# glibc then asks for huge pages. Otherwise a third of a run on large tensors goes to page faults.
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
 # The signals by which a process ends through its own fault. Any other comes from outside.
 _FAULTS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP")
 _MAX_KILLS = 3
@@ -127,8 +129,9 @@ def _spawn(pipes: Sequence[int], **options: Any) -> subprocess.Popen[bytes]:
     else:
         options["pass_fds"] = pipes
     command = [sys.executable, "-P", "-c", _PROGRAM, json.dumps([list(map(str, sys.path)), pipes])]
+    environment = {"GLIBC_TUNABLES": _HUGE_PAGES, **os.environ, **_ENVIRONMENT}
     # Ctrl-C is for the command, which then stops the worker.
-    return subprocess.Popen(command, env=os.environ | _ENVIRONMENT, start_new_session=True, **options)
+    return subprocess.Popen(command, env=environment, start_new_session=True, **options)
 
 
 def _cannot_start(cause: str) -> RuntimeUnavailableError:
