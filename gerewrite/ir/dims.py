@@ -64,6 +64,8 @@ class Symbol(str):
     _bounds: Bounds | None = None
     # Further assumptions that involve a plain symbol: expressions that are never negative.
     _conditions: tuple[Symbol, ...] = ()
+    # Of an expression, a cache.
+    _atoms: tuple[Symbol, ...] | None = None
 
     def __new__(cls, text: object = "") -> Symbol:
         dim = _read(str(text))
@@ -86,25 +88,24 @@ class Symbol(str):
 
     def atoms(self) -> set[Symbol]:
         """The plain symbols that this one is computed from."""
-        if self._terms is not None:
-            parts: Iterable[Dim] = itertools.chain.from_iterable(self._terms)
-        elif self._call is not None:
-            parts = self._call[1:]
-        else:
+        if self.is_plain:
             return {self}
-        return {atom for part in parts if isinstance(part, Symbol) for atom in part.atoms()}
+        if self._atoms is None:
+            parts = itertools.chain.from_iterable(terms_of(self)) if self._call is None else self._call[1:]
+            self._atoms = tuple({atom for part in parts if isinstance(part, Symbol) for atom in part.atoms()})
+        return set(self._atoms)
 
     def __add__(self, other: Dim) -> Dim:  # type: ignore[override]
-        if not _is_dim(other):
-            return NotImplemented
-        terms = dict(terms_of(self))
-        for factors, scale in terms_of(other).items():
-            terms[factors] = terms.get(factors, 0) + scale
-        return _from_terms(terms)
+        return self._plus(other, 1) if _is_dim(other) else NotImplemented
+
+    def _plus(self, other: Dim, sign: int) -> Dim:
+        return self if type(other) is int and other == 0 else _from_terms(_terms_of_sum(self, other, sign))
 
     def __mul__(self, other: Dim) -> Dim:  # type: ignore[override]
         if not _is_dim(other):
             self._refuse(other)
+        if type(other) is int and other == 1:
+            return self
         terms: _Terms = {}
         for (left, a), (right, b) in itertools.product(terms_of(self).items(), terms_of(other).items()):
             factors = tuple(sorted(left + right, key=str))
@@ -118,7 +119,7 @@ class Symbol(str):
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + other * -1
+        return self._plus(other, -1) if _is_dim(other) else NotImplemented
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -255,6 +256,18 @@ def terms_of(dim: Dim) -> _Terms:
     return dim._terms or {(dim,): 1}
 
 
+def _terms_of_sum(left: Dim, right: Dim, sign: int) -> _Terms:
+    terms = dict(terms_of(left))
+    for factors, scale in terms_of(right).items():
+        terms[factors] = terms.get(factors, 0) + sign * scale
+    return terms
+
+
+def least_difference(left: Symbol, right: Dim) -> int:
+    """The `lower_bound` of `left - right`. Writing that expression down would take most of the time."""
+    return _polynomial_bounds(_terms_of_sum(left, right, -1)).least
+
+
 def lower_bound(dim: Dim) -> int:
     """A number that `dim` is never below."""
     return bounds_of(dim).least if isinstance(dim, Symbol) else dim
@@ -269,8 +282,7 @@ def bounds_of(dim: Dim) -> Bounds:
             function, left, right = dim._call
             dim._bounds = _call_bounds(function, bounds_of(left), bounds_of(right))
         elif dim._terms is not None:
-            terms = dim._terms.items()
-            dim._bounds = _sum_bounds((_product_bounds(map(bounds_of, factors)), scale) for factors, scale in terms)
+            dim._bounds = _polynomial_bounds(dim._terms)
         else:
             return ANY_SIZE
     return dim._bounds
@@ -282,6 +294,8 @@ def fits(dim: Dim, limits: Bounds) -> bool:
     Only for this is a product of sizes taken to count the elements of some tensor, if it has no size more than twice.
     That is no bound on the product: `bounds_of` knows none.
     """
+    if not isinstance(dim, Symbol):
+        return limits.least <= dim <= limits.most
     estimates = (estimate(dim) for estimate in (bounds_of, _bounds_as_elements))
     return any(limits.least <= least and most <= limits.most for least, most in estimates)
 
@@ -303,18 +317,25 @@ def _bounds_as_elements(dim: Dim) -> Bounds:
     return _sum_bounds(terms)
 
 
-def _product_bounds(factors: Iterable[Bounds]) -> Bounds:
-    total = Bounds(1, 1)
-    for bounds in factors:
-        corners = [a * b for a in total for b in bounds]
-        total = Bounds(min(corners), max(corners))
-    return total
+def _polynomial_bounds(terms: _Terms) -> Bounds:
+    return _sum_bounds([(_product_bounds(map(bounds_of, factors)), scale) for factors, scale in terms.items()])
 
 
-def _sum_bounds(terms: Iterable[tuple[Bounds, int]]) -> Bounds:
+def _product_bounds(factors: Iterable[Bounds]) -> tuple[int, int]:
+    least = most = 1
+    for low, high in factors:
+        corners = least * low, least * high, most * low, most * high
+        least, most = min(corners), max(corners)
+    return least, most
+
+
+def _sum_bounds(terms: Iterable[tuple[tuple[int, int], int]]) -> Bounds:
     """Of some numbers, each with its coefficient."""
-    ends = [sorted((least * scale, most * scale)) for (least, most), scale in terms]
-    return Bounds(sum(least for least, _ in ends), sum(most for _, most in ends))
+    least = most = 0
+    for (low, high), scale in terms:
+        least += scale * (low if scale > 0 else high)
+        most += scale * (high if scale > 0 else low)
+    return Bounds(least, most)
 
 
 def _call_bounds(function: str, a: Bounds, b: Bounds) -> Bounds:
@@ -424,7 +445,12 @@ def substitute(dim: Dim, sizes: Mapping[Symbol, int]) -> int:
         return _FUNCTIONS[function](substitute(left, sizes), substitute(right, sizes))
     if dim._terms is None:
         return sizes[dim]
-    return sum(k * math.prod(substitute(f, sizes) for f in factors) for factors, k in dim._terms.items())
+    total = 0
+    for factors, term in dim._terms.items():
+        for factor in factors:
+            term *= substitute(factor, sizes)
+        total += term
+    return total
 
 
 def _from_terms(terms: _Terms) -> Dim:

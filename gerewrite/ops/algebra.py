@@ -22,6 +22,7 @@ from gerewrite.ir.dims import (
     conditions_on,
     fits,
     format_shape,
+    least_difference,
     lower_bound,
     opaque,
     product,
@@ -84,9 +85,10 @@ def at_most(a: Dim, b: Dim) -> bool:
     room = b - a
     if lower_bound(room) >= 0:
         return True
-    conditions = (each for size in room.atoms() for each in conditions_on(size)) if isinstance(room, Symbol) else ()
-    if any(lower_bound(room - each) >= 0 for each in conditions):
-        return True
+    if isinstance(room, Symbol):
+        conditions = (each for size in room.atoms() for each in conditions_on(size))
+        if any(least_difference(room, each) >= 0 for each in conditions):
+            return True
     if isinstance(a, Symbol) and (call := as_call(a)) and call[0] in ("min", "max"):
         combine = any if call[0] == "min" else all
         if combine(at_most(part, b) for part in call[1:]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify.inputs.sizes import atoms_of
+
+_CACHED_CONDITIONS = 4096
 
 
 class Region(NamedTuple):
@@ -106,7 +109,7 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     facts = [bounded_facts(leaf) for leaf in leaves]
     # Symbols are told apart by number, so that the layers of a model share a key although each has sizes of its own.
     atoms = atoms_of(facts)
-    alias: dict[Symbol, Dim] = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
+    alias = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
     conditions = [frozenset(_anonymous(each, alias) for each in conditions_on(size)) for size in atoms]
     key: list[Hashable] = [tuple(map(bounds_of, atoms)), tuple(conditions)]
     for leaf, (dtype, shape, data, format, bounds) in zip(leaves, facts, strict=True):
@@ -128,11 +131,19 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     return tuple(key)
 
 
-def _anonymous(condition: Symbol, alias: Mapping[Symbol, Dim]) -> Hashable:
+def _anonymous(condition: Symbol, alias: Mapping[Symbol, Symbol]) -> Hashable:
     """A condition without the names of the sizes outside the region, such as those of other layers' caches."""
-    others = sorted(condition.atoms() - alias.keys(), key=str)
-    numbered = {size: atom(f"other{number}") for number, size in enumerate(others)}
-    return replace_atoms(condition, {**alias, **numbered}), tuple(map(bounds_of, others))
+    sizes = sorted(condition.atoms(), key=str)
+    others = [size for size in sizes if size not in alias]
+    numbered = {size: f"other{number}" for number, size in enumerate(others)}
+    names = tuple([(size, alias[size] if size in alias else numbered[size]) for size in sizes])
+    return _text_with_names(condition, names), tuple(map(bounds_of, others))
+
+
+@functools.lru_cache(maxsize=_CACHED_CONDITIONS)
+def _text_with_names(condition: Symbol, names: tuple[tuple[Symbol, str], ...]) -> str:
+    """Every region that reads a batch has all the conditions on it, and a decoder has some for each layer."""
+    return str(replace_atoms(condition, {size: atom(name) for size, name in names}))
 
 
 def _renamed(dims: Sequence[Dim | None] | None, alias: Mapping[Symbol, Dim]) -> Any:
