@@ -40,8 +40,11 @@ class _Cloner:
         while self._unfilled:
             original = self._unfilled.pop()
             kind: type = type(original)
+            blank = self._twins[id(original)]
             for name in (*_slots(kind), *getattr(original, "__dict__", ())):
-                setattr(self._twins[id(original)], name, self._twin(getattr(original, name)))
+                field = getattr(original, name)
+                # Most fields are plain, and a call for each would double the time.
+                setattr(blank, name, field if type(field) in _PLAIN else self._twin(field))
         return twin
 
     def _twin(self, original: Any) -> Any:

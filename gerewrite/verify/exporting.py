@@ -155,8 +155,7 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
             continue
         # Two constants may hold one tensor, and then have one number.
         if (number := numbers[leaf]) not in inputs:
-            inputs[number] = graph.add_input(f"leaf{number}", TensorDesc(known.dtype, known.shape))
-            type_state.assume(inputs[number], known._replace(format=None))
+            inputs[number] = _add_leaf(builder, number, known)
         values[leaf] = inputs[number]
     fed = dict(values)
 
@@ -171,6 +170,15 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
             facts_of(value)
     graph.set_outputs([_as_result(builder, values[value]) for value in region.outputs])
     return values
+
+
+def _add_leaf(builder: GraphBuilder, number: int, facts: Facts) -> Value:
+    """As `add_input`, but without its checks and its savepoint: each weight of a model becomes such an input."""
+    (value,) = builder.node("Data", (), {}).outputs
+    edits.set_value_name(value, f"leaf{number}")
+    edits.set_desc(value, TensorDesc(facts.dtype, facts.shape))
+    type_state.assume(value, facts._replace(format=None))
+    return value
 
 
 def _as_result(builder: GraphBuilder, value: Value) -> Value:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -43,36 +46,60 @@ class Boundaries:
     """
 
     def __init__(self, old: Graph, new: Graph, given: Mapping[int, Feed], *, finite: bool, is_whole: bool) -> None:
+        self._old = old
         self._is_whole = is_whole
         self._least_fill = _INFINITE_FILL if finite else -math.inf
         self._given = {f"leaf{number}": feed for number, feed in given.items()}
-        # For each input by name, the values at which some later operator jumps or bends.
-        self.values: dict[str, list[float]] = {}
+        self._values: dict[str, list[float]] = {}
         self._visited: set[tuple[Value, float]] = set()
-        self.has_steps = False
-        before, after = self._survey(old), self._survey(new)
-        # A bound that both sides have says little. One that a rewrite has dropped, added or moved says much.
-        self.bounds = [each for each in dict.fromkeys((*before, *after)) if before.count(each) != after.count(each)]
-        self.shared_bounds = [each for each in dict.fromkeys(before) if each not in self.bounds]
-        self.additive_masks = additive_masks(old)
+        self._operators = self._operators_of(old), self._operators_of(new)
 
-    def _survey(self, graph: Graph) -> list[Bound]:
-        bounds: list[Bound] = []
-        nodes = graph.get_all_nodes()
-        after_layers = order.descendants(filter(self._is_layer, nodes)) if self._is_whole else set()
-        for node in nodes:
-            if not node.is_operator or node in after_layers:
-                continue
-            variables = [value for value in inputs_of(node) if value is not None and not self._numbers(value)]
-            steps = self._steps_of(node)
-            self.has_steps |= bool(steps) or has_trait(node, Trait.THRESHOLD)
-            for value in variables:
-                for step in steps:
+    @property
+    def has_steps(self) -> bool:
+        """Whether some operator jumps or bends."""
+        nodes = itertools.chain(*self._operators)
+        return any(has_trait(node, Trait.THRESHOLD) or self._steps_of(node) for node in nodes)
+
+    @functools.cached_property
+    def values(self) -> dict[str, list[float]]:
+        """For each input by name, the values at which some later operator jumps or bends."""
+        for node in itertools.chain(*self._operators):
+            if steps := self._steps_of(node):
+                for value, step in itertools.product(self._variables(node), steps):
                     self._pull_back(value, step)
-            bounds += () if self._is_whole else self._bounds_of(node, variables)
             if takes_a_mask(node, 0):
                 self._note_fills(node)
-        return bounds
+        return self._values
+
+    @functools.cached_property
+    def bounds(self) -> list[Bound]:
+        """Those that a rewrite has dropped, added or moved. They say much."""
+        before, after = self._bounds_by_side
+        return [each for each in before | after if before[each] != after[each]]
+
+    @functools.cached_property
+    def shared_bounds(self) -> list[Bound]:
+        """Those that both sides have. They say little."""
+        before, after = self._bounds_by_side
+        return [each for each in before if before[each] == after[each]]
+
+    @functools.cached_property
+    def additive_masks(self) -> set[str]:
+        """Those of the original."""
+        return additive_masks(self._old)
+
+    @functools.cached_property
+    def _bounds_by_side(self) -> list[Counter[Bound]]:
+        sides = ([], []) if self._is_whole else self._operators
+        return [Counter(bound for node in nodes for bound in self._bounds_of(node)) for nodes in sides]
+
+    def _operators_of(self, graph: Graph) -> list[Node]:
+        nodes = [node for node in graph.get_all_nodes() if node.is_operator]
+        after_layers = order.descendants(filter(self._is_layer, nodes)) if self._is_whole else set()
+        return [node for node in nodes if node not in after_layers]
+
+    def _variables(self, node: Node) -> list[Value]:
+        return [value for value in inputs_of(node) if value is not None and not self._numbers(value)]
 
     def _is_layer(self, node: Node) -> bool:
         """Whether it mixes its operands, or looks them up in a table of floats."""
@@ -127,7 +154,7 @@ class Boundaries:
                 # The counter gets there if the number of trips does.
                 stack += [(trips, target) for trips in inputs_of(loop)[:1] if trips]
             elif node.is_input:
-                found = self.values.setdefault(value.name, [])
+                found = self._values.setdefault(value.name, [])
                 if len(found) < _MAX_PER_LEAF and target not in found:
                     found.append(target)
             elif not has_trait(node, Trait.READS_SHAPE):
@@ -148,12 +175,13 @@ class Boundaries:
                     continue
         return found
 
-    def _bounds_of(self, node: Node, variables: Sequence[Value]) -> Iterator[Bound]:
+    def _bounds_of(self, node: Node) -> Iterator[Bound]:
         if node.type == "Slice":
             yield from _slice_bounds(node)
             return
         if not has_trait(node, Trait.THRESHOLD | Trait.ADDS | Trait.DIVIDES) and node.type != "Trilu":
             return
+        variables = self._variables(node)
         sized = [facts_of(value) for value in variables if node.type == "Trilu" or _counts_positions(value)]
         atoms = tuple(atoms_of([facts._replace(shape=None) if facts.data else facts for facts in sized]))
         if has_trait(node, Trait.THRESHOLD):

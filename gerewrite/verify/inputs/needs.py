@@ -8,7 +8,7 @@ import numpy as np
 
 from gerewrite.dialects.namespace import behavior_of, has_trait
 from gerewrite.ir import order
-from gerewrite.ir.desc import is_float
+from gerewrite.ir.desc import UNKNOWN, is_float
 from gerewrite.ir.dims import Dim, is_unknown
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import attrs_of, dialect_of, facts_of, inputs_of, live_producer
@@ -51,27 +51,30 @@ class Needs:
             self.has_deviation &= bool(types & {"ReduceMean", "ReduceSum"}) and bool(types & {"Sqrt", "Pow"})
             for node in nodes:
                 self._note(node)
-            self._note_indices(nodes)
+            readers = [node for node in nodes if inputs_of(node) or node.subgraphs]
+            self._note_indices(readers)
             if graph is old:
                 original_bounds = {name: list(limits) for name, limits in self.bounds.items()}
             self.read |= leaves_behind(graph.outputs)
-            sizing = (value for node in nodes for value in _size_operands(node))
+            sizing = (value for node in readers for value in _size_operands(node))
             self.sizes |= leaves_behind(sizing)
-            self.read |= self.sizes | leaves_behind(_deciding_sizes(nodes))
+            self.read |= self.sizes | leaves_behind(_deciding_sizes(readers))
         # A shorter table in the replacement must not keep the samples from the original's last rows.
         self.bounds |= original_bounds
 
     def _note(self, node: Node) -> None:
         inputs, output = inputs_of(node), next(iter(node.outputs), None)
+        result = UNKNOWN if output is None else facts_of(output)
+        self.is_empty |= 0 in (result.shape or ()) and is_float(result.dtype)
+        if node.is_input:
+            return
         traits = node.traits
-        is_integer = output is not None and output.dtype is not None and output.dtype.kind in "iu"
+        is_integer = result.dtype is not None and result.dtype.kind in "iu"
         self.divides |= is_integer and has_trait(node, Trait.DIVIDES)
-        self.is_empty |= output is not None and 0 in (output.shape or ()) and is_float(output.dtype)
-        attrs = {**(dialect_of(node.graph).definition(node) or {}), **attrs_of(node)}
-        self.has_float_attributes |= Trait.FLOAT32_CONSTANTS in traits or float in map(type, attrs.values())
+        self.has_float_attributes = self.has_float_attributes or _has_float_attributes(node)
         self.casts |= has_trait(node, Trait.CASTS)
         self.saturates |= has_trait(node, Trait.SATURATES)
-        self.is_elementwise &= not node.is_operator or bool(traits & (Trait.ELEMENTWISE | Trait.REARRANGES))
+        self.is_elementwise &= not node.is_operator or Trait.ELEMENTWISE in traits or Trait.REARRANGES in traits
         if is_integer and output and node.type == "Cast" and inputs[0] is not None and is_float(inputs[0].dtype):
             info, (low, high) = np.iinfo(str(output.dtype)), self.limits or (-(2**62), 2**62)
             self.limits = max(low, info.min // 2), min(high, info.max // 2)
@@ -95,6 +98,11 @@ class Needs:
                 self.bounds.setdefault(name, []).extend(sizes)
         every = (value for values in by_limits.values() for value in values)
         self.computed |= leaves_behind(value for value in every if not live_producer(value).is_input)
+
+
+def _has_float_attributes(node: Node) -> bool:
+    attrs = {**(dialect_of(node.graph).definition(node) or {}), **attrs_of(node)}
+    return Trait.FLOAT32_CONSTANTS in node.traits or float in map(type, attrs.values())
 
 
 def _size_operands(node: Node) -> Iterator[Value]:
@@ -124,8 +132,9 @@ def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
     """The operands of the nodes whose result has a size that only a run will tell."""
     for node in nodes:
         shapes = [facts_of(value).shape for value in node.outputs if value.is_read]
-        given = {dim for value in order.reads(node) for dim in facts_of(value).shape or ()}
-        if any(shape is None or any(is_unknown(dim) and dim not in given for dim in shape) for shape in shapes):
+        unknown = {dim for shape in shapes for dim in shape or () if is_unknown(dim)}
+        given = (dim for value in order.reads(node) for dim in facts_of(value).shape or ())
+        if None in shapes or (unknown and unknown.difference(given)):
             yield from order.reads(node)
 
 

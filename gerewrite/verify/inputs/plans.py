@@ -14,6 +14,7 @@ import numpy as np
 from gerewrite.ir.desc import Array, DType, Facts, is_float
 from gerewrite.ir.dims import MAX_ELEMENTS, Dim, Shape, substitute
 from gerewrite.ir.internals import attrs_of, cached_facts_of, facts_of, inputs_of
+from gerewrite.ir.memo import Memo
 from gerewrite.ir.node import Node
 from gerewrite.verify.exporting import Exported
 from gerewrite.verify.inputs import sampler
@@ -88,6 +89,13 @@ class Draw(NamedTuple):
     is_optional: bool = False
 
 
+class _Price(NamedTuple):
+    """The elements of the leaves at some sizes, and those of what is computed from them."""
+
+    elements: int
+    work: int
+
+
 class Plan:
     """`facts` has the type of each leaf by number, and `weights` the numbers of the floating-point constants.
 
@@ -121,6 +129,9 @@ class Plan:
         joining = (node for node in (new if is_packed else old).graph.get_all_nodes() if node.type == "Concat")
         self._joins = {(_operand_shapes(node), attrs_of(node).get("axis", 0)) for node in joining}
         self._shapes = Counter((cached_facts_of(value) or Facts()).shape or () for value in computed)
+        self._leaf_shapes = Counter(each.shape or () for each in facts)
+        # Each choice of sizes is priced many times over.
+        self._prices = Memo()
 
     def free(self, given: Mapping[int, Feed]) -> list[int]:
         """The leaves that there is something to draw for."""
@@ -128,12 +139,18 @@ class Plan:
 
     def elements(self, sizes: Sizes, leaves: Iterable[int] | None = None) -> int:
         """How many elements these leaves have, or all."""
-        numbers = range(len(self.facts)) if leaves is None else leaves
-        return sum(_count(self.facts[number].shape or (), sizes) for number in numbers)
+        if leaves is None:
+            return self._price(sizes).elements
+        return sum(_count(self.facts[number].shape or (), sizes) for number in leaves)
 
     def work(self, sizes: Sizes) -> int:
         """An estimate of what one run of the original costs: the elements that it computes."""
-        return sum(count * _count(shape, sizes) for shape, count in self._shapes.items())
+        return self._price(sizes).work
+
+    def _price(self, sizes: Sizes) -> _Price:
+        key = tuple(sizes.items())
+        known: _Price | None = self._prices.get(key)
+        return known or self._prices.keep(key, _Price(_total(self._leaf_shapes, sizes), _total(self._shapes, sizes)))
 
     def largest(self, sizes: Sizes) -> int:
         """How many elements the largest result of the original has."""
@@ -361,10 +378,10 @@ class Plan:
         feeds: dict[str, Feed] = {}
         for number, facts in enumerate(self.facts):
             name = f"leaf{number}"
-            kind = self._kind_for(number, draw)
             if number in given:
                 feeds[name] = given[number]
                 continue
+            kind = self._kind_for(number, draw)
             if number in self.weights and name not in self.needs.sizes:
                 array = sampler.draw_weight(facts, kind, rng)
             else:
@@ -406,8 +423,12 @@ def _operand_shapes(node: Node) -> tuple[Shape, ...]:
     return tuple(facts_of(value).shape or () for value in inputs_of(node) if value is not None)
 
 
+def _total(shapes: Counter[Shape], sizes: Sizes) -> int:
+    return sum(count * _count(shape, sizes) for shape, count in shapes.items())
+
+
 def _count(shape: Shape, sizes: Sizes) -> int:
-    return math.prod(_size(dim, sizes) for dim in shape)
+    return math.prod([_size(dim, sizes) for dim in shape])
 
 
 def _size(dim: Dim, sizes: Sizes) -> int:

@@ -223,6 +223,7 @@ class SizeChooser:
     def _solve(self, sizes: Sizes, fixed: set[Symbol], demands: Sequence[Demand] | None = None) -> Sizes:
         """Meet each demand by changing a plain symbol in it, where there is one."""
         for _ in range(3):
+            before = dict(sizes), fixed
             for left, right, broadcast, _ in self._demands if demands is None else demands:
                 try:
                     a, b = substitute(left, sizes), substitute(right, sizes)
@@ -237,6 +238,8 @@ class SizeChooser:
                         break
                 else:
                     _shift_one(sizes, left - right, a - b, fixed)
+            if (sizes, fixed) == before:
+                break
         return sizes
 
 
