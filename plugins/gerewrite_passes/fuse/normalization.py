@@ -6,7 +6,20 @@ import math
 
 import numpy as np
 
-from gerewrite import Context, Value, as_ints, as_scalar, decline, named, one_of, op, require, require_one_reader, rule
+from gerewrite import (
+    Context,
+    Operator,
+    Value,
+    as_ints,
+    as_scalar,
+    decline,
+    named,
+    one_of,
+    op,
+    require,
+    require_one_reader,
+    rule,
+)
 from gerewrite_passes import _ascend_kernels
 from gerewrite_passes._quantized import is_fusable
 from gerewrite_passes._speeds import require_no_slower
@@ -40,6 +53,7 @@ def divided_by_root_mean_square(x: Value, axes: list[int], epsilon: Value) -> Va
 def fuse_layer_norm(x: Value, axes: list[int] | None, epsilon: Value) -> Value:
     """Fuse the centring and scaling of a LayerNorm."""
     ones, attrs = _unit_gain(x, axes, epsilon)
+    _require_operator(x, op.LayerNormalization)
     # GE's operator needs a bias.
     bias = np.zeros_like(ones) if x.graph.dialect == "ge" else None
     return op.LayerNormalization(x, ones, bias, **attrs)
@@ -52,12 +66,18 @@ def fuse_rms_norm(x: Value, axes: list[int] | None, epsilon: Value, context: Con
     if context.is_for("ascend"):
         return _ascend_kernels.rms_norm(x, ones, attrs["epsilon"], context)
     if not is_for_onnxruntime(x, context) or x.graph.has(op.RMSNormalization):
+        _require_operator(x, op.RMSNormalization)
         return op.RMSNormalization(x, ones, **attrs)
     difference = made_by(x, op.Sub)
     is_centred = difference is not None and made_by(difference.inputs[1], op.ReduceMean)
     require(not is_centred, "it is the second half of a LayerNorm, which onnxruntime fuses as a whole")
     y: Value = _simplified_layer_norm(x, ones, **attrs)
     return y
+
+
+def _require_operator(x: Value, fused: Operator) -> None:
+    """The driver would find that out too, but only by building the operator's body, at each norm and in each sweep."""
+    require(x.graph.has(fused), f"{fused.name} does not exist at opset {x.graph.opset}")
 
 
 def _unit_gain(x: Value, axes: list[int] | None, epsilon: Value) -> tuple[Array, Attrs]:
