@@ -65,6 +65,12 @@ PAIRS = {
         {"t": TABLE, "b": B, "u": TABLE * B},
         ("u",),
     ),
+    "a gain in the norm of a table": Pair(
+        "int64[B,S] ids",
+        """a = Gather(t, ids)  n = RMSNormalization<epsilon=1e-8>(a, ones)  old = Mul(n, b)
+        new = RMSNormalization<epsilon=1e-8, axis=-1>(a, b)""",
+        {"t": TABLE + 5, "b": B, "ones": np.ones(4, "f")},
+    ),
     "a BatchNorm in a grouped Conv": Pair(
         "float[N,4,H,W] x",
         """c = Conv<group=2, pads=[1,0,1,2], strides=[2,1]>(x, k)  old = BatchNormalization(c, g, b, m, v)
@@ -233,6 +239,9 @@ NOT_EQUAL = {
         "float16[N,6] x",
         "a = Mul(x, g)  old = Mul(a, h)  new = Mul(x, f)",
         {"g": np.ones(6, "e"), "h": np.float16(GAIN), "f": np.float16(GAIN) * np.float16(1.001)},
+    ),
+    "an epsilon that the weights outweigh": PAIRS["a gain in the norm of a table"]._replace(
+        nodes=PAIRS["a gain in the norm of a table"].nodes.replace("1e-8, axis", "2e-8, axis")
     ),
     "a quotient of integers": Pair(
         "int64[N] x", "a = Div(x, two)  old = Mul(a, two)  new = Identity(x)", {"two": np.int64(2)}

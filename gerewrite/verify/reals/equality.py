@@ -149,15 +149,15 @@ class Equality:
         for term, is_new in entries:
             known = term._replace(factors=term.known())
             alike.setdefault(known[1:], []).append(_Entry(known, is_new))
-        left: list[Term] = []
+        rest: list[_Entry] = []
         for members in alike.values():
             terms = [term for term, _ in members]
             is_defined = terms[0].is_total or _are_on_both_sides(members)
-            left += [] if is_defined and scales_cancel(terms, is_exact=case.is_exact) else terms
-        if not left:
+            rest += [] if is_defined and scales_cancel(terms, is_exact=case.is_exact) else members
+        if not rest:
             return None
-        # Even float64 loses a small term beside a large one. So only two arrays can be told to be exactly equal.
-        if not any(term.factors or term.guards for term in left) or (case.is_exact and len(left) > 2):
+        left = [term for term, _ in rest]
+        if not self._may_differ_by_rounding(rest, case):
             # It may still be a case that the weights rule out, as a table of a mask can.
             left = list(forms.ONE)
 
@@ -174,6 +174,20 @@ class Equality:
         if point is None:
             self.equations.append(equation)
         return point
+
+    def _may_differ_by_rounding(self, entries: Sequence[_Entry], case: Case) -> bool:
+        """Only what has been folded may. A number that has been changed must not hide in the rounding of weights."""
+        numbers = [entry for entry in entries if not entry.term.factors and not entry.term.guards]
+        # Even float64 loses a small term beside a large one. So only two arrays can be told to be exactly equal.
+        if len(numbers) == len(entries) or _are_on_both_sides(numbers) or (case.is_exact and len(entries) > 2):
+            return False
+        functions = [(atom, is_new) for term, is_new in entries for atom, _ in term.factors if atom.arguments]
+        for atom in (atom for atom, is_new in functions if is_new):
+            originals = [other for other, is_new in functions if not is_new and other.name == atom.name]
+            if originals and all(self._ratio(other, atom, case) is None for other in originals):
+                self.has_read_weights = True
+                return False
+        return True
 
     def _ratio_of_products(self, factors: Sequence[Factor], model: Sequence[Factor], case: Case) -> Scale | None:
         """What the model's factors must be multiplied by to give these, if it is a number."""
