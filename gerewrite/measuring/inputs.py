@@ -13,12 +13,12 @@ from gerewrite.ir.desc import Array, Facts
 from gerewrite.ir.dims import Shape, format_shape
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import NamedSizes
-from gerewrite.ir.internals import journal_of
+from gerewrite.ir.internals import inputs_of, journal_of
 from gerewrite.transforms.input_shapes import set_dims, set_input_shapes
 from gerewrite.verify import regions
 from gerewrite.verify.exporting import UnverifiableError, export
 from gerewrite.verify.inputs import sampler
-from gerewrite.verify.inputs.needs import Needs
+from gerewrite.verify.inputs.needs import Needs, leaves_behind
 from gerewrite.verify.inputs.plans import TOO_BIG, Plan
 from gerewrite.verify.inputs.sizes import SizeChooser, Sizes, atoms_of
 from gerewrite.verify.models import leaves
@@ -28,11 +28,13 @@ from gerewrite.verify.worker import Limits
 
 # What a size is that nobody has fixed, unless it is a batch.
 _TYPICAL_SIZE = 64
-_MAX_ATTEMPTS = 24
+_MAX_ATTEMPTS = 36
 # On random numbers, a Loop may never end.
 _LIMITS = Limits(seconds=60)
 # A description shows the shapes of this many inputs.
 _SHOWN = 4
+# These take the length of each sequence at this port.
+_RECURRENT, _LENGTHS_PORT = ("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM"), 4
 
 
 def input_types(
@@ -112,17 +114,45 @@ def _attempts(
         candidates = (sizes for sizes in typical if not sizes or plan.largest(sizes) <= TOO_BIG)
     leaf_names = {name: f"leaf{number}" for number, name in numbered.inputs.items()}
     has_integers = any(np.dtype(facts.dtype).kind in "iu" for facts in types.values())
+
+    def draw(sizes: Sizes, *, are_small: bool) -> dict[str, Array]:
+        rng = np.random.default_rng(0)
+        drawn = {
+            name: sampler.draw(
+                leaf_names.get(name, ""), facts, sizes, sampler.ALL_TRUE, needs, rng, small_integers=are_small
+            )
+            for name, facts in types.items()
+            if name not in given
+        }
+        return {**drawn, **given}
+
     for sizes in candidates:
-        for are_small in (False, True) if has_integers else (False,):
-            rng = np.random.default_rng(0)
-            drawn = {
-                name: sampler.draw(
-                    leaf_names.get(name, ""), facts, sizes, sampler.ALL_TRUE, needs, rng, small_integers=are_small
-                )
-                for name, facts in types.items()
-                if name not in given
-            }
-            yield {**drawn, **given}
+        arrays = draw(sizes, are_small=False)
+        arrays = arrays | _full_lengths(graph, region, arrays) | dict(given)
+        yield arrays
+        # An input from which indices are computed need not hold indices: positions are counted in a mask.
+        for name, array in arrays.items():
+            if name not in given and array.dtype.kind in "iu" and leaf_names.get(name) in needs.computed:
+                yield {**arrays, name: np.ones_like(array)}
+        if has_integers:
+            yield draw(sizes, are_small=True)
+
+
+def _full_lengths(graph: Graph, region: regions.Region, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """For the inputs that tell a recurrent layer how long each sequence is: arrays that make it take every step."""
+    operands = [inputs_of(node) for node in region.nodes if node.type in _RECURRENT]
+    limited = [(each[0], lengths) for each in operands for lengths in each[_LENGTHS_PORT:][:1] if lengths]
+    found: dict[str, Array] = {}
+    if not limited:
+        return found
+    with journal_of(graph).trying(), contextlib.suppress(InvariantError):
+        fix_shapes(graph, arrays)
+        for sequences, lengths in limited:
+            steps = sequences.shape[0] if sequences.shape else None
+            for name in leaves_behind([lengths]) & arrays.keys():
+                if isinstance(steps, int) and arrays[name].ndim == 1 and arrays[name].dtype.kind in "iu":
+                    found.setdefault(name, np.full_like(arrays[name], steps))
+    return found
 
 
 def inputs_of_other(first: Graph, second: Graph) -> dict[str, str]:

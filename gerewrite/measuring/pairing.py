@@ -146,11 +146,14 @@ class Pairing:
             return self._partner_of_conversion(live_producer(value), self._partners[converted], sketch)
         sources, nodes = self._since_last_pairs(value)
         candidates = self._free(sketch, [*self._following(sources, nodes), *filter(None, [namesake])])
-        distances = {each: sketch.distance(self._sketch(each)) for each in candidates}
+        plain_distances = {each: sketch.distance(self._sketch(each)) for each in candidates}
         expected = {each for each in candidates if each is namesake or self._is_like(each, sources, nodes)}
+        if value in self._second.quantisations:
+            # The range of a quantised result may do the work of a Relu.
+            expected |= {port.node.outputs[0] for each in expected for port in each.uses if _clips(port.node)}
         distances = {
             each: distance * _EXPECTED if each in expected else distance
-            for each, distance in distances.items()
+            for each, distance in plain_distances.items()
             if each in expected or distance < sketch.chance()
         }
         if not distances:
@@ -161,10 +164,18 @@ class Pairing:
         for rival, other in later.items():
             if other.shape == sketch.shape and self._converted(rival) is None:
                 distance = other.distance(self._sketch(best))
-                is_nearer = distance < distances[best] * _RIVAL - _TIE_MARGIN
+                # A bias that B adds by itself is as much expected to give A's result as the product before it.
+                to_beat = plain_distances[best] if self._adds_bias(rival, value) else distances[best] * _RIVAL
+                is_nearer = distance < to_beat - _TIE_MARGIN
                 if is_nearer and all(distance <= other.distance(self._sketch(each)) for each in candidates):
                     return None
         return best
+
+    def _adds_bias(self, total: Value, value: Value) -> bool:
+        """Whether one of B's tensors is another plus a constant."""
+        node = live_producer(total)
+        operands = [self._converted(each) or each for each in self._second.data_operands(node)]
+        return "Add" in node.type and operands == [value]
 
     def _converted(self, value: Value) -> Value | None:
         """The tensor of B of which a value is only a conversion."""

@@ -55,12 +55,11 @@ class Calibration(quantization.CalibrationDataReader):
         return next(self.samples, None)
 
 
-@functools.cache
-def quantised(form):
+def quantise(message, form):
     unsigned = quantization.QuantType.QUInt8
     with tempfile.TemporaryDirectory() as folder:
         source, path = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        onnx.save(network(), source)
+        onnx.save(message, source)
         if form == "dynamic":
             quantization.quantize_dynamic(source, path, weight_type=unsigned)
         else:
@@ -68,7 +67,12 @@ def quantised(form):
             quantization.quantize_static(
                 source, path, Calibration(), format, activation_type=unsigned, weight_type=unsigned
             )
-        return path.read_bytes()
+        return onnx.load(path)
+
+
+@functools.cache
+def quantised(form):
+    return quantise(network(), form).SerializeToString()
 
 
 def anonymous(message):
@@ -104,12 +108,56 @@ def layers(a, b, sample=SAMPLE):
     ],
 )
 def test_a_scale_that_is_too_large_puts_its_layer_first(form, scale, culprit):
-    broken = onnx.ModelProto.FromString(quantised(form))
-    (tensor,) = (each for each in broken.graph.initializer if each.name == f"{scale}_scale")
-    tensor.CopyFrom(numpy_helper.from_array(np.asarray(numpy_helper.to_array(tensor) * np.float32(20)), tensor.name))
+    broken = spoiled(onnx.ModelProto.FromString(quantised(form)), scale)
     worst, second, *_ = layers(network(), anonymous(broken)).layers
     assert worst.name == culprit
     assert worst.own_error > 3 * second.own_error
+
+
+def spoiled(message, scale):
+    (tensor,) = (each for each in message.graph.initializer if each.name == f"{scale}_scale")
+    tensor.CopyFrom(numpy_helper.from_array(np.asarray(numpy_helper.to_array(tensor) * np.float32(20)), tensor.name))
+    return message
+
+
+def test_a_relu_that_a_range_stands_for_is_recognised_behind_a_coarse_scale():
+    body = "h = MatMul(x, u) s = Add(h, b) r = Relu(s) y = MatMul(r, v)"
+    a = model("float[4,3,8,8] x", body, "float[4,3,8,8] y", u=(8, 8), b=(8,), v=(8, 8))
+    found = layers(a, anonymous(spoiled(quantise(a, "QOperator"), "x")))
+    assert found["unpaired"] == ["s"]
+    assert found.layers[0].name == "x"
+
+
+def test_a_bias_that_is_added_apart_belongs_to_its_convolution():
+    a = model("float[4,3,8,8] x", "conv = Conv(x, w, b) y = Relu(conv)", "float[4,8,6,6] y", w=(8, 3, 3, 3), b=(8,))
+    found = layers(a, anonymous(spoiled(quantise(a, "dynamic"), "w"))).layers
+    assert {each.name: each.own_error for each in found} == {"conv": pytest.approx(19, abs=1), "y": 0}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "weights"),
+    [
+        # As PyTorch packs sequences: the lengths are sorted, and that gives indices.
+        (
+            "float[5,1,8] x, int64[1] lengths",
+            """longest, order = TopK(lengths, one) sorted = Gather<axis=1>(x, order) steps = Cast<to=6>(longest)
+            y = RNN<hidden_size=4>(sorted, w, r, , steps)""",
+            {"one": np.array([1]), "r": (1, 4, 4)},
+        ),
+        (
+            "float[1,9,4] x, int64[9] mask",
+            """places = CumSum(mask, zero) rows = Gather<axis=1>(table, places) keep = Cast<to=1>(mask)
+            kept = Mul(rows, x) h = MatMul(keep, kept) y = MatMul(h, w)""",
+            {"zero": np.array(0), "table": (1, 16, 4)},
+        ),
+    ],
+    ids=["lengths", "mask"],
+)
+def test_a_drawn_input_does_not_turn_a_layer_off(inputs, body, weights):
+    w = np.random.default_rng(0).standard_normal((1, 4, 8), np.float32)
+    a, b = (model(inputs, body, "y", w=w * factor, **weights) for factor in (1, 20))
+    worst = layers(a, b, None).layers[0]
+    assert (worst.name, worst.own_error > 0.1) == ("y", True)
 
 
 def test_both_errors_are_as_numpy_has_them():
