@@ -68,12 +68,19 @@ def _time(profilers: Sequence[Profiler], profiles: Sequence[Profile], folder: Pa
     timed: dict[str, tuple[Profiler, Profile]] = {}
     for label, profiler, result in zip("AB", profilers, profiles, strict=False):
         path = folder / f"{label}.onnx"
+        subject = label if len(profiles) > 1 else "the model"
         try:
             profiler.trace(path, threads, runs)
         except RunError as error:
-            result.notes.append(f"{label if len(profiles) > 1 else 'the model'} is not timed: {error}")
+            result.notes.append(f"{subject} is not timed: {error}")
         else:
             timed[str(path)] = profiler, result
+            if nodes := profiler.constant_work():
+                types = ", ".join(sorted({node.type for node in nodes}))
+                result.notes.append(
+                    f"{profiler.constant_share():.0%} of the nodes' time in {subject} is work on constants, which a "
+                    f"deployed run mostly folds or fuses: {plural(len(nodes), 'node')} ({types})"
+                )
     if not timed:
         return
     cores = plural(threads, "thread") if threads else "all the cores"

@@ -114,6 +114,18 @@ class Profiler:
         region = regions.collect(values, lambda node: node not in self._calls)
         return [node for node in region.nodes if node.type != "Cast"]
 
+    def constant_work(self) -> list[Node]:
+        """The timed nodes that depend on no input. With its optimisation on, a runtime folds them or fuses them."""
+        found: dict[Node, None] = {}
+        for node in _operators(self._copy):
+            if not node.is_stateful and all(each.is_const or each.producer in found for each in order.reads(node)):
+                found[node] = None
+        return [node for node in found if node in self._seconds]
+
+    def constant_share(self) -> float:
+        """The part of the nodes' time that `constant_work` takes."""
+        return sum(self._seconds[node] for node in self.constant_work()) / (sum(self._seconds.values()) or 1)
+
     def costs(self) -> list[NodeCost]:
         """The cost of each operator of the file, in running order."""
         fix_shapes(self._copy, self.arrays)

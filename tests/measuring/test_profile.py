@@ -192,3 +192,13 @@ def test_a_gain_counts_only_beyond_the_spread(after, is_within):
 def test_a_size_that_only_the_second_model_fixes_holds_for_both():
     a, b = (model_of(f"g (float[{size},3] x) => (float[{size},3] y) {{ y = Relu(x) }}") for size in ("N", 5))
     assert gerewrite.profile(a, b, runs=0).shapes == {"x": (5, 3)}
+
+
+def test_work_on_constants_is_pointed_out():
+    body = "t = Transpose(w) n = Neg(t) y = MatMul(x, n)"
+    fixed = parse(f"g (float[2,2] x) => (float[2,2] y) <float[2,2] w = {{1, 2, 3, 4}}> {{ {body} }}")
+    fed = parse(f"g (float[2,2] x) => (float[2,2] y) {{ w = Relu(x) {body} }}")
+    found = gerewrite.profile(gerewrite.load(fixed), gerewrite.load(fed), runs=1)
+    (note,) = (line for line in str(found).splitlines() if "work on constants" in line)
+    assert " in A " in note
+    assert note.endswith("2 nodes (Neg, Transpose)")
