@@ -14,13 +14,13 @@ from gerewrite.analysis.samples import Sample
 from gerewrite.errors import EvaluationError, plural, printable
 from gerewrite.ir.desc import Array
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import live_producer
+from gerewrite.ir.internals import inputs_of, live_producer
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 from gerewrite.measuring.inputs import described, inputs_of_other
 from gerewrite.measuring.pairing import Pairing
 from gerewrite.measuring.profiles import name_of
-from gerewrite.measuring.tensors import Tensors, relative_error
+from gerewrite.measuring.tensors import Tensors, is_conversion, relative_error
 from gerewrite.verify.models import noise
 from gerewrite.verify.models.check import output_pairs
 from gerewrite.verify.models.stand_ins import paired
@@ -132,7 +132,7 @@ def compare_layers(a: Graph, b: Graph, samples: Sequence[Sample]) -> Layers:
                 error, own_error = _larger(layer.error, earlier.error), _larger(layer.own_error, earlier.own_error)
                 worst[layer.tensor] = layer._replace(error=error, own_error=own_error)
     found = set((partners or {}).values())
-    layers = [layer for layer in worst.values() if layer.tensor in found]
+    layers = _with_conversions([layer for layer in worst.values() if layer.tensor in found], first)
     shapes = {name: array.shape for name, array in samples[0].arrays.items()}
     return Layers(
         ranked=sorted(layers, key=lambda layer: math.inf if layer.own_error is None else -layer.own_error),
@@ -140,6 +140,29 @@ def compare_layers(a: Graph, b: Graph, samples: Sequence[Sample]) -> Layers:
         failures={"A": first.failures, "B": second.failures},
         inputs=described(samples[0].label, shapes) if len(samples) == 1 else plural(len(samples), "sample"),
     )
+
+
+def _with_conversions(layers: Sequence[LayerError], first: Tensors) -> list[LayerError]:
+    """Where A too quantises or casts a tensor, that step counts for the layer that makes the tensor."""
+    joined: dict[Value, LayerError] = {}
+    # For each tensor, the one under which its layer is kept.
+    homes: dict[Value | None, Value] = {}
+    for layer in sorted(layers, key=lambda each: first.positions.get(each.tensor, -1)):
+        only_converts = layer.nodes and all(map(is_conversion, layer.nodes))
+        home = homes.get(inputs_of(layer.nodes[0])[0]) if only_converts else None
+        if home is None or layer.own_error is None or joined[home].own_error is None:
+            homes[layer.tensor] = layer.tensor
+            joined[layer.tensor] = layer
+            continue
+        homes[layer.tensor] = home
+        maker = joined[home]
+        joined[home] = maker._replace(
+            error=_larger(maker.error, layer.error),
+            own_error=_larger(maker.own_error, layer.own_error),
+            nodes=maker.nodes + layer.nodes,
+            other_nodes=maker.other_nodes + layer.other_nodes,
+        )
+    return list(joined.values())
 
 
 def _larger(*errors: float | None) -> float | None:
@@ -243,7 +266,7 @@ class _Comparison:
         for value, array in fed.items():
             source = self._partners[value]
             if source is not tensor and (value in self._second.quantisations or value.dtype != source.dtype):
-                rounded[source] = self._first.stored(source, self._second.real(value, array))
+                rounded[source] = self._first.stored(source, self._second.real(value, array), exactly=True)
         if not rounded:
             return self._original(tensor)
         # Only what lies between those sources and the tensor has to be computed again.

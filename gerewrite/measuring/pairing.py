@@ -15,9 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gerewrite.dialects.namespace import has_trait
 from gerewrite.ir.desc import Array
 from gerewrite.ir.internals import inputs_of, live_producer
 from gerewrite.ir.node import Node
+from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.measuring.tensors import Tensors, is_conversion, unmasked
 from gerewrite.verify.runtime.mapped import Feed
@@ -194,6 +196,9 @@ class Pairing:
         results = [node.outputs[0] for node in readers if is_conversion(node) or _clips(node)]
         candidates = [partner, *self._free(sketch, results)]
         alike = [each for each in candidates[1:] if live_producer(each).type == conversion.type]
+        if alike and has_trait(conversion, Trait.QUANTIZES):
+            # If both models quantise here, that is one step, however differently they do it.
+            candidates = alike
         # The first wins a tie.
         return min([*alike, *candidates], key=lambda each: sketch.distance(self._sketch(each)))
 

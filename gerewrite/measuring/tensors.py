@@ -88,10 +88,14 @@ class Tensors:
             return _dequantised(array, quantisation)
         return array if array.dtype.itemsize >= 4 else array.astype(np.float32)
 
-    def stored(self, value: Value, real: Array) -> Array:
-        """The array in which a value would hold these numbers: rounded to its dtype, or to its quantisation."""
+    def stored(self, value: Value, real: Array, *, exactly: bool = False) -> Array:
+        """The array in which a value would hold these numbers: rounded to its dtype, or to its quantisation.
+
+        With `exactly`, a float that has been dequantised takes numbers that its quantisation could not give.
+        """
         with np.errstate(all="ignore"):
-            if quantisation := self.quantisations.get(value):
+            quantisation = self.quantisations.get(value)
+            if quantisation and not (exactly and is_float(value.dtype)):
                 scale, zero_point, dtype = quantisation
                 limits = _iinfo(dtype)
                 steps = np.rint(np.nan_to_num(real / np.float32(scale)))

@@ -120,6 +120,15 @@ def spoiled(message, scale):
     return message
 
 
+@pytest.mark.parametrize("scale", ["conv2", "left", "sum"])
+def test_a_quantised_original_that_saturates_does_not_shift_the_blame(scale):
+    a, b = (onnx.ModelProto.FromString(quantised("QDQ")) for _ in range(2))
+    worst, *others = layers(a, anonymous(spoiled(b, scale)), {"x": SAMPLE["x"] * 3}).layers
+    assert worst.name == scale
+    # The pool and the Reshape share the scale of the sum.
+    assert {each.name for each in others if each.own_error} <= ({"pool", "flat"} if scale == "sum" else set())
+
+
 def test_a_relu_that_a_range_stands_for_is_recognised_behind_a_coarse_scale():
     body = "h = MatMul(x, u) s = Add(h, b) r = Relu(s) y = MatMul(r, v)"
     a = model("float[4,3,8,8] x", body, "float[4,3,8,8] y", u=(8, 8), b=(8,), v=(8, 8))
