@@ -258,9 +258,11 @@ def _changes(node: Node, pairs: dict[Node, Node], first: _Digests, second: _Dige
         found = attribute_changes(node, attributes_of(node), attributes_of(other))
         found += [
             f"{key} was {old.get(key, 'unset')}, and is {new.get(key, 'unset')}"
-            for key in ("type", "format", "function")
+            for key in ("type", "format")
             if old.get(key) != new.get(key)
         ]
+        if old.get("function") != new.get("function"):
+            found.append("the function that it calls differs")
         # One file may state what is the default at the other's opset.
         found = list(dict.fromkeys(found)) or ["its attributes are stated in another way"]
     owner = node.graph.parent

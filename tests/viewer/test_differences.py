@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import gerewrite
@@ -71,3 +72,12 @@ def test_a_tensor_of_an_onnx_model_is_followed_through_its_dumps(cli, format, co
     [merged] = {"kept", "twin"} - {survivor}
     assert history(merged, "removed") == [merged]
     assert "no stage changed" in cli("diff", "dumps", "--node", survivor).out
+
+
+def test_a_changed_function_is_said_in_words():
+    text = """<ir_version: 10, opset_import: ["" : 18, "own" : 1]>
+    g (float[2] x) => (float[2] y) { y = own.Block(x) }
+    <domain: "own", opset_import: ["" : 18]> Block (p) => (r) { r = ACTIVATION(p) }"""
+    a, b = (gerewrite.load(onnx.parser.parse_model(text.replace("ACTIVATION", each))) for each in ("Relu", "Tanh"))
+    [changed] = gerewrite.diff(a, b)["changed"]
+    assert changed["changes"] == ["the function that it calls differs"]
