@@ -148,7 +148,7 @@ def _full_lengths(graph: Graph, region: regions.Region, arrays: Mapping[str, Arr
     with journal_of(graph).trying(), contextlib.suppress(InvariantError):
         fix_shapes(graph, arrays)
         for sequences, lengths in limited:
-            steps = sequences.shape[0] if sequences.shape else None
+            steps = sequences.shape[0] if sequences and sequences.shape else None
             for name in leaves_behind([lengths]) & arrays.keys():
                 if isinstance(steps, int) and arrays[name].ndim == 1 and arrays[name].dtype.kind in "iu":
                     found.setdefault(name, np.full_like(arrays[name], steps))
