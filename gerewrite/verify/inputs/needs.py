@@ -43,6 +43,10 @@ class Needs:
         self.may_cancel = any(_adds_floats(node) for node in new.get_all_nodes())
         # Whether the original takes some elements and leaves others, as a mask does.
         self.selects = any(has_trait(node, Trait.SELECTS) for node in old.get_all_nodes())
+        # Whether the replacement divides in a way that the original does not, which has its own overflows.
+        gained = _divisions(new) - _divisions(old)
+        self.gains_division = any(not of_integers for _, of_integers in gained)
+        self.gains_integer_div = ("Div", True) in gained
         self.saturates = False
         self.is_elementwise = True
         for graph in (old, new):
@@ -122,6 +126,12 @@ def _index_operands(node: Node) -> Iterator[tuple[Value, Sequence[Dim]]]:
     for port, value in zip(op.ports if op else (), inputs_of(node), strict=False):
         if port.indexing and value is not None and (indexed := inputs_of(node)[port.indexing.port]) is not None:
             yield value, port.indexing.limits(indexed.shape or (), attrs_of(node))
+
+
+def _divisions(graph: Graph) -> set[tuple[str, bool]]:
+    """The types of the nodes that divide, each with whether it divides integers."""
+    nodes = (node for node in graph.get_all_nodes() if node.type in ("Div", "Reciprocal"))
+    return {(node.type, not is_float(node.outputs[0].dtype)) for node in nodes}
 
 
 def _adds_floats(node: Node) -> bool:

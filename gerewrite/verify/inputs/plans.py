@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gerewrite.ir.desc import Array, DType, Facts, is_float
-from gerewrite.ir.dims import MAX_ELEMENTS, Dim, Shape, substitute
+from gerewrite.ir.dims import MAX_ELEMENTS, Dim, Shape, is_unknown, substitute
+from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import attrs_of, cached_facts_of, facts_of, inputs_of
 from gerewrite.ir.memo import Memo
 from gerewrite.ir.node import Node
@@ -23,7 +24,7 @@ from gerewrite.verify.inputs.caches import Caches
 from gerewrite.verify.inputs.extents import Extents
 from gerewrite.verify.inputs.needs import Needs
 from gerewrite.verify.inputs.sampler import Kind
-from gerewrite.verify.inputs.sizes import SizeChooser, Sizes, atoms_of
+from gerewrite.verify.inputs.sizes import Claim, SizeChooser, Sizes, atoms_of
 from gerewrite.verify.runtime.mapped import Feed, Feeds
 
 # In elements of the leaves. Above the first, a region is made smaller if it can be; above the second, it is not run.
@@ -118,7 +119,8 @@ class Plan:
         # An original that tests for NaN can hide its own overflow, which has been assumed away.
         self._hides_overflow = finite and any(node.type in ("IsNaN", "IsInf") for node in old.graph.get_all_nodes())
         self.extents = Extents(old.graph, new.graph)
-        self.chooser = SizeChooser(facts, old.demands, self.extents.periods, self.extents.reach)
+        demands = [*old.demands, *_alike_in_look_ups(old.graph)]
+        self.chooser = SizeChooser(facts, demands, self.extents.periods, self.extents.reach)
         self.chooser.slices |= self.needs.slice_bounds
         self.chooser.steps = self._caches.steps()
         # What a fused operator costs, as for the scores of an attention, shows only where it is written out.
@@ -128,6 +130,8 @@ class Plan:
         is_packed = any(node.type == "ConcatFromSequence" for node in old.graph.get_all_nodes())
         joining = (node for node in (new if is_packed else old).graph.get_all_nodes() if node.type == "Concat")
         self._joins = {(_operand_shapes(node), attrs_of(node).get("axis", 0)) for node in joining}
+        products = (node for node in old.graph.get_all_nodes() if node.type == "MatMulInteger")
+        self._depths = {depth for node in products for depth in _operand_shapes(node)[0][-1:]}
         self._shapes = Counter((cached_facts_of(value) or Facts()).shape or () for value in computed)
         self._leaf_shapes = Counter(each.shape or () for each in facts)
         # Each choice of sizes is priced many times over.
@@ -355,7 +359,8 @@ class Plan:
             has_a_gap = any(0 in shape and shape[axis] for shape in actual)
             if has_a_gap and any(0 not in shape for shape in actual):
                 return False
-        return self._caches.can_run_at(sizes)
+        # Nor does it write a MatMulInteger that sums over nothing.
+        return all(_size(depth, sizes) for depth in self._depths) and self._caches.can_run_at(sizes)
 
     def batches(self, draws: Sequence[Draw], *, one_by_one: bool) -> Iterator[list[Draw]]:
         """The draws in groups that are small enough to hold at once."""
@@ -413,6 +418,16 @@ class Plan:
 
     def _weight_names(self) -> set[str]:
         return {f"leaf{number}" for number in self.weights}
+
+
+def _alike_in_look_ups(graph: Graph) -> Iterator[Claim]:
+    """On its other axes, the table of a GatherElements is as long as the indices or longer. Unknown sizes follow."""
+    for node in graph.get_all_nodes():
+        if node.type == "GatherElements" and not node.domain:
+            table, indices = _operand_shapes(node)
+            for axis, (size, asked) in enumerate(zip(table, indices, strict=False)):
+                if is_unknown(size) and size != asked and axis != attrs_of(node).get("axis", 0) % len(table):
+                    yield Claim(asked, size)
 
 
 def _is_float_zero(numbers: Array) -> bool:

@@ -159,6 +159,8 @@ AT_THE_LEAST = Kind("finitely masked", _masked_finitely, _where_overflowed, on_t
 VAST = Kind("vast", _vast(2 / 3), _where_overflowed)
 # So large that a product of four overflows, as one of two squares does, and a product of three does not.
 VERY_LARGE = Kind("very large", _vast(0.28), _where_overflowed)
+# So small that a reciprocal overflows, and a quotient of two does not.
+SUBNORMAL = Kind("subnormal", lambda normal, dtype, _: normal * (float(_finfo(dtype).tiny) / 64), _where_overflowed)
 # A large mean with little spread, at which a variance from E[x²] - E[x]² turns negative.
 NEARLY_EQUAL = Kind("nearly equal", lambda normal, *_: 100 + normal / 1000, _where_overflowed)
 # An ordinary spread around a mean that takes up half of the digits, and whose square takes them all.
@@ -170,10 +172,12 @@ DIRECTED = Kind("directed", _scaled(2), where_finite, on_ties=True)
 SOLVED = Kind("solved", _scaled(2), where_finite, on_ties=True)
 # Integers whose sums overflow, and those whose products do. No float that is made of them counts.
 WRAPPING = [Kind("large integer", counts=lambda *_: False, overflows_integers=share) for share in (1.0, 0.55)]
+# The least integer and -1, whose quotient overflows. The processor traps on it.
+TRAPPING = Kind("extreme integer", counts=lambda *_: False)
 # Not random at all. It may hold a special number, such as a padding value.
 GIVEN = Kind("given", on_ties=True, digits_at_stake=0.25, is_given=True)
 NOT_FINITE = (NAN, INFINITE, ONE_NAN, ONE_INFINITY, MASKED, *HIDDEN_NANS)
-TESTING_OVERFLOW = (OVERFLOWING, OF_ONE_SIGN, NEAR_THE_LIMIT, VERY_LARGE)
+TESTING_OVERFLOW = (OVERFLOWING, OF_ONE_SIGN, NEAR_THE_LIMIT, VERY_LARGE, SUBNORMAL)
 
 
 def kinds_for(needs: Needs, dtypes: Sequence[DType], *, approximate: bool) -> list[Kind]:
@@ -189,12 +193,16 @@ def kinds_for(needs: Needs, dtypes: Sequence[DType], *, approximate: bool) -> li
         kinds += [VERY_LARGE] * (not approximate and np.dtype(np.float16) not in floats)
         if np.dtype(np.float16) in floats and not approximate:
             kinds += [NEAR_THE_LIMIT if needs.is_elementwise else OF_ONE_SIGN]
+        kinds += [SUBNORMAL] * (needs.gains_division and needs.is_elementwise and not approximate)
         # The sign of a rounding error is chance, so this takes several draws.
         kinds += [NEARLY_EQUAL] * 4 * needs.has_deviation
         kinds += [OFFSET] * (needs.may_cancel and not approximate)
     # Element by element, the solver finds an overflow.
     if not needs.is_elementwise and any(map(is_narrow_integer, dtypes)):
         kinds += WRAPPING
+    if needs.gains_integer_div and any(dtype.kind == "i" for dtype in dtypes):
+        # The two must meet in one element.
+        kinds += [TRAPPING] * 4
     return kinds
 
 
@@ -311,6 +319,8 @@ def _integers(dtype: DType, shape: tuple[int, ...], kind: Kind, needs: Needs, rn
     limits = np.iinfo(dtype)
     if kind.overflows_integers and is_narrow_integer(dtype):
         return rng.integers(1, int(limits.max**kind.overflows_integers), shape)
+    if kind is TRAPPING and dtype.kind == "i":
+        return rng.choice(np.array([limits.min, -1], dtype), shape)
     if kind is NEIGHBOURS:
         return min(2**40, limits.max // 2) + rng.integers(0, 3, shape)
     # Sums and products of huge integers overflow, so those are only for regions that may narrow them.
