@@ -7,10 +7,11 @@ import onnx
 import pytest
 
 import gerewrite
+from gerewrite import op
 from gerewrite.dialects.onnx import schema_functions
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
-from helpers import ops, run
+from helpers import build, ops, run
 
 pytestmark = pytest.mark.slow
 LEAST = np.finfo("float32").min
@@ -138,3 +139,40 @@ def test_an_inexact_schema_function_is_not_used():
 def test_the_schema_function_of_attention_hides_what_the_least_float_masks():
     before = parse("(float[1,1,2,2] x, float[2,2] mask) => (float[1,1,2,2] y) { y = Attention(x, x, x, mask) }", 23)
     assert_same(before, expanded(before), [([[[[1, 2], [3, 4]]]], [[LEAST, LEAST], [0, LEAST]])], 1e-6)
+
+
+def test_an_index_is_clipped_before_it_is_narrowed():
+    text = """(int64[N] i) => (float[N] y) <int64 least = {0}, int64 most = {2}, float[3] table = {1, 2, 3}>
+        { j = Clip(i, least, most)  y = Gather(table, j) }"""
+    assert_lowered(text, "int64", [[[2**32 + 1, -(2**32) + 1, 1, 2**63 - 1]]])
+
+
+def test_sizes_that_a_reshape_keeps_need_not_fit_in_int32():
+    text = """(float[A,B,C,D] x) => (float[?,?,?] y) <int64[1] zero = {0}, int64[1] two = {2}, int64[1] rest = {-1}>
+        { z = Concat<axis=1>(x, x)  all = Shape(z)  kept = Slice(all, zero, two)  shape = Concat<axis=0>(kept, rest)
+          y = Reshape(z, shape) }"""
+    assert_lowered(text, "int64", [[np.arange(24).reshape(1, 2, 3, 4)]])
+
+
+def test_an_integer_product_is_lowered_for_any_target():
+    text = "(uint8[N,K] a, uint8[K,M] b, uint8 zero) => (int32[N,M] y) { y = MatMulInteger(a, b, zero) }"
+    assert_lowered(text, "MatMulInteger", [([[255, 0, 7]], [[255], [254], [3]], 9)])
+
+
+def test_batches_of_a_gather_are_shared_out_as_onnxruntime_does():
+    before = parse("(float[A,B,3] x, int64[C,D,1] i) => (float[?,?] y) { y = GatherND<batch_dims=2>(x, i) }")
+    x, rows = np.arange(12).reshape(2, 2, 3), np.arange(8) % 3
+    after = gerewrite.convert(gerewrite.load(before), opset=11).to_onnx()
+    assert_same(before, after, [(x, rows[:4].reshape(2, 2, 1))])
+
+
+@pytest.mark.parametrize(
+    ("type", "pattern", "replacement", "sample"),
+    [
+        ("float32[N]", lambda a, b: a / b, lambda a, b: a * op.Reciprocal(b), "subnormal"),
+        ("int32[N]", lambda a, b: op.Mod(a, b, fmod=1), lambda a, b: a - a / b * b, "-2147483648|extreme integer"),
+    ],
+)
+def test_the_check_refuses_a_division_without_a_guard(type, pattern, replacement, sample):
+    with pytest.raises(gerewrite.GerewriteError, match=sample):
+        gerewrite.apply(build("onnx", pattern, type, type), gerewrite.rule(pattern)(replacement))

@@ -130,7 +130,8 @@ def test_group_query_attention(attrs, more):
     model = build("onnx", function, *types.split())
     padded_prompt, decoding = step(model, 2, 4, 0, [4, 1], 4), step(model, 2, 1, 3, [4, 2], 4)
     further_prompt, in_a_buffer = step(model, 1, 3, 2, [5], 5), step(model, 2, 1, 6, [3, 2], 3)
-    assert_unfused("group_query_attention", function, types, padded_prompt, decoding, further_prompt, in_a_buffer)
+    name = "capped_group_query_attention" if "softcap" in attrs else "group_query_attention"
+    assert_unfused(name, function, types, padded_prompt, decoding, further_prompt, in_a_buffer)
 
 
 @needs_recent_kernels

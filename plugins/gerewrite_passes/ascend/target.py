@@ -8,7 +8,7 @@ import numpy as np
 
 from gerewrite import Context, Graph, Node, Objection, Target, Value, importer_objections, importer_opsets
 from gerewrite_passes._ascend_kernels import SOC_VERSIONS
-from gerewrite_passes.ascend import importer_rules, quantization, recurrent, resizes, windows
+from gerewrite_passes.ascend import importer_rules, recurrent, resizes, windows
 from gerewrite_passes.precision.intervals import holds_sizes
 
 # The importer has plugins from opset 8 on, and atc's manual promises these.
@@ -79,7 +79,7 @@ TARGET = Target(
     opset=_DOCUMENTED[-1],
     choose_opset=choose_opset,
     limits=[importer, ai_cpu],
-    rules=[*importer_rules.RULES, *resizes.RULES, *recurrent.RULES, *quantization.RULES, windows.split_large_pools],
+    rules=[*importer_rules.RULES, *resizes.RULES, *recurrent.RULES, windows.split_large_pools],
     notes=atc_command,
     soc_versions=SOC_VERSIONS,
     caveat="This goes by the published source of atc's importer and kernels. Nothing here has run on CANN.",

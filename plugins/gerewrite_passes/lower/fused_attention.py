@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from gerewrite import Value, decline, op, require
+from gerewrite import Node, Pass, Value, decline, op, require
 from gerewrite_passes._targets import microsoft
 from gerewrite_passes._values import least_of
 from gerewrite_passes.lower._rules import cast, plus, unfuses
@@ -223,8 +225,7 @@ def _softmax_beside_sink(scores: Value, sink: Value) -> Value:
     return sliced(op.Softmax(op.Concat(scores, column, axis=3), axis=3), 0, -1, 3)
 
 
-@unfuses(microsoft.GroupQueryAttention, in_float32=True)
-def unfuse_group_query_attention(
+def _group_query_attention(
     q: Value,
     k: Value | None = None,
     v: Value | None = None,
@@ -309,3 +310,22 @@ def unfuse_group_query_attention(
         best = op.ReduceMax(scores, axes=[3])
         y = op.Where(op.Or(op.Equal(best, least_of(q)), op.Equal(best, -np.inf)), 0, y)
     return flattened(y), keys, values
+
+
+def _is_capped(node: Node) -> bool:
+    return bool(node.attrs.get("softcap", 0) > 0)
+
+
+def _rule_for_grouped_queries(name: str, **options: Any) -> Pass:
+    function = functools.wraps(_group_query_attention)(functools.partial(_group_query_attention))
+    function.__name__ = name
+    return unfuses(microsoft.GroupQueryAttention, in_float32=True, **options)(function)
+
+
+unfuse_group_query_attention = _rule_for_grouped_queries(
+    "unfuse_group_query_attention", only=lambda node: not _is_capped(node)
+)
+# Scores at the cap are nearly equal, and moving the inputs does not move them. So no run shows how their Tanh rounds.
+unfuse_capped_group_query_attention = _rule_for_grouped_queries(
+    "unfuse_capped_group_query_attention", only=_is_capped, tolerance=1e-6
+)

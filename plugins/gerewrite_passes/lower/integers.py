@@ -12,6 +12,8 @@ from gerewrite import (
     Node,
     Trait,
     Value,
+    as_ints,
+    as_scalar,
     behavior_of,
     bounds_of,
     decline,
@@ -24,9 +26,10 @@ from gerewrite_passes._values import made_by
 from gerewrite_passes.lower._rules import cast
 from gerewrite_passes.lower._sizes import dtype_of
 from gerewrite_passes.precision.int32 import int64_to_int32
-from gerewrite_passes.precision.intervals import INT32, Intervals
+from gerewrite_passes.precision.intervals import INT32, Intervals, holds_sizes
 
 _NAMED_BOUNDS = 8
+_WHOLE_IN_FLOAT32 = 2**24
 
 
 @graph_pass
@@ -34,6 +37,9 @@ def lower_int64(graph: Graph, context: Context) -> None:
     """Compute in int32 where the values certainly fit, also on sizes, for which `int64_to_int32` sees no gain."""
     if not any(_is_refused(node, context) for node in graph.get_direct_nodes()):
         return
+    for node in graph.find(op.Reshape):
+        _copy_kept_sizes(node)
+    graph.prune()
     int64_to_int32(graph, context)
     for node in reversed(graph.topological_order()):
         if not node.is_removed and _is_refused(node, context):
@@ -63,6 +69,20 @@ def _is_refused(node: Node, context: Context) -> bool:
     return "int64" in (context.objection(node) or "")
 
 
+def _copy_kept_sizes(node: Node) -> None:
+    """A Reshape's 0 copies a size however large it is. With such zeros, a shape may need no computing."""
+    call = node.portable(op.Reshape) if is_movable(node) else None
+    if call is None or call.attrs["allowzero"]:
+        return
+    x, shape = call.inputs
+    if shape.is_const or not holds_sizes(shape):
+        return
+    before = dict(enumerate(x.shape or ()))
+    target = as_ints([0 if size == before.get(axis) else size for axis, size in enumerate(shape.elements or ())])
+    if target is not None:
+        node.graph.reconnect(node.in_ports[1], node.graph.add_const(np.array(target, np.int64)))
+
+
 def _cast_earlier(node: Node) -> None:
     """Where moved elements are only cast, as those of a mask are, cast them first. Then they may be of any size."""
     call, result = node.portable() if is_movable(node) else None, node.outputs[0]
@@ -79,6 +99,12 @@ def _cast_earlier(node: Node) -> None:
 
 def _narrow(node: Node, call: Application, intervals: Intervals) -> None:
     """Build the node again between Casts, if that changes no value."""
+    if call.op is op.Clip and call.inputs[0].dtype == np.int64 and not intervals.fits(call.inputs[0]):
+        _clip_as_floats(node, call, intervals)
+        return
+    picks = call.op in (op.Gather, op.Slice, op.Split) and all(map(intervals.fits, node.outputs))
+    # Elements that are left behind, or are never read, may wrap in the Cast.
+    may_wrap = picks or Trait.READS_SHAPE in call.op.traits
     operands = list(call.inputs)
     for index, value in enumerate(operands):
         content = call.op.port(index).content  # type: ignore[attr-defined]
@@ -89,7 +115,7 @@ def _narrow(node: Node, call: Application, intervals: Intervals) -> None:
             # A bound beyond 32 bits means "to the end".
             operands[index] = node.graph.add_const(np.clip(value.const, -INT32.max, INT32.max).astype(np.int32))
         # An index that does not fit is beyond any axis, and the original fails on it.
-        elif intervals.fits(value) or content is Content.INDICES or Trait.READS_SHAPE in call.op.traits:
+        elif content is Content.INDICES or intervals.fits(value) or (index == 0 and may_wrap):
             operands[index] = _as_int32(value)
         else:
             return
@@ -103,6 +129,17 @@ def _narrow(node: Node, call: Application, intervals: Intervals) -> None:
     results = call.op(*operands, **attrs)
     for old, new in zip(node.outputs, [results] if isinstance(results, Value) else results, strict=False):
         node.graph.replace_uses(old, cast(new, dtype_of(old)))
+
+
+def _clip_as_floats(node: Node, call: Application, intervals: Intervals) -> None:
+    """A Cast to int32 would wrap a large number into the bounds. One to float32 keeps it beyond them."""
+    x, *bounds = call.inputs
+    numbers = [as_scalar(bound) if bound else None for bound in bounds]
+    if all(number is not None and abs(number) <= _WHOLE_IN_FLOAT32 for number in numbers):
+        clipped = cast(cast(op.Clip(cast(x, np.float32), *numbers), np.int32), np.int64)
+        node.graph.replace_uses(node.outputs[0], clipped)
+        if widening := made_by(clipped, op.Cast):
+            intervals.note(clipped, widening)
 
 
 def _as_int32(value: Value) -> Value:

@@ -1,4 +1,4 @@
-"""onnxruntime's operators on quantised tensors, in standard operators."""
+"""Operators on quantised tensors: onnxruntime's as the standard's, and the standard's as arithmetic."""
 
 from __future__ import annotations
 
@@ -192,3 +192,25 @@ def unfuse_dynamic_matmul(
 
 def _scaled_product(a: Value, b: Value, scale: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
     return cast(cast(op.onnx.MatMulInteger(a, b, a_zero, b_zero), np.float32) * widened(scale), dtype_of(scale))
+
+
+@unfuses(op.onnx.DequantizeLinear)
+def lower_dequantize(x: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1) -> Value:
+    """Write a DequantizeLinear as a Cast, a Sub and a Mul."""
+    return dequantized(x, scale, zero_point, axis)
+
+
+@unfuses(op.onnx.QuantizeLinear)
+def lower_quantize(x: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1) -> Value:
+    """Write a QuantizeLinear as a Div, a Round and a Clip."""
+    return quantized(x, scale, zero_point or op.Const(value=np.uint8(0)), axis)
+
+
+@unfuses(op.onnx.MatMulInteger)
+def lower_integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    """Write a MatMulInteger as a MatMul of int32."""
+    left, right = cast(a, np.int32), cast(b, np.int32)
+    if a_zero is not None:
+        # A vector has a zero point for each row.
+        left = left - unsqueezed(cast(a_zero, np.int32), [1] if len(shape_of(a_zero)) == 1 < len(shape_of(a)) else [])
+    return left @ (right if b_zero is None else right - cast(b_zero, np.int32))

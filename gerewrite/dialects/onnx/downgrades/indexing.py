@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from gerewrite.dialects.onnx.downgrades.calls import (
@@ -48,8 +50,24 @@ def _gather_in_batches(call: Downgrade) -> None:
         return
     x, indices = call.inputs[0], cast(call.inputs[1], INT64)
     one_each = op.Concat(op.Slice(op.Shape(indices), [0], [-1]), [1], axis=0)
-    places = [op.Expand(positions_along(indices, axis), one_each) for axis in range(count)]
+    if x.shape and indices.shape and x.shape[:count] == indices.shape[:count]:
+        places = [op.Expand(positions_along(indices, axis), one_each) for axis in range(count)]
+    else:
+        places = [call.add("Reshape", each, one_each, allowzero=1) for each in _even_shares(call, one_each, count)]
     call.inputs = [x, op.Concat(*places, indices, axis=-1)]
+
+
+def _even_shares(call: Downgrade, shape: Value, count: int) -> list[Value]:
+    """For each batch axis, the place of each tuple. onnxruntime shares them out evenly, whatever their own batch is."""
+    one = call.builder.const(1, INT64)
+    sizes = [call.add("Max", size_along(call.inputs[0], axis), one) for axis in range(count)]
+    tuples = op.ReduceProd(shape, axes=[0], keepdims=0)
+    batches = op.Range(0, tuples, 1) / call.add("Max", tuples / functools.reduce(op.Mul, sizes), one)
+    places: list[Value] = []
+    for size in reversed(sizes[1:]):
+        places.append(op.Mod(batches, size))
+        batches = batches / size
+    return [batches, *reversed(places)]
 
 
 @changed("Trilu", 14)
