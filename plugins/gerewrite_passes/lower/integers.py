@@ -102,7 +102,8 @@ def _narrow(node: Node, call: Application, intervals: Intervals) -> None:
     if call.op is op.Clip and call.inputs[0].dtype == np.int64 and not intervals.fits(call.inputs[0]):
         _clip_as_floats(node, call, intervals)
         return
-    picks = call.op in (op.Gather, op.Slice, op.Split) and all(map(intervals.fits, node.outputs))
+    results_fit = all(intervals.fits(value) for value in node.outputs if value.dtype == np.int64)
+    picks = call.op in (op.Gather, op.Slice, op.Split) and results_fit
     # Elements that are left behind, or are never read, may wrap in the Cast.
     may_wrap = picks or Trait.READS_SHAPE in call.op.traits
     operands = list(call.inputs)
@@ -124,7 +125,7 @@ def _narrow(node: Node, call: Application, intervals: Intervals) -> None:
         attrs["value"] = attrs["value"].astype(np.int32)
     # Elements that are only moved still fit, and a shape or a place stays int64.
     is_safe = call.op.traits & (Trait.REARRANGES | Trait.READS_SHAPE) or call.op in (op.ArgMax, op.TopK, op.NonZero)
-    if not is_safe and not all(intervals.fits(value) for value in node.outputs if value.dtype == np.int64):
+    if not is_safe and not results_fit:
         return
     results = call.op(*operands, **attrs)
     for old, new in zip(node.outputs, [results] if isinstance(results, Value) else results, strict=False):
