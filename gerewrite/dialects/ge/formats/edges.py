@@ -28,10 +28,9 @@ def canonical(entries: Iterable[str]) -> list[Edge | None]:
 
 def refresh(before: Any, after: Any, rewired: set[int]) -> None:
     """Update the graph `after`, in which the nodes at the `rewired` positions have new edges."""
-    constants = {op.name for op in after.op[:] if op.type == "Const"}
-    for op in (after.op[position] for position in rewired):
-        if not op.src_name and not op.is_input_const:
-            continue
+    stale = [op for op in map(after.op.__getitem__, rewired) if op.src_name or op.is_input_const]
+    constants = {op.name for op in after.op[:] if op.type == "Const"} if stale else set()
+    for op in stale:
         slots = [edge for edge in map(split_entry, op.input) if edge is None or edge[1] >= 0]
         if op.src_name:
             connected = [edge for edge in slots if edge is not None]
@@ -40,7 +39,7 @@ def refresh(before: Any, after: Any, rewired: set[int]) -> None:
         if op.is_input_const:
             flags = [edge is not None and edge[0] in constants for edge in slots]
             op.is_input_const[:] = flags + [False] * (len(op.is_input_const) - len(flags))
-    if any(PEER_INDEX in op.attr for op in before.op):
+    if any(PEER_INDEX in op.attr for op in before.op[:]):
         _rank_readers(before, after, rewired)
 
 

@@ -57,14 +57,16 @@ def build_model(graph: Graph) -> tuple[Any, Blobs]:
     model.CopyFrom(dialect.header)
     if message_of(graph) is not None and not journal_of(graph).revision:
         return model, writer.blobs
-    del model.graph[:]
     graphs = graphs_in(graph)
     by_source = {id(message_of(each)): each for each in graphs}
+    gone = []
     for position, stored in enumerate(dialect.header.graph):
-        if position in dialect.orphans:
-            model.graph.append(stored)
-        elif id(stored) in by_source:
-            writer.graph(by_source[id(stored)], model.graph.add())
+        if id(stored) in by_source:
+            writer.graph(by_source[id(stored)], model.graph[position])
+        elif position not in dialect.orphans:
+            gone.append(position)
+    for position in reversed(gone):
+        del model.graph[position]
     for each in graphs:
         if message_of(each) is None:
             writer.graph(each, model.graph.add())
@@ -76,18 +78,22 @@ class _Writer:
         self.dialect = dialect
         self.blobs = dialect.blobs.copy()
         # Releases until 2020 look for port names under other keys.
-        self.old_port_names = any("_input_name_idx_key" in op.attr for graph in dialect.header.graph for op in graph.op)
+        self.old_port_names = any(
+            "_input_name_idx_key" in op.attr for graph in dialect.header.graph for op in graph.op[:]
+        )
         # Encoded descs, and the starts of new nodes, for those that come again.
         self._encoded = Memo()
+        self._unconnected = TensorDescriptor()
+        descs.write_unconnected(self._unconnected)
 
     def graph(self, graph: Graph, proto: Any) -> None:
+        """`proto` starts as a copy of the graph's message, if it has one."""
         source = GraphDef() if message_of(graph) is None else message_of(graph)
-        proto.CopyFrom(source)
         proto.name = graph.name
         for key, value in graph_attrs_of(graph).items():
             attributes.encode(proto.attr[key], value, None, self.blobs)
         del proto.op[:]
-        next_id = max((op.id for op in source.op), default=-1) + 1
+        next_id = max((op.id for op in source.op[:]), default=-1) + 1
         nodes = [node for node in graph.get_direct_nodes() if not is_implicit(node)]
         rewired = set()
         for position, node in enumerate(nodes):
@@ -150,7 +156,7 @@ class _Writer:
         del protos[:]
         for index, desc in enumerate(wanted):
             if desc is None:
-                descs.write_unconnected(protos.add())
+                protos.add().CopyFrom(self._unconnected)
                 continue
             borrowed = index >= len(stored) or message_of(desc) is not stored[index]
             key = descs.written_key(desc), borrowed, is_source
@@ -266,7 +272,7 @@ def _write_edges(node: Node, op: Any) -> bool:
         (stored_name_of(value.producer), value.index) if value and value.producer else None for value in node.inputs
     ]
     controls = [(stored_name_of(before), -1) for before in node.get_in_control_nodes()]
-    stored = edges.canonical(op.input)
+    stored = edges.canonical(op.input[:]) if op.input else []
     # Old files leave out the entries of trailing slots that are unconnected.
     stored_slots = [edge for edge in stored if edge is None or edge[1] >= 0]
     kept = len(slots) if message_of(node) is None else len(stored_slots)
