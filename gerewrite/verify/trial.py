@@ -321,6 +321,7 @@ class Trial:
             # Whether a sum overflows depends on its real length and its real weights.
             overflowing = plan.kinds(given, sizes, plans.BIG, approximate=approximate)
             draws += [draw for draw in overflowing if draw.kind is sampler.OF_ONE_SIGN]
+        draws += plan.at_outlying_rows(given, sizes)
         if coverage is Coverage.WEIGHTS:
             past_kernels = itertools.islice(plan.even_and_odd(sizes), 1 if plan.extents.reach else 0)
             return [*draws, *past_kernels, *plan.through_tables(sizes)] if seeks_sizes else draws

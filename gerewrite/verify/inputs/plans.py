@@ -25,7 +25,7 @@ from gerewrite.verify.inputs.extents import Extents
 from gerewrite.verify.inputs.needs import Needs
 from gerewrite.verify.inputs.sampler import Kind
 from gerewrite.verify.inputs.sizes import Claim, SizeChooser, Sizes, atoms_of
-from gerewrite.verify.runtime.mapped import Feed, Feeds
+from gerewrite.verify.runtime.mapped import Feed, Feeds, as_views
 
 # In elements of the leaves. Above the first, a region is made smaller if it can be; above the second, it is not run.
 BIG, TOO_BIG = 1 << 19, 1 << 28
@@ -330,8 +330,7 @@ class Plan:
     def through_rows(self, given: Mapping[int, Feed], sizes: Sizes) -> Iterator[Draw]:
         """Where the indices are too few at any size, samples that between them look up each row of a changed table."""
         for number in self.read(given) if self._changes_weights else ():
-            limits = self.needs.bounds.get(f"leaf{number}", ())
-            rows = min((limit for limit in limits if isinstance(limit, int)), default=0)
+            rows = self._rows(number)
             room = self.elements(sizes, [number])
             if not room or atoms_of([self.facts[number]]) or self._dtype(number).kind not in "iu":
                 continue
@@ -339,6 +338,22 @@ class Plan:
             most = min(_MAX_SWEEP, _MAX_VARIED_WORK // max(self.work(sizes), 1))
             for start in range(0, rows, room)[:most]:
                 yield Draw(sampler.ORDINARY, sizes, numbers={number: np.arange(start, min(start + room, rows))})
+
+    def at_outlying_rows(self, given: Mapping[int, Feed], sizes: Sizes) -> Iterator[Draw]:
+        """Samples that look up those rows of each table which are likeliest to overflow or to lose digits."""
+        for number in self.read(given):
+            rows = self._rows(number)
+            if not rows or self._dtype(number).kind not in "iu" or rows > np.iinfo(self._dtype(number)).max:
+                continue
+            weights = as_views({str(each): given[each] for each in sorted(self.weights & given.keys())})
+            tables = [array for array in weights.values() if array.size and array.shape[:1] == (rows,)]
+            for row in sorted({row for table in tables for row in _outlying_rows(table)}):
+                yield Draw(sampler.ORDINARY, sizes, numbers={number: np.array([row])})
+
+    def _rows(self, number: int) -> int:
+        """How many rows the shortest table has that an input looks up. 0 if there is none."""
+        limits = self.needs.bounds.get(f"leaf{number}", ())
+        return min((limit for limit in limits if isinstance(limit, int)), default=0)
 
     def _affordable(self, options: Iterable[Sizes], most: int) -> Iterator[Draw]:
         fixed = self.elements(dict.fromkeys(self.chooser.atoms, 1))
@@ -456,3 +471,13 @@ def _size(dim: Dim, sizes: Sizes) -> int:
 
 def _is_fixed(facts: Facts) -> bool:
     return facts.data is not None and None not in facts.data
+
+
+def _outlying_rows(table: Array) -> list[int]:
+    """The highest, the lowest, the one nearest to 0, and the one whose elements differ least for their size."""
+    within_rows = tuple(range(1, table.ndim))
+    highest, lowest = table.max(within_rows).astype(float), table.min(within_rows).astype(float)
+    size = np.maximum(highest, -lowest)
+    with np.errstate(all="ignore"):
+        spread = np.nan_to_num((highest - lowest) / size, nan=np.inf)
+    return [int(np.argmin(each)) for each in (-highest, lowest, size, spread)]
