@@ -240,6 +240,21 @@ NOT_EQUAL = {
         "a = Mul(x, g)  old = Mul(a, h)  new = Mul(x, f)",
         {"g": np.ones(6, "e"), "h": np.float16(GAIN), "f": np.float16(GAIN) * np.float16(1.001)},
     ),
+    "weights in float16 for results in float32": Pair(
+        "float[N,6] x", "old = Mul(x, g)  f = Cast<to=1>(h)  new = Mul(x, f)", {"g": GAIN, "h": np.float16(GAIN)}
+    ),
+    "a number in float16 for results in float32": Pair(
+        "float[N] x", "old = Mul(x, k)  f = Cast<to=1>(h)  new = Mul(x, f)", {"k": ONE * 0.3, "h": np.float16(0.3)}
+    ),
+    "a Cast that rounds, beside an input in float16": Pair(
+        "float[N] x, float16[1] h",
+        "f = Cast<to=1>(h)  old = Add(x, f)  a = Cast<to=10>(x)  b = Cast<to=1>(a)  new = Add(b, f)",
+    ),
+    "other weights in float16 under a tiny factor": Pair(
+        "float16[N,6] x",
+        "a = Mul(x, g)  b = Mul(a, k)  old = Mul(b, k)  c = Mul(x, h)  d = Mul(c, k)  new = Mul(d, k)",
+        {"g": np.float16(GAIN), "h": np.float16(SHIFT), "k": np.float16(1e-4)},
+    ),
     "an epsilon that the weights outweigh": PAIRS["a gain in the norm of a table"]._replace(
         nodes=PAIRS["a gain in the norm of a table"].nodes.replace("1e-8, axis", "2e-8, axis")
     ),

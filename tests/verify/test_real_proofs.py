@@ -172,6 +172,23 @@ def test_a_proof_does_not_excuse_lost_digits():
         gerewrite.apply(graph_of(variance, "float32[N,16]"), by_moments)
 
 
+@pytest.mark.parametrize(("ids", "site"), [("int64[1,2]", 0), ("int64[1,2]", 2), ("int64[N]", 2)])
+def test_digits_that_only_one_row_of_a_table_loses(ids, site):
+    def variance(table, ids):
+        x = op.Gather(table, ids)
+        return op.ReduceMean((x - op.ReduceMean(x, axes=[-1])) ** 2, axes=[-1])
+
+    @rule(variance)
+    def by_moments(table, ids):
+        x = op.Gather(table, ids)
+        return op.ReduceMean(x * x, axes=[-1]) - op.ReduceMean(x, axes=[-1]) ** 2
+
+    tables = normal(3, 50_000, 16)
+    tables[site, 31_416] += 3000
+    with pytest.raises(PassError, match=r"changed the values"):
+        gerewrite.apply(graph_of(lambda x: [variance(table, x) for table in tables], ids), by_moments)
+
+
 def test_check_pass_counts_its_proofs(capsys):
     example = [lambda graph: op.MatMul(graph.input("x", "float32[2,4]"), normal(4, 3)) * 0.3]
     tally = check_pass(scale_weights, examples=example, firings=4, seed=0, assume="usual", require_proved=True)

@@ -50,9 +50,7 @@ class Equation:
         self._guards = guards
         self._is_exact = is_exact
         tables = sorted(_certainly_read(terms, arrays), key=lambda atom: -arrays[atom.name].size)
-        # A weight that is smaller than this has been rounded to a multiple of it.
-        least = (float(np.finfo(arrays[atom.name].dtype).smallest_subnormal) for atom in tables)
-        self._least = 0.0 if is_exact else max(least, default=0.0)
+        self._least = 0.0 if is_exact else max((_underflow(term, arrays) for term in terms), default=0.0)
         rows: dict[Dim, range] = {}
         self._aliases: dict[Dim, Dim] = {}
         reads = [read for atom in tables for read in zip(atom.index, arrays[atom.name].shape, strict=True)]
@@ -116,6 +114,16 @@ class Equation:
     def _ranges(self, variables: Iterable[str]) -> dict[Dim, range]:
         indices = self._indices
         return {indices.symbols[name]: indices.ranges[name] for name in sorted(variables) if name in indices.ranges}
+
+
+def _underflow(term: Term, arrays: Mapping[str, Array]) -> float:
+    """What a term that is one weight may have lost, since a tiny weight is rounded to a multiple of the least float."""
+    if len(term.factors) != 1:
+        return 0.0
+    ((atom, power),) = term.factors
+    if power != 1 or atom.name not in arrays or atom.error < forms.rounding_of(arrays[atom.name].dtype):
+        return 0.0
+    return float(abs(term.scale.value)) * float(np.finfo(arrays[atom.name].dtype).smallest_subnormal)
 
 
 def _certainly_read(terms: Iterable[Term], arrays: Mapping[str, Array]) -> Iterator[Atom]:

@@ -44,6 +44,13 @@ class RealInterpreter(Interpreter):
         floats = (each.dtype for each in variables if each.dtype is not None and each.dtype.kind == "f")
         theory.working_type = min(floats, key=lambda dtype: dtype.itemsize, default=np.dtype(np.float64))
 
+    def round_as(self, results: Sequence[Value]) -> None:
+        """Let no Cast and no constant round more coarsely than these results do."""
+        theory = self.theory
+        floats = (value.dtype for value in results if value.dtype is not None and value.dtype.kind == "f")
+        theory.result_type = max(floats, key=lambda dtype: dtype.itemsize, default=theory.result_type)
+        theory.working_type = np.promote_types(theory.working_type, theory.result_type)
+
     def are_equal(self, a: SymbolicTensor, b: SymbolicTensor, *, is_exact: bool = False) -> bool:
         """Whether two tensors are proved to have one type and equal elements."""
         equality, indices = self.equality, self.theory.indices

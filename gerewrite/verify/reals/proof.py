@@ -109,6 +109,7 @@ class _Attempt:
 
     def _is_proved(self) -> bool:
         interpreter, conversation = self._interpreter, self.theory.logic
+        interpreter.round_as(self._question.old.outputs)
         before = interpreter.run(self._question.old, is_original=True)
         self.theory.is_in_original = False
         after = interpreter.run(self._question.new, is_original=False)

@@ -34,13 +34,18 @@ class RealTheory(Theory):
         self.arrays: dict[str, Array] = {}
         self.is_in_original = True
         # Whether something is taken for granted that may depend on sizes: that no row is wholly masked, that a window
-        # fits, or that a kernel takes all that its body does.
+        # fits, that a kernel takes all that its body does, or that no row of a table overflows or loses digits.
         self.has_premises = False
-        # The narrowest type of the inputs. A Cast to it rounds no more than any operator does.
+        # The narrowest type of the inputs, or that of the results if it is wider. A Cast to it rounds no more than any
+        # operator does.
         self.working_type: DType = np.dtype(np.float64)
+        # The widest type of the results. To round a constant to a narrower one is to change it.
+        self.result_type: DType = np.dtype(np.float16)
 
     def constant(self, number: Any, dtype: DType) -> Element:
-        return self.reals.constant(number, dtype) if dtype.kind == "f" else super().constant(number, dtype)
+        if dtype.kind != "f":
+            return super().constant(number, dtype)
+        return self.reals.constant(number, np.promote_types(dtype, self.result_type))
 
     def choose(
         self, condition: Truth, then: Callable[[], Element], otherwise: Callable[[], Element], dtype: DType
@@ -75,16 +80,23 @@ class RealTheory(Theory):
         """A constant of floats. Its elements are only read where two sides have different ones."""
         self.add_arrays(arrays := arrays_of(name, array))
         # The original's weights are what they are. Whoever computes with them does so in float32 at least.
-        dtype = np.promote_types(array.dtype, np.float32) if self.is_in_original else array.dtype
+        dtype = np.result_type(array.dtype, self.result_type, np.float32 if self.is_in_original else np.float16)
         finite = self.tensor(name, array.dtype, array.shape, is_known=True, error=forms.rounding_of(dtype))
-        if len(arrays) == 1:
-            return finite
 
         def element(index: Index) -> Form:
+            self.has_premises |= any(map(self._follows_from_sizes, index))
+            if len(arrays) == 1:
+                form: Form = finite.at(index)
+                return form
             is_hidden = self.unknown(name + _MASK, map(self.integers.term, index), BOOL)
             return self.reals.choose(is_hidden, lambda: self.constant(-np.inf, array.dtype), lambda: finite.at(index))
 
         return SymbolicTensor(self, array.dtype, array.shape, element)
+
+    def _follows_from_sizes(self, place: Dim) -> bool:
+        """Whether an index goes as far as the sizes take it, so that a small sample reads only the first rows."""
+        names = self.indices.names(place) - self.indices.ranges.keys() - self.arrays.keys()
+        return bool(names) and not any(name.startswith("leaf") for name in names)
 
     def add_arrays(self, arrays: dict[str, Array]) -> None:
         """Let coefficients and conditions be computed from these."""
