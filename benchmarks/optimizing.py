@@ -15,7 +15,7 @@ import onnxruntime
 from timing import ours, peer, race, table, verified_share
 from workloads import EXPORTS, MODELS, download, export_feeds, feeds, filled
 
-PEERS = ("onnxsim", "onnxslim", "onnxscript", "onnxoptimizer")
+PEERS = ("onnxsim", "onnxsim_uncertified", "onnxslim", "onnxscript", "onnxoptimizer")
 OURS = "gerewrite --no-verify"
 ROUNDS = {"MiniLM": 100, "Piper": 20, "Kokoro": 4} | dict.fromkeys(EXPORTS, 4)
 # One ulp in an input of Kokoro can nearly double its loudness somewhere.

@@ -48,6 +48,13 @@ def onnxsim(source: str, result: str) -> None:
     onnx.save(simplify(source)[0], result)
 
 
+def onnxsim_uncertified(source: str, result: str) -> None:
+    import onnx
+    from onnxsim import simplify
+
+    onnx.save(simplify(source, certify=False)[0], result)
+
+
 def onnxslim(source: str, result: str) -> None:
     from onnxslim import slim
 

@@ -60,6 +60,45 @@ def make_chain(path: Path, nodes: int) -> Path:
     return path
 
 
+def make_experts(path: Path, nodes: int) -> Path:
+    """Write the corpus's mixture of experts, with its second layer repeated until it has about that many nodes.
+
+    Each layer has four experts, and a cache and weights of its own.
+    """
+    model = onnx.load(filled("moe_ts", path.parent))
+    graph, rng = model.graph, np.random.default_rng(0)
+    original = list(graph.node)
+    places = [place for place, node in enumerate(original) if "/layers.1/" in node.name]
+    layer, head = original[places[0] : places[-1] + 1], original[places[-1] + 1 :]
+    shared = {name for node in (*original[: places[0]], *head) for name in node.input}
+    read = {name for node in layer for name in node.input}
+    weights = [tensor for tensor in graph.initializer if tensor.name in read - shared]
+    caches = [[info for info in side if ".1." in info.name] for side in (graph.input, graph.output)]
+    own = [name for node in layer for name in node.output]
+    own += [tensor.name for tensor in weights] + [info.name for info in caches[0]]
+    layer_input, layer_output = (f"/model/model/layers.{number}/Add_1_output_0" for number in (0, 1))
+
+    del graph.node[places[-1] + 1 :]
+    last = layer_output
+    for number in range(2, 2 + round((nodes - len(original)) / len(layer))):
+        names = {name: f"{name}/{number}" for name in own} | {layer_input: last}
+        graph.node.extend(_renamed(node, names, f"{node.name}/{number}") for node in layer)
+        for tensor in weights:
+            shuffled = rng.permuted(numpy_helper.to_array(tensor))
+            graph.initializer.append(numpy_helper.from_array(shuffled, names[tensor.name]))
+        for side, infos in zip((graph.input, graph.output), caches, strict=True):
+            side.extend(helper.make_value_info(names[info.name], info.type) for info in infos)
+        last = names[layer_output]
+    graph.node.extend(_renamed(node, {layer_output: last}, node.name) for node in head)
+    onnx.save(model, path)
+    return path
+
+
+def _renamed(node: onnx.NodeProto, names: dict[str, str], name: str) -> onnx.NodeProto:
+    inputs, outputs = ([names.get(each, each) for each in ports] for ports in (node.input, node.output))
+    return onnx.NodeProto(op_type=node.op_type, name=name, input=inputs, output=outputs, attribute=node.attribute)
+
+
 def feeds(name: str) -> dict[str, NDArray[Any]]:
     """Inputs for a model. Piper's noise is turned off."""
     rng = np.random.default_rng(0)
