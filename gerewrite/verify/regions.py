@@ -13,12 +13,14 @@ from gerewrite.ir.desc import Array, DType, tracks_data
 from gerewrite.ir.dims import Dim, Symbol, atom, bounds_of, conditions_on, replace_atoms
 from gerewrite.ir.fingerprint import fingerprint
 from gerewrite.ir.internals import inputs_of, readers_of, role_of
+from gerewrite.ir.memo import Memo
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify.inputs.sizes import atoms_of
 
 _CACHED_CONDITIONS = 4096
+_known_conditions = Memo()
 
 
 class Region(NamedTuple):
@@ -110,7 +112,7 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     # Symbols are told apart by number, so that the layers of a model share a key although each has sizes of its own.
     atoms = atoms_of(facts)
     alias = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
-    conditions = [frozenset(_anonymous(each, alias) for each in conditions_on(size)) for size in atoms]
+    conditions = [_anonymous_conditions(size, alias) for size in atoms]
     key: list[Hashable] = [tuple(map(bounds_of, atoms)), tuple(conditions)]
     for leaf, (dtype, shape, data, format, bounds) in zip(leaves, facts, strict=True):
         scalar = leaf.const if data is None and not is_weight(leaf) else None
@@ -131,6 +133,18 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     return tuple(key)
 
 
+def _anonymous_conditions(size: Symbol, alias: Mapping[Symbol, Symbol]) -> frozenset[Hashable]:
+    """Every region that reads a batch has all the conditions on it, and a decoder has some for each layer."""
+    if not conditions_on(size):
+        return frozenset()
+    # Symbols of one name may have other conditions, so this goes by identity. The entry keeps the symbol alive.
+    key = id(size), *alias
+    if (entry := _known_conditions.get(key)) is None:
+        entry = _known_conditions.keep(key, (size, frozenset(_anonymous(each, alias) for each in conditions_on(size))))
+    conditions: frozenset[Hashable] = entry[1]
+    return conditions
+
+
 def _anonymous(condition: Symbol, alias: Mapping[Symbol, Symbol]) -> Hashable:
     """A condition without the names of the sizes outside the region, such as those of other layers' caches."""
     sizes = sorted(condition.atoms(), key=str)
@@ -142,7 +156,7 @@ def _anonymous(condition: Symbol, alias: Mapping[Symbol, Symbol]) -> Hashable:
 
 @functools.lru_cache(maxsize=_CACHED_CONDITIONS)
 def _text_with_names(condition: Symbol, names: tuple[tuple[Symbol, str], ...]) -> str:
-    """Every region that reads a batch has all the conditions on it, and a decoder has some for each layer."""
+    """Regions with different sizes still give most conditions the same names."""
     return str(replace_atoms(condition, {size: atom(name) for size, name in names}))
 
 

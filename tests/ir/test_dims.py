@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gerewrite
-from gerewrite import Symbol, op
-from gerewrite.ir.dims import apply_function, bounds_of, substitute
+from gerewrite import Graph, Symbol, TensorDesc, op
+from gerewrite.ir.dims import ANY_SIZE, apply_function, atom, bounds_of, least_difference, substitute
+from gerewrite.verify import regions
 from helpers import build, model_of, parse, run
 
 A, B, N = map(Symbol, ("a", "b", "N"))
@@ -137,3 +138,20 @@ def test_stacked_divisions_become_one(steps, size):
         dim, number = (dim + offset) // divisor, (number + offset) // divisor
     assert substitute(dim, {"n": size}) == number
     assert dim.count("floordiv") <= 1
+
+
+@settings(max_examples=50)
+@given(st.recursive(st.sampled_from([A, B, 0, 1, -2, 5]), _combine, max_leaves=6), st.recursive(st.sampled_from([A, B, 0, 1, -2, 5]), _combine, max_leaves=6))
+def test_a_difference_has_the_same_bound_without_being_written(left, right):
+    assert least_difference(left + N, right) == bounds_of(left + N - right).least
+
+
+def test_regions_differ_by_the_conditions_on_sizes_of_one_name():
+    def structure(*conditions):
+        graph = Graph("g", "onnx")
+        x = graph.add_input("x", TensorDesc(np.float32, [atom("a", ANY_SIZE, conditions)]))
+        region = regions.collect([op.Relu(x)], lambda node: True)
+        return regions.structure([region], region.leaves)
+
+    assert structure(A - B) == structure(A - N)
+    assert len({structure(), structure(A - B), structure(B - A), structure(A - B, A - 2 * N)}) == 4
