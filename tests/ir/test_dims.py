@@ -141,7 +141,10 @@ def test_stacked_divisions_become_one(steps, size):
 
 
 @settings(max_examples=50)
-@given(st.recursive(st.sampled_from([A, B, 0, 1, -2, 5]), _combine, max_leaves=6), st.recursive(st.sampled_from([A, B, 0, 1, -2, 5]), _combine, max_leaves=6))
+@given(
+    st.recursive(st.sampled_from([A, B, 0, 1, -2, 5]), _combine, max_leaves=6),
+    st.recursive(st.sampled_from([A, B, 0, 1, -2, 5]), _combine, max_leaves=6),
+)
 def test_a_difference_has_the_same_bound_without_being_written(left, right):
     assert least_difference(left + N, right) == bounds_of(left + N - right).least
 
