@@ -67,6 +67,8 @@ class Means:
     reference: bool = False
     # Whether the user has assumed that no value is NaN or infinite, but for what masks put there.
     finite: bool = False
+    # Whether the last regions that the exact solver could not prove equal have differed.
+    is_wary: bool = False
 
     @functools.cached_property
     def workspace(self) -> Workspace:
@@ -171,15 +173,19 @@ class Comparison:
                 self._proof = verdict
             return verdict
         suggested = answer.samples if answer else ()
-        over_reals = None if answer is None else self._real_prover.answer(given, weights)
+        # To fail at a proof takes far longer than to find a difference. So after one, the samples go first.
+        sampled = self._sampled_on_its_weights(site, given, weights, suggested) if self._means.is_wary else None
+        is_refuted = sampled is not None and sampled.different is not None
+        over_reals = None if answer is None or is_refuted else self._real_prover.answer(given, weights)
         if over_reals is not None and over_reals.is_proved:
             peak = _peak([feed for number, feed in given.items() if number in weights])
             verdict = self._sampled_for_rounding(site, given, peak, suggested, seeks_sizes=over_reals.has_premises)
         else:
-            verdict = self._sampled_on_its_weights(site, given, weights, suggested)
+            verdict = sampled or self._sampled_on_its_weights(site, given, weights, suggested)
             # An approximation parts from the original everywhere.
             if over_reals is not None and verdict.is_equal and not self._tolerance:
                 verdict = self._tried_on(over_reals.samples(), given, verdict)
+        self._means.is_wary = verdict.different is not None
         if answer is None:
             # A region of constants has had its one run. Where that has not given the same bits, a proof says more.
             is_open = self._asks_solver and verdict.is_equal and not verdict.is_proved
