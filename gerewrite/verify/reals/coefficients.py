@@ -29,6 +29,21 @@ def scales_cancel(terms: Sequence[Term], *, is_exact: bool) -> bool:
     return abs(sum((term.scale.value for term in terms), Fraction(0))) <= slack
 
 
+def factor_by_factor(terms: Sequence[Term], *, is_exact: bool) -> list[list[Term]]:
+    """Where two products of weights are to cancel, pairs of their factors that would be enough to compare.
+
+    A gated layer multiplies two matrices along different indices. All their products would be the width cubed.
+    """
+    if len(terms) != 2 or any(term.guards or term.bound for term in terms):
+        return []
+    first, second = ({(atom.variables, power): (atom, power) for atom, power in term.factors} for term in terms)
+    are_apart = len(first) == len(terms[0].factors) == len(terms[1].factors) > 1
+    if not are_apart or first.keys() != second.keys() or not scales_cancel(terms, is_exact=is_exact):
+        return []
+    minus_one = forms.UNIT._replace(value=Fraction(-1))
+    return [[Term(forms.UNIT, (first[key],)), Term(minus_one, (second[key],))] for key in first]
+
+
 class Equation:
     """That some terms of weights add up to 0 wherever the guards hold. It can be checked on the weights of any site.
 

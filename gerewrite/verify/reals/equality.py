@@ -11,7 +11,7 @@ from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.verify.reals import forms
 from gerewrite.verify.reals.arithmetic import Arithmetic, negated, scaled
-from gerewrite.verify.reals.coefficients import Equation, scales_cancel
+from gerewrite.verify.reals.coefficients import Equation, factor_by_factor, scales_cancel
 from gerewrite.verify.reals.comparisons import Comparisons
 from gerewrite.verify.reals.forms import UNIT, Atom, Factor, Form, Guard, Scale, Term
 from gerewrite.verify.reals.functions import power
@@ -166,14 +166,24 @@ class Equality:
 
         names = (self._indices.names(condition) for condition, _ in case.guards)
         self.has_read_weights |= left != list(forms.ONE) or any(each & self._arrays.keys() for each in names)
-        try:
-            equation = Equation(self._indices, left, case.guards, self._arrays, are_equal, is_exact=case.is_exact)
-            point = equation.failure(self._arrays)
-        except UndecidedError:
-            return {}
-        if point is None:
-            self.equations.append(equation)
-        return point
+
+        def failure(sums: Sequence[Sequence[Term]]) -> dict[Dim, int] | None:
+            equations = []
+            for terms in sums:
+                try:
+                    equation = Equation(
+                        self._indices, terms, case.guards, self._arrays, are_equal, is_exact=case.is_exact
+                    )
+                    if (point := equation.failure(self._arrays)) is not None:
+                        return point
+                except UndecidedError:
+                    return {}
+                equations.append(equation)
+            self.equations += equations
+            return None
+
+        pairs = factor_by_factor(left, is_exact=case.is_exact)
+        return None if pairs and failure(pairs) is None else failure([left])
 
     def _may_differ_by_rounding(self, entries: Sequence[_Entry], case: Case) -> bool:
         """Only what has been folded may. A number that has been changed must not hide in the rounding of weights."""
