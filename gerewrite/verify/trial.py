@@ -45,6 +45,7 @@ _MAX_CRASHES = 3
 _REPEATS, _REPEATS_FOR_A_FAULT = 1, 16
 # A result that is the same with either of these for a NaN is taken not to depend on that element.
 _IN_PLACE_OF_NAN = (-1e4, 1e4)
+_FLOAT32 = np.dtype(np.float32)
 
 
 class _NeverRunsError(UnverifiableError):
@@ -95,9 +96,13 @@ class Trial:
         self._signed_zeros = signed_zeros
         self._makes_scores = makes_scores
         self._has_loop = before.has_loop or self.new.exported.has_loop
-        dtypes = [np.dtype(facts[number].dtype) for number in before.leaves.values()]
+        # A float16 input that is only cast says nothing of the precision in which a region computes.
+        casts = [] if is_whole else [value for value in before.graph.inputs if _is_only_cast(value)]
+        precise = {value.name for value in casts} - self._weight_names
+        dtypes = [np.dtype(facts[number].dtype) for number in before.leaves.values() if f"leaf{number}" not in precise]
+        dtypes += [port.node.outputs[0].dtype or _FLOAT32 for value in casts for port in value.uses]
         if self.plan.needs.has_float_attributes:
-            dtypes.append(np.dtype(np.float32))
+            dtypes.append(_FLOAT32)
         self._eps = epsilon(dtypes)
         self._start: tuple[Sizes, bool] | None = None
         # The first input of the latest comparison.
@@ -457,3 +462,7 @@ def _are_same(a: Array, b: Array) -> bool:
 
 def _shows_something(result: Array) -> bool:
     return not result.size or not is_float(result.dtype) or bool(np.isfinite(result).any())
+
+
+def _is_only_cast(value: Value) -> bool:
+    return value.dtype == np.float16 and all(port.node.type == "Cast" for port in value.uses)

@@ -204,3 +204,26 @@ def test_check_pass_can_require_proofs():
 
     with pytest.raises(AssertionError, match=r"(?s)[1-9] tested on samples.*The graph.*Sin"):
         check_pass(odd, firings=3, seed=0, require_proved=True)
+
+
+def test_a_product_of_two_matrices_is_compared_matrix_by_matrix(monkeypatch):
+    monkeypatch.setattr(coefficients, "_MAX_POINTS", 32 * 32)
+    gate, up = normal(2, 32, 32)
+    nodes = """a = MatMul(x, gate)  b = MatMul(x, up)  old = Mul(a, b)
+        p = MatMul(x, both)  c, d = Split<axis = 1, num_outputs = 2>(p)  new = Mul(c, d)"""
+    pair = Pair("float[N,32] x", nodes, {"gate": gate, "up": up, "both": np.hstack([gate, up])})
+    assert answer(pair).is_proved
+    assert not any(answer(slipped(pair, name)).is_proved for name in pair.constants)
+
+
+def test_a_float16_input_does_not_excuse_the_rounding_of_another():
+    def total(x, half):
+        return x + op.Cast(half, to="float32")
+
+    @rule(lambda x, half: x + op.Cast(half, to="float32"))
+    def rounded(x, half):
+        require(not x.producer.is_operator)
+        return total(op.Cast(op.Cast(x, to="float16"), to="float32"), half)
+
+    with pytest.raises(PassError, match="changed the values"):
+        gerewrite.apply(graph_of(total, "float32[N]", "float16[N]"), rounded)
