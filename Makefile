@@ -43,6 +43,7 @@ fuzz: $(VENV)/.dev
 	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/testing tests/test_docs.py tests/passes/test_builtin_passes.py tests/rewrite/test_real_fusions.py
 	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/ops/test_inference_against_runtime.py tests/ops/test_contrib_types.py tests/transforms/test_upgrading.py tests/passes/test_narrowing.py
 	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/targets/test_lowering_rules.py tests/targets/test_unfusing.py tests/targets/test_ranks_and_integers.py
+	GEREWRITE_FUZZ=20 $(BIN)/$(PYTEST) tests/passes/test_optimize_models.py tests/dialects/test_ascend_files.py
 	PYTHONPATH=tests $(BIN)/python -m random_models --count 5000 --jobs 2
 
 lint: lint-python

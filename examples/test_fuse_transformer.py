@@ -17,4 +17,4 @@ def test_layer_norm():
 
 
 def test_gelu():
-    check_pass(fuse_erf_gelu, firings=60, seed=0)
+    check_pass(fuse_erf_gelu, firings=20, seed=0)

@@ -18,6 +18,7 @@ from google.protobuf import text_format
 
 import gerewrite
 from containers import BLOBS, NETWORK, WEIGHTS, caffemodel, compiled, compress, field, message, om, small_model
+from effort import effort
 from gerewrite import op
 from gerewrite.dialects.ge.schema import ModelDef
 from helpers import build, ge_message, ops, run, write
@@ -50,7 +51,9 @@ def test_every_real_file_under_another_name(cli, real):
         # The check of a piece runs the whole model, which takes long with random weights for a large dump.
         checks = ["--no-verify"] if int(row["nodes"]) > 100 else []
         assert cli("extract", "模型 1.bin", "--node", last.name, "-o", "part.txt", *checks).status == 0
-        for suffix in ("air", "txt", "json", "pbtxt") if row["kind"] != "caffe" else ():
+        # The text formats of a large dump take most of the time.
+        suffixes = ["air", "txt", "json", "pbtxt"][: effort(4 if int(row["nodes"]) < 100 else 1, long=4)]
+        for suffix in suffixes if row["kind"] != "caffe" else ():
             assert cli("convert", "模型 1.bin", f"out.{suffix}").status == 0
             assert [cli("info", f"out.{suffix}", "--json").json[key] for key in COUNTS] == expected
     assert len(rows) == 10

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import gerewrite
+from effort import effort
 from helpers import ROOT, ge_message, parse, run, tokens
 
 pytestmark = pytest.mark.filterwarnings("error::gerewrite.GerewriteWarning")
@@ -116,7 +117,7 @@ def test_kokoro_before_its_vocoder(kokoro):
             np.testing.assert_allclose(actual, expected, atol=2e-3 * abs(expected).max())
 
 
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", effort([1, 3], long=range(4)))
 def test_the_suite_of_onnx(onnx_suite, part):
     failures, changed = {}, 0
     for case in onnx_suite[part::4]:

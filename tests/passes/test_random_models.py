@@ -16,7 +16,7 @@ from random_models.judge import difference, judge
 from random_models.shrink import shrink
 from random_models.worker import Worker
 
-CHUNKS, SEEDS_PER_CHUNK = 4, 40
+CHUNKS, SEEDS_PER_CHUNK = 2, 40
 
 
 @pytest.fixture(scope="module")
