@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from google.protobuf import text_format
 
 import gerewrite
@@ -17,6 +18,10 @@ from gerewrite.ir.internals import attrs_of, desc_of, facts_of, input_descs_of
 
 ROOT = Path(__file__).resolve().parents[1]
 DIALECTS = ("onnx", "ge")
+# Earlier kernels lack inputs, read beyond their operands, or depart from the specification, and so are no judge.
+needs_recent_kernels = pytest.mark.skipif(
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32), reason="onnxruntime is too old"
+)
 
 
 class Outcome(NamedTuple):

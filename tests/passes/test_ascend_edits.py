@@ -8,7 +8,7 @@ from pass_graphs import batch_norm, t, w
 
 import gerewrite
 from gerewrite import UsageError, op
-from helpers import build, ops, run
+from helpers import build, needs_recent_kernels, ops, run
 
 
 def applied(name, function, shape, opset=17, type=None, **options):
@@ -43,6 +43,7 @@ BETWEEN_CONVOLUTIONS = {
 
 
 @pytest.mark.parametrize("name", BETWEEN_CONVOLUTIONS)
+@needs_recent_kernels
 def test_a_region_of_convolutions_stays_four_dimensional(name):
     model = applied("conv1d_to_conv2d", BETWEEN_CONVOLUTIONS[name], (2, 4, 9), type="float32[N,4,T]")
     assert [type for type in ops(model) if "queeze" in type] == ["Unsqueeze", "Squeeze"]

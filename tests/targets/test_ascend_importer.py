@@ -10,7 +10,7 @@ import pytest
 
 import gerewrite
 from gerewrite import LoweringError, UsageError
-from helpers import model_of, ops, parse, run
+from helpers import model_of, needs_recent_kernels, ops, parse, run
 
 IMAGE, STRIP = "float[1,2,5,6] x", "float[N,2,T] x"
 SEQUENCE = "float[3,2,4] x, float[2,6,4] w, float[2,6,2] r, float[2,12] b"
@@ -115,6 +115,7 @@ def test_is_taken(name):
     assert kinds(gerewrite.load(network(*case))) == {kind} - {None}
 
 
+@needs_recent_kernels
 def test_a_layer_with_its_batch_first_gets_transposes():
     """onnxruntime has no such layer, so the judge is ONNX's own evaluator."""
     original = network(

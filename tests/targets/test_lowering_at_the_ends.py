@@ -11,7 +11,7 @@ from gerewrite import op
 from gerewrite.dialects.onnx import schema_functions
 from gerewrite.errors import SpellingError
 from gerewrite.ir.builder import GraphBuilder
-from helpers import build, ops, run
+from helpers import build, needs_recent_kernels, ops, run
 
 pytestmark = pytest.mark.slow
 LEAST = np.finfo("float32").min
@@ -54,6 +54,7 @@ def assert_lowered(text, without, rows, rtol=0.0, opset=21):
         ("float", [(0, 0.3, 0.1), (0, 0.6, 0.1), (-1.7, 2.4, 0.1), (1, -900, -0.3), (1, 0, 1), (1, 1, 1)]),
     ],
 )
+@needs_recent_kernels
 def test_a_range_keeps_its_length(type, rows):
     assert_lowered(f"({type} a, {type} b, {type} c) => ({type}[?] y) {{ y = Range(a, b, c) }}", "Range", rows)
 
@@ -65,6 +66,7 @@ def test_an_empty_range_stays_empty_when_its_span_wraps(step):
 
 
 @pytest.mark.parametrize(("type", "fmod"), [("int32", 0), ("int64", 1)])
+@needs_recent_kernels
 def test_the_least_integer_has_a_remainder(type, fmod):
     text = f"({type}[N,M] a, {type}[N,M] b) => ({type}[N,M] y) {{ y = Mod<fmod={fmod}>(a, b) }}"
     least = np.iinfo(type).min
@@ -89,6 +91,7 @@ def test_a_large_odd_exponent_keeps_the_sign():
 
 
 @pytest.mark.parametrize("opset", [13, 18])
+@needs_recent_kernels
 def test_log_sum_exp_does_not_overflow(opset):
     node = "ReduceLogSumExp<keepdims=0, axes=[-1]>(x)" if opset == 13 else "ReduceLogSumExp<keepdims=0>(x, axes)"
     text = f"(float[N,M] x) => (float[N] y) <int64[1] axes = {{-1}}> {{ y = {node} }}"
@@ -136,6 +139,7 @@ def test_an_inexact_schema_function_is_not_used():
         expanded(parse("(float x) => (float[?] y) { y = Range(x, x, x) }"))
 
 
+@needs_recent_kernels
 def test_the_schema_function_of_attention_hides_what_the_least_float_masks():
     before = parse("(float[1,1,2,2] x, float[2,2] mask) => (float[1,1,2,2] y) { y = Attention(x, x, x, mask) }", 23)
     assert_same(before, expanded(before), [([[[[1, 2], [3, 4]]]], [[LEAST, LEAST], [0, LEAST]])], 1e-6)

@@ -4,19 +4,14 @@ import re
 
 import ml_dtypes
 import numpy as np
-import onnxruntime
 import pytest
 
 import gerewrite
 from gerewrite import op
-from helpers import build, model_of, ops, run
+from helpers import build, model_of, needs_recent_kernels, ops, run
 from lowered import BY_NAME, assert_lowered, assert_same_results, microsoft, random_feeds, weights
 
 pytestmark = pytest.mark.slow
-# Earlier kernels lack inputs, count a window differently, and read beyond their operands.
-needs_recent_kernels = pytest.mark.skipif(
-    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32), reason="onnxruntime is too old"
-)
 X = "float32[B,S,8]"
 PAST = "float32[B,2,P,4]"
 

@@ -14,7 +14,7 @@ from gerewrite.dialects.onnx.downgrades import calls as downgrades
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.transforms.opsets import set_opset
 from gerewrite.verify import CheckSettings
-from helpers import ops, parse, run
+from helpers import needs_recent_kernels, ops, parse, run
 from operator_cases import CASES, draw_case, in_a_branch, in_a_function
 from runtime_process import FUZZ, Runtime
 
@@ -185,7 +185,9 @@ RESPELLED = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", RESPELLED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[needs_recent_kernels] * (name == "wrap")) for name in RESPELLED]
+)
 def test_respellings_are_right_at_every_size(name):
     opset, inputs, result, body, samples = RESPELLED[name]
     assert_equal_when_lowered(parse(f"g ({inputs}) => ({result} y) {{ {body} }}", opset=opset), 11, *samples)
@@ -199,6 +201,7 @@ def test_negative_indices_and_axes_go_below_opset_11():
 
 
 @pytest.mark.parametrize(("old", "new"), [(23, 11), (25, 11), (25, 23), (23, 25)])
+@needs_recent_kernels
 def test_a_query_that_sees_no_key_gets_what_it_got(old, new):
     proto = parse(
         "g (float[1,1,2,4] x, float[2,2] mask) => (float[1,1,2,4] y) { y = Attention(x, x, x, mask) }", opset=old
