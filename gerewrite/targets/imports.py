@@ -16,8 +16,4 @@ def drop_unused(graph: Graph) -> None:
         return
     with edited_header(graph) as header:
         calls.drop_uncalled(header, used)
-        inner = (calls.key_of(node) for function in header.functions for node in calls.nodes_within(function))
-        domains = {"", *(domain for domain, _, _ in (*used, *inner))}
-        needed = [entry for entry in header.opset_import if calls.domain_of(entry.domain) in domains]
-        del header.opset_import[:]
-        header.opset_import.extend(needed)
+        calls.drop_unused_imports(header, (domain for domain, _, _ in used))

@@ -58,11 +58,7 @@ def plans(graph: Graph, old: int, new: int) -> dict[Node, Respell]:
 def set_ir_version(header: onnx.ModelProto, graph: Graph) -> None:
     """Lower it as far as the model allows. An import that nothing uses goes, since an old runtime may refuse it."""
     nodes = graph.get_all_nodes()
-    inner = (calls.domain_of(node.domain) for function in header.functions for node in calls.nodes_within(function))
-    used = {"", *(node.domain for node in nodes), *inner, *(function.domain for function in header.functions)}
-    imports = [entry for entry in header.opset_import if calls.domain_of(entry.domain) in used]
-    del header.opset_import[:]
-    header.opset_import.extend(imports)
+    calls.drop_unused_imports(header, (node.domain for node in nodes))
 
     # An operator of another domain may take a dtype that is newer than the opset.
     dtypes = {value.dtype for node in nodes for value in node.outputs if value.dtype and value.dtype.kind != "c"}
@@ -70,7 +66,7 @@ def set_ir_version(header: onnx.ModelProto, graph: Graph) -> None:
     opset = next((each for each in opsets if dtypes <= schemas.require("Cast", each).input_types[0][1]), opsets[-1])
     if "optional" in _containers_in(graph):
         opset = max(opset, _OPTIONALS_SINCE)
-    needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+    needed = onnx.helper.find_min_ir_version_for(header.opset_import, ignore_unknown=True)
     header.ir_version = min(header.ir_version, max(needed, _ir_version_of(opset), _INITIALIZERS_IR))
 
 

@@ -76,6 +76,13 @@ def drop_uncalled(model: onnx.ModelProto, used: Collection[Key]) -> None:
     _keep_only(model.opset_import, lambda entry: domain_of(entry.domain) not in unused)
 
 
+def drop_unused_imports(model: onnx.ModelProto, used: Iterable[str]) -> None:
+    """Import only the default domain, the `used` ones, and those that the model's functions are in or need."""
+    inner = (domain_of(node.domain) for function in model.functions for node in nodes_within(function))
+    needed = {"", *used, *inner, *(domain_of(function.domain) for function in model.functions)}
+    _keep_only(model.opset_import, lambda entry: domain_of(entry.domain) in needed)
+
+
 def _keep_only(messages: Any, is_kept: Callable[[Any], bool]) -> None:
     """Filter a repeated field in place."""
     for index in reversed(range(len(messages))):
