@@ -12,14 +12,14 @@ from gerewrite.commands.loading import root_of
 from gerewrite.errors import GerewriteWarning, LoweringError
 from gerewrite.ir.bulk import bulk_work
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import journal_of
+from gerewrite.ir.internals import journal_of, shown_name_of
 from gerewrite.ir.model import Model
 from gerewrite.options import CheckOptions, Lower, Prepare, only
 from gerewrite.plugins.registry import loader
 from gerewrite.rewrite.target import ChosenTarget
 from gerewrite.run.preparing import with_opset_of
 from gerewrite.targets.choice import choose_target
-from gerewrite.targets.listing import Unsupported, name_of, too_new, unsupported_in
+from gerewrite.targets.listing import Unsupported, too_new, unsupported_in
 from gerewrite.targets.names import check_names
 from gerewrite.transforms.preparation import prepare
 from gerewrite.verify.checks import CheckSettings
@@ -57,7 +57,7 @@ def _beyond_opset(graph: Graph, opset: int | None, target: ChosenTarget, listed:
     if opset is None or opset == graph.opset:
         return []
     whole = Unsupported("", "opset", f"the model has opset {graph.opset}, and {target.name} needs {opset}")
-    nodes = [Unsupported(name_of(node), node.type, reason) for node, reason in too_new(graph, opset).items()]
+    nodes = [Unsupported(shown_name_of(node), node.type, reason) for node, reason in too_new(graph, opset).items()]
     return [whole, *(each for each in nodes if each.node not in listed)]
 
 

@@ -94,6 +94,11 @@ def attrs_of(node: Node) -> dict[str, Any]:
     return node._attrs
 
 
+def shown_name_of(node: Node) -> str:
+    """What lists and reports call a node. One without a name goes by that of its first result."""
+    return node.name or next((value.name for value in node.outputs), "")
+
+
 def subgraphs_in(node: Node, attrs: Mapping[str, Any]) -> tuple[Graph, ...]:
     """The graphs among some attributes of a node."""
     graph_type = type(node._graph)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gerewrite.errors import plural
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import journal_of, state_of
+from gerewrite.ir.internals import journal_of, shown_name_of, state_of
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.driver import RuleRun, run_rules
 from gerewrite.rewrite.graph_pass_runner import run_graph_pass
@@ -119,7 +119,7 @@ class _Observer:
         self._graph = graph
         self._item = item
         # The names are taken first, since rewrites hand them on.
-        self._names = {node: (_name_of(node), node.label) for node in graph.get_all_nodes()}
+        self._names = {node: (shown_name_of(node), node.label) for node in graph.get_all_nodes()}
 
     def note_rule(self, run: RuleRun) -> None:
         result = self.result
@@ -171,8 +171,3 @@ class _Observer:
     def _site(self, node: Node, detail: str, reached: int = 0, *, matched: bool = True) -> Site:
         name, label = self._names.get(node, (node.name, node.label))
         return Site(name, label, detail, reached, matched)
-
-
-def _name_of(node: Node) -> str:
-    """An ONNX node without a name goes by that of its result."""
-    return node.name if node.name or not node.outputs else node.outputs[0].name

@@ -12,7 +12,7 @@ from gerewrite.errors import EditError, PluginError, UsageError, suggest
 from gerewrite.ir import edits
 from gerewrite.ir.desc import Array
 from gerewrite.ir.graph import Graph, check_own
-from gerewrite.ir.internals import dialect_of, journal_of, state_of, stream_of
+from gerewrite.ir.internals import dialect_of, journal_of, shown_name_of, state_of, stream_of
 from gerewrite.ir.journal import SourceLine
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.report import Remark
@@ -185,8 +185,7 @@ class Context:
 
     def remark(self, text: str, nodes: Iterable[Node] = ()) -> None:
         """Add a line to the pass's report, with the nodes that it is about. A pass that is undone leaves none."""
-        names = [node.name or "".join(value.name for value in node.outputs[:1]) for node in nodes]
-        self._remarks.append(Remark(text, names))
+        self._remarks.append(Remark(text, list(map(shown_name_of, nodes))))
 
     def get_stream_id(self, node: Node) -> int:
         """The node's stream, or -1 if it has none."""

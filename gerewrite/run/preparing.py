@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from gerewrite.errors import EditError, InvariantError, LoweringError, UsageError
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import journal_of, state_of
+from gerewrite.ir.internals import journal_of, shown_name_of, state_of
 from gerewrite.ir.node import Node
 from gerewrite.options import Prepare
 from gerewrite.plugins.registry import Hooked
@@ -89,7 +89,7 @@ class Preparation:
             return
         left = listing.unsupported_in(graph, target, pipeline.failures)
         if (others := self._left_besides(graph, error.obstacles)) is not None:
-            names = set(map(listing.name_of, error.obstacles))
+            names = set(map(shown_name_of, error.obstacles))
             left = [*(each for each in left if each.node in names), *others]
         whole = listing.Unsupported("", "opset", f"it cannot go from {graph.opset} to {self._options['opset']}")
         raise listing.refusal([*left, whole]) from None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from gerewrite.errors import LoweringError, plural, printable
 from gerewrite.ir.graph import Graph
+from gerewrite.ir.internals import shown_name_of
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.report import Remark, assume_flags
 from gerewrite.rewrite.target import ChosenTarget
@@ -50,7 +51,7 @@ def unsupported_in(graph: Graph, target: ChosenTarget, failures: Mapping[Node, F
         kinds = {each.kind for each in objections}
         kind = next(kind for kind in ("misread", "refused", "advice") if kind in kinds)
         details = _details(failures.get(node, Failure())) if grave and failures else []
-        found.append(Unsupported(name_of(node), node.type, reason, kind, details=details))
+        found.append(Unsupported(shown_name_of(node), node.type, reason, kind, details=details))
     return found
 
 
@@ -63,11 +64,6 @@ def too_new(graph: Graph, opset: int) -> dict[Node, str]:
     first = schemas.first_opsets()
     standard = (node for node in graph.get_all_nodes() if node.is_operator and not node.domain)
     return {node: f"it came with opset {first[node.type]}" for node in standard if first.get(node.type, 0) > opset}
-
-
-def name_of(node: Node) -> str:
-    """A node without a name goes by that of its result."""
-    return node.name or "".join(value.name for value in node.outputs[:1])
 
 
 def _details(failure: Failure) -> list[str]:

@@ -16,7 +16,17 @@ from gerewrite.dialects.onnx.function_graphs import own_domain
 from gerewrite.ir import order
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.dims import Dim, Shape, Symbol, format_dim, format_shape, is_unknown
-from gerewrite.ir.internals import Role, attrs_of, desc_of, dialect_of, input_descs_of, inputs_of, role_of, stream_of
+from gerewrite.ir.internals import (
+    Role,
+    attrs_of,
+    desc_of,
+    dialect_of,
+    input_descs_of,
+    inputs_of,
+    role_of,
+    shown_name_of,
+    stream_of,
+)
 from gerewrite.ir.node import Node
 from gerewrite.ir.protocols import Dialect
 from gerewrite.ir.value import Value
@@ -65,7 +75,7 @@ class Tables:
         """All about a node that does not refer to other nodes."""
         dialect = dialect_of(node.graph)
         data = NodeData(
-            name=name_of(node),
+            name=shown_name_of(node),
             type=node.type,
             kind=_KINDS[role_of(node)],
             ins=[],
@@ -126,11 +136,6 @@ class Tables:
         if isinstance(dim, Symbol) and not dim.is_plain and len(text) > _MAX_FORMULA:
             return f"ƒ{self._formulas.number(dim) + 1}"
         return text
-
-
-def name_of(node: Node) -> str:
-    """A node without a name goes by that of its first result."""
-    return node.name or next((value.name for value in node.outputs), "")
 
 
 def _filled_in(inferred: Shape | None, declared: Shape | None) -> Shape | None:
