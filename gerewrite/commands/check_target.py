@@ -46,6 +46,7 @@ def check_target(model: Model, **options: Unpack[CheckOptions]) -> list[Unsuppor
                 **only(Lower, options),
                 "assume": options["assume"],
                 "opset": options["opset"],
+                "plugins": registry,
                 "recipe": None,
             }
             _note_what_is_mended(found, _left_by_optimize(model, lowering))
