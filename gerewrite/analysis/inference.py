@@ -286,7 +286,7 @@ def _infer_alone(node: Node) -> Sequence[Facts]:
 def _constant_facts(node: Node, value: Value) -> Facts:
     dialect = dialect_of(node.graph)
     tensor = dialect.tensor(node)
-    facts = UNKNOWN if tensor is None or (tensor.shape and min(tensor.shape) < 0) else tensor.facts()
+    facts = UNKNOWN if tensor is None else tensor.facts()
     if dialect.names_values:
         return facts
     desc = desc_of(value)

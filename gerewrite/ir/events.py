@@ -51,7 +51,7 @@ class SetInputs(Edit["Node", "list[Value | None]"]):
         if node._outputs and not node._inputs:
             node._graph._state.is_sorted = False
         node._inputs = value
-        _link(node)
+        link(node)
         invalidate(node)
 
 
@@ -258,7 +258,7 @@ def enter(node: Node) -> None:
         if value._name:
             state.value_names.add(value._name, value)
     if node._inputs:
-        _link(node)
+        link(node)
     if state._unexamined is not None:
         state._unexamined[node] = None
 
@@ -279,7 +279,8 @@ def _unlist_names(node: Node) -> None:
         state.value_names.discard(value._name, value)
 
 
-def _link(node: Node) -> None:
+def link(node: Node) -> None:
+    """Enter a node among the uses of its inputs."""
     for port, value in enumerate(node._inputs):
         if value is not None:
             _add_use(value, node, port)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from gerewrite.ir.journal import Journal
@@ -47,6 +47,15 @@ class Names(Generic[T]):
             self.shared[name][holder] = None
         elif name and self._single.setdefault(name, holder) is not holder:
             self.shared[name] = {self._single.pop(name): None, holder: None}
+
+    def add_all(self, holders: Sequence[T], name_of: Callable[[T], str]) -> None:
+        """List each under its name, which is not empty."""
+        by_name = dict(zip(map(name_of, holders), holders, strict=True))
+        if self._single or self.shared or len(by_name) < len(holders):
+            for holder in holders:
+                self.add(name_of(holder), holder)
+        else:
+            self._single = by_name
 
     def discard(self, name: str, holder: T) -> None:
         """Stop listing `holder` under `name`."""

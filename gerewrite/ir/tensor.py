@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gerewrite.errors import ArgumentError
-from gerewrite.ir.desc import Array, DType, Facts, as_dtype, tracks_data
+from gerewrite.ir.desc import UNKNOWN, Array, DType, Facts, as_dtype, tracks_data
 from gerewrite.ir.memo import last_read
 
 # Larger arrays are kept only while a caller holds them, so a pass can read every weight in turn.
@@ -22,33 +22,23 @@ Place: TypeAlias = tuple[Path, int]
 
 
 class Tensor:
-    """An immutable constant. `source` is the message it came from, or None if a pass made it.
+    """An immutable constant, whose elements are not known unless a subclass reads them.
 
-    `place()` tells where its elements lie as plain little-endian bytes, if they do and that file is still there.
-    `home` is what its dialect needs to find those bytes, into whichever model the tensor is copied.
+    `source` is the message it came from, or None if a pass made it. `home` is what its dialect needs to find the
+    bytes, into whichever model the tensor is copied.
     """
 
-    __slots__ = ("dtype", "shape", "source", "place", "home", "_read", "_cached")
+    __slots__ = ("dtype", "shape", "source", "home", "_cached")
 
-    def __init__(
-        self,
-        dtype: DType | None,
-        shape: tuple[int, ...],
-        read: Callable[[], Array | None],
-        source: Any = None,
-        place: Callable[[], Place | None] = lambda: None,
-        home: Any = None,
-    ) -> None:
+    def __init__(self, dtype: DType | None, shape: tuple[int, ...], source: Any = None, home: Any = None) -> None:
         self.dtype = dtype
         self.shape = shape
         self.source = source
-        self.place = place
         self.home = home
-        self._read = read
         self._cached: Callable[[], Array | None] | None = None
 
-    @classmethod
-    def of(cls, value: Any, dtype: DType | None = None) -> Tensor:
+    @staticmethod
+    def of(value: Any, dtype: DType | None = None) -> Tensor:
         """Copy `value`. Python numbers become float32 or int64 unless `dtype` says otherwise."""
         if isinstance(value, Tensor):
             return value
@@ -64,7 +54,7 @@ class Tensor:
         if dtype is None and array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic):
             array = array.astype(np.float32)
         array = array.astype(as_dtype(array.dtype), copy=False)
-        return cls(array.dtype, array.shape, lambda: array)
+        return ComputedTensor(array.dtype, array.shape, lambda: array)
 
     def array(self) -> Array | None:
         """The elements, read-only; None if the file does not hold them."""
@@ -79,16 +69,49 @@ class Tensor:
         self._cached = (lambda: view) if view.nbytes <= _KEEP_BYTES else weakref.ref(view)
         return view
 
+    def place(self) -> Place | None:
+        """Where its elements lie as plain little-endian bytes, if they do and that file is still there."""
+        return None
+
     def detached(self) -> Tensor:
         """The same elements, without the message that they came from."""
-        return Tensor(self.dtype, self.shape, self._read, place=self.place, home=self.home)
+        return ComputedTensor(self.dtype, self.shape, self._read, self.place, self.home)
 
     def facts(self) -> Facts:
         """Its type, and its elements if it is small enough to be a shape."""
+        if (facts := facts_by_type(self.dtype, self.shape)) is not None:
+            return facts
+        if min(self.shape, default=0) < 0:
+            return UNKNOWN
         array = self.array() if tracks_data(self.dtype, self.shape) else None
-        if array is None:
-            return _type_facts(self.dtype, self.shape)
-        return Facts(self.dtype, self.shape, tuple(array.ravel().tolist()))
+        return Facts(self.dtype, self.shape, None if array is None else tuple(array.ravel().tolist()))
+
+    def _read(self) -> Array | None:
+        return None
+
+
+class ComputedTensor(Tensor):
+    """A tensor that gets its elements, and their place, from functions."""
+
+    __slots__ = ("_compute", "_locate")
+
+    def __init__(
+        self,
+        dtype: DType | None,
+        shape: tuple[int, ...],
+        compute: Callable[[], Array | None],
+        locate: Callable[[], Place | None] = lambda: None,
+        home: Any = None,
+    ) -> None:
+        super().__init__(dtype, shape, None, home)
+        self._compute = compute
+        self._locate = locate
+
+    def place(self) -> Place | None:
+        return self._locate()
+
+    def _read(self) -> Array | None:
+        return self._compute()
 
 
 def _read_only_view(array: Array) -> Array:
@@ -101,6 +124,10 @@ def _read_only_view(array: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _type_facts(dtype: DType | None, shape: tuple[int, ...]) -> Facts:
-    """Weights of one type share one object, which saves memory and makes comparing them quick."""
-    return Facts(dtype, shape)
+def facts_by_type(dtype: DType | None, shape: tuple[int, ...]) -> Facts | None:
+    """Those of every tensor of a type. None if the type is damaged, or if they would have the elements too.
+
+    Weights of one type share one object, which saves memory and makes comparing them quick.
+    """
+    is_plain = dtype is not None and min(shape, default=0) >= 0 and not tracks_data(dtype, shape)
+    return Facts(dtype, shape) if is_plain else None

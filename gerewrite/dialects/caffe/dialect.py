@@ -14,7 +14,7 @@ from gerewrite.ir.desc import DType, Facts, stated_facts
 from gerewrite.ir.internals import attrs_of, desc_of, file_attrs_of, inputs_of
 from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Call, Operator
-from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.tensor import ComputedTensor, Tensor
 from gerewrite.ir.value import Value, detached_const
 
 TABLE = Table(CaffeDeclarations())
@@ -54,7 +54,7 @@ def _read_convolution(node: Node) -> Call | None:
         f"{key}s": layer.per_axis(key, key, count, default)
         for key, default in (("stride", 1), ("pad", 0), ("dilation", 1))
     }
-    vectors = [Tensor(each.dtype, filters.shape[:1], lambda each=each: each.array().ravel()) for each in bias]  # type: ignore[misc]
+    vectors = [ComputedTensor(each.dtype, filters.shape[:1], lambda each=each: each.array().ravel()) for each in bias]  # type: ignore[misc]
     weights = [detached_const(node.graph, each) for each in (filters, *vectors)]
     return Call([*inputs_of(node), *weights], {**attrs, "pads": attrs["pads"] * 2, "group": layer.get("group", 1)})
 

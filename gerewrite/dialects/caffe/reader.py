@@ -17,12 +17,14 @@ from gerewrite.files import node_limit, raw_names, read_log, wire
 from gerewrite.files.prototext import syntax
 from gerewrite.files.prototext.syntax import TextError, Tree
 from gerewrite.files.reading import Source, Span, is_lfs_pointer
+from gerewrite.ir import loading
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.desc import Array, DType, TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import Role
-from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
-from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.internals import Role, attrs_of, inputs_of
+from gerewrite.ir.node import Node
+from gerewrite.ir.tensor import ComputedTensor, Tensor
+from gerewrite.ir.value import Value
 
 # Old layers have an enum for a type. Most become the new name in title case; these do not, or may be numbers.
 _OLD_TYPES = {
@@ -65,7 +67,7 @@ def read(text: str, path: Path, binary: Path | None = None) -> Graph:
     else:
         read_log.note(binary, read_log.FileUse.WEIGHTS)
     try:
-        return _Reader(path, {} if binary is None else _read_blobs(Source(binary))).graph(net, layers)
+        return _Reader(path, net, {} if binary is None else _read_blobs(Source(binary))).read(layers)
     except ArgumentError as error:
         raise ReadError(f"{path}: the shape of an input is wrong: {error}") from None
 
@@ -107,30 +109,29 @@ def _scalar(text: str, position: int) -> Any:
 
 
 class _Reader:
-    def __init__(self, path: Path, blobs: dict[str, list[Tensor]]) -> None:
-        self.path, self.blobs = path, blobs
-        self.latest: dict[str, ValueRecord] = {}
-        self.nodes: list[NodeRecord] = []
+    def __init__(self, path: Path, net: Fields, blobs: dict[str, list[Tensor]]) -> None:
+        self.path, self.net, self.blobs = path, net, blobs
+        self.graph = loading.new_graph(str(net.get("name", [path.stem])[0]), None, CaffeDialect())
+        self.latest: dict[str, Value] = {}
 
-    def graph(self, net: Fields, layers: list[Fields]) -> Graph:
+    def read(self, layers: list[Fields]) -> Graph:
         node_limit.require(len(layers), self.path)
+        graph, net = self.graph, self.net
         dims = net.get("input_dim", [])
         shapes = net.get("input_shape") or [dims[k : k + 4] for k in range(0, len(dims), 4)]
-        for index, name in enumerate(net.get("input", ())):
-            node = self._add("Data", "", [], [str(name)], {})
-            node.role, node.is_implicit = Role.INPUT, True
-            node.outputs[0].desc = TensorDesc(np.dtype(np.float32), shapes[index] if index < len(shapes) else None)
+        for index, name in enumerate(map(str, net.get("input", ()))):
+            (value,) = loading.add_implicit(graph, "Data", Role.INPUT, {}, [name]).outputs
+            loading.set_desc(value, TensorDesc(np.dtype(np.float32), shapes[index] if index < len(shapes) else None))
+            self.latest[name] = value
         for fields in layers:
             self._layer(fields)
-        running = [node for node in self.nodes if not _only_trains(node)]
-        read = {value for node in running for value in node.inputs}
-        results = [value for node in running if node.role is Role.OP for value in node.outputs if value not in read]
-        output = self._add("NetOutput", "", list(results), [], {})
-        output.role, output.is_implicit = Role.OUTPUT, True
-        self._name_apart()
-        net_name = str(net.get("name", [self.path.stem])[0])
-        record = GraphRecord(net_name, self.nodes, output_names=tuple(value.name for value in results))
-        return build_graph(record, CaffeDialect())
+        nodes = graph.get_direct_nodes()
+        running = [node for node in nodes if attrs_of(node).get("include.phase") != "TRAIN"]
+        read = {value for node in running for value in inputs_of(node)}
+        results = [value for node in running if node.is_operator for value in node.outputs if value not in read]
+        loading.connect(loading.add_implicit(graph, "NetOutput", Role.OUTPUT, {}), list(results))
+        _name_apart(nodes)
+        return loading.finish(graph, tuple(value.name for value in results))
 
     def _layer(self, fields: Fields) -> None:
         name, type = (str(fields.get(key, [""])[0]) for key in ("name", "type"))
@@ -152,35 +153,27 @@ class _Reader:
         bottoms, tops = (list(map(str, fields.get(key, ()))) for key in ("bottom", "top"))
         if missing := [bottom for bottom in bottoms if bottom not in self.latest]:
             raise ReadError(f"{self.path}: layer {name!r} reads {missing[0]!r}, which no layer before it makes")
-        node = self._add(type, name, [self.latest[bottom] for bottom in bottoms], tops, attrs)
+        role = Role.INPUT if type == "Input" and len(tops) == 1 else Role.OP
+        node = loading.add_node(self.graph, type, name, None, tops, role)
+        loading.set_attrs(node, attrs)
+        loading.connect(node, [self.latest[bottom] for bottom in bottoms])
+        self.latest.update(zip(tops, node.outputs, strict=True))
         if type == "Input":
             shapes = fields.get("input_param.shape", [None])
-            node.role = Role.INPUT if len(tops) == 1 else Role.OP
             for index, value in enumerate(node.outputs):
-                value.desc = TensorDesc(np.dtype(np.float32), shapes[min(index, len(shapes) - 1)])
-
-    def _add(
-        self, type: str, name: str, inputs: list[ValueRecord | None], tops: list[str], attrs: dict[str, Any]
-    ) -> NodeRecord:
-        node = NodeRecord(type, name, outputs=[ValueRecord(top) for top in tops], inputs=inputs, attrs=attrs)
-        self.latest.update(zip(tops, node.outputs, strict=True))
-        self.nodes.append(node)
-        return node
-
-    def _name_apart(self) -> None:
-        """A blob that layers overwrite in place is several values. An input keeps the name, or else the last one."""
-        values = [value for node in self.nodes for value in node.outputs]
-        inputs = [value for node in self.nodes if node.role is Role.INPUT for value in node.outputs]
-        owners = {value.name: value for value in (*values, *inputs)}
-        counts = Counter[str]()
-        for value in values:
-            if owners[value.name] is not value:
-                counts[value.name] += 1
-                value.name = f"{value.name}#{counts[value.name]}"
+                loading.set_desc(value, TensorDesc(np.dtype(np.float32), shapes[min(index, len(shapes) - 1)]))
 
 
-def _only_trains(node: NodeRecord) -> bool:
-    return node.attrs is not None and node.attrs.get("include.phase") == "TRAIN"
+def _name_apart(nodes: list[Node]) -> None:
+    """A blob that layers overwrite in place is several values. An input keeps the name, or else the last one."""
+    values = [value for node in nodes for value in node.outputs]
+    inputs = [value for node in nodes if node.is_input for value in node.outputs]
+    owners = {value.name: value for value in (*values, *inputs)}
+    counts = Counter[str]()
+    for value in values:
+        if owners[value.name] is not value:
+            counts[value.name] += 1
+            loading.set_name(value, f"{value.name}#{counts[value.name]}")
 
 
 def _read_blobs(source: Source) -> dict[str, list[Tensor]]:
@@ -217,7 +210,7 @@ def _blob(source: Source, start: int, end: int) -> Tensor:
     dtype, places = next(((_ELEMENTS[number], each) for number, each in runs.items()), (_ELEMENTS[5], []))
     if places and sum(b - a for a, b in places) != math.prod(dims) * dtype.itemsize:
         raise wire.WireError(f"a blob at byte {start:,} does not have the size of its shape")
-    return Tensor(dtype, dims, functools.partial(_array, source, places, dtype, dims))
+    return ComputedTensor(dtype, dims, functools.partial(_array, source, places, dtype, dims))
 
 
 def _array(source: Source, places: list[tuple[int, int]], dtype: DType, shape: tuple[int, ...]) -> Array | None:

@@ -76,20 +76,24 @@ def _decode_item(item: Any, field: str, blobs: Blobs) -> Any:
 
 def read_tensor(proto: Any, data: Piece) -> Tensor:
     """A tensor that reads `data` when asked. Bytes that are missing make its value unknown."""
-    dtype, shape = descs.DTYPES.get(proto.desc.dtype), tuple(proto.desc.shape.dim)
+    desc = proto.desc
+    return _StoredTensor(descs.DTYPES.get(desc.dtype), tuple(desc.shape.dim[:]), proto, data)
 
-    def is_plain() -> bool:
-        if dtype is None or dtype.name in ("object", "int4") or min(shape, default=0) < 0:
+
+class _StoredTensor(Tensor):
+    __slots__ = ()
+    home: Piece
+
+    def place(self) -> Place | None:
+        return self.home.place() if isinstance(self.home, Span) and self._is_plain() else None
+
+    def _read(self) -> Array | None:
+        return np.frombuffer(bytes_of(self.home), self.dtype).reshape(self.shape) if self._is_plain() else None
+
+    def _is_plain(self) -> bool:
+        if self.dtype is None or self.dtype.name in ("object", "int4") or min(self.shape, default=0) < 0:
             return False
-        return size_of(data) == math.prod(shape) * dtype.itemsize
-
-    def read() -> Array | None:
-        return np.frombuffer(bytes_of(data), dtype).reshape(shape) if is_plain() else None
-
-    def place() -> Place | None:
-        return data.place() if isinstance(data, Span) and is_plain() else None
-
-    return Tensor(dtype, shape, read, proto, place, data)
+        return size_of(self.home) == math.prod(self.shape) * self.dtype.itemsize
 
 
 def kind_of(value: object, expected: str | None = None) -> str | None:

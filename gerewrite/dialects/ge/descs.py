@@ -67,7 +67,7 @@ def dtype_name(dtype: DType) -> str:
     return str(DataType.values_by_number[wire_code(dtype)].name)
 
 
-def read_desc(proto: Any, *, is_source: bool = False) -> TensorDesc:
+def read_desc(proto: Any, is_source: bool = False) -> TensorDesc:
     """Read a desc. One that shape inference has not reached holds GE's defaults, and reads as unknown.
 
     Those defaults are float32 and no dims, just as for a real scalar. An origin shape tells the two apart. The desc

@@ -128,8 +128,8 @@ class GeDialect(TableDialect):
             return value
         desc = desc_of(node.outputs[0]) if node.outputs else None
         if desc is None:
-            return Tensor(None, (), lambda: None)
-        return Tensor(desc.dtype, tuple(descs.stored_dims(desc.shape)), lambda: None)
+            return Tensor(None, ())
+        return Tensor(desc.dtype, tuple(descs.stored_dims(desc.shape)))
 
     def stream_id(self, node: Node) -> int:
         return 0 if message_of(node) is None else int(message_of(node).stream_id)

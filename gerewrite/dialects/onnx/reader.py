@@ -18,10 +18,12 @@ from gerewrite.dialects.onnx.tensors import PAYLOADS, Weights, all_tensors, read
 from gerewrite.errors import ReadError, UsageError
 from gerewrite.files import node_limit, wire
 from gerewrite.files.reading import Source, Span, WeightFiles
+from gerewrite.ir import loading
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import Role, nodes_by_type, state_of
-from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
+from gerewrite.ir.internals import Role, desc_of, message_of, nodes_by_type, state_of
+from gerewrite.ir.node import Node
 from gerewrite.ir.shared_attrs import EMPTY
+from gerewrite.ir.value import Value
 
 _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
@@ -71,7 +73,7 @@ def read_model(model: onnx.ModelProto, weights: Weights, where: str, *, may_be_e
                 weights.has_external = True
                 weights.external(tensor)
     dialect = OnnxDialect(model, weights, read_function)
-    graph = build_graph(_Reader(dialect, where).graph(model.graph, ChainMap()), dialect)
+    graph = _Reader(dialect, where).graph(model.graph, dialect, ChainMap())
     # Protobuf hands out a string that is not UTF-8 as bytes.
     state = state_of(graph)
     names = itertools.chain(
@@ -88,84 +90,78 @@ class _Reader:
         self._where = where
         self._node_count = sum(len(function.node) for function in dialect.header.functions)
 
-    def graph(self, proto: onnx.GraphProto, enclosing: ChainMap[str, ValueRecord]) -> GraphRecord:
+    def graph(self, proto: onnx.GraphProto, owner: OnnxDialect | Node, enclosing: ChainMap[str, Value]) -> Graph:
         self._node_count += len(proto.node)
         node_limit.require(self._node_count, self._where)
-        sources = self._sources(proto)
+        graph = loading.new_graph(proto.name, proto, owner)
+        self._add_sources(graph, proto)
         # Here and below: a slice of a repeated field is several times quicker than a loop over it.
-        operators = list(map(_operator, proto.node[:]))
-        # Where a broken file defines a name twice, readers get the first.
-        local: dict[str, ValueRecord] = {}
-        for node in (*sources, *operators):
-            for value in node.outputs:
-                local.setdefault(value.name, value)
+        messages = proto.node[:]
+        operators = [_add_operator(graph, message) for message in messages]
+        local = loading.values_by_name(graph)
         scope = enclosing.new_child(local)
 
-        def lookup(name: str) -> ValueRecord:
+        def lookup(name: str) -> Value:
             # A name that nothing defines becomes a value without a producer, for `check` to report.
-            return scope.get(name) or local.setdefault(name, ValueRecord(str(name)))
+            return scope.get(name) or local.setdefault(name, loading.undefined_value(graph, str(name)))
 
-        for node in operators:
-            node.inputs = [(local.get(name) or lookup(name)) if name else None for name in node.source.input[:]]
-            self._read_subgraphs(node, scope)
-        output = _implicit("NetOutput", Role.OUTPUT, {})
-        output.inputs = [lookup(info.name) for info in proto.output]
-        output.input_descs = {port: read_type(info.type) for port, info in enumerate(proto.output)}
-        for info, desc in zip(proto.output, output.input_descs.values(), strict=True):
-            if (returned := local.get(info.name)) is not None and returned.desc is None:
-                returned.desc = desc
-        for info in proto.value_info:
-            if (described := local.get(info.name)) is not None and described.source is None:
-                described.source = info
-                described.desc = described.desc or read_type(info.type)
-        output_names = tuple(info.name for info in proto.output)
-        return GraphRecord(proto.name, [*sources, *operators, output], proto, output_names)
+        for node, message in zip(operators, messages, strict=True):
+            loading.connect(node, [(local.get(name) or lookup(name)) if name else None for name in message.input[:]])
+            if stored := message.attribute:
+                self._read_subgraphs(node, stored[:], scope)
+            else:
+                loading.set_attrs(node, EMPTY)
+        output = loading.add_implicit(graph, "NetOutput", Role.OUTPUT, {})
+        loading.connect(output, [lookup(info.name) for info in proto.output])
+        _describe(proto, output, local)
+        return loading.finish(graph, tuple(info.name for info in proto.output))
 
-    def _sources(self, proto: onnx.GraphProto) -> list[NodeRecord]:
+    def _add_sources(self, graph: Graph, proto: onnx.GraphProto) -> None:
         """A Data node per input and a Const per initializer. An input's default is its `value`."""
         weights = self._dialect.weights
         tensors = [(each.name, weights.tensor(each)) for each in proto.initializer[:]]
         tensors += [(each.values.name, weights.tensor(each)) for each in proto.sparse_initializer]
-        by_name = dict(reversed(tensors))
-        nodes = []
-        taken = set()
+        inputs = {info.name for info in proto.input}
+        defaults = {name: tensor for name, tensor in reversed(tensors) if name in inputs}
         indices = itertools.count()
         for info in proto.input:
-            attrs: dict[str, Any] = {"value": by_name[info.name]} if info.name in by_name else {}
-            taken.add(attrs.get("value"))
+            attrs: dict[str, Any] = {"value": defaults[info.name]} if info.name in defaults else {}
             # Before IR version 4 every initializer had to be listed as an input, and was constant.
             if attrs and self._dialect.header.ir_version < 4:
-                node = _implicit("Const", Role.CONST, attrs)
+                node = loading.add_implicit(graph, "Const", Role.CONST, attrs, [info.name], info)
             else:
-                node = _implicit("Data", Role.INPUT, {"index": next(indices), **attrs})
-            node.source = info
-            node.outputs = [ValueRecord(info.name, read_type(info.type))]
-            nodes.append(node)
-        for name, tensor in tensors:
-            if tensor not in taken:
-                nodes.append(_implicit("Const", Role.CONST, {"value": tensor}, ValueRecord(name)))
-        return nodes
+                attrs = {"index": next(indices), **attrs}
+                node = loading.add_implicit(graph, "Data", Role.INPUT, attrs, [info.name], info)
+            loading.set_desc(node.outputs[0], read_type(info.type))
+        if defaults:
+            tensors = [(name, tensor) for name, tensor in tensors if defaults.get(name) is not tensor]
+        loading.add_initializers(graph, tensors)
 
-    def _read_subgraphs(self, node: NodeRecord, scope: ChainMap[str, ValueRecord]) -> None:
+    def _read_subgraphs(self, node: Node, stored: list[AttributeProto], scope: ChainMap[str, Value]) -> None:
         """Attributes are decoded on first use, unless a subgraph is among them."""
-        stored = node.source.attribute
-        if not stored:
-            node.attrs = EMPTY
-        elif any(attributes.stored_kind(each) in _GRAPH_KINDS for each in stored):
-            subgraph = functools.partial(self.graph, enclosing=scope)
-            node.attrs = {each.name: attributes.decode(each, self._dialect.weights, subgraph) for each in stored}
-            node.has_subgraphs = True
+        if any(attributes.stored_kind(each) in _GRAPH_KINDS for each in stored):
+            weights = self._dialect.weights
+            subgraph = functools.partial(self.graph, owner=node, enclosing=scope)
+            loading.set_attrs(node, {each.name: attributes.decode(each, weights, subgraph) for each in stored})
 
 
-def _operator(message: onnx.NodeProto) -> NodeRecord:
-    node = NodeRecord(message.op_type, message.name, message, list(map(ValueRecord, message.output[:])))
-    if message.domain and (domain := domain_of(message.domain)):
-        node.domain = domain
-        node.overload = message.overload
-    elif node.type == "Constant" and len(node.outputs) == 1:
-        node.role = Role.CONST
+def _add_operator(graph: Graph, message: onnx.NodeProto) -> Node:
+    type, outputs = message.op_type, message.output[:]
+    domain = message.domain and domain_of(message.domain)
+    role = Role.CONST if type == "Constant" and len(outputs) == 1 and not domain else Role.OP
+    node = loading.add_node(graph, type, message.name, message, outputs, role)
+    if domain:
+        loading.set_domain(node, domain, message.overload)
     return node
 
 
-def _implicit(type: str, role: Role, attrs: dict[str, Any], *outputs: ValueRecord) -> NodeRecord:
-    return NodeRecord(type, outputs=outputs, role=role, is_implicit=True, attrs=attrs)
+def _describe(proto: onnx.GraphProto, output: Node, values: dict[str, Value]) -> None:
+    """Give a graph's outputs and its own values the types that it states."""
+    descs = [read_type(info.type) for info in proto.output]
+    loading.set_input_descs(output, dict(enumerate(descs)))
+    for info, desc in zip(proto.output, descs, strict=True):
+        if (returned := values.get(info.name)) is not None and desc_of(returned) is None:
+            loading.set_desc(returned, desc)
+    for info in proto.value_info:
+        if (described := values.get(info.name)) is not None and message_of(described) is None:
+            loading.set_desc(described, desc_of(described) or read_type(info.type), info)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from types import MethodType
 from typing import Any
 
 import ml_dtypes
@@ -151,21 +150,19 @@ class Weights:
     def tensor(self, proto: TensorProto | SparseTensorProto) -> Tensor:
         """A tensor that reads its elements when asked."""
         if isinstance(proto, SparseTensorProto):
-            return Tensor(
-                DTYPES.get(proto.values.data_type), tuple(proto.dims), lambda: self._dense(proto), proto, home=self
-            )
-        # As methods of the message, the two take a fifth of the memory that partial functions would.
-        read, place = MethodType(self._array, proto), MethodType(self._place, proto)
-        return Tensor(DTYPES.get(proto.data_type), tuple(proto.dims[:]), read, proto, place, self)
+            return _SparseTensor(DTYPES.get(proto.values.data_type), tuple(proto.dims), proto, self)
+        return _DenseTensor(DTYPES.get(proto.data_type), tuple(proto.dims[:]), proto, self)
 
-    def _place(self, proto: TensorProto) -> Place | None:
+    def place(self, proto: TensorProto) -> Place | None:
+        """See `Tensor.place`."""
         dtype = DTYPES.get(proto.data_type)
         payload = self.payload(proto)
         if dtype is None or payload is None or not isinstance(span := payload[1], Span):
             return None
         return span.place() if span.length == _byte_size(proto) and bits_of(dtype) >= 8 else None
 
-    def _array(self, proto: TensorProto) -> Array | None:
+    def array(self, proto: TensorProto) -> Array | None:
+        """A tensor's elements; None if they are missing or damaged."""
         dtype = DTYPES.get(proto.data_type)
         payload = self.payload(proto)
         if dtype is None or (payload is None and proto.data_location == TensorProto.EXTERNAL):
@@ -182,9 +179,10 @@ class Weights:
         except (ValueError, TypeError, MemoryError):
             return None
 
-    def _dense(self, proto: SparseTensorProto) -> Array | None:
-        values = self._array(proto.values)
-        indices = self._array(proto.indices)
+    def dense(self, proto: SparseTensorProto) -> Array | None:
+        """The same for a sparse tensor."""
+        values = self.array(proto.values)
+        indices = self.array(proto.indices)
         if values is None or indices is None or math.prod(proto.dims) * values.itemsize > MAX_DENSE_BYTES:
             return None
         try:
@@ -210,6 +208,25 @@ class Weights:
             return None
         size = len(proto.raw_data) if payload is None else size_of(payload[1])
         return None if expected in (None, size) else f"it has {size:,} bytes, but its type needs {expected:,}"
+
+
+class _DenseTensor(Tensor):
+    __slots__ = ()
+    home: Weights
+
+    def place(self) -> Place | None:
+        return self.home.place(self.source)
+
+    def _read(self) -> Array | None:
+        return self.home.array(self.source)
+
+
+class _SparseTensor(Tensor):
+    __slots__ = ()
+    home: Weights
+
+    def _read(self) -> Array | None:
+        return self.home.dense(self.source)
 
 
 def write_tensor(proto: TensorProto, tensor: Tensor, blobs: Blobs) -> None:

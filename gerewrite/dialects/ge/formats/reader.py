@@ -19,11 +19,13 @@ from gerewrite.dialects.ge.schema import ModelDef
 from gerewrite.errors import ReadError
 from gerewrite.files import node_limit, wire
 from gerewrite.files.reading import Source, Span
+from gerewrite.ir import loading
 from gerewrite.ir.builder import ROLES
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import Role
-from gerewrite.ir.loading import GraphRecord, NodeRecord, ValueRecord, build_graph
+from gerewrite.ir.internals import Role, desc_of, input_descs_of, message_of
+from gerewrite.ir.node import Node
+from gerewrite.ir.value import Value
 
 MAX_SUBGRAPH_DEPTH = 100
 # Old dumps leave out descs, so an edge may name an output that has none. A higher port than this is damage.
@@ -57,12 +59,12 @@ def read_model(dialect: GeDialect, path: Path, *, adopts_orphans: bool = False) 
         raise ReadError(f"{path}: the GE model has no graph; it may be cut off")
     node_limit.require(sum(len(graph.op) for graph in dialect.header.graph), path)
     reader = _Reader(dialect, path)
-    root = reader.graph(0, depth=0)
+    graph = reader.graph(0, dialect, depth=0)
     for position in sorted(dialect.orphans) if adopts_orphans else ():
         if position in dialect.orphans:
-            attrs = {"graph": reader.graph(position, depth=1)}
-            root.nodes.append(NodeRecord("subgraph", is_implicit=True, attrs=attrs, has_subgraphs=True))
-    graph = build_graph(root, dialect)
+            holder = loading.add_implicit(graph, "subgraph", Role.OP, {})
+            loading.set_attrs(holder, {"graph": loading.finish(reader.graph(position, holder, depth=1))})
+    loading.finish(graph)
     weights.attach(graph, dialect, path)
     return graph
 
@@ -76,31 +78,31 @@ class _Reader:
         self._positions = {graphs[position].name: position for position in range(len(graphs) - 1, 0, -1)}
         dialect.orphans = set(range(len(graphs)))
 
-    def graph(self, position: int, depth: int) -> GraphRecord:
+    def graph(self, position: int, owner: GeDialect | Node, depth: int) -> Graph:
+        """The caller finishes it."""
         if depth > MAX_SUBGRAPH_DEPTH:
             raise ReadError(f"{self._path}: its subgraphs are nested more than {MAX_SUBGRAPH_DEPTH} deep")
         proto = self._dialect.header.graph[position]
         self._dialect.orphans.remove(position)
-        graph = GraphRecord(proto.name, [_node(message) for message in proto.op[:]], proto)
-        by_name = {node.name: node for node in reversed(graph.nodes)}
-        for node in graph.nodes:
-            self._link(node, node.source.input[:], by_name, graph)
-            if node.source.subgraph_name:
+        graph = loading.new_graph(proto.name, proto, owner)
+        messages = proto.op[:]
+        nodes = [_add_node(graph, message) for message in messages]
+        by_name = {node.name: node for node in reversed(nodes)}
+        for node, message in zip(nodes, messages, strict=True):
+            self._link(node, message.input[:], by_name)
+            if message.subgraph_name:
                 self._read_subgraphs(node, depth)
-        if proto.output and not any(node.role is Role.OUTPUT for node in graph.nodes):
-            output = NodeRecord("NetOutput", role=Role.OUTPUT, is_implicit=True, attrs={})
-            self._link(output, proto.output, by_name, graph)
-            graph.nodes.append(output)
+        if proto.output and not any(node.is_output for node in nodes):
+            self._link(loading.add_implicit(graph, "NetOutput", Role.OUTPUT, {}), proto.output, by_name)
         return graph
 
-    def _read_subgraphs(self, node: NodeRecord, depth: int) -> None:
+    def _read_subgraphs(self, node: Node, depth: int) -> None:
         """Read the graphs that a node names, and list them among its attributes by their roles."""
-        names = node.source.subgraph_name
+        names = message_of(node).subgraph_name
         prototype = None if node.domain else declared(node.type)
         roles = [port.name for port in expand(prototype.subgraphs, len(names))] if prototype else []
-        stored = node.source.attr
-        node.attrs = {key: attributes.decode(stored[key], self._dialect.blobs) for key in sorted(stored)}
-        node.has_subgraphs = True
+        stored = message_of(node).attr
+        attrs = {key: attributes.decode(stored[key], self._dialect.blobs) for key in sorted(stored)}
         for index, name in enumerate(names):
             position = self._positions.get(name)
             if position is None or not name:
@@ -108,12 +110,11 @@ class _Reader:
             if position not in self._dialect.orphans:
                 raise ReadError(f"{self._path}: subgraph {name!r} is named by two nodes, or from within itself")
             role = roles[index] if index < len(roles) else f"_graph_{index}"
-            node.attrs[role] = self.graph(position, depth + 1)
+            attrs[role] = loading.finish(self.graph(position, node, depth + 1))
+        loading.set_attrs(node, attrs)
 
-    def _link(
-        self, node: NodeRecord, entries: Iterable[str], by_name: dict[str, NodeRecord], graph: GraphRecord
-    ) -> None:
-        inputs: list[ValueRecord | None] = []
+    def _link(self, node: Node, entries: Iterable[str], by_name: dict[str, Node]) -> None:
+        inputs: list[Value | None] = []
         control_inputs = []
         for entry in entries:
             try:
@@ -126,55 +127,53 @@ class _Reader:
                 continue
             name, port = edge
             producer = by_name.get(name)
-            if producer is None or port >= max(len(producer.outputs), _MAX_UNDESCRIBED_OUTPUTS):
-                message = f"{_label(node)} reads {entry!r}, which graph {graph.name!r} does not have"
+            if producer is None or (port >= _MAX_UNDESCRIBED_OUTPUTS and port >= len(producer.outputs)):
+                message = f"{_label(node)} reads {entry!r}, which graph {node.graph.name!r} does not have"
                 raise ReadError(f"{self._path}: {message}")
             if port < 0:
                 control_inputs.append(producer)
                 continue
             if port >= len(producer.outputs):
-                undescribed = [ValueRecord() for _ in range(len(producer.outputs), port + 1)]
-                producer.outputs = [*producer.outputs, *undescribed]
+                loading.add_outputs(producer, port + 1)
             inputs.append(producer.outputs[port])
-        unconnected = len(node.input_descs or ()) - len(inputs)
-        node.inputs = inputs + [None] * unconnected
-        node.control_inputs = control_inputs
+        inputs += [None] * (len(input_descs_of(node)) - len(inputs))
+        loading.connect(node, inputs, control_inputs)
 
 
-def _node(message: Any) -> NodeRecord:
-    node = NodeRecord(message.type, message.name, message)
-    attr = message.attr
-    if DOMAIN_KEY in attr:
-        node.domain = attr[DOMAIN_KEY].s.decode(errors="replace")
-    if not node.domain:
-        node.role = ROLES.get(node.type, Role.OP)
-    is_source = node.role in (Role.INPUT, Role.CONST)
-    node.outputs = [ValueRecord(desc=read_desc(desc, is_source=is_source)) for desc in message.output_desc[:]]
-    if is_source and not node.outputs:
-        node.outputs = [ValueRecord()]
-    node.input_descs = {port: read_desc(desc, is_source=is_source) for port, desc in enumerate(message.input_desc[:])}
-    if node.type == "FileConstant" and not node.domain:
-        _type_by_attributes(node, attr)
+def _add_node(graph: Graph, message: Any) -> Node:
+    type, attr = message.type, message.attr
+    domain = attr[DOMAIN_KEY].s.decode(errors="replace") if DOMAIN_KEY in attr else ""
+    role = Role.OP if domain else ROLES.get(type, Role.OP)
+    is_source = role.is_input or role.is_const
+    is_file_constant = type == "FileConstant" and not domain
+    output_descs = message.output_desc[:]
+    count = len(output_descs) or int(is_source or is_file_constant)
+    node = loading.add_node(graph, type, message.name, message, [""] * count, role)
+    if domain:
+        loading.set_domain(node, domain)
+    for value, desc in zip(node.outputs, output_descs, strict=False):
+        loading.set_desc(value, read_desc(desc, is_source))
+    if input_descs := message.input_desc[:]:
+        loading.set_input_descs(node, {port: read_desc(desc, is_source) for port, desc in enumerate(input_descs)})
+    if is_file_constant:
+        _type_by_attributes(node.outputs[0], attr)
     if "input_layout_info" in attr:
-        _apply_layouts(attr["input_layout_info"], node.input_descs)
+        _apply_layouts(attr["input_layout_info"], input_descs_of(node))
     if "output_layout_info" in attr:
-        _apply_layouts(attr["output_layout_info"], dict(enumerate(value.desc for value in node.outputs)))
+        _apply_layouts(attr["output_layout_info"], dict(enumerate(map(desc_of, node.outputs))))
     return node
 
 
-def _type_by_attributes(node: NodeRecord, attr: Any) -> None:
+def _type_by_attributes(output: Value, attr: Any) -> None:
     """TorchAir leaves the output desc of a FileConstant at its defaults, so the attributes count."""
-    if not node.outputs:
-        node.outputs = [ValueRecord()]
-    output = node.outputs[0]
-    desc = output.desc or TensorDesc()
+    desc = desc_of(output) or TensorDesc()
     if desc.format not in PLAIN_FORMATS:
         return
     if "dtype" in attr and attr["dtype"].WhichOneof("value") in ("dt", "i"):
         desc.dtype = API_DTYPES.get(attr["dtype"].dt or attr["dtype"].i)
     if "shape" in attr and min(attr["shape"].list.i, default=0) >= 0:
         desc.shape = tuple(attr["shape"].list.i)
-    output.desc = desc
+    loading.set_desc(output, desc)
 
 
 def _apply_layouts(info: Any, descs: Mapping[int, TensorDesc | None]) -> None:
@@ -185,5 +184,5 @@ def _apply_layouts(info: Any, descs: Mapping[int, TensorDesc | None]) -> None:
             desc.format = layout.decode(errors="replace") or None
 
 
-def _label(node: NodeRecord) -> str:
+def _label(node: Node) -> str:
     return f"{node.type} {node.name!r}" if node.name else node.type
