@@ -48,7 +48,7 @@ def infer(value: Value) -> Facts:
         # Most of a model's values are such plain constants, which depend on nothing.
         type_state.record_fault(producer, None)
         return type_state.record(value, _constant_facts(producer, value))
-    if producer.is_operator and not producer.subgraphs and _has_all_facts(inputs_of(producer)):
+    if producer.is_operator and not producer.subgraphs and type_state.is_typed(inputs_of(producer)):
         # So it is when a graph is gone through in order, and for a node that a rule has just built.
         compute(producer)
         return cached_facts_of(value) or UNKNOWN
@@ -72,11 +72,17 @@ def infer(value: Value) -> Facts:
     return cached_facts_of(value) or UNKNOWN
 
 
-def _has_all_facts(values: Sequence[Value | None]) -> bool:
-    for value in values:  # noqa: SIM110  (a generator would take twice as long, at every node)
+def infer_ports(node: Node) -> None:
+    """Compute whatever facts a node's operands and results lack."""
+    if type_state.is_typed(inputs_of(node)):
+        if type_state.is_typed(node.outputs):
+            return
+        if node.is_operator and not node.subgraphs:
+            compute(node)
+            return
+    for value in (*node.outputs, *inputs_of(node)):
         if value is not None and cached_facts_of(value) is None:
-            return False
-    return True
+            infer(value)
 
 
 def free_sizes(graph: Graph) -> set[Dim]:
@@ -189,8 +195,13 @@ def _are_same(old: Facts | None, new: Facts | None) -> bool:
 
 def compute(node: Node) -> None:
     """Set the facts of a node's outputs from those of its inputs."""
-    state = state_of(node.graph)
     outputs = node.outputs
+    if type_state.has_no_other_account(node):
+        type_state.record_fault(node, None)
+        inferred = _infer_node(node)
+        type_state.record(outputs[0], inferred[0] if inferred else UNKNOWN)
+        return
+    state = state_of(node.graph)
     if node.is_input and node.graph.parent is not None and loops.is_body(node.graph):
         loops.infer_inputs(node.graph.parent, node.graph)
         return
@@ -274,7 +285,7 @@ def _infer_alone(node: Node) -> Sequence[Facts]:
         return [sizes.of_input(value.name, stated) if node.graph.parent is None else sizes.read(stated)]
     if node.is_const:
         return [_constant_facts(node, node.outputs[0])]
-    if not _has_all_facts(_needs(node)):
+    if not type_state.is_typed(_needs(node)):
         return ()
     try:
         return dialect.infer(node, port_facts(node))

@@ -12,8 +12,8 @@ from gerewrite.ir import forms, order, type_state
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
     attrs_of,
-    cached_facts_of,
     dialect_of,
+    facts_of,
     file_attrs_of,
     graphs_in,
     input_nodes_of,
@@ -85,17 +85,17 @@ def check_graph(graph: Graph) -> list[Violation]:
     for each, nodes, has_cycles in order.sort_model(root):
         if has_cycles:
             found += _cycles(nodes)
-        for node in nodes:
-            outputs = node.outputs
-            if outputs and cached_facts_of(outputs[0]) is None:
-                inference.infer(outputs[0])
-            is_plain_initializer = node.is_const and is_implicit(node) and node not in touched
-            if not is_plain_initializer:
-                if is_first or node in touched or inference.is_outdated(node):
-                    found += check_node(node, is_touched=node in touched)
-                elif earlier:
-                    found += earlier.get(node, ())
-            if not order.is_plainly_wired(node):
+        oddly_wired = order.oddly_wired(nodes)
+        others = set(nodes) if is_first else {*touched, *earlier, *oddly_wired, *_readers_of_edited_constants(touched)}
+        for node in type_state.maybe_outdated(nodes, others):
+            if node.is_const and is_implicit(node) and node not in touched:
+                # An initializer has nothing to check.
+                facts_of(node.outputs[0])
+            elif is_first or node in touched or _is_outdated(node):
+                found += check_node(node, is_touched=node in touched)
+            elif earlier:
+                found += earlier.get(node, ())
+            if node in oddly_wired:
                 found += _edges(node)
         found += _boundary(each)
     found += _names(root)
@@ -103,11 +103,20 @@ def check_graph(graph: Graph) -> list[Violation]:
     return list(found)
 
 
+def _readers_of_edited_constants(touched: Iterable[Node]) -> Iterator[Node]:
+    """The elements of a constant may matter, although its facts are the same."""
+    return (reader for node in touched if node.is_const for value in node.outputs for reader, _ in readers_of(value))
+
+
+def _is_outdated(node: Node) -> bool:
+    for value in node.outputs[:1]:
+        facts_of(value)
+    return inference.is_outdated(node)
+
+
 def check_node(node: Node, *, is_touched: bool = True) -> list[Violation]:
     """A node's faults against its operator's definition."""
-    for value in (*inputs_of(node), *node.outputs):
-        if value is not None and cached_facts_of(value) is None:
-            inference.infer(value)
+    inference.infer_ports(node)
     faults = _faults(node)
     type_fault = type_fault_of(node)
     if not faults and not type_fault:

@@ -25,7 +25,7 @@ from gerewrite.ir.internals import (
     journal_of,
     message_of,
 )
-from gerewrite.ir.memo import Memo
+from gerewrite.ir.memo import Memo, note_surroundings_read
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator, building
 from gerewrite.ir.shared_attrs import text_of
@@ -302,17 +302,45 @@ class TableDialect:
     def spell(
         self, builder: GraphBuilder, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]
     ) -> Sequence[Value]:
-        """Add the nodes that compute `op`, and return its outputs."""
+        """Add the nodes that compute `op`, and return its outputs. A call that gives one node is worked out once."""
         if not isinstance(op, Portable):
             if op.dialect != self.name:
                 raise SpellingError(f"{op!r} cannot go into a graph of the {self.name} dialect")
             inputs = literals(args, lambda index: self._literal_dtype(op, index), builder.const)
             return self._native(builder, op, inputs, {key: freeze(value) for key, value in attrs.items()}).outputs
+        operands, text = forms.operands_key(args), text_of(attrs)
+        if not args or operands is None or text is None or op.domain:
+            return self._write(builder, op, args, attrs)
+        graph, key = builder.graph, (op, text, builder.outputs, operands)
+        if (answer := self.forms.get(key)) is not None:
+            type, domain, ports, stored, outputs, results = forms.recall(answer, graph, args)
+            return builder.node(type, _picked(args, ports), stored, outputs, domain).outputs[:results]
+        count, revision = len(builder.created), journal_of(graph).revision
+        values, looks = forms.observe(graph, args, lambda: self._write(builder, op, args, attrs))
+        is_one_node = len(builder.created) == count + 1 and journal_of(graph).revision == revision + 1
+        if is_one_node and looks is not None:
+            self._keep_spelling(key, builder.created[-1], args, values, looks)
+        return values
+
+    def _keep_spelling(
+        self, key: Hashable, node: Node, operands: Sequence[Value | None], results: Sequence[Value], looks: forms.Looks
+    ) -> None:
+        ports = _ports_of(inputs_of(node), operands)
+        if ports is not None and tuple(results) == node.outputs[: len(results)]:
+            known = _Spelling(node.type, node.domain, ports, attrs_of(node), len(node.outputs), len(results))
+            self.forms.keep(key, forms.Answer(known, looks))
+
+    def _write(
+        self, builder: GraphBuilder, op: Portable, args: Sequence[Any], attrs: Mapping[str, Any]
+    ) -> Sequence[Value]:
         writer = self.table.writers.get(op)
         if isinstance(op, CustomOp) and (writer is None or self.is_scratch):
             writer = functools.partial(self._custom, op)
         if writer is None and not op.has_body:
             raise SpellingError(f"{op!r} cannot be written in the {self.name} dialect")
+        if op.domain or isinstance(writer, PluginWriter):
+            # A plugin's code may look anywhere.
+            note_surroundings_read()
         operands, given = op.bind(args, attrs)
         builder.given = given
         if args:
@@ -321,38 +349,7 @@ class TableDialect:
         complete = op.complete(inputs, plain_attrs(op, given))
         if writer is None or (op.has_body and not op.domain):
             return self._write_or_expand(builder, op, writer, inputs, complete)
-        return self._write(builder, op, writer, inputs, complete)
-
-    def _write(
-        self,
-        builder: GraphBuilder,
-        op: Portable,
-        writer: Speller,
-        inputs: Sequence[Value | None],
-        attrs: dict[str, Any],
-    ) -> Sequence[Value]:
-        """Call the writer, unless it has made one node of such a call before."""
-        operands, text = forms.operands_key(inputs), text_of(attrs)
-        is_built_in = not op.domain and not isinstance(writer, PluginWriter)
-        if not inputs or operands is None or text is None or not is_built_in:
-            return _as_outputs(writer(builder, *inputs, **attrs))
-        graph, given = builder.graph, builder.given
-        key = op, text, tuple(given), builder.outputs, operands
-        if (answer := self.forms.get(key)) is not None:
-            known: _Spelling = forms.recall(answer, graph, inputs)
-            node = builder.node(known.type, _picked(inputs, known.ports), known.attrs, known.outputs, known.domain)
-            return node.outputs[: known.results]
-        has_types, count, revision = forms.are_known(inputs), len(builder.created), journal_of(graph).revision
-        results, looks = forms.observe(graph, inputs, lambda: _as_outputs(writer(builder, *inputs, **attrs)))
-        is_one_node = len(builder.created) == count + 1 and journal_of(graph).revision == revision + 1
-        # A writer that calls another operator leaves that call's attributes as the given ones.
-        if has_types and is_one_node and looks is not None and builder.given is given:
-            node = builder.created[-1]
-            ports = _ports_of(inputs_of(node), inputs)
-            if ports is not None and tuple(results) == node.outputs[: len(results)]:
-                known = _Spelling(node.type, node.domain, ports, attrs_of(node), len(node.outputs), len(results))
-                self.forms.keep(key, forms.Answer(known, looks))
-        return results
+        return _as_outputs(writer(builder, *inputs, **complete))
 
     def _write_or_expand(
         self,
@@ -368,12 +365,14 @@ class TableDialect:
         if writer is not None:
             try:
                 with builder.graph.transaction():
-                    return self._write(builder, op, writer, inputs, attrs)
+                    return _as_outputs(writer(builder, *inputs, **attrs))
             except SpellingError as error:
                 refusal = str(error)
                 del builder.created[first:]
         if not is_wired(op, Call(inputs, attrs)):
             raise SpellingError(refusal)
+        # Each builder must hear of a body, even one of a single node, so that is not kept as a spelling.
+        note_surroundings_read()
         if isinstance(builder, bodies.NotingBuilder):
             builder.expanded[op] = refusal if writer else f"the {self.name} dialect has no {op.name}"
         try:

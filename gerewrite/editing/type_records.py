@@ -7,10 +7,8 @@ GE states them at both ends of every edge, with formats.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from operator import attrgetter
 
 from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts, fill
@@ -25,10 +23,12 @@ from gerewrite.ir.internals import (
     desc_of,
     dialect_of,
     facts_of,
+    graphs_in,
     input_descs_of,
     inputs_of,
     journal_of,
     message_of,
+    nodes_by_type,
     outer_of,
     recorded_facts_of,
     state_of,
@@ -42,7 +42,7 @@ def take_baseline(graph: Graph) -> None:
     state = state_of(graph)
     with bulk_work():
         violations = invariants.check_graph(graph)
-        type_state.record_baseline(state, violations, _values(graph.get_all_nodes()))
+        type_state.record_baseline(state, violations, type_state.values_of(graph.get_all_nodes()))
 
 
 def record_types(graph: Graph, *, keep_signature: bool = False) -> None:
@@ -54,22 +54,22 @@ def record_types(graph: Graph, *, keep_signature: bool = False) -> None:
         return
     found = invariants.check_graph(graph)
     nodes = graph.root().get_all_nodes()
-    values = [value for value in _values(nodes) if cached_facts_of(value) is not recorded_facts_of(value)]
-    facts = {value: cached_facts_of(value) for value in values}
+    facts = type_state.unrecorded(type_state.values_of(nodes))
     # Setting a desc drops facts, so all the new ones are worked out before the first is set.
     if state.dialect.names_values:
         descs = {
             value: _updated(desc, value)
-            for value in values
+            for value in facts
             if (desc := desc_of(value)) and not inference.is_pinned(value)
         }
         resized = any(inference.is_pinned(value) for value in graph.root().inputs)
-        outputs = [node for node in nodes if node.is_output]
+        by_type = map(nodes_by_type, graphs_in(graph.root()))
+        outputs = [node for each in by_type for node in each.get("NetOutput", ()) if node.is_output]
         if keep_signature:
             outputs = [node for node in outputs if outer_of(node.graph) is not None]
         ports = {output: _output_types(output, resized) for output in outputs}
     else:
-        descs = {value: _ge_output_desc(value) for value in values}
+        descs = {value: _ge_output_desc(value) for value in facts}
         ports = {
             node: _ge_input_descs(node, descs)
             for node in nodes
@@ -105,7 +105,7 @@ def supposing(graph: Graph, sizes: NamedSizes) -> Iterator[None]:
 
 def _variables(graph: Graph) -> list[Value]:
     """The values that may have a size with a name."""
-    return [value for value in _values(graph.get_all_nodes()) if not value.is_const]
+    return [value for value in type_state.values_of(graph.get_all_nodes()) if not value.is_const]
 
 
 def state_types(graph: Graph) -> None:
@@ -131,12 +131,6 @@ def _adds_to(facts: Facts, desc: TensorDesc) -> bool:
     """Whether the facts tell more of the dtype or the shape than the desc does."""
     stated = stated_facts(desc)._replace(format=None)
     return not _alike(fill(facts._replace(format=None), stated), stated)
-
-
-def _values(nodes: list[Node]) -> list[Value]:
-    values = itertools.chain.from_iterable(map(attrgetter("outputs"), nodes))
-    operands = filter(None, itertools.chain.from_iterable(map(inputs_of, nodes)))
-    return [*values, *itertools.filterfalse(attrgetter("producer"), operands)]
 
 
 def _updated(desc: TensorDesc, value: Value) -> TensorDesc:

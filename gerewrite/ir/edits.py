@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from gerewrite.ir import events
-from gerewrite.ir.internals import attrs_of, require_present, subgraphs_in
+from gerewrite.ir.internals import Role, attrs_of, require_present, subgraphs_in
 from gerewrite.ir.shared_attrs import shareable
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def set_input(node: Node, port: int, value: Value | None) -> None:
     missing = port + 1 - len(node._inputs)
     if missing > 0:
         set_inputs(node, [*node._inputs, *[None] * missing])
-    node._graph._state.journal.write(events.SetInput(node, port, value))
+    node._graph._state.journal.write(events.SetInput(node, port, node._inputs[port], value))
 
 
 def set_inputs(node: Node, values: list[Value | None]) -> None:
@@ -109,15 +109,17 @@ def set_origin(node: Node, origin: Origin) -> None:
 
 
 def label_new_node(node: Node, origin: Origin, scope: Mapping[str, Any] | None = None) -> None:
-    """Give a new node its origin, and the attributes of the scope that it is in."""
+    """Give a new node its origin, and an operator the attributes of the scope that it is in."""
     node._origin = origin
-    add_attrs_to_new_node(node, scope or {})
+    if scope and node._role is Role.OP:
+        add_attrs_to_new_node(node, scope)
 
 
 def add_attrs_to_new_node(node: Node, attrs: Mapping[str, Any]) -> None:
     """Give a new node attributes that it lacks, and that change nothing of what it computes."""
     if attrs:
         node._attrs = shareable({**attrs, **attrs_of(node)})
+        node._form = None
 
 
 def define_new_node(node: Node, definition: Any) -> None:
@@ -128,6 +130,6 @@ def define_new_node(node: Node, definition: Any) -> None:
 def describe_new_value(new: Value, old: Value) -> None:
     """Have a new value stated in the file as the one that it replaces was."""
     new._desc = old._desc
-    if new._producer is not None:
-        new._producer._is_tiled = None
+    if old._desc is not None and new._producer is not None:
+        new._producer._is_tiled = new._producer._form = None
     new._source = old._source

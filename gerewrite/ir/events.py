@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gerewrite.ir.internals import Role, attrs_of, graphs_in, subgraphs_in
 from gerewrite.ir.journal import Edit
@@ -14,28 +15,21 @@ if TYPE_CHECKING:
     from gerewrite.ir.node import Node
     from gerewrite.ir.value import Value
 
+# A reader and its port, with the value that it reads before and after.
+Move: TypeAlias = "tuple[Node, int, Value, Value]"
+
 
 class SetInput(Edit["Node", "Value | None"]):
     """One port reads another value, or none."""
 
     __slots__ = ("port",)
 
-    def __init__(self, node: Node, port: int, new: Value | None) -> None:
-        super().__init__(node, node._inputs[port], new)
+    def __init__(self, node: Node, port: int, old: Value | None, new: Value | None) -> None:
+        super().__init__(node, old, new)
         self.port = port
 
     def store(self, value: Value | None) -> None:
-        node = self.subject
-        port = self.port
-        previous = node._inputs[port]
-        _note_rewiring(node)
-        node._inputs[port] = value
-        if previous is not None:
-            _remove_use(previous, node, port)
-        if value is not None:
-            _add_use(value, node, port)
-        if not _interchangeable(previous, value):
-            invalidate(node)
+        _set_input(self.subject, self.port, value)
 
 
 class SetInputs(Edit["Node", "list[Value | None]"]):
@@ -61,17 +55,54 @@ class SetPresent(Edit["Node", bool]):
     __slots__ = ()
 
     def store(self, value: bool) -> None:
-        node = self.subject
-        if value:
-            enter(node)
-            node._graph._state.types.pending.added[node] = None
-            invalidate(node)
-        else:
-            _leave(node)
-        for subgraph in node._subgraphs:
-            _set_subgraph_present(subgraph, node, value)
-        if node._graph._parent is not None and not node._outputs:
-            invalidate(node)
+        _set_present(self.subject, value)
+
+
+class Replace(Edit["Node", bool]):
+    """One rewrite at the subject: readers move to other values, nodes leave, and new values take over their names.
+
+    What is useless shows only once the readers have moved. So `remove` and `rename` add to the edit, which must still
+    be the journal's last.
+    """
+
+    __slots__ = ("_moves", "_removed", "_renames")
+
+    def __init__(self, root: Node, moves: Sequence[Move]) -> None:
+        super().__init__(root, False, True)
+        self._moves = moves
+        self._removed: tuple[Node, ...] = ()
+        self._renames: tuple[tuple[Value, str, str], ...] = ()
+
+    def remove(self, nodes: Collection[Node]) -> None:
+        """Take out nodes that nothing else reads, each after those of them that read it."""
+        self._removed += tuple(nodes)
+        for node in nodes:
+            _set_present(node, False)
+
+    def rename(self, value: Value, name: str) -> None:
+        """Give a new value the name of one that has been removed."""
+        self._renames += ((value, value._name, name),)
+        _rename_value(value, name)
+
+    def store(self, value: bool) -> None:
+        if not value:
+            for part in reversed(self.parts()):
+                part.store(part.old)
+            return
+        for reader, port, _, new in self._moves:
+            _set_input(reader, port, new)
+        for node in self._removed:
+            _set_present(node, False)
+        for renamed, _, name in self._renames:
+            _rename_value(renamed, name)
+
+    def parts(self) -> Sequence[Edit[Any, Any]]:
+        parts: list[Edit[Any, Any]] = [SetInput(*move) for move in self._moves]
+        parts += [SetPresent(node, True, False) for node in self._removed]
+        parts += [RenameValue(*rename) for rename in self._renames]
+        for part in parts:
+            part.site = self.site
+        return parts
 
 
 class SetControl(Edit["Node", "int | None"]):
@@ -140,7 +171,7 @@ class SetType(Edit["Node", str]):
         del by_type[node._type][node]
         by_type.setdefault(value, {})[node] = None
         node._type = value
-        node._dirty = True
+        _note_change(node)
 
 
 class SetDesc(Edit["Value", "TensorDesc | None"]):
@@ -204,6 +235,7 @@ class RenameNode(Edit["Node", str]):
         node._name = value
         names.add(value, node)
         node._dirty = True
+        node._form = None
 
 
 class RenameValue(Edit["Value", str]):
@@ -212,15 +244,7 @@ class RenameValue(Edit["Value", str]):
     __slots__ = ()
 
     def store(self, value: str) -> None:
-        output = self.subject
-        names = output._graph._state.value_names
-        names.discard(output._name, output)
-        output._name = value
-        names.add(value, output)
-        if output._producer is not None:
-            output._producer._dirty = True
-        for reader, _ in output._uses:
-            reader._dirty = True
+        _rename_value(self.subject, value)
 
 
 class RenameOutputs(Edit["Graph", tuple[str, ...]]):
@@ -245,20 +269,56 @@ class SetField(Edit["Node | Graph", Any]):
         setattr(self.subject, self.field, value)
 
 
-def enter(node: Node) -> None:
+def _set_input(node: Node, port: int, value: Value | None) -> None:
+    previous = node._inputs[port]
+    _note_rewiring(node)
+    node._inputs[port] = value
+    if previous is not None:
+        _remove_use(previous, node, port)
+    if value is not None:
+        _add_use(value, node, port)
+    if not _interchangeable(previous, value):
+        invalidate(node)
+
+
+def _set_present(node: Node, present: bool) -> None:
+    if present:
+        _enter(node)
+        invalidate(node)
+    else:
+        _leave(node)
+    for subgraph in node._subgraphs:
+        _set_subgraph_present(subgraph, node, present)
+    if not node._outputs and node._graph._parent is not None:
+        invalidate(node)
+
+
+def _rename_value(value: Value, name: str) -> None:
+    names = value._graph._state.value_names
+    names.discard(value._name, value)
+    value._name = name
+    names.add(name, value)
+    if value._producer is not None:
+        value._producer._dirty = True
+    for reader, _ in value._uses:
+        reader._dirty = True
+
+
+def _enter(node: Node) -> None:
     """List a node in every index."""
     graph = node._graph
     state = graph._state
     node._present = True
     graph._nodes[node] = None
+    graph._sorted = None
     graph._by_type.setdefault(node._type, {})[node] = None
     if node._name:
         state.node_names.add(node._name, node)
     for value in node._outputs:
         if value._name:
             state.value_names.add(value._name, value)
-    if node._inputs:
-        link(node)
+    link(node)
+    state.types.pending.added[node] = None
     if state._unexamined is not None:
         state._unexamined[node] = None
 
@@ -266,7 +326,9 @@ def enter(node: Node) -> None:
 def _leave(node: Node) -> None:
     graph = node._graph
     node._present = False
+    node._form = None
     del graph._nodes[node]
+    graph._sorted = None
     del graph._by_type[node._type][node]
     _unlist_names(node)
     _unlink(node)
@@ -299,7 +361,9 @@ def _add_use(value: Value, node: Node, port: int) -> None:
     # The new edge may run against the stored order. One from a node that needs nothing never counts.
     src = value._producer
     state = node._graph._state
-    if state.is_sorted and src is not None and (src._inputs or src._before or src._subgraphs):
+    if not state.is_sorted or src is None or (src._graph is node._graph and src._order < node._order):
+        return
+    if src._inputs or src._before or src._subgraphs:
         owner: Node | None = node
         while owner is not None and owner._graph is not src._graph:
             owner = owner._graph._parent
@@ -315,13 +379,13 @@ def _remove_use(value: Value, node: Node, port: int) -> None:
 def _note_change(node: Node) -> None:
     """A node's attributes or descs have changed, so what was worked out from them no longer holds."""
     node._dirty = True
-    node._is_tiled = None
+    node._is_tiled = node._form = None
     if (unexamined := node._graph._state._unexamined) is not None:
         unexamined[node] = None
 
 
 def _note_rewiring(node: Node) -> None:
-    node._input_tuple = None
+    node._input_tuple = node._form = None
     node._dirty = True
     pending = node._graph._state.types.pending
     if node not in pending.inputs:
@@ -332,7 +396,8 @@ def _interchangeable(old: Value | None, new: Value | None) -> bool:
     """Whether inference cannot tell the two values apart."""
     if old is None or new is None or old._facts is None or new._facts is None:
         return False
-    return old._facts.same(new._facts) and not (old.is_const or new.is_const)
+    is_alike = old._facts is new._facts or old._facts.same(new._facts)
+    return is_alike and not (old.is_const or new.is_const)
 
 
 def _set_subgraph_present(subgraph: Graph, parent: Node, present: bool) -> None:
@@ -345,9 +410,9 @@ def _set_subgraph_present(subgraph: Graph, parent: Node, present: bool) -> None:
         graph._state = state
         for node in graph._nodes:
             node._present = present
+            node._form = None
             _unlist_names(node)
             if present:
-                enter(node)
-                state.types.pending.added[node] = None
+                _enter(node)
             else:
                 _unlink(node)

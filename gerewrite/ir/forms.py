@@ -1,7 +1,7 @@
 """What nodes of one operator, with equal attributes and equal types of operands, have in common: their *form*.
 
 Types, validity and the reading as a portable operator follow from the form, so each is worked out at the first node
-that has it. A form is looked up by what the node is at that moment, so no edit can leave it with a stale one.
+that has it. A node keeps its form until it is edited, or the facts of an operand are dropped.
 
 Some answers depend on more, as the shape of a Resize does on the elements of its scales. `observe` notices that while
 the answer is worked out, and such an answer is not kept.
@@ -10,24 +10,22 @@ the answer is worked out, and such an answer is not kept.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from gerewrite import registrations
 from gerewrite.ir.internals import Role, attrs_of
 from gerewrite.ir.memo import last_read
 from gerewrite.ir.shared_attrs import SharedAttrs
+from gerewrite.ir.value import Value
 
 if TYPE_CHECKING:
     from gerewrite.ir.graph import Graph
     from gerewrite.ir.node import Node
-    from gerewrite.ir.value import Value
 
 T = TypeVar("T")
 # The key of a wider node would take too long to make.
 _MAX_PORTS = 16
 _UNSEEN: Any = object()
-_FACTS_AND_ROLE = attrgetter("_facts", "_producer._role")
 # The operands whose shape was asked for, by port, with True where that was more than the rank.
 Looks: TypeAlias = Sequence[tuple[int, bool]]
 
@@ -39,12 +37,20 @@ class Answer(NamedTuple):
     looks: Looks
 
 
-# The answers that are known so far, each under its question.
-Form: TypeAlias = dict[Hashable, Answer]
+class Form(dict[Hashable, Answer]):
+    """The answers that are known so far, each under its question."""
+
+    __slots__ = ("revision",)
+
+    def __init__(self) -> None:
+        self.revision = registrations.revision
 
 
 def form_of(node: Node) -> Form | None:
     """None for a node that shares nothing, and while the type of an operand is not known. This infers nothing."""
+    form = node._form
+    if form is not None and form.revision == registrations.revision:
+        return form
     if node._role is not Role.OP or node._domain:
         return None
     attrs = attrs_of(node) if node._attrs is None else node._attrs
@@ -54,28 +60,34 @@ def form_of(node: Node) -> Form | None:
     dialect = node._graph._state.dialect
     are_read = len(outputs) == 1 or tuple([bool(value._uses) for value in outputs])
     key = node._type, attrs.text, are_read, operands, dialect.form_details(node)
-    form: Form | None = dialect.forms.get(key, _UNSEEN)
+    form = dialect.forms.get(key, _UNSEEN)
     if form is _UNSEEN:
-        form = dialect.forms.keep(key, {} if are_known(node._inputs) and dialect.has_form(node) else None)
+        form = dialect.forms.keep(key, Form() if dialect.has_form(node) else None)
+    # Nothing tells a node when an output gains a reader, nor one that is in no graph when its operands change.
+    if are_read is True and node._present:
+        node._form = form
     return form
 
 
-def operands_key(operands: Sequence[Value | None]) -> Hashable | None:
-    """The operands' cached facts and their producers' roles, and which ports are open or read one value."""
+def operands_key(operands: Sequence[object]) -> Hashable | None:
+    """The operands' cached facts and their producers' roles, and which ports are open or read one value.
+
+    None unless each is None or a value whose type is known.
+    """
     if len(operands) > _MAX_PORTS:
         return None
-    try:
-        types = tuple(map(_FACTS_AND_ROLE, filter(None, operands)))
-    except AttributeError:
-        # A broken file reads a name that nothing produces.
-        return None
     # Plugins and prototypes change what operators mean.
-    return registrations.revision, types, *map([None, *operands].index, operands)
-
-
-def are_known(operands: Sequence[Value | None]) -> bool:
-    """Whether all have cached facts. Nothing may be kept under the key of operands that do not."""
-    return all(value is None or value._facts is not None for value in operands)
+    key: list[object] = [registrations.revision]
+    for value in operands:
+        if value is None:
+            key.append(None)
+        elif type(value) is Value and value._facts is not None and value._producer is not None:
+            key += value._facts, value._producer._role
+        else:
+            return None
+    if len(set(operands)) < len(operands):
+        key += map(operands.index, operands)
+    return tuple(key)
 
 
 def observe(graph: Graph, operands: Sequence[Value | None], work: Callable[[], T]) -> tuple[T, Looks | None]:

@@ -63,6 +63,8 @@ class Graph:
         self._parent: Node | None = None
         self._outer: Graph | None = None
         self._nodes: dict[Node, None] = {}
+        # Those nodes in stored order, until one comes or goes.
+        self._sorted: list[Node] | None = None
         self._by_type: dict[str, dict[Node, None]] = {}
         self._output_names: tuple[str, ...] = ()
         # Those names as a set, with the tuple that it was made from.
@@ -131,7 +133,9 @@ class Graph:
 
     def get_direct_nodes(self) -> list[Node]:
         """This graph's own nodes, in stored order."""
-        return sorted(self._nodes, key=position_of)
+        if self._sorted is None:
+            self._sorted = sorted(self._nodes, key=position_of)
+        return self._sorted.copy()
 
     def topological_order(self) -> list[Node]:
         """This graph's own nodes, each after all that it needs."""

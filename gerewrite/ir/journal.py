@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -42,6 +42,10 @@ class Edit(Generic[Subject, Stored]):
         """Put `value` in place, and keep every index in step: `new` makes the edit, and `old` undoes it."""
         raise NotImplementedError
 
+    def parts(self) -> Sequence[Edit[Any, Any]]:
+        """The primitive edits that it amounts to."""
+        return (self,)
+
 
 class Label(Edit[object, None]):
     """A mark in the journal, which changes nothing."""
@@ -50,6 +54,9 @@ class Label(Edit[object, None]):
 
     def store(self, value: None) -> None:
         pass
+
+    def parts(self) -> Sequence[Edit[Any, Any]]:
+        return ()
 
 
 def is_own_module(frame: FrameType) -> bool:
@@ -169,8 +176,8 @@ class Journal:
         return [(position, entry.subject) for position, entry in entries if isinstance(entry, Label)]
 
     def edits(self, mark: int) -> list[Edit[Any, Any]]:
-        """The entries since `mark`, without the labels."""
-        return [entry for entry in self.entries[mark:] if not isinstance(entry, Label)]
+        """The primitive edits since `mark`."""
+        return [part for entry in self.entries[mark:] for part in entry.parts()]
 
     @contextmanager
     def travelling(self) -> Iterator[Callable[[int], None]]:

@@ -126,6 +126,7 @@ def values_by_name(graph: Graph) -> dict[str, Value]:
 def finish(graph: Graph, output_names: tuple[str, ...] = ()) -> Graph:
     """List a graph's nodes in the model's indexes."""
     graph._output_names = output_names
+    graph._sorted = list(graph._nodes)
     by_type = graph._by_type
     for node in graph._nodes:
         node._present = True

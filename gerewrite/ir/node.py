@@ -10,12 +10,13 @@ from gerewrite.ir import edits
 from gerewrite.ir.attrs import Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.fields import public_field
-from gerewrite.ir.internals import Role, check_port, desc_of, format_of, require_present
+from gerewrite.ir.internals import Role, check_port, require_present
 from gerewrite.ir.shared_attrs import EMPTY
 from gerewrite.ir.traits import Trait
 
 if TYPE_CHECKING:
     from gerewrite.ir.fields import Field
+    from gerewrite.ir.forms import Form
     from gerewrite.ir.graph import Graph
     from gerewrite.ir.operator import Operator
     from gerewrite.ir.value import Value
@@ -76,7 +77,7 @@ class Node:
         "_graph", "_type", "_domain", "_name", "_role", "_implicit", "_present", "_order",
         "_inputs", "_outputs", "_input_descs", "_before", "_after", "_subgraphs",
         "_attrs", "_stored_attrs", "_source", "_dirty", "_stream", "_fault", "_origin", "_definition", "_overload",
-        "_is_tiled", "_input_tuple",
+        "_is_tiled", "_input_tuple", "_form",
     )  # fmt: skip
 
     graph: Field[Graph] = public_field("_graph", "The graph that it is in.")
@@ -126,6 +127,8 @@ class Node:
         self._definition: Any = None
         # What `has_device_format` has found, until a desc changes.
         self._is_tiled: bool | None = None
+        # What `form_of` has found, until the node or the type of an operand changes.
+        self._form: Form | None = None
 
     @property
     def name(self) -> str:
@@ -217,8 +220,10 @@ class Node:
         """Whether a port is laid out for the device, as in NC1HWC0, so that its shape is not the tensor's own."""
         # The guards of most rules ask, also of a node's neighbours, which may have thousands of ports.
         if self._is_tiled is None:
-            stored = filter(None, (*self._input_descs.values(), *map(desc_of, self._outputs)))
-            self._is_tiled = not PLAIN_FORMATS.issuperset(map(format_of, stored))
+            self._is_tiled = False
+            for desc in (*self._input_descs.values(), *[value._desc for value in self._outputs]):
+                if desc is not None and desc.format not in PLAIN_FORMATS:
+                    self._is_tiled = True
         return self._is_tiled
 
     def get_in_control_nodes(self) -> list[Node]:

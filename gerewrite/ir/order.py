@@ -70,25 +70,25 @@ def closure(nodes: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]])
     return seen
 
 
-def is_plainly_wired(node: Node) -> bool:
-    """Whether each of its edges stays within its graph, and is known alike at both ends. Nearly all nodes are so."""
-    graph = node._graph
-    for port, value in enumerate(node._inputs):
-        if value is None:
-            if node.is_output:
-                return False
-            continue
-        if value._graph is not graph or (node, port) not in value._uses:
-            return False
-        if value._producer is None or not value._producer._present:
-            return False
-    for value in node._outputs:
-        for user, port in value._uses:
-            if not user._present or user._graph is not graph:
-                return False
-            if port >= len(user._inputs) or user._inputs[port] is not value:
-                return False
-    return True
+def oddly_wired(nodes: Iterable[Node]) -> set[Node]:
+    """Those with an edge that leaves their graph, or is not known alike at both ends. Nearly all graphs have none."""
+    found = set()
+    for node in nodes:
+        graph = node._graph
+        for port, value in enumerate(node._inputs):
+            if value is None:
+                if node.is_output:
+                    found.add(node)
+            elif value._graph is not graph or (node, port) not in value._uses:  # noqa: SIM114
+                found.add(node)
+            elif value._producer is None or not value._producer._present:
+                found.add(node)
+        for value in node._outputs:
+            for user, port in value._uses:
+                is_at_hand = user._present and user._graph is graph
+                if not is_at_hand or port >= len(user._inputs) or user._inputs[port] is not value:
+                    found.add(node)
+    return found
 
 
 def reaches(src: Node, dst: Node) -> bool:

@@ -46,9 +46,9 @@ def shareable(attrs: dict[str, Any]) -> dict[str, Any]:
     return attrs if text is None else SharedAttrs(attrs, text)
 
 
-def text_of(attrs: dict[str, Any]) -> str | None:
+def text_of(attrs: Mapping[str, Any]) -> str | None:
     """A key that tells 1 from 1.0 and True, and 0.0 from -0.0. None unless all the attributes are plain data."""
-    return repr(attrs) if all(map(is_plain_data, attrs.values())) else None
+    return repr(attrs) if not attrs or all(map(is_plain_data, attrs.values())) else None
 
 
 def is_plain_data(value: object) -> bool:

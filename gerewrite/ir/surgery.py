@@ -101,12 +101,16 @@ def drop(node: Node, *, by_removal: bool = False) -> None:
     for value in node._outputs:
         for user, port in list(value._uses):
             edits.set_input(user, port, None)
-    if node._before or node._after:
-        for before in list(node._before):
-            edits.set_control(before, node, False, by_removal=by_removal)
-        for after in list(node._after):
-            edits.set_control(node, after, False, by_removal=by_removal)
+    cut_control_edges(node, by_removal=by_removal)
     edits.set_present(node, False)
+
+
+def cut_control_edges(node: Node, *, by_removal: bool = False) -> None:
+    """Remove those that end at a node, and those that start there."""
+    for before in list(node._before):
+        edits.set_control(before, node, False, by_removal=by_removal)
+    for after in list(node._after):
+        edits.set_control(node, after, False, by_removal=by_removal)
 
 
 def rewire(uses: Iterable[Use], value: Value) -> None:
@@ -118,10 +122,10 @@ def rewire(uses: Iterable[Use], value: Value) -> None:
         edits.set_input(user, port, value)
     if outputs and value._graph._state.dialect.names_values:
         for user, port, previous in outputs:
-            _hand_over_name(user, port, value, previous)
+            hand_over_name(user, port, value, previous)
 
 
-def _hand_over_name(output: Node, port: int, value: Value, previous: Value | None) -> None:
+def hand_over_name(output: Node, port: int, value: Value, previous: Value | None) -> None:
     """Give `value` the name of the output it now feeds, if it is free to take one.
 
     Where it is not (an input, an outer value, another output), the writer adds an Identity.

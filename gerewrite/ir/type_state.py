@@ -19,12 +19,12 @@ object, so that this comparison is nearly always by identity.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from gerewrite.ir.inference_context import InferenceContext, NamedSizes
-from gerewrite.ir.internals import live_producer
+from gerewrite.ir.internals import Role, live_producer
 from gerewrite.ir.journal import Edit
 
 if TYPE_CHECKING:
@@ -95,8 +95,41 @@ def record(value: Value, facts: Facts) -> Facts:
     recorded = value._recorded
     if recorded is not None and recorded.same(facts):
         facts = recorded
+    if value._facts is not None:
+        _forget_forms_of_readers(value)
     value._facts = facts
     return facts
+
+
+def is_typed(values: Iterable[Value | None]) -> bool:
+    """Whether all have cached facts."""
+    for value in values:  # noqa: SIM110  (a generator would take twice as long, at every node)
+        if value is not None and value._facts is None:
+            return False
+    return True
+
+
+def has_no_other_account(node: Node) -> bool:
+    """Whether its operator alone says what its one result is: nothing is stated, recorded or inherited of that."""
+    if len(node._outputs) != 1 or node._role is not Role.OP or node._subgraphs:
+        return False
+    (value,) = node._outputs
+    types = node._graph._state.types
+    if value._desc is not None or value._recorded is not None:
+        return False
+    return value not in types.pending.inherited and value not in types.inference_context.marked_unknown
+
+
+def maybe_outdated(nodes: Iterable[Node], others: Container[Node]) -> Iterator[Node]:
+    """Those that lack facts, or whose operands may not be as recorded; and the `others`. Each is asked in its turn."""
+    for node in nodes:
+        if node in others or node._subgraphs or (node._outputs and node._outputs[0]._facts is None):
+            yield node
+            continue
+        for value in node._inputs:
+            if value is not None and (value._facts is not value._recorded or value._facts is None):
+                yield node
+                break
 
 
 def record_fault(node: Node, cause: str | None) -> None:
@@ -120,7 +153,14 @@ def assume(value: Value, facts: Facts) -> None:
 def inherit(new: Value, old: Facts, combined: Facts) -> None:
     """Note that a new value equals one with the facts `old`, and so has the `combined` facts of both."""
     new._graph._state.types.pending.inherited[new] = old
-    new._facts = combined
+    if new._facts is not combined:
+        new._facts = combined
+        _forget_forms_of_readers(new)
+
+
+def _forget_forms_of_readers(value: Value) -> None:
+    for reader, _ in value._uses:
+        reader._form = None
 
 
 def invalidate(start: Node) -> None:
@@ -128,7 +168,8 @@ def invalidate(start: Node) -> None:
     stack = [start]
     while stack:
         node = stack.pop()
-        if not node._outputs or node.is_output:
+        node._form = None
+        if not node._outputs or node._role is Role.OUTPUT:
             # What a subgraph returns decides the types of the node that runs it.
             owner = node._graph._parent
             if owner is None:
@@ -188,12 +229,27 @@ class ReadSizes(Edit["ModelState", tuple[NamedSizes, TypeRecord]]):
         _adopt(self.subject.types, types_record._replace(pending=Pending()))
         for each in types_record.facts:
             each._facts = None
+            if each._producer is not None:
+                each._producer._form = None
 
 
 def record_baseline(state: ModelState, violations: Sequence[TypeFault], values: Iterable[Value]) -> None:
     """The first recording, of a graph as it was loaded. It is no edit."""
     state.types.baseline = violations
-    _adopt(state.types, TypeRecord(state.types.pending, violations, {value: value._facts for value in values}))
+    _adopt(state.types, TypeRecord(state.types.pending, violations, {}))
+    for value in values:
+        value._recorded = value._facts
+
+
+def values_of(nodes: Sequence[Node]) -> list[Value]:
+    """The nodes' results, and then their operands that nothing produces."""
+    results = [value for node in nodes for value in node._outputs]
+    return results + [value for node in nodes for value in node._inputs if value and value._producer is None]
+
+
+def unrecorded(values: Iterable[Value]) -> dict[Value, Facts | None]:
+    """The cached facts that are not the recorded ones."""
+    return {value: value._facts for value in values if value._facts is not value._recorded}
 
 
 def record_all(state: ModelState, violations: Sequence[TypeFault], facts: Mapping[Value, Facts | None]) -> None:

@@ -138,7 +138,7 @@ class Replacer:
             raise
         origin = splice.origin_of(rule.name, reversed(operators))
         for node in new_nodes:
-            edits.label_new_node(node, origin, scope if node.is_operator else None)
+            edits.label_new_node(node, origin, scope)
         if rule.preserves == "values":
             splice.inherit_types(pairs, new_nodes)
             for old, new in pairs:

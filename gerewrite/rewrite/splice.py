@@ -3,23 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter, itemgetter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from gerewrite.analysis.facts import conflicts, sharpen
-from gerewrite.ir import edits, order, surgery, type_state
-from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import (
-    attrs_of,
-    control_inputs_of,
-    control_outputs_of,
-    desc_of,
-    dialect_of,
-    facts_of,
-    readers_of,
-    state_of,
-)
+from gerewrite.ir import edits, order, replacing, surgery, type_state
+from gerewrite.ir.internals import attrs_of, desc_of, dialect_of, facts_of, state_of
 from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.rules import Declined
@@ -41,8 +30,6 @@ _INHERITED = (
 _HANDED_ON = frozenset((*SCOPE_ATTRIBUTES, *_INHERITED))
 # An origin lists no more nodes than this, or a long chain of rewrites would take quadratic space.
 _MAX_ORIGIN = 64
-_NODE_OF_USE = itemgetter(0)
-_PRODUCER = attrgetter("producer")
 Pairs = Sequence[tuple[Value, Value]]
 
 
@@ -91,16 +78,18 @@ def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
                 edits.describe_new_value(new, old)
 
 
-def inherit_attributes(replaced: Iterable[Node], new_nodes: Iterable[Node]) -> None:
+def inherit_attributes(replaced: Iterable[Node], new_nodes: Collection[Node]) -> None:
     """A node that is built again states the attributes that it had, also those that have their default."""
-    built = [node for node in new_nodes if node.is_operator]
-    types = {node.type for node in built}
+    types = {node.type for node in new_nodes}
     # One node stands for all of a type that state the same, or a large rewrite would take quadratic time.
-    distinct = {
-        (old.domain, old.type, *attrs_of(old)): old for old in replaced if old.type in types and old.is_operator
-    }
-    for node in built:
-        edits.add_attrs_to_new_node(node, dialect_of(node.graph).defaults_to_state(node, distinct.values()))
+    distinct: dict[str, dict[Hashable, Node]] = {}
+    for old in replaced:
+        if old.type in types and old.is_operator:
+            distinct.setdefault(old.type, {})[old.domain, *attrs_of(old)] = old
+    for node in new_nodes:
+        if node.is_operator:
+            namesakes = distinct.get(node.type, {}).values()
+            edits.add_attrs_to_new_node(node, dialect_of(node.graph).defaults_to_state(node, namesakes))
 
 
 def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -> tuple[list[Node], list[Node]]:
@@ -110,76 +99,33 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
     Returns the old nodes that were removed, and those that read something else now.
     """
     graph = matched[0].graph
-    readers: list[Node] = []
-    names = {}
-    # In a graph without outputs, a value that nothing reads is a result.
-    results = []
-    for old, new in pairs:
-        names[old] = old.name, old.is_output
-        if all(user in new_nodes for user, _ in readers_of(old)):
-            results.append(new)
-    for old, new in pairs:
-        uses = [use for use in readers_of(old) if use[0] not in new_nodes and use[0] not in matched]
-        surgery.rewire(uses, new)
-        readers += map(_NODE_OF_USE, uses)
-    useless = _useless(itertools.chain.from_iterable(pairs), results, matched, {})
+    moves, useless = replacing.replace(pairs, matched, new_nodes)
     dead = useless
     if not useless.keys().isdisjoint(new_nodes):
         dead = {node: None for node in useless if node not in new_nodes}
         for node in useless:
             new_nodes.pop(node, None)
-    pairs = [(old, new) for old, new in pairs if new.producer not in useless]
+    readers = [move[0] for move in moves]
     inherit_attributes([*dead, *matched], new_nodes)
-    if pairs and state_of(graph).control_edges:
-        _move_control_edges(dead, pairs, new_nodes, [node for node in readers if node not in dead])
-    for node in useless:
-        surgery.drop(node)
-    for old, new in pairs:
-        if new.producer in new_nodes and old.producer in dead:
-            _take_name(new, *names[old], old.index)
+    if state_of(graph).control_edges:
+        pairs = [(old, new) for old, new in pairs if new.producer not in useless]
+        staying = [node for node in readers if node not in dead]
+        orderings = dict.fromkeys(_inherited_orderings(dead, pairs, new_nodes, staying) if pairs else ())
+        for node in useless:
+            surgery.cut_control_edges(node)
+        _add_control_edges(orderings)
     return list(dead), readers
 
 
 def needed_only_by(pairs: Pairs, root: Node) -> list[Node]:
     """The operators that will go with `root`, the nearest first."""
-    useless = _useless([old for old, _ in pairs], [new for _, new in pairs], [root], {root: None})
+    start = [value.producer for value in (*(old for old, _ in pairs), *order.reads(root))]
+    useless = replacing.useless_nodes(start, [new.producer for _, new in pairs], [root], {root: None})
     return [node for node in useless if node.is_operator and node is not root]
 
 
-def _useless(
-    start: Iterable[Value], results: Sequence[Value], matched: Sequence[Node], dead: dict[Node, None]
-) -> dict[Node, None]:
-    """The nodes at and before `start` that nothing needs, each after all that read it. `dead` are known to be such."""
-    kept = set(map(_PRODUCER, results))
-    stack = list(map(_PRODUCER, itertools.chain(start, *map(order.reads, dead))))
-    while stack:
-        node = stack.pop()
-        if node is None or node in dead or node in kept or node.is_input or _is_read(node, dead):
-            continue
-        if node in matched or not _matters_unread(node, matched[0].graph):
-            dead[node] = None
-            stack += map(_PRODUCER, order.reads(node))
-    return dead
-
-
-def _matters_unread(node: Node, graph: Graph) -> bool:
-    """Whether a node outside the match has an effect, or an ordering that a rewrite in `graph` cannot hand on."""
-    if control_outputs_of(node) or (control_inputs_of(node) and node.graph is not graph):
-        return True
-    return node.is_operator and node.is_stateful
-
-
-def _is_read(node: Node, dead: dict[Node, None]) -> bool:
-    for value in node.outputs:
-        for user, _ in readers_of(value):
-            if user not in dead and (user.graph is node.graph or order.enclosing(user, node.graph) not in dead):
-                return True
-    return False
-
-
-def _move_control_edges(dead: dict[Node, None], pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]) -> None:
-    """What ran before an old node runs before all the new ones, and what ran after one, after them all."""
-    for src, dst in dict.fromkeys(_inherited_orderings(dead, pairs, new_nodes, readers)):
+def _add_control_edges(orderings: Iterable[tuple[Node, Node]]) -> None:
+    for src, dst in orderings:
         if src is not dst and src not in order.predecessors(dst):
             if order.reaches(dst, src):
                 raise Declined(f"keeping its control edges would make a cycle through {src.label} and {dst.label}")
@@ -189,7 +135,10 @@ def _move_control_edges(dead: dict[Node, None], pairs: Pairs, new_nodes: dict[No
 def _inherited_orderings(
     dead: dict[Node, None], pairs: Pairs, new_nodes: dict[Node, None], readers: list[Node]
 ) -> Iterator[tuple[Node, Node]]:
-    """Each pair of nodes of which the first ran before the second by way of a dead node."""
+    """Each pair of nodes of which the first ran before the second by way of a dead node.
+
+    What ran before an old node runs before all the new ones, and what ran after one, after them all.
+    """
     graph = pairs[0][0].graph
     earlier = [before for node in dead for before in node.get_in_control_nodes() if before not in dead]
     later = [after for node in dead for after in node.get_out_control_nodes() if after not in dead]
@@ -212,15 +161,3 @@ def _inherited_orderings(
     # What ran after the match also ran after its inputs, which no path through the new nodes may say any more.
     cut_off = [node for node in inputs if not node.is_const and (not lasts or node not in still_read)]
     yield from itertools.product(cut_off, later)
-
-
-def _take_name(new: Value, name: str, is_output: bool, index: int) -> None:
-    """In ONNX a tensor keeps its name. In GE, where that is the node's, only an output of the graph does."""
-    state = state_of(new.graph)
-    if state.dialect.names_values:
-        if not is_output and name and name not in state.value_names and not new.is_output:
-            edits.set_value_name(new, name)
-    elif is_output and new.producer is not None and index == new.index:
-        node_name = name.rpartition(":")[0] if index else name
-        if not any(holder.graph is new.graph for holder in state.node_names.holders(node_name)):
-            edits.set_node_name(new.producer, node_name)

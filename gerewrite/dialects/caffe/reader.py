@@ -21,7 +21,7 @@ from gerewrite.ir import loading
 from gerewrite.ir.attrs import freeze
 from gerewrite.ir.desc import Array, DType, TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import Role, attrs_of, inputs_of
+from gerewrite.ir.internals import Role, attrs_of, inputs_of, members_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.tensor import ComputedTensor, Tensor
 from gerewrite.ir.value import Value
@@ -125,7 +125,7 @@ class _Reader:
             self.latest[name] = value
         for fields in layers:
             self._layer(fields)
-        nodes = graph.get_direct_nodes()
+        nodes = list(members_of(graph))
         running = [node for node in nodes if attrs_of(node).get("include.phase") != "TRAIN"]
         read = {value for node in running for value in inputs_of(node)}
         results = [value for node in running if node.is_operator for value in node.outputs if value not in read]

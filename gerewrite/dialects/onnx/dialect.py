@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from gerewrite import registrations
 from gerewrite.dialects import bodies
 from gerewrite.dialects.onnx import (
     ascend_opsets,
@@ -85,7 +86,9 @@ class OnnxDialect(TableDialect):
         self._whole_functions: dict[calls.Key, onnx.FunctionProto] | None = None
         self.inferred: dict[object, Any] = {}
         self.bodies: dict[object, Graph] = {}
-        self.forms.clear()
+        if self.forms:
+            # Nodes hold on to their forms.
+            registrations.note_change()
 
     @property
     def opset(self) -> int:
