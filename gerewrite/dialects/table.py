@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from gerewrite import registrations
 from gerewrite.dialects import blame, bodies
@@ -22,13 +22,11 @@ from gerewrite.ir.internals import (
     dialect_of,
     facts_of,
     inputs_of,
-    journal_of,
     message_of,
 )
 from gerewrite.ir.memo import Memo, note_surroundings_read
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator, building
-from gerewrite.ir.shared_attrs import text_of
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops import OPERATORS, abstract
@@ -142,18 +140,6 @@ _GUARANTEES = Trait.ELEMENTWISE | Trait.COMMUTATIVE
 _KEPT_IF_OPAQUE = Trait.RANDOM | Trait.NAN_UNSPECIFIED | Trait.CONFINES | Trait.FLOAT32_CONSTANTS
 
 
-class _Spelling(NamedTuple):
-    """The one node as which a call is written. It reads the call's operands at these `ports`."""
-
-    type: str
-    domain: str
-    ports: Sequence[int | None]
-    attrs: dict[str, Any]
-    outputs: int
-    # How many of the outputs the call gives.
-    results: int
-
-
 class TableDialect:
     """What both dialects do alike."""
 
@@ -200,11 +186,16 @@ class TableDialect:
             if (known := forms.recall(answer, node.graph, operands)) is None:
                 return None
             ports, attrs = known
-            return Call(operands if ports is None else _picked(operands, ports), attrs)
+            return Call(operands if ports is None else forms.picked(operands, ports), attrs)
+        return self._read_for(form, node, op)
+
+    def _read_for(self, form: forms.Form, node: Node, op: Portable) -> Call | None:
+        """Read the first node of a form."""
+        operands = inputs_of(node)
         call, looks = forms.observe(node.graph, operands, lambda: self._read(node, op))
         if looks is not None and call is None:
             form[op] = forms.Answer(None, looks)
-        elif looks is not None and call is not None and (ports := _ports_of(call.inputs, operands)) is not None:
+        elif looks is not None and call is not None and (ports := forms.ports_of(call.inputs, operands)) is not None:
             form[op] = forms.Answer((None if call.inputs is operands else ports, call.attrs), looks)
         return call
 
@@ -302,37 +293,14 @@ class TableDialect:
     def spell(
         self, builder: GraphBuilder, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]
     ) -> Sequence[Value]:
-        """Add the nodes that compute `op`, and return its outputs. A call that gives one node is worked out once."""
+        """Add the nodes that compute `op`, and return its outputs."""
         if not isinstance(op, Portable):
             if op.dialect != self.name:
                 raise SpellingError(f"{op!r} cannot go into a graph of the {self.name} dialect")
+            # A dialect may have remarks on a native operator, or import its domain.
+            note_surroundings_read()
             inputs = literals(args, lambda index: self._literal_dtype(op, index), builder.const)
             return self._native(builder, op, inputs, {key: freeze(value) for key, value in attrs.items()}).outputs
-        operands, text = forms.operands_key(args), text_of(attrs)
-        if not args or operands is None or text is None or op.domain:
-            return self._write(builder, op, args, attrs)
-        graph, key = builder.graph, (op, text, builder.outputs, operands)
-        if (answer := self.forms.get(key)) is not None:
-            type, domain, ports, stored, outputs, results = forms.recall(answer, graph, args)
-            return builder.node(type, _picked(args, ports), stored, outputs, domain).outputs[:results]
-        count, revision = len(builder.created), journal_of(graph).revision
-        values, looks = forms.observe(graph, args, lambda: self._write(builder, op, args, attrs))
-        is_one_node = len(builder.created) == count + 1 and journal_of(graph).revision == revision + 1
-        if is_one_node and looks is not None:
-            self._keep_spelling(key, builder.created[-1], args, values, looks)
-        return values
-
-    def _keep_spelling(
-        self, key: Hashable, node: Node, operands: Sequence[Value | None], results: Sequence[Value], looks: forms.Looks
-    ) -> None:
-        ports = _ports_of(inputs_of(node), operands)
-        if ports is not None and tuple(results) == node.outputs[: len(results)]:
-            known = _Spelling(node.type, node.domain, ports, attrs_of(node), len(node.outputs), len(results))
-            self.forms.keep(key, forms.Answer(known, looks))
-
-    def _write(
-        self, builder: GraphBuilder, op: Portable, args: Sequence[Any], attrs: Mapping[str, Any]
-    ) -> Sequence[Value]:
         writer = self.table.writers.get(op)
         if isinstance(op, CustomOp) and (writer is None or self.is_scratch):
             writer = functools.partial(self._custom, op)
@@ -439,17 +407,6 @@ class TableDialect:
 
 def _as_outputs(result: Value | Sequence[Value]) -> Sequence[Value]:
     return (result,) if isinstance(result, Value) else result
-
-
-def _ports_of(values: Sequence[Value | None], operands: Sequence[Value | None]) -> list[int | None] | None:
-    """Where each value is among the operands. None if one is not among them."""
-    if not all(value is None or value in operands for value in values):
-        return None
-    return [None if value is None else operands.index(value) for value in values]
-
-
-def _picked(operands: Sequence[Value | None], ports: Sequence[int | None]) -> list[Value | None]:
-    return [None if port is None else operands[port] for port in ports]
 
 
 def _read_custom(node: Node) -> Call:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gerewrite.errors import ArgumentError
-from gerewrite.ir import edits
+from gerewrite.ir import edits, events, forms
 from gerewrite.ir.desc import DType
-from gerewrite.ir.internals import Role, check_visible, live_producer, reserved_names, subgraphs_in, tensor_of
+from gerewrite.ir.internals import Role, attrs_of, check_visible, live_producer, reserved_names, subgraphs_in, tensor_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Operator
 from gerewrite.ir.shared_attrs import SharedAttrs, shareable
 from gerewrite.ir.tensor import Tensor
+from gerewrite.ir.type_state import is_typed
 from gerewrite.ir.value import Value, is_detached
 
 if TYPE_CHECKING:
@@ -38,6 +40,19 @@ def appended_order(graph: Graph) -> int:
     return graph._state.tick() << PLACE_BITS | LAST_PLACE
 
 
+class _Spelling(NamedTuple):
+    """The one node as which a call is written. It reads the call's operands at these `ports`."""
+
+    type: str
+    domain: str
+    ports: Sequence[int | None]
+    attrs: dict[str, Any]
+    outputs: int
+    # How many of the outputs the call gives.
+    results: int
+    form: forms.Form | None
+
+
 class GraphBuilder:
     """Builds in `graph`. New nodes are stored just before `anchor`, and named after `stem`."""
 
@@ -57,8 +72,32 @@ class GraphBuilder:
 
     def call(self, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         """Apply `op`. `name=` and `outputs=` among the attributes are for the node itself."""
-        outputs = self.build(op, args, attrs)[1]
+        key = forms.key_of_call(self.graph, op, args, attrs)
+        if key is None:
+            outputs = self.build(op, args, attrs)[1]
+        elif (answer := self.graph._state.dialect.forms.get(key)) is None:
+            outputs = self._build_and_keep(key, op, args, attrs)
+        else:
+            known: _Spelling = forms.recall(answer, self.graph, args)
+            node = self._add(known.type, forms.picked(args, known.ports), known.attrs, known.outputs, known.domain)
+            node._form = known.form
+            outputs = node._outputs[: known.results]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _build_and_keep(
+        self, key: Hashable, op: Operator, args: Sequence[Value | None], attrs: Mapping[str, Any]
+    ) -> Sequence[Value]:
+        """Make the first call of its kind. If that gives one node, the others are not worked out again."""
+        state = self.graph._state
+        has_types, count, revision = is_typed(args), len(self.created), state.journal.revision
+        (node, results), looks = forms.observe(self.graph, args, lambda: self.build(op, args, attrs))
+        is_one_node = len(self.created) == count + 1 and state.journal.revision == revision + 1
+        ports = forms.ports_of(node._inputs, args) if has_types and is_one_node else None
+        if looks is not None and ports is not None and tuple(results) == node._outputs[: len(results)]:
+            form = forms.form_of(node) if len(node._outputs) == 1 else None
+            known = _Spelling(node._type, node._domain, ports, attrs_of(node), len(node._outputs), len(results), form)
+            state.dialect.forms.keep(key, forms.Answer(known, looks))
+        return results
 
     def build(self, op: Operator, args: Sequence[Any] | None, attrs: Mapping[str, Any]) -> tuple[Node, Sequence[Value]]:
         """Apply `op`, or with no `args` leave its ports open. Returns the last node and the outputs."""
@@ -87,45 +126,54 @@ class GraphBuilder:
         self, type: str, inputs: Sequence[Value | None], attrs: dict[str, Any], outputs: int = 1, domain: str = ""
     ) -> Node:
         """Add one native node. `attrs` must be frozen already."""
+        inputs = [self.const(tensor_of(v)) if v is not None and is_detached(v) else v for v in inputs]
+        return self._add(type, inputs, shareable(attrs), outputs, domain)
+
+    def _add(self, type: str, inputs: list[Value | None], attrs: dict[str, Any], outputs: int, domain: str) -> Node:
         graph = self.graph
         anchor = self.anchor
         state = graph._state
-        inputs = [self.const(tensor_of(v)) if v is not None and is_detached(v) else v for v in inputs]
-        names_values = state.dialect.names_values
-        stem = f"{self.stem}/{type}" if self.stem else type
-        if not names_values:
-            stem = stem.replace(":", "_")
         order = appended_order(graph) if anchor is None else anchor._order & ~LAST_PLACE | state.tick()
         node = Node(graph, type, "", order, None, domain)
-        node._role = Role.OP if domain else ROLES.get(type, Role.OP)
-        node._implicit = names_values and node._role is not Role.OP and type != "Constant"
-        if node._implicit:
-            names = [state.value_names.fresh(stem, reserved_names(graph))] * outputs
-        else:
-            node._name = state.node_names.fresh(stem)
-            names = [self._value_name(node._name, k) if names_values else "" for k in range(outputs)]
-        node._outputs = tuple([Value(graph, node, k, name) for k, name in enumerate(names)])
+        if type in ROLES and not domain:
+            node._role = ROLES[type]
         node._inputs = inputs
-        node._attrs = shareable(attrs)
-        if not isinstance(node._attrs, SharedAttrs) and (subgraphs := subgraphs_in(node, attrs)):
+        node._attrs = attrs
+        stem = f"{self.stem}/{type}" if self.stem else type
+        if state.dialect.names_values:
+            self._name_with_values(node, stem, outputs)
+        else:
+            node._name = state.node_names.fresh(stem.replace(":", "_"))
+            node._outputs = tuple(map(functools.partial(Value, graph, node), range(outputs)))
+            if anchor is not None and node._role is Role.OP:
+                node._stream = state.dialect.stream_id(anchor) if anchor._stream is None else anchor._stream
+        if not isinstance(attrs, SharedAttrs) and (subgraphs := subgraphs_in(node, attrs)):
             for subgraph in subgraphs:
                 graph._check_adoptable(subgraph, node)
             node._subgraphs = subgraphs
-        if anchor is not None and node._role is Role.OP and not names_values:
-            node._stream = state.dialect.stream_id(anchor) if anchor._stream is None else anchor._stream
-        edits.set_present(node, True)
+        state.journal.write(events.SetPresent(node, False, True))
         self.created.append(node)
         return node
+
+    def _name_with_values(self, node: Node, stem: str, outputs: int) -> None:
+        """Name a node in a dialect that names values, and give it its outputs. An implicit one has only their name."""
+        graph = self.graph
+        node._implicit = node._role is not Role.OP and node._type != "Constant"
+        if not node._implicit:
+            stem = node._name = graph._state.node_names.fresh(stem)
+        values = []
+        for index in range(outputs):
+            name = stem if node._implicit else f"{stem}_output_{index}"
+            values.append(Value(graph, node, index, graph._state.value_names.fresh(name, reserved_names(graph))))
+        node._outputs = tuple(values)
 
     def const(self, value: Any, dtype: DType | None = None) -> Value:
         """Add a Const."""
         return self.node("Const", (), {"value": Tensor.of(value, dtype)})._outputs[0]
 
-    def _value_name(self, node_name: str, index: int) -> str:
-        return self.graph._state.value_names.fresh(f"{node_name}_output_{index}", reserved_names(self.graph))
-
     def _rename(self, node: Node, name: str) -> None:
         node.name = name
         if self.graph._state.dialect.names_values and not node._implicit:
             for value in node._outputs:
-                edits.set_value_name(value, self._value_name(name, value.index))
+                fresh = self.graph._state.value_names.fresh(f"{name}_output_{value.index}", reserved_names(self.graph))
+                edits.set_value_name(value, fresh)

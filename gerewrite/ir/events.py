@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from gerewrite.ir import order
 from gerewrite.ir.internals import Role, attrs_of, graphs_in, subgraphs_in
 from gerewrite.ir.journal import Edit
 from gerewrite.ir.type_state import invalidate
@@ -270,15 +271,19 @@ class SetField(Edit["Node | Graph", Any]):
 
 
 def _set_input(node: Node, port: int, value: Value | None) -> None:
-    previous = node._inputs[port]
+    inputs, form = node._inputs, node._form
+    previous = inputs[port]
     _note_rewiring(node)
-    node._inputs[port] = value
+    inputs[port] = value
     if previous is not None:
         _remove_use(previous, node, port)
     if value is not None:
         _add_use(value, node, port)
     if not _interchangeable(previous, value):
         invalidate(node)
+    elif form is not None and previous not in inputs and inputs.count(value) == 1:
+        # A form also tells which ports read one value.
+        node._form = form
 
 
 def _set_present(node: Node, present: bool) -> None:
@@ -355,23 +360,21 @@ def _unlink(node: Node) -> None:
 
 
 def _add_use(value: Value, node: Node, port: int) -> None:
-    if node._role is Role.OUTPUT and (node, port) not in value._uses:
+    if node._role.is_output and (node, port) not in value._uses:
         value._returns += 1
     value._uses[node, port] = None
     # The new edge may run against the stored order. One from a node that needs nothing never counts.
     src = value._producer
-    state = node._graph._state
-    if not state.is_sorted or src is None or (src._graph is node._graph and src._order < node._order):
+    if src is None or (src._order < node._order and src._graph is node._graph):
         return
-    if src._inputs or src._before or src._subgraphs:
-        owner: Node | None = node
-        while owner is not None and owner._graph is not src._graph:
-            owner = owner._graph._parent
+    state = node._graph._state
+    if state.is_sorted and (src._inputs or src._before or src._subgraphs):
+        owner = order.enclosing(node, src._graph)
         state.is_sorted = owner is not None and src._order < owner._order
 
 
 def _remove_use(value: Value, node: Node, port: int) -> None:
-    if node._role is Role.OUTPUT and (node, port) in value._uses:
+    if node._role.is_output and (node, port) in value._uses:
         value._returns -= 1
     value._uses.pop((node, port), None)
 
@@ -396,8 +399,9 @@ def _interchangeable(old: Value | None, new: Value | None) -> bool:
     """Whether inference cannot tell the two values apart."""
     if old is None or new is None or old._facts is None or new._facts is None:
         return False
-    is_alike = old._facts is new._facts or old._facts.same(new._facts)
-    return is_alike and not (old.is_const or new.is_const)
+    if old._producer is None or new._producer is None or old._producer._role is not new._producer._role:
+        return False
+    return old._producer._role is not Role.CONST and (old._facts is new._facts or old._facts.same(new._facts))
 
 
 def _set_subgraph_present(subgraph: Graph, parent: Node, present: bool) -> None:

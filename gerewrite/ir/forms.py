@@ -9,23 +9,29 @@ the answer is worked out, and such an answer is not kept.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from gerewrite import registrations
 from gerewrite.ir.internals import Role, attrs_of
 from gerewrite.ir.memo import last_read
-from gerewrite.ir.shared_attrs import SharedAttrs
+from gerewrite.ir.shared_attrs import SharedAttrs, text_of
+from gerewrite.ir.type_state import is_typed
 from gerewrite.ir.value import Value
 
 if TYPE_CHECKING:
     from gerewrite.ir.graph import Graph
     from gerewrite.ir.node import Node
+    from gerewrite.ir.operator import Operator
 
 T = TypeVar("T")
 # The key of a wider node would take too long to make.
 _MAX_PORTS = 16
 _UNSEEN: Any = object()
+_OPERAND_TYPES = frozenset({Value, type(None)})
+_FACTS_AND_ROLE = attrgetter("_facts", "_producer._role")
+_WHEREABOUTS = attrgetter("_graph", "_producer._present")
 # The operands whose shape was asked for, by port, with True where that was more than the rank.
 Looks: TypeAlias = Sequence[tuple[int, bool]]
 
@@ -62,32 +68,34 @@ def form_of(node: Node) -> Form | None:
     key = node._type, attrs.text, are_read, operands, dialect.form_details(node)
     form = dialect.forms.get(key, _UNSEEN)
     if form is _UNSEEN:
-        form = dialect.forms.keep(key, Form() if dialect.has_form(node) else None)
+        form = dialect.forms.keep(key, Form() if is_typed(node._inputs) and dialect.has_form(node) else None)
     # Nothing tells a node when an output gains a reader, nor one that is in no graph when its operands change.
     if are_read is True and node._present:
         node._form = form
     return form
 
 
-def operands_key(operands: Sequence[object]) -> Hashable | None:
-    """The operands' cached facts and their producers' roles, and which ports are open or read one value.
-
-    None unless each is None or a value whose type is known.
-    """
+def operands_key(operands: Sequence[Value | None]) -> Hashable | None:
+    """The operands' cached facts and their producers' roles, and which ports are open or read one value."""
     if len(operands) > _MAX_PORTS:
         return None
+    try:
+        types = tuple(map(_FACTS_AND_ROLE, filter(None, operands)))
+    except AttributeError:
+        # A broken file reads a name that nothing produces.
+        return None
     # Plugins and prototypes change what operators mean.
-    key: list[object] = [registrations.revision]
-    for value in operands:
-        if value is None:
-            key.append(None)
-        elif type(value) is Value and value._facts is not None and value._producer is not None:
-            key += value._facts, value._producer._role
-        else:
-            return None
-    if len(set(operands)) < len(operands):
-        key += map(operands.index, operands)
-    return tuple(key)
+    return registrations.revision, types, *map([None, *operands].index, operands)
+
+
+def key_of_call(graph: Graph, op: Operator, args: Sequence[Any], attrs: Mapping[str, Any]) -> Hashable | None:
+    """Calls with one key are written alike, and are valid or not alike. None for a call with a literal operand."""
+    if not args or not _OPERAND_TYPES.issuperset(map(type, args)):
+        return None
+    operands, text = operands_key(args), text_of(attrs)
+    if operands is None or text is None:
+        return None
+    return op, text, operands, graph, *map(_WHEREABOUTS, filter(None, args))
 
 
 def observe(graph: Graph, operands: Sequence[Value | None], work: Callable[[], T]) -> tuple[T, Looks | None]:
@@ -124,3 +132,15 @@ def _note_look(asked: Any, value: Value | None, saw_sizes: bool) -> None:
 
 def _has_untracked_elements(value: Value | None) -> bool:
     return value is not None and value.is_const and (value._facts is None or value._facts.data is None)
+
+
+def ports_of(values: Sequence[Value | None], operands: Sequence[Value | None]) -> list[int | None] | None:
+    """Where each value is among the operands. None if one is not among them."""
+    if not all(value is None or value in operands for value in values):
+        return None
+    return [None if value is None else operands.index(value) for value in values]
+
+
+def picked(operands: Sequence[Value | None], ports: Sequence[int | None]) -> list[Value | None]:
+    """The operands at those ports."""
+    return [None if port is None else operands[port] for port in ports]

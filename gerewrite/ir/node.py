@@ -10,7 +10,7 @@ from gerewrite.ir import edits
 from gerewrite.ir.attrs import Attrs, plain
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.fields import public_field
-from gerewrite.ir.internals import Role, check_port, require_present
+from gerewrite.ir.internals import Role, check_port, desc_of, require_present
 from gerewrite.ir.shared_attrs import EMPTY
 from gerewrite.ir.traits import Trait
 
@@ -221,7 +221,7 @@ class Node:
         # The guards of most rules ask, also of a node's neighbours, which may have thousands of ports.
         if self._is_tiled is None:
             self._is_tiled = False
-            for desc in (*self._input_descs.values(), *[value._desc for value in self._outputs]):
+            for desc in (*self._input_descs.values(), *map(desc_of, self._outputs)):
                 if desc is not None and desc.format not in PLAIN_FORMATS:
                     self._is_tiled = True
         return self._is_tiled

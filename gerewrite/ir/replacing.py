@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from gerewrite.ir import edits, events, order, surgery
 from gerewrite.ir.events import Move
@@ -36,7 +36,7 @@ def replace(
     state = matched[0]._graph._state
     event = events.Replace(matched[0], moves)
     state.journal.write(event)
-    useless = useless_nodes(start, kept, matched, {})
+    useless = useless_nodes(start, kept, matched)
     event.remove(useless)
     names_values = state.dialect.names_values
     for old, new in pairs if names_values else ():
@@ -55,18 +55,26 @@ def replace(
 
 
 def useless_nodes(
-    stack: list[Node | None], kept: Container[Node | None], matched: Sequence[Node], dead: dict[Node, None]
+    stack: list[Node | None], kept: Container[Node | None], matched: Sequence[Node], doomed: Node | None = None
 ) -> dict[Node, None]:
-    """Those at and before the `stack` that nothing needs, each after all that read it. `dead` are known to be such."""
-    graph = matched[0]._graph
+    """Those at and before the `stack` that nothing needs, each after all that read it. `doomed` goes in any case."""
+    dead: dict[Node, None] = {}
+    # For each value, how many of its uses are those of dead nodes.
+    lost: dict[Value, int] = {}
     while stack:
         node = stack.pop()
-        if node is None or node in dead or _is_read(node, dead) or node in kept or node._role is Role.INPUT:
+        if node is None or node in dead:
             continue
-        if node in matched or not _matters_unread(node, graph):
-            dead[node] = None
-            for value in order.reads(node) if node._subgraphs else node._inputs:
-                if value is not None:
+        if node is not doomed:
+            if _is_read(node, lost) or node in kept or node._role.is_input:
+                continue
+            if node not in matched and _matters_unread(node, matched[0]._graph):
+                continue
+        dead[node] = None
+        for value in order.reads(node) if node._subgraphs else node._inputs:
+            if value is not None:
+                count = lost[value] = lost.get(value, 0) + 1
+                if count == len(value._uses):
                     stack.append(value._producer)
     return dead
 
@@ -78,11 +86,10 @@ def _matters_unread(node: Node, graph: Graph) -> bool:
     return node._role is Role.OP and node.is_stateful
 
 
-def _is_read(node: Node, dead: dict[Node, None]) -> bool:
-    for value in node._outputs:
-        for user, _ in value._uses:
-            if user not in dead and (user._graph is node._graph or order.enclosing(user, node._graph) not in dead):
-                return True
+def _is_read(node: Node, lost: Mapping[Value, int]) -> bool:
+    for value in node._outputs:  # noqa: SIM110  (a generator would take twice as long)
+        if len(value._uses) > lost.get(value, 0):
+            return True
     return False
 
 

@@ -14,6 +14,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from gerewrite.analysis.invariants import Violation
@@ -50,6 +51,8 @@ MAX_GENERATIONS = 200
 # And no sound run makes this many rewrites per node.
 MAX_REWRITES_PER_NODE, MIN_BUDGET = 50, 2000
 _MAX_NEIGHBOURS = 16
+_IS_OPERATOR = attrgetter("is_operator")
+_OF_THE_MODEL = (0, "")
 
 
 class Miss(NamedTuple):
@@ -158,8 +161,8 @@ class Driver:
         self._next = 0
         self._rewrites = 0
         self._budget = 0
-        self._generations: dict[Node, int] = {}
-        self._stems: dict[Node, str] = {}
+        # For each node that this run has built: its generation, and the stem of its name.
+        self._built: dict[Node, tuple[int, str]] = {}
         self._recent: deque[Rule] = deque(maxlen=MAX_GENERATIONS // 2)
 
     def run(self) -> None:
@@ -238,7 +241,7 @@ class Driver:
             mark, site = len(journal.entries), match.roots[0].name
             if trace.bars(run.rule, site):
                 return
-            stem = self._stems.get(node) or node.name or node.outputs[0].name
+            stem = self._built[node][1] if node in self._built else node.name or node.outputs[0].name
             try:
                 outcome = self._replace(run, match, stem)
             except PassError as error:
@@ -301,7 +304,8 @@ class Driver:
         """A site counts once, however often and in however many ways it matches."""
         if node not in run.matched:
             run.matched.add(node)
-            run.matched.update([value.producer for value in match.roots if value.producer])
+            if len(match.roots) > 1:
+                run.matched.update(value.producer for value in match.roots if value.producer)
             run.report.matched += 1
 
     def _keep_nearest_miss(self, run: RuleRun, node: Node, misses: list[Miss]) -> None:
@@ -317,7 +321,7 @@ class Driver:
     def _note(self, run: RuleRun, match: Match, rewrite: Rewrite, stem: str) -> None:
         self._rewrites += 1
         self._recent.append(run.rule)
-        run.report.count(rewrite.unverified, **rewrite.caveats.proofs)
+        run.report.count(rewrite.unverified, rewrite.caveats)
         run.report.note(rewrite.caveats)
         for value in match.roots:
             if (root := value.producer) is not None and not root.is_removed:
@@ -330,17 +334,15 @@ class Driver:
             run.misses.pop(match.nodes[0], None)
         generation = self._generation_of(match, rewrite)
         for node in rewrite.added:
-            self._generations[node] = generation
-            self._stems[node] = stem
+            self._built[node] = generation, stem
         if generation > MAX_GENERATIONS or self._rewrites > self._budget:
             self._stop_if_endless(generation, stem)
         self._requeue(rewrite)
 
     def _generation_of(self, match: Match, rewrite: Rewrite) -> int:
-        consumed = [node for node in rewrite.removed if node.is_operator] or match.nodes
-        oldest = min(map(self._generations.get, consumed, itertools.repeat(0)))
-        built = len([node for node in rewrite.added if node.is_operator])
-        has_shrunk = built < len(consumed) and match.nodes[0].is_removed
+        consumed = [*filter(_IS_OPERATOR, rewrite.removed)] or match.nodes
+        oldest = min(map(self._built.get, consumed, itertools.repeat(_OF_THE_MODEL)))[0]
+        has_shrunk = sum(map(_IS_OPERATOR, rewrite.added)) < len(consumed) and match.nodes[0].is_removed
         return oldest if has_shrunk else oldest + 1
 
     def _stop_if_endless(self, generation: int, stem: str) -> None:
@@ -348,7 +350,7 @@ class Driver:
         allowance = max(
             len(inputs_of(node))
             for node in members_of(self._graph)
-            if message_of(node) is not None or node not in self._stems
+            if message_of(node) is not None or node not in self._built
         )
         if generation <= MAX_GENERATIONS + allowance and self._rewrites <= self._budget:
             return
@@ -370,23 +372,21 @@ class Driver:
         if self._asleep and (types := {node.type for node in rewrite.added} - self._types):
             self._wake(types)
         near = dict.fromkeys((*rewrite.added, *rewrite.readers))
-        layer: Iterable[Node] = rewrite.readers
-        for _ in range(self._depth - 2):
-            following = (after for node in layer for after in order.successors(node))
-            layer = [after for after in itertools.islice(following, _MAX_NEIGHBOURS) if after not in near]
-            if not layer:
-                break
-            near.update(dict.fromkeys(layer))
+        if self._depth > 2:
+            _add_successors(near, rewrite.readers, self._depth - 2)
         for node in rewrite.removed:
             for value in inputs_of(node):
-                if value is not None and len(readers_of(value)) == 1:
-                    near[next(iter(readers_of(value)))[0]] = None
+                if value is not None and len(readers := readers_of(value)) == 1:
+                    ((reader, _),) = readers
+                    near[reader] = None
         for node in reversed(near):
+            indices = self._by_type.get(node.type, self._for_all)
             # A wide node waits for the next sweep. To try it after a rewrite at each of its ports would be quadratic.
-            if len(inputs_of(node)) + len(node.outputs) > _MAX_NEIGHBOURS:
+            if not indices or len(inputs_of(node)) + len(node.outputs) > _MAX_NEIGHBOURS:
                 continue
-            for index in self._by_type.get(node.type, self._for_all):
-                if outer_of(node.graph) is None or self.runs[index].rule.subgraphs:
+            is_in_root = outer_of(node.graph) is None
+            for index in indices:
+                if is_in_root or self.runs[index].rule.subgraphs:
                     self.runs[index].queue.appendleft(node)
                     self._next = min(self._next, index)
 
@@ -398,8 +398,18 @@ class Driver:
         layer = seen = {violation.node}
         while layer and len(loose) != 1:
             for node in sorted(layer, key=position_of):
-                if node in self._stems and (origin := new_origin_of(node)) is not None:
+                if node in self._built and (origin := new_origin_of(node)) is not None:
                     return fired[origin.passes[-1]]
             layer = {before for node in layer for before in order.predecessors(node)} - seen
             seen = seen | layer
         return next(iter(loose or fired.values()))
+
+
+def _add_successors(near: dict[Node, None], layer: Sequence[Node], steps: int) -> None:
+    """Add some of the nodes that come up to that many steps after a layer."""
+    for _ in range(steps):
+        following = (after for node in layer for after in order.successors(node))
+        layer = [after for after in itertools.islice(following, _MAX_NEIGHBOURS) if after not in near]
+        if not layer:
+            break
+        near.update(dict.fromkeys(layer))

@@ -1,14 +1,14 @@
 """Finds the ways in which a pattern matches at a node.
 
-Each step is a generator that binds, yields, and unbinds, so that a later failure, or a guard that
-declines, goes back to the next alternative.
+The search works off a list of goals. Each is a step and its arguments, and a step returns the goals that are left.
+Where there are alternatives, a step notes the others, so that a later failure, or a guard that declines, goes back to
+them. Nothing recurses, since a Concat may have thousands of operands.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from gerewrite.rewrite.terms import (
     Literal,
     Named,
     OneOf,
+    Ordering,
     Output,
     Pattern,
     Plan,
@@ -38,14 +39,18 @@ from gerewrite.rewrite.terms import (
     plan_of,
 )
 
-Steps = Iterator[None]
+# A linked list, of which None is the end. A link has a method of `Matcher`, its three arguments, and the rest.
+Goals: TypeAlias = "tuple[Callable[..., Goals], Any, Any, Any, Goals] | None"
 # A port as the pattern sees it: the node, its operands, and the number among those, or -1 for its attributes.
 Port = tuple[Node, Sequence[Value | None], int]
+# A node, and the call that the pattern takes it for.
+Instance = tuple[Node, Call]
 _UNBOUND: Any = object()
-# The steps of something that matches in just one way.
-_ONCE = (None,)
+_NO_WAY_LEFT: Any = object()
 # The key under which the length of a `*xs` is bound. No parameter can have this name.
 _REPEATS = "the number of repeated inputs"
+# Likewise for the outputs of a pattern that has several.
+_ROOTS = "the values to replace"
 # Attributes that say nothing of what a node computes.
 _FREE = frozenset({"index", "num_outputs"})
 
@@ -66,17 +71,13 @@ class Matcher:
         self.explaining = explaining
         self.miss: tuple[int, str] | None = None
         self._feeders: dict[str, set[str] | None] | None = None
-
-    def _start(self, graph: Graph) -> None:
-        """Begin a search."""
-        self.miss = None
-        self._graph = graph
+        # The state of a search. To go back is to drop the latest entries of the first two.
         self._bound: dict[Key, Any] = {}
         self._nodes: dict[Apply, Node] = {}
+        self._alternatives: list[tuple[Goals, int, int]] = []
         # Alternatives ask the same of a node many times in one search.
         self._calls: dict[tuple[Node, Operator], Call | None] = {}
-        # How far the search is: 2 for each operator, and 1 for a constant that only has the wrong value.
-        self._score = 0
+        # How far it has got: 2 for each operator, and 1 for a constant that only has the wrong value.
         self._best_score = -1
 
     def root_types(self, graph: Graph, root: int = 0) -> list[str]:
@@ -101,34 +102,69 @@ class Matcher:
 
     def matches(self, node: Node) -> Iterator[Match]:
         """Each match whose first root is an output of `node`. The graph must not change between them."""
-        self._start(node.graph)
-        has_more_roots = len(self.pattern.roots) > 1
+        self.miss, self._best_score, self._graph, self._calls = None, -1, node.graph, {}
+        terms = self.pattern.roots
         for value in node.outputs:
-            for _ in self._term(self.pattern.roots[0], value, None):
-                for roots in self._further_roots([value]) if has_more_roots else ([value],):
-                    yield Match(roots, list(dict.fromkeys(self._nodes.values())), self._captures())
+            self._bound, self._nodes, self._alternatives = {}, {}, []
+            rest: Goals = (Matcher._further_root, 1, (value,), None, None) if len(terms) > 1 else None
+            goals = self._term(terms[0], value, None, rest)
+            while goals is not _NO_WAY_LEFT:
+                if goals is None:
+                    yield self._match(value)
+                    goals = self._fail()
+                else:
+                    step, first, second, third, rest = goals
+                    goals = step(self, first, second, third, rest)
 
-    def _captures(self) -> dict[str, Any]:
-        bound = self._bound
-        captures: dict[str, Any] = {}
-        for name, repeated in self.pattern.captures.items():
-            if repeated and name not in bound:
+    def _match(self, root: Value) -> Match:
+        bound, pattern = self._bound, self.pattern
+        captures: dict[Any, Any] = pattern.no_captures | bound
+        if len(captures) > len(pattern.captures):
+            # The search has bound more than names: further roots, or the elements of a `*xs`.
+            captures = {name: captures[name] for name in pattern.captures}
+        for name in pattern.lists:
+            if name not in bound:
                 captures[name] = [bound.get((name, k)) for k in range(bound.get(_REPEATS, 0))]
-            else:
-                captures[name] = bound.get(name)
-        return captures
+        return Match([*bound.get(_ROOTS, (root,))], [*dict.fromkeys(self._nodes.values())], captures)
 
-    def _further_roots(self, found: list[Value]) -> Iterator[list[Value]]:
-        if len(found) == len(self.pattern.roots):
-            yield found
-            return
-        term = self.pattern.roots[len(found)]
-        self._missed(lambda: f"nothing nearby matches output {len(found)} of the pattern, {term}")
-        for node in self._candidates(term, len(found)):
+    def _first_of(self, ways: Sequence[Goals]) -> Goals:
+        """Go on in the first of some ways, and keep the others for later."""
+        for goals in ways[:0:-1]:
+            self._alternatives.append((goals, len(self._bound), len(self._nodes)))
+        return ways[0] if ways else self._fail()
+
+    def _fail(self, why: str | bool = False, bonus: int = 0) -> Goals:
+        """Go back to the latest alternative. A caller puts the reason in words only when explaining."""
+        if isinstance(why, str):
+            self._note_miss(why, bonus)
+        if not self._alternatives:
+            return _NO_WAY_LEFT  # type: ignore[no-any-return]
+        goals, bindings, operators = self._alternatives.pop()
+        while len(self._bound) > bindings:
+            self._bound.popitem()
+        while len(self._nodes) > operators:
+            self._nodes.popitem()
+        return goals
+
+    def _note_miss(self, why: str, bonus: int = 0) -> None:
+        """Keep the reason, if the search has never failed further on."""
+        if (score := 2 * len(self._nodes) + bonus) > self._best_score:
+            self._best_score = score
+            self.miss = len(self._nodes), why
+
+    def _further_root(self, number: int, found: tuple[Value, ...], _: None, rest: Goals) -> Goals:
+        if number == len(self.pattern.roots):
+            return self._bind(_ROOTS, found, None, rest)
+        term = self.pattern.roots[number]
+        if self.explaining:
+            self._note_miss(f"nothing nearby matches output {number} of the pattern, {term}")
+        ways: list[Goals] = []
+        for node in self._candidates(term, number):
             for value in node.outputs:
                 if value not in found:
-                    for _ in self._term(term, value, None):
-                        yield from self._further_roots([*found, value])
+                    further = Matcher._further_root, number + 1, (*found, value), None, rest
+                    ways.append((Matcher._term, term, value, None, further))
+        return self._first_of(ways)
 
     def _candidates(self, term: Term, root: int) -> list[Node]:
         """The nodes that may give another output: those at or shortly after what it shares with the match."""
@@ -145,187 +181,141 @@ class Matcher:
             near |= layer
         return sorted((node for node in near if node.type in types), key=position_of)
 
-    def _term(self, term: Term | None, value: Value | None, port: Port | None) -> Steps:
-        if type(term) is Capture and (value is not None or term.optional):
-            return self._bind(term.key, value, port)
+    def _term(self, term: Term | None, value: Value | None, port: Port | None, rest: Goals) -> Goals:
         if type(term) is Apply and value is not None:
-            return self._apply(term, value, 0, port)
-        return self._other(term, value, port)
-
-    def _other(self, term: Term | None, value: Value | None, port: Port | None) -> Steps:
+            return self._apply(term, value, 0, port, rest)
+        if type(term) is Capture and (value is not None or term.optional):
+            return self._bind(term.key, value, port, rest)
         if isinstance(term, OneOf):
-            for option in term.parts:
-                yield from self._term(option, value, port)
-        elif isinstance(term, Named):
-            for _ in self._term(term.parts[0], value, port):
-                yield from self._bind(term.key, value, port)
-        elif isinstance(term, Keyword) and (value is None or value.const is not None):
-            yield from self._bind(term.key, _as_attribute(value), port)
-        elif term is None or (isinstance(term, Literal) and term.value is None):
+            return self._first_of([(Matcher._term, option, value, port, rest) for option in term.parts])
+        if isinstance(term, Named):
+            return self._term(term.parts[0], value, port, (Matcher._bind, term.key, value, port, rest))
+        if isinstance(term, Keyword) and (value is None or value.const is not None):
+            return self._bind(term.key, _as_attribute(value), port, rest)
+        if term is None or (isinstance(term, Literal) and term.value is None):
             if value is None:
-                yield
-            else:
-                self._missed(lambda: f"{_place(port)} is connected, and the pattern leaves it out")
-        elif value is None:
-            self._missed(lambda: f"{_place(port)} is not connected")
-        elif isinstance(term, Output):
-            yield from self._apply(term.apply, value, term.index, port)
-        elif isinstance(term, Literal) and port is not None:
-            yield from self._literal(term, value, port)
-        else:
-            self._missed(lambda: f"{_place(port)} is not a constant whose value is known")
+                return rest
+            return self._fail(self.explaining and f"{_place(port)} is connected, and the pattern leaves it out")
+        if value is None:
+            return self._fail(self.explaining and f"{_place(port)} is not connected")
+        if isinstance(term, Output):
+            return self._apply(term.apply, value, term.index, port, rest)
+        if isinstance(term, Literal) and port is not None:
+            return self._literal(term, value, port, rest)
+        return self._fail(self.explaining and f"{_place(port)} is not a constant whose value is known")
 
-    def _literal(self, term: Literal, value: Value, port: Port) -> Steps:
+    def _literal(self, term: Literal, value: Value, port: Port, rest: Goals) -> Goals:
         node, operands, index = port
         why = sameness.why_not_literal(term.value, value, node, [*operands[:index], *operands[index + 1 :]])
         if why is None:
-            yield
-        else:
-            self._missed(lambda: f"{_place(port)} {why}; the pattern has {term}", bonus=int(value.is_const))
+            return rest
+        return self._fail(self.explaining and f"{_place(port)} {why}; the pattern has {term}", int(value.is_const))
 
-    def _bind(self, key: Key, value: object, port: Port | None) -> Steps:
-        earlier = self._bound.get(key, _UNBOUND)
-        if earlier is _UNBOUND:
-            self._bound[key] = value
-            yield
-            del self._bound[key]
-        elif earlier is value or _equal(earlier, value):
-            yield
-        else:
-            self._missed(lambda: f"{_place(port)} is {_shown(value)}, but {key} is already {_shown(earlier)}")
+    def _bind(self, key: Key, value: object, port: Port | None, rest: Goals) -> Goals:
+        earlier = self._bound.setdefault(key, value)
+        if earlier is value or _equal(earlier, value):
+            return rest
+        why = self.explaining and f"{_place(port)} is {_shown(value)}, but {key} is already {_shown(earlier)}"
+        return self._fail(why)
 
-    def _apply(self, term: Apply, value: Value, index: int, port: Port | None) -> Steps:
+    def _apply(self, term: Apply, value: Value, index: int, port: Port | None, rest: Goals) -> Goals:
         node = value.producer
         if term in self._nodes:
             if node is self._nodes[term] and value.index == index:
-                yield
-            else:
-                self._missed(lambda: f"{_place(port)} is not the same {term} that the pattern has elsewhere")
-            return
+                return rest
+            why = self.explaining and f"{_place(port)} is not the same {term} that the pattern has elsewhere"
+            return self._fail(why)
         if node is None or (node.graph is not self._graph and not node.is_const):
-            self._missed(lambda: f"{_place(port)} comes from outside this subgraph")
-            return
+            return self._fail(self.explaining and f"{_place(port)} comes from outside this subgraph")
         call = self._calls.get((node, term.op), _UNBOUND)
         if call is _UNBOUND:
-            call = self._calls[node, term.op] = dialect_of(node.graph).view(node, term.op)
-        if call is None or value.index != index or term.count not in (None, len(node.outputs)):
+            call = self._calls[node, term.op] = dialect_of(self._graph).view(node, term.op)
+        if call is None or value.index != index or (term.count is not None and term.count != len(node.outputs)):
             # A search tries each output of its first node, and a wrong one is no miss.
-            if port is not None or (call is None and value.index == index):
-                self._missed(lambda: _not_an_instance(term, value, call, port))
-            return
+            is_miss = self.explaining and (port is not None or (call is None and value.index == index))
+            return self._fail(is_miss and _not_an_instance(term, value, call, port))
         self._nodes[term] = node
-        self._score += 2
         if call.attrs or term.attrs or term.rest is not None:
-            for _ in self._attributes(term, node, call):
-                yield from self._operands(term, node, call.inputs)
-        else:
-            yield from self._operands(term, node, call.inputs)
-        self._score -= 2
-        del self._nodes[term]
+            return self._attributes(term, (node, call), (Matcher._operands, term, node, call.inputs, rest))
+        return self._operands(term, node, call.inputs, rest)
 
-    def _operands(self, term: Apply, node: Node, operands: Sequence[Value | None]) -> Steps:
-        terms = term.inputs
+    def _operands(self, term: Apply, node: Node, operands: Sequence[Value | None], rest: Goals) -> Goals:
         if term.variadic is not None:
-            yield from self._variadic(term, term.variadic, node, operands)
-            return
-        if len(operands) != len(terms):
+            return self._variadic(term, term.variadic, node, operands, rest)
+        count = len(term.inputs)
+        if len(operands) != count:
             takes_any_number = isinstance(term.op, Portable) and term.op.variadic and not term.op.domain
-            if takes_any_number or any(operands[len(terms) :]):
-                count = sum(map(bool, operands))
-                self._missed(lambda: f"{node.label} has {plural(count, 'input')}, and the pattern {len(terms)}")
-                return
+            if takes_any_number or any(operands[count:]):
+                connected = plural(sum(map(bool, operands)), "input")
+                return self._fail(self.explaining and f"{node.label} has {connected}, and the pattern {count}")
             # Optional inputs at the end may be left out of the node, or of the pattern.
-            operands = [*operands, *[None] * len(terms)][: len(terms)]
+            operands = [*operands, *[None] * count][:count]
         plan = self.pattern.plans.get(term)
         # An element of a `*xs` has no plan yet, and an unconnected port does not fit every capture.
         if plan is None or (None in operands and _may_meet_no_operand(plan, operands)):
             plan = plan_of(term)
-        bound = self._bound
-        is_symmetric = len(operands) == 2 and operands[0] is operands[1]
-        for ordering in plan.orderings[:1] if is_symmetric else plan.orderings:
-            for _ in self._tested(plan.tested, node, operands, ordering) if plan.tested else _ONCE:
-                for port, key in plan.free:
-                    bound[key] = operands[ordering[port]]
-                yield
-                for _, key in plan.free:
-                    del bound[key]
+        if len(plan) > 1 and (count > 2 or operands[0] is not operands[1]):
+            for ordering in plan[:0:-1]:
+                goals = Matcher._in_order, ordering, node, operands, rest
+                self._alternatives.append((goals, len(self._bound), len(self._nodes)))
+        return self._in_order(plan[0], node, operands, rest)
 
-    def _tested(
-        self,
-        terms: Sequence[tuple[int, Term | None]],
-        node: Node,
-        operands: Sequence[Value | None],
-        ordering: Sequence[int],
-    ) -> Steps:
-        def step(k: int) -> Steps:
-            port, term = terms[k]
-            return self._term(term, operands[ordering[port]], (node, operands, ordering[port]))
+    def _in_order(self, ordering: Ordering, node: Node, operands: Sequence[Value | None], rest: Goals) -> Goals:
+        for index, key in ordering.free:
+            self._bound[key] = operands[index]
+        for index, term in reversed(ordering.tested):
+            rest = Matcher._term, term, operands[index], (node, operands, index), rest
+        return rest
 
-        if len(terms) == 1:
-            return step(0)
-        # Few operators have more than two operands, and this is quicker than the general way.
-        return (None for _ in step(0) for _ in step(1)) if len(terms) == 2 else _all(len(terms), step)
-
-    def _variadic(self, term: Apply, at: int, node: Node, operands: Sequence[Value | None]) -> Steps:
+    def _variadic(self, term: Apply, at: int, node: Node, operands: Sequence[Value | None], rest: Goals) -> Goals:
         each, count = term.inputs[at], len(operands) - len(term.inputs) + 1
         assert each is not None
         if count < 0:
-            self._missed(lambda: f"{node.label} has too few inputs")
-            return
-        terms = [*term.inputs[:at], *(each.instance(k) for k in range(count)), *term.inputs[at + 1 :]]
+            return self._fail(self.explaining and f"{node.label} has too few inputs")
+        terms = [*term.inputs[:at], *map(each.instance, range(count)), *term.inputs[at + 1 :]]
+        rest = self._in_order(Ordering(list(enumerate(terms)), ()), node, operands, rest)
         # All the repeated parts of a pattern have one length, which is bound like a capture.
-        for _ in self._bind(_REPEATS, count, (node, operands, at)):
-            yield from _all(len(terms), lambda k: self._term(terms[k], operands[k], (node, operands, k)))
+        return self._bind(_REPEATS, count, (node, operands, at), rest)
 
-    def _attributes(self, term: Apply, node: Node, call: Call) -> Steps:
+    def _attributes(self, term: Apply, instance: Instance, rest: Goals) -> Goals:
+        node, call = instance
         attrs, unnamed = _attributes_and_defaults(term, node, call)
         if term.rest is None:
             for key, default in unnamed.items():
                 if not _may_be_left_out(key, default, attrs[key], term, node, call):
-                    self._missed(functools.partial(_not_the_default, node, key, attrs[key]))
-                    return
-        keys = list(term.attrs)
+                    return self._fail(self.explaining and _not_the_default(node, key, attrs[key]))
+        else:
+            others = {key: plain(attrs[key]) for key in unnamed if attrs[key] is not None}
+            rest = Matcher._bind, term.rest.key, others, (node, call.inputs, -1), rest
+        for key, wanted in reversed([*term.attrs.items()]):
+            rest = Matcher._attribute, wanted, (term, key, attrs.get(key)), instance, rest
+        return rest
 
-        def step(k: int) -> Steps:
-            return self._attribute(term.attrs[keys[k]], keys[k], attrs.get(keys[k]), term, node, call)
-
-        for _ in _all(len(keys), step):
-            if term.rest is None:
-                yield
-            else:
-                rest = {key: plain(attrs[key]) for key in unnamed if attrs[key] is not None}
-                yield from self._bind(term.rest.key, rest, (node, call.inputs, -1))
-
-    def _attribute(self, wanted: Term, key: str, found: Any, term: Apply, node: Node, call: Call) -> Steps:
+    def _attribute(self, wanted: Term, attribute: tuple[Apply, str, Any], instance: Instance, rest: Goals) -> Goals:
+        """`attribute` has the operator's term, the attribute's name, and its value in the node."""
+        term, key, found = attribute
+        node, call = instance
         if isinstance(wanted, OneOf):
-            for option in wanted.parts:
-                yield from self._attribute(option, key, found, term, node, call)
-        elif isinstance(wanted, Named):
-            for _ in self._attribute(wanted.parts[0], key, found, term, node, call):
-                yield from self._bind(wanted.key, plain(found), None)
-        elif isinstance(wanted, Capture) and wanted.key not in self._bound:
+            return self._first_of([(Matcher._attribute, option, attribute, instance, rest) for option in wanted.parts])
+        if isinstance(wanted, Named):
+            rest = Matcher._bind, wanted.key, plain(found), None, rest
+            return self._attribute(wanted.parts[0], attribute, instance, rest)
+        if isinstance(wanted, Capture) and wanted.key not in self._bound:
             follows_shape = isinstance(term.op, Portable) and callable(term.op.defaults.get(key))
             if found is None and follows_shape and not wanted.optional:
-                self._missed(lambda: f"the {key} of {node.label} follows from a shape that is not known")
-            elif found is not None and key in term.positional:
-                yield from self._bind(wanted.key, detached_const(node.graph, found), None)
-            else:
-                yield from self._bind(wanted.key, plain(found), None)
-        elif isinstance(wanted, Capture | Literal):
-            expected = wanted.value if isinstance(wanted, Literal) else self._bound[wanted.key]
-            held = expected.const if isinstance(expected, Value) else expected
-            if sameness.same_attribute(key, held, found, node, call.inputs):
-                yield
-            else:
-                self._missed(lambda: f"{node.label} has {key}={_shown(found)}, and the pattern has {_shown(expected)}")
-        else:
-            self._missed(lambda: f"{key} is an attribute of {node.label}, and the pattern computes it with {wanted}")
-
-    def _missed(self, why: Callable[[], str], bonus: int = 0) -> None:
-        """Keep the reason, if the search has never failed further on."""
-        if self.explaining and self._score + bonus > self._best_score:
-            self._best_score = self._score + bonus
-            self.miss = len(self._nodes), why()
+                why = self.explaining and f"the {key} of {node.label} follows from a shape that is not known"
+                return self._fail(why)
+            is_operand = found is not None and key in term.positional
+            return self._bind(wanted.key, detached_const(node.graph, found) if is_operand else plain(found), None, rest)
+        if not isinstance(wanted, Capture | Literal):
+            why = f"{key} is an attribute of {node.label}, and the pattern computes it with {wanted}"
+            return self._fail(self.explaining and why)
+        expected = wanted.value if isinstance(wanted, Literal) else self._bound[wanted.key]
+        held = expected.const if isinstance(expected, Value) else expected
+        if sameness.same_attribute(key, held, found, node, call.inputs):
+            return rest
+        why = self.explaining and f"{node.label} has {key}={_shown(found)}, and the pattern has {_shown(expected)}"
+        return self._fail(why)
 
 
 def _feeder_types(root: Term, graph: Graph) -> dict[str, set[str] | None]:
@@ -344,22 +334,7 @@ def _feeder_types(root: Term, graph: Graph) -> dict[str, set[str] | None]:
 
 
 def _may_meet_no_operand(plan: Plan, operands: Sequence[Value | None]) -> bool:
-    return any(operands[ordering[port]] is None for ordering in plan.orderings for port, _ in plan.free)
-
-
-def _all(count: int, start: Callable[[int], Steps]) -> Steps:
-    """Yield for each way in which all `count` steps succeed. It does not recurse: a Concat may have thousands."""
-    stack: list[Steps] = []
-    while True:
-        if len(stack) == count:
-            yield
-        else:
-            stack.append(start(len(stack)))
-        # Advance the last step. One that has no more ways is dropped, and the one before it advances.
-        while stack and next(stack[-1], _UNBOUND) is _UNBOUND:
-            stack.pop()
-        if not stack:
-            return
+    return any(operands[index] is None for ordering in plan for index, _ in ordering.free)
 
 
 def _as_attribute(constant: Value | None) -> object:

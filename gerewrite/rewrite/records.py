@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -146,7 +146,7 @@ class Trace:
     def watch(self, graph: Graph) -> dict[Value, bool]:
         """Start collecting the values whose types a pass asks about, if it could matter. `unwatch` ends that."""
         asked: dict[Value, bool] = {}
-        if self.reliance is not None and (self.reliance.has_preconditions or self.reliance.own):
+        if self.reliance is not None and (self.reliance.own or self.reliance.has_preconditions):
             state_of(graph).types.inference_context.collect_asked(asked)
         return asked
 
@@ -163,7 +163,9 @@ class Trace:
             looks |= dict.fromkeys(verdict.leaves, Look.SIZES)
         return self.reliance.preconditions(looks)
 
-    def hand_on(self, old: Value, new: Value) -> None:
-        """A new value inherits what is known of an old one, and with that its premises."""
+    def hand_on(self, pairs: Iterable[tuple[Value, Value]], new_nodes: Container[Node]) -> None:
+        """Each new value inherits what is known of an old one, and with that its premises."""
         if self.reliance is not None and self.reliance.has_preconditions:
-            self.reliance.hand_on(old, new)
+            for old, new in pairs:
+                if new.producer in new_nodes and not new.is_const:
+                    self.reliance.hand_on(old, new)

@@ -32,6 +32,7 @@ from gerewrite.ir.internals import (
     facts_of,
     inputs_of,
     journal_of,
+    readers_of,
     scopes_of,
     state_of,
     tensor_of,
@@ -117,12 +118,11 @@ class Replacer:
             operators += shared.shape_readers
             # The rewrite now relies on what inference says of these.
             asked |= dict.fromkeys([*sizes.shapes, *(old for old, _ in rebuilt)], True)
-        new_nodes = _without_unused(self._created(rule, match, mark), pairs)
-        inside = {*operators, *new_nodes}
+        new_nodes = self._created(rule, match, mark)
+        _drop_unused(new_nodes, pairs)
+        matched = len(operators)
         if isinstance(rule, NodeRule):
             operators += splice.needed_only_by(pairs, root)
-            # The elements of a shape are inferred, and stand for all that computed them.
-            inside.update(node for node in operators if not any(value.elements for value in node.outputs))
         if rule.only is not None and (barred := next(itertools.filterfalse(rule.only, operators), None)):
             raise Declined(f"it leaves nodes such as {barred.label} alone")
         if not root.outputs[0].is_read and pairs[0][1].producer not in new_nodes and not graph.outputs:
@@ -132,7 +132,12 @@ class Replacer:
             self._check_structure(rule, match, pairs, new_nodes)
             if self._settings.target.is_strict:
                 self._require_legal(operators, pairs, new_nodes)
-            unverified, caveats = self._check_values(rule, match, pairs, inside, asked)
+            if rule.preserves == "values" and self._settings.checks.verify:
+                inside = _compared_nodes(operators[:matched], operators[matched:], new_nodes)
+                unverified, caveats = self._check_values(rule, match, pairs, inside, asked)
+            else:
+                unverified = UNCHECKED if rule.preserves == "values" else None
+                caveats = caveats_of((), asked, self._settings)
         except PassError as error:
             attempt_of(error).splice = functools.partial(splice.splice, pairs, operators, new_nodes)
             raise
@@ -141,12 +146,11 @@ class Replacer:
             edits.label_new_node(node, origin, scope)
         if rule.preserves == "values":
             splice.inherit_types(pairs, new_nodes)
-            for old, new in pairs:
-                if new.producer in new_nodes and not new.is_const:
-                    trace.hand_on(old, new)
+            trace.hand_on(pairs, new_nodes)
         removed, readers = splice.splice(pairs, operators, new_nodes)
-        pairs = [(old, new) for old, new in pairs if new.producer is None or not new.producer.is_removed]
-        self._check_acyclic(rule, match, pairs, new_nodes)
+        # In a sorted graph, each edge still leads from an earlier node to a later one.
+        if not state_of(graph).is_sorted:
+            self._check_acyclic(rule, match, pairs, new_nodes)
         if rule.preserves != "values":
             self._check_readers(rule, match, readers)
         return Rewrite(list(new_nodes), removed, readers, unverified, builder.parts, caveats)
@@ -159,9 +163,10 @@ class Replacer:
                 if isinstance(rule, NodeRule):
                     return []
                 raise Declined("the rule returned None")
-            results = _results(result, match.roots)
-            values = map(_as_value, results, match.roots, itertools.repeat(builder))
-            pairs = [(old, new) for old, new in zip(match.roots, values, strict=True) if old is not new]
+            pairs = []
+            for old, each in zip(match.roots, _results(result, match.roots), strict=True):
+                if (new := _as_value(each, old, builder)) is not old:
+                    pairs.append((old, new))
         except (SpellingError, SymbolicDimError) as error:
             raise Declined(str(error)) from None
         except (Declined, ReadError, RuntimeUnavailableError):
@@ -198,16 +203,18 @@ class Replacer:
         """The nodes that the rule has built since `mark`. It is an error if it has edited any other."""
         created: dict[Node, None] = {}
         for edit in journal_of(self._root).entries[mark:]:
-            subject = edit.subject
-            owner = subject.producer if isinstance(subject, Value) else subject
-            if isinstance(edit, events.SetPresent) and edit.new:
-                created[subject] = None
-            elif isinstance(owner, Node) and owner not in created:
+            if type(edit) is events.SetPresent and edit.new:
+                created[edit.subject] = None
+                continue
+            owner = edit.subject.producer if isinstance(edit.subject, Value) else edit.subject
+            if isinstance(owner, Node) and owner not in created:
                 advice = "a rule only builds its replacement; to edit nodes in place, write a graph pass"
                 raise _failure(rule, match, f"edited {owner.label}", advice)
         graph = match.roots[0].graph
-        visible = (node for node in created if node.graph is graph or node.graph in scopes_of(graph))
-        return {node: None for node in visible if not node.is_removed}
+        for node in list(created):
+            if node.is_removed or (node.graph is not graph and node.graph not in scopes_of(graph)):
+                del created[node]
+        return created
 
     def _check_structure(self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None]) -> None:
         for node in new_nodes:
@@ -216,9 +223,10 @@ class Replacer:
                 raise _failure(rule, match, "built an invalid node", invariants.describe(found))
         for old, new in pairs:
             before, after = facts_of(old), facts_of(new)
+            if before[:2] == after[:2]:
+                continue
             must_keep = rule.preserves == "values" or (rule.preserves == "signature" and old.is_output)
-            is_retyped = before is not after and before[:2] != after[:2]
-            if must_keep and is_retyped and conflicts(before, after, self._free_sizes):
+            if must_keep and conflicts(before, after, self._free_sizes):
                 _decline_if_faulty(match)
                 raise _failure(rule, match, "changed a type", f"{old.name!r} was {before}, and is now {after}")
 
@@ -237,9 +245,6 @@ class Replacer:
     ) -> tuple[str | None, Caveats]:
         """Why the rewrite is unverified, if it is; and what it relies on."""
         settings = self._settings
-        if rule.preserves != "values" or not settings.checks.verify:
-            unverified = UNCHECKED if rule.preserves == "values" else None
-            return unverified, caveats_of((), asked, settings)
         verdict = settings.checker.compare(pairs, inside.__contains__, rule.tolerance)
         if verdict.different:
             changed, _ = pairs[verdict.gaps[0].output if verdict.gaps else 0]
@@ -250,10 +255,8 @@ class Replacer:
 
     def _check_acyclic(self, rule: Rule, match: Match, pairs: Pairs, new_nodes: dict[Node, None]) -> None:
         """With one root, all that the match read lies before it. Only other values can close a cycle."""
-        if state_of(self._root).is_sorted:
-            # Each edge still leads from an earlier node to a later one.
-            return
-        read = [value for node in new_nodes for value in order.reads(node)] + [new for _, new in pairs]
+        read = [value for node in new_nodes for value in order.reads(node)]
+        read += [new for _, new in pairs if new.producer is None or not new.producer.is_removed]
         own = {value for node in match.nodes for value in (*inputs_of(node), *node.outputs)} | set(match.roots)
         for value in dict.fromkeys(read):
             producer = value.producer
@@ -314,6 +317,8 @@ def _decline_if_faulty(match: Match) -> None:
 
 def _results(result: object, roots: Sequence[Value]) -> Sequence[object]:
     """What a rule has returned, as one item for each root. A list of numbers for one root is one constant."""
+    if isinstance(result, Value) and len(roots) == 1:
+        return (result,)
     results: Sequence[object] = [result]
     if isinstance(result, tuple):
         results = result
@@ -338,11 +343,18 @@ def _as_value(new: object, old: Value, builder: GraphBuilder) -> Value:
     return new
 
 
-def _without_unused(created: dict[Node, None], pairs: Pairs) -> dict[Node, None]:
+def _drop_unused(created: dict[Node, None], pairs: Pairs) -> None:
     """Drop what the rule built and did not return."""
-    results = [new.producer for _, new in pairs]
-    for node in reversed(list(created)):
-        if node not in results and not any(value.is_read for value in node.outputs):
+    unreturned = dict(created)
+    for _, new in pairs:
+        unreturned.pop(new.producer, None)  # type: ignore[arg-type]
+    for node in reversed(unreturned):
+        if not any(map(readers_of, node.outputs)):
             surgery.drop(node)
             del created[node]
-    return created
+
+
+def _compared_nodes(matched: Sequence[Node], behind: Sequence[Node], new_nodes: dict[Node, None]) -> set[Node]:
+    """Those whose numbers are checked. `behind` are the nodes that only the match of a node rule has needed."""
+    # The elements of a shape are inferred, and stand for all that computed them.
+    return {*matched, *new_nodes, *(node for node in behind if not any(value.elements for value in node.outputs))}

@@ -164,12 +164,15 @@ class PatternRule(Rule):
                 self._positional.append(name)
             elif is_given and name != self._variadic:
                 self._keywords.append(name)
+        self._takes_the_captures = set(self._keywords) == captures.keys() == self.parameters.keys()
 
     def search(self, *, explaining: bool) -> Search:
         return Matcher(self.pattern, explaining=explaining)
 
     def build(self, match: Match, context: Context) -> object:
         captures = match.captures
+        if self._takes_the_captures:
+            return self.function(**captures)
         keywords = {name: captures.get(name, context) for name in self._keywords}
         if self._spreads and self.pattern.rest is not None:
             keywords = {**(captures[self.pattern.rest] or {}), **keywords}

@@ -45,18 +45,19 @@ def sharing_of(rule: Rule, match: Match) -> Sharing:
     """Find the outside readers. Declines at once if the replacement cannot avoid computing their values twice."""
     if rule.shared or (len(match.nodes) == 1 and len(match.nodes[0].outputs) == 1):
         return _UNSHARED
-    nodes, roots = set(match.nodes), set(match.roots)
-    outside = [
-        (value, reader)
-        for node in match.nodes
-        if node.is_operator
-        for value in node.outputs
-        if value not in roots
-        for reader, _ in readers_of(value)
-        if reader not in nodes
-    ]
-    if not outside:
-        return _UNSHARED
+    nodes = set(match.nodes)
+    outside = []
+    for node in match.nodes:
+        for value in node.outputs:
+            if value not in match.roots and node.is_operator:
+                for reader, _ in readers_of(value):
+                    if reader not in nodes:
+                        outside.append((value, reader))
+    return _sharing_with(outside, rule, match) if outside else _UNSHARED
+
+
+def _sharing_with(outside: Sequence[tuple[Value, Node]], rule: Rule, match: Match) -> Sharing:
+    nodes = set(match.nodes)
     nearby = (reader for value, reader in outside if reader.graph is value.graph)
     measuring = [reader for reader in nearby if not reader.domain and has_trait(reader, Trait.READS_SHAPE)]
     inputs = [value for node in match.nodes for value in inputs_of(node) if value and value.producer not in nodes]

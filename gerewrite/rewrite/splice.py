@@ -8,7 +8,7 @@ from typing import Any
 
 from gerewrite.analysis.facts import conflicts, sharpen
 from gerewrite.ir import edits, order, replacing, surgery, type_state
-from gerewrite.ir.internals import attrs_of, desc_of, dialect_of, facts_of, state_of
+from gerewrite.ir.internals import attrs_of, desc_of, dialect_of, facts_of, message_of, state_of
 from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.value import Value
 from gerewrite.rewrite.rules import Declined
@@ -68,14 +68,16 @@ def inherit_types(pairs: Pairs, new_nodes: dict[Node, None]) -> None:
         if new.producer not in new_nodes:
             continue
         before, after = facts_of(old), facts_of(new)
-        if before is after or not conflicts(before, after):
-            marked_unknown = state_of(new.graph).types.inference_context.marked_unknown
-            if old in marked_unknown and not new.is_const:
-                marked_unknown.add(new)
-                after = before
-            type_state.inherit(new, before, before if before.same(after) else sharpen(before, after))
-            if desc_of(new) is None and not new.is_const:
-                edits.describe_new_value(new, old)
+        is_same = before.same(after)
+        if not is_same and conflicts(before, after):
+            continue
+        marked_unknown = state_of(new.graph).types.inference_context.marked_unknown
+        if old in marked_unknown and not new.is_const:
+            marked_unknown.add(new)
+            is_same = True
+        type_state.inherit(new, before, before if is_same else sharpen(before, after))
+        if (desc_of(old) or message_of(old)) is not None and desc_of(new) is None and not new.is_const:
+            edits.describe_new_value(new, old)
 
 
 def inherit_attributes(replaced: Iterable[Node], new_nodes: Collection[Node]) -> None:
@@ -119,8 +121,7 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
 
 def needed_only_by(pairs: Pairs, root: Node) -> list[Node]:
     """The operators that will go with `root`, the nearest first."""
-    start = [value.producer for value in (*(old for old, _ in pairs), *order.reads(root))]
-    useless = replacing.useless_nodes(start, [new.producer for _, new in pairs], [root], {root: None})
+    useless = replacing.useless_nodes([root], [new.producer for _, new in pairs], [root], doomed=root)
     return [node for node in useless if node.is_operator and node is not root]
 
 

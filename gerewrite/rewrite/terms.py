@@ -252,25 +252,29 @@ def named(name: str, value: object) -> Value:
     return cast("Value", Named(name, as_term(value)))
 
 
-class Plan(NamedTuple):
-    """How the operands of one `Apply` are matched. It is worked out when the rule is defined."""
+class Ordering(NamedTuple):
+    """One order in which a node's operands may stand. Each input of an `Apply` comes with the number of its operand."""
 
     # The inputs that can fail to match.
     tested: Sequence[tuple[int, Term | None]]
-    # The captures that a match has nowhere else. Any value fits them, so they are bound last, without a search.
+    # The captures that a match has nowhere else. Any value fits them, so they are bound without a search.
     free: Sequence[tuple[int, Key]]
-    # For each order in which the node's operands may stand, which of them each input is matched with.
-    orderings: Sequence[Sequence[int]]
+
+
+# How the operands of one `Apply` are matched. It is worked out when the rule is defined.
+Plan: TypeAlias = Sequence[Ordering]
 
 
 def plan_of(term: Apply, single: Container[Key] = ()) -> Plan:
     """`single` has the names that no match binds twice."""
-    inputs = list(enumerate(term.inputs))
-    free = {port: each.key for port, each in inputs if isinstance(each, Capture) and each.key in single}
-    tested = [(port, each) for port, each in inputs if port not in free]
-    ports = range(len(inputs))
+    ports = range(len(term.inputs))
     may_permute = term.is_commutative and len(ports) <= _MAX_PERMUTED
-    return Plan(tested, list(free.items()), list(itertools.permutations(ports)) if may_permute else [ports])
+    plan = []
+    for order in itertools.permutations(ports) if may_permute else [ports]:
+        inputs = list(zip(order, term.inputs, strict=True))
+        free = {port: each.key for port, each in inputs if isinstance(each, Capture) and each.key in single}
+        plan.append(Ordering([(port, each) for port, each in inputs if port not in free], list(free.items())))
+    return plan
 
 
 class Pattern:
@@ -288,6 +292,8 @@ class Pattern:
         self.rest = next((key.removeprefix("**") for key in keywords if key.startswith("**")), None)
         # For each name, whether it captures a list.
         self.captures = {str(term.key): term.repeated for term in terms if isinstance(term, Capture | Named)}
+        self.lists = [name for name, is_list in self.captures.items() if is_list]
+        self.no_captures: dict[Any, Any] = dict.fromkeys(self.captures)
         self.inner = {term.key for term in terms if isinstance(term, Named)}
         self.size = _size(self.roots)
         self.depth = max(map(_depth, self.roots))

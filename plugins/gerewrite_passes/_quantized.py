@@ -20,13 +20,15 @@ def is_fusable(node: Node) -> bool:
 
 def is_in_qdq_group(node: Node) -> bool:
     """Whether it computes on dequantised operands, and is a product or has its result quantised again."""
-    if node.graph.dialect != "onnx" or not node.outputs or not node.inputs:
+    if node.graph.dialect != "onnx" or not node.outputs:
         return False
     if has_trait(node, Trait.MIXES):
         return any(map(_is_dequantized, node.inputs[1:2]))
-    operands = [value for value in node.inputs if value is not None and not value.is_const]
-    is_fed = operands and all(map(_is_dequantized, operands))
-    return bool(is_fed) and not _moves_elements(node) and _is_quantized(node.outputs[0])
+    is_fed = False
+    for value in node.inputs:
+        if value is not None and not value.is_const and not (is_fed := _is_dequantized(value)):
+            return False
+    return is_fed and not _moves_elements(node) and _is_quantized(node.outputs[0])
 
 
 def _moves_elements(node: Node) -> bool:
@@ -36,7 +38,7 @@ def _moves_elements(node: Node) -> bool:
 def _is_dequantized(value: Value | None) -> bool:
     for _ in range(_MAX_MOVES):
         producer = None if value is None else value.producer
-        if producer is None or not _moves_elements(producer):
+        if producer is None or not producer.is_operator or not _moves_elements(producer):
             return producer is not None and producer.type == "DequantizeLinear"
         value = producer.inputs[0]
     return False

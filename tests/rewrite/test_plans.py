@@ -15,7 +15,7 @@ from random_models.generate import generate
 
 
 def free_captures(pattern):
-    return {term.op.name: [key for _, key in plan.free] for term, plan in Pattern(pattern).plans.items()}
+    return {term.op.name: [key for _, key in plan[0].free] for term, plan in Pattern(pattern).plans.items()}
 
 
 def test_a_capture_is_free_if_no_match_has_it_twice():
