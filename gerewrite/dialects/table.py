@@ -15,6 +15,7 @@ from gerewrite.ir import forms
 from gerewrite.ir.attrs import freeze, plain
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
+from gerewrite.ir.inference_context import NamedSizes
 from gerewrite.ir.internals import (
     attrs_of,
     decoded_attrs_of,
@@ -133,6 +134,7 @@ def constant_ints(value: Value | None) -> list[int] | None:
     return None if array is None or array.dtype.kind not in "iu" else array.ravel().tolist()
 
 
+_EARLIER_READINGS = 3
 _NO_READERS: Mapping[Portable, Reader] = {}
 # A node that only has the name of a portable operator, as an Add before opset 7 may, lacks these of its traits.
 _GUARANTEES = Trait.ELEMENTWISE | Trait.COMMUTATIVE
@@ -153,6 +155,8 @@ class TableDialect:
     def __init__(self) -> None:
         # The forms of nodes, and the spellings of calls.
         self.forms = Memo()
+        self._sizes = NamedSizes().key
+        self._earlier_forms = Memo()
         # Attributes by their bytes in the file.
         self.decoded = Memo()
 
@@ -254,9 +258,13 @@ class TableDialect:
         """The attributes that a node which takes the place of others should state although they are defaults."""
         return {}
 
-    def forget_types(self) -> None:
-        """Drop whatever inference has cached."""
-        self.forms.clear()
+    def use_forms_for(self, sizes: Hashable) -> None:
+        """A run goes back and forth between a few readings of the sizes. Each has forms of its own."""
+        self._earlier_forms[self._sizes] = self.forms
+        self._sizes = sizes
+        self.forms = self._earlier_forms.pop(sizes, None) or Memo()
+        if len(self._earlier_forms) > _EARLIER_READINGS:
+            del self._earlier_forms[next(iter(self._earlier_forms))]
 
     def form_details(self, node: Node) -> Hashable:
         """What else nodes of one form must have in common, beside their operator, attributes and operands."""

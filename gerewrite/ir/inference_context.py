@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Bounds, Dim, Shape, Symbol, replace_atoms, unknown_dim
+from gerewrite.ir.dims import Bounds, Dim, Shape, Symbol, bounds_of, conditions_on, replace_atoms, unknown_dim
 
 if TYPE_CHECKING:
     from gerewrite.ir.value import Value
@@ -40,6 +40,12 @@ class NamedSizes:
 
     def __bool__(self) -> bool:
         return bool(self.dims) or not self.trusts_names
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for readings in which each symbol has the same bounds and conditions."""
+        atoms = {size: None for dim in self.dims.values() if isinstance(dim, Symbol) for size in dim.atoms()}
+        return frozenset([(size, bounds_of(size), conditions_on(size)) for size in atoms])
 
     def of_input(self, name: str, stated: Facts) -> Facts:
         """The type of one of the model's inputs."""

@@ -102,8 +102,8 @@ class Dialect(Protocol):
     def has_form(self, node: Node) -> bool:
         """Whether all nodes that have those in common with this one are alike to `view`, `infer` and `check`."""
 
-    def forget_types(self) -> None:
-        """Drop whatever `infer` has cached, since symbols of one text now have other bounds."""
+    def use_forms_for(self, sizes: Hashable) -> None:
+        """Symbols of one text have other bounds from now on. `sizes` is the key of the reading that gives those."""
 
     def definition(self, node: Node) -> Mapping[str, Any] | None:
         """The attributes of a node's operator, each with its default or None; None if it is opaque."""

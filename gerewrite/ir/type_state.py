@@ -225,7 +225,7 @@ class ReadSizes(Edit["ModelState", tuple[NamedSizes, TypeRecord]]):
     def store(self, value: tuple[NamedSizes, TypeRecord]) -> None:
         sizes, types_record = value
         self.subject.types.inference_context.sizes = sizes
-        self.subject.dialect.forget_types()
+        self.subject.dialect.use_forms_for(sizes.key)
         _adopt(self.subject.types, types_record._replace(pending=Pending()))
         for each in types_record.facts:
             each._facts = None

@@ -107,14 +107,18 @@ def run_rules(
     settings: Settings,
     *,
     explaining: bool = False,
+    sweeps_once: bool = False,
 ) -> list[RuleRun]:
-    """Run the rules together. Where errors are skipped, one that fails as a whole is dropped and the rest run again."""
+    """Run the rules together. Where errors are skipped, one that fails as a whole is dropped and the rest run again.
+
+    A caller that will run them again in any case says `sweeps_once`, and may then be left short of the fixpoint.
+    """
     active = dict(rules)
     while True:
         try:
             kind = next((rule.driver for rule in active if rule.driver), Driver)
             driver = kind(graph, active, context, settings, explaining)
-            driver.run()
+            driver.run(sweeps_once=sweeps_once)
         except PassError as error:
             if not settings.skip_errors:
                 raise
@@ -165,7 +169,7 @@ class Driver:
         self._built: dict[Node, tuple[int, str]] = {}
         self._recent: deque[Rule] = deque(maxlen=MAX_GENERATIONS // 2)
 
-    def run(self) -> None:
+    def run(self, *, sweeps_once: bool = False) -> None:
         """Rewrite until no rule applies, then check the whole graph."""
         if not self.runs:
             return
@@ -182,6 +186,8 @@ class Driver:
             try:
                 while self._sweep():
                     self._drain()
+                    if sweeps_once:
+                        break
             finally:
                 journal.credit_to(None)
             if self._rewrites:
@@ -371,23 +377,25 @@ class Driver:
         """A new match has its root at a new node or shortly after, or beside an input that lost a reader."""
         if self._asleep and (types := {node.type for node in rewrite.added} - self._types):
             self._wake(types)
-        near = dict.fromkeys((*rewrite.added, *rewrite.readers))
+        # Each node, with the depth that a rule needs to see the rewrite from there.
+        near = dict.fromkeys((*rewrite.added, *rewrite.readers), 0)
         if self._depth > 2:
-            _add_successors(near, rewrite.readers, self._depth - 2)
+            _add_successors(near, rewrite.readers, self._depth)
         for node in rewrite.removed:
             for value in inputs_of(node):
                 if value is not None and len(readers := readers_of(value)) == 1:
                     ((reader, _),) = readers
-                    near[reader] = None
-        for node in reversed(near):
+                    near[reader] = 0
+        for node, depth in reversed(near.items()):
             indices = self._by_type.get(node.type, self._for_all)
             # A wide node waits for the next sweep. To try it after a rewrite at each of its ports would be quadratic.
             if not indices or len(inputs_of(node)) + len(node.outputs) > _MAX_NEIGHBOURS:
                 continue
             is_in_root = outer_of(node.graph) is None
             for index in indices:
-                if is_in_root or self.runs[index].rule.subgraphs:
-                    self.runs[index].queue.appendleft(node)
+                run = self.runs[index]
+                if run.rule.depth >= depth and (is_in_root or run.rule.subgraphs):
+                    run.queue.appendleft(node)
                     self._next = min(self._next, index)
 
     def _culprit(self, violation: Violation) -> Rule:
@@ -405,11 +413,12 @@ class Driver:
         return next(iter(loose or fired.values()))
 
 
-def _add_successors(near: dict[Node, None], layer: Sequence[Node], steps: int) -> None:
-    """Add some of the nodes that come up to that many steps after a layer."""
-    for _ in range(steps):
+def _add_successors(near: dict[Node, int], readers: Sequence[Node], deepest: int) -> None:
+    """Add some of the nodes after a rewrite's readers. A pattern from one of those to a new node has a depth of 2."""
+    layer = readers
+    for depth in range(3, deepest + 1):
         following = (after for node in layer for after in order.successors(node))
         layer = [after for after in itertools.islice(following, _MAX_NEIGHBOURS) if after not in near]
         if not layer:
             break
-        near.update(dict.fromkeys(layer))
+        near.update(dict.fromkeys(layer, depth))

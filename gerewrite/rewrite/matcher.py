@@ -15,6 +15,7 @@ import numpy as np
 from gerewrite.errors import plural
 from gerewrite.ir import order
 from gerewrite.ir.attrs import plain
+from gerewrite.ir.builder import ROLES
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import dialect_of, inputs_of, nodes_by_type, position_of, readers_of, subgraphs_in
 from gerewrite.ir.node import Node
@@ -71,6 +72,7 @@ class Matcher:
         self.explaining = explaining
         self.miss: tuple[int, str] | None = None
         self._feeders: dict[str, set[str] | None] | None = None
+        self._types: dict[Term | None, set[str] | None] = {}
         # The state of a search. To go back is to drop the latest entries of the first two.
         self._bound: dict[Key, Any] = {}
         self._nodes: dict[Apply, Node] = {}
@@ -187,7 +189,8 @@ class Matcher:
         if type(term) is Capture and (value is not None or term.optional):
             return self._bind(term.key, value, port, rest)
         if isinstance(term, OneOf):
-            return self._first_of([(Matcher._term, option, value, port, rest) for option in term.parts])
+            options = [option for option in term.parts if self._may_be(option, value)]
+            return self._first_of([(Matcher._term, option, value, port, rest) for option in options])
         if isinstance(term, Named):
             return self._term(term.parts[0], value, port, (Matcher._bind, term.key, value, port, rest))
         if isinstance(term, Keyword) and (value is None or value.const is not None):
@@ -261,11 +264,20 @@ class Matcher:
         return self._in_order(plan[0], node, operands, rest)
 
     def _in_order(self, ordering: Ordering, node: Node, operands: Sequence[Value | None], rest: Goals) -> Goals:
+        for index, term in reversed(ordering.tested):
+            if not self._may_be(term, operands[index]):
+                return self._fail()
+            rest = Matcher._term, term, operands[index], (node, operands, index), rest
         for index, key in ordering.free:
             self._bound[key] = operands[index]
-        for index, term in reversed(ordering.tested):
-            rest = Matcher._term, term, operands[index], (node, operands, index), rest
         return rest
+
+    def _may_be(self, term: Term | None, value: Value | None) -> bool:
+        """Whether the value comes from a type that the term can stand for. Most ways end here, unless explaining."""
+        types = self._types.get(term, _UNBOUND)
+        if types is _UNBOUND:
+            types = self._types[term] = None if self.explaining else _producer_types(term, self._graph)
+        return types is None or value is None or (value.producer is not None and value.producer.type in types)
 
     def _variadic(self, term: Apply, at: int, node: Node, operands: Sequence[Value | None], rest: Goals) -> Goals:
         each, count = term.inputs[at], len(operands) - len(term.inputs) + 1
@@ -316,6 +328,18 @@ class Matcher:
             return rest
         why = self.explaining and f"{node.label} has {key}={_shown(found)}, and the pattern has {_shown(expected)}"
         return self._fail(why)
+
+
+def _producer_types(term: Term | None, graph: Graph) -> set[str] | None:
+    """The types of the nodes whose outputs a term can stand for; None if it can be any."""
+    if isinstance(term, Literal):
+        return {type for type, role in ROLES.items() if role.is_const}
+    if isinstance(term, Apply):
+        return set(dialect_of(graph).native_types(term.op, indirect=True))
+    if not isinstance(term, OneOf | Named | Output):
+        return None
+    options = [_producer_types(part, graph) for part in term.parts]
+    return None if None in options else set().union(*filter(None, options))
 
 
 def _feeder_types(root: Term, graph: Graph) -> dict[str, set[str] | None]:

@@ -240,11 +240,12 @@ class Pipeline:
             self._changes += 1
 
     def _run_to_fixpoint(self, stage: Stage, groups: Sequence[Sequence[Hooked]], context: Context) -> None:
-        for _ in range(MAX_ROUNDS):
+        for number in range(MAX_ROUNDS):
             started = self._changes
             for group in groups:
                 if any(self._finished.get(each.item) != self._changes for each in group):
-                    self._run_group(group, context)
+                    # The sweep that finds nothing more to do can wait until the later groups have had their first turn.
+                    self._run_group(group, context, sweeps_once=number == 0 and group is not groups[-1])
             if started == self._changes:
                 return
         warnings.warn(f"the passes of {stage.name} had not settled after {MAX_ROUNDS} rounds", GerewriteWarning, 4)
@@ -297,7 +298,7 @@ class Pipeline:
                 found.append([each])
         return found
 
-    def _run_group(self, group: Sequence[Hooked], context: Context) -> None:
+    def _run_group(self, group: Sequence[Hooked], context: Context, *, sweeps_once: bool = False) -> None:
         """Run one graph pass, or some rules to their common fixpoint."""
         graph = self._graph
         settings = self._settings
@@ -305,14 +306,16 @@ class Pipeline:
         notes = state_of(graph).notes
         started = time.perf_counter()
         notes.clear()
-        if isinstance(item := group[0].item, GraphPass):
+        item = group[0].item
+        sweeps_once = sweeps_once and isinstance(item, Rule) and not item.driver
+        if isinstance(item, GraphPass):
             run_graph_pass(graph, item, context, settings, entries[0])
             entries[0].seconds = time.perf_counter() - started
         else:
             rules = [
                 (each.item, entry) for each, entry in zip(group, entries, strict=True) if isinstance(each.item, Rule)
             ]
-            run_rules(graph, rules, context, settings)
+            run_rules(graph, rules, context, settings, sweeps_once=sweeps_once)
         active = [entry for entry in entries if entry.applied]
         # The notes do not say which rule of the group made them.
         speaker = (active or entries)[0]
@@ -323,7 +326,8 @@ class Pipeline:
         if active:
             self._changes += 1
         for each, entry in zip(group, entries, strict=True):
-            self._finished[each.item] = self._changes
+            if not (sweeps_once and active):
+                self._finished[each.item] = self._changes
             self._enter(each.item, entry)
 
 

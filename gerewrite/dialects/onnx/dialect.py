@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,7 @@ class OnnxDialect(TableDialect):
         self._whole_functions: dict[calls.Key, onnx.FunctionProto] | None = None
         self.inferred: dict[object, Any] = {}
         self.bodies: dict[object, Graph] = {}
-        if self.forms:
+        if self.forms or self._earlier_forms:
             # Nodes hold on to their forms.
             registrations.note_change()
 
@@ -226,8 +226,8 @@ class OnnxDialect(TableDialect):
         is_standard = "" in self.opsets and self.schema(node) is not None and self.function(node) is None
         return is_standard and ("", node.type) not in self.table.foreign
 
-    def forget_types(self) -> None:
-        super().forget_types()
+    def use_forms_for(self, sizes: Hashable) -> None:
+        super().use_forms_for(sizes)
         self.inferred.clear()
 
     def definition(self, node: Node) -> Mapping[str, Any] | None:
