@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from gerewrite.errors import ArgumentError, SymbolicDimError, printable
@@ -160,6 +160,12 @@ def atom(name: str, bounds: Bounds | None = None, conditions: Iterable[Symbol] =
 def conditions_on(symbol: Symbol) -> tuple[Symbol, ...]:
     """The expressions in a plain symbol that are assumed never to be negative."""
     return symbol._conditions
+
+
+def conditions_among(sizes: Collection[Symbol]) -> list[Symbol]:
+    """Those conditions on some plain symbols that have no other sizes. A batch may have some for each layer."""
+    has_all = set(sizes).issuperset
+    return [each for size in sizes for each in size._conditions if has_all(each._atoms or each.atoms())]
 
 
 def unknown_dim() -> Symbol:

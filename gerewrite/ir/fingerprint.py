@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from gerewrite.ir import forms
 from gerewrite.ir.attrs import hashable
 from gerewrite.ir.internals import attrs_of, definition_of, desc_of, input_descs_of, inputs_of
 from gerewrite.ir.node import Node
@@ -15,6 +16,16 @@ def fingerprint(node: Node) -> Hashable:
     Nodes with equal keys compute the same function, unless they are stateful. The converse need not hold: an
     attribute that spells out its default counts, and large tensors and subgraphs are equal only to themselves.
     """
+    form = forms.form_of(node)
+    if form is None:
+        return _fingerprint(node)
+    if "fingerprint" not in form:
+        form["fingerprint"] = forms.Answer(_fingerprint(node), ())
+    known: Hashable = form["fingerprint"].value
+    return known
+
+
+def _fingerprint(node: Node) -> Hashable:
     operator = (node.type, node.domain, definition_of(node), node.overload)
     formats: Hashable = tuple([desc.format for desc in input_descs_of(node).values()])
     if node.has_device_format:

@@ -19,7 +19,7 @@ from gerewrite.ir.dims import (
     apply_function,
     as_call,
     as_polynomial,
-    conditions_on,
+    conditions_among,
     fits,
     format_shape,
     least_difference,
@@ -85,10 +85,8 @@ def at_most(a: Dim, b: Dim) -> bool:
     room = b - a
     if lower_bound(room) >= 0:
         return True
-    if isinstance(room, Symbol):
-        conditions = (each for size in room.atoms() for each in conditions_on(size))
-        if any(least_difference(room, each) >= 0 for each in conditions):
-            return True
+    if isinstance(room, Symbol) and any(least_difference(room, each) >= 0 for each in conditions_among(room.atoms())):
+        return True
     if isinstance(a, Symbol) and (call := as_call(a)) and call[0] in ("min", "max"):
         combine = any if call[0] == "min" else all
         if combine(at_most(part, b) for part in call[1:]):

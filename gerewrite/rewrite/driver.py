@@ -13,6 +13,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
@@ -44,6 +45,7 @@ from gerewrite.rewrite.replacement import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
 from gerewrite.rewrite.rules import Declined, Rule, Search, guards_passed
 from gerewrite.rewrite.sharing import sharing_of
+from gerewrite.verify.checks import DeferredFailure
 
 # A rewrite that only consumes what other rewrites built, and does not shrink the graph, is one
 # generation after them. Sound rules end long before this, give or take one generation per operand.
@@ -119,6 +121,9 @@ def run_rules(
             kind = next((rule.driver for rule in active if rule.driver), Driver)
             driver = kind(graph, active, context, settings, explaining)
             driver.run(sweeps_once=sweeps_once)
+        except DeferredFailure:
+            for report in active.values():
+                report.clear()
         except PassError as error:
             if not settings.skip_errors:
                 raise
@@ -184,16 +189,22 @@ class Driver:
             size = sum(len(members_of(each)) for each in graphs_in(self._graph))
             self._budget = MIN_BUDGET + MAX_REWRITES_PER_NODE * size
             try:
-                while self._sweep():
-                    self._drain()
-                    if sweeps_once:
-                        break
+                with self._deferring_checks():
+                    while self._sweep():
+                        self._drain()
+                        if sweeps_once:
+                            break
             finally:
                 journal.credit_to(None)
             if self._rewrites:
                 claims = (run.rule.preserves for run in self.runs if run.report.applied)
                 is_verified = all(run.report.verified == run.report.applied for run in self.runs)
                 frame.require_valid(max(claims, key=CLAIMS.index), self._culprit, is_verified=is_verified)
+
+    def _deferring_checks(self) -> AbstractContextManager[None]:
+        """That may mean running the rules again, and a class for GE's API may keep state."""
+        may_repeat = all(run.rule.dialect is None and run.rule.driver is None for run in self.runs)
+        return self._settings.checker.deferring() if self._settings.checks.verify and may_repeat else nullcontext()
 
     def _wake(self, types: Iterable[str]) -> None:
         """Note that the model has nodes of these types, and wake the rules that were waiting for them."""

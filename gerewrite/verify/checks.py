@@ -20,3 +20,7 @@ class CheckSettings:
     samples: Sequence[Sample] = ()
     assume: Sequence[str] = ()
     seed: int = 0
+
+
+class DeferredFailure(Exception):
+    """A rewrite has failed a check that was put off. The run has to be undone, and made again without putting off."""

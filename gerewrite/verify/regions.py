@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from gerewrite.analysis.input_bounds import bounded_facts
 from gerewrite.dialects.namespace import has_trait
 from gerewrite.ir import order
-from gerewrite.ir.desc import Array, DType, tracks_data
+from gerewrite.ir.desc import Array, DType, Facts, tracks_data
 from gerewrite.ir.dims import Dim, Symbol, atom, bounds_of, conditions_on, replace_atoms
 from gerewrite.ir.fingerprint import fingerprint
-from gerewrite.ir.internals import inputs_of, readers_of, role_of
+from gerewrite.ir.internals import dialect_of, inputs_of, readers_of, role_of
 from gerewrite.ir.memo import Memo
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
@@ -20,7 +20,7 @@ from gerewrite.ir.value import Value
 from gerewrite.verify.inputs.sizes import atoms_of
 
 _CACHED_CONDITIONS = 4096
-_known_conditions = Memo()
+_MANY_CONDITIONS = 16
 
 
 class Region(NamedTuple):
@@ -102,28 +102,23 @@ def is_weight(leaf: Value) -> bool:
     if not leaf.is_const or is_scales(leaf):
         return False
     dtype, shape = leaf.dtype, leaf.shape
-    return is_plain(dtype) and not tracks_data(dtype, shape) and shape is not None and any(dim != 1 for dim in shape)
+    return is_plain(dtype) and not tracks_data(dtype, shape) and shape is not None and shape.count(1) < len(shape)
 
 
 def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     """A key that is equal for regions which differ only in their names and weights."""
     numbers: dict[Value | None, Hashable] = {leaf: index for index, leaf in enumerate(leaves)}
     facts = [bounded_facts(leaf) for leaf in leaves]
-    # Symbols are told apart by number, so that the layers of a model share a key although each has sizes of its own.
-    atoms = atoms_of(facts)
-    alias = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
-    conditions = [_anonymous_conditions(size, alias) for size in atoms]
-    key: list[Hashable] = [tuple(map(bounds_of, atoms)), tuple(conditions)]
-    for leaf, (dtype, shape, data, format, bounds) in zip(leaves, facts, strict=True):
-        scalar = leaf.const if data is None and not is_weight(leaf) else None
-        if alias:
-            shape, data = _renamed(shape, alias), _renamed(data, alias)
-        content = None if scalar is None else scalar.tobytes()
-        key.append((dtype, dtype is None, shape, data, format, bounds, leaf.is_const, content))
+    known = dialect_of(leaves[0].graph).forms if leaves else Memo()
+    question = "anonymous", *facts
+    key: list[Hashable] = [known.get(question) or known.keep(question, _anonymous_types(facts))]
+    for leaf, each in zip(leaves, facts, strict=True):
+        scalar = leaf.const if each.data is None and not is_weight(leaf) else None
+        key += leaf.is_const, None if scalar is None else scalar.tobytes()
     for region in regions:
         for node in region.nodes:
-            inputs = tuple([numbers.get(value) for value in inputs_of(node)])
-            used = tuple([bool(readers_of(value)) for value in node.outputs[1:]])
+            inputs = tuple(map(numbers.get, inputs_of(node)))
+            used = tuple([value.is_read for value in node.outputs[1:]])
             key.append((fingerprint(node), inputs, used))
             if node.subgraphs:
                 key.append(object())
@@ -133,16 +128,23 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     return tuple(key)
 
 
-def _anonymous_conditions(size: Symbol, alias: Mapping[Symbol, Symbol]) -> frozenset[Hashable]:
-    """Every region that reads a batch has all the conditions on it, and a decoder has some for each layer."""
-    if not conditions_on(size):
-        return frozenset()
-    # Symbols of one name may have other conditions, so this goes by identity. The entry keeps the symbol alive.
-    key = id(size), *alias
-    if (entry := _known_conditions.get(key)) is None:
-        entry = _known_conditions.keep(key, (size, frozenset(_anonymous(each, alias) for each in conditions_on(size))))
-    conditions: frozenset[Hashable] = entry[1]
-    return conditions
+def _anonymous_types(facts: Sequence[Facts]) -> Hashable:
+    """Symbols are told apart by number, so that layers share a key although each has sizes of its own."""
+    atoms = atoms_of(facts)
+    alias = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
+    types = [
+        (dtype, dtype is None, _renamed(shape, alias), _renamed(data, alias), format, bounds)
+        for dtype, shape, data, format, bounds in facts
+    ]
+    return tuple(map(bounds_of, atoms)), tuple([_anonymous_conditions(size, alias) for size in atoms]), *types
+
+
+def _anonymous_conditions(size: Symbol, alias: Mapping[Symbol, Symbol]) -> Hashable:
+    """A size with conditions for each layer, such as a batch, is the same in all layers, and so goes by its name."""
+    conditions = conditions_on(size)
+    if len(conditions) > _MANY_CONDITIONS:
+        return size, frozenset(conditions)
+    return frozenset([_anonymous(each, alias) for each in conditions])
 
 
 def _anonymous(condition: Symbol, alias: Mapping[Symbol, Symbol]) -> Hashable:

@@ -234,11 +234,29 @@ def judge(index: int, old: Array, new: Array, standard: Standard, evidence: Evid
     return Gap(index, element, old[element], new[element], float(suspects.allowed[worst]))
 
 
+def in_doubt(index: int, old: Array, new: Array, standard: Standard, evidence: Evidence) -> Array:
+    """The elements that the first few nudged runs leave without an excuse. `judge` would let all others pass."""
+    if not _is_inexact(old.dtype) or (old == new).all():
+        return np.asarray(old != new)
+    few_runs = evidence._replace(nudged=lambda ulps: itertools.islice(evidence.nudged(ulps), _FEW_RUNS))
+    with np.errstate(all="ignore"):
+        suspects = Suspects(index, old, new, standard, few_runs)
+        for excuse in (within_ulps, original_is_noisy):
+            if suspects.old.size:
+                suspects.release(excuse(suspects))
+    return suspects.places
+
+
+def flipped_zeros(old: Array, new: Array) -> Array:
+    """Where one of two arrays of floats has 0, and the other -0."""
+    return np.asarray((old == 0) & (new == 0) & (np.signbit(_computable(old)) != np.signbit(_computable(new))))
+
+
 def flipped_zero(index: int, old: Array, new: Array) -> Gap | None:
     """For results that `judge` has let pass: an element that is 0 in one, and -0 in the other."""
     if not is_float(old.dtype) or old.shape != new.shape or old.all():
         return None
-    places = np.argwhere((old == 0) & (new == 0) & (np.signbit(_computable(old)) != np.signbit(_computable(new))))
+    places = np.argwhere(flipped_zeros(old, new))
     if not len(places):
         return None
     element = tuple(map(int, places[0]))

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -45,6 +45,8 @@ _MAX_CRASHES = 3
 _REPEATS, _REPEATS_FOR_A_FAULT = 1, 16
 # A result that is the same with either of these for a NaN is taken not to depend on that element.
 _IN_PLACE_OF_NAN = (-1e4, 1e4)
+# In bytes. Larger results are not copied to be compared.
+_MOST_COPIED = 1 << 22
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -52,13 +54,17 @@ class _NeverRunsError(UnverifiableError):
     """The original fails on every sample."""
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """A sample on which the original has run."""
 
     draw: Draw
     feeds: Feeds
     limits: Limits
     results: list[Array]
+
+
+# Samples, each with the replacement's results.
+Log: TypeAlias = list[tuple[Run, list[Array]]]
 
 
 class Trial:
@@ -106,7 +112,7 @@ class Trial:
         self._eps = epsilon(dtypes)
         self._start: tuple[Sizes, bool] | None = None
         # The first input of the latest comparison.
-        self._opening: _Run | None = None
+        self._opening: Run | None = None
         self._crashes = 0
         # Why some output could not be compared, although both sides ran.
         self._doubt: str | None = None
@@ -130,10 +136,12 @@ class Trial:
         suggested: Sequence[Draw] = (),
         coverage: Coverage | None = None,
         seeks_sizes: bool = True,
+        log: Log | None = None,
     ) -> Verdict:
         """Compare on samples of the leaves that are not `given`.
 
         Unless it `seeks_sizes`, it leaves out those that only look for a size or a row at which the sides differ.
+        Each sample on which they agree is added to the `log`.
         """
         if coverage is None:
             coverage = Coverage.SCALES if self.is_large else Coverage.ALL
@@ -143,7 +151,9 @@ class Trial:
         # Without an input or a size to vary, there is nothing that one run has not shown.
         is_exhaustive = not self.plan.chooser.atoms and not self.plan.read(given) and not self.old.exported.has_random
         needs_a_result = coverage > Coverage.NONE
-        verdict = self._verdict(batches, given, tolerance, needs_a_result=needs_a_result, is_exhaustive=is_exhaustive)
+        verdict = self._verdict(
+            batches, given, tolerance, log, needs_a_result=needs_a_result, is_exhaustive=is_exhaustive
+        )
         return dataclasses.replace(verdict, is_proved=is_exhaustive and verdict.is_exact and verdict.runs > 0)
 
     def has_steps(self, given: Mapping[int, Feed]) -> bool:
@@ -169,11 +179,23 @@ class Trial:
         """Raise `UnverifiableError` unless the original runs on some sample."""
         self._first_run(given, np.random.default_rng(0))
 
+    def standard(self, kind: Kind, tolerance: float) -> tuple[Standard, Nudging]:
+        """What the results on a sample of that kind are held to, and how their noise is found."""
+        needs = self.plan.needs
+        standard = Standard(kind, self._eps, tolerance, self._is_whole, needs.saturates, needs.is_elementwise)
+        # What an approximation is allowed holds for the terms of a result, and is amplified as their rounding is.
+        step = tolerance / 4 if self._is_whole else tolerance / standard.margin
+        if needs.has_float_attributes:
+            # Those have been rounded to 32 bits, even in a float64 region.
+            step = max(step, epsilon([_FLOAT32]))
+        return standard, Nudging(needs.sizes, self._weight_names, step)
+
     def _verdict(
         self,
-        batches: Iterator[list[_Run]],
+        batches: Iterator[list[Run]],
         given: Mapping[int, Feed],
         tolerance: float,
+        log: Log | None = None,
         *,
         needs_a_result: bool = True,
         is_exhaustive: bool = False,
@@ -189,14 +211,19 @@ class Trial:
                 self._opening = self._opening or run
                 if isinstance(results, RunError):
                     return self._different(Fault.FAILS, f"{Fault.FAILS.value}: {results}", run, given)
-                if gaps := self._gaps(run, results, tolerance):
+                is_identical = not self.old.exported.has_random and all(map(are_identical, run.results, results))
+                if not is_identical and (gaps := self._gaps(run, results, tolerance)):
                     verdict = self._different(Fault.VALUES, str(gaps[0]), run, given)
                     return dataclasses.replace(verdict, gaps=gaps, results=(run.results, results))
                 count += 1
-                is_exact = is_exact and all(map(_are_same, run.results, results))
-                flips_zeros = flips_zeros or any(map(flipped_zero, itertools.count(), run.results, results))
+                if log is not None:
+                    log.append((run, results))
+                if not is_identical:
+                    is_exact = is_exact and all(map(_are_same, run.results, results))
+                    flips_zeros = flips_zeros or any(map(flipped_zero, itertools.count(), run.results, results))
                 is_chosen_to_be_empty = 0 in run.draw.sizes.values()
-                shows_something |= not is_chosen_to_be_empty and any(map(_shows_something, run.results))
+                if not shows_something and not is_chosen_to_be_empty:
+                    shows_something = any(map(_shows_something, run.results))
         except UnverifiableError as error:
             return Verdict(unverified=str(error), never_runs=isinstance(error, _NeverRunsError))
         if self._doubt:
@@ -206,25 +233,17 @@ class Trial:
             return Verdict(unverified="the original gives no finite result on any sample", runs=count)
         return Verdict(runs=count, is_exact=is_exact, may_flip_zeros=flips_zeros)
 
-    def _with_new_results(self, batches: Iterator[list[_Run]]) -> Iterator[tuple[_Run, Outcome]]:
+    def _with_new_results(self, batches: Iterator[list[Run]]) -> Iterator[tuple[Run, Outcome]]:
         for runs in filter(None, batches):
             outcomes = self.new.run_each([run.feeds for run in runs], _with_time_for(runs[0]))
             yield from zip(runs, outcomes, strict=True)
 
-    def _gaps(self, run: _Run, results: list[Array], tolerance: float) -> list[Gap]:
+    def _gaps(self, run: Run, results: list[Array], tolerance: float) -> list[Gap]:
         """The outputs that differ, if a decisive one does."""
-        needs = self.plan.needs
         if run.draw.kind in sampler.HIDDEN_NANS:
             results = self._where_nans_are_hidden(run, results)
-        standard = Standard(run.draw.kind, self._eps, tolerance, self._is_whole, needs.saturates, needs.is_elementwise)
-        # What an approximation is allowed holds for the terms of a result, and is amplified as their rounding is.
-        step = tolerance / 4 if self._is_whole else tolerance / standard.margin
-        if needs.has_float_attributes:
-            # Those have been rounded to 32 bits, even in a float64 region.
-            step = max(step, epsilon([np.dtype(np.float32)]))
-        evidence = sides.evidence(
-            self.old, self.new, run.feeds, Nudging(needs.sizes, self._weight_names, step), run.limits
-        )
+        standard, nudging = self.standard(run.draw.kind, tolerance)
+        evidence = sides.evidence(self.old, self.new, run.feeds, nudging, run.limits)
         varying = self._varying(run, _REPEATS)
         gaps: list[Gap] = []
         for index, (old, new) in enumerate(zip(run.results, results, strict=True)):
@@ -244,7 +263,7 @@ class Trial:
         gaps = [gap for gap in gaps if gap.output not in varying]
         return gaps if gaps and gaps[0].output < self._decisive else []
 
-    def _where_nans_are_hidden(self, run: _Run, results: list[Array]) -> list[Array]:
+    def _where_nans_are_hidden(self, run: Run, results: list[Array]) -> list[Array]:
         """The new results where the old ones do not depend on what stands in place of a NaN, and else the old ones."""
         if all(map(_are_same, run.results, results)):
             return results
@@ -259,7 +278,7 @@ class Trial:
             ]
         return results
 
-    def _varying(self, run: _Run, repeats: int) -> set[int]:
+    def _varying(self, run: Run, repeats: int) -> set[int]:
         """The outputs that the original itself does not repeat. A random operator may be idle, as with no noise."""
         varying: set[int] = set()
         for _ in range(repeats if self.old.exported.has_random else 0):
@@ -272,7 +291,7 @@ class Trial:
             self._doubt = "the original is random: two runs of it differ"
         return varying
 
-    def _one_run(self, draw: Draw, given: Mapping[int, Feed]) -> Iterator[list[_Run]]:
+    def _one_run(self, draw: Draw, given: Mapping[int, Feed]) -> Iterator[list[Run]]:
         if len(given) < len(self.plan.facts):
             first, _ = self._first_run(given, np.random.default_rng(0))
             yield [first._replace(draw=draw)]
@@ -287,8 +306,8 @@ class Trial:
         given: Mapping[int, Feed],
         rng: np.random.Generator,
         suggested: Sequence[Draw],
-        further: Callable[[_Run], list[Draw]] | None,
-    ) -> Iterator[list[_Run]]:
+        further: Callable[[Run], list[Draw]] | None,
+    ) -> Iterator[list[Run]]:
         """The samples on which the original runs, in batches. The more common a kind of input, the earlier."""
         draws: list[Draw] = []
         small_integers = self._start is not None and self._start[1]
@@ -307,10 +326,10 @@ class Trial:
         # A Loop that does not end must be given up on the first sample on which it does not.
         for batch in self.plan.batches(draws, one_by_one=self._has_loop):
             samples = [(draw, self.plan.feeds(draw, given, rng, small_integers=small_integers)) for draw in batch]
-            yield [run for run in self._run_original(samples) if isinstance(run, _Run)]
+            yield [run for run in self._run_original(samples) if isinstance(run, Run)]
 
     def _further_draws(
-        self, given: Mapping[int, Feed], tolerance: float, coverage: Coverage, first: _Run, *, seeks_sizes: bool
+        self, given: Mapping[int, Feed], tolerance: float, coverage: Coverage, first: Run, *, seeks_sizes: bool
     ) -> list[Draw]:
         plan, sizes, approximate = self.plan, first.draw.sizes, tolerance > 0
         if self._is_whole:
@@ -352,7 +371,7 @@ class Trial:
             self.old.exported.graph, self.new.exported.graph, given, finite=self._finite, is_whole=self._is_whole
         )
 
-    def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[_Run, bool]:
+    def _first_run(self, given: Mapping[int, Feed], rng: np.random.Generator) -> tuple[Run, bool]:
         """Find sizes at which the original runs and shows something, and whether it needs small integers."""
         plan = self.plan
         free = plan.free(given)
@@ -381,7 +400,7 @@ class Trial:
             return second_best
         raise _NeverRunsError(f"the original runs on no sample: {cause or 'no sizes meet the assumptions'}")
 
-    def _is_telling(self, run: _Run, *, may_be_tamed: bool) -> bool:
+    def _is_telling(self, run: Run, *, may_be_tamed: bool) -> bool:
         """Whether other sizes or smaller integers would show no more than this run."""
         results = run.results[: self._decisive]
         # A mask that is neither 0 nor 1 can turn every result into NaN.
@@ -392,7 +411,7 @@ class Trial:
         enough = any if self._is_whole else all
         return enough(result.size for result in results)
 
-    def _run_original(self, samples: Sequence[tuple[Draw, Feeds]]) -> list[_Run | RunError]:
+    def _run_original(self, samples: Sequence[tuple[Draw, Feeds]]) -> list[Run | RunError]:
         """Its run or its failure on each sample. Raises `UnverifiableError` if it is no use to try more."""
         limits = self._limits(*samples[0])
         outcomes = self.old.run_each([feeds for _, feeds in samples], limits)
@@ -402,7 +421,7 @@ class Trial:
             if isinstance(outcome, StallError) or self._crashes >= _MAX_CRASHES:
                 raise UnverifiableError(f"the original cannot be run: {outcome}")
         return [
-            outcome if isinstance(outcome, RunError) else _Run(draw, feeds, limits, outcome)
+            outcome if isinstance(outcome, RunError) else Run(draw, feeds, limits, outcome)
             for (draw, feeds), outcome in zip(samples, outcomes, strict=True)
         ]
 
@@ -414,7 +433,7 @@ class Trial:
         seconds = _SECONDS_WITH_LOOP if self._has_loop else _SECONDS
         return Limits(seconds + elements / _ELEMENTS_PER_SECOND, _BYTES + _BYTES_PER_ELEMENT * elements)
 
-    def _different(self, fault: Fault, reason: str, run: _Run, given: Mapping[int, Feed]) -> Verdict:
+    def _different(self, fault: Fault, reason: str, run: Run, given: Mapping[int, Feed]) -> Verdict:
         shapes = [format_shape(run.feeds[f"leaf{number}"].shape) for number in self.plan.free(given)]
         on = f", on {run.draw.kind.name} inputs of shape {', '.join(shapes[:4])}" if shapes else ""
         return Verdict(
@@ -428,7 +447,7 @@ class Trial:
         )
 
 
-def _first_inputs(batches: Iterator[list[_Run]]) -> dict[int, Feed]:
+def _first_inputs(batches: Iterator[list[Run]]) -> dict[int, Feed]:
     """Inputs on which the original runs, if there are any. A difference is looked for again on those."""
     with contextlib.suppress(UnverifiableError):
         for run in itertools.chain.from_iterable(batches):
@@ -444,7 +463,7 @@ def _in_words(sizes: Sizes) -> str:
     return ", ".join(f"{format_dim(name)}={size}" for name, size in sizes.items())
 
 
-def _with_time_for(run: _Run) -> Limits:
+def _with_time_for(run: Run) -> Limits:
     """A replacement may be slower than the original without having failed."""
     seconds = run.limits.seconds
     return run.limits._replace(seconds=seconds and _SLOWDOWN * seconds)
@@ -454,6 +473,11 @@ def _without_nans(feed: Feed, number: float) -> Feed:
     if not isinstance(feed, np.ndarray) or not is_float(feed.dtype):
         return feed
     return np.asarray(np.where(np.isnan(feed), number, feed), feed.dtype)
+
+
+def are_identical(a: Array, b: Array) -> bool:
+    """Whether two small results have one type and the same bits. That is so on most samples, and quick to see."""
+    return a.dtype == b.dtype and a.shape == b.shape and a.nbytes <= _MOST_COPIED and a.tobytes() == b.tobytes()
 
 
 def _are_same(a: Array, b: Array) -> bool:

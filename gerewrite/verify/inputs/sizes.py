@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from gerewrite.ir.desc import Facts
-from gerewrite.ir.dims import Dim, Symbol, as_call, as_polynomial, bounds_of, conditions_on, substitute, terms_of
+from gerewrite.ir.dims import Dim, Symbol, as_call, as_polynomial, bounds_of, conditions_among, substitute, terms_of
 from gerewrite.ops.algebra import Demand
 
 Sizes = dict[Symbol, int]
@@ -30,12 +30,6 @@ class Claim(Demand):
 def atoms_of(facts: Sequence[Facts]) -> list[Symbol]:
     """The plain symbols in some types and elements, in the order in which they are met."""
     return list(dict.fromkeys(atom for symbol in _symbols(facts) for atom in sorted(symbol.atoms(), key=str)))
-
-
-def conditions_among(atoms: Sequence[Symbol]) -> list[Symbol]:
-    """The expressions that are known not to be negative, and have no other sizes than these."""
-    known = set(atoms)
-    return [each for atom in atoms for each in conditions_on(atom) if each.atoms() <= known]
 
 
 def _symbols(facts: Sequence[Facts]) -> list[Symbol]:

@@ -22,6 +22,7 @@ from gerewrite.verify.inputs import plans
 from gerewrite.verify.inputs.plans import Coverage, Draw
 from gerewrite.verify.regions import Region
 from gerewrite.verify.rewrites import reduction
+from gerewrite.verify.rewrites.stacks import Backlog, WeightRuns
 from gerewrite.verify.runtime.mapped import Feed, Mapped, feed_of, is_large
 from gerewrite.verify.sides import Side
 from gerewrite.verify.trial import Trial
@@ -69,6 +70,7 @@ class Means:
     finite: bool = False
     # Whether the last regions that the exact solver could not prove equal have differed.
     is_wary: bool = False
+    backlog: Backlog = dataclasses.field(default_factory=Backlog)
 
     @functools.cached_property
     def workspace(self) -> Workspace:
@@ -117,6 +119,7 @@ class Comparison:
         self._last: tuple[list[Tensor | None], Verdict] | None = None
         self._trial: Trial | UnverifiableError | None = None
         self._reduced: list[Trial] | None = None
+        self._weight_runs: dict[Hashable, WeightRuns] = {}
         if is_guess:
             self.trial().probe(site.constants())
 
@@ -200,9 +203,9 @@ class Comparison:
         self, site: RegionPair, given: Mapping[int, Feed], peak: float, suggested: Sequence[Draw], *, seeks_sizes: bool
     ) -> Verdict:
         """For a site that is proved over the reals. Only the first of a structure needs every kind of value."""
-        trial, seed, first = self.trial(), self._means.seed, self._of_first_proved
+        trial, first = self.trial(), self._of_first_proved
         if first is not None and peak <= _UNUSUAL * self._peak and not trial.has_steps(given):
-            verdict = trial.run(given, self._tolerance, seed=seed, coverage=Coverage.WEIGHTS, seeks_sizes=seeks_sizes)
+            verdict = self._on_its_weights(site, given, seeks_sizes=seeks_sizes)
             verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or first.may_flip_zeros)
         elif (verdict := self._sampled(site, given, suggested, seeks_sizes=seeks_sizes)).is_equal and np.isfinite(peak):
             self._of_first_proved, self._peak = verdict, max(self._peak, peak)
@@ -220,13 +223,28 @@ class Comparison:
         is_usual = are_kept and peak <= _UNUSUAL * self._peak
         if is_usual and (drawn := self._on_drawn_weights) is not None and drawn.is_equal:
             # The structure has had every kind of sample twice. What is left to try is these weights.
-            verdict = self.trial().run(given, self._tolerance, seed=self._means.seed, coverage=Coverage.WEIGHTS)
+            verdict = self._on_its_weights(site, given, seeks_sizes=True)
             verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or drawn.may_flip_zeros)
         else:
             verdict = self._sampled(site, given, suggested)
             if verdict.is_equal and np.isfinite(peak):
                 self._peak = max(self._peak, peak)
         return verdict
+
+    def _on_its_weights(self, site: RegionPair, given: Mapping[int, Feed], *, seeks_sizes: bool) -> Verdict:
+        """The samples that each site gets, once its structure has had all the others."""
+        if (key := (seeks_sizes, *given)) not in self._weight_runs:
+            means, trial = self._means, self.trial()
+            run = functools.partial(
+                trial.run,
+                tolerance=self._tolerance,
+                seed=means.seed,
+                coverage=Coverage.WEIGHTS,
+                seeks_sizes=seeks_sizes,
+            )
+            weights = [number for number in given if regions.is_weight(site.leaves[number])]
+            self._weight_runs[key] = WeightRuns(trial, run, weights, self._tolerance, means.backlog)
+        return self._weight_runs[key].verdict(given)
 
     def _ask(self, site: RegionPair, known: Mapping[int, Array], *, exact_floats: bool) -> Answer | None:
         # One run of a region of constants shows all that there is to see.

@@ -65,6 +65,20 @@ class Checker:
         except Exception as error:
             return Verdict(unverified=f"its check failed with {type(error).__name__}: {error}")
 
+    @contextlib.contextmanager
+    def deferring(self) -> Iterator[None]:
+        """In the block, a site that is like many before it passes at once, and is run on its weights with others.
+
+        Raises `DeferredFailure` at the end if one of those has failed. From then on, each site is run in its turn.
+        """
+        try:
+            with self._means.backlog.open():
+                yield
+        finally:
+            # A comparison keeps the verdict of its last site.
+            if self._means.backlog.has_failed:
+                self._known.clear()
+
     def _verdict(
         self, pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], tolerance: float
     ) -> Verdict:

@@ -11,14 +11,14 @@ from typing import Any
 from gerewrite.dialects.namespace import behavior_of
 from gerewrite.ir.attrs import hashable, plain
 from gerewrite.ir.desc import Array, Facts
-from gerewrite.ir.dims import MAX_ELEMENTS, lower_bound
+from gerewrite.ir.dims import MAX_ELEMENTS, conditions_among, lower_bound
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import attrs_of, definition_of, facts_of, inputs_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.ops.behavior import NOTHING_KNOWN
-from gerewrite.verify.inputs.sizes import atoms_of, conditions_among
+from gerewrite.verify.inputs.sizes import atoms_of
 from gerewrite.verify.solver import elementwise, movement, shapes  # noqa: F401  (they register the meanings)
 from gerewrite.verify.solver.logic import Truth, UndecidedError, all_of, any_of, negation
 from gerewrite.verify.solver.operations import MEANINGS, Meaning, Operation, Scope
