@@ -62,6 +62,7 @@ def _run_command(argv: Sequence[str] | None) -> int:
     try:
         with quiet_stdout, _warnings_as_notes(), _termination_as_interrupt(), read_log.recording():
             arguments.keywords = keywords_of(arguments)
+            _start_worker_for(arguments)
             module, function = arguments.handler.split(".")
             with _prototypes(getattr(arguments, "prototypes", None)):
                 result: Result = getattr(importlib.import_module(f"gerewrite.cli.{module}"), function)(arguments)
@@ -79,6 +80,15 @@ def _run_command(argv: Sequence[str] | None) -> int:
     elif result.text:
         say(result.text, sys.stdout)
     return result.status
+
+
+def _start_worker_for(arguments: Namespace) -> None:
+    """A command that checks numbers has its worker start up while it imports and loads. A failure shows later."""
+    if "verify" in arguments.accepted and arguments.keywords.get("verify", True):
+        from gerewrite.verify.process import WORKER
+
+        with contextlib.suppress(GerewriteError):
+            WORKER.start()
 
 
 def show_error(error: GerewriteError, arguments: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 from gerewrite.errors import UnknownOperatorError, suggest
@@ -134,3 +134,17 @@ def has_trait(node: Node, trait: Trait) -> bool:
     """Whether `behavior_of` a node has a trait, or any of several."""
     # `&` on the flags themselves takes ten times as long, and guards ask at every site.
     return bool(behavior_of(node).traits._value_ & trait._value_)
+
+
+def having(trait: Trait, nodes: Iterable[Node]) -> list[Node]:
+    """Those of which `has_trait` holds. Of ONNX's own operators, one node of each type is asked."""
+    answers: dict[str, bool] = {}
+    found = []
+    for node in nodes:
+        if node.domain or (answer := answers.get(node.type)) is None:
+            answer = has_trait(node, trait)
+            if not node.domain and node.graph.dialect == "onnx":
+                answers[node.type] = answer
+        if answer:
+            found.append(node)
+    return found

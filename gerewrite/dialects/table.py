@@ -233,6 +233,9 @@ class TableDialect:
 
     def traits(self, node: Node) -> Trait:
         """The traits of the operator that the node is."""
+        return forms.shared(node, "traits", self._traits)
+
+    def _traits(self, node: Node) -> Trait:
         if (recognized := self.recognize(node)) is not None:
             op, call = recognized
             # The operands that commute are the operator's, and the node's may be others.

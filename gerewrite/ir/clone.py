@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from gerewrite.ir.attrs import FrozenList
 from gerewrite.ir.desc import Facts, TensorDesc
+from gerewrite.ir.forms import Form
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.journal import Journal
 from gerewrite.ir.memo import Memo
@@ -17,7 +18,6 @@ from gerewrite.ir.type_state import TypeState
 from gerewrite.ir.value import Value
 
 T = TypeVar("T")
-_PLAIN = frozenset({str, int, bool, float, type(None), Facts, TensorDesc})
 
 
 def clone(graph: Graph) -> Graph:
@@ -32,11 +32,14 @@ class _Cloner:
 
     def __init__(self, dialect: type) -> None:
         self._mutable = (Graph, Node, Value, ModelState, TypeState, Names, dialect)
+        # The types whose instances are shared. It grows as they are met.
+        self._plain: set[type] = {Facts, TensorDesc}
         self._twins: dict[int, Any] = {}
         self._unfilled: list[Any] = []
 
     def clone(self, subject: T) -> T:
         twin: T = self._twin(subject)
+        plain = self._plain
         while self._unfilled:
             original = self._unfilled.pop()
             kind: type = type(original)
@@ -44,15 +47,15 @@ class _Cloner:
             for name in (*_slots(kind), *getattr(original, "__dict__", ())):
                 field = getattr(original, name)
                 # Most fields are plain, and a call for each would double the time.
-                setattr(blank, name, field if type(field) in _PLAIN else self._twin(field))
+                setattr(blank, name, field if type(field) in plain else self._twin(field))
         return twin
 
     def _twin(self, original: Any) -> Any:
-        if type(original) in _PLAIN:
+        if type(original) in self._plain:
             return original
-        if id(original) not in self._twins:
-            self._twins[id(original)] = self._new_twin(original)
-        return self._twins[id(original)]
+        if (twin := self._twins.get(id(original))) is None:
+            twin = self._twins[id(original)] = self._new_twin(original)
+        return twin
 
     def _new_twin(self, original: Any) -> Any:
         kind = type(original)
@@ -65,6 +68,8 @@ class _Cloner:
             return kind(map(self._twin, original))
         if kind is Memo:
             return Memo()
+        if kind is Form:
+            return None
         if kind is Journal:
             journal = Journal()
             journal.revision = original.revision
@@ -72,6 +77,7 @@ class _Cloner:
         if dataclasses.is_dataclass(kind) and kind.__module__.startswith(("gerewrite.ir.", "gerewrite.analysis.")):
             fields = {field.name: self._twin(getattr(original, field.name)) for field in dataclasses.fields(kind)}
             return kind(**fields)
+        self._plain.add(kind)
         return original
 
 

@@ -22,13 +22,14 @@ from gerewrite.ir.internals import (
 )
 from gerewrite.ir.node import Node
 from gerewrite.ir.replay import replay
+from gerewrite.ir.shared_attrs import SharedAttrs
 from gerewrite.ir.value import Value
 
 
 def copy_node(builder: GraphBuilder, node: Node, values: MutableMapping[Value, Value]) -> Node:
     """Add a copy that reads `values[v]` where the original reads `v`, and record its outputs there too."""
 
-    attrs = dict(attrs_of(node))
+    attrs = attrs_of(node) if isinstance(attrs_of(node), SharedAttrs) else dict(attrs_of(node))
     if node._subgraphs:
         attrs = {key: _with_copied_graphs(value, builder.graph, values) for key, value in attrs.items()}
     inputs = [None if value is None else values.get(value, value) for value in node._inputs]
@@ -51,7 +52,7 @@ def copy_node(builder: GraphBuilder, node: Node, values: MutableMapping[Value, V
 
 def copy_control_edges(builder: GraphBuilder, node: Node, copy: Node) -> None:
     """Note `copy` as that of `node`, and have it run after the copies of what `node` runs after."""
-    for before in node.get_in_control_nodes():
+    for before in node.get_in_control_nodes() if node._before else ():
         if before in builder.copies:
             edits.set_control(builder.copies[before], copy, True)
     builder.copies[node] = copy

@@ -16,13 +16,7 @@ def fingerprint(node: Node) -> Hashable:
     Nodes with equal keys compute the same function, unless they are stateful. The converse need not hold: an
     attribute that spells out its default counts, and large tensors and subgraphs are equal only to themselves.
     """
-    form = forms.form_of(node)
-    if form is None:
-        return _fingerprint(node)
-    if "fingerprint" not in form:
-        form["fingerprint"] = forms.Answer(_fingerprint(node), ())
-    known: Hashable = form["fingerprint"].value
-    return known
+    return forms.shared(node, "fingerprint", _fingerprint)
 
 
 def _fingerprint(node: Node) -> Hashable:

@@ -9,6 +9,7 @@ the answer is worked out, and such an answer is not kept.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
@@ -124,6 +125,20 @@ def recall(answer: Answer, graph: Graph, operands: Sequence[Value | None]) -> An
         for port, saw_sizes in looks:
             _note_look(asked, operands[port], saw_sizes)
     return value
+
+
+def shared(node: Node, question: Hashable, work: Callable[[Node], T]) -> T:
+    """What `work` finds of a node, or has found of an earlier one of its form."""
+    form = form_of(node)
+    if form is None:
+        return work(node)
+    if (answer := form.get(question)) is not None:
+        known: T = recall(answer, node._graph, node._inputs)
+        return known
+    result, looks = observe(node._graph, node._inputs, functools.partial(work, node))
+    if looks is not None:
+        form[question] = Answer(result, looks)
+    return result
 
 
 def _note_look(asked: Any, value: Value | None, saw_sizes: bool) -> None:

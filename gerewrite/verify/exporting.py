@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,24 +16,29 @@ from gerewrite.dialects.onnx.functions import without_overloads
 from gerewrite.dialects.onnx.reader import blank_dialect
 from gerewrite.dialects.onnx.tensors import all_tensors
 from gerewrite.errors import GerewriteError
-from gerewrite.ir import edits, type_state
+from gerewrite.ir import edits, loading, type_state
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.copies import copy_node
 from gerewrite.ir.desc import DType, Facts, TensorDesc
+from gerewrite.ir.dims import Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
+    Role,
     attrs_of,
     definition_of,
     dialect_of,
     facts_of,
+    graphs_in,
     inputs_of,
     is_implicit,
     live_producer,
+    nodes_by_type,
     tensor_of,
 )
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import building
 from gerewrite.ir.replay import emit_portable, replay, replay_nodes
+from gerewrite.ir.shared_attrs import EMPTY
 from gerewrite.ir.state import ModelState
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.value import Value
@@ -145,18 +151,18 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
     builder, values = GraphBuilder(graph), dict[Value, Value]()
     inputs: dict[int, Value] = {}
     for leaf in region.leaves:
-        known = facts[numbers[leaf]]
-        if is_built_in(leaf, known):
-            # Its facts have the last word, since a reduced region has other sizes.
-            array = leaf.const
-            if array is not None and known.data is not None:
-                array = np.array(known.data, array.dtype).reshape(array.shape)
-            values[leaf] = builder.const(array)
-            continue
         # Two constants may hold one tensor, and then have one number.
-        if (number := numbers[leaf]) not in inputs:
-            inputs[number] = _add_leaf(builder, number, known)
-        values[leaf] = inputs[number]
+        number = numbers[leaf]
+        if not is_built_in(leaf, facts[number]):
+            values[leaf] = inputs[number] = inputs.get(number) or _add_leaf(graph, number, facts[number])
+    loading.finish(graph)
+    for leaf in [leaf for leaf in region.leaves if leaf not in values]:
+        known = facts[numbers[leaf]]
+        # Its facts have the last word, since a reduced region has other sizes.
+        array = leaf.const
+        if array is not None and known.data is not None:
+            array = np.array(known.data, array.dtype).reshape(array.shape)
+        values[leaf] = builder.const(array)
     fed = dict(values)
 
     def emit(node: Node) -> list[Value]:
@@ -172,12 +178,11 @@ def _build(graph: Graph, region: Region, numbers: Mapping[Value, int], facts: Se
     return values
 
 
-def _add_leaf(builder: GraphBuilder, number: int, facts: Facts) -> Value:
-    """As `add_input`, but without its checks and its savepoint: each weight of a model becomes such an input."""
-    (value,) = builder.node("Data", (), {}).outputs
-    edits.set_value_name(value, f"leaf{number}")
-    edits.set_desc(value, TensorDesc(facts.dtype, facts.shape))
-    type_state.assume(value, facts._replace(format=None))
+def _add_leaf(graph: Graph, number: int, facts: Facts) -> Value:
+    """Each weight of a model becomes such an input, so they are added as a reader would, and not as edits."""
+    (value,) = loading.add_implicit(graph, "Data", Role.INPUT, EMPTY, [f"leaf{number}"]).outputs
+    loading.set_desc(value, TensorDesc(facts.dtype, facts.shape))
+    type_state.record(value, facts._replace(format=None) if facts.format else facts)
     return value
 
 
@@ -262,7 +267,7 @@ def _finish(drafted: ExportedGraph) -> Exported:
     dialect: Any = dialect_of(graph)
     held = _hoist_weights(graph)
     numpy_ops, opaque, calls, has_random = dict[str, Any](), list[tuple[str, str]](), False, False
-    for node in graph.get_all_nodes():
+    for node in itertools.filterfalse(is_implicit, graph.get_all_nodes()):
         if (definition := definition_of(node)) is not None:
             if definition.numpy is None:
                 raise UnverifiableError(f"{definition.name} has only a shape function")
@@ -272,15 +277,16 @@ def _finish(drafted: ExportedGraph) -> Exported:
         elif dialect.function(node) is not None:
             calls = True
             has_random |= dialect.is_stateful(node)
-        elif not is_implicit(node) and dialect.schema(node) is None:
+        elif dialect.schema(node) is None:
             opaque.append((node.domain, node.type))
         else:
             has_random |= dialect.is_stateful(node)
     model = storage.to_message(graph)
     # Symbols may take any size, and what the outputs are is for the runtime to say.
-    for info in model.graph.input:
-        for dim in info.type.tensor_type.shape.dim:
-            dim.ClearField("dim_param")
+    for info, value in zip(model.graph.input[:], graph.inputs, strict=False):
+        if Symbol in map(type, value.shape or ()):
+            for dim in info.type.tensor_type.shape.dim:
+                dim.ClearField("dim_param")
     for info in model.graph.output:
         info.ClearField("type")
     del model.graph.value_info[:]
@@ -303,13 +309,13 @@ def _finish(drafted: ExportedGraph) -> Exported:
         numpy_ops=numpy_ops,
         opaque=opaque,
         is_native=drafted.is_native,
-        has_loop=_has_loop(model),
+        has_loop=any(nodes_by_type(each).get("Loop") for each in graphs_in(graph)) or _calls_a_loop(model),
         has_random=has_random,
     )
 
 
-def _has_loop(model: onnx.ModelProto) -> bool:
-    bodies = [model.graph.node, *(function.node for function in model.functions)]
+def _calls_a_loop(model: onnx.ModelProto) -> bool:
+    bodies = [function.node for function in model.functions]
     while bodies:
         for node in bodies.pop():
             if node.op_type == "Loop":

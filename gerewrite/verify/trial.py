@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -154,7 +153,7 @@ class Trial:
         verdict = self._verdict(
             batches, given, tolerance, log, needs_a_result=needs_a_result, is_exhaustive=is_exhaustive
         )
-        return dataclasses.replace(verdict, is_proved=is_exhaustive and verdict.is_exact and verdict.runs > 0)
+        return verdict.but(is_proved=is_exhaustive and verdict.is_exact and verdict.runs > 0)
 
     def has_steps(self, given: Mapping[int, Feed]) -> bool:
         """Whether either side has an operator that jumps or bends."""
@@ -214,7 +213,7 @@ class Trial:
                 is_identical = not self.old.exported.has_random and all(map(are_identical, run.results, results))
                 if not is_identical and (gaps := self._gaps(run, results, tolerance)):
                     verdict = self._different(Fault.VALUES, str(gaps[0]), run, given)
-                    return dataclasses.replace(verdict, gaps=gaps, results=(run.results, results))
+                    return verdict.but(gaps=gaps, results=(run.results, results))
                 count += 1
                 if log is not None:
                     log.append((run, results))

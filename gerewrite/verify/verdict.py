@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from gerewrite.ir.desc import Array
 from gerewrite.ir.dims import Symbol
@@ -69,6 +70,12 @@ class Verdict:
     tensor: str | None = None
     # Whether the difference shows only with onnxruntime's optimisations on.
     is_of_default_session: bool = False
+
+    def but(self, **changes: Any) -> Verdict:
+        """A copy with some fields changed. `dataclasses.replace` takes ten times as long, at each site."""
+        changed = object.__new__(Verdict)
+        vars(changed).update(vars(self), **changes)
+        return changed
 
     @property
     def is_equal(self) -> bool:

@@ -168,10 +168,11 @@ class Weights:
         if dtype is None or (payload is None and proto.data_location == TensorProto.EXTERNAL):
             return None
         try:
+            stored = proto.raw_data if payload is None else payload[1]
+            if size_of(stored) == _byte_size(proto) and bits_of(dtype) >= 8:
+                return np.frombuffer(bytes_of(stored), dtype).reshape(proto.dims[:])
             if payload is None:
                 return to_array(proto)
-            if size_of(payload[1]) == _byte_size(proto) and bits_of(dtype) >= 8:
-                return np.frombuffer(bytes_of(payload[1]), dtype).reshape(proto.dims)
             whole = TensorProto()
             whole.CopyFrom(proto)
             self.fill(whole)
@@ -290,7 +291,7 @@ def _byte_size(proto: TensorProto) -> int | None:
     dtype = DTYPES.get(proto.data_type)
     if dtype is None or dtype.kind == "O":
         return None
-    return -(-math.prod(proto.dims) * bits_of(dtype) // 8)
+    return -(-math.prod(proto.dims[:]) * bits_of(dtype) // 8)
 
 
 @functools.cache

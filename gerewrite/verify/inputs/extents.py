@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from gerewrite.dialects.namespace import behavior_of, has_trait
+from gerewrite.dialects.namespace import behavior_of, has_trait, having
 from gerewrite.ir.desc import is_float
 from gerewrite.ir.dims import Dim, Symbol, as_call, terms_of
 from gerewrite.ir.graph import Graph
@@ -33,20 +33,16 @@ class Extents:
         # How many elements the widest window spans. On fewer, its outer taps see only padding.
         self.reach = max(_in_range((span for node in nodes for span in _spans(node)), above=0), default=0)
         # The sizes of the tables that are looked up or cut, and the whole numbers that only one side has.
-        tables = [extent for node in _having(Trait.LOOKS_UP, nodes) for extent in _fixed_dims(inputs_of(node)[0])]
+        tables = [extent for node in having(Trait.LOOKS_UP, nodes) for extent in _fixed_dims(inputs_of(node)[0])]
         self.tables = _in_range(tables, above=_USUAL)
         self.limits = _in_range(_integers(before) ^ _integers(after), above=_USUAL)
         # Whether a length or a count is cast. It then grows with a size, beyond what any usual sample holds.
-        self.casts_counts = bool(_having(Trait.CASTS, nodes) and _having(Trait.COUNTS, nodes))
+        self.casts_counts = bool(having(Trait.CASTS, nodes) and having(Trait.COUNTS, nodes))
         # Whether the sides accumulate by different operators. Only a long axis brings a total to the end of its range.
-        old_totals, new_totals = ({node.type for node in _having(Trait.ACCUMULATES, side)} for side in (before, after))
+        old_totals, new_totals = ({node.type for node in having(Trait.ACCUMULATES, side)} for side in (before, after))
         self.accumulates = old_totals != new_totals
         # The pairs of sizes that are compared. The usual sizes have them apart, and always in one order.
         self.compared = list(dict.fromkeys(pair for node in nodes for pair in _compared_sizes(node)))
-
-
-def _having(trait: Trait, nodes: Iterable[Node]) -> list[Node]:
-    return [node for node in nodes if has_trait(node, trait)]
 
 
 def _in_range(numbers: Iterable[int], *, above: int) -> list[int]:

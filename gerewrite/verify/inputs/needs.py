@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from gerewrite.dialects.namespace import behavior_of, has_trait
-from gerewrite.ir import order
+from gerewrite.dialects.namespace import behavior_of, has_trait, having
+from gerewrite.ir import forms, order
 from gerewrite.ir.desc import UNKNOWN, is_float
 from gerewrite.ir.dims import Dim, is_unknown
 from gerewrite.ir.graph import Graph
@@ -40,9 +40,9 @@ class Needs:
         # Whether every region computes the root of a mean or a sum.
         self.has_deviation = True
         # Whether the replacement has a sum or a difference of floats, in which digits can cancel.
-        self.may_cancel = any(_adds_floats(node) for node in new.get_all_nodes())
+        self.may_cancel = any(is_float(node.outputs[0].dtype) for node in having(Trait.ADDS, new.get_all_nodes()))
         # Whether the original takes some elements and leaves others, as a mask does.
-        self.selects = any(has_trait(node, Trait.SELECTS) for node in old.get_all_nodes())
+        self.selects = bool(having(Trait.SELECTS, old.get_all_nodes()))
         # Whether the replacement divides in a way that the original does not, which has its own overflows.
         gained = _divisions(new) - _divisions(old)
         self.gains_division = any(not of_integers for _, of_integers in gained)
@@ -75,7 +75,7 @@ class Needs:
         traits = node.traits
         is_integer = result.dtype is not None and result.dtype.kind in "iu"
         self.divides |= is_integer and has_trait(node, Trait.DIVIDES)
-        self.has_float_attributes = self.has_float_attributes or _has_float_attributes(node)
+        self.has_float_attributes = self.has_float_attributes or forms.shared(node, "has floats", _has_float_attributes)
         self.casts |= has_trait(node, Trait.CASTS)
         self.saturates |= has_trait(node, Trait.SATURATES)
         self.is_elementwise &= not node.is_operator or Trait.ELEMENTWISE in traits or Trait.REARRANGES in traits
@@ -134,10 +134,6 @@ def _divisions(graph: Graph) -> set[tuple[str, bool]]:
     return {(node.type, not is_float(node.outputs[0].dtype)) for node in nodes}
 
 
-def _adds_floats(node: Node) -> bool:
-    return has_trait(node, Trait.ADDS) and is_float(node.outputs[0].dtype)
-
-
 def _deciding_sizes(nodes: Iterable[Node]) -> Iterator[Value]:
     """The operands of the nodes whose result has a size that only a run will tell."""
     for node in nodes:
@@ -154,6 +150,6 @@ def leaves_behind(values: Iterable[Value]) -> set[str]:
     while stack:
         if (value := stack.pop()) not in seen and value.producer is not None:
             seen.add(value)
-            if not has_trait(value.producer, Trait.READS_SHAPE):
+            if value.producer.is_operator and not has_trait(value.producer, Trait.READS_SHAPE):
                 stack += order.reads(value.producer)
     return {value.name for value in seen if value.producer is not None and value.producer.type == "Data"}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -157,7 +156,7 @@ class _Check:
         if not verdict.is_equal or not doubtful:
             return verdict
         reason = f"the meaning of {doubtful[0].type} is not known"
-        return dataclasses.replace(verdict, unverified=reason, never_runs=True)
+        return verdict.but(unverified=reason, never_runs=True)
 
     def _on_all_inputs(self) -> Verdict:
         """A sample that could not be compared is a doubt. Random inputs that could not are none, beside samples."""
@@ -174,8 +173,7 @@ class _Check:
         random = self._on_random() if self._checks.verify else Verdict()
         if random.different or not verdicts:
             return random
-        return dataclasses.replace(
-            verdicts[0],
+        return verdicts[0].but(
             unverified="; ".join(doubts) or None,
             samples=len(verdicts) - len(doubts),
             runs=random.runs if random.is_equal else 0,
@@ -188,7 +186,7 @@ class _Check:
             verdict = self._as_deployed(pair, pair.on(inputs, kind, self._method.tolerance))
         except UnverifiableError as error:
             verdict = _never_runs(str(error))
-        return self._described(dataclasses.replace(verdict, sample=label))
+        return self._described(verdict.but(sample=label))
 
     def _on_random(self) -> Verdict:
         """A difference at any rank counts, and a rank at which the original cannot run does not."""
@@ -223,7 +221,7 @@ class _Check:
                 pair = self._load(self._types_of(inputs), self._inner_values())
                 located = pair.on(inputs, verdict.draw.kind, self._method.tolerance)
                 if located.gaps:
-                    verdict = dataclasses.replace(verdict, different=located.different, tensor=located.tensor)
+                    verdict = verdict.but(different=located.different, tensor=located.tensor)
         shown = [f"{name}={Facts(each.dtype, each.shape)}" for name, each in inputs.items() if name in self._types]
         text = str(verdict.different if verdict.gaps else verdict.reason or verdict.different)
         if verdict.is_of_default_session:
@@ -233,7 +231,7 @@ class _Check:
         elif shown and verdict.fault is not Fault.UNLOADABLE:
             first, *more = text.split("\n")
             text = "\n".join([f"{first}, on random inputs ({', '.join(shown[:_SHOWN])})", *more])
-        return dataclasses.replace(verdict, different=text)
+        return verdict.but(different=text)
 
     def _usual_pair(self) -> ModelPair:
         self._loaded = self._loaded or self._load(self._types, {})

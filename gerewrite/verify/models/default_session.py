@@ -5,7 +5,6 @@ Those are rewrites too, and have faults of their own. A result can run into one 
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
@@ -80,7 +79,7 @@ class DefaultSessions:
         own = self._fault_of(trial.old, trial, tolerance)
         if own is not None and _BY_GRAVITY.index(own.fault) >= _BY_GRAVITY.index(verdict.fault):
             return None
-        return dataclasses.replace(verdict, is_of_default_session=True)
+        return verdict.but(is_of_default_session=True)
 
     def _fault_of(self, side: Side, trial: Trial, tolerance: float) -> Verdict | None:
         """How a side's default session differs from the original without optimisations."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -119,10 +118,10 @@ class ModelPair:
     def _named(self, verdict: Verdict) -> Verdict:
         """A verdict of the trial, with the models' own names in it."""
         left_out = list(dict.fromkeys(node.type for node in self._stand_ins.nodes))
-        verdict = dataclasses.replace(verdict, share=self._share, left_out=left_out, lacks_weights=self._lacks_weights)
+        verdict = verdict.but(share=self._share, left_out=left_out, lacks_weights=self._lacks_weights)
         if not verdict.different:
             return verdict
-        verdict = dataclasses.replace(verdict, named_inputs=self.leaves.named(verdict.inputs))
+        verdict = verdict.but(named_inputs=self.leaves.named(verdict.inputs))
         if not verdict.gaps:
             return verdict
         gaps = {self._labels[gap.output]: gap for gap in verdict.gaps}
@@ -131,7 +130,7 @@ class ModelPair:
         if first := next((label for label in self._inner if label in gaps), None):
             tensor = self._inner[first][0].name
             text += f"\nthe first tensor that differs is {tensor!r}: {gaps[first]}"
-        return dataclasses.replace(verdict, different=text, tensor=tensor)
+        return verdict.but(different=text, tensor=tensor)
 
     def _stand_in_types(self, types: Types) -> dict[str, Facts]:
         """Their sizes follow those at which the inputs are tried."""

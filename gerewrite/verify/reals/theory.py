@@ -106,7 +106,8 @@ class RealTheory(Theory):
 
 def arrays_of(name: str, array: Array) -> dict[str, Array]:
     """A weight by its name. One with -inf in it, as a mask has, comes as its numbers and as where it has none."""
-    slabs = np.array_split(array.ravel("K"), array.size // _SLAB + 1)
+    flat = array.ravel("K")
+    slabs = (flat[start : start + _SLAB] for start in range(0, flat.size, _SLAB))
     if array.dtype.kind != "f" or all(np.isfinite(slab).all() for slab in slabs):
         return {name: array}
     is_hidden = np.isneginf(array)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -171,7 +172,7 @@ class Comparison:
         answer = self._ask(site, known, exact_floats=False)
         if answer is not None and answer.is_proved:
             verdict = self._proved(site, given)
-            verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or answer.may_flip_zeros)
+            verdict = verdict.but(may_flip_zeros=verdict.may_flip_zeros or answer.may_flip_zeros)
             if verdict.is_proved and weights.keys().isdisjoint(known):
                 self._proof = verdict
             return verdict
@@ -193,11 +194,11 @@ class Comparison:
             # A region of constants has had its one run. Where that has not given the same bits, a proof says more.
             is_open = self._asks_solver and verdict.is_equal and not verdict.is_proved
             is_proved = is_open and self._real_prover.answer(given, weights).is_proved
-            return dataclasses.replace(verdict, is_proved_over_reals=is_proved)
-        verdict = dataclasses.replace(verdict, holds_for_numbers=answer.holds_for_numbers)
+            return verdict.but(is_proved_over_reals=is_proved)
+        verdict = verdict.but(holds_for_numbers=answer.holds_for_numbers)
         if answer.has_float_arithmetic and verdict.is_equal and not verdict.is_proved:
             return self._with_exact_floats(site, given, known, verdict)
-        return dataclasses.replace(verdict, is_provable=answer.is_complete and not answer.has_float_arithmetic)
+        return verdict.but(is_provable=answer.is_complete and not answer.has_float_arithmetic)
 
     def _sampled_for_rounding(
         self, site: RegionPair, given: Mapping[int, Feed], peak: float, suggested: Sequence[Draw], *, seeks_sizes: bool
@@ -206,10 +207,12 @@ class Comparison:
         trial, first = self.trial(), self._of_first_proved
         if first is not None and peak <= _UNUSUAL * self._peak and not trial.has_steps(given):
             verdict = self._on_its_weights(site, given, seeks_sizes=seeks_sizes)
-            verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or first.may_flip_zeros)
-        elif (verdict := self._sampled(site, given, suggested, seeks_sizes=seeks_sizes)).is_equal and np.isfinite(peak):
+            verdict = verdict.but(may_flip_zeros=verdict.may_flip_zeros or first.may_flip_zeros)
+        elif (verdict := self._sampled(site, given, suggested, seeks_sizes=seeks_sizes)).is_equal and math.isfinite(
+            peak
+        ):
             self._of_first_proved, self._peak = verdict, max(self._peak, peak)
-        return dataclasses.replace(verdict, is_proved_over_reals=verdict.is_equal)
+        return verdict.but(is_proved_over_reals=verdict.is_equal)
 
     def _sampled_on_its_weights(
         self, site: RegionPair, given: Mapping[int, Feed], weights: Mapping[int, Value], suggested: Sequence[Draw]
@@ -224,10 +227,10 @@ class Comparison:
         if is_usual and (drawn := self._on_drawn_weights) is not None and drawn.is_equal:
             # The structure has had every kind of sample twice. What is left to try is these weights.
             verdict = self._on_its_weights(site, given, seeks_sizes=True)
-            verdict = dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or drawn.may_flip_zeros)
+            verdict = verdict.but(may_flip_zeros=verdict.may_flip_zeros or drawn.may_flip_zeros)
         else:
             verdict = self._sampled(site, given, suggested)
-            if verdict.is_equal and np.isfinite(peak):
+            if verdict.is_equal and math.isfinite(peak):
                 self._peak = max(self._peak, peak)
         return verdict
 
@@ -274,7 +277,7 @@ class Comparison:
         trial = self.trial()
         coverage = Coverage.NONE if trial.is_large else Coverage.SIZES
         verdict = trial.run(given, self._tolerance, seed=self._means.seed, coverage=coverage)
-        return dataclasses.replace(verdict, is_proved=verdict.is_equal)
+        return verdict.but(is_proved=verdict.is_equal)
 
     def _sampled(
         self, site: RegionPair, given: Mapping[int, Feed], suggested: Sequence[Draw], *, seeks_sizes: bool = True
@@ -289,7 +292,7 @@ class Comparison:
         verdict = trial.run(
             given, self._tolerance, seed=seed, suggested=suggested, coverage=coverage, seeks_sizes=seeks_sizes
         )
-        return dataclasses.replace(verdict, may_flip_zeros=verdict.may_flip_zeros or may_flip_zeros)
+        return verdict.but(may_flip_zeros=verdict.may_flip_zeros or may_flip_zeros)
 
     def _smaller(self, site: RegionPair, given: Mapping[int, Feed]) -> list[Trial]:
         """The trial of the first reduction that is small enough and runs, if there is one."""
@@ -318,7 +321,7 @@ class Comparison:
             return sampled
         answer = self._ask(site, known, exact_floats=True)
         if answer is not None and answer.is_proved:
-            return dataclasses.replace(sampled, is_proved=True, may_flip_zeros=answer.may_flip_zeros)
+            return sampled.but(is_proved=True, may_flip_zeros=answer.may_flip_zeros)
         return sampled if answer is None or self._tolerance else self._tried_on(answer.samples, given, sampled)
 
     def _tried_on(self, samples: Sequence[Draw], given: Mapping[int, Feed], sampled: Verdict) -> Verdict:
@@ -348,7 +351,8 @@ def _are_alike(a: Tensor | None, b: Tensor | None) -> bool:
 def _peak(weights: Sequence[Feed]) -> float:
     """The size of the largest element, or NaN if there is one. Weights that lie in their file are not read for this."""
     arrays = [feed for feed in weights if not isinstance(feed, Mapped) and feed.size]
-    return float(np.max([abs(float(end)) for array in arrays for end in (array.min(), array.max())], initial=0))
+    sizes = [abs(float(end)) for array in arrays for end in (array.min(), array.max())]
+    return math.nan if any(map(math.isnan, sizes)) else max(sizes, default=0.0)
 
 
 def _summary(array: Array) -> bytes:

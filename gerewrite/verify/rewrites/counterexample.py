@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import zipfile
 from collections.abc import Mapping
@@ -36,7 +35,7 @@ def with_named_input(verdict: Verdict) -> Verdict:
     elements = _telling_elements(verdict, free)
     if elements:
         parts.append(f"where {' and '.join(elements[:_SHOWN])}")
-    return dataclasses.replace(verdict, different=printable(", ".join(parts)))
+    return verdict.but(different=printable(", ".join(parts)))
 
 
 def _telling_elements(verdict: Verdict, free: Mapping[int, Value]) -> list[str]:

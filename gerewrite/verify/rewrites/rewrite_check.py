@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
@@ -172,13 +171,13 @@ class Checker:
         if isinstance(known, Verdict):
             return known
         comparison, verdict = _worst(known, site)
-        verdict = dataclasses.replace(verdict, leaves=leaves)
+        verdict = verdict.but(leaves=leaves)
         if not verdict.different:
             return verdict
         # The comparison has the symbols of the first site of its structure.
         own = dict(zip(atoms_of(comparison.facts), atoms_of([facts_of(leaf) for leaf in leaves]), strict=False))
         sizes = {own.get(name, name): size for name, size in verdict.sizes.items()}
-        return with_named_input(dataclasses.replace(verdict, sizes=sizes))
+        return with_named_input(verdict.but(sizes=sizes))
 
     def _prepare(self, site: RegionPair, criteria: Criteria) -> list[Comparison] | Verdict:
         """A comparison for each guess at the inputs' types on which the original runs."""
@@ -207,7 +206,7 @@ def _worst(comparisons: Sequence[Comparison], site: RegionPair) -> tuple[Compari
         verdict = comparison.verdict(site)
         if verdict.different or not comparison.is_guess:
             return comparison, verdict
-        results.append((comparison, dataclasses.replace(verdict, is_proved=False, is_proved_over_reals=False)))
+        results.append((comparison, verdict.but(is_proved=False, is_proved_over_reals=False)))
     return max(results, key=lambda each: (each[1].unverified is not None, each[1].may_flip_zeros))
 
 

@@ -125,7 +125,7 @@ def in_reference(model: onnx.ModelProto, numpy_ops: Mapping[str, Any]) -> Runner
 
 class _InWorker:
     def __init__(self, model: onnx.ModelProto, method: str, *arguments: Any) -> None:
-        self._inputs = [info.name for info in model.graph.input]
+        self.inputs = [info.name for info in model.graph.input]
         self.outputs = [info.name for info in model.graph.output]
         self.types: worker.Types = {}
         self._number = next(_numbers)
@@ -138,7 +138,7 @@ class _InWorker:
             raise type(error)(_cause(str(error))) from None
 
     def __call__(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
-        own = [{name: feeds[name] for name in self._inputs} for feeds in batch]
+        own = [{name: feeds[name] for name in self.inputs} for feeds in batch]
         try:
             replies: list[Reply] = WORKER.call("run", self._number, own, limits=limits, prepare=self._ensure_loaded)
         except RunError as error:
@@ -179,7 +179,8 @@ class _InSlices:
     def _outcome(self, feeds: Feeds, limits: Limits) -> Outcome:
         results: dict[str, Array] = {}
         for end, session in self._sessions.items():
-            (outcome,) = session([{**feeds, **results}], limits)
+            own = {name: results[name] if name in results else feeds[name] for name in session.inputs}
+            (outcome,) = session([own], limits)
             if isinstance(outcome, RunError):
                 return outcome
             results.update(zip(session.outputs, outcome, strict=True))
