@@ -13,8 +13,8 @@ from collections.abc import Hashable, Sequence
 from gerewrite.analysis import loops
 from gerewrite.analysis.facts import conflicts, fill, refines, sharpen, without_symbols
 from gerewrite.ir import forms, type_state
-from gerewrite.ir.desc import UNKNOWN, Facts, TensorDesc, other_dtype, stated_facts
-from gerewrite.ir.dims import Dim, Symbol, is_unknown
+from gerewrite.ir.desc import UNKNOWN, Facts, other_dtype, says_no_more, stated_facts
+from gerewrite.ir.dims import Dim, Symbol
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
     attrs_of,
@@ -44,10 +44,12 @@ def infer(value: Value) -> Facts:
     producer = value.producer
     if producer is None:
         return type_state.record(value, stated_facts(desc_of(value)))
-    if producer.is_const and desc_of(value) is None and not inputs_of(producer) and len(producer.outputs) == 1:
+    if producer.is_const and not inputs_of(producer) and len(producer.outputs) == 1:
         # Most of a model's values are such plain constants, which depend on nothing.
-        type_state.record_fault(producer, None)
-        return type_state.record(value, _constant_facts(producer, value))
+        facts, desc = _constant_facts(producer, value), desc_of(value)
+        if desc is None or (says_no_more(desc, facts) and not is_pinned(value)):
+            type_state.record_fault(producer, None)
+            return type_state.record(value, facts)
     if producer.is_operator and not producer.subgraphs and type_state.is_typed(inputs_of(producer)):
         # So it is when a graph is gone through in order, and for a node that a rule has just built.
         compute(producer)
@@ -102,7 +104,7 @@ def port_facts(node: Node) -> list[Facts | None]:
     for index, facts in enumerate(inputs):
         if facts is None or (desc := input_descs_of(node).get(index)) is None:
             continue
-        if _says_no_more(desc, facts):
+        if says_no_more(desc, facts):
             continue
         stated = stated_facts(desc)
         if is_port_stale(node, index, facts):
@@ -113,22 +115,6 @@ def port_facts(node: Node) -> list[Facts | None]:
         else:
             inputs[index] = fill(facts, stated)._replace(format=stated.format or facts.format)
     return inputs
-
-
-def _says_no_more(stated: TensorDesc | Facts, facts: Facts) -> bool:
-    """Whether a stated type neither adds to the facts nor contradicts them. Nearly all of GE's descs are so."""
-    if stated.format not in (None, facts.format):
-        return False
-    if stated.dtype is not facts.dtype and stated.dtype is not None and other_dtype(stated.dtype, facts.dtype):
-        return False
-    if stated.shape is None or stated.shape == facts.shape:
-        return True
-    if facts.shape is None or len(stated.shape) != len(facts.shape):
-        return False
-    for dim, known in zip(stated.shape, facts.shape, strict=True):  # noqa: SIM110  (a generator takes twice as long)
-        if dim != known and not is_unknown(dim):
-            return False
-    return True
 
 
 def is_port_stale(node: Node, index: int, facts: Facts) -> bool:
@@ -260,7 +246,8 @@ def _infer_node(node: Node) -> Sequence[Facts]:
 
 def question_about(node: Node, subject: str) -> Hashable:
     """The key in a node's form of something that follows from its `port_facts`."""
-    return (subject, *port_facts(node)) if input_descs_of(node) else subject
+    is_plain = not input_descs_of(node) or forms.shared(node, "ports add nothing", type_state.ports_add_nothing)
+    return subject if is_plain else (subject, *port_facts(node))
 
 
 def _has_new_unknown(node: Node, results: Sequence[Facts], demands: Sequence[algebra.Demand]) -> bool:
@@ -319,7 +306,7 @@ def _reconcile(node: Node, value: Value, inferred: Facts, is_stale: bool) -> Fac
         return stated if clash else fill(stated, inferred)
     if state.dialect.names_values:
         return _reconcile_onnx(node, value, inferred, stated, is_stale)
-    if _says_no_more(stated, inferred):
+    if says_no_more(stated, inferred):
         return inferred
     if is_stale:
         stated = _still_true(node, stated)

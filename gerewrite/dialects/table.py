@@ -16,15 +16,7 @@ from gerewrite.ir.attrs import freeze, plain
 from gerewrite.ir.builder import GraphBuilder
 from gerewrite.ir.desc import DType, Facts
 from gerewrite.ir.inference_context import NamedSizes
-from gerewrite.ir.internals import (
-    attrs_of,
-    decoded_attrs_of,
-    definition_of,
-    dialect_of,
-    facts_of,
-    inputs_of,
-    message_of,
-)
+from gerewrite.ir.internals import attrs_of, definition_of, dialect_of, facts_of, inputs_of
 from gerewrite.ir.memo import Memo, note_surroundings_read
 from gerewrite.ir.node import Node
 from gerewrite.ir.operator import Call, Operator, building
@@ -283,8 +275,6 @@ class TableDialect:
 
     def annotation(self, node: Node, key: str) -> Any:
         """A note for the compiler, or None."""
-        if decoded_attrs_of(node) is None and key not in message_of(node).attr:
-            return None
         return attrs_of(node).get(key)
 
     def meaning(self, node: Node) -> Callable[..., Any] | None:

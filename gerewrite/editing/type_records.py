@@ -14,7 +14,7 @@ from gerewrite.analysis import inference, invariants
 from gerewrite.analysis.facts import conflicts, fill
 from gerewrite.ir import edits, type_state
 from gerewrite.ir.bulk import bulk_work
-from gerewrite.ir.desc import UNKNOWN, Facts, TensorDesc, other_dtype, stated_facts
+from gerewrite.ir.desc import UNKNOWN, Facts, TensorDesc, desc_as_given, other_dtype, stated_facts
 from gerewrite.ir.dims import Shape, is_unknown, unknown_dim
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.inference_context import NamedSizes
@@ -232,4 +232,4 @@ def _with_facts(desc: TensorDesc, facts: Facts) -> TensorDesc:
         facts = fill(facts, Facts(stated.dtype, stated.shape if keeps_shape else None, format=stated.format))
     # An origin format that equals the format only repeats it, and so follows it.
     origin = desc.origin_format if desc.origin_format != desc.format else facts.format
-    return TensorDesc(facts.dtype, facts.shape, facts.format, desc.origin_shape, origin, message_of(desc))
+    return desc_as_given(facts.dtype, facts.shape, facts.format, desc.origin_shape, origin, message_of(desc))

@@ -224,10 +224,14 @@ def parse_escaping(data: bytes, message_type: Any) -> Any:
     )
 
 
-def serialize(message: Any, *, deterministic: bool = False) -> bytes:
+def serialize(message: Any) -> bytes:
     """A message with each name as it was in its file."""
-    data: bytes = message.SerializeToString(deterministic=deterministic)
-    return _recoded(data, message.DESCRIPTOR, raw_names.restore) if raw_names.occur_in(data) else data
+    return with_raw_names(message.SerializeToString(), message.DESCRIPTOR)
+
+
+def with_raw_names(data: bytes, descriptor: Any) -> bytes:
+    """The same for one that is serialised already."""
+    return _recoded(data, descriptor, raw_names.restore) if raw_names.occur_in(data) else data
 
 
 def _recoded(data: bytes, descriptor: Any, recode: Callable[[bytes], bytes], depth: int = 0) -> bytes:

@@ -10,7 +10,7 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the names of bfloat16 and the lik
 import numpy as np
 
 from gerewrite.errors import ArgumentError
-from gerewrite.ir.dims import Bounds, Dim, Shape, as_shape, format_shape, parse_shape, product
+from gerewrite.ir.dims import Bounds, Dim, Shape, as_shape, format_shape, is_unknown, parse_shape, product
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, DType]
@@ -91,6 +91,21 @@ class TensorDesc:
         return str(Facts(self.dtype, self.shape)) + (f" {self.format}" if self.format else "")
 
 
+def desc_as_given(
+    dtype: DType | None,
+    shape: Shape | None,
+    format: str | None,
+    origin_shape: Shape | None,
+    origin_format: str | None,
+    source: Any,
+) -> TensorDesc:
+    """A desc of fields that are in their stored form already. To check that takes most of the time of making one."""
+    desc = object.__new__(TensorDesc)
+    desc.dtype, desc.shape, desc.format = dtype, shape, format
+    desc.origin_shape, desc.origin_format, desc._source = origin_shape, origin_format, source
+    return desc
+
+
 class Facts(NamedTuple):
     """The dtype and shape of a value, and the flat elements of a small integer or bool tensor.
 
@@ -118,6 +133,22 @@ UNKNOWN = Facts()
 def stated_facts(desc: TensorDesc | None) -> Facts:
     """What `desc` states."""
     return UNKNOWN if desc is None else Facts(desc.dtype, desc.shape, None, desc.format)
+
+
+def says_no_more(stated: TensorDesc | Facts, facts: Facts) -> bool:
+    """Whether a stated type neither adds to the facts nor contradicts them. Nearly all of GE's descs are so."""
+    if stated.format not in (None, facts.format):
+        return False
+    if stated.dtype is not facts.dtype and stated.dtype is not None and other_dtype(stated.dtype, facts.dtype):
+        return False
+    if stated.shape is None or stated.shape == facts.shape:
+        return True
+    if facts.shape is None or len(stated.shape) != len(facts.shape):
+        return False
+    for dim, known in zip(stated.shape, facts.shape, strict=True):  # noqa: SIM110  (a generator takes twice as long)
+        if dim != known and not is_unknown(dim):
+            return False
+    return True
 
 
 # Longer tensors are not shapes, axes or pads, so their elements are not tracked.

@@ -85,10 +85,10 @@ def set_domain(node: Node, domain: str, overload: str = "") -> None:
     node._overload = overload
 
 
-def set_attrs(node: Node, attrs: dict[str, Any]) -> None:
-    """Give a node frozen attributes, among which are its subgraphs. Otherwise they are decoded on first use."""
+def set_attrs(node: Node, attrs: dict[str, Any], *, has_subgraphs: bool = False) -> None:
+    """Give a node frozen attributes. Otherwise they are decoded on first use."""
     node._attrs = node._stored_attrs = attrs
-    if attrs:
+    if has_subgraphs:
         node._subgraphs = subgraphs_in(node, attrs)
 
 

@@ -23,6 +23,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from gerewrite.ir.desc import says_no_more
 from gerewrite.ir.inference_context import InferenceContext, NamedSizes
 from gerewrite.ir.internals import Role, live_producer
 from gerewrite.ir.journal import Edit
@@ -118,6 +119,15 @@ def has_no_other_account(node: Node) -> bool:
     if value._desc is not None or value._recorded is not None:
         return False
     return value not in types.pending.inherited and value not in types.inference_context.marked_unknown
+
+
+def ports_add_nothing(node: Node) -> bool:
+    """Whether the descs of a node's ports say no more than the cached facts of what they read."""
+    for port, desc in node._input_descs.items():
+        value = node._inputs[port] if port < len(node._inputs) else None
+        if value is not None and (value._facts is None or not says_no_more(desc, value._facts)):
+            return False
+    return True
 
 
 def maybe_outdated(nodes: Iterable[Node], others: Container[Node]) -> Iterator[Node]:

@@ -8,7 +8,7 @@ from typing import Any
 from gerewrite.dialects.ge.prototypes.catalog import prototype_of
 from gerewrite.ir.dims import format_shape
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import attrs_of, desc_of, dialect_of, graphs_in, is_implicit, message_of
+from gerewrite.ir.internals import attrs_of, desc_of, dialect_of, file_attrs_of, graphs_in, is_implicit, message_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
@@ -47,7 +47,7 @@ def _stored_desc(value: Value) -> Any:
 def is_compiled(root: Graph) -> bool:
     """Whether GE has already chosen kernels for the graph."""
     return root.dialect == "ge" and any(
-        (op := op_def_of(node)) is not None and (op.output_i or "_fe_imply_type" in op.attr)
+        (op := op_def_of(node)) is not None and (op.output_i or "_fe_imply_type" in file_attrs_of(node))
         for node in root.get_all_nodes()
     )
 

@@ -338,7 +338,7 @@ class Driver:
     def _note(self, run: RuleRun, match: Match, rewrite: Rewrite, stem: str) -> None:
         self._rewrites += 1
         self._recent.append(run.rule)
-        run.report.count(rewrite.unverified, rewrite.caveats)
+        run.report.count(rewrite.unverified, **rewrite.caveats.proofs)
         run.report.note(rewrite.caveats)
         for value in match.roots:
             if (root := value.producer) is not None and not root.is_removed:

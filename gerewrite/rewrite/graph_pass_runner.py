@@ -69,7 +69,7 @@ def run_graph_pass(
         is_proved = check is not None and check.sampled.isdisjoint(piece)
         is_proved_over_reals = check is not None and not is_proved and check.unproved.isdisjoint(piece)
         own_caveats = Caveats(caveats.assumptions, is_proved, is_proved_over_reals)
-        report.count(doubt, own_caveats)
+        report.count(doubt, **own_caveats.proofs)
         if journal.lists_rewrites:
             journal.label(Applied(graph_pass, start, *changes.sides_of(piece), doubt, own_caveats))
     return pieces

@@ -30,6 +30,11 @@ class Caveats(NamedTuple):
     # Or else, whether it holds in exact arithmetic, so that samples stand only for rounding.
     is_proved_over_reals: bool = False
 
+    @property
+    def proofs(self) -> dict[str, bool]:
+        """The keywords of `PassReport.count`."""
+        return {"is_proved": self.is_proved, "is_proved_over_reals": self.is_proved_over_reals}
+
 
 @dataclass
 class Remark:
@@ -134,7 +139,9 @@ class PassReport:
         self.seconds += later.seconds
         self.reasons = dict(Counter(self.reasons) + Counter(later.reasons))
 
-    def count(self, unverified_because: str | None, caveats: Caveats) -> None:
+    def count(
+        self, unverified_because: str | None, *, is_proved: bool = False, is_proved_over_reals: bool = False
+    ) -> None:
         """Count one rewrite that has been applied."""
         self.applied += 1
         if unverified_because:
@@ -142,8 +149,8 @@ class PassReport:
             self.reasons[unverified_because] = self.reasons.get(unverified_because, 0) + 1
         elif self.preserves == "values":
             self.verified += 1
-            self.proved += caveats.is_proved
-            self.proved_over_reals += caveats.is_proved_over_reals
+            self.proved += is_proved
+            self.proved_over_reals += is_proved_over_reals
 
     def want(self, assume: Sequence[str]) -> None:
         """Note the assumptions for lack of which a site is left as it is."""

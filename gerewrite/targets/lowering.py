@@ -144,7 +144,7 @@ class Lowering:
         for rule, rewrite, remarks in made or ():
             report = self._report_of(rule)
             report.matched += 1
-            report.count(rewrite.unverified, rewrite.caveats)
+            report.count(rewrite.unverified, **rewrite.caveats.proofs)
             report.note(rewrite.caveats)
             report.remarks += [each for each in remarks if each not in report.remarks]
         if made:

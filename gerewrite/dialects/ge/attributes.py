@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gerewrite.dialects.ge import descs
-from gerewrite.dialects.ge.schema import AttrDef, GraphDef
+from gerewrite.dialects.ge.schema import AttrDef, Attribute, GraphDef
 from gerewrite.errors import SpellingError
 from gerewrite.files.reading import Span
 from gerewrite.files.wire import LARGE, Blobs, Piece, bytes_of, size_of
@@ -70,7 +70,7 @@ def _decode_item(item: Any, field: str, blobs: Blobs) -> Any:
     if field == "t":
         return read_tensor(item, blobs.resolve(item.data))
     if field == "td":
-        return descs.read_desc(item)
+        return descs.read_desc(item.SerializeToString())
     return descs.API_DTYPES.get(item, item) if field == "dt" else item
 
 
@@ -161,11 +161,14 @@ def encode(proto: Any, value: Any, expected: str | None, blobs: Blobs) -> None:
         setattr(proto, field, _scalar(value, field))
 
 
-def encode_strings(proto: Any, strings: Sequence[str | bytes]) -> None:
-    """As `encode`, for a new attribute that is known to be a list of strings."""
-    listed = proto.list
+def entry_of_strings(name: str, strings: Sequence[str | bytes]) -> bytes:
+    """An attribute that is a list of strings, as a packed node holds it."""
+    entry = Attribute(key=name)
+    listed = entry.value.list
     listed.val_type = _LIST_FIELDS.index("s")
     listed.s.extend([each if isinstance(each, bytes) else str(each).encode() for each in strings])
+    encoded: bytes = entry.SerializeToString()
+    return encoded
 
 
 def _scalar(item: object, field: str) -> object:

@@ -14,7 +14,7 @@ import numpy as np
 from gerewrite.dialects.declarations import Declarations
 from gerewrite.dialects.ge import attributes, ports
 from gerewrite.dialects.ge.prototypes.catalog import Prototype, expand, known_prototype_of, prototype_of
-from gerewrite.dialects.ge.schema import AttrDef
+from gerewrite.dialects.ge.schema import AttrDef, OpDef, recast
 from gerewrite.errors import plural
 from gerewrite.ir.desc import Facts
 from gerewrite.ir.graph import Graph
@@ -246,7 +246,7 @@ def _is_compiled(node: Node) -> bool:
     """Compiling a node strips the attributes and the constant inputs that went into its kernel."""
     if message_of(node) is None:
         return False
-    is_marked = any(mark in message_of(node).attr for mark in _COMPILER_MARKS)
+    is_marked = any(mark in file_attrs_of(node) for mark in _COMPILER_MARKS)
     return is_marked or node.has_device_format
 
 
@@ -284,7 +284,7 @@ def _faults_of_missing_attributes(node: Node, prototype: Prototype, unstated: Co
             continue
         if message_of(node) is not None and name not in file_attrs_of(node):
             # The Casts that the compiler inserts or fuses have their dtype in the output's desc alone.
-            is_in_desc = node.type == "Cast" and any(desc.dtype for desc in message_of(node).output_desc)
+            is_in_desc = node.type == "Cast" and any(desc.dtype for desc in recast(message_of(node), OpDef).output_desc)
             if is_in_desc or prototype.kinds[name] in unstated or _is_compiled(node):
                 continue
         elif message_of(node) is None and node.has_device_format:

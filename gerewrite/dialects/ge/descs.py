@@ -9,7 +9,7 @@ import numpy as np
 
 from gerewrite.dialects.ge.schema import DataType, TensorDescriptor
 from gerewrite.errors import SpellingError
-from gerewrite.ir.desc import PLAIN_FORMATS, DType, TensorDesc, other_dtype
+from gerewrite.ir.desc import PLAIN_FORMATS, DType, TensorDesc, desc_as_given, other_dtype
 from gerewrite.ir.dims import Shape, Symbol, as_dim, is_unknown, unknown_dim
 from gerewrite.ir.internals import message_of
 from gerewrite.ir.memo import Memo
@@ -67,31 +67,32 @@ def dtype_name(dtype: DType) -> str:
     return str(DataType.values_by_number[wire_code(dtype)].name)
 
 
-def read_desc(proto: Any, is_source: bool = False) -> TensorDesc:
+def read_desc(stored: bytes, is_source: bool = False) -> TensorDesc:
     """Read a desc. One that shape inference has not reached holds GE's defaults, and reads as unknown.
 
     Those defaults are float32 and no dims, just as for a real scalar. An origin shape tells the two apart. The desc
-    of a constant or of a graph input (`is_source`) is set from the start.
+    of a constant or of a graph input (`is_source`) is set from the start. Equal descs may be one object.
     """
-    key = proto.SerializeToString(), is_source
-    like: TensorDesc = _read_before.get(key) or _read_before.keep(key, _decode(proto, is_source))
-    desc = TensorDesc(None, None, like.format, None, like.origin_format, proto)
-    desc.dtype = like.dtype
-    desc.shape = like.shape and _renewed(like.shape)
-    desc.origin_shape = like.origin_shape and _renewed(like.origin_shape)
-    return desc
+    known = _read_before.get((stored, is_source))
+    if known is None:
+        desc = _decode(TensorDescriptor.FromString(stored), is_source)
+        is_fixed = not any(map(is_unknown, (*(desc.shape or ()), *(desc.origin_shape or ()))))
+        known = _read_before.keep((stored, is_source), (desc, is_fixed))
+    like: TensorDesc = known[0]
+    if known[1]:
+        return like
+    shape, origin_shape = like.shape and _renewed(like.shape), like.origin_shape and _renewed(like.origin_shape)
+    return desc_as_given(like.dtype, shape, like.format, origin_shape, like.origin_format, message_of(like))
 
 
 def _renewed(shape: Shape) -> Shape:
     """Each -1 in a file is a size of its own."""
-    if Symbol not in map(type, shape):
-        return shape
     return tuple([dim if isinstance(dim, int) or not dim.is_unknown else unknown_dim() for dim in shape])
 
 
 def _decode(proto: Any, is_source: bool) -> TensorDesc:
     attr = proto.attr
-    desc = TensorDesc()
+    desc = TensorDesc(_source=proto)
     desc.dtype = None if "__tensor_desc_data_type__" in attr else DTYPES.get(proto.dtype)
     desc.format = _format(proto.layout, attr.get("format_for_int"))
     if (origin := attr.get("origin_format")) is not None:
@@ -150,10 +151,16 @@ def stored_dims(shape: Shape | None) -> list[int]:
 
 
 def written_key(desc: TensorDesc) -> Hashable:
-    """All that `write_desc` reads of a desc."""
-    stored = message_of(desc).SerializeToString() if isinstance(message_of(desc), TensorDescriptor) else None
+    """All that `write_desc` reads of a desc. Whoever keeps it must keep the desc too, since it has an `id`."""
     origin_dims = None if desc.origin_shape is None else tuple(stored_dims(desc.origin_shape))
-    return stored, desc.dtype, tuple(stored_dims(desc.shape)), desc.format, origin_dims, desc.origin_format
+    return (
+        id(message_of(desc)),
+        desc.dtype,
+        tuple(stored_dims(desc.shape)),
+        desc.format,
+        origin_dims,
+        desc.origin_format,
+    )
 
 
 def write_desc(proto: Any, desc: TensorDesc, *, borrowed: bool = False, is_source: bool = False) -> None:
@@ -162,7 +169,7 @@ def write_desc(proto: Any, desc: TensorDesc, *, borrowed: bool = False, is_sourc
     A desc `borrowed` from another port leaves that port's name and place in memory behind.
     """
     if isinstance(message_of(desc), TensorDescriptor):
-        old = read_desc(message_of(desc), is_source=is_source)
+        old = _decode(message_of(desc), is_source)
         proto.CopyFrom(message_of(desc))
         if borrowed:
             for field in ("name", *_PLACEMENT):

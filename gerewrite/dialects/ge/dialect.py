@@ -13,7 +13,7 @@ from gerewrite.dialects.ge.declarations import faults_of, has_lost_an_input, is_
 from gerewrite.dialects.ge.meanings.device_formats import ThroughPlain, formats_of, has_tiled_port, is_laid_out_alike
 from gerewrite.dialects.ge.prototypes import catalog, prototype_files
 from gerewrite.dialects.ge.prototypes.catalog import PROTOTYPES, STATEFUL, declared, known_prototype_of, prototype_of
-from gerewrite.dialects.ge.schema import ModelDef, encoded_attributes
+from gerewrite.dialects.ge.schema import Attribute, PackedModel, recast
 from gerewrite.dialects.ge.spellings.general import TABLE
 from gerewrite.dialects.table import TableDialect
 from gerewrite.errors import suggest
@@ -38,9 +38,10 @@ from gerewrite.ir.internals import (
 )
 from gerewrite.ir.node import Node, Origin
 from gerewrite.ir.operator import Operator
-from gerewrite.ir.shared_attrs import SharedAttrs, shareable
+from gerewrite.ir.shared_attrs import SharedAttrs, is_plain_data, shareable
 from gerewrite.ir.tensor import Tensor
 from gerewrite.ir.traits import Trait
+from gerewrite.ir.type_state import ports_add_nothing
 from gerewrite.ir.value import Value
 from gerewrite.ops.portable import Inapplicable, Portable
 
@@ -67,7 +68,7 @@ _VALUE_ENTRY = b"\n\x05value"
 
 
 class GeDialect(TableDialect):
-    """Implements `Dialect`. `header` is the model's message, of which the graphs are not consulted."""
+    """Implements `Dialect`. `header` is the model's message, packed, of which the graphs are not consulted."""
 
     name = "ge"
     names_values = False
@@ -79,8 +80,10 @@ class GeDialect(TableDialect):
     def __init__(self, header: Any = None, blobs: Blobs | None = None) -> None:
         super().__init__()
         prototype_files.follow_install()
-        self.header = ModelDef() if header is None else header
+        self.header = header if isinstance(header, PackedModel) else recast(header or PackedModel(), PackedModel)
         self.blobs = Blobs() if blobs is None else blobs
+        # The names of all the attributes that the file's nodes have.
+        self.stored_names: set[str] = set()
         # Weights that are not in their node's message, by node; and the files that hold them, by location.
         self.outside: dict[Node, Span] = {}
         self.side_files: dict[str, Span] = {}
@@ -99,28 +102,38 @@ class GeDialect(TableDialect):
         return dialect
 
     def stored_origin(self, node: Node) -> Origin | None:
-        lists = [attrs_of(node).get(key) for key in ORIGIN_KEYS]
+        lists = [*map(attrs_of(node).get, ORIGIN_KEYS)]
         return Origin(*(tuple(each) if isinstance(each, list) else () for each in lists)) if any(lists) else None
 
     def decode_attrs(self, node: Node) -> dict[str, Any]:
-        stored = message_of(node).attr
-        entries = encoded_attributes(message_of(node))
-        if node.is_const:
-            # Constants have all but their values in common.
-            entries = [_VALUE_ENTRY if entry.startswith(_VALUE_ENTRY) else entry for entry in entries]
+        return self.attrs_of_message(message_of(node))
+
+    def attrs_of_message(self, op: Any) -> dict[str, Any]:
+        """The attributes of a packed node. Raises `DecodeError`."""
+        entries = op.packed_attr[:]
+        if op.type not in ("Const", "Constant"):
+            return self._shared_attrs(entries)
+        # Constants have all but their values in common.
+        values = [entry for entry in entries if entry.startswith(_VALUE_ENTRY)]
+        for entry in values:
+            entries.remove(entry)
+        attrs = {**self._shared_attrs(entries), **dict(map(self._decoded, values))}
+        return attrs if max(attrs, default="") <= "value" else dict(sorted(attrs.items()))
+
+    def _shared_attrs(self, entries: Sequence[bytes]) -> dict[str, Any]:
         attrs: dict[str, Any] | None = self.decoded.get(key := tuple(entries))
         if attrs is None:
-            later = "value" if node.is_const else None
-            attrs = {
-                name: None if name == later else attributes.decode(stored[name], self.blobs) for name in sorted(stored)
-            }
-            if isinstance(attrs := shareable(attrs), SharedAttrs):
+            by_name = dict([self.decoded.get(entry) or self._decoded(entry) for entry in entries])
+            attrs = shareable({name: by_name[name] for name in sorted(by_name)})
+            if isinstance(attrs, SharedAttrs):
                 self.decoded.keep(key, attrs)
-        if node.is_const and "value" in attrs:
-            attrs = {**attrs, "value": attributes.decode(stored["value"], self.blobs)}
-        if node in self.outside and isinstance(attrs.get("value"), Tensor):
-            attrs["value"] = attributes.read_tensor(stored["value"].t, self.outside[node])
         return attrs
+
+    def _decoded(self, entry: bytes) -> tuple[str, Any]:
+        message = Attribute.FromString(entry)
+        name, value = message.key, attributes.decode(message.value, self.blobs)
+        self.stored_names.add(name)
+        return self.decoded.keep(entry, (name, value)) if is_plain_data(value) else (name, value)
 
     def tensor(self, node: Node) -> Tensor | None:
         value = attrs_of(node).get("value")
@@ -192,7 +205,8 @@ class GeDialect(TableDialect):
 
     def form_details(self, node: Node) -> Hashable:
         stated = input_descs_of(node)
-        return message_of(node) is None, _is_ordinary(node), *stated, *map(format_of, stated.values())
+        is_new = message_of(node) is None
+        return is_new, _is_ordinary(node), ports_add_nothing(node), *stated, *map(format_of, stated.values())
 
     def has_form(self, node: Node) -> bool:
         is_tiled = any(value is not None and facts_of(value).format not in PLAIN_FORMATS for value in inputs_of(node))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gerewrite.dialects.ge.descs import read_desc
 from gerewrite.dialects.ge.prototypes.catalog import expand, prototype_of
 from gerewrite.ir.internals import attrs_of, inputs_of, message_of
 from gerewrite.ir.node import Node
@@ -28,7 +29,8 @@ def stated_input_names(node: Node) -> dict[int, str]:
         if isinstance(names, list) and isinstance(slots, list):
             return {slot: str(name) for name, slot in zip(names, slots, strict=False) if isinstance(slot, int)}
     # TorchAir names the ports in their descs. In GE's own files a desc's name is a tensor's, if it has one.
-    descs = () if message_of(node) is None else message_of(node).input_desc
+    stored = () if message_of(node) is None else message_of(node).packed_input_desc
+    descs = [message_of(read_desc(each)) for each in stored]
     if not all(desc.name and not desc.has_out_attr for desc in descs):
         return {}
     return {slot: desc.name for slot, desc in enumerate(descs)}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -12,8 +14,8 @@ _POOL: Any = descriptor_pool.DescriptorPool()
 _POOL.AddSerializedFile(SERIALIZED)
 
 
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"ge.proto.{name}"))
+def _message(name: str, package: str = "ge.proto") -> Any:
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"{package}.{name}"))
 
 
 ModelDef = _message("ModelDef")
@@ -24,20 +26,46 @@ TensorDescriptor = _message("TensorDescriptor")
 DataType = _POOL.FindEnumTypeByName("ge.proto.DataType")
 
 
-def _with_encoded_attributes() -> Any:
-    """An `OpDef` that knows only its attributes, and takes each entry of that map as bytes."""
-    file = descriptor_pb2.FileDescriptorProto(name="encoded.proto", package="ge.proto")
-    field = file.message_type.add(name="EncodedOpDef").field.add(name="attr")
-    field.number = OpDef.DESCRIPTOR.fields_by_name["attr"].number
-    field.type, field.label = field.TYPE_BYTES, field.LABEL_REPEATED
+def _add_packed_messages() -> None:
+    """Twins of the messages that hold nodes, in which each attribute and each desc of a node stays as its bytes.
+
+    Parsed, those take twenty times the room, and nearly all of them repeat an earlier one.
+    """
+    original = descriptor_pb2.FileDescriptorProto.FromString(SERIALIZED)
+    file = descriptor_pb2.FileDescriptorProto(name="packed.proto", package="ge.packed", syntax=original.syntax)
+    file.dependency.append(original.name)
+    twins = ("ModelDef", "GraphDef", "OpDef")
+    for message in (each for each in original.message_type if each.name in twins):
+        file.message_type.append(message)
+        for field in file.message_type[-1].field:
+            if message.name == "OpDef" and field.name in ("attr", "input_desc", "output_desc"):
+                field.name = field.json_name = f"packed_{field.name}"
+                field.type = field.TYPE_BYTES
+                field.ClearField("type_name")
+            elif field.type_name.startswith(tuple(f".ge.proto.{name}" for name in twins)):
+                field.type_name = field.type_name.replace(".ge.proto.", ".ge.packed.")
+    # An entry of a map cannot be parsed alone.
+    (op,) = (each for each in file.message_type if each.name == "OpDef")
+    file.message_type.add(name="Attribute", field=op.nested_type.pop().field)
     _POOL.AddSerializedFile(file.SerializeToString())
-    return _message("EncodedOpDef")
 
 
-_EncodedOpDef = _with_encoded_attributes()
+_add_packed_messages()
+PackedModel = _message("ModelDef", "ge.packed")
+PackedGraph = _message("GraphDef", "ge.packed")
+PackedOp = _message("OpDef", "ge.packed")
+# One of the attributes of a `PackedOp`, with its name.
+Attribute = _message("Attribute", "ge.packed")
 
 
-def encoded_attributes(op: Any) -> list[bytes]:
-    """The bytes of each attribute, with its name. To get them takes a tenth as long as to decode them."""
-    entries: list[bytes] = _EncodedOpDef.FromString(op.SerializeToString()).attr[:]
-    return entries
+def recast(message: Any, twin: Any) -> Any:
+    """A message as its packed twin, or the reverse."""
+    return twin.FromString(message.SerializeToString(deterministic=True))
+
+
+@contextmanager
+def unpacked(message: Any, twin: Any) -> Iterator[Any]:
+    """Edit a packed message in the block, as its whole twin."""
+    whole = recast(message, twin)
+    yield whole
+    message.CopyFrom(recast(whole, type(message)))

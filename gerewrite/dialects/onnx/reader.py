@@ -142,7 +142,8 @@ class _Reader:
         if any(attributes.stored_kind(each) in _GRAPH_KINDS for each in stored):
             weights = self._dialect.weights
             subgraph = functools.partial(self.graph, owner=node, enclosing=scope)
-            loading.set_attrs(node, {each.name: attributes.decode(each, weights, subgraph) for each in stored})
+            attrs = {each.name: attributes.decode(each, weights, subgraph) for each in stored}
+            loading.set_attrs(node, attrs, has_subgraphs=True)
 
 
 def _add_operator(graph: Graph, message: onnx.NodeProto) -> Node:

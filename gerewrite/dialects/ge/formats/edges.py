@@ -26,7 +26,7 @@ def canonical(entries: Iterable[str]) -> list[Edge | None]:
     return [*slots, *dict.fromkeys(edge for edge in edges if edge is not None and edge[1] < 0)]
 
 
-def refresh(before: Any, after: Any, rewired: set[int]) -> None:
+def refresh(after: Any, rewired: set[int]) -> None:
     """Update the graph `after`, in which the nodes at the `rewired` positions have new edges."""
     stale = [op for op in map(after.op.__getitem__, rewired) if op.src_name or op.is_input_const]
     constants = {op.name for op in after.op[:] if op.type == "Const"} if stale else set()
@@ -39,12 +39,12 @@ def refresh(before: Any, after: Any, rewired: set[int]) -> None:
         if op.is_input_const:
             flags = [edge is not None and edge[0] in constants for edge in slots]
             op.is_input_const[:] = flags + [False] * (len(op.is_input_const) - len(flags))
-    if any(PEER_INDEX in op.attr for op in before.op[:]):
-        _rank_readers(before, after, rewired)
 
 
-def _rank_readers(before: Any, after: Any, rewired: set[int]) -> None:
-    """Number the readers of each output from 0. A new reader takes the place of one that has gone."""
+def rank_readers(before: Any, after: Any, rewired: set[int]) -> None:
+    """Number the readers of each output from 0, if the graph did so. A new one takes the place of one that has gone."""
+    if not any(PEER_INDEX in op.attr for op in before.op):
+        return
     old, new = _readers(before.op), _readers(after.op)
     ranks: dict[tuple[str, int], int] = {}
     for edge, readers in new.items():

@@ -198,13 +198,13 @@ def is_dump(model: onnx.ModelProto) -> bool:
 def read(dump: onnx.ModelProto, path: Path) -> Graph:
     """Read a dump. Its subgraphs belong to no node, since the format does not say whose they are."""
     model = ModelDef()
-    dialect = GeDialect(model)
     pending = deque([dump.graph])
     while pending:
         graph = pending.popleft()
         _read_graph(graph, model.graph.add(name=graph.name), path)
         holders = [node for node in graph.node if node.op_type == "subgraph"]
         pending += [each.g for node in holders for each in node.attribute if each.HasField("g")]
+    dialect = GeDialect(model)
     dialect.unstated = _unstated_kinds(dump, model)
     loss = "a ge_onnx dump lacks some attributes and the owners of subgraphs, so GE cannot compile the result"
     dialect.losses.append(loss)

@@ -62,10 +62,10 @@ def read(source: Source, member: str | None = None) -> Graph:
     # The first model has the tables for all, and loses them when it is decompressed.
     for model in reversed(models):
         _decompress(model, models[0], source)
+    _attach_weights(models, chosen.tables, blobs, source)
     dialect = GeDialect(models[0], blobs)
     dialect.parts = models[1:]
     dialect.losses.append("the kernels and tasks of the .om are left out")
-    _attach_weights(models, chosen.tables, blobs, source)
     return reader.read_model(dialect, source.path)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from gerewrite.dialects.ge.dialect import DOMAIN_KEY, GeDialect
 from gerewrite.dialects.ge.formats import weights
 from gerewrite.dialects.ge.formats.edges import split_entry
 from gerewrite.dialects.ge.prototypes.catalog import declared, expand
-from gerewrite.dialects.ge.schema import ModelDef
+from gerewrite.dialects.ge.schema import GraphDef, ModelDef, OpDef, PackedModel, recast
 from gerewrite.errors import ReadError
 from gerewrite.files import node_limit, wire
 from gerewrite.files.reading import Source, Span
@@ -23,24 +23,35 @@ from gerewrite.ir import loading
 from gerewrite.ir.builder import ROLES
 from gerewrite.ir.desc import PLAIN_FORMATS, TensorDesc
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import Role, desc_of, input_descs_of, message_of
+from gerewrite.ir.internals import Role, attrs_of, input_descs_of, message_of
 from gerewrite.ir.node import Node
 from gerewrite.ir.value import Value
 
 MAX_SUBGRAPH_DEPTH = 100
 # Old dumps leave out descs, so an edge may name an output that has none. A higher port than this is damage.
 _MAX_UNDESCRIBED_OUTPUTS = 1000
+_READ_HERE = frozenset({DOMAIN_KEY, "input_layout_info", "output_layout_info"})
 
 
 def read_binary(source: Source) -> Graph:
     """Read an `.air` file, leaving its large tensors where they are."""
     blobs = wire.Blobs()
-    return read_model(GeDialect(read_message(Span(source, 0, source.size), blobs), blobs), source.path)
+    skeleton = _skeleton(Span(source, 0, source.size), blobs)
+    with contextlib.suppress(DecodeError):
+        return read_model(GeDialect(PackedModel.FromString(skeleton), blobs), source.path)
+    return read_model(GeDialect(_parsed(skeleton), blobs), source.path)
 
 
 def read_message(span: Span, blobs: wire.Blobs) -> Any:
     """A binary `ModelDef`, with a token for each large tensor."""
-    skeleton = wire.strip(span, ModelDef.DESCRIPTOR, attributes.PAYLOADS, blobs, node_limit.Census(span.source))
+    return _parsed(_skeleton(span, blobs))
+
+
+def _skeleton(span: Span, blobs: wire.Blobs) -> bytes:
+    return wire.strip(span, ModelDef.DESCRIPTOR, attributes.PAYLOADS, blobs, node_limit.Census(span.source))
+
+
+def _parsed(skeleton: bytes) -> Any:
     # GE's schema refuses names that are not UTF-8.
     with contextlib.suppress(DecodeError):
         return ModelDef.FromString(skeleton)
@@ -63,8 +74,13 @@ def read_model(dialect: GeDialect, path: Path, *, adopts_orphans: bool = False) 
     for position in sorted(dialect.orphans) if adopts_orphans else ():
         if position in dialect.orphans:
             holder = loading.add_implicit(graph, "subgraph", Role.OP, {})
-            loading.set_attrs(holder, {"graph": loading.finish(reader.graph(position, holder, depth=1))})
+            loading.set_attrs(
+                holder, {"graph": loading.finish(reader.graph(position, holder, depth=1))}, has_subgraphs=True
+            )
     loading.finish(graph)
+    # The graphs that no node names are only written back, but a damaged one must not be.
+    for position in dialect.orphans:
+        recast(dialect.header.graph[position], GraphDef)
     weights.attach(graph, dialect, path)
     return graph
 
@@ -86,7 +102,7 @@ class _Reader:
         self._dialect.orphans.remove(position)
         graph = loading.new_graph(proto.name, proto, owner)
         messages = proto.op[:]
-        nodes = [_add_node(graph, message) for message in messages]
+        nodes = [_add_node(graph, message, self._dialect.attrs_of_message(message)) for message in messages]
         by_name = {node.name: node for node in reversed(nodes)}
         for node, message in zip(nodes, messages, strict=True):
             self._link(node, message.input[:], by_name)
@@ -101,8 +117,7 @@ class _Reader:
         names = message_of(node).subgraph_name
         prototype = None if node.domain else declared(node.type)
         roles = [port.name for port in expand(prototype.subgraphs, len(names))] if prototype else []
-        stored = message_of(node).attr
-        attrs = {key: attributes.decode(stored[key], self._dialect.blobs) for key in sorted(stored)}
+        attrs = dict(attrs_of(node))
         for index, name in enumerate(names):
             position = self._positions.get(name)
             if position is None or not name:
@@ -111,7 +126,7 @@ class _Reader:
                 raise ReadError(f"{self._path}: subgraph {name!r} is named by two nodes, or from within itself")
             role = roles[index] if index < len(roles) else f"_graph_{index}"
             attrs[role] = loading.finish(self.graph(position, node, depth + 1))
-        loading.set_attrs(node, attrs)
+        loading.set_attrs(node, attrs, has_subgraphs=True)
 
     def _link(self, node: Node, entries: Iterable[str], by_name: dict[str, Node]) -> None:
         inputs: list[Value | None] = []
@@ -140,48 +155,47 @@ class _Reader:
         loading.connect(node, inputs, control_inputs)
 
 
-def _add_node(graph: Graph, message: Any) -> Node:
-    type, attr = message.type, message.attr
-    domain = attr[DOMAIN_KEY].s.decode(errors="replace") if DOMAIN_KEY in attr else ""
+def _add_node(graph: Graph, message: Any, attrs: dict[str, Any]) -> Node:
+    type = message.type
+    # The few nodes that need more than their decoded attributes are parsed whole.
+    stored = recast(message, OpDef).attr if type == "FileConstant" or not _READ_HERE.isdisjoint(attrs) else {}
+    domain = stored[DOMAIN_KEY].s.decode(errors="replace") if DOMAIN_KEY in stored else ""
     role = Role.OP if domain else ROLES.get(type, Role.OP)
     is_source = role.is_input or role.is_const
-    is_file_constant = type == "FileConstant" and not domain
-    output_descs = message.output_desc[:]
-    count = len(output_descs) or int(is_source or is_file_constant)
-    node = loading.add_node(graph, type, message.name, message, [""] * count, role)
+    outputs = [read_desc(desc, is_source) for desc in message.packed_output_desc[:]]
+    inputs = [read_desc(desc, is_source) for desc in message.packed_input_desc[:]]
+    if type == "FileConstant" and not domain:
+        outputs[:1] = [_typed_by_attributes(next(iter(outputs), TensorDesc()), stored)]
+    if stored:
+        _apply_layouts(stored.get("input_layout_info"), inputs)
+        _apply_layouts(stored.get("output_layout_info"), outputs)
+    node = loading.add_node(graph, type, message.name, message, [""] * (len(outputs) or is_source), role)
+    loading.set_attrs(node, attrs)
     if domain:
         loading.set_domain(node, domain)
-    for value, desc in zip(node.outputs, output_descs, strict=False):
-        loading.set_desc(value, read_desc(desc, is_source))
-    if input_descs := message.input_desc[:]:
-        loading.set_input_descs(node, {port: read_desc(desc, is_source) for port, desc in enumerate(input_descs)})
-    if is_file_constant:
-        _type_by_attributes(node.outputs[0], attr)
-    if "input_layout_info" in attr:
-        _apply_layouts(attr["input_layout_info"], input_descs_of(node))
-    if "output_layout_info" in attr:
-        _apply_layouts(attr["output_layout_info"], dict(enumerate(map(desc_of, node.outputs))))
+    for value, desc in zip(node.outputs, outputs, strict=False):
+        loading.set_desc(value, desc)
+    if inputs:
+        loading.set_input_descs(node, dict(enumerate(inputs)))
     return node
 
 
-def _type_by_attributes(output: Value, attr: Any) -> None:
+def _typed_by_attributes(desc: TensorDesc, attr: Any) -> TensorDesc:
     """TorchAir leaves the output desc of a FileConstant at its defaults, so the attributes count."""
-    desc = desc_of(output) or TensorDesc()
     if desc.format not in PLAIN_FORMATS:
-        return
+        return desc
     if "dtype" in attr and attr["dtype"].WhichOneof("value") in ("dt", "i"):
-        desc.dtype = API_DTYPES.get(attr["dtype"].dt or attr["dtype"].i)
+        desc = desc.replace(dtype=API_DTYPES.get(attr["dtype"].dt or attr["dtype"].i))
     if "shape" in attr and min(attr["shape"].list.i, default=0) >= 0:
-        desc.shape = tuple(attr["shape"].list.i)
-    loading.set_desc(output, desc)
+        desc = desc.replace(shape=tuple(attr["shape"].list.i))
+    return desc
 
 
-def _apply_layouts(info: Any, descs: Mapping[int, TensorDesc | None]) -> None:
+def _apply_layouts(info: Any, descs: list[TensorDesc]) -> None:
     """Before TorchAir optimises a graph, the formats of ports are only in one list of ports and of formats."""
-    for port, layout in zip(info.list.i, info.list.s, strict=False):
-        desc = descs.get(port)
-        if desc is not None and desc.format in (None, "ND"):
-            desc.format = layout.decode(errors="replace") or None
+    for port, layout in zip(info.list.i, info.list.s, strict=False) if info else ():
+        if 0 <= port < len(descs) and descs[port].format in (None, "ND"):
+            descs[port] = descs[port].replace(format=layout.decode(errors="replace") or None)
 
 
 def _label(node: Node) -> str:

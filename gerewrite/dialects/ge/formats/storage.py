@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gerewrite.dialects.ge.formats import foreign, weights
-from gerewrite.dialects.ge.formats.writer import build_model
+from gerewrite.dialects.ge.formats.writer import build_model, build_packed_model
+from gerewrite.dialects.ge.schema import ModelDef, recast
 from gerewrite.errors import GerewriteWarning, WriteError
 from gerewrite.files import prototext, raw_names, wire
 from gerewrite.files.output_files import OutputFile
@@ -23,13 +24,16 @@ _WEIGHT_ATTRS = ("value", "location", "length")
 
 def write_binary(graph: Graph, output: OutputFile) -> None:
     """Write an `.air` model."""
-    model, blobs = _message(graph, 1)
+    # Unless the names of weights files have to change, the nodes can stay packed.
+    is_packed = graph.dialect == "ge" and not getattr(dialect_of(graph), "side_files", None)
+    model, blobs = build_packed_model(graph) if is_packed else _message(graph, 1)
     numbers = itertools.count()
     _copy_side_files(graph, model, output, numbers)
-    pieces = wire.splice(wire.serialize(model, deterministic=True), blobs)
+    pieces = _serialise(model, blobs)
     if sum(map(wire.size_of, pieces)) > wire.MAX_MESSAGE:
+        model = recast(model, ModelDef)
         _move_weights_out(model, blobs, output, numbers)
-        pieces = wire.splice(wire.serialize(model, deterministic=True), blobs)
+        pieces = _serialise(model, blobs)
     if sum(map(wire.size_of, pieces)) > wire.MAX_MESSAGE:
         raise WriteError("even without its weights, the model is over protobuf's limit of 2 GB")
     output.finish(functools.partial(wire.write_pieces, pieces))
@@ -76,6 +80,10 @@ WRITERS: dict[str, Callable[[Graph, OutputFile], None]] = {
 
 def _message(graph: Graph, content: int) -> tuple[Any, wire.Blobs]:
     return build_model(graph) if graph.dialect == "ge" else foreign.build_model(graph, weights=content == 1)
+
+
+def _serialise(model: Any, blobs: wire.Blobs) -> list[wire.Piece]:
+    return wire.splice(wire.with_raw_names(model.SerializeToString(deterministic=True), ModelDef.DESCRIPTOR), blobs)
 
 
 def _ops(model: Any) -> Iterator[Any]:

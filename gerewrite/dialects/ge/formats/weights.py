@@ -9,13 +9,17 @@ import warnings
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from gerewrite.dialects.ge import attributes
 from gerewrite.dialects.ge.dialect import GeDialect
+from gerewrite.dialects.ge.schema import OpDef, recast
 from gerewrite.errors import GerewriteWarning, ReadError, plural
 from gerewrite.files import raw_names, reading
 from gerewrite.files.reading import Span, WeightFiles
+from gerewrite.ir import loading
 from gerewrite.ir.graph import Graph
-from gerewrite.ir.internals import desc_of, graphs_in, members_of, message_of, stored_name_of
+from gerewrite.ir.internals import attrs_of, desc_of, graphs_in, members_of, message_of, stored_name_of
 from gerewrite.ir.node import Node
+from gerewrite.ir.tensor import Tensor
 
 # TorchAir's folder for the weights of one rank. Those of all ranks have the same names and sizes.
 _RANK_FOLDER = re.compile(r"rank_\d+")
@@ -50,13 +54,14 @@ def attach(graph: Graph, dialect: GeDialect, path: Path) -> None:
     weight_files = WeightFiles(path)
     problems, guesses = [], []
     for node in (node for each in graphs_in(graph) for node in members_of(each) if _has_outside_weights(node)):
-        key = location_key(message_of(node))
+        op = recast(message_of(node), OpDef)
+        key = location_key(op)
         if key is None:
             continue
-        stored = raw_names.decode(message_of(node).attr[key].s)
+        stored = raw_names.decode(op.attr[key].s)
         location = place_in(weight_files.folder, key, stored)
         try:
-            span = _span(node, location, weight_files)
+            span = _span(node, op.attr, location, weight_files)
         except ReadError as error:
             # GE writes the file of a Const itself, so anything but its absence is damage.
             if node.is_const and not _is_merely_absent(weight_files.folder, location):
@@ -64,6 +69,8 @@ def attach(graph: Graph, dialect: GeDialect, path: Path) -> None:
             problems.append(str(error))
             continue
         dialect.outside[node] = span
+        if isinstance(tensor := attrs_of(node).get("value"), Tensor):
+            loading.set_attrs(node, {**attrs_of(node), "value": attributes.read_tensor(tensor.source, span)})
         dialect.side_files[stored] = Span(span.source, 0, span.source.size)
         if _is_guess(weight_files.folder, stored, location):
             guesses.append(f"{path}: weights file {stored!r} is taken to be {location!r}, beside the model")
@@ -81,12 +88,13 @@ def _warn(message: str, count: int) -> None:
 def _has_outside_weights(node: Node) -> bool:
     if not node.is_const:
         return node.type == "FileConstant" and not node.domain
-    attr = message_of(node).attr
-    return "location" in attr and "value" in attr and not attr["value"].t.data
+    if "location" not in attrs_of(node):
+        return False
+    attr = recast(message_of(node), OpDef).attr
+    return "value" in attr and not attr["value"].t.data
 
 
-def _span(node: Node, location: str, weight_files: WeightFiles) -> Span:
-    attr = message_of(node).attr
+def _span(node: Node, attr: Any, location: str, weight_files: WeightFiles) -> Span:
     offset = attr["offset"].i if "offset" in attr else 0
     length = attr["length"].i if "length" in attr else 0
     span = weight_files.span(stored_name_of(node), location, offset, length or None)

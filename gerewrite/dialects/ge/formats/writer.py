@@ -11,13 +11,22 @@ from gerewrite.dialects.ge.declarations import is_default
 from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS, GeDialect
 from gerewrite.dialects.ge.formats import edges
 from gerewrite.dialects.ge.prototypes.catalog import Prototype, expand, known_prototype_of, prototype_of
-from gerewrite.dialects.ge.schema import GraphDef, ModelDef, OpDef, TensorDescriptor
+from gerewrite.dialects.ge.schema import (
+    GraphDef,
+    ModelDef,
+    OpDef,
+    PackedGraph,
+    PackedModel,
+    PackedOp,
+    TensorDescriptor,
+    recast,
+    unpacked,
+)
 from gerewrite.errors import WriteError
 from gerewrite.files.wire import Blobs
 from gerewrite.ir.desc import TensorDesc
 from gerewrite.ir.graph import Graph
 from gerewrite.ir.internals import (
-    Role,
     attrs_of,
     control_inputs_of,
     decoded_attrs_of,
@@ -35,7 +44,6 @@ from gerewrite.ir.internals import (
     message_of,
     new_origin_of,
     output_node_of,
-    role_of,
     stored_name_of,
     stream_of,
     subgraphs_in,
@@ -50,10 +58,16 @@ _PARENT_PORT = "_parent_node_index"
 
 def build_model(graph: Graph) -> tuple[Any, Blobs]:
     """The model's message, and the bytes that it only points to."""
+    model, blobs = build_packed_model(graph)
+    return recast(model, ModelDef), blobs
+
+
+def build_packed_model(graph: Graph) -> tuple[Any, Blobs]:
+    """The same with its nodes packed, which is all that a binary file needs."""
     dialect = dialect_of(graph)
     if not isinstance(dialect, GeDialect):
         raise WriteError("an ONNX graph cannot be written in a GE format; write .onnx or .onnxtxt")
-    model, writer = ModelDef(), _Writer(dialect)
+    model, writer = PackedModel(), _Writer(dialect)
     model.CopyFrom(dialect.header)
     if message_of(graph) is not None and not journal_of(graph).revision:
         return model, writer.blobs
@@ -78,17 +92,16 @@ class _Writer:
         self.dialect = dialect
         self.blobs = dialect.blobs.copy()
         # Releases until 2020 look for port names under other keys.
-        self.old_port_names = any(
-            "_input_name_idx_key" in op.attr for graph in dialect.header.graph for op in graph.op[:]
-        )
-        # Encoded descs, and the starts of new nodes, for those that come again.
+        self.old_port_names = f"{ports.OLD_INPUT_NAMES}_key" in dialect.stored_names
+        # Encoded descs and origins, and the starts of new nodes, for those that come again.
         self._encoded = Memo()
-        self._unconnected = TensorDescriptor()
-        descs.write_unconnected(self._unconnected)
+        unconnected = TensorDescriptor()
+        descs.write_unconnected(unconnected)
+        self._unconnected: bytes = unconnected.SerializeToString(deterministic=True)
 
     def graph(self, graph: Graph, proto: Any) -> None:
         """`proto` starts as a copy of the graph's message, if it has one."""
-        source = GraphDef() if message_of(graph) is None else message_of(graph)
+        source = PackedGraph() if message_of(graph) is None else message_of(graph)
         proto.name = graph.name
         for key, value in graph_attrs_of(graph).items():
             attributes.encode(proto.attr[key], value, None, self.blobs)
@@ -108,62 +121,70 @@ class _Writer:
                 self._node(node, op)
             if _write_edges(node, op):
                 rewired.add(position)
-        edges.refresh(source, proto, rewired)
+        edges.refresh(proto, rewired)
+        if edges.PEER_INDEX in self.dialect.stored_names:
+            with unpacked(proto, GraphDef) as whole:
+                edges.rank_readers(recast(source, GraphDef), whole, rewired)
         _write_boundary(graph, nodes, proto)
 
     def _start_new_node(self, node: Node, op: Any) -> None:
         attrs = attrs_of(node)
         if isinstance(attrs, SharedAttrs) and not node.domain:
             key = node.type, attrs.text, len(node.outputs), *[value is None for value in node.inputs]
-            op.CopyFrom(self._encoded.get(key) or self._encoded.keep(key, self._operator(node, OpDef())))
+            op.CopyFrom(self._encoded.get(key) or self._encoded.keep(key, self._operator(node)))
         else:
-            self._operator(node, op)
-        for name, listed in zip(ORIGIN_KEYS, new_origin_of(node) or (), strict=False):
+            op.CopyFrom(self._operator(node))
+        for listing in zip(ORIGIN_KEYS, new_origin_of(node) or (), strict=False):
+            name, listed = listing
             if listed and name not in attrs:
-                attributes.encode_strings(op.attr[name], listed)
+                entry = self._encoded.get(listing) or self._encoded.keep(listing, attributes.entry_of_strings(*listing))
+                op.packed_attr.append(entry)
 
-    def _operator(self, node: Node, op: Any) -> Any:
-        """Write the type, the attributes and the port names of a new node."""
-        op.type = node.type
-        op.has_out_attr = True
+    def _operator(self, node: Node) -> Any:
+        """A packed message with the type, the attributes and the port names of a new node."""
+        op = OpDef(type=node.type, has_out_attr=True)
         if node.domain:
             op.attr[DOMAIN_KEY].s = node.domain.encode()
         self._port_names(node, op)
         self._attributes(node, op)
-        return op
+        return recast(op, PackedOp)
 
     def _node(self, node: Node, op: Any) -> None:
         op.name = stored_name_of(node)
         if stream_of(node) is not None:
             op.stream_id = stream_of(node)
-        attrs = decoded_attrs_of(node)
-        if message_of(node) is not None and attrs is not None and attrs is not file_attrs_of(node):
-            self._attributes(node, op)
+        stored = message_of(node)
+        if stored is not None and attrs_of(node) is not file_attrs_of(node):
+            with unpacked(op, OpDef) as whole:
+                self._attributes(node, whole)
         if node.subgraphs or op.subgraph_name:
             self._subgraph_names(node, op)
-        stored = message_of(node)
         inputs = [_input_desc(node, index) for index in range(len(node.inputs))]
         outputs = [desc_of(value) or node.get_output_desc(value.index) for value in node.outputs]
-        is_source = role_of(node) in (Role.INPUT, Role.CONST)
-        self._descs(op.input_desc, inputs, stored.input_desc if stored else (), is_source)
-        self._descs(op.output_desc, outputs, stored.output_desc if stored else (), is_source)
-        if node.is_input and node.graph.parent is None and outputs and outputs[0] is not None:
-            descs.write_size_names(op.output_desc[0], outputs[0].shape)
-        if node.graph.parent is not None:
-            _link_to_parent(node, node.graph.parent, op)
+        is_source = node.is_input or node.is_const
+        op.packed_input_desc[:] = self._descs(inputs, stored.packed_input_desc[:] if stored else (), is_source)
+        op.packed_output_desc[:] = self._descs(outputs, stored.packed_output_desc[:] if stored else (), is_source)
+        if node.is_input or node.is_output:
+            with unpacked(op, OpDef) as whole:
+                if node.graph.parent is not None:
+                    _link_to_parent(node, node.graph.parent, whole)
+                elif node.is_input and outputs:
+                    descs.write_size_names(whole.output_desc[0], outputs[0].shape)
 
-    def _descs(self, protos: Any, wanted: Sequence[TensorDesc | None], stored: Sequence[Any], is_source: bool) -> None:
-        del protos[:]
+    def _descs(self, wanted: Sequence[TensorDesc | None], stored: Sequence[bytes], is_source: bool) -> list[bytes]:
+        encoded = []
         for index, desc in enumerate(wanted):
             if desc is None:
-                protos.add().CopyFrom(self._unconnected)
+                encoded.append(self._unconnected)
                 continue
-            borrowed = index >= len(stored) or message_of(desc) is not stored[index]
+            borrowed = index >= len(stored) or message_of(desc) != message_of(descs.read_desc(stored[index], is_source))
             key = descs.written_key(desc), borrowed, is_source
-            if (proto := self._encoded.get(key)) is None:
-                proto = self._encoded.keep(key, TensorDescriptor())
+            if (known := self._encoded.get(key)) is None:
+                proto = TensorDescriptor()
                 descs.write_desc(proto, desc, borrowed=borrowed, is_source=is_source)
-            protos.add().CopyFrom(proto)
+                known = self._encoded.keep(key, (proto.SerializeToString(deterministic=True), desc))
+            encoded.append(known[0])
+        return encoded
 
     def _attributes(self, node: Node, op: Any) -> None:
         attrs, prototype = attrs_of(node), prototype_of(node)
