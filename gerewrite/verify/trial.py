@@ -120,9 +120,10 @@ class Trial:
         variables = [number for leaf, number in numbers.items() if not leaf.is_const]
         # Whether its samples are costly. Weights are not drawn, and so do not count.
         self.is_large = max(self.plan.elements(usual, set(variables)), self.plan.work(usual) // 8) > plans.BIG
-        is_big = self.plan.elements(usual) > plans.BIG
+        # With 0, a run takes all the cores.
+        self.threads = 0 if self.plan.elements(usual) > plans.BIG else 1
         try:
-            sides.load_both(self.old, self.new, reference=reference, threads=0 if is_big else 1)
+            sides.load_both(self.old, self.new, reference=reference, threads=self.threads)
         except UnloadableError as error:
             self._unloadable = f"{Fault.UNLOADABLE.value}: {error}"
 

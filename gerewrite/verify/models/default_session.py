@@ -35,15 +35,16 @@ _BY_GRAVITY = (Fault.VALUES, Fault.FAILS, Fault.UNLOADABLE)
 class _Session(Side):
     """A model that onnxruntime runs as it likes, so without rounding each float16. It is loaded when first needed."""
 
-    def __init__(self, side: Side, constants: Mapping[str, Feed], *, optimized: bool) -> None:
+    def __init__(self, side: Side, constants: Mapping[str, Feed], *, optimized: bool, threads: int) -> None:
         super().__init__(side.exported)
         self._constants = constants
         self._optimized = optimized
+        self._threads = threads
 
     def load(self, *, in_onnxruntime: bool, threads: int = 1, true_float16: bool = False) -> None:
         if not self._runners:
             model = _with_constants(self.exported.model, self._constants)
-            self._runners[True] = runtimes.in_onnxruntime(model, optimized=self._optimized)
+            self._runners[True] = runtimes.in_onnxruntime(model, threads=self._threads, optimized=self._optimized)
 
     def run_each(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
         try:
@@ -57,6 +58,7 @@ class DefaultSessions:
     """Of the models in one comparison."""
 
     def __init__(self) -> None:
+        self._threads = 1
         self._leaves: dict[Side, Leaves] = {}
         self._sessions: dict[tuple[Side, bool], Side] = {}
 
@@ -72,6 +74,7 @@ class DefaultSessions:
         is_for_onnxruntime = trial.new.exported.is_native and all(s.exported.suits_onnxruntime for s in self._leaves)
         if not is_for_onnxruntime or not runtimes.onnxruntime():
             return None
+        self._threads = trial.threads
         tolerance = max(tolerance, _QUANTIZED_TOLERANCE if self._is_quantized() else _TOLERANCE)
         verdict = self._fault_of(trial.new, trial, tolerance)
         if verdict is None:
@@ -100,12 +103,12 @@ class DefaultSessions:
         if (side, optimized) not in self._sessions:
             # Without optimisations the constants stay feeds, since the noise of a result is found by moving them.
             constants = self._leaves[side].constants() if optimized else {}
-            self._sessions[side, optimized] = _Session(side, constants, optimized=optimized)
+            self._sessions[side, optimized] = _Session(side, constants, optimized=optimized, threads=self._threads)
         return self._sessions[side, optimized]
 
     def _is_quantized(self) -> bool:
         nodes = (node for side in self._leaves for node in side.exported.graph.get_all_nodes())
-        return any(Trait.QUANTIZES in node.traits for node in nodes)
+        return any(node.is_operator and Trait.QUANTIZES in node.traits for node in nodes)
 
 
 def _with_constants(model: onnx.ModelProto, constants: Mapping[str, Feed]) -> onnx.ModelProto:
