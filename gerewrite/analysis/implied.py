@@ -29,10 +29,13 @@ def equations(graph: Graph, *, matching: bool) -> Assumption:
     ranks = {size: rank for rank, size in enumerate(sizes.own.values())}
     names = {size: place.stated for place, size in sizes.own.items()}
     demands: dict[Node, list[Demand]] = {}
-    for node in graph.topological_order():
-        with algebra.recording(matching=matching) as demands[node]:
-            for value in node.outputs[:1]:
-                facts_of(value)
+    with algebra.recording(matching=matching) as recorded:
+        for node in graph.topological_order():
+            if node.outputs:
+                facts_of(node.outputs[0])
+            if recorded:
+                demands[node] = recorded.copy()
+                recorded.clear()
     solved: dict[Symbol, Dim] = {}
     zero: list[Dim] = []
     not_negative: list[Dim] = []
@@ -52,12 +55,17 @@ def equations(graph: Graph, *, matching: bool) -> Assumption:
                 continue
             if solution is not None and isinstance(solution[1], Symbol):
                 name, meaning = solution
-                solved = {earlier: substituted(dim, {name: meaning}) for earlier, dim in solved.items()}
+                solved = {earlier: _with_solution(dim, name, meaning) for earlier, dim in solved.items()}
                 solved[name] = meaning
                 zero.append(left - right)
             else:
                 not_negative += _left_over_by_slice(left, right) + _left_over_by_slice(right, left)
     return Assumption("matching" if matching else "", zero, list(dict.fromkeys(not_negative)))
+
+
+def _with_solution(dim: Dim, name: Symbol, meaning: Dim) -> Dim:
+    """Most sizes that have been solved for are another plain one, and a decoder has some for each layer."""
+    return dim if isinstance(dim, Symbol) and dim.is_plain and dim != name else substituted(dim, {name: meaning})
 
 
 def _left_over_by_slice(sliced: Symbol, length: Symbol) -> list[Dim]:

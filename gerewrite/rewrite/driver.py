@@ -39,7 +39,7 @@ from gerewrite.ir.internals import (
 from gerewrite.ir.node import Node
 from gerewrite.rewrite.matcher import Match
 from gerewrite.rewrite.pass_frame import Settings, framed
-from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context
+from gerewrite.rewrite.passes import CLAIMS, STREAM_STAGE, Context, take_remarks
 from gerewrite.rewrite.records import Step, Undone, attempt_of, list_for_review
 from gerewrite.rewrite.replacement import Replacer, Rewrite
 from gerewrite.rewrite.report import PassReport
@@ -122,6 +122,7 @@ def run_rules(
             driver = kind(graph, active, context, settings, explaining)
             driver.run(sweeps_once=sweeps_once)
         except DeferredFailure:
+            take_remarks(context)
             for report in active.values():
                 report.clear()
         except PassError as error:

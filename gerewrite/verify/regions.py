@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from gerewrite.analysis.input_bounds import bounded_facts
 from gerewrite.dialects.namespace import has_trait
 from gerewrite.ir import order
 from gerewrite.ir.desc import Array, DType, Facts, tracks_data
-from gerewrite.ir.dims import Dim, Symbol, atom, bounds_of, conditions_on, replace_atoms
+from gerewrite.ir.dims import Dim, Symbol, atom, bounds_of, conditions_among, replace_atoms
 from gerewrite.ir.fingerprint import fingerprint
 from gerewrite.ir.internals import dialect_of, inputs_of, readers_of, role_of
 from gerewrite.ir.memo import Memo
@@ -18,9 +17,6 @@ from gerewrite.ir.node import Node
 from gerewrite.ir.traits import Trait
 from gerewrite.ir.value import Value
 from gerewrite.verify.inputs.sizes import atoms_of
-
-_CACHED_CONDITIONS = 4096
-_MANY_CONDITIONS = 16
 
 
 class Region(NamedTuple):
@@ -128,7 +124,7 @@ def structure(regions: Iterable[Region], leaves: Sequence[Value]) -> Hashable:
     return tuple(key)
 
 
-def _anonymous_types(facts: Sequence[Facts]) -> Hashable:
+def _anonymous_types(facts: Sequence[Facts]) -> tuple[object, ...]:
     """Symbols are told apart by number, so that layers share a key although each has sizes of its own."""
     atoms = atoms_of(facts)
     alias = {size: atom(f"size{number}") for number, size in enumerate(atoms)}
@@ -136,30 +132,9 @@ def _anonymous_types(facts: Sequence[Facts]) -> Hashable:
         (dtype, dtype is None, _renamed(shape, alias), _renamed(data, alias), format, bounds)
         for dtype, shape, data, format, bounds in facts
     ]
-    return tuple(map(bounds_of, atoms)), tuple([_anonymous_conditions(size, alias) for size in atoms]), *types
-
-
-def _anonymous_conditions(size: Symbol, alias: Mapping[Symbol, Symbol]) -> Hashable:
-    """A size with conditions for each layer, such as a batch, is the same in all layers, and so goes by its name."""
-    conditions = conditions_on(size)
-    if len(conditions) > _MANY_CONDITIONS:
-        return size, frozenset(conditions)
-    return frozenset([_anonymous(each, alias) for each in conditions])
-
-
-def _anonymous(condition: Symbol, alias: Mapping[Symbol, Symbol]) -> Hashable:
-    """A condition without the names of the sizes outside the region, such as those of other layers' caches."""
-    sizes = sorted(condition.atoms(), key=str)
-    others = [size for size in sizes if size not in alias]
-    numbered = {size: f"other{number}" for number, size in enumerate(others)}
-    names = tuple([(size, alias[size] if size in alias else numbered[size]) for size in sizes])
-    return _text_with_names(condition, names), tuple(map(bounds_of, others))
-
-
-@functools.lru_cache(maxsize=_CACHED_CONDITIONS)
-def _text_with_names(condition: Symbol, names: tuple[tuple[Symbol, str], ...]) -> str:
-    """Regions with different sizes still give most conditions the same names."""
-    return str(replace_atoms(condition, {size: atom(name) for size, name in names}))
+    # No check can make use of a condition that has a size from outside the region.
+    conditions = frozenset(replace_atoms(each, alias) for each in conditions_among(atoms))
+    return tuple(map(bounds_of, atoms)), conditions, *types
 
 
 def _renamed(dims: Sequence[Dim | None] | None, alias: Mapping[Symbol, Dim]) -> Any:

@@ -51,7 +51,7 @@ class Side:
         self.exported = exported
         self._held = {name: feed for name, tensor in exported.held.items() if (feed := feed_of(tensor)) is not None}
         self._runners: dict[bool, Runner] = {}
-        self._in_onnxruntime = True
+        self.in_onnxruntime = True
         self._wide: dict[tuple[DType, bool], Runner | None] = {}
 
     def load(self, *, in_onnxruntime: bool, threads: int = 1, true_float16: bool = False) -> None:
@@ -64,7 +64,7 @@ class Side:
                 self._runners[True] = runtimes.in_onnxruntime(model, threads=threads)
             else:
                 self._runners[False] = runtimes.in_reference(exported.model, exported.numpy_ops)
-        self._in_onnxruntime = in_onnxruntime
+        self.in_onnxruntime = in_onnxruntime
 
     def run(self, feeds: Feeds, limits: Limits) -> list[Array]:
         """Raises `RunError`."""
@@ -77,9 +77,9 @@ class Side:
 
     def run_each(self, batch: Sequence[Feeds], limits: Limits) -> list[Outcome]:
         """Run on several inputs in one exchange with the worker, which costs more than a small run does."""
-        if self._in_onnxruntime not in self._runners:
+        if self.in_onnxruntime not in self._runners:
             return [RunError("it is not loaded")] * len(batch)
-        return self._runners[self._in_onnxruntime]([{**feeds, **self._held} for feeds in batch], limits)
+        return self._runners[self.in_onnxruntime]([{**feeds, **self._held} for feeds in batch], limits)
 
     def run_in(self, dtype: DType, feeds: Feeds, kept: Collection[str], limits: Limits) -> list[Array] | None:
         """The results with all but the `kept` feeds widened to float64, or to int64; None if no runtime gives them."""
@@ -99,7 +99,7 @@ class Side:
 
     def run_unrounded(self, feeds: Feeds, limits: Limits) -> list[Array] | None:
         """The results where float16 is computed in float32, as onnxruntime does; None if there is nothing to gain."""
-        if not self._in_onnxruntime or not half_precision.computed_in_float16(self.exported.graph):
+        if not self.in_onnxruntime or not half_precision.computed_in_float16(self.exported.graph):
             return None
         (outcome,) = self._unrounded([{**feeds, **self._held}], limits)
         return None if isinstance(outcome, RunError) else outcome

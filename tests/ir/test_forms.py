@@ -17,7 +17,7 @@ from gerewrite.ir.memo import Memo
 from gerewrite.ir.shared_attrs import text_of
 from gerewrite.ops import algebra
 from gerewrite.transforms.translation import translate
-from helpers import DIALECTS, model_of
+from helpers import DIALECTS, model_of, parse
 from random_models.generate import generate
 
 # A conversion warns of what GE's own importer would do.
@@ -100,6 +100,64 @@ def test_optimize_does_the_same_without_forms(dialect, tmp_path, monkeypatch):
         with monkeypatch.context() as alone:
             alone.setattr(forms, "operands_key", lambda operands: None)
             assert optimized(path) == shared, path.name
+
+
+@pytest.fixture
+def kept_forms(monkeypatch):
+    """Each form that a node has kept is compared with the one that it would be given now."""
+    form_of, kept = forms.form_of, []
+
+    def checked(node):
+        form = form_of(node)
+        if form is not None and node._form is form:
+            node._form = None
+            # A form that the table has dropped is replaced by an empty one.
+            assert form_of(node) is form or not node._form, node
+            kept.append(node)
+        return form
+
+    monkeypatch.setattr(forms, "form_of", checked)
+    return kept
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_no_edit_leaves_a_node_with_a_stale_form(dialect, tmp_path, kept_forms):
+    for path in random_files(dialect, tmp_path, range(300, 312)):
+        model = gerewrite.load(path)
+        gerewrite.optimize(model.copy(), verify=False, assume=["usual"])
+        gerewrite.optimize(model, verify=False)
+    assert len(kept_forms) > 1000
+
+
+def test_a_form_tells_whether_two_ports_read_one_value():
+    graph = model_of("g (float[3] x) => (float[3] z) { a = Relu(x) b = Abs(x) z = Sub(a, b) }").graph
+    (node,) = graph.find("Sub")
+    assert node.outputs[0].shape == (3,)
+    of_two = forms.form_of(node)
+    graph.reconnect(node.in_ports[1], node.inputs[0])
+    assert forms.form_of(node) is not of_two
+
+
+def test_a_copy_does_not_keep_the_forms_of_an_opset_that_it_leaves():
+    model = model_of("g (float[2,3,4] x) => (float[2,3,4] y) { y = Softmax<axis=1>(x) }", opset=11)
+    (node,) = model.graph.find("Softmax")
+    assert node.outputs[0].shape == (2, 3, 4)
+    assert node.portable() is None
+    copy = model.copy()
+    dialect = dialect_of(copy.graph)
+    dialect.adopt(parse("g () => () {}", opset=13))
+    assert copy.graph.find("Softmax")[0].portable().attrs == {"axis": 1}
+
+
+def test_a_call_that_was_valid_is_refused_once_its_operand_is_gone():
+    graph = Graph("g")
+    x = graph.add_input("x", "float32[3]")
+    kept, gone = op.Relu(x), op.Relu(x)
+    assert kept.shape == gone.shape == op.Abs(kept).shape
+    graph.remove_node(gone.producer)
+    with pytest.raises(GerewriteError, match="has been removed"):
+        op.Abs(gone)
 
 
 def test_nodes_that_are_alike_have_one_form_and_one_dict():

@@ -73,10 +73,11 @@ class Checker:
         try:
             with self._means.backlog.open():
                 yield
-        finally:
-            # A comparison keeps the verdict of its last site.
+        except BaseException:
+            # A comparison keeps the verdict of its last site, which may have been given on credit.
             if self._means.backlog.has_failed:
                 self._known.clear()
+            raise
 
     def _verdict(
         self, pairs: Sequence[tuple[Value, Value]], inside: Callable[[Node], bool], tolerance: float

@@ -15,13 +15,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx
 
+from gerewrite.dialects.namespace import having
 from gerewrite.errors import PassError
 from gerewrite.ir.desc import is_float
+from gerewrite.ir.traits import Trait
 from gerewrite.verify import sides, tolerance
 from gerewrite.verify.checks import DeferredFailure
 from gerewrite.verify.inputs import plans
 from gerewrite.verify.process import RunError
-from gerewrite.verify.runtime import runtimes
+from gerewrite.verify.runtime import half_precision
 from gerewrite.verify.runtime.mapped import Feed, in_memory
 from gerewrite.verify.sides import Side
 from gerewrite.verify.trial import Log, Run, Trial, are_identical
@@ -134,11 +136,8 @@ class _Stack:
         """None for large regions, and unless a stack gives the very bits that the logged site has given alone."""
         cost = sum(trial.plan.elements(run.draw.sizes) + trial.plan.work(run.draw.sizes) for run, _ in log)
         capacity = min(_MOST, 8 * plans.BIG // max(cost, 1))
-        is_plain = all(
-            side.exported.suits_onnxruntime and not side.exported.has_loop for side in (trial.old, trial.new)
-        )
         # The samples of a look-up are aimed at rows of the site's own table.
-        if capacity < _FEWEST or not weights or not is_plain or trial.plan.needs.bounds or not runtimes.onnxruntime():
+        if capacity < _FEWEST or not weights or trial.plan.needs.bounds or not all(map(_fits, (trial.old, trial.new))):
             return None
         try:
             stack = _Stack(trial, weights, tolerance, log, capacity)
@@ -182,6 +181,13 @@ class _Stack:
                 raise RunError
             log.append((Run(run.draw, feeds, limits, old), new))
         return log
+
+
+def _fits(side: Side) -> bool:
+    """Whether a Scan runs it as it runs alone. There onnxruntime could skip a Cast, or the rounding of a float16."""
+    graph = side.exported.graph
+    rounds = half_precision.computed_in_float16(graph) or having(Trait.CASTS, graph.get_all_nodes())
+    return side.in_onnxruntime and not side.exported.has_loop and not rounds
 
 
 def _stacked(side: Side, weights: Mapping[str, Feed]) -> Side:
