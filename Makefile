@@ -69,7 +69,7 @@ docs: $(VENV)/.dev
 bench: $(VENV)/.made
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python tests/chromium.py
-	for each in start_up chain scaling optimizing experts large_model decoding fusions deployed lowering proofs mutation_score dump_loading viewer; do $(BIN)/python benchmarks/$$each.py || exit; echo; done
+	for each in start_up chain scaling optimizing families experts large_model decoding fusions deployed lowering proofs mutation_score dump_loading viewer; do $(BIN)/python benchmarks/$$each.py || exit; echo; done
 
 clean:
 	rm -rf $(VENV) build dist

@@ -28,14 +28,16 @@ def watch():
 threading.Thread(target=watch, daemon=True).start()
 started = time.perf_counter()
 done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
-seconds, largest = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-megabytes = max(together, largest * (1 if sys.platform == "darwin" else 1024)) / 1e6
-print(json.dumps([seconds, megabytes, done.returncode, done.stdout, done.stderr]))
+seconds, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+megabytes = max(together, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)) / 1e6
+print(json.dumps([seconds, usage.ru_utime + usage.ru_stime, megabytes, done.returncode, done.stdout, done.stderr]))
 """
 
 
 class Run(NamedTuple):
     seconds: float
+    # With that of its worker.
+    cpu_seconds: float
     megabytes: float
     status: int
     output: str

@@ -72,10 +72,10 @@ def test_an_error_at_a_later_site_does_not_hide_the_first():
         assert w.const[2] != 0.25
         return x * w / (w * w)
 
-    with pytest.raises(PassError, match="changed the values of .* at Div 'm30', and was undone"):
+    with pytest.raises(PassError, match=r"changed the values of .* at Div 'm30', and was undone"):
         gerewrite.apply(divided(odd={30: 1e-30, 40: 0.25}), [fails_twice])
 
 
 def test_float16_is_rounded_at_every_site():
-    with pytest.raises(PassError, match="changed the values of .* at Div 'm50', and was undone"):
+    with pytest.raises(PassError, match=r"changed the values of .* at Div 'm50', and was undone"):
         gerewrite.apply(divided(odd={50: 1e-4}, dtype="float16"), [expanded])
