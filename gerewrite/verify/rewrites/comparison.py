@@ -208,10 +208,10 @@ class Comparison:
         if first is not None and peak <= _UNUSUAL * self._peak and not trial.has_steps(given):
             verdict = self._on_its_weights(site, given, seeks_sizes=seeks_sizes)
             verdict = verdict.but(may_flip_zeros=verdict.may_flip_zeros or first.may_flip_zeros)
-        elif (verdict := self._sampled(site, given, suggested, seeks_sizes=seeks_sizes)).is_equal and math.isfinite(
-            peak
-        ):
-            self._of_first_proved, self._peak = verdict, max(self._peak, peak)
+        else:
+            verdict = self._sampled(site, given, suggested, seeks_sizes=seeks_sizes)
+            if verdict.is_equal and math.isfinite(peak):
+                self._of_first_proved, self._peak = verdict, max(self._peak, peak)
         return verdict.but(is_proved_over_reals=verdict.is_equal)
 
     def _sampled_on_its_weights(
