@@ -102,6 +102,14 @@ class RuleRun:
     misses: dict[Node, Miss] = field(default_factory=dict)
 
 
+class _EarlierAttempt(NamedTuple):
+    """One that was undone because a rewrite failed a check that had been put off."""
+
+    # How many rewrites came before that one. The next attempt makes them again, unless a rule keeps state.
+    rewrites: int
+    applied: dict[Rule, int]
+
+
 def run_rules(
     graph: Graph,
     rules: Sequence[tuple[Rule, PassReport]],
@@ -116,18 +124,22 @@ def run_rules(
     A caller that will run them again in any case says `sweeps_once`, and may then be left short of the fixpoint.
     """
     active = dict(rules)
+    earlier = None
     while True:
         try:
             kind = next((rule.driver for rule in active if rule.driver), Driver)
             driver = kind(graph, active, context, settings, explaining)
-            driver.run(sweeps_once=sweeps_once)
-        except DeferredFailure:
+            driver.run(sweeps_once=sweeps_once, earlier=earlier)
+        except DeferredFailure as failure:
+            earlier = _EarlierAttempt(failure.rewrites, {rule: report.applied for rule, report in active.items()})
             take_remarks(context)
             for report in active.values():
                 report.clear()
         except PassError as error:
             if not settings.skip_errors:
                 raise
+            earlier = None
+            take_remarks(context)
             list_for_review(graph, Undone.of_pass(error))
             guilty = _blamed(error, list(active))
             for rule, report in list(active.items()):
@@ -175,7 +187,7 @@ class Driver:
         self._built: dict[Node, tuple[int, str]] = {}
         self._recent: deque[Rule] = deque(maxlen=MAX_GENERATIONS // 2)
 
-    def run(self, *, sweeps_once: bool = False) -> None:
+    def run(self, *, sweeps_once: bool = False, earlier: _EarlierAttempt | None = None) -> None:
         """Rewrite until no rule applies, then check the whole graph."""
         if not self.runs:
             return
@@ -197,6 +209,8 @@ class Driver:
                             break
             finally:
                 journal.credit_to(None)
+            if earlier is not None and self._rewrites < earlier.rewrites:
+                raise self._not_repeated(earlier)
             if self._rewrites:
                 claims = (run.rule.preserves for run in self.runs if run.report.applied)
                 is_verified = all(run.report.verified == run.report.applied for run in self.runs)
@@ -205,7 +219,14 @@ class Driver:
     def _deferring_checks(self) -> AbstractContextManager[None]:
         """That may mean running the rules again, and a class for GE's API may keep state."""
         may_repeat = all(run.rule.dialect is None and run.rule.driver is None for run in self.runs)
-        return self._settings.checker.deferring() if self._settings.checks.verify and may_repeat else nullcontext()
+        if not (may_repeat and self._settings.checks.verify):
+            return nullcontext()
+        return self._settings.checker.deferring(lambda: self._rewrites)
+
+    def _not_repeated(self, earlier: _EarlierAttempt) -> PassError:
+        name = max(self.runs, key=lambda run: earlier.applied[run.rule] - run.report.applied).rule.name
+        cause = "a rewrite was in doubt, so the rules were run again, and it then declined where it had fired"
+        return PassError(f"pass {name!r} was undone: {cause}; a rule must not remember its earlier calls", name)
 
     def _wake(self, types: Iterable[str]) -> None:
         """Note that the model has nodes of these types, and wake the rules that were waiting for them."""

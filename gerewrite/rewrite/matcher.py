@@ -285,7 +285,7 @@ class Matcher:
         if count < 0:
             return self._fail(self.explaining and f"{node.label} has too few inputs")
         terms = [*term.inputs[:at], *map(each.instance, range(count)), *term.inputs[at + 1 :]]
-        rest = self._in_order(Ordering(list(enumerate(terms)), ()), node, operands, rest)
+        rest = Matcher._in_order, Ordering(list(enumerate(terms)), ()), node, operands, rest
         # All the repeated parts of a pattern have one length, which is bound like a capture.
         return self._bind(_REPEATS, count, (node, operands, at), rest)
 

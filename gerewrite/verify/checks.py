@@ -24,3 +24,7 @@ class CheckSettings:
 
 class DeferredFailure(Exception):
     """A rewrite has failed a check that was put off. The run has to be undone, and made again without putting off."""
+
+    def __init__(self, rewrites: int) -> None:
+        # How many came before it.
+        self.rewrites = rewrites

@@ -42,3 +42,14 @@ def test_an_edit_of_one_node_leaves_those_that_were_equal_to_it(path):
         assert (first.attrs["axes"], first.get_output_desc(0).format) == ([0], "NCHW")
         assert second.attrs["axes"] != [0]
     assert gerewrite.load(path).graph.find("SoftmaxV2")[0].get_output_desc(0).format == "ND"
+
+
+def test_an_edit_replaces_an_entry_that_has_an_unknown_field(path):
+    packed = PackedModel.FromString(path.read_bytes())
+    entries = next(node for node in packed.graph[0].op if node.type == "SoftmaxV2").packed_attr
+    entries[:] = [entry + b"\x18\x01" if entry.startswith(b"\n\x04axes") else entry for entry in entries]
+    path.write_bytes(packed.SerializeToString())
+    model = gerewrite.load(path)
+    model.graph.find("SoftmaxV2")[0].attrs["axes"] = [0]
+    model.save(path.with_name("edited.air"))
+    assert gerewrite.load(path.with_name("edited.air")).graph.find("SoftmaxV2")[0].attrs["axes"] == [0]

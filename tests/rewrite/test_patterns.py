@@ -340,3 +340,9 @@ def test_the_matcher_agrees_with_networkx(tree, data):
     found = [match for node in graph.get_all_nodes() for match in matcher.matches(node)]
     assert {(m.nodes[0], frozenset(m.nodes)) for m in found if len(m.nodes) == matcher.pattern.size} == expected
     assert gerewrite.check(Model(graph)) == []
+
+
+def test_a_repeated_part_that_fails_leaves_no_length_behind():
+    pattern = Pattern(lambda y, *xs: op.Abs(one_of(op.Sum(y, *map(op.Neg, xs)), y)))
+    (root,) = build("onnx", lambda x: op.Abs(op.Sum(x, op.Relu(x))), "float32[2]").graph.find(op.Abs)
+    assert [match.captures["xs"] for match in Matcher(pattern).matches(root)] == [[]]

@@ -76,6 +76,25 @@ def test_an_error_at_a_later_site_does_not_hide_the_first():
         gerewrite.apply(divided(odd={30: 1e-30, 40: 0.25}), [fails_twice])
 
 
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_rule_that_declines_when_it_is_run_again_is_an_error(on_error):
+    seen = set()
+
+    @rule(lambda x, w: x / w)
+    def once(x, w):
+        require(w.is_const and w.name not in seen)
+        seen.add(w.name)
+        return x * w / (w * w)
+
+    model, cause = divided(odd={30: 1e-30}), "must not remember its earlier calls"
+    if on_error == "raise":
+        with pytest.raises(PassError, match=f"pass 'once' was undone: .*{cause}"):
+            gerewrite.apply(model, [once])
+    else:
+        assert cause in gerewrite.apply(model, [once], on_error="skip").passes[0].errors[0]
+    assert ops(model) == ["Div"] * SITES
+
+
 def test_float16_is_rounded_at_every_site():
     with pytest.raises(PassError, match=r"changed the values of .* at Div 'm50', and was undone"):
         gerewrite.apply(divided(odd={50: 1e-4}, dtype="float16"), [expanded])

@@ -65,17 +65,17 @@ class Checker:
             return Verdict(unverified=f"its check failed with {type(error).__name__}: {error}")
 
     @contextlib.contextmanager
-    def deferring(self) -> Iterator[None]:
+    def deferring(self, rewrites_so_far: Callable[[], int]) -> Iterator[None]:
         """In the block, a site that is like many before it passes at once, and is run on its weights with others.
 
         Raises `DeferredFailure` at the end if one of those has failed. From then on, each site is run in its turn.
         """
         try:
-            with self._means.backlog.open():
+            with self._means.backlog.open(rewrites_so_far):
                 yield
         except BaseException:
             # A comparison keeps the verdict of its last site, which may have been given on credit.
-            if self._means.backlog.has_failed:
+            if self._means.backlog.failed:
                 self._known.clear()
             raise
 

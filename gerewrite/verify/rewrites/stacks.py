@@ -41,16 +41,18 @@ class Backlog:
 
     def __init__(self) -> None:
         self.is_open = False
-        self.has_failed = False
+        # The numbers of the rewrites that should not have passed so.
+        self.failed: list[int] = []
         self.waiting: dict[WeightRuns, None] = {}
+        self.rewrites_so_far: Callable[[], int] = int
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[None]:
+    def open(self, rewrites_so_far: Callable[[], int]) -> Iterator[None]:
         """Sites may wait in the block, unless one has ever failed after that. At its end all have been run."""
-        if self.has_failed or self.is_open:
+        if self.failed or self.is_open:
             yield
             return
-        self.is_open = True
+        self.is_open, self.rewrites_so_far = True, rewrites_so_far
         try:
             yield
         except PassError:
@@ -61,13 +63,14 @@ class Backlog:
             self._settle()
         finally:
             self.is_open = False
-            self.has_failed |= bool(self.waiting)
+            # After any other exception, those that still wait have not passed.
+            self.failed += (number for runs in self.waiting for number, _ in runs.waiting)
 
     def _settle(self) -> None:
         for runs in list(self.waiting):
             runs.run_waiting()
-        if self.has_failed:
-            raise DeferredFailure
+        if self.failed:
+            raise DeferredFailure(min(self.failed))
 
 
 class WeightRuns:
@@ -88,14 +91,15 @@ class WeightRuns:
         self._stack: _Stack | None = None
         # That of the site from which the stack has its samples.
         self._usual = Verdict()
-        self._waiting: list[Constants] = []
+        # Each with the number of its rewrite.
+        self.waiting: list[tuple[int, Constants]] = []
 
     def verdict(self, given: Constants) -> Verdict:
         """On a site's constants. It is only expected if the site is left waiting."""
-        if self._stack is not None and self._backlog.is_open and not self._backlog.has_failed:
-            self._waiting.append(given)
+        if self._stack is not None and self._backlog.is_open and not self._backlog.failed:
+            self.waiting.append((self._backlog.rewrites_so_far(), given))
             self._backlog.waiting[self] = None
-            if len(self._waiting) == self._stack.capacity:
+            if len(self.waiting) == self._stack.capacity:
                 self.run_waiting()
             return self._usual
         log: Log | None = [] if self._passed == _ALONE else None
@@ -108,14 +112,18 @@ class WeightRuns:
     def run_waiting(self) -> None:
         """Tell the backlog if one of the waiting sites has another verdict than it was given."""
         assert self._stack is not None
-        waiting, self._waiting = self._waiting, []
-        has_failed, self._backlog.has_failed = self._backlog.has_failed, True
+        numbers, sites = zip(*self.waiting, strict=True)
         may_flip = self._usual.may_flip_zeros
-        # A check that itself fails is left to the second run, which knows what to make of that.
-        with contextlib.suppress(Exception):
-            verdicts = (self._run_alone(waiting[site]) for site in self._stack.in_doubt(waiting, may_flip=may_flip))
-            are_usual = all(each.is_equal and each.may_flip_zeros <= may_flip for each in verdicts)
-            self._backlog.has_failed = has_failed or not are_usual
+        try:
+            for index in self._stack.in_doubt(sites, may_flip=may_flip):
+                verdict = self._run_alone(sites[index])
+                if not verdict.is_equal or verdict.may_flip_zeros > may_flip:
+                    self._backlog.failed.append(numbers[index])
+                    break
+        except Exception:
+            # A check that itself fails is left to the second run, which knows what to make of that.
+            self._backlog.failed.append(numbers[0])
+        self.waiting = []
         del self._backlog.waiting[self]
 
 

@@ -12,6 +12,7 @@ from gerewrite.dialects.ge.dialect import DOMAIN_KEY, ORIGIN_KEYS, GeDialect
 from gerewrite.dialects.ge.formats import edges
 from gerewrite.dialects.ge.prototypes.catalog import Prototype, expand, known_prototype_of, prototype_of
 from gerewrite.dialects.ge.schema import (
+    Attribute,
     GraphDef,
     ModelDef,
     OpDef,
@@ -155,6 +156,9 @@ class _Writer:
             op.stream_id = stream_of(node)
         stored = message_of(node)
         if stored is not None and attrs_of(node) is not file_attrs_of(node):
+            # protobuf keeps an entry with an unknown field out of the map, where it would outlast an edit.
+            entries = map(Attribute.FromString, op.packed_attr[:])
+            op.packed_attr[:] = [Attribute(key=each.key, value=each.value).SerializeToString() for each in entries]
             with unpacked(op, OpDef) as whole:
                 self._attributes(node, whole)
         if node.subgraphs or op.subgraph_name:
