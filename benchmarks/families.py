@@ -4,6 +4,7 @@ import argparse
 import compileall
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from timing import HERE, Command, ours, race, table
@@ -25,21 +26,32 @@ def from_folders(folders: list[str], *arguments: str | Path) -> Command:
     return ["-c", program, *arguments]
 
 
+def row(name: str, now: float, then: float) -> list[str]:
+    return [name, f"{now:.1f} s", f"{then:.1f} s", f"{now / then:.2f}"]
+
+
+def rows(commit: str, repeat: int) -> Iterator[list[str]]:
+    total_now = total_then = 0.0
+    with tempfile.TemporaryDirectory() as folder:
+        earlier = checked_out(commit, Path(folder))
+        for name in sorted(each.name.removesuffix(".onnx.xz") for each in CORPUS.glob("families/*.onnx.xz")):
+            job: Command = ["optimize", filled(name, Path(folder)), "-o", Path(folder, "out.onnx")]
+            now, then = race({"gerewrite": ours(*job), commit: from_folders(earlier, *job)}, repeat).values()
+            if then.status:
+                yield [name, f"{now.cpu_seconds:.1f} s", "failed", ""]
+                continue
+            total_now += now.cpu_seconds
+            total_then += then.cpu_seconds
+            yield row(name, now.cpu_seconds, then.cpu_seconds)
+    yield row("all that both finish", total_now, total_then)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commit", default=RELEASE)
     parser.add_argument("--repeat", type=int, default=2)
     arguments = parser.parse_args()
-    seconds = {}
-    with tempfile.TemporaryDirectory() as folder:
-        earlier = checked_out(arguments.commit, Path(folder))
-        for name in sorted(each.name.removesuffix(".onnx.xz") for each in CORPUS.glob("families/*.onnx.xz")):
-            job: Command = ["optimize", filled(name, Path(folder)), "-o", Path(folder, "out.onnx")]
-            commands = {"gerewrite": ours(*job), f"gerewrite at {arguments.commit}": from_folders(earlier, *job)}
-            seconds[name] = [run.cpu_seconds for run in race(commands, arguments.repeat).values()]
-    seconds["all"] = [sum(column) for column in zip(*seconds.values(), strict=True)]
-    rows = ([name, f"{now:.1f} s", f"{then:.1f} s", f"{now / then:.2f}"] for name, (now, then) in seconds.items())
-    table(["Model", "CPU time", f"At {arguments.commit}", "Ratio"], rows)
+    table(["Model", "CPU time", f"At {arguments.commit}", "Ratio"], rows(arguments.commit, arguments.repeat))
 
 
 if __name__ == "__main__":
