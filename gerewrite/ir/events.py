@@ -72,7 +72,7 @@ class Replace(Edit["Node", bool]):
         super().__init__(root, False, True)
         self._moves = moves
         self._removed: tuple[Node, ...] = ()
-        self._renames: tuple[tuple[Value, str, str], ...] = ()
+        self._renames: list[tuple[Value, str, str]] = []
 
     def remove(self, nodes: Collection[Node]) -> None:
         """Take out nodes that nothing else reads, each after those of them that read it."""
@@ -82,7 +82,7 @@ class Replace(Edit["Node", bool]):
 
     def rename(self, value: Value, name: str) -> None:
         """Give a new value the name of one that has been removed."""
-        self._renames += ((value, value._name, name),)
+        self._renames.append((value, value._name, name))
         _rename_value(value, name)
 
     def store(self, value: bool) -> None:

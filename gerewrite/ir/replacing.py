@@ -21,7 +21,7 @@ def replace(
     """
     moves: list[Move] = []
     start: list[Node | None] = []
-    kept = []
+    kept = set()
     for old, new in pairs:
         start += old._producer, new._producer
         is_read = False
@@ -32,7 +32,7 @@ def replace(
                     moves.append((reader, port, old, new))
         # In a graph without outputs, a value that nothing reads is a result.
         if not is_read:
-            kept.append(new._producer)
+            kept.add(new._producer)
     state = matched[0]._graph._state
     event = events.Replace(matched[0], moves)
     state.journal.write(event)

@@ -45,11 +45,11 @@ def sharing_of(rule: Rule, match: Match) -> Sharing:
     """Find the outside readers. Declines at once if the replacement cannot avoid computing their values twice."""
     if rule.shared or (len(match.nodes) == 1 and len(match.nodes[0].outputs) == 1):
         return _UNSHARED
-    nodes = set(match.nodes)
+    nodes, roots = set(match.nodes), set(match.roots)
     outside = []
     for node in match.nodes:
         for value in node.outputs:
-            if value not in match.roots and node.is_operator:
+            if value not in roots and node.is_operator:
                 for reader, _ in readers_of(value):
                     if reader not in nodes:
                         outside.append((value, reader))

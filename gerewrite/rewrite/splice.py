@@ -121,7 +121,7 @@ def splice(pairs: Pairs, matched: Sequence[Node], new_nodes: dict[Node, None]) -
 
 def needed_only_by(pairs: Pairs, root: Node) -> list[Node]:
     """The operators that will go with `root`, the nearest first."""
-    useless = replacing.useless_nodes([root], [new.producer for _, new in pairs], [root], doomed=root)
+    useless = replacing.useless_nodes([root], {new.producer for _, new in pairs}, [root], doomed=root)
     return [node for node in useless if node.is_operator and node is not root]
 
 
