@@ -149,12 +149,13 @@ def test_a_difference_has_the_same_bound_without_being_written(left, right):
     assert least_difference(left + N, right) == bounds_of(left + N - right).least
 
 
-def test_regions_differ_by_the_conditions_on_sizes_of_one_name():
+def test_regions_differ_by_the_conditions_among_their_sizes():
     def structure(*conditions):
         graph = Graph("g", "onnx")
-        x = graph.add_input("x", TensorDesc(np.float32, [atom("a", ANY_SIZE, conditions)]))
+        x = graph.add_input("x", TensorDesc(np.float32, [atom("a", ANY_SIZE, conditions), B]))
         region = regions.collect([op.Relu(x)], lambda node: True)
         return regions.structure([region], region.leaves)
 
-    assert structure(A - B) == structure(A - N)
-    assert len({structure(), structure(A - B), structure(B - A), structure(A - B, A - 2 * N)}) == 4
+    assert len({structure(), structure(A - B), structure(B - A), structure(A - B, 2 * B - A)}) == 4
+    # No check sees a condition that has a size from outside the region.
+    assert structure(A - N) == structure()
