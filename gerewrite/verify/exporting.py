@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from gerewrite.dialects.onnx import storage
+from gerewrite.dialects.onnx.calls import nodes_within
 from gerewrite.dialects.onnx.dialect import OnnxDialect
 from gerewrite.dialects.onnx.functions import without_overloads
 from gerewrite.dialects.onnx.reader import blank_dialect
@@ -315,13 +316,7 @@ def _finish(drafted: ExportedGraph) -> Exported:
 
 
 def _calls_a_loop(model: onnx.ModelProto) -> bool:
-    bodies = [function.node for function in model.functions]
-    while bodies:
-        for node in bodies.pop():
-            if node.op_type == "Loop":
-                return True
-            bodies += [attribute.g.node for attribute in node.attribute if attribute.HasField("g")]
-    return False
+    return any(node.op_type == "Loop" for function in model.functions for node in nodes_within(function))
 
 
 def widened(model: onnx.ModelProto, kept: Collection[str], dtype: DType) -> onnx.ModelProto | None:
