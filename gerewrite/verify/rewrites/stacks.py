@@ -40,19 +40,19 @@ class Backlog:
     """The sites of one run that have passed on credit."""
 
     def __init__(self) -> None:
-        self.is_open = False
         # The numbers of the rewrites that should not have passed so.
         self.failed: list[int] = []
         self.waiting: dict[WeightRuns, None] = {}
-        self.rewrites_so_far: Callable[[], int] = int
+        # None unless the backlog is open.
+        self.rewrites_so_far: Callable[[], int] | None = None
 
     @contextlib.contextmanager
     def open(self, rewrites_so_far: Callable[[], int]) -> Iterator[None]:
         """Sites may wait in the block, unless one has ever failed after that. At its end all have been run."""
-        if self.failed or self.is_open:
+        if self.failed or self.rewrites_so_far is not None:
             yield
             return
-        self.is_open, self.rewrites_so_far = True, rewrites_so_far
+        self.rewrites_so_far = rewrites_so_far
         try:
             yield
         except PassError:
@@ -62,7 +62,7 @@ class Backlog:
         else:
             self._settle()
         finally:
-            self.is_open = False
+            self.rewrites_so_far = None
             # After any other exception, those that still wait have not passed.
             self.failed += (number for runs in self.waiting for number, _ in runs.waiting)
 
@@ -96,7 +96,7 @@ class WeightRuns:
 
     def verdict(self, given: Constants) -> Verdict:
         """On a site's constants. It is only expected if the site is left waiting."""
-        if self._stack is not None and self._backlog.is_open and not self._backlog.failed:
+        if self._stack is not None and self._backlog.rewrites_so_far is not None and not self._backlog.failed:
             self.waiting.append((self._backlog.rewrites_so_far(), given))
             self._backlog.waiting[self] = None
             if len(self.waiting) == self._stack.capacity:
